@@ -1,0 +1,53 @@
+use crate::{Error, ErrorKind, Result};
+
+/// Bounds on what a client accepts. Each can be raised or lowered.
+///
+/// ```
+/// let mut limits = aq_core::Limits::default();
+/// limits.body_bytes = 256 << 20;
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The size of a message body: 64 MiB.
+    pub body_bytes: usize,
+    /// The number of properties of one message: 1,024.
+    pub properties: usize,
+    /// The size of all the properties of one message: 1 MiB.
+    pub property_bytes: usize,
+    /// The length of a rule, selector or mapping expression: 64 KiB.
+    pub expression_bytes: usize,
+    /// How deeply an expression may nest: 200.
+    pub expression_depth: usize,
+    /// The number of subscribers of one queue, and of recipients of one message: 10,000.
+    pub subscribers: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_bytes: 64 << 20,
+            properties: 1024,
+            property_bytes: 1 << 20,
+            expression_bytes: 64 << 10,
+            expression_depth: 200,
+            subscribers: 10_000,
+        }
+    }
+}
+
+impl Limits {
+    /// For definitions that are already stored: whoever wrote them may have had higher limits.
+    pub(crate) fn for_stored() -> Self {
+        Self { expression_bytes: usize::MAX, expression_depth: usize::MAX, ..Self::default() }
+    }
+}
+
+/// Fails with an error that names the field of [`Limits`] if `actual` is past it.
+pub(crate) fn check(what: &str, actual: usize, field: &str, limit: usize) -> Result<()> {
+    if actual <= limit {
+        return Ok(());
+    }
+    let message = format!("{what} is {actual}, past the limit of {limit} (Limits::{field})");
+    Err(Error::new(ErrorKind::LimitExceeded, message))
+}

@@ -1,0 +1,160 @@
+use std::ops::Deref;
+use std::time::SystemTime;
+
+use super::{Body, FromBody, Message, MessageId};
+use crate::Result;
+
+/// Where one consumer's copy of a message stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// It can be taken now.
+    #[default]
+    Ready,
+    /// Its delay or retry delay has not ended.
+    Waiting,
+    /// A consumer holds a lease on it.
+    InFlight,
+    /// It was consumed, and is kept for the queue's retention time.
+    Processed,
+    /// It is in an exception queue. Oracle calls this `EXPIRED`.
+    Dead,
+}
+
+named_enum!(State, "state", {
+    Ready => "ready", Waiting => "waiting", InFlight => "in_flight", Processed => "processed",
+    Dead => "dead"
+});
+
+/// Why a message went to the exception queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeadReason {
+    /// It failed more often than the queue allows.
+    MaxRetries,
+    /// Nobody took it before it expired.
+    Expired,
+    /// Its consumer gave up on it.
+    Rejected,
+}
+
+named_enum!(DeadReason, "reason", {
+    MaxRetries => "max_retries_exceeded", Expired => "expired", Rejected => "rejected"
+});
+
+/// Where a message in an exception queue came from, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// Why it was moved.
+    pub reason: DeadReason,
+    /// The queue that it was sent to.
+    pub original_queue: String,
+}
+
+/// A message as it comes out of a queue, with what the queue knows about it.
+///
+/// It dereferences to the [`Message`].
+#[derive(Clone, Debug)]
+pub struct Received<T = Body> {
+    pub(crate) message: Message<T>,
+    pub(crate) facts: Facts,
+}
+
+/// What the queue, rather than the sender, says about a message.
+#[derive(Clone, Debug)]
+pub(crate) struct Facts {
+    pub(crate) id: MessageId,
+    pub(crate) queue: String,
+    pub(crate) consumer: Option<String>,
+    pub(crate) state: State,
+    pub(crate) attempts: u32,
+    pub(crate) enqueued_at: SystemTime,
+    pub(crate) enqueued_by: Option<String>,
+    pub(crate) dequeued_at: Option<SystemTime>,
+    pub(crate) dequeued_by: Option<String>,
+    pub(crate) last_error: Option<String>,
+    pub(crate) dead_letter: Option<DeadLetter>,
+}
+
+impl<T> Received<T> {
+    /// The id that the enqueue returned.
+    pub fn id(&self) -> MessageId {
+        self.facts.id
+    }
+
+    /// The queue that it was read from.
+    pub fn queue(&self) -> &str {
+        &self.facts.queue
+    }
+
+    /// The subscriber or recipient that this copy is for; `None` on a single-consumer queue.
+    pub fn consumer(&self) -> Option<&str> {
+        self.facts.consumer.as_deref()
+    }
+
+    /// Its state when it was read.
+    pub fn state(&self) -> State {
+        self.facts.state
+    }
+
+    /// How many earlier deliveries failed: 0 on the first, 1 on the second.
+    pub fn attempts(&self) -> u32 {
+        self.facts.attempts
+    }
+
+    /// When it was enqueued, by the database's clock.
+    pub fn enqueued_at(&self) -> SystemTime {
+        self.facts.enqueued_at
+    }
+
+    /// The database role that enqueued it, on a store that has roles.
+    pub fn enqueued_by(&self) -> Option<&str> {
+        self.facts.enqueued_by.as_deref()
+    }
+
+    /// When a retained message was consumed.
+    pub fn dequeued_at(&self) -> Option<SystemTime> {
+        self.facts.dequeued_at
+    }
+
+    /// The database role that consumed a retained message, on a store that has roles.
+    pub fn dequeued_by(&self) -> Option<&str> {
+        self.facts.dequeued_by.as_deref()
+    }
+
+    /// Why the latest failed delivery failed.
+    pub fn last_error(&self) -> Option<&str> {
+        self.facts.last_error.as_deref()
+    }
+
+    /// The origin and reason of a message in an exception queue.
+    pub fn dead_letter(&self) -> Option<&DeadLetter> {
+        self.facts.dead_letter.as_ref()
+    }
+
+    /// The message alone, to send it onward for instance.
+    pub fn into_message(self) -> Message<T> {
+        self.message
+    }
+
+    /// The body alone.
+    pub fn into_body(self) -> T {
+        self.message.into_body()
+    }
+}
+
+impl Received {
+    /// The same message with its body read as `T`.
+    pub fn decode<T: FromBody>(self) -> Result<Received<T>> {
+        Ok(Received { message: self.message.try_map(T::from_body)?, facts: self.facts })
+    }
+}
+
+impl<T> Deref for Received<T> {
+    type Target = Message<T>;
+
+    fn deref(&self) -> &Message<T> {
+        &self.message
+    }
+}

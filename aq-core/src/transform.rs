@@ -1,0 +1,47 @@
+//! Transformations: named, stored mappings of one message to another.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Limits, Message, Result};
+
+/// Turns one message into another.
+#[async_trait]
+pub trait Transform: Send + Sync + 'static {
+    /// Gives the transformed message, or an error that says which step failed and why.
+    async fn apply(&self, message: Message) -> Result<Message>;
+}
+
+/// A transformation as it is stored: the name of its kind and a text that the kind can compile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    kind: String,
+    source: String,
+}
+
+impl Definition {
+    /// A definition for the kind registered under the name `kind`.
+    pub fn new(kind: impl Into<String>, source: impl Into<String>) -> Self {
+        Self { kind: kind.into(), source: source.into() }
+    }
+
+    /// The name of the kind, such as `mapping`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The text that the kind compiles.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+}
+
+/// Compiles the stored definitions of one kind.
+pub trait TransformKind: Send + Sync + 'static {
+    /// The name that definitions of this kind carry.
+    fn name(&self) -> &str;
+
+    /// Compiles a definition, or says where it is wrong.
+    fn compile(&self, source: &str, limits: &Limits) -> Result<Arc<dyn Transform>>;
+}
