@@ -6,6 +6,7 @@
 mod named_enum;
 
 mod error;
+pub mod expr;
 mod limits;
 mod message;
 pub mod transform;

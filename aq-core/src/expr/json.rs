@@ -1,0 +1,139 @@
+//! A flat index over JSON text. It keeps numbers as written, and no depth of nesting costs stack.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+
+use super::datum::{Datum, Fault, Outcome, excerpt};
+use super::decimal::Decimal;
+use super::path::PathStep;
+
+pub(super) struct Document {
+    text: Bytes,
+    /// Every key and value, in the order of the text.
+    spans: Vec<Span>,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    start: u32,
+    end: u32,
+    /// The index of the first span that is not inside this one.
+    next: u32,
+}
+
+impl Document {
+    pub(super) fn parse(text: Bytes) -> Outcome<Self> {
+        serde_json::from_slice::<IgnoredAny>(&text)
+            .map_err(|error| Fault::new(format!("the body is not valid JSON: {error}")))?;
+        let spans = index(&text).ok_or_else(|| Fault::new("the body is over 4 GiB"))?;
+        Ok(Self { text, spans })
+    }
+
+    pub(super) fn root(&self) -> Node<'_> {
+        Node { document: self, index: 0 }
+    }
+}
+
+/// Finds the spans of JSON that is known to be valid.
+fn index(json: &[u8]) -> Option<Vec<Span>> {
+    let mut spans: Vec<Span> = Vec::with_capacity((json.len() / 6).min(1024));
+    let mut open = Vec::new();
+    let mut at = 0;
+    while let Some(&byte) = json.get(at) {
+        let start = at;
+        at += 1;
+        match byte {
+            b',' | b':' | ..=b' ' => continue,
+            b'}' | b']' => {
+                let next = spans.len().try_into().ok()?;
+                let span: &mut Span = spans.get_mut(open.pop()?)?;
+                (span.end, span.next) = (at.try_into().ok()?, next);
+                continue;
+            }
+            b'{' | b'[' => open.push(spans.len()),
+            b'"' => {
+                while *json.get(at)? != b'"' {
+                    at += if json[at] == b'\\' { 2 } else { 1 };
+                }
+                at += 1;
+            }
+            _ => {
+                while !matches!(json.get(at), None | Some(b',' | b'}' | b']' | ..=b' ')) {
+                    at += 1;
+                }
+            }
+        }
+        let next = (spans.len() + 1).try_into().ok()?;
+        spans.push(Span { start: start.try_into().ok()?, end: at.try_into().ok()?, next });
+    }
+    Some(spans)
+}
+
+/// One value in a [`Document`].
+#[derive(Clone, Copy)]
+pub(super) struct Node<'a> {
+    document: &'a Document,
+    index: u32,
+}
+
+impl<'a> Node<'a> {
+    fn span(self) -> Span {
+        self.document.spans[self.index as usize]
+    }
+
+    fn opens_with(self, bracket: u8) -> bool {
+        self.document.text[self.span().start as usize] == bracket
+    }
+
+    pub(super) fn text(self) -> Outcome<&'a str> {
+        let span = self.span();
+        std::str::from_utf8(&self.document.text[span.start as usize..span.end as usize])
+            .map_err(|_| Fault::new("the body is not UTF-8"))
+    }
+
+    pub(super) fn has_fields(self) -> bool {
+        self.opens_with(b'{') || self.opens_with(b'[')
+    }
+
+    /// The items of an array, or the keys and values of an object in turn.
+    fn children(self) -> impl Iterator<Item = Self> {
+        let end = self.span().next;
+        let at = move |index| (index < end).then_some(Self { index, ..self });
+        std::iter::successors(at(self.index + 1), move |child| at(child.span().next))
+    }
+
+    pub(super) fn child(self, step: &PathStep) -> Option<Self> {
+        match step {
+            PathStep::Index(index) if self.opens_with(b'[') => self.children().nth(*index),
+            PathStep::Field(name) if self.opens_with(b'{') => {
+                let value_of = |key: Self| Self { index: key.index + 1, ..key };
+                let keys = self.children().step_by(2);
+                name.select(keys.filter_map(|key| Some((key.string()?, value_of(key)))))
+            }
+            _ => None,
+        }
+    }
+
+    fn string(self) -> Option<Cow<'a, str>> {
+        let quoted = self.text().ok()?;
+        if quoted.as_bytes().contains(&b'\\') {
+            return serde_json::from_str(quoted).ok().map(Cow::Owned);
+        }
+        quoted.get(1..quoted.len() - 1).map(Cow::Borrowed)
+    }
+
+    pub(super) fn datum(self) -> Outcome<Datum<'a>> {
+        let text = self.text()?;
+        match text.as_bytes().first() {
+            Some(b'n') => Some(Datum::Null),
+            Some(b't') => Some(Datum::Bool(true)),
+            Some(b'f') => Some(Datum::Bool(false)),
+            Some(b'{' | b'[') => Some(Datum::Composite(text.into())),
+            Some(b'"') => self.string().map(Datum::Text),
+            _ => Decimal::parse(text).map(Datum::Number),
+        }
+        .ok_or_else(|| Fault::new(format!("{} in the body is out of range", excerpt(text))))
+    }
+}

@@ -1,0 +1,3 @@
+pub(super) fn compile(_: &super::Program) -> Option<String> {
+    None
+}

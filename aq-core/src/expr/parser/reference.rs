@@ -1,0 +1,115 @@
+//! Names of headers, properties and parts of the payload.
+
+use std::fmt::Display;
+
+use super::Parser;
+use crate::Error;
+use crate::expr::ast::{Dialect, Expr};
+use crate::expr::datum::excerpt;
+use crate::expr::header::Header;
+use crate::expr::lexer::{Kind, Parsed};
+use crate::expr::path::{FieldName, PathStep};
+
+/// Oracle's error for an invalid identifier.
+const ORA_INVALID_IDENTIFIER: u32 = 904;
+/// Taken for properties, these would quietly be NULL.
+const CLOCKS: &[&str] =
+    &["sysdate", "systimestamp", "current_date", "current_timestamp", "localtimestamp"];
+const XML_FUNCTIONS: &[&str] = &["existsNode", "extract", "extractValue"];
+
+impl Parser<'_> {
+    pub(super) fn reference(&mut self) -> Parsed<Expr> {
+        let start = self.next;
+        let aliases: &[&str] = match self.dialect {
+            Dialect::Selector => return Ok(self.selector_identifier()),
+            Dialect::Rule => &["tab"],
+            Dialect::Condition => &["tab", "qtview"],
+            Dialect::Mapping => &["source"],
+        };
+        let before_dot = |parser: &Self| parser.token(parser.next + 1).is(".");
+        let qualified = before_dot(self) && aliases.iter().any(|alias| self.accept(alias));
+        self.next += usize::from(qualified);
+        if self.accept("user_data") {
+            self.reads_body = true;
+            return self.path_steps(Vec::new()).map(Expr::Payload);
+        }
+        if before_dot(self) && self.accept("properties") {
+            self.next += 1;
+            return self.field_name().map(Expr::Property);
+        }
+        let (word, has_fields) = (*self.peek(), before_dot(self));
+        let name = self.field_name()?;
+        match Header::named(word.text, self.dialect, qualified) {
+            Some(header) => Ok(Expr::Header(header)),
+            None if qualified || has_fields => {
+                let at = if qualified { start + 2 } else { start };
+                let (name, alias) = (excerpt(word.text), aliases[0]);
+                let problem = format_args!(
+                    "{name} is not known here; expected a header such as {alias}.priority, \
+                     {alias}.user_data.FIELD or {alias}.properties.NAME"
+                );
+                Err(self.unknown(at, problem))
+            }
+            None if CLOCKS.iter().any(|clock| word.is(clock)) => {
+                let problem = "expressions have no clock; expected a time such as \
+                               TIMESTAMP '2026-01-31 12:00:00'";
+                Err(self.unknown(start, problem))
+            }
+            None => Ok(Expr::Property(name)),
+        }
+    }
+
+    fn selector_identifier(&mut self) -> Expr {
+        let name = self.peek().text;
+        self.next += 1;
+        Header::named(name, Dialect::Selector, false).map_or_else(
+            || Expr::Property(FieldName { text: name.into(), exact: true }),
+            Expr::Header,
+        )
+    }
+
+    pub(super) fn field_name(&mut self) -> Parsed<FieldName> {
+        let token = self.peek();
+        let name = match token.kind {
+            Kind::Word => FieldName { text: token.text.into(), exact: false },
+            Kind::QuotedName => FieldName { text: token.unquoted().into(), exact: true },
+            _ => return Err(self.expected("a name")),
+        };
+        self.next += 1;
+        Ok(name)
+    }
+
+    /// Adds each `.name` and `[index]` that follows.
+    pub(super) fn path_steps(&mut self, mut steps: Vec<PathStep>) -> Parsed<Vec<PathStep>> {
+        loop {
+            if self.accept(".") {
+                steps.push(PathStep::Field(self.field_name()?));
+                if self.peek().is("(") {
+                    return Err(self.unknown_function(self.next - 1));
+                }
+            } else if self.accept("[") {
+                let index = self.peek().text.parse();
+                steps.push(PathStep::Index(index.map_err(|_| self.expected("an index from 0"))?));
+                self.next += 1;
+                self.expect("]")?;
+            } else {
+                return Ok(steps);
+            }
+            self.check_nesting(steps.len())?;
+        }
+    }
+
+    pub(super) fn unknown_function(&self, at: usize) -> Box<Error> {
+        let token = self.token(at);
+        let name = excerpt(token.text);
+        if XML_FUNCTIONS.iter().any(|function| token.is(function)) {
+            return self
+                .error(at, format_args!("{name} is not supported: expressions cannot read XML"));
+        }
+        self.unknown(at, format_args!("{name} is not a known function"))
+    }
+
+    fn unknown(&self, at: usize, problem: impl Display) -> Box<Error> {
+        Box::new(self.error(at, problem).with_ora(ORA_INVALID_IDENTIFIER))
+    }
+}

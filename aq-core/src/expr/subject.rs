@@ -1,0 +1,113 @@
+//! The message that an expression reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::OnceLock;
+
+use super::datum::{Datum, Fault, Outcome};
+use super::json::{Document, Node};
+use super::path::{FieldName, PathStep};
+use crate::message::Facts;
+use crate::{Body, BodyKind, Error, Message, Received, Value};
+
+/// A message as expressions see it. Its body is parsed at most once, however many of them read it.
+pub struct Subject<'a> {
+    pub(super) message: &'a Message,
+    pub(super) facts: Option<&'a Facts>,
+    payload: OnceLock<Outcome<Payload>>,
+}
+
+enum Payload {
+    Opaque,
+    Text,
+    Json(Document),
+    Map(BTreeMap<String, Value>),
+    Stream(Vec<Value>),
+}
+
+/// A part of the payload, in the form that the body holds it.
+pub(super) enum Item<'a> {
+    Json(Node<'a>),
+    Typed(&'a Value),
+    Other(Datum<'a>),
+}
+
+impl<'a> Subject<'a> {
+    /// A message that is not in a queue yet. What only a queue knows, such as `msgid`, is NULL.
+    pub fn new(message: &'a Message) -> Self {
+        Self { message, facts: None, payload: OnceLock::new() }
+    }
+
+    /// A message with what its queue knows about it.
+    pub fn received(received: &'a Received) -> Self {
+        Self { facts: Some(&received.facts), ..Self::new(&received.message) }
+    }
+
+    pub(super) fn property(&self, name: &FieldName) -> Option<&'a Value> {
+        look_up(self.message.properties(), name)
+    }
+
+    pub(super) fn payload(&self, steps: &[PathStep]) -> Outcome<Item<'_>> {
+        let body = self.message.body();
+        let payload = self.payload.get_or_init(|| read(body)).as_ref().map_err(Fault::clone)?;
+        let composite = |json: serde_json::Result<String>| {
+            json.ok().map(|json| Item::Other(Datum::Composite(json.into())))
+        };
+        let item = match (payload, steps) {
+            (Payload::Opaque, []) => None,
+            (Payload::Text, []) => {
+                Some(Item::Other(Datum::text(body.as_text().map_err(unreadable)?)))
+            }
+            (Payload::Json(json), _) if steps.is_empty() || json.root().has_fields() => {
+                steps.iter().try_fold(json.root(), Node::child).map(Item::Json)
+            }
+            (Payload::Map(entries), []) => composite(serde_json::to_string(entries)),
+            (Payload::Map(entries), [PathStep::Field(name)]) => {
+                look_up(entries, name).map(Item::Typed)
+            }
+            (Payload::Stream(items), []) => composite(serde_json::to_string(items)),
+            (Payload::Stream(items), [PathStep::Index(index)]) => {
+                items.get(*index).map(Item::Typed)
+            }
+            (Payload::Map(_) | Payload::Stream(_), _) => None,
+            _ => return Err(Fault::new(format!("this {} body has no fields", body.kind()))),
+        };
+        Ok(item.unwrap_or(Item::Other(Datum::Null)))
+    }
+}
+
+impl<'a> Item<'a> {
+    pub(super) fn into_datum(self) -> Outcome<Datum<'a>> {
+        match self {
+            Self::Json(node) => node.datum(),
+            Self::Typed(value) => Ok(Datum::from_value(value)),
+            Self::Other(datum) => Ok(datum),
+        }
+    }
+}
+
+fn read(body: &Body) -> Outcome<Payload> {
+    Ok(match body.kind() {
+        BodyKind::Empty | BodyKind::Bytes | BodyKind::Xml => Payload::Opaque,
+        BodyKind::Text => Payload::Text,
+        BodyKind::Json | BodyKind::Object => {
+            Payload::Json(Document::parse(body.as_bytes().clone())?)
+        }
+        BodyKind::Map => Payload::Map(body.to_map().map_err(unreadable)?),
+        BodyKind::Stream => Payload::Stream(body.to_stream().map_err(unreadable)?),
+    })
+}
+
+fn unreadable(error: Error) -> Fault {
+    Fault::new(error.to_string())
+}
+
+fn look_up<'a>(values: &'a BTreeMap<String, Value>, name: &FieldName) -> Option<&'a Value> {
+    values.get(name.as_str()).or_else(|| if name.exact { None } else { name.select(values) })
+}
+
+impl fmt::Debug for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subject").field("message", self.message).finish_non_exhaustive()
+    }
+}
