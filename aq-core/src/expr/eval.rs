@@ -1,5 +1,6 @@
 //! The evaluator. It recurses over a tree whose height the parser has bounded.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use super::ast::{Case, Comparison, Dialect, Expr, Junction, Operator, Pattern, Test};
@@ -7,6 +8,7 @@ use super::datum::{Datum, Fault, Outcome};
 use super::java;
 use super::like::LikePattern;
 use super::subject::Subject;
+use crate::Value;
 
 /// The bytes of text that one evaluation may build, intermediate results included.
 const TEXT_BUDGET: usize = 256 << 20;
@@ -74,7 +76,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn property(&self, value: Option<&'a crate::Value>) -> Datum<'a> {
+    fn property(&self, value: Option<&'a Value>) -> Datum<'a> {
         match value {
             None => Datum::Null,
             Some(value) if self.dialect == Dialect::Selector => java::datum(value),
@@ -174,8 +176,7 @@ impl<'a> Evaluator<'a> {
             (Datum::Null, only) | (only, Datum::Null) => only.into_text().map(Datum::Text),
             (left, right) => {
                 let (mut left, right) = (left.into_text()?, right.into_text()?);
-                let copied =
-                    if let std::borrow::Cow::Borrowed(text) = left { text.len() } else { 0 };
+                let copied = if let Cow::Borrowed(text) = left { text.len() } else { 0 };
                 self.budget.spend(copied + right.len())?;
                 left.to_mut().push_str(&right);
                 Ok(Datum::Text(left))

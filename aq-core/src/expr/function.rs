@@ -1,6 +1,8 @@
 //! The scalar functions.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use bigdecimal::RoundingMode;
@@ -106,7 +108,7 @@ impl Function {
 type Computed = Outcome<Datum<'static>>;
 
 /// An argument as text, charged to the budget because the function will scan or copy it.
-fn text<'a>(argument: &'a Datum<'_>, budget: &mut Budget) -> Outcome<std::borrow::Cow<'a, str>> {
+fn text<'a>(argument: &'a Datum<'_>, budget: &mut Budget) -> Outcome<Cow<'a, str>> {
     let text = argument.borrowed().into_text()?;
     budget.spend(text.len())?;
     Ok(text)
@@ -208,12 +210,8 @@ fn instr(
 
 fn trim(arguments: &[Datum<'_>], budget: &mut Budget, start: bool, end: bool) -> Computed {
     let whole = text(&arguments[0], budget)?;
-    let set = arguments.get(1).map_or(Ok(" ".into()), |set| text(set, budget))?;
-    let set: std::collections::BTreeSet<char> =
-        set.chars().fold(Default::default(), |mut set, c| {
-            set.insert(c);
-            set
-        });
+    let mut set = BTreeSet::new();
+    set.extend(arguments.get(1).map_or(Ok(" ".into()), |set| text(set, budget))?.chars());
     let unwanted = |symbol| set.contains(&symbol);
     let rest = if start { whole.trim_start_matches(unwanted) } else { &whole };
     Ok(Datum::text(if end { rest.trim_end_matches(unwanted) } else { rest }.to_owned()))

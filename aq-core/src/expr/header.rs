@@ -24,6 +24,7 @@ pub(super) enum Header {
     JmsTimestamp,
     JmsMessageId,
     JmsDeliveryMode,
+    JmsGroupId,
 }
 
 /// What only a condition can read.
@@ -73,7 +74,7 @@ impl Header {
             "JMSDeliveryMode" => Self::JmsDeliveryMode,
             "JMSCorrelationID" => Self::Correlation,
             "JMSType" => Self::MessageType,
-            "JMSXGroupID" => Self::GroupKey,
+            "JMSXGroupID" => Self::JmsGroupId,
             _ => return None,
         })
     }
@@ -99,6 +100,8 @@ impl Header {
             Self::JmsMessageId => annotation("jms.message_id").or_else(|| {
                 Some(Datum::text(format!("ID:{:032X}", u128::from_be_bytes(*facts?.id.as_bytes()))))
             }),
+            Self::JmsGroupId => (message.group_key().map(Datum::text))
+                .or_else(|| message.property("JMSXGroupID").map(java::datum)),
             Self::JmsDeliveryMode => {
                 annotation("jms.delivery_mode").or(Some(Datum::text("PERSISTENT")))
             }

@@ -24,6 +24,8 @@ mod like;
 mod parser;
 mod path;
 mod subject;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;
