@@ -1,0 +1,184 @@
+//! Field mappings, from their stored definition to the transformed message.
+
+use std::sync::Arc;
+
+use aq_core::transform::{Definition, Transform};
+use aq_core::{Body, ErrorKind, Limits, Message, Result, Value};
+use aq_transform::{Mapping, kinds};
+use futures::executor::block_on;
+
+fn compile(definition: impl Into<Definition>) -> Result<Arc<dyn Transform>> {
+    let definition = definition.into();
+    let kind = kinds().into_iter().find(|kind| kind.name() == definition.kind());
+    kind.expect("a registered kind").compile(definition.source(), &Limits::default())
+}
+
+fn apply(mapping: Mapping, body: Body) -> Result<Body> {
+    block_on(compile(mapping)?.apply(Message::new(body))).map(Message::into_body)
+}
+
+fn json(text: &str) -> Body {
+    Body::json_text(text).expect("valid JSON")
+}
+
+fn set(field: &str, expression: &str) -> Mapping {
+    Mapping::new().set(field, expression)
+}
+
+fn halve_price() -> Mapping {
+    set("price", "source.user_data.price * 0.5")
+}
+
+#[test]
+fn json_bodies_are_mapped() {
+    let remove = |field: &str| Mapping::new().remove(field);
+    let cases = [
+        (halve_price(), r#"{"price":23.2}"#, r#"{"price":11.6}"#),
+        (halve_price(), r#" {"PRICE": "3"} "#, r#"{"PRICE":1.5}"#),
+        (halve_price(), r#"{"price":null}"#, r#"{"price":null}"#),
+        (halve_price(), "{}", r#"{"price":null}"#),
+        (
+            halve_price(),
+            r#"{"z":12345678901234567890123,"price":2,"\u0061":0.10,"\ud800":[1e400, "\u00e9"]}"#,
+            r#"{"z":12345678901234567890123,"price":1,"\u0061":0.10,"\ud800":[1e400, "\u00e9"]}"#,
+        ),
+        (
+            set("a", "source.user_data.b").set("b", "source.user_data.a"),
+            r#"{"a":1.50,"b":{"c": []}}"#,
+            r#"{"a":{"c": []},"b":1.50}"#,
+        ),
+        (set("a.b[0].c", "'x\"'"), r#"{"a":null}"#, r#"{"a":{"b":[{"c":"x\""}]}}"#),
+        (set("a[1]", "1 < 2").set("a[2]", "NULL"), r#"{"a":[1.0,2]}"#, r#"{"a":[1.0,true,null]}"#),
+        (set("[0].end", "2"), r#"[{"end":1}]"#, r#"[{"end":2}]"#),
+        (set("\"A\"", "1").set("\"b c\"", "2"), r#"{"a":0}"#, r#"{"a":0,"A":1,"b c":2}"#),
+        (set("b", "source.user_data").remove("b.a"), r#"{"a":1}"#, r#"{"a":1,"b":{}}"#),
+        (remove("a"), r#"{"a":1,"b":2,"a":3}"#, r#"{"b":2}"#),
+        (remove("A[0]").remove("a[0].x"), r#"{"a":[1,{"x":2}]}"#, r#"{"a":[{}]}"#),
+        (remove("x.y").remove("a.b").remove("c[1]"), r#"{"a":1,"c":[0]}"#, r#"{"a":1,"c":[0]}"#),
+        (
+            Mapping::reshape().set("x.y", "source.user_data.a"),
+            r#"{"a":1,"b":2}"#,
+            r#"{"x":{"y":1}}"#,
+        ),
+        (Mapping::reshape().set("[0]", "source.user_data.a"), r#"{"a":1}"#, "[1]"),
+        (Mapping::reshape(), r#"{"a":1}"#, "{}"),
+    ];
+    for (mapping, source, expected) in cases {
+        assert_eq!(apply(mapping, json(source)).unwrap(), json(expected), "{source}");
+    }
+}
+
+#[test]
+fn the_kind_of_the_body_and_the_types_of_entries_are_kept() {
+    let order = |price: f64| Body::object("shop.Order", &serde_json::json!({ "price": price }));
+    let priced = |price: Value| Body::map([("Price", price), ("id", Value::Short(7))]);
+    let cases = [
+        (halve_price(), order(23.2).unwrap(), order(11.6).unwrap()),
+        (halve_price(), priced(23.2.into()), priced(11.6.into())),
+        (halve_price(), priced(23.2_f32.into()), priced(11.6_f32.into())),
+        (halve_price(), priced(10.0.into()), priced(5.0.into())),
+        (halve_price(), priced(10.into()), priced(5.into())),
+        (halve_price(), priced(5.into()), priced(2.5.into())),
+        (set("price", "300"), priced(1_i8.into()), priced(300_i64.into())),
+        (set("price", "'3'"), priced(1.into()), priced("3".into())),
+        (Mapping::new().remove("price"), priced(1.into()), Body::map([("id", 7_i16)])),
+        (
+            Mapping::reshape().set("copy", "source.user_data.price"),
+            priced(vec![1_u8].into()),
+            Body::map([("copy", vec![1_u8])]),
+        ),
+        (
+            set("[2]", "source.user_data[0] + 1").set("[1]", "5").remove("[0]"),
+            Body::stream([1, 2]),
+            Body::stream([Value::Int(5), Value::Long(2)]),
+        ),
+    ];
+    for (mapping, source, expected) in cases {
+        assert_eq!(apply(mapping, source).unwrap(), expected);
+    }
+}
+
+#[test]
+fn headers_and_properties_are_read_and_kept() {
+    let message = Message::new(json("{}")).with_priority(3).with_property("region", "EU");
+    let transform = compile(set("tag", "region || source.priority")).unwrap();
+    let mapped = block_on(transform.apply(message.clone())).unwrap();
+    assert_eq!(mapped, message.with_body(json(r#"{"tag":"EU3"}"#)));
+}
+
+#[test]
+fn a_failure_names_the_field_and_the_cause() {
+    let cases = [
+        (halve_price(), json(r#"{"price":"abc"}"#), "'abc' is not a number"),
+        (halve_price(), json(r#"{"price":[1]}"#), "an array is not a number"),
+        (halve_price(), json("5"), "has no fields"),
+        (halve_price(), Body::text("{}"), "has no fields"),
+        (Mapping::reshape().set("price", "1"), Body::bytes("{}"), "has no fields"),
+        (Mapping::new().remove("price"), Body::empty(), "has no fields"),
+        (set("a", "1").set("price", "1 / 0"), json("{}"), "division by zero"),
+        (set("price", "CASE WHEN 'x' > 1 THEN 1 END"), json("{}"), "'x' is not a number"),
+        (set("price.net", "1"), json(r#"{"price":1}"#), "not an object"),
+        (set("price[0]", "1"), json(r#"{"price":{}}"#), "not an array"),
+        (set("price[4000000000]", "1"), json("{}"), "would leave a gap"),
+        (set("price.net", "1"), Body::map([("a", 1)]), "a map body"),
+        (set("price", "source.user_data"), Body::map([("a", 1)]), "not a single value"),
+        (set("price", "1"), Body::stream([1]), "a stream body"),
+    ];
+    for (mapping, body, cause) in cases {
+        let error = apply(mapping, body).unwrap_err();
+        let text = error.to_string();
+        assert_eq!(error.kind(), ErrorKind::TransformFailed, "{text}");
+        assert!(text.contains("field `price") && text.contains(cause), "{text}");
+    }
+}
+
+#[test]
+fn the_output_is_bounded() {
+    let body = json(&format!("[{}]", " ".repeat(1 << 20)));
+    let copies = (0..300).fold(Mapping::new(), |mapping, _| mapping.set("[0]", "source.user_data"));
+    assert!(apply(copies, body).unwrap_err().to_string().contains("over 256 MiB"));
+}
+
+#[test]
+fn a_deep_body_is_mapped() {
+    let deep = "[".repeat(100_000) + &"]".repeat(100_000);
+    let body = |price: u32| json(&format!(r#"{{"deep":{deep},"price":{price}}}"#));
+    assert_eq!(apply(halve_price(), body(4)).unwrap(), body(2));
+}
+
+#[test]
+fn a_bad_definition_is_refused_with_its_field_and_position() {
+    let cases = [
+        (set("price", "1 +"), "the expression for field `price`", 4),
+        (set("price", ""), "the expression for field `price`", 1),
+        (set("price", "tab.user_data.price"), "source.user_data", 1),
+        (set("unit-price", "1"), "the name of field `unit-price`", 5),
+        (Mapping::new().remove("a[x]"), "the name of field `a[x]`", 3),
+        (set("", "1"), "expected a name", 1),
+    ];
+    for (mapping, text, position) in cases {
+        let error = compile(mapping).err().unwrap();
+        assert_eq!(
+            (error.kind(), error.position()),
+            (ErrorKind::InvalidExpression, Some(position))
+        );
+        assert!(error.to_string().contains(text), "{error}");
+    }
+}
+
+#[test]
+fn the_stored_form_is_fixed_and_what_is_unknown_in_it_is_refused() {
+    assert_eq!(
+        Definition::from(Mapping::reshape().set("a", "1").remove("b")).source(),
+        r#"{"base":"empty","steps":[{"op":"set","field":"a","expression":"1"},{"op":"remove","field":"b"}]}"#
+    );
+    for source in [
+        "",
+        r#"{"steps":[],"strict":true}"#,
+        r#"{"steps":[{"op":"rename","field":"a"}]}"#,
+        r#"{"steps":[{"op":"remove","field":"a","when":"1 = 1"}]}"#,
+    ] {
+        let error = compile(Definition::new("mapping", source)).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{source}");
+    }
+}
