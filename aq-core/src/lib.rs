@@ -5,15 +5,48 @@
 #[macro_use]
 mod named_enum;
 
+mod admin;
+mod api;
+mod config;
+mod engine;
 mod error;
 pub mod expr;
 mod limits;
+mod memory;
 mod message;
+mod name;
+pub mod store;
+mod time;
 pub mod transform;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use admin::{
+    Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
+    Retention, RetryDelay, SortOrder, Stats, Subscriber, SubscriberInfo, TableInfo, TableSpec,
+};
+pub use api::{
+    Acknowledge, AnyConnection, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure,
+    FailureStream, FromReceived, Heard, Incoming, Listener, MessageConsumer, MessageProducer,
+    Queue, StoreConnection, Transaction, Worker,
+};
+pub use config::{Config, Defaults};
 pub use error::{Error, ErrorKind, Result};
 pub use limits::Limits;
+pub use memory::{MemoryConnection, MemoryStore};
 pub use message::{
     Body, BodyKind, DeadLetter, DeadReason, FromBody, IntoBody, Message, MessageId, Received,
     State, Value,
 };
+pub use time::Wait;
+
+/// The calls that take options before they are awaited. They are seldom named.
+pub mod calls {
+    pub use crate::admin::{Purge, Redrive};
+    pub use crate::api::{Ack, Dequeue, DequeueInTx, Enqueue, Nack, SendableHandler};
+}
+
+/// No lock here is held across a call that can panic, so poisoning carries no news.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,10 +1,12 @@
 //! Transformations: named, stored mappings of one message to another.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 
-use crate::{Limits, Message, Result};
+use crate::{Error, ErrorKind, Limits, Message, Result};
 
 /// Turns one message into another.
 #[async_trait]
@@ -44,4 +46,23 @@ pub trait TransformKind: Send + Sync + 'static {
 
     /// Compiles a definition, or says where it is wrong.
     fn compile(&self, source: &str, limits: &Limits) -> Result<Arc<dyn Transform>>;
+}
+
+/// A stored transformation, whose failures carry its name and whose panics are failures.
+pub(crate) struct Named {
+    pub(crate) name: String,
+    pub(crate) inner: Arc<dyn Transform>,
+}
+
+#[async_trait]
+impl Transform for Named {
+    async fn apply(&self, message: Message) -> Result<Message> {
+        let cause = match AssertUnwindSafe(self.inner.apply(message)).catch_unwind().await {
+            Ok(Ok(message)) => return Ok(message),
+            Ok(Err(error)) => error.text().to_owned(),
+            Err(panic) => format!("it panicked: {}", crate::error::panic_text(&*panic)),
+        };
+        let message = format!("transformation {:?} failed: {cause}", self.name);
+        Err(Error::new(ErrorKind::TransformFailed, message).with_ora(25229))
+    }
 }

@@ -1,4 +1,5 @@
 mod body;
+mod codec;
 mod id;
 mod received;
 mod value;

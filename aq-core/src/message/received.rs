@@ -3,6 +3,7 @@ use std::time::SystemTime;
 
 use super::{Body, FromBody, Message, MessageId};
 use crate::Result;
+use crate::transform::Transform;
 
 /// Where one consumer's copy of a message stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,6 +53,13 @@ pub struct DeadLetter {
     pub original_queue: String,
 }
 
+impl DeadLetter {
+    /// For a store to report a dead letter.
+    pub fn new(reason: DeadReason, original_queue: String) -> Self {
+        Self { reason, original_queue }
+    }
+}
+
 /// A message as it comes out of a queue, with what the queue knows about it.
 ///
 /// It dereferences to the [`Message`].
@@ -78,6 +86,31 @@ pub(crate) struct Facts {
 }
 
 impl<T> Received<T> {
+    /// A message on its first delivery, for an adapter to another messaging system or for a test.
+    pub fn new(message: Message<T>, id: MessageId, enqueued_at: SystemTime) -> Self {
+        let facts = Facts {
+            id,
+            queue: String::new(),
+            consumer: None,
+            state: State::Ready,
+            attempts: 0,
+            enqueued_at,
+            enqueued_by: None,
+            dequeued_at: None,
+            dequeued_by: None,
+            last_error: None,
+            dead_letter: None,
+        };
+        Self { message, facts }
+    }
+
+    /// Sets the number of earlier deliveries that failed.
+    #[must_use]
+    pub fn with_attempts(mut self, attempts: u32) -> Self {
+        self.facts.attempts = attempts;
+        self
+    }
+
     /// The id that the enqueue returned.
     pub fn id(&self) -> MessageId {
         self.facts.id
@@ -145,6 +178,10 @@ impl<T> Received<T> {
 }
 
 impl Received {
+    pub(crate) async fn transformed(self, transform: &dyn Transform) -> Result<Self> {
+        Ok(Self { message: transform.apply(self.message).await?, facts: self.facts })
+    }
+
     /// The same message with its body read as `T`.
     pub fn decode<T: FromBody>(self) -> Result<Received<T>> {
         Ok(Received { message: self.message.try_map(T::from_body)?, facts: self.facts })

@@ -1,0 +1,189 @@
+//! Administration of the messages themselves. Each call commits page by page, so it holds no lock
+//! for long, and may have done part of its work if it fails or is dropped.
+
+use std::collections::HashSet;
+use std::time::SystemTime;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::{Admin, not_a_subscriber};
+use crate::api::{filter_methods, opaque_debug};
+use crate::engine::{Filter, Pager, Reloads, Seen};
+use crate::store::{Outcome, Proof, Settle, View};
+use crate::{MessageId, Result, State, name};
+
+impl Admin {
+    /// Deletes a queue's messages, when awaited, and gives the number of copies deleted. Messages
+    /// that a consumer holds are left to it.
+    pub fn purge(&self, queue: &str) -> Purge {
+        Purge { choice: Choice::new(self, queue), dead: false, whole_table: false }
+    }
+
+    /// As [`purge`](Self::purge), for every queue in a queue table, exception queues included.
+    pub fn purge_table(&self, table: &str) -> Purge {
+        Purge { whole_table: true, ..self.purge(table) }
+    }
+
+    /// Sends dead letters back, when awaited, each to the consumer that missed it, with its
+    /// attempts reset and no expiry. Name the queue that they came from, or the exception queue
+    /// that they are in. Gives their number.
+    pub fn redrive(&self, queue: &str) -> Redrive {
+        Redrive { choice: Choice::new(self, queue) }
+    }
+
+    /// Gives a subscriber the retained messages that were enqueued at `since` or later and match
+    /// its rule, also those from before it subscribed. Gives their number.
+    pub async fn replay(&self, queue: &str, subscriber: Option<&str>, since: SystemTime) -> Result<u64> {
+        let current = self.engine.current_queue(queue).await?;
+        let consumer = current.queue.consumer_key(subscriber)?;
+        let mut filter = Filter::default();
+        if let Some(name) = subscriber {
+            let subscriber = current.queue.subscriber(&consumer).ok_or_else(|| not_a_subscriber(name, queue))?;
+            filter.rules.extend(subscriber.rule.clone());
+            filter.modes = subscriber.modes;
+        }
+        let pager = Pager::new(View::Stored, None, filter.compile(&self.engine.config.limits)?, false);
+        let mut last_message = None;
+        let is_due = |seen: &Seen| {
+            seen.state == State::Processed
+                && seen.received.dead_letter().is_none()
+                && seen.received.enqueued_at() >= since
+                && last_message.replace(seen.key.seq) != Some(seen.key.seq)
+        };
+        self.settle_pages(current, pager, is_due, Outcome::Replay { consumer }).await
+    }
+
+    async fn settle_pages(
+        &self,
+        mut current: Reloads,
+        mut pager: Pager,
+        mut is_chosen: impl FnMut(&Seen) -> bool,
+        outcome: Outcome,
+    ) -> Result<u64> {
+        let engine = &self.engine;
+        engine.check_can_write()?;
+        engine.tidy(&current.queue).await?;
+        let mut settled = 0;
+        while let Some(page) = pager.next_current_page(engine, &mut current).await? {
+            let copies: Vec<_> = page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
+            if !copies.is_empty() {
+                let settle = Settle { copies, proof: Proof::Unheld, outcome: outcome.clone() };
+                let keys = engine.store.settle(None, &current.queue.record, &settle).await?;
+                settled += keys.len() as u64;
+                let homes: HashSet<_> = keys.iter().map(|key| key.queue).collect();
+                homes.into_iter().for_each(|queue| engine.signals.wake(queue));
+            }
+        }
+        Ok(settled)
+    }
+}
+
+/// Which messages a purge or a redrive is about.
+struct Choice {
+    admin: Admin,
+    name: String,
+    consumer: Option<String>,
+    filter: Filter,
+}
+
+impl Choice {
+    fn new(admin: &Admin, name: &str) -> Self {
+        Self { admin: admin.clone(), name: name.to_owned(), consumer: None, filter: Filter::default() }
+    }
+
+    async fn settle(&self, queue: &str, view: View, outcome: Outcome) -> Result<u64> {
+        let engine = &self.admin.engine;
+        let matcher = self.filter.compile(&engine.config.limits)?;
+        let consumer = self.consumer.as_deref().map(|name| name::key("consumer", name)).transpose()?;
+        let pager = Pager::new(view, consumer, matcher, false).with_unwanted();
+        self.admin.settle_pages(engine.current_queue(queue).await?, pager, |_| true, outcome).await
+    }
+}
+
+macro_rules! choice_methods {
+    () => {
+        /// Only this consumer's copies.
+        pub fn consumer<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
+            self.choice.consumer = name.into().map(str::to_owned);
+            self
+        }
+
+        /// Only this message.
+        pub fn id(mut self, id: MessageId) -> Self {
+            self.filter().id = Some(id);
+            self
+        }
+
+        fn filter(&mut self) -> &mut Filter {
+            &mut self.choice.filter
+        }
+
+        filter_methods!();
+    };
+}
+
+/// The call that [`Admin::purge`] gives.
+#[must_use = "nothing is purged until this is awaited"]
+pub struct Purge {
+    choice: Choice,
+    dead: bool,
+    whole_table: bool,
+}
+
+opaque_debug!(Purge);
+
+impl Purge {
+    choice_methods!();
+
+    /// Deletes dead letters instead.
+    pub fn dead(mut self) -> Self {
+        self.dead = true;
+        self
+    }
+
+    async fn run(self) -> Result<u64> {
+        let Self { choice, dead, whole_table } = self;
+        let mut queues = vec![choice.name.clone()];
+        if whole_table {
+            let catalog = choice.admin.read(None).await?;
+            let in_table = catalog.queues_in(catalog.table(&choice.name)?);
+            queues = in_table.map(|queue| queue.name.clone()).collect();
+        }
+        let mut purged = 0;
+        for queue in queues {
+            purged += choice.settle(&queue, if dead { View::Dead } else { View::Stored }, Outcome::Discard).await?;
+        }
+        Ok(purged)
+    }
+}
+
+impl IntoFuture for Purge {
+    type Output = Result<u64>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
+    }
+}
+
+/// The call that [`Admin::redrive`] gives.
+#[must_use = "nothing is sent back until this is awaited"]
+pub struct Redrive {
+    choice: Choice,
+}
+
+opaque_debug!(Redrive);
+
+impl Redrive {
+    choice_methods!();
+}
+
+impl IntoFuture for Redrive {
+    type Output = Result<u64>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move { self.choice.settle(&self.choice.name, View::Dead, Outcome::Redrive).await }.boxed()
+    }
+}

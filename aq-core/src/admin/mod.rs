@@ -1,0 +1,124 @@
+//! Administration. Every change is checked here against one revision of the catalog, and the store
+//! applies it only if that revision still stands.
+
+mod grants;
+mod info;
+mod messages;
+mod options;
+mod queues;
+mod spec;
+mod subscribers;
+mod tables;
+mod transforms;
+
+use std::sync::Arc;
+
+pub use grants::{Grant, Privilege};
+pub use info::{QueueInfo, QueueStats, Stats, SubscriberInfo, TableInfo};
+pub use messages::{Purge, Redrive};
+pub use options::{DeliveryModes, Direction, Retention, RetryDelay, SortOrder};
+pub use spec::{QueueSpec, TableSpec};
+pub use subscribers::Subscriber;
+pub(crate) use subscribers::not_a_subscriber;
+
+use crate::api::opaque_debug;
+use crate::engine::Engine;
+use crate::store::{Catalog, Change, QueueRecord, TableRecord};
+use crate::{Error, ErrorKind, Result, name};
+
+/// Creates, changes and inspects queues, subscribers and transformations.
+///
+/// Each call commits by itself, and running clients in every process follow it at once. The
+/// `ensure_` calls suit an application's start-up: they write nothing if nothing differs.
+///
+/// ```
+/// # use aq_core::*;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// let admin = aq.admin();
+/// admin.ensure_queue(QueueSpec::new("orders").multi_consumer().max_retries(3)).await?;
+/// admin.ensure_subscriber("orders", Subscriber::new("big").rule("tab.user_data.total > 100")).await?;
+/// assert_eq!(admin.stats("orders").await?.total.ready, 0);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Admin {
+    engine: Arc<Engine>,
+}
+
+opaque_debug!(Admin);
+
+/// What to do about a name that is, or is not, taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Put {
+    Create,
+    Ensure,
+    Alter,
+}
+
+impl Admin {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        Self { engine }
+    }
+
+    /// Reads the entries with these folded names, or all.
+    async fn read(&self, names: Option<&[String]>) -> Result<Catalog> {
+        self.engine.check_open()?;
+        self.engine.store.catalog(None, names).await
+    }
+
+    async fn read_queue(&self, name: &str) -> Result<QueueRecord> {
+        self.read(Some(&[name::queue_key(name)?])).await?.queue(name).cloned()
+    }
+
+    /// Plans and applies changes, again if someone else got in between.
+    async fn edit(&self, names: Option<&[String]>, plan: impl Fn(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
+        self.engine.check_can_write()?;
+        let _turn = self.engine.admin_turn.lock().await;
+        loop {
+            let catalog = self.read(names).await?;
+            let changes = plan(&catalog)?;
+            if changes.is_empty() {
+                return Ok(());
+            }
+            // A refusal means that another change succeeded, so everyone together makes progress.
+            match self.engine.store.change(catalog.revision, &changes).await {
+                Err(error) if error.kind() == ErrorKind::Stale => {}
+                changed => return changed.inspect(|()| self.engine.signals.wake_all()),
+            }
+        }
+    }
+}
+
+impl Catalog {
+    fn find_queue(&self, name: &str) -> Option<&QueueRecord> {
+        self.queues.iter().find(|queue| queue.name.eq_ignore_ascii_case(name))
+    }
+
+    fn queue(&self, name: &str) -> Result<&QueueRecord> {
+        let missing = || Error::not_found(format!("queue {name:?} does not exist")).with_ora(24010);
+        self.find_queue(name).ok_or_else(missing)
+    }
+
+    fn find_table(&self, name: &str) -> Option<&TableRecord> {
+        self.tables.iter().find(|table| table.name.eq_ignore_ascii_case(name))
+    }
+
+    fn table(&self, name: &str) -> Result<&TableRecord> {
+        let missing = || Error::not_found(format!("queue table {name:?} does not exist")).with_ora(24002);
+        self.find_table(name).ok_or_else(missing)
+    }
+
+    fn queues_in(&self, table: &TableRecord) -> impl Iterator<Item = &QueueRecord> {
+        self.queues.iter().filter(|queue| queue.table.id == table.id)
+    }
+}
+
+fn already_exists(what: &str, name: &str, ora: u32) -> Error {
+    Error::new(ErrorKind::AlreadyExists, format!("{what} {name:?} already exists")).with_ora(ora)
+}
+
+fn sorted_by_name<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Vec<T> {
+    items.sort_by_cached_key(|item| name::fold(name(item)));
+    items
+}

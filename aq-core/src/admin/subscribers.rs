@@ -1,0 +1,149 @@
+use super::{Admin, DeliveryModes, Put};
+use crate::store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord, SubscriberSettings};
+use crate::{Error, ErrorKind, Result, limits, name};
+
+/// Describes a subscriber of a multi-consumer queue. A name alone converts into it.
+#[derive(Clone, Debug)]
+pub struct Subscriber {
+    name: String,
+    settings: SubscriberSettings,
+    modes: Option<DeliveryModes>,
+}
+
+impl Subscriber {
+    /// A subscriber that gets every message enqueued from now on.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), settings: SubscriberSettings::default(), modes: None }
+    }
+
+    /// Gets only the messages for which this expression is true when they are enqueued.
+    #[must_use]
+    pub fn rule(mut self, rule: impl Into<String>) -> Self {
+        self.settings.rule = Some(rule.into());
+        self.settings.is_selector = false;
+        self
+    }
+
+    /// As [`rule`](Self::rule), in the language of JMS selectors.
+    #[must_use]
+    pub fn selector(mut self, selector: impl Into<String>) -> Self {
+        self.settings.rule = Some(selector.into());
+        self.settings.is_selector = true;
+        self
+    }
+
+    /// Passes its messages through a stored transformation when it takes them. The rule sees
+    /// them as they were sent.
+    #[must_use]
+    pub fn transform(mut self, name: impl Into<String>) -> Self {
+        self.settings.transform = Some(name.into());
+        self
+    }
+
+    /// Gets only persistent messages, or only buffered ones. This cannot change later.
+    #[must_use]
+    pub fn modes(mut self, modes: DeliveryModes) -> Self {
+        self.modes = Some(modes);
+        self
+    }
+}
+
+impl From<&str> for Subscriber {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl Admin {
+    /// Adds a subscriber, and fails if the queue has one of that name.
+    pub async fn add_subscriber(&self, queue: &str, subscriber: impl Into<Subscriber>) -> Result<()> {
+        self.put_subscriber(queue, subscriber.into(), Put::Create).await
+    }
+
+    /// Adds a subscriber, or alters the one that exists.
+    pub async fn ensure_subscriber(&self, queue: &str, subscriber: impl Into<Subscriber>) -> Result<()> {
+        self.put_subscriber(queue, subscriber.into(), Put::Ensure).await
+    }
+
+    /// Replaces both the rule and the transformation of a subscriber; one that is not given is
+    /// removed. Messages already queued are not routed again.
+    pub async fn alter_subscriber(&self, queue: &str, subscriber: impl Into<Subscriber>) -> Result<()> {
+        self.put_subscriber(queue, subscriber.into(), Put::Alter).await
+    }
+
+    /// Removes a subscriber and withdraws its pending messages. Its dead letters stay.
+    pub async fn remove_subscriber(&self, queue: &str, name: &str) -> Result<()> {
+        let consumer = name::key("subscriber", name)?;
+        self.edit(Some(&[name::queue_key(queue)?]), |catalog| {
+            let queue = subscribable(catalog, queue)?;
+            queue.find_subscriber(name).ok_or_else(|| not_a_subscriber(name, &queue.name))?;
+            Ok(vec![Change::RemoveSubscriber { queue: queue.id, consumer: consumer.clone() }])
+        })
+        .await
+    }
+
+    async fn put_subscriber(&self, queue: &str, subscriber: Subscriber, put: Put) -> Result<()> {
+        let Subscriber { name, mut settings, modes } = subscriber;
+        name::key("subscriber", &name)?;
+        let mut names = vec![name::queue_key(queue)?];
+        names.extend(settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?);
+        settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
+        let limits = &self.engine.config.limits;
+        settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
+
+        self.edit(Some(&names), |catalog| {
+            let queue = subscribable(catalog, queue)?;
+            let mut new = SubscriberRecord { name: name.clone(), settings: settings.clone() };
+            if let Some(transform) = &mut new.settings.transform {
+                transform.clone_from(&DefinitionRecord::transform_named(&catalog.definitions, transform)?.name);
+            }
+            let old = queue.find_subscriber(&name);
+            match (old, put) {
+                (Some(old), Put::Create) => {
+                    let text = format!("{:?} is already a subscriber of queue {:?}", old.name, queue.name);
+                    return Err(Error::new(ErrorKind::AlreadyExists, text).with_ora(24034));
+                }
+                (None, Put::Alter) => return Err(not_a_subscriber(&name, &queue.name)),
+                (None, _) => {
+                    let count = queue.subscribers.len() + 1;
+                    limits::check("the number of subscribers", count, "subscribers", limits.subscribers)?;
+                    new.settings.modes = modes.unwrap_or_default();
+                }
+                (Some(old), _) if modes.is_some_and(|modes| modes != old.settings.modes) => {
+                    let text = format!("the delivery modes of subscriber {name:?} cannot be changed");
+                    return Err(Error::invalid(text));
+                }
+                (Some(old), _) => {
+                    new.name.clone_from(&old.name);
+                    new.settings.modes = old.settings.modes;
+                }
+            }
+            let differs = old != Some(&new);
+            Ok(Vec::from_iter(differs.then_some(Change::PutSubscriber { queue: queue.id, subscriber: new })))
+        })
+        .await
+    }
+}
+
+impl QueueRecord {
+    fn find_subscriber(&self, name: &str) -> Option<&SubscriberRecord> {
+        self.subscribers.iter().find(|subscriber| subscriber.name.eq_ignore_ascii_case(name))
+    }
+}
+
+fn subscribable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a QueueRecord> {
+    let queue = catalog.queue(name)?;
+    if queue.settings.is_exception {
+        let text = format!("{name:?} is an exception queue, which has no subscribers");
+        return Err(Error::invalid(text).with_ora(24050));
+    }
+    if !queue.table.settings.multi_consumer {
+        let text = format!("queue {name:?} is a single-consumer queue; only a multi-consumer queue has subscribers");
+        return Err(Error::invalid(text).with_ora(24039));
+    }
+    Ok(queue)
+}
+
+pub(crate) fn not_a_subscriber(name: &str, queue: &str) -> Error {
+    Error::not_found(format!("{name:?} is not a subscriber of queue {queue:?}")).with_ora(24035)
+}

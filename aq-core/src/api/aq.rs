@@ -1,0 +1,111 @@
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{AnyConnection, Listener, Queue, Transaction, Types};
+use crate::engine::Engine;
+use crate::store::Store;
+use crate::{Admin, Body, Config, Limits, Result};
+
+/// A client of one database. Clones are cheap and share everything.
+///
+/// `C` is the store's connection type, so that `in_tx` takes only the right kind of transaction.
+///
+/// ```
+/// # use aq_core::{Aq, MemoryStore, QueueSpec};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> aq_core::Result<()> {
+/// let aq = Aq::new(MemoryStore::new()).await?;
+/// aq.admin().ensure_queue(QueueSpec::new("jobs")).await?;
+///
+/// let jobs = aq.queue("jobs");
+/// jobs.enqueue("sweep the yard").await?;
+/// let job = jobs.dequeue().await?.expect("just sent");
+/// assert_eq!(job.body().as_text()?, "sweep the yard");
+/// job.ack().await?;
+/// aq.close().await;
+/// # Ok(()) }
+/// ```
+pub struct Aq<C: ?Sized = AnyConnection> {
+    engine: Arc<Engine>,
+    types: Types<(), C>,
+}
+
+opaque_debug!(Aq<C: ?Sized>);
+
+impl<C: ?Sized> Clone for Aq<C> {
+    fn clone(&self) -> Self {
+        Self::of(self.engine.clone())
+    }
+}
+
+impl<C: Any + Send> Aq<C> {
+    /// Starts a client on a store, and installs the schema if need be.
+    pub async fn new<S: Store<Connection = C>>(store: S) -> Result<Self> {
+        Self::with_config(store, Config::default()).await
+    }
+
+    /// As [`new`](Self::new), with other settings.
+    pub async fn with_config<S: Store<Connection = C>>(store: S, config: Config) -> Result<Self> {
+        Self::start(Arc::new(store), config).await
+    }
+}
+
+impl<C: Any + Send> From<Aq<C>> for Aq {
+    fn from(aq: Aq<C>) -> Self {
+        aq.erased()
+    }
+}
+
+impl<C: ?Sized> Aq<C> {
+    pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Self> {
+        Engine::start(store, config).await.map(Self::of)
+    }
+
+    pub(super) fn of(engine: Arc<Engine>) -> Self {
+        Self { engine, types: PhantomData }
+    }
+
+    /// The same client, for code that does not care which store it is on.
+    pub fn erased(&self) -> Aq {
+        Aq::of(self.engine.clone())
+    }
+
+    /// Creates, changes and inspects queues, subscribers and transformations.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.engine.clone())
+    }
+
+    /// A handle to a queue. The name is looked up when the handle is used.
+    pub fn queue(&self, name: impl Into<String>) -> Queue<Body, C> {
+        self.typed_queue(name)
+    }
+
+    /// A handle to a queue whose bodies are the serde type `T`, as JSON.
+    pub fn typed_queue<T>(&self, name: impl Into<String>) -> Queue<T, C> {
+        Queue::new(self.engine.clone(), name.into())
+    }
+
+    /// Waits on several queues at once.
+    pub fn listen(&self) -> Listener {
+        Listener::new(self.engine.clone())
+    }
+
+    /// Opens a database transaction. On SQLite it takes the write lock at once.
+    pub async fn begin(&self) -> Result<Transaction<C>> {
+        self.engine.begin().await.map(Transaction::new)
+    }
+
+    /// The limits that this client puts on input.
+    pub fn limits(&self) -> &Limits {
+        &self.engine.config.limits
+    }
+
+    /// Closes this client and all its clones.
+    ///
+    /// Waiting calls end, workers finish their handlers within their grace time, messages still
+    /// held go back, and the background tasks stop. A pool that the application gave stays open.
+    /// Without this call, messages still held at exit return within the lease time.
+    pub async fn close(&self) {
+        self.engine.close().await;
+    }
+}

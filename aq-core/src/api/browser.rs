@@ -1,0 +1,186 @@
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+
+use super::dequeue::Request;
+use crate::engine::{Engine, Filter, Pager, Reloads, Seen};
+use crate::store::View;
+use crate::transform::Transform;
+use crate::{Body, FromBody, MessageId, Received, Result, State, name};
+
+/// A `Stream` of the messages in a queue, which holds none of them and changes nothing.
+///
+/// By default it shows what is ready or in flight, in the order of delivery. With other states, or
+/// with no consumer on a multi-consumer queue, it shows each copy in the order of arrival. A message
+/// that cannot be transformed or read as `T` comes as an error, and the stream goes on.
+///
+/// ```
+/// # use aq_core::*;
+/// # use futures::TryStreamExt;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// # aq.admin().create_queue(QueueSpec::new("orders")).await?;
+/// let dead: Vec<Received> = aq.queue("orders").browse().dead().try_collect().await?;
+/// for letter in &dead {
+///     println!("{}: {:?}", letter.id(), letter.last_error());
+/// }
+/// # Ok(()) }
+/// ```
+#[must_use = "a browser reads nothing until it is polled"]
+pub struct Browser<T = Body> {
+    request: Request,
+    states: Vec<State>,
+    stream: Option<BoxStream<'static, Result<Received<T>>>>,
+}
+
+opaque_debug!(Browser<T>);
+
+impl<T> Browser<T> {
+    pub(super) fn new(request: Request) -> Self {
+        Self { request, states: Vec::new(), stream: None }
+    }
+
+    fn request(&mut self) -> &mut Request {
+        // New options start again from the head.
+        self.stream = None;
+        &mut self.request
+    }
+
+    fn filter(&mut self) -> &mut Filter {
+        &mut self.request().filter
+    }
+
+    /// Only this consumer's copies. Those that are not dead pass through its transformation.
+    pub fn consumer<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
+        self.request().consumer = name.into().map(str::to_owned);
+        self
+    }
+
+    /// Only this message, also while it is waiting or retained.
+    pub fn id(mut self, id: MessageId) -> Self {
+        self.filter().id = Some(id);
+        self
+    }
+
+    filter_methods!();
+
+    /// Shows messages in these states. Dead ones come last.
+    pub fn states(mut self, states: impl IntoIterator<Item = State>) -> Self {
+        self.stream = None;
+        self.states = states.into_iter().collect();
+        self
+    }
+
+    /// Shows this queue's dead letters, whichever exception queue they are in.
+    pub fn dead(self) -> Self {
+        self.states([State::Dead])
+    }
+
+    /// Applies a stored transformation, instead of the subscriber's own.
+    pub fn transform(mut self, name: impl Into<String>) -> Self {
+        self.request().transform = Some(name.into());
+        self
+    }
+
+    /// Leaves the bodies unread, and gives empty ones.
+    pub fn without_body(mut self) -> Browser {
+        self.request.bodies = false;
+        Browser::new(self.request).states(self.states)
+    }
+}
+
+impl<T: FromBody> Stream for Browser<T> {
+    type Item = Result<Received<T>>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { request, states, stream } = self.get_mut();
+        let start = || {
+            let walk = Walk::start(request.clone(), states.clone());
+            let steps = |walk| futures::stream::unfold(walk, Walk::step);
+            let received = futures::stream::once(walk).map_ok(steps).try_flatten();
+            received.map(|received| received?.decode()).boxed()
+        };
+        stream.get_or_insert_with(start).poll_next_unpin(cx)
+    }
+}
+
+struct Walk {
+    engine: Arc<Engine>,
+    current: Reloads,
+    /// Each with the transformation for what it finds.
+    pagers: VecDeque<(Pager, Option<Arc<dyn Transform>>)>,
+    /// With none, the pagers choose.
+    states: Vec<State>,
+    bodies: bool,
+    page: VecDeque<Seen>,
+}
+
+impl Walk {
+    async fn start(request: Request, mut states: Vec<State>) -> Result<Self> {
+        let selection = request.selection()?;
+        let engine = request.engine;
+        let current = engine.current_queue(&selection.queue).await?;
+        let queue = &current.queue;
+        engine.tidy(queue).await?;
+
+        let is_exception = queue.record.settings.is_exception;
+        let consumer = match selection.consumer.as_deref() {
+            Some(name) if is_exception => Some(name::key("consumer", name)?),
+            None if is_exception || queue.has_named_consumers() => None,
+            name => Some(queue.consumer_key(name)?),
+        };
+        let chosen = match &selection.transform {
+            Some(name) => Some(engine.transform(None, name).await?),
+            None => None,
+        };
+        let mut views = Vec::new();
+        if states.is_empty() && selection.matcher.id.is_none() && !is_exception {
+            views.push(if consumer.is_some() { View::Queued } else { View::Stored });
+            states = vec![State::Ready, State::InFlight];
+        } else {
+            let wants_live = states.is_empty() || states.iter().any(|state| *state != State::Dead);
+            views.extend((wants_live || is_exception).then_some(View::Stored));
+            views.extend((states.contains(&State::Dead) && !is_exception).then_some(View::Dead));
+        }
+        let mut pagers = VecDeque::new();
+        for view in views {
+            let subscriber = consumer.as_deref().and_then(|key| queue.subscriber(key));
+            let own = subscriber.filter(|_| view != View::Dead && selection.bodies);
+            let transform = chosen.clone().map(Ok).or_else(|| own?.transform.clone()).transpose()?;
+            let matcher = selection.matcher.clone();
+            pagers.push_back((Pager::new(view, consumer.clone(), matcher, selection.bodies), transform));
+        }
+        Ok(Self { engine, current, pagers, states, bodies: selection.bodies, page: VecDeque::new() })
+    }
+
+    async fn step(mut self) -> Option<(Result<Received>, Self)> {
+        loop {
+            let (pager, transform) = self.pagers.front_mut()?;
+            if let Some(Seen { mut received, .. }) = self.page.pop_front() {
+                if !self.bodies {
+                    received.message.body = Body::empty();
+                }
+                let item = match transform {
+                    Some(transform) => received.transformed(transform.as_ref()).await,
+                    None => Ok(received),
+                };
+                return Some((item, self));
+            }
+            match pager.next_current_page(&self.engine, &mut self.current).await {
+                Ok(Some(page)) => {
+                    let is_shown = |seen: &Seen| self.states.is_empty() || self.states.contains(&seen.received.state());
+                    self.page = page.into_iter().filter(is_shown).collect();
+                }
+                Ok(None) => drop(self.pagers.pop_front()),
+                Err(error) => {
+                    self.pagers.clear();
+                    return Some((Err(error), self));
+                }
+            }
+        }
+    }
+}

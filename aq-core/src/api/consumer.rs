@@ -1,0 +1,162 @@
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::Stream;
+
+use super::dequeue::Request;
+use super::feed::{Feed, Plan};
+use super::{AnyConnection, Delivery, FromReceived, SendableHandler, StoreConnection, Types, Worker};
+use crate::engine::Filter;
+use crate::{Body, ErrorKind, FromBody, Result, Wait};
+
+/// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].
+///
+/// It sits out a database that is down and a queue that is stopped. A message that cannot be
+/// transformed or read as `T` counts as a failed attempt and is passed over. The stream ends when
+/// the client is closed, and after an error. Dropping a pending `next` loses nothing.
+///
+/// ```
+/// # use aq_core::*;
+/// # use futures::TryStreamExt;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// # aq.admin().create_queue(QueueSpec::new("totals")).await?;
+/// let totals = aq.typed_queue::<u32>("totals");
+/// totals.enqueue_all([20, 22]).await?;
+///
+/// let mut sum = 0;
+/// let mut consumer = totals.consumer(None).stop_after(2);
+/// while let Some(total) = consumer.try_next().await? {
+///     sum += total.body();
+///     total.ack().await?;
+/// }
+/// assert_eq!(sum, 42);
+/// # Ok(()) }
+/// ```
+#[must_use = "a consumer takes nothing until it is polled"]
+pub struct Consumer<T = Body, C: ?Sized = AnyConnection> {
+    plan: Plan,
+    feed: Option<Box<Feed<T>>>,
+    ended: bool,
+    types: Types<(), C>,
+}
+
+opaque_debug!(Consumer<T, C: ?Sized>);
+
+impl<T, C: ?Sized> Consumer<T, C> {
+    pub(super) fn new(request: Request) -> Self {
+        let plan = Plan { request, must_subscribe: true, prefetch: 0, limit: None, idle: Wait::Forever };
+        Self { plan, feed: None, ended: false, types: PhantomData }
+    }
+
+    fn plan(&mut self) -> &mut Plan {
+        // What was fetched under the old options goes back.
+        self.feed = None;
+        &mut self.plan
+    }
+
+    fn filter(&mut self) -> &mut Filter {
+        &mut self.plan().request.filter
+    }
+
+    filter_methods!();
+
+    /// Applies a stored transformation, instead of the subscriber's own.
+    pub fn transform(mut self, name: impl Into<String>) -> Self {
+        self.plan().request.transform = Some(name.into());
+        self
+    }
+
+    /// Waits under a name that is not a subscriber, for messages that list it as a recipient.
+    /// Otherwise such a name is an error once nothing is left for it.
+    pub fn allow_unsubscribed(mut self) -> Self {
+        self.plan().must_subscribe = false;
+        self
+    }
+
+    /// Claims up to this many messages beyond those needed now; none by default. It saves round
+    /// trips, but other consumers cannot have them, and a crash counts an attempt for each.
+    pub fn prefetch(mut self, count: usize) -> Self {
+        self.plan().prefetch = count;
+        self
+    }
+
+    /// Ends after this many deliveries.
+    pub fn stop_after(mut self, deliveries: u64) -> Self {
+        self.plan().limit = Some(deliveries);
+        self
+    }
+
+    /// Ends when nothing has come for this long.
+    pub fn stop_when_idle(mut self, idle: Duration) -> Self {
+        self.plan().idle = idle.into();
+        self
+    }
+
+    /// A worker that runs up to this many handlers at a time.
+    pub fn concurrency(self, handlers: usize) -> Worker<C> {
+        Worker::new(self.plan, handlers)
+    }
+
+    /// [`Worker::process`] with one handler at a time.
+    pub async fn process<A, E, H>(self, handler: H) -> Result<()>
+    where
+        C: StoreConnection,
+        A: FromReceived,
+        E: Display + 'static,
+        H: AsyncFnOnce(A, &mut C) -> Result<(), E> + for<'a> SendableHandler<'a, A, C, E>,
+    {
+        self.concurrency(1).process(handler).await
+    }
+
+    /// [`Worker::process_without_tx`] with one handler at a time.
+    pub async fn process_without_tx<A, E, H, F>(self, handler: H) -> Result<()>
+    where
+        A: FromReceived,
+        E: Display,
+        H: FnOnce(A) -> F + Clone + Send + 'static,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+    {
+        self.concurrency(1).process_without_tx(handler).await
+    }
+}
+
+impl<T: FromBody, C: ?Sized> Consumer<T, C> {
+    /// The next delivery, or `None` if none comes within `wait`. Dropping the future loses nothing.
+    pub async fn receive(&mut self, wait: impl Into<Wait>) -> Result<Option<Delivery<T, C>>> {
+        let deadline = wait.into().deadline();
+        Ok(self.feed()?.next(deadline).await?.map(Delivery::new))
+    }
+
+    fn feed(&mut self) -> Result<&mut Feed<T>> {
+        let feed = match self.feed.take() {
+            Some(feed) => feed,
+            None => Box::new(Feed::new(&self.plan)?),
+        };
+        Ok(self.feed.insert(feed))
+    }
+}
+
+impl<T: FromBody, C: ?Sized> Stream for Consumer<T, C> {
+    type Item = Result<Delivery<T, C>>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        if this.ended {
+            return Poll::Ready(None);
+        }
+        let idle = this.plan.idle;
+        let next = match this.feed() {
+            Ok(feed) => ready!(feed.poll_next(cx, 1, || idle.deadline())),
+            Err(error) => Err(error),
+        };
+        this.ended = !matches!(next, Ok(Some(_)));
+        Poll::Ready(match next {
+            Err(error) if error.kind() == ErrorKind::Closed => None,
+            next => next.transpose().map(|leased| leased.map(Delivery::new)),
+        })
+    }
+}

@@ -1,0 +1,233 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+
+use super::{AnyConnection, StoreConnection, Types};
+use crate::engine::{Lease, Leased};
+use crate::store::{Outcome, Tx};
+use crate::time::to_micros;
+use crate::{Body, Received, Result};
+
+/// A message that this client holds by a lease. It dereferences to the [`Received`] message.
+///
+/// The lease lasts as long as the process lives. Dropping the delivery hands the message back as a
+/// failed attempt.
+#[must_use = "a delivery that is dropped counts as a failed attempt"]
+pub struct Delivery<T = Body, C: ?Sized = AnyConnection> {
+    received: Received<T>,
+    lease: Lease,
+    types: Types<(), C>,
+}
+
+impl<T, C: ?Sized> Delivery<T, C> {
+    pub(super) fn new((received, mut lease): Leased<T>) -> Self {
+        lease.hand_over();
+        Self { received, lease, types: PhantomData }
+    }
+
+    pub(super) fn into_parts(self) -> Leased<T> {
+        (self.received, self.lease)
+    }
+
+    /// Consumes the message, when awaited: alone, or [`in_tx`](Ack::in_tx) with other work.
+    pub fn ack(self) -> Ack<'static, C> {
+        Batch(vec![self]).ack()
+    }
+
+    /// Hands the message back as a failed attempt, when awaited. It is retried after the queue's
+    /// retry delay or, with no retries left, moves to the exception queue with this reason.
+    pub fn nack(self, reason: impl fmt::Display) -> Nack {
+        Batch(vec![self]).nack(reason)
+    }
+
+    /// Moves the message to the exception queue at once, because no retry can help.
+    pub fn reject(self, reason: impl fmt::Display) -> BoxFuture<'static, Result<()>> {
+        let reason = format!("{reason:#}");
+        settle_all(vec![self.lease], move |lease| lease.reject(&reason))
+    }
+
+    /// Hands the message back untouched, with no attempt counted.
+    pub fn release(self) -> BoxFuture<'static, Result<()>> {
+        Batch(vec![self]).release()
+    }
+}
+
+impl<T, C: ?Sized> Deref for Delivery<T, C> {
+    type Target = Received<T>;
+
+    fn deref(&self) -> &Received<T> {
+        &self.received
+    }
+}
+
+impl<T: fmt::Debug, C: ?Sized> fmt::Debug for Delivery<T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Delivery").field(&self.received).finish()
+    }
+}
+
+/// Deliveries to settle together or, by iterating, one by one. Any deliveries collect into one.
+#[must_use = "deliveries that are dropped count as failed attempts"]
+pub struct Batch<T = Body, C: ?Sized = AnyConnection>(Vec<Delivery<T, C>>);
+
+impl<T, C: ?Sized> Batch<T, C> {
+    /// As [`Delivery::ack`].
+    pub fn ack(self) -> Ack<'static, C> {
+        Ack { leases: self.into_leases(), tx: None, types: PhantomData }
+    }
+
+    /// As [`Delivery::nack`].
+    pub fn nack(self, reason: impl fmt::Display) -> Nack {
+        Nack { leases: self.into_leases(), reason: format!("{reason:#}"), delay: RetryWhen::Scheduled }
+    }
+
+    /// As [`Delivery::release`].
+    pub fn release(self) -> BoxFuture<'static, Result<()>> {
+        settle_all(self.into_leases(), |lease| lease.settle(Outcome::Release))
+    }
+
+    fn into_leases(self) -> Vec<Lease> {
+        self.0.into_iter().map(|delivery| delivery.lease).collect()
+    }
+}
+
+impl<T, C: ?Sized> Deref for Batch<T, C> {
+    type Target = [Delivery<T, C>];
+
+    fn deref(&self) -> &[Delivery<T, C>] {
+        &self.0
+    }
+}
+
+impl<T, C: ?Sized> IntoIterator for Batch<T, C> {
+    type Item = Delivery<T, C>;
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<T, C: ?Sized> FromIterator<Delivery<T, C>> for Batch<T, C> {
+    fn from_iter<I: IntoIterator<Item = Delivery<T, C>>>(deliveries: I) -> Self {
+        Self(deliveries.into_iter().collect())
+    }
+}
+
+impl<T: fmt::Debug, C: ?Sized> fmt::Debug for Batch<T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Settles outside any transaction. Once polled, this goes on if the future is dropped.
+fn settle_all<F: Future<Output = Result<()>> + Send>(
+    leases: Vec<Lease>,
+    settle: impl Fn(Lease) -> F + Send + 'static,
+) -> BoxFuture<'static, Result<()>> {
+    async move {
+        leases.iter().try_for_each(|lease| lease.engine.check_can_write())?;
+        let settling: Vec<F> = leases.into_iter().map(settle).collect();
+        join_all(settling).await.into_iter().collect()
+    }
+    .boxed()
+}
+
+/// An acknowledgement. It fails with [`LeaseLost`](crate::ErrorKind::LeaseLost) if the message has
+/// been reclaimed, and then keeps any transaction that it is part of from committing.
+#[must_use = "nothing is acknowledged until this is awaited"]
+pub struct Ack<'a, C: ?Sized> {
+    leases: Vec<Lease>,
+    tx: Tx<'a>,
+    types: Types<(), C>,
+}
+
+opaque_debug!(Ack<'a, C: ?Sized>);
+
+impl<C: StoreConnection + ?Sized> Ack<'_, C> {
+    /// Makes it part of an open transaction. If that is rolled back, the message returns with the
+    /// attempt counted: at once if [`Aq::begin`](crate::Aq::begin) opened it, else within seconds.
+    pub fn in_tx(self, tx: &mut C) -> Ack<'_, C> {
+        Ack { leases: self.leases, tx: Some(tx.erase()), types: PhantomData }
+    }
+}
+
+impl<'a, C: ?Sized> IntoFuture for Ack<'a, C> {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { mut leases, tx, .. } = self;
+        let Some(connection) = tx else {
+            return settle_all(leases, |lease| lease.settle(Outcome::Consumed));
+        };
+        async move {
+            while let Some(first) = leases.first() {
+                let (engine, queue) = (first.engine.clone(), first.queue.record.id);
+                let is_alike = |lease: &mut Lease| {
+                    std::sync::Arc::ptr_eq(&lease.engine, &engine) && lease.queue.record.id == queue
+                };
+                let alike = leases.extract_if(.., is_alike).collect();
+                engine.acknowledge_in(connection, alike).await?;
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+}
+
+/// A failed attempt.
+#[must_use = "the reason is recorded only if this is awaited"]
+pub struct Nack {
+    leases: Vec<Lease>,
+    reason: String,
+    delay: RetryWhen,
+}
+
+#[derive(Clone, Copy)]
+enum RetryWhen {
+    Scheduled,
+    After(Duration),
+    AtOnceByDefault,
+}
+
+opaque_debug!(Nack);
+
+impl Nack {
+    /// Retries after this long, whatever the queue's retry delay.
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.delay = RetryWhen::After(delay);
+        self
+    }
+
+    /// Retries at once, unless the queue was given a retry delay of its own. JMS redelivers so.
+    pub fn retry_promptly(mut self) -> Self {
+        self.delay = RetryWhen::AtOnceByDefault;
+        self
+    }
+}
+
+impl IntoFuture for Nack {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { leases, reason, delay } = self;
+        let chosen = match delay {
+            RetryWhen::After(delay) => match to_micros("retry delay", delay) {
+                Ok(micros) => Some(micros),
+                Err(error) => return std::future::ready(Err(error)).boxed(),
+            },
+            _ => None,
+        };
+        settle_all(leases, move |lease| {
+            let is_prompt = matches!(delay, RetryWhen::AtOnceByDefault)
+                && !lease.queue.record.settings.has_own_retry_delays;
+            lease.fail(&reason, chosen.or(is_prompt.then_some(0)))
+        })
+    }
+}

@@ -1,0 +1,106 @@
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::{StoreConnection, Types};
+use crate::engine::{Engine, SendOptions, would_deadlock};
+use crate::store::Tx;
+use crate::{Error, ErrorKind, Message, MessageId, Result};
+
+/// The receipt for one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Enqueued {
+    pub(crate) id: MessageId,
+    pub(crate) is_duplicate: bool,
+}
+
+impl Enqueued {
+    /// The message's id; for a duplicate, that of the first message with its key.
+    pub fn id(&self) -> MessageId {
+        self.id
+    }
+
+    /// Whether the deduplication key had been seen, so that nothing was stored.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
+    }
+}
+
+/// A send. Without [`in_tx`](Self::in_tx) it commits by itself, and is durable when it returns.
+///
+/// If the future is dropped, all the messages are sent or none.
+#[must_use = "nothing is sent until this is awaited"]
+pub struct Enqueue<'a, R, C: ?Sized> {
+    engine: Arc<Engine>,
+    queue: Arc<str>,
+    messages: Result<Vec<Message>>,
+    options: SendOptions,
+    tx: Tx<'a>,
+    immediate: bool,
+    types: Types<R, C>,
+}
+
+opaque_debug!(Enqueue<'a, R, C: ?Sized>);
+
+impl<R, C: ?Sized> Enqueue<'_, R, C> {
+    pub(super) fn new(engine: Arc<Engine>, queue: Arc<str>, messages: Result<Vec<Message>>) -> Self {
+        let options = SendOptions::default();
+        Self { engine, queue, messages, options, tx: None, immediate: false, types: PhantomData }
+    }
+
+    /// Makes the send part of an open transaction. A refusal leaves that transaction usable.
+    pub fn in_tx(self, tx: &mut C) -> Enqueue<'_, R, C>
+    where
+        C: StoreConnection,
+    {
+        let Self { engine, queue, messages, options, immediate, types, .. } = self;
+        Enqueue { engine, queue, messages, options, tx: Some(tx.erase()), immediate, types }
+    }
+
+    /// Commits the send by itself even after [`in_tx`](Self::in_tx), so that it outlives a
+    /// rollback. SQLite would have to wait for that very transaction, so there it is an error.
+    pub fn immediate(mut self) -> Self {
+        self.immediate = true;
+        self
+    }
+
+    /// Applies a stored transformation first. Rules see its result.
+    pub fn transform(mut self, name: impl Into<String>) -> Self {
+        self.options.transform = Some(name.into());
+        self
+    }
+
+    /// Lets a message that no subscriber wants go nowhere, instead of failing.
+    pub fn allow_no_recipients(mut self) -> Self {
+        self.options.allow_no_recipients = true;
+        self
+    }
+
+    async fn send(mut self) -> Result<Vec<Enqueued>> {
+        if self.immediate && self.tx.take().is_some() && self.engine.store.has_single_writer() {
+            return Err(would_deadlock("an immediate enqueue would wait for this transaction"));
+        }
+        self.engine.send(self.tx, &self.queue, self.messages?, &self.options).await
+    }
+}
+
+impl<'a, C: ?Sized + 'static> IntoFuture for Enqueue<'a, Enqueued, C> {
+    type Output = Result<Enqueued>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let no_id = || Error::new(ErrorKind::Storage, "the store gave no id for the message");
+        async move { self.send().await?.pop().ok_or_else(no_id) }.boxed()
+    }
+}
+
+impl<'a, C: ?Sized + 'static> IntoFuture for Enqueue<'a, Vec<Enqueued>, C> {
+    type Output = Result<Vec<Enqueued>>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.send().boxed()
+    }
+}

@@ -1,0 +1,102 @@
+//! The supply of messages behind a long-lived consumer.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::dequeue::Request;
+use crate::engine::{Amount, Engine, Leased, Selection, Source};
+use crate::time::Deadline;
+use crate::{FromBody, Result, Wait};
+
+/// A consumer's options.
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub(super) request: Request,
+    pub(super) must_subscribe: bool,
+    pub(super) prefetch: usize,
+    pub(super) limit: Option<u64>,
+    pub(super) idle: Wait,
+}
+
+/// It keeps its fetch between polls, so a caller that gives up waiting disturbs no order.
+pub(super) struct Feed<T> {
+    engine: Arc<Engine>,
+    selection: Arc<Selection>,
+    source: Source,
+    prefetch: usize,
+    remaining: u64,
+    buffer: VecDeque<Leased<T>>,
+    fetch: Option<BoxFuture<'static, Result<Vec<Leased<T>>>>>,
+}
+
+impl<T: FromBody> Feed<T> {
+    pub(super) fn new(plan: &Plan) -> Result<Self> {
+        Ok(Self {
+            engine: plan.request.engine.clone(),
+            selection: Arc::new(plan.request.selection()?),
+            source: Source::Consumer { must_subscribe: plan.must_subscribe },
+            prefetch: plan.prefetch,
+            remaining: plan.limit.unwrap_or(u64::MAX),
+            buffer: VecDeque::new(),
+            fetch: None,
+        })
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.remaining == 0
+    }
+
+    /// Gives `None` when the limit is reached or a fetch ends empty. `wanted` and `deadline` apply
+    /// to a fetch that this poll starts.
+    pub(super) fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        wanted: usize,
+        deadline: impl FnOnce() -> Deadline,
+    ) -> Poll<Result<Option<Leased<T>>>> {
+        if self.engine.closing.is_cancelled() {
+            self.fetch = None;
+            self.buffer.clear();
+            return Poll::Ready(Err(crate::engine::closed()));
+        }
+        if self.buffer.is_empty() && !self.is_spent() {
+            let fetch = match &mut self.fetch {
+                Some(fetch) => fetch,
+                None => self.fetch.insert(self.start_fetch(wanted, deadline())),
+            };
+            let fetched = ready!(fetch.poll_unpin(cx));
+            self.fetch = None;
+            self.buffer.extend(fetched?);
+        }
+        let next = self.buffer.pop_front();
+        self.remaining -= u64::from(next.is_some());
+        Poll::Ready(Ok(next))
+    }
+
+    pub(super) async fn next(&mut self, deadline: Deadline) -> Result<Option<Leased<T>>> {
+        if self.fetch.is_some() {
+            // This fetch has the deadline of an earlier call.
+            tokio::select! {
+                biased;
+                next = std::future::poll_fn(|cx| self.poll_next(cx, 1, || deadline)) => {
+                    if let Some(leased) = next? {
+                        return Ok(Some(leased));
+                    }
+                }
+                () = deadline.passed() => self.fetch = None,
+            }
+        }
+        std::future::poll_fn(|cx| self.poll_next(cx, 1, || deadline)).await
+    }
+
+    fn start_fetch(&self, wanted: usize, deadline: Deadline) -> BoxFuture<'static, Result<Vec<Leased<T>>>> {
+        let count = (wanted.saturating_add(self.prefetch) as u64).min(self.remaining);
+        let amount = Amount::UpTo(count.try_into().unwrap_or(u32::MAX));
+        let (engine, selection, source) = (self.engine.clone(), self.selection.clone(), self.source);
+        async move { engine.take_leased(&selection, amount, source, deadline).await }.boxed()
+    }
+}

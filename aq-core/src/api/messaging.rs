@@ -1,0 +1,116 @@
+//! Sending and receiving without knowing what is behind: a queue, a JMS destination or a broker.
+
+use std::ops::Deref;
+
+use async_trait::async_trait;
+
+use super::{Consumer, Queue};
+use crate::engine::Lease;
+use crate::store::Outcome;
+use crate::{Body, Message, MessageId, Received, Result, Wait};
+
+/// Something that messages can be sent to.
+#[async_trait]
+pub trait MessageProducer: Send + Sync {
+    /// Sends one message, and gives its id.
+    async fn send(&self, message: Message) -> Result<MessageId>;
+
+    /// Sends the messages in order. Unless the producer says otherwise, those before a failure
+    /// stay sent.
+    async fn send_all(&self, messages: Vec<Message>) -> Result<Vec<MessageId>> {
+        let mut ids = Vec::with_capacity(messages.len());
+        for message in messages {
+            ids.push(self.send(message).await?);
+        }
+        Ok(ids)
+    }
+}
+
+/// Something that messages can be received from.
+#[async_trait]
+pub trait MessageConsumer: Send {
+    /// The next message, or `None` if none comes within `wait`.
+    async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>>;
+}
+
+/// How the source of an [`Incoming`] message hears what became of it. Dropping it unused must
+/// hand the message back.
+#[async_trait]
+pub trait Acknowledge: Send + Sync {
+    /// The message is done.
+    async fn ack(self: Box<Self>) -> Result<()>;
+
+    /// The message failed, and should come again.
+    async fn nack(self: Box<Self>, reason: &str) -> Result<()>;
+}
+
+/// A message from any [`MessageConsumer`]. It dereferences to the [`Received`] message.
+#[must_use = "a message that is dropped counts as a failed attempt"]
+pub struct Incoming {
+    received: Received,
+    source: Box<dyn Acknowledge>,
+}
+
+impl Incoming {
+    /// For those who write a [`MessageConsumer`].
+    pub fn new(received: Received, source: impl Acknowledge + 'static) -> Self {
+        Self { received, source: Box::new(source) }
+    }
+
+    /// Consumes the message.
+    pub async fn ack(self) -> Result<()> {
+        self.source.ack().await
+    }
+
+    /// Hands the message back as a failed attempt.
+    pub async fn nack(self, reason: &str) -> Result<()> {
+        self.source.nack(reason).await
+    }
+}
+
+impl Deref for Incoming {
+    type Target = Received;
+
+    fn deref(&self) -> &Received {
+        &self.received
+    }
+}
+
+impl std::fmt::Debug for Incoming {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Incoming").field(&self.received).finish()
+    }
+}
+
+/// `send_all` sends all or none.
+#[async_trait]
+impl<C: ?Sized + 'static> MessageProducer for Queue<Body, C> {
+    async fn send(&self, message: Message) -> Result<MessageId> {
+        Ok(self.enqueue(message).await?.id())
+    }
+
+    async fn send_all(&self, messages: Vec<Message>) -> Result<Vec<MessageId>> {
+        Ok(self.enqueue_all(messages).await?.iter().map(crate::Enqueued::id).collect())
+    }
+}
+
+#[async_trait]
+impl<C: ?Sized> MessageConsumer for Consumer<Body, C> {
+    async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>> {
+        let parts = Self::receive(self, wait).await?.map(super::Delivery::into_parts);
+        Ok(parts.map(|(received, lease)| Incoming::new(received, lease)))
+    }
+}
+
+#[async_trait]
+impl Acknowledge for Lease {
+    async fn ack(self: Box<Self>) -> Result<()> {
+        self.engine.check_can_write()?;
+        self.settle(Outcome::Consumed).await
+    }
+
+    async fn nack(self: Box<Self>, reason: &str) -> Result<()> {
+        self.engine.check_can_write()?;
+        self.fail(reason, None).await
+    }
+}

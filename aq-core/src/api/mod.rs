@@ -1,0 +1,75 @@
+//! The handles that applications use. They hold options and types; the engine does the work.
+
+/// The methods that choose among messages, for a builder with a method `filter(&mut self) -> &mut Filter`.
+macro_rules! filter_methods {
+    () => {
+        /// Only messages whose correlation matches: `%` is any run of characters, `_` is one.
+        pub fn correlation(mut self, pattern: impl Into<String>) -> Self {
+            self.filter().correlation = Some(pattern.into());
+            self
+        }
+
+        /// Only messages for which this expression is true, such as `tab.user_data.total > 100`.
+        pub fn condition(mut self, condition: impl Into<String>) -> Self {
+            self.filter().conditions.push(condition.into());
+            self
+        }
+
+        /// Only messages that match a rule or selector which is already parsed.
+        pub fn matching(mut self, rule: $crate::expr::Rule) -> Self {
+            self.filter().rules.push(rule);
+            self
+        }
+
+        /// Only persistent messages, or only buffered ones.
+        pub fn modes(mut self, modes: $crate::DeliveryModes) -> Self {
+            self.filter().modes = modes;
+            self
+        }
+    };
+}
+
+/// `Debug` for a handle whose insides say nothing to its user.
+macro_rules! opaque_debug {
+    ($name:ident $(<$($generic:tt $(: $bound:tt $sized:ident)?),*>)?) => {
+        impl$(<$($generic $(: $bound $sized)?),*>)? std::fmt::Debug for $name$(<$($generic),*>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+
+pub(crate) use {filter_methods, opaque_debug};
+
+mod aq;
+mod browser;
+mod consumer;
+mod delivery;
+mod dequeue;
+mod enqueue;
+mod failures;
+mod feed;
+mod handler;
+mod listener;
+mod messaging;
+mod queue;
+mod transaction;
+mod worker;
+
+pub use aq::Aq;
+pub use browser::Browser;
+pub use consumer::Consumer;
+pub use delivery::{Ack, Batch, Delivery, Nack};
+pub use dequeue::{Dequeue, DequeueInTx};
+pub use enqueue::{Enqueue, Enqueued};
+pub use failures::{Failure, FailureStream};
+pub use handler::{FromReceived, SendableHandler};
+pub use listener::{Heard, Listener};
+pub use messaging::{Acknowledge, Incoming, MessageConsumer, MessageProducer};
+pub use queue::Queue;
+pub use transaction::{AnyConnection, StoreConnection, Transaction};
+pub use worker::Worker;
+
+/// Ties a handle to a body type and a connection type without owning either.
+type Types<T, C> = std::marker::PhantomData<fn(&mut C) -> T>;

@@ -1,0 +1,105 @@
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use super::Types;
+use crate::Result;
+use crate::engine::OwnTransaction;
+use crate::store::ROLLED_BACK;
+
+/// The connection type of a handle that does not know its store, such as one opened by URL.
+///
+/// Any connection converts to it, and the store checks the type when it is used. To run statements
+/// on one, use its `downcast_mut`.
+pub type AnyConnection = dyn Any + Send;
+
+/// A connection type: that of a store, or [`AnyConnection`].
+pub trait StoreConnection: Send + 'static {
+    #[doc(hidden)]
+    fn erase(&mut self) -> &mut AnyConnection;
+    #[doc(hidden)]
+    fn restore(connection: &AnyConnection) -> Option<&Self>;
+    #[doc(hidden)]
+    fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self>;
+}
+
+impl<C: Any + Send> StoreConnection for C {
+    fn erase(&mut self) -> &mut AnyConnection {
+        self
+    }
+
+    fn restore(connection: &AnyConnection) -> Option<&Self> {
+        connection.downcast_ref()
+    }
+
+    fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self> {
+        connection.downcast_mut()
+    }
+}
+
+impl StoreConnection for AnyConnection {
+    fn erase(&mut self) -> &mut AnyConnection {
+        // `&mut tx` arrives as the transaction itself, since that is `Any` too.
+        if self.is::<Transaction>() {
+            let tx = self.downcast_mut::<Transaction>().expect("checked just above");
+            return tx.open.connection_mut();
+        }
+        self
+    }
+
+    fn restore(connection: &AnyConnection) -> Option<&Self> {
+        Some(connection)
+    }
+
+    fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self> {
+        Some(connection)
+    }
+}
+
+/// A database transaction that [`Aq::begin`](crate::Aq::begin) opened. It dereferences to the
+/// connection, and dropping it rolls it back.
+///
+/// A plain sqlx transaction works with `in_tx` too. The gain here is that AQ sees the rollback,
+/// so messages taken in it return at once, with the attempt counted, on every store.
+pub struct Transaction<C: ?Sized = AnyConnection> {
+    open: OwnTransaction,
+    types: Types<(), C>,
+}
+
+opaque_debug!(Transaction<C: ?Sized>);
+
+impl<C: ?Sized> Transaction<C> {
+    pub(super) fn new(open: OwnTransaction) -> Self {
+        Self { open, types: PhantomData }
+    }
+
+    /// Commits. Once polled, the commit goes on even if the future is dropped.
+    pub async fn commit(self) -> Result<()> {
+        self.open.end(None).await
+    }
+
+    /// Rolls back, and counts an attempt for each message that was removed or acknowledged.
+    pub async fn rollback(self) -> Result<()> {
+        self.rollback_because(ROLLED_BACK.to_owned()).await
+    }
+
+    pub(super) async fn rollback_because(self, reason: String) -> Result<()> {
+        self.open.end(Some(reason)).await
+    }
+}
+
+const WRONG_CONNECTION: &str = "a store's transactions have its own connection type";
+
+impl<C: StoreConnection + ?Sized> Deref for Transaction<C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        C::restore(self.open.connection()).expect(WRONG_CONNECTION)
+    }
+}
+
+impl<C: StoreConnection + ?Sized> DerefMut for Transaction<C> {
+    fn deref_mut(&mut self) -> &mut C {
+        C::restore_mut(self.open.connection_mut()).expect(WRONG_CONNECTION)
+    }
+}

@@ -1,0 +1,247 @@
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::task::{JoinError, JoinSet};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::feed::{Feed, Plan};
+use super::{AnyConnection, FromReceived, SendableHandler, StoreConnection, Transaction, Types};
+use crate::engine::{Backoff, Engine, Leased, closed, is_transient};
+use crate::error::panic_text;
+use crate::store::Outcome;
+use crate::{Error, ErrorKind, FromBody, Result, Wait};
+
+/// Runs a handler for each message, several at a time.
+///
+/// A handler that returns `Err` or panics fails its own message only, which is retried and in the
+/// end moves to the exception queue with that error. The worker stops when its shutdown signal
+/// comes, the client is closed, or the consumer's limit or idle time is reached. Dropping its
+/// future cancels the running handlers, whose messages return with the attempt counted.
+///
+/// ```
+/// # use aq_core::*;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// # aq.admin().create_queue(QueueSpec::new("orders")).await?;
+/// # aq.admin().create_queue(QueueSpec::new("invoices")).await?;
+/// # aq.queue("orders").enqueue("one teapot").await?;
+/// let invoices = aq.queue("invoices");
+/// let worker = aq.queue("orders").consumer(None).stop_after(1).concurrency(8);
+/// worker.process(async move |order: String, tx| {
+///     invoices.enqueue(format!("please pay for {order}")).in_tx(tx).await?;
+///     Ok::<_, Error>(())
+/// }).await?;
+/// # assert_eq!(aq.admin().stats("invoices").await?.total.ready, 1);
+/// # Ok(()) }
+/// ```
+#[must_use = "a worker does nothing until process is awaited"]
+pub struct Worker<C: ?Sized = AnyConnection> {
+    plan: Plan,
+    concurrency: usize,
+    shutdown: BoxFuture<'static, ()>,
+    grace: Duration,
+    types: Types<(), C>,
+}
+
+opaque_debug!(Worker<C: ?Sized>);
+
+impl<C: ?Sized> Worker<C> {
+    pub(super) fn new(plan: Plan, concurrency: usize) -> Self {
+        let (shutdown, grace) = (std::future::pending().boxed(), Duration::from_secs(30));
+        Self { plan, concurrency, shutdown, grace, types: PhantomData }
+    }
+
+    /// Stops when `signal` completes, such as `tokio::signal::ctrl_c()`.
+    pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
+        self.shutdown = signal.map(drop).boxed();
+        self
+    }
+
+    /// How long running handlers may take after a shutdown before they are cancelled: 30 s by default.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
+    }
+
+    /// Gives each handler a transaction. `Ok` commits its work and the removal of the message
+    /// together, so the work happens exactly once. On SQLite such handlers run one at a time.
+    pub async fn process<A, E, H>(mut self, handler: H) -> Result<()>
+    where
+        C: StoreConnection,
+        A: FromReceived,
+        E: Display + 'static,
+        H: AsyncFnOnce(A, &mut C) -> Result<(), E> + for<'a> SendableHandler<'a, A, C, E>,
+    {
+        if self.plan.request.engine.store.has_single_writer() {
+            // Others would only sit on their messages while they wait for the write lock.
+            self.concurrency = self.concurrency.min(1);
+        }
+        self.run(move |leased| handle_in_tx(handler.clone(), leased).boxed()).await
+    }
+
+    /// Gives handlers no transaction. `Ok` acknowledges the message afterwards, so a crash in
+    /// between repeats the work. Acknowledgements are sent in batches.
+    pub async fn process_without_tx<A, E, H, F>(self, handler: H) -> Result<()>
+    where
+        A: FromReceived,
+        E: Display,
+        H: FnOnce(A) -> F + Clone + Send + 'static,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+    {
+        self.run(move |(received, mut lease): Leased<A::Body>| {
+            let handler = handler.clone();
+            async move {
+                lease.hand_over();
+                let settled = match verdict(async { handler(A::from_received(received)).await }).await {
+                    Ok(()) => lease.settle(Outcome::Consumed).await,
+                    Err(reason) => lease.fail(&reason, None).await,
+                };
+                warn_if_unsettled(settled);
+                Ok(())
+            }
+            .boxed()
+        })
+        .await
+    }
+
+    async fn run<T: FromBody>(
+        self,
+        start: impl FnMut(Leased<T>) -> BoxFuture<'static, Result<()>> + Send + 'static,
+    ) -> Result<()> {
+        let Self { plan, concurrency, shutdown, grace, .. } = self;
+        if concurrency == 0 {
+            return Err(Error::invalid("a worker's concurrency must be 1 or more"));
+        }
+        let engine = plan.request.engine.clone();
+        engine.check_can_write()?;
+        let (feed, closing) = (Feed::new(&plan)?, engine.closing.clone());
+        let stop = async move { drop(closing.run_until_cancelled(shutdown).await) };
+        // In a task of its own, so that closing the client never depends on the caller's polling.
+        let work = engine.workers.spawn(async move {
+            let mut running = JoinSet::new();
+            let mut result = Ok(());
+            let all_done = async {
+                result = dispatch(feed, start, &mut running, concurrency, plan.idle).await;
+                finish(&mut running).await
+            };
+            let finished = tokio::select! {
+                finished = all_done => Some(finished),
+                () = stop => None,
+            };
+            let finished = match finished {
+                Some(finished) => finished,
+                None => tokio::time::timeout(grace, finish(&mut running)).await.unwrap_or(Ok(())),
+            };
+            running.shutdown().await;
+            result.and(finished)
+        });
+        match AbortOnDropHandle::new(work).await.map_err(|_| closed())? {
+            Err(error) if error.kind() == ErrorKind::Closed => Ok(()),
+            result => result,
+        }
+    }
+}
+
+/// Keeps the free slots filled until the feed is spent, falls idle or fails.
+async fn dispatch<T: FromBody>(
+    mut feed: Feed<T>,
+    mut start: impl FnMut(Leased<T>) -> BoxFuture<'static, Result<()>>,
+    running: &mut JoinSet<Result<()>>,
+    concurrency: usize,
+    idle: Wait,
+) -> Result<()> {
+    // A handler that ends may put its message back or free a group, so the quiet starts anew.
+    let mut was_busy = false;
+    let mut may_fetch = true;
+    while !feed.is_spent() {
+        let free = concurrency - running.len();
+        let next = poll_fn(|cx| feed.poll_next(cx, free, || idle.deadline()));
+        tokio::select! {
+            biased;
+            Some(ended) = running.join_next() => {
+                outcome(ended)?;
+                (was_busy, may_fetch) = (true, true);
+            }
+            next = next, if free > 0 && may_fetch => match next? {
+                Some(leased) => drop(running.spawn(start(leased))),
+                None if std::mem::take(&mut was_busy) => {}
+                None if running.is_empty() => break,
+                None => may_fetch = idle != Wait::No,
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn finish(running: &mut JoinSet<Result<()>>) -> Result<()> {
+    let mut result = Ok(());
+    while let Some(ended) = running.join_next().await {
+        result = result.and(outcome(ended));
+    }
+    result
+}
+
+/// A task that died has dropped its lease, which hands the message back.
+fn outcome(ended: Result<Result<()>, JoinError>) -> Result<()> {
+    ended.unwrap_or(Ok(()))
+}
+
+/// Fails only if the worker cannot go on.
+async fn handle_in_tx<A, C, E, H>(handler: H, (received, mut lease): Leased<A::Body>) -> Result<()>
+where
+    A: FromReceived,
+    C: StoreConnection + ?Sized,
+    E: Display,
+    H: for<'a> SendableHandler<'a, A, C, E>,
+{
+    let engine = lease.engine.clone();
+    let mut tx = begin::<C>(&engine).await?;
+    lease.hand_over();
+    let connection: &mut C = &mut tx;
+    let handling = async { handler(A::from_received(received), connection).await };
+    let settled = match engine.inside_handler(verdict(handling)).await {
+        Ok(()) => match engine.acknowledge_in((*tx).erase(), vec![lease]).await {
+            Ok(()) => tx.commit().await,
+            Err(error) => tx.rollback_because(error.to_string()).await.and(Err(error)),
+        },
+        Err(reason) => {
+            let rolled_back = tx.rollback_because(reason.clone()).await;
+            lease.fail(&reason, None).await.and(rolled_back)
+        }
+    };
+    warn_if_unsettled(settled);
+    Ok(())
+}
+
+async fn begin<C: ?Sized>(engine: &Arc<Engine>) -> Result<Transaction<C>> {
+    let mut backoff = Backoff::default();
+    loop {
+        match engine.begin().await {
+            Err(error) if is_transient(&error) => {
+                tracing::warn!(%error, "could not begin a handler's transaction, and will try again");
+                tokio::time::sleep(backoff.next_pause()).await;
+            }
+            begun => return begun.map(Transaction::new),
+        }
+    }
+}
+
+/// Runs a handler, and gives the text of its error or panic.
+async fn verdict<E: Display>(handler: impl Future<Output = Result<(), E>>) -> Result<(), String> {
+    let described = handler.map(|result| result.map_err(|error| format!("{error:#}")));
+    let verdict = AssertUnwindSafe(described).catch_unwind().await;
+    let verdict = verdict.unwrap_or_else(|panic| Err(format!("the handler panicked: {}", panic_text(&*panic))));
+    verdict.inspect_err(|reason| tracing::warn!(reason, "a handler failed"))
+}
+
+fn warn_if_unsettled(settled: Result<()>) {
+    if let Err(error) = settled {
+        tracing::warn!(%error, "could not settle a message; it returns unless it was consumed");
+    }
+}

@@ -1,0 +1,146 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+
+use crate::store::Store;
+use crate::transform::TransformKind;
+use crate::{Aq, Error, Limits, MemoryStore, Result};
+
+/// How one client behaves. Nothing here is stored in the database.
+#[derive(Clone)]
+pub struct Config {
+    pub(crate) limits: Limits,
+    pub(crate) lease_time: Duration,
+    pub(crate) poll_interval: Duration,
+    pub(crate) flow_control_wait: Duration,
+    pub(crate) transform_kinds: Vec<Arc<dyn TransformKind>>,
+    schemes: BTreeMap<String, Opener>,
+}
+
+type Opener = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Arc<dyn Store>>> + Send + Sync>;
+
+/// Adds to every default [`Config`]. The facade registers its stores and transformations this way.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Defaults(pub fn(Config) -> Config);
+
+inventory::collect!(Defaults);
+
+impl Default for Config {
+    fn default() -> Self {
+        let bare = Self {
+            limits: Limits::default(),
+            lease_time: Duration::from_secs(30),
+            poll_interval: Duration::from_secs(5),
+            flow_control_wait: Duration::from_secs(5),
+            transform_kinds: Vec::new(),
+            schemes: BTreeMap::new(),
+        };
+        let bare = bare.scheme("memory", |url| async move { MemoryStore::from_url(&url) });
+        inventory::iter::<Defaults>().fold(bare, |config, defaults| defaults.0(config))
+    }
+}
+
+impl Config {
+    /// Replaces the limits on input.
+    #[must_use]
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// How soon this client's messages return if it dies: 30 s by default, and at least 100 ms.
+    ///
+    /// It puts no limit on a handler, because leases are renewed while the process lives.
+    #[must_use]
+    pub fn lease_time(mut self, lease_time: Duration) -> Self {
+        self.lease_time = lease_time;
+        self
+    }
+
+    /// How often a waiting consumer looks at its queue although nothing has woken it: 5 s by default.
+    #[must_use]
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = interval;
+        self
+    }
+
+    /// How long a buffered send waits for room before it fails: 5 s by default.
+    #[must_use]
+    pub fn flow_control_wait(mut self, wait: Duration) -> Self {
+        self.flow_control_wait = wait;
+        self
+    }
+
+    /// Registers a kind of transformation. It replaces any other of the same name.
+    #[must_use]
+    pub fn transform_kind(mut self, kind: Arc<dyn TransformKind>) -> Self {
+        self.transform_kinds.retain(|known| known.name() != kind.name());
+        self.transform_kinds.push(kind);
+        self
+    }
+
+    /// Registers the function that opens URLs which start with `scheme` and a colon.
+    #[must_use]
+    pub fn scheme<S, F>(mut self, scheme: &str, open: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        S: Store,
+        F: Future<Output = Result<S>> + Send + 'static,
+    {
+        let opener = move |url| open(url).map_ok(|store| Arc::new(store) as Arc<dyn Store>).boxed();
+        self.schemes.insert(scheme.to_ascii_lowercase(), Arc::new(opener));
+        self
+    }
+
+    /// Opens the store that `url` names, and installs the schema if need be.
+    pub async fn connect(self, url: &str) -> Result<Aq> {
+        // Only the scheme is ever quoted: the rest of a URL may hold a password.
+        let is_scheme = |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        let scheme = url.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme);
+        let Some(open) = scheme.and_then(|scheme| self.schemes.get(&scheme.to_ascii_lowercase())) else {
+            let fault = scheme.map_or("has no scheme".to_owned(), |s| format!("has the unknown scheme {s:?}"));
+            let known: Vec<String> = self.schemes.keys().map(|scheme| format!("{scheme}:")).collect();
+            let known = known.join(", ");
+            return Err(Error::invalid(format!("the URL {fault}; it must start with one of {known}")));
+        };
+        self.check()?;
+        Aq::start(open(url.to_owned()).await?, self).await
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        const DAY: Duration = Duration::from_secs(86_400);
+        if !(Duration::from_millis(100)..=DAY).contains(&self.lease_time) {
+            let lease_time = self.lease_time;
+            return Err(Error::invalid(format!(
+                "the lease time is {lease_time:?}; it must be from 100 ms to one day"
+            )));
+        }
+        if !(Duration::from_millis(1)..=DAY).contains(&self.poll_interval) {
+            return Err(Error::invalid("the poll interval must be from 1 ms to one day"));
+        }
+        Ok(())
+    }
+
+    /// How often the time manager runs.
+    pub(crate) fn tick(&self) -> Duration {
+        (self.lease_time / 10).min(Duration::from_secs(1))
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds: Vec<&str> = self.transform_kinds.iter().map(|kind| kind.name()).collect();
+        f.debug_struct("Config")
+            .field("limits", &self.limits)
+            .field("lease_time", &self.lease_time)
+            .field("poll_interval", &self.poll_interval)
+            .field("flow_control_wait", &self.flow_control_wait)
+            .field("transform_kinds", &kinds)
+            .field("schemes", &self.schemes.keys())
+            .finish()
+    }
+}

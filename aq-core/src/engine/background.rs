@@ -1,0 +1,127 @@
+//! The tasks that every client runs: time manager, heartbeat and change watcher.
+//!
+//! They hold the engine weakly or not at all, so that they end with its last handle.
+
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::{Backoff, Engine, QueueState};
+use crate::Result;
+use crate::store::Maintain;
+
+pub(super) struct Background {
+    stop: CancellationToken,
+    tasks: TaskTracker,
+    heartbeat: OnceCell<()>,
+    watcher: Once,
+}
+
+impl Default for Background {
+    fn default() -> Self {
+        Self {
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            heartbeat: OnceCell::new(),
+            watcher: Once::new(),
+        }
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+impl Engine {
+    fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.background.stop.clone().run_until_cancelled_owned(task);
+        self.background.tasks.spawn_on(task, &self.runtime);
+    }
+
+    pub(super) fn start_time_manager(self: &Arc<Self>) {
+        let (weak, tick) = (Arc::downgrade(self), self.config.tick());
+        self.spawn_background(async move {
+            let mut share = Maintain::From(0);
+            while let Some(engine) = weak.upgrade() {
+                let next = engine.store.maintain(share).await.unwrap_or_else(|error| {
+                    tracing::warn!(%error, "the time manager failed, and will try again");
+                    None
+                });
+                if next.is_none()
+                    && let Err(error) = engine.return_abandoned_leases().await
+                {
+                    tracing::warn!(%error, "could not return abandoned messages yet");
+                }
+                drop(engine);
+                sleep(if next.is_some() { tick / 100 } else { tick }).await;
+                share = next.unwrap_or(Maintain::From(0));
+            }
+        });
+    }
+
+    /// Does the timed work of one queue now, for a process that may not live to the next tick.
+    pub(crate) async fn tidy(&self, queue: &QueueState) -> Result<()> {
+        let mut share = Some(Maintain::Table(queue.record.table.id));
+        while let Some(now) = share {
+            share = self.store.maintain(now).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns once the store knows this client, which it must before the first lease.
+    pub(super) async fn start_heartbeat(&self) -> Result<()> {
+        // The rest of the lease time is for some time manager to notice.
+        let ttl = self.config.lease_time * 4 / 5;
+        let client = self.leases.client;
+        let start = async || {
+            self.store.heartbeat(client, Some(ttl)).await?;
+            let store = self.store.clone();
+            self.spawn_background(async move {
+                loop {
+                    sleep(ttl / 5).await;
+                    if let Err(error) = store.heartbeat(client, Some(ttl)).await {
+                        tracing::warn!(%error, "could not renew this client's leases");
+                    }
+                }
+            });
+            Ok(())
+        };
+        self.background.heartbeat.get_or_try_init(start).await.copied()
+    }
+
+    pub(super) fn start_watcher(&self) {
+        self.background.watcher.call_once(|| {
+            let (store, signals) = (self.store.clone(), self.signals.clone());
+            self.spawn_background(async move {
+                let mut backoff = Backoff::default();
+                loop {
+                    let started = tokio::time::Instant::now();
+                    if let Err(error) = store.watch(&signals).await {
+                        tracing::warn!(%error, "lost the watch on the queues, and will renew it");
+                    }
+                    if started.elapsed() > Duration::from_secs(5) {
+                        backoff = Backoff::default();
+                    }
+                    sleep(backoff.next_pause()).await;
+                }
+            });
+        });
+    }
+
+    pub(super) async fn stop_background(&self) {
+        self.background.stop.cancel();
+        self.background.tasks.close();
+        self.background.tasks.wait().await;
+        if self.background.heartbeat.initialized()
+            && let Err(error) = self.store.heartbeat(self.leases.client, None).await
+        {
+            tracing::warn!(%error, "could not sign off");
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The ways to choose among messages, which dequeue, browse, purge and redrive share.
+
+use crate::expr::{LikePattern, Rule, Subject};
+use crate::{DeliveryModes, Error, Limits, MessageId, Received, Result, name};
+
+/// A choice as the caller wrote it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Filter {
+    pub(crate) id: Option<MessageId>,
+    pub(crate) correlation: Option<String>,
+    pub(crate) conditions: Vec<String>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) modes: DeliveryModes,
+}
+
+/// A checked and compiled [`Filter`].
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Matcher {
+    pub(crate) id: Option<MessageId>,
+    pub(crate) modes: DeliveryModes,
+    correlation: Option<LikePattern>,
+    rules: Vec<Rule>,
+}
+
+impl Filter {
+    pub(crate) fn compile(&self, limits: &Limits) -> Result<Matcher> {
+        let mut rules = self.rules.clone();
+        for condition in &self.conditions {
+            rules.push(Rule::parse_condition(condition, limits)?);
+        }
+        if let Some(pattern) = &self.correlation {
+            name::check_text("correlation pattern", pattern)?;
+        }
+        if self.id.is_some() && (self.correlation.is_some() || !rules.is_empty()) {
+            let text = "a message id cannot be combined with a correlation or a condition";
+            return Err(Error::invalid(text).with_ora(25240));
+        }
+        let correlation = self.correlation.as_deref().map(LikePattern::new);
+        Ok(Matcher { id: self.id, modes: self.modes, correlation, rules })
+    }
+}
+
+impl Matcher {
+    /// Whether a store can apply it alone, in a claim.
+    pub(crate) fn takes_the_first(&self) -> bool {
+        self.id.is_none() && self.correlation.is_none() && self.rules.is_empty()
+    }
+
+    pub(crate) fn reads_body(&self) -> bool {
+        self.rules.iter().any(Rule::reads_body)
+    }
+
+    /// The correlation that a store can look up in its index.
+    pub(super) fn exact_correlation(&self) -> Option<String> {
+        self.correlation.as_ref()?.as_exact().map(str::to_owned)
+    }
+
+    pub(crate) fn matches(&self, received: &Received) -> bool {
+        let subject = Subject::received(received);
+        let correlated = |pattern: &LikePattern| received.correlation().is_some_and(|c| pattern.matches(c));
+        self.modes.admits(received.is_buffered())
+            && self.correlation.as_ref().is_none_or(correlated)
+            && self.rules.iter().all(|rule| rule.matches(&subject))
+    }
+}

@@ -1,0 +1,317 @@
+//! The leases that this client holds, and how each one ends.
+//!
+//! The ledger here says what the application still has in hand. Whatever the store has leased to
+//! this client beyond that is abandoned and goes back: this is how a rolled-back acknowledgement,
+//! a failed write and a claim whose answer was lost are all put right.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::merger::Merger;
+use super::{Engine, Look, QueueState, closed};
+use crate::store::{
+    self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle, StoredCopy,
+};
+use crate::{AnyConnection, Result, lock};
+
+const DROPPED: &str = "the delivery was dropped without an acknowledgement";
+const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
+
+pub(super) struct Leases {
+    pub(super) client: i64,
+    ledger: Mutex<Ledger>,
+    settlements: Merger<(QueueId, Outcome), PendingSettlement>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    claims: HashMap<i64, ClaimEntry>,
+    /// Queues that may hold abandoned leases.
+    doubts: HashMap<QueueId, Doubt>,
+}
+
+struct ClaimEntry {
+    queue: Arc<QueueState>,
+    /// For each copy, whether the application has seen it; `None` while the claim is under way.
+    held: Option<HashMap<CopyKey, bool>>,
+}
+
+struct Doubt {
+    queue: Arc<QueueState>,
+    until: Instant,
+    /// Tokens whose copies the application never saw, so that they go back uncounted.
+    unseen: HashSet<i64>,
+}
+
+struct PendingSettlement {
+    key: CopyKey,
+    token: i64,
+    reply: oneshot::Sender<Result<()>>,
+}
+
+impl Leases {
+    pub(super) fn new() -> Self {
+        Self { client: random_id(), ledger: Mutex::default(), settlements: Merger::default() }
+    }
+}
+
+fn random_id() -> i64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    (high ^ low).cast_signed()
+}
+
+/// A failed attempt, with a text that every store can keep.
+pub(crate) fn failure(error: &str, delay: Option<Micros>) -> Outcome {
+    Outcome::Fail { error: storable(error), delay }
+}
+
+fn storable(error: &str) -> String {
+    error.chars().take(2000).map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+/// One leased copy. Dropping it hands the copy back, counted if the application has seen it.
+pub(crate) struct Lease {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) queue: Arc<QueueState>,
+    key: CopyKey,
+    token: i64,
+    on_drop: OnDrop,
+}
+
+#[derive(Clone, Copy)]
+enum OnDrop {
+    Release,
+    Fail,
+    Nothing,
+}
+
+impl Lease {
+    /// From now on the attempt counts.
+    pub(crate) fn hand_over(&mut self) {
+        self.on_drop = OnDrop::Fail;
+        let mut ledger = lock(&self.engine.leases.ledger);
+        let held = ledger.claims.get_mut(&self.token).and_then(|claim| claim.held.as_mut());
+        if let Some(seen) = held.and_then(|held| held.get_mut(&self.key)) {
+            *seen = true;
+        }
+    }
+
+    /// Starts to settle at once, and goes on if the future is dropped.
+    pub(crate) fn settle(mut self, outcome: Outcome) -> impl Future<Output = Result<()>> + use<> {
+        let replied = self.submit(outcome);
+        async { replied.await.map_err(|_| closed())? }
+    }
+
+    pub(crate) fn fail(self, error: &str, delay: Option<Micros>) -> impl Future<Output = Result<()>> + use<> {
+        // A dead letter has no retry schedule, and must not spin in a consumer that keeps failing.
+        let pause = self.queue.record.settings.is_exception.then_some(1_000_000);
+        self.settle(failure(error, delay.or(pause)))
+    }
+
+    pub(crate) fn reject(self, error: &str) -> impl Future<Output = Result<()>> + use<> {
+        self.settle(Outcome::Reject { error: storable(error) })
+    }
+
+    /// Acknowledges leases of one queue inside a transaction.
+    pub(super) async fn consume_in(leases: &[Self], connection: &mut AnyConnection) -> Result<()> {
+        let Some(first) = leases.first() else { return Ok(()) };
+        first.engine.check_open()?;
+        let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
+        let settle = Settle { copies, proof: Proof::Lease, outcome: Outcome::Consumed };
+        first.engine.store.settle(Some(connection), &first.queue.record, &settle).await.map(drop)
+    }
+
+    /// Lets go of a lease whose fate only the store knows.
+    pub(super) fn abandon(mut self) {
+        self.on_drop = OnDrop::Nothing;
+        self.engine.doubt(&self.queue, None);
+        self.engine.strike(self.token, &self.key);
+    }
+
+    fn submit(&mut self, outcome: Outcome) -> oneshot::Receiver<Result<()>> {
+        self.on_drop = OnDrop::Nothing;
+        let (reply, replied) = oneshot::channel();
+        let engine = &self.engine;
+        if engine.writes.is_closed() {
+            // Closing hands back what is still in the ledger.
+            return replied;
+        }
+        let line = (self.queue.record.id, outcome);
+        let pending = PendingSettlement { key: self.key.clone(), token: self.token, reply };
+        if engine.leases.settlements.push(line.clone(), pending, 0, engine.most_flushers()) {
+            let (flusher, queue) = (engine.clone(), self.queue.clone());
+            let flush = async move {
+                while let Some(batch) = flusher.leases.settlements.next_batch(&line) {
+                    flusher.flush_settlements(&queue, &line.1, batch).await;
+                }
+            };
+            engine.writes.spawn_on(flush, &engine.runtime);
+        }
+        replied
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        match self.on_drop {
+            OnDrop::Release => drop(self.submit(Outcome::Release)),
+            OnDrop::Fail => drop(self.submit(failure(DROPPED, None))),
+            OnDrop::Nothing => {}
+        }
+    }
+}
+
+impl Engine {
+    /// Claims in a task of its own: if the caller goes away, the leases are dropped and so returned.
+    pub(super) async fn lease(
+        self: &Arc<Self>,
+        queue: &Arc<QueueState>,
+        mut claim: Claim,
+        is_idle: bool,
+    ) -> Result<Look<(StoredCopy, Lease)>> {
+        self.start_heartbeat().await?;
+        let token = random_id();
+        claim.hold = Hold::Lease { client: self.leases.client, token };
+        let (engine, queue) = (self.clone(), queue.clone());
+        let claiming = async move {
+            let entry = ClaimEntry { queue: queue.clone(), held: None };
+            lock(&engine.leases.ledger).claims.insert(token, entry);
+            let found = if is_idle {
+                engine.claim_unless_quiet(&queue, &claim).await
+            } else {
+                engine.store.claim(None, &queue.record, &claim).await
+            };
+            engine.record_claim(&queue, token, &found);
+            let found = found?;
+            let leased = found.copies.into_iter().map(|copy| {
+                let (engine, queue, key) = (engine.clone(), queue.clone(), copy.position.key.clone());
+                (copy, Lease { engine, queue, key, token, on_drop: OnDrop::Release })
+            });
+            Ok(Look { items: leased.collect(), retry_in: found.retry_in })
+        };
+        self.writes.spawn_on(claiming, &self.runtime).await.map_err(|_| closed())?
+    }
+
+    fn record_claim(&self, queue: &Arc<QueueState>, token: i64, found: &Result<Found>) {
+        if found.as_ref().is_err_and(|error| error.kind() == crate::ErrorKind::OutcomeUnknown) {
+            self.doubt(queue, Some(token));
+        }
+        let copies = found.iter().flat_map(|found| &found.copies);
+        let held: HashMap<_, _> = copies.map(|copy| (copy.position.key.clone(), false)).collect();
+        let mut ledger = lock(&self.leases.ledger);
+        if held.is_empty() {
+            ledger.claims.remove(&token);
+        } else {
+            ledger.claims.insert(token, ClaimEntry { queue: queue.clone(), held: Some(held) });
+        }
+    }
+
+    async fn flush_settlements(&self, queue: &Arc<QueueState>, outcome: &Outcome, batch: Vec<PendingSettlement>) {
+        let copies = batch.iter().map(|pending| (pending.key.clone(), pending.token)).collect();
+        let settle = Settle { copies, proof: Proof::Lease, outcome: outcome.clone() };
+        let settled = self.store.settle(None, &queue.record, &settle).await;
+        let settled: Result<HashSet<CopyKey>> = settled.map(|keys| keys.into_iter().collect());
+        if *outcome != Outcome::Consumed {
+            self.signals.wake(queue.record.id);
+        }
+        for PendingSettlement { key, token, reply } in batch {
+            let result = match &settled {
+                Ok(keys) if keys.contains(&key) => Ok(()),
+                Ok(_) => Err(store::lease_lost()),
+                Err(error) => {
+                    self.doubt(queue, (*outcome == Outcome::Release).then_some(token));
+                    Err(error.clone())
+                }
+            };
+            self.strike(token, &key);
+            reply.send(result).ok();
+        }
+    }
+
+    fn strike(&self, token: i64, key: &CopyKey) {
+        let mut ledger = lock(&self.leases.ledger);
+        if let Some(held) = ledger.claims.get_mut(&token).and_then(|claim| claim.held.as_mut()) {
+            held.remove(key);
+            if held.is_empty() {
+                ledger.claims.remove(&token);
+            }
+        }
+    }
+
+    fn doubt(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
+        let until = Instant::now() + self.config.lease_time;
+        let mut ledger = lock(&self.leases.ledger);
+        let new = || Doubt { queue: queue.clone(), until, unseen: HashSet::new() };
+        let doubt = ledger.doubts.entry(queue.record.id).or_insert_with(new);
+        doubt.until = until;
+        doubt.unseen.extend(unseen_token);
+    }
+
+    /// Returns the leases that the store has but the ledger does not.
+    pub(super) async fn return_abandoned_leases(&self) -> Result<()> {
+        let started = Instant::now();
+        let doubted: Vec<_> =
+            lock(&self.leases.ledger).doubts.values().map(|doubt| doubt.queue.clone()).collect();
+        let mut result = Ok(());
+        for queue in doubted {
+            match self.return_abandoned_in(&queue).await {
+                Ok(0) => lock(&self.leases.ledger)
+                    .doubts
+                    .retain(|id, doubt| *id != queue.record.id || doubt.until > started),
+                // Some may be in a transaction that is still open.
+                Ok(_) => self.doubt(&queue, None),
+                Err(error) => result = Err(error),
+            }
+        }
+        result
+    }
+
+    async fn return_abandoned_in(&self, queue: &QueueState) -> Result<usize> {
+        // Read first: a lease that this shows is in the ledger by now, unless it is abandoned.
+        let mut leased = self.store.leases(&queue.record, self.leases.client).await?;
+        let (unseen, seen): (Vec<_>, Vec<_>) = {
+            let ledger = lock(&self.leases.ledger);
+            leased.retain(|(key, token)| match ledger.claims.get(token) {
+                Some(claim) => claim.held.as_ref().is_some_and(|held| !held.contains_key(key)),
+                None => true,
+            });
+            let doubt = ledger.doubts.get(&queue.record.id);
+            leased.into_iter().partition(|(_, token)| doubt.is_some_and(|d| d.unseen.contains(token)))
+        };
+        let count = unseen.len() + seen.len();
+        self.hand_back(queue, unseen, Outcome::Release).await?;
+        self.hand_back(queue, seen, failure(UNCONFIRMED, None)).await?;
+        Ok(count)
+    }
+
+    async fn hand_back(&self, queue: &QueueState, copies: Vec<(CopyKey, i64)>, outcome: Outcome) -> Result<()> {
+        if !copies.is_empty() {
+            let settle = Settle { copies, proof: Proof::AbandonedLease, outcome };
+            self.store.settle(None, &queue.record, &settle).await?;
+            self.signals.wake(queue.record.id);
+        }
+        Ok(())
+    }
+
+    /// For closing. What fails here returns when the client's heartbeat has lapsed.
+    pub(super) async fn return_all_leases(&self) {
+        let claims = std::mem::take(&mut lock(&self.leases.ledger).claims);
+        let returning = async {
+            for (token, claim) in claims {
+                let (mut seen, mut unseen) = (Vec::new(), Vec::new());
+                for (key, was_seen) in claim.held.into_iter().flatten() {
+                    if was_seen { &mut seen } else { &mut unseen }.push((key, token));
+                }
+                self.hand_back(&claim.queue, unseen, Outcome::Release).await?;
+                self.hand_back(&claim.queue, seen, failure(DROPPED, None)).await?;
+            }
+            self.return_abandoned_leases().await
+        };
+        if let Err(error) = returning.await {
+            tracing::warn!(%error, "could not hand back all messages while closing");
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The policy that every store shares, behind the public handles of `api` and `admin`.
+
+mod background;
+mod filter;
+mod lease;
+mod merger;
+mod queues;
+mod scan;
+mod send;
+mod take;
+mod transactions;
+mod wait;
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use filter::{Filter, Matcher};
+pub(crate) use lease::{Lease, failure};
+pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
+pub(crate) use scan::{Pager, Seen};
+pub(crate) use send::SendOptions;
+pub(crate) use take::{Amount, Leased, Selection, Source};
+pub(crate) use transactions::OwnTransaction;
+pub(crate) use wait::{Backoff, Look};
+
+use crate::store::{Signals, Store, Tx};
+use crate::{AnyConnection, Config, Error, ErrorKind, Result};
+
+/// One client of a store. Every handle and delivery holds it, and dropping the last one stops its
+/// background tasks.
+pub(crate) struct Engine {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) config: Config,
+    pub(crate) signals: Arc<Signals>,
+    /// Cancelled first: no new call is admitted, and waits end.
+    pub(crate) closing: CancellationToken,
+    /// Worker loops, which may finish their handlers after `closing`.
+    pub(crate) workers: TaskTracker,
+    /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
+    pub(crate) admin_turn: tokio::sync::Mutex<()>,
+    queues: queues::QueueCache,
+    leases: lease::Leases,
+    sends: send::SendMerger,
+    own_transactions: transactions::OwnTransactions,
+    background: background::Background,
+    /// Writes that go on when their caller's future is dropped.
+    writes: TaskTracker,
+    runtime: Handle,
+    closed: tokio::sync::OnceCell<()>,
+}
+
+impl Engine {
+    pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
+        config.check()?;
+        let runtime = Handle::try_current()
+            .map_err(|_| Error::invalid("AQ must be used inside a tokio runtime"))?;
+        store.install().await?;
+        let engine = Arc::new(Self {
+            store,
+            config,
+            signals: Arc::default(),
+            closing: CancellationToken::new(),
+            workers: TaskTracker::new(),
+            admin_turn: tokio::sync::Mutex::default(),
+            queues: queues::QueueCache::default(),
+            leases: lease::Leases::new(),
+            sends: send::SendMerger::default(),
+            own_transactions: transactions::OwnTransactions::default(),
+            background: background::Background::default(),
+            writes: TaskTracker::new(),
+            runtime,
+            closed: tokio::sync::OnceCell::new(),
+        });
+        engine.start_time_manager();
+        Ok(engine)
+    }
+
+    /// Stops fetching, lets the workers finish, hands back what is still held, and closes the store.
+    pub(crate) async fn close(self: &Arc<Self>) {
+        let close = async || {
+            self.closing.cancel();
+            self.workers.close();
+            self.workers.wait().await;
+            self.writes.close();
+            self.writes.wait().await;
+            self.return_all_leases().await;
+            self.stop_background().await;
+            self.store.close().await;
+        };
+        self.closed.get_or_init(close).await;
+    }
+
+    /// Sends and transactions stay possible while workers finish, since handlers need them.
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.writes.is_closed() { Err(closed()) } else { Ok(()) }
+    }
+
+    /// Admits a write that commits by itself.
+    pub(crate) fn check_can_write(&self) -> Result<()> {
+        self.check_open()?;
+        if self.store.has_single_writer() && self.is_inside_own_handler() {
+            return Err(would_deadlock(
+                "a write outside the handler's transaction would wait for that transaction; \
+                 pass the transaction with in_tx",
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the AQ handle is closed")
+}
+
+pub(crate) fn would_deadlock(why: &str) -> Error {
+    Error::new(ErrorKind::WouldDeadlock, format!("this database has one writer at a time, so {why}"))
+}
+
+/// Lends the transaction for one call.
+pub(crate) fn lend<'a>(tx: &'a mut Tx<'_>) -> Tx<'a> {
+    tx.as_mut().map(|connection| &mut **connection as &mut AnyConnection)
+}
+
+/// Whether a loop that outlives single calls should try again.
+pub(crate) fn is_transient(error: &Error) -> bool {
+    error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown
+}

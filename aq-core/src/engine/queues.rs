@@ -1,0 +1,258 @@
+//! Queue definitions, compiled once and cached until a store calls them stale.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use super::wait::Quiet;
+use super::{Engine, lend};
+use crate::expr::Rule;
+use crate::store::{DefinitionRecord, QueueRecord, SubscriberSettings, Tx};
+use crate::transform::Transform;
+use crate::{DeliveryModes, Error, ErrorKind, Limits, Result, lock, name};
+
+/// The category under which transformations are stored.
+pub(crate) const TRANSFORMS: &str = "transform";
+/// The kind of transformation that checks a body against a queue's schema.
+pub(crate) const JSON_SCHEMA: &str = "json-schema";
+
+/// Enough for any real burst of administration; past it the caller hears of the churn.
+const MOST_RELOADS: u32 = 100;
+
+#[derive(Default)]
+pub(super) struct QueueCache {
+    queues: Mutex<HashMap<String, Arc<QueueState>>>,
+    transforms: Mutex<HashMap<String, (DefinitionRecord, Arc<dyn Transform>)>>,
+}
+
+/// One version of a queue's definition.
+pub(crate) struct QueueState {
+    pub(crate) record: QueueRecord,
+    pub(crate) subscribers: Vec<Subscription>,
+    subscriber_index: HashMap<String, usize>,
+    /// An error here is reported to senders only.
+    pub(crate) schema: Option<Result<Arc<dyn Transform>>>,
+    /// Whether this process has done the queue's timed work before calling it empty.
+    pub(super) tidied: AtomicBool,
+    /// How many more buffered messages each sender may send before the backlog is counted again.
+    pub(super) buffered_credit: Mutex<HashMap<Option<String>, u64>>,
+    quiet: Mutex<HashMap<String, Arc<Quiet>>>,
+}
+
+pub(crate) struct Subscription {
+    pub(crate) key: String,
+    pub(crate) name: String,
+    pub(crate) rule: Option<Rule>,
+    pub(crate) modes: DeliveryModes,
+    /// An error here is reported to this subscriber only.
+    pub(crate) transform: Option<Result<Arc<dyn Transform>>>,
+}
+
+impl QueueState {
+    pub(crate) fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// Whether messages are read under a consumer name.
+    pub(crate) fn has_named_consumers(&self) -> bool {
+        self.record.table.settings.multi_consumer && !self.record.settings.is_exception
+    }
+
+    pub(crate) fn subscriber(&self, key: &str) -> Option<&Subscription> {
+        self.subscriber_index.get(key).map(|&index| &self.subscribers[index])
+    }
+
+    /// The name as its subscriber spells it.
+    pub(crate) fn consumer_name(&self, key: &str) -> Option<String> {
+        let name = self.subscriber(key).map_or(key, |subscriber| &subscriber.name);
+        (!name.is_empty()).then(|| name.to_owned())
+    }
+
+    /// Checks a consumer name against the kind of queue and gives its stored form.
+    pub(crate) fn consumer_key(&self, consumer: Option<&str>) -> Result<String> {
+        let queue = self.name();
+        match (consumer, self.has_named_consumers()) {
+            (Some(consumer), true) => name::key("consumer", consumer),
+            (None, false) => Ok(String::new()),
+            (None, true) => Err(Error::invalid(format!(
+                "queue {queue:?} is a multi-consumer queue: name the consumer"
+            ))
+            .with_ora(25231)),
+            (Some(consumer), false) => Err(Error::invalid(format!(
+                "queue {queue:?} has no named consumers: leave out the consumer {consumer:?}"
+            ))
+            .with_ora(if self.record.settings.is_exception { 25243 } else { 24039 })),
+        }
+    }
+
+    pub(crate) fn check_dequeue_enabled(&self) -> Result<()> {
+        if self.record.settings.dequeue_enabled { Ok(()) } else { Err(self.stopped("dequeue", 25226)) }
+    }
+
+    pub(super) fn stopped(&self, direction: &str, ora: u32) -> Error {
+        let message = format!("queue {:?} is stopped for {direction}; start it", self.name());
+        Error::new(ErrorKind::Stopped, message).with_ora(ora)
+    }
+
+    pub(super) fn quiet(&self, consumer: &str) -> Arc<Quiet> {
+        lock(&self.quiet).entry(consumer.to_owned()).or_default().clone()
+    }
+}
+
+impl SubscriberSettings {
+    pub(crate) fn compile_rule(&self, limits: &Limits) -> Result<Option<Rule>> {
+        let parse = if self.is_selector { Rule::parse_selector } else { Rule::parse };
+        self.rule.as_deref().map(|rule| parse(rule, limits)).transpose()
+    }
+}
+
+/// Follows one queue's definition through a call that may have to start again.
+pub(crate) struct Reloads {
+    pub(crate) queue: Arc<QueueState>,
+    count: u32,
+}
+
+impl Reloads {
+    pub(super) fn made_progress(&mut self) {
+        self.count = 0;
+    }
+
+    /// Reads the definition again and returns `Ok` if that may cure `error`.
+    ///
+    /// A refusal that came from a cached definition may be out of date too, such as "stopped" or
+    /// "no subscriber", so it stands only once the definition is known to be current.
+    pub(crate) async fn after(&mut self, error: Error, engine: &Engine, tx: Tx<'_>) -> Result<()> {
+        use ErrorKind::{InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, Unsupported};
+        let is_stale = error.kind() == ErrorKind::Stale;
+        let from_definition = matches!(
+            error.kind(),
+            InvalidInput | InvalidPayload | NoRecipients | NotFound | Stopped | Unsupported
+        );
+        self.count += 1;
+        if !(is_stale || from_definition) || self.count > MOST_RELOADS {
+            return Err(error);
+        }
+        let version = (self.queue.record.id, self.queue.record.version);
+        self.queue = engine.load_queue(tx, &self.queue.record.name).await?;
+        let changed = version != (self.queue.record.id, self.queue.record.version);
+        if is_stale || changed { Ok(()) } else { Err(error) }
+    }
+}
+
+impl Engine {
+    /// The cached definition, which may be out of date, ready to be reloaded.
+    pub(crate) async fn queue(&self, tx: Tx<'_>, name: &str) -> Result<Reloads> {
+        let cached = lock(&self.queues.queues).get(&name::fold(name)).cloned();
+        let queue = match cached {
+            Some(queue) => queue,
+            None => self.load_queue(tx, name).await?,
+        };
+        Ok(Reloads { queue, count: 0 })
+    }
+
+    /// The current definition, ready to be reloaded.
+    pub(crate) async fn current_queue(&self, name: &str) -> Result<Reloads> {
+        Ok(Reloads { queue: self.load_queue(None, name).await?, count: 0 })
+    }
+
+    /// The current definition. Inside a transaction it is read there, so that it is the one
+    /// that the transaction sees and no second connection is needed.
+    pub(crate) async fn load_queue(&self, mut tx: Tx<'_>, name: &str) -> Result<Arc<QueueState>> {
+        self.check_open()?;
+        let key = name::queue_key(name)?;
+        let catalog = self.store.catalog(lend(&mut tx), Some(std::slice::from_ref(&key))).await?;
+        let Some(record) = catalog.queues.into_iter().next() else {
+            lock(&self.queues.queues).remove(&key);
+            let message = format!("queue {name:?} does not exist; create it first");
+            return Err(Error::not_found(message).with_ora(25205));
+        };
+        let cached = lock(&self.queues.queues).get(&key).cloned();
+        let version = (record.id, record.version);
+        if let Some(same) = cached.filter(|old| (old.record.id, old.record.version) == version) {
+            return Ok(same);
+        }
+        let state = Arc::new(self.compile_queue(tx, record).await?);
+        lock(&self.queues.queues).insert(key, state.clone());
+        Ok(state)
+    }
+
+    pub(crate) fn forget_queue(&self, name: &str) {
+        lock(&self.queues.queues).remove(&name::fold(name));
+    }
+
+    async fn compile_queue(&self, tx: Tx<'_>, record: QueueRecord) -> Result<QueueState> {
+        let used = record.subscribers.iter().filter_map(|s| s.settings.transform.as_deref());
+        let used: Vec<String> = used.map(name::fold).collect();
+        let definitions = match used.as_slice() {
+            [] => Vec::new(),
+            names => self.store.catalog(tx, Some(names)).await?.definitions,
+        };
+        let mut subscribers = Vec::with_capacity(record.subscribers.len());
+        for subscriber in &record.subscribers {
+            let settings = &subscriber.settings;
+            let rule = settings.compile_rule(&Limits::for_stored());
+            subscribers.push(Subscription {
+                key: name::fold(&subscriber.name),
+                name: subscriber.name.clone(),
+                rule: rule.map_err(|e| e.context(format!("subscriber {:?}", subscriber.name)))?,
+                modes: settings.modes,
+                transform: settings.transform.as_ref().map(|name| self.compiled(name, &definitions)),
+            });
+        }
+        let schema = record.table.settings.schema.as_deref();
+        Ok(QueueState {
+            subscriber_index: subscribers.iter().enumerate().map(|(i, s)| (s.key.clone(), i)).collect(),
+            subscribers,
+            schema: schema.map(|schema| self.compile(JSON_SCHEMA, schema, &Limits::for_stored())),
+            record,
+            tidied: AtomicBool::new(false),
+            buffered_credit: Mutex::default(),
+            quiet: Mutex::default(),
+        })
+    }
+
+    /// The current form of a named transformation.
+    pub(crate) async fn transform(&self, tx: Tx<'_>, name: &str) -> Result<Arc<dyn Transform>> {
+        let key = name::key("transformation", name)?;
+        self.compiled(name, &self.store.catalog(tx, Some(&[key])).await?.definitions)
+    }
+
+    fn compiled(&self, name: &str, definitions: &[DefinitionRecord]) -> Result<Arc<dyn Transform>> {
+        let definition = DefinitionRecord::transform_named(definitions, name)?;
+        let key = name::fold(name);
+        if let Some((cached, transform)) = lock(&self.queues.transforms).get(&key)
+            && cached == definition
+        {
+            return Ok(transform.clone());
+        }
+        let inner = self
+            .compile(&definition.kind, &definition.source, &Limits::for_stored())
+            .map_err(|error| error.context(format!("transformation {name:?}")))?;
+        let transform = Arc::new(crate::transform::Named { name: definition.name.clone(), inner });
+        lock(&self.queues.transforms).insert(key, (definition.clone(), transform.clone()));
+        Ok(transform)
+    }
+
+    pub(crate) fn compile(&self, kind: &str, source: &str, limits: &Limits) -> Result<Arc<dyn Transform>> {
+        match self.config.transform_kinds.iter().find(|known| known.name() == kind) {
+            Some(known) => known.compile(source, limits),
+            None => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "the transformation kind {kind:?} is not registered in this process; \
+                     enable the feature \"transform\" or call Config::transform_kind"
+                ),
+            )),
+        }
+    }
+}
+
+impl DefinitionRecord {
+    pub(crate) fn transform_named<'a>(definitions: &'a [Self], name: &str) -> Result<&'a Self> {
+        let is_it = |d: &&Self| d.category == TRANSFORMS && d.name.eq_ignore_ascii_case(name);
+        definitions.iter().find(is_it).ok_or_else(|| {
+            Error::not_found(format!("transformation {name:?} does not exist; create it first"))
+                .with_ora(24185)
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! Reading through a queue page by page, without holding anything.
+
+use std::time::Duration;
+
+use super::{Engine, Matcher, QueueState, Reloads, lend};
+use crate::expr::Subject;
+use crate::message::Facts;
+use crate::store::{CopyKey, Scan, StoredCopy, SubscriberSettings, Tx, View};
+use crate::time::to_system_time;
+use crate::{Error, Limits, Message, Received, Result, State};
+
+const FIRST_PAGE: u32 = 8;
+const LONGEST_PAGE: u32 = 512;
+const PAGE_BYTES: usize = 4 << 20;
+
+/// A stored copy, decoded.
+pub(crate) struct Seen {
+    pub(crate) key: CopyKey,
+    pub(crate) received: Received,
+    /// The state in the queue where it is now, also for a dead letter.
+    pub(crate) state: State,
+    /// Why some of the message could not be read.
+    pub(crate) damage: Option<Error>,
+    unchecked: Option<String>,
+}
+
+impl Seen {
+    pub(crate) fn new(queue: &QueueState, copy: StoredCopy) -> Self {
+        let key = copy.position.key;
+        let is_dead = copy.dead_letter.is_some() && copy.state != State::Processed;
+        let facts = Facts {
+            id: copy.message.id,
+            queue: queue.name().to_owned(),
+            consumer: queue.consumer_name(&key.consumer),
+            state: if is_dead { State::Dead } else { copy.state },
+            attempts: copy.attempts,
+            enqueued_at: to_system_time(copy.enqueued_at),
+            enqueued_by: copy.enqueued_by,
+            dequeued_at: copy.dequeued_at.map(to_system_time),
+            dequeued_by: copy.dequeued_by,
+            last_error: copy.last_error,
+            dead_letter: copy.dead_letter,
+        };
+        let (message, damage) = Message::from_stored(copy.message);
+        let received = Received { message, facts };
+        Self { key, received, state: copy.state, damage, unchecked: copy.unchecked }
+    }
+
+    /// Judges a copy that SQL stored without being able to evaluate its subscriber's rule.
+    pub(crate) fn is_wanted(&self) -> Result<bool> {
+        let Some(settings) = &self.unchecked else { return Ok(true) };
+        let settings: SubscriberSettings = serde_json::from_str(settings)
+            .map_err(|error| Error::payload(format!("the stored rule is damaged: {error}")))?;
+        let rule = settings.compile_rule(&Limits::for_stored())?;
+        Ok(rule.is_none_or(|rule| rule.matches(&Subject::received(&self.received))))
+    }
+
+    /// The key with the number by which a store knows that the copy is still as seen.
+    pub(crate) fn receipt(&self) -> (CopyKey, i64) {
+        (self.key.clone(), self.received.attempts().into())
+    }
+}
+
+/// A place in a scan. Pages start short and grow while their messages are small.
+#[derive(Clone, Debug)]
+pub(crate) struct Pager {
+    scan: Scan,
+    matcher: Matcher,
+    finished: bool,
+    /// Whether to give copies that their subscriber's rule turns out not to want.
+    with_unwanted: bool,
+    pub(crate) retry_in: Option<Duration>,
+}
+
+impl Pager {
+    /// Bodies are read if `bodies` says so or the matcher needs them.
+    pub(crate) fn new(view: View, consumer: Option<String>, matcher: Matcher, bodies: bool) -> Self {
+        let scan = Scan {
+            view,
+            consumer,
+            id: matcher.id,
+            correlation: matcher.exact_correlation(),
+            after: None,
+            limit: FIRST_PAGE,
+            bodies: bodies || matcher.reads_body(),
+        };
+        Self { scan, matcher, finished: false, with_unwanted: false, retry_in: None }
+    }
+
+    pub(crate) fn with_unwanted(mut self) -> Self {
+        self.with_unwanted = true;
+        self
+    }
+
+    /// As [`next_page`](Self::next_page), for a scan that outlasts changes to the definition.
+    pub(crate) async fn next_current_page(&mut self, engine: &Engine, current: &mut Reloads) -> Result<Option<Vec<Seen>>> {
+        loop {
+            match self.next_page(engine, None, &current.queue).await {
+                Err(error) => current.after(error, engine, None).await?,
+                page => {
+                    current.made_progress();
+                    return page;
+                }
+            }
+        }
+    }
+
+    /// The next matches, which may be none; `None` at the end. A call that fails or is dropped
+    /// keeps the place.
+    pub(crate) async fn next_page(&mut self, engine: &Engine, mut tx: Tx<'_>, queue: &QueueState) -> Result<Option<Vec<Seen>>> {
+        if self.finished {
+            return Ok(None);
+        }
+        engine.check_open()?;
+        let found = engine.store.scan(lend(&mut tx), &queue.record, &self.scan).await?;
+        self.retry_in = found.retry_in;
+        self.finished = found.copies.len() < self.scan.limit as usize;
+        self.scan.after = found.copies.last().map(|copy| copy.position.clone());
+        let bytes: usize = found.copies.iter().map(|copy| copy.message.body.len()).sum();
+        self.scan.limit = match bytes {
+            0..PAGE_BYTES => (self.scan.limit * 2).min(LONGEST_PAGE),
+            _ => self.scan.limit.div_ceil(2),
+        };
+        let page = found.copies.into_iter().map(|copy| Seen::new(queue, copy));
+        let matches = |seen: &Seen| match seen.is_wanted() {
+            Ok(false) if !self.with_unwanted => false,
+            _ => self.matcher.matches(&seen.received),
+        };
+        Ok(Some(page.filter(matches).collect()))
+    }
+}

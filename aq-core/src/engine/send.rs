@@ -1,0 +1,286 @@
+//! The enqueue path: transform, validate, route, store.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::oneshot;
+
+use super::merger::Merger;
+use super::{Engine, QueueState, closed, lend};
+use crate::expr::Subject;
+use crate::store::{NewMessage, QueueId, Tx};
+use crate::{BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Received, Result, Wait};
+use crate::{lock, name};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SendOptions {
+    pub(crate) transform: Option<String>,
+    pub(crate) allow_no_recipients: bool,
+}
+
+/// Sends merge if they were routed by the same definition and need the same durability.
+pub(super) type SendMerger = Merger<(QueueId, i64, bool), PendingSend>;
+
+pub(super) struct PendingSend {
+    message: NewMessage,
+    reply: oneshot::Sender<Result<()>>,
+}
+
+impl Engine {
+    pub(crate) async fn send(
+        self: &Arc<Self>,
+        mut tx: Tx<'_>,
+        queue: &str,
+        mut messages: Vec<Message>,
+        options: &SendOptions,
+    ) -> Result<Vec<Enqueued>> {
+        match tx {
+            Some(_) => self.check_open()?,
+            None => self.check_can_write()?,
+        }
+        let mut current = self.queue(lend(&mut tx), queue).await?;
+        if let Some(name) = &options.transform {
+            let transform = self.transform(lend(&mut tx), name).await?;
+            for message in &mut messages {
+                *message = transform.apply(std::mem::take(message)).await?;
+            }
+        }
+        loop {
+            match self.try_send(lend(&mut tx), &current.queue, &messages, options).await {
+                Err(error) => current.after(error, self, lend(&mut tx)).await?,
+                sent => return sent,
+            }
+        }
+    }
+
+    async fn try_send(
+        self: &Arc<Self>,
+        tx: Tx<'_>,
+        queue: &Arc<QueueState>,
+        messages: &[Message],
+        options: &SendOptions,
+    ) -> Result<Vec<Enqueued>> {
+        check_accepts_messages(queue)?;
+        let mut routed = Vec::with_capacity(messages.len());
+        for (index, message) in messages.iter().enumerate() {
+            let new = self.route(queue, message, tx.is_some(), options).await;
+            routed.push(new.map_err(|error| match messages.len() {
+                1 => error,
+                count => error.context(format!("message {} of {count}", index + 1)),
+            })?);
+        }
+        if queue.record.table.settings.group_by_transaction {
+            follow_the_first(&mut routed);
+        }
+        self.wait_for_buffer_room(queue, &routed).await?;
+
+        let new_ids: Vec<MessageId> = routed.iter().map(|new| new.message.id).collect();
+        let stored_ids = match tx {
+            Some(_) => self.store.enqueue(tx, &queue.record, &routed).await?,
+            None => self.commit_alone(queue, routed).await?.unwrap_or_else(|| new_ids.clone()),
+        };
+        let pairs = stored_ids.into_iter().zip(new_ids);
+        Ok(pairs.map(|(id, new_id)| Enqueued { id, is_duplicate: id != new_id }).collect())
+    }
+
+    async fn route(
+        &self,
+        queue: &QueueState,
+        message: &Message,
+        in_tx: bool,
+        options: &SendOptions,
+    ) -> Result<NewMessage> {
+        let stored = message.to_stored(MessageId::generate(), &self.config.limits)?;
+        check_headers(queue, message, in_tx)?;
+        check_payload(queue, message).await?;
+        let consumers = consumers(queue, message, stored.id)?;
+        if consumers.is_empty() && !options.allow_no_recipients {
+            let text = format!(
+                "no subscriber of queue {:?} wants the message, and it names no recipient",
+                queue.name()
+            );
+            return Err(Error::new(ErrorKind::NoRecipients, text).with_ora(24033));
+        }
+        let by_priority = queue.record.table.settings.sort_order.heeds_priority();
+        Ok(NewMessage {
+            rank: if by_priority { stored.priority } else { 0 },
+            message: stored,
+            dedup_key: message.headers.dedup_key.clone(),
+            consumers,
+        })
+    }
+
+    /// Gives the stored ids, or `None` if they are those of the messages.
+    async fn commit_alone(
+        self: &Arc<Self>,
+        queue: &Arc<QueueState>,
+        mut routed: Vec<NewMessage>,
+    ) -> Result<Option<Vec<MessageId>>> {
+        // A deduplication key may have to wait for another transaction, which must not hold up
+        // other senders; and on a queue that groups by transaction each call is its own group.
+        let merges = !queue.record.table.settings.group_by_transaction
+            && matches!(&routed[..], [only] if only.dedup_key.is_none());
+        if merges && let Some(message) = routed.pop() {
+            return self.send_merged(queue, message).await.map(|()| None);
+        }
+        let _write = self.writes.token();
+        let ids = self.store.enqueue(None, &queue.record, &routed).await?;
+        self.signals.wake(queue.record.id);
+        Ok(Some(ids))
+    }
+
+    async fn send_merged(self: &Arc<Self>, queue: &Arc<QueueState>, message: NewMessage) -> Result<()> {
+        let key = (queue.record.id, queue.record.version, message.message.buffered);
+        let bytes = message.message.body.len();
+        let (reply, replied) = oneshot::channel();
+        if self.sends.push(key, PendingSend { message, reply }, bytes, self.most_flushers()) {
+            let (engine, queue) = (self.clone(), queue.clone());
+            let flush = async move {
+                while let Some(batch) = engine.sends.next_batch(&key) {
+                    engine.flush_sends(&queue, batch).await;
+                }
+            };
+            self.writes.spawn_on(flush, &self.runtime);
+        }
+        replied.await.map_err(|_| closed())?
+    }
+
+    async fn flush_sends(&self, queue: &QueueState, batch: Vec<PendingSend>) {
+        let wanted = batch.into_iter().filter(|send| !send.reply.is_closed());
+        let (messages, replies): (Vec<_>, Vec<_>) = wanted.map(|s| (s.message, s.reply)).unzip();
+        if messages.is_empty() {
+            return;
+        }
+        let result = self.store.enqueue(None, &queue.record, &messages).await.map(drop);
+        self.signals.wake(queue.record.id);
+        for reply in replies {
+            reply.send(result.clone()).ok();
+        }
+    }
+
+    /// Flow control. The backlog is counted only when the room found last time is used up.
+    async fn wait_for_buffer_room(&self, queue: &QueueState, routed: &[NewMessage]) -> Result<()> {
+        const RECOUNT: Duration = Duration::from_millis(50);
+        let mut needs: HashMap<&Option<String>, u64> = HashMap::new();
+        for new in routed.iter().filter(|new| new.message.buffered) {
+            *needs.entry(&new.message.sender).or_default() += 1;
+        }
+        let limit = u64::from(queue.record.settings.buffered_limit);
+        for (sender, needed) in needs {
+            let deadline = Wait::from(self.config.flow_control_wait).deadline();
+            let mut room = lock(&queue.buffered_credit).get_mut(sender).map_or(0, |credit| {
+                std::mem::replace(credit, credit.saturating_sub(needed))
+            });
+            while room < needed {
+                let backlog = self.store.buffered_backlog(&queue.record, sender.as_deref()).await?;
+                room = limit.saturating_sub(backlog);
+                if room >= needed {
+                    lock(&queue.buffered_credit).insert(sender.clone(), room - needed);
+                } else if self.load_queue(None, queue.name()).await?.record.version != queue.record.version {
+                    return Err(crate::store::stale());
+                } else if deadline.has_passed() || needed > limit {
+                    let text = format!(
+                        "queue {:?} holds {backlog} unread buffered messages from this sender, \
+                         and its buffered limit is {limit}; slow down or add consumers",
+                        queue.name()
+                    );
+                    return Err(Error::new(ErrorKind::FlowControl, text).with_ora(25307));
+                } else {
+                    tokio::time::sleep(RECOUNT).await;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_accepts_messages(queue: &QueueState) -> Result<()> {
+    let settings = &queue.record.settings;
+    if settings.is_exception {
+        let text = format!("{:?} is an exception queue, which takes no enqueue", queue.name());
+        return Err(Error::invalid(text).with_ora(25206));
+    }
+    if settings.enqueue_enabled { Ok(()) } else { Err(queue.stopped("enqueue", 25207)) }
+}
+
+fn check_headers(queue: &QueueState, message: &Message, in_tx: bool) -> Result<()> {
+    let grouped = queue.record.table.settings.group_by_transaction;
+    if grouped && (message.group_key().is_some() || message.is_buffered()) {
+        return Err(Error::invalid(format!(
+            "queue {:?} groups by transaction, so it takes no group key and no buffered message",
+            queue.name()
+        )));
+    }
+    if message.is_buffered() && in_tx {
+        let text = "a buffered message cannot be part of a transaction; enqueue it without in_tx";
+        return Err(Error::invalid(text).with_ora(25298));
+    }
+    if message.is_buffered() && !message.delay().is_zero() {
+        return Err(Error::invalid("a buffered message cannot have a delay").with_ora(25297));
+    }
+    Ok(())
+}
+
+async fn check_payload(queue: &QueueState, message: &Message) -> Result<()> {
+    let kind = message.body().kind();
+    if let Some(wanted) = queue.record.table.settings.payload
+        && kind != wanted
+        && kind != BodyKind::Empty
+    {
+        let text = format!("queue {:?} takes {wanted} bodies, not {kind}", queue.name());
+        return Err(Error::payload(text).with_ora(25215));
+    }
+    if let Some(schema) = queue.schema.clone().transpose()? {
+        schema.apply(message.clone()).await.map_err(|error| {
+            let text = format!("the body breaks the schema of queue {:?}: {}", queue.name(), error.text());
+            Error::payload(text).with_ora(25215)
+        })?;
+    }
+    Ok(())
+}
+
+/// A message's consumers are fixed here, once.
+fn consumers(queue: &QueueState, message: &Message, id: MessageId) -> Result<Vec<String>> {
+    match (queue.has_named_consumers(), message.recipients()) {
+        (false, []) => Ok(vec![String::new()]),
+        (false, _) => Err(Error::invalid(format!(
+            "queue {:?} is a single-consumer queue, so a message cannot name recipients",
+            queue.name()
+        ))
+        .with_ora(24039)),
+        (true, []) => Ok(matching_subscribers(queue, message, id)),
+        (true, recipients) => {
+            let mut seen = HashSet::new();
+            let once = |recipient: &String| match name::key("recipient", recipient)? {
+                key if seen.insert(key.clone()) => Ok(key),
+                _ => Err(Error::invalid(format!("the recipient {recipient:?} is listed twice"))
+                    .with_ora(25232)),
+            };
+            recipients.iter().map(once).collect()
+        }
+    }
+}
+
+fn matching_subscribers(queue: &QueueState, message: &Message, id: MessageId) -> Vec<String> {
+    // A selector may ask for the id and the time, which a bare message does not have.
+    let has_selector = queue.record.subscribers.iter().any(|s| s.settings.is_selector);
+    let stamped = has_selector.then(|| Received::new(message.clone(), id, SystemTime::now()));
+    let subject = stamped.as_ref().map_or_else(|| Subject::new(message), Subject::received);
+    let wanting = queue.subscribers.iter().filter(|subscriber| {
+        subscriber.modes.admits(message.is_buffered())
+            && subscriber.rule.as_ref().is_none_or(|rule| rule.matches(&subject))
+    });
+    wanting.map(|subscriber| subscriber.key.clone()).collect()
+}
+
+/// A transaction group travels as one, by its first message's priority, delay and expiration.
+fn follow_the_first(routed: &mut [NewMessage]) {
+    let Some((first, rest)) = routed.split_first_mut() else { return };
+    for new in rest {
+        new.rank = first.rank;
+        new.message.priority = first.message.priority;
+        new.message.delay = first.message.delay;
+        new.message.expiration = first.message.expiration;
+    }
+}

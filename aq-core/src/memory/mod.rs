@@ -1,0 +1,275 @@
+//! A store that keeps everything in this process.
+
+mod catalog;
+mod copies;
+mod reads;
+mod writes;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use tokio::sync::{Notify, broadcast};
+
+use crate::api::opaque_debug;
+use crate::store::{
+    self, Catalog, Change, Claim, CopyKey, DefinitionRecord, FailureRecord, Failures, Found,
+    Maintain, Micros, NewMessage, Position, QueueId, QueueRecord, Scan, Settle, Signals, Store,
+    StoreTransaction, TableRecord, Tx,
+};
+use crate::{AnyConnection, Error, MessageId, Result, Stats, lock};
+
+/// A store for tests, with real transactions and a clock that can be moved. Its URL is `memory:`.
+///
+/// Clones share their contents, as several clients of one database would.
+#[derive(Clone, Default)]
+pub struct MemoryStore {
+    shared: Arc<Shared>,
+}
+
+opaque_debug!(MemoryStore);
+
+/// An open transaction of a [`MemoryStore`], from [`Aq::begin`](crate::Aq::begin).
+pub struct MemoryConnection {
+    id: TxId,
+    store: MemoryStore,
+}
+
+opaque_debug!(MemoryConnection);
+
+struct Shared {
+    db: Mutex<Db>,
+    wake_ups: broadcast::Sender<QueueId>,
+    transaction_ended: Notify,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self { db: Mutex::default(), wake_ups: broadcast::Sender::new(1024), transaction_ended: Notify::new() }
+    }
+}
+
+type TxId = i64;
+
+/// A queue and the name under which it is read.
+type Lane = (QueueId, String);
+
+#[derive(Default)]
+struct Db {
+    /// The source of every id, version and arrival number.
+    counter: i64,
+    clock_offset: Micros,
+    revision: i64,
+    tables: BTreeMap<i64, TableRecord>,
+    queues: BTreeMap<QueueId, QueueRecord>,
+    definitions: BTreeMap<(String, String), DefinitionRecord>,
+    copies: BTreeMap<CopyKey, copies::Entry>,
+    /// The pending copies, in the order of delivery.
+    lanes: HashMap<Lane, BTreeSet<Position>>,
+    /// The pending copies of each group, in the order of arrival.
+    groups: HashMap<(Lane, String), BTreeSet<(i64, CopyKey)>>,
+    dedup_keys: HashMap<(QueueId, String), writes::DedupKey>,
+    transactions: HashMap<TxId, writes::OpenTransaction>,
+    /// When each client's heartbeat lapses.
+    clients: HashMap<i64, Micros>,
+    /// Enqueued and dequeued, for each queue and, under a name, each consumer.
+    totals: HashMap<(QueueId, Option<String>), (u64, u64)>,
+    failures: VecDeque<(i64, QueueId, FailureRecord)>,
+    /// Queues to wake when the lock is released.
+    woken: BTreeSet<QueueId>,
+}
+
+impl Db {
+    fn next_number(&mut self) -> i64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    fn now(&self) -> Micros {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        micros(since_epoch).saturating_add(self.clock_offset)
+    }
+
+    fn check_version(&self, queue: &QueueRecord) -> Result<()> {
+        match self.queues.get(&queue.id) {
+            Some(stored) if stored.version == queue.version => Ok(()),
+            _ => Err(store::stale()),
+        }
+    }
+}
+
+fn micros(span: Duration) -> Micros {
+    span.as_micros().min(1 << 58).try_into().unwrap_or_default()
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves the store's clock forward, so that a test need not wait for delays, expiry or
+    /// retention. Live clients keep their leases.
+    pub fn advance_clock(&self, by: Duration) {
+        self.write(|db| {
+            let by = micros(by).min((1 << 58) - db.clock_offset);
+            db.clock_offset += by;
+            db.clients.values_mut().for_each(|lapses_at| *lapses_at += by);
+            db.woken.extend(db.queues.keys());
+            db.maintain();
+        });
+    }
+
+    pub(crate) fn from_url(url: &str) -> Result<Self> {
+        match url.split_once(':') {
+            Some((_, "" | "//")) => Ok(Self::new()),
+            _ => Err(Error::invalid("nothing may follow \"memory:\" in a URL")),
+        }
+    }
+
+    fn read(&self) -> MutexGuard<'_, Db> {
+        lock(&self.shared.db)
+    }
+
+    fn write<R>(&self, change: impl FnOnce(&mut Db) -> R) -> R {
+        let mut db = lock(&self.shared.db);
+        let result = change(&mut db);
+        for queue in std::mem::take(&mut db.woken) {
+            // It fails only if nobody is watching.
+            self.shared.wake_ups.send(queue).ok();
+        }
+        result
+    }
+
+    fn transaction_id(&self, tx: Tx<'_>) -> Result<Option<TxId>> {
+        let Some(connection) = tx else { return Ok(None) };
+        match connection.downcast_ref::<MemoryConnection>() {
+            Some(open) if Arc::ptr_eq(&open.store.shared, &self.shared) => Ok(Some(open.id)),
+            _ => Err(store::not_a_transaction::<MemoryConnection>()),
+        }
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    type Connection = MemoryConnection;
+
+    async fn install(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
+        Ok(Box::new(MemoryConnection { id: self.write(Db::begin), store: self.clone() }))
+    }
+
+    async fn catalog(&self, _: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
+        Ok(self.read().catalog(names))
+    }
+
+    async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
+        self.write(|db| db.change(revision, changes))
+    }
+
+    async fn enqueue(&self, tx: Tx<'_>, queue: &QueueRecord, messages: &[NewMessage]) -> Result<Vec<MessageId>> {
+        let tx = self.transaction_id(tx)?;
+        loop {
+            let ended = self.shared.transaction_ended.notified();
+            match self.write(|db| db.enqueue(tx, queue, messages))? {
+                Some(ids) => return Ok(ids),
+                None => ended.await,
+            }
+        }
+    }
+
+    async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
+        let tx = self.transaction_id(tx)?;
+        self.write(|db| db.claim(tx, queue, claim))
+    }
+
+    async fn settle(&self, tx: Tx<'_>, queue: &QueueRecord, settle: &Settle) -> Result<Vec<CopyKey>> {
+        let tx = self.transaction_id(tx)?;
+        self.write(|db| db.settle(tx, queue.id, settle))
+    }
+
+    async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
+        let tx = self.transaction_id(tx)?;
+        self.read().scan(tx, queue, scan)
+    }
+
+    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
+        Ok(self.read().stats(queue.id))
+    }
+
+    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
+        Ok(self.read().buffered_backlog(queue.id, sender))
+    }
+
+    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
+        let db = self.read();
+        let after = cursor.and_then(|cursor| cursor.parse().ok()).unwrap_or(db.counter);
+        let new = db.failures.iter().filter(|(number, of, _)| *number > after && *of == queue.id);
+        let failures = new.map(|(_, _, failure)| failure.clone()).collect();
+        Ok(Failures { failures, cursor: db.counter.to_string() })
+    }
+
+    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool> {
+        Ok(self.read().transactions.values().all(|open| !open.queues.contains(&queue.id)))
+    }
+
+    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
+        self.write(|db| match ttl {
+            Some(ttl) => db.clients.insert(client, db.now() + micros(ttl)),
+            None => db.clients.remove(&client),
+        });
+        Ok(())
+    }
+
+    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+        Ok(self.read().leases(queue.id, client))
+    }
+
+    async fn maintain(&self, _: Maintain) -> Result<Option<Maintain>> {
+        self.write(Db::maintain);
+        Ok(None)
+    }
+
+    async fn watch(&self, signals: &Signals) -> Result<()> {
+        let mut wake_ups = self.shared.wake_ups.subscribe();
+        signals.wake_all();
+        loop {
+            match wake_ups.recv().await {
+                Ok(queue) => signals.wake(queue),
+                Err(_) => signals.wake_all(),
+            }
+        }
+    }
+
+    async fn close(&self) {}
+}
+
+#[async_trait]
+impl StoreTransaction for MemoryConnection {
+    fn connection(&self) -> &AnyConnection {
+        self
+    }
+
+    fn connection_mut(&mut self) -> &mut AnyConnection {
+        self
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        self.store.write(|db| db.commit(self.id))
+    }
+
+    async fn rollback(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for MemoryConnection {
+    fn drop(&mut self) {
+        self.store.write(|db| db.roll_back(self.id));
+        self.store.shared.transaction_ended.notify_waiters();
+    }
+}

@@ -1,0 +1,139 @@
+//! A message to and from its stored form.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::value::{Typed, Value};
+use super::{Body, Headers, Message, MessageId};
+use crate::store::StoredMessage;
+use crate::time::{to_duration, to_micros};
+use crate::{Error, Limits, Result, limits, name};
+
+const LONGEST_CORRELATION: usize = 128;
+/// In characters; even at four bytes each, a key fits an index entry.
+const LONGEST_LABEL: usize = 512;
+
+/// The stored form of the headers that no store needs to read.
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "S: Deserialize<'de> + Ord, V: Deserialize<'de>"))]
+struct Attributes<S, V> {
+    #[serde(default = "BTreeMap::new", skip_serializing_if = "BTreeMap::is_empty")]
+    properties: BTreeMap<S, V>,
+    #[serde(default = "BTreeMap::new", skip_serializing_if = "BTreeMap::is_empty")]
+    annotations: BTreeMap<S, V>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message_type: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reply_to: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    type_name: Option<S>,
+}
+
+impl Message {
+    /// Checks the message against the limits and gives its stored form.
+    pub(crate) fn to_stored(&self, id: MessageId, limits: &Limits) -> Result<StoredMessage> {
+        self.check(limits)?;
+        let headers = &self.headers;
+        let attributes = Attributes {
+            properties: typed(&headers.properties),
+            annotations: typed(&headers.annotations),
+            message_type: self.message_type(),
+            reply_to: self.reply_to(),
+            type_name: self.body.type_name(),
+        };
+        let attributes = serde_json::to_string(&attributes)
+            .map_err(|error| Error::invalid(format!("the properties cannot be stored: {error}")))?;
+        Ok(StoredMessage {
+            id,
+            kind: self.body.kind(),
+            body: self.body.as_bytes().clone(),
+            priority: headers.priority,
+            delay: to_micros("delay", headers.delay)?,
+            expiration: headers.expiration.map(|span| to_micros("expiration", span)).transpose()?,
+            correlation: headers.correlation.clone(),
+            group_key: headers.group_key.clone(),
+            sender: headers.sender.clone(),
+            exception_queue: headers.exception_queue.clone(),
+            buffered: headers.buffered,
+            attributes: Some(attributes).filter(|json| json != "{}"),
+        })
+    }
+
+    /// Gives as much of the message as can be read, and the error if that is not all of it.
+    pub(crate) fn from_stored(stored: StoredMessage) -> (Self, Option<Error>) {
+        let mut headers = Headers {
+            priority: stored.priority,
+            delay: to_duration(stored.delay),
+            expiration: stored.expiration.map(to_duration),
+            correlation: stored.correlation,
+            sender: stored.sender,
+            group_key: stored.group_key,
+            exception_queue: stored.exception_queue,
+            buffered: stored.buffered,
+            ..Headers::default()
+        };
+        let (mut type_name, mut damage) = (None, None);
+        match stored.attributes.as_deref().map(serde_json::from_str::<Attributes<String, Typed>>) {
+            Some(Ok(attributes)) => {
+                headers.properties = untyped(attributes.properties);
+                headers.annotations = untyped(attributes.annotations);
+                headers.message_type = attributes.message_type;
+                headers.reply_to = attributes.reply_to;
+                type_name = attributes.type_name;
+            }
+            Some(Err(error)) => {
+                damage = Some(Error::payload(format!("the stored properties are damaged: {error}")));
+            }
+            None => {}
+        }
+        (Self { body: Body::from_parts(stored.kind, stored.body, type_name), headers }, damage)
+    }
+
+    fn check(&self, limits: &Limits) -> Result<()> {
+        let headers = &self.headers;
+        let body_bytes = self.body.as_bytes().len();
+        limits::check("the body's size in bytes", body_bytes, "body_bytes", limits.body_bytes)?;
+        let count = headers.properties.len();
+        limits::check("the number of properties", count, "properties", limits.properties)?;
+        let values = headers.properties.iter().chain(&headers.annotations);
+        let size = values.map(|(name, value)| name.len() + value.size()).sum();
+        limits::check("the properties' size in bytes", size, "property_bytes", limits.property_bytes)?;
+        let count = headers.recipients.len();
+        limits::check("the number of recipients", count, "subscribers", limits.subscribers)?;
+        if headers.properties.contains_key("") {
+            return Err(Error::invalid("a property has an empty name"));
+        }
+        check_label("correlation", self.correlation(), LONGEST_CORRELATION)?;
+        for (what, label) in [
+            ("group key", self.group_key()),
+            ("deduplication key", self.dedup_key()),
+            ("sender", self.sender()),
+            ("message type", self.message_type()),
+            ("reply-to address", self.reply_to()),
+            ("body's type name", self.body.type_name()),
+        ] {
+            check_label(what, label, LONGEST_LABEL)?;
+        }
+        self.exception_queue().map(name::queue_key).transpose()?;
+        Ok(())
+    }
+}
+
+fn check_label(what: &str, label: Option<&str>, longest: usize) -> Result<()> {
+    let Some(label) = label else { return Ok(()) };
+    match label.chars().count() {
+        length if length > longest => Err(Error::invalid(format!(
+            "the {what} has {length} characters; at most {longest} are allowed"
+        ))),
+        _ => name::check_text(what, label),
+    }
+}
+
+fn typed(values: &BTreeMap<String, Value>) -> BTreeMap<&str, Typed<&Value>> {
+    values.iter().map(|(name, value)| (name.as_str(), Typed(value))).collect()
+}
+
+fn untyped(values: BTreeMap<String, Typed>) -> BTreeMap<String, Value> {
+    values.into_iter().map(|(name, Typed(value))| (name, value)).collect()
+}

@@ -1,0 +1,180 @@
+//! The contract between the engine and a database. Only the author of a store needs this module.
+//!
+//! The engine decides (routing, validation, order, retry schedules) and hands its decisions over
+//! as data; a store applies them atomically and keeps the clock. A message is stored once, with one
+//! *copy* for each consumer. The crate `aq-testkit` checks a store against the contract.
+//!
+//! The records here can gain fields: start from `Default` to make one. A store answers a variant
+//! that it does not know with [`unsupported`].
+
+mod catalog;
+mod records;
+mod requests;
+mod signals;
+
+use std::any::Any;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use catalog::{
+    Catalog, Change, DefinitionRecord, QueueRecord, QueueSettings, SubscriberRecord,
+    SubscriberSettings, TableRecord, TableSettings,
+};
+pub use records::{CopyKey, FailureRecord, Failures, Found, NewMessage, Position, StoredCopy, StoredMessage};
+pub use requests::{Claim, Hold, Maintain, Outcome, Proof, Scan, Settle, Take, View};
+pub(crate) use signals::Alarm;
+pub use signals::Signals;
+
+use crate::{AnyConnection, Error, ErrorKind, MessageId, Result, Stats};
+
+/// A point in time or a span, in microseconds. Points count from 1970 on the database's clock.
+pub type Micros = i64;
+
+/// A queue's number, which is never used again after the queue is dropped.
+pub type QueueId = i64;
+
+/// The caller's open transaction, or `None` for an operation that commits by itself.
+pub type Tx<'a> = Option<&'a mut AnyConnection>;
+
+/// How long a failed attempt stays available to [`Store::failures`].
+pub const FAILURE_LOG_TIME: Micros = 3_600_000_000;
+
+/// The error that a store records for a lease whose holder died.
+pub const LAPSED: &str = "the consumer died or stopped answering";
+
+/// The error that is recorded when a removal is rolled back.
+pub const ROLLED_BACK: &str = "the consumer's transaction was rolled back";
+
+/// A database that holds queues.
+///
+/// [`enqueue`](Store::enqueue), [`claim`](Store::claim) and [`scan`](Store::scan) fail with
+/// [`ErrorKind::Stale`] if the queue is gone or its version is not that of the record passed.
+/// Such a refusal leaves the caller's transaction usable. If the future of any call is dropped,
+/// the call has happened wholly or not at all.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// What an application passes to take part in its transaction.
+    type Connection: Any + Send
+    where
+        Self: Sized;
+
+    /// Creates or migrates the schema. Any number of processes may do so at once.
+    async fn install(&self) -> Result<()>;
+
+    /// Whether one open write transaction keeps all other writers out.
+    fn has_single_writer(&self) -> bool {
+        false
+    }
+
+    /// Opens a transaction on a connection of the type [`Store::Connection`].
+    async fn begin(&self) -> Result<Box<dyn StoreTransaction>>;
+
+    /// Reads, as of one moment, the entries whose folded name is among `names`, or all entries.
+    async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog>;
+
+    /// Applies all the changes, or none. Fails with [`ErrorKind::Stale`] unless the catalog is
+    /// still at `revision`. Each queue that is touched gets a new version and its waiters are woken.
+    async fn change(&self, revision: i64, changes: &[Change]) -> Result<()>;
+
+    /// Stores all the messages in order, or none. Gives each one's id or, for a repeated
+    /// deduplication key, the id of the first.
+    async fn enqueue(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        messages: &[NewMessage],
+    ) -> Result<Vec<MessageId>>;
+
+    /// Takes hold of the first due, unexpired, unheld copies, in order of [`Position`].
+    async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found>;
+
+    /// Moves copies on, and gives the keys of those whose proof held.
+    ///
+    /// In a caller's transaction, a lease that no longer holds fails the call with
+    /// [`ErrorKind::LeaseLost`] and keeps that transaction from committing. With
+    /// [`Proof::Lock`], a future that is dropped must leave the copies in place even if the
+    /// transaction then commits, because the application has not seen them.
+    async fn settle(&self, tx: Tx<'_>, queue: &QueueRecord, settle: &Settle)
+    -> Result<Vec<CopyKey>>;
+
+    /// Reads a page of copies without holding them.
+    async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found>;
+
+    /// The counts for the whole queue (under `None`) and for each consumer that has any.
+    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>>;
+
+    /// How many buffered messages from this sender are unread.
+    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64>;
+
+    /// The failed attempts and dead letters since `cursor`; without one, only a cursor for now.
+    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures>;
+
+    /// Whether no open transaction has enqueued to the queue or dequeued from it.
+    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool>;
+
+    /// Declares the client alive for `ttl` from now, or with `None` gone. No lock that an
+    /// application can hold may delay it.
+    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()>;
+
+    /// The copies in the queue that the client has leased, with their tokens.
+    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>>;
+
+    /// Does a bounded share of the timed work: ends delays, expires copies, fails the leases of
+    /// dead clients and deletes what is no longer kept. Gives the share to do next, if any is left.
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>>;
+
+    /// Reports changes, by any process, that may give a waiting consumer something to take. It
+    /// wakes all waiters once it is listening, and returns only on failure, to be called again.
+    async fn watch(&self, signals: &Signals) -> Result<()>;
+
+    /// Closes the connections that the store opened itself.
+    async fn close(&self);
+}
+
+/// A transaction that [`Store::begin`] opened. Dropping it rolls it back.
+#[async_trait]
+pub trait StoreTransaction: Send + 'static {
+    /// The connection, which stays at one address.
+    fn connection(&self) -> &AnyConnection;
+
+    /// The connection, to run statements on.
+    fn connection_mut(&mut self) -> &mut AnyConnection;
+
+    /// Commits, or fails if the transaction can only be rolled back.
+    async fn commit(self: Box<Self>) -> Result<()>;
+
+    /// Rolls back.
+    async fn rollback(self: Box<Self>) -> Result<()>;
+}
+
+/// The error for a request that a store does not know.
+pub fn unsupported(request: &dyn std::fmt::Debug) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("this store does not support {request:?}"))
+}
+
+/// The error for a queue record or a catalog revision that is out of date.
+pub fn stale() -> Error {
+    Error::new(ErrorKind::Stale, "the queue's definition keeps changing; try again")
+}
+
+/// The error for an acknowledgement that comes too late.
+pub fn lease_lost() -> Error {
+    let message = "the lease is lost: the message was reclaimed or withdrawn, \
+                   so any work in the same transaction must be rolled back";
+    Error::new(ErrorKind::LeaseLost, message)
+}
+
+/// The error for an `in_tx` argument that is not an open transaction of type `C`.
+pub fn not_a_transaction<C>() -> Error {
+    let expected = std::any::type_name::<C>();
+    Error::invalid(format!("in_tx needs an open transaction on a {expected}; begin one first"))
+}
+
+/// The error for a database whose format is newer than the store knows.
+pub fn newer_format(found: i64, known: i64) -> Error {
+    let message = format!(
+        "the database has AQ format {found}, but this program knows only up to {known}; upgrade it"
+    );
+    Error::new(ErrorKind::IncompatibleFormat, message)
+}

@@ -1,0 +1,141 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Micros, QueueId};
+use crate::{BodyKind, DeadLetter, DeadReason, MessageId, State};
+
+/// The part of a message that is stored once and never changes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StoredMessage {
+    /// Its id.
+    pub id: MessageId,
+    /// The kind of its body.
+    pub kind: BodyKind,
+    /// Its body.
+    pub body: Bytes,
+    /// Its priority.
+    pub priority: i32,
+    /// How long after the enqueue it is due.
+    pub delay: Micros,
+    /// How long after that it expires.
+    pub expiration: Option<Micros>,
+    /// Its correlation.
+    pub correlation: Option<String>,
+    /// Its group, whose members go out one at a time in arrival order.
+    pub group_key: Option<String>,
+    /// Its sender.
+    pub sender: Option<String>,
+    /// The exception queue that it names.
+    pub exception_queue: Option<String>,
+    /// Whether it skips the disk sync and retention. A dead copy is never buffered.
+    pub buffered: bool,
+    /// The properties and all other headers, as JSON to be kept exactly.
+    pub attributes: Option<String>,
+}
+
+/// A message that is routed and ready to be stored.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct NewMessage {
+    /// The message.
+    pub message: StoredMessage,
+    /// The first sort key of its copies.
+    pub rank: i32,
+    /// Its deduplication key.
+    pub dedup_key: Option<String>,
+    /// The folded name of each consumer; the empty name on a single-consumer queue. With none, only
+    /// the deduplication key is stored.
+    pub consumers: Vec<String>,
+}
+
+/// Names one consumer's copy of a message, wherever it has moved.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CopyKey {
+    /// The store's number for the message, rising with arrival and unique in the queue table.
+    pub seq: i64,
+    /// The folded name of the consumer.
+    pub consumer: String,
+    /// The queue that the message was sent to.
+    pub queue: QueueId,
+}
+
+/// A copy's place in the order of delivery.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// From [`NewMessage::rank`].
+    pub rank: i32,
+    /// Rises with arrival, or with commit where the table sorts by that.
+    pub arrival: i64,
+    /// The copy.
+    pub key: CopyKey,
+}
+
+/// A copy with its message.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StoredCopy {
+    /// Its place and key.
+    pub position: Position,
+    /// The message, with an empty body if none was asked for and the copy is not `unchecked`.
+    pub message: StoredMessage,
+    /// Never [`State::Dead`]: a dead copy has these states in its exception queue.
+    pub state: State,
+    /// How often it has failed.
+    pub attempts: u32,
+    /// When it was enqueued.
+    pub enqueued_at: Micros,
+    /// The role that enqueued it.
+    pub enqueued_by: Option<String>,
+    /// When it was consumed.
+    pub dequeued_at: Option<Micros>,
+    /// The role that consumed it.
+    pub dequeued_by: Option<String>,
+    /// Why it last failed.
+    pub last_error: Option<String>,
+    /// Set while it is in an exception queue.
+    pub dead_letter: Option<DeadLetter>,
+    /// Set if it was enqueued from SQL, which could not judge the subscriber's rule: the
+    /// subscriber's settings at that time, as JSON.
+    pub unchecked: Option<String>,
+}
+
+/// What a claim or a scan found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Found {
+    /// The copies, in order.
+    pub copies: Vec<StoredCopy>,
+    /// If there were too few: when to look again although nothing has been signalled, as when a
+    /// delay ends.
+    pub retry_in: Option<Duration>,
+}
+
+/// An entry of a queue's failure log.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct FailureRecord {
+    /// The message.
+    pub id: MessageId,
+    /// The folded name of the consumer.
+    pub consumer: String,
+    /// How often the copy has failed, this time included.
+    pub attempts: u32,
+    /// The error; none for an expiry.
+    pub error: Option<String>,
+    /// Set if the copy died of it.
+    pub dead: Option<DeadReason>,
+    /// When it happened.
+    pub at: Micros,
+}
+
+/// A stretch of a queue's failure log.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Failures {
+    /// The failures, oldest first.
+    pub failures: Vec<FailureRecord>,
+    /// Where to go on.
+    pub cursor: String,
+}

@@ -1,0 +1,164 @@
+use super::{CopyKey, Micros, Position};
+use crate::{DeliveryModes, MessageId};
+
+/// Which copies to take hold of, and how.
+///
+/// A copy with a group key can be taken only while no earlier copy of its group is pending for the
+/// same consumer, and no copy of the group is held by anyone else.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Claim {
+    /// The folded consumer name; empty on a single-consumer queue or an exception queue.
+    pub consumer: String,
+    /// The most copies to take.
+    pub limit: u32,
+    /// How they are held.
+    pub hold: Hold,
+    /// Which to take.
+    pub take: Take,
+    /// Persistent copies, buffered ones or both.
+    pub modes: DeliveryModes,
+    /// Whether to read the bodies.
+    pub bodies: bool,
+}
+
+/// How claimed copies are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hold {
+    /// Outside any transaction, until they are settled or the client dies.
+    Lease {
+        /// The client whose heartbeat keeps the lease.
+        client: i64,
+        /// The proof that settling needs.
+        token: i64,
+    },
+    /// Until the caller's transaction ends, with a removal to follow. A store may count a rollback.
+    Remove,
+    /// Until the caller's transaction ends. A rollback is not a failure.
+    Lock,
+}
+
+/// Which copies a claim takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Take {
+    /// The first ones.
+    First,
+    /// The first one, and those that follow it in its group.
+    FirstGroup,
+    /// The first ones among `keys`.
+    Among {
+        /// The candidates.
+        keys: Vec<CopyKey>,
+        /// Whether one that is not yet due may be taken.
+        early: bool,
+        /// Whether one may overtake earlier members of its group.
+        out_of_turn: bool,
+    },
+}
+
+/// What to do with some copies.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settle {
+    /// Each copy with the number that its proof needs.
+    pub copies: Vec<(CopyKey, i64)>,
+    /// The right to settle them.
+    pub proof: Proof,
+    /// What becomes of them.
+    pub outcome: Outcome,
+}
+
+/// The right to settle a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Proof {
+    /// It is leased, with the number as its token.
+    Lease,
+    /// As `Lease`, but passed over while an open transaction is acknowledging it.
+    AbandonedLease,
+    /// The caller's transaction has claimed it. The number is its count of attempts.
+    Lock,
+    /// Nobody holds it, and the number is still its count of attempts. It is in the queue passed,
+    /// or was sent to it.
+    Unheld,
+}
+
+/// What becomes of a copy. Only `Discard` and `Replay` apply to one that is already consumed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It is consumed, and kept for the queue's retention time.
+    Consumed,
+    /// It goes without a trace.
+    Discard,
+    /// It is ready again, with no attempt counted.
+    Release,
+    /// An attempt is counted and logged; the copy then waits or is dead, as the queue's settings
+    /// say. One that is dead already only waits for `delay`.
+    Fail {
+        /// Why.
+        error: String,
+        /// A wait to use instead of the queue's.
+        delay: Option<Micros>,
+    },
+    /// As `Fail`, but it is dead at once.
+    Reject {
+        /// Why.
+        error: String,
+    },
+    /// A dead copy goes back to its queue and consumer, with no attempts and no expiry.
+    Redrive,
+    /// The message of a retained copy becomes ready for `consumer`, unless it is pending for that
+    /// consumer already or dead.
+    Replay {
+        /// The folded name.
+        consumer: String,
+    },
+}
+
+/// Which copies to read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scan {
+    /// Which states, and in what order.
+    pub view: View,
+    /// The folded consumer name. `Takeable` and `Queued` always have one, which is empty on a
+    /// single-consumer queue or an exception queue.
+    pub consumer: Option<String>,
+    /// Only the message with this id.
+    pub id: Option<MessageId>,
+    /// Only messages with exactly this correlation.
+    pub correlation: Option<String>,
+    /// Only copies after this one, in the view's order.
+    pub after: Option<Position>,
+    /// The most copies to read.
+    pub limit: u32,
+    /// Whether to read the bodies.
+    pub bodies: bool,
+}
+
+/// A set of copies with an order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum View {
+    /// Due, unexpired, not leased and first in their groups; by [`Position`].
+    Takeable,
+    /// Due and unexpired, or leased; by [`Position`].
+    Queued,
+    /// All that are in the queue, retained ones included; by [`CopyKey`].
+    Stored,
+    /// The dead and unconsumed that were sent to the queue or are in it; by [`CopyKey`].
+    Dead,
+}
+
+/// A share of the timed work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Maintain {
+    /// At least this queue table, for a caller that is waiting: locks are not waited for long.
+    Table(i64),
+    /// The queue tables whose number is this or more.
+    From(i64),
+}
