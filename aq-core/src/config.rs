@@ -86,7 +86,11 @@ impl Config {
 
     /// Registers the function that opens URLs which start with `scheme` and a colon.
     #[must_use]
-    pub fn scheme<S, F>(mut self, scheme: &str, open: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    pub fn scheme<S, F>(
+        mut self,
+        scheme: &str,
+        open: impl Fn(String) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         S: Store,
         F: Future<Output = Result<S>> + Send + 'static,
@@ -99,13 +103,19 @@ impl Config {
     /// Opens the store that `url` names, and installs the schema if need be.
     pub async fn connect(self, url: &str) -> Result<Aq> {
         // Only the scheme is ever quoted: the rest of a URL may hold a password.
-        let is_scheme = |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        let is_scheme =
+            |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
         let scheme = url.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme);
-        let Some(open) = scheme.and_then(|scheme| self.schemes.get(&scheme.to_ascii_lowercase())) else {
-            let fault = scheme.map_or("has no scheme".to_owned(), |s| format!("has the unknown scheme {s:?}"));
-            let known: Vec<String> = self.schemes.keys().map(|scheme| format!("{scheme}:")).collect();
+        let Some(open) = scheme.and_then(|scheme| self.schemes.get(&scheme.to_ascii_lowercase()))
+        else {
+            let fault = scheme
+                .map_or("has no scheme".to_owned(), |s| format!("has the unknown scheme {s:?}"));
+            let known: Vec<String> =
+                self.schemes.keys().map(|scheme| format!("{scheme}:")).collect();
             let known = known.join(", ");
-            return Err(Error::invalid(format!("the URL {fault}; it must start with one of {known}")));
+            return Err(Error::invalid(format!(
+                "the URL {fault}; it must start with one of {known}"
+            )));
         };
         self.check()?;
         Aq::start(open(url.to_owned()).await?, self).await

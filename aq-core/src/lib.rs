@@ -22,8 +22,8 @@ pub mod transform;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use admin::{
-    Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
-    Retention, RetryDelay, SortOrder, Stats, Subscriber, SubscriberInfo, TableInfo, TableSpec,
+    Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats, Retention,
+    RetryDelay, SortOrder, Stats, Subscriber, SubscriberInfo, TableInfo, TableSpec,
 };
 pub use api::{
     Acknowledge, AnyConnection, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure,

@@ -32,7 +32,11 @@ pub struct Grant {
 
 impl Grant {
     /// A privilege on one queue.
-    pub fn on_queue(privilege: Privilege, queue: impl Into<String>, grantee: impl Into<String>) -> Self {
+    pub fn on_queue(
+        privilege: Privilege,
+        queue: impl Into<String>,
+        grantee: impl Into<String>,
+    ) -> Self {
         Self { grantee: grantee.into(), queue: Some(queue.into()), privilege }
     }
 

@@ -85,7 +85,9 @@ impl QueueInfo {
             dequeue_enabled: settings.dequeue_enabled,
             max_retries: settings.max_retries,
             retry_delay: RetryDelay::from_stored(&settings.retry_delays),
-            retention: settings.retention.map_or(Retention::Forever, |span| to_duration(span).into()),
+            retention: settings
+                .retention
+                .map_or(Retention::Forever, |span| to_duration(span).into()),
             dedup_window: to_duration(settings.dedup_window),
             buffered_limit: settings.buffered_limit,
             exception_queue: settings.exception_queue,

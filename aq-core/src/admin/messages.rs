@@ -34,16 +34,23 @@ impl Admin {
 
     /// Gives a subscriber the retained messages that were enqueued at `since` or later and match
     /// its rule, also those from before it subscribed. Gives their number.
-    pub async fn replay(&self, queue: &str, subscriber: Option<&str>, since: SystemTime) -> Result<u64> {
+    pub async fn replay(
+        &self,
+        queue: &str,
+        subscriber: Option<&str>,
+        since: SystemTime,
+    ) -> Result<u64> {
         let current = self.engine.current_queue(queue).await?;
         let consumer = current.queue.consumer_key(subscriber)?;
         let mut filter = Filter::default();
         if let Some(name) = subscriber {
-            let subscriber = current.queue.subscriber(&consumer).ok_or_else(|| not_a_subscriber(name, queue))?;
+            let subscriber =
+                current.queue.subscriber(&consumer).ok_or_else(|| not_a_subscriber(name, queue))?;
             filter.rules.extend(subscriber.rule.clone());
             filter.modes = subscriber.modes;
         }
-        let pager = Pager::new(View::Stored, None, filter.compile(&self.engine.config.limits)?, false);
+        let pager =
+            Pager::new(View::Stored, None, filter.compile(&self.engine.config.limits)?, false);
         let mut last_message = None;
         let is_due = |seen: &Seen| {
             seen.state == State::Processed
@@ -66,7 +73,8 @@ impl Admin {
         engine.tidy(&current.queue).await?;
         let mut settled = 0;
         while let Some(page) = pager.next_current_page(engine, &mut current).await? {
-            let copies: Vec<_> = page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
+            let copies: Vec<_> =
+                page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
             if !copies.is_empty() {
                 let settle = Settle { copies, proof: Proof::Unheld, outcome: outcome.clone() };
                 let keys = engine.store.settle(None, &current.queue.record, &settle).await?;
@@ -89,13 +97,19 @@ struct Choice {
 
 impl Choice {
     fn new(admin: &Admin, name: &str) -> Self {
-        Self { admin: admin.clone(), name: name.to_owned(), consumer: None, filter: Filter::default() }
+        Self {
+            admin: admin.clone(),
+            name: name.to_owned(),
+            consumer: None,
+            filter: Filter::default(),
+        }
     }
 
     async fn settle(&self, queue: &str, view: View, outcome: Outcome) -> Result<u64> {
         let engine = &self.admin.engine;
         let matcher = self.filter.compile(&engine.config.limits)?;
-        let consumer = self.consumer.as_deref().map(|name| name::key("consumer", name)).transpose()?;
+        let consumer =
+            self.consumer.as_deref().map(|name| name::key("consumer", name)).transpose()?;
         let pager = Pager::new(view, consumer, matcher, false).with_unwanted();
         self.admin.settle_pages(engine.current_queue(queue).await?, pager, |_| true, outcome).await
     }
@@ -152,7 +166,9 @@ impl Purge {
         }
         let mut purged = 0;
         for queue in queues {
-            purged += choice.settle(&queue, if dead { View::Dead } else { View::Stored }, Outcome::Discard).await?;
+            purged += choice
+                .settle(&queue, if dead { View::Dead } else { View::Stored }, Outcome::Discard)
+                .await?;
         }
         Ok(purged)
     }
@@ -184,6 +200,7 @@ impl IntoFuture for Redrive {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        async move { self.choice.settle(&self.choice.name, View::Dead, Outcome::Redrive).await }.boxed()
+        async move { self.choice.settle(&self.choice.name, View::Dead, Outcome::Redrive).await }
+            .boxed()
     }
 }

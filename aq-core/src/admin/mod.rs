@@ -72,7 +72,11 @@ impl Admin {
     }
 
     /// Plans and applies changes, again if someone else got in between.
-    async fn edit(&self, names: Option<&[String]>, plan: impl Fn(&Catalog) -> Result<Vec<Change>>) -> Result<()> {
+    async fn edit(
+        &self,
+        names: Option<&[String]>,
+        plan: impl Fn(&Catalog) -> Result<Vec<Change>>,
+    ) -> Result<()> {
         self.engine.check_can_write()?;
         let _turn = self.engine.admin_turn.lock().await;
         loop {
@@ -105,7 +109,8 @@ impl Catalog {
     }
 
     fn table(&self, name: &str) -> Result<&TableRecord> {
-        let missing = || Error::not_found(format!("queue table {name:?} does not exist")).with_ora(24002);
+        let missing =
+            || Error::not_found(format!("queue table {name:?} does not exist")).with_ora(24002);
         self.find_table(name).ok_or_else(missing)
     }
 

@@ -104,7 +104,9 @@ impl RetryDelay {
 
     /// `first`, then `factor` times longer at each failure, up to `cap`.
     pub fn backoff(first: Duration, factor: u32, cap: Duration) -> Self {
-        let grow = |delay: &Duration| Some(delay.saturating_mul(factor).min(cap)).filter(|next| next > delay);
+        let grow = |delay: &Duration| {
+            Some(delay.saturating_mul(factor).min(cap)).filter(|next| next > delay)
+        };
         Self::steps(std::iter::successors(Some(first.min(cap)), grow))
     }
 
@@ -120,7 +122,8 @@ impl RetryDelay {
 
     pub(super) fn to_stored(&self) -> Result<Vec<Micros>> {
         if !(1..=MOST_STEPS).contains(&self.0.len()) {
-            return Err(Error::invalid(format!("a retry delay needs 1 to {MOST_STEPS} steps")).with_ora(24013));
+            return Err(Error::invalid(format!("a retry delay needs 1 to {MOST_STEPS} steps"))
+                .with_ora(24013));
         }
         self.0.iter().map(|delay| to_micros("retry delay", *delay)).collect()
     }

@@ -40,7 +40,8 @@ impl Admin {
     /// Stops a queue, unless an open transaction is using it.
     pub async fn try_stop_queue(&self, name: &str, direction: Direction) -> Result<()> {
         if !self.engine.store.is_idle(&self.read_queue(name).await?).await? {
-            let text = format!("queue {name:?} is in use by an open transaction; try again or wait");
+            let text =
+                format!("queue {name:?} is in use by an open transaction; try again or wait");
             return Err(Error::new(ErrorKind::InUse, text).with_ora(24018));
         }
         self.switch(name, direction, false).await
@@ -81,14 +82,16 @@ impl Admin {
     pub async fn stats(&self, name: &str) -> Result<QueueStats> {
         let queue = self.engine.load_queue(None, name).await?;
         self.engine.tidy(&queue).await?;
-        let idle = queue.subscribers.iter().map(|subscriber| (subscriber.name.clone(), Stats::default()));
+        let idle =
+            queue.subscribers.iter().map(|subscriber| (subscriber.name.clone(), Stats::default()));
         let mut stats = QueueStats { total: Stats::default(), consumers: idle.collect() };
         for (consumer, counts) in self.engine.store.stats(&queue.record).await? {
             let Some(key) = consumer else {
                 stats.total = counts;
                 continue;
             };
-            let present = counts.ready + counts.waiting + counts.in_flight + counts.processed + counts.dead;
+            let present =
+                counts.ready + counts.waiting + counts.in_flight + counts.processed + counts.dead;
             if present > 0 || queue.subscriber(&key).is_some() {
                 stats.consumers.extend(queue.consumer_name(&key).map(|name| (name, counts)));
             }
@@ -99,7 +102,9 @@ impl Admin {
     async fn put_queue(&self, mut spec: QueueSpec, put: Put) -> Result<()> {
         let key = if put == Put::Alter { name::queue_key } else { name::new_queue_key };
         let mut names = vec![key(&spec.name)?];
-        names.extend(spec.table.as_deref().map(|table| name::key("queue table", table)).transpose()?);
+        names.extend(
+            spec.table.as_deref().map(|table| name::key("queue table", table)).transpose()?,
+        );
         names.extend(spec.exception_queue.as_deref().map(name::queue_key).transpose()?);
         spec.traits.check(&self.engine)?;
         if put != Put::Alter && spec.table.is_none() {
@@ -163,14 +168,21 @@ fn creating(catalog: &Catalog, spec: &QueueSpec) -> Result<Vec<Change>> {
     };
     let settings = spec.apply(spec.defaults(table)?)?;
     changes.extend(providing_exception_queue(catalog, spec, table)?);
-    changes.push(Change::CreateQueue { name: spec.name.clone(), table: table.to_owned(), settings });
+    changes.push(Change::CreateQueue {
+        name: spec.name.clone(),
+        table: table.to_owned(),
+        settings,
+    });
     Ok(changes)
 }
 
 fn altering(catalog: &Catalog, queue: &QueueRecord, spec: &QueueSpec) -> Result<Vec<Change>> {
     let table = &queue.table.name;
     let moves = spec.table.as_ref().is_some_and(|asked| !asked.eq_ignore_ascii_case(table));
-    let fixed = [("its table", moves), ("being an exception queue", spec.is_exception && !queue.settings.is_exception)];
+    let fixed = [
+        ("its table", moves),
+        ("being an exception queue", spec.is_exception && !queue.settings.is_exception),
+    ];
     let fixed = fixed.into_iter().find_map(|(what, differs)| differs.then_some(what));
     if let Some(what) = fixed.or(spec.traits.conflict(&queue.table.settings)) {
         let text = format!(
@@ -183,11 +195,17 @@ fn altering(catalog: &Catalog, queue: &QueueRecord, spec: &QueueSpec) -> Result<
     Ok(providing_exception_queue(catalog, spec, table)?.into_iter().chain(update).collect())
 }
 
-fn providing_exception_queue(catalog: &Catalog, spec: &QueueSpec, table: &str) -> Result<Option<Change>> {
+fn providing_exception_queue(
+    catalog: &Catalog,
+    spec: &QueueSpec,
+    table: &str,
+) -> Result<Option<Change>> {
     let Some(asked) = spec.exception_queue.as_deref() else { return Ok(None) };
     let existing = catalog.find_queue(asked);
     let fits = |queue: &QueueRecord| queue.settings.is_exception && queue.table.name == table;
-    if existing.is_some_and(fits) || asked.eq_ignore_ascii_case(&name::default_exception_queue(table)) {
+    if existing.is_some_and(fits)
+        || asked.eq_ignore_ascii_case(&name::default_exception_queue(table))
+    {
         return Ok(None);
     }
     if existing.is_some() || asked.eq_ignore_ascii_case(&spec.name) {
@@ -204,11 +222,17 @@ fn dropping(catalog: &Catalog, name: &str, will_stop: bool) -> Result<Vec<Change
     let queue = catalog.queue(name)?;
     let in_use = |text: String| Error::new(ErrorKind::InUse, text);
     if name::is_default_exception_queue(name) {
-        return Err(in_use(format!("{name:?} is a default exception queue, which goes with its table")));
+        return Err(in_use(format!(
+            "{name:?} is a default exception queue, which goes with its table"
+        )));
     }
     let mut others = catalog.queues_in(&queue.table).filter(|other| other.id != queue.id);
     let sends_here = |other: &&QueueRecord| {
-        other.settings.exception_queue.as_ref().is_some_and(|target| target.eq_ignore_ascii_case(name))
+        other
+            .settings
+            .exception_queue
+            .as_ref()
+            .is_some_and(|target| target.eq_ignore_ascii_case(name))
     };
     if let Some(user) = catalog.queues.iter().find(sends_here) {
         return Err(in_use(format!("{name:?} is the exception queue of {:?}", user.name)));

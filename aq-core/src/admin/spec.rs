@@ -67,7 +67,9 @@ macro_rules! trait_methods {
 impl Traits {
     pub(super) fn check(&self, engine: &Engine) -> Result<()> {
         let Some(schema) = &self.schema else { return Ok(()) };
-        if let Some(kind) = self.payload.filter(|kind| !matches!(kind, BodyKind::Json | BodyKind::Object)) {
+        if let Some(kind) =
+            self.payload.filter(|kind| !matches!(kind, BodyKind::Json | BodyKind::Object))
+        {
             return Err(Error::invalid(format!("a JSON Schema cannot describe {kind} bodies")));
         }
         name::check_text("schema", schema)?;
@@ -217,7 +219,11 @@ impl QueueSpec {
             enqueue_enabled: !self.stopped && !self.is_exception,
             dequeue_enabled: !self.stopped,
             max_retries: if self.is_exception { 0 } else { 5 },
-            retry_delays: if self.is_exception { vec![0] } else { RetryDelay::default().to_stored()? },
+            retry_delays: if self.is_exception {
+                vec![0]
+            } else {
+                RetryDelay::default().to_stored()?
+            },
             has_own_retry_delays: false,
             retention: Some(0),
             dedup_window: 86_400_000_000,
@@ -234,12 +240,16 @@ impl QueueSpec {
             || self.buffered_limit.is_some()
             || self.exception_queue.is_some();
         if settings.is_exception && concerns_live_messages {
-            let text = format!("{:?} is an exception queue: only its retention and comment can be set", self.name);
+            let text = format!(
+                "{:?} is an exception queue: only its retention and comment can be set",
+                self.name
+            );
             return Err(Error::invalid(text).with_ora(24074));
         }
         if let Some(retries) = self.max_retries {
             if i32::try_from(retries).is_err() {
-                return Err(Error::invalid(format!("max_retries can be at most {}", i32::MAX)).with_ora(24007));
+                return Err(Error::invalid(format!("max_retries can be at most {}", i32::MAX))
+                    .with_ora(24007));
             }
             settings.max_retries = retries;
         }
@@ -249,7 +259,8 @@ impl QueueSpec {
         }
         match self.retention {
             Some(Retention::For(span)) => {
-                settings.retention = Some(to_micros("retention", span).map_err(|e| e.with_ora(24014))?);
+                settings.retention =
+                    Some(to_micros("retention", span).map_err(|e| e.with_ora(24014))?);
             }
             Some(Retention::Forever) => settings.retention = None,
             None => {}

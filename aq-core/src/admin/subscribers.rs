@@ -1,5 +1,7 @@
 use super::{Admin, DeliveryModes, Put};
-use crate::store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord, SubscriberSettings};
+use crate::store::{
+    Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord, SubscriberSettings,
+};
 use crate::{Error, ErrorKind, Result, limits, name};
 
 /// Describes a subscriber of a multi-consumer queue. A name alone converts into it.
@@ -56,18 +58,30 @@ impl From<&str> for Subscriber {
 
 impl Admin {
     /// Adds a subscriber, and fails if the queue has one of that name.
-    pub async fn add_subscriber(&self, queue: &str, subscriber: impl Into<Subscriber>) -> Result<()> {
+    pub async fn add_subscriber(
+        &self,
+        queue: &str,
+        subscriber: impl Into<Subscriber>,
+    ) -> Result<()> {
         self.put_subscriber(queue, subscriber.into(), Put::Create).await
     }
 
     /// Adds a subscriber, or alters the one that exists.
-    pub async fn ensure_subscriber(&self, queue: &str, subscriber: impl Into<Subscriber>) -> Result<()> {
+    pub async fn ensure_subscriber(
+        &self,
+        queue: &str,
+        subscriber: impl Into<Subscriber>,
+    ) -> Result<()> {
         self.put_subscriber(queue, subscriber.into(), Put::Ensure).await
     }
 
     /// Replaces both the rule and the transformation of a subscriber; one that is not given is
     /// removed. Messages already queued are not routed again.
-    pub async fn alter_subscriber(&self, queue: &str, subscriber: impl Into<Subscriber>) -> Result<()> {
+    pub async fn alter_subscriber(
+        &self,
+        queue: &str,
+        subscriber: impl Into<Subscriber>,
+    ) -> Result<()> {
         self.put_subscriber(queue, subscriber.into(), Put::Alter).await
     }
 
@@ -86,7 +100,9 @@ impl Admin {
         let Subscriber { name, mut settings, modes } = subscriber;
         name::key("subscriber", &name)?;
         let mut names = vec![name::queue_key(queue)?];
-        names.extend(settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?);
+        names.extend(
+            settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?,
+        );
         settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
         let limits = &self.engine.config.limits;
         settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
@@ -95,22 +111,31 @@ impl Admin {
             let queue = subscribable(catalog, queue)?;
             let mut new = SubscriberRecord { name: name.clone(), settings: settings.clone() };
             if let Some(transform) = &mut new.settings.transform {
-                transform.clone_from(&DefinitionRecord::transform_named(&catalog.definitions, transform)?.name);
+                transform.clone_from(
+                    &DefinitionRecord::transform_named(&catalog.definitions, transform)?.name,
+                );
             }
             let old = queue.find_subscriber(&name);
             match (old, put) {
                 (Some(old), Put::Create) => {
-                    let text = format!("{:?} is already a subscriber of queue {:?}", old.name, queue.name);
+                    let text =
+                        format!("{:?} is already a subscriber of queue {:?}", old.name, queue.name);
                     return Err(Error::new(ErrorKind::AlreadyExists, text).with_ora(24034));
                 }
                 (None, Put::Alter) => return Err(not_a_subscriber(&name, &queue.name)),
                 (None, _) => {
                     let count = queue.subscribers.len() + 1;
-                    limits::check("the number of subscribers", count, "subscribers", limits.subscribers)?;
+                    limits::check(
+                        "the number of subscribers",
+                        count,
+                        "subscribers",
+                        limits.subscribers,
+                    )?;
                     new.settings.modes = modes.unwrap_or_default();
                 }
                 (Some(old), _) if modes.is_some_and(|modes| modes != old.settings.modes) => {
-                    let text = format!("the delivery modes of subscriber {name:?} cannot be changed");
+                    let text =
+                        format!("the delivery modes of subscriber {name:?} cannot be changed");
                     return Err(Error::invalid(text));
                 }
                 (Some(old), _) => {
@@ -119,7 +144,9 @@ impl Admin {
                 }
             }
             let differs = old != Some(&new);
-            Ok(Vec::from_iter(differs.then_some(Change::PutSubscriber { queue: queue.id, subscriber: new })))
+            Ok(Vec::from_iter(
+                differs.then_some(Change::PutSubscriber { queue: queue.id, subscriber: new }),
+            ))
         })
         .await
     }
@@ -138,7 +165,9 @@ fn subscribable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a QueueRecord>
         return Err(Error::invalid(text).with_ora(24050));
     }
     if !queue.table.settings.multi_consumer {
-        let text = format!("queue {name:?} is a single-consumer queue; only a multi-consumer queue has subscribers");
+        let text = format!(
+            "queue {name:?} is a single-consumer queue; only a multi-consumer queue has subscribers"
+        );
         return Err(Error::invalid(text).with_ora(24039));
     }
     Ok(queue)

@@ -28,7 +28,10 @@ impl Admin {
             match catalog.queues_in(table).find(|queue| !queue.settings.is_exception) {
                 None => Ok(dropping(catalog, table)),
                 Some(queue) => {
-                    let text = format!("queue table {name:?} still has the queue {:?}; drop that first", queue.name);
+                    let text = format!(
+                        "queue table {name:?} still has the queue {:?}; drop that first",
+                        queue.name
+                    );
                     Err(Error::new(ErrorKind::InUse, text).with_ora(24012))
                 }
             }
@@ -58,7 +61,8 @@ impl Admin {
         spec.comment.iter().try_for_each(|comment| name::check_text("comment", comment))?;
         self.edit(Some(&[key]), |catalog| {
             if put != Put::Alter && catalog.find_table(&spec.name).is_none() {
-                let settings = TableSettings { comment: spec.comment.clone(), ..spec.traits.to_settings() };
+                let settings =
+                    TableSettings { comment: spec.comment.clone(), ..spec.traits.to_settings() };
                 return creating(&spec.name, settings);
             }
             let table = catalog.table(&spec.name)?;
@@ -70,7 +74,9 @@ impl Admin {
             let implicit = table.settings.implicit && put == Put::Alter;
             let settings = TableSettings { comment, implicit, ..table.settings.clone() };
             let differs = settings != table.settings;
-            Ok(Vec::from_iter(differs.then(|| Change::PutTable { name: table.name.clone(), settings })))
+            Ok(Vec::from_iter(
+                differs.then(|| Change::PutTable { name: table.name.clone(), settings }),
+            ))
         })
         .await
     }

@@ -6,12 +6,20 @@ use crate::{Error, ErrorKind, Message, Result, name};
 
 impl Admin {
     /// Stores a transformation, and fails if it does not compile or the name is taken.
-    pub async fn create_transform(&self, name: &str, definition: impl Into<Definition>) -> Result<()> {
+    pub async fn create_transform(
+        &self,
+        name: &str,
+        definition: impl Into<Definition>,
+    ) -> Result<()> {
         self.put_transform(name, definition.into(), Put::Create).await
     }
 
     /// Stores a transformation, or replaces the one that exists.
-    pub async fn ensure_transform(&self, name: &str, definition: impl Into<Definition>) -> Result<()> {
+    pub async fn ensure_transform(
+        &self,
+        name: &str,
+        definition: impl Into<Definition>,
+    ) -> Result<()> {
         self.put_transform(name, definition.into(), Put::Ensure).await
     }
 
@@ -34,7 +42,8 @@ impl Admin {
 
     /// All transformations with their names, by name.
     pub async fn transforms(&self) -> Result<Vec<(String, Definition)>> {
-        let stored = self.read(None).await?.definitions.into_iter().filter(|d| d.category == TRANSFORMS);
+        let stored =
+            self.read(None).await?.definitions.into_iter().filter(|d| d.category == TRANSFORMS);
         let transforms = stored.map(|d| (d.name, Definition::new(d.kind, d.source)));
         Ok(sorted_by_name(transforms.collect(), |(name, _)| name))
     }
@@ -64,8 +73,10 @@ impl Admin {
                 return Ok(Vec::new());
             }
             // New versions of the queues that use it make their consumers compile it again.
-            let renewals = users(catalog, name)
-                .map(|(queue, _)| Change::UpdateQueue { queue: queue.id, settings: queue.settings.clone() });
+            let renewals = users(catalog, name).map(|(queue, _)| Change::UpdateQueue {
+                queue: queue.id,
+                settings: queue.settings.clone(),
+            });
             Ok(renewals.chain([Change::PutDefinition { definition: new }]).collect())
         })
         .await
@@ -73,7 +84,15 @@ impl Admin {
 }
 
 /// Each queue that uses the transformation, with one subscriber that does.
-fn users<'a>(catalog: &'a Catalog, name: &'a str) -> impl Iterator<Item = (&'a QueueRecord, &'a SubscriberRecord)> {
-    let uses = |s: &&SubscriberRecord| s.settings.transform.as_ref().is_some_and(|t| t.eq_ignore_ascii_case(name));
-    catalog.queues.iter().filter_map(move |queue| Some((queue, queue.subscribers.iter().find(uses)?)))
+fn users<'a>(
+    catalog: &'a Catalog,
+    name: &'a str,
+) -> impl Iterator<Item = (&'a QueueRecord, &'a SubscriberRecord)> {
+    let uses = |s: &&SubscriberRecord| {
+        s.settings.transform.as_ref().is_some_and(|t| t.eq_ignore_ascii_case(name))
+    };
+    catalog
+        .queues
+        .iter()
+        .filter_map(move |queue| Some((queue, queue.subscribers.iter().find(uses)?)))
 }

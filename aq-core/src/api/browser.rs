@@ -150,11 +150,22 @@ impl Walk {
         for view in views {
             let subscriber = consumer.as_deref().and_then(|key| queue.subscriber(key));
             let own = subscriber.filter(|_| view != View::Dead && selection.bodies);
-            let transform = chosen.clone().map(Ok).or_else(|| own?.transform.clone()).transpose()?;
+            let transform =
+                chosen.clone().map(Ok).or_else(|| own?.transform.clone()).transpose()?;
             let matcher = selection.matcher.clone();
-            pagers.push_back((Pager::new(view, consumer.clone(), matcher, selection.bodies), transform));
+            pagers.push_back((
+                Pager::new(view, consumer.clone(), matcher, selection.bodies),
+                transform,
+            ));
         }
-        Ok(Self { engine, current, pagers, states, bodies: selection.bodies, page: VecDeque::new() })
+        Ok(Self {
+            engine,
+            current,
+            pagers,
+            states,
+            bodies: selection.bodies,
+            page: VecDeque::new(),
+        })
     }
 
     async fn step(mut self) -> Option<(Result<Received>, Self)> {
@@ -172,7 +183,9 @@ impl Walk {
             }
             match pager.next_current_page(&self.engine, &mut self.current).await {
                 Ok(Some(page)) => {
-                    let is_shown = |seen: &Seen| self.states.is_empty() || self.states.contains(&seen.received.state());
+                    let is_shown = |seen: &Seen| {
+                        self.states.is_empty() || self.states.contains(&seen.received.state())
+                    };
                     self.page = page.into_iter().filter(is_shown).collect();
                 }
                 Ok(None) => drop(self.pagers.pop_front()),

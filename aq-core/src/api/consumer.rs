@@ -8,7 +8,9 @@ use futures::Stream;
 
 use super::dequeue::Request;
 use super::feed::{Feed, Plan};
-use super::{AnyConnection, Delivery, FromReceived, SendableHandler, StoreConnection, Types, Worker};
+use super::{
+    AnyConnection, Delivery, FromReceived, SendableHandler, StoreConnection, Types, Worker,
+};
 use crate::engine::Filter;
 use crate::{Body, ErrorKind, FromBody, Result, Wait};
 
@@ -48,7 +50,8 @@ opaque_debug!(Consumer<T, C: ?Sized>);
 
 impl<T, C: ?Sized> Consumer<T, C> {
     pub(super) fn new(request: Request) -> Self {
-        let plan = Plan { request, must_subscribe: true, prefetch: 0, limit: None, idle: Wait::Forever };
+        let plan =
+            Plan { request, must_subscribe: true, prefetch: 0, limit: None, idle: Wait::Forever };
         Self { plan, feed: None, ended: false, types: PhantomData }
     }
 

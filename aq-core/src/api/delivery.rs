@@ -82,7 +82,11 @@ impl<T, C: ?Sized> Batch<T, C> {
 
     /// As [`Delivery::nack`].
     pub fn nack(self, reason: impl fmt::Display) -> Nack {
-        Nack { leases: self.into_leases(), reason: format!("{reason:#}"), delay: RetryWhen::Scheduled }
+        Nack {
+            leases: self.into_leases(),
+            reason: format!("{reason:#}"),
+            delay: RetryWhen::Scheduled,
+        }
     }
 
     /// As [`Delivery::release`].

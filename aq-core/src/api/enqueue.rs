@@ -45,7 +45,11 @@ pub struct Enqueue<'a, R, C: ?Sized> {
 opaque_debug!(Enqueue<'a, R, C: ?Sized>);
 
 impl<R, C: ?Sized> Enqueue<'_, R, C> {
-    pub(super) fn new(engine: Arc<Engine>, queue: Arc<str>, messages: Result<Vec<Message>>) -> Self {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        queue: Arc<str>,
+        messages: Result<Vec<Message>>,
+    ) -> Self {
         let options = SendOptions::default();
         Self { engine, queue, messages, options, tx: None, immediate: false, types: PhantomData }
     }

@@ -42,12 +42,18 @@ impl FailureStream {
     pub(super) async fn start(engine: Arc<Engine>, queue: &str) -> Result<Self> {
         let queue = engine.load_queue(None, queue).await?;
         let cursor = engine.store.failures(&queue.record, None).await?.cursor;
-        let pages = stream::try_unfold(cursor, move |cursor| next_page(engine.clone(), queue.clone(), cursor));
+        let pages = stream::try_unfold(cursor, move |cursor| {
+            next_page(engine.clone(), queue.clone(), cursor)
+        });
         Ok(Self(pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten().boxed()))
     }
 }
 
-async fn next_page(engine: Arc<Engine>, queue: Arc<QueueState>, mut cursor: String) -> Result<Option<(Vec<Failure>, String)>> {
+async fn next_page(
+    engine: Arc<Engine>,
+    queue: Arc<QueueState>,
+    mut cursor: String,
+) -> Result<Option<(Vec<Failure>, String)>> {
     while !engine.closing.is_cancelled() {
         match engine.store.failures(&queue.record, Some(&cursor)).await {
             Ok(page) if page.failures.is_empty() => cursor = page.cursor,
@@ -67,7 +73,14 @@ async fn next_page(engine: Arc<Engine>, queue: Arc<QueueState>, mut cursor: Stri
 
 fn describe(queue: &QueueState, record: FailureRecord) -> Failure {
     let FailureRecord { id, consumer, attempts, error, dead, at } = record;
-    Failure { id, consumer: queue.consumer_name(&consumer), attempts, error, dead, at: to_system_time(at) }
+    Failure {
+        id,
+        consumer: queue.consumer_name(&consumer),
+        attempts,
+        error,
+        dead,
+        at: to_system_time(at),
+    }
 }
 
 impl Stream for FailureStream {

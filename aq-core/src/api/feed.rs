@@ -93,10 +93,15 @@ impl<T: FromBody> Feed<T> {
         std::future::poll_fn(|cx| self.poll_next(cx, 1, || deadline)).await
     }
 
-    fn start_fetch(&self, wanted: usize, deadline: Deadline) -> BoxFuture<'static, Result<Vec<Leased<T>>>> {
+    fn start_fetch(
+        &self,
+        wanted: usize,
+        deadline: Deadline,
+    ) -> BoxFuture<'static, Result<Vec<Leased<T>>>> {
         let count = (wanted.saturating_add(self.prefetch) as u64).min(self.remaining);
         let amount = Amount::UpTo(count.try_into().unwrap_or(u32::MAX));
-        let (engine, selection, source) = (self.engine.clone(), self.selection.clone(), self.source);
+        let (engine, selection, source) =
+            (self.engine.clone(), self.selection.clone(), self.source);
         async move { engine.take_leased(&selection, amount, source, deadline).await }.boxed()
     }
 }

@@ -50,7 +50,11 @@ impl Listener {
     }
 
     /// Adds a queue, with the consumer's name if it is a multi-consumer queue.
-    pub fn on<'a>(mut self, queue: impl Into<String>, consumer: impl Into<Option<&'a str>>) -> Self {
+    pub fn on<'a>(
+        mut self,
+        queue: impl Into<String>,
+        consumer: impl Into<Option<&'a str>>,
+    ) -> Self {
         self.agents.push_back((queue.into(), consumer.into().map(str::to_owned)));
         self
     }
@@ -94,7 +98,12 @@ impl Listener {
     }
 
     /// Gives whether the first ready message, if there is one, is buffered.
-    async fn look(&self, queue: &QueueState, consumer: Option<&str>, matcher: &Matcher) -> Result<Look<bool>> {
+    async fn look(
+        &self,
+        queue: &QueueState,
+        consumer: Option<&str>,
+        matcher: &Matcher,
+    ) -> Result<Look<bool>> {
         let consumer = queue.consumer_key(consumer)?;
         queue.check_dequeue_enabled().map_err(|error| error.with_ora(25253))?;
         let mut pager = Pager::new(View::Takeable, Some(consumer), matcher.clone(), false);

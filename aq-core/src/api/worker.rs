@@ -98,10 +98,11 @@ impl<C: ?Sized> Worker<C> {
             let handler = handler.clone();
             async move {
                 lease.hand_over();
-                let settled = match verdict(async { handler(A::from_received(received)).await }).await {
-                    Ok(()) => lease.settle(Outcome::Consumed).await,
-                    Err(reason) => lease.fail(&reason, None).await,
-                };
+                let settled =
+                    match verdict(async { handler(A::from_received(received)).await }).await {
+                        Ok(()) => lease.settle(Outcome::Consumed).await,
+                        Err(reason) => lease.fail(&reason, None).await,
+                    };
                 warn_if_unsettled(settled);
                 Ok(())
             }
@@ -121,7 +122,7 @@ impl<C: ?Sized> Worker<C> {
         let engine = plan.request.engine.clone();
         engine.check_can_write()?;
         let (feed, closing) = (Feed::new(&plan)?, engine.closing.clone());
-        let stop = async move { drop(closing.run_until_cancelled(shutdown).await) };
+        let stop = closing.run_until_cancelled_owned(shutdown);
         // In a task of its own, so that closing the client never depends on the caller's polling.
         let work = engine.workers.spawn(async move {
             let mut running = JoinSet::new();
@@ -132,7 +133,7 @@ impl<C: ?Sized> Worker<C> {
             };
             let finished = tokio::select! {
                 finished = all_done => Some(finished),
-                () = stop => None,
+                _ = stop => None,
             };
             let finished = match finished {
                 Some(finished) => finished,
@@ -236,7 +237,8 @@ async fn begin<C: ?Sized>(engine: &Arc<Engine>) -> Result<Transaction<C>> {
 async fn verdict<E: Display>(handler: impl Future<Output = Result<(), E>>) -> Result<(), String> {
     let described = handler.map(|result| result.map_err(|error| format!("{error:#}")));
     let verdict = AssertUnwindSafe(described).catch_unwind().await;
-    let verdict = verdict.unwrap_or_else(|panic| Err(format!("the handler panicked: {}", panic_text(&*panic))));
+    let verdict = verdict
+        .unwrap_or_else(|panic| Err(format!("the handler panicked: {}", panic_text(&*panic))));
     verdict.inspect_err(|reason| tracing::warn!(reason, "a handler failed"))
 }
 

@@ -57,7 +57,8 @@ impl Matcher {
 
     pub(crate) fn matches(&self, received: &Received) -> bool {
         let subject = Subject::received(received);
-        let correlated = |pattern: &LikePattern| received.correlation().is_some_and(|c| pattern.matches(c));
+        let correlated =
+            |pattern: &LikePattern| received.correlation().is_some_and(|c| pattern.matches(c));
         self.modes.admits(received.is_buffered())
             && self.correlation.as_ref().is_none_or(correlated)
             && self.rules.iter().all(|rule| rule.matches(&subject))

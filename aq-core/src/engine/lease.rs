@@ -69,7 +69,11 @@ pub(crate) fn failure(error: &str, delay: Option<Micros>) -> Outcome {
 }
 
 fn storable(error: &str) -> String {
-    error.chars().take(2000).map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+    error
+        .chars()
+        .take(2000)
+        .map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c })
+        .collect()
 }
 
 /// One leased copy. Dropping it hands the copy back, counted if the application has seen it.
@@ -105,7 +109,11 @@ impl Lease {
         async { replied.await.map_err(|_| closed())? }
     }
 
-    pub(crate) fn fail(self, error: &str, delay: Option<Micros>) -> impl Future<Output = Result<()>> + use<> {
+    pub(crate) fn fail(
+        self,
+        error: &str,
+        delay: Option<Micros>,
+    ) -> impl Future<Output = Result<()>> + use<> {
         // A dead letter has no retry schedule, and must not spin in a consumer that keeps failing.
         let pause = self.queue.record.settings.is_exception.then_some(1_000_000);
         self.settle(failure(error, delay.or(pause)))
@@ -187,7 +195,8 @@ impl Engine {
             engine.record_claim(&queue, token, &found);
             let found = found?;
             let leased = found.copies.into_iter().map(|copy| {
-                let (engine, queue, key) = (engine.clone(), queue.clone(), copy.position.key.clone());
+                let (engine, queue, key) =
+                    (engine.clone(), queue.clone(), copy.position.key.clone());
                 (copy, Lease { engine, queue, key, token, on_drop: OnDrop::Release })
             });
             Ok(Look { items: leased.collect(), retry_in: found.retry_in })
@@ -209,7 +218,12 @@ impl Engine {
         }
     }
 
-    async fn flush_settlements(&self, queue: &Arc<QueueState>, outcome: &Outcome, batch: Vec<PendingSettlement>) {
+    async fn flush_settlements(
+        &self,
+        queue: &Arc<QueueState>,
+        outcome: &Outcome,
+        batch: Vec<PendingSettlement>,
+    ) {
         let copies = batch.iter().map(|pending| (pending.key.clone(), pending.token)).collect();
         let settle = Settle { copies, proof: Proof::Lease, outcome: outcome.clone() };
         let settled = self.store.settle(None, &queue.record, &settle).await;
@@ -279,7 +293,9 @@ impl Engine {
                 None => true,
             });
             let doubt = ledger.doubts.get(&queue.record.id);
-            leased.into_iter().partition(|(_, token)| doubt.is_some_and(|d| d.unseen.contains(token)))
+            leased
+                .into_iter()
+                .partition(|(_, token)| doubt.is_some_and(|d| d.unseen.contains(token)))
         };
         let count = unseen.len() + seen.len();
         self.hand_back(queue, unseen, Outcome::Release).await?;
@@ -287,7 +303,12 @@ impl Engine {
         Ok(count)
     }
 
-    async fn hand_back(&self, queue: &QueueState, copies: Vec<(CopyKey, i64)>, outcome: Outcome) -> Result<()> {
+    async fn hand_back(
+        &self,
+        queue: &QueueState,
+        copies: Vec<(CopyKey, i64)>,
+        outcome: Outcome,
+    ) -> Result<()> {
         if !copies.is_empty() {
             let settle = Settle { copies, proof: Proof::AbandonedLease, outcome };
             self.store.settle(None, &queue.record, &settle).await?;

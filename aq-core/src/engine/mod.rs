@@ -116,7 +116,10 @@ pub(crate) fn closed() -> Error {
 }
 
 pub(crate) fn would_deadlock(why: &str) -> Error {
-    Error::new(ErrorKind::WouldDeadlock, format!("this database has one writer at a time, so {why}"))
+    Error::new(
+        ErrorKind::WouldDeadlock,
+        format!("this database has one writer at a time, so {why}"),
+    )
 }
 
 /// Lends the transaction for one call.

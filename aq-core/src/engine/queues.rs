@@ -22,8 +22,10 @@ const MOST_RELOADS: u32 = 100;
 #[derive(Default)]
 pub(super) struct QueueCache {
     queues: Mutex<HashMap<String, Arc<QueueState>>>,
-    transforms: Mutex<HashMap<String, (DefinitionRecord, Arc<dyn Transform>)>>,
+    transforms: Mutex<HashMap<String, Compiled>>,
 }
+
+type Compiled = (DefinitionRecord, Arc<dyn Transform>);
 
 /// One version of a queue's definition.
 pub(crate) struct QueueState {
@@ -86,7 +88,11 @@ impl QueueState {
     }
 
     pub(crate) fn check_dequeue_enabled(&self) -> Result<()> {
-        if self.record.settings.dequeue_enabled { Ok(()) } else { Err(self.stopped("dequeue", 25226)) }
+        if self.record.settings.dequeue_enabled {
+            Ok(())
+        } else {
+            Err(self.stopped("dequeue", 25226))
+        }
     }
 
     pub(super) fn stopped(&self, direction: &str, ora: u32) -> Error {
@@ -122,7 +128,9 @@ impl Reloads {
     /// A refusal that came from a cached definition may be out of date too, such as "stopped" or
     /// "no subscriber", so it stands only once the definition is known to be current.
     pub(crate) async fn after(&mut self, error: Error, engine: &Engine, tx: Tx<'_>) -> Result<()> {
-        use ErrorKind::{InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, Unsupported};
+        use ErrorKind::{
+            InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, Unsupported,
+        };
         let is_stale = error.kind() == ErrorKind::Stale;
         let from_definition = matches!(
             error.kind(),
@@ -196,12 +204,19 @@ impl Engine {
                 name: subscriber.name.clone(),
                 rule: rule.map_err(|e| e.context(format!("subscriber {:?}", subscriber.name)))?,
                 modes: settings.modes,
-                transform: settings.transform.as_ref().map(|name| self.compiled(name, &definitions)),
+                transform: settings
+                    .transform
+                    .as_ref()
+                    .map(|name| self.compiled(name, &definitions)),
             });
         }
         let schema = record.table.settings.schema.as_deref();
         Ok(QueueState {
-            subscriber_index: subscribers.iter().enumerate().map(|(i, s)| (s.key.clone(), i)).collect(),
+            subscriber_index: subscribers
+                .iter()
+                .enumerate()
+                .map(|(i, s)| (s.key.clone(), i))
+                .collect(),
             subscribers,
             schema: schema.map(|schema| self.compile(JSON_SCHEMA, schema, &Limits::for_stored())),
             record,
@@ -233,7 +248,12 @@ impl Engine {
         Ok(transform)
     }
 
-    pub(crate) fn compile(&self, kind: &str, source: &str, limits: &Limits) -> Result<Arc<dyn Transform>> {
+    pub(crate) fn compile(
+        &self,
+        kind: &str,
+        source: &str,
+        limits: &Limits,
+    ) -> Result<Arc<dyn Transform>> {
         match self.config.transform_kinds.iter().find(|known| known.name() == kind) {
             Some(known) => known.compile(source, limits),
             None => Err(Error::new(

@@ -74,7 +74,12 @@ pub(crate) struct Pager {
 
 impl Pager {
     /// Bodies are read if `bodies` says so or the matcher needs them.
-    pub(crate) fn new(view: View, consumer: Option<String>, matcher: Matcher, bodies: bool) -> Self {
+    pub(crate) fn new(
+        view: View,
+        consumer: Option<String>,
+        matcher: Matcher,
+        bodies: bool,
+    ) -> Self {
         let scan = Scan {
             view,
             consumer,
@@ -93,7 +98,11 @@ impl Pager {
     }
 
     /// As [`next_page`](Self::next_page), for a scan that outlasts changes to the definition.
-    pub(crate) async fn next_current_page(&mut self, engine: &Engine, current: &mut Reloads) -> Result<Option<Vec<Seen>>> {
+    pub(crate) async fn next_current_page(
+        &mut self,
+        engine: &Engine,
+        current: &mut Reloads,
+    ) -> Result<Option<Vec<Seen>>> {
         loop {
             match self.next_page(engine, None, &current.queue).await {
                 Err(error) => current.after(error, engine, None).await?,
@@ -107,7 +116,12 @@ impl Pager {
 
     /// The next matches, which may be none; `None` at the end. A call that fails or is dropped
     /// keeps the place.
-    pub(crate) async fn next_page(&mut self, engine: &Engine, mut tx: Tx<'_>, queue: &QueueState) -> Result<Option<Vec<Seen>>> {
+    pub(crate) async fn next_page(
+        &mut self,
+        engine: &Engine,
+        mut tx: Tx<'_>,
+        queue: &QueueState,
+    ) -> Result<Option<Vec<Seen>>> {
         if self.finished {
             return Ok(None);
         }

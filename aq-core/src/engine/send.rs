@@ -130,7 +130,11 @@ impl Engine {
         Ok(Some(ids))
     }
 
-    async fn send_merged(self: &Arc<Self>, queue: &Arc<QueueState>, message: NewMessage) -> Result<()> {
+    async fn send_merged(
+        self: &Arc<Self>,
+        queue: &Arc<QueueState>,
+        message: NewMessage,
+    ) -> Result<()> {
         let key = (queue.record.id, queue.record.version, message.message.buffered);
         let bytes = message.message.body.len();
         let (reply, replied) = oneshot::channel();
@@ -169,15 +173,17 @@ impl Engine {
         let limit = u64::from(queue.record.settings.buffered_limit);
         for (sender, needed) in needs {
             let deadline = Wait::from(self.config.flow_control_wait).deadline();
-            let mut room = lock(&queue.buffered_credit).get_mut(sender).map_or(0, |credit| {
-                std::mem::replace(credit, credit.saturating_sub(needed))
-            });
+            let mut room = lock(&queue.buffered_credit)
+                .get_mut(sender)
+                .map_or(0, |credit| std::mem::replace(credit, credit.saturating_sub(needed)));
             while room < needed {
                 let backlog = self.store.buffered_backlog(&queue.record, sender.as_deref()).await?;
                 room = limit.saturating_sub(backlog);
                 if room >= needed {
                     lock(&queue.buffered_credit).insert(sender.clone(), room - needed);
-                } else if self.load_queue(None, queue.name()).await?.record.version != queue.record.version {
+                } else if self.load_queue(None, queue.name()).await?.record.version
+                    != queue.record.version
+                {
                     return Err(crate::store::stale());
                 } else if deadline.has_passed() || needed > limit {
                     let text = format!(
@@ -233,7 +239,8 @@ async fn check_payload(queue: &QueueState, message: &Message) -> Result<()> {
     }
     if let Some(schema) = queue.schema.clone().transpose()? {
         schema.apply(message.clone()).await.map_err(|error| {
-            let text = format!("the body breaks the schema of queue {:?}: {}", queue.name(), error.text());
+            let text =
+                format!("the body breaks the schema of queue {:?}: {}", queue.name(), error.text());
             Error::payload(text).with_ora(25215)
         })?;
     }

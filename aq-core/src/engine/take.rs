@@ -67,7 +67,16 @@ impl Engine {
     ) -> Result<Vec<Leased<T>>> {
         self.check_can_write()?;
         let hold = Hold::Remove;
-        let taker = Taker { engine: self, tx: None, hold, selection, amount, source, unreadable: None, is_idle: false };
+        let taker = Taker {
+            engine: self,
+            tx: None,
+            hold,
+            selection,
+            amount,
+            source,
+            unreadable: None,
+            is_idle: false,
+        };
         let held = taker.run(deadline).await?;
         Ok(held.into_iter().filter_map(|(received, lease)| Some((received, lease?))).collect())
     }
@@ -88,7 +97,16 @@ impl Engine {
             ));
         }
         let (tx, source) = (Some(connection), Source::Call);
-        let taker = Taker { engine: self, tx, hold, selection, amount, source, unreadable: None, is_idle: false };
+        let taker = Taker {
+            engine: self,
+            tx,
+            hold,
+            selection,
+            amount,
+            source,
+            unreadable: None,
+            is_idle: false,
+        };
         let held = taker.run(wait.deadline()).await?;
         Ok(held.into_iter().map(|(received, _)| received).collect())
     }
@@ -98,7 +116,9 @@ impl Taker<'_, '_> {
     async fn run<T: FromBody>(mut self, deadline: Deadline) -> Result<Vec<Held<T>>> {
         let engine = self.engine;
         if self.amount == Amount::UpTo(0) {
-            return Err(Error::invalid("a batch must have room for one message or more").with_ora(25327));
+            return Err(
+                Error::invalid("a batch must have room for one message or more").with_ora(25327)
+            );
         }
         let mut backoff = Backoff::default();
         loop {
@@ -107,7 +127,9 @@ impl Taker<'_, '_> {
             }
             let (alarm, look) = match self.look_afresh().await {
                 Ok(seen) => seen,
-                Err(error) if is_transient(&error) && self.tx.is_none() && !deadline.has_passed() => {
+                Err(error)
+                    if is_transient(&error) && self.tx.is_none() && !deadline.has_passed() =>
+                {
                     tracing::warn!(%error, queue = self.selection.queue, "a dequeue failed, and will try again");
                     engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline).await?;
                     continue;
@@ -129,9 +151,7 @@ impl Taker<'_, '_> {
     }
 
     /// Looks once by the current definition. The alarm is set before the look.
-    async fn look_afresh<'e, T: FromBody>(
-        &mut self,
-    ) -> Result<(Alarm<'e>, Look<Held<T>>)>
+    async fn look_afresh<'e, T: FromBody>(&mut self) -> Result<(Alarm<'e>, Look<Held<T>>)>
     where
         Self: 'e,
     {
@@ -163,25 +183,35 @@ impl Taker<'_, '_> {
             look = self.look_untidied(queue, &consumer).await?;
         }
         let is_stranger = queue.has_named_consumers() && queue.subscriber(&consumer).is_none();
-        if is_stranger && look.items.is_empty() && self.source == (Source::Consumer { must_subscribe: true }) {
+        if is_stranger
+            && look.items.is_empty()
+            && self.source == (Source::Consumer { must_subscribe: true })
+        {
             let name = self.selection.consumer.as_deref().unwrap_or_default();
             return Err(crate::admin::not_a_subscriber(name, queue.name()));
         }
         Ok(look)
     }
 
-    async fn look_untidied<T: FromBody>(&mut self, queue: &Arc<QueueState>, consumer: &str) -> Result<Look<Held<T>>> {
+    async fn look_untidied<T: FromBody>(
+        &mut self,
+        queue: &Arc<QueueState>,
+        consumer: &str,
+    ) -> Result<Look<Held<T>>> {
         let selection = self.selection;
         // Resolved before anything is held, so that a process that lacks it costs no attempt.
         let transform = match &selection.transform {
             Some(name) => Some(self.engine.transform(lend(&mut self.tx), name).await?),
             None => queue.subscriber(consumer).and_then(|s| s.transform.clone()).transpose()?,
         };
-        let by_transaction = queue.record.table.settings.group_by_transaction && !queue.record.settings.is_exception;
+        let by_transaction =
+            queue.record.table.settings.group_by_transaction && !queue.record.settings.is_exception;
         let (limit, take) = match self.amount {
             Amount::UpTo(limit) if by_transaction => (limit, Take::FirstGroup),
             Amount::UpTo(limit) => (limit, Take::First),
-            Amount::WholeGroup if by_transaction && selection.matcher.takes_the_first() => (u32::MAX, Take::FirstGroup),
+            Amount::WholeGroup if by_transaction && selection.matcher.takes_the_first() => {
+                (u32::MAX, Take::FirstGroup)
+            }
             Amount::WholeGroup => {
                 let text = "a whole group can be taken only from a queue that groups by \
                             transaction, and with no id, correlation or condition";
@@ -218,14 +248,16 @@ impl Taker<'_, '_> {
             return self.hold_and_read(queue, &claim, transform).await;
         }
         let view = if out_of_turn { View::Queued } else { View::Takeable };
-        let mut pager = Pager::new(view, Some(claim.consumer.clone()), matcher, false).with_unwanted();
+        let mut pager =
+            Pager::new(view, Some(claim.consumer.clone()), matcher, false).with_unwanted();
         let (mut keys, mut nothing) = (Vec::new(), Look::nothing(None));
         loop {
             let page = pager.next_page(self.engine, lend(&mut self.tx), queue).await?;
             let at_end = page.is_none();
             keys.extend(page.into_iter().flatten().map(|seen| seen.key));
             if keys.len() >= claim.limit as usize || (at_end && !keys.is_empty()) {
-                claim.take = Take::Among { keys: std::mem::take(&mut keys), early: false, out_of_turn };
+                claim.take =
+                    Take::Among { keys: std::mem::take(&mut keys), early: false, out_of_turn };
                 let look = self.hold_and_read(queue, &claim, transform).await?;
                 if !look.items.is_empty() || self.unreadable.is_some() {
                     return Ok(look);
@@ -249,7 +281,10 @@ impl Taker<'_, '_> {
         }
         let is_ours = |key: &CopyKey| !queue.has_named_consumers() || key.consumer == consumer;
         if !copies.is_empty() && !copies.iter().any(|(key, _)| is_ours(key)) {
-            let text = format!("message {id} in queue {:?} is not for the consumer {consumer:?}", queue.name());
+            let text = format!(
+                "message {id} in queue {:?} is not for the consumer {consumer:?}",
+                queue.name()
+            );
             return Err(Error::not_found(text).with_ora(25247));
         }
         copies.retain(|(key, state)| is_ours(key) && *state != State::Processed);
@@ -295,14 +330,19 @@ impl Taker<'_, '_> {
         }
     }
 
-    async fn hold(&mut self, queue: &Arc<QueueState>, claim: &Claim) -> Result<Look<(Seen, Option<Lease>)>> {
+    async fn hold(
+        &mut self,
+        queue: &Arc<QueueState>,
+        claim: &Claim,
+    ) -> Result<Look<(Seen, Option<Lease>)>> {
         if self.tx.is_some() {
             let found = self.engine.store.claim(lend(&mut self.tx), &queue.record, claim).await?;
             let items = found.copies.into_iter().map(|copy| (Seen::new(queue, copy), None));
             return Ok(Look { items: items.collect(), retry_in: found.retry_in });
         }
         let leased = self.engine.lease(queue, claim.clone(), self.is_idle).await?;
-        let items = leased.items.into_iter().map(|(copy, lease)| (Seen::new(queue, copy), Some(lease)));
+        let items =
+            leased.items.into_iter().map(|(copy, lease)| (Seen::new(queue, copy), Some(lease)));
         Ok(Look { items: items.collect(), retry_in: leased.retry_in })
     }
 
@@ -338,19 +378,29 @@ impl Taker<'_, '_> {
         let reason = error.as_ref().map(Error::to_string);
         match error {
             Some(error) if self.source == Source::Call => self.unreadable = Some(error),
-            Some(error) => tracing::warn!(%error, queue = queue.name(), "a message could not be read"),
+            Some(error) => {
+                tracing::warn!(%error, queue = queue.name(), "a message could not be read")
+            }
             None => {}
         }
         let settled = match (lease, reason) {
             (Some(lease), Some(reason)) => lease.fail(&reason, None).await,
             (Some(lease), None) => lease.settle(Outcome::Discard).await,
-            (None, Some(reason)) => self.settle_locked(queue, vec![receipt], failure(&reason, None)).await,
+            (None, Some(reason)) => {
+                self.settle_locked(queue, vec![receipt], failure(&reason, None)).await
+            }
             (None, None) => self.settle_locked(queue, vec![receipt], Outcome::Discard).await,
         };
-        settled.or_else(|error| if error.kind() == ErrorKind::LeaseLost { Ok(()) } else { Err(error) })
+        settled
+            .or_else(|error| if error.kind() == ErrorKind::LeaseLost { Ok(()) } else { Err(error) })
     }
 
-    async fn settle_locked(&mut self, queue: &Arc<QueueState>, copies: Vec<(CopyKey, i64)>, outcome: Outcome) -> Result<()> {
+    async fn settle_locked(
+        &mut self,
+        queue: &Arc<QueueState>,
+        copies: Vec<(CopyKey, i64)>,
+        outcome: Outcome,
+    ) -> Result<()> {
         let Some(connection) = lend(&mut self.tx) else { return Ok(()) };
         let settle = Settle { copies, proof: Proof::Lock, outcome };
         self.engine.store.settle(Some(&mut *connection), &queue.record, &settle).await?;

@@ -17,9 +17,12 @@ tokio::task_local! {
 #[derive(Default)]
 pub(super) struct OwnTransactions(Mutex<HashMap<usize, Taken>>);
 
+/// Copies with their attempts so far.
+type Receipts = Vec<(CopyKey, i64)>;
+
 #[derive(Default)]
 struct Taken {
-    removed: Vec<(Arc<QueueState>, Vec<(CopyKey, i64)>)>,
+    removed: Vec<(Arc<QueueState>, Receipts)>,
     acknowledged: Vec<Abandoned>,
 }
 
@@ -57,7 +60,10 @@ impl OwnTransaction {
         self.start_ending(rollback).ok_or_else(closed)?.await.map_err(|_| closed())?
     }
 
-    fn start_ending(&mut self, rollback: Option<String>) -> Option<tokio::task::JoinHandle<Result<()>>> {
+    fn start_ending(
+        &mut self,
+        rollback: Option<String>,
+    ) -> Option<tokio::task::JoinHandle<Result<()>>> {
         let open = self.open.take()?;
         let engine = self.engine.clone();
         let taken = lock(&engine.own_transactions.0).remove(&address(open.connection()));
@@ -96,14 +102,23 @@ impl Engine {
     }
 
     /// Notes copies that `connection` has removed, with their attempts so far.
-    pub(super) fn note_removed(&self, connection: &AnyConnection, queue: &Arc<QueueState>, copies: &[(CopyKey, i64)]) {
+    pub(super) fn note_removed(
+        &self,
+        connection: &AnyConnection,
+        queue: &Arc<QueueState>,
+        copies: &[(CopyKey, i64)],
+    ) {
         if let Some(taken) = lock(&self.own_transactions.0).get_mut(&address(connection)) {
             taken.removed.push((queue.clone(), copies.to_vec()));
         }
     }
 
     /// Acknowledges leases of one queue inside a transaction, whoever opened it.
-    pub(crate) async fn acknowledge_in(&self, connection: &mut AnyConnection, leases: Vec<Lease>) -> Result<()> {
+    pub(crate) async fn acknowledge_in(
+        &self,
+        connection: &mut AnyConnection,
+        leases: Vec<Lease>,
+    ) -> Result<()> {
         let acknowledged = Abandoned(leases);
         let result = Lease::consume_in(&acknowledged.0, connection).await;
         if let Some(taken) = lock(&self.own_transactions.0).get_mut(&address(connection)) {
@@ -128,7 +143,10 @@ impl Engine {
     }
 
     /// Runs a handler that holds a transaction of this engine.
-    pub(crate) fn inside_handler<F: Future>(&self, handler: F) -> impl Future<Output = F::Output> + use<F> {
+    pub(crate) fn inside_handler<F: Future>(
+        &self,
+        handler: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
         HANDLER_OF.scope(address(self), handler)
     }
 

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::{Engine, QueueState, closed};
 use crate::store::{Alarm, Claim, Found, Take};
-use crate::{DeliveryModes, Result};
 use crate::time::Deadline;
+use crate::{DeliveryModes, Result};
 
 /// The result of one look at a queue.
 pub(crate) struct Look<T> {
@@ -47,7 +47,11 @@ impl Backoff {
 
 impl Engine {
     /// Lets any number of idle consumers of one name cost the database as much as one.
-    pub(super) async fn claim_unless_quiet(&self, queue: &QueueState, claim: &Claim) -> Result<Found> {
+    pub(super) async fn claim_unless_quiet(
+        &self,
+        queue: &QueueState,
+        claim: &Claim,
+    ) -> Result<Found> {
         if matches!(claim.take, Take::Among { .. }) || claim.modes != DeliveryModes::Both {
             return self.store.claim(None, &queue.record, claim).await;
         }

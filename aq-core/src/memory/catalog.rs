@@ -4,7 +4,9 @@ use crate::{Error, ErrorKind, Result, State, name};
 
 impl Db {
     pub(super) fn catalog(&self, names: Option<&[String]>) -> Catalog {
-        let wanted = |name: &str| names.is_none_or(|names| names.iter().any(|n| n.eq_ignore_ascii_case(name)));
+        let wanted = |name: &str| {
+            names.is_none_or(|names| names.iter().any(|n| n.eq_ignore_ascii_case(name)))
+        };
         let with_table = |queue: &QueueRecord| {
             let table = self.tables.get(&queue.table.id).unwrap_or(&queue.table).clone();
             QueueRecord { table, ..queue.clone() }
@@ -12,7 +14,12 @@ impl Db {
         Catalog {
             revision: self.revision,
             tables: self.tables.values().filter(|table| wanted(&table.name)).cloned().collect(),
-            queues: self.queues.values().filter(|queue| wanted(&queue.name)).map(with_table).collect(),
+            queues: self
+                .queues
+                .values()
+                .filter(|queue| wanted(&queue.name))
+                .map(with_table)
+                .collect(),
             definitions: self.definitions.values().filter(|d| wanted(&d.name)).cloned().collect(),
             grants: Vec::new(),
         }
@@ -22,8 +29,14 @@ impl Db {
         if revision != self.revision {
             return Err(store::stale());
         }
-        if changes.iter().any(|change| matches!(change, Change::Grant { .. } | Change::Revoke { .. })) {
-            return Err(Error::new(ErrorKind::Unsupported, "the memory store has no roles to grant privileges to"));
+        if changes
+            .iter()
+            .any(|change| matches!(change, Change::Grant { .. } | Change::Revoke { .. }))
+        {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the memory store has no roles to grant privileges to",
+            ));
         }
         self.revision = self.next_number();
         changes.iter().cloned().for_each(|change| self.apply_change(change));
@@ -41,9 +54,14 @@ impl Db {
             Change::CreateQueue { name, table, settings } => {
                 let (id, version) = (self.next_number(), self.revision);
                 let table = self.table_named(&table).cloned().unwrap_or_default();
-                self.queues.insert(id, QueueRecord { id, version, name, table, settings, subscribers: Vec::new() });
+                self.queues.insert(
+                    id,
+                    QueueRecord { id, version, name, table, settings, subscribers: Vec::new() },
+                );
             }
-            Change::UpdateQueue { queue, settings } => self.edit_queue(queue, |queue| queue.settings = settings),
+            Change::UpdateQueue { queue, settings } => {
+                self.edit_queue(queue, |queue| queue.settings = settings)
+            }
             Change::DropQueue { queue } => {
                 self.remove_where(|entry| entry.location == queue || entry.key().queue == queue);
                 self.queues.remove(&queue);
@@ -55,14 +73,23 @@ impl Db {
                 queue.subscribers.push(subscriber);
             }),
             Change::RemoveSubscriber { queue, consumer } => {
-                self.edit_queue(queue, |queue| queue.subscribers.retain(|s| name::fold(&s.name) != consumer));
+                self.edit_queue(queue, |queue| {
+                    queue.subscribers.retain(|s| name::fold(&s.name) != consumer)
+                });
                 let lane = (queue, consumer);
-                self.remove_where(|entry| entry.lane() == lane && entry.copy.state != State::Processed);
+                self.remove_where(|entry| {
+                    entry.lane() == lane && entry.copy.state != State::Processed
+                });
             }
             Change::PutDefinition { definition } => {
-                self.definitions.insert((definition.category.clone(), name::fold(&definition.name)), definition);
+                self.definitions.insert(
+                    (definition.category.clone(), name::fold(&definition.name)),
+                    definition,
+                );
             }
-            Change::DropDefinition { category, name } => drop(self.definitions.remove(&(category, name))),
+            Change::DropDefinition { category, name } => {
+                drop(self.definitions.remove(&(category, name)))
+            }
             Change::Grant { .. } | Change::Revoke { .. } => {}
         }
     }

@@ -1,7 +1,9 @@
 //! One copy's life: where it is kept, and what each outcome does to it.
 
 use super::{Db, Lane, TxId};
-use crate::store::{self, CopyKey, FailureRecord, Micros, Outcome, QueueId, QueueRecord, StoredCopy};
+use crate::store::{
+    self, CopyKey, FailureRecord, Micros, Outcome, QueueId, QueueRecord, StoredCopy,
+};
 use crate::{DeadLetter, DeadReason, State};
 
 #[derive(Clone)]
@@ -71,7 +73,10 @@ impl Db {
             let position = &entry.copy.position;
             self.lanes.entry(entry.lane()).or_default().insert(position.clone());
             if let Some(group) = entry.group() {
-                self.groups.entry(group).or_default().insert((position.arrival, position.key.clone()));
+                self.groups
+                    .entry(group)
+                    .or_default()
+                    .insert((position.arrival, position.key.clone()));
             }
         }
         self.copies.insert(entry.key().clone(), entry);
@@ -95,7 +100,11 @@ impl Db {
     }
 
     fn keys_where(&self, is_chosen: impl Fn(&Entry) -> bool) -> Vec<CopyKey> {
-        self.copies.values().filter(|entry| is_chosen(entry)).map(|entry| entry.key().clone()).collect()
+        self.copies
+            .values()
+            .filter(|entry| is_chosen(entry))
+            .map(|entry| entry.key().clone())
+            .collect()
     }
 
     pub(super) fn remove_where(&mut self, is_chosen: impl Fn(&Entry) -> bool) {
@@ -108,7 +117,9 @@ impl Db {
     pub(super) fn apply(&mut self, key: &CopyKey, outcome: &Outcome) -> bool {
         let Some(entry) = self.copies.get(key) else { return false };
         match (outcome, entry.copy.state) {
-            (Outcome::Replay { consumer }, State::Processed) => return self.replay(entry.clone(), consumer),
+            (Outcome::Replay { consumer }, State::Processed) => {
+                return self.replay(entry.clone(), consumer);
+            }
             (Outcome::Discard, _) => return self.remove(key).is_some(),
             (Outcome::Replay { .. }, _) | (_, State::Processed) => return false,
             (Outcome::Redrive, _) if !entry.is_dead() => return false,
@@ -120,7 +131,9 @@ impl Db {
         match outcome {
             Outcome::Consumed => return self.consume(entry),
             Outcome::Fail { error, delay } => self.fail(&mut entry, error, *delay, None),
-            Outcome::Reject { error } => self.fail(&mut entry, error, None, Some(DeadReason::Rejected)),
+            Outcome::Reject { error } => {
+                self.fail(&mut entry, error, None, Some(DeadReason::Rejected))
+            }
             Outcome::Redrive => renew(&mut entry),
             _ => {}
         }
@@ -145,7 +158,13 @@ impl Db {
         true
     }
 
-    fn fail(&mut self, entry: &mut Entry, error: &str, delay: Option<Micros>, verdict: Option<DeadReason>) {
+    fn fail(
+        &mut self,
+        entry: &mut Entry,
+        error: &str,
+        delay: Option<Micros>,
+        verdict: Option<DeadReason>,
+    ) {
         let now = self.now();
         if entry.is_dead() {
             entry.due_at = now + delay.unwrap_or(0);
@@ -181,7 +200,8 @@ impl Db {
             };
             self.queues.values().find(fits)
         };
-        let target = named(&entry.copy.message.exception_queue).or_else(|| named(&home.settings.exception_queue));
+        let target = named(&entry.copy.message.exception_queue)
+            .or_else(|| named(&home.settings.exception_queue));
         entry.location = target.map_or(entry.location, |queue| queue.id);
         entry.copy.dead_letter = Some(DeadLetter::new(reason, home.name.clone()));
         entry.copy.message.buffered = false;
@@ -207,11 +227,14 @@ impl Db {
         self.lanes.retain(|_, lane| !lane.is_empty());
         self.remove_where(|entry| entry.copy.state == State::Processed && entry.due_at <= now);
 
-        let has_lapsed = |entry: &Entry| entry.lease.is_some_and(|(client, _)| !self.clients.contains_key(&client));
+        let has_lapsed = |entry: &Entry| {
+            entry.lease.is_some_and(|(client, _)| !self.clients.contains_key(&client))
+        };
         for key in self.keys_where(|entry| entry.locked_by.is_none() && has_lapsed(entry)) {
             self.apply(&key, &Outcome::Fail { error: store::LAPSED.to_owned(), delay: None });
         }
-        let is_unheld = |entry: &Entry| entry.locked_by.is_none() && entry.copy.state == State::Ready;
+        let is_unheld =
+            |entry: &Entry| entry.locked_by.is_none() && entry.copy.state == State::Ready;
         for key in self.keys_where(|entry| is_unheld(entry) && entry.has_expired(now)) {
             if let Some(mut entry) = self.remove(&key) {
                 self.log_failure(&mut entry, None, Some(DeadReason::Expired));

@@ -46,7 +46,11 @@ struct Shared {
 
 impl Default for Shared {
     fn default() -> Self {
-        Self { db: Mutex::default(), wake_ups: broadcast::Sender::new(1024), transaction_ended: Notify::new() }
+        Self {
+            db: Mutex::default(),
+            wake_ups: broadcast::Sender::new(1024),
+            transaction_ended: Notify::new(),
+        }
     }
 }
 
@@ -171,7 +175,12 @@ impl Store for MemoryStore {
         self.write(|db| db.change(revision, changes))
     }
 
-    async fn enqueue(&self, tx: Tx<'_>, queue: &QueueRecord, messages: &[NewMessage]) -> Result<Vec<MessageId>> {
+    async fn enqueue(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        messages: &[NewMessage],
+    ) -> Result<Vec<MessageId>> {
         let tx = self.transaction_id(tx)?;
         loop {
             let ended = self.shared.transaction_ended.notified();
@@ -187,7 +196,12 @@ impl Store for MemoryStore {
         self.write(|db| db.claim(tx, queue, claim))
     }
 
-    async fn settle(&self, tx: Tx<'_>, queue: &QueueRecord, settle: &Settle) -> Result<Vec<CopyKey>> {
+    async fn settle(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        settle: &Settle,
+    ) -> Result<Vec<CopyKey>> {
         let tx = self.transaction_id(tx)?;
         self.write(|db| db.settle(tx, queue.id, settle))
     }

@@ -24,22 +24,32 @@ impl Entry {
 
     /// Whether `tx` could take it, once it is due and has its turn.
     pub(super) fn is_free(&self, tx: Option<TxId>, now: Micros) -> bool {
-        self.copy.state == State::Ready && self.is_visible(tx) && !self.is_held_by_another(tx) && !self.has_expired(now)
+        self.copy.state == State::Ready
+            && self.is_visible(tx)
+            && !self.is_held_by_another(tx)
+            && !self.has_expired(now)
     }
 }
 
 impl Db {
-    pub(super) fn pending(&self, lane: &Lane, after: Option<&Position>) -> impl Iterator<Item = &Entry> {
+    pub(super) fn pending(
+        &self,
+        lane: &Lane,
+        after: Option<&Position>,
+    ) -> impl Iterator<Item = &Entry> {
         let range = (after.cloned().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let positions = self.lanes.get(lane).map(|lane| lane.range(range)).into_iter().flatten();
         positions.filter_map(|position| self.copies.get(&position.key))
     }
 
     pub(super) fn has_its_turn(&self, entry: &Entry, tx: Option<TxId>, out_of_turn: bool) -> bool {
-        let Some(members) = entry.group().and_then(|group| self.groups.get(&group)) else { return true };
+        let Some(members) = entry.group().and_then(|group| self.groups.get(&group)) else {
+            return true;
+        };
         let members = members.iter().filter_map(|(_, key)| self.copies.get(key));
         let mut members = members.filter(|member| member.is_visible(tx));
-        let is_first = out_of_turn || members.next().is_some_and(|first| first.key() == entry.key());
+        let is_first =
+            out_of_turn || members.next().is_some_and(|first| first.key() == entry.key());
         is_first && !members.any(|member| member.is_held_by_another(tx))
     }
 
@@ -52,11 +62,18 @@ impl Db {
         self.check_version(queue)?;
         let now = self.now();
         let lane = (queue.id, scan.consumer.clone().unwrap_or_default());
-        let is_for_consumer = |entry: &Entry| scan.consumer.as_ref().is_none_or(|name| *name == entry.key().consumer);
+        let is_for_consumer =
+            |entry: &Entry| scan.consumer.as_ref().is_none_or(|name| *name == entry.key().consumer);
         let is_in_view = |entry: &&Entry| match scan.view {
-            View::Takeable => entry.is_free(tx, now) && entry.due_at <= now && self.has_its_turn(entry, tx, false),
-            View::Queued => entry.lease.is_some() || (entry.due_at <= now && !entry.has_expired(now)),
-            View::Stored => entry.location == queue.id && is_for_consumer(entry) && entry.is_kept(now),
+            View::Takeable => {
+                entry.is_free(tx, now) && entry.due_at <= now && self.has_its_turn(entry, tx, false)
+            }
+            View::Queued => {
+                entry.lease.is_some() || (entry.due_at <= now && !entry.has_expired(now))
+            }
+            View::Stored => {
+                entry.location == queue.id && is_for_consumer(entry) && entry.is_kept(now)
+            }
             View::Dead => entry.is_dead_letter_of(queue.id) && is_for_consumer(entry),
         };
         let is_asked_for = |entry: &&Entry| {
@@ -68,7 +85,10 @@ impl Db {
         let in_order: Box<dyn Iterator<Item = &Entry>> = match scan.view {
             View::Takeable | View::Queued => Box::new(self.pending(&lane, scan.after.as_ref())),
             View::Stored | View::Dead => {
-                let after = scan.after.as_ref().map_or(Bound::Unbounded, |after| Bound::Excluded(&after.key));
+                let after = scan
+                    .after
+                    .as_ref()
+                    .map_or(Bound::Unbounded, |after| Bound::Excluded(&after.key));
                 Box::new(self.copies.range((after, Bound::Unbounded)).map(|(_, entry)| entry))
             }
         };
@@ -82,9 +102,12 @@ impl Db {
         let now = self.now();
         let mut stats: BTreeMap<Option<String>, Stats> = BTreeMap::from([(None, Stats::default())]);
         let mut counted = std::collections::HashSet::new();
-        let committed = || self.copies.values().filter(|entry| !entry.is_uncommitted && entry.is_kept(now));
-        let is_pending = |entry: &&Entry| entry.location == queue && entry.copy.state != State::Processed;
-        let pending: BTreeSet<i64> = committed().filter(is_pending).map(|entry| entry.key().seq).collect();
+        let committed =
+            || self.copies.values().filter(|entry| !entry.is_uncommitted && entry.is_kept(now));
+        let is_pending =
+            |entry: &&Entry| entry.location == queue && entry.copy.state != State::Processed;
+        let pending: BTreeSet<i64> =
+            committed().filter(is_pending).map(|entry| entry.key().seq).collect();
         for entry in committed() {
             let (seq, consumer) = (entry.key().seq, Some(entry.key().consumer.clone()));
             if entry.location == queue {
@@ -92,7 +115,9 @@ impl Db {
                 let age = to_duration(now - entry.copy.enqueued_at);
                 count(stats.entry(Some(entry.lane().1)).or_default(), state, age);
                 let is_new = entry.is_dead() || counted.insert((seq, state));
-                if is_new && !(state == State::Processed && !entry.is_dead() && pending.contains(&seq)) {
+                if is_new
+                    && !(state == State::Processed && !entry.is_dead() && pending.contains(&seq))
+                {
                     count(stats.entry(None).or_default(), state, age);
                 }
             } else if entry.is_dead_letter_of(queue) {
@@ -109,14 +134,18 @@ impl Db {
 
     pub(super) fn buffered_backlog(&self, queue: QueueId, sender: Option<&str>) -> u64 {
         let unread = self.copies.values().filter(|entry| {
-            entry.location == queue && entry.is_buffered() && entry.copy.message.sender.as_deref() == sender
+            entry.location == queue
+                && entry.is_buffered()
+                && entry.copy.message.sender.as_deref() == sender
         });
         unread.map(|entry| entry.key().seq).collect::<BTreeSet<_>>().len() as u64
     }
 
     pub(super) fn leases(&self, queue: QueueId, client: i64) -> Vec<(CopyKey, i64)> {
         let lease = |entry: &Entry| match entry.lease {
-            Some((holder, token)) if holder == client && entry.location == queue => Some((entry.key().clone(), token)),
+            Some((holder, token)) if holder == client && entry.location == queue => {
+                Some((entry.key().clone(), token))
+            }
             _ => None,
         };
         self.copies.values().filter_map(lease).collect()
@@ -129,7 +158,9 @@ impl Entry {
     }
 
     fn is_dead_letter_of(&self, queue: QueueId) -> bool {
-        self.is_dead() && self.copy.state != State::Processed && (self.location == queue || self.key().queue == queue)
+        self.is_dead()
+            && self.copy.state != State::Processed
+            && (self.location == queue || self.key().queue == queue)
     }
 }
 

@@ -80,11 +80,18 @@ impl Db {
     }
 
     /// Gives `None` if a deduplication key awaits the end of another transaction.
-    pub(super) fn enqueue(&mut self, tx: Option<TxId>, queue: &QueueRecord, messages: &[NewMessage]) -> Result<Option<Vec<MessageId>>> {
+    pub(super) fn enqueue(
+        &mut self,
+        tx: Option<TxId>,
+        queue: &QueueRecord,
+        messages: &[NewMessage],
+    ) -> Result<Option<Vec<MessageId>>> {
         self.check_version(queue)?;
         let is_undecided = |key: &String| {
             let known = self.dedup_keys.get(&(queue.id, key.clone()));
-            known.is_some_and(|known| Some(known.owner) != tx && self.transactions.contains_key(&known.owner))
+            known.is_some_and(|known| {
+                Some(known.owner) != tx && self.transactions.contains_key(&known.owner)
+            })
         };
         if messages.iter().filter_map(|new| new.dedup_key.as_ref()).any(is_undecided) {
             return Ok(None);
@@ -98,7 +105,13 @@ impl Db {
         Ok(Some(ids))
     }
 
-    fn enqueue_one(&mut self, tx: TxId, queue: &QueueRecord, new: &NewMessage, now: Micros) -> MessageId {
+    fn enqueue_one(
+        &mut self,
+        tx: TxId,
+        queue: &QueueRecord,
+        new: &NewMessage,
+        now: Micros,
+    ) -> MessageId {
         let id = new.message.id;
         if let Some(key) = new.dedup_key.clone().map(|key| (queue.id, key)) {
             if let Some(first) = self.dedup_keys.get(&key).filter(|first| first.expires_at > now) {
@@ -127,11 +140,13 @@ impl Db {
             on_commit: None,
         };
         if queue.table.settings.group_by_transaction {
-            let leader = self.open(tx).group_leaders.entry(queue.id).or_insert_with(|| entry.clone());
+            let leader =
+                self.open(tx).group_leaders.entry(queue.id).or_insert_with(|| entry.clone());
             (entry.due_at, entry.expires_at) = (leader.due_at, leader.expires_at);
             entry.copy.position.rank = leader.copy.position.rank;
             let (message, first) = (&mut entry.copy.message, &leader.copy.message);
-            (message.priority, message.delay, message.expiration) = (first.priority, first.delay, first.expiration);
+            (message.priority, message.delay, message.expiration) =
+                (first.priority, first.delay, first.expiration);
             message.group_key = Some(format!("tx:{tx}"));
         }
         for consumer in &new.consumers {
@@ -142,7 +157,12 @@ impl Db {
         id
     }
 
-    pub(super) fn claim(&mut self, tx: Option<TxId>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
+    pub(super) fn claim(
+        &mut self,
+        tx: Option<TxId>,
+        queue: &QueueRecord,
+        claim: &Claim,
+    ) -> Result<Found> {
         self.check_version(queue)?;
         let now = self.now();
         let keys = self.choose(tx, queue.id, claim, now);
@@ -150,7 +170,8 @@ impl Db {
         for key in keys {
             let Some(entry) = self.copies.get_mut(&key) else { continue };
             if let Hold::Lease { client, token } = claim.hold {
-                (entry.lease, entry.copy.state, entry.due_at) = (Some((client, token)), State::InFlight, 0);
+                (entry.lease, entry.copy.state, entry.due_at) =
+                    (Some((client, token)), State::InFlight, 0);
             }
             entry.locked_by = tx;
             found.copies.push(entry.to_stored(now, claim.bodies));
@@ -171,22 +192,28 @@ impl Db {
         let lane = (queue, claim.consumer.clone());
         let limit = claim.limit as usize;
         let is_free = |entry: &Entry, early: bool| {
-            entry.is_free(tx, now) && (early || entry.due_at <= now) && claim.modes.admits(entry.is_buffered())
+            entry.is_free(tx, now)
+                && (early || entry.due_at <= now)
+                && claim.modes.admits(entry.is_buffered())
         };
         let is_next = |entry: &&Entry| is_free(entry, false) && self.has_its_turn(entry, tx, false);
         let chosen: Vec<&Entry> = match &claim.take {
             Take::First => self.pending(&lane, None).filter(is_next).take(limit).collect(),
             Take::FirstGroup => {
                 let first = self.pending(&lane, None).find(is_next);
-                let members = first.and_then(|first| self.groups.get(&first.group()?)).into_iter().flatten();
+                let members =
+                    first.and_then(|first| self.groups.get(&first.group()?)).into_iter().flatten();
                 let members = members.filter_map(|(_, key)| self.copies.get(key));
                 let unsettled = members.filter(|entry| entry.on_commit.is_none());
                 unsettled.take_while(|entry| is_free(entry, false)).take(limit).collect()
             }
             Take::Among { keys, early, out_of_turn } => {
-                let mut among: Vec<&Entry> = keys.iter().filter_map(|key| self.copies.get(key)).collect();
+                let mut among: Vec<&Entry> =
+                    keys.iter().filter_map(|key| self.copies.get(key)).collect();
                 among.retain(|entry| {
-                    entry.lane() == lane && is_free(entry, *early) && self.has_its_turn(entry, tx, *out_of_turn)
+                    entry.lane() == lane
+                        && is_free(entry, *early)
+                        && self.has_its_turn(entry, tx, *out_of_turn)
                 });
                 among.sort_by_key(|entry| &entry.copy.position);
                 among.truncate(limit);
@@ -196,11 +223,17 @@ impl Db {
         chosen.into_iter().map(|entry| entry.key().clone()).collect()
     }
 
-    pub(super) fn settle(&mut self, tx: Option<TxId>, queue: QueueId, settle: &Settle) -> Result<Vec<CopyKey>> {
+    pub(super) fn settle(
+        &mut self,
+        tx: Option<TxId>,
+        queue: QueueId,
+        settle: &Settle,
+    ) -> Result<Vec<CopyKey>> {
         let holds = |(key, number): &&(CopyKey, i64)| {
             self.copies.get(key).is_some_and(|entry| match settle.proof {
                 Proof::Lease | Proof::AbandonedLease => {
-                    entry.locked_by.is_none() && entry.lease.is_some_and(|(_, token)| token == *number)
+                    entry.locked_by.is_none()
+                        && entry.lease.is_some_and(|(_, token)| token == *number)
                 }
                 Proof::Lock => tx.is_some() && entry.locked_by == tx,
                 Proof::Unheld => {
@@ -210,7 +243,8 @@ impl Db {
                 }
             })
         };
-        let mut keys: Vec<CopyKey> = settle.copies.iter().filter(holds).map(|(key, _)| key.clone()).collect();
+        let mut keys: Vec<CopyKey> =
+            settle.copies.iter().filter(holds).map(|(key, _)| key.clone()).collect();
         let Some(tx) = tx else {
             keys.retain(|key| self.apply(key, &settle.outcome));
             return Ok(keys);

@@ -83,7 +83,8 @@ impl Message {
                 type_name = attributes.type_name;
             }
             Some(Err(error)) => {
-                damage = Some(Error::payload(format!("the stored properties are damaged: {error}")));
+                damage =
+                    Some(Error::payload(format!("the stored properties are damaged: {error}")));
             }
             None => {}
         }
@@ -98,7 +99,12 @@ impl Message {
         limits::check("the number of properties", count, "properties", limits.properties)?;
         let values = headers.properties.iter().chain(&headers.annotations);
         let size = values.map(|(name, value)| name.len() + value.size()).sum();
-        limits::check("the properties' size in bytes", size, "property_bytes", limits.property_bytes)?;
+        limits::check(
+            "the properties' size in bytes",
+            size,
+            "property_bytes",
+            limits.property_bytes,
+        )?;
         let count = headers.recipients.len();
         limits::check("the number of recipients", count, "subscribers", limits.subscribers)?;
         if headers.properties.contains_key("") {

@@ -21,7 +21,9 @@ pub use catalog::{
     Catalog, Change, DefinitionRecord, QueueRecord, QueueSettings, SubscriberRecord,
     SubscriberSettings, TableRecord, TableSettings,
 };
-pub use records::{CopyKey, FailureRecord, Failures, Found, NewMessage, Position, StoredCopy, StoredMessage};
+pub use records::{
+    CopyKey, FailureRecord, Failures, Found, NewMessage, Position, StoredCopy, StoredMessage,
+};
 pub use requests::{Claim, Hold, Maintain, Outcome, Proof, Scan, Settle, Take, View};
 pub(crate) use signals::Alarm;
 pub use signals::Signals;
@@ -95,8 +97,12 @@ pub trait Store: Send + Sync + 'static {
     /// [`ErrorKind::LeaseLost`] and keeps that transaction from committing. With
     /// [`Proof::Lock`], a future that is dropped must leave the copies in place even if the
     /// transaction then commits, because the application has not seen them.
-    async fn settle(&self, tx: Tx<'_>, queue: &QueueRecord, settle: &Settle)
-    -> Result<Vec<CopyKey>>;
+    async fn settle(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        settle: &Settle,
+    ) -> Result<Vec<CopyKey>>;
 
     /// Reads a page of copies without holding them.
     async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found>;
