@@ -124,6 +124,15 @@ fn runaway_work_is_an_error() {
     assert_eq!(evaluate(&backtracking_trap, &message).unwrap(), "false");
 }
 
+#[test]
+fn decoded_strings_count_only_while_they_are_held() {
+    let message = Message::json(&("a".repeat(1 << 20) + "\n")).unwrap();
+    let all_at_once = nested(("greatest(source.user_data, ", ")"), 300);
+    assert!(evaluate(&all_at_once, &message).unwrap_err().to_string().contains("256 MiB"));
+    let in_turn = "source.user_data = '' OR ".repeat(300) + "TRUE";
+    assert_eq!(evaluate(&in_turn, &message).unwrap(), "true");
+}
+
 #[rustfmt::skip]
 const TOKENS: &[&str] = &[
     "a", "é", "tab", "user_data", "properties", ".", "[", "]", "(", ")", ",", "'", "'é'", "\"", "0",

@@ -82,6 +82,14 @@ impl<'a> Datum<'a> {
         }
     }
 
+    pub(super) fn owned_bytes(&self) -> usize {
+        match self {
+            Self::Text(Cow::Owned(text)) | Self::Composite(Cow::Owned(text)) => text.len(),
+            Self::Number(number) => number.owned_bytes(),
+            _ => 0,
+        }
+    }
+
     pub(super) fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }

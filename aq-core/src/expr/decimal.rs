@@ -72,6 +72,10 @@ impl Decimal {
         self.head == 0
     }
 
+    pub(super) fn owned_bytes(&self) -> usize {
+        self.tail.as_ref().map_or(0, |tail| tail.capacity())
+    }
+
     /// -1, 0 or 1.
     pub(super) fn sign(&self) -> i64 {
         if self.negative { -1 } else { i64::from(!self.is_zero()) }

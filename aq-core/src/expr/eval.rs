@@ -7,8 +7,8 @@ use super::ast::{Case, Comparison, Dialect, Expr, Junction, Operator, Pattern, T
 use super::datum::{Datum, Fault, Outcome};
 use super::java;
 use super::like::LikePattern;
+use super::path::{FieldName, PathStep};
 use super::subject::Subject;
-use crate::Value;
 
 /// The bytes of text that one evaluation may build, intermediate results included.
 const TEXT_BUDGET: usize = 256 << 20;
@@ -22,8 +22,11 @@ pub(super) struct Evaluator<'a> {
     subject: &'a Subject<'a>,
     dialect: Dialect,
     pub(super) budget: Budget,
+    /// For the copies that reading a value makes. A test gives its share back when it is done.
+    copies: Budget,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Budget(usize);
 
 impl Budget {
@@ -38,10 +41,11 @@ impl Budget {
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(subject: &'a Subject<'a>, dialect: Dialect) -> Self {
-        Self { subject, dialect, budget: Budget(TEXT_BUDGET) }
+        Self { subject, dialect, budget: Budget(TEXT_BUDGET), copies: Budget(TEXT_BUDGET) }
     }
 
     pub(super) fn truth(&mut self, expr: &'a Expr) -> Outcome<Truth> {
+        let copies = self.copies;
         let truth = match expr {
             Expr::Not(operand) => self.truth(operand).map(|truth| truth.map(|truth| !truth)),
             Expr::Junction(junction, operands) => join(*junction, operands, |e| self.truth(e)),
@@ -52,6 +56,7 @@ impl<'a> Evaluator<'a> {
                 other => Err(other.is_not("TRUE or FALSE")),
             }),
         };
+        self.copies = copies;
         self.forgive(truth)
     }
 
@@ -64,8 +69,8 @@ impl<'a> Evaluator<'a> {
         match expr {
             Expr::Literal(datum) => Ok(datum.borrowed()),
             Expr::Header(header) => Ok(header.read(self.subject).unwrap_or(Datum::Null)),
-            Expr::Property(name) => Ok(self.property(self.subject.property(name))),
-            Expr::Payload(steps) => self.subject.payload(steps).and_then(|item| item.into_datum()),
+            Expr::Property(name) => self.property(name),
+            Expr::Payload(steps) => self.payload(steps),
             Expr::Not(_) | Expr::Junction(..) | Expr::Test(..) => self.truth(expr).map(Datum::from),
             Expr::Signed { negative, operand } => {
                 self.value(operand).and_then(|datum| self.signed(*negative, datum))
@@ -76,12 +81,18 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn property(&self, value: Option<&'a Value>) -> Datum<'a> {
-        match value {
+    fn payload(&mut self, steps: &[PathStep]) -> Outcome<Datum<'a>> {
+        let datum = self.subject.payload(steps)?.into_datum()?;
+        self.copies.spend(datum.owned_bytes()).map(|()| datum)
+    }
+
+    fn property(&mut self, name: &FieldName) -> Outcome<Datum<'a>> {
+        let datum = match self.subject.property(name) {
             None => Datum::Null,
             Some(value) if self.dialect == Dialect::Selector => java::datum(value),
             Some(value) => Datum::from_value(value),
-        }
+        };
+        self.copies.spend(datum.owned_bytes()).map(|()| datum)
     }
 
     fn test(&mut self, operand: &'a Expr, test: &'a Test) -> Outcome<Truth> {
