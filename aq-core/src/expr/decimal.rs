@@ -33,6 +33,9 @@ pub(super) struct Decimal {
 impl Decimal {
     /// Reads a sign, digits with a decimal point, and an exponent; only the digits are required.
     pub(super) fn parse(text: &str) -> Option<Self> {
+        if let Ok(whole) = text.parse::<i64>() {
+            return Some(whole.into());
+        }
         let (mantissa, exponent) = match text.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
             Some(at) => (&text[..at], text[at + 1..].parse::<i32>().ok()?),
             None => (text, 0),

@@ -11,6 +11,7 @@ use super::path::PathStep;
 
 pub(super) struct Document {
     text: Bytes,
+    has_escapes: bool,
     /// Every key and value, in the order of the text.
     spans: Vec<Span>,
 }
@@ -28,7 +29,7 @@ impl Document {
         serde_json::from_slice::<IgnoredAny>(&text)
             .map_err(|error| Fault::new(format!("the body is not valid JSON: {error}")))?;
         let spans = index(&text).ok_or_else(|| Fault::new("the body is over 4 GiB"))?;
-        Ok(Self { text, spans })
+        Ok(Self { has_escapes: text.contains(&b'\\'), text, spans })
     }
 
     pub(super) fn root(&self) -> Node<'_> {
@@ -83,14 +84,17 @@ impl<'a> Node<'a> {
         self.document.spans[self.index as usize]
     }
 
+    fn bytes(self) -> &'a [u8] {
+        let span = self.span();
+        &self.document.text[span.start as usize..span.end as usize]
+    }
+
     fn opens_with(self, bracket: u8) -> bool {
-        self.document.text[self.span().start as usize] == bracket
+        self.bytes().starts_with(&[bracket])
     }
 
     pub(super) fn text(self) -> Outcome<&'a str> {
-        let span = self.span();
-        std::str::from_utf8(&self.document.text[span.start as usize..span.end as usize])
-            .map_err(|_| Fault::new("the body is not UTF-8"))
+        std::str::from_utf8(self.bytes()).map_err(|_| Fault::new("the body is not UTF-8"))
     }
 
     pub(super) fn has_fields(self) -> bool {
@@ -109,16 +113,24 @@ impl<'a> Node<'a> {
             PathStep::Index(index) if self.opens_with(b'[') => self.children().nth(*index),
             PathStep::Field(name) if self.opens_with(b'{') => {
                 let value_of = |key: Self| Self { index: key.index + 1, ..key };
-                let keys = self.children().step_by(2);
+                // Most keys are ruled out by their length, without being decoded.
+                let length = name.as_str().is_ascii().then(|| name.as_str().len() + 2);
+                let keys = self.children().step_by(2).filter(|key| {
+                    length.is_none_or(|length| key.bytes().len() == length) || key.has_escapes()
+                });
                 name.select(keys.filter_map(|key| Some((key.string()?, value_of(key)))))
             }
             _ => None,
         }
     }
 
+    fn has_escapes(self) -> bool {
+        self.document.has_escapes && self.bytes().contains(&b'\\')
+    }
+
     fn string(self) -> Option<Cow<'a, str>> {
         let quoted = self.text().ok()?;
-        if quoted.as_bytes().contains(&b'\\') {
+        if self.has_escapes() {
             return serde_json::from_str(quoted).ok().map(Cow::Owned);
         }
         quoted.get(1..quoted.len() - 1).map(Cow::Borrowed)
