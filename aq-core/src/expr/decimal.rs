@@ -33,6 +33,9 @@ pub(super) struct Decimal {
 impl Decimal {
     /// Reads a sign, digits with a decimal point, and an exponent; only the digits are required.
     pub(super) fn parse(text: &str) -> Option<Self> {
+        if let Ok(whole) = text.parse::<i64>() {
+            return Some(whole.into());
+        }
         let (mantissa, exponent) = match text.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
             Some(at) => (&text[..at], text[at + 1..].parse::<i32>().ok()?),
             None => (text, 0),
@@ -70,6 +73,10 @@ impl Decimal {
 
     pub(super) fn is_zero(&self) -> bool {
         self.head == 0
+    }
+
+    pub(super) fn owned_bytes(&self) -> usize {
+        self.tail.as_ref().map_or(0, |tail| tail.capacity())
     }
 
     /// -1, 0 or 1.
