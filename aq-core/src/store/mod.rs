@@ -94,9 +94,9 @@ pub trait Store: Send + Sync + 'static {
     /// Moves copies on, and gives the keys of those whose proof held.
     ///
     /// In a caller's transaction, a lease that no longer holds fails the call with
-    /// [`ErrorKind::LeaseLost`] and keeps that transaction from committing. With
-    /// [`Proof::Lock`], a future that is dropped must leave the copies in place even if the
-    /// transaction then commits, because the application has not seen them.
+    /// [`ErrorKind::LeaseLost`] and keeps that transaction from committing. When
+    /// consuming by [`Proof::Lock`], a future that is dropped must leave the copies in place even
+    /// if the transaction then commits, because the application has not seen them.
     async fn settle(
         &self,
         tx: Tx<'_>,

@@ -1,0 +1,160 @@
+-- Times are microseconds since 1970. Names match whatever their case.
+
+DO $$
+BEGIN
+    -- Not IF NOT EXISTS, which needs the right to create a schema even when it exists.
+    IF to_regnamespace('aq') IS NULL THEN
+        CREATE SCHEMA aq;
+    END IF;
+END $$;
+
+-- A SECURITY DEFINER function cannot ask who called it. An argument of this type is checked before
+-- the function is entered, so it can only be the caller's own name.
+CREATE DOMAIN aq.caller AS name CHECK (VALUE = current_user);
+
+CREATE TYPE aq.copy_state AS ENUM ('ready', 'waiting', 'in_flight', 'processed');
+
+-- A copy with its message, or in the last three columns a remark.
+CREATE TYPE aq.found AS (
+    queue_id bigint, seq bigint, consumer text, rank integer, arrival bigint, state text,
+    attempts integer, enqueued_at bigint, enqueued_by text, dequeued_at bigint, dequeued_by text,
+    last_error text, dead_reason text, origin text, unchecked text, buffered boolean,
+    id uuid, kind text, priority integer, delay bigint, expiration bigint, correlation text,
+    group_key text, sender text, exception_queue text, attributes text, body bytea,
+    was_rolled_back boolean, retry_in bigint, refusal text
+);
+
+-- Numbers messages, queues and catalog revisions alike.
+CREATE SEQUENCE aq.seq;
+
+CREATE TABLE aq.state (
+    id       boolean PRIMARY KEY DEFAULT true CHECK (id),
+    format   integer NOT NULL,
+    revision bigint NOT NULL
+);
+INSERT INTO aq.state (format, revision) VALUES (0, 0);
+
+-- The SQL that gives a queue table its storage and functions, with t0_ for its prefix.
+CREATE TABLE aq.template (
+    name text PRIMARY KEY,
+    sql  text NOT NULL
+);
+
+CREATE TABLE aq.queue_table (
+    id       bigint PRIMARY KEY,
+    name     text COLLATE "C" NOT NULL,
+    key      text COLLATE "C" GENERATED ALWAYS AS (lower(name)) STORED UNIQUE,
+    settings jsonb NOT NULL
+);
+
+CREATE TABLE aq.queue (
+    id       bigint PRIMARY KEY DEFAULT nextval('aq.seq'),
+    name     text COLLATE "C" NOT NULL,
+    key      text COLLATE "C" GENERATED ALWAYS AS (lower(name)) STORED UNIQUE,
+    table_id bigint NOT NULL REFERENCES aq.queue_table,
+    version  bigint NOT NULL,
+    settings jsonb NOT NULL
+);
+CREATE INDEX ON aq.queue (table_id);
+
+CREATE TABLE aq.subscriber (
+    queue_id bigint REFERENCES aq.queue ON DELETE CASCADE,
+    name     text COLLATE "C" NOT NULL,
+    key      text COLLATE "C" GENERATED ALWAYS AS (lower(name)) STORED,
+    settings jsonb NOT NULL,
+    PRIMARY KEY (queue_id, key)
+);
+
+CREATE TABLE aq.definition (
+    category text,
+    name     text COLLATE "C" NOT NULL,
+    key      text COLLATE "C" GENERATED ALWAYS AS (lower(name)) STORED,
+    kind     text NOT NULL,
+    source   text NOT NULL,
+    PRIMARY KEY (key, category)
+);
+
+-- A NULL queue is every queue, and a NULL grantee is everyone.
+CREATE TABLE aq.privilege (
+    id        bigint PRIMARY KEY DEFAULT nextval('aq.seq'),
+    queue_id  bigint REFERENCES aq.queue ON DELETE CASCADE,
+    grantee   regrole,
+    privilege text NOT NULL CHECK (privilege IN ('enqueue', 'dequeue', 'manage'))
+);
+CREATE INDEX ON aq.privilege (queue_id);
+
+-- A removed subscriber's copies that open transactions may yet commit or put back.
+CREATE TABLE aq.withdrawal (
+    queue_id   bigint REFERENCES aq.queue ON DELETE CASCADE,
+    consumer   text COLLATE "C",
+    version    bigint,
+    removed_at bigint NOT NULL,
+    -- The record can go once no transaction is older than this.
+    horizon    xid8,
+    PRIMARY KEY (queue_id, consumer, version)
+);
+
+CREATE TABLE aq.client (
+    id         bigint PRIMARY KEY,
+    renewed_at bigint NOT NULL,
+    ttl        bigint NOT NULL
+) WITH (fillfactor = 50);
+
+CREATE TABLE aq.dedup_key (
+    queue_id   bigint,
+    key        text COLLATE "C",
+    message_id uuid NOT NULL,
+    expires_at bigint NOT NULL,
+    PRIMARY KEY (queue_id, key)
+);
+CREATE INDEX ON aq.dedup_key (expires_at);
+
+-- What has left the queues. Consumers only append to the tally, so they never wait on each other;
+-- the time manager folds it into the totals. What was enqueued is what has left plus what is there.
+CREATE TABLE aq.total (
+    queue_id      bigint,
+    consumer      text COLLATE "C",
+    messages_gone bigint NOT NULL,
+    copies_gone   bigint NOT NULL,
+    dequeued      bigint NOT NULL,
+    PRIMARY KEY (queue_id, consumer)
+) WITH (fillfactor = 50);
+CREATE TABLE aq.tally (LIKE aq.total)
+WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
+-- So that deleting works in a database that publishes all its tables.
+ALTER TABLE aq.tally REPLICA IDENTITY FULL;
+
+CREATE TABLE aq.failure (
+    queue_id    bigint,
+    xid         xid8 DEFAULT pg_current_xact_id(),
+    seq         bigint DEFAULT nextval('aq.seq'),
+    message_id  uuid NOT NULL,
+    consumer    text NOT NULL,
+    attempts    integer NOT NULL,
+    error       text,
+    dead_reason text,
+    at          bigint NOT NULL,
+    PRIMARY KEY (queue_id, xid, seq)
+);
+CREATE INDEX ON aq.failure (at);
+
+-- The roles are a convenience, which an owner who may not create roles does without.
+DO $$
+DECLARE
+    role_name text;
+BEGIN
+    FOREACH role_name IN ARRAY ARRAY['aq_administrator', 'aq_user'] LOOP
+        BEGIN
+            IF to_regrole(role_name) IS NULL THEN
+                EXECUTE format('CREATE ROLE %I NOLOGIN', role_name);
+            END IF;
+        EXCEPTION WHEN insufficient_privilege OR duplicate_object OR unique_violation THEN
+            NULL;
+        END;
+        IF EXISTS (SELECT FROM pg_roles WHERE rolname = role_name) THEN
+            EXECUTE format('GRANT USAGE ON SCHEMA aq TO %I', role_name);
+        END IF;
+    END LOOP;
+    INSERT INTO aq.privilege (grantee, privilege)
+    SELECT oid, 'manage' FROM pg_roles WHERE rolname = 'aq_administrator';
+END $$;

@@ -1,0 +1,1 @@
+SELECT aq.run_template('functions', id) FROM aq.queue_table;

@@ -1,0 +1,107 @@
+-- Functions without SECURITY DEFINER are helpers: called from outside, they reach no table.
+
+CREATE OR REPLACE FUNCTION aq.format() RETURNS integer
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT format FROM aq.state $$;
+
+CREATE OR REPLACE FUNCTION aq.now() RETURNS bigint LANGUAGE sql VOLATILE
+AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint $$;
+
+-- Advisory locks, all with the top bytes "aq":
+--   in_use     shared by each transaction that enqueues to a queue or dequeues from it
+--   awaited    shared by each process with a consumer asleep on a queue
+--   signalling shared by each transaction that has looked at "awaited"
+--   sweep      held while a queue table's timed work is done
+--   commit     held from the stamping of commit-time order to the commit
+CREATE OR REPLACE FUNCTION aq.lock_key(purpose text, id bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT x'6171000000000000'::bigint | (id & x'fffffffffff'::bigint) | (CASE purpose
+        WHEN 'in_use' THEN 1 WHEN 'awaited' THEN 2 WHEN 'signalling' THEN 3 WHEN 'sweep' THEN 4
+        WHEN 'commit' THEN 5 END::bigint << 44)
+$$;
+
+CREATE OR REPLACE FUNCTION aq.is_unlocked(key bigint) RETURNS boolean LANGUAGE sql VOLATILE
+AS $$ SELECT CASE WHEN pg_try_advisory_lock(key) THEN pg_advisory_unlock(key) ELSE false END $$;
+
+-- With a NULL queue, only privileges on every queue count.
+CREATE OR REPLACE FUNCTION aq.may(who name, on_queue bigint, wanted text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    -- Inside the functions that ask, the current user is the schema's owner.
+    IF pg_has_role(who, current_user, 'USAGE') THEN
+        RETURN true;
+    END IF;
+    RETURN who IS NOT NULL AND EXISTS (
+        SELECT FROM (SELECT * FROM aq.privilege WHERE queue_id = on_queue
+                     UNION ALL SELECT * FROM aq.privilege WHERE queue_id IS NULL) p
+        WHERE (p.privilege IN (wanted, 'manage') OR wanted = 'any')
+          AND (p.grantee IS NULL OR pg_has_role(who, p.grantee::oid, 'USAGE')));
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.require(who name, on_queue bigint, wanted text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT aq.may(who, on_queue, wanted) THEN
+        RAISE insufficient_privilege USING MESSAGE = format(
+            'role %I lacks the AQ privilege %s; an administrator can grant it', who, wanted);
+    END IF;
+END $$;
+
+-- A refusal is an answer and not an error, so that the caller's transaction stays usable.
+CREATE OR REPLACE FUNCTION aq.refusal(who name, on_queue bigint, known_version bigint, wanted text)
+RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM aq.queue WHERE id = on_queue AND version = known_version;
+    RETURN CASE WHEN NOT FOUND THEN 'stale' WHEN who = current_user THEN NULL
+                WHEN NOT aq.may(who, on_queue, wanted) THEN 'denied' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.remark(retry_in bigint, refusal text) RETURNS aq.found
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    remark aq.found;
+BEGIN
+    remark.retry_in := retry_in;
+    remark.refusal := refusal;
+    RETURN remark;
+END $$;
+
+-- What has become of the transaction in a row's xmax: 'in progress', 'committed' or 'aborted'.
+CREATE OR REPLACE FUNCTION aq.xact_status(short xid) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    next_xid bigint := pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
+    behind bigint := (next_xid - short::text::bigint) & 4294967295;
+BEGIN
+    RETURN CASE WHEN behind BETWEEN 1 AND least(next_xid, 2147483647)
+                THEN pg_xact_status((next_xid - behind)::text::xid8) ELSE 'in progress' END;
+END $$;
+
+-- Gives for each message its own id or, if its key is taken, that of the first. A key that an open
+-- transaction has stored is waited for; they are taken in order, so that two batches cannot deadlock.
+CREATE OR REPLACE FUNCTION aq.deduplicate(target bigint, ids uuid[], keys text[]) RETURNS uuid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    now bigint := aq.now();
+    kept_for bigint := (SELECT settings ->> 'dedup_window' FROM aq.queue WHERE id = target);
+    first_id uuid;
+    i integer;
+BEGIN
+    FOR i IN SELECT n FROM generate_subscripts(keys, 1) n WHERE keys[n] IS NOT NULL
+             ORDER BY keys[n] COLLATE "C", n LOOP
+        LOOP
+            SELECT message_id INTO first_id FROM aq.dedup_key
+            WHERE queue_id = target AND key = keys[i] AND expires_at > now;
+            EXIT WHEN FOUND;
+            INSERT INTO aq.dedup_key AS d VALUES (target, keys[i], ids[i], now + kept_for)
+            ON CONFLICT (queue_id, key) DO UPDATE
+            SET message_id = excluded.message_id, expires_at = excluded.expires_at WHERE d.expires_at <= now;
+            EXIT WHEN FOUND;
+        END LOOP;
+        ids[i] := coalesce(first_id, ids[i]);
+    END LOOP;
+    RETURN ids;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.is_due(state aq.copy_state, due_at bigint, now bigint, early boolean)
+RETURNS boolean LANGUAGE sql IMMUTABLE
+AS $$ SELECT CASE state WHEN 'ready' THEN true WHEN 'waiting' THEN early OR due_at <= now ELSE false END $$;

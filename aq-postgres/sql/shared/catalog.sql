@@ -1,0 +1,163 @@
+-- A role sees only the queues on which it has some privilege.
+CREATE OR REPLACE FUNCTION aq.read_catalog(caller aq.caller, keys text[]) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+BEGIN
+    RETURN json_build_object(
+        'revision', (SELECT revision FROM aq.state),
+        'tables', ARRAY(
+            SELECT to_json(t) FROM aq.queue_table t
+            WHERE (keys IS NULL OR t.key = ANY (keys))
+              AND EXISTS (SELECT FROM aq.queue q WHERE q.table_id = t.id AND aq.may(caller, q.id, 'any'))),
+        'queues', ARRAY(
+            SELECT json_build_object(
+                'id', q.id, 'version', q.version, 'name', q.name, 'settings', q.settings,
+                'table', (SELECT to_json(t) FROM aq.queue_table t WHERE t.id = q.table_id),
+                'subscribers', ARRAY(
+                    SELECT json_build_object('name', s.name, 'settings', s.settings)
+                    FROM aq.subscriber s WHERE s.queue_id = q.id))
+            FROM aq.queue q WHERE (keys IS NULL OR q.key = ANY (keys)) AND aq.may(caller, q.id, 'any')),
+        'definitions', ARRAY(
+            SELECT to_json(d) FROM aq.definition d WHERE keys IS NULL OR d.key = ANY (keys)),
+        'grants', ARRAY(
+            SELECT json_build_object(
+                'grantee', coalesce(pg_get_userbyid(p.grantee), 'public'), 'privilege', p.privilege,
+                'queue', (SELECT name FROM aq.queue WHERE id = p.queue_id))
+            FROM aq.privilege p
+            WHERE keys IS NULL AND (p.grantee IS NULL OR pg_has_role(caller, p.grantee::oid, 'USAGE')
+                                    OR aq.may(caller, NULL, 'manage'))));
+END $$;
+
+-- Gives false if the catalog has moved on from that revision.
+CREATE OR REPLACE FUNCTION aq.change_catalog(caller aq.caller, known_revision bigint, changes jsonb)
+RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET lock_timeout = '10s' AS $$
+DECLARE
+    new_revision bigint;
+    change jsonb;
+BEGIN
+    PERFORM aq.require(caller, NULL, 'manage');
+    UPDATE aq.state SET revision = nextval('aq.seq') WHERE revision = known_revision
+    RETURNING revision INTO new_revision;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    FOR change IN SELECT jsonb_array_elements(changes) LOOP
+        PERFORM aq.apply_change(change, new_revision);
+    END LOOP;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.apply_change(change jsonb, new_revision bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    target bigint := change ->> 'queue';
+    storage bigint := (SELECT table_id FROM aq.queue WHERE id = target);
+BEGIN
+    CASE change ->> 'change'
+    WHEN 'put_table' THEN
+        UPDATE aq.queue_table SET settings = change -> 'settings'
+        WHERE key = lower(change ->> 'name' COLLATE "C");
+        IF NOT FOUND THEN
+            PERFORM aq.create_storage(change ->> 'name', change -> 'settings');
+        END IF;
+    WHEN 'drop_table' THEN
+        PERFORM aq.drop_storage((change ->> 'table')::bigint);
+    WHEN 'create_queue' THEN
+        INSERT INTO aq.queue (name, table_id, version, settings)
+        SELECT change ->> 'name', id, new_revision, change -> 'settings'
+        FROM aq.queue_table WHERE key = lower(change ->> 'table' COLLATE "C");
+    WHEN 'update_queue' THEN
+        UPDATE aq.queue SET settings = change -> 'settings' WHERE id = target;
+    WHEN 'drop_queue' THEN
+        PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', storage));
+        EXECUTE format('SELECT aq.t%s_empty($1)', storage) USING target;
+        DELETE FROM aq.dedup_key WHERE queue_id = target;
+        DELETE FROM aq.total WHERE queue_id = target;
+        DELETE FROM aq.queue WHERE id = target;
+    WHEN 'put_subscriber' THEN
+        INSERT INTO aq.subscriber (queue_id, name, settings)
+        VALUES (target, change #>> '{subscriber,name}', change #> '{subscriber,settings}')
+        ON CONFLICT (queue_id, key) DO UPDATE SET settings = excluded.settings;
+    WHEN 'remove_subscriber' THEN
+        DELETE FROM aq.subscriber WHERE queue_id = target AND key = change ->> 'consumer';
+        INSERT INTO aq.withdrawal VALUES (target, change ->> 'consumer', new_revision, aq.now());
+        EXECUTE format('SELECT aq.t%s_withdraw($1, $2, $3)', storage)
+        USING target, change ->> 'consumer', new_revision;
+    WHEN 'put_definition' THEN
+        INSERT INTO aq.definition (category, name, kind, source)
+        SELECT * FROM jsonb_to_record(change -> 'definition') AS d(category text, name text, kind text, source text)
+        ON CONFLICT (key, category) DO UPDATE SET kind = excluded.kind, source = excluded.source;
+    WHEN 'drop_definition' THEN
+        DELETE FROM aq.definition WHERE key = change ->> 'name' AND category = change ->> 'category';
+    WHEN 'grant', 'revoke' THEN
+        PERFORM aq.set_privilege(change #>> '{grant,privilege}', change #>> '{grant,queue}',
+                                 change #>> '{grant,grantee}', change ->> 'change' = 'grant');
+    ELSE
+        RAISE feature_not_supported USING MESSAGE = format('unknown change %s', change -> 'change');
+    END CASE;
+    IF target IS NOT NULL THEN
+        UPDATE aq.queue SET version = new_revision WHERE id = target;
+        PERFORM aq.wake(target);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.set_privilege(what text, queue_name text, role_name text, is_given boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    target bigint := (SELECT id FROM aq.queue WHERE key = lower(queue_name COLLATE "C"));
+    role_id regrole := (SELECT oid FROM pg_roles WHERE rolname::text = role_name);
+BEGIN
+    IF role_id IS NULL AND lower(role_name) IS DISTINCT FROM 'public' THEN
+        RAISE undefined_object USING MESSAGE = format('role "%s" does not exist', role_name);
+    ELSIF target IS NULL AND queue_name IS NOT NULL THEN
+        RAISE undefined_object USING MESSAGE = format('queue "%s" does not exist', queue_name);
+    END IF;
+    DELETE FROM aq.privilege
+    WHERE (queue_id, grantee, privilege) IS NOT DISTINCT FROM (target, role_id, what);
+    IF is_given THEN
+        INSERT INTO aq.privilege (queue_id, grantee, privilege) VALUES (target, role_id, what);
+        EXECUTE format('GRANT USAGE ON SCHEMA aq TO %s', coalesce(role_id::text, 'PUBLIC'));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.run_template(template_name text, table_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE (SELECT regexp_replace(sql, '\mt0_', format('t%s_', table_id), 'g')
+             FROM aq.template WHERE name = template_name);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.create_storage(table_name text, table_settings jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- The lowest free number, since a dropped table leaves its functions behind.
+    table_id bigint := (
+        SELECT min(id + 1) FROM (SELECT 0 AS id UNION ALL SELECT id FROM aq.queue_table) taken
+        WHERE NOT EXISTS (SELECT FROM aq.queue_table WHERE id = taken.id + 1));
+BEGIN
+    INSERT INTO aq.queue_table (id, name, settings) VALUES (table_id, table_name, table_settings);
+    PERFORM aq.run_template('tables', table_id);
+    PERFORM aq.run_template('functions', table_id);
+    IF table_settings ->> 'sort_order' IN ('commit_time', 'priority_commit_time') THEN
+        EXECUTE format('CREATE CONSTRAINT TRIGGER stamp AFTER INSERT ON aq.t%1$s_message
+                        DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION aq.t%1$s_stamp()',
+                       table_id);
+    END IF;
+END $$;
+
+-- The functions stay: a client that still calls them is told that its queue is stale, where a
+-- missing function would abort its transaction.
+CREATE OR REPLACE FUNCTION aq.drop_storage(table_id bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', table_id));
+    DELETE FROM aq.queue_table WHERE id = table_id;
+    EXECUTE format('DROP TABLE aq.t%1$s_copy, aq.t%1$s_message', table_id);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.is_idle(caller aq.caller, queue_id bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM aq.require(caller, NULL, 'manage');
+    RETURN aq.is_unlocked(aq.lock_key('in_use', queue_id));
+END $$;

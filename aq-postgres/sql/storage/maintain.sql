@@ -1,0 +1,129 @@
+-- One queue's share of the timed work, under its table's "sweep" lock. Gives whether more is left.
+CREATE OR REPLACE FUNCTION aq.t0_maintain(source bigint) RETURNS boolean
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    batch constant integer := 2000;
+    now bigint := aq.now();
+    has_more boolean := false;
+    dead_clients bigint[];
+    tids tid[];
+    pending aq.withdrawal;
+BEGIN
+    FOR pending IN SELECT * FROM aq.withdrawal WHERE queue_id = source FOR UPDATE SKIP LOCKED LOOP
+        -- In this order: whatever was open at the horizon has ended before the last look.
+        DELETE FROM aq.withdrawal
+        WHERE (queue_id, consumer, version) = (source, pending.consumer, pending.version)
+          AND horizon <= pg_snapshot_xmin(pg_current_snapshot());
+        PERFORM aq.t0_withdraw(source, pending.consumer, pending.version);
+        UPDATE aq.withdrawal SET horizon = pg_current_xact_id()
+        WHERE (queue_id, consumer, version) = (source, pending.consumer, pending.version)
+          AND horizon IS NULL AND removed_at < now - 10000000;
+    END LOOP;
+
+    dead_clients := ARRAY(
+        SELECT holder FROM aq.t0_copy WHERE state = 'in_flight' AND location = source
+        EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > now);
+    IF dead_clients <> '{}' THEN
+        tids := ARRAY(SELECT ctid FROM aq.t0_copy
+                      WHERE state = 'in_flight' AND location = source AND holder = ANY (dead_clients)
+                      LIMIT batch FOR UPDATE SKIP LOCKED);
+        PERFORM aq.t0_fail(tids, 'the consumer died or stopped answering', NULL, NULL);
+        has_more := cardinality(tids) = batch;
+    END IF;
+
+    PERFORM aq.t0_count_head_rollbacks(source);
+
+    tids := ARRAY(SELECT ctid FROM aq.t0_copy
+                  WHERE location = source AND expires_at <= now AND aq.is_due(state, due_at, now, true)
+                  ORDER BY expires_at LIMIT batch FOR UPDATE SKIP LOCKED);
+    IF tids <> '{}' THEN
+        PERFORM aq.t0_fail(tids, NULL, NULL, 'expired');
+        has_more := has_more OR cardinality(tids) = batch;
+    END IF;
+
+    tids := ARRAY(SELECT ctid FROM aq.t0_copy WHERE state = 'waiting' AND location = source AND due_at <= now
+                  ORDER BY due_at LIMIT batch);
+    IF tids <> '{}' THEN
+        PERFORM aq.t0_count_rollbacks(tids);
+        tids := ARRAY(SELECT ctid FROM aq.t0_copy WHERE ctid = ANY (tids)
+                        AND (state = 'waiting' AND due_at <= now) IS TRUE FOR UPDATE SKIP LOCKED);
+        UPDATE aq.t0_copy SET state = 'ready' WHERE ctid = ANY (tids);
+        -- A consumer may have passed over them while they were locked here.
+        PERFORM aq.wake(source);
+        has_more := has_more OR cardinality(tids) = batch;
+    END IF;
+
+    RETURN aq.t0_sweep(source, now) OR has_more;
+END $$;
+
+-- Consumers count the rollbacks that they come across. This is for queues that nobody is reading,
+-- and looks only at the heads, where nearly all removals are.
+CREATE OR REPLACE FUNCTION aq.t0_count_head_rollbacks(source bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    readers text[];
+    tids tid[];
+BEGIN
+    WITH RECURSIVE found (reader) AS (
+        (SELECT reader FROM aq.t0_copy WHERE state = 'ready' AND location = source ORDER BY reader LIMIT 1)
+        UNION ALL
+        SELECT (SELECT reader FROM aq.t0_copy WHERE state = 'ready' AND location = source AND reader > found.reader
+                ORDER BY reader LIMIT 1)
+        FROM found WHERE reader IS NOT NULL)
+    SELECT array_agg(reader) INTO readers FROM found WHERE reader IS NOT NULL;
+    tids := ARRAY(
+        SELECT head.tid FROM unnest(readers) who, LATERAL (
+            SELECT ctid AS tid, xmax AS locker FROM aq.t0_copy WHERE state = 'ready' AND location = source AND reader = who
+            ORDER BY rank, arrival LIMIT greatest(10, 2000 / cardinality(readers))) head
+        WHERE head.locker <> 0);
+    IF tids <> '{}' THEN
+        PERFORM aq.t0_count_rollbacks(tids);
+    END IF;
+END $$;
+
+-- Deletes processed copies that are no longer kept, and messages that have no copy left.
+CREATE OR REPLACE FUNCTION aq.t0_sweep(source bigint, now bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    batch constant integer := 5000;
+    tids tid[] := ARRAY(SELECT ctid FROM aq.t0_copy WHERE state = 'processed' AND location = source AND due_at <= now
+                        ORDER BY due_at LIMIT batch FOR UPDATE SKIP LOCKED);
+    homes bigint[];
+    seqs bigint[];
+BEGIN
+    IF tids = '{}' THEN
+        RETURN false;
+    END IF;
+    WITH gone AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (tids) RETURNING queue_id, seq, consumer),
+         tally AS (INSERT INTO aq.tally SELECT queue_id, consumer, 0, count(*), 0 FROM gone GROUP BY 1, 2)
+    SELECT array_agg(queue_id), array_agg(seq) INTO homes, seqs FROM (SELECT DISTINCT queue_id, seq FROM gone) messages;
+
+    WITH gone AS (
+        DELETE FROM aq.t0_message WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM aq.t0_message WHERE queue_id = homes[i] AND seq = seqs[i])
+            FROM generate_subscripts(seqs, 1) i
+            WHERE NOT EXISTS (SELECT FROM aq.t0_copy WHERE queue_id = homes[i] AND seq = seqs[i] OFFSET 0)))
+        RETURNING queue_id)
+    INSERT INTO aq.tally SELECT queue_id, '', count(*), 0, 0 FROM gone GROUP BY 1;
+    RETURN cardinality(tids) = batch;
+END $$;
+
+-- Discards a consumer's pending copies that were routed before the given version of the queue.
+CREATE OR REPLACE FUNCTION aq.t0_withdraw(source bigint, who text, before_version bigint) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = on AS $$
+BEGIN
+    PERFORM aq.t0_discard(ARRAY(
+        SELECT ctid FROM aq.t0_copy
+        WHERE (state = 'ready' AND location = source AND reader = who
+               OR state = 'waiting' AND location = source AND reader = who
+               OR state = 'in_flight' AND location = source AND reader = who) AND version < before_version
+        FOR UPDATE SKIP LOCKED));
+END $$;
+
+-- For a queue that is being dropped. Other queues' dead letters in it go the usual way.
+CREATE OR REPLACE FUNCTION aq.t0_empty(source bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM aq.t0_copy WHERE queue_id = source;
+    DELETE FROM aq.t0_message WHERE queue_id = source;
+    UPDATE aq.t0_copy SET state = 'processed', due_at = 0, location = queue_id, holder = NULL, token = NULL
+    WHERE dead_reason IS NOT NULL AND location = source;
+END $$;

@@ -1,0 +1,213 @@
+-- proof: 'lease' and 'abandoned_lease' (the numbers are tokens), 'lock' and 'unheld' (they are
+-- counts of attempts). Gives the indexes of the copies that were settled; with "all_or_abort" it is
+-- an error if any was not.
+CREATE OR REPLACE FUNCTION aq.t0_settle(
+    caller aq.caller, source bigint, proof text, homes bigint[], seqs bigint[], consumers text[],
+    numbers bigint[], outcome text, detail text, own_delay bigint, all_or_abort boolean)
+RETURNS integer[] LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off AS $$
+DECLARE
+    queue aq.queue;
+    tids tid[];
+    settled integer[];
+BEGIN
+    SELECT * INTO queue FROM aq.queue WHERE id = source;
+    IF FOUND AND (caller = current_user) IS NOT TRUE THEN
+        PERFORM aq.require(caller, source, CASE WHEN proof = 'unheld' AND outcome <> 'fail'
+            OR outcome IN ('redrive', 'replay') THEN 'manage' ELSE 'dequeue' END);
+    END IF;
+    IF outcome = 'replay' THEN
+        -- A message must not be swept away while it gains a copy.
+        PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', queue.table_id));
+    END IF;
+
+    IF queue.id IS NULL THEN
+        NULL;
+    ELSIF proof = 'lease' THEN
+        SELECT array_agg(c.tid), array_agg(i) INTO tids, settled
+        FROM generate_subscripts(seqs, 1) i, LATERAL (
+            SELECT ctid AS tid FROM aq.t0_copy
+            WHERE queue_id = homes[i] AND seq = seqs[i] AND consumer = consumers[i]
+              AND (location = source AND token = numbers[i]) IS TRUE
+            FOR UPDATE) c;
+    ELSE
+        SELECT array_agg(c.tid), array_agg(i) INTO tids, settled
+        FROM generate_subscripts(seqs, 1) i, LATERAL (
+            SELECT ctid AS tid FROM aq.t0_copy
+            WHERE queue_id = homes[i] AND seq = seqs[i] AND consumer = consumers[i]
+              AND CASE WHEN source <> location AND (source <> queue_id OR outcome NOT IN ('discard', 'redrive')
+                                                    OR proof <> 'unheld') THEN false
+                       WHEN proof = 'abandoned_lease' THEN token = numbers[i]
+                       WHEN token IS NOT NULL OR attempts <> numbers[i] THEN false
+                       WHEN state = 'processed' THEN outcome IN ('discard', 'replay') AND due_at > 0
+                       WHEN outcome = 'redrive' THEN dead_reason IS NOT NULL
+                       ELSE outcome <> 'replay' END
+            FOR UPDATE SKIP LOCKED) c;
+    END IF;
+    IF all_or_abort AND coalesce(cardinality(tids), 0) < cardinality(seqs) THEN
+        RAISE SQLSTATE 'AQ001' USING MESSAGE = 'the message was reclaimed or withdrawn';
+    ELSIF tids IS NULL THEN
+        RETURN '{}';
+    END IF;
+
+    IF proof = 'lock' AND (outcome <> 'consumed' OR queue.settings -> 'retention' <> '0') THEN
+        -- For t0_was_rolled_back, since the message is not deleted here.
+        PERFORM FROM aq.t0_copy c, LATERAL (
+            SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR UPDATE) m
+        WHERE c.ctid = ANY (tids) AND c.is_sole;
+    END IF;
+    CASE outcome
+    WHEN 'consumed' THEN
+        PERFORM aq.t0_consume(tids, source, (queue.settings ->> 'retention')::bigint, caller);
+    WHEN 'discard' THEN
+        PERFORM aq.t0_discard(tids), aq.wake(source);
+    WHEN 'release' THEN
+        UPDATE aq.t0_copy SET state = 'ready', holder = NULL, token = NULL WHERE ctid = ANY (tids);
+        PERFORM aq.wake(source);
+    WHEN 'fail', 'reject' THEN
+        PERFORM aq.t0_fail(tids, detail, own_delay, CASE outcome WHEN 'reject' THEN 'rejected' END);
+    WHEN 'redrive' THEN
+        PERFORM aq.t0_redrive(tids);
+    WHEN 'replay' THEN
+        settled := ARRAY(SELECT settled[n] FROM generate_subscripts(tids, 1) n WHERE aq.t0_replay(tids[n], detail));
+    END CASE;
+    RETURN settled;
+END $$;
+
+-- A copy that shares its message only becomes "processed". The time manager, which works alone,
+-- deletes the message after the last; two consumers finishing at once could each miss the other.
+CREATE OR REPLACE FUNCTION aq.t0_consume(tids tid[], source bigint, retention bigint, who name)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    now bigint := aq.now();
+    kept tid[];
+    gone bigint[];
+    frees_a_group boolean;
+BEGIN
+    SELECT array_agg(ctid) FILTER (WHERE NOT goes), array_agg(seq) FILTER (WHERE goes),
+           bool_or(group_key IS NOT NULL)
+    INTO kept, gone, frees_a_group
+    FROM aq.t0_copy, LATERAL (SELECT (is_sole AND queue_id = source AND (buffered OR retention = 0)) IS TRUE AS goes) fate
+    WHERE ctid = ANY (tids);
+
+    WITH copies AS (DELETE FROM aq.t0_copy WHERE queue_id = source AND seq = ANY (gone) RETURNING reader),
+         messages AS (DELETE FROM aq.t0_message WHERE queue_id = source AND seq = ANY (gone))
+    INSERT INTO aq.tally
+    SELECT source, reader, sum(is_gone), sum(is_gone), count(*)
+    FROM (SELECT reader, 1 AS is_gone FROM copies
+          UNION ALL SELECT reader, 0 FROM aq.t0_copy WHERE ctid = ANY (kept)) consumed
+    GROUP BY reader;
+    IF kept IS NOT NULL THEN
+        UPDATE aq.t0_copy SET
+            state = 'processed', holder = NULL, token = NULL, group_key = NULL, expires_at = NULL,
+            buffered = false, dequeued_at = now, dequeued_by = who,
+            due_at = CASE WHEN buffered OR retention = 0 THEN 0 ELSE coalesce(now + retention, 1::bigint << 62) END
+        WHERE ctid = ANY (kept);
+    END IF;
+    IF frees_a_group THEN
+        PERFORM aq.wake(source);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.t0_discard(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE aq.t0_copy SET state = 'processed', due_at = 0, holder = NULL, token = NULL, group_key = NULL,
+                          expires_at = NULL, buffered = false
+    WHERE ctid = ANY (tids);
+END $$;
+
+-- Counts and logs a failure of each copy, which then waits or dies as its queue's settings say.
+-- With a verdict it dies at once, and the verdict 'expired' counts no attempt.
+CREATE OR REPLACE FUNCTION aq.t0_fail(tids tid[], error text, own_delay bigint, verdict text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    now bigint := aq.now();
+    c record;
+    reason text;
+    pause bigint;
+    destination bigint;
+BEGIN
+    FOR c IN
+        SELECT k.ctid AS tid, k.location, k.consumer, k.dead_reason, m.id, m.exception_queue, q.table_id, q.settings,
+               least(k.attempts::bigint + (verdict IS DISTINCT FROM 'expired')::integer, 2147483647)::integer AS attempts
+        FROM aq.t0_copy k,
+             LATERAL (SELECT * FROM aq.t0_message WHERE queue_id = k.queue_id AND seq = k.seq OFFSET 0) m,
+             LATERAL (SELECT * FROM aq.queue WHERE id = k.location OFFSET 0) q
+        WHERE k.ctid = ANY (tids) ORDER BY k.seq, k.consumer
+    LOOP
+        PERFORM aq.wake(c.location);
+        IF c.dead_reason IS NOT NULL THEN
+            UPDATE aq.t0_copy SET holder = NULL, token = NULL, due_at = now + own_delay,
+                state = CASE WHEN own_delay > 0 THEN 'waiting'::aq.copy_state ELSE 'ready' END
+            WHERE ctid = c.tid;
+            CONTINUE;
+        END IF;
+        reason := coalesce(verdict,
+            CASE WHEN c.attempts > (c.settings ->> 'max_retries')::integer THEN 'max_retries_exceeded' END);
+        INSERT INTO aq.failure (queue_id, message_id, consumer, attempts, error, dead_reason, at)
+        VALUES (c.location, c.id, c.consumer, c.attempts, error, reason, now);
+
+        IF reason IS NULL THEN
+            pause := coalesce(own_delay, (c.settings -> 'retry_delays' ->> (c.attempts - 1))::bigint,
+                              (c.settings -> 'retry_delays' ->> -1)::bigint);
+            UPDATE aq.t0_copy SET attempts = c.attempts, last_error = error, holder = NULL, token = NULL,
+                due_at = now + pause, state = CASE WHEN pause > 0 THEN 'waiting'::aq.copy_state ELSE 'ready' END
+            WHERE ctid = c.tid;
+        ELSE
+            destination := coalesce(
+                (SELECT id FROM aq.queue WHERE key = lower(c.exception_queue) AND table_id = c.table_id
+                                           AND (settings -> 'is_exception')::boolean),
+                (SELECT id FROM aq.queue WHERE key = lower(c.settings ->> 'exception_queue' COLLATE "C")));
+            UPDATE aq.t0_copy SET attempts = c.attempts, last_error = coalesce(error, last_error),
+                holder = NULL, token = NULL, state = 'ready', location = destination, reader = '',
+                dead_reason = reason, expires_at = NULL, group_key = NULL, buffered = false
+            WHERE ctid = c.tid;
+            PERFORM aq.wake(destination);
+        END IF;
+    END LOOP;
+END $$;
+
+-- Fails those of the copies that still bear the mark of a rolled-back removal, and gives their number.
+CREATE OR REPLACE FUNCTION aq.t0_count_rollbacks(tids tid[]) RETURNS integer LANGUAGE plpgsql AS $$
+BEGIN
+    tids := ARRAY(
+        SELECT ctid FROM aq.t0_copy
+        WHERE ctid = ANY (tids) AND CASE WHEN xmax = 0 OR NOT aq.is_due(state, due_at, 0, true) THEN false
+                                         ELSE aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) END
+        FOR UPDATE SKIP LOCKED);
+    PERFORM aq.t0_fail(tids, 'the consumer''s transaction was rolled back', NULL, NULL);
+    RETURN cardinality(tids);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.t0_redrive(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM aq.wake(queue_id) FROM aq.t0_copy WHERE ctid = ANY (tids) GROUP BY queue_id;
+    UPDATE aq.t0_copy c SET
+        state = 'ready', location = queue_id, reader = consumer, attempts = 0, dead_reason = NULL,
+        last_error = NULL, version = (SELECT version FROM aq.queue WHERE id = c.queue_id),
+        group_key = (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq)
+    WHERE ctid = ANY (tids);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.t0_replay(retained tid, who text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    c record;
+BEGIN
+    UPDATE aq.t0_copy SET is_sole = false WHERE ctid = retained
+    RETURNING queue_id, seq, arrival, enqueued_at, rank INTO c;
+    -- The totals are to count what was enqueued, which this copy was not.
+    INSERT INTO aq.tally SELECT c.queue_id, who, 0, -1, 0
+    WHERE NOT EXISTS (SELECT FROM aq.t0_copy WHERE queue_id = c.queue_id AND seq = c.seq AND consumer = who);
+    INSERT INTO aq.t0_copy AS earlier (queue_id, seq, location, arrival, version, enqueued_at, rank, state,
+                                       is_sole, consumer, reader, group_key)
+    VALUES (c.queue_id, c.seq, c.queue_id, c.arrival, (SELECT version FROM aq.queue WHERE id = c.queue_id),
+            c.enqueued_at, c.rank, 'ready', false, who, who,
+            (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq))
+    ON CONFLICT (queue_id, seq, consumer) DO UPDATE SET
+        (location, version, state, reader, group_key, attempts, dequeued_at, dequeued_by, dead_reason,
+         last_error, unchecked)
+        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL)
+    WHERE earlier.state = 'processed';
+    RETURN FOUND AND aq.wake(c.queue_id) IS NOT NULL;
+END $$;

@@ -1,0 +1,62 @@
+CREATE TABLE aq.t0_message (
+    queue_id        bigint,
+    seq             bigint,
+    delay           bigint NOT NULL,
+    expiration      bigint,
+    id              uuid NOT NULL,
+    priority        integer NOT NULL,
+    kind            text NOT NULL,
+    enqueued_by     text NOT NULL,
+    correlation     text COLLATE "C",
+    group_key       text COLLATE "C",
+    sender          text COLLATE "C",
+    exception_queue text COLLATE "C",
+    attributes      text,
+    body            bytea NOT NULL,
+    PRIMARY KEY (queue_id, seq)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,
+        autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
+CREATE INDEX t0_message_id ON aq.t0_message (id);
+CREATE INDEX t0_message_correlation ON aq.t0_message (correlation) WHERE correlation IS NOT NULL;
+
+-- One row for each message and consumer. It is read in the queue "location" under the name
+-- "reader", which are its own queue and consumer until it moves to an exception queue.
+-- It has no foreign key, whose row locks would pass for rolled-back removals.
+CREATE TABLE aq.t0_copy (
+    queue_id    bigint,
+    seq         bigint,
+    location    bigint NOT NULL,
+    arrival     bigint NOT NULL,
+    -- The version of the queue that routed it.
+    version     bigint NOT NULL,
+    enqueued_at bigint NOT NULL,
+    -- When a waiting copy is ready, or a processed one goes.
+    due_at      bigint,
+    expires_at  bigint,
+    holder      bigint,
+    token       bigint,
+    dequeued_at bigint,
+    rank        integer NOT NULL,
+    attempts    integer NOT NULL DEFAULT 0,
+    state       aq.copy_state NOT NULL,
+    -- Whether the message has no other copy, so that both can go at once.
+    is_sole     boolean NOT NULL,
+    buffered    boolean NOT NULL DEFAULT false,
+    consumer    text COLLATE "C",
+    reader      text COLLATE "C" NOT NULL,
+    group_key   text COLLATE "C",
+    dequeued_by text,
+    dead_reason text,
+    last_error  text,
+    -- The subscriber's settings, if its rule has yet to be judged.
+    unchecked   text,
+    PRIMARY KEY (queue_id, seq, consumer)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,
+        autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
+CREATE INDEX t0_copy_ready ON aq.t0_copy (location, reader, rank, arrival, consumer) WHERE state = 'ready';
+CREATE INDEX t0_copy_timed ON aq.t0_copy (location, state, due_at) WHERE state IN ('waiting', 'processed');
+CREATE INDEX t0_copy_in_flight ON aq.t0_copy (location, reader, group_key) WHERE state = 'in_flight';
+CREATE INDEX t0_copy_expiring ON aq.t0_copy (location, expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX t0_copy_grouped ON aq.t0_copy (location, reader, group_key, arrival) WHERE group_key IS NOT NULL;
+CREATE INDEX t0_copy_dead ON aq.t0_copy (seq, consumer) WHERE dead_reason IS NOT NULL;
+CREATE INDEX t0_copy_buffered ON aq.t0_copy (location) WHERE buffered;

@@ -1,0 +1,159 @@
+//! Which connection a call runs on, and what its failure means.
+
+use std::time::Duration;
+
+use aq_core::store::{self, StoreTransaction, Tx};
+use aq_core::{AnyConnection, Error, ErrorKind, Result};
+use async_trait::async_trait;
+use futures::FutureExt;
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, Transaction, query_with,
+};
+
+use crate::error::{Stakes, convert, failed, silent};
+
+/// How long AQ's own connections may stay silent before they are replaced.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+
+pub(crate) struct Connections {
+    pub(crate) pool: PgPool,
+    pub(crate) has_pooler: bool,
+    service: PgPool,
+}
+
+/// One statement with its arguments.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(crate) sql: String,
+    pub(crate) arguments: PgArguments,
+    pub(crate) stakes: Stakes,
+}
+
+impl Connections {
+    pub(crate) fn new(pool: PgPool) -> Self {
+        let service = sibling(&pool, None);
+        Self { pool, has_pooler: false, service }
+    }
+
+    /// Runs a call in the caller's transaction, or by itself on the pool.
+    pub(crate) async fn run(&self, tx: Tx<'_>, call: Call) -> Result<Vec<PgRow>> {
+        if let Some(connection) = tx {
+            return self.fetch(callers(connection)?, call).await.map_err(failed);
+        }
+        self.run_alone(&self.pool, call, Duration::MAX).await
+    }
+
+    /// Runs a call on the connection that applications never hold.
+    pub(crate) async fn run_as_service(&self, call: Call) -> Result<Vec<PgRow>> {
+        self.run_alone(&self.service, call, PATIENCE).await
+    }
+
+    async fn run_alone(&self, pool: &PgPool, call: Call, patience: Duration) -> Result<Vec<PgRow>> {
+        let stakes = call.stakes;
+        let mut connection = pool.acquire().await.map_err(failed)?;
+        let fetched = tokio::time::timeout(patience, async {
+            if !self.has_pooler {
+                return self.fetch(&mut connection, call).await;
+            }
+            // A statement is parsed and run in two exchanges, which must reach the same server.
+            let mut tx = connection.begin().await?;
+            let rows = self.fetch(&mut tx, call).await?;
+            tx.commit().await.map(|()| rows)
+        });
+        let result = fetched
+            .await
+            .map_or_else(|_| Err(silent()), |rows| rows.map_err(|error| convert(error, stakes)));
+        if result
+            .as_ref()
+            .is_err_and(|e| matches!(e.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown))
+        {
+            // It may lead to a server that is no longer the primary.
+            drop(connection.detach());
+        }
+        result
+    }
+
+    async fn fetch(&self, connection: &mut PgConnection, call: Call) -> sqlx::Result<Vec<PgRow>> {
+        query_with(AssertSqlSafe(call.sql), call.arguments)
+            .persistent(!self.has_pooler)
+            .fetch_all(connection)
+            .await
+    }
+
+    pub(crate) async fn begin(&self) -> Result<OwnTransaction> {
+        self.pool.begin().await.map(OwnTransaction).map_err(failed)
+    }
+
+    pub(crate) async fn close(&self) {
+        tokio::time::timeout(PATIENCE, self.service.close()).await.ok();
+    }
+}
+
+/// A pool of one connection, set up like the application's.
+pub(crate) fn sibling(pool: &PgPool, options: Option<&PgConnectOptions>) -> PgPool {
+    let options = options.cloned().unwrap_or_else(|| pool.connect_options().as_ref().clone());
+    pool.options()
+        .clone()
+        .min_connections(0)
+        .max_connections(1)
+        .acquire_timeout(PATIENCE)
+        .connect_lazy_with(options)
+}
+
+/// Finds the connection in whatever was passed to `in_tx`.
+pub(crate) fn callers(connection: &mut AnyConnection) -> Result<&mut PgConnection> {
+    let connection = if connection.is::<PgConnection>() {
+        connection.downcast_mut()
+    } else {
+        connection.downcast_mut::<Transaction<'static, Postgres>>().map(|tx| &mut **tx)
+    };
+    connection
+        .filter(|open| open.is_in_transaction())
+        .ok_or_else(store::not_a_transaction::<PgConnection>)
+}
+
+/// Sends a statement, and returns in the same poll, so that the caller cannot be cancelled between
+/// the effect and its result. If the statement fails, the connection's next one reports that.
+///
+/// It relies on sqlx writing a simple query out in its first poll, which `install` verifies.
+pub(crate) async fn send_without_waiting(
+    connection: &mut PgConnection,
+    statement: String,
+) -> Result<()> {
+    connection.flush().await.map_err(failed)?;
+    connection
+        .execute(AssertSqlSafe(statement))
+        .now_or_never()
+        .transpose()
+        .map(drop)
+        .map_err(failed)
+}
+
+pub(crate) struct OwnTransaction(Transaction<'static, Postgres>);
+
+#[async_trait]
+impl StoreTransaction for OwnTransaction {
+    fn connection(&self) -> &AnyConnection {
+        &*self.0
+    }
+
+    fn connection_mut(&mut self) -> &mut AnyConnection {
+        &mut *self.0
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<()> {
+        // PostgreSQL answers the COMMIT of a failed transaction with a silent rollback.
+        if let Err(error) = self.0.execute("SELECT").await {
+            self.0.rollback().await.ok();
+            return Err(Error::context(failed(error), "the transaction was rolled back"));
+        }
+        self.0.commit().await.map_err(|error| convert(error, Stakes::MayHaveCommitted))
+    }
+
+    async fn rollback(mut self: Box<Self>) -> Result<()> {
+        // The failure of a statement that was not waited for would take the place of the rollback.
+        self.0.flush().await.ok();
+        self.0.rollback().await.map_err(failed)
+    }
+}

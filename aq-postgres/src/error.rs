@@ -1,0 +1,65 @@
+use aq_core::{Error, ErrorKind, store};
+use sqlx::Error as SqlxError;
+
+/// Whether a statement that was cut off may have committed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stakes {
+    NothingCommitted,
+    MayHaveCommitted,
+}
+
+pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
+    let code =
+        error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned();
+    let cause =
+        error.as_database_error().map_or_else(|| error.to_string(), |e| e.message().to_owned());
+    let is_cut_off = matches!(error, SqlxError::Io(_) | SqlxError::Tls(_) | SqlxError::Protocol(_))
+        || code.starts_with("08")
+        || code.starts_with("57P");
+    let (kind, text) = match (&error, code.as_str()) {
+        (_, "AQ001") => return store::lease_lost(),
+        _ if is_cut_off && stakes == Stakes::MayHaveCommitted => (
+            ErrorKind::OutcomeUnknown,
+            format!(
+                "the connection to PostgreSQL broke, so the change may or may not be committed: {cause}"
+            ),
+        ),
+        _ if is_cut_off => {
+            (ErrorKind::Unavailable, format!("PostgreSQL cannot be reached: {cause}"))
+        }
+        (SqlxError::PoolTimedOut, _) => {
+            let text = "no PostgreSQL connection came free in time: the pool is too small or the server is down";
+            (ErrorKind::Busy, text.to_owned())
+        }
+        (_, code) => (kind(&error, code), format!("PostgreSQL: {cause}")),
+    };
+    Error::new(kind, text).with_source(error)
+}
+
+fn kind(error: &SqlxError, code: &str) -> ErrorKind {
+    match (error, code) {
+        (SqlxError::PoolClosed, _) => ErrorKind::Closed,
+        (SqlxError::Configuration(_), _) => ErrorKind::InvalidInput,
+        (_, "40001" | "40P01" | "55P03" | "57014") => ErrorKind::Busy,
+        // Read-only after a failover, or out of disk, memory or connections.
+        (_, "25006" | "53100" | "53200" | "53300") => ErrorKind::Unavailable,
+        (_, "42501" | "28000" | "28P01") => ErrorKind::PermissionDenied,
+        (_, "3D000" | "42704") => ErrorKind::NotFound,
+        (_, "54000") => ErrorKind::LimitExceeded,
+        (_, "0A000") => ErrorKind::Unsupported,
+        _ => ErrorKind::Storage,
+    }
+}
+
+/// For an error that cannot have left a commit behind.
+pub(crate) fn failed(error: SqlxError) -> Error {
+    convert(error, Stakes::NothingCommitted)
+}
+
+pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Storage, format!("AQ's data in PostgreSQL cannot be read: {error}"))
+}
+
+pub(crate) fn silent() -> Error {
+    Error::new(ErrorKind::Unavailable, "PostgreSQL has stopped answering")
+}

@@ -1,0 +1,142 @@
+use std::fmt::Write;
+use std::time::Duration;
+
+use aq_core::{Error, ErrorKind, Result, store};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Postgres, Row, Transaction,
+};
+
+use crate::connections::{PATIENCE, send_without_waiting};
+use crate::error::{failed, silent};
+
+/// The text of one or more files under `sql/`, end to end.
+macro_rules! sql {
+    ($($file:literal),+) => {
+        concat!($(include_str!(concat!("../sql/", $file, ".sql")), "\n"),+)
+    };
+}
+
+/// Each entry takes the format one version further. A released one never changes, and any change
+/// to the functions below needs a new one.
+const MIGRATIONS: &[&str] = &[sql!("migrations/0001_tables")];
+
+const FUNCTIONS: &str =
+    sql!("shared/basics", "shared/signals", "shared/catalog", "shared/time_manager");
+
+/// What each queue table gets for itself.
+const TEMPLATES: [(&str, &str); 2] = [
+    ("tables", sql!("storage/tables")),
+    (
+        "functions",
+        sql!(
+            "storage/lookups",
+            "storage/enqueue",
+            "storage/claim",
+            "storage/settle",
+            "storage/scan",
+            "storage/maintain"
+        ),
+    ),
+];
+
+/// The SQL that installs AQ in a database that does not have it, for a DBA to review and apply.
+///
+/// The role that runs it owns the queues.
+pub fn install_sql() -> String {
+    format!("BEGIN;\n\n{}{}COMMIT;\n", sql!("migrations/lock"), script(0))
+}
+
+fn script(from_format: usize) -> String {
+    let mut script = MIGRATIONS.iter().skip(from_format).copied().collect::<String>() + FUNCTIONS;
+    script.push_str("DELETE FROM aq.template;\n");
+    for (name, template) in TEMPLATES {
+        writeln!(
+            script,
+            "INSERT INTO aq.template VALUES ('{name}', $template$\n{template}$template$);\n"
+        )
+        .ok();
+    }
+    script
+        + sql!("migrations/renew_storage")
+        + &format!("UPDATE aq.state SET format = {};\n\n", MIGRATIONS.len())
+}
+
+/// Only simple queries are used, which work through any pooler.
+pub(crate) async fn install(pool: &PgPool) -> Result<()> {
+    let mut tx = begin(pool).await?;
+    check_driver(&mut tx).await?;
+    if format(&mut tx).await? < MIGRATIONS.len() {
+        tx.execute(sql!("migrations/lock")).await.map_err(failed)?;
+        let format = format(&mut tx).await?;
+        if format < MIGRATIONS.len() {
+            check_server(&tx)?;
+            let installed = tx.execute(AssertSqlSafe(script(format))).await;
+            installed.map_err(|error| failed(error).context("cannot install AQ's schema"))?;
+        }
+    }
+    tx.commit().await.map_err(failed)
+}
+
+async fn begin(pool: &PgPool) -> Result<Transaction<'static, Postgres>> {
+    // A pool keeps trying a server that is down, and then does not say why it gave up.
+    let options = pool.connect_options();
+    let probe = async {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        match tokio::time::timeout(PATIENCE, options.connect()).await {
+            Ok(Ok(_)) => None,
+            Ok(Err(error)) => Some(failed(error)),
+            Err(_) => Some(silent()),
+        }
+    };
+    // What was installed while this waited for the lock must be visible afterwards.
+    let begun = tokio::select! {
+        begun = pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED") => begun.map_err(failed),
+        Some(error) = probe => Err(error),
+    };
+    begun.map_err(|error| {
+        error.context(format!("cannot connect to {}:{}", options.get_host(), options.get_port()))
+    })
+}
+
+/// The number of migrations that have run.
+async fn format(connection: &mut PgConnection) -> Result<usize> {
+    if !value::<bool>(connection, sql!("migrations/is_installed")).await? {
+        return Ok(0);
+    }
+    let found: i32 = value(connection, "SELECT aq.format()").await?;
+    let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
+    known.ok_or_else(|| {
+        store::newer_format(found.into(), MIGRATIONS.len().try_into().unwrap_or(i64::MAX))
+    })
+}
+
+fn check_server(connection: &PgConnection) -> Result<()> {
+    if connection.server_version_num().is_some_and(|version| version < 130_000) {
+        return Err(Error::new(ErrorKind::Unsupported, "AQ needs PostgreSQL 13 or later"));
+    }
+    Ok(())
+}
+
+/// Were a later sqlx to behave otherwise, messages would be handed out and not removed.
+async fn check_driver(connection: &mut PgConnection) -> Result<()> {
+    send_without_waiting(connection, "SET LOCAL aq.driver_check = 'on'".to_owned()).await?;
+    if value(
+        connection,
+        "SELECT current_setting('aq.driver_check', true) IS NOT DISTINCT FROM 'on'",
+    )
+    .await?
+    {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Unsupported,
+        "this version of sqlx does not send statements as AQ needs; use 0.9.1",
+    ))
+}
+
+async fn value<T>(connection: &mut PgConnection, query: &'static str) -> Result<T>
+where
+    T: for<'r> sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres>,
+{
+    connection.fetch_one(query).await.and_then(|row| row.try_get(0)).map_err(failed)
+}

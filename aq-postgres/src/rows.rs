@@ -1,0 +1,151 @@
+//! What the functions answer, as the engine's records.
+
+use std::time::Duration;
+
+use aq_core::store::{
+    self, CopyKey, FailureRecord, Failures, Found, Micros, Position, QueueRecord, StoredCopy,
+};
+use aq_core::{DeadLetter, Error, ErrorKind, MessageId, Result, Stats};
+use sqlx::postgres::PgRow;
+use sqlx::{ColumnIndex, Decode, Postgres, Row};
+use uuid::Uuid;
+
+use crate::error::damaged;
+
+pub(crate) fn get<'r, T: Decode<'r, Postgres>>(
+    row: &'r PgRow,
+    column: impl ColumnIndex<PgRow>,
+) -> Result<T> {
+    row.try_get_unchecked(column).map_err(damaged)
+}
+
+/// The answer of a function that gives one row.
+pub(crate) fn only(rows: &[PgRow]) -> Result<&PgRow> {
+    rows.first().ok_or_else(|| damaged("a function gave no row"))
+}
+
+pub(crate) fn count(row: &PgRow, column: impl ColumnIndex<PgRow>) -> Result<u64> {
+    Ok(get::<i64>(row, column)?.try_into().unwrap_or(0))
+}
+
+fn attempts(row: &PgRow) -> Result<u32> {
+    get::<i32>(row, "attempts")?.try_into().map_err(damaged)
+}
+
+fn duration(micros: Micros) -> Duration {
+    Duration::from_micros(micros.try_into().unwrap_or(0))
+}
+
+pub(crate) fn message_id(id: Uuid) -> MessageId {
+    MessageId::from_bytes(id.into_bytes())
+}
+
+pub(crate) fn key(row: &PgRow) -> Result<CopyKey> {
+    Ok(CopyKey {
+        seq: get(row, "seq")?,
+        consumer: get(row, "consumer")?,
+        queue: get(row, "queue_id")?,
+    })
+}
+
+pub(crate) fn check_refusal(row: &PgRow, queue: &QueueRecord, privilege: &str) -> Result<()> {
+    match get::<Option<&str>>(row, "refusal")? {
+        None => Ok(()),
+        Some("stale") => Err(store::stale()),
+        Some(_) => Err(Error::new(
+            ErrorKind::PermissionDenied,
+            format!(
+                "this role lacks the privilege {privilege} on queue {:?}; an administrator can grant it",
+                queue.name
+            ),
+        )),
+    }
+}
+
+/// The copies that a claim reports as rolled back, with their attempts so far.
+pub(crate) fn rolled_back(rows: &[PgRow]) -> Result<Vec<(CopyKey, i64)>> {
+    let mut copies = Vec::new();
+    for row in rows {
+        if get::<Option<bool>>(row, "was_rolled_back")? != Some(true) {
+            break;
+        }
+        copies.push((key(row)?, attempts(row)?.into()));
+    }
+    Ok(copies)
+}
+
+/// The copies come in no particular order.
+pub(crate) fn found(rows: &[PgRow], queue: &QueueRecord) -> Result<Found> {
+    let mut found = Found::default();
+    for row in rows {
+        if get::<Option<i64>>(row, "seq")?.is_some() {
+            found.copies.push(copy(row)?);
+        } else {
+            check_refusal(row, queue, "dequeue")?;
+            found.retry_in = get::<Option<Micros>>(row, "retry_in")?.map(duration);
+        }
+    }
+    Ok(found)
+}
+
+fn copy(row: &PgRow) -> Result<StoredCopy> {
+    let mut copy = StoredCopy::default();
+    copy.position =
+        Position { rank: get(row, "rank")?, arrival: get(row, "arrival")?, key: key(row)? };
+    copy.state = get::<&str>(row, "state")?.parse()?;
+    copy.attempts = attempts(row)?;
+    copy.enqueued_at = get(row, "enqueued_at")?;
+    copy.enqueued_by = get(row, "enqueued_by")?;
+    copy.dequeued_at = get(row, "dequeued_at")?;
+    copy.dequeued_by = get(row, "dequeued_by")?;
+    copy.last_error = get(row, "last_error")?;
+    copy.unchecked = get(row, "unchecked")?;
+    if let Some(reason) = get::<Option<&str>>(row, "dead_reason")? {
+        copy.dead_letter = Some(DeadLetter::new(reason.parse()?, get(row, "origin")?));
+    }
+    let message = &mut copy.message;
+    message.id = message_id(get(row, "id")?);
+    // One sender's unknown kind must not keep a whole batch from being read.
+    message.kind = get::<&str>(row, "kind")?.parse().unwrap_or(aq_core::BodyKind::Bytes);
+    message.body = get::<Vec<u8>>(row, "body")?.into();
+    message.priority = get(row, "priority")?;
+    message.delay = get(row, "delay")?;
+    message.expiration = get(row, "expiration")?;
+    message.correlation = get(row, "correlation")?;
+    message.group_key = get(row, "group_key")?;
+    message.sender = get(row, "sender")?;
+    message.exception_queue = get(row, "exception_queue")?;
+    message.buffered = get(row, "buffered")?;
+    message.attributes = get(row, "attributes")?;
+    Ok(copy)
+}
+
+pub(crate) fn stats(row: &PgRow) -> Result<(Option<String>, Stats)> {
+    let mut stats = Stats::default();
+    stats.ready = count(row, "ready")?;
+    stats.waiting = count(row, "waiting")?;
+    stats.in_flight = count(row, "in_flight")?;
+    stats.processed = count(row, "processed")?;
+    stats.dead = count(row, "dead")?;
+    stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(duration);
+    stats.total_wait = duration(get(row, "total_wait")?);
+    stats.enqueued = count(row, "enqueued")?;
+    stats.dequeued = count(row, "dequeued")?;
+    Ok((get(row, "consumer")?, stats))
+}
+
+pub(crate) fn failures(rows: &[PgRow]) -> Result<Failures> {
+    let mut page = Failures::default();
+    page.cursor = get(only(rows)?, "next_cursor")?;
+    for row in rows.iter().skip(1) {
+        let mut failure = FailureRecord::default();
+        failure.id = message_id(get(row, "message_id")?);
+        failure.consumer = get(row, "consumer")?;
+        failure.attempts = attempts(row)?;
+        failure.error = get(row, "error")?;
+        failure.dead = get::<Option<&str>>(row, "dead_reason")?.map(str::parse).transpose()?;
+        failure.at = get(row, "at")?;
+        page.failures.push(failure);
+    }
+    Ok(page)
+}

@@ -1,0 +1,188 @@
+use std::time::Duration;
+
+use aq_core::store::{
+    self, Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, Outcome, Proof,
+    QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx, View,
+};
+use aq_core::{MessageId, Result, Stats};
+use async_trait::async_trait;
+use sqlx::PgConnection;
+use sqlx::types::Json;
+use uuid::Uuid;
+
+use crate::calls::{self, Function};
+use crate::connections::{callers, send_without_waiting};
+use crate::error::damaged;
+use crate::rows::{self, get, only};
+use crate::{PostgresStore, install, watch};
+
+#[async_trait]
+impl Store for PostgresStore {
+    type Connection = PgConnection;
+
+    async fn install(&self) -> Result<()> {
+        install::install(self.pool()).await
+    }
+
+    async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
+        Ok(Box::new(self.connections.begin().await?))
+    }
+
+    async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
+        let rows = self
+            .connections
+            .run(tx, Function::guarded("read_catalog").arg(names).reading()?)
+            .await?;
+        serde_json::from_str(get(only(&rows)?, 0)?).map_err(damaged)
+    }
+
+    async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
+        let call =
+            Function::guarded("change_catalog").arg(revision).arg(Json(changes)).writing()?;
+        let rows = self.connections.run(None, call).await?;
+        if get(only(&rows)?, 0)? { Ok(()) } else { Err(store::stale()) }
+    }
+
+    async fn enqueue(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        messages: &[NewMessage],
+    ) -> Result<Vec<MessageId>> {
+        let rows = self.connections.run(tx, calls::enqueue(queue, messages)?).await?;
+        let row = only(&rows)?;
+        rows::check_refusal(row, queue, "enqueue")?;
+        let ids: Option<Vec<Uuid>> = get(row, "stored_ids")?;
+        Ok(ids.into_iter().flatten().map(rows::message_id).collect())
+    }
+
+    async fn claim(&self, mut tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
+        let call = calls::claim(queue, claim, tx.is_none())?;
+        let mut rows = self.connections.run(tx.as_mut().map(|tx| &mut **tx as _), call).await?;
+        let rolled_back = rows::rolled_back(&rows)?;
+        if !rolled_back.is_empty() {
+            // Counted in the caller's transaction, the attempt would be undone by its rollback.
+            // Should this fail, the claim below does count it there.
+            self.connections
+                .run_as_service(calls::count_rollbacks(queue, &rolled_back)?)
+                .await
+                .ok();
+            rows = self.connections.run(tx, calls::claim(queue, claim, true)?).await?;
+        }
+        let mut found = rows::found(&rows, queue)?;
+        found.copies.sort_by(|a, b| a.position.cmp(&b.position));
+        Ok(found)
+    }
+
+    async fn settle(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        settle: &Settle,
+    ) -> Result<Vec<CopyKey>> {
+        let rows = match (tx, settle.proof, &settle.outcome) {
+            (Some(connection), Proof::Lock, Outcome::Consumed) => {
+                send_without_waiting(
+                    callers(connection)?,
+                    calls::remove_locked(queue, &settle.copies),
+                )
+                .await?;
+                return Ok(settle.copies.iter().map(|(key, _)| key.clone()).collect());
+            }
+            (None, Proof::AbandonedLease, _) => {
+                self.connections.run_as_service(calls::settle(queue, settle, false)?).await?
+            }
+            (tx, ..) => {
+                let call = calls::settle(queue, settle, tx.is_some())?;
+                self.connections.run(tx, call).await?
+            }
+        };
+        let indexes: Vec<i32> = get(only(&rows)?, 0)?;
+        let settled = indexes
+            .into_iter()
+            .filter_map(|index| settle.copies.get(usize::try_from(index - 1).ok()?));
+        Ok(settled.map(|(key, _)| key.clone()).collect())
+    }
+
+    async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
+        let call = calls::scan(queue, scan, tx.is_some())?;
+        let mut found = rows::found(&self.connections.run(tx, call).await?, queue)?;
+        match scan.view {
+            View::Stored | View::Dead => {
+                found.copies.sort_by(|a, b| a.position.key.cmp(&b.position.key))
+            }
+            _ => found.copies.sort_by(|a, b| a.position.cmp(&b.position)),
+        }
+        Ok(found)
+    }
+
+    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
+        self.connections
+            .run(None, Function::of(queue, "stats").reading()?)
+            .await?
+            .iter()
+            .map(rows::stats)
+            .collect()
+    }
+
+    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
+        let call = Function::of(queue, "buffered_backlog").arg(sender).reading()?;
+        rows::count(only(&self.connections.run(None, call).await?)?, 0)
+    }
+
+    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
+        let call = Function::guarded("read_failures").arg(queue.id).arg(cursor).reading()?;
+        rows::failures(&self.connections.run(None, call).await?)
+    }
+
+    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool> {
+        let call = Function::guarded("is_idle").arg(queue.id).reading()?;
+        get(only(&self.connections.run(None, call).await?)?, 0)
+    }
+
+    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
+        let ttl = ttl.map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX));
+        self.connections
+            .run_as_service(Function::open("heartbeat").arg(client).arg(ttl).writing()?)
+            .await
+            .map(drop)
+    }
+
+    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+        let rows = self
+            .connections
+            .run_as_service(Function::of(queue, "leases").arg(client).reading()?)
+            .await?;
+        rows.iter().map(|row| Ok((rows::key(row)?, get(row, "token")?))).collect()
+    }
+
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        match share {
+            Maintain::Table(table) => {
+                let call = Function::open("maintain_table").arg(table).arg(true).reading()?;
+                Ok(get::<bool>(only(&self.connections.run(None, call).await?)?, 0)?
+                    .then_some(share))
+            }
+            Maintain::From(table) => {
+                let rows = self
+                    .connections
+                    .run_as_service(Function::open("maintain").arg(table).reading()?)
+                    .await?;
+                Ok(get::<Option<i64>>(only(&rows)?, 0)?.map(Maintain::From))
+            }
+            other => Err(store::unsupported(&other)),
+        }
+    }
+
+    async fn watch(&self, signals: &Signals) -> Result<()> {
+        watch::watch(self.pool(), &self.wakeups, signals).await
+    }
+
+    async fn close(&self) {
+        self.connections.close().await;
+        if self.owns_pool {
+            // Closing starts at once; it would end only when the application's transactions do.
+            tokio::time::timeout(Duration::from_millis(250), self.pool().close()).await.ok();
+        }
+    }
+}

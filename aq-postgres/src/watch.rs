@@ -1,0 +1,104 @@
+//! One listening connection for the whole process. `sql/shared/signals.sql` has the protocol.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use aq_core::Result;
+use aq_core::store::{QueueId, Signals};
+use sqlx::postgres::{PgConnectOptions, PgListener};
+use sqlx::{PgPool, query_as};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::connections::{PATIENCE, sibling};
+use crate::error::{failed, silent};
+
+/// How often a queue is polled while a producer that will not notify is in a transaction.
+const WHILE_UNSURE: Duration = Duration::from_millis(50);
+/// How often queues that nobody awaits any more are let go, which also tests the connection.
+const REVIEW: Duration = Duration::from_secs(1);
+
+pub(crate) enum Wakeups {
+    /// On a connection with these options, or else with the pool's.
+    Listen(Option<Box<PgConnectOptions>>),
+    Poll(Duration),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Watch {
+    /// The lock could not be had yet.
+    Pending,
+    Unsure,
+    Sure,
+}
+
+pub(crate) async fn watch(pool: &PgPool, wakeups: &Wakeups, signals: &Signals) -> Result<()> {
+    match wakeups {
+        Wakeups::Listen(options) => {
+            // The session's locks must end with it, and dropping its pool sees to that.
+            let pool = sibling(pool, options.as_deref());
+            listen(PgListener::connect_with(&pool).await.map_err(failed)?, signals).await
+        }
+        Wakeups::Poll(interval) => loop {
+            signals.wake_all();
+            sleep(*interval).await;
+        },
+    }
+}
+
+async fn listen(mut listener: PgListener, signals: &Signals) -> Result<()> {
+    listener.eager_reconnect(false);
+    timeout(PATIENCE, listener.listen("aq")).await.map_err(|_| silent())?.map_err(failed)?;
+    signals.wake_all();
+    let mut watches = HashMap::new();
+    let mut review_at = Instant::now();
+    loop {
+        tokio::select! {
+            notification = listener.try_recv() => {
+                let Some(notification) = notification.map_err(failed)? else { return Err(silent()) };
+                notification.payload().parse().into_iter().for_each(|queue| signals.wake(queue));
+                continue;
+            }
+            () = signals.awaited_grew() => {
+                if signals.awaited().iter().all(|queue| watches.contains_key(queue)) {
+                    continue;
+                }
+            }
+            () = sleep_until(review_at) => {}
+        }
+        timeout(PATIENCE, review(&mut listener, &mut watches, signals))
+            .await
+            .map_err(|_| silent())??;
+        let is_sure = watches.values().all(|watch| *watch == Watch::Sure);
+        review_at = Instant::now() + if is_sure { REVIEW } else { WHILE_UNSURE };
+    }
+}
+
+async fn review(
+    listener: &mut PgListener,
+    watches: &mut HashMap<QueueId, Watch>,
+    signals: &Signals,
+) -> Result<()> {
+    let mut before = std::mem::take(watches);
+    for queue in signals.awaited() {
+        watches.insert(queue, before.remove(&queue).unwrap_or(Watch::Pending));
+    }
+    let those = |watches: &HashMap<QueueId, Watch>, is_chosen: fn(Watch) -> bool| -> Vec<QueueId> {
+        watches.iter().filter(|(_, watch)| is_chosen(**watch)).map(|(queue, _)| *queue).collect()
+    };
+    let answers = query_as::<_, (QueueId, bool, bool)>("SELECT * FROM aq.await_queues($1, $2, $3)")
+        .bind(those(&before, |watch| watch != Watch::Pending))
+        .bind(those(watches, |watch| watch == Watch::Pending))
+        .bind(those(watches, |watch| watch == Watch::Unsure));
+    for (queue, is_awaited, is_sure) in answers.fetch_all(listener).await.map_err(failed)? {
+        let watch = if is_sure {
+            Watch::Sure
+        } else if is_awaited {
+            Watch::Unsure
+        } else {
+            Watch::Pending
+        };
+        watches.insert(queue, watch);
+        signals.wake(queue);
+    }
+    Ok(())
+}

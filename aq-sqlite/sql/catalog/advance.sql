@@ -1,0 +1,1 @@
+UPDATE aq_state SET revision = revision + 1 WHERE revision = ?1

@@ -1,0 +1,4 @@
+DELETE FROM aq_subscriber WHERE queue_id = ?1 ->> 'queue' AND name = ?1 ->> 'consumer';
+DELETE FROM aq_copy
+WHERE queue_id = ?1 ->> 'queue' AND consumer = ?1 ->> 'consumer'
+  AND dead_reason IS NULL AND state <> 'processed'

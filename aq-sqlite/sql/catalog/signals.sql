@@ -1,0 +1,1 @@
+SELECT id, signal FROM aq_queue

@@ -1,0 +1,6 @@
+-- ?1 queue, ?2 key, ?3 message id, ?4 now, ?5 window. Gives the id that owns the key.
+INSERT INTO aq_dedup_key (queue_id, key, message_id, expires_at) VALUES (?1, ?2, ?3, ?4 + ?5)
+ON CONFLICT DO UPDATE SET
+    message_id = iif(expires_at <= ?4, excluded.message_id, message_id),
+    expires_at = iif(expires_at <= ?4, excluded.expires_at, expires_at)
+RETURNING message_id

@@ -1,0 +1,1 @@
+SELECT group_leader FROM aq_queue WHERE id = ?1

@@ -1,0 +1,1 @@
+UPDATE aq_queue SET group_leader = ?2 WHERE id = ?1

@@ -1,0 +1,1 @@
+SELECT format FROM aq_state

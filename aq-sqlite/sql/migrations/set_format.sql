@@ -1,0 +1,1 @@
+UPDATE aq_state SET format = ?1

@@ -1,0 +1,12 @@
+WITH candidate AS (
+    SELECT * FROM aq_copy INDEXED BY aq_copy_ready
+    WHERE state = 'ready' AND location = ?1 AND reader = ?2 AND (rank, seq, consumer) > (?5, ?6, ?7)
+    UNION ALL
+    SELECT * FROM aq_copy INDEXED BY aq_copy_waiting
+    WHERE state = 'waiting' AND location = ?1 AND reader = ?2 AND due_at <= ?3
+    UNION ALL
+    SELECT * FROM aq_copy INDEXED BY aq_copy_in_flight
+    WHERE ?4 = 'queued' AND state = 'in_flight' AND location = ?1 AND reader = ?2
+    -- Without a limit SQLite would be free to ignore the order.
+    ORDER BY rank, seq, consumer LIMIT -1
+)

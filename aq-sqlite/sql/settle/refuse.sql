@@ -1,0 +1,1 @@
+INSERT INTO aq_refused_ack VALUES (0)

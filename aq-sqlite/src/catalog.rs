@@ -1,0 +1,68 @@
+use aq_core::store::{self, Catalog, Change, QueueRecord};
+use aq_core::{Error, ErrorKind, Result};
+use sqlx::{SqliteConnection, query, query_scalar};
+
+use crate::error::{OrAq, damaged};
+use crate::to_json;
+
+pub(crate) async fn read(
+    connection: &mut SqliteConnection,
+    names: Option<&[String]>,
+) -> Result<Catalog> {
+    let names = names.as_ref().map(to_json).transpose()?;
+    let json: String =
+        query_scalar(sql!("catalog/read")).bind(names).fetch_one(connection).await.or_aq()?;
+    serde_json::from_str(&json).map_err(damaged)
+}
+
+pub(crate) async fn change(
+    connection: &mut SqliteConnection,
+    revision: i64,
+    changes: &[Change],
+) -> Result<()> {
+    let advanced =
+        query(sql!("catalog/advance")).bind(revision).execute(&mut *connection).await.or_aq()?;
+    if advanced.rows_affected() == 0 {
+        return Err(store::stale());
+    }
+    for change in changes {
+        let json = to_json(change)?;
+        for statement in [statement(change)?, sql!("catalog/renew_queue")] {
+            query(statement).bind(&json).execute(&mut *connection).await.or_aq()?;
+        }
+    }
+    Ok(())
+}
+
+/// Each statement takes the change as JSON.
+fn statement(change: &Change) -> Result<&'static str> {
+    Ok(match change {
+        Change::PutTable { .. } => sql!("catalog/put_table"),
+        Change::DropTable { .. } => sql!("catalog/drop_table"),
+        Change::CreateQueue { .. } => sql!("catalog/create_queue"),
+        Change::UpdateQueue { .. } => sql!("catalog/update_queue"),
+        Change::DropQueue { .. } => sql!("catalog/drop_queue"),
+        Change::PutSubscriber { .. } => sql!("catalog/put_subscriber"),
+        Change::RemoveSubscriber { .. } => sql!("catalog/remove_subscriber"),
+        Change::PutDefinition { .. } => sql!("catalog/put_definition"),
+        Change::DropDefinition { .. } => sql!("catalog/drop_definition"),
+        Change::Grant { .. } | Change::Revoke { .. } => {
+            let text = "SQLite has no roles to grant privileges to; the file's permissions decide";
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        other => return Err(store::unsupported(other)),
+    })
+}
+
+/// Takes the write lock, and checks that the queue is as the engine knows it.
+pub(crate) async fn hold_version(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+) -> Result<()> {
+    let hold = query(sql!("catalog/hold_version")).bind(queue.id).bind(queue.version);
+    if hold.execute(connection).await.or_aq()?.rows_affected() == 0 {
+        Err(store::stale())
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Who gets which connection, and how a write is made atomic.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aq_core::store::{self, StoreTransaction, Tx};
+use aq_core::{AnyConnection, Result};
+use async_trait::async_trait;
+use futures::FutureExt;
+use sqlx::pool::PoolConnection;
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, Sqlite, SqliteConnection, SqlitePool, Transaction,
+};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use crate::BUSY_TIMEOUT;
+use crate::error::{OrAq, busy};
+
+#[derive(Debug)]
+pub(crate) struct Connections {
+    pub(crate) pool: SqlitePool,
+    pub(crate) busy_timeout: Duration,
+    writer: SqlitePool,
+    readers: SqlitePool,
+    /// SQLite's own lock is polled and unfair, so this process's writers line up here first.
+    turn: Arc<Mutex<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    Synced,
+    /// A power cut may undo the commit, but nothing synced before or after it.
+    Unsynced,
+}
+
+impl Connections {
+    pub(crate) fn new(pool: SqlitePool) -> Self {
+        let sibling = |size| {
+            let options = pool.connect_options().as_ref().clone().busy_timeout(BUSY_TIMEOUT);
+            let sized = pool.options().clone().min_connections(0).max_connections(size);
+            sized
+                .test_before_acquire(false)
+                .acquire_timeout(BUSY_TIMEOUT)
+                .connect_lazy_with(options)
+        };
+        // A second writer connection stands in while the first is being returned.
+        let (writer, readers) = (sibling(2), sibling(5));
+        Self { pool, busy_timeout: BUSY_TIMEOUT, writer, readers, turn: Arc::default() }
+    }
+
+    pub(crate) async fn reader(&self) -> Result<PoolConnection<Sqlite>> {
+        let file = || self.pool.connect_options().get_filename().display().to_string();
+        self.readers
+            .acquire()
+            .await
+            .or_aq()
+            .map_err(|error| error.context(format!("cannot open {:?}", file())))
+    }
+
+    /// A write in the caller's transaction, or in one of its own.
+    pub(crate) async fn write<'c>(&self, tx: Tx<'c>, durability: Durability) -> Result<Write<'c>> {
+        match tx {
+            Some(connection) => Savepoint::new(callers(connection)?).await.map(Write::Callers),
+            None => self.write_within(durability, self.busy_timeout, self.busy_timeout).await,
+        }
+    }
+
+    pub(crate) async fn write_within(
+        &self,
+        durability: Durability,
+        for_turn: Duration,
+        for_lock: Duration,
+    ) -> Result<Write<'static>> {
+        let turn = self.take_turn(for_turn).await?;
+        let sync = if durability == Durability::Synced { "FULL" } else { "NORMAL" };
+        let millis = for_lock.as_millis().min(i32::MAX as u128);
+        let begin =
+            format!("PRAGMA synchronous = {sync}; PRAGMA busy_timeout = {millis}; BEGIN IMMEDIATE");
+        let tx = self.writer.begin_with(AssertSqlSafe(begin)).await.or_aq()?;
+        Ok(Write::Own(OwnTransaction { tx, _turn: turn }))
+    }
+
+    /// A transaction for the application, on its pool.
+    pub(crate) async fn begin(&self) -> Result<OwnTransaction> {
+        let turn = self.take_turn(self.busy_timeout).await?;
+        Ok(OwnTransaction {
+            tx: self.pool.begin_with("BEGIN IMMEDIATE").await.or_aq()?,
+            _turn: turn,
+        })
+    }
+
+    async fn take_turn(&self, patience: Duration) -> Result<OwnedMutexGuard<()>> {
+        tokio::time::timeout(patience, self.turn.clone().lock_owned()).await.map_err(|_| busy())
+    }
+
+    pub(crate) async fn close(&self) {
+        self.writer.close().await;
+        self.readers.close().await;
+    }
+}
+
+/// Finds the connection in whatever was passed to `in_tx`.
+pub(crate) fn callers(connection: &mut AnyConnection) -> Result<&mut SqliteConnection> {
+    let connection = if connection.is::<SqliteConnection>() {
+        connection.downcast_mut()
+    } else {
+        connection.downcast_mut::<Transaction<'static, Sqlite>>().map(|tx| &mut **tx)
+    };
+    connection
+        .filter(|open| open.is_in_transaction())
+        .ok_or_else(store::not_a_transaction::<SqliteConnection>)
+}
+
+pub(crate) struct OwnTransaction {
+    tx: Transaction<'static, Sqlite>,
+    _turn: OwnedMutexGuard<()>,
+}
+
+#[async_trait]
+impl StoreTransaction for OwnTransaction {
+    fn connection(&self) -> &AnyConnection {
+        &*self.tx
+    }
+
+    fn connection_mut(&mut self) -> &mut AnyConnection {
+        &mut *self.tx
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        self.tx.commit().await.or_aq()
+    }
+
+    async fn rollback(self: Box<Self>) -> Result<()> {
+        self.tx.rollback().await.or_aq()
+    }
+}
+
+/// Statements that take effect together, if [`finish`](Self::finish) is reached, or not at all.
+pub(crate) enum Write<'c> {
+    Own(OwnTransaction),
+    Callers(Savepoint<'c>),
+}
+
+impl Write<'_> {
+    /// In a caller's transaction this never yields, so a future cannot be dropped between the
+    /// effect and its result.
+    pub(crate) async fn finish(self) -> Result<()> {
+        match self {
+            Self::Own(own) => own.tx.commit().await.or_aq(),
+            Self::Callers(mut savepoint) => {
+                savepoint.keep = true;
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Deref for Write<'_> {
+    type Target = SqliteConnection;
+
+    fn deref(&self) -> &SqliteConnection {
+        match self {
+            Self::Own(own) => &own.tx,
+            Self::Callers(savepoint) => savepoint.connection,
+        }
+    }
+}
+
+impl DerefMut for Write<'_> {
+    fn deref_mut(&mut self) -> &mut SqliteConnection {
+        match self {
+            Self::Own(own) => &mut own.tx,
+            Self::Callers(savepoint) => savepoint.connection,
+        }
+    }
+}
+
+/// Not sqlx's nested transaction, whose cancellation can roll back the caller's outer one.
+pub(crate) struct Savepoint<'c> {
+    connection: &'c mut SqliteConnection,
+    keep: bool,
+}
+
+impl<'c> Savepoint<'c> {
+    async fn new(connection: &'c mut SqliteConnection) -> Result<Self> {
+        connection.execute("SAVEPOINT aq").await.or_aq()?;
+        Ok(Self { connection, keep: false })
+    }
+}
+
+impl Drop for Savepoint<'_> {
+    fn drop(&mut self) {
+        // One poll hands a statement to the connection's thread, which runs all in order.
+        if !self.keep {
+            self.connection.execute("ROLLBACK TO aq").now_or_never();
+        }
+        self.connection.execute("RELEASE aq").now_or_never();
+    }
+}

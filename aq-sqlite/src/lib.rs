@@ -1,0 +1,119 @@
+//! AQ's queues in a SQLite file, which any number of processes on one machine may share.
+//!
+//! The file is put in WAL mode, and AQ's own commits are fully synced. Its tables and views start
+//! with `aq_`. Beside it, `<file>-aq-clients` holds the heartbeats of running consumers, so that a
+//! long transaction cannot keep them out; that file needs no backup.
+
+/// The text of one or more files under `sql/`, end to end.
+macro_rules! sql {
+    ($($file:literal),+) => {
+        concat!($(include_str!(concat!("../sql/", $file, ".sql"))),+)
+    };
+}
+
+mod catalog;
+mod clients;
+mod connections;
+mod enqueue;
+mod error;
+mod install;
+mod maintain;
+mod read;
+mod settle;
+mod store;
+mod watch;
+
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use aq_core::store::Micros;
+use aq_core::{Error, ErrorKind, Result};
+use sqlx::SqlitePool;
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
+
+use connections::Connections;
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The store for `sqlite:` URLs.
+///
+/// ```
+/// # use aq_core::Aq;
+/// # use aq_sqlite::SqliteStore;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let url = format!("sqlite:{}/shop.db?mode=rwc", folder.path().display());
+/// let pool = sqlx::SqlitePool::connect(&url).await?;
+/// let aq = Aq::new(SqliteStore::new(pool.clone())).await?;
+/// aq.admin().ensure_queue("orders").await?;
+///
+/// let mut tx = pool.begin().await?;
+/// aq.queue("orders").enqueue("one teapot").in_tx(&mut tx).await?;
+/// tx.commit().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct SqliteStore {
+    connections: Connections,
+    clients: clients::Clients,
+    owns_pool: bool,
+}
+
+impl SqliteStore {
+    /// A store on the application's own pool, from which handlers get their transactions.
+    ///
+    /// AQ opens a few more connections with the same options, so that it never waits for that pool.
+    pub fn new(pool: SqlitePool) -> Self {
+        Self {
+            connections: Connections::new(pool),
+            clients: clients::Clients::default(),
+            owns_pool: false,
+        }
+    }
+
+    /// A store with a pool of its own, on the file that a URL such as `sqlite:shop.db` names. The
+    /// file is created if need be.
+    pub async fn connect(url: &str) -> Result<Self> {
+        let options = SqliteConnectOptions::from_str(url)
+            .map_err(|error| {
+                Error::new(ErrorKind::InvalidInput, format!("bad SQLite URL: {error}"))
+            })?
+            .create_if_missing(true)
+            .synchronous(SqliteSynchronous::Full)
+            .busy_timeout(BUSY_TIMEOUT);
+        let pool = SqlitePoolOptions::new().test_before_acquire(false).connect_lazy_with(options);
+        let store = Self { owns_pool: true, ..Self::new(pool) };
+        store.connections.reader().await?;
+        Ok(store)
+    }
+
+    /// How long AQ's own writes wait for the write lock before they fail with
+    /// [`ErrorKind::Busy`]: 30 s by default.
+    #[must_use]
+    pub fn busy_timeout(mut self, timeout: Duration) -> Self {
+        self.connections.busy_timeout = timeout;
+        self
+    }
+
+    /// The pool, for the application's own statements.
+    pub fn pool(&self) -> &SqlitePool {
+        &self.connections.pool
+    }
+}
+
+/// Every process on the file shares this machine's clock, so it is the database's clock.
+fn now() -> Micros {
+    micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+fn micros(span: Duration) -> Micros {
+    span.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+fn duration(micros: Micros) -> Duration {
+    Duration::from_micros(micros.try_into().unwrap_or(0))
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(error::damaged)
+}

@@ -1,0 +1,290 @@
+//! Finding copies, to look at them or to claim them.
+
+use std::time::Duration;
+
+use aq_core::store::{
+    self, Claim, CopyKey, FailureRecord, Failures, Found, Hold, Micros, Position, QueueRecord,
+    Scan, StoredCopy, Take, Tx, View,
+};
+use aq_core::{DeadLetter, DeliveryModes, MessageId, Result, State, Stats};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Decode, Row, Sqlite, SqliteConnection, query, query_as, query_scalar};
+
+use crate::connections::{Connections, Durability};
+use crate::error::{OrAq, damaged};
+use crate::settle::keys_json;
+use crate::{catalog, duration, now};
+
+/// The arguments of `read/select.sql`.
+#[derive(Clone, Default)]
+struct Select<'a> {
+    statement: &'static str,
+    consumer: Option<&'a str>,
+    view: &'static str,
+    after: Option<&'a Position>,
+    id: Option<MessageId>,
+    correlation: Option<&'a str>,
+    limit: u32,
+    bodies: bool,
+    modes: DeliveryModes,
+    early: bool,
+    out_of_turn: bool,
+    sought: Option<String>,
+}
+
+impl Select<'_> {
+    async fn run(
+        self,
+        connection: &mut SqliteConnection,
+        queue: &QueueRecord,
+        now: Micros,
+    ) -> Result<Vec<StoredCopy>> {
+        let select = query(self.statement)
+            .bind(queue.id)
+            .bind(self.consumer)
+            .bind(now)
+            .bind(self.view)
+            .bind(self.after.map_or(i64::MIN, |after| after.rank.into()))
+            .bind(self.after.map_or(0, |after| after.key.seq))
+            .bind(self.after.map_or("", |after| &after.key.consumer))
+            .bind(self.id.map(|id| id.as_bytes().to_vec()))
+            .bind(self.correlation)
+            .bind(self.limit)
+            .bind(self.bodies)
+            .bind(
+                (self.modes != DeliveryModes::Both)
+                    .then_some(self.modes == DeliveryModes::Buffered),
+            )
+            .bind(self.early)
+            .bind(self.out_of_turn)
+            .bind(self.sought);
+        select.fetch_all(connection).await.or_aq()?.iter().map(copy).collect()
+    }
+}
+
+pub(crate) async fn scan(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+    scan: &Scan,
+) -> Result<Found> {
+    let (view, statement) = match scan.view {
+        View::Takeable => ("takeable", sql!("read/from_lane", "read/select")),
+        View::Queued => ("queued", sql!("read/from_lane", "read/select")),
+        View::Stored if queue.settings.is_exception => {
+            ("stored", sql!("read/from_dead", "read/select"))
+        }
+        View::Stored => ("stored", sql!("read/from_queue", "read/select")),
+        View::Dead => ("dead", sql!("read/from_dead", "read/select")),
+        other => return Err(store::unsupported(&other)),
+    };
+    let has_label = scan.id.is_some() || scan.correlation.is_some();
+    let select = Select {
+        statement: if has_label { sql!("read/from_label", "read/select") } else { statement },
+        consumer: scan.consumer.as_deref(),
+        view,
+        after: scan.after.as_ref(),
+        id: scan.id,
+        correlation: scan.correlation.as_deref(),
+        limit: scan.limit,
+        bodies: scan.bodies,
+        ..Select::default()
+    };
+    let now = now();
+    let (_, retry_in) =
+        outlook(connection, queue, select.consumer.unwrap_or_default(), now).await?;
+    Ok(found(select.run(connection, queue, now).await?, retry_in))
+}
+
+pub(crate) async fn claim(
+    connections: &Connections,
+    tx: Tx<'_>,
+    queue: &QueueRecord,
+    claim: &Claim,
+) -> Result<Found> {
+    if tx.is_none() && !matches!(claim.take, Take::Among { .. }) {
+        // An empty queue is no reason to wait for the write lock.
+        let (has_due, retry_in) =
+            outlook(&mut *connections.reader().await?, queue, &claim.consumer, now()).await?;
+        if !has_due {
+            return Ok(found(Vec::new(), retry_in));
+        }
+    }
+    // A lease that a power cut undoes only makes the message ready again.
+    let mut write = connections.write(tx, Durability::Unsynced).await?;
+    catalog::hold_version(&mut write, queue).await?;
+    let now = now();
+    let mut copies = choose(&mut write, queue, claim, now).await?;
+    let mut retry_in = None;
+    if copies.is_empty() {
+        retry_in = outlook(&mut write, queue, &claim.consumer, now).await?.1;
+    } else if let Hold::Lease { client, token } = claim.hold {
+        let keys = keys_json(copies.iter().map(|copy| &copy.position.key))?;
+        query(sql!("settle/lease"))
+            .bind(keys)
+            .bind(client)
+            .bind(token)
+            .execute(&mut *write)
+            .await
+            .or_aq()?;
+        copies.iter_mut().for_each(|copy| copy.state = State::InFlight);
+    }
+    write.finish().await?;
+    Ok(found(copies, retry_in))
+}
+
+async fn choose(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+    claim: &Claim,
+    now: Micros,
+) -> Result<Vec<StoredCopy>> {
+    let first = Select {
+        statement: sql!("read/from_lane", "read/select"),
+        consumer: Some(&claim.consumer),
+        view: "takeable",
+        limit: claim.limit,
+        bodies: claim.bodies,
+        modes: claim.modes,
+        ..Select::default()
+    };
+    let select = match &claim.take {
+        Take::First => first,
+        Take::FirstGroup => {
+            let leader = Select { limit: 1, bodies: false, ..first.clone() }
+                .run(connection, queue, now)
+                .await?;
+            let sought = leader.into_iter().next().and_then(|leader| leader.message.group_key);
+            Select {
+                statement: sql!("read/from_group", "read/select"),
+                sought,
+                out_of_turn: true,
+                ..first
+            }
+        }
+        Take::Among { keys, early, out_of_turn } => Select {
+            statement: sql!("read/from_keys", "read/select"),
+            sought: Some(keys_json(keys)?),
+            early: *early,
+            out_of_turn: *out_of_turn,
+            ..first
+        },
+        other => return Err(store::unsupported(other)),
+    };
+    select.run(connection, queue, now).await
+}
+
+/// Checks the version, and gives whether anything is due and when the next delay ends.
+async fn outlook(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+    consumer: &str,
+    now: Micros,
+) -> Result<(bool, Option<Duration>)> {
+    let outlook =
+        query_as(sql!("read/outlook")).bind(queue.id).bind(queue.version).bind(consumer).bind(now);
+    let (has_due, due_in): (bool, Option<Micros>) =
+        outlook.fetch_optional(connection).await.or_aq()?.ok_or_else(store::stale)?;
+    Ok((has_due, due_in.map(duration)))
+}
+
+fn found(copies: Vec<StoredCopy>, retry_in: Option<Duration>) -> Found {
+    let mut found = Found::default();
+    (found.copies, found.retry_in) = (copies, retry_in);
+    found
+}
+
+fn get<'r, T: Decode<'r, Sqlite>>(row: &'r SqliteRow, column: &str) -> Result<T> {
+    row.try_get_unchecked(column).or_aq()
+}
+
+pub(crate) fn message_id(bytes: &[u8]) -> Result<MessageId> {
+    bytes.try_into().map(MessageId::from_bytes).map_err(damaged)
+}
+
+fn copy(row: &SqliteRow) -> Result<StoredCopy> {
+    let mut copy = StoredCopy::default();
+    let key = CopyKey {
+        seq: get(row, "seq")?,
+        consumer: get(row, "consumer")?,
+        queue: get(row, "queue_id")?,
+    };
+    copy.position = Position { rank: get(row, "rank")?, arrival: key.seq, key };
+    copy.state = get::<&str>(row, "state")?.parse()?;
+    copy.attempts = get(row, "attempts")?;
+    copy.enqueued_at = get(row, "enqueued_at")?;
+    copy.dequeued_at = get(row, "dequeued_at")?;
+    copy.last_error = get(row, "last_error")?;
+    copy.unchecked = get(row, "unchecked")?;
+    if let Some(reason) = get::<Option<&str>>(row, "dead_reason")? {
+        copy.dead_letter = Some(DeadLetter::new(reason.parse()?, get(row, "origin")?));
+    }
+    let message = &mut copy.message;
+    message.id = message_id(get(row, "id")?)?;
+    message.kind = get::<&str>(row, "kind")?.parse()?;
+    message.body = get::<Vec<u8>>(row, "body")?.into();
+    message.priority = get(row, "priority")?;
+    message.delay = get(row, "delay")?;
+    message.expiration = get(row, "expiration")?;
+    message.correlation = get(row, "correlation")?;
+    message.group_key = get(row, "group_key")?;
+    message.sender = get(row, "sender")?;
+    message.exception_queue = get(row, "exception_queue")?;
+    message.buffered = get(row, "buffered")?;
+    message.attributes = get(row, "attributes")?;
+    Ok(copy)
+}
+
+pub(crate) async fn stats(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+) -> Result<Vec<(Option<String>, Stats)>> {
+    let read = |row: &SqliteRow| {
+        let mut stats = Stats::default();
+        stats.ready = get(row, "ready")?;
+        stats.waiting = get(row, "waiting")?;
+        stats.in_flight = get(row, "in_flight")?;
+        stats.processed = get(row, "processed")?;
+        stats.dead = get(row, "dead")?;
+        stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(duration);
+        stats.total_wait = duration(get(row, "total_wait")?);
+        stats.enqueued = get(row, "enqueued")?;
+        stats.dequeued = get(row, "dequeued")?;
+        Ok((get(row, "consumer")?, stats))
+    };
+    let rows =
+        query(sql!("read/stats")).bind(queue.id).bind(now()).fetch_all(connection).await.or_aq()?;
+    rows.iter().map(read).collect()
+}
+
+pub(crate) async fn failures(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+    cursor: Option<&str>,
+) -> Result<Failures> {
+    const PAGE: i64 = 10_000;
+    let read = |row: &SqliteRow| {
+        let mut failure = FailureRecord::default();
+        failure.id = message_id(get(row, "message_id")?)?;
+        failure.consumer = get(row, "consumer")?;
+        failure.attempts = get(row, "attempts")?;
+        failure.error = get(row, "error")?;
+        failure.dead = get::<Option<&str>>(row, "dead_reason")?.map(str::parse).transpose()?;
+        failure.at = get(row, "at")?;
+        Ok(failure)
+    };
+    let newest: i64 =
+        query_scalar(sql!("read/last_failure")).fetch_one(&mut *connection).await.or_aq()?;
+    let after = cursor.map_or(Ok(newest), str::parse).map_err(damaged)?;
+    let last = newest.clamp(after, after + PAGE);
+    let rows = query(sql!("read/failures"))
+        .bind(queue.id)
+        .bind(after)
+        .bind(last)
+        .fetch_all(connection)
+        .await
+        .or_aq()?;
+    let mut page = Failures::default();
+    page.failures = rows.iter().map(read).collect::<Result<_>>()?;
+    page.cursor = last.to_string();
+    Ok(page)
+}

@@ -1,0 +1,124 @@
+use std::collections::HashSet;
+
+use aq_core::store::{self, CopyKey, Micros, Outcome, Proof, QueueId, QueueRecord, Settle, Tx};
+use aq_core::{DeadReason, Result};
+use sqlx::{Executor, SqliteConnection, query, query_as, query_scalar};
+
+use crate::connections::{Connections, Durability, callers};
+use crate::error::OrAq;
+use crate::{now, to_json};
+
+pub(crate) type KeyRow = (QueueId, i64, String);
+
+pub(crate) fn key((queue, seq, consumer): KeyRow) -> CopyKey {
+    CopyKey { seq, consumer, queue }
+}
+
+pub(crate) fn keys_json<'a>(keys: impl IntoIterator<Item = &'a CopyKey>) -> Result<String> {
+    to_json(&keys.into_iter().map(|key| (key.queue, key.seq, &key.consumer)).collect::<Vec<_>>())
+}
+
+pub(crate) async fn settle(
+    connections: &Connections,
+    mut tx: Tx<'_>,
+    queue: &QueueRecord,
+    settle: &Settle,
+) -> Result<Vec<CopyKey>> {
+    let in_callers = tx.is_some();
+    let lent = tx.as_mut().map(|connection| &mut **connection as _);
+    let mut write = connections.write(lent, Durability::Synced).await?;
+    if in_callers && settle.proof != Proof::Lock {
+        // For the write lock only: a lease outlasts changes to its queue.
+        query(sql!("catalog/hold_version"))
+            .bind(queue.id)
+            .bind(queue.version)
+            .execute(&mut *write)
+            .await
+            .or_aq()?;
+    }
+    let mut keys = prove(&mut write, queue, settle).await?;
+    if in_callers && settle.proof == Proof::Lease && keys.len() < settle.copies.len() {
+        drop(write);
+        if let Some(connection) = tx {
+            keep_from_committing(callers(connection)?).await?;
+        }
+        return Err(store::lease_lost());
+    }
+    if let Outcome::Replay { consumer } = &settle.outcome {
+        let replay = query_scalar(sql!("settle/replay")).bind(keys_json(&keys)?).bind(consumer);
+        let replayed: HashSet<i64> =
+            replay.fetch_all(&mut *write).await.or_aq()?.into_iter().collect();
+        keys.retain(|key| replayed.contains(&key.seq));
+        query(sql!("settle/signal")).bind(queue.id).execute(&mut *write).await.or_aq()?;
+    } else {
+        apply(&mut write, &keys, &settle.outcome, now()).await?;
+    }
+    write.finish().await?;
+    Ok(keys)
+}
+
+async fn prove(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+    settle: &Settle,
+) -> Result<Vec<CopyKey>> {
+    let by_token = match settle.proof {
+        Proof::Lease | Proof::AbandonedLease => true,
+        Proof::Lock | Proof::Unheld => false,
+        other => return Err(store::unsupported(&other)),
+    };
+    let (processed, live, dead) = match settle.outcome {
+        Outcome::Discard => (true, true, true),
+        Outcome::Replay { .. } => (true, false, false),
+        Outcome::Redrive => (false, false, true),
+        _ => (false, true, true),
+    };
+    let copies =
+        settle.copies.iter().map(|(key, number)| (key.queue, key.seq, &key.consumer, number));
+    let prove = query_as(sql!("settle/prove"))
+        .bind(to_json(&copies.collect::<Vec<_>>())?)
+        .bind(queue.id)
+        .bind(by_token)
+        .bind(processed)
+        .bind(live)
+        .bind(dead);
+    Ok(prove.fetch_all(connection).await.or_aq()?.into_iter().map(key).collect())
+}
+
+pub(crate) async fn apply(
+    connection: &mut SqliteConnection,
+    keys: &[CopyKey],
+    outcome: &Outcome,
+    now: Micros,
+) -> Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    let (statement, error, delay, verdict) = match outcome {
+        Outcome::Consumed => (sql!("settle/consume"), None, None, None),
+        Outcome::Discard => (sql!("settle/discard"), None, None, None),
+        Outcome::Release => (sql!("settle/release"), None, None, None),
+        Outcome::Redrive => (sql!("settle/redrive"), None, None, None),
+        Outcome::Fail { error, delay } => {
+            (sql!("settle/fail", "settle/bury"), Some(error), *delay, None)
+        }
+        Outcome::Reject { error } => (
+            sql!("settle/fail", "settle/bury"),
+            Some(error),
+            None,
+            Some(DeadReason::Rejected.as_str()),
+        ),
+        other => return Err(store::unsupported(other)),
+    };
+    let apply =
+        query(statement).bind(keys_json(keys)?).bind(now).bind(error).bind(delay).bind(verdict);
+    apply.execute(connection).await.or_aq().map(drop)
+}
+
+async fn keep_from_committing(connection: &mut SqliteConnection) -> Result<()> {
+    let checks_keys: bool =
+        query_scalar("PRAGMA foreign_keys").fetch_one(&mut *connection).await.or_aq()?;
+    // Without foreign keys, the most that can be done is to undo the work so far.
+    let statement = if checks_keys { sql!("settle/refuse") } else { "ROLLBACK; BEGIN" };
+    connection.execute(statement).await.or_aq().map(drop)
+}

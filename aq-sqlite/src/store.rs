@@ -1,0 +1,123 @@
+use std::time::Duration;
+
+use aq_core::store::{
+    Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, QueueRecord, Scan,
+    Settle, Signals, Store, StoreTransaction, Tx,
+};
+use aq_core::{ErrorKind, MessageId, Result, Stats};
+use async_trait::async_trait;
+use sqlx::{SqliteConnection, query_as, query_scalar};
+
+use crate::connections::{Durability, callers};
+use crate::error::OrAq;
+use crate::maintain::SHORT_WAIT;
+use crate::{SqliteStore, catalog, enqueue, install, maintain, read, settle, watch};
+
+#[async_trait]
+impl Store for SqliteStore {
+    type Connection = SqliteConnection;
+
+    async fn install(&self) -> Result<()> {
+        install::install(&self.connections).await
+    }
+
+    fn has_single_writer(&self) -> bool {
+        true
+    }
+
+    async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
+        Ok(Box::new(self.connections.begin().await?))
+    }
+
+    async fn catalog(&self, _: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
+        // Not in the caller's transaction: after a read, it could no longer wait for the write lock.
+        catalog::read(&mut *self.connections.reader().await?, names).await
+    }
+
+    async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
+        let mut write = self.connections.write(None, Durability::Synced).await?;
+        catalog::change(&mut write, revision, changes).await?;
+        write.finish().await
+    }
+
+    async fn enqueue(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        messages: &[NewMessage],
+    ) -> Result<Vec<MessageId>> {
+        enqueue::enqueue(&self.connections, tx, queue, messages).await
+    }
+
+    async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
+        read::claim(&self.connections, tx, queue, claim).await
+    }
+
+    async fn settle(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        settle: &Settle,
+    ) -> Result<Vec<CopyKey>> {
+        settle::settle(&self.connections, tx, queue, settle).await
+    }
+
+    async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
+        let Some(connection) = tx else {
+            return read::scan(&mut *self.connections.reader().await?, queue, scan).await;
+        };
+        // A claim will follow, and the lock can be waited for only before the first read.
+        let connection = callers(connection)?;
+        catalog::hold_version(connection, queue).await?;
+        read::scan(connection, queue, scan).await
+    }
+
+    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
+        read::stats(&mut *self.connections.reader().await?, queue).await
+    }
+
+    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
+        let backlog = query_scalar(sql!("read/buffered_backlog")).bind(queue.id).bind(sender);
+        backlog.fetch_one(&mut *self.connections.reader().await?).await.or_aq()
+    }
+
+    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
+        read::failures(&mut *self.connections.reader().await?, queue, cursor).await
+    }
+
+    /// Any open write transaction might be using the queue.
+    async fn is_idle(&self, _: &QueueRecord) -> Result<bool> {
+        match self.connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
+            write => write?.finish().await.map(|()| true),
+        }
+    }
+
+    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
+        self.clients.heartbeat(&self.connections, client, ttl).await
+    }
+
+    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+        let leases = query_as(sql!("read/leases")).bind(queue.id).bind(client);
+        let leases = leases.fetch_all(&mut *self.connections.reader().await?).await.or_aq()?;
+        let lease = |(queue, seq, consumer, token)| (CopyKey { seq, consumer, queue }, token);
+        Ok(leases.into_iter().map(lease).collect())
+    }
+
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        maintain::maintain(self, share).await
+    }
+
+    async fn watch(&self, signals: &Signals) -> Result<()> {
+        watch::watch(&self.connections, signals).await
+    }
+
+    async fn close(&self) {
+        self.clients.close().await;
+        self.connections.close().await;
+        if self.owns_pool {
+            // Closing starts at once; it would end only when the application's transactions do.
+            tokio::time::timeout(SHORT_WAIT, self.pool().close()).await.ok();
+        }
+    }
+}
