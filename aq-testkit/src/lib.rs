@@ -1,0 +1,86 @@
+//! The behaviour suite that every AQ [`Store`](aq_core::store::Store) passes.
+//!
+//! Implement [`Fixture`] for the store, and name it to [`behaviour_suite!`] in a test file:
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use aq_core::MemoryStore;
+//!
+//! struct Memory(MemoryStore);
+//!
+//! impl aq_testkit::Fixture for Memory {
+//!     type Store = MemoryStore;
+//!
+//!     async fn create() -> Self {
+//!         Self(MemoryStore::new())
+//!     }
+//!
+//!     async fn open(&self) -> MemoryStore {
+//!         self.0.clone()
+//!     }
+//!
+//!     async fn advance_clock(&self, by: Duration) {
+//!         self.0.advance_clock(by);
+//!     }
+//! }
+//!
+//! aq_testkit::behaviour_suite!(Memory);
+//! # fn main() {}
+//! ```
+//!
+//! Each behaviour becomes a test named `topic::behaviour`, so `cargo test leases::` runs one topic.
+//! A behaviour that needs two write transactions at once says on standard error that it does not
+//! apply to a store with a single writer.
+//!
+//! # The model-based test
+//!
+//! The topic `model` runs seeded random sequences of operations, and compares every result with a
+//! plain model of a queue. A failure prints the seed and the steps.
+//!
+//! | Variable | Meaning | Default |
+//! | --- | --- | --- |
+//! | `AQ_MODEL_RUNS` | sequences for each kind of queue | 4 |
+//! | `AQ_MODEL_SEED` | the seed of the first sequence; the others count up from it | 1 |
+
+#![allow(clippy::unwrap_used, reason = "this is test code, in which a panic is the report")]
+
+mod fixture;
+mod runner;
+mod support;
+mod topics;
+
+pub use fixture::Fixture;
+#[doc(hidden)]
+pub use runner::run;
+
+/// Expands to one `#[test]` for each behaviour, in one module for each topic.
+///
+/// It takes the type that implements [`Fixture`]. With `ignore = "reason"` after it, the tests run
+/// only under `cargo test -- --include-ignored`, as suits a store that needs a server.
+#[macro_export]
+macro_rules! behaviour_suite {
+    ($fixture:ty $(,)?) => {
+        $crate::behaviour_tests!($fixture, test);
+    };
+    ($fixture:ty, ignore = $reason:literal $(,)?) => {
+        $crate::behaviour_tests!($fixture, test, ignore = $reason);
+    };
+}
+
+/// The tests of one topic.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! topic_tests {
+    ($topic:ident [$($name:ident)*] $attributes:tt) => {
+        mod $topic {
+            $($crate::topic_tests!(@test $topic $name $attributes);)*
+        }
+    };
+    (@test $topic:ident $name:ident [$($attribute:meta),*]) => {
+        $(#[$attribute])*
+        fn $name() {
+            $crate::run::<super::BehaviourFixture>(stringify!($topic), stringify!($name));
+        }
+    };
+}

@@ -1,0 +1,200 @@
+//! The database of one test, and its clients.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aq_core::store::{Store, StoreTransaction};
+use aq_core::{Aq, Config, Queue, QueueSpec, Result, Stats};
+use async_trait::async_trait;
+
+use super::faults::{Faults, FaultyStore};
+use super::suffix::SuffixKind;
+use super::{HOUR, news, until};
+use crate::Fixture;
+
+/// Its poll interval outlasts any test, so a waiter that returns was woken.
+pub(crate) fn config() -> Config {
+    Config::default().poll_interval(HOUR).transform_kind(Arc::new(SuffixKind))
+}
+
+/// A [`Fixture`] without its types, so that the behaviours are compiled once for all stores.
+#[async_trait(?Send)]
+trait AnyFixture {
+    async fn open_store(&self) -> Arc<dyn Store>;
+    async fn pass_time(&self, span: Duration);
+}
+
+#[async_trait(?Send)]
+impl<F: Fixture> AnyFixture for F {
+    async fn open_store(&self) -> Arc<dyn Store> {
+        Arc::new(self.open().await)
+    }
+
+    async fn pass_time(&self, span: Duration) {
+        self.advance_clock(span).await;
+    }
+}
+
+/// What one process would have. It dereferences to its [`Aq`].
+#[derive(Clone)]
+pub(crate) struct Client {
+    aq: Aq,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) faults: Arc<Faults>,
+}
+
+impl Client {
+    pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Self> {
+        let faults = Arc::new(Faults::default());
+        let aq = Aq::with_config(FaultyStore::new(store.clone(), faults.clone()), config).await?;
+        Ok(Self { aq: aq.erased(), store, faults })
+    }
+
+    /// A transaction whose end AQ does not see, like one that the application opens with sqlx.
+    pub(crate) async fn begin_foreign(&self) -> Result<Box<dyn StoreTransaction>> {
+        self.store.begin().await
+    }
+}
+
+impl Deref for Client {
+    type Target = Aq;
+
+    fn deref(&self) -> &Aq {
+        &self.aq
+    }
+}
+
+/// It dereferences to the first client.
+pub(crate) struct Db {
+    fixture: Rc<dyn AnyFixture>,
+    first: Client,
+    others: RefCell<Vec<Client>>,
+}
+
+impl Db {
+    pub(crate) async fn start(fixture: Rc<impl Fixture>) -> Result<Self> {
+        let first = Client::start(fixture.open_store().await, config()).await?;
+        Ok(Self { fixture, first, others: RefCell::default() })
+    }
+
+    pub(crate) async fn close_clients(&self) {
+        for client in self.others.take().iter().chain([&self.first]) {
+            client.faults.clear();
+            client.close().await;
+        }
+    }
+
+    pub(crate) async fn open_store(&self) -> Arc<dyn Store> {
+        self.fixture.open_store().await
+    }
+
+    /// Another client, as of another process.
+    pub(crate) async fn client(&self) -> Result<Client> {
+        self.client_with(config()).await
+    }
+
+    pub(crate) async fn client_with(&self, config: Config) -> Result<Client> {
+        let client = Client::start(self.open_store().await, config).await?;
+        self.others.borrow_mut().push(client.clone());
+        Ok(client)
+    }
+
+    /// Another client, whose leases lapse soon if it stalls and whose time manager runs often.
+    pub(crate) async fn brisk_client(&self) -> Result<Client> {
+        self.client_with(config().lease_time(Self::BRISK_LEASE)).await
+    }
+
+    pub(crate) const BRISK_LEASE: Duration = Duration::from_millis(1500);
+
+    pub(crate) async fn advance_clock(&self, by: Duration) {
+        self.fixture.pass_time(by).await;
+    }
+
+    pub(crate) fn has_single_writer(&self) -> bool {
+        self.store.has_single_writer()
+    }
+
+    /// Whether the test must be passed over, because it writes beside an open transaction.
+    pub(crate) fn cannot_overlap(&self) -> bool {
+        if self.has_single_writer() {
+            let thread = std::thread::current();
+            let test = thread.name().unwrap_or("a test");
+            // Unlike `eprintln!`, this is not captured.
+            writeln!(std::io::stderr(), "{test} does not apply: the store has one writer").unwrap();
+        }
+        self.has_single_writer()
+    }
+
+    /// Creates the queue `jobs` as `spec` says.
+    pub(crate) async fn jobs(&self, spec: QueueSpec) -> Result<Queue> {
+        self.create("jobs", spec).await
+    }
+
+    /// Creates the queue `jobs` with these messages in it.
+    pub(crate) async fn jobs_holding(&self, labels: &[&str]) -> Result<Queue> {
+        let jobs = self.jobs(super::jobs()).await?;
+        jobs.enqueue_all(labels.iter().copied()).await?;
+        Ok(jobs)
+    }
+
+    /// Creates the usual queue `news` with these subscribers.
+    pub(crate) async fn news(&self, subscribers: &[&str]) -> Result<Queue> {
+        self.news_as(news(), subscribers).await
+    }
+
+    pub(crate) async fn news_as(&self, spec: QueueSpec, subscribers: &[&str]) -> Result<Queue> {
+        let news = self.create("news", spec).await?;
+        for subscriber in subscribers {
+            self.admin().add_subscriber("news", *subscriber).await?;
+        }
+        Ok(news)
+    }
+
+    /// Creates a single-consumer queue with the default settings.
+    pub(crate) async fn plain(&self, name: &str) -> Result<Queue> {
+        self.create(name, name.into()).await
+    }
+
+    pub(crate) async fn create(&self, name: &str, spec: QueueSpec) -> Result<Queue> {
+        self.admin().create_queue(spec).await?;
+        Ok(self.queue(name))
+    }
+
+    /// A queue's counts in words, such as `2 ready, 1 dead`, or `empty`.
+    pub(crate) async fn census(&self, queue: &str) -> Result<String> {
+        Ok(census(&self.admin().stats(queue).await?.total))
+    }
+
+    pub(crate) async fn census_of(&self, queue: &str, consumer: &str) -> Result<String> {
+        Ok(census(&self.admin().stats(queue).await?.consumers[consumer]))
+    }
+
+    pub(crate) async fn until_census(&self, queue: &str, expected: &str) -> Result<()> {
+        until(expected, async || self.census(queue).await).await
+    }
+}
+
+impl Deref for Db {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.first
+    }
+}
+
+fn census(stats: &Stats) -> String {
+    let counts = [
+        (stats.ready, "ready"),
+        (stats.waiting, "waiting"),
+        (stats.in_flight, "in flight"),
+        (stats.processed, "processed"),
+        (stats.dead, "dead"),
+    ];
+    let present = counts.iter().filter(|(count, _)| *count > 0);
+    let words: Vec<_> = present.map(|(count, state)| format!("{count} {state}")).collect();
+    if words.is_empty() { "empty".to_owned() } else { words.join(", ") }
+}

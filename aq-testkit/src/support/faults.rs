@@ -1,0 +1,237 @@
+//! A wrapper around the store under test, which can fail as a network or a server does.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use aq_core::store::{
+    Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, QueueRecord, Scan,
+    Settle, Signals, Store, StoreTransaction, Tx,
+};
+use aq_core::{AnyConnection, Error, ErrorKind, MessageId, Result, Stats};
+use async_trait::async_trait;
+use tokio::sync::Notify;
+
+/// The calls that can be made to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Call {
+    Begin,
+    Commit,
+    Enqueue,
+    Claim,
+    Settle,
+    Heartbeat,
+    Watch,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The call does not reach the database.
+    Refused,
+    /// The call takes effect, but the caller does not learn of it.
+    AnswerLost,
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    plan: Mutex<Plan>,
+    someone_sleeps: Notify,
+}
+
+#[derive(Default)]
+struct Plan {
+    once: HashMap<Call, Fault>,
+    blocked: Vec<Call>,
+    is_down: bool,
+    struck: usize,
+}
+
+impl Faults {
+    pub(crate) fn fail_next(&self, call: Call, fault: Fault) {
+        self.plan.lock().unwrap().once.insert(call, fault);
+    }
+
+    /// Refuses every such call from now on.
+    pub(crate) fn block(&self, call: Call) {
+        self.plan.lock().unwrap().blocked.push(call);
+    }
+
+    /// Refuses all calls from now on. To other clients, this one is dead.
+    pub(crate) fn cut_off(&self) {
+        self.plan.lock().unwrap().is_down = true;
+    }
+
+    pub(crate) fn clear(&self) {
+        *self.plan.lock().unwrap() = Plan::default();
+    }
+
+    /// How many calls have been made to fail.
+    pub(crate) fn struck(&self) -> usize {
+        self.plan.lock().unwrap().struck
+    }
+
+    /// Returns once a call of this client has found nothing and is waiting.
+    pub(crate) async fn until_asleep(&self) {
+        self.someone_sleeps.notified().await;
+    }
+
+    async fn report_sleepers(&self, signals: &Signals) -> Result<()> {
+        loop {
+            if !signals.awaited().is_empty() {
+                self.someone_sleeps.notify_waiters();
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    fn draw(&self, call: Call) -> Option<Fault> {
+        let mut plan = self.plan.lock().unwrap();
+        let is_blocked = plan.is_down || plan.blocked.contains(&call);
+        let fault = if is_blocked { Some(Fault::Refused) } else { plan.once.remove(&call) };
+        plan.struck += usize::from(fault.is_some());
+        fault
+    }
+
+    async fn pass<T>(&self, call: Call, real: impl Future<Output = Result<T>>) -> Result<T> {
+        // Gives even a store that never waits a point at which its caller can be dropped.
+        tokio::task::yield_now().await;
+        match self.draw(call) {
+            None => real.await,
+            Some(Fault::Refused) => Err(Error::new(ErrorKind::Unavailable, "a simulated outage")),
+            Some(Fault::AnswerLost) => {
+                real.await?;
+                Err(Error::new(ErrorKind::OutcomeUnknown, "a simulated loss of the answer"))
+            }
+        }
+    }
+}
+
+pub(super) struct FaultyStore {
+    real: Arc<dyn Store>,
+    faults: Arc<Faults>,
+}
+
+impl FaultyStore {
+    pub(super) fn new(real: Arc<dyn Store>, faults: Arc<Faults>) -> Self {
+        Self { real, faults }
+    }
+}
+
+#[async_trait]
+impl Store for FaultyStore {
+    /// Never used: the suite works through type-erased handles.
+    type Connection = ();
+
+    async fn install(&self) -> Result<()> {
+        self.real.install().await
+    }
+
+    fn has_single_writer(&self) -> bool {
+        self.real.has_single_writer()
+    }
+
+    async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
+        let real = self.faults.pass(Call::Begin, self.real.begin()).await?;
+        Ok(Box::new(FaultyTransaction { real, faults: self.faults.clone() }))
+    }
+
+    async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
+        self.faults.pass(Call::Other, self.real.catalog(tx, names)).await
+    }
+
+    async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
+        self.faults.pass(Call::Other, self.real.change(revision, changes)).await
+    }
+
+    async fn enqueue(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        messages: &[NewMessage],
+    ) -> Result<Vec<MessageId>> {
+        self.faults.pass(Call::Enqueue, self.real.enqueue(tx, queue, messages)).await
+    }
+
+    async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
+        self.faults.pass(Call::Claim, self.real.claim(tx, queue, claim)).await
+    }
+
+    async fn settle(&self, tx: Tx<'_>, queue: &QueueRecord, how: &Settle) -> Result<Vec<CopyKey>> {
+        self.faults.pass(Call::Settle, self.real.settle(tx, queue, how)).await
+    }
+
+    async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
+        self.faults.pass(Call::Other, self.real.scan(tx, queue, scan)).await
+    }
+
+    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
+        self.faults.pass(Call::Other, self.real.stats(queue)).await
+    }
+
+    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
+        self.faults.pass(Call::Other, self.real.buffered_backlog(queue, sender)).await
+    }
+
+    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
+        self.faults.pass(Call::Other, self.real.failures(queue, cursor)).await
+    }
+
+    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool> {
+        self.faults.pass(Call::Other, self.real.is_idle(queue)).await
+    }
+
+    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
+        self.faults.pass(Call::Heartbeat, self.real.heartbeat(client, ttl)).await
+    }
+
+    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+        self.faults.pass(Call::Other, self.real.leases(queue, client)).await
+    }
+
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        self.faults.pass(Call::Other, self.real.maintain(share)).await
+    }
+
+    async fn watch(&self, signals: &Signals) -> Result<()> {
+        tokio::select! {
+            biased;
+            never = self.faults.report_sleepers(signals) => never,
+            ended = self.faults.pass(Call::Watch, self.real.watch(signals)) => ended,
+        }
+    }
+
+    async fn close(&self) {
+        self.real.close().await;
+    }
+}
+
+struct FaultyTransaction {
+    real: Box<dyn StoreTransaction>,
+    faults: Arc<Faults>,
+}
+
+#[async_trait]
+impl StoreTransaction for FaultyTransaction {
+    fn connection(&self) -> &AnyConnection {
+        self.real.connection()
+    }
+
+    fn connection_mut(&mut self) -> &mut AnyConnection {
+        self.real.connection_mut()
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        let mut open = Some(self.real);
+        let commit = async { open.take().unwrap().commit().await };
+        let committed = self.faults.pass(Call::Commit, commit).await;
+        if let Some(refused) = open {
+            refused.rollback().await?;
+        }
+        committed
+    }
+
+    async fn rollback(self: Box<Self>) -> Result<()> {
+        self.real.rollback().await
+    }
+}

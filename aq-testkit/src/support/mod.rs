@@ -1,0 +1,47 @@
+//! What the topics share. Each imports all of it.
+
+mod checks;
+mod db;
+mod faults;
+mod reading;
+mod suffix;
+
+pub(crate) use std::time::Duration;
+
+pub(crate) use aq_core::ErrorKind::*;
+pub(crate) use aq_core::{
+    Body, DeadReason, Direction, Message, QueueSpec, Result, State, Subscriber, Wait,
+};
+pub(crate) use checks::{Verdict, fails, until};
+pub(crate) use db::{Client, Db, config};
+pub(crate) use faults::{Call, Fault};
+pub(crate) use futures::{StreamExt, TryStreamExt};
+pub(crate) use reading::{BrowserExt, DequeueExt, Labelled, QueueExt, labels};
+pub(crate) use suffix::suffix;
+
+/// Far more than a test really takes, so that only `advance_clock` makes it pass.
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+
+/// A real wait that is meant to run out.
+pub(crate) const MOMENT: Duration = Duration::from_millis(150);
+
+/// A real wait that is not meant to run out.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+
+/// No labels, with a type that `assert_eq!` can compare.
+pub(crate) const NOTHING: [&str; 0] = [];
+
+/// The usual single-consumer queue. It retries at once, so that no test waits for a backoff.
+pub(crate) fn jobs() -> QueueSpec {
+    QueueSpec::new("jobs").retry_delay(Duration::ZERO)
+}
+
+/// The usual multi-consumer queue.
+pub(crate) fn news() -> QueueSpec {
+    QueueSpec::new("news").multi_consumer().retry_delay(Duration::ZERO)
+}
+
+/// The labels from "0" up to but not including `count`.
+pub(crate) fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|number| number.to_string()).collect()
+}

@@ -1,0 +1,38 @@
+//! The behaviours, one file a topic. The build script lists every `pub(super) async fn` here.
+
+mod messages;
+mod ordering;
+mod transactions;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use crate::support::{Db, Verdict};
+
+type Behaviour = for<'a> fn(&'a Db) -> LocalBoxFuture<'a, Verdict>;
+
+/// `$d` is a dollar sign, for the inner macro's own variables.
+macro_rules! behaviours {
+    ($d:tt $($topic:ident [$($name:ident)*])*) => {
+        pub(crate) fn find(topic: &str, name: &str) -> Option<Behaviour> {
+            match (topic, name) {
+                $($((stringify!($topic), stringify!($name)) => {
+                    Some(|db| $topic::$name(db).boxed_local())
+                })*)*
+                _ => None,
+            }
+        }
+
+        /// The tests of all topics, each with these attributes.
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! behaviour_tests {
+            ($d fixture:ty, $d($d attribute:meta),*) => {
+                type BehaviourFixture = $d fixture;
+                $($crate::topic_tests!($topic [$($name)*] [$d($d attribute),*]);)*
+            };
+        }
+    };
+}
+
+include!(concat!(env!("OUT_DIR"), "/behaviours.rs"));
