@@ -120,6 +120,9 @@ impl Taker<'_, '_> {
                 Error::invalid("a batch must have room for one message or more").with_ora(25327)
             );
         }
+        if self.selection.matcher.id.is_some() && self.amount != Amount::UpTo(1) {
+            return Err(Error::invalid("a message id selects one message, not a batch or a group"));
+        }
         let mut backoff = Backoff::default();
         loop {
             if engine.closing.is_cancelled() {
