@@ -1,0 +1,116 @@
+//! Character encodings, for reading and for writing.
+
+use std::borrow::Cow;
+
+use encoding_rs::{DecoderResult, Encoding};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Charset {
+    #[default]
+    Utf8,
+    /// UTF-16 with a byte order mark.
+    Utf16,
+    Utf16Be,
+    Utf16Le,
+    Ascii,
+    Latin1,
+    /// A part of ISO 8859 that `encoding_rs` reads as a Windows code page, which has letters in
+    /// place of the control codes 0x80 to 0x9F.
+    IsoSubset(&'static Encoding),
+    Legacy(&'static Encoding),
+}
+
+impl Charset {
+    /// The encoding that an XML declaration or `xsl:output` names.
+    pub(crate) fn for_label(label: &str) -> Option<Self> {
+        if label.eq_ignore_ascii_case("utf-8") {
+            return Some(Self::Utf8);
+        }
+        let label = label.to_ascii_lowercase();
+        let label = match label.as_str() {
+            "utf-16" | "utf16" | "unicode" | "ucs-2" | "iso-10646-ucs-2" => {
+                return Some(Self::Utf16);
+            }
+            "us-ascii" | "ascii" | "ansi_x3.4-1968" | "iso646-us" => return Some(Self::Ascii),
+            "latin-1" | "iso8859_1" => "latin1",
+            "latin-9" | "latin9" => "iso-8859-15",
+            "cp932" => "shift_jis",
+            "cp936" => "gbk",
+            "cp949" => "euc-kr",
+            "cp950" => "big5",
+            "macroman" => "macintosh",
+            other => other,
+        };
+        let encoding = Encoding::for_label_no_replacement(label.as_bytes())?;
+        let names_code_page =
+            encoding.name().rsplit('-').next().is_some_and(|n| label.ends_with(n));
+        Some(match encoding.name() {
+            "UTF-8" => Self::Utf8,
+            "UTF-16BE" => Self::Utf16Be,
+            "UTF-16LE" => Self::Utf16Le,
+            "windows-1252" if !names_code_page => Self::Latin1,
+            "windows-1254" | "windows-874" if !names_code_page => Self::IsoSubset(encoding),
+            _ => Self::Legacy(encoding),
+        })
+    }
+
+    pub(crate) fn is_unicode(self) -> bool {
+        matches!(self, Self::Utf8 | Self::Utf16 | Self::Utf16Be | Self::Utf16Le)
+    }
+
+    /// Decodes `bytes`. The error holds the text before the first invalid sequence.
+    pub(crate) fn decode(self, bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+        let before = |end: usize| String::from_utf8_lossy(&bytes[..end]).into_owned();
+        let encoding = match self {
+            Self::Utf8 => {
+                return str::from_utf8(bytes).map(Cow::from).map_err(|e| before(e.valid_up_to()));
+            }
+            Self::Ascii if !bytes.is_ascii() => {
+                return Err(before(Encoding::ascii_valid_up_to(bytes)));
+            }
+            Self::Ascii | Self::Latin1 => return Ok(encoding_rs::mem::decode_latin1(bytes)),
+            Self::Utf16 | Self::Utf16Be => encoding_rs::UTF_16BE,
+            Self::Utf16Le => encoding_rs::UTF_16LE,
+            Self::IsoSubset(encoding) | Self::Legacy(encoding) => encoding,
+        };
+        let mut decoder = encoding.new_decoder_without_bom_handling();
+        let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+        let mut text = String::with_capacity(room.unwrap_or(0));
+        match decoder.decode_to_string_without_replacement(bytes, &mut text, true).0 {
+            DecoderResult::InputEmpty => Ok(text.into()),
+            DecoderResult::Malformed(..) | DecoderResult::OutputFull => Err(text),
+        }
+    }
+
+    /// Whether `c` survives being written in this encoding and read back.
+    pub(crate) fn can_encode(self, c: char) -> bool {
+        let encoding = match self {
+            _ if c.is_ascii() => return true,
+            Self::Utf8 | Self::Utf16 | Self::Utf16Be | Self::Utf16Le => return true,
+            Self::Ascii => return false,
+            Self::Latin1 => return c <= '\u{FF}',
+            Self::IsoSubset(encoding) | Self::Legacy(encoding) => encoding,
+        };
+        let mut buffer = [0; 4];
+        let text = &*c.encode_utf8(&mut buffer);
+        let (bytes, _, unmappable) = encoding.encode(text);
+        let outside_subset = matches!((self, &*bytes), (Self::IsoSubset(_), [0x80..=0x9F]));
+        !unmappable && !outside_subset && encoding.decode_without_bom_handling(&bytes).0 == text
+    }
+
+    /// Encodes text whose characters have all passed [`Self::can_encode`].
+    pub(crate) fn encode(self, text: String) -> Vec<u8> {
+        match self {
+            Self::Utf8 | Self::Ascii => text.into_bytes(),
+            Self::Utf16 => {
+                [0xFEFF].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
+            }
+            Self::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            Self::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            Self::Latin1 => encoding_rs::mem::encode_latin1_lossy(&text).into_owned(),
+            Self::IsoSubset(encoding) | Self::Legacy(encoding) => {
+                encoding.encode(&text).0.into_owned()
+            }
+        }
+    }
+}

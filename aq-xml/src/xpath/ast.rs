@@ -1,0 +1,114 @@
+//! Compiled expressions. Chains of one operator are flat, so depth follows the brackets alone.
+
+use super::extension::Extension;
+use super::functions::{BooleanFunction, NumberFunction, StringFunction};
+use crate::Error;
+use crate::tree::{Axis, NodeTest};
+
+pub(crate) enum Expr {
+    Literal(Box<str>),
+    Number(f64),
+    Variable(Variable),
+    Or(Vec<Expr>),
+    And(Vec<Expr>),
+    Compare(Box<Expr>, Vec<(Comparison, Expr)>),
+    Arithmetic(Box<Expr>, Vec<(Operator, Expr)>),
+    Negate(Box<Expr>),
+    ContextNode,
+    Root,
+    Union(Vec<Expr>),
+    Path(Box<Path>),
+    Filter(Box<Expr>, Vec<Predicate>),
+    Id(Box<Expr>),
+    BooleanCall(BooleanFunction, Vec<Expr>),
+    NumberCall(NumberFunction, Vec<Expr>),
+    StringCall(StringFunction, Vec<Expr>),
+    /// A function that the environment knows by this number.
+    HostCall(usize, Type, Vec<Expr>),
+    ExtensionCall(Extension, Vec<Expr>),
+    /// Something that is an error only if it is evaluated.
+    Fail(Error),
+    /// Checks the stack before it goes on.
+    Guarded(Type, Box<Expr>),
+}
+
+/// The type of an expression, as far as it is known before it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Type {
+    Boolean,
+    Number,
+    String,
+    Nodes,
+    Any,
+}
+
+impl Expr {
+    #[inline]
+    pub(crate) fn static_type(&self) -> Type {
+        match self {
+            Self::Or(_) | Self::And(_) | Self::Compare(..) | Self::BooleanCall(..) => Type::Boolean,
+            Self::Number(_) | Self::Arithmetic(..) | Self::Negate(_) | Self::NumberCall(..) => {
+                Type::Number
+            }
+            Self::Literal(_) | Self::StringCall(..) => Type::String,
+            Self::ContextNode
+            | Self::Root
+            | Self::Union(_)
+            | Self::Path(_)
+            | Self::Filter(..)
+            | Self::Id(_) => Type::Nodes,
+            Self::HostCall(_, known, _) | Self::Guarded(known, _) => *known,
+            Self::Variable(_) | Self::ExtensionCall(..) | Self::Fail(_) => Type::Any,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Variable {
+    Local(usize),
+    Global(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+pub(crate) struct Path {
+    pub(crate) start: Expr,
+    pub(crate) steps: Vec<Step>,
+    /// Whether, from one node, a depth-first walk finds the nodes in document order, each once.
+    pub(crate) is_ordered: bool,
+}
+
+pub(crate) struct Step {
+    pub(crate) axis: Axis,
+    pub(crate) test: NodeTest,
+    /// The leading predicates that ask about a node alone, not about its position.
+    pub(crate) conditions: Vec<Expr>,
+    /// The other predicates.
+    pub(crate) predicates: Vec<Predicate>,
+}
+
+pub(crate) enum Predicate {
+    /// Depends on the node but not on its position, and is not a number.
+    Condition(Expr),
+    /// Has the same value for every node, as `[1]`, `[$n]` and `[last()]` do.
+    Constant(Expr),
+    /// Anything else.
+    Positional(Expr),
+}

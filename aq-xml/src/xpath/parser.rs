@@ -1,0 +1,503 @@
+//! Compiles an expression, resolving its prefixes, variables and functions.
+
+use super::ast::{Comparison, Expr, Operator, Path, Predicate, Step, Type, Variable};
+use super::functions::{self, NumberFunction};
+use super::later_versions::{self, NEEDS_2_0};
+use super::lexer::{self, Token};
+use crate::budget::with_stack;
+use crate::error::{Error, ErrorKind, Result, bail, error, excerpt};
+use crate::tree::{Axis, ExpandedName, NodeKind, NodeTest};
+use crate::{Limits, chars};
+
+/// The evaluator checks its stack once in this many levels of brackets.
+const GUARD_INTERVAL: usize = 4;
+/// A depth-first walk recurses for each step, so longer paths go step by step.
+const MAX_ORDERED_STEPS: usize = 8;
+
+/// What the names in an expression mean.
+pub(crate) trait Scope {
+    fn namespace(&self, prefix: &str) -> Option<&str>;
+
+    fn variable(&mut self, name: &ExpandedName) -> Option<Variable>;
+
+    /// Compiles a call of a function that is not XPath's own. Takes `arguments` if it knows it.
+    fn function(&mut self, name: &ExpandedName, arguments: &mut Vec<Expr>) -> Result<Option<Expr>>;
+
+    /// Whether a call that cannot be compiled is an error only when it is evaluated.
+    fn defers_errors_of(&self, _function: &ExpandedName) -> bool {
+        false
+    }
+}
+
+/// An error, with the offset in the expression that it is about.
+pub(crate) type Located = (Error, usize);
+
+pub(crate) fn parse(text: &str, scope: &mut dyn Scope, limits: &Limits) -> Result<Expr, Located> {
+    run(text, scope, limits, Parser::expression)
+}
+
+/// Parses the paths of an XSLT pattern. Their steps are kept as written.
+pub(crate) fn parse_pattern(
+    text: &str,
+    scope: &mut dyn Scope,
+    limits: &Limits,
+) -> Result<Vec<(Expr, Vec<Step>)>, Located> {
+    run(text, scope, limits, |parser| {
+        let mut paths = Vec::new();
+        loop {
+            if parser.peek() == Token::Symbol("(") {
+                return Err(parser.unexpected().note(NEEDS_2_0));
+            }
+            paths.push(parser.raw_path()?);
+            if !parser.eat("|") {
+                return Ok(paths);
+            }
+        }
+    })
+}
+
+fn run<'p, T>(
+    text: &'p str,
+    scope: &'p mut dyn Scope,
+    limits: &Limits,
+    read: impl FnOnce(&mut Parser<'p>) -> Result<T>,
+) -> Result<T, Located> {
+    let limit = limits.expression_bytes;
+    if text.len() > limit {
+        let error = error!(Limit, "an expression is longer than the limit of {limit} bytes");
+        return Err((error.note("Limits::expression_bytes"), 0));
+    }
+    let mut parser = Parser {
+        text,
+        tokens: lexer::tokens(text),
+        next: 0,
+        scope,
+        depth: 0,
+        max_depth: limits.expression_depth,
+        uses: Uses::default(),
+    };
+    read(&mut parser)
+        .and_then(
+            |all| if parser.peek() == Token::End { Ok(all) } else { Err(parser.unexpected()) },
+        )
+        .map_err(|error| (error, parser.offset()))
+}
+
+/// The parts of the context that the innermost predicate has used so far.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    node: bool,
+    position: bool,
+    size: bool,
+}
+
+struct Parser<'p> {
+    text: &'p str,
+    tokens: Vec<(Token<'p>, usize)>,
+    next: usize,
+    scope: &'p mut dyn Scope,
+    depth: usize,
+    max_depth: usize,
+    uses: Uses,
+}
+
+impl<'p> Parser<'p> {
+    fn peek(&self) -> Token<'p> {
+        self.tokens.get(self.next).map_or(Token::End, |&(token, _)| token)
+    }
+
+    fn offset(&self) -> usize {
+        self.tokens.get(self.next).map_or(self.text.len(), |&(_, offset)| offset)
+    }
+
+    fn eat(&mut self, symbol: &str) -> bool {
+        let found = self.peek() == Token::Symbol(symbol);
+        self.next += usize::from(found);
+        found
+    }
+
+    fn expect(&mut self, symbol: &str) -> Result<()> {
+        if self.eat(symbol) { Ok(()) } else { Err(self.unexpected()) }
+    }
+
+    fn unexpected(&self) -> Error {
+        let (before, rest) = self.text.split_at(self.offset());
+        let error = match rest {
+            "" => return error!(XPath, "the expression ends too soon"),
+            _ if self.peek() == Token::Invalid && rest.starts_with(['"', '\'']) => {
+                return error!(XPath, "a string has no closing quote");
+            }
+            _ => error!(XPath, "unexpected `{}`", excerpt(rest)),
+        };
+        if later_versions::has_syntax(before, rest) {
+            return error.note(NEEDS_2_0).with_kind(ErrorKind::Unsupported);
+        }
+        error
+    }
+
+    /// Parses an expression inside brackets.
+    fn nested(&mut self) -> Result<Expr> {
+        self.depth += 1;
+        if self.depth > self.max_depth {
+            let limit = self.max_depth;
+            bail!(
+                Limit,
+                "brackets nest deeper than the limit of {limit} (Limits::expression_depth)"
+            );
+        }
+        let inner = with_stack(|| self.expression())?;
+        let is_leaf = matches!(inner, Expr::Literal(_) | Expr::Number(_) | Expr::Variable(_));
+        let needs_guard = self.depth.is_multiple_of(GUARD_INTERVAL) && !is_leaf;
+        self.depth -= 1;
+        Ok(if needs_guard { Expr::Guarded(inner.static_type(), inner.into()) } else { inner })
+    }
+
+    fn expression(&mut self) -> Result<Expr> {
+        self.list("or", Expr::Or, |this| this.list("and", Expr::And, Self::equality))
+    }
+
+    fn list(
+        &mut self,
+        separator: &str,
+        join: fn(Vec<Expr>) -> Expr,
+        operand: fn(&mut Self) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let first = operand(self)?;
+        if self.peek() != Token::Symbol(separator) {
+            return Ok(first);
+        }
+        let mut operands = vec![first];
+        while self.eat(separator) {
+            operands.push(operand(self)?);
+        }
+        Ok(join(operands))
+    }
+
+    fn chain<O>(
+        &mut self,
+        operator: impl Fn(Token<'p>) -> Option<O>,
+        join: fn(Box<Expr>, Vec<(O, Expr)>) -> Expr,
+        operand: fn(&mut Self) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let first = operand(self)?;
+        let mut rest = Vec::new();
+        while let Some(operator) = operator(self.peek()) {
+            self.next += 1;
+            rest.push((operator, operand(self)?));
+        }
+        Ok(if rest.is_empty() { first } else { join(first.into(), rest) })
+    }
+
+    fn equality(&mut self) -> Result<Expr> {
+        self.chain(comparison_of(true), Expr::Compare, |this| {
+            this.chain(comparison_of(false), Expr::Compare, Self::additive)
+        })
+    }
+
+    fn additive(&mut self) -> Result<Expr> {
+        self.chain(operator_of(true), Expr::Arithmetic, |this| {
+            this.chain(operator_of(false), Expr::Arithmetic, Self::unary)
+        })
+    }
+
+    fn unary(&mut self) -> Result<Expr> {
+        let first = self.next;
+        while self.peek() == Token::Operator(Operator::Subtract) {
+            self.next += 1;
+        }
+        let signs = self.next - first;
+        let operand = self.list("|", Expr::Union, Self::path)?;
+        Ok(match signs {
+            0 => operand,
+            _ if signs % 2 == 1 => Expr::Negate(operand.into()),
+            _ => Expr::NumberCall(NumberFunction::Number, vec![operand]),
+        })
+    }
+
+    fn path(&mut self) -> Result<Expr> {
+        let (start, written) = self.raw_path()?;
+        if written.is_empty() {
+            return Ok(start);
+        }
+        let mut steps: Vec<Step> = Vec::with_capacity(written.len());
+        for mut step in written {
+            // `//name` needs one pass, unless a predicate counts among siblings.
+            if step.axis == Axis::Child
+                && step.predicates.is_empty()
+                && steps.pop_if(|last| last.is_bare(Axis::DescendantOrSelf)).is_some()
+            {
+                step.axis = Axis::Descendant;
+            }
+            if !step.is_bare(Axis::Itself) {
+                steps.push(step);
+            }
+        }
+        if steps.is_empty() && start.static_type() == Type::Nodes {
+            return Ok(start);
+        }
+        Ok(Expr::Path(Path { start, is_ordered: is_ordered(&steps), steps }.into()))
+    }
+
+    fn raw_path(&mut self) -> Result<(Expr, Vec<Step>)> {
+        let mut steps = Vec::new();
+        let start = if matches!(self.peek(), Token::Symbol("/" | "//")) {
+            self.uses.node = true;
+            let after = self.tokens.get(self.next + 1).map(|&(token, _)| token);
+            if !after.is_some_and(starts_step) && self.eat("/") {
+                return Ok((Expr::Root, steps));
+            }
+            Expr::Root
+        } else if starts_step(self.peek()) {
+            self.uses.node = true;
+            steps.push(self.step()?);
+            Expr::ContextNode
+        } else {
+            let primary = self.primary()?;
+            let predicates = self.predicates()?;
+            if predicates.is_empty() { primary } else { Expr::Filter(primary.into(), predicates) }
+        };
+        loop {
+            if self.eat("//") {
+                steps.push(Step::bare(Axis::DescendantOrSelf));
+            } else if !self.eat("/") {
+                return Ok((start, steps));
+            }
+            steps.push(self.step()?);
+        }
+    }
+
+    fn step(&mut self) -> Result<Step> {
+        let axis = match self.peek() {
+            _ if self.eat(".") => return Ok(Step::bare(Axis::Itself)),
+            _ if self.eat("..") => return Ok(Step::bare(Axis::Parent)),
+            _ if self.eat("@") => Axis::Attribute,
+            Token::Axis(name) => {
+                let axis = axis_named(name)?;
+                self.next += 1;
+                axis
+            }
+            _ => Axis::Child,
+        };
+        let mut step = Step { test: self.node_test(axis.principal_kind())?, ..Step::bare(axis) };
+        for predicate in self.predicates()? {
+            match predicate {
+                Predicate::Condition(it) if step.predicates.is_empty() => step.conditions.push(it),
+                other => step.predicates.push(other),
+            }
+        }
+        Ok(step)
+    }
+
+    fn node_test(&mut self, kind: NodeKind) -> Result<NodeTest> {
+        let mut test = match self.peek() {
+            Token::Name("*") => NodeTest::Kind(kind),
+            Token::Name(name) => match name.strip_suffix(":*") {
+                Some(prefix) => NodeTest::InNamespace(kind, self.namespace(prefix)?.into()),
+                None => NodeTest::Named(kind, self.expand(name)?),
+            },
+            Token::Call(name) => node_type(name).ok_or_else(|| self.unexpected())?,
+            _ => return Err(self.unexpected()),
+        };
+        let is_call = matches!(self.peek(), Token::Call(_));
+        self.next += 1;
+        if is_call {
+            if let NodeTest::Kind(kind @ NodeKind::ProcessingInstruction) = test
+                && let Token::Literal(target) = self.peek()
+            {
+                test = NodeTest::Named(kind, ExpandedName::new("", target));
+                self.next += 1;
+            }
+            self.expect(")")?;
+        }
+        Ok(test)
+    }
+
+    fn predicates(&mut self) -> Result<Vec<Predicate>> {
+        let mut predicates = Vec::new();
+        while self.eat("[") {
+            let outer = std::mem::take(&mut self.uses);
+            let inner = self.nested()?;
+            let uses = std::mem::replace(&mut self.uses, outer);
+            self.expect("]")?;
+            let may_be_number = matches!(inner.static_type(), Type::Number | Type::Any);
+            predicates.push(match inner {
+                _ if !may_be_number && !uses.position && !uses.size => Predicate::Condition(inner),
+                _ if !uses.node && !uses.position => Predicate::Constant(inner),
+                _ => {
+                    compared_position(inner).map_or_else(Predicate::Positional, Predicate::Constant)
+                }
+            });
+        }
+        Ok(predicates)
+    }
+
+    fn primary(&mut self) -> Result<Expr> {
+        let primary = match self.peek() {
+            Token::Literal(text) => Expr::Literal(text.into()),
+            Token::Number(value) => Expr::Number(value),
+            Token::Variable(name) => match self.scope.variable(&self.expand(name)?) {
+                Some(variable) => Expr::Variable(variable),
+                None => bail!(XPath, "the variable ${} is not declared", excerpt(name)),
+            },
+            Token::Call(name) => return self.call(name),
+            _ => {
+                self.expect("(")?;
+                let inner = self.nested()?;
+                return self.expect(")").map(|()| inner);
+            }
+        };
+        self.next += 1;
+        Ok(primary)
+    }
+
+    fn call(&mut self, written: &str) -> Result<Expr> {
+        let (name, start) = (self.expand(written)?, self.next);
+        self.next += 1;
+        let mut arguments = Vec::new();
+        while !self.eat(")") {
+            if !arguments.is_empty() {
+                self.expect(",")?;
+            }
+            arguments.push(self.nested()?);
+        }
+        let end = std::mem::replace(&mut self.next, start);
+        let call = match self.resolve_call(&name, written, arguments) {
+            Err(error) if self.scope.defers_errors_of(&name) => Expr::Fail(error),
+            result => result?,
+        };
+        self.next = end;
+        Ok(call)
+    }
+
+    fn resolve_call(
+        &mut self,
+        name: &ExpandedName,
+        written: &str,
+        mut arguments: Vec<Expr>,
+    ) -> Result<Expr> {
+        match written {
+            "position" => self.uses.position = true,
+            "last" => self.uses.size = true,
+            _ => self.uses.node |= !functions::depends_only_on_arguments(written, arguments.len()),
+        }
+        if let Some(call) = functions::compile(written, &mut arguments)? {
+            return Ok(call);
+        }
+        self.scope.function(name, &mut arguments)?.ok_or_else(|| {
+            let error = error!(Unsupported, "the function {}() is not available", excerpt(written));
+            match &*name.uri {
+                uri if later_versions::has_function(uri, &name.local) => error.note(NEEDS_2_0),
+                "" => error.with_kind(ErrorKind::XPath),
+                uri => error.note(format!("in the namespace {}", excerpt(uri))),
+            }
+        })
+    }
+
+    fn namespace(&self, prefix: &str) -> Result<&str> {
+        let uri = self.scope.namespace(prefix);
+        uri.ok_or_else(|| error!(XPath, "the prefix `{}` is not declared", excerpt(prefix)))
+    }
+
+    fn expand(&self, name: &str) -> Result<ExpandedName> {
+        Ok(match chars::split_qname(name) {
+            Some(("", _)) | None => ExpandedName::new("", name),
+            Some((prefix, local)) => ExpandedName::new(self.namespace(prefix)?, local),
+        })
+    }
+}
+
+impl Step {
+    fn bare(axis: Axis) -> Self {
+        Self { axis, test: NodeTest::Any, conditions: Vec::new(), predicates: Vec::new() }
+    }
+
+    /// Whether this is `axis::node()` and no more.
+    pub(crate) fn is_bare(&self, axis: Axis) -> bool {
+        self.axis == axis
+            && self.test == NodeTest::Any
+            && self.conditions.is_empty()
+            && self.predicates.is_empty()
+    }
+}
+
+fn comparison_of(is_equality: bool) -> impl Fn(Token<'_>) -> Option<Comparison> {
+    move |token| match token {
+        Token::Comparison(it) if it.is_equality() == is_equality => Some(it),
+        _ => None,
+    }
+}
+
+fn operator_of(is_additive: bool) -> impl Fn(Token<'_>) -> Option<Operator> {
+    move |token| match token {
+        Token::Operator(it) if matches!(it, Operator::Add | Operator::Subtract) == is_additive => {
+            Some(it)
+        }
+        _ => None,
+    }
+}
+
+/// Turns `position() = 3` or `position() = last()` into its right side.
+fn compared_position(predicate: Expr) -> Result<Expr, Expr> {
+    let Expr::Compare(left, mut rest) = predicate else { return Err(predicate) };
+    if matches!(*left, Expr::NumberCall(NumberFunction::Position, _))
+        && let [(Comparison::Equal, Expr::Number(_) | Expr::NumberCall(NumberFunction::Last, _))] =
+            rest[..]
+        && let Some((_, right)) = rest.pop()
+    {
+        return Ok(right);
+    }
+    Err(Expr::Compare(left, rest))
+}
+
+/// After steps to the parent, and one to the following siblings, the nodes are never inside each
+/// other as long as the path goes down one level at a time.
+fn is_ordered(steps: &[Step]) -> bool {
+    let upward = steps.iter().take_while(|step| step.axis == Axis::Parent).count();
+    let sideways = steps.get(upward).is_some_and(|step| step.axis == Axis::FollowingSibling);
+    let rest = &steps[upward + usize::from(sideways)..];
+    let keeps_order = |(index, step): (usize, &Step)| match step.axis {
+        Axis::Child | Axis::Attribute | Axis::Itself => true,
+        Axis::Descendant | Axis::DescendantOrSelf => index + 1 == rest.len(),
+        _ => false,
+    };
+    steps.len() <= MAX_ORDERED_STEPS
+        && steps.iter().all(|step| step.predicates.is_empty())
+        && rest.iter().enumerate().all(keeps_order)
+}
+
+fn starts_step(token: Token<'_>) -> bool {
+    match token {
+        Token::Name(_) | Token::Axis(_) | Token::Symbol("." | ".." | "@") => true,
+        Token::Call(name) => node_type(name).is_some(),
+        _ => false,
+    }
+}
+
+fn node_type(name: &str) -> Option<NodeTest> {
+    Some(match name {
+        "node" => NodeTest::Any,
+        "text" => NodeTest::Kind(NodeKind::Text),
+        "comment" => NodeTest::Kind(NodeKind::Comment),
+        "processing-instruction" => NodeTest::Kind(NodeKind::ProcessingInstruction),
+        _ => return None,
+    })
+}
+
+fn axis_named(name: &str) -> Result<Axis> {
+    Ok(match name {
+        "ancestor" => Axis::Ancestor,
+        "ancestor-or-self" => Axis::AncestorOrSelf,
+        "attribute" => Axis::Attribute,
+        "child" => Axis::Child,
+        "descendant" => Axis::Descendant,
+        "descendant-or-self" => Axis::DescendantOrSelf,
+        "following" => Axis::Following,
+        "following-sibling" => Axis::FollowingSibling,
+        "namespace" => Axis::Namespace,
+        "parent" => Axis::Parent,
+        "preceding" => Axis::Preceding,
+        "preceding-sibling" => Axis::PrecedingSibling,
+        "self" => Axis::Itself,
+        _ => bail!(XPath, "there is no axis `{}`", excerpt(name)),
+    })
+}

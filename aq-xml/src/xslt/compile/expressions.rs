@@ -1,0 +1,223 @@
+//! Attributes that hold XPath: expressions, patterns and attribute value templates.
+
+use super::{Compiler, Element};
+use crate::error::{Error, ErrorKind, Result, bail, error, excerpt};
+use crate::tree::{Axis, ExpandedName, Node};
+use crate::xpath::ast::{Expr, Step, Variable};
+use crate::xpath::functions::{StringFunction, complete_arguments};
+use crate::xpath::parser::{self, Scope};
+use crate::xslt::decimal::Picture;
+use crate::xslt::library::{self, Function};
+use crate::xslt::program::{self, Call, PathPattern, Pattern, Prepared, locate};
+
+/// The names that are in scope at one element.
+struct Names<'s, 'd> {
+    compiler: &'s mut Compiler,
+    element: &'s Element<'d>,
+    /// Whether a local variable or `current()` has been used.
+    is_volatile: bool,
+}
+
+impl Scope for Names<'_, '_> {
+    fn namespace(&self, prefix: &str) -> Option<&str> {
+        self.element.node.lookup_namespace(prefix)
+    }
+
+    fn variable(&mut self, name: &ExpandedName) -> Option<Variable> {
+        let local = self.compiler.locals.iter().rposition(|local| local == name);
+        self.is_volatile |= local.is_some();
+        local.map(Variable::Local).or(self
+            .compiler
+            .globals
+            .get(name)
+            .copied()
+            .map(Variable::Global))
+    }
+
+    fn function(&mut self, name: &ExpandedName, arguments: &mut Vec<Expr>) -> Result<Option<Expr>> {
+        if let Some(function) = self.compiler.program.extensions.get(name) {
+            return Ok(Some(Expr::ExtensionCall(function.clone(), std::mem::take(arguments))));
+        }
+        let Some((function, arity, result)) = library::lookup(name) else { return Ok(None) };
+        complete_arguments(&name.local, arity, arguments)?;
+        self.is_volatile |= matches!(function, Function::Current);
+        let prepared = self.prepare(function, arguments).unwrap_or(Prepared::Nothing);
+        let calls = &mut self.compiler.program.calls;
+        calls.push(Call { place: self.element.place(), function, prepared });
+        Ok(Some(Expr::HostCall(calls.len() - 1, result, std::mem::take(arguments))))
+    }
+
+    fn defers_errors_of(&self, function: &ExpandedName) -> bool {
+        !function.uri.is_empty() || self.element.is_forwards()
+    }
+}
+
+impl Names<'_, '_> {
+    /// Looks up literal arguments ahead of time. Faults in them are reported if the call is reached.
+    fn prepare(&self, function: Function, arguments: &[Expr]) -> Option<Prepared> {
+        let program = &self.compiler.program;
+        let expand = |name: &str| program::expand(name, self.element.node).ok();
+        let (picture, symbols) = match (function, arguments) {
+            (Function::Key, [Expr::Literal(name), _]) => {
+                return program.key_names.get(&expand(name)?).copied().map(Prepared::Key);
+            }
+            (Function::FormatNumber, [_, Expr::Literal(picture)]) => {
+                (picture, &program.default_decimal_format)
+            }
+            (Function::FormatNumber, [_, Expr::Literal(picture), Expr::Literal(name)]) => {
+                (picture, program.decimal_formats.get(&expand(name)?)?)
+            }
+            _ => return None,
+        };
+        Picture::parse(picture, symbols).ok().map(|picture| Prepared::Picture(picture.into()))
+    }
+}
+
+fn in_attribute(error: Error, attribute: Node<'_>) -> Error {
+    let remark = format!("in {}=\"{}\"", excerpt(attribute.name()), excerpt(attribute.value()));
+    locate(error.note(remark), attribute)
+}
+
+impl Compiler {
+    /// Compiles `text`, which is the value of `attribute` or a part of it.
+    fn expression(
+        &mut self,
+        element: &Element<'_>,
+        attribute: Node<'_>,
+        text: &str,
+    ) -> Result<Expr> {
+        self.account(text.len())?;
+        let limits = *self.budget.limits();
+        let mut names = Names { compiler: self, element, is_volatile: false };
+        match parser::parse(text, &mut names, &limits).map_err(|it| in_attribute(it.0, attribute)) {
+            Err(error) if element.is_forwards() && error.kind() != ErrorKind::Limit => {
+                Ok(Expr::Fail(error))
+            }
+            result => result,
+        }
+    }
+
+    pub(super) fn optional_expression(
+        &mut self,
+        element: &Element<'_>,
+        name: &str,
+    ) -> Result<Option<Expr>> {
+        element.attribute(name).map(|it| self.expression(element, it, it.value())).transpose()
+    }
+
+    pub(super) fn required_expression(
+        &mut self,
+        element: &Element<'_>,
+        name: &str,
+    ) -> Result<Expr> {
+        let attribute = element.required(name)?;
+        self.expression(element, attribute, attribute.value())
+    }
+
+    pub(super) fn pattern(
+        &mut self,
+        element: &Element<'_>,
+        attribute: Node<'_>,
+    ) -> Result<Pattern> {
+        self.account(attribute.value().len())?;
+        let limits = *self.budget.limits();
+        let mut names = Names { compiler: self, element, is_volatile: false };
+        let paths = parser::parse_pattern(attribute.value(), &mut names, &limits);
+        let is_stable = !names.is_volatile;
+        paths
+            .map_err(|(error, _)| error)
+            .and_then(|paths| {
+                paths.into_iter().map(|it| self.path_pattern(it, is_stable)).collect()
+            })
+            .map_err(|error| in_attribute(error, attribute))
+    }
+
+    fn path_pattern(
+        &self,
+        (anchor, steps): (Expr, Vec<Step>),
+        is_stable: bool,
+    ) -> Result<PathPattern> {
+        match &anchor {
+            Expr::ContextNode | Expr::Root | Expr::Id(_) => {}
+            Expr::HostCall(call, ..)
+                if matches!(self.program.calls[*call].function, Function::Key) => {}
+            _ => bail!(XPath, "a pattern must start with a step, `/`, id() or key()"),
+        }
+        let (mut segments, mut segment) = (Vec::new(), Vec::new());
+        let count = steps.len();
+        for (step, position) in steps.into_iter().zip(1..) {
+            if step.is_bare(Axis::DescendantOrSelf) && position < count {
+                segments.push(std::mem::take(&mut segment));
+            } else if matches!(step.axis, Axis::Child | Axis::Attribute) {
+                segment.push(step);
+            } else {
+                bail!(XPath, "a pattern may use only the child and attribute axes, and `//`");
+            }
+        }
+        segments.push(segment);
+        Ok(PathPattern { anchor, segments, is_stable })
+    }
+
+    /// Compiles an attribute value template into one expression.
+    pub(super) fn template_value(
+        &mut self,
+        element: &Element<'_>,
+        attribute: Node<'_>,
+    ) -> Result<Expr> {
+        let fail = |problem: &str| in_attribute(error!(XPath, "{problem}"), attribute);
+        let (mut parts, mut literal, mut rest) = (Vec::new(), String::new(), attribute.value());
+        self.account(rest.len())?;
+        while let Some(at) = rest.find(['{', '}']) {
+            literal.push_str(&rest[..at]);
+            let (brace, after) = rest[at..].split_at(1);
+            if let Some(after) = after.strip_prefix(brace) {
+                literal.push_str(brace);
+                rest = after;
+                continue;
+            }
+            if brace == "}" {
+                return Err(fail("a `}` that closes no expression must be written `}}`"));
+            }
+            let end = closing_brace(after).ok_or_else(|| fail("a `{` is never closed"))?;
+            if !literal.is_empty() {
+                parts.push(Expr::Literal(std::mem::take(&mut literal).into()));
+            }
+            parts.push(self.expression(element, attribute, &after[..end])?);
+            rest = &after[end + 1..];
+        }
+        literal.push_str(rest);
+        if !literal.is_empty() {
+            parts.push(Expr::Literal(literal.into()));
+        }
+        Ok(concatenation(parts))
+    }
+
+    pub(super) fn optional_template_value(
+        &mut self,
+        element: &Element<'_>,
+        name: &str,
+    ) -> Result<Option<Expr>> {
+        element.attribute(name).map(|attribute| self.template_value(element, attribute)).transpose()
+    }
+}
+
+/// An expression whose string value is those of `parts`, joined.
+pub(super) fn concatenation(mut parts: Vec<Expr>) -> Expr {
+    if parts.len() > 1 {
+        return Expr::StringCall(StringFunction::Concat, parts);
+    }
+    parts.pop().unwrap_or(Expr::Literal("".into()))
+}
+
+/// The offset of the first `}` outside quotes.
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut quote = None;
+    text.bytes().position(|byte| {
+        match (quote, byte) {
+            (None, b'"' | b'\'') => quote = Some(byte),
+            (Some(open), _) if open == byte => quote = None,
+            _ => {}
+        }
+        quote.is_none() && byte == b'}'
+    })
+}

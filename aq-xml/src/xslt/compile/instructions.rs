@@ -1,0 +1,303 @@
+//! The content of templates.
+
+use std::collections::HashSet;
+
+use super::expressions::concatenation;
+use super::syntax::{Child, is_instruction};
+use super::{Compiler, Element, index_of};
+use crate::budget::with_stack;
+use crate::chars;
+use crate::error::{Error, ErrorKind, Result, error, excerpt};
+use crate::xpath::ast::Expr;
+use crate::xslt::program::{
+    Action, Argument, Binding, Body, Branch, ComputedName, Instruction, Level, Numbering,
+    Selection, Sort, Source, locate,
+};
+
+impl Compiler {
+    pub(super) fn body(&mut self, element: &Element<'_>) -> Result<Body> {
+        self.sequence(element, element.children()?)
+    }
+
+    /// Compiles some of the children of `parent`. Variables among them end with the last.
+    pub(super) fn sequence(
+        &mut self,
+        parent: &Element<'_>,
+        children: Vec<Child<'_>>,
+    ) -> Result<Body> {
+        let outer_locals = self.locals.len();
+        let mut body = Body::new();
+        for child in children {
+            let (element, action) = match &child {
+                Child::Text(text) => (parent, self.text(text, false)),
+                Child::Element(element) if element.is("fallback") => continue,
+                Child::Element(element) => (element, with_stack(|| self.action(element))),
+            };
+            let action = action.map_err(|error| locate(error, element.node))?;
+            body.push(Instruction { place: element.place(), action });
+        }
+        self.locals.truncate(outer_locals);
+        Ok(body)
+    }
+
+    fn text(&mut self, text: &str, unescaped: bool) -> Result<Action> {
+        self.account(text.len() / 8)?;
+        Ok(Action::ValueOf { value: Expr::Literal(text.into()), unescaped })
+    }
+
+    fn action(&mut self, element: &Element<'_>) -> Result<Action> {
+        self.account(16)?;
+        match (element.xslt_name(), element.node.namespace_uri()) {
+            (Some(name), _) if is_instruction(name) => match element.check_attributes() {
+                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Action::Fail(error)),
+                checked => checked.and_then(|()| self.instruction(name, element)),
+            },
+            (Some(_), _) if element.is_forwards() => self.fallback(element, element.misplaced()),
+            (Some(_), _) => Err(element.misplaced()),
+            (None, Some(uri)) if element.context.extensions.contains(&uri) => {
+                let name = excerpt(element.node.name());
+                let error = error!(Unsupported, "the extension element <{name}> is not available");
+                self.fallback(element, error)
+            }
+            (None, _) => Ok(Action::LiteralElement(self.literal_element(element)?.into())),
+        }
+    }
+
+    /// The `xsl:fallback` children of an unknown instruction, or else `error` when it is reached.
+    fn fallback(&mut self, element: &Element<'_>, error: Error) -> Result<Action> {
+        let mut fallback: Option<Body> = None;
+        for child in element.children()? {
+            if let Child::Element(child) = child
+                && child.is("fallback")
+            {
+                fallback.get_or_insert_default().extend(self.body(&child)?);
+            }
+        }
+        let run = |otherwise| Action::Choose { branches: Vec::new(), otherwise };
+        Ok(fallback.map_or(Action::Fail(error), run))
+    }
+
+    fn instruction(&mut self, name: &str, element: &Element<'_>) -> Result<Action> {
+        if matches!(name, "value-of" | "copy-of" | "number" | "apply-imports") {
+            element.expect_empty()?;
+        }
+        let unescaped = || Ok(element.yes_or_no("disable-output-escaping")?.unwrap_or(false));
+        Ok(match name {
+            "text" => match &element.children()?[..] {
+                [] => self.text("", unescaped()?)?,
+                [Child::Text(text)] => self.text(text, unescaped()?)?,
+                _ => return Err(element.error("may contain only text")),
+            },
+            "value-of" => {
+                let value = self.required_expression(element, "select")?;
+                Action::ValueOf { value, unescaped: unescaped()? }
+            }
+            "element" => Action::Element {
+                name: self.computed_name(element)?,
+                attribute_sets: self.used_attribute_sets(element, "")?,
+                body: self.body(element)?,
+            },
+            "attribute" => Action::Attribute {
+                name: self.computed_name(element)?,
+                value: self.text_content(element)?,
+            },
+            "comment" => Action::Comment(self.text_content(element)?),
+            "processing-instruction" => Action::ProcessingInstruction {
+                name: self.template_value(element, element.required("name")?)?.into(),
+                data: self.text_content(element)?,
+            },
+            "copy" => Action::Copy {
+                attribute_sets: self.used_attribute_sets(element, "")?,
+                body: self.body(element)?,
+            },
+            "copy-of" => Action::CopyOf(self.required_expression(element, "select")?),
+            "apply-templates" => self.apply_templates(element)?,
+            "apply-imports" => Action::ApplyImports,
+            "call-template" => self.call_template(element)?,
+            "for-each" => {
+                let nodes = Some(self.required_expression(element, "select")?);
+                let (sorts, rest) = element.split_leading("sort")?;
+                let selection = Selection { nodes, sorts: self.sorts(&sorts)? }.into();
+                Action::ForEach { selection, body: self.sequence(element, rest)? }
+            }
+            "if" => {
+                Action::Choose { branches: vec![self.branch(element)?], otherwise: Body::new() }
+            }
+            "choose" => self.choose(element)?,
+            "variable" => {
+                let value = self.binding(element)?;
+                Action::Variable { slot: self.declare_local(element)?, value }
+            }
+            "number" => Action::Number(self.numbering(element)?.into()),
+            "message" => Action::Message {
+                terminates: element.yes_or_no("terminate")?.unwrap_or(false),
+                body: self.body(element)?,
+            },
+            _ => return Err(element.misplaced()),
+        })
+    }
+
+    fn computed_name(&mut self, element: &Element<'_>) -> Result<Box<ComputedName>> {
+        Ok(Box::new(ComputedName {
+            name: self.template_value(element, element.required("name")?)?,
+            namespace: self.optional_template_value(element, "namespace")?,
+        }))
+    }
+
+    /// Content that yields a string. Where it is only text and values, it becomes an expression.
+    fn text_content(&mut self, element: &Element<'_>) -> Result<Source> {
+        let body = self.body(element)?;
+        if !body.iter().all(|it| matches!(it.action, Action::ValueOf { .. })) {
+            return Ok(Source::Content(body));
+        }
+        let values = body.into_iter().filter_map(|instruction| match instruction.action {
+            Action::ValueOf { value, .. } => Some(value),
+            _ => None,
+        });
+        Ok(Source::Select(concatenation(values.collect())))
+    }
+
+    pub(super) fn binding(&mut self, element: &Element<'_>) -> Result<Binding> {
+        let source = match self.optional_expression(element, "select")? {
+            Some(select) => {
+                let has_content = |_| element.error("may have `select` or content, but not both");
+                element.expect_empty().map_err(has_content)?;
+                Source::Select(select)
+            }
+            None => match element.children()? {
+                children if children.is_empty() => Source::Select(Expr::Literal("".into())),
+                children => Source::Content(self.sequence(element, children)?),
+            },
+        };
+        Ok(Binding { place: element.place(), source })
+    }
+
+    /// Brings a variable or a parameter into scope, and returns its slot.
+    pub(super) fn declare_local(&mut self, element: &Element<'_>) -> Result<usize> {
+        let name = element.name()?;
+        // Later versions allow this.
+        if self.locals.contains(&name) && !element.is_forwards() {
+            return Err(element.error(format_args!("declares ${name} twice in one template")));
+        }
+        self.locals.push(name);
+        self.frame_size = self.frame_size.max(self.locals.len());
+        Ok(self.locals.len() - 1)
+    }
+
+    fn apply_templates(&mut self, element: &Element<'_>) -> Result<Action> {
+        let (sorts, others): (Vec<_>, Vec<_>) =
+            element.child_elements()?.into_iter().partition(|child| child.is("sort"));
+        let nodes = self.optional_expression(element, "select")?;
+        Ok(Action::ApplyTemplates {
+            selection: Selection { nodes, sorts: self.sorts(&sorts)? }.into(),
+            mode: self.mode(element)?,
+            arguments: self.arguments(&others)?,
+        })
+    }
+
+    fn call_template(&mut self, element: &Element<'_>) -> Result<Action> {
+        let name = element.name()?;
+        let Some(&template) = self.named_templates.get(&name) else {
+            return Err(
+                element.error(format_args!("calls `{name}`, but no template has that name"))
+            );
+        };
+        Ok(Action::CallTemplate {
+            template,
+            arguments: self.arguments(&element.child_elements()?)?,
+        })
+    }
+
+    fn arguments(&mut self, elements: &[Element<'_>]) -> Result<Vec<Argument>> {
+        let mut seen = HashSet::new();
+        let compile = |element: &Element<'_>| {
+            if !element.is("with-param") {
+                return Err(element.misplaced());
+            }
+            element.check_attributes()?;
+            let name = index_of(&mut self.param_names, element.name()?);
+            if !seen.insert(name) {
+                return Err(element.error(format_args!("passes ${} twice", element.name()?)));
+            }
+            Ok(Argument { name, value: self.binding(element)? })
+        };
+        elements.iter().map(compile).collect()
+    }
+
+    fn sorts(&mut self, elements: &[Element<'_>]) -> Result<Vec<Sort>> {
+        let compile = |element: &Element<'_>| {
+            element.check_attributes()?;
+            element.expect_empty()?;
+            Ok(Sort {
+                place: element.place(),
+                key: self.optional_expression(element, "select")?.unwrap_or(Expr::ContextNode),
+                lang: self.optional_template_value(element, "lang")?,
+                data_type: self.choice(element, "data-type", ["text", "number"])?,
+                order: self.choice(element, "order", ["ascending", "descending"])?,
+                case_order: self.choice(element, "case-order", ["lower-first", "upper-first"])?,
+            })
+        };
+        elements.iter().map(compile).collect()
+    }
+
+    /// An attribute value template with two possible values. A fixed value is checked now.
+    fn choice(
+        &mut self,
+        element: &Element<'_>,
+        name: &str,
+        values: [&str; 2],
+    ) -> Result<Option<Expr>> {
+        let expected = format!("`{}` or `{}`", values[0], values[1]);
+        let is_valid = |value: &str| value.contains(['{', ':']) || values.contains(&value);
+        match element.optional(name, &expected, |value| is_valid(value).then_some(()))? {
+            Some(()) => self.optional_template_value(element, name),
+            None => Ok(None),
+        }
+    }
+
+    fn branch(&mut self, element: &Element<'_>) -> Result<Branch> {
+        let test = self.required_expression(element, "test")?;
+        Ok(Branch { place: element.place(), test, body: self.body(element)? })
+    }
+
+    fn choose(&mut self, element: &Element<'_>) -> Result<Action> {
+        let (mut branches, mut otherwise) = (Vec::new(), None);
+        for child in element.child_elements()? {
+            match child.xslt_name() {
+                Some("when") if otherwise.is_none() => branches.push(self.branch(&child)?),
+                Some("otherwise") if otherwise.is_none() => otherwise = Some(self.body(&child)?),
+                _ => return Err(child.misplaced()),
+            }
+            child.check_attributes()?;
+        }
+        if branches.is_empty() {
+            return Err(element.error("needs at least one `when`"));
+        }
+        Ok(Action::Choose { branches, otherwise: otherwise.unwrap_or_default() })
+    }
+
+    fn numbering(&mut self, element: &Element<'_>) -> Result<Numbering> {
+        let level =
+            element.optional(
+                "level",
+                "`single`, `multiple` or `any`",
+                |value| match chars::trim(value) {
+                    "single" => Some(Level::Single),
+                    "multiple" => Some(Level::Multiple),
+                    "any" => Some(Level::Any),
+                    _ => None,
+                },
+            )?;
+        Ok(Numbering {
+            value: self.optional_expression(element, "value")?,
+            level: level.unwrap_or(Level::Single),
+            count: element.attribute("count").map(|it| self.pattern(element, it)).transpose()?,
+            from: element.attribute("from").map(|it| self.pattern(element, it)).transpose()?,
+            format: self.optional_template_value(element, "format")?,
+            lang: self.optional_template_value(element, "lang")?,
+            letter_value: self.choice(element, "letter-value", ["traditional", "alphabetic"])?,
+            grouping_separator: self.optional_template_value(element, "grouping-separator")?,
+            grouping_size: self.optional_template_value(element, "grouping-size")?,
+        })
+    }
+}

@@ -1,0 +1,319 @@
+//! A compiled stylesheet. Names of templates, modes, keys and variables have become indexes.
+
+use std::collections::HashMap;
+
+use hashbrown::HashTable;
+
+use super::XSLT_NAMESPACE;
+use super::decimal::{Picture, Symbols};
+use super::library::Function;
+use crate::error::{Error, ErrorKind, Result, error, excerpt};
+use crate::output::Settings;
+use crate::tree::{Document, ExpandedName, Node, NodeTest, QName};
+use crate::xpath::ast::{Expr, Step};
+use crate::xpath::extension::Extensions;
+use crate::xpath::later_versions::NEEDS_2_0;
+use crate::xpath::number;
+use crate::{Parser, chars};
+
+#[derive(Default)]
+pub(super) struct Program {
+    /// The stylesheet's files, the main one first.
+    pub(super) modules: Vec<Document>,
+    /// Has the limits and the resolver.
+    pub(super) parser: Parser,
+    pub(super) extensions: Extensions,
+    pub(super) templates: Vec<Template>,
+    /// In order of preference, so that of two that match the one with the lower index wins.
+    pub(super) rules: Vec<Rule>,
+    /// The default mode comes first.
+    pub(super) modes: Vec<Mode>,
+    pub(super) globals: Vec<Global>,
+    pub(super) keys: Vec<Vec<KeyDefinition>>,
+    pub(super) key_names: HashMap<ExpandedName, usize>,
+    pub(super) attribute_sets: Vec<Vec<AttributeSet>>,
+    pub(super) decimal_formats: HashMap<ExpandedName, Symbols>,
+    pub(super) default_decimal_format: Symbols,
+    /// Each test with whether it strips, in order of preference.
+    pub(super) space_rules: Vec<(NodeTest, bool)>,
+    /// The prefixes and URIs that literal result elements copy.
+    pub(super) namespace_sets: Vec<Vec<(String, String)>>,
+    pub(super) calls: Vec<Call>,
+    pub(super) output: Settings,
+}
+
+impl Program {
+    /// The stylesheet's element or attribute at `place`.
+    #[inline]
+    pub(super) fn node(&self, place: Place) -> Node<'_> {
+        self.modules[place.module].node(place.node)
+    }
+}
+
+/// A node of the stylesheet, which gives a position, a base URI and namespaces.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub(super) module: usize,
+    pub(super) node: u32,
+}
+
+/// The version that an `xsl:stylesheet` or a literal result element declares.
+pub(super) fn declared_version(element: Node<'_>) -> Option<f64> {
+    let is_xslt = element.namespace_uri() == Some(XSLT_NAMESPACE);
+    element.attribute_in(if is_xslt { "" } else { XSLT_NAMESPACE }, "version").map(number::parse)
+}
+
+/// Places an error at a node of a stylesheet, and says so if a later XSLT may be the cause.
+#[cold]
+pub(super) fn locate(mut error: Error, node: Node<'_>) -> Error {
+    use ErrorKind::{Stylesheet, Unsupported, XPath};
+    let document = node.document();
+    if error.line().is_none()
+        && matches!(error.kind(), XPath | Stylesheet | Unsupported)
+        && !error.message().contains(NEEDS_2_0)
+        && declared_version(document.root_element()) >= Some(2.0)
+    {
+        error = error.note("the stylesheet declares XSLT 2.0 or later; only 1.0 is supported");
+    }
+    error.at(document.name(), node.position())
+}
+
+/// Expands a qualified name with the prefixes in scope at `node`, but not its default namespace.
+pub(super) fn expand(name: &str, node: Node<'_>) -> Result<ExpandedName> {
+    let (prefix, local) = chars::split_qname(chars::trim(name))
+        .ok_or_else(|| error!(Stylesheet, "`{}` is not a valid name", excerpt(name)))?;
+    Ok(ExpandedName::new(if prefix.is_empty() { "" } else { namespace(prefix, node)? }, local))
+}
+
+pub(super) fn namespace<'n>(prefix: &str, node: Node<'n>) -> Result<&'n str> {
+    node.lookup_namespace(prefix)
+        .ok_or_else(|| error!(Stylesheet, "the prefix `{}` is not declared", excerpt(prefix)))
+}
+
+pub(super) type Body = Vec<Instruction>;
+
+pub(super) struct Template {
+    /// The name and default of each parameter. They take the first slots of the frame.
+    pub(super) params: Vec<Argument>,
+    pub(super) body: Body,
+    pub(super) frame_size: usize,
+}
+
+/// One alternative of a template's pattern.
+pub(super) struct Rule {
+    pub(super) place: Place,
+    pub(super) path: PathPattern,
+    pub(super) template: usize,
+    pub(super) mode: usize,
+    pub(super) priority: f64,
+    pub(super) precedence: Precedence,
+}
+
+/// The import precedence of a stylesheet. Those that it imports have `lowest_imported..own`.
+#[derive(Clone, Copy)]
+pub(super) struct Precedence {
+    pub(super) own: usize,
+    pub(super) lowest_imported: usize,
+}
+
+/// The indexes of a mode's rules, in ascending order, by what their last step can match.
+#[derive(Default)]
+pub(super) struct Mode {
+    pub(super) by_name: HashTable<(ExpandedName, Vec<usize>)>,
+    /// The rules that need no particular name, for each `NodeKind`.
+    pub(super) by_kind: [Vec<usize>; 7],
+}
+
+pub(super) type Pattern = Vec<PathPattern>;
+
+pub(super) struct PathPattern {
+    /// What the path starts from: the context node for anything, the root, `id()` or `key()`.
+    pub(super) anchor: Expr,
+    /// The runs of steps between the `//`. Only the first can be empty.
+    pub(super) segments: Vec<Vec<Step>>,
+    /// Whether it gives the same answer for a node throughout a transformation.
+    pub(super) is_stable: bool,
+}
+
+impl PathPattern {
+    pub(super) fn last_step(&self) -> Option<&Step> {
+        self.segments.last()?.last()
+    }
+}
+
+pub(super) struct Global {
+    pub(super) name: ExpandedName,
+    pub(super) is_param: bool,
+    pub(super) value: Binding,
+    pub(super) frame_size: usize,
+}
+
+pub(super) struct KeyDefinition {
+    pub(super) place: Place,
+    pub(super) pattern: Pattern,
+    pub(super) value: Expr,
+}
+
+/// One `xsl:attribute-set` element.
+pub(super) struct AttributeSet {
+    pub(super) uses: Vec<usize>,
+    pub(super) body: Body,
+    pub(super) frame_size: usize,
+}
+
+/// One call of an XSLT or EXSLT function.
+pub(super) struct Call {
+    pub(super) place: Place,
+    pub(super) function: Function,
+    pub(super) prepared: Prepared,
+}
+
+/// What was worked out from literal arguments while compiling.
+pub(super) enum Prepared {
+    Nothing,
+    Key(usize),
+    Picture(Box<Picture>),
+}
+
+/// The value of a variable or a parameter.
+pub(super) struct Binding {
+    pub(super) place: Place,
+    pub(super) source: Source,
+}
+
+pub(super) enum Source {
+    Select(Expr),
+    Content(Body),
+}
+
+pub(super) struct Argument {
+    pub(super) name: usize,
+    pub(super) value: Binding,
+}
+
+pub(super) struct Instruction {
+    pub(super) place: Place,
+    pub(super) action: Action,
+}
+
+pub(super) enum Action {
+    ValueOf {
+        value: Expr,
+        unescaped: bool,
+    },
+    LiteralElement(Box<LiteralElement>),
+    Element {
+        name: Box<ComputedName>,
+        attribute_sets: Vec<usize>,
+        body: Body,
+    },
+    Attribute {
+        name: Box<ComputedName>,
+        value: Source,
+    },
+    Comment(Source),
+    ProcessingInstruction {
+        name: Box<Expr>,
+        data: Source,
+    },
+    Copy {
+        attribute_sets: Vec<usize>,
+        body: Body,
+    },
+    CopyOf(Expr),
+    ApplyTemplates {
+        selection: Box<Selection>,
+        mode: usize,
+        arguments: Vec<Argument>,
+    },
+    ApplyImports,
+    CallTemplate {
+        template: usize,
+        arguments: Vec<Argument>,
+    },
+    ForEach {
+        selection: Box<Selection>,
+        body: Body,
+    },
+    Choose {
+        branches: Vec<Branch>,
+        otherwise: Body,
+    },
+    Variable {
+        slot: usize,
+        value: Binding,
+    },
+    Number(Box<Numbering>),
+    Message {
+        body: Body,
+        terminates: bool,
+    },
+    /// Something that is an error only if it is reached.
+    Fail(Error),
+}
+
+pub(super) struct Branch {
+    pub(super) place: Place,
+    pub(super) test: Expr,
+    pub(super) body: Body,
+}
+
+pub(super) struct LiteralName {
+    pub(super) qualified: String,
+    pub(super) local_start: usize,
+    pub(super) uri: String,
+}
+
+impl LiteralName {
+    #[inline]
+    pub(super) fn as_qname(&self) -> QName<'_> {
+        QName { qualified: &self.qualified, local_start: self.local_start, uri: &self.uri }
+    }
+}
+
+pub(super) struct LiteralElement {
+    pub(super) name: LiteralName,
+    pub(super) namespace_set: usize,
+    pub(super) attribute_sets: Vec<usize>,
+    pub(super) attributes: Vec<(LiteralName, Expr)>,
+    pub(super) body: Body,
+}
+
+pub(super) struct ComputedName {
+    pub(super) name: Expr,
+    pub(super) namespace: Option<Expr>,
+}
+
+pub(super) struct Selection {
+    /// `None` selects the children.
+    pub(super) nodes: Option<Expr>,
+    pub(super) sorts: Vec<Sort>,
+}
+
+pub(super) struct Sort {
+    pub(super) place: Place,
+    pub(super) key: Expr,
+    pub(super) lang: Option<Expr>,
+    pub(super) data_type: Option<Expr>,
+    pub(super) order: Option<Expr>,
+    pub(super) case_order: Option<Expr>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Level {
+    Single,
+    Multiple,
+    Any,
+}
+
+pub(super) struct Numbering {
+    pub(super) value: Option<Expr>,
+    pub(super) level: Level,
+    pub(super) count: Option<Pattern>,
+    pub(super) from: Option<Pattern>,
+    pub(super) format: Option<Expr>,
+    pub(super) lang: Option<Expr>,
+    pub(super) letter_value: Option<Expr>,
+    pub(super) grouping_separator: Option<Expr>,
+    pub(super) grouping_size: Option<Expr>,
+}
