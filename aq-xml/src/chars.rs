@@ -49,10 +49,11 @@ pub(crate) const fn is_name_char(c: char) -> bool {
 
 /// The length in bytes of the colon-free name that `text` starts with, or 0.
 pub(crate) fn ncname_len(text: &str) -> usize {
-    if !text.starts_with(is_name_start) {
+    let plain = text.bytes().take_while(u8::is_ascii_alphabetic).count();
+    if plain == 0 && !text.starts_with(is_name_start) {
         return 0;
     }
-    text.find(|c| !is_name_char(c)).unwrap_or(text.len())
+    text[plain..].find(|c| !is_name_char(c)).map_or(text.len(), |rest| plain + rest)
 }
 
 pub(crate) fn is_ncname(text: &str) -> bool {

@@ -49,7 +49,10 @@ impl<'a> Emitter<'a> {
 
     pub(crate) fn into_output(self) -> Result<Output> {
         match self.sink {
-            Sink::Serializer(serializer) => serializer.finish(),
+            Sink::Serializer(serializer) => {
+                let output = serializer.finish()?;
+                self.budget.check_output(output.as_str().len()).map(|()| output)
+            }
             _ => bail!(Evaluation, "the result was not being serialised"),
         }
     }

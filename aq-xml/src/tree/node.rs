@@ -82,7 +82,13 @@ impl<'a> Node<'a> {
         if self.namespace != 0 || !record.is_container() {
             return Cow::Borrowed(self.value());
         }
-        let mut texts = self.document.records[record.content.range()]
+        let inside = &self.document.records[record.content.range()];
+        if let [only] = inside
+            && only.kind() == NodeKind::Text
+        {
+            return Cow::Borrowed(only.content.of(buffer));
+        }
+        let mut texts = inside
             .iter()
             .filter(|inner| inner.kind() == NodeKind::Text)
             .map(|inner| inner.content.of(buffer));

@@ -104,6 +104,17 @@ pub(crate) struct Step {
     pub(crate) predicates: Vec<Predicate>,
 }
 
+impl Step {
+    pub(crate) fn has_predicates(&self) -> bool {
+        !self.conditions.is_empty() || !self.predicates.is_empty()
+    }
+
+    /// Whether this is `axis::node()` and no more.
+    pub(crate) fn is_bare(&self, axis: Axis) -> bool {
+        self.axis == axis && self.test == NodeTest::Any && !self.has_predicates()
+    }
+}
+
 pub(crate) enum Predicate {
     /// Depends on the node but not on its position, and is not a number.
     Condition(Expr),

@@ -410,14 +410,6 @@ impl Step {
     fn bare(axis: Axis) -> Self {
         Self { axis, test: NodeTest::Any, conditions: Vec::new(), predicates: Vec::new() }
     }
-
-    /// Whether this is `axis::node()` and no more.
-    pub(crate) fn is_bare(&self, axis: Axis) -> bool {
-        self.axis == axis
-            && self.test == NodeTest::Any
-            && self.conditions.is_empty()
-            && self.predicates.is_empty()
-    }
 }
 
 fn comparison_of(is_equality: bool) -> impl Fn(Token<'_>) -> Option<Comparison> {

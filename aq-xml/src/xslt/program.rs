@@ -103,6 +103,8 @@ pub(super) struct Template {
 pub(super) struct Rule {
     pub(super) place: Place,
     pub(super) path: PathPattern,
+    /// Whether the pattern is one step without predicates, which the mode's index all but decides.
+    pub(super) is_one_test: bool,
     pub(super) template: usize,
     pub(super) mode: usize,
     pub(super) priority: f64,
@@ -136,6 +138,16 @@ pub(super) struct PathPattern {
 }
 
 impl PathPattern {
+    /// The step, if the pattern is one step without predicates.
+    pub(super) fn only_step(&self) -> Option<&Step> {
+        match (&self.anchor, &self.segments[..]) {
+            (Expr::ContextNode, [steps]) if steps.len() == 1 => {
+                steps.first().filter(|step| !step.has_predicates())
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn last_step(&self) -> Option<&Step> {
         self.segments.last()?.last()
     }
@@ -285,9 +297,15 @@ pub(super) struct ComputedName {
 }
 
 pub(super) struct Selection {
-    /// `None` selects the children.
-    pub(super) nodes: Option<Expr>,
+    pub(super) nodes: Selected,
     pub(super) sorts: Vec<Sort>,
+}
+
+/// The two commonest selections need no evaluation.
+pub(super) enum Selected {
+    Children,
+    AttributesAndChildren,
+    Expression(Expr),
 }
 
 pub(super) struct Sort {

@@ -141,6 +141,7 @@ impl Compiler {
             self.program.rules.push(Rule {
                 place,
                 path,
+                is_one_test: false,
                 template,
                 mode: 0,
                 priority: 0.5,
@@ -173,8 +174,17 @@ impl Compiler {
         let (place, template) = (element.place(), self.program.templates.len());
         let mode = self.mode(element)?;
         for path in self.pattern(element, pattern)? {
-            let priority = priority.unwrap_or_else(|| default_priority(&path));
-            self.program.rules.push(Rule { place, path, template, mode, priority, precedence });
+            let default = path.only_step().map(|step| priority_of_test(&step.test));
+            let (priority, is_one_test) = (priority.or(default).unwrap_or(0.5), default.is_some());
+            self.program.rules.push(Rule {
+                place,
+                path,
+                is_one_test,
+                template,
+                mode,
+                priority,
+                precedence,
+            });
         }
         Ok(())
     }
@@ -196,6 +206,12 @@ impl Compiler {
             let mode = &mut program.modes[rule.mode];
             let kinds: &[NodeKind] = match rule.path.last_step().map(|step| (step.axis, &step.test))
             {
+                // `@text()` and the like match nothing.
+                Some((Axis::Attribute, NodeTest::Kind(kind) | NodeTest::Named(kind, _)))
+                    if *kind != Attribute =>
+                {
+                    &[]
+                }
                 Some((_, NodeTest::Named(_, name))) => {
                     let entry = mode.by_name.entry(name.hash, |it| it.0 == *name, |it| it.0.hash);
                     entry.or_insert_with(|| (name.clone(), Vec::new())).get_mut().1.push(index);
@@ -228,18 +244,6 @@ fn winners(declarations: &[Declaration<'_>]) -> Result<Winners> {
         }
     }
     Ok(winners)
-}
-
-fn default_priority(path: &PathPattern) -> f64 {
-    match (&path.anchor, &path.segments[..]) {
-        (Expr::ContextNode, [segment]) => match &segment[..] {
-            [step] if step.conditions.is_empty() && step.predicates.is_empty() => {
-                priority_of_test(&step.test)
-            }
-            _ => 0.5,
-        },
-        _ => 0.5,
-    }
 }
 
 pub(super) fn priority_of_test(test: &NodeTest) -> f64 {

@@ -8,9 +8,10 @@ use super::{Compiler, Element, index_of};
 use crate::budget::with_stack;
 use crate::chars;
 use crate::error::{Error, ErrorKind, Result, error, excerpt};
+use crate::tree::{Axis, NodeKind, NodeTest};
 use crate::xpath::ast::Expr;
 use crate::xslt::program::{
-    Action, Argument, Binding, Body, Branch, ComputedName, Instruction, Level, Numbering,
+    Action, Argument, Binding, Body, Branch, ComputedName, Instruction, Level, Numbering, Selected,
     Selection, Sort, Source, locate,
 };
 
@@ -115,7 +116,7 @@ impl Compiler {
             "apply-imports" => Action::ApplyImports,
             "call-template" => self.call_template(element)?,
             "for-each" => {
-                let nodes = Some(self.required_expression(element, "select")?);
+                let nodes = selected(self.required_expression(element, "select")?);
                 let (sorts, rest) = element.split_leading("sort")?;
                 let selection = Selection { nodes, sorts: self.sorts(&sorts)? }.into();
                 Action::ForEach { selection, body: self.sequence(element, rest)? }
@@ -187,7 +188,8 @@ impl Compiler {
     fn apply_templates(&mut self, element: &Element<'_>) -> Result<Action> {
         let (sorts, others): (Vec<_>, Vec<_>) =
             element.child_elements()?.into_iter().partition(|child| child.is("sort"));
-        let nodes = self.optional_expression(element, "select")?;
+        let nodes =
+            self.optional_expression(element, "select")?.map_or(Selected::Children, selected);
         Ok(Action::ApplyTemplates {
             selection: Selection { nodes, sorts: self.sorts(&sorts)? }.into(),
             mode: self.mode(element)?,
@@ -299,5 +301,28 @@ impl Compiler {
             grouping_separator: self.optional_template_value(element, "grouping-separator")?,
             grouping_size: self.optional_template_value(element, "grouping-size")?,
         })
+    }
+}
+
+/// Recognises `node()` and `@* | node()`.
+fn selected(select: Expr) -> Selected {
+    let is = |operand: &Expr, axis: Axis, test: NodeTest| match operand {
+        Expr::Path(path) if matches!(path.start, Expr::ContextNode) => {
+            matches!(&path.steps[..], [step] if step.axis == axis && step.test == test && !step.has_predicates())
+        }
+        _ => false,
+    };
+    let is_children = |operand: &Expr| is(operand, Axis::Child, NodeTest::Any);
+    let is_attributes = |it: &Expr| is(it, Axis::Attribute, NodeTest::Kind(NodeKind::Attribute));
+    match &select {
+        Expr::Union(both)
+            if both.len() == 2
+                && both.iter().any(is_children)
+                && both.iter().any(is_attributes) =>
+        {
+            Selected::AttributesAndChildren
+        }
+        _ if is_children(&select) => Selected::Children,
+        _ => Selected::Expression(select),
     }
 }

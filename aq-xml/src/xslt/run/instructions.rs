@@ -6,7 +6,7 @@ use crate::error::{Result, bail};
 use crate::tree::Node;
 use crate::xpath::eval::{Environment, Focus, release};
 use crate::xpath::object::{Nodes, Object};
-use crate::xslt::program::{Action, Body, Branch, Instruction, Selection};
+use crate::xslt::program::{Action, Body, Branch, Instruction, Selected, Selection};
 
 /// Selections of fewer nodes are not worth counting as memory.
 const SMALL_SELECTION: usize = 256;
@@ -93,9 +93,12 @@ impl<'a> Runtime<'a> {
         mut work: impl FnMut(&mut Self, &Focus<'a>) -> Result<()>,
     ) -> Result<()> {
         let mut nodes = match &selection.nodes {
-            Some(select) => select.nodes(self, at)?,
-            None => {
+            Selected::Expression(select) => select.nodes(self, at)?,
+            simple => {
                 let mut children = self.new_list();
+                if let Selected::AttributesAndChildren = simple {
+                    children.extend(at.node.attributes());
+                }
                 children.extend(at.node.children());
                 Nodes::Owned(children)
             }

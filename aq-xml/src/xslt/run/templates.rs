@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::Runtime;
 use crate::error::{Result, bail};
-use crate::tree::{Node, NodeKind};
+use crate::tree::{Node, NodeKind, NodeTest};
 use crate::xpath::eval::{Environment, Focus};
-use crate::xslt::program::{Argument, Rule, Selection};
+use crate::xslt::program::{Action, Argument, Instruction, Rule, Selected, Selection};
 
 /// What the built-in rule for elements applies templates to.
-static CHILDREN: Selection = Selection { nodes: None, sorts: Vec::new() };
+static CHILDREN: Selection = Selection { nodes: Selected::Children, sorts: Vec::new() };
 
 impl<'a> Runtime<'a> {
     pub(super) fn apply_templates(
@@ -68,6 +68,8 @@ impl<'a> Runtime<'a> {
         at: &Focus<'a>,
     ) -> Result<()> {
         match (rule, at.node.kind()) {
+            // Most nodes that the identity template meets are text, and need no call.
+            (Some(rule), NodeKind::Text) if self.only_copies(rule) => self.out.copy_leaf(at.node),
             (Some(rule), _) => {
                 let outer = self.rule.replace(rule);
                 self.invoke(rule.template, given, at)?;
@@ -79,6 +81,15 @@ impl<'a> Runtime<'a> {
             (None, NodeKind::Text | NodeKind::Attribute) => self.out.text(at.node.value(), false),
             (None, _) => Ok(()),
         }
+    }
+
+    #[inline]
+    fn only_copies(&self, rule: &Rule) -> bool {
+        let template = &self.program.templates[rule.template];
+        matches!(
+            (&template.params[..], &template.body[..]),
+            ([], [Instruction { action: Action::Copy { .. }, .. }])
+        )
     }
 
     #[inline]
@@ -106,9 +117,18 @@ impl<'a> Runtime<'a> {
                 _ => named.split_off_first(),
             };
             let Some(rule) = next.map(|&index| &program.rules[index]) else { return Ok(None) };
-            if precedences.contains(&rule.precedence.own)
-                && self.path_matches(&rule.path, node).map_err(|it| self.locate(it, rule.place))?
-            {
+            let matches =
+                match rule.path.last_step().filter(|_| rule.is_one_test).map(|step| &step.test) {
+                    _ if !precedences.contains(&rule.precedence.own) => false,
+                    Some(NodeTest::Any | NodeTest::Kind(_)) => true,
+                    Some(NodeTest::Named(wanted, _)) => kind == *wanted,
+                    Some(test) => test.accepts(node),
+                    None => self
+                        .path_matches(&rule.path, node)
+                        .map_err(|it| self.locate(it, rule.place))?,
+                };
+            self.budget.spend(1)?;
+            if matches {
                 return Ok(Some(rule));
             }
         }
