@@ -9,6 +9,8 @@ pub use aq_postgres::{self as postgres, PostgresStore};
 pub use aq_sqlite::SqliteStore;
 #[cfg(feature = "transform")]
 pub use aq_transform::Mapping;
+#[cfg(feature = "xml")]
+pub use aq_xml as xml;
 
 /// Opens the database that `url` names, and installs AQ's schema there if need be.
 ///

@@ -1,5 +1,6 @@
 //! The kinds of transformation that AQ can store and run.
 
+mod json_schema;
 mod mapping;
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ pub use mapping::Mapping;
 
 /// Every kind of transformation in this crate, for a client to register.
 pub fn kinds() -> Vec<Arc<dyn TransformKind>> {
-    vec![Arc::new(mapping::MappingKind)]
+    vec![Arc::new(mapping::MappingKind), Arc::new(json_schema::JsonSchemaKind)]
 }
 
 #[cfg(doctest)]

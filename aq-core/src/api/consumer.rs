@@ -18,7 +18,8 @@ use crate::{Body, ErrorKind, FromBody, Result, Wait};
 ///
 /// It sits out a database that is down and a queue that is stopped. A message that cannot be
 /// transformed or read as `T` counts as a failed attempt and is passed over. The stream ends when
-/// the client is closed, and after an error. Dropping a pending `next` loses nothing.
+/// the client is closed, and after an error. Dropping a pending `next` loses nothing: a
+/// message that it had claimed comes with the next call, or goes back when the consumer is dropped.
 ///
 /// ```
 /// # use aq_core::*;

@@ -74,9 +74,14 @@ impl Body {
         Ok(Self::from_parts(BodyKind::Json, text.into(), None))
     }
 
-    /// An XML document, kept exactly as written.
+    /// An XML document, kept exactly as written. With the feature `xml`, which is on by default,
+    /// it must be well-formed.
     pub fn xml(text: impl Into<String>) -> Result<Self> {
-        Ok(Self::from_parts(BodyKind::Xml, text.into().into(), None))
+        let text = text.into();
+        #[cfg(feature = "xml")]
+        aq_xml::Document::parse_str(&text)
+            .map_err(|error| Error::payload(format!("the body is not well-formed XML: {error}")))?;
+        Ok(Self::from_parts(BodyKind::Xml, text.into(), None))
     }
 
     /// Typed values by name.
