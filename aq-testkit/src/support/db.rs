@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aq_core::store::{Store, StoreTransaction};
-use aq_core::{Aq, Config, Queue, QueueSpec, Result, Stats};
+use aq_core::{Aq, Config, Delivery, Queue, QueueSpec, Result, Stats};
 use async_trait::async_trait;
 
 use super::faults::{Faults, FaultyStore};
 use super::suffix::SuffixKind;
-use super::{HOUR, news, until};
+use super::{HOUR, QueueExt, delayed, news, until};
 use crate::Fixture;
 
 /// Its poll interval outlasts any test, so a waiter that returns was woken.
@@ -139,6 +139,18 @@ impl Db {
         let jobs = self.jobs(super::jobs()).await?;
         jobs.enqueue_all(labels.iter().copied()).await?;
         Ok(jobs)
+    }
+
+    /// Creates the queue `jobs` with one message in each state, labelled by that state. The
+    /// delivery is that of the one in flight.
+    pub(crate) async fn jobs_in_every_state(&self) -> Result<(Queue, Delivery)> {
+        let jobs = self.jobs(super::jobs().retention(HOUR)).await?;
+        jobs.enqueue_all(["processed", "dead", "in_flight", "ready"]).await?;
+        jobs.enqueue(delayed("waiting", HOUR)).await?;
+        jobs.take().await?.ack().await?;
+        jobs.take().await?.reject("no").await?;
+        let held = jobs.take().await?;
+        Ok((jobs, held))
     }
 
     /// Creates the usual queue `news` with these subscribers.

@@ -12,11 +12,11 @@ pub(crate) use aq_core::ErrorKind::*;
 pub(crate) use aq_core::{
     Body, DeadReason, Direction, Message, QueueSpec, Result, State, Subscriber, Wait,
 };
-pub(crate) use checks::{Verdict, fails, until};
+pub(crate) use checks::{Refusal, Verdict, fails, until};
 pub(crate) use db::{Client, Db, config};
 pub(crate) use faults::{Call, Fault};
 pub(crate) use futures::{StreamExt, TryStreamExt};
-pub(crate) use reading::{BrowserExt, DequeueExt, Labelled, QueueExt, labels};
+pub(crate) use reading::{BrowserExt, DequeueExt, Labelled, QueueExt, WaitingExt, labels};
 pub(crate) use suffix::suffix;
 
 /// Far more than a test really takes, so that only `advance_clock` makes it pass.
@@ -44,4 +44,31 @@ pub(crate) fn news() -> QueueSpec {
 /// The labels from "0" up to but not including `count`.
 pub(crate) fn numbered(count: usize) -> Vec<String> {
     (0..count).map(|number| number.to_string()).collect()
+}
+
+pub(crate) fn ranked(label: &str, priority: i32) -> Message {
+    Message::text(label).with_priority(priority)
+}
+
+pub(crate) fn delayed(label: &str, delay: Duration) -> Message {
+    Message::text(label).with_delay(delay)
+}
+
+pub(crate) fn expiring(label: &str, expiration: Duration) -> Message {
+    Message::text(label).with_expiration(expiration)
+}
+
+pub(crate) fn buffered(label: &str) -> Message {
+    Message::text(label).buffered()
+}
+
+/// The exception queue that comes with `jobs`.
+pub(crate) const DEAD_JOBS: &str = "AQ$_jobs_E";
+
+/// The exception queue that comes with `news`.
+pub(crate) const DEAD_NEWS: &str = "AQ$_news_E";
+
+pub(crate) fn sorted(mut labels: Vec<String>) -> Vec<String> {
+    labels.sort();
+    labels
 }

@@ -1,9 +1,10 @@
 //! Short ways to read a queue. Most test messages are a short text, their *label*.
 
 use aq_core::calls::{Dequeue, DequeueInTx};
-use aq_core::{AnyConnection, Body, Browser, Delivery, Queue, Received, Result};
+use aq_core::{AnyConnection, Body, Browser, Delivery, Queue, Received, Result, Wait};
 use futures::TryStreamExt;
 
+use super::PATIENCE;
 use super::checks::unmet;
 
 pub(crate) trait Labelled {
@@ -43,6 +44,19 @@ pub(crate) trait DequeueExt<T>: IntoFuture<Output = Result<Option<T>>> + Sized {
 
 impl DequeueExt<Delivery> for Dequeue<Body, AnyConnection> {}
 impl DequeueExt<Received> for DequeueInTx<'_, Body> {}
+
+pub(crate) trait WaitingExt {
+    /// Waits for the message that must come. The wait has no end of its own, because the last look
+    /// at its end would hide a wake-up that was missed.
+    async fn awaited(self) -> Result<Delivery>;
+}
+
+impl WaitingExt for AnyDequeue {
+    async fn awaited(self) -> Result<Delivery> {
+        let taken = tokio::time::timeout(PATIENCE, self.wait(Wait::Forever).one()).await;
+        taken.map_err(|_| unmet("the waiting dequeue was not woken with a message"))?
+    }
+}
 
 pub(crate) trait QueueExt {
     /// Leases the message that must be there.

@@ -1,8 +1,30 @@
 //! The behaviours, one file a topic. The build script lists every `pub(super) async fn` here.
 
+mod administration;
+mod buffering;
+mod cancellation;
+mod competition;
+mod consumers;
+mod dead_letters;
+mod deduplication;
+mod groups;
+mod leases;
+mod listening;
 mod messages;
 mod ordering;
+mod outages;
+mod purging;
+mod refusals;
+mod retention;
+mod retries;
+mod selection;
+mod statistics;
+mod subscribers;
+mod timing;
 mod transactions;
+mod transformations;
+mod waking;
+mod workers;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;

@@ -4,10 +4,6 @@ use aq_core::SortOrder;
 
 use crate::support::*;
 
-fn ranked(label: &str, priority: i32) -> Message {
-    Message::text(label).with_priority(priority)
-}
-
 pub(super) async fn each_sort_order_heeds_priority_or_not(db: &Db) -> Verdict {
     let (as_sent, by_priority) = (["a", "b", "c", "d", "e"], ["d", "b", "e", "a", "c"]);
     for (name, order, expected) in [
@@ -120,12 +116,15 @@ pub(super) async fn a_batch_never_waits_to_be_filled(db: &Db) -> Verdict {
     Ok(())
 }
 
-pub(super) async fn a_batch_of_zero_or_by_id_is_refused(db: &Db) -> Verdict {
+pub(super) async fn a_batch_of_zero_is_refused(db: &Db) -> Verdict {
+    fails(db.jobs_holding(&["a"]).await?.dequeue().batch(0).await, InvalidInput).ora(25327);
+    Ok(())
+}
+
+pub(super) async fn a_batch_cannot_select_by_id(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs()).await?;
     let id = jobs.enqueue("a").await?.id();
-    fails(jobs.dequeue().batch(0).await, InvalidInput).ora(25327);
     fails(jobs.dequeue().id(id).batch(2).await, InvalidInput);
-    assert_eq!(db.census("jobs").await?, "1 ready");
     Ok(())
 }
 

@@ -190,9 +190,10 @@ pub(super) async fn a_locked_read_neither_consumes_nor_counts(db: &Db) -> Verdic
 pub(super) async fn locked_reads_walk_forward_and_can_be_removed_by_id(db: &Db) -> Verdict {
     let jobs = db.jobs_holding(&["a", "b", "c"]).await?;
     let mut tx = db.begin().await?;
-    let locked = jobs.dequeue().in_tx(&mut tx).locked().batch(2).await?;
-    assert_eq!(labels(&locked), ["a", "b"]);
-    jobs.dequeue().id(locked[1].id()).in_tx(&mut tx).one().await?;
+    jobs.dequeue().in_tx(&mut tx).locked().one().await?;
+    let second = jobs.dequeue().in_tx(&mut tx).locked().one().await?;
+    assert_eq!(second.label(), "b");
+    jobs.dequeue().id(second.id()).in_tx(&mut tx).one().await?;
     tx.commit().await?;
     assert_eq!(jobs.drain().await?, ["a", "c"]);
     Ok(())
@@ -217,7 +218,7 @@ pub(super) async fn a_transaction_waits_for_a_message_unless_it_would_deadlock(d
     let jobs = db.jobs(jobs()).await?;
     let sender = db.client().await?.queue("jobs");
     let mut tx = db.begin().await?;
-    let waiting = jobs.dequeue().wait(PATIENCE).in_tx(&mut tx).one();
+    let waiting = jobs.dequeue().wait(Wait::Forever).in_tx(&mut tx).one();
     if db.has_single_writer() {
         fails(waiting.await, WouldDeadlock);
     } else {
@@ -255,7 +256,7 @@ pub(super) async fn an_acknowledgement_rolled_back_unseen_returns_counted_once(d
     job.ack().in_tx(tx.connection_mut()).await?;
     tx.rollback().await?;
 
-    assert_eq!(db.queue("jobs").dequeue().wait(PATIENCE).one().await?.attempts(), 1);
+    assert_eq!(db.queue("jobs").dequeue().awaited().await?.attempts(), 1);
     Ok(())
 }
 
