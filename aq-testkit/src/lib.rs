@@ -40,12 +40,13 @@
 //!
 //! | Variable | Meaning | Default |
 //! | --- | --- | --- |
-//! | `AQ_MODEL_RUNS` | sequences for each kind of queue | 4 |
+//! | `AQ_MODEL_RUNS` | sequences for each kind of queue | 3 |
 //! | `AQ_MODEL_SEED` | the seed of the first sequence; the others count up from it | 1 |
 
 #![allow(clippy::unwrap_used, reason = "this is test code, in which a panic is the report")]
 
 mod fixture;
+mod model;
 mod runner;
 mod support;
 mod topics;

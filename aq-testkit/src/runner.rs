@@ -8,7 +8,7 @@ use futures::FutureExt;
 use tokio::time::timeout;
 
 use crate::support::Db;
-use crate::{Fixture, topics};
+use crate::{Fixture, model, topics};
 
 /// Only a hang should reach it, even on a busy machine.
 const TIME_LIMIT: Duration = Duration::from_secs(90);
@@ -16,17 +16,18 @@ const TIME_LIMIT: Duration = Duration::from_secs(90);
 /// The body of each test that [`behaviour_suite!`](crate::behaviour_suite) makes.
 pub fn run<F: Fixture>(topic: &str, name: &str) {
     let behaviour = topics::find(topic, name).expect("the macro names only known behaviours");
+    let time_limit = TIME_LIMIT * if topic == "model" { model::runs() } else { 1 };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(2).enable_all().build().unwrap().block_on(async {
         let fixture = Rc::new(F::create().await);
         let test = async {
             let db = Db::start(fixture.clone()).await.expect("the first client starts");
-            let ran = AssertUnwindSafe(timeout(TIME_LIMIT, behaviour(&db))).catch_unwind().await;
+            let ran = AssertUnwindSafe(timeout(time_limit, behaviour(&db))).catch_unwind().await;
             let closed = timeout(TIME_LIMIT / 3, db.close_clients()).await;
             match ran.unwrap_or_else(|panic| resume_unwind(panic)) {
                 Ok(Ok(())) => closed.expect("closing the clients does not hang"),
                 Ok(Err(failed)) => panic!("{failed}"),
-                Err(_) => panic!("{topic}::{name} did not end within {TIME_LIMIT:?}"),
+                Err(_) => panic!("{topic}::{name} did not end within {time_limit:?}"),
             }
         };
         let tested = AssertUnwindSafe(test).catch_unwind().await;

@@ -11,6 +11,7 @@ mod groups;
 mod leases;
 mod listening;
 mod messages;
+mod model;
 mod ordering;
 mod outages;
 mod purging;

@@ -27,6 +27,14 @@ pub(super) async fn an_id_takes_a_message_out_of_turn_and_before_its_time(db: &D
     Ok(())
 }
 
+pub(super) async fn a_message_taken_early_and_released_waits_out_its_delay(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs()).await?;
+    let id = jobs.enqueue(delayed("a", HOUR)).await?.id();
+    jobs.dequeue().id(id).one().await?.release().await?;
+    assert_eq!(db.census("jobs").await?, "1 waiting");
+    Ok(())
+}
+
 pub(super) async fn an_unknown_or_consumed_id_fails_without_waiting(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs().retention(HOUR)).await?;
     let consumed = jobs.enqueue("a").await?.id();

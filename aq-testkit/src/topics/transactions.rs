@@ -187,13 +187,13 @@ pub(super) async fn a_locked_read_neither_consumes_nor_counts(db: &Db) -> Verdic
     Ok(())
 }
 
-pub(super) async fn locked_reads_walk_forward_and_can_be_removed_by_id(db: &Db) -> Verdict {
+pub(super) async fn locked_reads_keep_no_position_and_can_be_removed_by_id(db: &Db) -> Verdict {
     let jobs = db.jobs_holding(&["a", "b", "c"]).await?;
     let mut tx = db.begin().await?;
     jobs.dequeue().in_tx(&mut tx).locked().one().await?;
-    let second = jobs.dequeue().in_tx(&mut tx).locked().one().await?;
-    assert_eq!(second.label(), "b");
-    jobs.dequeue().id(second.id()).in_tx(&mut tx).one().await?;
+    let locked = jobs.dequeue().in_tx(&mut tx).locked().batch(2).await?;
+    assert_eq!(labels(&locked), ["a", "b"]);
+    jobs.dequeue().id(locked[1].id()).in_tx(&mut tx).one().await?;
     tx.commit().await?;
     assert_eq!(jobs.drain().await?, ["a", "c"]);
     Ok(())
