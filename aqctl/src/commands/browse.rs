@@ -1,0 +1,55 @@
+use std::num::NonZeroUsize;
+
+use aq::{ErrorKind, State};
+use clap::Args;
+use futures::StreamExt;
+
+use super::filters::{Filters, filtered};
+use super::{App, with_flags, with_options};
+use crate::exit::{Exit, Outcome};
+use crate::{diagnostics, message_view};
+
+#[derive(Args)]
+pub(crate) struct Browse {
+    queue: String,
+    /// Its dead letters, whichever exception queue they are in
+    #[arg(long, conflicts_with = "states")]
+    dead: bool,
+    /// Any of ready, waiting, in_flight, processed and dead [default: ready,in_flight]
+    #[arg(long = "state", value_name = "STATE[,STATE...]", value_delimiter = ',')]
+    states: Vec<State>,
+    #[command(flatten)]
+    filters: Filters,
+    /// List no more than this many
+    #[arg(long, value_name = "N")]
+    count: Option<NonZeroUsize>,
+    /// Apply a stored transformation, instead of the subscriber's own
+    #[arg(long, value_name = "NAME")]
+    transform: Option<String>,
+    /// Leave the bodies unread
+    #[arg(long, conflicts_with = "transform")]
+    no_body: bool,
+}
+
+impl Browse {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let browser = filtered!(app.aq.queue(&self.queue).browse(), &self.filters);
+        let browser = with_options!(browser.states(self.states), { transform: self.transform });
+        let browser = with_flags!(browser, { dead: self.dead, without_body: self.no_body });
+        let describe = if app.out.is_json { message_view::record } else { message_view::summary };
+
+        let mut messages = browser.take(self.count.map_or(usize::MAX, NonZeroUsize::get));
+        let mut outcome = Ok(());
+        while let Some(message) = messages.next().await {
+            match message {
+                Ok(message) => app.out.row(describe(&message)).await?,
+                Err(error) if error.kind() == ErrorKind::TransformFailed => {
+                    diagnostics::note(error);
+                    outcome = Err(Exit::failed("not every message could be transformed"));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,164 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use aq::{Body, Enqueued, ErrorKind, Message, Value};
+use clap::Args;
+
+use super::{App, with_flags, with_options};
+use crate::exit::{Exit, Outcome};
+use crate::input::{self, BodySource, BodyType};
+use crate::record::Record;
+use crate::{diagnostics, values};
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Enqueue {
+    queue: String,
+    #[command(flatten)]
+    source: BodySource,
+    /// Send each line of a file that is not blank, all or none
+    #[arg(long, value_name = "F", conflicts_with_all = ["body", "file"])]
+    lines: Option<PathBuf>,
+    #[command(flatten)]
+    labels: Labels,
+    #[command(flatten)]
+    handling: Handling,
+    /// Store nothing if the queue has seen this key; with --lines, the Nth message has KEY#N
+    #[arg(long, value_name = "KEY")]
+    dedup_key: Option<String>,
+    /// Apply a stored transformation first
+    #[arg(long, value_name = "NAME")]
+    transform: Option<String>,
+    /// Let a message that no subscriber wants go nowhere, instead of failing
+    #[arg(long)]
+    allow_no_recipients: bool,
+}
+
+/// What rules and transformations can read beside the body.
+#[derive(Args)]
+pub(crate) struct Labels {
+    /// Smaller goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// A label to select by
+    #[arg(long, value_name = "S")]
+    correlation: Option<String>,
+    /// 12 and 1.5 are numbers, true and false are booleans; the rest, "12" and 007 too, is text
+    #[arg(long = "property", value_name = "K=V", value_parser = values::property)]
+    properties: Vec<(String, Value)>,
+    /// Messages of one group go out one at a time, in order
+    #[arg(long, value_name = "KEY")]
+    group: Option<String>,
+    /// The sender's name
+    #[arg(long, value_name = "NAME")]
+    sender: Option<String>,
+}
+
+/// What the queue is to do with the message.
+#[derive(Args)]
+struct Handling {
+    /// Hide the message for this long
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    delay: Option<Duration>,
+    /// Move it to the exception queue if it is unread this long after its delay
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    expiration: Option<Duration>,
+    /// Send to these consumers instead of the subscribers
+    #[arg(long = "recipient", value_name = "NAME")]
+    recipients: Vec<String>,
+    /// Where it goes if it dies, instead of the queue's exception queue
+    #[arg(long, value_name = "NAME")]
+    exception_queue: Option<String>,
+    /// Skip the disk sync: faster, but a crash of the database may lose it
+    #[arg(long)]
+    buffered: bool,
+}
+
+impl Labels {
+    pub(super) fn apply(self, mut message: Message) -> Message {
+        message.properties_mut().extend(self.properties);
+        with_options!(message, {
+            with_priority: self.priority,
+            with_correlation: self.correlation,
+            with_group_key: self.group,
+            with_sender: self.sender,
+        })
+    }
+}
+
+impl Handling {
+    fn apply(self, message: Message) -> Message {
+        let message = self.recipients.into_iter().fold(message, Message::with_recipient);
+        with_options!(with_flags!(message, { buffered: self.buffered }), {
+            with_delay: self.delay,
+            with_expiration: self.expiration,
+            with_exception_queue: self.exception_queue,
+        })
+    }
+}
+
+impl Enqueue {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let payload = app.aq.admin().queue(&self.queue).await?.table.payload;
+        let body_type = self.source.body_type.or(payload.and_then(BodyType::of));
+        let (line_numbers, bodies): (Vec<usize>, Vec<Body>) = match &self.lines {
+            Some(path) => input::read_lines(path, body_type).await?.into_iter().unzip(),
+            None => (vec![], vec![self.source.read(body_type, app.aq.limits().body_bytes).await?]),
+        };
+        if bodies.is_empty() {
+            return Ok(());
+        }
+        let template = self.handling.apply(self.labels.apply(Message::empty()));
+        let messages = (1..).zip(bodies).map(|(ordinal, body): (usize, Body)| {
+            let message = template.clone().with_body(body);
+            match &self.dedup_key {
+                // One key for all would make every line but the first a duplicate.
+                Some(key) if self.lines.is_some() => {
+                    message.with_dedup_key(format!("{key}#{ordinal}"))
+                }
+                key => with_options!(message, { with_dedup_key: key }),
+            }
+        });
+        let enqueue = app.aq.queue(&self.queue).enqueue_all(messages);
+        let enqueue = with_options!(enqueue, { transform: self.transform });
+        match with_flags!(enqueue, { allow_no_recipients: self.allow_no_recipients }).await {
+            Ok(receipts) => print(app, &receipts).await,
+            Err(error) => Err(blame_line(&error, self.lines.as_deref(), &line_numbers)),
+        }
+    }
+}
+
+async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {
+    let line = |receipt: &Enqueued| {
+        let record = Record::default().field("id", receipt.id().to_string());
+        match app.out.is_json {
+            true => record.field("duplicate", receipt.is_duplicate()).to_json_line(),
+            false => record.to_row(),
+        }
+    };
+    // The messages are stored. To fail now would invite the caller to send them again.
+    if let Err(error) = app.out.write(receipts.iter().map(line).collect::<String>()).await {
+        diagnostics::note(format_args!("enqueued, but the ids could not be printed: {error}"));
+    }
+    Ok(())
+}
+
+/// The library counts the messages of a batch, as in `message 2 of 5: …`; people count lines.
+fn blame_line(error: &aq::Error, path: Option<&Path>, line_numbers: &[usize]) -> Exit {
+    use ErrorKind::{InvalidPayload, LimitExceeded, NoRecipients, TransformFailed};
+    let text = error.to_string();
+    let culprit = || match (line_numbers, error.kind()) {
+        ([only], InvalidPayload | LimitExceeded | NoRecipients | TransformFailed) => {
+            Some((only, &*text))
+        }
+        _ => {
+            let (position, cause) = text.strip_prefix("message ")?.split_once(": ")?;
+            let ordinal: usize = position.split_once(" of ")?.0.parse().ok()?;
+            Some((line_numbers.get(ordinal.checked_sub(1)?)?, cause))
+        }
+    };
+    match path.zip(culprit()) {
+        Some((path, (number, cause))) => Exit::failed(cause).context(input::line_of(path, *number)),
+        None => Exit::failed(error),
+    }
+}

@@ -1,0 +1,65 @@
+//! Purge, redrive and replay. Each prints how many messages it touched.
+
+use std::time::SystemTime;
+
+use clap::Args;
+
+use super::filters::{Filters, filtered};
+use super::{App, with_flags};
+use crate::exit::Outcome;
+use crate::values;
+
+#[derive(Args)]
+pub(crate) struct Purge {
+    name: String,
+    /// Delete dead letters instead
+    #[arg(long)]
+    dead: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Purge {
+    pub(super) async fn run(
+        self,
+        app: &App,
+        of: fn(&aq::Admin, &str) -> aq::calls::Purge,
+    ) -> Outcome {
+        let purge = filtered!(of(&app.aq.admin(), &self.name), &self.filters);
+        app.print_count("purged", with_flags!(purge, { dead: self.dead }).await?).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Redrive {
+    /// The queue that they came from, or the exception queue that they are in
+    queue: String,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Redrive {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let redriven = filtered!(app.aq.admin().redrive(&self.queue), &self.filters).await?;
+        app.print_count("redriven", redriven).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Replay {
+    queue: String,
+    /// The subscriber to give them to, on a multi-consumer queue
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+    /// From this time of enqueue, such as 2030-01-31T08:00:00Z, or this long ago, such as 2h
+    #[arg(long, value_name = "TIME|AGE", value_parser = values::time_or_age)]
+    since: SystemTime,
+}
+
+impl Replay {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let admin = app.aq.admin();
+        let replayed = admin.replay(&self.queue, self.consumer.as_deref(), self.since).await?;
+        app.print_count("replayed", replayed).await
+    }
+}

@@ -1,0 +1,168 @@
+//! The commands. Each module has its options beside what they do.
+
+mod browse;
+mod child;
+mod consume;
+mod dequeue;
+mod enqueue;
+mod filters;
+mod grants;
+mod messages;
+mod queue;
+mod queue_report;
+mod subscriber;
+mod table;
+mod transform;
+mod watch;
+
+use std::time::Duration;
+
+use aq::Aq;
+use clap::Subcommand;
+use tokio_util::sync::CancellationToken;
+
+use crate::exit::{Exit, Outcome};
+use crate::output::Output;
+use crate::record::Record;
+
+/// What a command works with.
+pub(crate) struct App {
+    pub(crate) aq: Aq,
+    pub(crate) out: Output,
+    /// Cancelled by SIGINT or SIGTERM.
+    pub(crate) stop: CancellationToken,
+}
+
+impl App {
+    /// Ends this long after a signal.
+    async fn stopped_for(&self, grace: Duration) {
+        self.stop.cancelled().await;
+        tokio::time::sleep(grace).await;
+    }
+
+    async fn print_count(&self, what: &'static str, count: u64) -> Outcome {
+        Ok(self.out.row(Record::default().field(what, count)).await?)
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    #[command(flatten)]
+    Connected(Box<Connected>),
+    #[command(flatten)]
+    Offline(Offline),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Connected {
+    /// Create, inspect, change and drop queues
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// Manage the subscribers of a multi-consumer queue
+    #[command(subcommand)]
+    Subscriber(subscriber::Command),
+    /// Manage stored transformations
+    #[command(subcommand)]
+    Transform(transform::Command),
+    /// Manage queue tables, which several queues can share
+    #[command(subcommand)]
+    Table(table::Command),
+    /// Send messages and print their ids
+    Enqueue(enqueue::Enqueue),
+    /// Take messages and print their bodies
+    Dequeue(dequeue::Dequeue),
+    /// List messages and change nothing
+    Browse(browse::Browse),
+    /// Run a command for each message; exit status 0 acknowledges it
+    Consume(consume::Consume),
+    /// Send dead letters back to the consumers that missed them
+    Redrive(messages::Redrive),
+    /// Deliver retained messages again
+    Replay(messages::Replay),
+    /// Wait until one of several queues has a message, and name it
+    Listen(watch::Listen),
+    /// Print failed attempts and dead letters as they happen
+    Failures(watch::Failures),
+    /// Give a PostgreSQL role a privilege
+    Grant(grants::Target),
+    /// Take a privilege back
+    Revoke(grants::Target),
+    /// List privileges
+    Grants,
+}
+
+impl Connected {
+    pub(crate) async fn run(self, app: &App) -> Outcome {
+        let ends_by_itself =
+            matches!(self, Self::Dequeue(_) | Self::Consume(_) | Self::Failures(_));
+        let running = self.dispatch(app);
+        if ends_by_itself {
+            return running.await;
+        }
+        let interrupted =
+            || Err(Exit::failed("interrupted; a change under way may have been made"));
+        app.stop.run_until_cancelled(running).await.unwrap_or_else(interrupted)
+    }
+
+    async fn dispatch(self, app: &App) -> Outcome {
+        match self {
+            Self::Queue(command) => command.run(app).await,
+            Self::Subscriber(command) => command.run(app).await,
+            Self::Transform(command) => command.run(app).await,
+            Self::Table(command) => command.run(app).await,
+            Self::Enqueue(command) => command.run(app).await,
+            Self::Dequeue(command) => command.run(app).await,
+            Self::Browse(command) => command.run(app).await,
+            Self::Consume(command) => command.run(app).await,
+            Self::Redrive(command) => command.run(app).await,
+            Self::Replay(command) => command.run(app).await,
+            Self::Listen(command) => command.run(app).await,
+            Self::Failures(command) => command.run(app).await,
+            Self::Grant(target) => Ok(app.aq.admin().grant(target.into()).await?),
+            Self::Revoke(target) => Ok(app.aq.admin().revoke(target.into()).await?),
+            Self::Grants => grants::list(app).await,
+        }
+    }
+}
+
+/// The commands that need no database.
+#[derive(Subcommand)]
+pub(crate) enum Offline {
+    /// Print the SQL that installs AQ on PostgreSQL
+    Schema,
+}
+
+impl Offline {
+    pub(crate) async fn run(self, out: &Output) -> Outcome {
+        match self {
+            Self::Schema if out.is_json => {
+                Ok(out.row(Record::default().field("sql", aq::postgres::install_sql())).await?)
+            }
+            Self::Schema => Ok(out.write(aq::postgres::install_sql()).await?),
+        }
+    }
+}
+
+/// Calls each builder method whose option was given.
+macro_rules! with_options {
+    ($builder:expr, { $($method:ident: $option:expr),* $(,)? }) => {{
+        let mut builder = $builder;
+        $(if let Some(value) = $option {
+            builder = builder.$method(value);
+        })*
+        builder
+    }};
+}
+
+/// Calls each builder method whose flag was given.
+macro_rules! with_flags {
+    ($builder:expr, { $($method:ident: $flag:expr),* $(,)? }) => {{
+        let mut builder = $builder;
+        $(if $flag {
+            builder = builder.$method();
+        })*
+        builder
+    }};
+}
+
+use {with_flags, with_options};

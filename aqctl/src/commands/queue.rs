@@ -1,0 +1,175 @@
+use std::time::Duration;
+
+use aq::{Admin, Direction, QueueSpec, Retention, RetryDelay};
+use clap::{ArgGroup, Args, Subcommand};
+
+use super::table::{Traits, with_traits};
+use super::{App, messages, queue_report, with_flags, with_options};
+use crate::exit::Outcome;
+use crate::values;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create a queue
+    Create(Create),
+    /// List queues
+    List {
+        /// Also the default exception queues
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a queue's settings, and its counts in all and by subscriber
+    Show { name: String },
+    /// Change a queue's settings
+    #[command(mut_group("Settings", |group: ArgGroup| group.required(true)))]
+    Alter {
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Start a queue, by default in both directions
+    Start {
+        name: String,
+        #[command(flatten)]
+        directions: Directions,
+    },
+    /// Stop a queue, by default in both directions, and wait for transactions that use it
+    Stop {
+        name: String,
+        #[command(flatten)]
+        directions: Directions,
+        /// Fail instead of waiting
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Delete a queue's messages, except those that a consumer holds
+    Purge(messages::Purge),
+    /// Drop a stopped queue, with its subscribers and messages
+    Drop {
+        name: String,
+        /// Stop it first
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Create {
+    name: String,
+    #[command(flatten)]
+    traits: Traits,
+    /// The queue table, which is created if need be [default: one of its own]
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
+    /// Make it an exception queue, for the queues and messages of its table that name it
+    #[arg(long, requires = "table")]
+    exception: bool,
+    /// Create it stopped
+    #[arg(long)]
+    stopped: bool,
+    /// If it exists, give it these settings instead of failing
+    #[arg(long)]
+    ensure: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// How often a message is delivered again before it is dead [at first: 5]
+    #[arg(long, value_name = "N")]
+    max_retries: Option<u32>,
+    /// How long a failed message waits; in a list the last repeats [at first: 0s,1s,4s,16s,64s]
+    #[arg(long, value_name = "D[,D...]", value_parser = values::retry_delay)]
+    retry_delay: Option<RetryDelay>,
+    /// How long consumed messages are kept, for browse and replay [at first: 0s]
+    #[arg(long, value_name = "D|forever", value_parser = values::retention)]
+    retention: Option<Retention>,
+    /// Where dead messages go; it is created if need be
+    #[arg(long, value_name = "NAME")]
+    exception_queue: Option<String>,
+    /// How long a deduplication key is remembered [at first: 1d]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    dedup_window: Option<Duration>,
+    /// How many unread buffered messages one sender may have [at first: 10000]
+    #[arg(long, value_name = "N")]
+    buffered_limit: Option<u32>,
+    /// A note for people
+    #[arg(long, value_name = "TEXT")]
+    comment: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Directions {
+    /// Sending to the queue
+    #[arg(long)]
+    enqueue: bool,
+    /// Taking from the queue
+    #[arg(long)]
+    dequeue: bool,
+}
+
+impl From<Directions> for Direction {
+    fn from(directions: Directions) -> Self {
+        match (directions.enqueue, directions.dequeue) {
+            (true, false) => Self::Enqueue,
+            (false, true) => Self::Dequeue,
+            _ => Self::Both,
+        }
+    }
+}
+
+impl Command {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let admin = app.aq.admin();
+        match self {
+            Self::Create(create) => create.run(app).await?,
+            Self::List { all } => queue_report::list(app, all).await?,
+            Self::Show { name } => queue_report::show(app, &name).await?,
+            Self::Alter { name, settings } => {
+                admin.alter_queue(settings.apply(QueueSpec::new(name))).await?;
+            }
+            Self::Start { name, directions } => admin.start_queue(&name, directions.into()).await?,
+            Self::Stop { name, directions, no_wait: false } => {
+                admin.stop_queue(&name, directions.into()).await?;
+            }
+            Self::Stop { name, directions, no_wait: true } => {
+                admin.try_stop_queue(&name, directions.into()).await?;
+            }
+            Self::Purge(purge) => purge.run(app, Admin::purge).await?,
+            Self::Drop { name, force: true } => admin.force_drop_queue(&name).await?,
+            Self::Drop { name, force: false } => admin.drop_queue(&name).await?,
+        }
+        Ok(())
+    }
+}
+
+impl Create {
+    async fn run(self, app: &App) -> Outcome {
+        let spec = match self.table {
+            Some(table) if self.exception => QueueSpec::exception(self.name, table),
+            table => with_options!(QueueSpec::new(self.name), { table: table }),
+        };
+        let spec = self.settings.apply(with_traits!(spec, self.traits, app));
+        let (admin, spec) = (app.aq.admin(), with_flags!(spec, { stopped: self.stopped }));
+        Ok(if self.ensure {
+            admin.ensure_queue(spec).await
+        } else {
+            admin.create_queue(spec).await
+        }?)
+    }
+}
+
+impl Settings {
+    fn apply(self, spec: QueueSpec) -> QueueSpec {
+        with_options!(spec, {
+            max_retries: self.max_retries,
+            retry_delay: self.retry_delay,
+            retention: self.retention,
+            exception_queue: self.exception_queue,
+            dedup_window: self.dedup_window,
+            buffered_limit: self.buffered_limit,
+            comment: self.comment,
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! What `queue list` and `queue show` print.
+
+use std::time::Duration;
+
+use aq::{BodyKind, QueueInfo, Retention, Stats};
+
+use super::App;
+use super::table::describe_traits;
+use crate::exit::Outcome;
+use crate::record::{self, Record, duration_text};
+
+pub(super) async fn list(app: &App, all: bool) -> Outcome {
+    let is_default_exception_queue = |queue: &QueueInfo| {
+        queue.is_exception && queue.name == format!("AQ$_{}_E", queue.table.name)
+    };
+    let mut queues = app.aq.admin().queues().await?;
+    queues.retain(|queue| all || !is_default_exception_queue(queue));
+    let describe = if app.out.is_json { settings } else { overview };
+    Ok(app.out.table(queues.iter().map(describe)).await?)
+}
+
+pub(super) async fn show(app: &App, name: &str) -> Outcome {
+    let admin = app.aq.admin();
+    let (queue, stats) = (admin.queue(name).await?, admin.stats(name).await?);
+    let queue = with_counts(settings(&queue), &stats.total);
+    let describe = |(name, stats)| with_counts(Record::default().field("name", name), stats);
+    let subscribers: Vec<Record> = stats.consumers.iter().map(describe).collect();
+    let text = match app.out.is_json {
+        true => queue.field("subscribers", subscribers).to_json_line(),
+        false if subscribers.is_empty() => queue.to_list(),
+        false => queue.to_list() + "\n" + &record::table(&subscribers),
+    };
+    Ok(app.out.write(text).await?)
+}
+
+fn overview(queue: &QueueInfo) -> Record {
+    let kind = match (queue.is_exception, queue.table.multi_consumer) {
+        (true, _) => "exception",
+        (false, true) => "multi-consumer",
+        (false, false) => "single-consumer",
+    };
+    Record::default()
+        .field("name", &queue.name)
+        .field("kind", kind)
+        .field("payload", queue.table.payload.map_or("any", BodyKind::as_str))
+        .field("enqueue", queue.enqueue_enabled)
+        .field("dequeue", queue.dequeue_enabled)
+        .field("table", &queue.table.name)
+}
+
+fn settings(queue: &QueueInfo) -> Record {
+    let steps = queue.retry_delay.as_steps();
+    let record = Record::default().field("name", &queue.name).field("table", &queue.table.name);
+    let record = describe_traits(record, &queue.table)
+        .field("exception", queue.is_exception)
+        .field("enqueue_enabled", queue.enqueue_enabled)
+        .field("dequeue_enabled", queue.dequeue_enabled)
+        .field("max_retries", queue.max_retries)
+        .field("retry_delay", steps.iter().map(Duration::as_secs_f64).collect::<Vec<_>>())
+        .shown_as(steps.iter().copied().map(duration_text).collect::<Vec<_>>().join(","));
+    match queue.retention {
+        Retention::For(span) => record.duration("retention", span),
+        Retention::Forever => record.field("retention", "forever"),
+    }
+    .field("exception_queue", &queue.exception_queue)
+    .duration("dedup_window", queue.dedup_window)
+    .field("buffered_limit", queue.buffered_limit)
+    .field("comment", &queue.comment)
+}
+
+fn with_counts(record: Record, stats: &Stats) -> Record {
+    record
+        .field("ready", stats.ready)
+        .field("waiting", stats.waiting)
+        .field("in_flight", stats.in_flight)
+        .field("processed", stats.processed)
+        .field("dead", stats.dead)
+        .field("enqueued", stats.enqueued)
+        .field("dequeued", stats.dequeued)
+        .duration("oldest_ready_age", stats.oldest_ready_age)
+        .duration("average_wait", stats.average_wait())
+        .duration("total_wait", stats.total_wait)
+}

@@ -1,0 +1,112 @@
+use aq::{DeliveryModes, Subscriber, SubscriberInfo};
+use clap::{ArgGroup, Args, Subcommand};
+
+use super::{App, with_options};
+use crate::exit::Outcome;
+use crate::record::Record;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Add a subscriber, which gets the messages enqueued from now on
+    Add {
+        queue: String,
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+        /// Only persistent messages, or only buffered ones; this cannot change later
+        #[arg(long, value_name = "persistent|buffered")]
+        mode: Option<DeliveryModes>,
+    },
+    /// List subscribers
+    List {
+        /// The queue [default: all]
+        queue: Option<String>,
+    },
+    /// Change a subscriber; what is not named stays
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)
+        .args(["rule", "selector", "transform", "no_rule", "no_transform"])))]
+    Alter {
+        queue: String,
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+        /// Remove its rule or selector
+        #[arg(long, conflicts_with_all = ["rule", "selector"])]
+        no_rule: bool,
+        /// Remove its transformation
+        #[arg(long, conflicts_with = "transform")]
+        no_transform: bool,
+    },
+    /// Remove a subscriber, with its pending messages
+    Remove { queue: String, name: String },
+}
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// Only messages for which this is true, such as "tab.user_data.region = 'EU'"
+    #[arg(long, value_name = "EXPR")]
+    rule: Option<String>,
+    /// As --rule, in the language of JMS selectors
+    #[arg(long, value_name = "EXPR", conflicts_with = "rule")]
+    selector: Option<String>,
+    /// Pass its messages through a stored transformation
+    #[arg(long, value_name = "NAME")]
+    transform: Option<String>,
+}
+
+impl Settings {
+    fn apply(self, subscriber: Subscriber) -> Subscriber {
+        with_options!(subscriber, { rule: self.rule, selector: self.selector, transform: self.transform })
+    }
+
+    fn of(subscriber: SubscriberInfo) -> Self {
+        let SubscriberInfo { rule, is_selector, transform, .. } = subscriber;
+        let (rule, selector) = if is_selector { (None, rule) } else { (rule, None) };
+        Self { rule, selector, transform }
+    }
+}
+
+impl Command {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let admin = app.aq.admin();
+        match self {
+            Self::Add { queue, name, settings, mode } => {
+                let subscriber = with_options!(Subscriber::new(name), { modes: mode });
+                admin.add_subscriber(&queue, settings.apply(subscriber)).await?;
+            }
+            Self::List { queue } => {
+                let queues = match queue {
+                    Some(name) => vec![admin.queue(&name).await?],
+                    None => admin.queues().await?,
+                };
+                let records = queues.iter().flat_map(|queue| {
+                    queue.subscribers.iter().map(|subscriber| describe(&queue.name, subscriber))
+                });
+                app.out.table(records).await?;
+            }
+            Self::Alter { queue, name, settings, no_rule, no_transform } => {
+                let mut known = admin.queue(&queue).await?.subscribers.into_iter();
+                let mut subscriber = Subscriber::new(&name);
+                if let Some(mut old) = known.find(|known| known.name.eq_ignore_ascii_case(&name)) {
+                    old.rule.take_if(|_| no_rule);
+                    old.transform.take_if(|_| no_transform);
+                    subscriber = Settings::of(old).apply(subscriber);
+                }
+                admin.alter_subscriber(&queue, settings.apply(subscriber)).await?;
+            }
+            Self::Remove { queue, name } => admin.remove_subscriber(&queue, &name).await?,
+        }
+        Ok(())
+    }
+}
+
+fn describe(queue: &str, subscriber: &SubscriberInfo) -> Record {
+    let Settings { rule, selector, transform } = Settings::of(subscriber.clone());
+    Record::default()
+        .field("queue", queue)
+        .field("name", &subscriber.name)
+        .field("mode", subscriber.modes)
+        .field("transform", transform)
+        .field("rule", rule)
+        .field("selector", selector)
+}

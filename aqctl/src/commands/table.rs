@@ -1,0 +1,141 @@
+use std::path::PathBuf;
+
+use aq::{Admin, BodyKind, SortOrder, TableInfo, TableSpec};
+use clap::{Args, Subcommand, ValueEnum};
+
+use super::{App, messages, with_options};
+use crate::exit::Outcome;
+use crate::input;
+use crate::record::Record;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create a queue table, which outlives its queues
+    Create {
+        name: String,
+        #[command(flatten)]
+        traits: Traits,
+        /// A note for people
+        #[arg(long, value_name = "TEXT")]
+        comment: Option<String>,
+    },
+    /// List queue tables
+    List,
+    /// Change a queue table's comment
+    Alter {
+        name: String,
+        /// A note for people
+        #[arg(long, value_name = "TEXT")]
+        comment: String,
+    },
+    /// Delete messages from all its queues
+    Purge(messages::Purge),
+    /// Drop a queue table that has no queues left
+    Drop {
+        name: String,
+        /// Stop and drop its queues first, with their messages
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+/// What a queue takes from its table, and cannot change.
+#[derive(Args)]
+pub(crate) struct Traits {
+    /// Give each message to every subscriber that wants it
+    #[arg(long)]
+    pub(super) multi_consumer: bool,
+    /// The one type of body to take
+    #[arg(long)]
+    pub(super) payload: Option<Payload>,
+    /// Take only JSON that is valid by the JSON Schema in this file
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
+    /// priority (the default), arrival, commit_time or priority_commit_time
+    #[arg(long, value_name = "ORDER")]
+    pub(super) sort: Option<SortOrder>,
+    /// Make all that one transaction enqueues a group, which one consumer takes
+    #[arg(long)]
+    pub(super) group_by_transaction: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Payload {
+    Any,
+    Bytes,
+    Text,
+    Json,
+    Xml,
+}
+
+impl Payload {
+    pub(super) fn kind(self) -> Option<BodyKind> {
+        match self {
+            Self::Any => None,
+            Self::Bytes => Some(BodyKind::Bytes),
+            Self::Text => Some(BodyKind::Text),
+            Self::Json => Some(BodyKind::Json),
+            Self::Xml => Some(BodyKind::Xml),
+        }
+    }
+}
+
+impl Traits {
+    pub(super) async fn read_schema(&self, app: &App) -> Outcome<Option<String>> {
+        let Some(path) = &self.schema else { return Ok(None) };
+        input::read_text(path, app.aq.limits().body_bytes).await.map(Some)
+    }
+}
+
+/// Gives the traits to the spec of a table or of a queue.
+macro_rules! with_traits {
+    ($spec:expr, $traits:expr, $app:expr) => {{
+        let spec = $crate::commands::with_flags!($spec, {
+            multi_consumer: $traits.multi_consumer,
+            group_by_transaction: $traits.group_by_transaction,
+        });
+        $crate::commands::with_options!(spec, {
+            payload: $traits.payload.and_then($crate::commands::table::Payload::kind),
+            schema: $traits.read_schema($app).await?,
+            sort_order: $traits.sort,
+        })
+    }};
+}
+
+pub(super) use with_traits;
+
+impl Command {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let admin = app.aq.admin();
+        match self {
+            Self::Create { name, traits, comment } => {
+                let spec = with_traits!(TableSpec::new(name), traits, app);
+                admin.create_table(with_options!(spec, { comment: comment })).await?;
+            }
+            Self::List => {
+                let describe = |table: TableInfo| {
+                    let record = Record::default().field("name", &table.name);
+                    describe_traits(record, &table).field("comment", table.comment)
+                };
+                app.out.table(admin.tables().await?.into_iter().map(describe)).await?;
+            }
+            Self::Alter { name, comment } => {
+                admin.alter_table(TableSpec::new(name).comment(comment)).await?;
+            }
+            Self::Purge(purge) => purge.run(app, Admin::purge_table).await?,
+            Self::Drop { name, force: true } => admin.force_drop_table(&name).await?,
+            Self::Drop { name, force: false } => admin.drop_table(&name).await?,
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn describe_traits(record: Record, table: &TableInfo) -> Record {
+    record
+        .field("multi_consumer", table.multi_consumer)
+        .field("payload", table.payload.map_or("any", BodyKind::as_str))
+        .field("sort", table.sort_order)
+        .field("group_by_transaction", table.group_by_transaction)
+        .field("schema", &table.schema)
+        .shown_as(table.schema.as_ref().map(|_| "yes".to_owned()))
+}

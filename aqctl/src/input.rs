@@ -1,0 +1,172 @@
+//! Bodies and files as people give them.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use aq::{Body, BodyKind};
+use clap::{Args, ValueEnum};
+
+use crate::exit::{Exit, Outcome};
+
+const STANDARD_INPUT: &str = "-";
+const BYTE_ORDER_MARK: char = '\u{feff}';
+/// All the lines are one transaction, so all are in memory at once.
+const MOST_BYTES_OF_LINES: usize = 1 << 30;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum BodyType {
+    Json,
+    Xml,
+    Text,
+    Bytes,
+}
+
+impl BodyType {
+    /// The type of a queue's payload, if it can be typed in.
+    pub(crate) fn of(kind: BodyKind) -> Option<Self> {
+        Self::from_str(kind.as_str(), false).ok()
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct BodySource {
+    /// The body; - or none reads standard input
+    body: Option<OsString>,
+    /// Read the body from a file
+    #[arg(long, value_name = "F", conflicts_with = "body")]
+    file: Option<PathBuf>,
+    /// The body's type [default: the queue's; else JSON or XML if it parses as such, else text]
+    #[arg(long = "type", value_name = "TYPE")]
+    pub(crate) body_type: Option<BodyType>,
+}
+
+impl BodySource {
+    pub(crate) async fn read(self, body_type: Option<BodyType>, limit: usize) -> Outcome<Body> {
+        let is_unnamed = self.body.is_none() && self.file.is_none();
+        let path = match self.body {
+            Some(body) if body != STANDARD_INPUT => {
+                return to_body(body.into_encoded_bytes(), body_type);
+            }
+            None if is_unnamed && io::stdin().is_terminal() => return Ok(Body::empty()),
+            _ => self.file.unwrap_or(STANDARD_INPUT.into()),
+        };
+        let data = read_file(&path, "the size of a body", limit).await?;
+        match body_type {
+            _ if is_unnamed && data.is_empty() => Ok(Body::empty()),
+            Some(BodyType::Bytes) => Ok(Body::bytes(data)),
+            _ => to_utf8(data).and_then(|data| to_body(data, body_type)),
+        }
+        .map_err(|exit| exit.context(name_of(&path)))
+    }
+}
+
+/// Each line that is not blank as a body, with its number.
+pub(crate) async fn read_lines(
+    path: &Path,
+    body_type: Option<BodyType>,
+) -> Outcome<Vec<(usize, Body)>> {
+    let is_text = body_type != Some(BodyType::Bytes);
+    let mut data = read_file(path, "the size of a file of lines", MOST_BYTES_OF_LINES).await?;
+    if is_text {
+        data = to_utf8(data).map_err(|exit| exit.context(name_of(path)))?;
+    }
+    let separator = if is_text && !data.contains(&b'\n') { b'\r' } else { b'\n' };
+    let mut bodies = Vec::new();
+    for (number, mut line) in (1..).zip(data.split(|byte| *byte == separator)) {
+        if is_text {
+            // Files that were joined have a mark at each seam.
+            line = without_mark(line);
+            while let Some(rest) = line.strip_suffix(b"\r") {
+                line = rest;
+            }
+        }
+        if !line.trim_ascii().is_empty() {
+            let body = to_body(line.to_vec(), body_type);
+            bodies.push((number, body.map_err(|exit| exit.context(line_of(path, number)))?));
+        }
+    }
+    Ok(bodies)
+}
+
+pub(crate) async fn read_text(path: &Path, limit: usize) -> Outcome<String> {
+    let data = read_file(path, "the size of a definition", limit).await?;
+    let text = to_utf8(data).and_then(|data| String::from_utf8(data).map_err(Exit::failed));
+    text.map_err(|exit| exit.context(name_of(path)))
+}
+
+pub(crate) fn line_of(path: &Path, number: usize) -> String {
+    format!("line {number} of {}", name_of(path))
+}
+
+fn name_of(path: &Path) -> String {
+    if path == STANDARD_INPUT { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// Reads no further than the limit, because the input may never end.
+async fn read_file(path: &Path, what: &str, limit: usize) -> Outcome<Vec<u8>> {
+    let owned = path.to_owned();
+    let read = move || {
+        let source: Box<dyn Read> = match owned == Path::new(STANDARD_INPUT) {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(owned)?),
+        };
+        let mut data = Vec::new();
+        source.take(limit as u64 + 1).read_to_end(&mut data).map(|_| data)
+    };
+    let name = name_of(path);
+    match tokio::task::spawn_blocking(read).await.unwrap_or_else(|panic| Err(panic.into())) {
+        Ok(data) if data.len() <= limit => Ok(data),
+        Ok(_) => Err(Exit::failed(format!("{name} is past the limit on {what}, {limit} bytes"))),
+        Err(error) => Err(Exit::failed(format!("cannot read {name}: {error}"))),
+    }
+}
+
+/// Converts UTF-16, which Windows programs write, and drops a byte order mark.
+fn to_utf8(data: Vec<u8>) -> Outcome<Vec<u8>> {
+    let unit: fn([u8; 2]) -> u16 = match data[..] {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err(not_text("it is UTF-32")),
+        [0xff, 0xfe, ..] | [1..0x80, 0, 1..=0xff, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..0x80, 0, 1..=0xff, ..] => u16::from_be_bytes,
+        _ => return Ok(without_mark(&data).to_vec()),
+    };
+    let (pairs, rest) = data.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    match text {
+        Ok(text) if rest.is_empty() => Ok(without_mark(text.as_bytes()).to_vec()),
+        _ => Err(not_text("it starts as UTF-16 but is not")),
+    }
+}
+
+fn without_mark(data: &[u8]) -> &[u8] {
+    data.strip_prefix(BYTE_ORDER_MARK.encode_utf8(&mut [0; 3]).as_bytes()).unwrap_or(data)
+}
+
+fn to_body(data: Vec<u8>, body_type: Option<BodyType>) -> Outcome<Body> {
+    let text = |data| {
+        String::from_utf8(data).map_err(|error| {
+            not_text(&format!("byte {} is not UTF-8", error.utf8_error().valid_up_to() + 1))
+        })
+    };
+    Ok(match body_type {
+        Some(BodyType::Bytes) => Body::bytes(data),
+        Some(BodyType::Text) => Body::text(text(data)?),
+        Some(BodyType::Json) => Body::json_text(text(data)?)?,
+        Some(BodyType::Xml) => Body::xml(text(data)?)?,
+        None => sniff(text(data)?),
+    })
+}
+
+fn sniff(text: String) -> Body {
+    let parsed = if text.trim_start().starts_with('<') {
+        Body::xml(&*text)
+    } else {
+        Body::json_text(&*text)
+    };
+    parsed.unwrap_or_else(|_| Body::text(text))
+}
+
+fn not_text(cause: &str) -> Exit {
+    Exit::failed(format!("{cause}; save it as UTF-8, or send it with --type bytes"))
+}

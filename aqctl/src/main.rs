@@ -1,0 +1,80 @@
+//! `aqctl`, the command line of AQ.
+
+mod commands;
+mod diagnostics;
+mod exit;
+mod input;
+mod message_view;
+mod output;
+mod record;
+mod signals;
+mod values;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+
+use commands::{App, Command};
+use exit::{Exit, Outcome};
+use output::Output;
+
+/// Administers AQ's queues, and sends and takes messages.
+#[derive(Parser)]
+#[command(version, after_help = "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 no message.")]
+struct Cli {
+    /// The database: sqlite:FILE or postgres://USER@HOST/DATABASE
+    #[arg(long, global = true, help_heading = GLOBAL, default_value = "sqlite:aq.db")]
+    #[arg(env = "AQ_URL", hide_env_values = true)]
+    url: String,
+    /// Print each message or record as one line of JSON
+    #[arg(long, global = true, help_heading = GLOBAL)]
+    json: bool,
+    /// How soon held messages return if this process dies [default: 30s]
+    #[arg(long, global = true, help_heading = GLOBAL, env = "AQ_LEASE_TIME")]
+    #[arg(value_name = "D", value_parser = values::duration)]
+    lease_time: Option<Duration>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const GLOBAL: &str = "Global options";
+
+fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => start(cli),
+        Err(wrong) if wrong.use_stderr() => Err(Exit::Usage(wrong.render().to_string())),
+        Err(help) => help.print().map_err(Exit::from),
+    };
+    outcome.map_or_else(Exit::report, |()| ExitCode::SUCCESS)
+}
+
+fn start(cli: Cli) -> Outcome {
+    diagnostics::show_library_warnings();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.map_err(|error| Exit::failed(format!("cannot start: {error}")))?;
+    let outcome = runtime.block_on(run(cli));
+    // A thread may still be blocked on standard input or output.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn run(cli: Cli) -> Outcome {
+    let out = Output::new(cli.json)?;
+    let command = match cli.command {
+        Command::Offline(command) => return command.run(&out).await,
+        Command::Connected(command) => command,
+    };
+    let mut config = aq::Config::default();
+    if let Some(lease_time) = cli.lease_time {
+        config = config.lease_time(lease_time);
+    }
+    let aq = config.connect(&cli.url).await?;
+    let outcome = match signals::watch() {
+        Ok(stop) => command.run(&App { aq: aq.clone(), out, stop }).await,
+        Err(error) => Err(Exit::failed(format!("cannot watch for signals: {error}"))),
+    };
+    aq.close().await;
+    outcome
+}

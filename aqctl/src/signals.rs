@@ -1,0 +1,55 @@
+//! SIGINT and SIGTERM ask the running command to stop.
+
+use std::io;
+
+use tokio_util::sync::CancellationToken;
+
+/// The first signal cancels the token. A second ends the process, in case stopping is stuck too.
+pub(crate) fn watch() -> io::Result<CancellationToken> {
+    let (stop, mut signals) = (CancellationToken::new(), Signals::new()?);
+    let stopping = stop.clone();
+    tokio::spawn(async move {
+        signals.next().await;
+        stopping.cancel();
+        let first = tokio::time::Instant::now();
+        // `timeout` and service managers signal both the process and its group at once.
+        while first.elapsed().as_secs() == 0 {
+            signals.next().await;
+        }
+        std::process::exit(1);
+    });
+    Ok(stop)
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn new() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

@@ -1,0 +1,28 @@
+//! Runs the real binary. Each behaviour is written once, and run on SQLite and on PostgreSQL.
+#![cfg(unix)]
+#![allow(clippy::unwrap_used)]
+
+/// Makes two tests of each function that takes a [`Db`](harness::Db).
+macro_rules! on_both_databases {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn sqlite() {
+                super::$name(&crate::harness::Db::sqlite());
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL: run scripts/test"]
+            fn postgres() {
+                super::$name(&crate::harness::Db::postgres());
+            }
+        }
+    )*};
+}
+
+mod administration;
+mod bad_input;
+mod consume;
+mod harness;
+mod messages;
+mod processes;
