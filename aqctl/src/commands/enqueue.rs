@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aq::{Body, Enqueued, ErrorKind, Message, Value};
+use aq::{Body, BodyKind, Enqueued, ErrorKind, Message, Value};
 use clap::Args;
 
 use super::{App, with_flags, with_options};
@@ -108,6 +108,9 @@ impl Enqueue {
         if bodies.is_empty() {
             return Ok(());
         }
+        if body_type.is_none() {
+            warn_of_broken_json(&bodies, self.lines.as_deref(), &line_numbers);
+        }
         let template = self.handling.apply(self.labels.apply(Message::empty()));
         let messages = (1..).zip(bodies).map(|(ordinal, body): (usize, Body)| {
             let message = template.clone().with_body(body);
@@ -126,6 +129,20 @@ impl Enqueue {
             Err(error) => Err(blame_line(&error, self.lines.as_deref(), &line_numbers)),
         }
     }
+}
+
+/// No rule on a field will match such a body, which its sender would not expect.
+fn warn_of_broken_json(bodies: &[Body], path: Option<&Path>, line_numbers: &[usize]) {
+    let is_broken = |body: &Body| {
+        body.kind() == BodyKind::Text && body.as_bytes().trim_ascii_start().starts_with(b"{")
+    };
+    let Some(index) = bodies.iter().position(is_broken) else { return };
+    let line =
+        path.zip(line_numbers.get(index)).map(|(path, number)| input::line_of(path, *number));
+    diagnostics::note(format_args!(
+        "warning: {} is not valid JSON, so it goes as text; --type says which you mean",
+        line.as_deref().unwrap_or("the body")
+    ));
 }
 
 async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {

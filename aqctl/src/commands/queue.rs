@@ -3,9 +3,9 @@ use std::time::Duration;
 use aq::{Admin, Direction, QueueSpec, Retention, RetryDelay};
 use clap::{ArgGroup, Args, Subcommand};
 
-use super::table::{Traits, with_traits};
+use super::table::{Payload, Traits, with_traits};
 use super::{App, messages, queue_report, with_flags, with_options};
-use crate::exit::Outcome;
+use crate::exit::{Exit, Outcome};
 use crate::values;
 
 #[derive(Subcommand)]
@@ -146,6 +146,9 @@ impl Command {
 
 impl Create {
     async fn run(self, app: &App) -> Outcome {
+        if matches!(self.traits.payload, Some(Payload::Any)) {
+            check_takes_any_payload(app, self.table.as_ref().unwrap_or(&self.name)).await?;
+        }
         let spec = match self.table {
             Some(table) if self.exception => QueueSpec::exception(self.name, table),
             table => with_options!(QueueSpec::new(self.name), { table: table }),
@@ -157,6 +160,17 @@ impl Create {
         } else {
             admin.create_queue(spec).await
         }?)
+    }
+}
+
+/// A spec that names no payload takes whatever its table has, so it cannot insist on any.
+async fn check_takes_any_payload(app: &App, table: &str) -> Outcome {
+    let mut tables = app.aq.admin().tables().await?.into_iter();
+    match tables.find(|known| known.name.eq_ignore_ascii_case(table)).and_then(|t| t.payload) {
+        Some(kind) => Err(Exit::failed(format!(
+            "queue table {table:?} already exists and takes only {kind} bodies"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -4,7 +4,7 @@ use aq::{Admin, BodyKind, SortOrder, TableInfo, TableSpec};
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::{App, messages, with_options};
-use crate::exit::Outcome;
+use crate::exit::{Exit, Outcome};
 use crate::input;
 use crate::record::Record;
 
@@ -83,6 +83,9 @@ impl Payload {
 impl Traits {
     pub(super) async fn read_schema(&self, app: &App) -> Outcome<Option<String>> {
         let Some(path) = &self.schema else { return Ok(None) };
+        if matches!(self.payload, Some(Payload::Any)) {
+            return Err(Exit::failed("--schema takes only JSON, so leave out --payload any"));
+        }
         input::read_text(path, app.aq.limits().body_bytes).await.map(Some)
     }
 }

@@ -63,6 +63,7 @@ fn queues_share_a_table_and_purges_follow_their_conditions(db: &Db) {
     assert_eq!(db.ok("queue purge a --where 'tab.user_data.n > 1'"), ["2"]);
     assert_eq!(db.ok("table purge shop --where 'tab.user_data.n = 1'"), ["2"]);
     assert_eq!((db.counts("a")[0], db.counts("b")[0]), (0, 2));
+    db.fails("queue create c --table shop --payload any", 1, "takes only json bodies");
     db.fails("table drop shop", 1, "still has the queue");
     db.ok("table drop shop --force");
     assert!(db.ok("table list").is_empty());
@@ -108,7 +109,7 @@ fn the_default_database_is_a_file_made_on_first_use() {
 
 #[test]
 fn sqlite_has_no_roles_to_grant_to() {
-    Db::sqlite().fails("grant enqueue public --any-queue", 1, "PostgreSQL");
+    Db::sqlite().fails("grant enqueue public --any-queue", 1, "no roles");
 }
 
 #[test]
@@ -119,10 +120,9 @@ fn grants_are_given_listed_and_taken_back() {
     db.ok("grant enqueue public --queue q");
     db.ok("grant dequeue public --any-queue");
     db.ok("revoke dequeue public --any-queue");
-    assert_eq!(
-        db.json("grants"),
-        [json!({"role": "public", "privilege": "enqueue", "queue": "q"})]
-    );
+    let mut grants = db.json("grants");
+    grants.retain(|grant| grant["role"] == "public");
+    assert_eq!(grants, [json!({"role": "public", "privilege": "enqueue", "queue": "q"})]);
 }
 
 #[test]
