@@ -62,6 +62,7 @@ pub struct Error {
     message: String,
     ora: Option<u32>,
     position: Option<usize>,
+    index: Option<usize>,
     #[source]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -69,7 +70,7 @@ pub struct Error {
 impl Error {
     /// A new error, for those who write a store, a transformation or an adapter.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), ora: None, position: None, source: None }
+        Self { kind, message: message.into(), ora: None, position: None, index: None, source: None }
     }
 
     /// Records the number of the corresponding Oracle error.
@@ -115,6 +116,11 @@ impl Error {
         self.position
     }
 
+    /// The index of the message that was refused, if a send failed because of one message.
+    pub fn index(&self) -> Option<usize> {
+        self.index
+    }
+
     /// Whether nothing was changed and the same call may succeed later.
     ///
     /// Inside a transaction, retry the whole transaction. [`ErrorKind::OutcomeUnknown`] is not
@@ -122,6 +128,12 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         use ErrorKind::{Busy, FlowControl, Stale, Unavailable};
         matches!(self.kind, Busy | FlowControl | Stale | Unavailable)
+    }
+
+    /// Blames one of the `count` messages of a send.
+    pub(crate) fn of_message(mut self, index: usize, count: usize) -> Self {
+        self.index = Some(index);
+        if count == 1 { self } else { self.context(format!("message {} of {count}", index + 1)) }
     }
 
     /// The text without the ORA number.

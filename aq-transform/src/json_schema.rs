@@ -16,9 +16,12 @@ impl TransformKind for JsonSchemaKind {
 
     /// A reference to another document is an error: nothing is ever fetched.
     fn compile(&self, source: &str, _: &Limits) -> Result<Arc<dyn Transform>> {
-        let invalid = |cause: String| Error::new(ErrorKind::InvalidInput, format!("the JSON Schema {cause}"));
-        let schema: Value = serde_json::from_str(source).map_err(|error| invalid(format!("is not JSON: {error}")))?;
-        let validator = jsonschema::validator_for(&schema).map_err(|error| invalid(format!("is not valid: {error}")))?;
+        let invalid =
+            |cause: String| Error::new(ErrorKind::InvalidInput, format!("the JSON Schema {cause}"));
+        let schema: Value = serde_json::from_str(source)
+            .map_err(|error| invalid(format!("is not JSON: {error}")))?;
+        let validator = jsonschema::validator_for(&schema)
+            .map_err(|error| invalid(format!("is not valid: {error}")))?;
         Ok(Arc::new(JsonSchema(validator)))
     }
 }

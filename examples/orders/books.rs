@@ -7,7 +7,11 @@ use crate::Order;
 pub(crate) trait Books: Send + 'static {
     async fn start_afresh(&mut self) -> Result<()>;
     async fn record_order(&mut self, order: &Order) -> Result<()>;
-    fn record_shipment(&mut self, order: &Order, currency: &str) -> impl Future<Output = Result<()>> + Send;
+    fn record_shipment(
+        &mut self,
+        order: &Order,
+        currency: &str,
+    ) -> impl Future<Output = Result<()>> + Send;
     async fn counts(&mut self) -> Result<(i64, i64)>;
 }
 
@@ -26,7 +30,13 @@ macro_rules! books_on {
 
             async fn record_order(&mut self, order: &Order) -> Result<()> {
                 let insert = query("INSERT INTO example_order VALUES ($1, $2, $3)");
-                insert.bind(order.id).bind(&order.item).bind(order.price).execute(self).await.map(drop)
+                insert
+                    .bind(order.id)
+                    .bind(&order.item)
+                    .bind(order.price)
+                    .execute(self)
+                    .await
+                    .map(drop)
             }
 
             async fn record_shipment(&mut self, order: &Order, currency: &str) -> Result<()> {
@@ -35,7 +45,8 @@ macro_rules! books_on {
             }
 
             async fn counts(&mut self) -> Result<(i64, i64)> {
-                let counts = "SELECT count(*), (SELECT count(*) FROM example_shipment) FROM example_order";
+                let counts =
+                    "SELECT count(*), (SELECT count(*) FROM example_shipment) FROM example_order";
                 query_as(counts).fetch_one(self).await
             }
         }

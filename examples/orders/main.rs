@@ -29,7 +29,8 @@ struct Order {
 #[tokio::main]
 async fn main() -> Outcome {
     let folder = tempfile::tempdir()?;
-    let url = std::env::var("AQ_URL").unwrap_or(format!("sqlite:{}/shop.db", folder.path().display()));
+    let url =
+        std::env::var("AQ_URL").unwrap_or(format!("sqlite:{}/shop.db", folder.path().display()));
     if url.starts_with("postgres") {
         let store = PostgresStore::from_url(&url)?;
         run(store.pool().clone(), Aq::new(store).await?).await
@@ -68,7 +69,9 @@ async fn run<DB: Database<Connection: Books>>(pool: Pool<DB>, aq: Aq<DB::Connect
     println!("\nThe US warehouse works through its orders:");
     us_warehouse(&aq).await?;
     let backlog = aq.admin().stats(ORDERS).await?.consumers["europe_orders"].ready;
-    println!("\nThe European warehouse was down, with {backlog} orders waiting. It catches up, through JMS:");
+    println!(
+        "\nThe European warehouse was down, with {backlog} orders waiting. It catches up, through JMS:"
+    );
     european_warehouse(&pool, &aq).await?;
 
     println!("\nIn the exception queue:");
@@ -115,9 +118,14 @@ async fn us_warehouse<C: Books>(aq: &Aq<C>) -> aq::Result<()> {
     consumer.concurrency(4).process(ship).await
 }
 
-async fn european_warehouse<DB: Database<Connection: Books>>(pool: &Pool<DB>, aq: &Aq<DB::Connection>) -> Outcome {
-    let context = ConnectionFactory::new(aq.clone()).create_context_with(SessionMode::Transacted).await?;
-    let mut consumer = context.create_shared_durable_consumer(&Topic::new(ORDERS), "europe_orders").await?;
+async fn european_warehouse<DB: Database<Connection: Books>>(
+    pool: &Pool<DB>,
+    aq: &Aq<DB::Connection>,
+) -> Outcome {
+    let context =
+        ConnectionFactory::new(aq.clone()).create_context_with(SessionMode::Transacted).await?;
+    let mut consumer =
+        context.create_shared_durable_consumer(&Topic::new(ORDERS), "europe_orders").await?;
     while let Some(message) = consumer.receive_no_wait().await? {
         let order: Order = message.object()?;
         let mut tx = pool.begin().await?;

@@ -118,7 +118,8 @@ impl Fixture for Pooled {
         let database = Postgres::create().await;
         let folder = TempDir::new().unwrap();
         let (pgbouncer, port) = start_pgbouncer(&database.url, &folder).await;
-        let url = format!("postgres://test@127.0.0.1:{port}/pooled?aq_pooler=true").parse().unwrap();
+        let url =
+            format!("postgres://test@127.0.0.1:{port}/pooled?aq_pooler=true").parse().unwrap();
         Self { database, url, _pgbouncer: pgbouncer, _folder: folder }
     }
 
@@ -150,7 +151,8 @@ async fn start_pgbouncer(server: &Url, folder: &TempDir) -> (Child, u16) {
             std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o755)).unwrap();
             command.args(["--user", "nobody"]);
         }
-        let mut child = command.arg(settings).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let mut child =
+            command.arg(settings).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
         while let Some(line) = log.next_line().await.unwrap() {
             if line.contains("process up") {
@@ -163,7 +165,8 @@ async fn start_pgbouncer(server: &Url, folder: &TempDir) -> (Child, u16) {
 }
 
 fn pgbouncer_settings(server: &Url, port: u16) -> String {
-    let password = server.password().map_or(String::new(), |password| format!("password={password}"));
+    let password =
+        server.password().map_or(String::new(), |password| format!("password={password}"));
     format!(
         "[databases]\n\
          pooled = host={} port={} dbname={} user={} {password}\n\

@@ -9,9 +9,15 @@ mod on_sqlite {
 }
 
 mod on_postgres {
-    aq_testkit::behaviour_suite!(crate::fixtures::Postgres, ignore = "needs PostgreSQL: run scripts/test");
+    aq_testkit::behaviour_suite!(
+        crate::fixtures::Postgres,
+        ignore = "needs PostgreSQL: run scripts/test"
+    );
 }
 
 mod through_pgbouncer {
-    aq_testkit::behaviour_suite!(crate::fixtures::Pooled, ignore = "needs PgBouncer: run scripts/test");
+    aq_testkit::behaviour_suite!(
+        crate::fixtures::Pooled,
+        ignore = "needs PgBouncer: run scripts/test"
+    );
 }

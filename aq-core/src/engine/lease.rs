@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::merger::Merger;
-use super::{Engine, Look, QueueState, closed};
+use super::{Backoff, Engine, Look, QueueState, closed};
 use crate::store::{
     self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle, StoredCopy,
 };
@@ -226,7 +226,7 @@ impl Engine {
     ) {
         let copies = batch.iter().map(|pending| (pending.key.clone(), pending.token)).collect();
         let settle = Settle { copies, proof: Proof::Lease, outcome: outcome.clone() };
-        let settled = self.store.settle(None, &queue.record, &settle).await;
+        let settled = self.settle_patiently(queue, &settle).await;
         let settled: Result<HashSet<CopyKey>> = settled.map(|keys| keys.into_iter().collect());
         if *outcome != Outcome::Consumed {
             self.signals.wake(queue.record.id);
@@ -242,6 +242,24 @@ impl Engine {
             };
             self.strike(token, &key);
             reply.send(result).ok();
+        }
+    }
+
+    /// The caller has given up its delivery and cannot try again, so a passing fault is sat out here.
+    async fn settle_patiently(&self, queue: &QueueState, settle: &Settle) -> Result<Vec<CopyKey>> {
+        let (give_up_at, mut backoff) =
+            (Instant::now() + self.config.lease_time, Backoff::default());
+        loop {
+            match self.store.settle(None, &queue.record, settle).await {
+                Err(error)
+                    if error.is_retryable()
+                        && Instant::now() < give_up_at
+                        && !self.closing.is_cancelled() =>
+                {
+                    tokio::time::sleep(backoff.next_pause()).await;
+                }
+                settled => return settled,
+            }
         }
     }
 

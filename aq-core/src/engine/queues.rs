@@ -167,7 +167,7 @@ impl Engine {
     /// that the transaction sees and no second connection is needed.
     pub(crate) async fn load_queue(&self, mut tx: Tx<'_>, name: &str) -> Result<Arc<QueueState>> {
         self.check_open()?;
-        let key = name::queue_key(name)?;
+        let key = name::queue_key(name).map_err(|error| error.with_ora(25200))?;
         let catalog = self.store.catalog(lend(&mut tx), Some(std::slice::from_ref(&key))).await?;
         let Some(record) = catalog.queues.into_iter().next() else {
             lock(&self.queues.queues).remove(&key);

@@ -42,8 +42,10 @@ impl Engine {
         let mut current = self.queue(lend(&mut tx), queue).await?;
         if let Some(name) = &options.transform {
             let transform = self.transform(lend(&mut tx), name).await?;
-            for message in &mut messages {
-                *message = transform.apply(std::mem::take(message)).await?;
+            let count = messages.len();
+            for (index, message) in messages.iter_mut().enumerate() {
+                let transformed = transform.apply(std::mem::take(message)).await;
+                *message = transformed.map_err(|error| error.of_message(index, count))?;
             }
         }
         loop {
@@ -65,10 +67,7 @@ impl Engine {
         let mut routed = Vec::with_capacity(messages.len());
         for (index, message) in messages.iter().enumerate() {
             let new = self.route(queue, message, tx.is_some(), options).await;
-            routed.push(new.map_err(|error| match messages.len() {
-                1 => error,
-                count => error.context(format!("message {} of {count}", index + 1)),
-            })?);
+            routed.push(new.map_err(|error| error.of_message(index, messages.len()))?);
         }
         if queue.record.table.settings.group_by_transaction {
             follow_the_first(&mut routed);
@@ -93,7 +92,8 @@ impl Engine {
     ) -> Result<NewMessage> {
         let stored = message.to_stored(MessageId::generate(), &self.config.limits)?;
         check_headers(queue, message, in_tx)?;
-        check_payload(queue, message).await?;
+        let ora = if options.transform.is_some() { 24094 } else { 25215 };
+        check_payload(queue, message, ora).await?;
         let consumers = consumers(queue, message, stored.id)?;
         if consumers.is_empty() && !options.allow_no_recipients {
             let text = format!(
@@ -228,20 +228,20 @@ fn check_headers(queue: &QueueState, message: &Message, in_tx: bool) -> Result<(
     Ok(())
 }
 
-async fn check_payload(queue: &QueueState, message: &Message) -> Result<()> {
+async fn check_payload(queue: &QueueState, message: &Message, ora: u32) -> Result<()> {
     let kind = message.body().kind();
     if let Some(wanted) = queue.record.table.settings.payload
         && kind != wanted
         && kind != BodyKind::Empty
     {
         let text = format!("queue {:?} takes {wanted} bodies, not {kind}", queue.name());
-        return Err(Error::payload(text).with_ora(25215));
+        return Err(Error::payload(text).with_ora(ora));
     }
     if let Some(schema) = queue.schema.clone().transpose()? {
         schema.apply(message.clone()).await.map_err(|error| {
             let text =
                 format!("the body breaks the schema of queue {:?}: {}", queue.name(), error.text());
-            Error::payload(text).with_ora(25215)
+            Error::payload(text).with_ora(ora)
         })?;
     }
     Ok(())

@@ -96,6 +96,10 @@ impl Engine {
                  take the message with a lease, and acknowledge it with in_tx",
             ));
         }
+        if selection.matcher.modes == crate::DeliveryModes::Buffered {
+            let text = "buffered messages cannot be asked for inside a transaction; take them with a lease";
+            return Err(Error::invalid(text).with_ora(25298));
+        }
         let (tx, source) = (Some(connection), Source::Call);
         let taker = Taker {
             engine: self,
@@ -379,12 +383,9 @@ impl Taker<'_, '_> {
         error: Option<Error>,
     ) -> Result<()> {
         let reason = error.as_ref().map(Error::to_string);
-        match error {
-            Some(error) if self.source == Source::Call => self.unreadable = Some(error),
-            Some(error) => {
-                tracing::warn!(%error, queue = queue.name(), "a message could not be read")
-            }
-            None => {}
+        if let Some(error) = error {
+            tracing::warn!(%error, queue = queue.name(), "a message could not be read");
+            self.unreadable = (self.source == Source::Call).then_some(error);
         }
         let settled = match (lease, reason) {
             (Some(lease), Some(reason)) => lease.fail(&reason, None).await,

@@ -170,8 +170,7 @@ impl Db {
         for key in keys {
             let Some(entry) = self.copies.get_mut(&key) else { continue };
             if let Hold::Lease { client, token } = claim.hold {
-                (entry.lease, entry.copy.state, entry.due_at) =
-                    (Some((client, token)), State::InFlight, 0);
+                (entry.lease, entry.copy.state) = (Some((client, token)), State::InFlight);
             }
             entry.locked_by = tx;
             found.copies.push(entry.to_stored(now, claim.bodies));

@@ -93,7 +93,7 @@ pub enum Outcome {
     Consumed,
     /// It goes without a trace.
     Discard,
-    /// It is ready again, with no attempt counted.
+    /// It is as it was before the claim, with no attempt counted.
     Release,
     /// An attempt is counted and logged; the copy then waits or is dead, as the queue's settings
     /// say. One that is dead already only waits for `delay`.

@@ -63,7 +63,9 @@ BEGIN
     WHEN 'discard' THEN
         PERFORM aq.t0_discard(tids), aq.wake(source);
     WHEN 'release' THEN
-        UPDATE aq.t0_copy SET state = 'ready', holder = NULL, token = NULL WHERE ctid = ANY (tids);
+        UPDATE aq.t0_copy SET holder = NULL, token = NULL,
+            state = CASE WHEN due_at > aq.now() THEN 'waiting'::aq.copy_state ELSE 'ready' END
+        WHERE ctid = ANY (tids);
         PERFORM aq.wake(source);
     WHEN 'fail', 'reject' THEN
         PERFORM aq.t0_fail(tids, detail, own_delay, CASE outcome WHEN 'reject' THEN 'rejected' END);
@@ -161,7 +163,7 @@ BEGIN
                 (SELECT id FROM aq.queue WHERE key = lower(c.settings ->> 'exception_queue' COLLATE "C")));
             UPDATE aq.t0_copy SET attempts = c.attempts, last_error = coalesce(error, last_error),
                 holder = NULL, token = NULL, state = 'ready', location = destination, reader = '',
-                dead_reason = reason, expires_at = NULL, group_key = NULL, buffered = false
+                dead_reason = reason, due_at = NULL, expires_at = NULL, group_key = NULL, buffered = false
             WHERE ctid = c.tid;
             PERFORM aq.wake(destination);
         END IF;
@@ -185,7 +187,7 @@ BEGIN
     PERFORM aq.wake(queue_id) FROM aq.t0_copy WHERE ctid = ANY (tids) GROUP BY queue_id;
     UPDATE aq.t0_copy c SET
         state = 'ready', location = queue_id, reader = consumer, attempts = 0, dead_reason = NULL,
-        last_error = NULL, version = (SELECT version FROM aq.queue WHERE id = c.queue_id),
+        due_at = NULL, last_error = NULL, version = (SELECT version FROM aq.queue WHERE id = c.queue_id),
         group_key = (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq)
     WHERE ctid = ANY (tids);
 END $$;
@@ -206,8 +208,8 @@ BEGIN
             (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq))
     ON CONFLICT (queue_id, seq, consumer) DO UPDATE SET
         (location, version, state, reader, group_key, attempts, dequeued_at, dequeued_by, dead_reason,
-         last_error, unchecked)
-        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL)
+         last_error, unchecked, due_at)
+        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL, NULL)
     WHERE earlier.state = 'processed';
     RETURN FOUND AND aq.wake(c.queue_id) IS NOT NULL;
 END $$;

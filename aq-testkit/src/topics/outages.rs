@@ -39,18 +39,14 @@ pub(super) async fn a_claim_whose_answer_is_lost_goes_back_uncounted(db: &Db) ->
     Ok(held.ack().await?)
 }
 
-pub(super) async fn a_failed_acknowledgement_returns_the_message_unless_it_arrived(
-    db: &Db,
-) -> Verdict {
-    let jobs = db.jobs_holding(&["arrived", "refused"]).await?;
-    for (fault, kind) in [(Fault::AnswerLost, OutcomeUnknown), (Fault::Refused, Unavailable)] {
-        let job = jobs.take().await?;
-        db.faults.fail_next(Call::Settle, fault);
-        fails(job.ack().await, kind);
-    }
-    let again = jobs.dequeue().awaited().await?;
-    assert_eq!((again.label(), again.attempts()), ("refused".to_owned(), 1));
-    assert_eq!(db.census("jobs").await?, "1 in flight");
+pub(super) async fn an_acknowledgement_sits_out_a_passing_fault(db: &Db) -> Verdict {
+    let jobs = db.jobs_holding(&["arrived", "refused once"]).await?;
+    db.faults.fail_next(Call::Settle, Fault::AnswerLost);
+    fails(jobs.take().await?.ack().await, OutcomeUnknown);
+    db.faults.fail_next(Call::Settle, Fault::Refused);
+    jobs.take().await?.ack().await?;
+    assert_eq!(db.admin().stats("jobs").await?.total.dequeued, 2);
+    assert_eq!(jobs.browse().attempts().await?, [0; 0]);
     Ok(())
 }
 

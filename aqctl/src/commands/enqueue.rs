@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aq::{Body, BodyKind, Enqueued, ErrorKind, Message, Value};
+use aq::{Body, BodyKind, Enqueued, Message, Value};
 use clap::Args;
 
 use super::{App, with_flags, with_options};
@@ -160,22 +160,10 @@ async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {
     Ok(())
 }
 
-/// The library counts the messages of a batch, as in `message 2 of 5: …`; people count lines.
+/// The library counts the messages of a batch; people count lines.
 fn blame_line(error: &aq::Error, path: Option<&Path>, line_numbers: &[usize]) -> Exit {
-    use ErrorKind::{InvalidPayload, LimitExceeded, NoRecipients, TransformFailed};
-    let text = error.to_string();
-    let culprit = || match (line_numbers, error.kind()) {
-        ([only], InvalidPayload | LimitExceeded | NoRecipients | TransformFailed) => {
-            Some((only, &*text))
-        }
-        _ => {
-            let (position, cause) = text.strip_prefix("message ")?.split_once(": ")?;
-            let ordinal: usize = position.split_once(" of ")?.0.parse().ok()?;
-            Some((line_numbers.get(ordinal.checked_sub(1)?)?, cause))
-        }
-    };
-    match path.zip(culprit()) {
-        Some((path, (number, cause))) => Exit::failed(cause).context(input::line_of(path, *number)),
+    match path.zip(error.index().and_then(|index| line_numbers.get(index))) {
+        Some((path, number)) => Exit::failed(error).context(input::line_of(path, *number)),
         None => Exit::failed(error),
     }
 }

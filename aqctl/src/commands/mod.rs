@@ -14,6 +14,7 @@ mod subscriber;
 mod table;
 mod transform;
 mod watch;
+mod xslt;
 
 use std::time::Duration;
 
@@ -130,11 +131,14 @@ impl Connected {
 pub(crate) enum Offline {
     /// Print the SQL that installs AQ on PostgreSQL
     Schema,
+    /// Apply an XSLT stylesheet to an XML document
+    Xslt(xslt::Xslt),
 }
 
 impl Offline {
     pub(crate) async fn run(self, out: &Output) -> Outcome {
         match self {
+            Self::Xslt(command) => command.run(out).await,
             Self::Schema if out.is_json => {
                 Ok(out.row(Record::default().field("sql", aq::postgres::install_sql())).await?)
             }
