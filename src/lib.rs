@@ -1,4 +1,21 @@
-//! Oracle Advanced Queuing's model as an async Rust library, on SQLite and PostgreSQL.
+//! Reliable messaging on SQLite or PostgreSQL, after the model of Oracle Advanced Queuing: a
+//! message is sent or consumed in the same transaction as the application's own data.
+//!
+//! Start from [`connect`] or [`Aq::new`]. [`Admin`] defines queues, a [`Queue`] sends and takes
+//! messages, and a [`Worker`] runs a handler for each. The manual is in the repository's `docs/`.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> aq::Result<()> {
+//! let aq = aq::connect("memory:").await?; // or sqlite:shop.db, or postgres://…
+//! aq.admin().ensure_queue("jobs").await?;
+//! aq.queue("jobs").enqueue("sweep the yard").await?;
+//!
+//! if let Some(job) = aq.queue("jobs").dequeue().await? {
+//!     println!("{}", job.body().as_text()?);
+//!     job.ack().await?;
+//! }
+//! # Ok(()) }
+//! ```
 
 pub use aq_core::*;
 #[cfg(feature = "jms")]
@@ -32,4 +49,15 @@ fn with_enabled_features(config: Config) -> Config {
     #[cfg(feature = "transform")]
     let config = aq_transform::kinds().into_iter().fold(config, Config::transform_kind);
     config
+}
+
+/// Compiles and runs the Rust in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/queues.md")]
+    struct Queues;
+    #[doc = include_str!("../docs/jms.md")]
+    struct Jms;
 }

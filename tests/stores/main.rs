@@ -3,6 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod fixtures;
+mod plain_transactions;
+mod postgres;
+mod sqlite;
+
+/// How long a test waits for something that must happen.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
 mod on_sqlite {
     aq_testkit::behaviour_suite!(crate::fixtures::Sqlite);

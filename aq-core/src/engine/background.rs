@@ -2,22 +2,22 @@
 //!
 //! They hold the engine weakly or not at all, so that they end with its last handle.
 
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use tokio::sync::OnceCell;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Backoff, Engine, QueueState};
-use crate::Result;
-use crate::store::Maintain;
+use crate::store::{Maintain, Store};
+use crate::{Result, lock};
 
 pub(super) struct Background {
     stop: CancellationToken,
     tasks: TaskTracker,
-    heartbeat: OnceCell<()>,
+    heartbeat: Once,
+    last_heartbeat: Arc<Mutex<Option<Instant>>>,
     watcher: Once,
 }
 
@@ -26,7 +26,8 @@ impl Default for Background {
         Self {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            heartbeat: OnceCell::new(),
+            heartbeat: Once::new(),
+            last_heartbeat: Arc::default(),
             watcher: Once::new(),
         }
     }
@@ -35,6 +36,22 @@ impl Default for Background {
 impl Drop for Background {
     fn drop(&mut self) {
         self.stop.cancel();
+    }
+}
+
+struct Heartbeat {
+    store: Arc<dyn Store>,
+    client: i64,
+    ttl: Duration,
+    last_sent: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Heartbeat {
+    async fn send(&self) -> Result<()> {
+        let sent = Instant::now();
+        self.store.heartbeat(self.client, Some(self.ttl)).await?;
+        *lock(&self.last_sent) = Some(sent);
+        Ok(())
     }
 }
 
@@ -74,25 +91,30 @@ impl Engine {
         Ok(())
     }
 
-    /// Returns once the store knows this client, which it must before the first lease.
-    pub(super) async fn start_heartbeat(&self) -> Result<()> {
-        // The rest of the lease time is for some time manager to notice.
-        let ttl = self.config.lease_time * 4 / 5;
-        let client = self.leases.client;
-        let start = async || {
-            self.store.heartbeat(client, Some(ttl)).await?;
-            let store = self.store.clone();
+    /// Returns once the store counts this client as alive, which it must before a lease is taken:
+    /// at first, and again after a gap in the heartbeats.
+    pub(super) async fn ensure_heartbeat(&self) -> Result<()> {
+        let heartbeat = Heartbeat {
+            store: self.store.clone(),
+            client: self.leases.client,
+            // The rest of the lease time is for some time manager to notice.
+            ttl: self.config.lease_time * 4 / 5,
+            last_sent: self.background.last_heartbeat.clone(),
+        };
+        if lock(&heartbeat.last_sent).is_none_or(|sent| sent.elapsed() > heartbeat.ttl / 2) {
+            heartbeat.send().await?;
+        }
+        self.background.heartbeat.call_once(|| {
             self.spawn_background(async move {
                 loop {
-                    sleep(ttl / 5).await;
-                    if let Err(error) = store.heartbeat(client, Some(ttl)).await {
+                    sleep(heartbeat.ttl / 5).await;
+                    if let Err(error) = heartbeat.send().await {
                         tracing::warn!(%error, "could not renew this client's leases");
                     }
                 }
             });
-            Ok(())
-        };
-        self.background.heartbeat.get_or_try_init(start).await.copied()
+        });
+        Ok(())
     }
 
     pub(super) fn start_watcher(&self) {
@@ -101,7 +123,7 @@ impl Engine {
             self.spawn_background(async move {
                 let mut backoff = Backoff::default();
                 loop {
-                    let started = tokio::time::Instant::now();
+                    let started = Instant::now();
                     if let Err(error) = store.watch(&signals).await {
                         tracing::warn!(%error, "lost the watch on the queues, and will renew it");
                     }
@@ -118,7 +140,7 @@ impl Engine {
         self.background.stop.cancel();
         self.background.tasks.close();
         self.background.tasks.wait().await;
-        if self.background.heartbeat.initialized()
+        if self.background.heartbeat.is_completed()
             && let Err(error) = self.store.heartbeat(self.leases.client, None).await
         {
             tracing::warn!(%error, "could not sign off");

@@ -180,7 +180,7 @@ impl Engine {
         mut claim: Claim,
         is_idle: bool,
     ) -> Result<Look<(StoredCopy, Lease)>> {
-        self.start_heartbeat().await?;
+        self.ensure_heartbeat().await?;
         let token = random_id();
         claim.hold = Hold::Lease { client: self.leases.client, token };
         let (engine, queue) = (self.clone(), queue.clone());

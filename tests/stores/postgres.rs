@@ -1,0 +1,289 @@
+//! What only PostgreSQL does: rollbacks read from row marks, notifications, and lost connections.
+
+use std::time::Duration;
+
+use aq::{Aq, Config, ErrorKind, Message, PostgresStore, QueueSpec, State, Wait};
+use aq_testkit::Fixture;
+use futures::TryStreamExt;
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use sqlx::{Acquire, Executor, PgConnection, PgPool, query_scalar};
+
+use crate::PATIENCE;
+use crate::fixtures::Postgres;
+
+struct Shop {
+    database: Postgres,
+    pool: PgPool,
+    aq: Aq<PgConnection>,
+}
+
+/// Consumers that are not woken sleep past any test's patience.
+fn unpolled() -> Config {
+    Config::default().poll_interval(Duration::from_secs(3600))
+}
+
+impl Shop {
+    /// The queue `jobs` has one consumer; `news` has the subscribers `a` and `b`.
+    async fn open() -> Self {
+        let database = Postgres::create().await;
+        let pool = PgPool::connect(database.url.as_str()).await.unwrap();
+        let aq = Aq::with_config(PostgresStore::new(pool.clone()), unpolled()).await.unwrap();
+        let (admin, spec) =
+            (aq.admin(), |name| QueueSpec::new(name).max_retries(2).retry_delay(Duration::ZERO));
+        admin.create_queue(spec("jobs")).await.unwrap();
+        admin.create_queue(spec("news").multi_consumer()).await.unwrap();
+        for subscriber in ["a", "b"] {
+            admin.add_subscriber("news", subscriber).await.unwrap();
+        }
+        Self { database, pool, aq }
+    }
+
+    async fn other_client(&self) -> Aq<PgConnection> {
+        Aq::with_config(self.database.open().await, unpolled()).await.unwrap()
+    }
+
+    async fn attempts(&self, queue: &str) -> Vec<(State, u32)> {
+        let all = self.aq.queue(queue).browse().states([State::Ready, State::Waiting, State::Dead]);
+        all.map_ok(|copy| (copy.state(), copy.attempts())).try_collect().await.unwrap()
+    }
+
+    async fn until(&self, condition: &'static str) {
+        let polling = async {
+            while !query_scalar::<_, bool>(condition).fetch_one(&self.pool).await.unwrap() {}
+        };
+        tokio::time::timeout(PATIENCE, polling).await.expect(condition);
+    }
+
+    async fn until_someone_waits(&self) {
+        self.until("SELECT NOT aq.is_unlocked(aq.lock_key('awaited', id)) FROM aq.queue WHERE name = 'jobs'").await;
+    }
+
+    async fn wait_for_a_job(&self) -> tokio::task::JoinHandle<String> {
+        let dequeue =
+            self.other_client().await.typed_queue::<String>("jobs").dequeue().wait(PATIENCE * 2);
+        tokio::spawn(async { dequeue.await.unwrap().unwrap().body().clone() })
+    }
+}
+
+macro_rules! tests {
+    ($(async fn $name:ident($shop:ident) $body:block)*) => {$(
+        #[tokio::test]
+        #[ignore = "needs PostgreSQL: run scripts/test"]
+        async fn $name() {
+            let $shop = Shop::open().await;
+            tokio::time::timeout(PATIENCE, async { $body }).await.expect("the test ends in time");
+            $shop.aq.close().await;
+            $shop.database.destroy().await;
+        }
+    )*};
+}
+
+tests! {
+    async fn each_rollback_of_a_plain_transaction_counts_once_until_the_message_is_dead(shop) {
+        for (queue, consumer, others) in [("jobs", None, &[][..]), ("news", Some("a"), &[(State::Ready, 0)])] {
+            shop.aq.queue(queue).enqueue("poison").await.unwrap();
+            for attempts in [Some(0), Some(1), Some(2), None] {
+                let mut tx = shop.pool.begin().await.unwrap();
+                let taken = shop.aq.queue(queue).dequeue().consumer(consumer).in_tx(&mut tx).await.unwrap();
+                assert_eq!(taken.map(|message| message.attempts()), attempts);
+                tx.rollback().await.unwrap();
+            }
+            assert_eq!(shop.attempts(queue).await, [others, &[(State::Dead, 3)]].concat());
+        }
+    }
+
+    async fn a_rollback_to_a_savepoint_counts_and_the_same_transaction_can_take_it_again(shop) {
+        let jobs = shop.aq.queue("jobs");
+        jobs.enqueue("job").await.unwrap();
+        let mut tx = shop.pool.begin().await.unwrap();
+        let mut savepoint = tx.begin().await.unwrap();
+        jobs.dequeue().in_tx(&mut savepoint).await.unwrap().unwrap();
+        savepoint.rollback().await.unwrap();
+        assert_eq!(jobs.dequeue().in_tx(&mut tx).await.unwrap().unwrap().attempts(), 1);
+        tx.commit().await.unwrap();
+        assert_eq!(shop.attempts("jobs").await, []);
+    }
+
+    async fn a_session_that_dies_has_its_whole_batch_counted_and_delayed(shop) {
+        let hour = Duration::from_secs(3600);
+        shop.aq.admin().alter_queue(QueueSpec::new("jobs").retry_delay(hour)).await.unwrap();
+        shop.aq.queue("jobs").enqueue_all(["a", "b", "c"]).await.unwrap();
+        let mut tx = shop.pool.begin().await.unwrap();
+        assert_eq!(shop.aq.queue("jobs").dequeue().in_tx(&mut tx).batch(2).await.unwrap().len(), 2);
+        tx.execute("SELECT pg_terminate_backend(pg_backend_pid())").await.unwrap_err();
+        while shop.attempts("jobs").await != [(State::Waiting, 1), (State::Waiting, 1), (State::Ready, 0)] {}
+    }
+
+    async fn a_locked_read_is_no_attempt_however_it_ends(shop) {
+        for (queue, consumer, copies) in [("jobs", None, 1), ("news", Some("a"), 2)] {
+            shop.aq.queue(queue).enqueue("looked at").await.unwrap();
+            for commits in [false, true, false] {
+                let mut tx = shop.pool.begin().await.unwrap();
+                let dequeue = shop.aq.queue(queue).dequeue().consumer(consumer);
+                assert_eq!(dequeue.in_tx(&mut tx).locked().await.unwrap().unwrap().attempts(), 0);
+                if commits { tx.commit().await } else { tx.rollback().await }.unwrap();
+            }
+            assert_eq!(shop.attempts(queue).await, vec![(State::Ready, 0); copies]);
+        }
+    }
+
+    async fn repeatable_read_transactions_can_acknowledge_and_dequeue(shop) {
+        let quick = Config::default().lease_time(Duration::from_secs(2));
+        let aq = Aq::with_config(shop.database.open().await, quick).await.unwrap();
+        let jobs = aq.typed_queue::<String>("jobs");
+        jobs.enqueue_all(["leased", "removed"].map(String::from)).await.unwrap();
+        let leased = jobs.dequeue().await.unwrap().unwrap();
+        let repeatable = || shop.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ");
+
+        let mut tx = repeatable().await.unwrap();
+        jobs.dequeue().in_tx(&mut tx).await.unwrap().unwrap();
+        let renewed: i64 = query_scalar("SELECT max(renewed_at) FROM aq.client").fetch_one(&mut *tx).await.unwrap();
+        let newer = "SELECT max(renewed_at) > $1 FROM aq.client";
+        while !query_scalar::<_, bool>(newer).bind(renewed).fetch_one(&shop.pool).await.unwrap() {}
+        leased.ack().in_tx(&mut tx).await.unwrap();
+        tx.commit().await.unwrap();
+        assert_eq!(aq.admin().stats("jobs").await.unwrap().total.dequeued, 2);
+    }
+
+    async fn a_removed_subscribers_copies_go_even_if_they_commit_late(shop) {
+        let mut tx = shop.pool.begin().await.unwrap();
+        shop.aq.queue("news").enqueue("late").in_tx(&mut tx).await.unwrap();
+        shop.aq.admin().remove_subscriber("news", "a").await.unwrap();
+        tx.commit().await.unwrap();
+        shop.aq.queue("news").enqueue(Message::text("addressed").with_recipient("a")).await.unwrap();
+        let left = shop.aq.typed_queue::<String>("news").browse().consumer("a").map_ok(aq::Received::into_body);
+        assert_eq!(left.try_collect::<Vec<_>>().await.unwrap(), ["addressed"]);
+    }
+
+    async fn a_message_row_goes_when_two_subscribers_finish_at_the_same_moment(shop) {
+        shop.aq.queue("news").enqueue("shared").await.unwrap();
+        let mut open = Vec::new();
+        for consumer in ["a", "b"] {
+            let mut tx = shop.pool.begin().await.unwrap();
+            shop.aq.queue("news").dequeue().consumer(consumer).in_tx(&mut tx).await.unwrap().unwrap();
+            tx.execute("SELECT").await.unwrap();
+            open.push(tx);
+        }
+        futures::future::try_join_all(open.into_iter().map(|tx| tx.commit())).await.unwrap();
+        shop.until("SELECT NOT EXISTS (SELECT FROM aq.t2_message)").await;
+        assert_eq!(shop.aq.admin().stats("news").await.unwrap().total.enqueued, 1);
+    }
+
+    async fn producers_notify_only_while_someone_waits_and_once_for_a_transaction(shop) {
+        let mut listener = PgListener::connect_with(&shop.pool).await.unwrap();
+        listener.listen("aq").await.unwrap();
+        let mut notifications = async || {
+            shop.pool.execute("NOTIFY aq, 'end'").await.unwrap();
+            let mut count = 0;
+            while listener.recv().await.unwrap().payload() != "end" {
+                count += 1;
+            }
+            count
+        };
+        let send_three = async |setting| {
+            let mut tx = shop.pool.begin().await.unwrap();
+            tx.execute(setting).await.unwrap();
+            for _ in 0..3 {
+                let later = Message::text("later").with_delay(Duration::from_secs(3600));
+                shop.aq.queue("jobs").enqueue(later).in_tx(&mut tx).await.unwrap();
+            }
+            tx.commit().await.unwrap();
+        };
+        send_three("SELECT").await;
+        assert_eq!(notifications().await, 0);
+
+        let mut waiter = shop.database.connect().await;
+        waiter.execute("SELECT aq.await_queues('{}', ARRAY[id], '{}') FROM aq.queue").await.unwrap();
+        send_three("SELECT").await;
+        assert_eq!(notifications().await, 1);
+        send_three("SET LOCAL aq.notify = off").await;
+        assert_eq!(notifications().await, 0);
+    }
+
+    async fn a_consumer_that_starts_to_wait_during_a_silent_transaction_still_hears_of_it(shop) {
+        let mut tx = shop.pool.begin().await.unwrap();
+        shop.aq.queue("jobs").enqueue("silent").in_tx(&mut tx).await.unwrap();
+        let waiting = shop.wait_for_a_job().await;
+        shop.until_someone_waits().await;
+        tx.commit().await.unwrap();
+        assert_eq!(waiting.await.unwrap(), "silent");
+    }
+
+    async fn a_waiting_consumer_outlives_the_loss_of_all_its_connections(shop) {
+        let waiting = shop.wait_for_a_job().await;
+        shop.until_someone_waits().await;
+        let others = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                      WHERE datname = current_database() AND pid <> pg_backend_pid()";
+        shop.database.connect().await.execute(others).await.unwrap();
+        shop.other_client().await.queue("jobs").enqueue("in the gap").await.unwrap();
+        assert_eq!(waiting.await.unwrap(), "in the gap");
+    }
+
+    async fn a_consumer_that_only_polls_needs_no_notification(shop) {
+        let store = PostgresStore::new(shop.pool.clone()).poll_every(Duration::from_millis(20));
+        let polling = Aq::with_config(store, unpolled()).await.unwrap();
+        let mut consumer = polling.queue("jobs").consumer(None);
+        assert!(consumer.receive(Duration::from_millis(100)).await.unwrap().is_none());
+        let (received, sent) = tokio::join!(consumer.receive(Wait::Forever), shop.aq.queue("jobs").enqueue("polled"));
+        assert_eq!(received.unwrap().unwrap().id(), sent.unwrap().id());
+    }
+
+    async fn a_hundred_waiting_consumers_share_a_pool_of_two_with_a_producer(shop) {
+        let pool = PgPoolOptions::new().max_connections(2).connect(shop.database.url.as_str()).await.unwrap();
+        let jobs = Aq::with_config(PostgresStore::new(pool), unpolled()).await.unwrap().queue("jobs");
+        let take = async || jobs.dequeue().wait(Wait::Forever).await?.unwrap().ack().await;
+        let send = async {
+            shop.until_someone_waits().await;
+            jobs.enqueue_all(["job"; 100]).await
+        };
+        tokio::try_join!(futures::future::try_join_all((0..100).map(|_| take())), send).unwrap();
+        assert_eq!(shop.aq.admin().stats("jobs").await.unwrap().total.dequeued, 100);
+    }
+
+    async fn a_handler_that_swallows_a_database_error_does_not_consume_its_message(shop) {
+        shop.aq.queue("jobs").enqueue("job").await.unwrap();
+        let swallow = async |_: String, tx: &mut PgConnection| {
+            tx.execute("SELECT 1 / 0").await.unwrap_err();
+            Ok::<_, aq::Error>(())
+        };
+        shop.aq.queue("jobs").consumer(None).stop_after(1).process(swallow).await.unwrap();
+        assert_eq!(shop.attempts("jobs").await, [(State::Ready, 1)]);
+    }
+
+    async fn a_current_schema_opens_without_waiting_for_any_lock(shop) {
+        let mut installing = shop.pool.begin().await.unwrap();
+        installing.execute("SELECT pg_advisory_xact_lock(x'6171000000000000'::bigint)").await.unwrap();
+        installing.execute("LOCK aq.state, aq.queue, aq.t1_copy IN EXCLUSIVE MODE").await.unwrap();
+        shop.other_client().await.admin().ensure_queue("jobs").await.unwrap();
+    }
+
+    async fn a_newer_format_is_refused(shop) {
+        shop.pool.execute("UPDATE aq.state SET format = 999").await.unwrap();
+        let refused = aq::connect(shop.database.url.as_str()).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::IncompatibleFormat);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_url_or_a_server_that_is_down_is_named_without_the_password() {
+    let closed_port =
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    for (url, kind, cause) in [
+        (
+            format!("postgres://shop:s3cret@127.0.0.1:{closed_port}/shop"),
+            ErrorKind::Unavailable,
+            "refused",
+        ),
+        ("postgres://shop:s3cret@127.0.0.1:port/shop".to_owned(), ErrorKind::InvalidInput, "port"),
+        (
+            "postgres://shop:s3cret@127.0.0.1/shop?aq_pool_size=0".to_owned(),
+            ErrorKind::InvalidInput,
+            "aq_pool_size",
+        ),
+        ("postgress://shop:s3cret@127.0.0.1/shop".to_owned(), ErrorKind::InvalidInput, "postgress"),
+    ] {
+        let error = aq::connect(&url).await.unwrap_err();
+        assert!(error.kind() == kind && error.to_string().contains(cause), "{url}: {error}");
+        assert!(!format!("{error} {error:?}").contains("s3cret"), "{error:?}");
+    }
+}
