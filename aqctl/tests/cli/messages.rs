@@ -65,6 +65,10 @@ fn a_body_takes_the_queues_type_or_else_the_one_it_parses_as(db: &Db) {
         json!(["json", "json", "xml", "text", "text", "empty"])
     );
 
+    db.ok("enqueue any '<3 you' --correlation heart");
+    assert_eq!(db.column("browse any --correlation heart", "type"), json!(["text"]));
+    db.fails("enqueue any '<a><b></a>' --type xml", 1, "XML");
+
     let broken = db.feed("enqueue any --lines -", "{}\n{,}");
     assert!(String::from_utf8_lossy(&broken.stderr).contains("line 2 of standard input is not"));
     assert_eq!(lines(broken).len(), 2);
