@@ -23,7 +23,7 @@ pub fn run<F: Fixture>(topic: &str, name: &str) {
         let test = async {
             let db = Db::start(fixture.clone()).await.expect("the first client starts");
             let ran = AssertUnwindSafe(timeout(time_limit, behaviour(&db))).catch_unwind().await;
-            let closed = timeout(TIME_LIMIT / 3, db.close_clients()).await;
+            let closed = timeout(TIME_LIMIT / 3, db.clean_up()).await;
             match ran.unwrap_or_else(|panic| resume_unwind(panic)) {
                 Ok(Ok(())) => closed.expect("closing the clients does not hang"),
                 Ok(Err(failed)) => panic!("{failed}"),

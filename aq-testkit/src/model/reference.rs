@@ -260,7 +260,7 @@ impl Reference {
         let is_free =
             |entry: &&Entry| entry.phase == Phase::Queued && (is_by_id || entry.due_at <= self.now);
         let grouped = self.setup.groups_by_transaction;
-        let may_overtake = grouped && taking.choice != Choice::All;
+        let may_overtake = grouped && !matches!(taking.choice, Choice::All | Choice::Buffered(_));
         chosen.retain(|entry| is_free(entry) && self.has_its_turn(entry, may_overtake));
         if let (true, false, Some(head)) = (grouped, may_overtake, chosen.first()) {
             chosen = self.pending_group_of(head).take_while(is_free).collect();

@@ -26,6 +26,8 @@ pub(crate) fn config() -> Config {
 trait AnyFixture {
     async fn open_store(&self) -> Arc<dyn Store>;
     async fn pass_time(&self, span: Duration);
+    async fn another(&self) -> Rc<dyn AnyFixture>;
+    async fn remove(&self);
 }
 
 #[async_trait(?Send)]
@@ -36,6 +38,14 @@ impl<F: Fixture> AnyFixture for F {
 
     async fn pass_time(&self, span: Duration) {
         self.advance_clock(span).await;
+    }
+
+    async fn another(&self) -> Rc<dyn AnyFixture> {
+        Rc::new(F::create().await)
+    }
+
+    async fn remove(&self) {
+        self.destroy().await;
     }
 }
 
@@ -73,18 +83,22 @@ pub(crate) struct Db {
     fixture: Rc<dyn AnyFixture>,
     first: Client,
     others: RefCell<Vec<Client>>,
+    other_databases: RefCell<Vec<Rc<dyn AnyFixture>>>,
 }
 
 impl Db {
     pub(crate) async fn start(fixture: Rc<impl Fixture>) -> Result<Self> {
         let first = Client::start(fixture.open_store().await, config()).await?;
-        Ok(Self { fixture, first, others: RefCell::default() })
+        Ok(Self { fixture, first, others: RefCell::default(), other_databases: RefCell::default() })
     }
 
-    pub(crate) async fn close_clients(&self) {
+    pub(crate) async fn clean_up(&self) {
         for client in self.others.take().iter().chain([&self.first]) {
             client.faults.clear();
             client.close().await;
+        }
+        for database in self.other_databases.take() {
+            database.remove().await;
         }
     }
 
@@ -106,6 +120,16 @@ impl Db {
     /// Another client, whose leases lapse soon if it stalls and whose time manager runs often.
     pub(crate) async fn brisk_client(&self) -> Result<Client> {
         self.client_with(config().lease_time(Self::BRISK_LEASE)).await
+    }
+
+    /// Clients that all start at the same moment on another database, which has no schema yet.
+    pub(crate) async fn clients_of_a_new_database(&self, count: usize) -> Result<Vec<Client>> {
+        let database = self.fixture.another().await;
+        self.other_databases.borrow_mut().push(database.clone());
+        let start = async |_| Client::start(database.open_store().await, config()).await;
+        let clients = futures::future::try_join_all((0..count).map(start)).await?;
+        self.others.borrow_mut().extend(clients.clone());
+        Ok(clients)
     }
 
     pub(crate) const BRISK_LEASE: Duration = Duration::from_millis(1500);

@@ -21,6 +21,7 @@ pub(crate) enum Call {
     Claim,
     Settle,
     Heartbeat,
+    Maintain,
     Watch,
     Other,
 }
@@ -190,7 +191,7 @@ impl Store for FaultyStore {
     }
 
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
-        self.faults.pass(Call::Other, self.real.maintain(share)).await
+        self.faults.pass(Call::Maintain, self.real.maintain(share)).await
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {

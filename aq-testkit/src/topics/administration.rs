@@ -251,6 +251,16 @@ pub(super) async fn a_table_with_queues_is_dropped_only_by_force(db: &Db) -> Ver
     Ok(())
 }
 
+pub(super) async fn clients_that_start_together_install_one_schema(db: &Db) -> Verdict {
+    let clients = db.clients_of_a_new_database(6).await?;
+    clients[0].admin().create_queue(jobs()).await?;
+    for client in &clients {
+        client.queue("jobs").enqueue("a").await?;
+    }
+    assert_eq!(clients[5].queue("jobs").drain().await?, ["a"; 6]);
+    Ok(())
+}
+
 pub(super) async fn clients_that_start_together_can_all_ensure_one_queue(db: &Db) -> Verdict {
     let start_up = async |name: String| {
         let admin = db.client().await?.admin();

@@ -100,8 +100,8 @@ pub(super) async fn a_lapsed_lease_is_good_until_someone_reclaims_it(db: &Db) ->
     let alone = db.client_with(config().lease_time(lease_time)).await?;
     // No time manager may run, or it would reclaim the message.
     db.close().await;
+    alone.faults.block(Call::Maintain);
     let held = alone.queue("jobs").take().await?;
-    alone.faults.block(Call::Other);
     alone.faults.block(Call::Heartbeat);
     tokio::time::sleep(2 * lease_time).await;
     held.ack().await?;
