@@ -148,7 +148,8 @@ impl Db {
             let thread = std::thread::current();
             let test = thread.name().unwrap_or("a test");
             // Unlike `eprintln!`, this is not captured.
-            writeln!(std::io::stderr(), "{test} does not apply: the store has one writer").unwrap();
+            let notice = format!("{test} does not apply: the store has one writer\n");
+            std::io::stderr().write_all(notice.as_bytes()).unwrap();
         }
         self.has_single_writer()
     }

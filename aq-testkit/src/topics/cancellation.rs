@@ -24,11 +24,12 @@ async fn run_until_stop<F: IntoFuture>(stop: usize, future: F) -> Option<F::Outp
     .await
 }
 
-/// Repeats `round` with ever later stops, until it says that its future ran to the end.
+/// Repeats `round` with ever later stops, until it keeps saying that its future ran to the end.
 async fn at_every_stop(mut round: impl AsyncFnMut(usize) -> Result<bool>) -> Verdict {
-    let mut stop = 0;
-    while !round(stop).await? {
-        stop += 1;
+    let (mut stop, mut ends) = (0, 0);
+    // One end may be luck: work on another thread can finish before its caller first waits.
+    while ends < if stop > 1 { 3 } else { 100 } {
+        (stop, ends) = if round(stop).await? { (stop, ends + 1) } else { (stop + 1, 0) };
     }
     assert!(stop > 1, "the future was never dropped midway");
     Ok(())
@@ -57,9 +58,8 @@ pub(super) async fn a_dropped_dequeue_gives_its_messages_back_uncounted(db: &Db)
 pub(super) async fn a_dequeue_dropped_in_a_transaction_that_commits_removes_nothing(
     db: &Db,
 ) -> Verdict {
-    let jobs = db.jobs(jobs()).await?;
+    let jobs = db.jobs_holding(&["a", "b"]).await?;
     for (is_foreign, condition) in [(false, None), (true, None), (true, Some("priority = 0"))] {
-        jobs.enqueue_all(["a", "b"]).await?;
         at_every_stop(async |stop| {
             let dequeue = condition.into_iter().fold(jobs.dequeue(), |d, text| d.condition(text));
             let (taken, committed) = if is_foreign {
@@ -74,6 +74,9 @@ pub(super) async fn a_dequeue_dropped_in_a_transaction_that_commits_removes_noth
             let has_ended = taken.transpose()?.is_some();
             let left: &[u32] = if has_ended { &[] } else { &[0, 0] };
             assert_eq!(jobs.browse().attempts().await?, left, "stop {stop}");
+            if has_ended {
+                jobs.enqueue_all(["a", "b"]).await?;
+            }
             Ok(has_ended)
         })
         .await?;
@@ -98,9 +101,10 @@ pub(super) async fn a_stream_that_is_given_up_on_keeps_its_order(db: &Db) -> Ver
 
 pub(super) async fn a_dropped_enqueue_sends_all_or_nothing(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs()).await?;
+    let mut rounds = 0..;
     for in_tx in [false, true] {
         at_every_stop(async |stop| {
-            let correlation = format!("{in_tx} {stop}");
+            let correlation = rounds.next().unwrap().to_string();
             let array = ["a", "b"].map(|label| Message::text(label).with_correlation(&correlation));
             let sent = if in_tx {
                 let mut tx = db.begin().await?;
