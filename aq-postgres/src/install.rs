@@ -23,6 +23,19 @@ const MIGRATIONS: &[&str] = &[sql!("migrations/0001_tables")];
 const FUNCTIONS: &str =
     sql!("shared/basics", "shared/signals", "shared/catalog", "shared/time_manager");
 
+/// The functions and views that are for people and other languages.
+const INTERFACE: &str = sql!(
+    "interface/checks",
+    "interface/payloads",
+    "interface/enqueue",
+    "interface/copies",
+    "interface/dequeue",
+    "interface/queues",
+    "interface/subscribers",
+    "interface/grants",
+    "interface/views"
+);
+
 /// What each queue table gets for itself.
 const TEMPLATES: [(&str, &str); 2] = [
     ("tables", sql!("storage/tables")),
@@ -48,6 +61,7 @@ pub fn install_sql() -> String {
 
 fn script(from_format: usize) -> String {
     let mut script = MIGRATIONS.iter().skip(from_format).copied().collect::<String>() + FUNCTIONS;
+    script.push_str(INTERFACE);
     script.push_str("DELETE FROM aq.template;\n");
     for (name, template) in TEMPLATES {
         writeln!(

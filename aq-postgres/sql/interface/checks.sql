@@ -1,0 +1,89 @@
+-- Each public function runs with its caller's rights, only to hand "current_user" to a SECURITY
+-- DEFINER one. The checks here are the twins of the engine's.
+
+CREATE OR REPLACE FUNCTION aq.refuse(condition text, ora integer, complaint text, VARIADIC details text[] DEFAULT '{}')
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE USING ERRCODE = condition,
+                MESSAGE = format(complaint, VARIADIC details) || coalesce(' (ORA-' || ora || ')', '');
+END $$;
+
+-- Checks a name and gives the form by which it is matched.
+CREATE OR REPLACE FUNCTION aq.name_key(what text, given text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    IF (given COLLATE "C" ~ '^[A-Za-z0-9_.$-]+$'
+        AND length(given) <= CASE WHEN what = 'queue' AND aq.is_default_exception_queue(given) THEN 134 ELSE 128 END)
+       IS NOT TRUE THEN
+        PERFORM aq.refuse('invalid_name', CASE WHEN what LIKE '%queue%' THEN 24000 ELSE 24047 END,
+            '%L is not a valid %s name; use 1 to 128 ASCII letters, digits, and the characters _ . - $',
+            left(given, 128), what);
+    END IF;
+    RETURN lower(given COLLATE "C");
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.is_default_exception_queue(queue text) RETURNS boolean LANGUAGE sql IMMUTABLE
+AS $$ SELECT queue COLLATE "C" ~* '^aq[$]_.*_e$' $$;
+
+CREATE OR REPLACE FUNCTION aq.check_choice(what text, given text, VARIADIC choices text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (given = ANY (choices)) IS NOT TRUE THEN
+        PERFORM aq.refuse('invalid_parameter_value', NULL, '%L is not a %s; use one of: %s',
+                          given, what, array_to_string(choices, ', '));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.check_limit(what text, actual bigint, setting text, by_default bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    most bigint := coalesce(nullif(current_setting(setting, true), '')::bigint, by_default);
+BEGIN
+    IF actual > most THEN
+        PERFORM aq.refuse('program_limit_exceeded', NULL, '%s is %s, past the limit of %s (the setting %s)',
+                          what, actual::text, most::text, setting);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.check_label(what text, label text, longest integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF length(label) > longest THEN
+        PERFORM aq.refuse('string_data_right_truncation', NULL, 'the %s has %s characters; at most %s are allowed',
+                          what, length(label)::text, longest::text);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.to_micros(what text, span interval, ora integer) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    seconds double precision := date_part('epoch', span);
+BEGIN
+    IF seconds NOT BETWEEN 0 AND 1000 * 365 * 86400.0 THEN
+        PERFORM aq.refuse('invalid_parameter_value', ora, 'the %s of %s is negative or 1000 years or more',
+                          what, span::text);
+    END IF;
+    RETURN seconds * 1000000;
+END $$;
+
+-- A role with no privilege on a queue is not told that it exists.
+CREATE OR REPLACE FUNCTION aq.find_queue(who name, queue_name text, wanted text) RETURNS aq.queue
+LANGUAGE plpgsql AS $$
+DECLARE
+    queue_key text := aq.name_key('queue', queue_name);
+    queue aq.queue;
+BEGIN
+    SELECT * INTO queue FROM aq.queue WHERE key = queue_key;
+    IF queue.id IS NOT NULL AND aq.may(who, queue.id, wanted) THEN
+        RETURN queue;
+    ELSIF queue.id IS NOT NULL AND aq.may(who, queue.id, 'any') THEN
+        PERFORM aq.refuse('insufficient_privilege', NULL,
+            'role %I lacks the privilege %s on queue "%s"; an administrator can grant it', who, wanted, queue.name);
+    END IF;
+    PERFORM aq.refuse('undefined_object', CASE wanted WHEN 'manage' THEN 24010 ELSE 25205 END,
+        'queue "%s" does not exist, or this role has no privilege on it; create it, or ask for a grant', queue_name);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.traits_of(queue aq.queue) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT settings FROM aq.queue_table WHERE id = queue.table_id);
+END $$;

@@ -1,0 +1,69 @@
+-- Calls to a queue table's own functions. The copies come in order of delivery.
+
+CREATE OR REPLACE FUNCTION aq.scan_copies(
+    caller aq.caller, queue aq.queue, view text, who text, most bigint, bodies boolean, only_id uuid DEFAULT NULL,
+    only_correlation text DEFAULT NULL, after aq.found DEFAULT NULL, with_held boolean DEFAULT true)
+RETURNS SETOF aq.found LANGUAGE plpgsql AS $$
+DECLARE
+    c aq.found;
+BEGIN
+    <<attempt>>
+    WHILE queue.id IS NOT NULL LOOP
+        FOR c IN EXECUTE format('SELECT * FROM aq.t%s_scan($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+                                 ORDER BY rank, arrival, consumer COLLATE "C"', queue.table_id)
+        USING caller, queue.id, queue.version, view, who, only_id, only_correlation, coalesce(after.rank, -2147483648),
+              coalesce(after.arrival, 0), coalesce(after.seq, 0), coalesce(after.consumer, ''), most, bodies,
+              (queue.settings -> 'is_exception')::boolean, with_held
+        LOOP
+            IF c.refusal = 'stale' THEN
+                SELECT * INTO queue FROM aq.queue q WHERE q.id = queue.id;
+                CONTINUE attempt;
+            ELSIF c.seq IS NOT NULL THEN
+                RETURN NEXT c;
+            END IF;
+        END LOOP;
+        RETURN;
+    END LOOP;
+END $$;
+
+-- Takes from "among" if that is given. Gives NULL if the queue's definition must be read again.
+CREATE OR REPLACE FUNCTION aq.claim_copies(caller aq.caller, queue aq.queue, who text, mode text, most bigint,
+                                           among aq.found[], early boolean)
+RETURNS aq.found[] LANGUAGE plpgsql AS $$
+DECLARE
+    by_transaction boolean := (aq.traits_of(queue) -> 'group_by_transaction')::boolean
+                              AND NOT (queue.settings -> 'is_exception')::boolean;
+    claimed aq.found[];
+BEGIN
+    EXECUTE format($query$
+        SELECT CASE WHEN count(c.refusal) = 0 THEN
+            coalesce(array_agg(c ORDER BY c.rank, c.arrival, c.consumer COLLATE "C") FILTER (WHERE c.seq IS NOT NULL), '{}') END
+        FROM aq.t%s_claim($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, $7, true, $8,
+                          ARRAY(SELECT queue_id FROM unnest($9)), ARRAY(SELECT seq FROM unnest($9)),
+                          ARRAY(SELECT consumer FROM unnest($9)), $10, $11) c$query$, queue.table_id)
+    INTO claimed
+    USING caller, queue.id, queue.version, who, most, CASE mode WHEN 'locked' THEN 'lock' ELSE 'remove' END,
+          mode <> 'remove_nodata',
+          CASE WHEN among IS NOT NULL THEN 'among' WHEN by_transaction THEN 'first_group' ELSE 'first' END,
+          among, early, by_transaction AND among IS NOT NULL;
+    RETURN claimed;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.consume_copies(caller aq.caller, queue aq.queue, claimed aq.found[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format($query$
+        SELECT aq.t%s_settle($1, $2, 'lock', array_agg(queue_id), array_agg(seq), array_agg(consumer),
+                             array_agg(attempts::bigint), 'consumed', NULL, NULL, true)
+        FROM unnest($3)$query$, queue.table_id)
+    USING caller, queue.id, claimed;
+END $$;
+
+-- The copy with its consumer's name as the subscriber spells it.
+CREATE OR REPLACE FUNCTION aq.with_consumer_name(c aq.found) RETURNS aq.found LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF c.consumer <> '' THEN
+        c.consumer := coalesce((SELECT name FROM aq.subscriber WHERE queue_id = c.queue_id AND key = c.consumer), c.consumer);
+    END IF;
+    RETURN c;
+END $$;

@@ -1,0 +1,199 @@
+-- Checks the properties, and gives them as rules see them.
+CREATE OR REPLACE FUNCTION aq.checked_properties(properties jsonb) RETURNS jsonb LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    plain jsonb;
+    total bigint;
+    size bigint;
+    faulty text;
+BEGIN
+    IF jsonb_typeof(properties) <> 'object' OR properties ? '' THEN
+        PERFORM aq.refuse('invalid_parameter_value', NULL, 'the properties must be a JSON object with no empty name');
+    END IF;
+    SELECT jsonb_object_agg(key, seen), count(*), min(key) FILTER (WHERE seen IS NULL),
+           sum(octet_length(key) + CASE jsonb_typeof(seen) WHEN 'string' THEN octet_length(seen #>> '{}') ELSE 8 END)
+    INTO plain, total, faulty, size FROM jsonb_each(properties), aq.property_value(value) seen;
+    IF faulty IS NOT NULL THEN
+        PERFORM aq.refuse('invalid_parameter_value', NULL,
+            'the property "%s" must be a string, a number, a boolean, null, or a typed value such as {"int": 5}', faulty);
+    END IF;
+    PERFORM aq.check_limit('the number of properties', total, 'aq.max_properties', 1024),
+            aq.check_limit('the properties'' size in bytes', size, 'aq.max_property_bytes', 1 << 20);
+    RETURN plain;
+END $$;
+
+-- "kind" is NULL for text that does not say what it is, and then the queue's type decides.
+CREATE OR REPLACE FUNCTION aq.checked_kind(queue aq.queue, traits jsonb, kind text, content text, is_parsed boolean)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    wanted text := traits ->> 'payload';
+BEGIN
+    IF kind IS NULL AND wanted IS NULL AND content ~ E'^[ \t\r\n]*[[{]' AND aq.is_json(content) THEN
+        RETURN 'json';
+    END IF;
+    kind := coalesce(kind, CASE WHEN wanted IN ('json', 'xml') THEN wanted ELSE 'text' END);
+    IF kind NOT IN (wanted, 'empty') THEN
+        PERFORM aq.refuse('datatype_mismatch', 25215, 'queue "%s" takes %s bodies, not %s', queue.name, wanted, kind);
+    ELSIF traits ->> 'schema' IS NOT NULL THEN
+        PERFORM aq.refuse('feature_not_supported', NULL,
+            'queue "%s" has a JSON Schema, which SQL cannot check; enqueue from Rust or with aqctl', queue.name);
+    ELSIF (CASE kind WHEN 'json' THEN NOT (is_parsed OR aq.is_json(content))
+                     WHEN 'xml' THEN NOT xml_is_well_formed_document(content) END) THEN
+        PERFORM aq.refuse('invalid_text_representation', 25215, 'the payload is not a valid %s document', upper(kind));
+    END IF;
+    RETURN kind;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.recipient_keys(recipients text[]) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    keys text[];
+    repeated text;
+BEGIN
+    PERFORM aq.check_limit('the number of recipients', cardinality(recipients), 'aq.max_subscribers', 10000);
+    keys := ARRAY(SELECT aq.name_key('recipient', recipient) FROM unnest(recipients) recipient);
+    SELECT key INTO repeated FROM unnest(keys) key GROUP BY key HAVING count(*) > 1;
+    IF FOUND THEN
+        PERFORM aq.refuse('invalid_parameter_value', 25232, 'the recipient "%s" is listed twice', repeated);
+    END IF;
+    RETURN keys;
+END $$;
+
+-- A rule that cannot be judged exactly here goes with the copy, for a Rust consumer to judge.
+CREATE OR REPLACE FUNCTION aq.route(target bigint, headers jsonb, kind text, content text,
+                                    OUT consumers text[], OUT unchecked_rules text[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    document jsonb;
+BEGIN
+    IF EXISTS (SELECT FROM aq.subscriber WHERE queue_id = target AND settings ->> 'jsonpath' IS NOT NULL) THEN
+        document := jsonb_set(headers, '{body}',
+            CASE kind WHEN 'json' THEN aq.try_jsonb(content) WHEN 'text' THEN to_jsonb(content) ELSE 'null' END);
+    END IF;
+    SELECT array_agg(key), array_agg(CASE WHEN is_wanted IS NULL THEN settings::text END)
+    INTO consumers, unchecked_rules FROM (
+        SELECT key, settings, CASE
+            WHEN settings ->> 'rule' IS NULL THEN true
+            WHEN settings ->> 'jsonpath' IS NOT NULL AND document IS NOT NULL
+            THEN jsonb_path_match(document, (settings ->> 'jsonpath')::jsonpath, silent => true) IS TRUE END AS is_wanted
+        FROM aq.subscriber WHERE queue_id = target AND settings ->> 'modes' <> 'buffered' OFFSET 0) judged
+    WHERE is_wanted IS NOT FALSE;
+END $$;
+
+-- A version 7 UUID, as the engine's are, so that the index of ids grows at one end.
+CREATE OR REPLACE FUNCTION aq.new_message_id() RETURNS uuid LANGUAGE sql VOLATILE AS $$
+    SELECT (lpad(to_hex(aq.now() / 1000), 12, '0') || '7' || right(replace(gen_random_uuid()::text, '-', ''), 19))::uuid
+$$;
+
+CREATE OR REPLACE FUNCTION aq.send(
+    caller aq.caller, queue_name text, content text, bytes bytea, given_kind text, payload_type text,
+    priority integer, delay interval, expiration interval, correlation text, properties jsonb, recipients text[],
+    group_key text, dedup_key text, sender text, message_type text, reply_to text, exception_queue text,
+    allow_no_recipients boolean, buffered boolean)
+RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    body bytea := coalesce(bytes, convert_to(content, 'UTF8'));
+    delay_micros bigint := coalesce(aq.to_micros('delay', delay, 25203), 0);
+    expiration_micros bigint := aq.to_micros('expiration', expiration, 25209);
+    headers jsonb := jsonb_build_object(
+        'priority', coalesce(priority, 0), 'correlation', correlation, 'sender', sender, 'group_key', group_key,
+        'message_type', message_type, 'properties', coalesce(aq.checked_properties(properties), '{}'));
+    attributes jsonb := jsonb_strip_nulls(jsonb_build_object('message_type', message_type, 'reply_to', reply_to))
+        || CASE WHEN properties <> '{}' THEN jsonb_build_object('properties', properties) ELSE '{}' END;
+    queue aq.queue;
+    traits jsonb;
+    kind text;
+    consumers text[];
+    unchecked_rules text[];
+    refusal text;
+    stored_ids uuid[];
+BEGIN
+    PERFORM aq.check_limit('the body''s size in bytes', length(body), 'aq.max_body_bytes', 64 << 20),
+            aq.check_label('correlation', correlation, 128), aq.check_label('group key', group_key, 512),
+            aq.check_label('deduplication key', dedup_key, 512), aq.check_label('sender', sender, 512),
+            aq.check_label('message type', message_type, 512), aq.check_label('reply-to address', reply_to, 512);
+    IF exception_queue IS NOT NULL THEN
+        PERFORM aq.name_key('queue', exception_queue);
+    END IF;
+    IF payload_type IS NOT NULL THEN
+        PERFORM aq.check_choice('payload type for text', payload_type, 'text', 'json', 'xml');
+    END IF;
+    IF buffered THEN
+        PERFORM aq.refuse('feature_not_supported', 25298,
+            'a buffered message cannot be part of a transaction, as every call from SQL is; send it from Rust');
+    END IF;
+    priority := headers -> 'priority';
+
+    -- Again if the queue's definition has changed since it was read.
+    LOOP
+        queue := aq.find_queue(caller, queue_name, 'enqueue');
+        traits := aq.traits_of(queue);
+        IF (queue.settings -> 'is_exception')::boolean THEN
+            PERFORM aq.refuse('wrong_object_type', 25206, '"%s" is an exception queue, which takes no enqueue', queue.name);
+        ELSIF NOT (queue.settings -> 'enqueue_enabled')::boolean THEN
+            PERFORM aq.refuse('object_not_in_prerequisite_state', 25207, 'queue "%s" is stopped for enqueue; start it', queue.name);
+        ELSIF (traits -> 'group_by_transaction')::boolean AND group_key IS NOT NULL THEN
+            PERFORM aq.refuse('invalid_parameter_value', NULL,
+                'queue "%s" groups by transaction, so it takes no group key', queue.name);
+        END IF;
+        kind := aq.checked_kind(queue, traits, CASE WHEN body IS NULL THEN 'empty' ELSE coalesce(given_kind, payload_type) END,
+                                content, given_kind IS NOT NULL);
+
+        IF (traits -> 'multi_consumer')::boolean AND recipients <> '{}' THEN
+            consumers := aq.recipient_keys(recipients);
+        ELSIF (traits -> 'multi_consumer')::boolean THEN
+            SELECT * INTO consumers, unchecked_rules FROM aq.route(queue.id, headers, kind, content);
+        ELSIF recipients <> '{}' THEN
+            PERFORM aq.refuse('wrong_object_type', 24039,
+                'queue "%s" is a single-consumer queue, so a message cannot name recipients', queue.name);
+        ELSE
+            consumers := ARRAY[''];
+        END IF;
+        IF consumers IS NULL AND allow_no_recipients IS NOT TRUE THEN
+            PERFORM aq.refuse('no_data_found', 24033,
+                'no subscriber of queue "%s" wants the message, and it names no recipient; '
+                'add a subscriber, or pass allow_no_recipients => true', queue.name);
+        END IF;
+
+        EXECUTE format('SELECT refusal, stored_ids FROM aq.t%s_enqueue($1, $2, $3, ARRAY[$4], ARRAY[$5], ARRAY[$6],
+                            ARRAY[$7], ARRAY[$8], ARRAY[$9], ARRAY[$10], ARRAY[$11], ARRAY[$12], ARRAY[$13],
+                            ARRAY[$14], ARRAY[$15], NULL, $16, ARRAY[1, $17], $18, $19, $20)', queue.table_id)
+        INTO refusal, stored_ids
+        USING caller, queue.id, queue.version, aq.new_message_id(), kind, coalesce(body, ''), priority,
+              CASE WHEN traits ->> 'sort_order' IN ('priority', 'priority_commit_time') THEN priority ELSE 0 END,
+              delay_micros, expiration_micros, correlation, group_key, sender, exception_queue,
+              nullif(attributes, '{}')::text, CASE WHEN dedup_key IS NOT NULL THEN ARRAY[dedup_key] END,
+              coalesce(cardinality(consumers), 0) + 1, consumers, unchecked_rules,
+              (traits -> 'group_by_transaction')::boolean;
+        EXIT WHEN refusal IS NULL;
+    END LOOP;
+    RETURN stored_ids[1];
+END $$;
+
+-- One aq.enqueue for each type of payload, all with the same options. An untyped literal is text.
+DO $$
+DECLARE
+    form record;
+BEGIN
+    FOR form IN SELECT * FROM (VALUES
+        ('jsonb', $a$payload::text, NULL, 'json', NULL$a$, ''),
+        ('json', $a$payload::text, NULL, 'json', NULL$a$, ''),
+        ('xml', $a$payload::text, NULL, 'xml', NULL$a$, ''),
+        ('bytea', $a$NULL, payload, 'bytes', NULL$a$, ''),
+        ('text', 'payload, NULL, NULL, payload_type', ', payload_type text DEFAULT NULL')
+    ) forms (payload_type, payload_arguments, extra_option) LOOP
+        EXECUTE format($function$
+            CREATE OR REPLACE FUNCTION aq.enqueue(
+                queue text, payload %s, priority integer DEFAULT 0, delay interval DEFAULT NULL,
+                expiration interval DEFAULT NULL, correlation text DEFAULT NULL, properties jsonb DEFAULT NULL,
+                recipients text[] DEFAULT NULL, group_key text DEFAULT NULL, dedup_key text DEFAULT NULL,
+                sender text DEFAULT NULL, message_type text DEFAULT NULL, reply_to text DEFAULT NULL,
+                exception_queue text DEFAULT NULL, allow_no_recipients boolean DEFAULT false,
+                buffered boolean DEFAULT false%s)
+            RETURNS uuid LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
+            BEGIN
+                RETURN aq.send(current_user, queue, %s, priority, delay, expiration, correlation, properties,
+                               recipients, group_key, dedup_key, sender, message_type, reply_to, exception_queue,
+                               allow_no_recipients, buffered);
+            END $body$
+        $function$, form.payload_type, form.extra_option, form.payload_arguments);
+    END LOOP;
+END $$;
