@@ -1,0 +1,45 @@
+use aq::{Grant, Privilege, QueueSpec};
+
+use crate::support::{Database, Role, drain, manual_examples, psql};
+
+/// A role that may create a schema, and nothing else.
+async fn modest_owner(db: &Database) -> Role {
+    let owner = db.role("NOCREATEROLE").await;
+    let grant = format!("GRANT CREATE ON DATABASE {} TO {}", db.fixture.name, owner.name);
+    db.session().await.run(&grant).await;
+    owner
+}
+
+on_postgres! {
+    async fn the_install_script_applies_through_psql_and_serves_a_restricted_role(db) {
+        let (owner, app) = (modest_owner(db).await, db.role("").await);
+        let grants = format!(
+            "SELECT aq.create_queue('q'), aq.grant_queue_privilege(unnest('{{enqueue,dequeue}}'::text[]), 'q', '{}')",
+            app.name
+        );
+        psql(&owner.url, &(aq::postgres::install_sql() + &grants)).await;
+        let (aq, _) = app.open().await;
+        aq.queue("q").enqueue("x").await.unwrap();
+        assert_eq!(drain(&aq, "q", None).await, ["x"]);
+    }
+
+    async fn an_owner_who_cannot_create_roles_installs_and_uses_everything(db) {
+        let (owner, reader) = (modest_owner(db).await, db.role("").await);
+        let (aq, mut sql) = owner.open().await;
+        aq.admin().create_queue(QueueSpec::new("q").multi_consumer()).await.unwrap();
+        sql.run("SELECT aq.add_subscriber('q', 'a'), aq.add_subscriber('q', 'b'), aq.enqueue('q', 'x')").await;
+        aq.admin().grant(Grant::on_queue(Privilege::Dequeue, "q", &reader.name)).await.unwrap();
+        assert_eq!(drain(&aq, "q", Some("a")).await, ["x"]);
+        reader.session().await.gives("SELECT payload_text FROM aq.dequeue('q', 'b')", &["x"]).await;
+        sql.gives("SELECT dequeued FROM aq.stats WHERE queue = 'q' AND consumer IS NULL", &["2"]).await;
+        aq.admin().force_drop_queue("q").await.unwrap();
+    }
+
+    async fn the_manual_s_examples_run(db) {
+        let ((_aq, mut sql), role) = (db.open().await, db.role("").await);
+        let script = manual_examples("```sql\n").concat().replace("shop_app", &role.name);
+        let printed = psql(&db.fixture.url, &script).await;
+        assert!(printed.contains(r#"{"id": 1}"#), "{printed}");
+        sql.gives("SELECT payload ->> 'item' FROM aq.dequeue('sales')", &["teapot"]).await;
+    }
+}

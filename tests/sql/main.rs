@@ -1,0 +1,18 @@
+//! The SQL interface: PostgreSQL's functions, views and privileges, and SQLite's views.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[allow(dead_code, reason = "shared with the stores' tests")]
+#[path = "../stores/fixtures.rs"]
+mod fixtures;
+#[macro_use]
+mod support;
+
+mod administration;
+mod dequeue;
+mod enqueue;
+mod installation;
+mod privileges;
+mod rollbacks;
+mod sqlite;
+mod views;
