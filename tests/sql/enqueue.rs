@@ -117,7 +117,7 @@ on_postgres! {
             aq.create_queue('grouped', group_by_transaction => true), aq.create_queue('checked');
             UPDATE aq.queue_table SET settings = settings || '{"schema": "{}"}' WHERE name = 'checked'"#).await;
         for (arguments, error) in [
-            ("'missing', 'x'", "ORA-25205"), ("'a b', 'x'", "ORA-24000"), ("NULL, 'x'", "ORA-24000"),
+            ("'missing', 'x'", "ORA-25205"), ("'a b', 'x'", "ORA-25200"), ("NULL, 'x'", "ORA-25200"),
             ("'stopped', 'x'", "ORA-25207"), ("'AQ$_q_E', 'x'", "ORA-25206"), ("'multi', 'x'", "ORA-24033"),
             ("'json', 'x'", "not a valid JSON"), ("'json', 'x'::bytea", "ORA-25215"),
             ("'checked', '{}'", "0A000: queue \"checked\" has a JSON Schema"),

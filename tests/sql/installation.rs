@@ -14,7 +14,7 @@ on_postgres! {
     async fn the_install_script_applies_through_psql_and_serves_a_restricted_role(db) {
         let (owner, app) = (modest_owner(db).await, db.role("").await);
         let grants = format!(
-            "SELECT aq.create_queue('q'), aq.grant_queue_privilege(unnest('{{enqueue,dequeue}}'::text[]), 'q', '{}')",
+            "SELECT aq.create_queue('q'); SELECT aq.grant_queue_privilege(unnest('{{enqueue,dequeue}}'::text[]), 'q', '{}')",
             app.name
         );
         psql(&owner.url, &(aq::postgres::install_sql() + &grants)).await;

@@ -9,12 +9,13 @@ BEGIN
 END $$;
 
 -- Checks a name and gives the form by which it is matched.
-CREATE OR REPLACE FUNCTION aq.name_key(what text, given text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION aq.name_key(what text, given text, ora integer DEFAULT NULL) RETURNS text
+LANGUAGE plpgsql AS $$
 BEGIN
     IF (given COLLATE "C" ~ '^[A-Za-z0-9_.$-]+$'
         AND length(given) <= CASE WHEN what = 'queue' AND aq.is_default_exception_queue(given) THEN 134 ELSE 128 END)
        IS NOT TRUE THEN
-        PERFORM aq.refuse('invalid_name', CASE WHEN what LIKE '%queue%' THEN 24000 ELSE 24047 END,
+        PERFORM aq.refuse('invalid_name', coalesce(ora, CASE WHEN what LIKE 'queue%' THEN 24000 ELSE 24047 END),
             '%L is not a valid %s name; use 1 to 128 ASCII letters, digits, and the characters _ . - $',
             left(given, 128), what);
     END IF;
@@ -69,7 +70,7 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.find_queue(who name, queue_name text, wanted text) RETURNS aq.queue
 LANGUAGE plpgsql AS $$
 DECLARE
-    queue_key text := aq.name_key('queue', queue_name);
+    queue_key text := aq.name_key('queue', queue_name, CASE WHEN wanted <> 'manage' THEN 25200 END);
     queue aq.queue;
 BEGIN
     SELECT * INTO queue FROM aq.queue WHERE key = queue_key;
@@ -77,7 +78,7 @@ BEGIN
         RETURN queue;
     ELSIF queue.id IS NOT NULL AND aq.may(who, queue.id, 'any') THEN
         PERFORM aq.refuse('insufficient_privilege', NULL,
-            'role %I lacks the privilege %s on queue "%s"; an administrator can grant it', who, wanted, queue.name);
+            'role "%s" lacks the privilege %s on queue "%s"; an administrator can grant it', who, wanted, queue.name);
     END IF;
     PERFORM aq.refuse('undefined_object', CASE wanted WHEN 'manage' THEN 24010 ELSE 25205 END,
         'queue "%s" does not exist, or this role has no privilege on it; create it, or ask for a grant', queue_name);

@@ -28,7 +28,8 @@ DECLARE
     wanted text := traits ->> 'payload';
 BEGIN
     IF kind IS NULL AND wanted IS NULL AND content ~ E'^[ \t\r\n]*[[{]' AND aq.is_json(content) THEN
-        RETURN 'json';
+        kind := 'json';
+        is_parsed := true;
     END IF;
     kind := coalesce(kind, CASE WHEN wanted IN ('json', 'xml') THEN wanted ELSE 'text' END);
     IF kind NOT IN (wanted, 'empty') THEN

@@ -43,7 +43,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF NOT aq.may(who, on_queue, wanted) THEN
         RAISE insufficient_privilege USING MESSAGE = format(
-            'role %I lacks the AQ privilege %s; an administrator can grant it', who, wanted);
+            'role "%s" lacks the AQ privilege %s; an administrator can grant it', who, wanted);
     END IF;
 END $$;
 
