@@ -66,7 +66,7 @@ impl Function {
     }
 
     fn finish(self, stakes: Stakes) -> Result<Call> {
-        Ok(Call { sql: self.sql + ")", arguments: self.arguments?, stakes })
+        Ok(Call { sql: self.sql + ")", arguments: self.arguments?, stakes, may_wait: false })
     }
 }
 

@@ -11,7 +11,7 @@ use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, Transaction, query_with,
 };
 
-use crate::error::{Stakes, convert, failed, silent};
+use crate::error::{Stakes, convert, failed, timed_out};
 
 /// How long AQ's own connections may stay silent before they are replaced.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
@@ -28,6 +28,14 @@ pub(crate) struct Call {
     pub(crate) sql: String,
     pub(crate) arguments: PgArguments,
     pub(crate) stakes: Stakes,
+    /// Whether it can rightly take any time, so that silence says nothing about the connection.
+    pub(crate) may_wait: bool,
+}
+
+impl Call {
+    pub(crate) fn unhurried(self) -> Self {
+        Self { may_wait: true, ..self }
+    }
 }
 
 impl Connections {
@@ -41,11 +49,16 @@ impl Connections {
         if let Some(connection) = tx {
             return self.fetch(callers(connection)?, call).await.map_err(failed);
         }
-        self.run_alone(&self.pool, call, Duration::MAX).await
+        let patience = if call.may_wait { Duration::MAX } else { PATIENCE * 4 };
+        self.run_alone(&self.pool, call, patience).await
     }
 
     /// Runs a call on the connection that applications never hold.
     pub(crate) async fn run_as_service(&self, call: Call) -> Result<Vec<PgRow>> {
+        if self.service.size() == 0 {
+            // The application may have given its pool a new password or host.
+            self.service.set_connect_options(self.pool.connect_options().as_ref().clone());
+        }
         self.run_alone(&self.service, call, PATIENCE).await
     }
 
@@ -61,9 +74,10 @@ impl Connections {
             let rows = self.fetch(&mut tx, call).await?;
             tx.commit().await.map(|()| rows)
         });
-        let result = fetched
-            .await
-            .map_or_else(|_| Err(silent()), |rows| rows.map_err(|error| convert(error, stakes)));
+        let result = fetched.await.map_or_else(
+            |_| Err(convert(timed_out(), stakes)),
+            |rows| rows.map_err(|error| convert(error, stakes)),
+        );
         if result
             .as_ref()
             .is_err_and(|e| matches!(e.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown))

@@ -60,6 +60,13 @@ pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Storage, format!("AQ's data in PostgreSQL cannot be read: {error}"))
 }
 
+pub(crate) fn timed_out() -> SqlxError {
+    SqlxError::Io(std::io::Error::new(
+        std::io::ErrorKind::TimedOut,
+        "the server has stopped answering",
+    ))
+}
+
 pub(crate) fn silent() -> Error {
-    Error::new(ErrorKind::Unavailable, "PostgreSQL has stopped answering")
+    failed(timed_out())
 }

@@ -4,7 +4,7 @@ use aq_core::store::{
     self, Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, Outcome, Proof,
     QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx, View,
 };
-use aq_core::{MessageId, Result, Stats};
+use aq_core::{Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::PgConnection;
 use sqlx::types::Json;
@@ -37,8 +37,11 @@ impl Store for PostgresStore {
     }
 
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
-        let call =
-            Function::guarded("change_catalog").arg(revision).arg(Json(changes)).writing()?;
+        let call = Function::guarded("change_catalog")
+            .arg(revision)
+            .arg(Json(changes))
+            .writing()?
+            .unhurried();
         let rows = self.connections.run(None, call).await?;
         if get(only(&rows)?, 0)? { Ok(()) } else { Err(store::stale()) }
     }
@@ -49,7 +52,7 @@ impl Store for PostgresStore {
         queue: &QueueRecord,
         messages: &[NewMessage],
     ) -> Result<Vec<MessageId>> {
-        let rows = self.connections.run(tx, calls::enqueue(queue, messages)?).await?;
+        let rows = self.connections.run(tx, calls::enqueue(queue, messages)?.unhurried()).await?;
         let row = only(&rows)?;
         rows::check_refusal(row, queue, "enqueue")?;
         let ids: Option<Vec<Uuid>> = get(row, "stored_ids")?;
@@ -118,7 +121,7 @@ impl Store for PostgresStore {
 
     async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
         self.connections
-            .run(None, Function::of(queue, "stats").reading()?)
+            .run(None, Function::of(queue, "stats").reading()?.unhurried())
             .await?
             .iter()
             .map(rows::stats)
@@ -135,8 +138,8 @@ impl Store for PostgresStore {
         rows::failures(&self.connections.run(None, call).await?)
     }
 
-    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool> {
-        let call = Function::guarded("is_idle").arg(queue.id).reading()?;
+    async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool> {
+        let call = Function::guarded("is_idle").arg(queue.id).arg(direction.as_str()).reading()?;
         get(only(&self.connections.run(None, call).await?)?, 0)
     }
 

@@ -85,7 +85,7 @@ impl Connections {
     pub(crate) async fn begin(&self) -> Result<OwnTransaction> {
         let turn = self.take_turn(self.busy_timeout).await?;
         Ok(OwnTransaction {
-            tx: self.pool.begin_with("BEGIN IMMEDIATE").await.or_aq()?,
+            tx: self.pool.begin_with("BEGIN IMMEDIATE; SAVEPOINT aq_begin").await.or_aq()?,
             _turn: turn,
         })
     }
@@ -129,6 +129,10 @@ impl StoreTransaction for OwnTransaction {
 
     async fn commit(self: Box<Self>) -> Result<()> {
         self.tx.commit().await.or_aq()
+    }
+
+    async fn restart(&mut self) -> bool {
+        self.tx.execute("ROLLBACK TO aq_begin").await.is_ok()
     }
 
     async fn rollback(self: Box<Self>) -> Result<()> {

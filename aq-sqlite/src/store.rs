@@ -4,7 +4,7 @@ use aq_core::store::{
     Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, QueueRecord, Scan,
     Settle, Signals, Store, StoreTransaction, Tx,
 };
-use aq_core::{ErrorKind, MessageId, Result, Stats};
+use aq_core::{Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::{SqliteConnection, query_as, query_scalar};
 
@@ -86,7 +86,7 @@ impl Store for SqliteStore {
     }
 
     /// Any open write transaction might be using the queue.
-    async fn is_idle(&self, _: &QueueRecord) -> Result<bool> {
+    async fn is_idle(&self, _: &QueueRecord, _: Direction) -> Result<bool> {
         match self.connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await {
             Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
             write => write?.finish().await.map(|()| true),

@@ -82,6 +82,7 @@ on_both!(
     only_a_commit_sends_or_consumes,
     a_rolled_back_acknowledgement_returns_the_message_counted_once,
     an_acknowledgement_undone_by_a_savepoint_returns_the_message,
+    a_jms_session_commits_with_the_transaction_or_not_at_all,
     a_refusal_leaves_the_transaction_usable,
     a_dropped_dequeue_removes_nothing_even_if_the_transaction_commits,
     a_connection_outside_a_transaction_or_of_another_type_is_refused
@@ -130,6 +131,27 @@ async fn an_acknowledgement_undone_by_a_savepoint_returns_the_message<DB: Databa
     savepoint.rollback().await.unwrap();
     tx.commit().await.unwrap();
     assert_eq!(shop.jobs.dequeue().wait(PATIENCE).await.unwrap().unwrap().attempts(), 1);
+}
+
+async fn a_jms_session_commits_with_the_transaction_or_not_at_all<DB: Database>(shop: &Shop<DB>) {
+    use aq::jms::{self, ConnectionFactory, SessionMode, TextMessage};
+
+    shop.jobs.enqueue("request".to_owned()).await.unwrap();
+    let context = ConnectionFactory::new(shop.aq.clone())
+        .create_context_with(SessionMode::Transacted)
+        .await
+        .unwrap();
+    let jobs = jms::Queue::new("jobs");
+    for commits in [false, true] {
+        let mut consumer = context.create_consumer(&jobs).await.unwrap();
+        let request = consumer.receive_timeout(PATIENCE).await.unwrap().unwrap();
+        assert_eq!(request.object::<String>().unwrap(), "request");
+        context.create_producer().send(&jobs, TextMessage::new("reply")).await.unwrap();
+        let mut tx = shop.pool.begin().await.unwrap();
+        context.commit_in(&mut tx).await.unwrap();
+        if commits { tx.commit().await } else { tx.rollback().await }.unwrap();
+    }
+    assert_eq!(shop.pending().await, [("reply".to_owned(), 0)]);
 }
 
 async fn a_refusal_leaves_the_transaction_usable<DB: Database>(shop: &Shop<DB>) {

@@ -127,6 +127,64 @@ tests! {
         }
     }
 
+    async fn timed_work_that_is_rolled_back_is_no_attempt(shop) {
+        shop.aq.queue("news").enqueue(Message::text("later").with_delay(Duration::from_secs(3600))).await.unwrap();
+        shop.aq.close().await;
+        shop.database.advance_clock(Duration::from_secs(3600)).await;
+        for _ in 0..3 {
+            shop.pool.execute("BEGIN; SELECT aq.maintain(); ROLLBACK").await.unwrap();
+        }
+        let copies = shop.other_client().await.queue("news").browse().map_ok(|copy| copy.attempts());
+        assert_eq!(copies.try_collect::<Vec<_>>().await.unwrap(), [0, 0]);
+    }
+
+    async fn a_dequeue_in_a_transaction_never_locks_what_another_has_leased(shop) {
+        let jobs = shop.aq.queue("jobs");
+        jobs.enqueue_all(["job"; 600]).await.unwrap();
+        let lease = async || {
+            while let Some(job) = jobs.dequeue().await.unwrap() {
+                job.ack().await.unwrap();
+            }
+        };
+        let dequeue = async || loop {
+            let mut tx = shop.pool.begin().await.unwrap();
+            let taken = jobs.dequeue().in_tx(&mut tx).await.unwrap();
+            let ours = "SELECT count(*) FROM aq.t1_copy WHERE state = 'in_flight' AND xmax = xid(pg_current_xact_id())";
+            assert_eq!(query_scalar::<_, i64>(ours).fetch_one(&mut *tx).await.unwrap(), 0);
+            tx.commit().await.unwrap();
+            if taken.is_none() {
+                break;
+            }
+        };
+        tokio::join!(lease(), lease(), lease(), dequeue(), dequeue(), dequeue());
+        assert_eq!(shop.aq.admin().stats("jobs").await.unwrap().total.dequeued, 600);
+    }
+
+    async fn one_claim_takes_no_more_groups_than_the_server_has_locks_for(shop) {
+        let jobs = shop.aq.queue("jobs");
+        jobs.enqueue_all((0..1200).map(|key| Message::empty().with_group_key(key.to_string()))).await.unwrap();
+        let (first, second) = (jobs.dequeue().batch(5000).await.unwrap(), jobs.dequeue().batch(5000).await.unwrap());
+        assert_eq!((first.len(), second.len()), (1000, 200));
+    }
+
+    async fn stopping_one_direction_does_not_wait_for_the_other(shop) {
+        shop.aq.queue("jobs").enqueue("job").await.unwrap();
+        let mut tx = shop.pool.begin().await.unwrap();
+        shop.aq.queue("jobs").dequeue().in_tx(&mut tx).await.unwrap().unwrap();
+        shop.aq.admin().stop_queue("jobs", aq::Direction::Enqueue).await.unwrap();
+        let refused = shop.aq.admin().try_stop_queue("jobs", aq::Direction::Dequeue).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::InUse);
+    }
+
+    async fn a_failed_statement_counts_as_a_rollback(shop) {
+        shop.aq.queue("jobs").enqueue("job").await.unwrap();
+        let mut tx = shop.pool.begin().await.unwrap();
+        shop.aq.queue("jobs").dequeue().in_tx(&mut tx).await.unwrap().unwrap();
+        tx.execute("SELECT 1 / 0").await.unwrap_err();
+        tx.commit().await.unwrap();
+        assert_eq!(shop.attempts("jobs").await, [(State::Ready, 1)]);
+    }
+
     async fn repeatable_read_transactions_can_acknowledge_and_dequeue(shop) {
         let quick = Config::default().lease_time(Duration::from_secs(2));
         let aq = Aq::with_config(shop.database.open().await, quick).await.unwrap();

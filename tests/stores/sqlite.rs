@@ -111,6 +111,21 @@ async fn a_transaction_that_outlasts_the_lease_time_costs_no_client_its_lease() 
 }
 
 #[tokio::test]
+async fn a_rollback_is_counted_before_the_next_writer_gets_its_turn() {
+    let file = Sqlite::create().await;
+    let aq = Aq::new(file.open().await).await.unwrap();
+    aq.admin().create_queue(QueueSpec::new("jobs").retry_delay(Duration::ZERO)).await.unwrap();
+    aq.queue("jobs").enqueue("poison").await.unwrap();
+    let fail = async || {
+        let mut tx = aq.begin().await.unwrap();
+        let attempts = aq.queue("jobs").dequeue().in_tx(&mut tx).await.unwrap().unwrap().attempts();
+        tx.rollback().await.unwrap();
+        attempts
+    };
+    assert_eq!(futures::future::join_all((0..4).map(|_| fail())).await, [0, 1, 2, 3]);
+}
+
+#[tokio::test]
 async fn a_message_row_goes_with_its_last_copy() {
     let file = Sqlite::create().await;
     let (aq, pool) = shop(&file, true).await;

@@ -62,7 +62,7 @@ impl DeliveryModes {
 }
 
 /// What to start or stop. The other direction stays as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Direction {
     /// Sending to the queue.
     Enqueue,
@@ -71,6 +71,8 @@ pub enum Direction {
     /// Both; on an exception queue, which takes no enqueue, only dequeue.
     Both,
 }
+
+named_enum!(Direction, "direction", { Enqueue => "enqueue", Dequeue => "dequeue", Both => "both" });
 
 /// How long consumed messages are kept. A [`Duration`] converts into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

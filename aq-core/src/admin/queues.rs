@@ -31,15 +31,16 @@ impl Admin {
         self.switch(name, direction, true).await
     }
 
-    /// Stops a queue at once, then waits until the transactions that are using it have ended.
+    /// Stops a queue at once, then waits until the transactions that are using it in that
+    /// direction have ended.
     pub async fn stop_queue(&self, name: &str, direction: Direction) -> Result<()> {
         self.switch(name, direction, false).await?;
-        self.wait_until_idle(&self.read_queue(name).await?).await
+        self.wait_until_idle(&self.read_queue(name).await?, direction).await
     }
 
-    /// Stops a queue, unless an open transaction is using it.
+    /// Stops a queue, unless an open transaction is using it in that direction.
     pub async fn try_stop_queue(&self, name: &str, direction: Direction) -> Result<()> {
-        if !self.engine.store.is_idle(&self.read_queue(name).await?).await? {
+        if !self.engine.store.is_idle(&self.read_queue(name).await?, direction).await? {
             let text =
                 format!("queue {name:?} is in use by an open transaction; try again or wait");
             return Err(Error::new(ErrorKind::InUse, text).with_ora(24018));
@@ -53,7 +54,7 @@ impl Admin {
         let catalog = self.read(None).await?;
         name::queue_key(name)?;
         dropping(&catalog, name, false)?;
-        self.wait_until_idle(catalog.queue(name)?).await?;
+        self.wait_until_idle(catalog.queue(name)?, Direction::Both).await?;
         self.edit(None, |catalog| dropping(catalog, name, false)).await?;
         self.engine.forget_queue(name);
         Ok(())
@@ -138,8 +139,8 @@ impl Admin {
         .await
     }
 
-    async fn wait_until_idle(&self, queue: &QueueRecord) -> Result<()> {
-        while !self.engine.store.is_idle(queue).await? {
+    async fn wait_until_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<()> {
+        while !self.engine.store.is_idle(queue, direction).await? {
             self.engine.check_open()?;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

@@ -1,8 +1,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::engine::{Engine, Filter, Look, Matcher, Pager, QueueState};
+use crate::engine::{Backoff, Engine, Filter, Look, Matcher, Pager, QueueState, is_transient};
 use crate::store::View;
+use crate::time::Deadline;
 use crate::{Error, Result, Wait};
 
 /// Waits until one of several queues has a message ready. It takes and reserves nothing.
@@ -72,6 +73,23 @@ impl Listener {
             return Err(Error::invalid("the listener has no queue; add one with Listener::on"));
         }
         let matcher = self.filter.compile(&self.engine.config.limits)?;
+        let (engine, mut backoff) = (self.engine.clone(), Backoff::default());
+        loop {
+            match self.wait_for_one(&matcher, deadline).await {
+                Err(error) if is_transient(&error) && !deadline.has_passed() => {
+                    tracing::warn!(%error, "a listener failed, and will try again");
+                    engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline).await?;
+                }
+                heard => return heard,
+            }
+        }
+    }
+
+    async fn wait_for_one(
+        &mut self,
+        matcher: &Matcher,
+        deadline: Deadline,
+    ) -> Result<Option<Heard>> {
         loop {
             let (mut alarms, mut nothing) = (Vec::new(), Look::<()>::nothing(None));
             for index in 0..self.agents.len() {
@@ -79,7 +97,7 @@ impl Listener {
                 let mut current = self.engine.queue(None, &name).await?;
                 let mut look = loop {
                     alarms.push(self.engine.signals.alarm(current.queue.record.id));
-                    match self.look(&current.queue, consumer.as_deref(), &matcher).await {
+                    match self.look(&current.queue, consumer.as_deref(), matcher).await {
                         Ok(look) => break look,
                         Err(error) => current.after(error, &self.engine, None).await?,
                     }

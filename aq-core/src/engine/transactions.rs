@@ -36,6 +36,10 @@ impl Drop for Abandoned {
     }
 }
 
+fn failed(copies: Receipts, reason: &str) -> Settle {
+    Settle { copies, proof: Proof::Unheld, outcome: failure(reason, None) }
+}
+
 fn address<T: ?Sized>(value: &T) -> usize {
     std::ptr::from_ref(value).addr()
 }
@@ -70,7 +74,7 @@ impl OwnTransaction {
         let taken = taken.unwrap_or_default();
         let ending = async move {
             let (result, reason) = match rollback {
-                Some(reason) => (open.rollback().await, Some(reason)),
+                Some(reason) => (engine.roll_back(open, &taken, &reason).await, Some(reason)),
                 None => {
                     let result = open.commit().await;
                     let reason = result.as_ref().err().map(|e| format!("the commit failed: {e}"));
@@ -127,12 +131,31 @@ impl Engine {
         result
     }
 
+    /// Where the store allows, counts the removals before anyone else can take them again. What is
+    /// counted here no longer has the attempts that its receipt names, so it is not counted twice.
+    async fn roll_back(
+        &self,
+        mut open: Box<dyn StoreTransaction>,
+        taken: &Taken,
+        reason: &str,
+    ) -> Result<()> {
+        if taken.removed.is_empty() || !open.restart().await {
+            return open.rollback().await;
+        }
+        for (queue, copies) in &taken.removed {
+            self.store
+                .settle(Some(open.connection_mut()), &queue.record, &failed(copies.clone(), reason))
+                .await?;
+        }
+        open.commit().await
+    }
+
     async fn count_rollback(&self, mut taken: Taken, reason: &str) {
         let leases = taken.acknowledged.iter_mut().flat_map(|leases| leases.0.drain(..));
         let failing: Vec<_> = leases.map(|lease| lease.fail(reason, None)).collect();
         let mut results = futures::future::join_all(failing).await;
         for (queue, copies) in taken.removed {
-            let settle = Settle { copies, proof: Proof::Unheld, outcome: failure(reason, None) };
+            let settle = failed(copies, reason);
             results.push(self.store.settle(None, &queue.record, &settle).await.map(drop));
             self.signals.wake(queue.record.id);
         }

@@ -18,7 +18,7 @@ use crate::store::{
     Maintain, Micros, NewMessage, Position, QueueId, QueueRecord, Scan, Settle, Signals, Store,
     StoreTransaction, TableRecord, Tx,
 };
-use crate::{AnyConnection, Error, MessageId, Result, Stats, lock};
+use crate::{AnyConnection, Direction, Error, MessageId, Result, Stats, lock};
 
 /// A store for tests, with real transactions and a clock that can be moved. Its URL is `memory:`.
 ///
@@ -227,8 +227,11 @@ impl Store for MemoryStore {
         Ok(Failures { failures, cursor: db.counter.to_string() })
     }
 
-    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool> {
-        Ok(self.read().transactions.values().all(|open| !open.queues.contains(&queue.id)))
+    async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool> {
+        let is_this = |(id, way): &(QueueId, Direction)| {
+            *id == queue.id && (direction == Direction::Both || direction == *way)
+        };
+        Ok(!self.read().transactions.values().flat_map(|open| &open.queues).any(is_this))
     }
 
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {

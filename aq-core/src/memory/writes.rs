@@ -8,11 +8,11 @@ use crate::store::{
     self, Claim, CopyKey, Found, Hold, Micros, NewMessage, Position, Proof, QueueId, QueueRecord,
     Settle, StoredCopy, Take,
 };
-use crate::{MessageId, Result, State};
+use crate::{Direction, MessageId, Result, State};
 
 #[derive(Default)]
 pub(super) struct OpenTransaction {
-    pub(super) queues: BTreeSet<QueueId>,
+    pub(super) queues: BTreeSet<(QueueId, Direction)>,
     locked: BTreeSet<CopyKey>,
     dedup_keys: Vec<(QueueId, String)>,
     /// For each queue that groups by transaction, a copy of the first message.
@@ -56,7 +56,7 @@ impl Db {
             self.insert(entry);
             outcome.inspect(|outcome| _ = self.apply(&key, outcome));
         }
-        self.woken.extend(open.queues);
+        self.woken.extend(open.queues.iter().map(|(queue, _)| *queue));
         Ok(())
     }
 
@@ -72,7 +72,7 @@ impl Db {
         for key in open.dedup_keys {
             self.dedup_keys.remove(&key);
         }
-        self.woken.extend(open.queues);
+        self.woken.extend(open.queues.iter().map(|(queue, _)| *queue));
     }
 
     fn open(&mut self, tx: TxId) -> &mut OpenTransaction {
@@ -97,7 +97,7 @@ impl Db {
             return Ok(None);
         }
         let (writer, now) = (tx.unwrap_or_else(|| self.begin()), self.now());
-        self.open(writer).queues.insert(queue.id);
+        self.open(writer).queues.insert((queue.id, Direction::Enqueue));
         let ids = messages.iter().map(|new| self.enqueue_one(writer, queue, new, now)).collect();
         if tx.is_none() {
             self.commit(writer)?;
@@ -179,7 +179,7 @@ impl Db {
             }
         }
         if let Some(tx) = tx {
-            self.open(tx).queues.insert(queue.id);
+            self.open(tx).queues.insert((queue.id, Direction::Dequeue));
         }
         if found.copies.is_empty() {
             found.retry_in = self.next_due(&(queue.id, claim.consumer.clone()), now);
@@ -258,7 +258,7 @@ impl Db {
             }
             self.open(tx).locked.insert(key.clone());
         }
-        self.open(tx).queues.insert(queue);
+        self.open(tx).queues.insert((queue, Direction::Dequeue));
         Ok(keys)
     }
 }

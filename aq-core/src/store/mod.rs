@@ -28,7 +28,7 @@ pub use requests::{Claim, Hold, Maintain, Outcome, Proof, Scan, Settle, Take, Vi
 pub(crate) use signals::Alarm;
 pub use signals::Signals;
 
-use crate::{AnyConnection, Error, ErrorKind, MessageId, Result, Stats};
+use crate::{AnyConnection, Direction, Error, ErrorKind, MessageId, Result, Stats};
 
 /// A point in time or a span, in microseconds. Points count from 1970 on the database's clock.
 pub type Micros = i64;
@@ -116,8 +116,8 @@ pub trait Store: Send + Sync + 'static {
     /// The failed attempts and dead letters since `cursor`; without one, only a cursor for now.
     async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures>;
 
-    /// Whether no open transaction has enqueued to the queue or dequeued from it.
-    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool>;
+    /// Whether no open transaction has used the queue in this direction.
+    async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool>;
 
     /// Declares the client alive for `ttl` from now, or with `None` gone. No lock that an
     /// application can hold may delay it.
@@ -149,6 +149,12 @@ pub trait StoreTransaction: Send + 'static {
 
     /// Commits, or fails if the transaction can only be rolled back.
     async fn commit(self: Box<Self>) -> Result<()>;
+
+    /// Undoes all the work so far but keeps others out, and gives whether it could. A store with
+    /// one writer should, so that a rollback is counted before anyone takes its messages again.
+    async fn restart(&mut self) -> bool {
+        false
+    }
 
     /// Rolls back.
     async fn rollback(self: Box<Self>) -> Result<()>;

@@ -113,13 +113,18 @@ BEGIN
 END $$;
 
 -- Waits for the transactions that are using the queue, and keeps new ones out until this one ends.
-CREATE OR REPLACE FUNCTION aq.seize_queue(queue aq.queue, wait boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION aq.seize_queue(queue aq.queue, direction text, wait boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    way text;
 BEGIN
-    IF wait IS NOT FALSE THEN
-        PERFORM pg_advisory_xact_lock(aq.lock_key('in_use', queue.id));
-    ELSIF NOT pg_try_advisory_xact_lock(aq.lock_key('in_use', queue.id)) THEN
-        PERFORM aq.refuse('object_in_use', 24018, 'queue "%s" is in use by an open transaction; try again or wait', queue.name);
-    END IF;
+    FOREACH way IN ARRAY CASE direction WHEN 'both' THEN ARRAY['dequeue', 'enqueue'] ELSE ARRAY[direction] END LOOP
+        IF wait IS NOT FALSE THEN
+            PERFORM pg_advisory_xact_lock(aq.lock_key(way, queue.id));
+        ELSIF NOT pg_try_advisory_xact_lock(aq.lock_key(way, queue.id)) THEN
+            PERFORM aq.refuse('object_in_use', 24018, 'queue "%s" is in use by an open transaction; try again or wait', queue.name);
+        END IF;
+    END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.switch_queue(caller aq.caller, queue_name text, direction text, enabled boolean, wait boolean)
@@ -134,7 +139,7 @@ BEGIN
     IF is_exception AND enabled AND direction = 'enqueue' THEN
         PERFORM aq.refuse('wrong_object_type', 24017, '"%s" is an exception queue, which takes no enqueue', queue.name);
     ELSIF NOT enabled THEN
-        PERFORM aq.seize_queue(queue, wait);
+        PERFORM aq.seize_queue(queue, direction, wait);
     END IF;
     PERFORM aq.make_change('update_queue', jsonb_build_object('queue', queue.id, 'settings',
         queue.settings || jsonb_strip_nulls(jsonb_build_object(
@@ -165,7 +170,7 @@ BEGIN
     with_table := (aq.traits_of(queue) -> 'implicit')::boolean AND NOT EXISTS (
         SELECT FROM aq.queue q WHERE q.table_id = queue.table_id AND q.id <> queue.id AND q.settings @> '{"is_exception": false}');
 
-    PERFORM aq.seize_queue(q, true) FROM aq.queue q WHERE q.table_id = queue.table_id AND (with_table OR q.id = queue.id);
+    PERFORM aq.seize_queue(q, 'both', true) FROM aq.queue q WHERE q.table_id = queue.table_id AND (with_table OR q.id = queue.id);
     FOR doomed IN SELECT * FROM aq.queue q WHERE q.table_id = queue.table_id AND (with_table OR q.id = queue.id) LOOP
         PERFORM aq.make_change('drop_queue', jsonb_build_object('queue', doomed.id));
     END LOOP;

@@ -8,7 +8,8 @@ CREATE OR REPLACE FUNCTION aq.now() RETURNS bigint LANGUAGE sql VOLATILE
 AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint $$;
 
 -- Advisory locks, all with the top bytes "aq":
---   in_use     shared by each transaction that enqueues to a queue or dequeues from it
+--   enqueue    shared by each transaction that enqueues to a queue
+--   dequeue    shared by each transaction that dequeues from it
 --   awaited    shared by each process with a consumer asleep on a queue
 --   signalling shared by each transaction that has looked at "awaited"
 --   sweep      held while a queue table's timed work is done
@@ -16,8 +17,8 @@ AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint $$;
 CREATE OR REPLACE FUNCTION aq.lock_key(purpose text, id bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT x'6171000000000000'::bigint | (id & x'fffffffffff'::bigint) | (CASE purpose
-        WHEN 'in_use' THEN 1 WHEN 'awaited' THEN 2 WHEN 'signalling' THEN 3 WHEN 'sweep' THEN 4
-        WHEN 'commit' THEN 5 END::bigint << 44)
+        WHEN 'enqueue' THEN 1 WHEN 'awaited' THEN 2 WHEN 'signalling' THEN 3 WHEN 'sweep' THEN 4
+        WHEN 'commit' THEN 5 WHEN 'dequeue' THEN 6 END::bigint << 44)
 $$;
 
 CREATE OR REPLACE FUNCTION aq.is_unlocked(key bigint) RETURNS boolean LANGUAGE sql VOLATILE

@@ -81,6 +81,7 @@ BEGIN
         ON CONFLICT (queue_id, key) DO UPDATE SET settings = excluded.settings;
     WHEN 'remove_subscriber' THEN
         DELETE FROM aq.subscriber WHERE queue_id = target AND key = change ->> 'consumer';
+        PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', storage));
         INSERT INTO aq.withdrawal VALUES (target, change ->> 'consumer', new_revision, aq.now());
         EXECUTE format('SELECT aq.t%s_withdraw($1, $2, $3)', storage)
         USING target, change ->> 'consumer', new_revision;
@@ -152,12 +153,13 @@ CREATE OR REPLACE FUNCTION aq.drop_storage(table_id bigint) RETURNS void LANGUAG
 BEGIN
     PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', table_id));
     DELETE FROM aq.queue_table WHERE id = table_id;
-    EXECUTE format('DROP TABLE aq.t%1$s_copy, aq.t%1$s_message', table_id);
+    EXECUTE format('DROP TABLE aq.t%1$s_copy, aq.t%1$s_message, aq.t%1$s_housekeeper', table_id);
 END $$;
 
-CREATE OR REPLACE FUNCTION aq.is_idle(caller aq.caller, queue_id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION aq.is_idle(caller aq.caller, queue_id bigint, direction text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM aq.require(caller, NULL, 'manage');
-    RETURN aq.is_unlocked(aq.lock_key('in_use', queue_id));
+    RETURN (SELECT bool_and(aq.is_unlocked(aq.lock_key(way, queue_id)))
+            FROM unnest(ARRAY['enqueue', 'dequeue']) way WHERE direction IN (way, 'both'));
 END $$;

@@ -9,7 +9,7 @@ RETURNS SETOF aq.found LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_ca
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
 DECLARE
-    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('in_use', source));
+    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('dequeue', source));
     refusal text := aq.refusal(caller, source, known_version, 'dequeue');
     now bigint := aq.now();
     heed_marks boolean := true;
@@ -39,6 +39,11 @@ BEGIN
                      WHERE take = 'among' ORDER BY rank, arrival, consumer)
                 ) due
                 WHERE (expires_at <= now) IS NOT TRUE AND (buffered = only_buffered) IS NOT FALSE
+                  -- A cheap first test, which t0_hold_group repeats with what is committed by then.
+                  AND (group_key IS NULL OR out_of_turn OR arrival = (
+                           SELECT arrival FROM aq.t0_copy
+                           WHERE location = source AND reader = who AND group_key = due.group_key
+                           ORDER BY arrival LIMIT 1))
                 OFFSET 0
             ) k LEFT JOIN LATERAL (
                 SELECT c.ctid AS tid FROM aq.t0_copy c
@@ -81,9 +86,16 @@ BEGIN
         RETURN NEXT aq.remark(CASE WHEN seqs <> '{}' THEN 100000 ELSE aq.t0_retry_in(source, who, now) END, NULL);
         RETURN;
     ELSIF hold = 'lease' THEN
-        WITH leased AS (
-            UPDATE aq.t0_copy SET state = 'in_flight', holder = client, token = lease_token
-            WHERE ctid = ANY (held) RETURNING ctid AS tid)
+        -- Not an UPDATE: a rival with an older snapshot would follow that to the leased row and
+        -- keep it locked, and so hold up its acknowledgement, until its own transaction ended.
+        WITH taken AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (held) RETURNING *), leased AS (
+            INSERT INTO aq.t0_copy (state, holder, token, queue_id, seq, consumer, location, reader, rank, arrival,
+                                    version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
+                                    group_key, dead_reason, last_error, unchecked)
+            SELECT 'in_flight', client, lease_token, queue_id, seq, consumer, location, reader, rank, arrival,
+                   version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
+                   group_key, dead_reason, last_error, unchecked
+            FROM taken RETURNING ctid AS tid)
         SELECT array_agg(tid) INTO held FROM leased;
         -- A lease that a crash undoes only makes the message ready again.
         ignored := set_config('synchronous_commit', 'off', true);
@@ -98,11 +110,24 @@ END $$;
 -- The lock lasts as long as the claiming transaction; after that a lease is there to be seen.
 CREATE OR REPLACE FUNCTION aq.t0_hold_group(source bigint, who text, of_group text, place bigint, out_of_turn boolean)
 RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    -- The server has room for only a few thousand locks, which all its sessions share.
+    most_groups constant integer := 1000;
+    lock_key bigint := hashtextextended(who || ' ' || of_group, source);
+    entry text := lpad(to_hex(lock_key), 16, '0') || ' ';
+    locked text COLLATE "C" := coalesce(current_setting('aq.locked_groups', true), '');
 BEGIN
-    RETURN CASE
-        WHEN NOT aq.t0_has_turn(source, who, of_group, place, out_of_turn) THEN false
-        WHEN NOT pg_try_advisory_xact_lock(hashtextextended(who || ' ' || of_group, source)) THEN false
-        ELSE aq.t0_has_turn(source, who, of_group, place, out_of_turn) END;
+    IF NOT aq.t0_has_turn(source, who, of_group, place, out_of_turn) THEN
+        RETURN false;
+    ELSIF strpos(locked, entry) = 0 THEN
+        IF octet_length(locked) >= most_groups * octet_length(entry) THEN
+            RETURN false;
+        ELSIF NOT pg_try_advisory_xact_lock(lock_key) THEN
+            RETURN false;
+        END IF;
+        PERFORM set_config('aq.locked_groups', locked || entry, true);
+    END IF;
+    RETURN aq.t0_has_turn(source, who, of_group, place, out_of_turn);
 END $$;
 
 -- The members of a copy's group, in order, up to the first that is not due.

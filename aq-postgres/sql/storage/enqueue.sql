@@ -18,7 +18,7 @@ DECLARE
     now bigint := aq.now();
     scheduled_at bigint := now;
     leader jsonb;
-    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('in_use', target));
+    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
 BEGIN
     refusal := aq.refusal(caller, target, known_version, 'enqueue');
     IF refusal IS NOT NULL OR total = 0 THEN
@@ -80,3 +80,5 @@ BEGIN
     UPDATE aq.t0_copy SET arrival = stamp WHERE queue_id = new.queue_id AND seq = new.seq;
     RETURN NULL;
 END $$;
+-- Otherwise anyone could fire it from a table of their own.
+REVOKE EXECUTE ON FUNCTION aq.t0_stamp() FROM PUBLIC;

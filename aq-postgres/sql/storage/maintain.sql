@@ -36,8 +36,11 @@ BEGIN
 
     tids := ARRAY(SELECT ctid FROM aq.t0_copy
                   WHERE location = source AND expires_at <= now AND aq.is_due(state, due_at, now, true)
-                  ORDER BY expires_at LIMIT batch FOR UPDATE SKIP LOCKED);
+                  ORDER BY expires_at LIMIT batch);
     IF tids <> '{}' THEN
+        PERFORM aq.t0_sign_marks();
+        tids := ARRAY(SELECT ctid FROM aq.t0_copy WHERE ctid = ANY (tids)
+                        AND (expires_at <= now AND aq.is_due(state, due_at, now, true)) IS TRUE FOR UPDATE SKIP LOCKED);
         PERFORM aq.t0_fail(tids, NULL, NULL, 'expired');
         has_more := has_more OR cardinality(tids) = batch;
     END IF;
@@ -45,7 +48,7 @@ BEGIN
     tids := ARRAY(SELECT ctid FROM aq.t0_copy WHERE state = 'waiting' AND location = source AND due_at <= now
                   ORDER BY due_at LIMIT batch);
     IF tids <> '{}' THEN
-        PERFORM aq.t0_count_rollbacks(tids);
+        PERFORM aq.t0_count_rollbacks(tids), aq.t0_sign_marks();
         tids := ARRAY(SELECT ctid FROM aq.t0_copy WHERE ctid = ANY (tids)
                         AND (state = 'waiting' AND due_at <= now) IS TRUE FOR UPDATE SKIP LOCKED);
         UPDATE aq.t0_copy SET state = 'ready' WHERE ctid = ANY (tids);
@@ -110,18 +113,25 @@ END $$;
 -- Discards a consumer's pending copies that were routed before the given version of the queue.
 CREATE OR REPLACE FUNCTION aq.t0_withdraw(source bigint, who text, before_version bigint) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = on AS $$
-BEGIN
-    PERFORM aq.t0_discard(ARRAY(
+DECLARE
+    tids tid[] := ARRAY(
         SELECT ctid FROM aq.t0_copy
         WHERE (state = 'ready' AND location = source AND reader = who
                OR state = 'waiting' AND location = source AND reader = who
-               OR state = 'in_flight' AND location = source AND reader = who) AND version < before_version
-        FOR UPDATE SKIP LOCKED));
+               OR state = 'in_flight' AND location = source AND reader = who) AND version < before_version);
+BEGIN
+    IF tids <> '{}' THEN
+        PERFORM aq.t0_sign_marks();
+        PERFORM aq.t0_discard(ARRAY(
+            SELECT ctid FROM aq.t0_copy
+            WHERE ctid = ANY (tids) AND (location = source AND state <> 'processed') IS TRUE FOR UPDATE SKIP LOCKED));
+    END IF;
 END $$;
 
 -- For a queue that is being dropped. Other queues' dead letters in it go the usual way.
 CREATE OR REPLACE FUNCTION aq.t0_empty(source bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM aq.t0_sign_marks();
     DELETE FROM aq.t0_copy WHERE queue_id = source;
     DELETE FROM aq.t0_message WHERE queue_id = source;
     UPDATE aq.t0_copy SET state = 'processed', due_at = 0, location = queue_id, holder = NULL, token = NULL

@@ -17,9 +17,10 @@ BEGIN
         PERFORM aq.require(caller, source, CASE WHEN proof = 'unheld' AND outcome <> 'fail'
             OR outcome IN ('redrive', 'replay') THEN 'manage' ELSE 'dequeue' END);
     END IF;
-    IF outcome = 'replay' THEN
-        -- A message must not be swept away while it gains a copy.
+    IF queue.id IS NOT NULL AND (proof = 'unheld' AND outcome <> 'fail' OR outcome = 'replay') THEN
+        -- This also keeps a message from being swept away while it gains a copy.
         PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', queue.table_id));
+        PERFORM aq.t0_sign_marks();
     END IF;
 
     IF queue.id IS NULL THEN

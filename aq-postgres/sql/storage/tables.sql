@@ -60,3 +60,11 @@ CREATE INDEX t0_copy_expiring ON aq.t0_copy (location, expires_at) WHERE expires
 CREATE INDEX t0_copy_grouped ON aq.t0_copy (location, reader, group_key, arrival) WHERE group_key IS NOT NULL;
 CREATE INDEX t0_copy_dead ON aq.t0_copy (seq, consumer) WHERE dead_reason IS NOT NULL;
 CREATE INDEX t0_copy_buffered ON aq.t0_copy (location) WHERE buffered;
+
+-- One row, which timed work and administration update before they lock any copy. If one of them
+-- is rolled back, its id is in this row's xmax, and the next puts it in the list.
+CREATE TABLE aq.t0_housekeeper (
+    id          boolean PRIMARY KEY DEFAULT true CHECK (id),
+    rolled_back xid[] NOT NULL DEFAULT '{}'
+);
+INSERT INTO aq.t0_housekeeper DEFAULT VALUES;

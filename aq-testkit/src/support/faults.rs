@@ -178,8 +178,8 @@ impl Store for FaultyStore {
         self.faults.pass(Call::Other, self.real.failures(queue, cursor)).await
     }
 
-    async fn is_idle(&self, queue: &QueueRecord) -> Result<bool> {
-        self.faults.pass(Call::Other, self.real.is_idle(queue)).await
+    async fn is_idle(&self, queue: &QueueRecord, direction: aq_core::Direction) -> Result<bool> {
+        self.faults.pass(Call::Other, self.real.is_idle(queue, direction)).await
     }
 
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
@@ -230,6 +230,10 @@ impl StoreTransaction for FaultyTransaction {
             refused.rollback().await?;
         }
         committed
+    }
+
+    async fn restart(&mut self) -> bool {
+        self.real.restart().await
     }
 
     async fn rollback(self: Box<Self>) -> Result<()> {
