@@ -162,8 +162,9 @@ async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {
 
 /// The library counts the messages of a batch; people count lines.
 fn blame_line(error: &aq::Error, path: Option<&Path>, line_numbers: &[usize]) -> Exit {
-    match path.zip(error.index().and_then(|index| line_numbers.get(index))) {
-        Some((path, number)) => Exit::failed(error).context(input::line_of(path, *number)),
-        None => Exit::failed(error),
-    }
+    let (Some(path), Some(index)) = (path, error.index()) else { return Exit::failed(error) };
+    let text = error.to_string();
+    let cause = text.strip_prefix(&format!("message {} of {}: ", index + 1, line_numbers.len()));
+    let line = line_numbers.get(index).copied().unwrap_or_default();
+    Exit::failed(cause.unwrap_or(&text)).context(input::line_of(path, line))
 }
