@@ -31,12 +31,10 @@ The books hold 4 orders and 3 shipments.
 ";
 
 fn check_the_example(url: Option<&str>, database: &str) {
-    let mut cargo = Command::new(env!("CARGO"));
-    // With the whole workspace's features, as the tests were built, nothing is compiled twice.
-    cargo.args(["build", "--quiet", "--workspace", "--example", "orders"]);
-    assert!(cargo.status().unwrap().success());
     let profile = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-    let mut example = Command::new(profile.with_file_name("debug").join("examples/orders"));
+    let program = profile.join("examples/orders");
+    assert!(program.exists(), "run cargo test with no choice of target, which builds the example");
+    let mut example = Command::new(program);
     let output =
         example.env_remove("AQ_URL").envs(url.map(|url| ("AQ_URL", url))).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

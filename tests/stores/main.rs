@@ -5,6 +5,7 @@
 mod fixtures;
 mod plain_transactions;
 mod postgres;
+mod postgres_plans;
 mod sqlite;
 
 /// How long a test waits for something that must happen.

@@ -91,7 +91,7 @@ BEGIN
              ORDER BY keys[n] COLLATE "C", n LOOP
         LOOP
             SELECT message_id INTO first_id FROM aq.dedup_key
-            WHERE queue_id = target AND key = keys[i] AND expires_at > now;
+            WHERE queue_id = target AND key = keys[i] AND (expires_at > now) IS TRUE; -- not by the index on time
             EXIT WHEN FOUND;
             INSERT INTO aq.dedup_key AS d VALUES (target, keys[i], ids[i], now + kept_for)
             ON CONFLICT (queue_id, key) DO UPDATE

@@ -85,17 +85,19 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     now bigint := aq.now();
     kept tid[];
-    gone bigint[];
+    gone tid[];
     frees_a_group boolean;
 BEGIN
-    SELECT array_agg(ctid) FILTER (WHERE NOT goes), array_agg(seq) FILTER (WHERE goes),
+    SELECT array_agg(ctid) FILTER (WHERE NOT goes), array_agg(ctid) FILTER (WHERE goes),
            bool_or(group_key IS NOT NULL)
     INTO kept, gone, frees_a_group
     FROM aq.t0_copy, LATERAL (SELECT (is_sole AND queue_id = source AND (buffered OR retention = 0)) IS TRUE AS goes) fate
     WHERE ctid = ANY (tids);
 
-    WITH copies AS (DELETE FROM aq.t0_copy WHERE queue_id = source AND seq = ANY (gone) RETURNING reader),
-         messages AS (DELETE FROM aq.t0_message WHERE queue_id = source AND seq = ANY (gone))
+    -- One lookup for each: on stale statistics, "seq = ANY" would be a filter over the whole queue.
+    WITH copies AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (gone) RETURNING seq, reader),
+         messages AS (DELETE FROM aq.t0_message WHERE ctid = ANY (ARRAY(
+             SELECT (SELECT ctid FROM aq.t0_message WHERE queue_id = source AND seq = copies.seq) FROM copies)))
     INSERT INTO aq.tally
     SELECT source, reader, sum(is_gone), sum(is_gone), count(*)
     FROM (SELECT reader, 1 AS is_gone FROM copies
