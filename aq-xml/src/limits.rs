@@ -18,6 +18,7 @@ const MIB: usize = 1 << 20;
 #[must_use]
 pub struct Limits {
     pub(crate) element_depth: usize,
+    pub(crate) namespace_bytes: usize,
     pub(crate) entity_factor: usize,
     pub(crate) entity_bytes: usize,
     pub(crate) expression_bytes: usize,
@@ -33,6 +34,7 @@ impl Limits {
     pub const fn new() -> Self {
         Self {
             element_depth: 1_000,
+            namespace_bytes: 4 << 10,
             entity_factor: 10,
             entity_bytes: MIB,
             expression_bytes: 64 << 10,
@@ -47,6 +49,13 @@ impl Limits {
     /// How deep elements may nest in a document, and entities in each other. Default: 1,000.
     pub const fn element_depth(mut self, levels: usize) -> Self {
         self.element_depth = levels;
+        self
+    }
+
+    /// The length of a namespace URI, which is written once but compared for every name in it.
+    /// Default: 4 KiB.
+    pub const fn namespace_bytes(mut self, bytes: usize) -> Self {
+        self.namespace_bytes = bytes;
         self
     }
 
@@ -83,13 +92,15 @@ impl Limits {
         self
     }
 
-    /// What variables, keys, loaded documents and nested calls may hold at once. Default: 1 GiB.
+    /// What variables, keys, loaded documents and nested calls may hold at once, and the size to
+    /// which entities may grow a tree. Default: 1 GiB.
     pub const fn memory_bytes(mut self, bytes: usize) -> Self {
         self.memory_bytes = bytes;
         self
     }
 
-    /// The elapsed time of one compilation, evaluation or transformation. Default: 10 s.
+    /// The elapsed time of one compilation, evaluation or transformation, and of a parse that
+    /// expands entities. Default: 10 s.
     pub const fn time(mut self, time: Duration) -> Self {
         self.time = time;
         self

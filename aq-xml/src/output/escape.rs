@@ -29,7 +29,7 @@ const fn bit(context: Context) -> u8 {
 
 const CDATA_START: &str = "<![CDATA[";
 
-/// Set for the bytes that start a character beyond ASCII.
+/// Set for the bytes that start a character from U+007F up.
 const WIDE: u8 = 1 << 7;
 
 /// For each byte, the contexts in which it needs a closer look.
@@ -49,7 +49,7 @@ static SPECIAL: [u8; 256] = {
             0x3E => bit(Context::Text) | bit(Context::Attribute) | bit(Context::Cdata),
             // U+FFFE and U+FFFF start with this byte.
             0xEF => markup | WIDE,
-            0xC0.. => WIDE,
+            0x7F | 0xC0.. => WIDE,
             _ => 0,
         };
         byte += 1;
@@ -60,8 +60,9 @@ static SPECIAL: [u8; 256] = {
 pub(super) struct Writer {
     pub(super) out: String,
     charset: Charset,
-    /// `WIDE` if the encoding lacks some characters.
+    /// `WIDE` if some characters cannot be written as they are.
     narrow: u8,
+    is_xml_1_1: bool,
     encodable: Option<HashMap<char, bool>>,
     /// Where the content of the open CDATA section starts.
     cdata_start: Option<usize>,
@@ -71,7 +72,13 @@ impl Writer {
     pub(super) fn new(charset: Charset, capacity: usize) -> Self {
         let narrow = if charset.is_unicode() { 0 } else { WIDE };
         let out = String::with_capacity(capacity);
-        Self { out, charset, narrow, encodable: None, cdata_start: None }
+        Self { out, charset, narrow, is_xml_1_1: false, encodable: None, cdata_start: None }
+    }
+
+    /// XML 1.1 needs references for more control characters, and for its own line ends.
+    pub(super) fn use_xml_1_1(&mut self) {
+        self.is_xml_1_1 = true;
+        self.narrow = WIDE;
     }
 
     /// Writes ASCII markup, or a name that has been written before.
@@ -116,7 +123,7 @@ impl Writer {
                 _ if !chars::is_xml_char(c) && context != Context::Plain => {
                     bail!(Encoding, "the character {} is not allowed in XML", code_point(c))
                 }
-                _ if !c.is_ascii() && self.can_encode(c) => self.out.push(c),
+                _ if c >= '\x7F' && self.can_encode(c) => self.out.push(c),
                 (_, Context::Verbatim | Context::Plain) => return Err(unencodable(c)),
                 (_, Context::Cdata) => {
                     self.close_cdata();
@@ -155,6 +162,7 @@ impl Writer {
     fn can_encode(&mut self, c: char) -> bool {
         let charset = self.charset;
         match charset {
+            _ if self.is_xml_1_1 && matches!(c, '\x7F'..='\u{9F}' | '\u{2028}') => false,
             Charset::Legacy(_) | Charset::IsoSubset(_) => {
                 let known = self.encodable.get_or_insert_default();
                 *known.entry(c).or_insert_with(|| charset.can_encode(c))

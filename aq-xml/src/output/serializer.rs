@@ -90,8 +90,13 @@ impl<'a> Serializer<'a> {
         if method == Method::Text {
             self.level.text_context = Context::Plain;
         } else if method == Method::Xml && !settings.omit_declaration {
-            // XML 1.0 serves for any version that is asked for, as XSLT allows.
-            self.writer.markup("<?xml version=\"1.0\" encoding=\"");
+            // XML 1.0 serves for any other version that is asked for, as XSLT allows.
+            if settings.version.as_deref() == Some("1.1") {
+                self.writer.use_xml_1_1();
+                self.writer.markup("<?xml version=\"1.1\" encoding=\"");
+            } else {
+                self.writer.markup("<?xml version=\"1.0\" encoding=\"");
+            }
             self.writer.markup(settings.encoding());
             self.writer.markup(match settings.standalone {
                 Some(true) => "\" standalone=\"yes\"?>",

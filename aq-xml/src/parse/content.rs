@@ -184,6 +184,7 @@ impl Content<'_> {
             self.builder.text(c.encode_utf8(&mut [0; 4]), None);
             return Ok(());
         }
+        self.entities.check_tree(self.builder.size())?;
         let (text, file) = self.entities.enter(name)?;
         let result = crate::budget::with_stack(|| self.read(&text));
         self.entities.leave(name);

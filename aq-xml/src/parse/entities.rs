@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::cursor::Cursor;
 use super::{Parser, decode};
+use crate::budget::Budget;
 use crate::chars;
 use crate::error::{Error, Position, Result, bail, error, excerpt};
 use crate::tree::MAX_BYTES;
@@ -26,6 +27,7 @@ pub(super) struct Entities<'p> {
     open: HashSet<String>,
     input_bytes: usize,
     expanded_bytes: usize,
+    budget: Budget,
     /// Why the external DTD was skipped, which may be why an entity is unknown.
     pub(super) skipped_dtd: Option<Error>,
 }
@@ -64,6 +66,7 @@ impl<'p> Entities<'p> {
             open: HashSet::new(),
             input_bytes,
             expanded_bytes: 0,
+            budget: Budget::new(parser.limits),
             skipped_dtd: None,
         }
     }
@@ -87,7 +90,13 @@ impl<'p> Entities<'p> {
                 "entities expand past the limit of {limit} bytes (Limits::entity_expansion)"
             );
         }
-        Ok(())
+        // Within the limit, a large input can still ask for very many small expansions.
+        self.budget.spend(16)
+    }
+
+    /// Fails if what entities and defaults have added makes the tree too large.
+    pub(super) fn check_tree(&self, bytes: usize) -> Result<()> {
+        self.budget.charge(bytes).map(drop)
     }
 
     /// The text of an external entity or DTD, and the length of the declaration at its start.

@@ -91,6 +91,7 @@ impl Content<'_> {
         for (name, value) in defaults {
             if written.as_ref().is_some_and(|written| !written.contains(name.as_str())) {
                 self.entities.count_expansion(name.len() + value.len())?;
+                self.entities.check_tree(self.builder.size())?;
                 self.attribute(name, value, declared, ids)?;
             }
         }
@@ -131,6 +132,13 @@ impl Content<'_> {
     fn declare(&mut self, prefix: &str, uri: &str) -> Result<()> {
         if prefix == "xmlns" || uri == XMLNS_NAMESPACE {
             bail!(Xml, "the prefix `xmlns` and its namespace may not be declared");
+        }
+        let limit = self.parser.limits.namespace_bytes;
+        if uri.len() > limit {
+            bail!(
+                Limit,
+                "a namespace is longer than the limit of {limit} bytes (Limits::namespace_bytes)"
+            );
         }
         if uri.is_empty() && !prefix.is_empty() {
             bail!(Xml, "the prefix `{}` may not be bound to no namespace", excerpt(prefix));

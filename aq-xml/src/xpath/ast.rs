@@ -3,6 +3,7 @@
 use super::extension::Extension;
 use super::functions::{BooleanFunction, NumberFunction, StringFunction};
 use crate::Error;
+use crate::budget::with_stack;
 use crate::tree::{Axis, NodeTest};
 
 pub(crate) enum Expr {
@@ -28,8 +29,16 @@ pub(crate) enum Expr {
     ExtensionCall(Extension, Vec<Expr>),
     /// Something that is an error only if it is evaluated.
     Fail(Error),
-    /// Checks the stack before it goes on.
-    Guarded(Type, Box<Expr>),
+    Guarded(Type, Guarded),
+}
+
+/// An expression before which the stack is checked, when it is evaluated and when it is dropped.
+pub(crate) struct Guarded(pub(crate) Box<Expr>);
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        with_stack(|| *self.0 = Expr::Root);
+    }
 }
 
 /// The type of an expression, as far as it is known before it runs.
@@ -91,8 +100,18 @@ pub(crate) enum Operator {
 pub(crate) struct Path {
     pub(crate) start: Expr,
     pub(crate) steps: Vec<Step>,
-    /// Whether, from one node, a depth-first walk finds the nodes in document order, each once.
-    pub(crate) is_ordered: bool,
+    pub(crate) walk: Walk,
+}
+
+/// What a depth-first walk along a path from one node is good for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Walk {
+    /// Nothing: it could meet a node many times, or a predicate needs positions.
+    Unfit,
+    /// It finds each node once.
+    AnyOrder,
+    /// It finds each node once, in document order.
+    DocumentOrder,
 }
 
 pub(crate) struct Step {

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::ast::{Comparison, Expr, Type};
-use super::eval::{Environment, Focus};
+use super::ast::{Comparison, Expr, Step, Type, Walk};
+use super::eval::{Environment, Focus, release};
 use super::number;
 use super::object::{Object, Text};
 use crate::budget::Budget;
 use crate::error::Result;
-use crate::tree::Node;
+use crate::tree::{Axis, Node};
 
 impl Comparison {
     pub(super) fn is_equality(self) -> bool {
@@ -94,21 +94,37 @@ fn pair<'a>(
         (Type::Number, Type::Number) => {
             Ok(comparison.holds(left.number(env, at)?, right.number(env, at)?))
         }
-        (Type::Nodes, _) => match right.object(env, at)? {
-            value @ (Object::Text(_) | Object::Number(_)) => {
-                let scalar = Scalar::new(value, comparison, budget)?;
-                let mut found = false;
-                left.visit_nodes(env, at, |node| {
-                    found = scalar.is_right_of(&Text::of(node, budget)?, comparison);
-                    Ok(!found)
-                })?;
-                Ok(found)
-            }
-            value => objects(left.object(env, at)?, comparison, value, budget),
-        },
+        // The left side is the one that stops early, which `. = preceding::a` needs.
+        (_, Type::Nodes) if is_wide(right) && !is_wide(left) => {
+            pair(right, comparison.mirrored(), left, env, at)
+        }
+        (Type::Nodes, _) => {
+            let value = match right.object(env, at)? {
+                Object::Nodes(nodes) if nodes.len() == 1 => {
+                    let text = Text::of(nodes[0], budget)?;
+                    release(nodes, env);
+                    Object::Text(text)
+                }
+                value @ (Object::Text(_) | Object::Number(_)) => value,
+                value => return objects(left.object(env, at)?, comparison, value, budget),
+            };
+            let scalar = Scalar::new(value, comparison, budget)?;
+            let mut found = false;
+            left.visit_nodes(Walk::AnyOrder, env, at, |node| {
+                found = scalar.is_right_of(&Text::of(node, budget)?, comparison);
+                Ok(!found)
+            })?;
+            Ok(found)
+        }
         (_, Type::Nodes) => pair(right, comparison.mirrored(), left, env, at),
         _ => objects(left.object(env, at)?, comparison, right.object(env, at)?, budget),
     }
+}
+
+/// Whether this is a path that can reach far from the context node.
+fn is_wide(side: &Expr) -> bool {
+    let is_near = |step: &Step| matches!(step.axis, Axis::Child | Axis::Attribute | Axis::Parent);
+    matches!(side, Expr::Path(path) if !path.steps.iter().all(is_near))
 }
 
 fn objects<'a>(

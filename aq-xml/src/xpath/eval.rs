@@ -1,7 +1,7 @@
 //! Evaluates expressions. Each type has its own entry point, so that most values are never boxed
 //! and most node-sets never built.
 
-use super::ast::{Expr, Operator, Type, Variable};
+use super::ast::{Expr, Operator, Type, Variable, Walk};
 use super::object::{Nodes, Object, Text};
 use super::value::is_true;
 use super::{Value, compare, functions, number, select};
@@ -88,7 +88,7 @@ impl Expr {
                 Ok(result.into())
             }
             Self::Fail(error) => Err(error.clone()),
-            Self::Guarded(_, inner) => env.deeper(|env| inner.object(env, at)),
+            Self::Guarded(_, inner) => env.deeper(|env| inner.0.object(env, at)),
             _ => match self.static_type() {
                 Type::Boolean => self.boolean(env, at).map(Object::Boolean),
                 Type::Number => self.number(env, at).map(Object::Number),
@@ -117,7 +117,7 @@ impl Expr {
             Self::Compare(first, rest) => compare::chain(first, rest, env, at),
             Self::BooleanCall(function, arguments) => function.call(arguments, env, at),
             _ => match self.static_type() {
-                Type::Nodes => Ok(self.first(env, at)?.is_some()),
+                Type::Nodes => Ok(self.find(Walk::AnyOrder, env, at)?.is_some()),
                 Type::Number => self.number(env, at).map(is_true),
                 _ => Ok(self.object(env, at)?.to_boolean()),
             },

@@ -1,11 +1,13 @@
 //! XPath's core function library.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::ast::Expr;
-use super::eval::{Environment, Focus};
+use super::ast::{Expr, Walk};
+use super::eval::{Environment, Focus, release};
 use super::object::{Nodes, Object, Text};
 use super::{number, strings};
+use crate::budget::Budget;
 use crate::chars;
 use crate::error::{Result, bail};
 use crate::tree::XML_NAMESPACE;
@@ -180,14 +182,14 @@ impl NumberFunction {
             Self::Count => {
                 let nodes = arguments[0].nodes(env, at)?;
                 let count = nodes.len();
-                super::eval::release(nodes, env);
+                release(nodes, env);
                 count as f64
             }
             Self::StringLength => arguments[0].string(env, at)?.chars().count() as f64,
             Self::Number => arguments[0].number(env, at)?,
             Self::Sum => {
                 let (mut sum, budget) = (0.0, &env.budget().clone());
-                arguments[0].visit_nodes(env, at, |node| {
+                arguments[0].visit_nodes(Walk::DocumentOrder, env, at, |node| {
                     sum += number::parse(&Text::of(node, budget)?);
                     Ok(true)
                 })?;
@@ -261,7 +263,7 @@ pub(super) fn id<'a>(
     at: &Focus<'a>,
 ) -> Result<Nodes<'a>> {
     let document = at.node.document();
-    let mut found = std::collections::BTreeSet::new();
+    let mut found = BTreeSet::new();
     for_each_string(argument.object(env, at)?, env.budget(), |ids| {
         found.extend(chars::words(&ids).filter_map(|id| document.element_by_id(id)));
         Ok(())
@@ -272,7 +274,7 @@ pub(super) fn id<'a>(
 /// Passes `visit` the string value of each node of a set, or that of any other value.
 pub(crate) fn for_each_string<'a>(
     value: Object<'a>,
-    budget: &crate::budget::Budget,
+    budget: &Budget,
     mut visit: impl FnMut(Text<'a>) -> Result<()>,
 ) -> Result<()> {
     match value {

@@ -1,6 +1,8 @@
 //! Compiles an expression, resolving its prefixes, variables and functions.
 
-use super::ast::{Comparison, Expr, Operator, Path, Predicate, Step, Type, Variable};
+use super::ast::{
+    Comparison, Expr, Guarded, Operator, Path, Predicate, Step, Type, Variable, Walk,
+};
 use super::functions::{self, NumberFunction};
 use super::later_versions::{self, NEEDS_2_0};
 use super::lexer::{self, Token};
@@ -12,7 +14,7 @@ use crate::{Limits, chars};
 /// The evaluator checks its stack once in this many levels of brackets.
 const GUARD_INTERVAL: usize = 4;
 /// A depth-first walk recurses for each step, so longer paths go step by step.
-const MAX_ORDERED_STEPS: usize = 8;
+const MAX_WALKED_STEPS: usize = 8;
 
 /// What the names in an expression mean.
 pub(crate) trait Scope {
@@ -23,9 +25,9 @@ pub(crate) trait Scope {
     /// Compiles a call of a function that is not XPath's own. Takes `arguments` if it knows it.
     fn function(&mut self, name: &ExpandedName, arguments: &mut Vec<Expr>) -> Result<Option<Expr>>;
 
-    /// Whether a call that cannot be compiled is an error only when it is evaluated.
-    fn defers_errors_of(&self, _function: &ExpandedName) -> bool {
-        false
+    /// Decides what becomes of a call that cannot be compiled.
+    fn failed_call(&mut self, _function: &ExpandedName, error: Error) -> Result<Expr> {
+        Err(error)
     }
 }
 
@@ -149,7 +151,11 @@ impl<'p> Parser<'p> {
         let is_leaf = matches!(inner, Expr::Literal(_) | Expr::Number(_) | Expr::Variable(_));
         let needs_guard = self.depth.is_multiple_of(GUARD_INTERVAL) && !is_leaf;
         self.depth -= 1;
-        Ok(if needs_guard { Expr::Guarded(inner.static_type(), inner.into()) } else { inner })
+        Ok(if needs_guard {
+            Expr::Guarded(inner.static_type(), Guarded(inner.into()))
+        } else {
+            inner
+        })
     }
 
     fn expression(&mut self) -> Result<Expr> {
@@ -235,7 +241,7 @@ impl<'p> Parser<'p> {
         if steps.is_empty() && start.static_type() == Type::Nodes {
             return Ok(start);
         }
-        Ok(Expr::Path(Path { start, is_ordered: is_ordered(&steps), steps }.into()))
+        Ok(Expr::Path(Path { start, walk: classify(&steps), steps }.into()))
     }
 
     fn raw_path(&mut self) -> Result<(Expr, Vec<Step>)> {
@@ -361,10 +367,8 @@ impl<'p> Parser<'p> {
             arguments.push(self.nested()?);
         }
         let end = std::mem::replace(&mut self.next, start);
-        let call = match self.resolve_call(&name, written, arguments) {
-            Err(error) if self.scope.defers_errors_of(&name) => Expr::Fail(error),
-            result => result?,
-        };
+        let call = self.resolve_call(&name, written, arguments);
+        let call = call.or_else(|error| self.scope.failed_call(&name, error))?;
         self.next = end;
         Ok(call)
     }
@@ -441,20 +445,31 @@ fn compared_position(predicate: Expr) -> Result<Expr, Expr> {
     Err(Expr::Compare(left, rest))
 }
 
-/// After steps to the parent, and one to the following siblings, the nodes are never inside each
-/// other as long as the path goes down one level at a time.
-fn is_ordered(steps: &[Step]) -> bool {
+/// Steps to the parent lead to one node. Any one step from there finds no node twice, and nor do
+/// steps down one level after it.
+fn classify(steps: &[Step]) -> Walk {
     let upward = steps.iter().take_while(|step| step.axis == Axis::Parent).count();
-    let sideways = steps.get(upward).is_some_and(|step| step.axis == Axis::FollowingSibling);
-    let rest = &steps[upward + usize::from(sideways)..];
-    let keeps_order = |(index, step): (usize, &Step)| match step.axis {
-        Axis::Child | Axis::Attribute | Axis::Itself => true,
-        Axis::Descendant | Axis::DescendantOrSelf => index + 1 == rest.len(),
-        _ => false,
-    };
-    steps.len() <= MAX_ORDERED_STEPS
-        && steps.iter().all(|step| step.predicates.is_empty())
-        && rest.iter().enumerate().all(keeps_order)
+    let keeps_apart =
+        |step: &Step| matches!(step.axis, Axis::Child | Axis::Attribute | Axis::Itself);
+    let descends = |step: &Step| matches!(step.axis, Axis::Descendant | Axis::DescendantOrSelf);
+    if steps.len() > MAX_WALKED_STEPS || steps.iter().any(|step| !step.predicates.is_empty()) {
+        return Walk::Unfit;
+    }
+    let Some((first, rest)) = steps[upward..].split_first() else { return Walk::DocumentOrder };
+    // These find no node inside another, so what is below them comes in order too.
+    let is_flat = keeps_apart(first) || first.axis == Axis::FollowingSibling;
+    match rest {
+        [] if !first.axis.is_reverse() => Walk::DocumentOrder,
+        [middle @ .., last]
+            if is_flat
+                && middle.iter().all(keeps_apart)
+                && (keeps_apart(last) || descends(last)) =>
+        {
+            Walk::DocumentOrder
+        }
+        _ if rest.iter().all(keeps_apart) => Walk::AnyOrder,
+        _ => Walk::Unfit,
+    }
 }
 
 fn starts_step(token: Token<'_>) -> bool {

@@ -1,6 +1,6 @@
 //! Location paths, predicates and unions.
 
-use super::ast::{Expr, Path, Predicate, Step};
+use super::ast::{Expr, Path, Predicate, Step, Walk};
 use super::eval::{Environment, Focus, release};
 use super::number;
 use super::object::{Nodes, Object, put_in_order};
@@ -18,18 +18,30 @@ impl Expr {
         env: &mut impl Environment<'a>,
         at: &Focus<'a>,
     ) -> Result<Option<Node<'a>>> {
+        self.find(Walk::DocumentOrder, env, at)
+    }
+
+    /// The node that comes first in the order `wanted`.
+    #[inline]
+    pub(super) fn find<'a>(
+        &'a self,
+        wanted: Walk,
+        env: &mut impl Environment<'a>,
+        at: &Focus<'a>,
+    ) -> Result<Option<Node<'a>>> {
         let mut first = None;
-        self.visit_nodes(env, at, |node| {
+        self.visit_nodes(wanted, env, at, |node| {
             first = Some(node);
             Ok(false)
         })?;
         Ok(first)
     }
 
-    /// Passes `visit` the nodes in document order until it returns false, building no set if that
-    /// can be avoided.
-    pub(crate) fn visit_nodes<'a>(
+    /// Passes `visit` the nodes in the order `wanted` until it returns false, building no set if
+    /// that can be avoided.
+    pub(super) fn visit_nodes<'a>(
         &'a self,
+        wanted: Walk,
         env: &mut impl Environment<'a>,
         at: &Focus<'a>,
         mut visit: impl FnMut(Node<'a>) -> Result<bool>,
@@ -38,7 +50,7 @@ impl Expr {
             return visit(at.node).map(drop);
         }
         if let Self::Path(path) = self
-            && let Some(start) = path.ordered_start(at)
+            && let Some(start) = path.walk_start(wanted, at)
         {
             return descend(&path.steps, start, env, &mut visit).map(drop);
         }
@@ -64,10 +76,10 @@ impl Expr {
             Self::Path(path) => return path.append_nodes(env, at, out),
             Self::Union(operands) => {
                 let start = out.len();
-                let mut order = Ordering::from(start);
+                let mut repeats = Repeats::starting_at(start);
                 for operand in operands {
                     operand.append_nodes(env, at, out)?;
-                    order.bound_repeats(out, env)?;
+                    repeats.bound(out, env)?;
                 }
                 put_in_order(out, start);
             }
@@ -83,22 +95,18 @@ impl Expr {
 }
 
 /// Keeps a list that is filled from overlapping sources in proportion to its distinct nodes.
-struct Ordering {
+struct Repeats {
     start: usize,
     threshold: usize,
 }
 
-impl Ordering {
-    fn from(start: usize) -> Self {
+impl Repeats {
+    fn starting_at(start: usize) -> Self {
         Self { start, threshold: start + REPEATS_TOLERATED }
     }
 
     #[inline]
-    fn bound_repeats<'a>(
-        &mut self,
-        nodes: &mut Vec<Node<'a>>,
-        env: &impl Environment<'a>,
-    ) -> Result<()> {
+    fn bound<'a>(&mut self, nodes: &mut Vec<Node<'a>>, env: &impl Environment<'a>) -> Result<()> {
         if nodes.len() > self.threshold {
             env.budget().spend(nodes.len() - self.start)?;
             put_in_order(nodes, self.start);
@@ -111,10 +119,10 @@ impl Ordering {
 impl Path {
     /// The one node that the path starts from, if a depth-first walk from it will do.
     #[inline]
-    fn ordered_start<'a>(&self, at: &Focus<'a>) -> Option<Node<'a>> {
+    fn walk_start<'a>(&self, wanted: Walk, at: &Focus<'a>) -> Option<Node<'a>> {
         match self.start {
-            Expr::ContextNode if self.is_ordered => Some(at.node),
-            Expr::Root if self.is_ordered => Some(at.node.document().root()),
+            Expr::ContextNode if self.walk >= wanted => Some(at.node),
+            Expr::Root if self.walk >= wanted => Some(at.node.document().root()),
             _ => None,
         }
     }
@@ -125,7 +133,7 @@ impl Path {
         at: &Focus<'a>,
         out: &mut Vec<Node<'a>>,
     ) -> Result<()> {
-        if let Some(start) = self.ordered_start(at) {
+        if let Some(start) = self.walk_start(Walk::DocumentOrder, at) {
             let mut push = |node| {
                 out.push(node);
                 Ok(true)
@@ -194,12 +202,12 @@ impl Step {
         out: &mut Vec<Node<'a>>,
     ) -> Result<()> {
         let start = out.len();
-        let mut order = Ordering::from(start);
+        let mut repeats = Repeats::starting_at(start);
         let mut previous: Option<Node<'a>> = None;
         for &source in sources {
             if !previous.is_some_and(|previous| self.covers(previous, source)) {
                 self.append_from(source, env, out)?;
-                order.bound_repeats(out, env)?;
+                repeats.bound(out, env)?;
                 previous = Some(source);
             }
         }

@@ -16,7 +16,8 @@ pub(super) enum Function {
     UnparsedEntityUri,
     SystemProperty,
     ElementAvailable,
-    FunctionAvailable,
+    /// `function-available()`.
+    IsAvailable,
     NodeSet,
     ObjectType,
     Math(Math),
@@ -89,7 +90,7 @@ fn xslt(name: &str) -> Option<Signature> {
         "unparsed-entity-uri" => (Function::UnparsedEntityUri, 1..=1, Type::String),
         "system-property" => (Function::SystemProperty, 1..=1, Type::Any),
         "element-available" => (Function::ElementAvailable, 1..=1, Type::Boolean),
-        "function-available" => (Function::FunctionAvailable, 1..=1, Type::Boolean),
+        "function-available" => (Function::IsAvailable, 1..=1, Type::Boolean),
         _ => return None,
     })
 }

@@ -59,6 +59,17 @@ impl Stylesheet {
         self.0.globals.iter().filter(|global| global.is_param).map(|global| global.name.to_string())
     }
 
+    /// Finds, before any document comes, what XSLT makes an error only once it is reached: an
+    /// unknown extension, or something from a later version in a stylesheet that declares one.
+    ///
+    /// # Errors
+    ///
+    /// The first such error that has no `xsl:fallback`, and is not inside a test of
+    /// `function-available()`, `element-available()` or `system-property()`.
+    pub fn check_supported(&self) -> Result<()> {
+        self.0.deferred_error.clone().map_or(Ok(()), Err)
+    }
+
     /// Transforms a document, with no parameters. Messages and warnings are discarded.
     ///
     /// # Errors

@@ -40,6 +40,8 @@ pub(super) struct Program {
     pub(super) namespace_sets: Vec<Vec<(String, String)>>,
     pub(super) calls: Vec<Call>,
     pub(super) output: Settings,
+    /// See `Stylesheet::check_supported`.
+    pub(super) deferred_error: Option<Error>,
 }
 
 impl Program {
@@ -206,6 +208,19 @@ pub(super) struct Argument {
 pub(super) struct Instruction {
     pub(super) place: Place,
     pub(super) action: Action,
+}
+
+impl Instruction {
+    pub(super) fn take_action(&mut self) -> Action {
+        std::mem::replace(&mut self.action, Action::ApplyImports)
+    }
+}
+
+impl Drop for Instruction {
+    /// Instructions nest as deep as the stylesheet does, so dropping them checks the stack.
+    fn drop(&mut self) {
+        crate::budget::with_stack(|| drop(self.take_action()));
+    }
 }
 
 pub(super) enum Action {

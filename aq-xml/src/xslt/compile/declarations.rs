@@ -1,6 +1,6 @@
 //! Top-level elements that hold expressions: templates, variables, keys and attribute sets.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use super::modules::TopLevel;
 use super::syntax::{Child, qualified_name};
@@ -32,10 +32,11 @@ impl Compiler {
                 continue;
             };
             let outer = Place { node: parent.index().0, ..place };
-            if !stylesheets.contains_key(&outer) {
-                stylesheets.insert(outer, Element::outermost(parent, place.module)?);
-            }
-            let element = Element::within(node, &stylesheets[&outer].context)?;
+            let stylesheet = match stylesheets.entry(outer) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(Element::outermost(parent, place.module)?),
+            };
+            let element = Element::within(node, &stylesheet.context)?;
             let list = match element.xslt_name() {
                 Some("template") => &mut templates,
                 Some("variable" | "param") => &mut variables,

@@ -47,8 +47,11 @@ impl Scope for Names<'_, '_> {
         Ok(Some(Expr::HostCall(calls.len() - 1, result, std::mem::take(arguments))))
     }
 
-    fn defers_errors_of(&self, function: &ExpandedName) -> bool {
-        !function.uri.is_empty() || self.element.is_forwards()
+    fn failed_call(&mut self, function: &ExpandedName, error: Error) -> Result<Expr> {
+        if function.uri.is_empty() && !self.element.is_forwards() {
+            return Err(error);
+        }
+        Ok(Expr::Fail(self.compiler.defer(self.element, error)))
     }
 }
 
@@ -91,7 +94,7 @@ impl Compiler {
         let mut names = Names { compiler: self, element, is_volatile: false };
         match parser::parse(text, &mut names, &limits).map_err(|it| in_attribute(it.0, attribute)) {
             Err(error) if element.is_forwards() && error.kind() != ErrorKind::Limit => {
-                Ok(Expr::Fail(error))
+                Ok(Expr::Fail(self.defer(element, error)))
             }
             result => result,
         }

@@ -50,7 +50,9 @@ impl Compiler {
         self.account(16)?;
         match (element.xslt_name(), element.node.namespace_uri()) {
             (Some(name), _) if is_instruction(name) => match element.check_attributes() {
-                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Action::Fail(error)),
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    Ok(Action::Fail(self.defer(element, error)))
+                }
                 checked => checked.and_then(|()| self.instruction(name, element)),
             },
             (Some(_), _) if element.is_forwards() => self.fallback(element, element.misplaced()),
@@ -75,7 +77,7 @@ impl Compiler {
             }
         }
         let run = |otherwise| Action::Choose { branches: Vec::new(), otherwise };
-        Ok(fallback.map_or(Action::Fail(error), run))
+        Ok(fallback.map_or_else(|| Action::Fail(self.defer(element, error)), run))
     }
 
     fn instruction(&mut self, name: &str, element: &Element<'_>) -> Result<Action> {
@@ -151,10 +153,11 @@ impl Compiler {
         if !body.iter().all(|it| matches!(it.action, Action::ValueOf { .. })) {
             return Ok(Source::Content(body));
         }
-        let values = body.into_iter().filter_map(|instruction| match instruction.action {
-            Action::ValueOf { value, .. } => Some(value),
-            _ => None,
-        });
+        let values =
+            body.into_iter().filter_map(|mut instruction| match instruction.take_action() {
+                Action::ValueOf { value, .. } => Some(value),
+                _ => None,
+            });
         Ok(Source::Select(concatenation(values.collect())))
     }
 

@@ -13,10 +13,10 @@ use std::collections::HashMap;
 use syntax::Element;
 pub(super) use syntax::is_instruction;
 
-use super::program::{Place, Program};
+use super::program::{Place, Program, locate};
 use crate::Parser;
 use crate::budget::{Budget, Charge};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::tree::{Document, ExpandedName};
 use crate::xpath::extension::Extensions;
 
@@ -68,6 +68,16 @@ impl Compiler {
         let compiled = compile(self)?;
         self.locals.clear();
         Ok((compiled, self.frame_size))
+    }
+
+    /// Places an error that is raised only if `element` is reached, and keeps the first such error
+    /// that the stylesheet does not guard against.
+    fn defer(&mut self, element: &Element<'_>, error: Error) -> Error {
+        let error = locate(error, element.node);
+        if !element.context.is_guarded {
+            self.program.deferred_error.get_or_insert_with(|| error.clone());
+        }
+        error
     }
 
     /// Counts the time and memory that compiling `bytes` of the stylesheet takes.

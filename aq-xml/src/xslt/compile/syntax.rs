@@ -79,6 +79,8 @@ pub(super) struct Context<'d> {
     pub(super) module: usize,
     version: f64,
     preserves_space: bool,
+    /// Whether a test around the element asks what the processor supports.
+    pub(super) is_guarded: bool,
     /// The namespaces that literal result elements do not copy.
     pub(super) excluded: Rc<Vec<&'d str>>,
     pub(super) extensions: Rc<Vec<&'d str>>,
@@ -103,6 +105,7 @@ impl<'d> Element<'d> {
             module,
             version: 1.0,
             preserves_space: false,
+            is_guarded: false,
             excluded,
             extensions: Rc::default(),
         };
@@ -117,7 +120,14 @@ impl<'d> Element<'d> {
         let uri = match element.xslt_name() {
             Some("stylesheet" | "transform") => "",
             None => XSLT_NAMESPACE,
-            Some(_) => return Ok(element),
+            Some(name) => {
+                element.context.is_guarded |= match name {
+                    "if" => asks_about_support(node),
+                    "choose" => node.children().any(asks_about_support),
+                    _ => false,
+                };
+                return Ok(element);
+            }
         };
         element.context.version = program::declared_version(node).unwrap_or(outer.version);
         let extensions = element.namespaces_named_by(uri, "extension-element-prefixes")?;
@@ -316,6 +326,13 @@ impl<'d> Element<'d> {
         }
         Ok((leading, children))
     }
+}
+
+fn asks_about_support(conditional: Node<'_>) -> bool {
+    let test = conditional.attribute("test").unwrap_or("");
+    ["function-available", "element-available", "system-property"]
+        .iter()
+        .any(|it| test.contains(it))
 }
 
 pub(super) fn qualified_name(attribute: Node<'_>) -> Result<ExpandedName> {

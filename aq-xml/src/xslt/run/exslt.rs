@@ -1,6 +1,6 @@
 //! EXSLT's math, sets and strings modules.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::f64::consts;
 use std::hash::{BuildHasher, RandomState};
 
@@ -95,8 +95,7 @@ impl<'a> Runtime<'a> {
                     "" => add_tokens(text.split_inclusive(|_| true), out),
                     _ if is_split => add_tokens(text.split(&*separator), out),
                     _ => {
-                        let delimiters: std::collections::BTreeSet<char> =
-                            separator.chars().collect();
+                        let delimiters: BTreeSet<char> = separator.chars().collect();
                         add_tokens(text.split(|c| delimiters.contains(&c)), out)
                     }
                 });
@@ -176,6 +175,7 @@ impl<'a> Runtime<'a> {
                     "" => text.char_indices().nth(1).map(|(offset, _)| offset),
                     search => text.find(search),
                 };
+                budget.spend_on(search)?;
                 budget.spend_on(&text[..found.unwrap_or(text.len())])?;
                 if let Some(offset) = found {
                     pending.push(Piece::Text(&text[offset + search.len()..], rank));

@@ -63,7 +63,7 @@ impl<'a> Runtime<'a> {
                 let uri = if name.uri.is_empty() { default } else { Some(&*name.uri) };
                 Object::Boolean(uri == Some(XSLT_NAMESPACE) && is_instruction(&name.local))
             }
-            Function::FunctionAvailable => {
+            Function::IsAvailable => {
                 let name = self.name_argument(call, &arguments[0], at)?;
                 Object::Boolean(
                     (name.uri.is_empty() && is_core_function(&name.local))

@@ -65,6 +65,7 @@ impl<'a> Runtime<'a> {
         groups: &mut Map<Cow<'a, str>, Vec<Node<'a>>>,
     ) -> Result<()> {
         let budget = self.budget.clone();
+        let mut memory = budget.charge(0)?;
         for path in &definition.pattern {
             budget.spend(document.root().descendant_count())?;
             for node in
@@ -78,6 +79,7 @@ impl<'a> Runtime<'a> {
                     definition.value.object(self, &Focus::on(node))?,
                     &budget,
                     |value| {
+                        budget.raise(&mut memory, size_of::<Node<'_>>())?;
                         if let Some(group) = groups.get_mut(&*value) {
                             group.push(node);
                             return Ok(());

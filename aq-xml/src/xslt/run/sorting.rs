@@ -35,7 +35,7 @@ fn number_key(value: f64) -> [u32; 2] {
         _ if value < 0.0 => !bits,
         _ => bits | 1 << 63,
     };
-    [(ordered >> 32) as u32, (ordered & u64::from(u32::MAX)) as u32]
+    [(ordered >> 32) as u32, (ordered & 0xFFFF_FFFF) as u32]
 }
 
 impl<'a> Runtime<'a> {
