@@ -1,0 +1,16 @@
+//! The crate's tests, through its public API. Most are tables of inputs and expected results.
+#![cfg(test)]
+
+mod encodings;
+mod errors;
+mod exslt;
+mod files;
+mod formatting;
+mod instructions;
+mod limits;
+mod namespaces;
+mod output;
+mod parsing;
+mod properties;
+mod support;
+mod xpath;
