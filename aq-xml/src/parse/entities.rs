@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::cursor::Cursor;
 use super::{Parser, decode};
-use crate::budget::Budget;
+use crate::budget::{Budget, with_stack};
 use crate::chars;
 use crate::error::{Error, Position, Result, bail, error, excerpt};
 use crate::tree::MAX_BYTES;
@@ -23,6 +23,8 @@ pub(super) struct Entities<'p> {
     parser: &'p Parser,
     declared: HashMap<String, Entity>,
     files: HashMap<Rc<str>, Rc<str>>,
+    /// The size that each internal general entity expands to, once it has been worked out.
+    sizes: HashMap<String, usize>,
     /// The entities that are being expanded.
     open: HashSet<String>,
     input_bytes: usize,
@@ -63,6 +65,7 @@ impl<'p> Entities<'p> {
             parser,
             declared: HashMap::new(),
             files: HashMap::new(),
+            sizes: HashMap::new(),
             open: HashSet::new(),
             input_bytes,
             expanded_bytes: 0,
@@ -80,18 +83,42 @@ impl<'p> Entities<'p> {
 
     /// Counts bytes that the document type adds to the document.
     pub(super) fn count_expansion(&mut self, bytes: usize) -> Result<()> {
+        self.check_room(bytes)?;
+        self.expanded_bytes += bytes;
+        // Within the limit, a large input can still ask for very many small expansions.
+        self.budget.spend(16)
+    }
+
+    fn check_room(&self, bytes: usize) -> Result<()> {
         let limits = &self.parser.limits;
         let limit = self.input_bytes.saturating_mul(limits.entity_factor).max(limits.entity_bytes);
         let limit = limit.min(MAX_BYTES / 2);
-        self.expanded_bytes = self.expanded_bytes.saturating_add(bytes);
-        if self.expanded_bytes > limit {
+        if self.expanded_bytes.saturating_add(bytes) > limit {
             bail!(
                 Limit,
                 "entities expand past the limit of {limit} bytes (Limits::entity_expansion)"
             );
         }
-        // Within the limit, a large input can still ask for very many small expansions.
-        self.budget.spend(16)
+        Ok(())
+    }
+
+    /// What expanding `name` would count, worked out without expanding it, so that a bomb is refused
+    /// at once. Faults such as a cycle count as nothing; the expansion reports them.
+    fn full_size(&mut self, name: &str, levels_left: usize) -> usize {
+        if let Some(&size) = self.sizes.get(name) {
+            return size;
+        }
+        let (Some(Entity::Internal(text)), 1..) = (self.declared.get(name).cloned(), levels_left)
+        else {
+            return 0;
+        };
+        self.sizes.insert(name.to_owned(), 0);
+        let references = text.split('&').skip(1).filter_map(|rest| rest.split_once(';'));
+        let size = references.fold(text.len(), |size, (inner, _)| {
+            size.saturating_add(with_stack(|| self.full_size(inner, levels_left - 1)))
+        });
+        self.sizes.insert(name.to_owned(), size);
+        size
     }
 
     /// Fails if what entities and defaults have added makes the tree too large.
@@ -130,6 +157,10 @@ impl<'p> Entities<'p> {
         let limit = self.parser.limits.element_depth;
         if self.open.len() > limit {
             bail!(Limit, "entities nest deeper than the limit of {limit} (Limits::element_depth)");
+        }
+        if self.open.len() == 1 && !name.starts_with('%') {
+            let size = self.full_size(name, limit);
+            self.check_room(size)?;
         }
         self.count_expansion(text.len())?;
         Ok((text, file))
@@ -178,7 +209,7 @@ impl<'p> Entities<'p> {
             bail!(Xml, "an attribute value may not use the external entity `{}`", excerpt(name));
         }
         let (text, _) = self.enter(name)?;
-        crate::budget::with_stack(|| self.attribute_value(&text, value))?;
+        with_stack(|| self.attribute_value(&text, value))?;
         self.leave(name);
         Ok(())
     }

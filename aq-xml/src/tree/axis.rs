@@ -145,6 +145,11 @@ impl<'a> Node<'a> {
             && self.descendant_ids().range().contains(&(other.id as usize))
     }
 
+    /// Whether `other` comes after this node and after all that is in it.
+    pub(crate) fn ends_before(self, other: Self) -> bool {
+        std::ptr::eq(self.document, other.document) && self.record().end(self.id) <= other.id
+    }
+
     /// Passes `visit` the nodes on `axis` that pass `test`, nearest first, until it returns false.
     /// Returns how many nodes were looked at.
     #[inline]

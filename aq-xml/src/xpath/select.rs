@@ -204,7 +204,10 @@ impl Step {
         let start = out.len();
         let mut repeats = Repeats::starting_at(start);
         let mut previous: Option<Node<'a>> = None;
-        for &source in sources {
+        for index in 0..sources.len() {
+            // Going against the axis meets first the sources that cover the others.
+            let source =
+                sources[if self.axis.is_reverse() { sources.len() - 1 - index } else { index }];
             if !previous.is_some_and(|previous| self.covers(previous, source)) {
                 self.append_from(source, env, out)?;
                 repeats.bound(out, env)?;
@@ -217,15 +220,20 @@ impl Step {
         Ok(())
     }
 
-    /// Whether this step finds nothing from `later` that it did not find from `earlier`.
+    /// Whether this step finds nothing from `later` that it did not find from `earlier`, the
+    /// source that was taken before it.
     #[inline]
     fn covers(&self, earlier: Node<'_>, later: Node<'_>) -> bool {
         self.predicates.is_empty()
             && match self.axis {
                 Axis::Descendant | Axis::DescendantOrSelf => earlier.contains(later),
-                Axis::FollowingSibling => earlier.parent().is_some_and(|parent| {
-                    later.parent() == Some(parent) && parent.contains(earlier)
-                }),
+                Axis::Following => earlier.ends_before(later),
+                Axis::Preceding => std::ptr::eq(earlier.document(), later.document()),
+                Axis::FollowingSibling | Axis::PrecedingSibling => {
+                    earlier.parent().is_some_and(|parent| {
+                        later.parent() == Some(parent) && parent.contains(earlier)
+                    })
+                }
                 _ => false,
             }
     }
