@@ -1,0 +1,1 @@
+<html x:version="2.0" xmlns:x="http://www.w3.org/1999/XSL/Transform"><head><script>a&lt;b</script></head><a href="é" checked="checked"><br/><x:new><x:fallback><x:text disable-output-escaping="yes">&lt;</x:text></x:fallback></x:new></a></html>

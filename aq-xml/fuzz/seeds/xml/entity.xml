@@ -1,0 +1,1 @@
+<!DOCTYPE a [<!ENTITY x SYSTEM "x">]><a>&x;</a>~<b c="d"/>text
