@@ -94,7 +94,7 @@ def times(timer: str, case: Case, rounds: int) -> tuple[float, float]:
 
     def libxslt() -> int:
         start = time.thread_time_ns()
-        bytes(transform(etree.fromstring(message)))  # type: ignore[call-overload]
+        bytes(transform(etree.fromstring(message)))
         return time.thread_time_ns() - start
 
     libxslt()
@@ -130,7 +130,7 @@ def report(cases: list[Case], rounds: int) -> bool:
             f"| {ratios[-1]:.1f} | {peak:.1f} | {their_peak:.1f} |",
             flush=True,
         )
-    version = ".".join(map(str, etree.LIBXSLT_VERSION))  # type: ignore[attr-defined]
+    version = ".".join(map(str, etree.LIBXSLT_VERSION))
     mean = statistics.geometric_mean(ratios)
     print(f"\nRatio to libxslt {version}: geometric mean {mean:.2f}, lowest {min(ratios):.2f}")
     return True
