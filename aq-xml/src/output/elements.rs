@@ -82,7 +82,8 @@ impl Elements {
         }
     }
 
-    /// Makes `prefix` stand for `uri` on the innermost element, unless it relies on another meaning.
+    /// Makes `prefix` stand for `uri` on the innermost element, unless it relies on another
+    /// meaning.
     #[inline]
     pub(super) fn claim(&mut self, prefix: &str, uri: &str) -> Option<Atom> {
         let prefix = self.atoms.intern(prefix);

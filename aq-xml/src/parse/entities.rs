@@ -102,8 +102,8 @@ impl<'p> Entities<'p> {
         Ok(())
     }
 
-    /// What expanding `name` would count, worked out without expanding it, so that a bomb is refused
-    /// at once. Faults such as a cycle count as nothing; the expansion reports them.
+    /// What expanding `name` would count, worked out without expanding it, so that a bomb is
+    /// refused at once. Faults such as a cycle count as nothing; the expansion reports them.
     fn full_size(&mut self, name: &str, levels_left: usize) -> usize {
         if let Some(&size) = self.sizes.get(name) {
             return size;
@@ -136,7 +136,8 @@ impl<'p> Entities<'p> {
         Ok((text.into_owned(), start))
     }
 
-    /// Starts expanding `name`, until [`Self::leave`]. Returns its text, and its file if it has one.
+    /// Starts expanding `name`, until [`Self::leave`]. Returns its text, and its file if it has
+    /// one.
     pub(super) fn enter(&mut self, name: &str) -> Result<(Rc<str>, Option<Rc<str>>)> {
         let shown = || excerpt(name);
         let (text, file) = match self.declared.get(name).cloned() {

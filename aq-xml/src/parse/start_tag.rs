@@ -23,6 +23,9 @@ pub(super) struct Attribute {
 impl Content<'_> {
     #[inline]
     pub(super) fn start_tag(&mut self, name: &str, attributes: &str) -> Result<()> {
+        if name.is_empty() {
+            bail!(Xml, "a name is missing after `<`; in text, write it as `&lt;`");
+        }
         if self.open.is_empty() && std::mem::replace(&mut self.has_root, true) {
             bail!(Xml, "a document has one root element, but `<{}>` is a second", excerpt(name));
         }
@@ -207,9 +210,6 @@ impl Content<'_> {
             return Ok(name);
         }
         let Some((prefix, local)) = chars::split_qname(written) else {
-            if written.is_empty() {
-                bail!(Xml, "a name is missing; in text, write `<` as `&lt;`");
-            }
             bail!(Xml, "`{}` is not a valid name", excerpt(written));
         };
         if colon.is_some() && uri == Atom::EMPTY {

@@ -160,8 +160,8 @@ impl Picture {
     }
 }
 
-/// Writes ASCII `digits` in the script of `zero`, padded to `width`, in groups of a size unless that
-/// is 0.
+/// Writes ASCII `digits` in the script of `zero`, padded to `width`, in groups of a size unless
+/// that is 0.
 pub(super) fn write_grouped(
     digits: &str,
     width: usize,

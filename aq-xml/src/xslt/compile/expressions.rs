@@ -56,7 +56,8 @@ impl Scope for Names<'_, '_> {
 }
 
 impl Names<'_, '_> {
-    /// Looks up literal arguments ahead of time. Faults in them are reported if the call is reached.
+    /// Looks up literal arguments ahead of time. Faults in them are reported if the call is
+    /// reached.
     fn prepare(&self, function: Function, arguments: &[Expr]) -> Option<Prepared> {
         let program = &self.compiler.program;
         let expand = |name: &str| program::expand(name, self.element.node).ok();

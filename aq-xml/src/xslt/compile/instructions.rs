@@ -253,7 +253,11 @@ impl Compiler {
         values: [&str; 2],
     ) -> Result<Option<Expr>> {
         let expected = format!("`{}` or `{}`", values[0], values[1]);
-        let is_valid = |value: &str| value.contains(['{', ':']) || values.contains(&value);
+        let is_valid = |value: &str| {
+            value.contains('{')
+                || values.contains(&value)
+                || (name == "data-type" && value.contains(':'))
+        };
         match element.optional(name, &expected, |value| is_valid(value).then_some(()))? {
             Some(()) => self.optional_template_value(element, name),
             None => Ok(None),

@@ -61,7 +61,8 @@ struct Compiler {
 }
 
 impl Compiler {
-    /// Compiles something that has local variables of its own. Also returns how many slots they need.
+    /// Compiles something that has local variables of its own. Also returns how many slots they
+    /// need.
     fn in_frame<T>(&mut self, compile: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, usize)> {
         self.locals.clear();
         self.frame_size = 0;

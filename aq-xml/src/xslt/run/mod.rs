@@ -273,10 +273,9 @@ impl<'a> Runtime<'a> {
         at: &Focus<'a>,
     ) -> Result<Option<bool>> {
         match self.optional_text(value, at)?.as_deref() {
-            // A prefixed name is left to the processor to define.
-            Some(text) if text == first || text == second || text.contains(':') => {
-                Ok(Some(text == second))
-            }
+            Some(text) if text == first || text == second => Ok(Some(text == second)),
+            // XSLT leaves a prefixed data type to the processor.
+            Some(text) if first == "text" && text.contains(':') => Ok(Some(false)),
             Some(other) => {
                 let other = crate::error::excerpt(other);
                 bail!(Evaluation, "expected `{first}` or `{second}`, not `{other}`")

@@ -60,7 +60,8 @@ impl<'a> Runtime<'a> {
         self.with_name(place, name, NodeKind::Attribute, at, add).map(drop)
     }
 
-    /// Computes a name and passes it to `create`. Warns instead, and returns false, if it is invalid.
+    /// Computes a name and passes it to `create`. Warns instead, and returns false, if it is
+    /// invalid.
     #[inline]
     fn with_name(
         &mut self,
