@@ -23,6 +23,9 @@ pub(super) struct Attribute {
 impl Content<'_> {
     #[inline]
     pub(super) fn start_tag(&mut self, name: &str, attributes: &str) -> Result<()> {
+        if name.is_empty() {
+            bail!(Xml, "a name is missing after `<`; in text, write it as `&lt;`");
+        }
         if self.open.is_empty() && std::mem::replace(&mut self.has_root, true) {
             bail!(Xml, "a document has one root element, but `<{}>` is a second", excerpt(name));
         }
@@ -91,6 +94,7 @@ impl Content<'_> {
         for (name, value) in defaults {
             if written.as_ref().is_some_and(|written| !written.contains(name.as_str())) {
                 self.entities.count_expansion(name.len() + value.len())?;
+                self.entities.check_tree(self.builder.size())?;
                 self.attribute(name, value, declared, ids)?;
             }
         }
@@ -131,6 +135,13 @@ impl Content<'_> {
     fn declare(&mut self, prefix: &str, uri: &str) -> Result<()> {
         if prefix == "xmlns" || uri == XMLNS_NAMESPACE {
             bail!(Xml, "the prefix `xmlns` and its namespace may not be declared");
+        }
+        let limit = self.parser.limits.namespace_bytes;
+        if uri.len() > limit {
+            bail!(
+                Limit,
+                "a namespace is longer than the limit of {limit} bytes (Limits::namespace_bytes)"
+            );
         }
         if uri.is_empty() && !prefix.is_empty() {
             bail!(Xml, "the prefix `{}` may not be bound to no namespace", excerpt(prefix));
@@ -199,9 +210,6 @@ impl Content<'_> {
             return Ok(name);
         }
         let Some((prefix, local)) = chars::split_qname(written) else {
-            if written.is_empty() {
-                bail!(Xml, "a name is missing; in text, write `<` as `&lt;`");
-            }
             bail!(Xml, "`{}` is not a valid name", excerpt(written));
         };
         if colon.is_some() && uri == Atom::EMPTY {
