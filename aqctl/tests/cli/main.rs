@@ -26,3 +26,4 @@ mod consume;
 mod harness;
 mod messages;
 mod processes;
+mod xslt;
