@@ -11,10 +11,12 @@ use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, Transaction, query_with,
 };
 
-use crate::error::{Stakes, convert, failed, timed_out};
+use crate::error::{Stakes, convert, failed, is_conflict, timed_out};
 
 /// How long AQ's own connections may stay silent before they are replaced.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+
+const MOST_CONFLICTS: u32 = 50;
 
 pub(crate) struct Connections {
     pub(crate) pool: PgPool,
@@ -66,13 +68,14 @@ impl Connections {
         let stakes = call.stakes;
         let mut connection = pool.acquire().await.map_err(failed)?;
         let fetched = tokio::time::timeout(patience, async {
-            if !self.has_pooler {
-                return self.fetch(&mut connection, call).await;
+            // Where the default isolation is stricter than READ COMMITTED, calls conflict often.
+            for _ in 0..MOST_CONFLICTS {
+                match self.commit(&mut connection, call.clone()).await {
+                    Err(error) if is_conflict(&error) => {}
+                    fetched => return fetched,
+                }
             }
-            // A statement is parsed and run in two exchanges, which must reach the same server.
-            let mut tx = connection.begin().await?;
-            let rows = self.fetch(&mut tx, call).await?;
-            tx.commit().await.map(|()| rows)
+            self.commit(&mut connection, call).await
         });
         let result = fetched.await.map_or_else(
             |_| Err(convert(timed_out(), stakes)),
@@ -86,6 +89,16 @@ impl Connections {
             drop(connection.detach());
         }
         result
+    }
+
+    async fn commit(&self, connection: &mut PgConnection, call: Call) -> sqlx::Result<Vec<PgRow>> {
+        if !self.has_pooler {
+            return self.fetch(connection, call).await;
+        }
+        // A statement is parsed and run in two exchanges, which must reach the same server.
+        let mut tx = connection.begin().await?;
+        let rows = self.fetch(&mut tx, call).await?;
+        tx.commit().await.map(|()| rows)
     }
 
     async fn fetch(&self, connection: &mut PgConnection, call: Call) -> sqlx::Result<Vec<PgRow>> {

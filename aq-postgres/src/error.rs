@@ -51,6 +51,12 @@ fn kind(error: &SqlxError, code: &str) -> ErrorKind {
     }
 }
 
+/// A serialisation failure or a deadlock, after which the same statement may well succeed.
+pub(crate) fn is_conflict(error: &SqlxError) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    matches!(code.as_deref(), Some("40001" | "40P01"))
+}
+
 /// For an error that cannot have left a commit behind.
 pub(crate) fn failed(error: SqlxError) -> Error {
     convert(error, Stakes::NothingCommitted)

@@ -203,6 +203,22 @@ tests! {
         assert_eq!(aq.admin().stats("jobs").await.unwrap().total.dequeued, 2);
     }
 
+    async fn a_database_that_defaults_to_serializable_needs_no_retries_from_the_caller(shop) {
+        let stricter = format!("ALTER DATABASE {} SET default_transaction_isolation = serializable", shop.database.name);
+        Postgres::run_on_server(stricter).await;
+        let work = async || {
+            let client = shop.other_client().await;
+            client.admin().ensure_queue("strict").await?;
+            for _ in 0..30 {
+                client.queue("strict").enqueue("job").await?;
+                client.queue("strict").dequeue().wait(PATIENCE).await?.unwrap().ack().await?;
+            }
+            Ok::<_, aq::Error>(())
+        };
+        tokio::try_join!(work(), work(), work(), work()).unwrap();
+        assert_eq!(shop.aq.admin().stats("strict").await.unwrap().total.dequeued, 120);
+    }
+
     async fn a_removed_subscribers_copies_go_even_if_they_commit_late(shop) {
         let mut tx = shop.pool.begin().await.unwrap();
         shop.aq.queue("news").enqueue("late").in_tx(&mut tx).await.unwrap();

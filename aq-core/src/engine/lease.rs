@@ -11,11 +11,11 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::merger::Merger;
-use super::{Backoff, Engine, Look, QueueState, closed};
+use super::{Backoff, Engine, Look, QueueState, closed, is_transient};
 use crate::store::{
     self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle, StoredCopy,
 };
-use crate::{AnyConnection, Result, lock};
+use crate::{AnyConnection, Error, ErrorKind, Result, lock};
 
 const DROPPED: &str = "the delivery was dropped without an acknowledgement";
 const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
@@ -205,7 +205,7 @@ impl Engine {
     }
 
     fn record_claim(&self, queue: &Arc<QueueState>, token: i64, found: &Result<Found>) {
-        if found.as_ref().is_err_and(|error| error.kind() == crate::ErrorKind::OutcomeUnknown) {
+        if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
             self.doubt(queue, Some(token));
         }
         let copies = found.iter().flat_map(|found| &found.copies);
@@ -226,40 +226,40 @@ impl Engine {
     ) {
         let copies = batch.iter().map(|pending| (pending.key.clone(), pending.token)).collect();
         let settle = Settle { copies, proof: Proof::Lease, outcome: outcome.clone() };
-        let settled = self.settle_patiently(queue, &settle).await;
-        let settled: Result<HashSet<CopyKey>> = settled.map(|keys| keys.into_iter().collect());
+        let (settled, error) = self.settle_patiently(queue, &settle).await;
+        let settled: HashSet<CopyKey> = settled.into_iter().collect();
         if *outcome != Outcome::Consumed {
             self.signals.wake(queue.record.id);
         }
         for PendingSettlement { key, token, reply } in batch {
-            let result = match &settled {
-                Ok(keys) if keys.contains(&key) => Ok(()),
-                Ok(_) => Err(store::lease_lost()),
-                Err(error) => {
-                    self.doubt(queue, (*outcome == Outcome::Release).then_some(token));
-                    Err(error.clone())
-                }
-            };
+            let result = if settled.contains(&key) { Ok(()) } else { Err(error.clone()) };
+            if result.is_err() && error.kind() != ErrorKind::LeaseLost {
+                self.doubt(queue, (*outcome == Outcome::Release).then_some(token));
+            }
             self.strike(token, &key);
             reply.send(result).ok();
         }
     }
 
-    /// The caller has given up its delivery and cannot try again, so a passing fault is sat out here.
-    async fn settle_patiently(&self, queue: &QueueState, settle: &Settle) -> Result<Vec<CopyKey>> {
-        let (give_up_at, mut backoff) =
-            (Instant::now() + self.config.lease_time, Backoff::default());
+    /// The caller has given up its delivery and cannot try again, so a passing fault is sat out
+    /// here. Tokens make it safe to repeat an attempt whose outcome is unknown. Also gives the
+    /// error for any copy that was not settled.
+    async fn settle_patiently(&self, queue: &QueueState, settle: &Settle) -> (Vec<CopyKey>, Error) {
+        let give_up_at = Instant::now() + self.config.lease_time;
+        let (mut backoff, mut unknown) = (Backoff::default(), None);
         loop {
-            match self.store.settle(None, &queue.record, settle).await {
-                Err(error)
-                    if error.is_retryable()
-                        && Instant::now() < give_up_at
-                        && !self.closing.is_cancelled() =>
-                {
-                    tokio::time::sleep(backoff.next_pause()).await;
-                }
-                settled => return settled,
+            let error = match self.store.settle(None, &queue.record, settle).await {
+                Ok(keys) => return (keys, unknown.unwrap_or_else(store::lease_lost)),
+                Err(error) => error,
+            };
+            if error.kind() == ErrorKind::OutcomeUnknown {
+                unknown = Some(error.clone());
             }
+            if !is_transient(&error) || Instant::now() >= give_up_at || self.closing.is_cancelled()
+            {
+                return (Vec::new(), unknown.unwrap_or(error));
+            }
+            tokio::time::sleep(backoff.next_pause()).await;
         }
     }
 
