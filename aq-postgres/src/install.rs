@@ -83,7 +83,7 @@ pub(crate) async fn install(pool: &PgPool) -> Result<()> {
         tx.execute(sql!("migrations/lock")).await.map_err(failed)?;
         let format = format(&mut tx).await?;
         if format < MIGRATIONS.len() {
-            check_server(&tx)?;
+            check_server(&mut tx).await?;
             let installed = tx.execute(AssertSqlSafe(script(format))).await;
             installed.map_err(|error| failed(error).context("cannot install AQ's schema"))?;
         }
@@ -124,11 +124,18 @@ async fn format(connection: &mut PgConnection) -> Result<usize> {
     })
 }
 
-fn check_server(connection: &PgConnection) -> Result<()> {
+async fn check_server(connection: &mut PgConnection) -> Result<()> {
     if connection.server_version_num().is_some_and(|version| version < 130_000) {
         return Err(Error::new(ErrorKind::Unsupported, "AQ needs PostgreSQL 13 or later"));
     }
-    Ok(())
+    // Any other encoding refuses some headers, and some reasons for a failure.
+    match value::<String>(connection, "SHOW server_encoding").await?.as_str() {
+        "UTF8" | "SQL_ASCII" => Ok(()),
+        other => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("AQ needs a database encoded in UTF8, not {other}"),
+        )),
+    }
 }
 
 /// Were a later sqlx to behave otherwise, messages would be handed out and not removed.

@@ -197,6 +197,11 @@ fn get<'r, T: Decode<'r, Sqlite>>(row: &'r SqliteRow, column: &str) -> Result<T>
     row.try_get_unchecked(column).or_aq()
 }
 
+/// SQLite lets a trigger store any bytes as text, and they must not keep a batch from being read.
+fn text(row: &SqliteRow, column: &str) -> Result<Option<String>> {
+    Ok(get::<Option<&[u8]>>(row, column)?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+}
+
 pub(crate) fn message_id(bytes: &[u8]) -> Result<MessageId> {
     bytes.try_into().map(MessageId::from_bytes).map_err(damaged)
 }
@@ -225,12 +230,12 @@ fn copy(row: &SqliteRow) -> Result<StoredCopy> {
     message.priority = get(row, "priority")?;
     message.delay = get(row, "delay")?;
     message.expiration = get(row, "expiration")?;
-    message.correlation = get(row, "correlation")?;
-    message.group_key = get(row, "group_key")?;
-    message.sender = get(row, "sender")?;
-    message.exception_queue = get(row, "exception_queue")?;
+    message.correlation = text(row, "correlation")?;
+    message.group_key = text(row, "group_key")?;
+    message.sender = text(row, "sender")?;
+    message.exception_queue = text(row, "exception_queue")?;
     message.buffered = get(row, "buffered")?;
-    message.attributes = get(row, "attributes")?;
+    message.attributes = text(row, "attributes")?;
     Ok(copy)
 }
 

@@ -14,9 +14,9 @@ pub(crate) enum Charset {
     Utf16Le,
     Ascii,
     Latin1,
-    /// A part of ISO 8859 that `encoding_rs` reads as a Windows code page, which has letters in
-    /// place of the control codes 0x80 to 0x9F.
-    IsoSubset(&'static Encoding),
+    /// A standard for which `encoding_rs` has only a vendor's superset. The additions are read,
+    /// but never written.
+    Subset(&'static Encoding),
     Legacy(&'static Encoding),
 }
 
@@ -27,6 +27,9 @@ impl Charset {
             return Some(Self::Utf8);
         }
         let label = label.to_ascii_lowercase();
+        let names_vendor = ["cp9", "ms", "windows-", "x-gbk", "gbk", "ks_c", "big5-hkscs"]
+            .iter()
+            .any(|prefix| label.starts_with(prefix));
         let label = match label.as_str() {
             "utf-16" | "utf16" | "unicode" | "ucs-2" | "iso-10646-ucs-2" => {
                 return Some(Self::Utf16);
@@ -49,7 +52,10 @@ impl Charset {
             "UTF-16BE" => Self::Utf16Be,
             "UTF-16LE" => Self::Utf16Le,
             "windows-1252" if !names_code_page => Self::Latin1,
-            "windows-1254" | "windows-874" if !names_code_page => Self::IsoSubset(encoding),
+            "windows-1254" | "windows-874" if !names_code_page => Self::Subset(encoding),
+            "GBK" | "Big5" | "EUC-KR" | "EUC-JP" | "Shift_JIS" | "ISO-2022-JP" if !names_vendor => {
+                Self::Subset(encoding)
+            }
             _ => Self::Legacy(encoding),
         })
     }
@@ -71,7 +77,7 @@ impl Charset {
             Self::Ascii | Self::Latin1 => return Ok(encoding_rs::mem::decode_latin1(bytes)),
             Self::Utf16 | Self::Utf16Be => encoding_rs::UTF_16BE,
             Self::Utf16Le => encoding_rs::UTF_16LE,
-            Self::IsoSubset(encoding) | Self::Legacy(encoding) => encoding,
+            Self::Subset(encoding) | Self::Legacy(encoding) => encoding,
         };
         let mut decoder = encoding.new_decoder_without_bom_handling();
         let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
@@ -89,12 +95,13 @@ impl Charset {
             Self::Utf8 | Self::Utf16 | Self::Utf16Be | Self::Utf16Le => return true,
             Self::Ascii => return false,
             Self::Latin1 => return c <= '\u{FF}',
-            Self::IsoSubset(encoding) | Self::Legacy(encoding) => encoding,
+            Self::Subset(encoding) | Self::Legacy(encoding) => encoding,
         };
         let mut buffer = [0; 4];
         let text = &*c.encode_utf8(&mut buffer);
         let (bytes, _, unmappable) = encoding.encode(text);
-        let outside_subset = matches!((self, &*bytes), (Self::IsoSubset(_), [0x80..=0x9F]));
+        let outside_subset =
+            matches!(self, Self::Subset(_)) && is_vendor_addition(encoding, c, &bytes);
         !unmappable && !outside_subset && encoding.decode_without_bom_handling(&bytes).0 == text
     }
 
@@ -108,9 +115,33 @@ impl Charset {
             Self::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             Self::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             Self::Latin1 => encoding_rs::mem::encode_latin1_lossy(&text).into_owned(),
-            Self::IsoSubset(encoding) | Self::Legacy(encoding) => {
+            Self::Subset(encoding) | Self::Legacy(encoding) => {
                 encoding.encode(&text).0.into_owned()
             }
         }
     }
+}
+
+/// Whether `c`, written as `bytes`, is missing from the standard that `encoding` extends.
+fn is_vendor_addition(encoding: &'static Encoding, c: char, bytes: &[u8]) -> bool {
+    let is_private_use = ('\u{E000}'..='\u{F8FF}').contains(&c);
+    let code = match *bytes {
+        [byte] => return (0x80..=0x9F).contains(&byte),
+        [lead, trail] => u16::from_be_bytes([lead, trail]),
+        // ISO-2022-JP has the codes of EUC-JP without their high bits, between two escapes.
+        [0x1B, b'$', b'B', lead, trail, ..] => u16::from_be_bytes([lead, trail]) | 0x8080,
+        _ => return false,
+    };
+    let is_euc = code.to_be_bytes().iter().all(|byte| *byte >= 0xA1);
+    is_private_use
+        || match encoding.name() {
+            "GBK" => {
+                !is_euc
+                    || matches!(code, 0xA2A1..=0xA2AA | 0xA2E3 | 0xA6D9..=0xA6FE | 0xA8BB..=0xA8C0 | 0xF800..)
+            }
+            "EUC-KR" => !is_euc,
+            "Big5" => matches!(code, ..0xA140 | 0xA3C0..=0xA3FE | 0xC6A1..=0xC8FE | 0xF9D6..),
+            "Shift_JIS" => matches!(code, 0x8700..=0x87FF | 0xED00..),
+            _ => matches!(code, 0xAD00..=0xADFF | 0xF500..),
+        }
 }

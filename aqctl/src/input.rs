@@ -56,6 +56,10 @@ impl BodySource {
         match body_type {
             _ if is_unnamed && data.is_empty() => Ok(Body::empty()),
             Some(BodyType::Bytes) => Ok(Body::bytes(data)),
+            Some(BodyType::Xml) if str::from_utf8(&data).is_err() => recode_xml(&data),
+            None if str::from_utf8(&data).is_err() => {
+                recode_xml(&data).or_else(|_| to_body(to_utf8(data)?, None))
+            }
             _ => to_utf8(data).and_then(|data| to_body(data, body_type)),
         }
         .map_err(|exit| exit.context(name_of(&path)))
@@ -137,6 +141,14 @@ fn to_utf8(data: Vec<u8>) -> Outcome<Vec<u8>> {
         Ok(text) if rest.is_empty() => Ok(without_mark(text.as_bytes()).to_vec()),
         _ => Err(not_text("it starts as UTF-16 but is not")),
     }
+}
+
+/// An XML file names its own encoding. Its content is written anew, so that no declaration is left
+/// which the UTF-8 of a body would belie.
+fn recode_xml(data: &[u8]) -> Outcome<Body> {
+    let document = aq::xml::Document::parse(data)
+        .map_err(|error| Exit::failed(format!("the body is not well-formed XML: {error}")))?;
+    Ok(Body::xml(document.root().to_xml())?)
 }
 
 fn without_mark(data: &[u8]) -> &[u8] {

@@ -41,6 +41,14 @@ on_postgres! {
         }
     }
 
+    async fn an_empty_dequeue_that_is_rolled_back_forgets_no_earlier_rollback(db) {
+        for source in one_message_in_each(db).await {
+            let take = format!("BEGIN; SELECT attempts FROM aq.dequeue({source}); ROLLBACK;");
+            let printed = psql(&db.fixture.url, &format!("{take} SELECT aq.maintain(); {take} {take} SELECT aq.maintain(); {take}")).await;
+            assert_eq!(printed.split_whitespace().collect::<Vec<_>>(), ["0", "1"]);
+        }
+    }
+
     async fn with_maintenance_repeated_rollbacks_end_in_the_exception_queue(db) {
         for source in one_message_in_each(db).await {
             let round = format!("BEGIN; SELECT attempts FROM aq.dequeue({source}); ROLLBACK; SELECT aq.maintain();");

@@ -331,6 +331,16 @@ tests! {
         shop.other_client().await.admin().ensure_queue("jobs").await.unwrap();
     }
 
+    async fn a_database_that_cannot_hold_all_text_is_refused(shop) {
+        let name = format!("{}_latin", shop.database.name);
+        Postgres::run_on_server(format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'")).await;
+        let mut url = shop.database.url.clone();
+        url.set_path(&name);
+        let refused = aq::connect(url.as_str()).await.unwrap_err();
+        Postgres::run_on_server(format!("DROP DATABASE {name} WITH (FORCE)")).await;
+        assert!(refused.to_string().contains("not LATIN1"), "{refused}");
+    }
+
     async fn a_newer_format_is_refused(shop) {
         shop.pool.execute("UPDATE aq.state SET format = 999").await.unwrap();
         let refused = aq::connect(shop.database.url.as_str()).await.unwrap_err();

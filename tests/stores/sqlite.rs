@@ -141,6 +141,15 @@ async fn a_message_row_goes_with_its_last_copy() {
 }
 
 #[tokio::test]
+async fn a_header_from_sql_that_is_not_utf8_holds_up_nothing() {
+    let file = Sqlite::create().await;
+    let (aq, pool) = shop(&file, true).await;
+    let latin_1 = "INSERT INTO aq_enqueue (queue, payload, correlation) VALUES ('jobs', 'a', CAST(x'63e9' AS TEXT))";
+    pool.execute(latin_1).await.unwrap();
+    assert_eq!(aq.queue("jobs").dequeue().await.unwrap().unwrap().correlation(), Some("c\u{FFFD}"));
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused() {
     let file = Sqlite::create().await;
     let (_aq, pool) = shop(&file, true).await;

@@ -63,6 +63,14 @@ BEGIN
        AND NOT EXISTS (SELECT FROM aq.t0_housekeeper WHERE id AND (xmax = locker OR locker = ANY (rolled_back)));
 END $$;
 
+-- For a removal that does not delete the message.
+CREATE OR REPLACE FUNCTION aq.t0_mark_as_removed(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM aq.t0_copy c, LATERAL (
+        SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR UPDATE) m
+    WHERE c.ctid = ANY (tids) AND c.is_sole;
+END $$;
+
 -- To be called, under the table's "sweep" lock, before locking copies that nobody has taken.
 CREATE OR REPLACE FUNCTION aq.t0_sign_marks() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

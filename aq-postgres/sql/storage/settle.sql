@@ -53,10 +53,7 @@ BEGIN
     END IF;
 
     IF proof = 'lock' AND (outcome <> 'consumed' OR queue.settings -> 'retention' <> '0') THEN
-        -- For t0_was_rolled_back, since the message is not deleted here.
-        PERFORM FROM aq.t0_copy c, LATERAL (
-            SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR UPDATE) m
-        WHERE c.ctid = ANY (tids) AND c.is_sole;
+        PERFORM aq.t0_mark_as_removed(tids);
     END IF;
     CASE outcome
     WHEN 'consumed' THEN
@@ -181,6 +178,8 @@ BEGIN
         WHERE ctid = ANY (tids) AND CASE WHEN xmax = 0 OR NOT aq.is_due(state, due_at, 0, true) THEN false
                                          ELSE aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) END
         FOR UPDATE SKIP LOCKED);
+    -- Should this transaction be rolled back too, the mark that it overwrites must stand again.
+    PERFORM aq.t0_mark_as_removed(tids);
     PERFORM aq.t0_fail(tids, 'the consumer''s transaction was rolled back', NULL, NULL);
     RETURN cardinality(tids);
 END $$;

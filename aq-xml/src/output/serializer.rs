@@ -18,6 +18,8 @@ struct Level {
     indents: bool,
     /// Whether that holds for elements further in.
     indents_inside: bool,
+    /// How many line breaks had been added when the element began.
+    earlier_breaks: usize,
     has_children: bool,
     has_end_tag: bool,
 }
@@ -37,6 +39,8 @@ pub(super) struct Serializer<'a> {
     early_bytes: usize,
     level: Level,
     outer_levels: Vec<Level>,
+    /// Where indentation was added, each time up to the next `<`.
+    added_breaks: Vec<usize>,
     has_element: bool,
     ends_with_newline: bool,
 }
@@ -53,10 +57,12 @@ impl<'a> Serializer<'a> {
                 text_context: Context::Text,
                 indents: false,
                 indents_inside: false,
+                earlier_breaks: 0,
                 has_children: false,
                 has_end_tag: false,
             },
             outer_levels: Vec::new(),
+            added_breaks: Vec::new(),
             has_element: false,
             ends_with_newline: false,
         }
@@ -123,7 +129,20 @@ impl<'a> Serializer<'a> {
         self.early.push(node);
     }
 
+    /// Takes the indentation out of an element that turns out to hold text, where it would show.
+    #[cold]
+    fn unindent(&mut self) {
+        let breaks = self.added_breaks.split_off(self.level.earlier_breaks);
+        let Some(&first) = breaks.first() else { return };
+        let content = self.writer.out.split_off(first);
+        let ends = breaks.iter().skip(1).map(|end| end - first).chain([content.len()]);
+        for (start, end) in breaks.iter().zip(ends) {
+            self.writer.out.push_str(content[start - first..end].trim_start());
+        }
+    }
+
     fn new_line(&mut self, depth: usize) {
+        self.added_breaks.push(self.writer.out.len());
         self.writer.markup("\n");
         self.writer.out.extend(std::iter::repeat_n("  ", depth.min(MAX_INDENT)));
     }
@@ -206,6 +225,7 @@ impl<'a> Serializer<'a> {
             },
             indents: indents_inside && (method == Method::Xml || element.is_block),
             indents_inside,
+            earlier_breaks: self.added_breaks.len(),
             has_children: false,
             has_end_tag: !element.is_void,
         }
@@ -285,6 +305,10 @@ impl<'a> Serializer<'a> {
                 return Ok(());
             }
             self.begin(None)?;
+        }
+        let is_xml_element = self.method == Some(Method::Xml) && !self.outer_levels.is_empty();
+        if self.level.indents && self.level.has_children && is_xml_element {
+            self.unindent();
         }
         self.level.indents = false;
         self.ends_with_newline &= !self.outer_levels.is_empty();

@@ -97,6 +97,29 @@ fn xml_is_escaped_so_that_it_reads_back() {
 }
 
 #[test]
+fn a_vendors_additions_are_written_only_under_the_vendors_name() {
+    for (standard, vendors, addition, shared) in [
+        ("GB2312", "GBK", '€', '中'),
+        ("Shift_JIS", "windows-31j", '①', '中'),
+        ("EUC-JP", "UTF-8", '①', '中'),
+        ("ISO-2022-JP", "UTF-8", '①', '中'),
+        ("EUC-KR", "cp949", '똠', '한'),
+        ("Big5", "cp950", '①', '中'),
+    ] {
+        let written = |encoding: &str| {
+            let attributes = format!("omit-xml-declaration='yes' encoding='{encoding}'");
+            output(&attributes, &format!("<a>{addition}{shared}</a>")).as_str().to_owned()
+        };
+        assert_eq!(
+            written(standard),
+            format!("<a>&#{};{shared}</a>", u32::from(addition)),
+            "{standard}"
+        );
+        assert_eq!(written(vendors), format!("<a>{addition}{shared}</a>"), "{vendors}");
+    }
+}
+
+#[test]
 fn indentation_leaves_text_alone() {
     check_bodies(
         "<x:output indent='yes'/>",
@@ -104,6 +127,10 @@ fn indentation_leaves_text_alone() {
         &[
             ("<a><b><c/></b><d>t</d></a>", "<a>\n  <b>\n    <c/>\n  </b>\n  <d>t</d>\n</a>\n"),
             ("<a>t<b><c/></b></a>", "<a>t<b><c/></b></a>\n"),
+            (
+                "<a><p><b><c/></b><i>y</i> z</p><d/></a>",
+                "<a>\n  <p><b><c/></b><i>y</i> z</p>\n  <d/>\n</a>\n",
+            ),
             (
                 "<a xml:space='preserve'><b><c/></b></a>",
                 "<a xml:space=\"preserve\"><b><c/></b></a>\n",

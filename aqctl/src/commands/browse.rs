@@ -36,6 +36,7 @@ impl Browse {
         let browser = filtered!(app.aq.queue(&self.queue).browse(), &self.filters);
         let browser = with_options!(browser.states(self.states), { transform: self.transform });
         let browser = with_flags!(browser, { dead: self.dead, without_body: self.no_body });
+        app.warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref()).await?;
         let describe = if app.out.is_json { message_view::record } else { message_view::summary };
 
         let mut messages = browser.take(self.count.map_or(usize::MAX, NonZeroUsize::get));

@@ -48,12 +48,13 @@ impl Dequeue {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let waits = self.wait.is_some_and(|wait| wait != Wait::No);
         if waits {
-            self.warn_of_a_stranger(app).await?;
+            app.warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref()).await?;
         }
         match self.take_and_print(app).await {
-            Err(Exit::NoMessage) if !waits => {
-                self.warn_of_a_stranger(app).await.and(Err(Exit::NoMessage))
-            }
+            Err(Exit::NoMessage) if !waits => app
+                .warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref())
+                .await
+                .and(Err(Exit::NoMessage)),
             outcome => outcome,
         }
     }
@@ -139,22 +140,6 @@ impl Dequeue {
             body if body.kind() == BodyKind::Bytes && is_alone => body.as_bytes().to_vec(),
             body => message_view::body_line(body),
         }
-    }
-
-    /// Such a name is no error, since a message can list anybody as its recipient. But it is most
-    /// often a slip.
-    async fn warn_of_a_stranger(&self, app: &App) -> Outcome {
-        let Some(name) = &self.filters.consumer else { return Ok(()) };
-        let queue = app.aq.admin().queue(&self.queue).await?;
-        let subscribes =
-            queue.subscribers.iter().any(|known| known.name.eq_ignore_ascii_case(name));
-        if queue.table.multi_consumer && !queue.is_exception && !subscribes {
-            diagnostics::note(format_args!(
-                "{name:?} is not a subscriber of queue {:?}, so it gets only messages that name it",
-                queue.name
-            ));
-        }
-        Ok(())
     }
 }
 

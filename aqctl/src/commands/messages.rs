@@ -20,6 +20,11 @@ pub(crate) struct Purge {
 }
 
 impl Purge {
+    pub(super) async fn run_on_queue(self, app: &App) -> Outcome {
+        app.warn_of_a_stranger(&self.name, self.filters.consumer.as_deref()).await?;
+        self.run(app, aq::Admin::purge).await
+    }
+
     pub(super) async fn run(
         self,
         app: &App,
@@ -40,6 +45,7 @@ pub(crate) struct Redrive {
 
 impl Redrive {
     pub(super) async fn run(self, app: &App) -> Outcome {
+        app.warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref()).await?;
         let redriven = filtered!(app.aq.admin().redrive(&self.queue), &self.filters).await?;
         app.print_count("redriven", redriven).await
     }

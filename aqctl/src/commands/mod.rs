@@ -41,6 +41,22 @@ impl App {
         tokio::time::sleep(grace).await;
     }
 
+    /// Such a name is no error, since a message can list anybody as its recipient. But it is most
+    /// often a slip.
+    async fn warn_of_a_stranger(&self, queue: &str, consumer: Option<&str>) -> Outcome {
+        let Some(name) = consumer else { return Ok(()) };
+        let queue = self.aq.admin().queue(queue).await?;
+        let subscribes =
+            queue.subscribers.iter().any(|known| known.name.eq_ignore_ascii_case(name));
+        if queue.table.multi_consumer && !queue.is_exception && !subscribes {
+            crate::diagnostics::note(format_args!(
+                "{name:?} is not a subscriber of queue {:?}, so it gets only messages that name it",
+                queue.name
+            ));
+        }
+        Ok(())
+    }
+
     async fn print_count(&self, what: &'static str, count: u64) -> Outcome {
         Ok(self.out.row(Record::default().field(what, count)).await?)
     }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use aq::{Admin, Direction, QueueSpec, Retention, RetryDelay};
+use aq::{Direction, QueueSpec, Retention, RetryDelay};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::table::{Payload, Traits, with_traits};
@@ -136,7 +136,7 @@ impl Command {
             Self::Stop { name, directions, no_wait: true } => {
                 admin.try_stop_queue(&name, directions.into()).await?;
             }
-            Self::Purge(purge) => purge.run(app, Admin::purge).await?,
+            Self::Purge(purge) => purge.run_on_queue(app).await?,
             Self::Drop { name, force: true } => admin.force_drop_queue(&name).await?,
             Self::Drop { name, force: false } => admin.drop_queue(&name).await?,
         }

@@ -30,6 +30,9 @@ pub(crate) struct Listen {
 
 impl Listen {
     pub(super) async fn run(self, app: &App) -> Outcome {
+        for (queue, consumer) in self.agents.iter().filter_map(|agent| agent.split_once(':')) {
+            app.warn_of_a_stranger(queue, Some(consumer)).await?;
+        }
         let listener = self.agents.iter().fold(app.aq.listen(), |listener, agent| {
             match agent.split_once(':') {
                 Some((queue, consumer)) => listener.on(queue, consumer),

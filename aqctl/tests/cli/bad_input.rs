@@ -6,7 +6,38 @@ use crate::harness::{Db, assert_ends, lines};
 on_both_databases!(
     bad_input_names_its_cause_and_changes_nothing,
     arguments_that_are_not_utf8_are_refused_unless_they_are_bytes,
+    a_name_that_is_no_subscriber_is_pointed_out,
+    an_xml_file_may_be_in_the_encoding_that_it_declares,
 );
+
+fn a_name_that_is_no_subscriber_is_pointed_out(db: &Db) {
+    db.ok("queue create topic --multi-consumer");
+    for (line, code) in [
+        ("browse topic --consumer nobody", 0),
+        ("redrive topic --consumer nobody", 0),
+        ("queue purge topic --consumer nobody", 0),
+        ("dequeue topic --consumer nobody", 3),
+        ("listen topic:nobody --wait 0", 3),
+    ] {
+        let output = db.run(line);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(code) && said.contains("is not a subscriber"),
+            "{line}: {said}"
+        );
+    }
+}
+
+fn an_xml_file_may_be_in_the_encoding_that_it_declares(db: &Db) {
+    db.ok("queue create q");
+    db.write("latin1", b"<?xml version='1.0' encoding='ISO-8859-1'?><a>caf\xe9</a>");
+    let wide = "\u{feff}<?xml version='1.0' encoding='UTF-16'?><a>café</a>".encode_utf16();
+    db.write("wide", wide.flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
+    for line in ["enqueue q --file latin1", "enqueue q --file wide --type xml"] {
+        db.ok(line);
+        assert_eq!(db.ok("dequeue q"), ["<a>café</a>"]);
+    }
+}
 
 fn bad_input_names_its_cause_and_changes_nothing(db: &Db) {
     db.ok("queue create q --payload json");
