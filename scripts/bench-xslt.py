@@ -7,6 +7,7 @@ It needs cargo, lxml, xsltproc and GNU time, and prints a Markdown table.
 
 import argparse
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -114,6 +115,9 @@ def times(timer: str, case: Case, rounds: int) -> tuple[float, float]:
 def report(cases: list[Case], rounds: int) -> bool:
     """Print a row for each case. Return whether every output equalled that of xsltproc."""
     programs = build_examples()
+    if hasattr(os, "sched_setaffinity"):
+        # Shared cores differ in speed from moment to moment, so both engines get the same one.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     print("| Stylesheet | Input | aq-xml ms | libxslt ms | Ratio | aq-xml MiB | xsltproc MiB |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     ratios = []
