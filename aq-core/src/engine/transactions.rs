@@ -71,10 +71,10 @@ impl OwnTransaction {
         let open = self.open.take()?;
         let engine = self.engine.clone();
         let taken = lock(&engine.own_transactions.0).remove(&address(open.connection()));
-        let taken = taken.unwrap_or_default();
+        let mut taken = taken.unwrap_or_default();
         let ending = async move {
             let (result, reason) = match rollback {
-                Some(reason) => (engine.roll_back(open, &taken, &reason).await, Some(reason)),
+                Some(reason) => (engine.roll_back(open, &mut taken, &reason).await, Some(reason)),
                 None => {
                     let result = open.commit().await;
                     let reason = result.as_ref().err().map(|e| format!("the commit failed: {e}"));
@@ -131,12 +131,12 @@ impl Engine {
         result
     }
 
-    /// Where the store allows, counts the removals before anyone else can take them again. What is
-    /// counted here no longer has the attempts that its receipt names, so it is not counted twice.
+    /// Where the store allows, counts the removals before anyone else can take them again, and
+    /// strikes them from `taken`.
     async fn roll_back(
         &self,
         mut open: Box<dyn StoreTransaction>,
-        taken: &Taken,
+        taken: &mut Taken,
         reason: &str,
     ) -> Result<()> {
         if taken.removed.is_empty() || !open.restart().await {
@@ -147,7 +147,9 @@ impl Engine {
                 .settle(Some(open.connection_mut()), &queue.record, &failed(copies.clone(), reason))
                 .await?;
         }
-        open.commit().await
+        open.commit().await?;
+        taken.removed.drain(..).for_each(|(queue, _)| self.signals.wake(queue.record.id));
+        Ok(())
     }
 
     async fn count_rollback(&self, mut taken: Taken, reason: &str) {
