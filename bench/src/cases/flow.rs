@@ -1,0 +1,149 @@
+//! End to end: many tasks send one message a call, while others take one a call and acknowledge it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use aq::{QueueSpec, Subscriber};
+use futures::TryStreamExt;
+use pgmq::PGMQueueExt;
+use serde_json::Value;
+
+use super::RATE;
+use crate::Options;
+use crate::database::{Database, Orders, QUEUE};
+use crate::orders::{Ledger, Order};
+use crate::report::{Report, Target::AtLeast};
+use crate::sides::install_pgmq;
+use crate::tasks::{Quota, interleave, rate, spawn_all};
+
+pub const SENDERS: usize = 64;
+pub const CONSUMERS: usize = 16;
+const MESSAGES: usize = 30_000;
+
+pub async fn send_from_many<C: ?Sized + 'static>(
+    orders: &aq::Queue<Order, C>,
+    ledger: &Ledger,
+    count: usize,
+) -> Result<()> {
+    let quota = Quota::new(count);
+    let senders = (0..SENDERS).map(|_| {
+        let (orders, ledger, quota) = (orders.clone(), ledger.clone(), quota.clone());
+        async move {
+            while quota.take() {
+                orders.enqueue(ledger.order()).await?;
+            }
+            Ok(())
+        }
+    });
+    spawn_all(senders).await.map(drop)
+}
+
+async fn consume_from_many(
+    orders: &Orders,
+    name: Option<&str>,
+    ledger: &Ledger,
+    count: usize,
+) -> Result<()> {
+    let quota = Quota::new(count);
+    let consumers = (0..CONSUMERS).map(|_| {
+        let (mut consumer, ledger, quota) = (orders.consumer(name), ledger.clone(), quota.clone());
+        async move {
+            while quota.take() {
+                let order = consumer.try_next().await?.context("the consumer ended")?;
+                ledger.arrived(order.body().number);
+                order.ack().await?;
+            }
+            Ok(())
+        }
+    });
+    spawn_all(consumers).await.map(drop)
+}
+
+/// Deliveries a second, with this many subscribers or, with none, on a single-consumer queue.
+async fn through_aq(database: &Database, subscribers: usize, count: usize) -> Result<f64> {
+    let spec = QueueSpec::new(QUEUE);
+    database.renew_queue(if subscribers > 0 { spec.multi_consumer() } else { spec }).await?;
+    let mut readers = Vec::new();
+    for index in 0..subscribers {
+        let name = format!("reader{index}");
+        let subscriber = Subscriber::new(&name).rule(format!("tab.user_data.price > {index}"));
+        database.aq.admin().add_subscriber(QUEUE, subscriber).await?;
+        readers.push((Some(name), Ledger::default()));
+    }
+    if readers.is_empty() {
+        readers.push((None, Ledger::default()));
+    }
+    let (orders, sent) = (database.orders(), Ledger::default());
+    let consumers = readers.iter().map(|(name, ledger)| {
+        ledger.numbers(count);
+        consume_from_many(&orders, name.as_deref(), ledger, count)
+    });
+    let flow = async {
+        let consumers = futures::future::try_join_all(consumers);
+        tokio::try_join!(send_from_many(&orders, &sent, count), consumers)?;
+        database.finish_timed_work().await
+    };
+    let rate = rate(count * readers.len(), flow).await?;
+    ensure!(database.left().await? == 0, "messages are left");
+    readers.iter().try_for_each(|(_, ledger)| ledger.check(0)).map(|()| rate)
+}
+
+async fn through_pgmq(pgmq: &PGMQueueExt, count: usize) -> Result<f64> {
+    pgmq.purge_queue(QUEUE).await?;
+    let (ledger, sends, reads) = (Ledger::default(), Quota::new(count), Quota::new(count));
+    let senders = (0..SENDERS).map(|_| {
+        let (pgmq, ledger, quota) = (pgmq.clone(), ledger.clone(), sends.clone());
+        async move {
+            while quota.take() {
+                pgmq.send(QUEUE, &ledger.order()).await?;
+            }
+            Ok(())
+        }
+    });
+    let consumers = (0..CONSUMERS).map(|_| {
+        let (pgmq, ledger, quota) = (pgmq.clone(), ledger.clone(), reads.clone());
+        async move {
+            while quota.take() {
+                let read = loop {
+                    match pgmq.read::<Order, Value>(QUEUE, 30).await? {
+                        Some(read) => break read,
+                        None => tokio::time::sleep(Duration::from_millis(5)).await,
+                    }
+                };
+                ledger.arrived(read.message.number);
+                pgmq.delete(QUEUE, read.msg_id).await?;
+            }
+            Ok(())
+        }
+    });
+    let flow = async { tokio::try_join!(spawn_all(senders), spawn_all(consumers)) };
+    let rate = rate(count, flow).await?;
+    ledger.check(0).map(|()| rate)
+}
+
+pub async fn against_pgmq(options: &Options, report: &mut Report) -> Result<()> {
+    let database = Database::create(&options.url).await?;
+    let pgmq = install_pgmq(&database).await?;
+    let count = options.messages(MESSAGES);
+    let [aq, pgmq] = interleave(options, [None, Some(pgmq)], async |peer| match peer {
+        None => through_aq(&database, 0, count).await,
+        Some(pgmq) => through_pgmq(pgmq, count.div_ceil(10)).await,
+    })
+    .await?;
+    let case = ("end to end, 64 sending and 16 consuming", RATE);
+    report.compare(case, &aq, ("pgmq send, read, delete", &pgmq), Some(AtLeast(8.0)));
+    database.destroy().await
+}
+
+pub async fn fan_out(options: &Options, report: &mut Report) -> Result<()> {
+    let database = Database::create(&options.url).await?;
+    let count = options.messages(MESSAGES);
+    let sides = [(10, count.div_ceil(4)), (0, count)];
+    let [ten, one] = interleave(options, sides, async |&(subscribers, count)| {
+        through_aq(&database, subscribers, count).await
+    })
+    .await?;
+    let case = ("fan-out to 10 subscribers with rules", "deliveries/s");
+    report.compare(case, &ten, ("one consumer", &one), Some(AtLeast(2.0)));
+    database.destroy().await
+}
