@@ -6,23 +6,29 @@ use aq_core::store::{
     self, Claim, CopyKey, Hold, NewMessage, Outcome, Proof, QueueRecord, Scan, Settle, Take, View,
 };
 use aq_core::{DeliveryModes, Result};
-use sqlx::postgres::PgArguments;
+use sqlx::postgres::{PgArguments, PgTypeInfo};
 use sqlx::{Arguments, Encode, Postgres, Type};
 use uuid::Uuid;
 
 use crate::connections::Call;
 use crate::error::{Stakes, failed};
+use crate::floors::Known;
 
 /// Builds `SELECT * FROM aq.function(…)`.
 pub(crate) struct Function {
     sql: String,
     arguments: Result<PgArguments>,
+    types: Vec<PgTypeInfo>,
 }
 
 impl Function {
     /// A function that anyone may call.
     pub(crate) fn open(name: &str) -> Self {
-        Self { sql: format!("SELECT * FROM aq.{name}("), arguments: Ok(PgArguments::default()) }
+        Self {
+            sql: format!("SELECT * FROM aq.{name}("),
+            arguments: Ok(PgArguments::default()),
+            types: Vec::new(),
+        }
     }
 
     /// A function whose first argument says who calls it.
@@ -35,13 +41,14 @@ impl Function {
         Self::guarded(&format!("t{}_{name}", queue.table.id)).arg(queue.id)
     }
 
-    pub(crate) fn arg<'q>(mut self, value: impl Encode<'q, Postgres> + Type<Postgres>) -> Self {
-        let mut number = 0;
-        self.arguments = self.arguments.and_then(|mut arguments| {
-            arguments.add(value).map_err(|error| failed(sqlx::Error::Encode(error)))?;
-            number = arguments.len();
-            Ok(arguments)
-        });
+    pub(crate) fn arg<'q, T: Encode<'q, Postgres> + Type<Postgres>>(mut self, value: T) -> Self {
+        if let Ok(arguments) = &mut self.arguments
+            && let Err(error) = arguments.add(value)
+        {
+            self.arguments = Err(failed(sqlx::Error::Encode(error)));
+        }
+        self.types.push(T::type_info());
+        let number = self.types.len();
         self.literal(format_args!("${number}"))
     }
 
@@ -57,6 +64,19 @@ impl Function {
             .arg(keys.map(|key| key.consumer.as_str()).collect::<Vec<_>>())
     }
 
+    fn floors(self, known: &Known) -> Self {
+        let mut floors = known.by_rank.clone();
+        floors.entry(i32::MIN).or_default();
+        let (ranks, floors): (Vec<_>, Vec<_>) = floors.into_iter().unzip();
+        self.arg(known.horizon.map(|horizon| horizon.era)).arg(ranks).arg(floors)
+    }
+
+    /// For a function that gives one value, which is then cheaper to call.
+    fn scalar(mut self) -> Self {
+        self.sql = self.sql.replacen("* FROM ", "", 1);
+        self
+    }
+
     pub(crate) fn reading(self) -> Result<Call> {
         self.finish(Stakes::NothingCommitted)
     }
@@ -66,8 +86,42 @@ impl Function {
     }
 
     fn finish(self, stakes: Stakes) -> Result<Call> {
-        Ok(Call { sql: self.sql + ")", arguments: self.arguments?, stakes, may_wait: false })
+        Ok(Call {
+            sql: self.sql + ")",
+            arguments: self.arguments?,
+            types: self.types,
+            stakes,
+            may_wait: false,
+        })
     }
+}
+
+/// The short way, where it will do.
+pub(crate) fn enqueue_one(queue: &QueueRecord, messages: &[NewMessage]) -> Option<Result<Call>> {
+    let [NewMessage { message, rank, dedup_key: None, consumers, .. }] = messages else {
+        return None;
+    };
+    let ([consumer], false) = (&consumers[..], queue.table.settings.group_by_transaction) else {
+        return None;
+    };
+    let call = Function::of(queue, "enqueue_one")
+        .scalar()
+        .arg(queue.version)
+        .arg(Uuid::from_bytes(*message.id.as_bytes()))
+        .arg(message.kind.as_str())
+        .arg(&message.body[..])
+        .arg(message.priority)
+        .arg(rank)
+        .arg(message.delay)
+        .arg(message.expiration)
+        .arg(&message.correlation)
+        .arg(&message.group_key)
+        .arg(&message.sender)
+        .arg(&message.exception_queue)
+        .arg(&message.attributes)
+        .arg(message.buffered)
+        .arg(consumer);
+    Some(call.writing())
 }
 
 pub(crate) fn enqueue(queue: &QueueRecord, messages: &[NewMessage]) -> Result<Call> {
@@ -109,7 +163,12 @@ pub(crate) fn enqueue(queue: &QueueRecord, messages: &[NewMessage]) -> Result<Ca
         .writing()
 }
 
-pub(crate) fn claim(queue: &QueueRecord, claim: &Claim, repair: bool) -> Result<Call> {
+pub(crate) fn claim(
+    queue: &QueueRecord,
+    claim: &Claim,
+    floors: &Known,
+    repair: bool,
+) -> Result<Call> {
     let (hold, lease) = match claim.hold {
         Hold::Lease { client, token } => ("lease", Some((client, token))),
         Hold::Remove => ("remove", None),
@@ -136,6 +195,8 @@ pub(crate) fn claim(queue: &QueueRecord, claim: &Claim, repair: bool) -> Result<
         .keys(keys.iter())
         .arg(early)
         .arg(out_of_turn)
+        .arg(&claim.holding)
+        .floors(floors)
         .writing()
 }
 
@@ -148,7 +209,9 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         other => return Err(store::unsupported(&other)),
     };
     let (outcome, detail, delay) = match &settle.outcome {
-        Outcome::Consumed => ("consumed", None, None),
+        Outcome::Consumed => {
+            return settling(queue, "consume", proof, &settle.copies).arg(all_or_abort).writing();
+        }
         Outcome::Discard => ("discard", None, None),
         Outcome::Release => ("release", None, None),
         Outcome::Fail { error, delay } => ("fail", Some(error), *delay),
@@ -157,7 +220,7 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         Outcome::Replay { consumer } => ("replay", Some(consumer), None),
         other => return Err(store::unsupported(other)),
     };
-    settling(queue, proof, &settle.copies)
+    settling(queue, "settle", proof, &settle.copies)
         .arg(outcome)
         .arg(detail)
         .arg(delay)
@@ -167,7 +230,7 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
 
 /// Counts the attempt of copies whose removal was rolled back, unless someone else has.
 pub(crate) fn count_rollbacks(queue: &QueueRecord, copies: &[(CopyKey, i64)]) -> Result<Call> {
-    settling(queue, "unheld", copies)
+    settling(queue, "settle", "unheld", copies)
         .arg("fail")
         .arg(store::ROLLED_BACK)
         .arg(None::<i64>)
@@ -175,9 +238,13 @@ pub(crate) fn count_rollbacks(queue: &QueueRecord, copies: &[(CopyKey, i64)]) ->
         .writing()
 }
 
-fn settling(queue: &QueueRecord, proof: &str, copies: &[(CopyKey, i64)]) -> Function {
+fn settling(queue: &QueueRecord, name: &str, proof: &str, copies: &[(CopyKey, i64)]) -> Function {
     let numbers: Vec<i64> = copies.iter().map(|(_, number)| *number).collect();
-    Function::of(queue, "settle").arg(proof).keys(copies.iter().map(|(key, _)| key)).arg(numbers)
+    Function::of(queue, name)
+        .scalar()
+        .arg(proof)
+        .keys(copies.iter().map(|(key, _)| key))
+        .arg(numbers)
 }
 
 /// The removal of locked copies as a simple query, which takes no arguments. Names go in as
@@ -196,7 +263,7 @@ pub(crate) fn remove_locked(queue: &QueueRecord, copies: &[(CopyKey, i64)]) -> S
         hex => format!("convert_from(decode('{hex}','hex'),'UTF8')"),
     };
     format!(
-        "SELECT aq.t{}_settle(current_user,{},'lock','{{{}}}','{{{}}}',ARRAY[{}],'{{{}}}','consumed',NULL,NULL,true)",
+        "SELECT aq.t{}_consume(current_user,{},'lock','{{{}}}','{{{}}}',ARRAY[{}],'{{{}}}',true)",
         queue.table.id,
         queue.id,
         list(&|key, _| key.queue.to_string()),
@@ -206,9 +273,28 @@ pub(crate) fn remove_locked(queue: &QueueRecord, copies: &[(CopyKey, i64)]) -> S
     )
 }
 
-pub(crate) fn scan(queue: &QueueRecord, scan: &Scan, in_transaction: bool) -> Result<Call> {
+/// Whether a claim would find anything, or else when to look again.
+pub(crate) fn outlook(queue: &QueueRecord, claim: &Claim, floors: &Known) -> Result<Call> {
+    Function::of(queue, "scan")
+        .arg(queue.version)
+        .literal("'takeable'")
+        .arg(&claim.consumer)
+        .literal("NULL, NULL, -2147483648, 0, 0, '', 1, false")
+        .arg(queue.settings.is_exception)
+        .literal("false, 0")
+        .floors(floors)
+        .reading()
+}
+
+pub(crate) fn scan(
+    queue: &QueueRecord,
+    scan: &Scan,
+    floors: &Known,
+    in_transaction: bool,
+) -> Result<Call> {
     let view = match scan.view {
         View::Takeable => "takeable",
+        View::Due => "due",
         View::Queued => "queued",
         View::Stored => "stored",
         View::Dead => "dead",
@@ -229,5 +315,7 @@ pub(crate) fn scan(queue: &QueueRecord, scan: &Scan, in_transaction: bool) -> Re
         .arg(scan.bodies)
         .arg(queue.settings.is_exception)
         .arg(in_transaction)
+        .arg(scan.fresh_from)
+        .floors(floors)
         .reading()
 }

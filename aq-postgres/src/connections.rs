@@ -6,22 +6,26 @@ use aq_core::store::{self, StoreTransaction, Tx};
 use aq_core::{AnyConnection, Error, ErrorKind, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
 use sqlx::{
-    AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, Transaction, query_with,
+    AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, SqlSafeStr, Transaction,
+    query_with,
 };
 
 use crate::error::{Stakes, convert, failed, is_conflict, timed_out};
+use crate::warm::{Loan, WarmConnections};
 
 /// How long AQ's own connections may stay silent before they are replaced.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 
 const MOST_CONFLICTS: u32 = 50;
 
+#[derive(Clone)]
 pub(crate) struct Connections {
     pub(crate) pool: PgPool,
     pub(crate) has_pooler: bool,
     service: PgPool,
+    warm: WarmConnections,
 }
 
 /// One statement with its arguments.
@@ -29,6 +33,7 @@ pub(crate) struct Connections {
 pub(crate) struct Call {
     pub(crate) sql: String,
     pub(crate) arguments: PgArguments,
+    pub(crate) types: Vec<PgTypeInfo>,
     pub(crate) stakes: Stakes,
     /// Whether it can rightly take any time, so that silence says nothing about the connection.
     pub(crate) may_wait: bool,
@@ -43,7 +48,7 @@ impl Call {
 impl Connections {
     pub(crate) fn new(pool: PgPool) -> Self {
         let service = sibling(&pool, None);
-        Self { pool, has_pooler: false, service }
+        Self { pool, has_pooler: false, service, warm: WarmConnections::default() }
     }
 
     /// Runs a call in the caller's transaction, or by itself on the pool.
@@ -52,7 +57,13 @@ impl Connections {
             return self.fetch(callers(connection)?, call).await.map_err(failed);
         }
         let patience = if call.may_wait { Duration::MAX } else { PATIENCE * 4 };
-        self.run_alone(&self.pool, call, patience).await
+        let loan = match self.warm.take() {
+            Some(loan) => loan,
+            None => Loan::from(&self.pool).await.map_err(failed)?,
+        };
+        let (rows, loan) = self.run_alone(loan, call, patience).await?;
+        self.warm.keep(&self.pool, loan);
+        Ok(rows)
     }
 
     /// Runs a call on the connection that applications never hold.
@@ -61,34 +72,36 @@ impl Connections {
             // The application may have given its pool a new password or host.
             self.service.set_connect_options(self.pool.connect_options().as_ref().clone());
         }
-        self.run_alone(&self.service, call, PATIENCE).await
+        let loan = Loan::from(&self.service).await.map_err(failed)?;
+        Ok(self.run_alone(loan, call, PATIENCE).await?.0)
     }
 
-    async fn run_alone(&self, pool: &PgPool, call: Call, patience: Duration) -> Result<Vec<PgRow>> {
+    async fn run_alone(
+        &self,
+        mut loan: Loan,
+        call: Call,
+        patience: Duration,
+    ) -> Result<(Vec<PgRow>, Loan)> {
         let stakes = call.stakes;
-        let mut connection = pool.acquire().await.map_err(failed)?;
         let fetched = tokio::time::timeout(patience, async {
             // Where the default isolation is stricter than READ COMMITTED, calls conflict often.
             for _ in 0..MOST_CONFLICTS {
-                match self.commit(&mut connection, call.clone()).await {
+                match self.commit(&mut loan.connection, call.clone()).await {
                     Err(error) if is_conflict(&error) => {}
                     fetched => return fetched,
                 }
             }
-            self.commit(&mut connection, call).await
+            self.commit(&mut loan.connection, call).await
         });
-        let result = fetched.await.map_or_else(
-            |_| Err(convert(timed_out(), stakes)),
-            |rows| rows.map_err(|error| convert(error, stakes)),
-        );
-        if result
-            .as_ref()
-            .is_err_and(|e| matches!(e.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown))
-        {
+        let error = match fetched.await.unwrap_or_else(|_| Err(timed_out())) {
+            Ok(rows) => return Ok((rows, loan)),
+            Err(error) => convert(error, stakes),
+        };
+        if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) {
             // It may lead to a server that is no longer the primary.
-            drop(connection.detach());
+            drop(loan.connection.detach());
         }
-        result
+        Err(error)
     }
 
     async fn commit(&self, connection: &mut PgConnection, call: Call) -> sqlx::Result<Vec<PgRow>> {
@@ -113,6 +126,7 @@ impl Connections {
     }
 
     pub(crate) async fn close(&self) {
+        while self.warm.take().is_some() {}
         tokio::time::timeout(PATIENCE, self.service.close()).await.ok();
     }
 }
@@ -143,18 +157,25 @@ pub(crate) fn callers(connection: &mut AnyConnection) -> Result<&mut PgConnectio
 /// Sends a statement, and returns in the same poll, so that the caller cannot be cancelled between
 /// the effect and its result. If the statement fails, the connection's next one reports that.
 ///
-/// It relies on sqlx writing a simple query out in its first poll, which `install` verifies.
+/// It relies on sqlx writing a prepared statement or a simple query out in its first poll, which
+/// `install` verifies. `as_text` gives the same statement for a connection that keeps none prepared.
 pub(crate) async fn send_without_waiting(
     connection: &mut PgConnection,
-    statement: String,
+    has_pooler: bool,
+    call: Call,
+    as_text: impl FnOnce() -> String,
 ) -> Result<()> {
     connection.flush().await.map_err(failed)?;
-    connection
-        .execute(AssertSqlSafe(statement))
-        .now_or_never()
-        .transpose()
-        .map(drop)
-        .map_err(failed)
+    let sql = AssertSqlSafe(call.sql).into_sql_str();
+    if !has_pooler && connection.cached_statements_size() > 0 {
+        connection.prepare_with(sql.clone(), &call.types).await.map_err(failed)?;
+        connection.execute(query_with(sql, call.arguments)).now_or_never()
+    } else {
+        connection.execute(AssertSqlSafe(as_text())).now_or_never()
+    }
+    .transpose()
+    .map(drop)
+    .map_err(failed)
 }
 
 pub(crate) struct OwnTransaction(Transaction<'static, Postgres>);

@@ -3,9 +3,11 @@ use std::time::Duration;
 
 use aq_core::{Error, ErrorKind, Result, store};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Postgres, Row, Transaction,
+    AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Postgres, Row, SqlSafeStr,
+    Transaction,
 };
 
+use crate::calls::Function;
 use crate::connections::{PATIENCE, send_without_waiting};
 use crate::error::{failed, silent};
 
@@ -20,8 +22,13 @@ macro_rules! sql {
 /// to the functions below needs a new one.
 const MIGRATIONS: &[&str] = &[sql!("migrations/0001_tables")];
 
-const FUNCTIONS: &str =
-    sql!("shared/basics", "shared/signals", "shared/catalog", "shared/time_manager");
+const FUNCTIONS: &str = sql!(
+    "shared/basics",
+    "shared/horizon",
+    "shared/signals",
+    "shared/catalog",
+    "shared/time_manager"
+);
 
 /// The functions and views that are for people and other languages.
 const INTERFACE: &str = sql!(
@@ -44,9 +51,14 @@ const TEMPLATES: [(&str, &str); 2] = [
         sql!(
             "storage/lookups",
             "storage/enqueue",
+            "storage/marks",
+            "storage/floors",
             "storage/claim",
+            "storage/choose",
+            "storage/consume",
             "storage/settle",
             "storage/scan",
+            "storage/stats",
             "storage/maintain"
         ),
     ),
@@ -75,10 +87,9 @@ fn script(from_format: usize) -> String {
         + &format!("UPDATE aq.state SET format = {};\n\n", MIGRATIONS.len())
 }
 
-/// Only simple queries are used, which work through any pooler.
-pub(crate) async fn install(pool: &PgPool) -> Result<()> {
+/// Behind a pooler only simple queries are used.
+pub(crate) async fn install(pool: &PgPool, has_pooler: bool) -> Result<()> {
     let mut tx = begin(pool).await?;
-    check_driver(&mut tx).await?;
     if format(&mut tx).await? < MIGRATIONS.len() {
         tx.execute(sql!("migrations/lock")).await.map_err(failed)?;
         let format = format(&mut tx).await?;
@@ -88,6 +99,7 @@ pub(crate) async fn install(pool: &PgPool) -> Result<()> {
             installed.map_err(|error| failed(error).context("cannot install AQ's schema"))?;
         }
     }
+    check_driver(&mut tx, has_pooler).await?;
     tx.commit().await.map_err(failed)
 }
 
@@ -139,14 +151,17 @@ async fn check_server(connection: &mut PgConnection) -> Result<()> {
 }
 
 /// Were a later sqlx to behave otherwise, messages would be handed out and not removed.
-async fn check_driver(connection: &mut PgConnection) -> Result<()> {
-    send_without_waiting(connection, "SET LOCAL aq.driver_check = 'on'".to_owned()).await?;
-    if value(
-        connection,
-        "SELECT current_setting('aq.driver_check', true) IS NOT DISTINCT FROM 'on'",
-    )
-    .await?
-    {
+async fn check_driver(connection: &mut PgConnection, has_pooler: bool) -> Result<()> {
+    const IS_MARKED: &str =
+        "SELECT current_setting('aq.driver_check', true) IS NOT DISTINCT FROM 'on'";
+    if !has_pooler {
+        // With a statement in the cache, the prepared form is the one that is tried.
+        connection.prepare(IS_MARKED.into_sql_str()).await.map_err(failed)?;
+    }
+    let mark = Function::open("mark_driver_check").arg(&["on"][..]).arg(&[0_i64][..]).reading()?;
+    let as_text = || "SELECT aq.mark_driver_check('{on}', '{0}')".to_owned();
+    send_without_waiting(connection, has_pooler, mark, as_text).await?;
+    if value(connection, IS_MARKED).await? {
         return Ok(());
     }
     Err(Error::new(

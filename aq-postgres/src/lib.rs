@@ -6,11 +6,14 @@
 mod calls;
 mod connections;
 mod error;
+mod floors;
 mod install;
 mod rows;
 mod store;
+mod warm;
 mod watch;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aq_core::{Error, ErrorKind, Result};
@@ -39,6 +42,7 @@ use watch::Wakeups;
 /// ```
 pub struct PostgresStore {
     connections: Connections,
+    floors: floors::Floors,
     wakeups: Wakeups,
     owns_pool: bool,
 }
@@ -58,6 +62,7 @@ impl PostgresStore {
     pub fn new(pool: PgPool) -> Self {
         Self {
             connections: Connections::new(pool),
+            floors: floors::Floors::default(),
             wakeups: Wakeups::Listen(None),
             owns_pool: false,
         }
@@ -99,6 +104,7 @@ impl PostgresStore {
         }
         let pool = PgPoolOptions::new()
             .max_connections(size)
+            .idle_timeout(Duration::from_secs(30))
             .test_before_acquire(false)
             // Only a connection that has been lying about is worth the round trip of a test.
             .before_acquire(|connection, age| {
@@ -146,6 +152,10 @@ impl PostgresStore {
     pub fn pool(&self) -> &PgPool {
         &self.connections.pool
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn parse_url(url: &str) -> Result<Url> {

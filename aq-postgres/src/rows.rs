@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use aq_core::store::{
-    self, CopyKey, FailureRecord, Failures, Found, Micros, Position, QueueRecord, StoredCopy,
+    self, CopyKey, FailureRecord, Failures, Found, Horizon, Micros, Position, QueueRecord,
+    StoredCopy,
 };
-use aq_core::{DeadLetter, Error, ErrorKind, MessageId, Result, Stats};
+use aq_core::{DeadLetter, Error, ErrorKind, MessageId, Result, State, Stats};
 use sqlx::postgres::PgRow;
 use sqlx::{ColumnIndex, Decode, Postgres, Row};
 use uuid::Uuid;
@@ -48,8 +49,12 @@ pub(crate) fn key(row: &PgRow) -> Result<CopyKey> {
     })
 }
 
-pub(crate) fn check_refusal(row: &PgRow, queue: &QueueRecord, privilege: &str) -> Result<()> {
-    match get::<Option<&str>>(row, "refusal")? {
+pub(crate) fn check_refusal(
+    refusal: Option<&str>,
+    queue: &QueueRecord,
+    privilege: &str,
+) -> Result<()> {
+    match refusal {
         None => Ok(()),
         Some("stale") => Err(store::stale()),
         Some(_) => Err(Error::new(
@@ -66,7 +71,7 @@ pub(crate) fn check_refusal(row: &PgRow, queue: &QueueRecord, privilege: &str) -
 pub(crate) fn rolled_back(rows: &[PgRow]) -> Result<Vec<(CopyKey, i64)>> {
     let mut copies = Vec::new();
     for row in rows {
-        if get::<Option<bool>>(row, "was_rolled_back")? != Some(true) {
+        if get::<Option<&str>>(row, "state")? != Some("rolled_back") {
             break;
         }
         copies.push((key(row)?, attempts(row)?.into()));
@@ -74,14 +79,20 @@ pub(crate) fn rolled_back(rows: &[PgRow]) -> Result<Vec<(CopyKey, i64)>> {
     Ok(copies)
 }
 
-/// The copies come in no particular order.
-pub(crate) fn found(rows: &[PgRow], queue: &QueueRecord) -> Result<Found> {
+/// The copies come in no particular order. `horizon` is what was known before the call.
+pub(crate) fn found(
+    rows: &[PgRow],
+    queue: &QueueRecord,
+    horizon: Option<Horizon>,
+) -> Result<Found> {
     let mut found = Found::default();
     for row in rows {
         if get::<Option<i64>>(row, "seq")?.is_some() {
             found.copies.push(copy(row)?);
         } else {
-            check_refusal(row, queue, "dequeue")?;
+            check_refusal(get(row, "refusal")?, queue, "dequeue")?;
+            let era: Option<i64> = get(row, "era")?;
+            found.horizon = horizon.filter(|horizon| era == Some(horizon.era));
             found.retry_in = get::<Option<Micros>>(row, "retry_in")?.map(duration);
         }
     }
@@ -92,7 +103,10 @@ fn copy(row: &PgRow) -> Result<StoredCopy> {
     let mut copy = StoredCopy::default();
     copy.position =
         Position { rank: get(row, "rank")?, arrival: get(row, "arrival")?, key: key(row)? };
-    copy.state = get::<&str>(row, "state")?.parse()?;
+    match get(row, "state")? {
+        "blocked" => (copy.state, copy.is_blocked) = (State::Ready, true),
+        state => copy.state = str::parse(state)?,
+    }
     copy.attempts = attempts(row)?;
     copy.enqueued_at = get(row, "enqueued_at")?;
     copy.enqueued_by = get(row, "enqueued_by")?;

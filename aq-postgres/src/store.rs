@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use aq_core::store::{
     self, Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, Outcome, Proof,
-    QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx, View,
+    QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Take, Tx, View,
 };
 use aq_core::{Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -21,7 +21,7 @@ impl Store for PostgresStore {
     type Connection = PgConnection;
 
     async fn install(&self) -> Result<()> {
-        install::install(self.pool()).await
+        install::install(self.pool(), self.connections.has_pooler).await
     }
 
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
@@ -52,15 +52,29 @@ impl Store for PostgresStore {
         queue: &QueueRecord,
         messages: &[NewMessage],
     ) -> Result<Vec<MessageId>> {
+        if let Some(call) = calls::enqueue_one(queue, messages) {
+            let rows = self.connections.run(tx, call?.unhurried()).await?;
+            rows::check_refusal(get(only(&rows)?, 0)?, queue, "enqueue")?;
+            return Ok(messages.iter().map(|new| new.message.id).collect());
+        }
         let rows = self.connections.run(tx, calls::enqueue(queue, messages)?.unhurried()).await?;
         let row = only(&rows)?;
-        rows::check_refusal(row, queue, "enqueue")?;
+        rows::check_refusal(get(row, "refusal")?, queue, "enqueue")?;
         let ids: Option<Vec<Uuid>> = get(row, "stored_ids")?;
         Ok(ids.into_iter().flatten().map(rows::message_id).collect())
     }
 
     async fn claim(&self, mut tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
-        let call = calls::claim(queue, claim, tx.is_none())?;
+        let floors = self.floors.known(queue, &claim.consumer);
+        if claim.expects_nothing {
+            // So that a process whose consumers are all idle needs no pooled connection.
+            let outlook = self.connections.run_as_service(calls::outlook(queue, claim, &floors)?);
+            let found = rows::found(&outlook.await?, queue, None)?;
+            if found.copies.is_empty() {
+                return Ok(found);
+            }
+        }
+        let call = calls::claim(queue, claim, &floors, tx.is_none())?;
         let mut rows = self.connections.run(tx.as_mut().map(|tx| &mut **tx as _), call).await?;
         let rolled_back = rows::rolled_back(&rows)?;
         if !rolled_back.is_empty() {
@@ -70,10 +84,13 @@ impl Store for PostgresStore {
                 .run_as_service(calls::count_rollbacks(queue, &rolled_back)?)
                 .await
                 .ok();
-            rows = self.connections.run(tx, calls::claim(queue, claim, true)?).await?;
+            rows = self.connections.run(tx, calls::claim(queue, claim, &floors, true)?).await?;
         }
-        let mut found = rows::found(&rows, queue)?;
+        let mut found = rows::found(&rows, queue, None)?;
         found.copies.sort_by(|a, b| a.position.cmp(&b.position));
+        if !matches!(claim.take, Take::Among { .. }) {
+            self.floors.note(&self.connections, queue, &claim.consumer, &found.copies);
+        }
         Ok(found)
     }
 
@@ -87,7 +104,9 @@ impl Store for PostgresStore {
             (Some(connection), Proof::Lock, Outcome::Consumed) => {
                 send_without_waiting(
                     callers(connection)?,
-                    calls::remove_locked(queue, &settle.copies),
+                    self.connections.has_pooler,
+                    calls::settle(queue, settle, true)?,
+                    || calls::remove_locked(queue, &settle.copies),
                 )
                 .await?;
                 return Ok(settle.copies.iter().map(|(key, _)| key.clone()).collect());
@@ -108,8 +127,14 @@ impl Store for PostgresStore {
     }
 
     async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
-        let call = calls::scan(queue, scan, tx.is_some())?;
-        let mut found = rows::found(&self.connections.run(tx, call).await?, queue)?;
+        let reader = scan.consumer.as_deref().unwrap_or_default();
+        let floors = self.floors.known(queue, reader);
+        let call = calls::scan(queue, scan, &floors, tx.is_some())?;
+        let rows = self.connections.run(tx, call).await?;
+        let mut found = rows::found(&rows, queue, floors.horizon)?;
+        if scan.view == View::Due && scan.correlation.is_none() {
+            self.floors.note(&self.connections, queue, reader, &found.copies);
+        }
         match scan.view {
             View::Stored | View::Dead => {
                 found.copies.sort_by(|a, b| a.position.key.cmp(&b.position.key))
@@ -182,7 +207,7 @@ impl Store for PostgresStore {
     }
 
     async fn close(&self) {
-        self.connections.close().await;
+        tokio::join!(self.connections.close(), self.floors.close());
         if self.owns_pool {
             // Closing starts at once; it would end only when the application's transactions do.
             tokio::time::timeout(Duration::from_millis(250), self.pool().close()).await.ok();

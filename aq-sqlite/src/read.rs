@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use aq_core::store::{
-    self, Claim, CopyKey, FailureRecord, Failures, Found, Hold, Micros, Position, QueueRecord,
-    Scan, StoredCopy, Take, Tx, View,
+    self, Claim, CopyKey, FailureRecord, Failures, Found, Hold, Horizon, Micros, Position,
+    QueueRecord, Scan, StoredCopy, Take, Tx, View,
 };
 use aq_core::{DeadLetter, DeliveryModes, MessageId, Result, State, Stats};
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Decode, Row, Sqlite, SqliteConnection, query, query_as, query_scalar};
+use sqlx::{Connection, Decode, Row, Sqlite, SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::{Connections, Durability};
 use crate::error::{OrAq, damaged};
 use crate::settle::keys_json;
-use crate::{catalog, duration, now};
+use crate::{catalog, duration, now, to_json};
 
 /// The arguments of `read/select.sql`.
 #[derive(Clone, Default)]
@@ -30,6 +30,9 @@ struct Select<'a> {
     early: bool,
     out_of_turn: bool,
     sought: Option<String>,
+    fresh_from: i64,
+    holding: &'a [i64],
+    client: Option<i64>,
 }
 
 impl Select<'_> {
@@ -57,7 +60,10 @@ impl Select<'_> {
             )
             .bind(self.early)
             .bind(self.out_of_turn)
-            .bind(self.sought);
+            .bind(self.sought)
+            .bind(self.fresh_from)
+            .bind(to_json(&self.holding)?)
+            .bind(self.client);
         select.fetch_all(connection).await.or_aq()?.iter().map(copy).collect()
     }
 }
@@ -69,6 +75,7 @@ pub(crate) async fn scan(
 ) -> Result<Found> {
     let (view, statement) = match scan.view {
         View::Takeable => ("takeable", sql!("read/from_lane", "read/select")),
+        View::Due => ("due", sql!("read/from_lane", "read/select")),
         View::Queued => ("queued", sql!("read/from_lane", "read/select")),
         View::Stored if queue.settings.is_exception => {
             ("stored", sql!("read/from_dead", "read/select"))
@@ -87,12 +94,16 @@ pub(crate) async fn scan(
         correlation: scan.correlation.as_deref(),
         limit: scan.limit,
         bodies: scan.bodies,
+        fresh_from: scan.fresh_from,
         ..Select::default()
     };
     let now = now();
-    let (_, retry_in) =
-        outlook(connection, queue, select.consumer.unwrap_or_default(), now).await?;
-    Ok(found(select.run(connection, queue, now).await?, retry_in))
+    let outlook = outlook(connection, queue, select.consumer.unwrap_or_default(), now).await?;
+    let mut found = found(select.run(connection, queue, now).await?, outlook.due_in);
+    // A transaction does not see what it has removed, which a rollback would bring back.
+    let arrival = if connection.is_in_transaction() { 0 } else { outlook.next_seq };
+    found.horizon = Some(Horizon { era: 0, arrival });
+    Ok(found)
 }
 
 pub(crate) async fn claim(
@@ -103,10 +114,10 @@ pub(crate) async fn claim(
 ) -> Result<Found> {
     if tx.is_none() && !matches!(claim.take, Take::Among { .. }) {
         // An empty queue is no reason to wait for the write lock.
-        let (has_due, retry_in) =
+        let Outlook { has_due, due_in, .. } =
             outlook(&mut *connections.reader().await?, queue, &claim.consumer, now()).await?;
         if !has_due {
-            return Ok(found(Vec::new(), retry_in));
+            return Ok(found(Vec::new(), due_in));
         }
     }
     // A lease that a power cut undoes only makes the message ready again.
@@ -116,7 +127,7 @@ pub(crate) async fn claim(
     let mut copies = choose(&mut write, queue, claim, now).await?;
     let mut retry_in = None;
     if copies.is_empty() {
-        retry_in = outlook(&mut write, queue, &claim.consumer, now).await?.1;
+        retry_in = outlook(&mut write, queue, &claim.consumer, now).await?.due_in;
     } else if let Hold::Lease { client, token } = claim.hold {
         let keys = keys_json(copies.iter().map(|copy| &copy.position.key))?;
         query(sql!("settle/lease"))
@@ -145,6 +156,8 @@ async fn choose(
         limit: claim.limit,
         bodies: claim.bodies,
         modes: claim.modes,
+        holding: &claim.holding,
+        client: if let Hold::Lease { client, .. } = claim.hold { Some(client) } else { None },
         ..Select::default()
     };
     let select = match &claim.take {
@@ -173,18 +186,25 @@ async fn choose(
     select.run(connection, queue, now).await
 }
 
-/// Checks the version, and gives whether anything is due and when the next delay ends.
+struct Outlook {
+    has_due: bool,
+    /// When the next delay ends.
+    due_in: Option<Duration>,
+    next_seq: i64,
+}
+
+/// Also checks the version.
 async fn outlook(
     connection: &mut SqliteConnection,
     queue: &QueueRecord,
     consumer: &str,
     now: Micros,
-) -> Result<(bool, Option<Duration>)> {
+) -> Result<Outlook> {
     let outlook =
         query_as(sql!("read/outlook")).bind(queue.id).bind(queue.version).bind(consumer).bind(now);
-    let (has_due, due_in): (bool, Option<Micros>) =
+    let (has_due, due_in, next_seq): (bool, Option<Micros>, i64) =
         outlook.fetch_optional(connection).await.or_aq()?.ok_or_else(store::stale)?;
-    Ok((has_due, due_in.map(duration)))
+    Ok(Outlook { has_due, due_in: due_in.map(duration), next_seq })
 }
 
 fn found(copies: Vec<StoredCopy>, retry_in: Option<Duration>) -> Found {
@@ -215,6 +235,7 @@ fn copy(row: &SqliteRow) -> Result<StoredCopy> {
     };
     copy.position = Position { rank: get(row, "rank")?, arrival: key.seq, key };
     copy.state = get::<&str>(row, "state")?.parse()?;
+    copy.is_blocked = get(row, "is_blocked")?;
     copy.attempts = get(row, "attempts")?;
     copy.enqueued_at = get(row, "enqueued_at")?;
     copy.dequeued_at = get(row, "dequeued_at")?;

@@ -80,6 +80,10 @@ on_postgres! {
             (format!("refusal FROM aq.t1_enqueue({caller}, {queue}, ARRAY[gen_random_uuid()], '{{text}}', '{{x}}', '{{0}}', '{{0}}', '{{0}}',
                       NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '{{1,2}}', ARRAY[''], NULL, false)"), Ok("denied")),
             (format!("aq.t1_settle({caller}, {id}, 'lock', '{{{id}}}', '{{{seq}}}', ARRAY[''], '{{0}}', 'consumed', NULL, NULL, false)"), Err("42501")),
+            (format!("aq.t1_enqueue_one({caller}, {queue}, gen_random_uuid(), 'text', 'x', 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, false, '')"), Ok("denied")),
+            (format!("aq.t1_consume({caller}, {id}, 'lock', '{{{id}}}', '{{{seq}}}', ARRAY[''], '{{0}}', false)"), Err("42501")),
+            (format!("aq.t1_survey({caller}, {id}, '', '{{0}}', '{{0}}')"), Err("42501")),
+            (format!("aq.horizon({caller}, {id})"), Err("42501")),
             (format!("aq.t1_stats({caller}, {id})"), Err("42501")),
             (format!("aq.read_failures({caller}, {id}, NULL)"), Err("42501")),
             (format!("aq.change_catalog({caller}, 0, '[]')"), Err("42501")),
@@ -97,7 +101,7 @@ on_postgres! {
             sql.refuses(&format!("SELECT {call}"), "23514").await;
         }
         for helper in [
-            "t1_read('{\"(0,1)\"}', true, 0)".to_owned(), format!("t1_empty({id})"), format!("find_queue({forged}, 'vault', 'dequeue')"),
+            "t1_read('{\"(0,1)\"}', true, 0, NULL)".to_owned(), format!("t1_empty({id})"), format!("find_queue({forged}, 'vault', 'dequeue')"),
             "set_privilege('manage', NULL, 'public', true)".to_owned(), "make_change('grant', '{}')".to_owned(),
         ] {
             sql.refuses(&format!("SELECT aq.{helper}"), "42501").await;

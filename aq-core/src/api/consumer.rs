@@ -51,8 +51,14 @@ opaque_debug!(Consumer<T, C: ?Sized>);
 
 impl<T, C: ?Sized> Consumer<T, C> {
     pub(super) fn new(request: Request) -> Self {
-        let plan =
-            Plan { request, must_subscribe: true, prefetch: 0, limit: None, idle: Wait::Forever };
+        let plan = Plan {
+            request,
+            must_subscribe: true,
+            follows_groups: false,
+            prefetch: 0,
+            limit: None,
+            idle: Wait::Forever,
+        };
         Self { plan, feed: None, ended: false, types: PhantomData }
     }
 
@@ -78,6 +84,14 @@ impl<T, C: ?Sized> Consumer<T, C> {
     /// Otherwise such a name is an error once nothing is left for it.
     pub fn allow_unsubscribed(mut self) -> Self {
         self.plan().must_subscribe = false;
+        self
+    }
+
+    /// Gives this consumer the next member of a group while it still holds earlier ones, as for
+    /// acknowledging them together. It must then handle them in order. Other consumers get no
+    /// member until it has settled all that it holds.
+    pub fn follow_groups(mut self) -> Self {
+        self.plan().follows_groups = true;
         self
     }
 

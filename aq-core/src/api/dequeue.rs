@@ -36,6 +36,7 @@ impl Request {
             matcher: self.filter.compile(&self.engine.config.limits)?,
             transform: self.transform.clone(),
             bodies: self.bodies,
+            held_members: None,
         })
     }
 }

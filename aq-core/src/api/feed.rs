@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::dequeue::Request;
-use crate::engine::{Amount, Engine, Leased, Selection, Source};
+use crate::engine::{Amount, Engine, HeldMembers, Leased, Selection, Source};
 use crate::time::Deadline;
 use crate::{FromBody, Result, Wait};
 
@@ -17,6 +17,7 @@ use crate::{FromBody, Result, Wait};
 pub(super) struct Plan {
     pub(super) request: Request,
     pub(super) must_subscribe: bool,
+    pub(super) follows_groups: bool,
     pub(super) prefetch: usize,
     pub(super) limit: Option<u64>,
     pub(super) idle: Wait,
@@ -35,9 +36,10 @@ pub(super) struct Feed<T> {
 
 impl<T: FromBody> Feed<T> {
     pub(super) fn new(plan: &Plan) -> Result<Self> {
+        let held_members = plan.follows_groups.then(HeldMembers::default);
         Ok(Self {
             engine: plan.request.engine.clone(),
-            selection: Arc::new(plan.request.selection()?),
+            selection: Arc::new(Selection { held_members, ..plan.request.selection()? }),
             source: Source::Consumer { must_subscribe: plan.must_subscribe },
             prefetch: plan.prefetch,
             remaining: plan.limit.unwrap_or(u64::MAX),
@@ -48,6 +50,10 @@ impl<T: FromBody> Feed<T> {
 
     pub(super) fn is_spent(&self) -> bool {
         self.remaining == 0
+    }
+
+    pub(super) fn would_fetch(&self) -> bool {
+        self.buffer.is_empty() && self.fetch.is_none()
     }
 
     /// Gives `None` when the limit is reached or a fetch ends empty. `wanted` and `deadline` apply

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,6 +17,12 @@ use crate::engine::{Backoff, Engine, Leased, closed, is_transient};
 use crate::error::panic_text;
 use crate::store::Outcome;
 use crate::{Error, ErrorKind, FromBody, Result, Wait};
+
+/// The right to run one handler.
+type Slot = OwnedSemaphorePermit;
+
+/// How many finished messages may await their acknowledgement while other handlers start.
+const MOST_UNACKNOWLEDGED: usize = 256;
 
 /// Runs a handler for each message, several at a time.
 ///
@@ -82,11 +89,14 @@ impl<C: ?Sized> Worker<C> {
             // Others would only sit on their messages while they wait for the write lock.
             self.concurrency = self.concurrency.min(1);
         }
-        self.run(move |leased| handle_in_tx(handler.clone(), leased).boxed()).await
+        self.run(move |leased, slot| {
+            handle_in_tx(handler.clone(), leased).inspect(|_| drop(slot)).boxed()
+        })
+        .await
     }
 
     /// Gives handlers no transaction. `Ok` acknowledges the message afterwards, so a crash in
-    /// between repeats the work. Acknowledgements are sent in batches.
+    /// between repeats the work. Acknowledgements are sent in batches while later handlers run.
     pub async fn process_without_tx<A, E, H, F>(self, handler: H) -> Result<()>
     where
         A: FromReceived,
@@ -94,13 +104,16 @@ impl<C: ?Sized> Worker<C> {
         H: FnOnce(A) -> F + Clone + Send + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        self.run(move |(received, mut lease): Leased<A::Body>| {
+        self.run(move |(received, mut lease): Leased<A::Body>, slot| {
             let handler = handler.clone();
             async move {
                 lease.hand_over();
                 let settled =
                     match verdict(async { handler(A::from_received(received)).await }).await {
-                        Ok(()) => lease.settle(Outcome::Consumed).await,
+                        Ok(()) => {
+                            drop(slot);
+                            lease.settle(Outcome::Consumed).await
+                        }
                         Err(reason) => lease.fail(&reason, None).await,
                     };
                 warn_if_unsettled(settled);
@@ -113,7 +126,7 @@ impl<C: ?Sized> Worker<C> {
 
     async fn run<T: FromBody>(
         self,
-        start: impl FnMut(Leased<T>) -> BoxFuture<'static, Result<()>> + Send + 'static,
+        start: impl FnMut(Leased<T>, Slot) -> BoxFuture<'static, Result<()>> + Send + 'static,
     ) -> Result<()> {
         let Self { plan, concurrency, shutdown, grace, .. } = self;
         if concurrency == 0 {
@@ -152,7 +165,7 @@ impl<C: ?Sized> Worker<C> {
 /// Keeps the free slots filled until the feed is spent, falls idle or fails.
 async fn dispatch<T: FromBody>(
     mut feed: Feed<T>,
-    mut start: impl FnMut(Leased<T>) -> BoxFuture<'static, Result<()>>,
+    mut start: impl FnMut(Leased<T>, Slot) -> BoxFuture<'static, Result<()>>,
     running: &mut JoinSet<Result<()>>,
     concurrency: usize,
     idle: Wait,
@@ -160,17 +173,27 @@ async fn dispatch<T: FromBody>(
     // A handler that ends may put its message back or free a group, so the quiet starts anew.
     let mut was_busy = false;
     let mut may_fetch = true;
+    let slots = Arc::new(Semaphore::new(concurrency.min(Semaphore::MAX_PERMITS)));
     while !feed.is_spent() {
-        let free = concurrency - running.len();
-        let next = poll_fn(|cx| feed.poll_next(cx, free, || idle.deadline()));
+        let has_room = running.len() < concurrency.saturating_add(MOST_UNACKNOWLEDGED);
+        let next = async {
+            let slot = slots.clone().acquire_owned().await.map_err(|_| closed())?;
+            if feed.would_fetch() {
+                // Handlers that are about to end make this fetch larger instead of needing another.
+                tokio::task::yield_now().await;
+            }
+            let free = slots.available_permits() + 1;
+            let next = poll_fn(|cx| feed.poll_next(cx, free, || idle.deadline())).await?;
+            Ok::<_, Error>(next.map(|leased| (leased, slot)))
+        };
         tokio::select! {
             biased;
             Some(ended) = running.join_next() => {
                 outcome(ended)?;
                 (was_busy, may_fetch) = (true, true);
             }
-            next = next, if free > 0 && may_fetch => match next? {
-                Some(leased) => drop(running.spawn(start(leased))),
+            next = next, if has_room && may_fetch => match next? {
+                Some((leased, slot)) => drop(running.spawn(start(leased, slot))),
                 None if std::mem::take(&mut was_busy) => {}
                 None if running.is_empty() => break,
                 None => may_fetch = idle != Wait::No,

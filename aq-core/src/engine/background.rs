@@ -17,6 +17,8 @@ pub(super) struct Background {
     stop: CancellationToken,
     tasks: TaskTracker,
     heartbeat: Once,
+    /// Consumers that start together need only one heartbeat.
+    heartbeat_turn: tokio::sync::Mutex<()>,
     last_heartbeat: Arc<Mutex<Option<Instant>>>,
     watcher: Once,
 }
@@ -27,6 +29,7 @@ impl Default for Background {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             heartbeat: Once::new(),
+            heartbeat_turn: tokio::sync::Mutex::default(),
             last_heartbeat: Arc::default(),
             watcher: Once::new(),
         }
@@ -66,6 +69,7 @@ impl Engine {
         self.spawn_background(async move {
             let mut share = Maintain::From(0);
             while let Some(engine) = weak.upgrade() {
+                let started = Instant::now();
                 let next = engine.store.maintain(share).await.unwrap_or_else(|error| {
                     tracing::warn!(%error, "the time manager failed, and will try again");
                     None
@@ -76,7 +80,9 @@ impl Engine {
                     tracing::warn!(%error, "could not return abandoned messages yet");
                 }
                 drop(engine);
-                sleep(if next.is_some() { tick / 100 } else { tick }).await;
+                // An old snapshot makes even a pass with nothing to do slow.
+                let rest = (started.elapsed() * 10).clamp(tick, tick * 2);
+                sleep(if next.is_some() { tick / 100 } else { rest }).await;
                 share = next.unwrap_or(Maintain::From(0));
             }
         });
@@ -101,8 +107,13 @@ impl Engine {
             ttl: self.config.lease_time * 4 / 5,
             last_sent: self.background.last_heartbeat.clone(),
         };
-        if lock(&heartbeat.last_sent).is_none_or(|sent| sent.elapsed() > heartbeat.ttl / 2) {
-            heartbeat.send().await?;
+        let is_overdue =
+            || lock(&heartbeat.last_sent).is_none_or(|sent| sent.elapsed() > heartbeat.ttl / 2);
+        if is_overdue() {
+            let _turn = self.background.heartbeat_turn.lock().await;
+            if is_overdue() {
+                heartbeat.send().await?;
+            }
         }
         self.background.heartbeat.call_once(|| {
             self.spawn_background(async move {

@@ -46,6 +46,12 @@ impl Matcher {
         self.id.is_none() && self.correlation.is_none() && self.rules.is_empty()
     }
 
+    /// Equal for two matchers only if they give the same verdicts.
+    pub(super) fn identity(&self) -> String {
+        let rules: Vec<_> = self.rules.iter().map(Rule::identity).collect();
+        format!("{:?}", (self.id, self.modes, &self.correlation, rules))
+    }
+
     pub(crate) fn reads_body(&self) -> bool {
         self.rules.iter().any(Rule::reads_body)
     }

@@ -10,11 +10,10 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::claims::Claimed;
 use super::merger::Merger;
 use super::{Backoff, Engine, Look, QueueState, closed, is_transient};
-use crate::store::{
-    self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle, StoredCopy,
-};
+use crate::store::{self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle};
 use crate::{AnyConnection, Error, ErrorKind, Result, lock};
 
 const DROPPED: &str = "the delivery was dropped without an acknowledgement";
@@ -83,6 +82,22 @@ pub(crate) struct Lease {
     key: CopyKey,
     token: i64,
     on_drop: OnDrop,
+    listed_in: Option<HeldMembers>,
+}
+
+/// The members of groups that one consumer has leased, so that it may be given the next ones.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct HeldMembers(Arc<Mutex<HashSet<i64>>>);
+
+impl HeldMembers {
+    pub(super) fn seqs(&self) -> Vec<i64> {
+        lock(&self.0).iter().copied().collect()
+    }
+
+    pub(super) fn add(&self, lease: &mut Lease) {
+        lock(&self.0).insert(lease.key.seq);
+        lease.listed_in = Some(self.clone());
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -152,7 +167,7 @@ impl Lease {
         if engine.leases.settlements.push(line.clone(), pending, 0, engine.most_flushers()) {
             let (flusher, queue) = (engine.clone(), self.queue.clone());
             let flush = async move {
-                while let Some(batch) = flusher.leases.settlements.next_batch(&line) {
+                while let Some(batch) = flusher.leases.settlements.gather(&line).await {
                     flusher.flush_settlements(&queue, &line.1, batch).await;
                 }
             };
@@ -164,6 +179,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if let Some(HeldMembers(seqs)) = &self.listed_in {
+            lock(seqs).remove(&self.key.seq);
+        }
         match self.on_drop {
             OnDrop::Release => drop(self.submit(Outcome::Release)),
             OnDrop::Fail => drop(self.submit(failure(DROPPED, None))),
@@ -173,35 +191,29 @@ impl Drop for Lease {
 }
 
 impl Engine {
-    /// Claims in a task of its own: if the caller goes away, the leases are dropped and so returned.
-    pub(super) async fn lease(
+    /// Must not be cancelled, or the ledger would wait for the claim for ever.
+    pub(super) async fn lease_now(
         self: &Arc<Self>,
         queue: &Arc<QueueState>,
         mut claim: Claim,
         is_idle: bool,
-    ) -> Result<Look<(StoredCopy, Lease)>> {
-        self.ensure_heartbeat().await?;
+    ) -> Result<Claimed> {
         let token = random_id();
         claim.hold = Hold::Lease { client: self.leases.client, token };
-        let (engine, queue) = (self.clone(), queue.clone());
-        let claiming = async move {
-            let entry = ClaimEntry { queue: queue.clone(), held: None };
-            lock(&engine.leases.ledger).claims.insert(token, entry);
-            let found = if is_idle {
-                engine.claim_unless_quiet(&queue, &claim).await
-            } else {
-                engine.store.claim(None, &queue.record, &claim).await
-            };
-            engine.record_claim(&queue, token, &found);
-            let found = found?;
-            let leased = found.copies.into_iter().map(|copy| {
-                let (engine, queue, key) =
-                    (engine.clone(), queue.clone(), copy.position.key.clone());
-                (copy, Lease { engine, queue, key, token, on_drop: OnDrop::Release })
-            });
-            Ok(Look { items: leased.collect(), retry_in: found.retry_in })
+        let entry = ClaimEntry { queue: queue.clone(), held: None };
+        lock(&self.leases.ledger).claims.insert(token, entry);
+        let found = if is_idle {
+            self.claim_unless_quiet(queue, claim).await
+        } else {
+            self.store.claim(None, &queue.record, &claim).await
         };
-        self.writes.spawn_on(claiming, &self.runtime).await.map_err(|_| closed())?
+        self.record_claim(queue, token, &found);
+        let found = found?;
+        let leased = found.copies.into_iter().map(|copy| {
+            let (engine, queue, key) = (self.clone(), queue.clone(), copy.position.key.clone());
+            (copy, Lease { engine, queue, key, token, on_drop: OnDrop::Release, listed_in: None })
+        });
+        Ok(Look { items: leased.collect(), retry_in: found.retry_in })
     }
 
     fn record_claim(&self, queue: &Arc<QueueState>, token: i64, found: &Result<Found>) {

@@ -27,7 +27,7 @@ impl<K, I> Default for Merger<K, I> {
 }
 
 impl<K: Hash + Eq, I> Merger<K, I> {
-    /// Returns whether the caller must start a flusher that calls [`next_batch`](Self::next_batch)
+    /// Returns whether the caller must start a flusher that calls [`gather`](Self::gather)
     /// until it gives `None`.
     pub(super) fn push(&self, key: K, item: I, bytes: usize, most_flushers: usize) -> bool {
         let mut lines = lock(&self.lines);
@@ -38,7 +38,16 @@ impl<K: Hash + Eq, I> Merger<K, I> {
         needs_flusher
     }
 
-    pub(super) fn next_batch(&self, key: &K) -> Option<Vec<I>> {
+    /// For a flusher: these go first in the next batch.
+    pub(super) fn put_back(&self, key: &K, items: Vec<I>) {
+        if let Some(line) = lock(&self.lines).get_mut(key) {
+            items.into_iter().rev().for_each(|item| line.pending.push_front((item, 0)));
+        }
+    }
+
+    /// The next batch, with the items of any tasks that are about to run.
+    pub(super) async fn gather(&self, key: &K) -> Option<Vec<I>> {
+        tokio::task::yield_now().await;
         let mut lines = lock(&self.lines);
         let line = lines.get_mut(key)?;
         let (mut batch, mut bytes) = (Vec::new(), 0);

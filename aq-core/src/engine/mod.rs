@@ -1,12 +1,14 @@
 //! The policy that every store shares, behind the public handles of `api` and `admin`.
 
 mod background;
+mod claims;
 mod filter;
 mod lease;
 mod merger;
 mod queues;
 mod scan;
 mod send;
+mod sieve;
 mod take;
 mod transactions;
 mod wait;
@@ -18,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use filter::{Filter, Matcher};
-pub(crate) use lease::{Lease, failure};
+pub(crate) use lease::{HeldMembers, Lease, failure};
 pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
 pub(crate) use scan::{Pager, Seen};
 pub(crate) use send::SendOptions;
@@ -44,6 +46,7 @@ pub(crate) struct Engine {
     queues: queues::QueueCache,
     leases: lease::Leases,
     sends: send::SendMerger,
+    claims: claims::ClaimMerger,
     own_transactions: transactions::OwnTransactions,
     background: background::Background,
     /// Writes that go on when their caller's future is dropped.
@@ -68,6 +71,7 @@ impl Engine {
             queues: queues::QueueCache::default(),
             leases: lease::Leases::new(),
             sends: send::SendMerger::default(),
+            claims: claims::ClaimMerger::default(),
             own_transactions: transactions::OwnTransactions::default(),
             background: background::Background::default(),
             writes: TaskTracker::new(),

@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use tokio::time::timeout;
+
+use super::sieve::Sieves;
 use super::wait::Quiet;
 use super::{Engine, lend};
 use crate::expr::Rule;
@@ -18,9 +22,11 @@ pub(crate) const JSON_SCHEMA: &str = "json-schema";
 
 /// Enough for any real burst of administration; past it the caller hears of the churn.
 const MOST_RELOADS: u32 = 100;
+const LONGEST_TURN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct QueueCache {
+    first_load: tokio::sync::Mutex<()>,
     queues: Mutex<HashMap<String, Arc<QueueState>>>,
     transforms: Mutex<HashMap<String, Compiled>>,
 }
@@ -38,6 +44,7 @@ pub(crate) struct QueueState {
     pub(super) tidied: AtomicBool,
     /// How many more buffered messages each sender may send before the backlog is counted again.
     pub(super) buffered_credit: Mutex<HashMap<Option<String>, u64>>,
+    pub(super) sieves: Sieves,
     quiet: Mutex<HashMap<String, Arc<Quiet>>>,
 }
 
@@ -150,8 +157,15 @@ impl Reloads {
 impl Engine {
     /// The cached definition, which may be out of date, ready to be reloaded.
     pub(crate) async fn queue(&self, tx: Tx<'_>, name: &str) -> Result<Reloads> {
-        let cached = lock(&self.queues.queues).get(&name::fold(name)).cloned();
-        let queue = match cached {
+        let key = name::fold(name);
+        let cached = || lock(&self.queues.queues).get(&key).cloned();
+        // Tasks that start together would each open a connection to read the same definition.
+        let _turn = match (cached(), tx.is_some()) {
+            (Some(queue), _) => return Ok(Reloads { queue, count: 0 }),
+            (None, false) => timeout(LONGEST_TURN, self.queues.first_load.lock()).await.ok(),
+            (None, true) => None,
+        };
+        let queue = match cached() {
             Some(queue) => queue,
             None => self.load_queue(tx, name).await?,
         };
@@ -222,6 +236,7 @@ impl Engine {
             record,
             tidied: AtomicBool::new(false),
             buffered_credit: Mutex::default(),
+            sieves: Sieves::default(),
             quiet: Mutex::default(),
         })
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::sieve::Sifting;
 use super::{Engine, Matcher, QueueState, Reloads, lend};
 use crate::expr::Subject;
 use crate::message::Facts;
@@ -21,6 +22,8 @@ pub(crate) struct Seen {
     pub(crate) state: State,
     /// Why some of the message could not be read.
     pub(crate) damage: Option<Error>,
+    /// Whether a claim would pass over it, unless it is out of turn or for its group's holder.
+    pub(crate) is_blocked: bool,
     unchecked: Option<String>,
 }
 
@@ -43,7 +46,14 @@ impl Seen {
         };
         let (message, damage) = Message::from_stored(copy.message);
         let received = Received { message, facts };
-        Self { key, received, state: copy.state, damage, unchecked: copy.unchecked }
+        Self {
+            key,
+            received,
+            state: copy.state,
+            damage,
+            is_blocked: copy.is_blocked,
+            unchecked: copy.unchecked,
+        }
     }
 
     /// Judges a copy that SQL stored without being able to evaluate its subscriber's rule.
@@ -69,6 +79,7 @@ pub(crate) struct Pager {
     finished: bool,
     /// Whether to give copies that their subscriber's rule turns out not to want.
     with_unwanted: bool,
+    sifting: Option<Sifting>,
     pub(crate) retry_in: Option<Duration>,
 }
 
@@ -86,15 +97,22 @@ impl Pager {
             id: matcher.id,
             correlation: matcher.exact_correlation(),
             after: None,
+            fresh_from: 0,
             limit: FIRST_PAGE,
             bodies: bodies || matcher.reads_body(),
         };
-        Self { scan, matcher, finished: false, with_unwanted: false, retry_in: None }
+        Self { scan, matcher, finished: false, with_unwanted: false, sifting: None, retry_in: None }
     }
 
-    pub(crate) fn with_unwanted(mut self) -> Self {
-        self.with_unwanted = true;
-        self
+    pub(crate) fn with_unwanted(self) -> Self {
+        Self { with_unwanted: true, ..self }
+    }
+
+    /// The candidates for a claim. It passes over what earlier ones have turned down.
+    pub(super) fn for_taking(queue: &QueueState, consumer: &str, matcher: Matcher) -> Self {
+        let sifting = Some(queue.sieves.start(consumer, &matcher));
+        let pager = Self::new(View::Due, Some(consumer.to_owned()), matcher, false);
+        Self { sifting, ..pager.with_unwanted() }
     }
 
     /// As [`next_page`](Self::next_page), for a scan that outlasts changes to the definition.
@@ -135,11 +153,20 @@ impl Pager {
             0..PAGE_BYTES => (self.scan.limit * 2).min(LONGEST_PAGE),
             _ => self.scan.limit.div_ceil(2),
         };
-        let page = found.copies.into_iter().map(|copy| Seen::new(queue, copy));
-        let matches = |seen: &Seen| match seen.is_wanted() {
-            Ok(false) if !self.with_unwanted => false,
-            _ => self.matcher.matches(&seen.received),
-        };
-        Ok(Some(page.filter(matches).collect()))
+        let (mut page, mut verdicts) = (Vec::new(), Vec::with_capacity(found.copies.len()));
+        for copy in found.copies {
+            let position = copy.position.clone();
+            let seen = Seen::new(queue, copy);
+            let is_match = match seen.is_wanted() {
+                Ok(false) if !self.with_unwanted => false,
+                _ => self.matcher.matches(&seen.received),
+            };
+            verdicts.push((position, is_match));
+            page.extend(is_match.then_some(seen));
+        }
+        if let Some(sifting) = &mut self.sifting {
+            self.scan.fresh_from = sifting.advance(found.horizon, &verdicts);
+        }
+        Ok(Some(page))
     }
 }

@@ -141,7 +141,7 @@ impl Engine {
         if self.sends.push(key, PendingSend { message, reply }, bytes, self.most_flushers()) {
             let (engine, queue) = (self.clone(), queue.clone());
             let flush = async move {
-                while let Some(batch) = engine.sends.next_batch(&key) {
+                while let Some(batch) = engine.sends.gather(&key).await {
                     engine.flush_sends(&queue, batch).await;
                 }
             };

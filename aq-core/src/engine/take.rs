@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{
-    Backoff, Engine, Lease, Look, Matcher, Pager, QueueState, Seen, closed, failure, is_transient,
-    lend, would_deadlock,
+    Backoff, Engine, HeldMembers, Lease, Look, Matcher, Pager, QueueState, Seen, closed, failure,
+    is_transient, lend, would_deadlock,
 };
 use crate::store::{Alarm, Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, Tx, View};
 use crate::time::Deadline;
@@ -20,6 +20,8 @@ pub(crate) struct Selection {
     pub(crate) matcher: Matcher,
     pub(crate) transform: Option<String>,
     pub(crate) bodies: bool,
+    /// Set for a consumer that may hold several members of a group.
+    pub(crate) held_members: Option<HeldMembers>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,6 +234,8 @@ impl Taker<'_, '_> {
             take,
             modes: selection.matcher.modes,
             bodies: selection.bodies,
+            holding: Vec::new(),
+            expects_nothing: false,
         };
         if selection.matcher.takes_the_first() {
             self.hold_and_read(queue, &claim, transform.as_ref()).await
@@ -254,14 +258,17 @@ impl Taker<'_, '_> {
             claim.take = Take::Among { keys, early: true, out_of_turn };
             return self.hold_and_read(queue, &claim, transform).await;
         }
-        let view = if out_of_turn { View::Queued } else { View::Takeable };
-        let mut pager =
-            Pager::new(view, Some(claim.consumer.clone()), matcher, false).with_unwanted();
+        let holds_members =
+            self.selection.held_members.as_ref().is_some_and(|h| !h.seqs().is_empty());
+        let tries_all = out_of_turn || holds_members;
+        let mut pager = Pager::for_taking(queue, &claim.consumer, matcher);
         let (mut keys, mut nothing) = (Vec::new(), Look::nothing(None));
         loop {
             let page = pager.next_page(self.engine, lend(&mut self.tx), queue).await?;
             let at_end = page.is_none();
-            keys.extend(page.into_iter().flatten().map(|seen| seen.key));
+            let candidates =
+                page.into_iter().flatten().filter(|seen| tries_all || !seen.is_blocked);
+            keys.extend(candidates.map(|seen| seen.key));
             if keys.len() >= claim.limit as usize || (at_end && !keys.is_empty()) {
                 claim.take =
                     Take::Among { keys: std::mem::take(&mut keys), early: false, out_of_turn };
@@ -347,9 +354,16 @@ impl Taker<'_, '_> {
             let items = found.copies.into_iter().map(|copy| (Seen::new(queue, copy), None));
             return Ok(Look { items: items.collect(), retry_in: found.retry_in });
         }
-        let leased = self.engine.lease(queue, claim.clone(), self.is_idle).await?;
-        let items =
-            leased.items.into_iter().map(|(copy, lease)| (Seen::new(queue, copy), Some(lease)));
+        let held_members = self.selection.held_members.as_ref();
+        let holding = held_members.map(HeldMembers::seqs).unwrap_or_default();
+        let claim = Claim { holding, ..claim.clone() };
+        let leased = self.engine.lease(queue, claim, self.is_idle).await?;
+        let items = leased.items.into_iter().map(|(copy, mut lease)| {
+            if let Some(held) = held_members.filter(|_| copy.message.group_key.is_some()) {
+                held.add(&mut lease);
+            }
+            (Seen::new(queue, copy), Some(lease))
+        });
         Ok(Look { items: items.collect(), retry_in: leased.retry_in })
     }
 

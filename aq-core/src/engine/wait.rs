@@ -6,10 +6,11 @@ use futures::future::select_all;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
+use super::claims::is_for_anyone;
 use super::{Engine, QueueState, closed};
-use crate::store::{Alarm, Claim, Found, Take};
+use crate::Result;
+use crate::store::{Alarm, Claim, Found};
 use crate::time::Deadline;
-use crate::{DeliveryModes, Result};
 
 /// The result of one look at a queue.
 pub(crate) struct Look<T> {
@@ -50,22 +51,24 @@ impl Engine {
     pub(super) async fn claim_unless_quiet(
         &self,
         queue: &QueueState,
-        claim: &Claim,
+        mut claim: Claim,
     ) -> Result<Found> {
-        if matches!(claim.take, Take::Among { .. }) || claim.modes != DeliveryModes::Both {
-            return self.store.claim(None, &queue.record, claim).await;
+        if !is_for_anyone(&claim) {
+            return self.store.claim(None, &queue.record, &claim).await;
         }
         let quiet = queue.quiet(&claim.consumer);
         let mut quiet = quiet.lock().await;
         if let Some((wake_ups, until)) = &*quiet
             && wake_ups.has_changed().is_ok_and(|changed| !changed)
-            && let Some(left) = until.checked_duration_since(Instant::now())
         {
-            return Ok(Found { copies: Vec::new(), retry_in: Some(left) });
+            if let Some(left) = until.checked_duration_since(Instant::now()) {
+                return Ok(Found { retry_in: Some(left), ..Found::default() });
+            }
+            claim.expects_nothing = true;
         }
         *quiet = None;
         let wake_ups = self.signals.wake_ups(queue.record.id);
-        let found = self.store.claim(None, &queue.record, claim).await?;
+        let found = self.store.claim(None, &queue.record, &claim).await?;
         if found.copies.is_empty() {
             *quiet = Some((wake_ups, Instant::now() + self.longest_pause(found.retry_in)));
         }

@@ -77,6 +77,10 @@ impl Rule {
         &self.0.source
     }
 
+    pub(crate) fn identity(&self) -> (u8, &str) {
+        (self.0.dialect as u8, self.source())
+    }
+
     /// Whether the answer can depend on the body.
     pub fn reads_body(&self) -> bool {
         self.0.reads_body

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::copies::Entry;
 use super::{Db, Lane, TxId};
-use crate::store::{CopyKey, Found, Micros, Position, QueueId, QueueRecord, Scan, View};
+use crate::store::{
+    CopyKey, Found, Micros, Position, QueueId, QueueRecord, Scan, StoredCopy, View,
+};
 use crate::time::to_duration;
 use crate::{Result, State, Stats};
 
@@ -42,12 +44,19 @@ impl Db {
         positions.filter_map(|position| self.copies.get(&position.key))
     }
 
-    pub(super) fn has_its_turn(&self, entry: &Entry, tx: Option<TxId>, out_of_turn: bool) -> bool {
+    /// Members for which `is_own` holds are not in the way.
+    pub(super) fn has_its_turn(
+        &self,
+        entry: &Entry,
+        tx: Option<TxId>,
+        out_of_turn: bool,
+        is_own: impl Fn(&Entry) -> bool,
+    ) -> bool {
         let Some(members) = entry.group().and_then(|group| self.groups.get(&group)) else {
             return true;
         };
         let members = members.iter().filter_map(|(_, key)| self.copies.get(key));
-        let mut members = members.filter(|member| member.is_visible(tx));
+        let mut members = members.filter(|member| member.is_visible(tx) && !is_own(member));
         let is_first =
             out_of_turn || members.next().is_some_and(|first| first.key() == entry.key());
         is_first && !members.any(|member| member.is_held_by_another(tx))
@@ -64,10 +73,14 @@ impl Db {
         let lane = (queue.id, scan.consumer.clone().unwrap_or_default());
         let is_for_consumer =
             |entry: &Entry| scan.consumer.as_ref().is_none_or(|name| *name == entry.key().consumer);
+        let is_takeable = |entry: &Entry| {
+            entry.is_free(tx, now)
+                && entry.due_at <= now
+                && self.has_its_turn(entry, tx, false, |_| false)
+        };
         let is_in_view = |entry: &&Entry| match scan.view {
-            View::Takeable => {
-                entry.is_free(tx, now) && entry.due_at <= now && self.has_its_turn(entry, tx, false)
-            }
+            View::Takeable => is_takeable(entry),
+            View::Due => entry.lease.is_none() && entry.due_at <= now && !entry.has_expired(now),
             View::Queued => {
                 entry.lease.is_some() || (entry.due_at <= now && !entry.has_expired(now))
             }
@@ -83,7 +96,9 @@ impl Db {
                 && (scan.correlation.is_none() || scan.correlation == message.correlation)
         };
         let in_order: Box<dyn Iterator<Item = &Entry>> = match scan.view {
-            View::Takeable | View::Queued => Box::new(self.pending(&lane, scan.after.as_ref())),
+            View::Takeable | View::Due | View::Queued => {
+                Box::new(self.pending(&lane, scan.after.as_ref()))
+            }
             View::Stored | View::Dead => {
                 let after = scan
                     .after
@@ -93,9 +108,14 @@ impl Db {
             }
         };
         let page = in_order.filter(is_asked_for).filter(is_in_view).take(scan.limit as usize);
-        let copies: Vec<_> = page.map(|entry| entry.to_stored(now, scan.bodies)).collect();
+        let stored = |entry: &Entry| StoredCopy {
+            is_blocked: scan.view == View::Due && !is_takeable(entry),
+            ..entry.to_stored(now, scan.bodies)
+        };
+        let copies: Vec<_> = page.map(stored).collect();
         let is_short = copies.len() < scan.limit as usize;
-        Ok(Found { copies, retry_in: is_short.then(|| self.next_due(&lane, now)).flatten() })
+        let retry_in = is_short.then(|| self.next_due(&lane, now)).flatten();
+        Ok(Found { copies, retry_in, horizon: None })
     }
 
     pub(super) fn stats(&self, queue: QueueId) -> Vec<(Option<String>, Stats)> {

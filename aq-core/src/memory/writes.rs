@@ -195,7 +195,12 @@ impl Db {
                 && (early || entry.due_at <= now)
                 && claim.modes.admits(entry.is_buffered())
         };
-        let is_next = |entry: &&Entry| is_free(entry, false) && self.has_its_turn(entry, tx, false);
+        let is_own = |member: &Entry| {
+            matches!((member.lease, claim.hold), (Some((holder, _)), Hold::Lease { client, .. }) if holder == client)
+                && claim.holding.contains(&member.key().seq)
+        };
+        let is_next =
+            |entry: &&Entry| is_free(entry, false) && self.has_its_turn(entry, tx, false, is_own);
         let chosen: Vec<&Entry> = match &claim.take {
             Take::First => self.pending(&lane, None).filter(is_next).take(limit).collect(),
             Take::FirstGroup => {
@@ -203,7 +208,7 @@ impl Db {
                 let members =
                     first.and_then(|first| self.groups.get(&first.group()?)).into_iter().flatten();
                 let members = members.filter_map(|(_, key)| self.copies.get(key));
-                let unsettled = members.filter(|entry| entry.on_commit.is_none());
+                let unsettled = members.filter(|entry| entry.on_commit.is_none() && !is_own(entry));
                 unsettled.take_while(|entry| is_free(entry, false)).take(limit).collect()
             }
             Take::Among { keys, early, out_of_turn } => {
@@ -212,7 +217,7 @@ impl Db {
                 among.retain(|entry| {
                     entry.lane() == lane
                         && is_free(entry, *early)
-                        && self.has_its_turn(entry, tx, *out_of_turn)
+                        && self.has_its_turn(entry, tx, *out_of_turn, is_own)
                 });
                 among.sort_by_key(|entry| &entry.copy.position);
                 among.truncate(limit);

@@ -22,7 +22,8 @@ pub use catalog::{
     SubscriberSettings, TableRecord, TableSettings,
 };
 pub use records::{
-    CopyKey, FailureRecord, Failures, Found, NewMessage, Position, StoredCopy, StoredMessage,
+    CopyKey, FailureRecord, Failures, Found, Horizon, NewMessage, Position, StoredCopy,
+    StoredMessage,
 };
 pub use requests::{Claim, Hold, Maintain, Outcome, Proof, Scan, Settle, Take, View};
 pub(crate) use signals::Alarm;

@@ -82,6 +82,8 @@ pub struct StoredCopy {
     pub message: StoredMessage,
     /// Never [`State::Dead`]: a dead copy has these states in its exception queue.
     pub state: State,
+    /// In [`View::Due`](super::View::Due): whether a claim would pass over it.
+    pub is_blocked: bool,
     /// How often it has failed.
     pub attempts: u32,
     /// When it was enqueued.
@@ -110,6 +112,19 @@ pub struct Found {
     /// If there were too few: when to look again although nothing has been signalled, as when a
     /// delay ends.
     pub retry_in: Option<Duration>,
+    /// Optional, for a scan of [`View::Due`](super::View::Due). It lets the engine judge each copy
+    /// by a condition only once.
+    pub horizon: Option<Horizon>,
+}
+
+/// A promise about *fresh* copies: those that have been ready, and never leased or failed, since
+/// their enqueue. No fresh copy that the scan could not see will ever be seen below `arrival`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Horizon {
+    /// Another value withdraws all earlier promises.
+    pub era: i64,
+    /// In the terms of [`Position::arrival`]; 0 promises nothing new.
+    pub arrival: i64,
 }
 
 /// An entry of a queue's failure log.

@@ -20,6 +20,11 @@ pub struct Claim {
     pub modes: DeliveryModes,
     /// Whether to read the bodies.
     pub bodies: bool,
+    /// The `seq` of grouped copies that the asker itself has leased. While they are leased to its
+    /// client, they keep no later member of their groups from it.
+    pub holding: Vec<i64>,
+    /// A hint that this is a routine look by a consumer that nothing has woken.
+    pub expects_nothing: bool,
 }
 
 /// How claimed copies are held.
@@ -124,8 +129,8 @@ pub enum Outcome {
 pub struct Scan {
     /// Which states, and in what order.
     pub view: View,
-    /// The folded consumer name. `Takeable` and `Queued` always have one, which is empty on a
-    /// single-consumer queue or an exception queue.
+    /// The folded consumer name. The views that go by [`Position`] always have one, which is empty
+    /// on a single-consumer queue or an exception queue.
     pub consumer: Option<String>,
     /// Only the message with this id.
     pub id: Option<MessageId>,
@@ -133,6 +138,9 @@ pub struct Scan {
     pub correlation: Option<String>,
     /// Only copies after this one, in the view's order.
     pub after: Option<Position>,
+    /// A store that gives a [`Horizon`](super::Horizon) may leave out the fresh copies that have
+    /// the rank of `after` and arrived before this.
+    pub fresh_from: i64,
     /// The most copies to read.
     pub limit: u32,
     /// Whether to read the bodies.
@@ -145,6 +153,8 @@ pub struct Scan {
 pub enum View {
     /// Due, unexpired, not leased and first in their groups; by [`Position`].
     Takeable,
+    /// As `Takeable`, but also those that a group or a transaction blocks, marked as such.
+    Due,
     /// Due and unexpired, or leased; by [`Position`].
     Queued,
     /// All that are in the queue, retained ones included; by [`CopyKey`].

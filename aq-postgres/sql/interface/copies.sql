@@ -53,8 +53,8 @@ CREATE OR REPLACE FUNCTION aq.consume_copies(caller aq.caller, queue aq.queue, c
 LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format($query$
-        SELECT aq.t%s_settle($1, $2, 'lock', array_agg(queue_id), array_agg(seq), array_agg(consumer),
-                             array_agg(attempts::bigint), 'consumed', NULL, NULL, true)
+        SELECT aq.t%s_consume($1, $2, 'lock', array_agg(queue_id), array_agg(seq), array_agg(consumer),
+                              array_agg(attempts::bigint), true)
         FROM unnest($3)$query$, queue.table_id)
     USING caller, queue.id, claimed;
 END $$;

@@ -12,7 +12,9 @@ END $$;
 -- the function is entered, so it can only be the caller's own name.
 CREATE DOMAIN aq.caller AS name CHECK (VALUE = current_user);
 
-CREATE TYPE aq.copy_state AS ENUM ('ready', 'waiting', 'in_flight', 'processed');
+-- "fresh" is ready, and has been since the enqueue. Nothing else ever makes a copy fresh, so a reader
+-- can know where in the index the fresh ones start (see floors.sql).
+CREATE TYPE aq.copy_state AS ENUM ('fresh', 'ready', 'in_flight', 'waiting', 'processed');
 
 -- A copy with its message, or in the last three columns a remark.
 CREATE TYPE aq.found AS (
@@ -21,7 +23,12 @@ CREATE TYPE aq.found AS (
     last_error text, dead_reason text, origin text, unchecked text, buffered boolean,
     id uuid, kind text, priority integer, delay bigint, expiration bigint, correlation text,
     group_key text, sender text, exception_queue text, attributes text, body bytea,
-    was_rolled_back boolean, retry_in bigint, refusal text
+    era bigint, retry_in bigint, refusal text
+);
+
+-- A copy that a reader has come across, with its place in the order of delivery.
+CREATE TYPE aq.candidate AS (
+    tid tid, locker xid, rank integer, arrival bigint, consumer text COLLATE "C", group_key text COLLATE "C"
 );
 
 -- Numbers messages, queues and catalog revisions alike.

@@ -4,6 +4,10 @@ CREATE OR REPLACE FUNCTION aq.format() RETURNS integer
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$ SELECT format FROM aq.state $$;
 
+-- For a client to test its driver, with the kinds of argument that a removal has.
+CREATE OR REPLACE FUNCTION aq.mark_driver_check(marks text[], numbers bigint[]) RETURNS text LANGUAGE sql
+AS $$ SELECT set_config('aq.driver_check', marks[1], true) $$;
+
 CREATE OR REPLACE FUNCTION aq.now() RETURNS bigint LANGUAGE sql VOLATILE
 AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint $$;
 
@@ -57,25 +61,30 @@ BEGIN
                 WHEN NOT aq.may(who, on_queue, wanted) THEN 'denied' END;
 END $$;
 
-CREATE OR REPLACE FUNCTION aq.remark(retry_in bigint, refusal text) RETURNS aq.found
+CREATE OR REPLACE FUNCTION aq.queue_name(queue_id bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT name FROM aq.queue WHERE id = queue_id);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.remark(retry_in bigint, refusal text, era bigint DEFAULT NULL) RETURNS aq.found
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     remark aq.found;
 BEGIN
     remark.retry_in := retry_in;
     remark.refusal := refusal;
+    remark.era := era;
     RETURN remark;
 END $$;
 
+CREATE OR REPLACE FUNCTION aq.next_xid() RETURNS bigint LANGUAGE sql STABLE
+AS $$ SELECT txid_snapshot_xmax(txid_current_snapshot()) $$;
+
 -- What has become of the transaction in a row's xmax: 'in progress', 'committed' or 'aborted'.
-CREATE OR REPLACE FUNCTION aq.xact_status(short xid) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-    next_xid bigint := pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
-    behind bigint := (next_xid - short::text::bigint) & 4294967295;
-BEGIN
-    RETURN CASE WHEN behind BETWEEN 1 AND least(next_xid, 2147483647)
-                THEN pg_xact_status((next_xid - behind)::text::xid8) ELSE 'in progress' END;
-END $$;
+CREATE OR REPLACE FUNCTION aq.xact_status(short xid, next_xid bigint) RETURNS text LANGUAGE sql VOLATILE AS $$
+    SELECT CASE WHEN (next_xid - short::text::bigint - 1) & 4294967295 < least(next_xid, 2147483647)
+                THEN txid_status(next_xid - ((next_xid - short::text::bigint) & 4294967295)) ELSE 'in progress' END
+$$;
 
 -- Gives for each message its own id or, if its key is taken, that of the first. A key that an open
 -- transaction has stored is waited for; they are taken in order, so that two batches cannot deadlock.
@@ -105,4 +114,12 @@ END $$;
 
 CREATE OR REPLACE FUNCTION aq.is_due(state aq.copy_state, due_at bigint, now bigint, early boolean)
 RETURNS boolean LANGUAGE sql IMMUTABLE
-AS $$ SELECT CASE state WHEN 'ready' THEN true WHEN 'waiting' THEN early OR due_at <= now ELSE false END $$;
+AS $$ SELECT CASE state WHEN 'fresh' THEN true WHEN 'ready' THEN true WHEN 'waiting' THEN early OR due_at <= now ELSE false END $$;
+
+-- Whether a copy is held as a 'lease' with this token, or by a 'lock' after this many attempts.
+CREATE OR REPLACE FUNCTION aq.is_proven(proof text, number bigint, is_here boolean, state aq.copy_state, token bigint,
+                                        attempts integer)
+RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN NOT is_here THEN false WHEN proof = 'lease' THEN token = number
+                ELSE attempts = number AND aq.is_due(state, 0, 0, true) END
+$$;

@@ -153,7 +153,7 @@ CREATE OR REPLACE FUNCTION aq.drop_storage(table_id bigint) RETURNS void LANGUAG
 BEGIN
     PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', table_id));
     DELETE FROM aq.queue_table WHERE id = table_id;
-    EXECUTE format('DROP TABLE aq.t%1$s_copy, aq.t%1$s_message, aq.t%1$s_housekeeper', table_id);
+    EXECUTE format('DROP TABLE aq.t%1$s_copy, aq.t%1$s_message, aq.t%1$s_leftover, aq.t%1$s_housekeeper', table_id);
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.is_idle(caller aq.caller, queue_id bigint, direction text) RETURNS boolean

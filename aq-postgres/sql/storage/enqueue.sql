@@ -18,6 +18,7 @@ DECLARE
     now bigint := aq.now();
     scheduled_at bigint := now;
     leader jsonb;
+    seqs bigint[];
     ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
 BEGIN
     refusal := aq.refusal(caller, target, known_version, 'enqueue');
@@ -41,29 +42,59 @@ BEGIN
         expirations := array_fill((leader ->> 'expiration')::bigint, ARRAY[total]);
     END IF;
 
-    WITH new AS (
-        SELECT i, nextval('aq.seq') AS seq, scheduled_at + delays[i] AS due_at
-        FROM generate_series(1, total) i
-        WHERE stored_ids[i] = ids[i] AND copy_starts[i] < copy_starts[i + 1]
-    ), message AS (
-        INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
-                                   correlation, group_key, sender, exception_queue, attributes, body)
-        SELECT target, seq, delays[i], expirations[i], ids[i], priorities[i], kinds[i], caller,
-               correlations[i], group_keys[i], senders[i], exception_queues[i], attribute_sets[i], bodies[i]
-        FROM new
-    )
+    seqs := ARRAY(SELECT CASE WHEN stored_ids[i] = ids[i] AND copy_starts[i] < copy_starts[i + 1] THEN nextval('aq.seq') END
+                  FROM generate_series(1, total) i);
+    INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
+                               correlation, group_key, sender, exception_queue, attributes, body)
+    SELECT target, seqs[i], delays[i], expirations[i], ids[i], priorities[i], kinds[i], caller,
+           correlations[i], group_keys[i], senders[i], exception_queues[i], attribute_sets[i], bodies[i]
+    FROM generate_series(1, total) i WHERE seqs[i] IS NOT NULL;
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at,
                             rank, state, is_sole, buffered, consumer, reader, group_key, unchecked)
-    SELECT target, seq, target, seq, known_version, now, due_at, due_at + expirations[i], ranks[i],
-           CASE WHEN due_at > now THEN 'waiting'::aq.copy_state ELSE 'ready' END,
+    SELECT target, seqs[i], target, seqs[i], known_version, now, scheduled_at + delays[i],
+           scheduled_at + delays[i] + expirations[i], ranks[i],
+           CASE WHEN scheduled_at + delays[i] > now THEN 'waiting'::aq.copy_state ELSE 'fresh' END,
            copy_starts[i + 1] - copy_starts[i] = 1, are_buffered[i] IS TRUE,
            consumers[j], consumers[j], group_keys[i], unchecked_rules[j]
-    FROM new, generate_series(copy_starts[i], copy_starts[i + 1] - 1) j;
+    FROM (SELECT i, generate_series(copy_starts[i], copy_starts[i + 1] - 1) AS j
+          FROM generate_series(1, total) i WHERE seqs[i] IS NOT NULL) copies;
 
     IF true = ALL (are_buffered) THEN
         ignored := set_config('synchronous_commit', 'off', true);
     END IF;
     ignored := aq.wake(target);
+END $$;
+
+-- The short way for one message with one consumer, no deduplication key and no transaction group.
+-- It gives the refusal, if any.
+CREATE OR REPLACE FUNCTION aq.t0_enqueue_one(
+    caller aq.caller, target bigint, known_version bigint, id uuid, kind text, body bytea, priority integer,
+    rank integer, delay bigint, expiration bigint, correlation text, group_key text, sender text,
+    exception_queue text, attributes text, is_buffered boolean, consumer text)
+RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
+    refusal text := aq.refusal(caller, target, known_version, 'enqueue');
+    now bigint := aq.now();
+    seq bigint := nextval('aq.seq');
+BEGIN
+    IF refusal IS NOT NULL THEN
+        RETURN refusal;
+    END IF;
+    INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
+                               correlation, group_key, sender, exception_queue, attributes, body)
+    VALUES (target, seq, delay, expiration, id, priority, kind, caller,
+            correlation, group_key, sender, exception_queue, attributes, body);
+    INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at,
+                            rank, state, is_sole, buffered, consumer, reader, group_key)
+    VALUES (target, seq, target, seq, known_version, now, now + delay, now + delay + expiration, rank,
+            CASE WHEN delay > 0 THEN 'waiting'::aq.copy_state ELSE 'fresh' END, true, is_buffered,
+            consumer, consumer, group_key);
+    IF is_buffered THEN
+        ignored := set_config('synchronous_commit', 'off', true);
+    END IF;
+    ignored := aq.wake(target);
+    RETURN NULL;
 END $$;
 
 -- Runs as its transaction commits. The lock is released only once the commit is visible, so the

@@ -32,7 +32,7 @@ BEGIN
         has_more := cardinality(tids) = batch;
     END IF;
 
-    PERFORM aq.t0_count_head_rollbacks(source);
+    PERFORM aq.t0_count_head_rollbacks(source, 'fresh'), aq.t0_count_head_rollbacks(source, 'ready');
 
     tids := ARRAY(SELECT ctid FROM aq.t0_copy
                   WHERE location = source AND expires_at <= now AND aq.is_due(state, due_at, now, true)
@@ -62,21 +62,27 @@ END $$;
 
 -- Consumers count the rollbacks that they come across. This is for queues that nobody is reading,
 -- and looks only at the heads, where nearly all removals are.
-CREATE OR REPLACE FUNCTION aq.t0_count_head_rollbacks(source bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION aq.t0_count_head_rollbacks(source bigint, lane aq.copy_state) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     readers text[];
     tids tid[];
 BEGIN
     WITH RECURSIVE found (reader) AS (
-        (SELECT reader FROM aq.t0_copy WHERE state = 'ready' AND location = source ORDER BY reader LIMIT 1)
+        (SELECT reader FROM aq.t0_copy WHERE location = source AND state = lane AND state <= 'in_flight'
+         ORDER BY reader LIMIT 1)
         UNION ALL
-        SELECT (SELECT reader FROM aq.t0_copy WHERE state = 'ready' AND location = source AND reader > found.reader
+        SELECT (SELECT reader FROM aq.t0_copy
+                WHERE location = source AND state = lane AND state <= 'in_flight' AND reader > found.reader
                 ORDER BY reader LIMIT 1)
         FROM found WHERE reader IS NOT NULL)
     SELECT array_agg(reader) INTO readers FROM found WHERE reader IS NOT NULL;
+    IF readers IS NULL THEN
+        RETURN;
+    END IF;
     tids := ARRAY(
         SELECT head.tid FROM unnest(readers) who, LATERAL (
-            SELECT ctid AS tid, xmax AS locker FROM aq.t0_copy WHERE state = 'ready' AND location = source AND reader = who
+            SELECT ctid AS tid, xmax AS locker FROM aq.t0_copy
+            WHERE location = source AND state = lane AND state <= 'in_flight' AND reader = who
             ORDER BY rank, arrival LIMIT greatest(10, 2000 / cardinality(readers))) head
         WHERE head.locker <> 0);
     IF tids <> '{}' THEN
@@ -90,24 +96,34 @@ DECLARE
     batch constant integer := 5000;
     tids tid[] := ARRAY(SELECT ctid FROM aq.t0_copy WHERE state = 'processed' AND location = source AND due_at <= now
                         ORDER BY due_at LIMIT batch FOR UPDATE SKIP LOCKED);
-    homes bigint[];
-    seqs bigint[];
+    left_elsewhere boolean;
+    seqs_left bigint[];
 BEGIN
-    IF tids = '{}' THEN
-        RETURN false;
+    IF tids <> '{}' THEN
+        WITH gone AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (tids) RETURNING queue_id, seq, consumer),
+             tally AS (INSERT INTO aq.tally SELECT queue_id, consumer, 0, count(*), 0 FROM gone GROUP BY 1, 2),
+             noted AS (INSERT INTO aq.t0_leftover (queue_id, seqs) SELECT queue_id, array_agg(seq) FROM gone GROUP BY 1)
+        SELECT bool_or(queue_id <> source) INTO left_elsewhere FROM gone;
     END IF;
-    WITH gone AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (tids) RETURNING queue_id, seq, consumer),
-         tally AS (INSERT INTO aq.tally SELECT queue_id, consumer, 0, count(*), 0 FROM gone GROUP BY 1, 2)
-    SELECT array_agg(queue_id), array_agg(seq) INTO homes, seqs FROM (SELECT DISTINCT queue_id, seq FROM gone) messages;
 
-    WITH gone AS (
-        DELETE FROM aq.t0_message WHERE ctid = ANY (ARRAY(
-            SELECT (SELECT ctid FROM aq.t0_message WHERE queue_id = homes[i] AND seq = seqs[i])
-            FROM generate_subscripts(seqs, 1) i
-            WHERE NOT EXISTS (SELECT FROM aq.t0_copy WHERE queue_id = homes[i] AND seq = seqs[i] OFFSET 0)))
-        RETURNING queue_id)
-    INSERT INTO aq.tally SELECT queue_id, '', count(*), 0, 0 FROM gone GROUP BY 1;
-    RETURN cardinality(tids) = batch;
+    WITH noted AS (
+        DELETE FROM aq.t0_leftover WHERE ctid = ANY (ARRAY(
+            SELECT tid FROM (
+                SELECT ctid AS tid, sum(cardinality(seqs)) OVER (ORDER BY id) - cardinality(seqs) AS ahead
+                FROM aq.t0_leftover WHERE queue_id = source ORDER BY id LIMIT 4 * batch) oldest
+            WHERE ahead < 4 * batch))
+        RETURNING seqs)
+    SELECT array_agg(seq) INTO seqs_left FROM noted, unnest(seqs) seq;
+    IF seqs_left IS NOT NULL THEN
+        WITH gone AS (
+            DELETE FROM aq.t0_message WHERE ctid = ANY (ARRAY(
+                SELECT (SELECT ctid FROM aq.t0_message WHERE queue_id = source AND seq = noted.seq)
+                FROM (SELECT DISTINCT unnest(seqs_left) AS seq) noted
+                WHERE NOT EXISTS (SELECT FROM aq.t0_copy WHERE queue_id = source AND seq = noted.seq OFFSET 0)))
+            RETURNING queue_id)
+        INSERT INTO aq.tally SELECT queue_id, '', count(*), 0, 0 FROM gone GROUP BY 1;
+    END IF;
+    RETURN (cardinality(tids) = batch OR left_elsewhere OR cardinality(seqs_left) >= 4 * batch) IS TRUE;
 END $$;
 
 -- Discards a consumer's pending copies that were routed before the given version of the queue.
@@ -116,9 +132,8 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = on AS $$
 DECLARE
     tids tid[] := ARRAY(
         SELECT ctid FROM aq.t0_copy
-        WHERE (state = 'ready' AND location = source AND reader = who
-               OR state = 'waiting' AND location = source AND reader = who
-               OR state = 'in_flight' AND location = source AND reader = who) AND version < before_version);
+        WHERE (location = source AND state IN ('fresh', 'ready', 'in_flight') AND reader = who
+               OR location = source AND state = 'waiting' AND reader = who) AND version < before_version);
 BEGIN
     IF tids <> '{}' THEN
         PERFORM aq.t0_sign_marks();
@@ -134,6 +149,7 @@ BEGIN
     PERFORM aq.t0_sign_marks();
     DELETE FROM aq.t0_copy WHERE queue_id = source;
     DELETE FROM aq.t0_message WHERE queue_id = source;
+    DELETE FROM aq.t0_leftover WHERE queue_id = source;
     UPDATE aq.t0_copy SET state = 'processed', due_at = 0, location = queue_id, holder = NULL, token = NULL
     WHERE dead_reason IS NOT NULL AND location = source;
 END $$;

@@ -1,9 +1,10 @@
--- view: 'takeable' and 'queued' go by order of delivery, 'stored' and 'dead' by key. Outside a
--- transaction, 'takeable' leaves out what open transactions hold.
+-- view: 'takeable', 'due' and 'queued' go by order of delivery, 'stored' and 'dead' by key. Outside a
+-- transaction, 'takeable' leaves out what open transactions hold; 'due' has it in the state 'blocked'.
 CREATE OR REPLACE FUNCTION aq.t0_scan(
     caller aq.caller, source bigint, known_version bigint, view text, who text, only_id uuid,
     only_correlation text, after_rank integer, after_arrival bigint, after_seq bigint,
-    after_consumer text, most bigint, bodies boolean, is_exception boolean, in_transaction boolean)
+    after_consumer text, most bigint, bodies boolean, is_exception boolean, in_transaction boolean,
+    fresh_from bigint DEFAULT 0, era bigint DEFAULT NULL, ranks integer[] DEFAULT NULL, floors bigint[] DEFAULT NULL)
 RETURNS SETOF aq.found LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
@@ -16,13 +17,25 @@ DECLARE
                      WHEN NOT by_key THEN 'reader'
                      WHEN view = 'dead' OR is_exception THEN 'dead' ELSE 'queue' END;
     tids tid[];
+    blocked tid[];
+    is_full boolean;
 BEGIN
     IF refusal IS NOT NULL THEN
         RETURN NEXT aq.remark(NULL, refusal);
         RETURN;
+    ELSIF era IS DISTINCT FROM aq.era() THEN
+        ranks := '{-2147483648}';
+        floors := '{0}';
     END IF;
-    tids := ARRAY(
-        SELECT candidate.tid FROM (
+    -- A correlation that many messages have is sooner found at the head than sorted.
+    IF only_id IS NULL AND way = 'label' AND NOT by_key THEN
+        IF EXISTS (SELECT FROM aq.t0_message WHERE correlation = only_correlation OFFSET 500) THEN
+            way := 'reader';
+        END IF;
+    END IF;
+    SELECT array_agg(tid) FILTER (WHERE is_free), array_agg(tid) FILTER (WHERE NOT is_free), count(*) = most
+    INTO tids, blocked, is_full FROM (
+        SELECT candidate.tid, is_free FROM (
             (SELECT c.tid FROM (
                  SELECT queue_id, seq FROM aq.t0_message WHERE id = only_id
                  UNION ALL
@@ -32,14 +45,9 @@ BEGIN
              WHERE way = 'label'
              ORDER BY CASE WHEN NOT by_key THEN ARRAY[c.rank, c.arrival] END, c.seq, c.consumer)
             UNION ALL
-            (SELECT tid FROM (
-                 SELECT tid, rank, arrival, consumer
-                 FROM aq.t0_due(source, who, now, after_rank, after_arrival, after_consumer)
-                 UNION ALL
-                 (SELECT ctid, rank, arrival, consumer FROM aq.t0_copy
-                  WHERE view = 'queued' AND state = 'in_flight' AND location = source AND reader = who
-                  ORDER BY rank, arrival, consumer OFFSET 0)) queued
-             WHERE way = 'reader' ORDER BY rank, arrival, consumer)
+            (SELECT tid FROM aq.t0_due_above(ranks, floors, source, who, now, after_rank, after_arrival, after_consumer,
+                                             fresh_from, true, view = 'queued')
+             WHERE way = 'reader')
             UNION ALL
             (SELECT ctid FROM aq.t0_copy
              WHERE way = 'dead' AND dead_reason IS NOT NULL AND (seq, consumer) > (after_seq, after_consumer)
@@ -49,7 +57,13 @@ BEGIN
              WHERE way = 'queue' AND queue_id = source AND (seq, consumer) > (after_seq, after_consumer)
              ORDER BY seq, consumer)
         ) candidate, LATERAL (
-            SELECT FROM aq.t0_copy c WHERE c.ctid = candidate.tid AND CASE
+            SELECT CASE
+                WHEN view NOT IN ('takeable', 'due') THEN true
+                WHEN NOT in_transaction AND c.xmax <> 0 AND aq.xact_status(c.xmax, aq.next_xid()) = 'in progress' THEN false
+                WHEN c.group_key IS NULL THEN true
+                ELSE (SELECT NOT is_leased AND arrival = c.arrival FROM aq.t0_turn(source, who, c.group_key, NULL, NULL))
+                END AS is_free
+            FROM aq.t0_copy c WHERE c.ctid = candidate.tid AND CASE
                 WHEN by_key THEN
                     (c.seq, c.consumer) > (after_seq, after_consumer) AND (c.consumer = who) IS NOT FALSE
                     AND CASE view
@@ -57,66 +71,24 @@ BEGIN
                         ELSE c.dead_reason IS NOT NULL AND c.state <> 'processed' AND source IN (c.location, c.queue_id) END
                 WHEN c.location <> source OR c.reader <> who
                      OR (c.rank, c.arrival, c.consumer) <= (after_rank, after_arrival, after_consumer) THEN false
+                WHEN way = 'reader' AND only_correlation IS NOT NULL AND only_correlation IS DISTINCT FROM (
+                         SELECT correlation FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq) THEN false
                 WHEN c.state = 'in_flight' THEN view = 'queued'
-                WHEN c.expires_at <= now OR NOT aq.is_due(c.state, c.due_at, now, false) THEN false
-                WHEN view = 'queued' THEN true
-                WHEN NOT in_transaction AND c.xmax <> 0 AND aq.xact_status(c.xmax) = 'in progress' THEN false
-                ELSE c.group_key IS NULL OR aq.t0_has_turn(source, who, c.group_key, c.arrival, false) END
+                ELSE (c.expires_at <= now) IS NOT TRUE AND aq.is_due(c.state, c.due_at, now, false) END
             OFFSET 0) shown
-        LIMIT most);
-    RETURN QUERY SELECT * FROM aq.t0_read(tids, bodies, now);
-    IF NOT by_key AND cardinality(tids) < most THEN
-        RETURN NEXT aq.remark(aq.t0_retry_in(source, who, now), NULL);
+        WHERE is_free OR view = 'due' LIMIT most
+    ) page;
+    RETURN QUERY SELECT * FROM aq.t0_read(tids, bodies, now, NULL);
+    IF blocked IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM aq.t0_read(blocked, bodies, now, 'blocked');
     END IF;
-END $$;
-
--- A row for each consumer, and one with a NULL consumer that counts messages instead of copies.
-CREATE OR REPLACE FUNCTION aq.t0_stats(caller aq.caller, source bigint)
-RETURNS TABLE (consumer text, ready bigint, waiting bigint, in_flight bigint, processed bigint, dead bigint,
-               oldest_ready_age bigint, total_wait bigint, enqueued bigint, dequeued bigint)
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-#variable_conflict use_column
-DECLARE
-    now bigint := aq.now();
-BEGIN
-    IF NOT EXISTS (SELECT FROM aq.queue WHERE id = source) THEN
-        RETURN;
+    IF NOT by_key THEN
+        -- The era vouches that neither an older snapshot nor the transaction's own removals hid anything.
+        RETURN NEXT aq.remark(
+            CASE WHEN NOT is_full THEN aq.t0_retry_in(source, who, now, ranks, floors) END, NULL,
+            CASE WHEN NOT in_transaction OR pg_current_xact_id_if_assigned() IS NULL
+                      AND current_setting('transaction_isolation') = 'read committed' THEN aq.era() END);
     END IF;
-    PERFORM aq.require(caller, source, 'any');
-    RETURN QUERY
-    WITH present AS (
-        SELECT seq, consumer, reader, enqueued_at, queue_id = source AS is_own,
-               CASE WHEN state = 'processed' AND (location <> source OR due_at <= now) THEN NULL
-                    WHEN location <> source THEN 'dead'
-                    WHEN state = 'waiting' AND due_at <= now THEN 'ready' ELSE state::text END AS state,
-               dead_reason IS NOT NULL AS is_dead
-        FROM (SELECT * FROM aq.t0_copy WHERE queue_id = source
-              UNION ALL SELECT * FROM aq.t0_copy WHERE dead_reason IS NOT NULL AND location = source) c
-    ), departed AS (
-        SELECT * FROM aq.total WHERE queue_id = source UNION ALL SELECT * FROM aq.tally WHERE queue_id = source
-    ), counted (consumer, state, age, enqueued, dequeued) AS (
-        SELECT CASE WHEN is_own THEN consumer ELSE reader END, state, now - enqueued_at, is_own::integer, 0 FROM present
-        UNION ALL
-        SELECT NULL, state, now - enqueued_at, 0, 0 FROM present WHERE is_dead
-        UNION ALL
-        SELECT NULL, unnest(ARRAY[
-                   NULL, CASE WHEN bool_or(state = 'ready') THEN 'ready' END,
-                   CASE WHEN bool_or(state = 'waiting') THEN 'waiting' END,
-                   CASE WHEN bool_or(state = 'in_flight') THEN 'in_flight' END,
-                   CASE WHEN bool_and(state = 'processed') FILTER (WHERE NOT is_dead) THEN 'processed' END]),
-               now - min(enqueued_at), unnest(ARRAY[1]), 0
-        FROM present WHERE is_own GROUP BY seq
-        UNION ALL SELECT consumer, NULL, NULL, copies_gone, dequeued FROM departed
-        UNION ALL SELECT NULL, NULL, NULL, messages_gone, dequeued FROM departed
-        UNION ALL SELECT NULL, NULL, NULL, 0, 0
-    )
-    SELECT consumer COLLATE "default",
-           count(*) FILTER (WHERE state = 'ready'), count(*) FILTER (WHERE state = 'waiting'),
-           count(*) FILTER (WHERE state = 'in_flight'), count(*) FILTER (WHERE state = 'processed'),
-           count(*) FILTER (WHERE state = 'dead'), max(age) FILTER (WHERE state = 'ready'),
-           least(coalesce(sum(age) FILTER (WHERE state = 'ready'), 0), 9e18)::bigint,
-           coalesce(sum(enqueued), 0)::bigint, sum(dequeued)::bigint
-    FROM counted GROUP BY consumer;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.t0_buffered_backlog(caller aq.caller, source bigint, sent_by text) RETURNS bigint

@@ -52,12 +52,12 @@ BEGIN
         RETURN '{}';
     END IF;
 
-    IF proof = 'lock' AND (outcome <> 'consumed' OR queue.settings -> 'retention' <> '0') THEN
+    IF proof = 'lock' THEN
         PERFORM aq.t0_mark_as_removed(tids);
     END IF;
     CASE outcome
     WHEN 'consumed' THEN
-        PERFORM aq.t0_consume(tids, source, (queue.settings ->> 'retention')::bigint, caller);
+        PERFORM aq.t0_retain(tids, source, (queue.settings ->> 'retention')::bigint, caller);
     WHEN 'discard' THEN
         PERFORM aq.t0_discard(tids), aq.wake(source);
     WHEN 'release' THEN
@@ -73,43 +73,6 @@ BEGIN
         settled := ARRAY(SELECT settled[n] FROM generate_subscripts(tids, 1) n WHERE aq.t0_replay(tids[n], detail));
     END CASE;
     RETURN settled;
-END $$;
-
--- A copy that shares its message only becomes "processed". The time manager, which works alone,
--- deletes the message after the last; two consumers finishing at once could each miss the other.
-CREATE OR REPLACE FUNCTION aq.t0_consume(tids tid[], source bigint, retention bigint, who name)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    now bigint := aq.now();
-    kept tid[];
-    gone tid[];
-    frees_a_group boolean;
-BEGIN
-    SELECT array_agg(ctid) FILTER (WHERE NOT goes), array_agg(ctid) FILTER (WHERE goes),
-           bool_or(group_key IS NOT NULL)
-    INTO kept, gone, frees_a_group
-    FROM aq.t0_copy, LATERAL (SELECT (is_sole AND queue_id = source AND (buffered OR retention = 0)) IS TRUE AS goes) fate
-    WHERE ctid = ANY (tids);
-
-    -- One lookup for each: on stale statistics, "seq = ANY" would be a filter over the whole queue.
-    WITH copies AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (gone) RETURNING seq, reader),
-         messages AS (DELETE FROM aq.t0_message WHERE ctid = ANY (ARRAY(
-             SELECT (SELECT ctid FROM aq.t0_message WHERE queue_id = source AND seq = copies.seq) FROM copies)))
-    INSERT INTO aq.tally
-    SELECT source, reader, sum(is_gone), sum(is_gone), count(*)
-    FROM (SELECT reader, 1 AS is_gone FROM copies
-          UNION ALL SELECT reader, 0 FROM aq.t0_copy WHERE ctid = ANY (kept)) consumed
-    GROUP BY reader;
-    IF kept IS NOT NULL THEN
-        UPDATE aq.t0_copy SET
-            state = 'processed', holder = NULL, token = NULL, group_key = NULL, expires_at = NULL,
-            buffered = false, dequeued_at = now, dequeued_by = who,
-            due_at = CASE WHEN buffered OR retention = 0 THEN 0 ELSE coalesce(now + retention, 1::bigint << 62) END
-        WHERE ctid = ANY (kept);
-    END IF;
-    IF frees_a_group THEN
-        PERFORM aq.wake(source);
-    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.t0_discard(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$

@@ -53,13 +53,23 @@ CREATE TABLE aq.t0_copy (
     PRIMARY KEY (queue_id, seq, consumer)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
-CREATE INDEX t0_copy_ready ON aq.t0_copy (location, reader, rank, arrival, consumer) WHERE state = 'ready';
-CREATE INDEX t0_copy_timed ON aq.t0_copy (location, state, due_at) WHERE state IN ('waiting', 'processed');
-CREATE INDEX t0_copy_in_flight ON aq.t0_copy (location, reader, group_key) WHERE state = 'in_flight';
+CREATE INDEX t0_copy_queued ON aq.t0_copy (location, state, reader, rank, arrival, consumer, (group_key IS NULL))
+WHERE state <= 'in_flight';
+CREATE INDEX t0_copy_timed ON aq.t0_copy (location, state, due_at) WHERE state >= 'waiting';
 CREATE INDEX t0_copy_expiring ON aq.t0_copy (location, expires_at) WHERE expires_at IS NOT NULL;
-CREATE INDEX t0_copy_grouped ON aq.t0_copy (location, reader, group_key, arrival) WHERE group_key IS NOT NULL;
+-- A group's leased members come first, having a holder.
+CREATE INDEX t0_copy_grouped ON aq.t0_copy (location, reader, group_key, holder, arrival) WHERE group_key IS NOT NULL;
 CREATE INDEX t0_copy_dead ON aq.t0_copy (seq, consumer) WHERE dead_reason IS NOT NULL;
 CREATE INDEX t0_copy_buffered ON aq.t0_copy (location) WHERE buffered;
+
+-- Messages that have lost a copy and may have others. The time manager, which works alone, deletes
+-- each after its last; two consumers finishing at once could each miss the other.
+CREATE TABLE aq.t0_leftover (
+    queue_id bigint,
+    id       bigint DEFAULT nextval('aq.seq'),
+    seqs     bigint[] NOT NULL,
+    PRIMARY KEY (queue_id, id)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false);
 
 -- One row, which timed work and administration update before they lock any copy. If one of them
 -- is rolled back, its id is in this row's xmax, and the next puts it in the list.

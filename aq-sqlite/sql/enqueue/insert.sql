@@ -10,7 +10,7 @@ FROM json_each(?3);
 INSERT INTO aq_copy (queue_id, seq, consumer, location, reader, rank, state, enqueued_at, due_at,
                      expires_at, group_key, buffered)
 SELECT ?1, m.value ->> 'seq', c.value, ?1, c.value, m.value ->> 'rank',
-       iif(m.value ->> 'due_at' > ?2, 'waiting', 'ready'), ?2, m.value ->> 'due_at',
+       iif(m.value ->> 'due_at' > ?2, 'waiting', 'fresh'), ?2, m.value ->> 'due_at',
        (m.value ->> 'due_at') + (m.value ->> 'expiration'), m.value ->> 'group_key',
        m.value ->> 'buffered'
 FROM json_each(?3) m, json_each(m.value, '$.consumers') c;

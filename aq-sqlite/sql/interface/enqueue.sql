@@ -123,7 +123,7 @@ BEGIN
     -- milliseconds, so a delay gets one more, and is never cut short.
     INSERT INTO aq_copy (queue_id, seq, consumer, location, reader, rank, state, enqueued_at, due_at, expires_at,
                          group_key, unchecked)
-    SELECT m.queue_id, m.seq, c.key, m.queue_id, c.key, new.rank, iif(m.delay > 0, 'waiting', 'ready'), new.now,
+    SELECT m.queue_id, m.seq, c.key, m.queue_id, c.key, new.rank, iif(m.delay > 0, 'waiting', 'fresh'), new.now,
            new.now + m.delay + iif(m.delay > 0, 1000, 0), new.now + m.delay + m.expiration, m.group_key, c.value
     FROM aq_message m, json_each(new.copies) c WHERE m.id = new.id;
 

@@ -28,7 +28,7 @@ FROM aq_queues q JOIN aq_subscriber s ON s.queue_id = q.id;
 
 -- The copies as they stand now, whether or not the timed work has caught up.
 CREATE VIEW aq_current_copy AS
-SELECT c.*, iif(state = 'waiting' AND due_at <= now, 'ready', state) AS current_state, max(now - enqueued_at, 0) AS age
+SELECT c.*, iif(state = 'fresh' OR state = 'waiting' AND due_at <= now, 'ready', state) AS current_state, max(now - enqueued_at, 0) AS age
 FROM aq_copy c, aq_clock WHERE state <> 'processed' OR due_at > now;
 
 CREATE VIEW aq_messages AS

@@ -70,6 +70,7 @@ CREATE TABLE aq_copy (
     location    INTEGER NOT NULL,
     reader      TEXT NOT NULL,
     rank        INTEGER NOT NULL,
+    -- 'ready', 'waiting', 'in_flight', 'processed', or 'fresh': ready ever since the enqueue.
     state       TEXT NOT NULL,
     enqueued_at INTEGER NOT NULL,
     -- When a waiting copy is ready, or a processed one goes.
@@ -87,12 +88,13 @@ CREATE TABLE aq_copy (
     unchecked   TEXT,
     PRIMARY KEY (queue_id, seq, consumer)
 ) WITHOUT ROWID;
+CREATE INDEX aq_copy_fresh ON aq_copy (location, reader, rank, seq, consumer) WHERE state = 'fresh';
 CREATE INDEX aq_copy_ready ON aq_copy (location, reader, rank, seq, consumer) WHERE state = 'ready';
 CREATE INDEX aq_copy_waiting ON aq_copy (location, due_at) WHERE state = 'waiting';
 CREATE INDEX aq_copy_in_flight ON aq_copy (location, reader, group_key) WHERE state = 'in_flight';
 CREATE INDEX aq_copy_processed ON aq_copy (due_at) WHERE state = 'processed';
 CREATE INDEX aq_copy_expiring ON aq_copy (expires_at)
-    WHERE expires_at IS NOT NULL AND state IN ('ready', 'waiting');
+    WHERE expires_at IS NOT NULL AND state IN ('fresh', 'ready', 'waiting');
 CREATE INDEX aq_copy_grouped ON aq_copy (location, reader, group_key, seq) WHERE group_key IS NOT NULL;
 CREATE INDEX aq_copy_dead ON aq_copy (seq, consumer) WHERE dead_reason IS NOT NULL;
 CREATE INDEX aq_copy_buffered ON aq_copy (queue_id, seq) WHERE buffered;

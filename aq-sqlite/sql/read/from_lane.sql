@@ -1,4 +1,7 @@
 WITH candidate AS (
+    SELECT * FROM aq_copy INDEXED BY aq_copy_fresh
+    WHERE state = 'fresh' AND location = ?1 AND reader = ?2 AND (rank, seq) > (?5, max(?6, ?16 - 1))
+    UNION ALL
     SELECT * FROM aq_copy INDEXED BY aq_copy_ready
     WHERE state = 'ready' AND location = ?1 AND reader = ?2 AND (rank, seq, consumer) > (?5, ?6, ?7)
     UNION ALL

@@ -2,7 +2,7 @@
 WITH present AS (
     SELECT queue_id, seq, consumer, reader, enqueued_at, dead_reason IS NOT NULL AS is_dead,
            CASE WHEN location <> ?1 THEN 'dead'
-                WHEN state = 'waiting' AND due_at <= ?2 THEN 'ready' ELSE state END AS state
+                WHEN state = 'fresh' OR state = 'waiting' AND due_at <= ?2 THEN 'ready' ELSE state END AS state
     FROM (SELECT * FROM aq_copy WHERE queue_id = ?1
           UNION ALL
           SELECT * FROM aq_copy INDEXED BY aq_copy_dead WHERE dead_reason IS NOT NULL AND location = ?1)

@@ -7,6 +7,7 @@ use aq::QueueSpec;
 use tokio::process::Command;
 
 use super::RATE;
+use super::flow::handle_all;
 use crate::Options;
 use crate::database::{Client, Database, QUEUE, connect};
 use crate::orders::{Ledger, NOTE, Order};
@@ -17,13 +18,8 @@ use crate::tasks::{interleave, rate};
 const HANDLERS: usize = 2000;
 
 pub async fn drain(aq: &Client, ledger: &Ledger, count: usize) -> Result<()> {
-    let ledger = ledger.clone();
     let worker = aq.queue(QUEUE).consumer(None).stop_after(count as u64).concurrency(HANDLERS);
-    let handler = async move |order: Order| {
-        ledger.arrived(order.number);
-        Ok::<_, aq::Error>(())
-    };
-    Ok(worker.process_without_tx(handler).await?)
+    handle_all(worker, ledger, |order: Order| Ok(order.number)).await
 }
 
 async fn output_of(command: &mut Command) -> Result<String> {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use aq::{QueueSpec, Subscriber};
+use aq::{FromReceived, QueueSpec, Subscriber, Worker};
+use sqlx::PgConnection;
 use futures::TryStreamExt;
 use pgmq::PGMQueueExt;
 use serde_json::Value;
@@ -38,29 +39,49 @@ pub async fn send_from_many<C: ?Sized + 'static>(
     spawn_all(senders).await.map(drop)
 }
 
-async fn consume_from_many(
-    orders: &Orders,
-    name: Option<&str>,
+/// The two ways to have 16 consumers.
+#[derive(Clone, Copy)]
+enum Consumers {
+    /// One worker, which acknowledges for its handlers.
+    Handlers,
+    /// Tasks that each await an acknowledgement before they ask for the next message.
+    Streams,
+}
+
+pub async fn handle_all<A: FromReceived>(
+    worker: Worker<PgConnection>,
     ledger: &Ledger,
-    count: usize,
+    number_of: fn(A) -> Result<usize>,
 ) -> Result<()> {
-    let quota = Quota::new(count);
-    let consumers = (0..CONSUMERS).map(|_| {
-        let (mut consumer, ledger, quota) = (orders.consumer(name), ledger.clone(), quota.clone());
-        async move {
-            while quota.take() {
-                let order = consumer.try_next().await?.context("the consumer ended")?;
-                ledger.arrived(order.body().number);
-                order.ack().await?;
-            }
-            Ok(())
+    let ledger = ledger.clone();
+    let handler = async move |order: A| number_of(order).map(|number| ledger.arrived(number));
+    Ok(worker.process_without_tx(handler).await?)
+}
+
+impl Consumers {
+    async fn run(self, orders: &Orders, name: Option<&str>, ledger: &Ledger, count: usize) -> Result<()> {
+        if let Self::Handlers = self {
+            let worker = orders.consumer(name).stop_after(count as u64).concurrency(CONSUMERS);
+            return handle_all(worker, ledger, |order: Order| Ok(order.number)).await;
         }
-    });
-    spawn_all(consumers).await.map(drop)
+        let quota = Quota::new(count);
+        let streams = (0..CONSUMERS).map(|_| {
+            let (mut stream, ledger, quota) = (orders.consumer(name), ledger.clone(), quota.clone());
+            async move {
+                while quota.take() {
+                    let order = stream.try_next().await?.context("the consumer ended")?;
+                    ledger.arrived(order.body().number);
+                    order.ack().await?;
+                }
+                Ok(())
+            }
+        });
+        spawn_all(streams).await.map(drop)
+    }
 }
 
 /// Deliveries a second, with this many subscribers or, with none, on a single-consumer queue.
-async fn through_aq(database: &Database, subscribers: usize, count: usize) -> Result<f64> {
+async fn through_aq(database: &Database, consumers: Consumers, subscribers: usize, count: usize) -> Result<f64> {
     let spec = QueueSpec::new(QUEUE);
     database.renew_queue(if subscribers > 0 { spec.multi_consumer() } else { spec }).await?;
     let mut readers = Vec::new();
@@ -76,7 +97,7 @@ async fn through_aq(database: &Database, subscribers: usize, count: usize) -> Re
     let (orders, sent) = (database.orders(), Ledger::default());
     let consumers = readers.iter().map(|(name, ledger)| {
         ledger.numbers(count);
-        consume_from_many(&orders, name.as_deref(), ledger, count)
+        consumers.run(&orders, name.as_deref(), ledger, count)
     });
     let flow = async {
         let consumers = futures::future::try_join_all(consumers);
@@ -125,13 +146,17 @@ pub async fn against_pgmq(options: &Options, report: &mut Report) -> Result<()> 
     let database = Database::create(&options.url).await?;
     let pgmq = install_pgmq(&database).await?;
     let count = options.messages(MESSAGES);
-    let [aq, pgmq] = interleave(options, [None, Some(pgmq)], async |peer| match peer {
-        None => through_aq(&database, 0, count).await,
-        Some(pgmq) => through_pgmq(pgmq, count.div_ceil(10)).await,
+    let sides = [Some(Consumers::Handlers), Some(Consumers::Streams), None];
+    let [handlers, streams, peer] = interleave(options, sides, async |side| match side {
+        Some(consumers) => through_aq(&database, *consumers, 0, count).await,
+        None => through_pgmq(&pgmq, count.div_ceil(10)).await,
     })
     .await?;
-    let case = ("end to end, 64 sending and 16 consuming", RATE);
-    report.compare(case, &aq, ("pgmq send, read, delete", &pgmq), Some(AtLeast(8.0)));
+    for (name, aq) in [("handlers", handlers), ("streams", streams)] {
+        let case = format!("end to end, 64 senders and 16 {name}");
+        let peer = ("pgmq send, read, delete", &*peer);
+        report.compare((&case, RATE), &aq, peer, Some(AtLeast(8.0)));
+    }
     database.destroy().await
 }
 
@@ -140,7 +165,7 @@ pub async fn fan_out(options: &Options, report: &mut Report) -> Result<()> {
     let count = options.messages(MESSAGES);
     let sides = [(10, count.div_ceil(4)), (0, count)];
     let [ten, one] = interleave(options, sides, async |&(subscribers, count)| {
-        through_aq(&database, subscribers, count).await
+        through_aq(&database, Consumers::Handlers, subscribers, count).await
     })
     .await?;
     let case = ("fan-out to 10 subscribers with rules", "deliveries/s");

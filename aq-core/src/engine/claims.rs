@@ -1,0 +1,92 @@
+//! Leased claims. Those that are made at the same time for the same consumer go out as one.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::merger::Merger;
+use super::{Engine, Lease, Look, QueueState, closed};
+use crate::store::{Claim, QueueId, StoredCopy, Take};
+use crate::{DeliveryModes, Result};
+
+pub(super) type Claimed = Look<(StoredCopy, Lease)>;
+
+/// By queue, version, consumer and whether bodies are read.
+pub(super) type ClaimMerger = Merger<(QueueId, i64, String, bool), PendingClaim>;
+
+pub(super) struct PendingClaim {
+    limit: u32,
+    is_idle: bool,
+    reply: oneshot::Sender<Result<Claimed>>,
+}
+
+impl Engine {
+    /// Claims in a task of its own: if the caller goes away, the leases are dropped and so returned.
+    pub(super) async fn lease(
+        self: &Arc<Self>,
+        queue: &Arc<QueueState>,
+        claim: Claim,
+        is_idle: bool,
+    ) -> Result<Claimed> {
+        self.ensure_heartbeat().await?;
+        let (engine, queue) = (self.clone(), queue.clone());
+        if claim.take != Take::First || !is_for_anyone(&claim) {
+            let claiming = async move { engine.lease_now(&queue, claim, is_idle).await };
+            return self.writes.spawn_on(claiming, &self.runtime).await.map_err(|_| closed())?;
+        }
+        let line = (queue.record.id, queue.record.version, claim.consumer.clone(), claim.bodies);
+        let (reply, replied) = oneshot::channel();
+        // One flusher: a second would only contend for the same rows.
+        if self.claims.push(line.clone(), PendingClaim { limit: claim.limit, is_idle, reply }, 0, 1)
+        {
+            let flush = async move {
+                while let Some(batch) = engine.claims.gather(&line).await {
+                    let unserved = engine.serve(&queue, claim.clone(), batch).await;
+                    engine.claims.put_back(&line, unserved);
+                }
+            };
+            self.writes.spawn_on(flush, &self.runtime);
+        }
+        replied.await.map_err(|_| closed())?
+    }
+
+    /// Gives back those for whom the claim had too little. Only an empty one says that nothing is left.
+    async fn serve(
+        self: &Arc<Self>,
+        queue: &Arc<QueueState>,
+        mut claim: Claim,
+        mut batch: Vec<PendingClaim>,
+    ) -> Vec<PendingClaim> {
+        batch.retain(|pending| !pending.reply.is_closed());
+        if batch.is_empty() {
+            return batch;
+        }
+        claim.limit = batch.iter().fold(0, |sum, pending| sum.saturating_add(pending.limit));
+        let is_idle = batch.iter().all(|pending| pending.is_idle);
+        let mut leased = match self.lease_now(queue, claim, is_idle).await {
+            Ok(look) if !look.items.is_empty() => look.items.into_iter(),
+            nothing => {
+                let retry_in = nothing.map(|look| look.retry_in);
+                batch
+                    .into_iter()
+                    .for_each(|p| drop(p.reply.send(retry_in.clone().map(Look::nothing))));
+                return Vec::new();
+            }
+        };
+        let mut waiting = batch.into_iter();
+        while leased.len() > 0
+            && let Some(pending) = waiting.next()
+        {
+            let items = leased.by_ref().take(pending.limit as usize).collect();
+            drop(pending.reply.send(Ok(Look { items, retry_in: None })));
+        }
+        waiting.collect()
+    }
+}
+
+/// Whether any consumer of the name would be given the same copies.
+pub(super) fn is_for_anyone(claim: &Claim) -> bool {
+    !matches!(claim.take, Take::Among { .. })
+        && claim.modes == DeliveryModes::Both
+        && claim.holding.is_empty()
+}

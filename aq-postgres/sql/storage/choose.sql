@@ -1,0 +1,141 @@
+-- Locks what a claim asks for, in any case. "marked" are rolled-back removals that it came across.
+CREATE OR REPLACE FUNCTION aq.t0_choose(
+    source bigint, who text, most bigint, take text, homes bigint[], seqs bigint[], consumers text[], early boolean,
+    out_of_turn boolean, only_buffered boolean, client bigint, holding bigint[], ranks integer[], floors bigint[],
+    heed_marks boolean, now bigint, OUT held tid[], OUT marked tid[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    wanted bigint := CASE take WHEN 'first_group' THEN 1 ELSE most END;
+    page_size bigint := least(wanted, 5000) + 8;
+    page aq.candidate[];
+    after aq.candidate := ROW(NULL, NULL, -2147483648, 0, '', NULL)::aq.candidate;
+    turns aq.candidate[];
+    members tid[];
+BEGIN
+    LOOP
+        IF take = 'among' THEN
+            page := ARRAY(
+                SELECT ROW(c.*)::aq.candidate FROM generate_subscripts(seqs, 1) i, LATERAL (
+                    SELECT ctid, xmax, rank, arrival, consumer, group_key FROM aq.t0_copy
+                    WHERE queue_id = homes[i] AND seq = seqs[i] AND consumer = consumers[i] OFFSET 0) c
+                ORDER BY rank, arrival, consumer);
+        ELSIF turns IS NULL THEN
+            page := ARRAY(
+                SELECT c FROM aq.t0_due_above(ranks, floors, source, who, now, after.rank, after.arrival, after.consumer,
+                                              0, true, false) c LIMIT page_size);
+        ELSE
+            page := ARRAY(
+                SELECT ROW(c.*)::aq.candidate FROM (
+                    SELECT * FROM unnest(turns) WHERE (rank, arrival) > (after.rank, after.arrival)
+                    UNION ALL
+                    (SELECT * FROM aq.t0_due_above(ranks, floors, source, who, now, after.rank, after.arrival,
+                                                   after.consumer, 0, false, false) LIMIT page_size)) c
+                ORDER BY rank, arrival, consumer LIMIT page_size);
+        END IF;
+        EXIT WHEN cardinality(page) = 0;
+
+        -- The lateral joins lock candidates one by one, in order, until the limit is met.
+        SELECT held || array_agg(tid) FILTER (WHERE NOT is_marked), array_agg(tid) FILTER (WHERE is_marked)
+        INTO held, marked FROM (
+            SELECT coalesce(locked.tid, k.tid) AS tid, k.is_marked
+            FROM (
+                SELECT tid FROM (SELECT tid, group_key = lag(group_key) OVER () AND rank = lag(rank) OVER () AS follows
+                                 FROM unnest(page)) neighbours
+                WHERE take = 'among' OR follows IS NOT TRUE OFFSET 0
+            ) listed CROSS JOIN LATERAL (
+                SELECT ctid AS tid, arrival, group_key,
+                       heed_marks AND xmax <> 0 AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) AS is_marked
+                FROM aq.t0_copy c
+                WHERE ctid = listed.tid AND CASE
+                    WHEN NOT aq.is_due(state, due_at, now, early) OR expires_at <= now OR buffered <> only_buffered THEN false
+                    WHEN group_key IS NULL THEN true
+                    -- t0_hold_group repeats this test, with what is committed by then.
+                    ELSE (SELECT NOT is_leased AND (out_of_turn OR arrival = c.arrival)
+                          FROM aq.t0_turn(source, who, c.group_key, client, holding)) END
+                OFFSET 0
+            ) k LEFT JOIN LATERAL (
+                SELECT c.ctid AS tid FROM aq.t0_copy c
+                WHERE c.ctid = k.tid
+                  AND CASE WHEN k.is_marked OR c.location <> source OR c.reader <> who
+                                OR NOT aq.is_due(c.state, c.due_at, now, early) THEN false
+                           WHEN k.group_key IS NULL THEN true
+                           ELSE aq.t0_hold_group(source, who, k.group_key, k.arrival, out_of_turn, client, holding) END
+                FOR UPDATE SKIP LOCKED
+            ) locked ON true
+            WHERE k.is_marked OR locked.tid IS NOT NULL
+            LIMIT wanted - coalesce(cardinality(held), 0)
+        ) chosen;
+        EXIT WHEN take = 'among' OR cardinality(page) < page_size OR marked IS NOT NULL OR cardinality(held) = wanted;
+
+        -- Blocked members of groups may be in the way. Either passing over them or visiting each
+        -- group can be the shorter road, so both are tried, with growing patience.
+        after := page[cardinality(page)];
+        page_size := least(page_size * 4, 100000);
+        turns := coalesce(turns, aq.t0_turns(source, who, client, holding, page_size / 4));
+    END LOOP;
+
+    IF take = 'first_group' AND coalesce(held, marked) IS NOT NULL THEN
+        members := aq.t0_due_members((coalesce(held, marked))[1], now);
+        marked := nullif(ARRAY(
+            SELECT ctid FROM aq.t0_copy WHERE ctid = ANY (members) AND heed_marks AND xmax <> 0
+              AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole)), '{}');
+        IF marked IS NULL AND held IS NOT NULL THEN
+            held := ARRAY(SELECT ctid FROM aq.t0_copy
+                          WHERE ctid = ANY (members[:least(most, cardinality(members))])
+                            AND aq.is_due(state, due_at, now, false) FOR UPDATE);
+        END IF;
+    END IF;
+END $$;
+
+-- The first member of each group that is not leased, or NULL if there are more groups than "most".
+CREATE OR REPLACE FUNCTION aq.t0_turns(source bigint, who text, client bigint, holding bigint[], most bigint)
+RETURNS aq.candidate[] LANGUAGE plpgsql AS $$
+DECLARE
+    keys text[] COLLATE "C" := ARRAY(
+        WITH RECURSIVE found (key) AS (
+            (SELECT group_key FROM aq.t0_copy WHERE location = source AND reader = who AND group_key IS NOT NULL
+             ORDER BY group_key LIMIT 1)
+            UNION ALL
+            SELECT later.group_key FROM found, LATERAL (
+                SELECT group_key FROM aq.t0_copy WHERE location = source AND reader = who AND group_key > found.key
+                ORDER BY group_key LIMIT 1) later)
+        SELECT key FROM found LIMIT most + 1);
+BEGIN
+    RETURN CASE WHEN cardinality(keys) <= most THEN ARRAY(
+        SELECT ROW(tid, locker, rank, arrival, who, key)::aq.candidate
+        FROM unnest(keys) key, aq.t0_turn(source, who, key, client, holding) WHERE NOT is_leased) END;
+END $$;
+
+-- The lock lasts as long as the claiming transaction; after that a lease is there to be seen.
+CREATE OR REPLACE FUNCTION aq.t0_hold_group(source bigint, who text, of_group text, place bigint, out_of_turn boolean,
+                                            client bigint, holding bigint[])
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    -- The server has room for only a few thousand locks, which all its sessions share.
+    most_groups constant integer := 1000;
+    lock_key bigint := hashtextextended(who || ' ' || of_group, source);
+    entry text := lpad(to_hex(lock_key), 16, '0') || ' ';
+    locked text COLLATE "C" := coalesce(current_setting('aq.locked_groups', true), '');
+BEGIN
+    IF strpos(locked, entry) = 0 THEN
+        IF octet_length(locked) >= most_groups * octet_length(entry) THEN
+            RETURN false;
+        ELSIF NOT pg_try_advisory_xact_lock(lock_key) THEN
+            RETURN false;
+        END IF;
+        locked := set_config('aq.locked_groups', locked || entry, true);
+    END IF;
+    RETURN EXISTS (SELECT FROM aq.t0_turn(source, who, of_group, client, holding)
+                   WHERE NOT is_leased AND (out_of_turn OR arrival = place));
+END $$;
+
+-- The members of a copy's group, in order, up to the first that is not due.
+CREATE OR REPLACE FUNCTION aq.t0_due_members(leader tid, now bigint) RETURNS tid[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT m.tid FROM aq.t0_copy l, LATERAL (
+            SELECT ctid AS tid, bool_and(aq.is_due(state, due_at, now, false)) OVER (ORDER BY arrival) AS is_due
+            FROM aq.t0_copy WHERE location = l.location AND reader = l.reader AND group_key = l.group_key AND holder IS NULL
+            ORDER BY arrival) m
+        WHERE l.ctid = leader AND m.is_due);
+END $$;

@@ -1,0 +1,30 @@
+-- A transaction that is rolled back leaves its id in the xmax of the rows that it removed, and
+-- that is how an attempt is counted without the consumer's help. A mere lock leaves the same mark,
+-- so the message row tells them apart: a sole copy's removal marks it too, and of the copies that
+-- share one, only a locking read does. Housekeeping signs its own marks. Doubt counts nothing.
+CREATE OR REPLACE FUNCTION aq.t0_was_rolled_back(locker xid, home bigint, message_seq bigint, is_sole boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF aq.xact_status(locker, aq.next_xid()) IS DISTINCT FROM 'aborted' THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM aq.t0_message WHERE queue_id = home AND seq = message_seq
+                     AND xmax = CASE WHEN is_sole THEN locker ELSE '0' END)
+       AND NOT EXISTS (SELECT FROM aq.t0_housekeeper WHERE id AND (xmax = locker OR locker = ANY (rolled_back)));
+END $$;
+
+-- For a removal that does not delete the message.
+CREATE OR REPLACE FUNCTION aq.t0_mark_as_removed(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM aq.t0_copy c, LATERAL (
+        SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR UPDATE) m
+    WHERE c.ctid = ANY (tids) AND c.is_sole;
+END $$;
+
+-- To be called, under the table's "sweep" lock, before locking copies that nobody has taken.
+CREATE OR REPLACE FUNCTION aq.t0_sign_marks() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE aq.t0_housekeeper SET rolled_back = CASE
+        WHEN xmax <> 0 AND aq.xact_status(xmax, aq.next_xid()) = 'aborted' THEN (xmax || rolled_back)[:100] ELSE rolled_back END
+    WHERE id;
+END $$;
