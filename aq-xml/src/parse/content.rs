@@ -52,6 +52,8 @@ fn prolog(
     entities: &mut Entities<'_>,
     builder: &mut Builder,
 ) -> Result<Dtd> {
+    // XML forbids blank lines here, but templates and pasted text often have them.
+    cursor.skip_space();
     decode::skip_declaration(cursor, false)?;
     let mut dtd = None;
     loop {

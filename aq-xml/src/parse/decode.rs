@@ -53,7 +53,8 @@ fn utf32(bytes: &[u8], read: fn([u8; 4]) -> u32) -> Result<Cow<'_, str>, String>
 }
 
 fn declared_encoding(bytes: &[u8]) -> Option<&str> {
-    let rest = bytes.strip_prefix(b"<?xml").filter(|rest| rest.first() <= Some(&b' '))?;
+    let rest = bytes.trim_ascii_start().strip_prefix(b"<?xml");
+    let rest = rest.filter(|rest| rest.first() <= Some(&b' '))?;
     let inside = str::from_utf8(&rest[..memchr::memchr(b'>', rest)?]).ok()?;
     let (_, after) = inside.split_once("encoding")?;
     Cursor::new(after).assigned_value().ok()

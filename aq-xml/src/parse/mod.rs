@@ -74,6 +74,15 @@ impl Parser {
         self.parse_decoded(text.strip_prefix('\u{FEFF}').unwrap_or(text).into())
     }
 
+    /// The text of a file, by the encoding that its byte order mark or else its declaration names.
+    ///
+    /// # Errors
+    ///
+    /// If the encoding is unknown, or the bytes are not valid in it.
+    pub fn decode<'b>(&self, bytes: &'b [u8]) -> Result<Cow<'b, str>> {
+        decode::decode(&self.name, bytes)
+    }
+
     fn parse_decoded(&self, text: Cow<'_, str>) -> Result<Document> {
         let source = decode::normalise(&self.name, text)?;
         crate::budget::with_stack(|| content::parse(self, &source))

@@ -17,6 +17,7 @@ mod value;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ast::{Expr, Variable};
 use eval::{Environment, Focus};
@@ -93,7 +94,20 @@ impl XPath {
         node: Node<'a>,
         variables: &[(&str, Value<'a>)],
     ) -> Result<Value<'a>> {
-        self.run(variables, |env| self.0.expression.object(env, &Focus::on(node)).map(Value::from))
+        self.run(self.0.limits, variables, |env| self.value(env, node))
+    }
+
+    /// As [`Self::evaluate`], with another limit on time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::evaluate_with`].
+    pub fn evaluate_within<'a>(&'a self, node: Node<'a>, time: Duration) -> Result<Value<'a>> {
+        self.run(self.0.limits.time(time), &[], |env| self.value(env, node))
+    }
+
+    fn value<'a>(&'a self, env: &mut Standalone<'a>, node: Node<'a>) -> Result<Value<'a>> {
+        self.0.expression.object(env, &Focus::on(node)).map(Value::from)
     }
 
     /// Evaluates the expression as a condition. A path stops at the first node that it finds.
@@ -102,15 +116,16 @@ impl XPath {
     ///
     /// As [`Self::evaluate_with`].
     pub fn matches(&self, node: Node<'_>) -> Result<bool> {
-        self.run(&[], |env| self.0.expression.boolean(env, &Focus::on(node)))
+        self.run(self.0.limits, &[], |env| self.0.expression.boolean(env, &Focus::on(node)))
     }
 
     fn run<'a, T>(
         &'a self,
+        limits: Limits,
         given: &[(&str, Value<'a>)],
         evaluate: impl FnOnce(&mut Standalone<'a>) -> Result<T>,
     ) -> Result<T> {
-        let (budget, names) = (Budget::new(self.0.limits), &self.0.variables);
+        let (budget, names) = (Budget::new(limits), &self.0.variables);
         let mut values = vec![None; names.len()];
         for (name, value) in given {
             let name = ExpandedName::from_braced(name);
@@ -137,15 +152,23 @@ impl fmt::Debug for XPath {
 #[must_use]
 pub struct XPathBuilder {
     namespaces: HashMap<String, String>,
+    default_namespace: String,
     variables: Vec<ExpandedName>,
     functions: Extensions,
     limits: Limits,
 }
 
 impl XPathBuilder {
-    /// Binds a prefix. In XPath 1.0 a name without one is always in no namespace.
+    /// Binds a prefix.
     pub fn namespace(mut self, prefix: impl Into<String>, uri: impl Into<String>) -> Self {
         self.namespaces.insert(prefix.into(), uri.into());
+        self
+    }
+
+    /// Puts the names of elements that have no prefix in a namespace, as XPath 2.0 can. Without
+    /// this they are in none.
+    pub fn default_namespace(mut self, uri: impl Into<String>) -> Self {
+        self.default_namespace = uri.into();
         self
     }
 
@@ -210,6 +233,10 @@ impl parser::Scope for &XPathBuilder {
     fn namespace(&self, prefix: &str) -> Option<&str> {
         let declared = self.namespaces.get(prefix).map(String::as_str);
         declared.or((prefix == "xml").then_some(XML_NAMESPACE))
+    }
+
+    fn default_namespace(&self) -> &str {
+        &self.default_namespace
     }
 
     fn variable(&mut self, name: &ExpandedName) -> Option<Variable> {

@@ -20,6 +20,11 @@ const MAX_WALKED_STEPS: usize = 8;
 pub(crate) trait Scope {
     fn namespace(&self, prefix: &str) -> Option<&str>;
 
+    /// The namespace of element names that have no prefix.
+    fn default_namespace(&self) -> &str {
+        ""
+    }
+
     fn variable(&mut self, name: &ExpandedName) -> Option<Variable>;
 
     /// Compiles a call of a function that is not XPath's own. Takes `arguments` if it knows it.
@@ -299,6 +304,9 @@ impl<'p> Parser<'p> {
             Token::Name("*") => NodeTest::Kind(kind),
             Token::Name(name) => match name.strip_suffix(":*") {
                 Some(prefix) => NodeTest::InNamespace(kind, self.namespace(prefix)?.into()),
+                None if kind == NodeKind::Element && !name.contains(':') => {
+                    NodeTest::Named(kind, ExpandedName::new(self.scope.default_namespace(), name))
+                }
                 None => NodeTest::Named(kind, self.expand(name)?),
             },
             Token::Call(name) => node_type(name).ok_or_else(|| self.unexpected())?,

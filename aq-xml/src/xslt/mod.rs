@@ -10,12 +10,13 @@ mod run;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use program::Program;
 
 use crate::error::Result;
 use crate::xpath::extension::Extensions;
-use crate::{Document, FunctionResult, Limits, Output, Parser, Resolver, Value};
+use crate::{Document, FunctionResult, Limits, Method, Output, Parser, Resolver, Value};
 
 const XSLT_NAMESPACE: &str = "http://www.w3.org/1999/XSL/Transform";
 
@@ -59,6 +60,22 @@ impl Stylesheet {
         self.0.globals.iter().filter(|global| global.is_param).map(|global| global.name.to_string())
     }
 
+    /// The method that `xsl:output` asks for. Without one it is HTML for a result that starts with
+    /// an `html` element, and else XML.
+    pub fn method(&self) -> Option<Method> {
+        self.0.output.method
+    }
+
+    /// The files that calls of `document()` name by a literal, as a [`Resolver`] would be asked
+    /// for them.
+    pub fn documents(&self) -> impl Iterator<Item = String> {
+        let named = self.0.literal_documents.iter().map(|(module, reference)| {
+            let (file, _) = crate::uri::split_fragment(crate::chars::trim(reference));
+            crate::uri::resolve(self.0.modules[*module].name(), file)
+        });
+        named.filter(|name| self.0.modules.iter().all(|module| module.name() != name))
+    }
+
     /// Finds, before any document comes, what XSLT makes an error only once it is reached: an
     /// unknown extension, or something from a later version in a stylesheet that declares one.
     ///
@@ -81,7 +98,12 @@ impl Stylesheet {
 
     /// Starts to set up one transformation.
     pub fn transformation(&self) -> Transformation<'_> {
-        Transformation { program: &self.0, params: Vec::new(), on_message: Box::new(|_| {}) }
+        Transformation {
+            program: &self.0,
+            limits: self.0.parser.limits,
+            params: Vec::new(),
+            on_message: Box::new(|_| {}),
+        }
     }
 }
 
@@ -163,6 +185,7 @@ impl StylesheetBuilder {
 #[must_use]
 pub struct Transformation<'a> {
     program: &'a Program,
+    limits: Limits,
     params: Vec<(String, Value<'a>)>,
     on_message: Box<dyn FnMut(&str) + 'a>,
 }
@@ -172,6 +195,12 @@ impl<'a> Transformation<'a> {
     /// read as XPath. A name that the stylesheet does not declare draws a warning.
     pub fn param(mut self, name: impl Into<String>, value: impl Into<Value<'a>>) -> Self {
         self.params.push((name.into(), value.into()));
+        self
+    }
+
+    /// Replaces the stylesheet's limit on time, for this transformation.
+    pub fn time(mut self, time: Duration) -> Self {
+        self.limits = self.limits.time(time);
         self
     }
 
@@ -189,7 +218,7 @@ impl<'a> Transformation<'a> {
     /// If an instruction fails, the stylesheet stops itself, or a limit is passed. The position is
     /// that of the instruction.
     pub fn run(mut self, source: &Document) -> Result<Output> {
-        run::run(self.program, source, self.params, &mut *self.on_message)
+        run::run(self.program, self.limits, source, self.params, &mut *self.on_message)
     }
 }
 

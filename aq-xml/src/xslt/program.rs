@@ -39,6 +39,8 @@ pub(super) struct Program {
     /// The prefixes and URIs that literal result elements copy.
     pub(super) namespace_sets: Vec<Vec<(String, String)>>,
     pub(super) calls: Vec<Call>,
+    /// Each literal that is the only argument of `document()`, with the index of its module.
+    pub(super) literal_documents: Vec<(usize, Box<str>)>,
     pub(super) output: Settings,
     /// See `Stylesheet::check_supported`.
     pub(super) deferred_error: Option<Error>,

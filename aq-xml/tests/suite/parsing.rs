@@ -49,7 +49,7 @@ fn malformed_documents_are_refused_with_their_cause() {
         ("<!-- ---><a/>", "`--`"),
         ("<a><?p:i?></a>", "colon"),
         ("<a><?XML x?></a>", "XML declaration"),
-        ("\n<?xml version='1.0'?><a/>", "very first"),
+        ("<!-- x --><?xml version='1.0'?><a/>", "very first"),
         ("<?xml encoding='UTF-8'?><a/>", "version"),
         ("<?xml version='2.0'?><a/>", "not a valid version"),
         ("<?xml version='1.0' standalone='maybe'?><a/>", "not a valid standalone"),
@@ -71,6 +71,7 @@ fn malformed_documents_are_refused_with_their_cause() {
 #[test]
 fn documents_are_normalised() {
     for (text, expected) in [
+        ("\r\n\n <?xml version='1.0'?><a/>", "<a/>"),
         ("<a>1\r\n2\r3&#13;</a>", "<a>1\n2\n3&#13;</a>"),
         ("<a b='1\r\n\t2&#10;'/>", "<a b=\"1  2&#10;\"/>"),
         ("<a\n b = '\"' ></a\n>", "<a b=\"&quot;\"/>"),

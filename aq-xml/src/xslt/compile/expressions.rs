@@ -41,6 +41,10 @@ impl Scope for Names<'_, '_> {
         let Some((function, arity, result)) = library::lookup(name) else { return Ok(None) };
         complete_arguments(&name.local, arity, arguments)?;
         self.is_volatile |= matches!(function, Function::Current);
+        if let (Function::Document, [Expr::Literal(reference)]) = (function, arguments.as_slice()) {
+            let module = self.element.place().module;
+            self.compiler.program.literal_documents.push((module, reference.clone()));
+        }
         let prepared = self.prepare(function, arguments).unwrap_or(Prepared::Nothing);
         let calls = &mut self.compiler.program.calls;
         calls.push(Call { place: self.element.place(), function, prepared });

@@ -30,11 +30,12 @@ type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 pub(super) fn run(
     program: &Program,
+    limits: crate::Limits,
     source: &Document,
     params: Vec<(String, Value<'_>)>,
     on_message: &mut dyn FnMut(&str),
 ) -> Result<Output> {
-    let budget = Budget::new(program.parser.limits);
+    let budget = Budget::new(limits);
     let stripped = documents::stripped(program, source);
     let source = stripped.as_ref().unwrap_or(source);
     let trees = Arena::new();
