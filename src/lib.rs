@@ -29,6 +29,13 @@ pub use aq_transform::Mapping;
 #[cfg(feature = "xml")]
 pub use aq_xml as xml;
 
+/// Transformations: pipelines and their steps, and the means to run them apart from a queue.
+#[cfg(feature = "transform")]
+pub mod transform {
+    pub use aq_core::transform::*;
+    pub use aq_transform::*;
+}
+
 /// Opens the database that `url` names, and installs AQ's schema there if need be.
 ///
 /// The URL is `sqlite:FILE`, `postgres://…` or `memory:`. For other settings, use
@@ -60,4 +67,6 @@ mod manual {
     struct Queues;
     #[doc = include_str!("../docs/jms.md")]
     struct Jms;
+    #[doc = include_str!("../docs/transformations.md")]
+    struct Transformations;
 }

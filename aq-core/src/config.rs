@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
 use crate::store::Store;
-use crate::transform::TransformKind;
+use crate::transform::{Transform, TransformKind};
 use crate::{Aq, Error, Limits, MemoryStore, Result};
 
 /// How one client behaves. Nothing here is stored in the database.
@@ -18,6 +18,7 @@ pub struct Config {
     pub(crate) poll_interval: Duration,
     pub(crate) flow_control_wait: Duration,
     pub(crate) transform_kinds: Vec<Arc<dyn TransformKind>>,
+    pub(crate) transform_functions: BTreeMap<String, Arc<dyn Transform>>,
     schemes: BTreeMap<String, Opener>,
 }
 
@@ -38,6 +39,7 @@ impl Default for Config {
             poll_interval: Duration::from_secs(5),
             flow_control_wait: Duration::from_secs(5),
             transform_kinds: Vec::new(),
+            transform_functions: BTreeMap::new(),
             schemes: BTreeMap::new(),
         };
         let bare = bare.scheme("memory", |url| async move { MemoryStore::from_url(&url) });
@@ -81,6 +83,14 @@ impl Config {
     pub fn transform_kind(mut self, kind: Arc<dyn TransformKind>) -> Self {
         self.transform_kinds.retain(|known| known.name() != kind.name());
         self.transform_kinds.push(kind);
+        self
+    }
+
+    /// Registers the Rust function that pipelines call by this name, in any case. It replaces any
+    /// other of the same name.
+    #[must_use]
+    pub fn transform_function(mut self, name: &str, function: impl Transform) -> Self {
+        self.transform_functions.insert(crate::name::fold(name), Arc::new(function));
         self
     }
 
@@ -150,6 +160,7 @@ impl fmt::Debug for Config {
             .field("poll_interval", &self.poll_interval)
             .field("flow_control_wait", &self.flow_control_wait)
             .field("transform_kinds", &kinds)
+            .field("transform_functions", &self.transform_functions.keys())
             .field("schemes", &self.schemes.keys())
             .finish()
     }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::{Error, ErrorKind, Result};
 
 /// Bounds on what a client accepts. Each can be raised or lowered.
@@ -21,6 +23,10 @@ pub struct Limits {
     pub expression_depth: usize,
     /// The number of subscribers of one queue, and of recipients of one message: 10,000.
     pub subscribers: usize,
+    /// The time that a transformation may take for one message: 10 s.
+    pub transform_time: Duration,
+    /// The size of what a transformation makes of one message: 256 MiB.
+    pub transform_bytes: usize,
 }
 
 impl Default for Limits {
@@ -32,6 +38,8 @@ impl Default for Limits {
             expression_bytes: 64 << 10,
             expression_depth: 200,
             subscribers: 10_000,
+            transform_time: Duration::from_secs(10),
+            transform_bytes: 256 << 20,
         }
     }
 }

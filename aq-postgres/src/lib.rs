@@ -6,6 +6,7 @@
 mod calls;
 mod connections;
 mod error;
+mod functions;
 mod install;
 mod rows;
 mod store;
@@ -39,6 +40,7 @@ use watch::Wakeups;
 /// ```
 pub struct PostgresStore {
     connections: Connections,
+    functions: functions::Functions,
     wakeups: Wakeups,
     owns_pool: bool,
 }
@@ -55,8 +57,10 @@ impl PostgresStore {
     ///
     /// AQ opens up to two more connections with the same options: one for heartbeats and timed
     /// work, which a busy pool must not hold up, and one to listen while a consumer waits.
+    /// Transformations that call stored functions get up to four more.
     pub fn new(pool: PgPool) -> Self {
         Self {
+            functions: functions::Functions::default(),
             connections: Connections::new(pool),
             wakeups: Wakeups::Listen(None),
             owns_pool: false,

@@ -181,7 +181,17 @@ impl Store for PostgresStore {
         watch::watch(self.pool(), &self.wakeups, signals).await
     }
 
+    async fn call_function(
+        &self,
+        name: &str,
+        bodies: Vec<aq_core::Body>,
+        time: Duration,
+    ) -> Result<Vec<Result<aq_core::Body>>> {
+        self.functions.call(self.pool(), name, bodies, time).await
+    }
+
     async fn close(&self) {
+        self.functions.close().await;
         self.connections.close().await;
         if self.owns_pool {
             // Closing starts at once; it would end only when the application's transactions do.

@@ -1,43 +1,94 @@
-//! The check behind a queue's JSON Schema: it passes a valid message on unchanged.
+//! JSON Schema, as a step and as the check behind a queue's schema.
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
-use aq_core::transform::{Transform, TransformKind};
-use aq_core::{Error, ErrorKind, Limits, Message, Result};
-use async_trait::async_trait;
+use aq_core::transform::{Context, Transform, TransformKind};
+use aq_core::{BodyKind, Error, ErrorKind, Limits, Message, Result};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) struct JsonSchemaKind;
+use crate::stage::{Local, Stage};
+use crate::{files, invalid};
 
-impl TransformKind for JsonSchemaKind {
+/// A step that passes on a body which is valid by a JSON Schema, unchanged, and fails on any other.
+///
+/// The schema must be whole: a reference to another document is an error, and nothing is fetched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct JsonSchema(pub(crate) Spec);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Spec {
+    schema: String,
+}
+
+impl JsonSchema {
+    /// From the text of a schema.
+    pub fn new(schema: impl Into<String>) -> Self {
+        Self(Spec { schema: schema.into() })
+    }
+
+    /// Reads the schema now. The file is not needed again.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        files::read_text(path.as_ref()).map(Self::new)
+    }
+}
+
+impl Spec {
+    pub(crate) fn compile(self, _: &Limits) -> Result<Compiled> {
+        let schema: Value = serde_json::from_str(files::without_mark(&self.schema))
+            .map_err(|error| invalid(format!("the JSON Schema is not JSON: {error}")))?;
+        let validator = jsonschema::validator_for(&schema).map_err(|error| {
+            invalid(format!("the JSON Schema is not valid: {}{error}", place(&error)))
+        })?;
+        Ok(Compiled { validator, takes_any: false })
+    }
+}
+
+fn place(error: &jsonschema::ValidationError<'_>) -> String {
+    match error.instance_path().as_str() {
+        "" => String::new(),
+        path => format!("at {path}: "),
+    }
+}
+
+pub(crate) struct Compiled {
+    validator: jsonschema::Validator,
+    /// A queue checks the kind itself, and has an empty body judged as `null`.
+    takes_any: bool,
+}
+
+impl Local for Compiled {
+    fn run(&self, message: Message, _: Instant) -> Result<Message> {
+        let body: Value = message.body().decode()?;
+        let Err(error) = self.validator.validate(&body) else { return Ok(message) };
+        // Masked, because errors are logged and the value may be large or confidential.
+        Err(Error::new(ErrorKind::InvalidPayload, format!("{}{}", place(&error), error.masked())))
+    }
+
+    fn takes(&self, kind: BodyKind) -> bool {
+        use BodyKind::{Json, Map, Object, Stream};
+        self.takes_any || matches!(kind, Json | Object | Map | Stream)
+    }
+
+    fn gives(&self, kind: Option<BodyKind>) -> Option<BodyKind> {
+        kind
+    }
+}
+
+pub(crate) struct QueueSchemaKind;
+
+impl TransformKind for QueueSchemaKind {
     fn name(&self) -> &str {
         "json-schema"
     }
 
-    /// A reference to another document is an error: nothing is ever fetched.
-    fn compile(&self, source: &str, _: &Limits) -> Result<Arc<dyn Transform>> {
-        let invalid =
-            |cause: String| Error::new(ErrorKind::InvalidInput, format!("the JSON Schema {cause}"));
-        let schema: Value = serde_json::from_str(source)
-            .map_err(|error| invalid(format!("is not JSON: {error}")))?;
-        let validator = jsonschema::validator_for(&schema)
-            .map_err(|error| invalid(format!("is not valid: {error}")))?;
-        Ok(Arc::new(JsonSchema(validator)))
-    }
-}
-
-struct JsonSchema(jsonschema::Validator);
-
-#[async_trait]
-impl Transform for JsonSchema {
-    async fn apply(&self, message: Message) -> Result<Message> {
-        let body: Value = message.body().decode()?;
-        let Err(error) = self.0.validate(&body) else { return Ok(message) };
-        // Masked, because errors are logged and the value may be large or confidential.
-        let text = match error.instance_path().as_str() {
-            "" => error.masked().to_string(),
-            path => format!("at {path}: {}", error.masked()),
-        };
-        Err(Error::new(ErrorKind::InvalidPayload, text))
+    fn compile(&self, source: &str, context: &Context<'_>) -> Result<Arc<dyn Transform>> {
+        let step =
+            Compiled { takes_any: true, ..JsonSchema::new(source).0.compile(context.limits())? };
+        Ok(Arc::new(Stage::new(vec![(None, Box::new(step))], context.limits())))
     }
 }

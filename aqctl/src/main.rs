@@ -70,9 +70,9 @@ async fn run(cli: Cli) -> Outcome {
     if let Some(lease_time) = cli.lease_time {
         config = config.lease_time(lease_time);
     }
-    let aq = config.connect(&cli.url).await?;
+    let aq = config.connect(if command.is_a_trial() { "memory:" } else { &cli.url }).await?;
     let outcome = match signals::watch() {
-        Ok(stop) => command.run(&App { aq: aq.clone(), out, stop }).await,
+        Ok(stop) => command.run(&App { aq: aq.clone(), url: cli.url, out, stop }).await,
         Err(error) => Err(Exit::failed(format!("cannot watch for signals: {error}"))),
     };
     aq.close().await;

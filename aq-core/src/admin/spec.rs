@@ -73,7 +73,7 @@ impl Traits {
             return Err(Error::invalid(format!("a JSON Schema cannot describe {kind} bodies")));
         }
         name::check_text("schema", schema)?;
-        engine.compile(JSON_SCHEMA, schema, &engine.config.limits).map(drop)
+        engine.compile_new(JSON_SCHEMA, schema).map(drop)
     }
 
     pub(super) fn to_settings(&self) -> TableSettings {

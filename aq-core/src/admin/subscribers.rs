@@ -10,12 +10,20 @@ pub struct Subscriber {
     name: String,
     settings: SubscriberSettings,
     modes: Option<DeliveryModes>,
+    names_rule: bool,
+    names_transform: bool,
 }
 
 impl Subscriber {
     /// A subscriber that gets every message enqueued from now on.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), settings: SubscriberSettings::default(), modes: None }
+        Self {
+            name: name.into(),
+            settings: SubscriberSettings::default(),
+            modes: None,
+            names_rule: false,
+            names_transform: false,
+        }
     }
 
     /// Gets only the messages for which this expression is true when they are enqueued.
@@ -23,6 +31,7 @@ impl Subscriber {
     pub fn rule(mut self, rule: impl Into<String>) -> Self {
         self.settings.rule = Some(rule.into());
         self.settings.is_selector = false;
+        self.names_rule = true;
         self
     }
 
@@ -31,6 +40,7 @@ impl Subscriber {
     pub fn selector(mut self, selector: impl Into<String>) -> Self {
         self.settings.rule = Some(selector.into());
         self.settings.is_selector = true;
+        self.names_rule = true;
         self
     }
 
@@ -39,6 +49,21 @@ impl Subscriber {
     #[must_use]
     pub fn transform(mut self, name: impl Into<String>) -> Self {
         self.settings.transform = Some(name.into());
+        self.names_transform = true;
+        self
+    }
+
+    /// Has no rule or selector. For [`Admin::alter_subscriber`], which otherwise keeps it.
+    #[must_use]
+    pub fn without_rule(mut self) -> Self {
+        (self.settings.rule, self.settings.is_selector, self.names_rule) = (None, false, true);
+        self
+    }
+
+    /// Has no transformation. For [`Admin::alter_subscriber`], which otherwise keeps it.
+    #[must_use]
+    pub fn without_transform(mut self) -> Self {
+        (self.settings.transform, self.names_transform) = (None, true);
         self
     }
 
@@ -66,7 +91,7 @@ impl Admin {
         self.put_subscriber(queue, subscriber.into(), Put::Create).await
     }
 
-    /// Adds a subscriber, or alters the one that exists.
+    /// Adds a subscriber, or makes the one that exists exactly as described.
     pub async fn ensure_subscriber(
         &self,
         queue: &str,
@@ -75,8 +100,8 @@ impl Admin {
         self.put_subscriber(queue, subscriber.into(), Put::Ensure).await
     }
 
-    /// Replaces both the rule and the transformation of a subscriber; one that is not given is
-    /// removed. Messages already queued are not routed again.
+    /// Changes the rule or the transformation of a subscriber; one that is not named stays.
+    /// Messages already queued are not routed again.
     pub async fn alter_subscriber(
         &self,
         queue: &str,
@@ -97,7 +122,7 @@ impl Admin {
     }
 
     async fn put_subscriber(&self, queue: &str, subscriber: Subscriber, put: Put) -> Result<()> {
-        let Subscriber { name, mut settings, modes } = subscriber;
+        let Subscriber { name, mut settings, modes, names_rule, names_transform } = subscriber;
         name::key("subscriber", &name)?;
         let mut names = vec![name::queue_key(queue)?];
         names.extend(
@@ -111,9 +136,9 @@ impl Admin {
             let queue = subscribable(catalog, queue)?;
             let mut new = SubscriberRecord { name: name.clone(), settings: settings.clone() };
             if let Some(transform) = &mut new.settings.transform {
-                transform.clone_from(
-                    &DefinitionRecord::transform_named(&catalog.definitions, transform)?.name,
-                );
+                let stored = DefinitionRecord::transform_named(&catalog.definitions, transform)?;
+                self.engine.check_attachable(stored, queue)?;
+                transform.clone_from(&stored.name);
             }
             let old = queue.find_subscriber(&name);
             match (old, put) {
@@ -141,6 +166,13 @@ impl Admin {
                 (Some(old), _) => {
                     new.name.clone_from(&old.name);
                     new.settings.modes = old.settings.modes;
+                    if put == Put::Alter && !names_transform {
+                        new.settings.transform.clone_from(&old.settings.transform);
+                    }
+                    if put == Put::Alter && !names_rule {
+                        let transform = new.settings.transform;
+                        new.settings = SubscriberSettings { transform, ..old.settings.clone() };
+                    }
                 }
             }
             let differs = old != Some(&new);

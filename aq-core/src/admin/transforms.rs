@@ -1,8 +1,8 @@
 use super::{Admin, Put, already_exists, sorted_by_name};
-use crate::engine::TRANSFORMS;
+use crate::engine::{TRANSFORMS, check_source};
 use crate::store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord};
 use crate::transform::Definition;
-use crate::{Error, ErrorKind, Message, Result, name};
+use crate::{Error, ErrorKind, Result, name};
 
 impl Admin {
     /// Stores a transformation, and fails if it does not compile or the name is taken.
@@ -23,6 +23,16 @@ impl Admin {
         self.put_transform(name, definition.into(), Put::Ensure).await
     }
 
+    /// Replaces a transformation. It must still take the payloads of the queues whose subscribers
+    /// use it.
+    pub async fn alter_transform(
+        &self,
+        name: &str,
+        definition: impl Into<Definition>,
+    ) -> Result<()> {
+        self.put_transform(name, definition.into(), Put::Alter).await
+    }
+
     /// Drops a transformation that no subscriber uses.
     pub async fn drop_transform(&self, name: &str) -> Result<()> {
         let key = name::key("transformation", name)?;
@@ -35,7 +45,9 @@ impl Admin {
                 );
                 return Err(Error::new(ErrorKind::InUse, text));
             }
-            Ok(vec![Change::DropDefinition { category: TRANSFORMS.to_owned(), name: key.clone() }])
+            let drop =
+                Change::DropDefinition { category: TRANSFORMS.to_owned(), name: key.clone() };
+            Ok(renewals(catalog).chain([drop]).collect())
         })
         .await
     }
@@ -48,21 +60,31 @@ impl Admin {
         Ok(sorted_by_name(transforms.collect(), |(name, _)| name))
     }
 
-    /// Applies a stored transformation to a message, without touching any queue.
-    pub async fn test_transform(&self, name: &str, message: Message) -> Result<Message> {
-        self.engine.check_open()?;
-        self.engine.transform(None, name).await?.apply(message).await
+    /// One transformation's definition.
+    pub async fn transform(&self, name: &str) -> Result<Definition> {
+        let catalog = self.read(Some(&[name::key("transformation", name)?])).await?;
+        let stored = DefinitionRecord::transform_named(&catalog.definitions, name)?;
+        Ok(Definition::new(&stored.kind, &stored.source))
     }
 
     async fn put_transform(&self, name: &str, definition: Definition, put: Put) -> Result<()> {
         name::key("transformation", name)?;
         name::check_text("transformation", definition.source())?;
-        self.engine.compile(definition.kind(), definition.source(), &self.engine.config.limits)?;
+        let (compiled, stored_functions) =
+            self.engine.compile_new(definition.kind(), definition.source())?;
+        self.engine.check_open()?;
+        for function in &stored_functions {
+            let time = self.engine.config.limits.transform_time;
+            self.engine.store.call_function(function, Vec::new(), time).await?;
+        }
         self.edit(None, |catalog| {
-            let old = DefinitionRecord::transform_named(&catalog.definitions, name).ok();
-            if let (Some(old), Put::Create) = (old, put) {
-                return Err(already_exists("transformation", &old.name, 24184));
-            }
+            let old = match (DefinitionRecord::transform_named(&catalog.definitions, name), put) {
+                (Ok(old), Put::Create) => {
+                    return Err(already_exists("transformation", &old.name, 24184));
+                }
+                (Err(missing), Put::Alter) => return Err(missing),
+                (old, _) => old.ok(),
+            };
             let new = DefinitionRecord {
                 category: TRANSFORMS.to_owned(),
                 name: old.map_or(name, |old| &old.name).to_owned(),
@@ -72,15 +94,23 @@ impl Admin {
             if old == Some(&new) {
                 return Ok(Vec::new());
             }
-            // New versions of the queues that use it make their consumers compile it again.
-            let renewals = users(catalog, name).map(|(queue, _)| Change::UpdateQueue {
-                queue: queue.id,
-                settings: queue.settings.clone(),
-            });
+            users(catalog, name)
+                .try_for_each(|(queue, _)| check_source(name, &*compiled, queue))?;
+            let renewals = renewals(catalog).filter(|_| old.is_some());
             Ok(renewals.chain([Change::PutDefinition { definition: new }]).collect())
         })
         .await
     }
+}
+
+/// Clients keep what they have compiled for as long as a queue's version stands, and a call may
+/// name any transformation on any queue.
+fn renewals(catalog: &Catalog) -> impl Iterator<Item = Change> {
+    let renew = |queue: &QueueRecord| Change::UpdateQueue {
+        queue: queue.id,
+        settings: queue.settings.clone(),
+    };
+    catalog.queues.iter().map(renew)
 }
 
 /// Each queue that uses the transformation, with one subscriber that does.

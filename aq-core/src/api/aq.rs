@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{AnyConnection, Listener, Queue, Transaction, Types};
 use crate::engine::Engine;
 use crate::store::Store;
+use crate::transform::{Definition, Transformer};
 use crate::{Admin, Body, Config, Limits, Result};
 
 /// A client of one database. Clones are cheap and share everything.
@@ -83,6 +84,17 @@ impl<C: ?Sized> Aq<C> {
     /// A handle to a queue whose bodies are the serde type `T`, as JSON.
     pub fn typed_queue<T>(&self, name: impl Into<String>) -> Queue<T, C> {
         Queue::new(self.engine.clone(), name.into())
+    }
+
+    /// A handle to a stored transformation, to apply it or to wrap a producer or consumer in it.
+    /// The name is looked up at each use.
+    pub fn transformer(&self, name: impl Into<String>) -> Transformer {
+        Transformer::stored(self.engine.clone(), name.into())
+    }
+
+    /// As [`transformer`](Self::transformer), for a definition that is not stored.
+    pub fn compile_transform(&self, definition: impl Into<Definition>) -> Result<Transformer> {
+        self.engine.compile_unstored(&definition.into()).map(Transformer::fixed)
     }
 
     /// Waits on several queues at once.

@@ -134,7 +134,7 @@ impl Walk {
             name => Some(queue.consumer_key(name)?),
         };
         let chosen = match &selection.transform {
-            Some(name) => Some(engine.transform(None, name).await?),
+            Some(name) => Some(engine.transform_to_read(None, queue, name).await?),
             None => None,
         };
         let mut views = Vec::new();

@@ -42,6 +42,12 @@ pub trait Acknowledge: Send + Sync {
 
     /// The message failed, and should come again.
     async fn nack(self: Box<Self>, reason: &str) -> Result<()>;
+
+    /// The message should come again, through no fault of its own. A source that counts attempts
+    /// should not count this one.
+    async fn release(self: Box<Self>, reason: &str) -> Result<()> {
+        self.nack(reason).await
+    }
 }
 
 /// A message from any [`MessageConsumer`]. It dereferences to the [`Received`] message.
@@ -65,6 +71,15 @@ impl Incoming {
     /// Hands the message back as a failed attempt.
     pub async fn nack(self, reason: &str) -> Result<()> {
         self.source.nack(reason).await
+    }
+
+    pub(crate) async fn release(self, reason: &str) -> Result<()> {
+        self.source.release(reason).await
+    }
+
+    pub(crate) fn with_message(mut self, message: Message) -> Self {
+        self.received.message = message;
+        self
     }
 }
 
@@ -112,5 +127,10 @@ impl Acknowledge for Lease {
     async fn nack(self: Box<Self>, reason: &str) -> Result<()> {
         self.engine.check_can_write()?;
         self.fail(reason, None).await
+    }
+
+    async fn release(self: Box<Self>, _: &str) -> Result<()> {
+        self.engine.check_can_write()?;
+        self.settle(Outcome::Release).await
     }
 }

@@ -9,6 +9,7 @@ mod scan;
 mod send;
 mod take;
 mod transactions;
+mod transforms;
 mod wait;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub(crate) use scan::{Pager, Seen};
 pub(crate) use send::SendOptions;
 pub(crate) use take::{Amount, Leased, Selection, Source};
 pub(crate) use transactions::OwnTransaction;
+pub(crate) use transforms::check_source;
 pub(crate) use wait::{Backoff, Look};
 
 use crate::store::{Signals, Store, Tx};
@@ -42,6 +44,7 @@ pub(crate) struct Engine {
     /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
     queues: queues::QueueCache,
+    transforms: transforms::TransformCache,
     leases: lease::Leases,
     sends: send::SendMerger,
     own_transactions: transactions::OwnTransactions,
@@ -66,6 +69,7 @@ impl Engine {
             workers: TaskTracker::new(),
             admin_turn: tokio::sync::Mutex::default(),
             queues: queues::QueueCache::default(),
+            transforms: transforms::TransformCache::default(),
             leases: lease::Leases::new(),
             sends: send::SendMerger::default(),
             own_transactions: transactions::OwnTransactions::default(),

@@ -22,10 +22,7 @@ const MOST_RELOADS: u32 = 100;
 #[derive(Default)]
 pub(super) struct QueueCache {
     queues: Mutex<HashMap<String, Arc<QueueState>>>,
-    transforms: Mutex<HashMap<String, Compiled>>,
 }
-
-type Compiled = (DefinitionRecord, Arc<dyn Transform>);
 
 /// One version of a queue's definition.
 pub(crate) struct QueueState {
@@ -34,6 +31,8 @@ pub(crate) struct QueueState {
     subscriber_index: HashMap<String, usize>,
     /// An error here is reported to senders only.
     pub(crate) schema: Option<Result<Arc<dyn Transform>>>,
+    /// The transformations that calls have named. A change to any renews every queue.
+    pub(super) named_transforms: Mutex<HashMap<String, Arc<dyn Transform>>>,
     /// Whether this process has done the queue's timed work before calling it empty.
     pub(super) tidied: AtomicBool,
     /// How many more buffered messages each sender may send before the backlog is counted again.
@@ -129,12 +128,19 @@ impl Reloads {
     /// "no subscriber", so it stands only once the definition is known to be current.
     pub(crate) async fn after(&mut self, error: Error, engine: &Engine, tx: Tx<'_>) -> Result<()> {
         use ErrorKind::{
-            InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, Unsupported,
+            InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, TransformFailed,
+            Unsupported,
         };
         let is_stale = error.kind() == ErrorKind::Stale;
         let from_definition = matches!(
             error.kind(),
-            InvalidInput | InvalidPayload | NoRecipients | NotFound | Stopped | Unsupported
+            InvalidInput
+                | InvalidPayload
+                | NoRecipients
+                | NotFound
+                | Stopped
+                | TransformFailed
+                | Unsupported
         );
         self.count += 1;
         if !(is_stale || from_definition) || self.count > MOST_RELOADS {
@@ -218,52 +224,13 @@ impl Engine {
                 .map(|(i, s)| (s.key.clone(), i))
                 .collect(),
             subscribers,
-            schema: schema.map(|schema| self.compile(JSON_SCHEMA, schema, &Limits::for_stored())),
+            schema: schema.map(|schema| self.compile_stored(JSON_SCHEMA, schema)),
+            named_transforms: Mutex::default(),
             record,
             tidied: AtomicBool::new(false),
             buffered_credit: Mutex::default(),
             quiet: Mutex::default(),
         })
-    }
-
-    /// The current form of a named transformation.
-    pub(crate) async fn transform(&self, tx: Tx<'_>, name: &str) -> Result<Arc<dyn Transform>> {
-        let key = name::key("transformation", name)?;
-        self.compiled(name, &self.store.catalog(tx, Some(&[key])).await?.definitions)
-    }
-
-    fn compiled(&self, name: &str, definitions: &[DefinitionRecord]) -> Result<Arc<dyn Transform>> {
-        let definition = DefinitionRecord::transform_named(definitions, name)?;
-        let key = name::fold(name);
-        if let Some((cached, transform)) = lock(&self.queues.transforms).get(&key)
-            && cached == definition
-        {
-            return Ok(transform.clone());
-        }
-        let inner = self
-            .compile(&definition.kind, &definition.source, &Limits::for_stored())
-            .map_err(|error| error.context(format!("transformation {name:?}")))?;
-        let transform = Arc::new(crate::transform::Named { name: definition.name.clone(), inner });
-        lock(&self.queues.transforms).insert(key, (definition.clone(), transform.clone()));
-        Ok(transform)
-    }
-
-    pub(crate) fn compile(
-        &self,
-        kind: &str,
-        source: &str,
-        limits: &Limits,
-    ) -> Result<Arc<dyn Transform>> {
-        match self.config.transform_kinds.iter().find(|known| known.name() == kind) {
-            Some(known) => known.compile(source, limits),
-            None => Err(Error::new(
-                ErrorKind::Unsupported,
-                format!(
-                    "the transformation kind {kind:?} is not registered in this process; \
-                     enable the feature \"transform\" or call Config::transform_kind"
-                ),
-            )),
-        }
     }
 }
 

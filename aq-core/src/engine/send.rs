@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::oneshot;
 
 use super::merger::Merger;
+use super::transforms::Outgoing;
 use super::{Engine, QueueState, closed, lend};
 use crate::expr::Subject;
 use crate::store::{NewMessage, QueueId, Tx};
@@ -32,7 +33,7 @@ impl Engine {
         self: &Arc<Self>,
         mut tx: Tx<'_>,
         queue: &str,
-        mut messages: Vec<Message>,
+        messages: Vec<Message>,
         options: &SendOptions,
     ) -> Result<Vec<Enqueued>> {
         match tx {
@@ -40,16 +41,15 @@ impl Engine {
             None => self.check_can_write()?,
         }
         let mut current = self.queue(lend(&mut tx), queue).await?;
-        if let Some(name) = &options.transform {
-            let transform = self.transform(lend(&mut tx), name).await?;
-            let count = messages.len();
-            for (index, message) in messages.iter_mut().enumerate() {
-                let transformed = transform.apply(std::mem::take(message)).await;
-                *message = transformed.map_err(|error| error.of_message(index, count))?;
-            }
-        }
+        let mut outgoing = Outgoing::new(messages, options.transform.as_deref());
         loop {
-            match self.try_send(lend(&mut tx), &current.queue, &messages, options).await {
+            let sent = match outgoing.messages(self, lend(&mut tx), &current.queue).await {
+                Ok(messages) => {
+                    self.try_send(lend(&mut tx), &current.queue, messages, options).await
+                }
+                Err(error) => Err(error),
+            };
+            match sent {
                 Err(error) => current.after(error, self, lend(&mut tx)).await?,
                 sent => return sent,
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::transforms::transform_held;
 use super::{
     Backoff, Engine, Lease, Look, Matcher, Pager, QueueState, Seen, closed, failure, is_transient,
     lend, would_deadlock,
@@ -207,10 +208,8 @@ impl Taker<'_, '_> {
     ) -> Result<Look<Held<T>>> {
         let selection = self.selection;
         // Resolved before anything is held, so that a process that lacks it costs no attempt.
-        let transform = match &selection.transform {
-            Some(name) => Some(self.engine.transform(lend(&mut self.tx), name).await?),
-            None => queue.subscriber(consumer).and_then(|s| s.transform.clone()).transpose()?,
-        };
+        let transform =
+            self.engine.transform_to_take(lend(&mut self.tx), queue, consumer, selection).await?;
         let by_transaction =
             queue.record.table.settings.group_by_transaction && !queue.record.settings.is_exception;
         let (limit, take) = match self.amount {
@@ -316,9 +315,10 @@ impl Taker<'_, '_> {
                 return Ok(look);
             }
             let mut receipts = Vec::new();
+            let mut transformed = transform_held(transform, &held.items).await?.into_iter();
             for (seen, lease) in held.items {
                 let receipt = seen.receipt();
-                match self.read(seen, transform).await {
+                match self.read(seen, transformed.next().flatten()) {
                     Ok(Some(received)) => {
                         look.items.push((received, lease));
                         receipts.push(receipt);
@@ -354,10 +354,10 @@ impl Taker<'_, '_> {
     }
 
     /// Gives `None` for a copy that its subscriber's rule does not want.
-    async fn read<T: FromBody>(
-        &mut self,
+    fn read<T: FromBody>(
+        &self,
         seen: Seen,
-        transform: Option<&Arc<dyn Transform>>,
+        transformed: Option<Result<crate::Message>>,
     ) -> Result<Option<Received<T>>> {
         match seen.damage.clone().map_or_else(|| seen.is_wanted(), Err) {
             Ok(false) => return Ok(None),
@@ -368,8 +368,8 @@ impl Taker<'_, '_> {
         let mut received = seen.received;
         if !self.selection.bodies {
             received.message.body = Body::empty();
-        } else if let Some(transform) = transform {
-            received = received.transformed(transform.as_ref()).await?;
+        } else if let Some(transformed) = transformed {
+            received.message = transformed?;
         }
         received.decode().map(Some)
     }

@@ -32,10 +32,15 @@ pub(super) enum Expr {
     Not(Box<Expr>),
     Junction(Junction, Vec<Expr>),
     Test(Box<Expr>, Box<Test>),
-    Signed { negative: bool, operand: Box<Expr> },
+    Signed {
+        negative: bool,
+        operand: Box<Expr>,
+    },
     Chain(Box<Expr>, Vec<(Operator, Expr)>),
     Case(Box<Case>),
     Call(&'static Function, Vec<Expr>),
+    #[cfg(feature = "xml")]
+    Xml(Box<super::xml::Query>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,25 +12,32 @@ use crate::{Error, ErrorKind, MessageId, Value};
 
 /// The cause of a run-time error.
 #[derive(Clone, Debug)]
-pub(super) struct Fault(Box<str>);
+pub(super) struct Fault {
+    cause: Box<str>,
+    kind: ErrorKind,
+}
 
 pub(super) type Outcome<T> = Result<T, Fault>;
 
 impl Fault {
     pub(super) fn new(cause: impl Into<Box<str>>) -> Self {
-        Self(cause.into())
+        Self { cause: cause.into(), kind: ErrorKind::TransformFailed }
+    }
+
+    pub(super) fn past_limit(cause: impl Into<Box<str>>) -> Self {
+        Self { cause: cause.into(), kind: ErrorKind::LimitExceeded }
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.cause)
     }
 }
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        Self::new(ErrorKind::TransformFailed, fault.0)
+        Self::new(fault.kind, fault.cause)
     }
 }
 
@@ -170,7 +177,6 @@ impl<'a> Datum<'a> {
     }
 
     pub(super) fn to_json(&self) -> String {
-        let quote = |text: &str| serde_json::Value::from(text).to_string();
         match self {
             Self::Null => "null".to_owned(),
             Self::Bool(truth) => truth.to_string(),
@@ -216,6 +222,11 @@ impl fmt::Display for Datum<'_> {
             _ => f.write_str(&excerpt(&self.to_json())),
         }
     }
+}
+
+/// A text as a JSON string.
+pub(super) fn quote(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
 }
 
 /// The start of a text that may be too long to show in an error.

@@ -108,6 +108,27 @@ impl Decimal {
         digits
     }
 
+    fn to_small(&self) -> Option<Small> {
+        if self.tail.is_some() || self.point.abs() > 100 {
+            return None;
+        }
+        let (mut units, mut exponent) = (self.head, self.point - i64::from(HEAD_DIGITS));
+        for (zeros, power) in
+            [(16, 10_u64.pow(16)), (8, 100_000_000), (4, 10_000), (2, 100), (1, 10)]
+        {
+            if units.is_multiple_of(power) {
+                (units, exponent) = (units / power, exponent + zeros);
+            }
+        }
+        Some(Small { units: i64::try_from(units).ok()? * self.sign(), exponent })
+    }
+
+    fn from_small(small: Small) -> Option<Self> {
+        let whole = Self::from(small.units);
+        let point = if whole.is_zero() { 0 } else { whole.point.checked_add(small.exponent)? };
+        Some(Self { point, ..whole })
+    }
+
     fn to_big(&self) -> Outcome<BigDecimal> {
         let digits = self.digits();
         let scale = i64::try_from(digits.len()).map_err(|_| out_of_range())? - self.point;
@@ -130,10 +151,20 @@ impl Decimal {
     }
 
     pub(super) fn add(&self, other: &Self) -> Outcome<Self> {
+        if let (Some(a), Some(b)) = (self.to_small(), other.to_small())
+            && let Some(sum) = a.add(b).and_then(Self::from_small)
+        {
+            return Ok(sum);
+        }
         Self::from_big(&(self.to_big()? + other.to_big()?))
     }
 
     pub(super) fn multiply(&self, other: &Self) -> Outcome<Self> {
+        if let (Some(a), Some(b)) = (self.to_small(), other.to_small())
+            && let Some(product) = a.multiply(b).and_then(Self::from_small)
+        {
+            return Ok(product);
+        }
         Self::from_big(&(self.to_big()? * other.to_big()?))
     }
 
@@ -162,6 +193,30 @@ impl Decimal {
     pub(super) fn round(&self, places: i64, mode: RoundingMode) -> Outcome<Self> {
         let places = places.clamp(-ARITHMETIC_DIGITS - 1, ARITHMETIC_DIGITS);
         Self::from_big(&self.to_big()?.with_scale_round(places, mode))
+    }
+}
+
+/// The number `units × 10^exponent`. Prices and counts are added and multiplied in this form,
+/// which needs no allocation.
+#[derive(Clone, Copy)]
+struct Small {
+    units: i64,
+    exponent: i64,
+}
+
+impl Small {
+    fn add(self, other: Self) -> Option<Self> {
+        let exponent = self.exponent.min(other.exponent);
+        let scaled = |number: Self| {
+            let power = 10_i64.checked_pow((number.exponent - exponent).try_into().ok()?)?;
+            number.units.checked_mul(power)
+        };
+        Some(Self { units: scaled(self)?.checked_add(scaled(other)?)?, exponent })
+    }
+
+    fn multiply(self, other: Self) -> Option<Self> {
+        let units = self.units.checked_mul(other.units)?;
+        Some(Self { units, exponent: self.exponent + other.exponent })
     }
 }
 
@@ -215,6 +270,31 @@ impl fmt::Display for Decimal {
             write!(f, "{sign}{digits}{}", "0".repeat(zeros))
         } else {
             write!(f, "{sign}{}.{}", &digits[..distance], &digits[distance..])
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::Decimal;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn small_numbers_give_the_same_results_as_big_ones(
+            a in "-?[0-9]{1,12}(\\.[0-9]{1,9})?(e-?[0-9]{1,2})?",
+            b in "-?[019]{1,10}(\\.[05]{1,3})?",
+        ) {
+            let (a, b) = (Decimal::parse(&a).unwrap(), Decimal::parse(&b).unwrap());
+            let (big_a, big_b) = (a.to_big().unwrap(), b.to_big().unwrap());
+            prop_assert_eq!(a.add(&b).unwrap(), Decimal::from_big(&(&big_a + &big_b)).unwrap());
+            prop_assert_eq!(a.multiply(&b).unwrap(), Decimal::from_big(&(big_a * big_b)).unwrap());
         }
     }
 }

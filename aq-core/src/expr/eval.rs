@@ -4,14 +4,13 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use super::ast::{Case, Comparison, Dialect, Expr, Junction, Operator, Pattern, Test};
+use super::budget::{Budget, Copies};
 use super::datum::{Datum, Fault, Outcome};
 use super::java;
 use super::like::LikePattern;
 use super::path::{FieldName, PathStep};
 use super::subject::Subject;
 
-/// The bytes of text that one evaluation may build, intermediate results included.
-const TEXT_BUDGET: usize = 256 << 20;
 /// The length of a `LIKE` pattern that is not a literal.
 const COMPUTED_PATTERN_BYTES: usize = 64 << 10;
 
@@ -19,29 +18,24 @@ const COMPUTED_PATTERN_BYTES: usize = 64 << 10;
 type Truth = Option<bool>;
 
 pub(super) struct Evaluator<'a> {
-    subject: &'a Subject<'a>,
+    pub(super) subject: &'a Subject<'a>,
     dialect: Dialect,
     pub(super) budget: Budget,
-    /// For the copies that reading a value makes. A test gives its share back when it is done.
-    copies: Budget,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Budget(usize);
-
-impl Budget {
-    /// Accounts for text that is about to be built, or for work of a like size.
-    pub(super) fn spend(&mut self, bytes: usize) -> Outcome<()> {
-        self.0 = self.0.checked_sub(bytes).ok_or_else(|| {
-            Fault::new(format!("the expression works on over {} MiB of text", TEXT_BUDGET >> 20))
-        })?;
-        Ok(())
-    }
+    /// A test gives its share back when it is done.
+    copies: Copies,
+    /// The first run-time error that made a test UNKNOWN.
+    pub(super) forgiven: Option<Fault>,
 }
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(subject: &'a Subject<'a>, dialect: Dialect) -> Self {
-        Self { subject, dialect, budget: Budget(TEXT_BUDGET), copies: Budget(TEXT_BUDGET) }
+        Self {
+            subject,
+            dialect,
+            budget: Budget::new(subject.deadline),
+            copies: Copies::new(),
+            forgiven: None,
+        }
     }
 
     pub(super) fn truth(&mut self, expr: &'a Expr) -> Outcome<Truth> {
@@ -61,11 +55,18 @@ impl<'a> Evaluator<'a> {
     }
 
     /// An error makes its test UNKNOWN, except in a mapping, which has a way to report it.
-    fn forgive(&self, truth: Outcome<Truth>) -> Outcome<Truth> {
-        if self.dialect == Dialect::Mapping { truth } else { Ok(truth.unwrap_or(None)) }
+    fn forgive(&mut self, truth: Outcome<Truth>) -> Outcome<Truth> {
+        match truth {
+            Err(fault) if self.dialect != Dialect::Mapping => {
+                self.forgiven.get_or_insert(fault);
+                Ok(None)
+            }
+            truth => truth,
+        }
     }
 
     pub(super) fn value(&mut self, expr: &'a Expr) -> Outcome<Datum<'a>> {
+        self.budget.step()?;
         match expr {
             Expr::Literal(datum) => Ok(datum.borrowed()),
             Expr::Header(header) => Ok(header.read(self.subject).unwrap_or(Datum::Null)),
@@ -78,6 +79,8 @@ impl<'a> Evaluator<'a> {
             Expr::Chain(first, rest) => self.chain(first, rest),
             Expr::Case(case) => self.case(case),
             Expr::Call(function, arguments) => function.call(self, arguments),
+            #[cfg(feature = "xml")]
+            Expr::Xml(query) => query.evaluate(self),
         }
     }
 
@@ -114,7 +117,7 @@ impl<'a> Evaluator<'a> {
         Ok(left.compare(right)?.map(|ordering| how.accepts(ordering)))
     }
 
-    pub(super) fn equals(&self, left: &Datum<'_>, right: &Datum<'_>) -> Outcome<bool> {
+    pub(super) fn equals(&mut self, left: &Datum<'_>, right: &Datum<'_>) -> Outcome<bool> {
         let truth = left.compare(right).map(|ordering| ordering.map(Ordering::is_eq));
         Ok(self.forgive(truth)? == Some(true))
     }

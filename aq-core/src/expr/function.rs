@@ -8,9 +8,10 @@ use std::ops::RangeInclusive;
 use bigdecimal::RoundingMode;
 
 use super::ast::Expr;
+use super::budget::Budget;
 use super::datum::{Datum, Fault, Outcome};
 use super::decimal::Decimal;
-use super::eval::{Budget, Evaluator};
+use super::eval::Evaluator;
 
 pub(super) struct Function {
     names: &'static [&'static str],

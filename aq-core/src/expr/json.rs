@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::datum::{Datum, Fault, Outcome, excerpt};
 use super::decimal::Decimal;
-use super::path::PathStep;
+use super::path::{FieldName, PathStep};
 
 pub(super) struct Document {
     text: Bytes,
@@ -84,12 +84,12 @@ impl<'a> Node<'a> {
         self.document.spans[self.index as usize]
     }
 
-    fn bytes(self) -> &'a [u8] {
+    pub(super) fn bytes(self) -> &'a [u8] {
         let span = self.span();
         &self.document.text[span.start as usize..span.end as usize]
     }
 
-    fn opens_with(self, bracket: u8) -> bool {
+    pub(super) fn opens_with(self, bracket: u8) -> bool {
         self.bytes().starts_with(&[bracket])
     }
 
@@ -102,7 +102,7 @@ impl<'a> Node<'a> {
     }
 
     /// The items of an array, or the keys and values of an object in turn.
-    fn children(self) -> impl Iterator<Item = Self> {
+    pub(super) fn children(self) -> impl Iterator<Item = Self> {
         let end = self.span().next;
         let at = move |index| (index < end).then_some(Self { index, ..self });
         std::iter::successors(at(self.index + 1), move |child| at(child.span().next))
@@ -113,22 +113,24 @@ impl<'a> Node<'a> {
             PathStep::Index(index) if self.opens_with(b'[') => self.children().nth(*index),
             PathStep::Field(name) if self.opens_with(b'{') => {
                 let value_of = |key: Self| Self { index: key.index + 1, ..key };
-                // Most keys are ruled out by their length, without being decoded.
-                let length = name.as_str().is_ascii().then(|| name.as_str().len() + 2);
-                let keys = self.children().step_by(2).filter(|key| {
-                    length.is_none_or(|length| key.bytes().len() == length) || key.has_escapes()
-                });
+                let keys = self.children().step_by(2).filter(|key| key.may_be(name));
                 name.select(keys.filter_map(|key| Some((key.string()?, value_of(key)))))
             }
             _ => None,
         }
     }
 
+    /// Rules out most keys by their length, without decoding them.
+    pub(super) fn may_be(self, name: &FieldName) -> bool {
+        let name = name.as_str();
+        self.bytes().len() == name.len() + 2 || self.has_escapes() || !name.is_ascii()
+    }
+
     fn has_escapes(self) -> bool {
         self.document.has_escapes && self.bytes().contains(&b'\\')
     }
 
-    fn string(self) -> Option<Cow<'a, str>> {
+    pub(super) fn string(self) -> Option<Cow<'a, str>> {
         let quoted = self.text().ok()?;
         if self.has_escapes() {
             return serde_json::from_str(quoted).ok().map(Cow::Owned);

@@ -11,8 +11,10 @@
 //! ```
 
 mod ast;
+mod budget;
 mod datum;
 mod decimal;
+mod editor;
 mod eval;
 mod function;
 mod header;
@@ -26,10 +28,13 @@ mod path;
 mod subject;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "xml")]
+mod xml;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use editor::JsonEditor;
 pub(crate) use like::LikePattern;
 pub use path::{FieldName, FieldPath, PathStep};
 pub use subject::Subject;
@@ -70,6 +75,13 @@ impl Rule {
     /// Whether the condition is TRUE. A test that meets a run-time error is UNKNOWN.
     pub fn matches(&self, subject: &Subject<'_>) -> bool {
         matches!(Evaluator::new(subject, self.0.dialect).truth(&self.0.root), Ok(Some(true)))
+    }
+
+    /// TRUE, FALSE or UNKNOWN, and the first run-time error on the way, for trying a rule out.
+    pub fn explain(&self, subject: &Subject<'_>) -> (Option<bool>, Option<crate::Error>) {
+        let mut evaluator = Evaluator::new(subject, self.0.dialect);
+        let truth = evaluator.truth(&self.0.root).unwrap_or(None);
+        (truth, evaluator.forgiven.map(Into::into))
     }
 
     /// The text that was parsed.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use super::datum::{Datum, Fault, Outcome};
 use super::json::{Document, Node};
@@ -14,7 +15,10 @@ use crate::{Body, BodyKind, Error, Message, Received, Value};
 pub struct Subject<'a> {
     pub(super) message: &'a Message,
     pub(super) facts: Option<&'a Facts>,
+    pub(super) deadline: Option<Instant>,
     payload: OnceLock<Outcome<Payload>>,
+    #[cfg(feature = "xml")]
+    pub(super) xml: OnceLock<Outcome<Box<aq_xml::Document>>>,
 }
 
 enum Payload {
@@ -35,12 +39,35 @@ pub(super) enum Item<'a> {
 impl<'a> Subject<'a> {
     /// A message that is not in a queue yet. What only a queue knows, such as `msgid`, is NULL.
     pub fn new(message: &'a Message) -> Self {
-        Self { message, facts: None, payload: OnceLock::new() }
+        Self {
+            message,
+            facts: None,
+            deadline: None,
+            payload: OnceLock::new(),
+            #[cfg(feature = "xml")]
+            xml: OnceLock::new(),
+        }
     }
 
     /// A message with what its queue knows about it.
     pub fn received(received: &'a Received) -> Self {
         Self { facts: Some(&received.facts), ..Self::new(&received.message) }
+    }
+
+    /// Makes it a run-time error, of the kind [`LimitExceeded`](crate::ErrorKind::LimitExceeded),
+    /// for an expression to need until after `deadline`.
+    #[must_use]
+    pub fn with_deadline(mut self, deadline: Instant) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// An XML body, or a text body that holds XML, as a tree.
+    #[cfg(feature = "xml")]
+    pub(super) fn xml(&self) -> Outcome<&aq_xml::Document> {
+        let text = || self.message.body().as_text().map_err(unreadable);
+        let parse = || super::xml::parse(text()?, self.deadline).map(Box::new);
+        self.xml.get_or_init(parse).as_deref().map_err(Fault::clone)
     }
 
     pub(super) fn property(&self, name: &FieldName) -> Option<&'a Value> {

@@ -285,7 +285,8 @@ impl<T> Message<T> {
         &self.headers.annotations
     }
 
-    pub(crate) fn try_map<U>(self, convert: impl FnOnce(T) -> Result<U>) -> Result<Message<U>> {
+    /// The same headers and properties around what `convert` makes of the body.
+    pub fn try_map<U>(self, convert: impl FnOnce(T) -> Result<U>) -> Result<Message<U>> {
         Ok(Message { body: convert(self.body)?, headers: self.headers })
     }
 }

@@ -28,7 +28,7 @@ pub use requests::{Claim, Hold, Maintain, Outcome, Proof, Scan, Settle, Take, Vi
 pub(crate) use signals::Alarm;
 pub use signals::Signals;
 
-use crate::{AnyConnection, Direction, Error, ErrorKind, MessageId, Result, Stats};
+use crate::{AnyConnection, Body, Direction, Error, ErrorKind, MessageId, Result, Stats};
 
 /// A point in time or a span, in microseconds. Points count from 1970 on the database's clock.
 pub type Micros = i64;
@@ -133,6 +133,19 @@ pub trait Store: Send + Sync + 'static {
     /// Reports changes, by any process, that may give a waiting consumer something to take. It
     /// wakes all waiters once it is listening, and returns only on failure, to be called again.
     async fn watch(&self, signals: &Signals) -> Result<()>;
+
+    /// Passes each body through a function that is stored in the database, read-only, outside any
+    /// transaction of the caller's and for at most `time` each. An inner error is that body's
+    /// fault. With no bodies, it only checks that the function can be called.
+    async fn call_function(
+        &self,
+        name: &str,
+        _bodies: Vec<Body>,
+        _time: Duration,
+    ) -> Result<Vec<Result<Body>>> {
+        let text = format!("this database has no stored functions, so it cannot call {name:?}");
+        Err(Error::new(ErrorKind::Unsupported, text))
+    }
 
     /// Closes the connections that the store opened itself.
     async fn close(&self);

@@ -1,18 +1,70 @@
 //! Transformations: named, stored mappings of one message to another.
+//!
+//! Applications use [`Transformer`]. The rest is for those who write a kind of their own.
 
-use std::panic::AssertUnwindSafe;
+mod checked;
+mod context;
+mod transformer;
+mod wrapper;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::FutureExt;
 
-use crate::{Error, ErrorKind, Limits, Message, Result};
+pub(crate) use checked::Checked;
+pub use context::Context;
+pub(crate) use context::Purpose;
+pub use transformer::Transformer;
+pub use wrapper::Transformed;
 
-/// Turns one message into another.
+use crate::{BodyKind, Message, Result};
+
+/// Turns one message into another. It may run more than once for a message, so it should change
+/// nothing else.
 #[async_trait]
 pub trait Transform: Send + Sync + 'static {
     /// Gives the transformed message, or an error that says which step failed and why.
     async fn apply(&self, message: Message) -> Result<Message>;
+
+    /// Gives one result for each message, in order. The outer error is for what is no message's
+    /// fault, such as a database that is down; it costs none of them an attempt.
+    async fn apply_all(&self, messages: Vec<Message>) -> Result<Vec<Result<Message>>> {
+        let mut results = Vec::with_capacity(messages.len());
+        for message in messages {
+            results.push(self.apply(message).await);
+        }
+        Ok(results)
+    }
+
+    /// Whether it can take a body of this kind.
+    fn takes(&self, _source: BodyKind) -> bool {
+        true
+    }
+
+    /// The kind of body that it makes of this kind. On both sides, `None` is a kind that is not
+    /// known until it runs.
+    fn gives(&self, _source: Option<BodyKind>) -> Option<BodyKind> {
+        None
+    }
+}
+
+impl dyn Transform {
+    /// The kinds of body that it [takes](Transform::takes).
+    pub(crate) fn sources(&self) -> Vec<BodyKind> {
+        use BodyKind::{Bytes, Empty, Json, Map, Object, Stream, Text, Xml};
+        let kinds = [Json, Xml, Text, Bytes, Object, Map, Stream, Empty];
+        kinds.into_iter().filter(|kind| self.takes(*kind)).collect()
+    }
+
+    /// Why it does not take this kind, as in `takes xml or text bodies, not json`.
+    pub(crate) fn refusal_of(&self, kind: BodyKind) -> String {
+        let sources: Vec<&str> = self.sources().into_iter().map(BodyKind::as_str).collect();
+        match sources.split_last() {
+            None => "takes no kind of body".to_owned(),
+            Some((only, [])) => format!("takes {only} bodies, not {kind}"),
+            Some((last, rest)) => format!("takes {} or {last} bodies, not {kind}", rest.join(", ")),
+        }
+    }
 }
 
 /// A transformation as it is stored: the name of its kind and a text that the kind can compile.
@@ -28,7 +80,7 @@ impl Definition {
         Self { kind: kind.into(), source: source.into() }
     }
 
-    /// The name of the kind, such as `mapping`.
+    /// The name of the kind, such as `pipeline`.
     pub fn kind(&self) -> &str {
         &self.kind
     }
@@ -45,24 +97,10 @@ pub trait TransformKind: Send + Sync + 'static {
     fn name(&self) -> &str;
 
     /// Compiles a definition, or says where it is wrong.
-    fn compile(&self, source: &str, limits: &Limits) -> Result<Arc<dyn Transform>>;
+    fn compile(&self, source: &str, context: &Context<'_>) -> Result<Arc<dyn Transform>>;
 }
 
-/// A stored transformation, whose failures carry its name and whose panics are failures.
-pub(crate) struct Named {
-    pub(crate) name: String,
-    pub(crate) inner: Arc<dyn Transform>,
-}
-
-#[async_trait]
-impl Transform for Named {
-    async fn apply(&self, message: Message) -> Result<Message> {
-        let cause = match AssertUnwindSafe(self.inner.apply(message)).catch_unwind().await {
-            Ok(Ok(message)) => return Ok(message),
-            Ok(Err(error)) => error.text().to_owned(),
-            Err(panic) => format!("it panicked: {}", crate::error::panic_text(&*panic)),
-        };
-        let message = format!("transformation {:?} failed: {cause}", self.name);
-        Err(Error::new(ErrorKind::TransformFailed, message).with_ora(25229))
-    }
+/// The only result of [`Transform::apply_all`] for one message.
+fn only(mut results: Vec<Result<Message>>) -> Result<Message> {
+    results.pop().unwrap_or_else(|| Err(crate::Error::payload("the transformation gave no result")))
 }

@@ -49,7 +49,7 @@ fn expression(choice: Choice) -> String {
 
 fn subscriber(name: &str, rule: Choice) -> Subscriber {
     match rule {
-        Choice::All => Subscriber::new(name),
+        Choice::All => Subscriber::new(name).without_rule(),
         rule => Subscriber::new(name).rule(expression(rule)),
     }
 }

@@ -137,6 +137,15 @@ impl Store for FaultyStore {
         Ok(Box::new(FaultyTransaction { real, faults: self.faults.clone() }))
     }
 
+    async fn call_function(
+        &self,
+        name: &str,
+        bodies: Vec<aq_core::Body>,
+        time: Duration,
+    ) -> Result<Vec<Result<aq_core::Body>>> {
+        self.faults.pass(Call::Other, self.real.call_function(name, bodies, time)).await
+    }
+
     async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
         self.faults.pass(Call::Other, self.real.catalog(tx, names)).await
     }

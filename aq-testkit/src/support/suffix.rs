@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use aq_core::transform::{Definition, Transform, TransformKind};
-use aq_core::{Body, Error, ErrorKind, Limits, Message, Result};
+use aq_core::transform::{Context, Definition, Transform, TransformKind};
+use aq_core::{Body, Error, ErrorKind, Message, Result};
 use async_trait::async_trait;
 
 /// The result is always a text body. The body `poison` makes it fail, and `bomb` panic.
@@ -18,7 +18,7 @@ impl TransformKind for SuffixKind {
         "suffix"
     }
 
-    fn compile(&self, source: &str, _: &Limits) -> Result<Arc<dyn Transform>> {
+    fn compile(&self, source: &str, _: &Context<'_>) -> Result<Arc<dyn Transform>> {
         if source.is_empty() {
             return Err(Error::new(ErrorKind::InvalidExpression, "the suffix is empty"));
         }

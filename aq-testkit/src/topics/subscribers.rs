@@ -74,7 +74,7 @@ pub(super) async fn consumers_are_fixed_at_the_enqueue_by_the_latest_rules(db: &
     admin.add_subscriber("news", "bob").await?;
     admin.alter_subscriber("news", Subscriber::new("ann").rule("priority = 9")).await?;
     news.enqueue("between").await?;
-    admin.alter_subscriber("news", "ann").await?;
+    admin.alter_subscriber("news", Subscriber::new("ann").without_rule()).await?;
     news.enqueue("after").await?;
 
     assert_eq!(news.drain_as("ann").await?, ["before", "after"]);
@@ -102,7 +102,7 @@ pub(super) async fn altering_replaces_rule_and_transformation_but_not_the_modes(
     let full = ann.clone().rule("x = 1").transform("shout").modes(DeliveryModes::Persistent);
     admin.add_subscriber("news", full).await?;
     fails(admin.alter_subscriber("news", ann.modes(DeliveryModes::Both)).await, InvalidInput);
-    admin.alter_subscriber("news", "ann").await?;
+    admin.ensure_subscriber("news", "ann").await?;
 
     let ann = admin.queue("news").await?.subscribers.remove(0);
     assert_eq!((ann.rule, ann.transform, ann.modes), (None, None, DeliveryModes::Persistent));

@@ -1,23 +1,21 @@
 //! Runs a mapping on a message.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
-use aq_core::expr::{Expression, FieldPath, Subject};
-use aq_core::transform::Transform;
-use aq_core::{Body, BodyKind, Error, ErrorKind, Message, Result, Value};
-use async_trait::async_trait;
-use serde_json::value::RawValue;
+use aq_core::expr::{Expression, FieldPath, JsonEditor, Subject};
+use aq_core::{Body, BodyKind, Error, Message, Result, Value};
 
-use super::Base;
-use super::json::Node;
 use super::typed::{edit_map, edit_stream};
+use crate::stage::{Local, check_bytes, check_deadline};
 
-/// The size of all the values that one run may set.
-const MAX_OUTPUT_BYTES: usize = 256 << 20;
+/// The edits between two readings of the clock.
+const CLOCK_INTERVAL: usize = 16;
 
-pub(super) struct Compiled {
-    pub(super) base: Base,
+pub(crate) struct Compiled {
+    pub(super) reshape: bool,
     pub(super) edits: Vec<Edit>,
+    pub(super) most_bytes: usize,
 }
 
 pub(super) struct Edit {
@@ -27,10 +25,6 @@ pub(super) struct Edit {
     pub(super) value: Option<Expression>,
 }
 
-pub(super) fn failure(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::TransformFailed, cause)
-}
-
 impl Edit {
     fn blame(&self, error: Error) -> Error {
         let verb = if self.value.is_some() { "set" } else { "remove" };
@@ -38,112 +32,87 @@ impl Edit {
     }
 }
 
-#[async_trait]
-impl Transform for Compiled {
-    async fn apply(&self, message: Message) -> Result<Message> {
-        let body = self.map_body(&message)?;
+impl Local for Compiled {
+    fn run(&self, message: Message, deadline: Instant) -> Result<Message> {
+        let body = self.map_body(&message, deadline)?;
         Ok(message.with_body(body))
+    }
+
+    fn takes(&self, kind: BodyKind) -> bool {
+        use BodyKind::{Json, Map, Object, Stream, Xml};
+        matches!(kind, Json | Object | Map | Stream) || (self.reshape && kind == Xml)
+    }
+
+    fn gives(&self, kind: Option<BodyKind>) -> Option<BodyKind> {
+        kind.map(|kind| if kind == BodyKind::Xml { BodyKind::Json } else { kind })
     }
 }
 
 impl Compiled {
-    fn map_body(&self, message: &Message) -> Result<Body> {
-        let body = message.body();
-        let subject = Subject::new(message);
-        let amends = self.base == Base::Source;
-        let unreadable = |error: Error| self.refuse(error.to_string());
+    fn map_body(&self, message: &Message, deadline: Instant) -> Result<Body> {
+        let (body, subject) = (message.body(), Subject::new(message).with_deadline(deadline));
         match body.kind() {
-            BodyKind::Json | BodyKind::Object => {
-                let source = body.as_text().map_err(unreadable)?.trim_ascii();
-                let json = self.map_json(source, &subject)?;
-                match body.type_name() {
-                    Some(name) => Body::object(name, &raw(json)?),
-                    None => Body::json_text(json),
-                }
-            }
             BodyKind::Map => {
-                let mut map =
-                    if amends { body.to_map().map_err(unreadable)? } else { BTreeMap::new() };
-                self.map_typed(&subject, |path, value| edit_map(&mut map, path, value))?;
+                let mut map = if self.reshape { BTreeMap::new() } else { body.to_map()? };
+                self.map_typed(&subject, deadline, |path, value| edit_map(&mut map, path, value))?;
                 Ok(Body::map(map))
             }
             BodyKind::Stream => {
-                let mut items =
-                    if amends { body.to_stream().map_err(unreadable)? } else { Vec::new() };
-                self.map_typed(&subject, |path, value| edit_stream(&mut items, path, value))?;
+                let mut items = if self.reshape { Vec::new() } else { body.to_stream()? };
+                self.map_typed(&subject, deadline, |path, value| {
+                    edit_stream(&mut items, path, value)
+                })?;
                 Ok(Body::stream(items))
             }
-            kind => Err(self.refuse(format!("a body of kind {kind} has no fields"))),
+            _ => self.map_json(&subject, deadline),
         }
     }
 
-    /// An error about the body as a whole, which stops the first edit.
-    fn refuse(&self, cause: String) -> Error {
-        self.edits.iter().take(1).fold(failure(cause), |error, edit| edit.blame(error))
-    }
-
-    fn map_json(&self, source: &str, subject: &Subject<'_>) -> Result<String> {
-        if !source.starts_with(['{', '[']) {
-            return Err(self.refuse("the body is a single value and has no fields".to_owned()));
-        }
-        let values = self.evaluate(|value| value.evaluate_json(subject), String::len)?;
-        let mut root = Node::Text(match self.base {
-            Base::Source => source,
-            // The first field that is set decides between an object and an array.
-            Base::Empty if values.iter().any(Option::is_some) => "null",
-            Base::Empty => "{}",
-        });
-        for (edit, value) in self.edits.iter().zip(&values) {
-            match value {
-                Some(json) => root.set(edit.path.steps(), json),
-                None => root.remove(edit.path.steps()),
+    fn map_json(&self, subject: &Subject<'_>, deadline: Instant) -> Result<Body> {
+        let mut editor =
+            if self.reshape { JsonEditor::empty(subject) } else { JsonEditor::amending(subject)? };
+        self.each_edit(deadline, |edit| {
+            match &edit.value {
+                Some(value) => editor.set(&edit.path, value)?,
+                None => editor.remove(&edit.path)?,
             }
-            .map_err(|error| edit.blame(error))?;
-        }
-        let mut json = String::with_capacity(source.len());
-        root.write(&mut json);
-        Ok(json)
+            Ok(editor.added_bytes())
+        })?;
+        Ok(editor.finish())
     }
 
     fn map_typed(
         &self,
         subject: &Subject<'_>,
+        deadline: Instant,
         mut apply: impl FnMut(&FieldPath, Option<Value>) -> Result<()>,
     ) -> Result<()> {
-        let size = |value: &Value| match value {
-            Value::String(text) => text.len(),
-            Value::Bytes(bytes) => bytes.len(),
-            _ => size_of::<i64>(),
-        };
-        let values = self.evaluate(|value| value.evaluate_value(subject), size)?;
-        (self.edits.iter().zip(values)).try_for_each(|(edit, value)| {
-            apply(&edit.path, value).map_err(|error| edit.blame(error))
+        let mut bytes = 0;
+        self.each_edit(deadline, |edit| {
+            let value =
+                edit.value.as_ref().map(|value| value.evaluate_value(subject)).transpose()?;
+            bytes += match &value {
+                Some(Value::String(text)) => text.len(),
+                Some(Value::Bytes(bytes)) => bytes.len(),
+                _ => size_of::<i64>(),
+            };
+            apply(&edit.path, value).map(|()| bytes)
         })
     }
 
-    /// The value of each edit that has one.
-    fn evaluate<T>(
-        &self,
-        evaluate: impl Fn(&Expression) -> Result<T>,
-        size: impl Fn(&T) -> usize,
-    ) -> Result<Vec<Option<T>>> {
-        let mut bytes = 0;
-        let mut within_limit = |value: T| {
-            bytes += size(&value);
-            if bytes > MAX_OUTPUT_BYTES {
-                return Err(failure(format!("the output is over {} MiB", MAX_OUTPUT_BYTES >> 20)));
+    /// `apply` gives the size of all that has been set so far.
+    fn each_edit<'a>(
+        &'a self,
+        deadline: Instant,
+        mut apply: impl FnMut(&'a Edit) -> Result<usize>,
+    ) -> Result<()> {
+        for (number, edit) in (1_usize..).zip(&self.edits) {
+            let applied = apply(edit).and_then(|bytes| check_bytes(bytes, self.most_bytes));
+            applied.map_err(|error| edit.blame(error))?;
+            if number.is_multiple_of(CLOCK_INTERVAL) {
+                check_deadline(deadline)?;
             }
-            Ok(value)
-        };
-        let value_of = |edit: &Edit| {
-            let value =
-                edit.value.as_ref().map(|value| evaluate(value).and_then(&mut within_limit));
-            value.transpose().map_err(|error| edit.blame(error))
-        };
-        self.edits.iter().map(value_of).collect()
+        }
+        Ok(())
     }
-}
-
-fn raw(json: String) -> Result<Box<RawValue>> {
-    RawValue::from_string(json).map_err(|error| failure(format!("the body is not JSON: {error}")))
 }

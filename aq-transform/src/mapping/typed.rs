@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use aq_core::expr::{FieldPath, PathStep};
 use aq_core::{Result, Value};
 
-use super::compiled::failure;
-use super::json::item_or_new;
+use crate::failure;
 
 pub(super) fn edit_map(
     entries: &mut BTreeMap<String, Value>,
@@ -35,7 +34,10 @@ pub(super) fn edit_stream(
 ) -> Result<()> {
     match (path.steps(), value) {
         (&[PathStep::Index(at)], Some(value)) => {
-            assign(item_or_new(items, at, Value::Null)?, value)
+            let length = items.len();
+            items.extend((at == length).then_some(Value::Null));
+            let gap = || failure(format!("index {at} would leave a gap after {length} items"));
+            assign(items.get_mut(at).ok_or_else(gap)?, value);
         }
         (&[PathStep::Index(at)], None) if at < items.len() => drop(items.remove(at)),
         (_, Some(_)) => return Err(failure("a stream body has only single values at [0], [1]…")),

@@ -1,12 +1,11 @@
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aq::{Body, BodyKind, Enqueued, Message, Value};
+use aq::{Body, Enqueued, Message, Value};
 use clap::Args;
 
 use super::{App, with_flags, with_options};
-use crate::exit::{Exit, Outcome};
-use crate::input::{self, BodySource, BodyType};
+use crate::exit::Outcome;
+use crate::input::{BodySource, BodyType};
 use crate::record::Record;
 use crate::{diagnostics, values};
 
@@ -16,9 +15,6 @@ pub(crate) struct Enqueue {
     queue: String,
     #[command(flatten)]
     source: BodySource,
-    /// Send each line of a file that is not blank, all or none
-    #[arg(long, value_name = "F", conflicts_with_all = ["body", "file"])]
-    lines: Option<PathBuf>,
     #[command(flatten)]
     labels: Labels,
     #[command(flatten)]
@@ -100,23 +96,22 @@ impl Handling {
 impl Enqueue {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let payload = app.aq.admin().queue(&self.queue).await?.table.payload;
-        let body_type = self.source.body_type.or(payload.and_then(BodyType::of));
-        let (line_numbers, bodies): (Vec<usize>, Vec<Body>) = match &self.lines {
-            Some(path) => input::read_lines(path, body_type).await?.into_iter().unzip(),
-            None => (vec![], vec![self.source.read(body_type, app.aq.limits().body_bytes).await?]),
+        let usual = match &self.transform {
+            Some(name) => {
+                BodyType::for_transform(&app.aq.transformer(name).sources().await?, payload)
+            }
+            None => payload.and_then(BodyType::of),
         };
+        let (bodies, origin) = self.source.read(usual, app.aq.limits().body_bytes).await?;
         if bodies.is_empty() {
             return Ok(());
-        }
-        if body_type.is_none() {
-            warn_of_broken_json(&bodies, self.lines.as_deref(), &line_numbers);
         }
         let template = self.handling.apply(self.labels.apply(Message::empty()));
         let messages = (1..).zip(bodies).map(|(ordinal, body): (usize, Body)| {
             let message = template.clone().with_body(body);
             match &self.dedup_key {
                 // One key for all would make every line but the first a duplicate.
-                Some(key) if self.lines.is_some() => {
+                Some(key) if origin.is_lines() => {
                     message.with_dedup_key(format!("{key}#{ordinal}"))
                 }
                 key => with_options!(message, { with_dedup_key: key }),
@@ -126,23 +121,9 @@ impl Enqueue {
         let enqueue = with_options!(enqueue, { transform: self.transform });
         match with_flags!(enqueue, { allow_no_recipients: self.allow_no_recipients }).await {
             Ok(receipts) => print(app, &receipts).await,
-            Err(error) => Err(blame_line(&error, self.lines.as_deref(), &line_numbers)),
+            Err(error) => Err(origin.blame(&error)),
         }
     }
-}
-
-/// No rule on a field will match such a body, which its sender would not expect.
-fn warn_of_broken_json(bodies: &[Body], path: Option<&Path>, line_numbers: &[usize]) {
-    let is_broken = |body: &Body| {
-        body.kind() == BodyKind::Text && body.as_bytes().trim_ascii_start().starts_with(b"{")
-    };
-    let Some(index) = bodies.iter().position(is_broken) else { return };
-    let line =
-        path.zip(line_numbers.get(index)).map(|(path, number)| input::line_of(path, *number));
-    diagnostics::note(format_args!(
-        "warning: {} is not valid JSON, so it goes as text; --type says which you mean",
-        line.as_deref().unwrap_or("the body")
-    ));
 }
 
 async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {
@@ -158,13 +139,4 @@ async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {
         diagnostics::note(format_args!("enqueued, but the ids could not be printed: {error}"));
     }
     Ok(())
-}
-
-/// The library counts the messages of a batch; people count lines.
-fn blame_line(error: &aq::Error, path: Option<&Path>, line_numbers: &[usize]) -> Exit {
-    let (Some(path), Some(index)) = (path, error.index()) else { return Exit::failed(error) };
-    let text = error.to_string();
-    let cause = text.strip_prefix(&format!("message {} of {}: ", index + 1, line_numbers.len()));
-    let line = line_numbers.get(index).copied().unwrap_or_default();
-    Exit::failed(cause.unwrap_or(&text)).context(input::line_of(path, line))
 }

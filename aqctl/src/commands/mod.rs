@@ -3,6 +3,7 @@
 mod browse;
 mod child;
 mod consume;
+mod definition;
 mod dequeue;
 mod enqueue;
 mod filters;
@@ -10,6 +11,7 @@ mod grants;
 mod messages;
 mod queue;
 mod queue_report;
+mod rule;
 mod subscriber;
 mod table;
 mod transform;
@@ -29,6 +31,8 @@ use crate::record::Record;
 /// What a command works with.
 pub(crate) struct App {
     pub(crate) aq: Aq,
+    /// The database that was asked for, which a trial is not connected to.
+    pub(crate) url: String,
     pub(crate) out: Output,
     /// Cancelled by SIGINT or SIGTERM.
     pub(crate) stop: CancellationToken,
@@ -81,6 +85,9 @@ pub(crate) enum Connected {
     /// Manage stored transformations
     #[command(subcommand)]
     Transform(transform::Command),
+    /// Try a rule out
+    #[command(subcommand)]
+    Rule(rule::Command),
     /// Manage queue tables, which several queues can share
     #[command(subcommand)]
     Table(table::Command),
@@ -109,6 +116,14 @@ pub(crate) enum Connected {
 }
 
 impl Connected {
+    /// Whether it only tries something out, for which an empty store in memory will do.
+    pub(crate) fn is_a_trial(&self) -> bool {
+        match self {
+            Self::Transform(command) => command.is_a_trial(),
+            other => matches!(other, Self::Rule(_)),
+        }
+    }
+
     pub(crate) async fn run(self, app: &App) -> Outcome {
         let ends_by_itself =
             matches!(self, Self::Dequeue(_) | Self::Consume(_) | Self::Failures(_));
@@ -126,6 +141,7 @@ impl Connected {
             Self::Queue(command) => command.run(app).await,
             Self::Subscriber(command) => command.run(app).await,
             Self::Transform(command) => command.run(app).await,
+            Self::Rule(command) => command.run(app).await,
             Self::Table(command) => command.run(app).await,
             Self::Enqueue(command) => command.run(app).await,
             Self::Dequeue(command) => command.run(app).await,

@@ -1,7 +1,7 @@
 use aq::{DeliveryModes, Subscriber, SubscriberInfo};
 use clap::{ArgGroup, Args, Subcommand};
 
-use super::{App, with_options};
+use super::{App, with_flags, with_options};
 use crate::exit::Outcome;
 use crate::record::Record;
 
@@ -85,13 +85,7 @@ impl Command {
                 app.out.table(records).await?;
             }
             Self::Alter { queue, name, settings, no_rule, no_transform } => {
-                let mut known = admin.queue(&queue).await?.subscribers.into_iter();
-                let mut subscriber = Subscriber::new(&name);
-                if let Some(mut old) = known.find(|known| known.name.eq_ignore_ascii_case(&name)) {
-                    old.rule.take_if(|_| no_rule);
-                    old.transform.take_if(|_| no_transform);
-                    subscriber = Settings::of(old).apply(subscriber);
-                }
+                let subscriber = with_flags!(Subscriber::new(name), { without_rule: no_rule, without_transform: no_transform });
                 admin.alter_subscriber(&queue, settings.apply(subscriber)).await?;
             }
             Self::Remove { queue, name } => admin.remove_subscriber(&queue, &name).await?,

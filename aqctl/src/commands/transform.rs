@@ -1,90 +1,170 @@
-use aq::transform::Definition;
-use aq::{Mapping, Message};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use aq::Message;
+use aq::transform::{Definition, Transformer};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::App;
+use super::definition::{Steps, step_types};
 use super::enqueue::Labels;
-use crate::exit::Outcome;
-use crate::input::BodySource;
+use crate::exit::{Exit, Outcome};
+use crate::input::{BodySource, BodyType};
+use crate::message_view;
 use crate::record::Record;
-use crate::{message_view, values};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Store a transformation
-    Create(Create),
-    /// List transformations
-    List,
-    /// Print what a transformation makes of a body, and touch no queue
-    Test {
-        name: String,
+    Create {
         #[command(flatten)]
-        source: BodySource,
-        #[command(flatten)]
-        labels: Labels,
+        named: Named,
+        /// If it exists, replace it instead of failing
+        #[arg(long)]
+        ensure: bool,
     },
+    /// Replace a transformation; running consumers follow at once
+    Alter(Named),
+    /// List transformations, with the subscribers that use them
+    List,
+    /// Print a transformation as it is stored
+    Show { name: String },
+    /// Print what a transformation makes of a body, and touch no queue
+    Test(Box<Test>),
     /// Drop a transformation that no subscriber uses
     Drop { name: String },
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("definition").required(true).multiple(true).args(["set", "remove"])))]
-pub(crate) struct Create {
+#[command(group(ArgGroup::new("definition").required(true).multiple(true)
+    .args(["set", "remove", "xslt", "file"])))]
+pub(crate) struct Named {
     name: String,
-    /// Set a field, such as 'price=source.user_data.price * 0.5'
-    #[arg(long, value_name = "FIELD=EXPR", value_parser = values::assignment)]
-    set: Vec<(String, String)>,
-    /// Remove a field, after all are set
-    #[arg(long, value_name = "FIELD")]
-    remove: Vec<String>,
-    /// Keep only the fields that are set
-    #[arg(long)]
-    reshape: bool,
-    /// If it exists, replace it instead of failing
-    #[arg(long)]
-    ensure: bool,
+    #[command(flatten)]
+    steps: Steps,
+    /// Read a pipeline from a TOML file, with the files that it names
+    #[arg(long, alias = "pipeline", value_name = "PIPELINE.toml", conflicts_with_all = Steps::IDS)]
+    file: Option<PathBuf>,
 }
 
-impl Create {
-    fn definition(&self) -> Definition {
-        let base = if self.reshape { Mapping::reshape() } else { Mapping::new() };
-        let set = self.set.iter().fold(base, |mapping, (field, value)| mapping.set(field, value));
-        self.remove.iter().fold(set, Mapping::remove).into()
+#[derive(Args)]
+#[command(group(ArgGroup::new("definition").required(true).multiple(true)
+    .args(["name", "set", "remove", "xslt", "pipeline"])))]
+pub(crate) struct Test {
+    /// A stored transformation; left out if the options describe one
+    name: Option<OsString>,
+    #[command(flatten)]
+    source: BodySource,
+    #[command(flatten)]
+    steps: Steps,
+    /// Try the pipeline in this TOML file
+    #[arg(long, value_name = "PIPELINE.toml", conflicts_with_all = Steps::IDS)]
+    pipeline: Option<PathBuf>,
+    #[command(flatten)]
+    labels: Labels,
+}
+
+impl Named {
+    async fn read(self, app: &App) -> Outcome<(String, Definition)> {
+        Ok((self.name, self.steps.read(self.file.as_deref(), app.aq.limits().body_bytes).await?))
     }
 }
 
 impl Command {
+    pub(super) fn is_a_trial(&self) -> bool {
+        matches!(self, Self::Test(test) if test.is_unstored())
+    }
+
     pub(super) async fn run(self, app: &App) -> Outcome {
         let admin = app.aq.admin();
         match self {
-            Self::Create(create) if create.ensure => {
-                admin.ensure_transform(&create.name, create.definition()).await?;
+            Self::Create { named, ensure } => match (named.read(app).await?, ensure) {
+                ((name, definition), true) => admin.ensure_transform(&name, definition).await?,
+                ((name, definition), false) => admin.create_transform(&name, definition).await?,
+            },
+            Self::Alter(named) => {
+                let (name, definition) = named.read(app).await?;
+                admin.alter_transform(&name, definition).await?;
             }
-            Self::Create(create) => {
-                admin.create_transform(&create.name, create.definition()).await?
-            }
-            Self::List => {
-                let describe = |(name, definition): (String, Definition)| {
-                    Record::default()
-                        .field("name", name)
-                        .field("kind", definition.kind())
-                        .field("source", definition.source())
-                };
-                app.out.table(admin.transforms().await?.into_iter().map(describe)).await?;
-            }
-            Self::Test { name, source, labels } => {
-                let body_type = source.body_type;
-                let body = source.read(body_type, app.aq.limits().body_bytes).await?;
-                let result = admin.test_transform(&name, labels.apply(Message::new(body))).await?;
+            Self::List => list(app).await?,
+            Self::Show { name } => {
+                let definition = admin.transform(&name).await?;
+                let record = Record::default().field("name", name).field("kind", definition.kind());
                 match app.out.is_json {
-                    true => {
-                        app.out.row(message_view::with_content(Record::default(), &result)).await?
-                    }
-                    false => app.out.write(message_view::body_line(result.body())).await?,
+                    true => app.out.row(record.field("source", definition.source())).await?,
+                    false => app.out.write(format!("{}\n", definition.source())).await?,
                 }
             }
+            Self::Test(test) => test.run(app).await?,
             Self::Drop { name } => admin.drop_transform(&name).await?,
         }
         Ok(())
     }
+}
+
+async fn list(app: &App) -> Outcome {
+    let admin = app.aq.admin();
+    let queues = admin.queues().await?;
+    let describe = |(name, definition): (String, Definition)| {
+        let users = queues.iter().flat_map(|queue| {
+            let users = queue.subscribers.iter().filter(|it| it.transform.as_ref() == Some(&name));
+            users.map(|subscriber| format!("{}:{}", queue.name, subscriber.name))
+        });
+        let (steps, users) = (step_types(&definition), users.collect::<Vec<_>>());
+        let shown = |all: &[String]| if all.is_empty() { "-".to_owned() } else { all.join(", ") };
+        Record::default()
+            .field("name", &name)
+            .field("kind", definition.kind())
+            .field("steps", &steps)
+            .shown_as(shown(&steps))
+            .field("subscribers", &users)
+            .shown_as(shown(&users))
+    };
+    Ok(app.out.table(admin.transforms().await?.into_iter().map(describe)).await?)
+}
+
+impl Test {
+    fn is_unstored(&self) -> bool {
+        self.steps.is_given() || self.pipeline.is_some()
+    }
+
+    async fn run(mut self, app: &App) -> Outcome {
+        if !self.is_unstored() {
+            let name = self.name.unwrap_or_default();
+            let transformer = app.aq.transformer(name.to_string_lossy());
+            return print_results(app, &transformer, self.source, self.labels).await;
+        }
+        if self.name.is_some_and(|body| !self.source.take_as_body(body)) {
+            let text = "error: name a stored transformation or describe one, but not both\n";
+            return Err(Exit::Usage(text.into()));
+        }
+        let limit = app.aq.limits().body_bytes;
+        let definition = self.steps.read(self.pipeline.as_deref(), limit).await?;
+        let needs_database = step_types(&definition).iter().any(|step| step == "stored_function");
+        let aq = if needs_database { aq::connect(&app.url).await? } else { app.aq.clone() };
+        let outcome = match aq.compile_transform(definition) {
+            Ok(transformer) => print_results(app, &transformer, self.source, self.labels).await,
+            Err(error) => Err(error.into()),
+        };
+        aq.close().await;
+        outcome
+    }
+}
+
+async fn print_results(
+    app: &App,
+    transformer: &Transformer,
+    source: BodySource,
+    labels: Labels,
+) -> Outcome {
+    let usual = BodyType::for_transform(&transformer.sources().await?, None);
+    let (bodies, origin) = source.read(usual, app.aq.limits().body_bytes).await?;
+    let template = labels.apply(Message::empty());
+    let messages = bodies.into_iter().map(|body| template.clone().with_body(body)).collect();
+    let results = transformer.apply_all(messages).await.map_err(|error| origin.blame(&error))?;
+    let line = |result: &Message| match app.out.is_json {
+        true => message_view::with_content(Record::default(), result).to_json_line().into_bytes(),
+        false => message_view::body_line(result.body()),
+    };
+    Ok(app.out.write(results.iter().flat_map(line).collect::<Vec<u8>>()).await?)
 }

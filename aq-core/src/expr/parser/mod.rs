@@ -2,6 +2,8 @@
 
 mod operand;
 mod reference;
+#[cfg(feature = "xml")]
+mod xml;
 
 use std::fmt::Display;
 
@@ -189,6 +191,8 @@ impl<'s> Parser<'s> {
                 }
                 Err(self.expected("a comparison"))
             }
+            #[cfg(feature = "xml")]
+            Expr::Xml(_) => Err(self.expected("a comparison, such as = 1 after existsNode")),
             _ => Ok(expr),
         }
     }

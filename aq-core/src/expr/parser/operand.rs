@@ -23,6 +23,8 @@ impl Parser<'_> {
                 .map(|operand| Expr::Signed { negative, operand: Box::new(operand) })
         } else if is_sql_word && token.is("CASE") {
             self.case()
+        } else if is_sql_word && self.is_xml_function(self.next) {
+            self.xml_function()
         } else if is_sql_word && following.is("(") && !self.at_reserved_word() {
             self.call()
         } else {

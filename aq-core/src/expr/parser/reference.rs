@@ -31,7 +31,9 @@ impl Parser<'_> {
         self.next += usize::from(qualified);
         if self.accept("user_data") {
             self.reads_body = true;
-            return self.path_steps(Vec::new()).map(Expr::Payload);
+            return self
+                .path_steps(Vec::new())
+                .and_then(|steps| self.xml_methods(Expr::Payload(steps)));
         }
         if before_dot(self) && self.accept("properties") {
             self.next += 1;
@@ -82,7 +84,9 @@ impl Parser<'_> {
     /// Adds each `.name` and `[index]` that follows.
     pub(super) fn path_steps(&mut self, mut steps: Vec<PathStep>) -> Parsed<Vec<PathStep>> {
         loop {
-            if self.accept(".") {
+            if self.at_xml_method() {
+                return Ok(steps);
+            } else if self.accept(".") {
                 steps.push(PathStep::Field(self.field_name()?));
                 if self.peek().is("(") {
                     return Err(self.unknown_function(self.next - 1));
@@ -99,13 +103,26 @@ impl Parser<'_> {
         }
     }
 
+    pub(super) fn is_xml_function(&self, at: usize) -> bool {
+        self.token(at + 1).is("(") && XML_FUNCTIONS.iter().any(|name| self.token(at).is(name))
+    }
+
+    pub(super) fn at_xml_method(&self) -> bool {
+        self.peek().is(".") && self.is_xml_function(self.next + 1)
+    }
+
+    #[cfg(not(feature = "xml"))]
+    pub(super) fn xml_function(&mut self) -> Parsed<Expr> {
+        Err(self.error(self.next, "expressions read XML only with the feature \"xml\""))
+    }
+
+    #[cfg(not(feature = "xml"))]
+    fn xml_methods(&mut self, operand: Expr) -> Parsed<Expr> {
+        if self.at_xml_method() { self.xml_function() } else { Ok(operand) }
+    }
+
     pub(super) fn unknown_function(&self, at: usize) -> Box<Error> {
-        let token = self.token(at);
-        let name = excerpt(token.text);
-        if XML_FUNCTIONS.iter().any(|function| token.is(function)) {
-            return self
-                .error(at, format_args!("{name} is not supported: expressions cannot read XML"));
-        }
+        let name = excerpt(self.token(at).text);
         self.unknown(at, format_args!("{name} is not a known function"))
     }
 

@@ -1,5 +1,7 @@
 //! Bodies and files as people give them.
 
+mod origin;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -9,6 +11,7 @@ use aq::{Body, BodyKind};
 use clap::{Args, ValueEnum};
 
 use crate::exit::{Exit, Outcome};
+pub(crate) use origin::Origin;
 
 const STANDARD_INPUT: &str = "-";
 const BYTE_ORDER_MARK: char = '\u{feff}';
@@ -28,6 +31,17 @@ impl BodyType {
     pub(crate) fn of(kind: BodyKind) -> Option<Self> {
         Self::from_str(kind.as_str(), false).ok()
     }
+
+    /// The type that a transformation must be given, if only one will do. A queue's type is that
+    /// of the result, so it counts only where nothing else would tell.
+    pub(crate) fn for_transform(sources: &[BodyKind], payload: Option<BodyKind>) -> Option<Self> {
+        let types: Vec<Self> = sources.iter().copied().filter_map(Self::of).collect();
+        match (payload.and_then(Self::of), types.as_slice()) {
+            (Some(plain @ (Self::Text | Self::Bytes)), _) if types.contains(&plain) => Some(plain),
+            (_, [only]) | (_, [only @ Self::Xml, Self::Text]) => Some(*only),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -37,13 +51,44 @@ pub(crate) struct BodySource {
     /// Read the body from a file
     #[arg(long, value_name = "F", conflicts_with = "body")]
     file: Option<PathBuf>,
-    /// The body's type [default: the queue's; else JSON or XML if it parses as such, else text]
+    /// Read a body from each line of a file that is not blank
+    #[arg(long, value_name = "F", conflicts_with_all = ["body", "file"])]
+    lines: Option<PathBuf>,
+    /// The body's type [default: the transformation's or the queue's; else JSON or XML if it parses as such, else text]
     #[arg(long = "type", value_name = "TYPE")]
-    pub(crate) body_type: Option<BodyType>,
+    body_type: Option<BodyType>,
 }
 
 impl BodySource {
-    pub(crate) async fn read(self, body_type: Option<BodyType>, limit: usize) -> Outcome<Body> {
+    /// Takes an argument that turned out to be the body, unless there is one already.
+    pub(crate) fn take_as_body(&mut self, body: OsString) -> bool {
+        let is_free = self.body.is_none() && self.file.is_none() && self.lines.is_none();
+        self.body = Some(body);
+        is_free
+    }
+
+    /// One body, or one for each line. `usual` is their type unless `--type` says otherwise.
+    pub(crate) async fn read(
+        mut self,
+        usual: Option<BodyType>,
+        limit: usize,
+    ) -> Outcome<(Vec<Body>, Origin)> {
+        let body_type = self.body_type.or(usual);
+        let (bodies, lines) = match self.lines.take() {
+            Some(path) => {
+                let (numbers, bodies) = read_lines(&path, body_type).await?.into_iter().unzip();
+                (bodies, Some((path, numbers)))
+            }
+            None => (vec![self.read_one(body_type, limit).await?], None),
+        };
+        let origin = Origin { lines };
+        if body_type.is_none() {
+            origin.check_for_broken_json(&bodies)?;
+        }
+        Ok((bodies, origin))
+    }
+
+    async fn read_one(self, body_type: Option<BodyType>, limit: usize) -> Outcome<Body> {
         let is_unnamed = self.body.is_none() && self.file.is_none();
         let path = match self.body {
             Some(body) if body != STANDARD_INPUT => {
@@ -67,10 +112,7 @@ impl BodySource {
 }
 
 /// Each line that is not blank as a body, with its number.
-pub(crate) async fn read_lines(
-    path: &Path,
-    body_type: Option<BodyType>,
-) -> Outcome<Vec<(usize, Body)>> {
+async fn read_lines(path: &Path, body_type: Option<BodyType>) -> Outcome<Vec<(usize, Body)>> {
     let is_text = body_type != Some(BodyType::Bytes);
     let mut data = read_file(path, "the size of a file of lines", MOST_BYTES_OF_LINES).await?;
     if is_text {
@@ -100,11 +142,11 @@ pub(crate) async fn read_text(path: &Path, limit: usize) -> Outcome<String> {
     text.map_err(|exit| exit.context(name_of(path)))
 }
 
-pub(crate) fn line_of(path: &Path, number: usize) -> String {
+fn line_of(path: &Path, number: usize) -> String {
     format!("line {number} of {}", name_of(path))
 }
 
-fn name_of(path: &Path) -> String {
+pub(crate) fn name_of(path: &Path) -> String {
     if path == STANDARD_INPUT { "standard input".to_owned() } else { path.display().to_string() }
 }
 
@@ -165,14 +207,19 @@ fn to_body(data: Vec<u8>, body_type: Option<BodyType>) -> Outcome<Body> {
         Some(BodyType::Bytes) => Body::bytes(data),
         Some(BodyType::Text) => Body::text(text(data)?),
         Some(BodyType::Json) => Body::json_text(text(data)?)?,
-        Some(BodyType::Xml) => Body::xml(text(data)?)?,
+        Some(BodyType::Xml) => Body::xml(from_the_declaration(&text(data)?))?,
         None => sniff(text(data)?),
     })
 }
 
+/// AQ reads past blank lines before an XML declaration, but a receiver's parser would not.
+fn from_the_declaration(xml: &str) -> &str {
+    Some(xml.trim_ascii_start()).filter(|rest| rest.starts_with("<?xml")).unwrap_or(xml)
+}
+
 fn sniff(text: String) -> Body {
     let parsed = if text.trim_start().starts_with('<') {
-        Body::xml(&*text)
+        Body::xml(from_the_declaration(&text))
     } else {
         Body::json_text(&*text)
     };

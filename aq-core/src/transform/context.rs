@@ -1,0 +1,104 @@
+//! What a definition can reach while it is compiled.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Transform, only};
+use crate::api::opaque_debug;
+use crate::store::Store;
+use crate::{Config, Error, ErrorKind, Limits, Message, Result, name};
+
+/// The limits and the functions of the client that compiles a definition.
+pub struct Context<'a> {
+    config: &'a Config,
+    store: &'a Arc<dyn Store>,
+    limits: Limits,
+    purpose: Purpose,
+    stored_functions: RefCell<Vec<String>>,
+}
+
+opaque_debug!(Context<'a>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Running,
+    /// An administrator's process need not have the Rust functions that consumers have.
+    Checking,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(
+        config: &'a Config,
+        store: &'a Arc<dyn Store>,
+        limits: Limits,
+        purpose: Purpose,
+    ) -> Self {
+        Self { config, store, limits, purpose, stored_functions: RefCell::default() }
+    }
+
+    /// The limits on the definition and on each of its runs.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// What [`Config::transform_function`] registered under this name.
+    pub fn function(&self, name: &str) -> Result<Arc<dyn Transform>> {
+        if let Some(function) = self.config.transform_functions.get(&name::key("function", name)?) {
+            return Ok(function.clone());
+        }
+        let text = format!(
+            "the Rust function {name:?} is not registered in this process; \
+             call Config::transform_function"
+        );
+        let missing = Error::new(ErrorKind::Unsupported, text);
+        match self.purpose {
+            Purpose::Running => Err(missing),
+            Purpose::Checking => Ok(Arc::new(Missing(missing))),
+        }
+    }
+
+    /// A function that is stored in the database, from body to body.
+    pub fn stored_function(&self, name: &str) -> Result<Arc<dyn Transform>> {
+        name::check_text("name of the stored function", name)?;
+        self.stored_functions.borrow_mut().push(name.to_owned());
+        let (store, time) = (self.store.clone(), self.limits.transform_time);
+        Ok(Arc::new(StoredFunction { store, name: name.to_owned(), time }))
+    }
+
+    /// The names that [`stored_function`](Self::stored_function) was asked for.
+    pub(crate) fn into_stored_functions(self) -> Vec<String> {
+        self.stored_functions.into_inner()
+    }
+}
+
+struct Missing(Error);
+
+#[async_trait]
+impl Transform for Missing {
+    async fn apply(&self, _: Message) -> Result<Message> {
+        Err(self.0.clone())
+    }
+}
+
+struct StoredFunction {
+    store: Arc<dyn Store>,
+    name: String,
+    time: Duration,
+}
+
+#[async_trait]
+impl Transform for StoredFunction {
+    async fn apply(&self, message: Message) -> Result<Message> {
+        only(self.apply_all(vec![message]).await?)
+    }
+
+    async fn apply_all(&self, messages: Vec<Message>) -> Result<Vec<Result<Message>>> {
+        let bodies = messages.iter().map(|message| message.body().clone()).collect();
+        let results = self.store.call_function(&self.name, bodies, self.time).await?;
+        let pairs = messages.into_iter().zip(results);
+        Ok(pairs.map(|(message, body)| Ok(message.with_body(body?))).collect())
+    }
+}

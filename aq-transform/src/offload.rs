@@ -1,0 +1,88 @@
+//! Moves a batch to a blocking thread, once, and gives up on a message that takes too long there.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use aq_core::{Error, ErrorKind, Message, Result};
+
+use crate::failure;
+
+pub(crate) type Work = Arc<dyn Fn(Message) -> Result<Message> + Send + Sync>;
+
+#[derive(Default)]
+struct Progress {
+    waiting: VecDeque<Message>,
+    done: Vec<Result<Message>>,
+    /// When the message that is being worked on was begun.
+    begun: Option<Instant>,
+}
+
+/// The caller's end. Dropping it leaves the thread nothing more to begin.
+struct Watch(Arc<Mutex<Progress>>);
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        lock(&self.0).waiting.clear();
+    }
+}
+
+/// Gives one result for each message. A thread cannot be stopped, so one that passes `limit` is
+/// left to finish its message unheard while another takes over the rest.
+pub(crate) async fn off_runtime(
+    mut waiting: VecDeque<Message>,
+    limit: Duration,
+    work: Work,
+) -> Result<Vec<Result<Message>>> {
+    let mut results = Vec::with_capacity(waiting.len());
+    while !waiting.is_empty() {
+        let watch = Watch(Arc::new(Mutex::new(Progress { waiting, ..Progress::default() })));
+        let (shared, work) = (watch.0.clone(), work.clone());
+        let mut thread = tokio::task::spawn_blocking(move || work_through(&shared, &work));
+        let mut patience = limit;
+        let progress = loop {
+            let ended = tokio::time::timeout(patience, &mut thread).await.ok().transpose();
+            let ended =
+                ended.map_err(|_| Error::new(ErrorKind::Closed, "the runtime is closing"))?;
+            let mut progress = lock(&watch.0);
+            patience = progress.begun.map_or(limit, |begun| limit.saturating_sub(begun.elapsed()));
+            if ended.is_some() || (progress.begun.is_some() && patience.is_zero()) {
+                break std::mem::take(&mut *progress);
+            }
+        };
+        results.extend(progress.done);
+        results.extend(progress.begun.map(|_| Err(out_of_time(limit))));
+        waiting = progress.waiting;
+    }
+    Ok(results)
+}
+
+fn work_through(shared: &Mutex<Progress>, work: &Work) {
+    let mut result = None;
+    loop {
+        let mut progress = lock(shared);
+        progress.done.extend(result);
+        let next = progress.waiting.pop_front();
+        progress.begun = next.is_some().then(Instant::now);
+        drop(progress);
+        let Some(message) = next else { return };
+        result = Some(catch_unwind(AssertUnwindSafe(|| work(message))).unwrap_or_else(panicked));
+    }
+}
+
+fn lock(shared: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn panicked(panic: Box<dyn Any + Send>) -> Result<Message> {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let text = owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Err(failure(format!("it panicked: {text}")))
+}
+
+pub(crate) fn out_of_time(limit: Duration) -> Error {
+    let text = format!("it took over {limit:?} (Limits::transform_time)");
+    Error::new(ErrorKind::LimitExceeded, text)
+}

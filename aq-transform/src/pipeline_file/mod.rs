@@ -1,0 +1,187 @@
+//! Pipelines that are written in TOML.
+
+mod table;
+
+use std::path::Path;
+
+use aq_core::{BodyKind, Result};
+use serde::Deserialize;
+use serde::de::value::{Error as NameError, StringDeserializer};
+
+use crate::{
+    Convert, Headers, JsonSchema, JsonToXml, Mapping, Pipeline, Step, XmlToJson, Xslt, files, xslt,
+};
+use table::{Entry, Table};
+
+type StepReader = fn(&mut Table<'_>, &Path) -> Result<Step>;
+
+const STEPS: &[(&str, StepReader)] = &[
+    ("mapping", mapping),
+    ("xslt", stylesheet),
+    ("xml_to_json", xml_to_json),
+    ("json_to_xml", json_to_xml),
+    ("convert", convert),
+    ("headers", headers),
+    ("json_schema", json_schema),
+    ("function", |table, _| table.require("name")?.string().map(Step::function)),
+    ("stored_function", |table, _| table.require("name")?.string().map(Step::stored_function)),
+];
+
+impl Pipeline {
+    /// Reads a TOML file now, with the stylesheets and schemas that it names. None of them is
+    /// needed again.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::from_toml(&files::read_text(path)?, path.parent().unwrap_or(Path::new("")))
+            .map_err(|error| error.context(path.display()))
+    }
+
+    /// As [`from_file`](Self::from_file), for text. The files that it names are in `folder`.
+    pub fn from_toml(text: &str, folder: impl AsRef<Path>) -> Result<Self> {
+        let mut top = Table::parse(files::without_mark(text))?;
+        let mut pipeline = Self::new();
+        if let Some(entry) = top.take("source") {
+            pipeline = pipeline.source(named(&entry)?);
+        }
+        if let Some(entry) = top.take("target") {
+            pipeline = pipeline.target(named(&entry)?);
+        }
+        let steps = top.tables("step")?;
+        top.finish()?;
+        steps
+            .into_iter()
+            .try_fold(pipeline, |all, table| Ok(all.then(step(table, folder.as_ref())?)))
+    }
+}
+
+fn step(mut table: Table<'_>, folder: &Path) -> Result<Step> {
+    let entry = table.require("type")?;
+    let name = entry.string()?;
+    let Some((_, read)) = STEPS.iter().find(|(known, _)| *known == name) else {
+        let known: Vec<&str> = STEPS.iter().map(|(known, _)| *known).collect();
+        let known = known.join(", ");
+        return Err(
+            entry.error(format_args!("{name:?} is not a type of step; use one of: {known}"))
+        );
+    };
+    let step = read(&mut table, folder)?;
+    table.finish().map(|()| step)
+}
+
+/// One of the names of an enum's variants.
+fn named<T: for<'de> Deserialize<'de>>(entry: &Entry<'_>) -> Result<T> {
+    T::deserialize(StringDeserializer::<NameError>::new(entry.string()?))
+        .map_err(|e| entry.error(e))
+}
+
+fn mapping(table: &mut Table<'_>, _: &Path) -> Result<Step> {
+    let mut step = if table.flag("reshape")? { Mapping::reshape() } else { Mapping::new() };
+    for entry in table.leaves("set")? {
+        step = step.set(&entry.key, entry.expression()?);
+    }
+    Ok(table.strings("remove")?.into_iter().fold(step, Mapping::remove).into())
+}
+
+/// What a step reads from the file under `file`, or from the string under `text`.
+fn file_or_text<T>(
+    table: &mut Table<'_>,
+    from_file: impl FnOnce(&str) -> Result<T>,
+    from_text: impl FnOnce(String) -> Result<T>,
+) -> Result<T> {
+    match (table.take("file"), table.take("text")) {
+        (Some(file), None) => from_file(&file.string()?).map_err(|error| file.error(error)),
+        (None, Some(text)) => from_text(text.string()?).map_err(|error| text.error(error)),
+        _ => Err(table.error("this step needs either `file` or `text`")),
+    }
+}
+
+fn stylesheet(table: &mut Table<'_>, folder: &Path) -> Result<Step> {
+    let (mut step, home) = file_or_text(
+        table,
+        |name| {
+            let path = folder.join(name);
+            Ok((Xslt::from_file(&path)?, path.parent().unwrap_or(folder).to_owned()))
+        },
+        |text| Ok((Xslt::new(text).with_references(folder)?, folder.to_owned())),
+    )?;
+    for name in table.strings("documents")? {
+        let text = files::read(&home.join(&name)).and_then(|bytes| xslt::decode(&name, &bytes));
+        step = step.file(name, text.map_err(|error| table.error(error))?);
+    }
+    let constants = table.leaves("params")?;
+    for entry in &constants {
+        step = match entry.is_string() {
+            true => step.param(&entry.key, &entry.string()?),
+            false => step.param_from(&entry.key, entry.expression()?),
+        };
+    }
+    for entry in table.leaves("params_from")? {
+        if constants.iter().any(|constant| constant.key == entry.key) {
+            return Err(entry.error(format_args!("`{}` is in `params` too", entry.key)));
+        }
+        step = step.param_from(&entry.key, entry.expression()?);
+    }
+    Ok(step.into())
+}
+
+fn json_schema(table: &mut Table<'_>, folder: &Path) -> Result<Step> {
+    let from_file = |name: &str| JsonSchema::from_file(folder.join(name));
+    file_or_text(table, from_file, |text| Ok(JsonSchema::new(text))).map(Step::from)
+}
+
+fn xml_to_json(table: &mut Table<'_>, _: &Path) -> Result<Step> {
+    let mut step = XmlToJson::new()
+        .arrays(table.strings("arrays")?)
+        .numbers(table.strings("numbers")?)
+        .booleans(table.strings("booleans")?);
+    if table.flag("without_root")? {
+        step = step.without_root();
+    }
+    if table.flag("strip_namespaces")? {
+        step = step.strip_namespaces();
+    }
+    for entry in table.leaves("namespaces")? {
+        step = step.namespace(&entry.key, entry.string()?);
+    }
+    Ok(step.into())
+}
+
+fn json_to_xml(table: &mut Table<'_>, _: &Path) -> Result<Step> {
+    let mut step = table.string("root")?.into_iter().fold(JsonToXml::new(), JsonToXml::root);
+    for entry in table.leaves("namespaces")? {
+        step = step.namespace(&entry.key, entry.string()?);
+    }
+    Ok(step.into())
+}
+
+fn convert(table: &mut Table<'_>, _: &Path) -> Result<Step> {
+    let mut step = match named(&table.require("to")?)? {
+        BodyKind::Object => Convert::to_object(table.require("type_name")?.string()?),
+        kind => Convert::to(kind),
+    };
+    for entry in table.leaves("entries")? {
+        step = step.entry(&entry.key, named(&entry)?);
+    }
+    Ok(step.into())
+}
+
+fn headers(table: &mut Table<'_>, _: &Path) -> Result<Step> {
+    let removed = table.strings("remove_properties")?;
+    let mut step = removed.into_iter().fold(Headers::new(), Headers::remove_property);
+    for entry in table.leaves("properties")? {
+        step = step.property(&entry.key, entry.expression()?);
+    }
+    type Setter = fn(Headers, String) -> Headers;
+    let setters: [(_, Setter); 4] = [
+        ("correlation", Headers::correlation),
+        ("message_type", Headers::message_type),
+        ("group_key", Headers::group_key),
+        ("priority", Headers::priority),
+    ];
+    for (key, set) in setters {
+        if let Some(entry) = table.take(key) {
+            step = set(step, entry.expression()?);
+        }
+    }
+    Ok(step.into())
+}

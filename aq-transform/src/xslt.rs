@@ -1,0 +1,247 @@
+//! XSLT as a step. A stylesheet is stored with all the files that it refers to.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use aq_core::expr::{Expression, Subject};
+use aq_core::{Body, BodyKind, ErrorKind, Limits, Message, Result};
+use aq_xml::{Document, LocalFiles, Method, Parser, Resolver, Stylesheet};
+use serde::{Deserialize, Serialize};
+
+use crate::json::{Json, exact_double};
+use crate::stage::Local;
+use crate::{failure, files, from_xml, invalid};
+
+/// A step that applies an XSLT 1.0 stylesheet to an XML body, or to a text body that holds XML.
+///
+/// The result is an XML body, or a text body for the output methods `text` and `html`. While it
+/// runs, the stylesheet can read no file but those that are stored with it.
+///
+/// ```no_run
+/// let invoice = aq_transform::Xslt::from_file("invoice.xsl")?
+///     .param("seller", "Example Ltd")
+///     .param_from("currency", "source.properties.currency");
+/// # Ok::<(), aq_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Xslt(pub(crate) Spec);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Spec {
+    /// Which of the files is the stylesheet.
+    main: String,
+    files: BTreeMap<String, String>,
+    /// An expression for each.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    params: BTreeMap<String, String>,
+}
+
+impl Xslt {
+    /// From the text of a stylesheet. Give what it imports with [`file`](Self::file).
+    pub fn new(stylesheet: impl Into<String>) -> Self {
+        Self::named("stylesheet", stylesheet.into())
+    }
+
+    fn named(main: &str, text: String) -> Self {
+        let files = BTreeMap::from([(main.to_owned(), text)]);
+        Self(Spec { main: main.to_owned(), files, params: BTreeMap::new() })
+    }
+
+    /// Reads a stylesheet now, with the local files that it imports or includes, or names by a
+    /// literal in `document()`. None of them is needed again.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let main = Self::named(&name, decode(&name, &files::read(path)?)?);
+        main.with_references(path.parent().unwrap_or(Path::new("")))
+    }
+
+    /// Reads the files that it refers to, and has not been given, from a folder.
+    pub(crate) fn with_references(mut self, folder: &Path) -> Result<Self> {
+        let recorder = Recorder { folder: folder.to_owned(), read: Arc::default() };
+        let builder = Stylesheet::builder().name(&self.0.main).resolver(recorder.clone());
+        let stylesheet = builder.compile_str(&self.0.files[&self.0.main]).map_err(refuse)?;
+        for name in stylesheet.documents() {
+            recorder.load(&name).map_err(|cause| {
+                invalid(format!("cannot read `{name}`, which document() names: {cause}"))
+            })?;
+        }
+        for (name, bytes) in &*recorder.read.lock().unwrap_or_else(PoisonError::into_inner) {
+            self.0.files.insert(name.clone(), decode(name, bytes)?);
+        }
+        Ok(self)
+    }
+
+    /// Stores a file for `xsl:import`, `xsl:include` or `document()`, under its path from the
+    /// stylesheet's folder.
+    pub fn file(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.0.files.insert(name.into(), text.into());
+        self
+    }
+
+    /// Gives a parameter this text.
+    pub fn param(self, name: impl Into<String>, text: &str) -> Self {
+        self.param_from(name, format!("'{}'", text.replace('\'', "''")))
+    }
+
+    /// Gives a parameter the value of an expression, such as `source.properties.currency` or `5`.
+    /// NULL leaves it its default.
+    pub fn param_from(mut self, name: impl Into<String>, expression: impl Into<String>) -> Self {
+        self.0.params.insert(name.into(), expression.into());
+        self
+    }
+}
+
+/// Reads local files by their path from a folder, and keeps them.
+#[derive(Clone)]
+struct Recorder {
+    folder: PathBuf,
+    read: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
+}
+
+impl Resolver for Recorder {
+    fn load(&self, name: &str) -> io::Result<Vec<u8>> {
+        let is_uri = name.contains("://") || name.starts_with("file:");
+        let path = if is_uri { name.into() } else { self.folder.join(name) };
+        let bytes = LocalFiles::new().load(&path.to_string_lossy())?;
+        let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
+        read.insert(name.to_owned(), bytes.clone());
+        Ok(bytes)
+    }
+}
+
+pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<String> {
+    Ok(Parser::new().name(name).decode(bytes).map_err(refuse)?.into_owned())
+}
+
+fn refuse(error: aq_xml::Error) -> aq_core::Error {
+    from_xml(error, ErrorKind::InvalidInput)
+}
+
+impl Spec {
+    pub(crate) fn compile(self, limits: &Limits) -> Result<Compiled> {
+        let main = self.files.get(&self.main).cloned();
+        let main = main.ok_or_else(|| invalid("the stylesheet is not among its files"))?;
+        let may_be_html = self.files.values().any(|text| text.to_lowercase().contains("<html"));
+        let files = Arc::new(self.files);
+        let stored = files.clone();
+        // The mark outranks whatever encoding a file declares. And a file that is not stored must
+        // not pass for one that does not exist, which document() would take for empty.
+        let resolver = move |name: &str| match stored.get(name) {
+            Some(text) => Ok(["\u{feff}", files::without_mark(text)].concat().into_bytes()),
+            None => Err(io::Error::other("it is not stored with the stylesheet")),
+        };
+        let bounds = aq_xml::Limits::new().output_bytes(limits.transform_bytes);
+        let builder = Stylesheet::builder().name(self.main).limits(bounds).resolver(resolver);
+        let stylesheet = builder.compile_str(&main).map_err(refuse)?;
+        stylesheet.check_supported().map_err(refuse)?;
+        if let Some(name) = stylesheet.documents().find(|name| !files.contains_key(name)) {
+            return Err(invalid(format!("document() names `{name}`, which is not stored with it")));
+        }
+        let compile = |(name, text): (String, String)| {
+            if stylesheet.params().all(|declared| declared != name) {
+                return Err(invalid(format!("the stylesheet has no parameter `{name:.200}`")));
+            }
+            match Expression::parse(&text, limits) {
+                Ok(expression) => Ok((name, expression)),
+                Err(error) => Err(error.context(format_args!("the value of parameter `{name}`"))),
+            }
+        };
+        let params = self.params.into_iter().map(compile).collect::<Result<_>>()?;
+        let gives = match stylesheet.method() {
+            None if may_be_html => None,
+            None | Some(Method::Xml) => Some(BodyKind::Xml),
+            Some(_) => Some(BodyKind::Text),
+        };
+        Ok(Compiled { stylesheet, params, gives })
+    }
+}
+
+pub(crate) struct Compiled {
+    stylesheet: Stylesheet,
+    params: Vec<(String, Expression)>,
+    gives: Option<BodyKind>,
+}
+
+impl Local for Compiled {
+    fn run(&self, message: Message, deadline: Instant) -> Result<Message> {
+        let document = parse(message.body(), deadline)?;
+        let subject = Subject::new(&message).with_deadline(deadline);
+        let mut transformation = self.stylesheet.transformation();
+        for (name, expression) in &self.params {
+            let value = expression.evaluate_json(&subject).and_then(|json| parameter(&json));
+            if let Some(value) = value.map_err(|e| e.context(format_args!("parameter `{name}`")))? {
+                transformation = transformation.param(name, value);
+            }
+        }
+        let output = transformation
+            .on_message(|text| tracing::debug!(text, "a stylesheet's message"))
+            .time(deadline.saturating_duration_since(Instant::now()))
+            .run(&document)
+            .map_err(|error| from_xml(error, ErrorKind::TransformFailed))?;
+        let is_xml =
+            self.gives.map_or(output.method() == Method::Xml, |kind| kind == BodyKind::Xml);
+        let body = if is_xml {
+            Body::xml(declared_as_utf8(output.into_string())).map_err(|error| {
+                failure(format!("the result is not one XML document, so it needs another method in xsl:output: {error}"))
+            })?
+        } else if output.method() == Method::Html {
+            let charset = format!("; charset={}\"", output.encoding());
+            Body::text(output.as_str().replacen(&charset, "; charset=UTF-8\"", 1))
+        } else {
+            Body::text(output.into_string())
+        };
+        Ok(message.with_body(body))
+    }
+
+    fn takes(&self, kind: BodyKind) -> bool {
+        matches!(kind, BodyKind::Xml | BodyKind::Text)
+    }
+
+    fn gives(&self, _: Option<BodyKind>) -> Option<BodyKind> {
+        self.gives
+    }
+}
+
+/// XPath's numbers are doubles, so a number that is not one is passed as its digits.
+fn parameter(json: &str) -> Result<Option<aq_xml::Value<'static>>> {
+    Ok(match Json::parse(json)? {
+        Json::Bool(truth) => Some(truth.into()),
+        Json::Number(digits) => Some(match exact_double(digits) {
+            Some(double) if double.abs() < 1e15 => double.into(),
+            _ => digits.to_owned().into(),
+        }),
+        other => other.into_text()?.map(|text| text.into_owned().into()),
+    })
+}
+
+pub(crate) fn parse(body: &Body, deadline: Instant) -> Result<Document> {
+    let limits = aq_xml::Limits::new().time(deadline.saturating_duration_since(Instant::now()));
+    Parser::new().limits(limits).parse_str(body.as_text()?).map_err(|error| {
+        from_xml(error, ErrorKind::TransformFailed).context("the body cannot be read as XML")
+    })
+}
+
+/// A body is always UTF-8, so its declaration must not name another encoding.
+pub(crate) fn declared_as_utf8(mut xml: String) -> String {
+    let find_label = || {
+        let start = xml.len() - xml.trim_ascii_start().len();
+        let declaration = xml[start..].strip_prefix("<?xml ")?.split_once("?>")?.0;
+        let (before, after) = declaration.split_once("encoding")?;
+        let mut parts = after.split(['"', '\'']);
+        let from =
+            start + "<?xml ".len() + before.len() + "encoding".len() + parts.next()?.len() + 1;
+        Some(from..from + parts.next()?.len())
+    };
+    if let Some(label) =
+        find_label().filter(|label| !xml[label.clone()].eq_ignore_ascii_case("UTF-8"))
+    {
+        xml.replace_range(label, "UTF-8");
+    }
+    xml
+}
