@@ -1,4 +1,4 @@
-//! The README's example, as a user runs it.
+//! The examples, as a user runs them.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
@@ -30,15 +30,27 @@ In the exception queue:
 The books hold 4 orders and 3 shipments.
 ";
 
-fn check_the_example(url: Option<&str>, database: &str) {
+const PARTNER: &str = r#"Accounting gets every order, as an invoice:
+  <invoice order="007" from="Example Ltd" to="Café Zürich" currency="EUR"><charge for="teapot">59.70</charge><charge for="cup &amp; saucer">52.20</charge></invoice>
+  <invoice order="008" from="Example Ltd" to="Café Zürich" currency="USD"><charge for="teapot">59.70</charge><charge for="cup &amp; saucer">52.20</charge></invoice>
+The European warehouse gets its own, as a struct:
+  order 007 for CAFÉ ZÜRICH: 3 × 0042 teapot
+  order 007 for CAFÉ ZÜRICH: 12 × 0108 cup & saucer
+"#;
+
+fn output_of(name: &str, url: Option<&str>) -> String {
     let profile = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-    let program = profile.join("examples/orders");
+    let program = profile.join("examples").join(name);
     assert!(program.exists(), "run cargo test with no choice of target, which builds the example");
     let mut example = Command::new(program);
     let output =
         example.env_remove("AQ_URL").envs(url.map(|url| ("AQ_URL", url))).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let told = String::from_utf8(output.stdout).unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn check_the_example(url: Option<&str>, database: &str) {
+    let told = output_of("orders", url);
     assert!(told.starts_with(&format!("Running on {database}.\n{STORY}")), "{told}");
     assert_eq!(told.matches("order 1: shipped teapot at $40").count(), 1, "{told}");
     assert!(told.ends_with(ENDING), "{told}");
@@ -55,6 +67,21 @@ async fn the_orders_example_runs_on_postgres_again_and_again() {
     let database = fixtures::Postgres::create().await;
     for _ in 0..2 {
         check_the_example(Some(database.url.as_str()), "PostgreSQL");
+    }
+    database.destroy().await;
+}
+
+#[test]
+fn the_partner_example_runs_with_no_set_up() {
+    assert_eq!(output_of("partner", None), PARTNER);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn the_partner_example_runs_on_postgres_again_and_again() {
+    let database = fixtures::Postgres::create().await;
+    for _ in 0..2 {
+        assert_eq!(output_of("partner", Some(database.url.as_str())), PARTNER);
     }
     database.destroy().await;
 }

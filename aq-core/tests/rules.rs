@@ -282,7 +282,6 @@ fn a_bad_rule_is_refused_with_its_position() {
         ("substr(a) = 1", 1, "2 to 3 arguments", None),
         ("a > TIMESTAMP '2026-02-30 00:00:00'", 15, "not a timestamp", None),
         ("tab.user_data.a[-1] = 1", 17, "an index", None),
-        ("tab.user_data.existsNode('/a') = 1", 15, "XML", None),
         ("tab.colour = 1", 5, "colour is not known", invalid_identifier),
         ("tab.retry_count = 1", 5, "retry_count is not known", invalid_identifier),
         ("customer.city = 1", 1, "tab.user_data.FIELD", invalid_identifier),

@@ -137,10 +137,8 @@ impl Function {
                 (Some(cause), "57014") => {
                     Ok(Err(blame(&format!("{} (Limits::transform_time)", cause.message()))))
                 }
-                // A lost connection, a conflict, a lack of resources or a shutdown.
-                (Some(cause), code)
-                    if !matches!(code.get(..2), Some("08" | "40" | "53" | "57")) =>
-                {
+                // Anything but a lost connection or a shutdown may come again with this very body.
+                (Some(cause), code) if !code.starts_with("08") && !code.starts_with("57P") => {
                     Ok(Err(blame(cause.message())))
                 }
                 _ => Err(failed(error)),

@@ -128,3 +128,54 @@ pub(super) async fn only_sound_definitions_are_stored_and_only_unused_ones_dropp
     assert_eq!(admin.transforms().await?, [("shout".to_owned(), suffix("!"))]);
     Ok(())
 }
+
+pub(super) async fn a_call_that_names_one_sees_every_change_at_once(db: &Db) -> Verdict {
+    let (jobs, admin) = (db.jobs(jobs()).await?, db.client().await?.admin());
+    admin.create_transform("mark", suffix("1")).await?;
+    jobs.enqueue("a").transform("mark").await?;
+    admin.alter_transform("mark", suffix("2")).await?;
+    jobs.enqueue("b").transform("mark").await?;
+    let first = jobs.dequeue().transform("mark").one().await?;
+    admin.alter_transform("mark", suffix("3")).await?;
+    let second = jobs.dequeue().transform("mark").one().await?;
+    assert_eq!(labels(&[first, second]), ["a12", "b23"]);
+
+    admin.drop_transform("mark").await?;
+    fails(jobs.enqueue("c").transform("mark").await, NotFound).ora(24185);
+    fails(admin.alter_transform("mark", suffix("4")).await, NotFound).ora(24185);
+    Ok(())
+}
+
+pub(super) async fn a_panic_costs_only_its_own_message_of_a_batch(db: &Db) -> Verdict {
+    let news = shouting_news(db).await?;
+    news.enqueue_all(["a", "bomb", "b"]).await?;
+    let batch = news.dequeue().consumer("loud").batch(3).await?;
+    assert_eq!(labels(&batch), ["a!", "b!"]);
+    assert!(batch.iter().all(|delivery| delivery.attempts() == 0));
+    Ok(())
+}
+
+pub(super) async fn buffered_messages_are_transformed_too(db: &Db) -> Verdict {
+    let news = shouting_news(db).await?;
+    news.enqueue(buffered("a")).transform("ask").await?;
+    let taken = news.take_as("loud").await?;
+    assert_eq!((taken.label(), taken.is_buffered()), ("a?!".to_owned(), true));
+    Ok(())
+}
+
+pub(super) async fn altering_a_subscriber_keeps_what_is_not_named(db: &Db) -> Verdict {
+    let (_, admin) = (shouting_news(db).await?, db.admin());
+    let loud = || Subscriber::new("loud");
+    for (change, rule, transform) in [
+        (loud().selector("x = 1"), Some("x = 1"), Some("shout")),
+        (loud().transform("ask"), Some("x = 1"), Some("ask")),
+        (loud().without_rule(), None, Some("ask")),
+        (loud().without_transform(), None, None),
+    ] {
+        admin.alter_subscriber("news", change).await?;
+        let now = admin.queue("news").await?.subscribers.remove(0);
+        assert_eq!((now.rule.as_deref(), now.transform.as_deref()), (rule, transform));
+        assert_eq!(now.is_selector, rule.is_some());
+    }
+    Ok(())
+}

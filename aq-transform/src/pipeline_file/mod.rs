@@ -57,7 +57,7 @@ impl Pipeline {
 fn step(mut table: Table<'_>, folder: &Path) -> Result<Step> {
     let entry = table.require("type")?;
     let name = entry.string()?;
-    let Some((_, read)) = STEPS.iter().find(|(known, _)| *known == name) else {
+    let Some((_, read)) = STEPS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) else {
         let known: Vec<&str> = STEPS.iter().map(|(known, _)| *known).collect();
         let known = known.join(", ");
         return Err(
@@ -68,9 +68,9 @@ fn step(mut table: Table<'_>, folder: &Path) -> Result<Step> {
     table.finish().map(|()| step)
 }
 
-/// One of the names of an enum's variants.
+/// One of the names of an enum's variants, in any case.
 fn named<T: for<'de> Deserialize<'de>>(entry: &Entry<'_>) -> Result<T> {
-    T::deserialize(StringDeserializer::<NameError>::new(entry.string()?))
+    T::deserialize(StringDeserializer::<NameError>::new(entry.string()?.to_ascii_lowercase()))
         .map_err(|e| entry.error(e))
 }
 

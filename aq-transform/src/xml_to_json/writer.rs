@@ -76,6 +76,10 @@ impl<'a> Writer<'a> {
         let keeps_space =
             element.attribute_in(XML_NAMESPACE, "space").map_or(keeps_space, |it| it == "preserve");
         let has_elements = element.children().any(Node::is_element);
+        let spec = &self.step.spec;
+        if has_elements && (self.is_among(&spec.numbers) || self.is_among(&spec.booleans)) {
+            return Err(self.fault("it has elements, so it is no number or boolean".to_owned()));
+        }
         let start = self.json.len();
         self.json.push('{');
         self.attributes(element)?;

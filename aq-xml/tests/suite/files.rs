@@ -107,3 +107,11 @@ fn a_granted_dtd_supplies_entities_and_defaults() {
     assert_eq!(parser.parse(text).unwrap().root().to_xml(), r#"<a state="draft"><b>inner</b></a>"#);
     assert_fails(Document::parse(text), ErrorKind::Xml, "the DTD was skipped");
 }
+
+#[test]
+fn a_stylesheet_names_the_documents_that_it_reads_by_a_literal() {
+    let select = "document('../rates.xml#eur') | document('') | document(@href)";
+    let text = stylesheet(&format!("<x:variable name='all' select=\"{select}\"/>"));
+    let compiled = aq_xml::Stylesheet::builder().name("shop/xsl/main.xsl").compile(text).unwrap();
+    assert_eq!(compiled.documents().collect::<Vec<_>>(), ["shop/rates.xml"]);
+}

@@ -113,5 +113,5 @@ fn a_bad_url_or_an_unreachable_database_is_named_and_its_password_is_not() {
 
 #[test]
 fn an_error_shows_control_characters_instead_of_obeying_them() {
-    Db::sqlite().fails("transform test t --file '\x1b[2J'", 1, r"cannot read \u001b[2J");
+    Db::sqlite().fails("rule test TRUE --file '\x1b[2J'", 1, r"cannot read \u001b[2J");
 }

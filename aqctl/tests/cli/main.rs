@@ -23,7 +23,9 @@ macro_rules! on_both_databases {
 mod administration;
 mod bad_input;
 mod consume;
+mod files;
 mod harness;
 mod messages;
 mod processes;
+mod transforms;
 mod xslt;

@@ -69,7 +69,7 @@ fn a_body_takes_the_queues_type_or_else_the_one_it_parses_as(db: &Db) {
     assert_eq!(db.column("browse any --correlation heart", "type"), json!(["text"]));
     db.fails("enqueue any '<a><b></a>' --type xml", 1, "XML");
 
-    let broken = db.feed("enqueue any --lines -", "{}\n{,}");
+    let broken = db.feed("enqueue any --lines -", "plain\n{,}");
     assert!(String::from_utf8_lossy(&broken.stderr).contains("line 2 of standard input is not"));
     assert_eq!(lines(broken).len(), 2);
 

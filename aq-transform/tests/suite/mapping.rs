@@ -1,25 +1,9 @@
 //! Field mappings, from their stored definition to the transformed message.
 
-use std::sync::Arc;
+use aq_core::{Body, ErrorKind, Limits, Message, Value};
+use aq_transform::Mapping;
 
-use aq_core::transform::{Definition, Transform};
-use aq_core::{Body, ErrorKind, Limits, Message, Result, Value};
-use aq_transform::{Mapping, kinds};
-use futures::executor::block_on;
-
-fn compile(definition: impl Into<Definition>) -> Result<Arc<dyn Transform>> {
-    let definition = definition.into();
-    let kind = kinds().into_iter().find(|kind| kind.name() == definition.kind());
-    kind.expect("a registered kind").compile(definition.source(), &Limits::default())
-}
-
-fn apply(mapping: Mapping, body: Body) -> Result<Body> {
-    block_on(compile(mapping)?.apply(Message::new(body))).map(Message::into_body)
-}
-
-fn json(text: &str) -> Body {
-    Body::json_text(text).expect("valid JSON")
-}
+use crate::support::*;
 
 fn set(field: &str, expression: &str) -> Mapping {
     Mapping::new().set(field, expression)
@@ -101,8 +85,7 @@ fn the_kind_of_the_body_and_the_types_of_entries_are_kept() {
 #[test]
 fn headers_and_properties_are_read_and_kept() {
     let message = Message::new(json("{}")).with_priority(3).with_property("region", "EU");
-    let transform = compile(set("tag", "region || source.priority")).unwrap();
-    let mapped = block_on(transform.apply(message.clone())).unwrap();
+    let mapped = run(set("tag", "region || source.priority"), message.clone()).unwrap();
     assert_eq!(mapped, message.with_body(json(r#"{"tag":"EU3"}"#)));
 }
 
@@ -111,10 +94,6 @@ fn a_failure_names_the_field_and_the_cause() {
     let cases = [
         (halve_price(), json(r#"{"price":"abc"}"#), "'abc' is not a number"),
         (halve_price(), json(r#"{"price":[1]}"#), "an array is not a number"),
-        (halve_price(), json("5"), "has no fields"),
-        (halve_price(), Body::text("{}"), "has no fields"),
-        (Mapping::reshape().set("price", "1"), Body::bytes("{}"), "has no fields"),
-        (Mapping::new().remove("price"), Body::empty(), "has no fields"),
         (set("a", "1").set("price", "1 / 0"), json("{}"), "division by zero"),
         (set("price", "CASE WHEN 'x' > 1 THEN 1 END"), json("{}"), "'x' is not a number"),
         (set("price.net", "1"), json(r#"{"price":1}"#), "not an object"),
@@ -133,10 +112,37 @@ fn a_failure_names_the_field_and_the_cause() {
 }
 
 #[test]
+fn a_body_without_fields_is_refused() {
+    assert_fails(apply(halve_price(), json("5")), "has no fields");
+    for body in [Body::text("{}"), Body::bytes("{}"), Body::empty(), xml("<a/>")] {
+        assert_eq!(apply(halve_price(), body).unwrap_err().ora(), Some(24186));
+    }
+}
+
+#[test]
+fn a_new_shape_can_be_made_of_xml() {
+    let mapping = Mapping::reshape()
+        .set("id", "extractValue(source.user_data, '/order/@id')")
+        .set("half", "source.user_data.extract('//total').getNumberVal() / 2");
+    let order = xml("<order id='007'><total>0.30</total></order>");
+    assert_eq!(apply(mapping, order).unwrap(), json(r#"{"id":"007","half":0.15}"#));
+}
+
+#[test]
+fn a_computed_object_can_be_edited_further() {
+    let mapping = set("b", "coalesce(source.user_data.x, source.user_data.a)").set("b.c[1]", "2");
+    let mapped = apply(mapping, json(r#"{"a":{"c":[1.0]}}"#)).unwrap();
+    assert_eq!(mapped, json(r#"{"a":{"c":[1.0]},"b":{"c":[1.0,2]}}"#));
+}
+
+#[test]
 fn the_output_is_bounded() {
-    let body = json(&format!("[{}]", " ".repeat(1 << 20)));
-    let copies = (0..300).fold(Mapping::new(), |mapping, _| mapping.set("[0]", "source.user_data"));
-    assert!(apply(copies, body).unwrap_err().to_string().contains("over 256 MiB"));
+    let mut limits = Limits::default();
+    limits.transform_bytes = 1000;
+    let copies =
+        (0..20).fold(Mapping::new(), |all, n| all.set(format!("[{n}]"), "source.user_data"));
+    let message = Message::new(json(&format!("[{}]", " ".repeat(100))));
+    assert_fails(run_within(limits, copies, message), "over 1000 bytes (Limits::transform_bytes)");
 }
 
 #[test]
@@ -163,22 +169,5 @@ fn a_bad_definition_is_refused_with_its_field_and_position() {
             (ErrorKind::InvalidExpression, Some(position))
         );
         assert!(error.to_string().contains(text), "{error}");
-    }
-}
-
-#[test]
-fn the_stored_form_is_fixed_and_what_is_unknown_in_it_is_refused() {
-    assert_eq!(
-        Definition::from(Mapping::reshape().set("a", "1").remove("b")).source(),
-        r#"{"base":"empty","steps":[{"op":"set","field":"a","expression":"1"},{"op":"remove","field":"b"}]}"#
-    );
-    for source in [
-        "",
-        r#"{"steps":[],"strict":true}"#,
-        r#"{"steps":[{"op":"rename","field":"a"}]}"#,
-        r#"{"steps":[{"op":"remove","field":"a","when":"1 = 1"}]}"#,
-    ] {
-        let error = compile(Definition::new("mapping", source)).err().unwrap();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{source}");
     }
 }
