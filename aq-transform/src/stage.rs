@@ -37,16 +37,19 @@ pub(crate) trait Local: Send + Sync + 'static {
     fn gives(&self, kind: Option<BodyKind>) -> Option<BodyKind>;
 }
 
-/// Steps that follow one another, each with the label for its errors.
+/// A step with the label for its errors.
+type Labelled = (Option<String>, Box<dyn Local>);
+
+/// Steps that follow one another.
 #[derive(Clone)]
 pub(crate) struct Stage {
-    steps: Arc<[(Option<String>, Box<dyn Local>)]>,
+    steps: Arc<[Labelled]>,
     time: Duration,
     bytes: usize,
 }
 
 impl Stage {
-    pub(crate) fn new(steps: Vec<(Option<String>, Box<dyn Local>)>, limits: &Limits) -> Self {
+    pub(crate) fn new(steps: Vec<Labelled>, limits: &Limits) -> Self {
         let year = Duration::from_secs(365 * 86_400);
         Self {
             steps: steps.into(),

@@ -24,9 +24,7 @@ struct Shipment {
 
 #[derive(Deserialize)]
 struct Line {
-    #[serde(rename = "@sku")]
     sku: String,
-    #[serde(rename = "@quantity")]
     quantity: u32,
     item: String,
 }

@@ -90,9 +90,7 @@ async fn it_reads_tables_and_its_failure_spares_the_batch_and_the_transaction() 
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn it_takes_each_type_but_cannot_write_or_outstay_the_limit() {
     with_functions(async |db| {
-        let mut limits = Limits::default();
-        limits.transform_time = Duration::from_secs(1);
-        let aq = db.client_with(Config::default().limits(limits)).await?;
+        let aq = db.client().await?;
         let call = async |name: &str, message| {
             let transformer = aq.compile_transform(Step::stored_function(name))?;
             transformer.apply(message).await.map(Message::into_body)
@@ -105,9 +103,14 @@ async fn it_takes_each_type_but_cannot_write_or_outstay_the_limit() {
         assert_eq!(call("twice", Message::empty()).await?, Body::empty());
         fails(call("wraps", n("1")).await, TransformFailed, "it takes xml, not json");
         fails(call("sleeps", Message::text("\0")).await, TransformFailed, "0x00");
-        fails(call("sleeps", n("1")).await, TransformFailed, "Limits::transform_time");
         fails(call("writes", n("1")).await, TransformFailed, "read-only transaction");
         assert_eq!(execute(db, "SELECT FROM rate").await, 1);
+
+        let mut limits = Limits::default();
+        limits.transform_time = Duration::from_millis(100);
+        let hurried = db.client_with(Config::default().limits(limits)).await?;
+        let slept = hurried.compile_transform(Step::stored_function("sleeps"))?.apply(n("1")).await;
+        fails(slept, TransformFailed, "Limits::transform_time");
         Ok(())
     })
     .await;

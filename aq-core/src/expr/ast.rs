@@ -22,6 +22,8 @@ pub(super) struct Program {
     pub(super) dialect: Dialect,
     pub(super) root: Expr,
     pub(super) reads_body: bool,
+    /// The first path with the most `[*]`. Its arrays are the ones to go through.
+    pub(super) leading_path: Vec<PathStep>,
 }
 
 pub(super) enum Expr {

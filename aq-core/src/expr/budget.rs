@@ -48,7 +48,7 @@ impl Budget {
         self.work(STEP)
     }
 
-    fn work(&mut self, amount: usize) -> Outcome<()> {
+    pub(super) fn work(&mut self, amount: usize) -> Outcome<()> {
         let Some(deadline) = self.deadline else { return Ok(()) };
         if let Some(left) = self.work_before_clock.checked_sub(amount) {
             self.work_before_clock = left;

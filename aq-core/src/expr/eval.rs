@@ -7,6 +7,7 @@ use super::ast::{Case, Comparison, Dialect, Expr, Junction, Operator, Pattern, T
 use super::budget::{Budget, Copies};
 use super::datum::{Datum, Fault, Outcome};
 use super::java;
+use super::json::Turn;
 use super::like::LikePattern;
 use super::path::{FieldName, PathStep};
 use super::subject::Subject;
@@ -20,6 +21,7 @@ type Truth = Option<bool>;
 pub(super) struct Evaluator<'a> {
     pub(super) subject: &'a Subject<'a>,
     dialect: Dialect,
+    pub(super) turns: &'a [Turn<'a>],
     pub(super) budget: Budget,
     /// A test gives its share back when it is done.
     copies: Copies,
@@ -32,6 +34,7 @@ impl<'a> Evaluator<'a> {
         Self {
             subject,
             dialect,
+            turns: &[],
             budget: Budget::new(subject.deadline),
             copies: Copies::new(),
             forgiven: None,
@@ -85,7 +88,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn payload(&mut self, steps: &[PathStep]) -> Outcome<Datum<'a>> {
-        let datum = self.subject.payload(steps)?.into_datum()?;
+        let datum = self.subject.payload(steps, self.turns)?.into_datum()?;
         self.copies.spend(datum.owned_bytes()).map(|()| datum)
     }
 

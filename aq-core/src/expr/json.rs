@@ -72,6 +72,14 @@ fn index(json: &[u8]) -> Option<Vec<Span>> {
     Some(spans)
 }
 
+/// What one `[*]` stands for at the moment.
+#[derive(Clone, Copy)]
+pub(super) struct Turn<'a> {
+    pub(super) index: usize,
+    /// The array that is being gone through and its item, which then need not be counted to.
+    pub(super) found: Option<(Node<'a>, Node<'a>)>,
+}
+
 /// One value in a [`Document`].
 #[derive(Clone, Copy)]
 pub(super) struct Node<'a> {
@@ -108,7 +116,18 @@ impl<'a> Node<'a> {
         std::iter::successors(at(self.index + 1), move |child| at(child.span().next))
     }
 
-    pub(super) fn child(self, step: &PathStep) -> Option<Self> {
+    pub(super) fn descend(self, steps: &[PathStep], turns: &[Turn<'a>]) -> Option<Self> {
+        let mut turns = turns.iter();
+        steps.iter().try_fold(self, |node, step| match step {
+            PathStep::Each => match *turns.next()? {
+                Turn { found: Some((array, item)), .. } if array.index == node.index => Some(item),
+                Turn { index, .. } => node.child(&PathStep::Index(index)),
+            },
+            step => node.child(step),
+        })
+    }
+
+    fn child(self, step: &PathStep) -> Option<Self> {
         match step {
             PathStep::Index(index) if self.opens_with(b'[') => self.children().nth(*index),
             PathStep::Field(name) if self.opens_with(b'{') => {

@@ -181,6 +181,7 @@ fn at(reference: &Expr, predicate: String) -> Option<String> {
         Expr::Payload(steps) => {
             let inward = |predicate: String, step: &PathStep| match step {
                 PathStep::Field(name) => in_field(name, &predicate),
+                PathStep::Each => None,
                 PathStep::Index(index) => Some(format!("exists(@[{index}] ? ({predicate}))")),
             };
             ("body", steps.iter().try_rfold(predicate, inward)?)

@@ -42,6 +42,7 @@ pub use subject::Subject;
 use crate::{Limits, Result, Value};
 use ast::{Dialect, Expr, Program};
 use eval::Evaluator;
+use json::Turn;
 use subject::Item;
 
 /// A condition on a message. Cloning it is cheap.
@@ -125,26 +126,40 @@ impl Expression {
         parser::parse(source, Dialect::Mapping, limits).map(|program| Self(Arc::new(program)))
     }
 
+    /// Parses the value for a field of a [`JsonEditor`]. For each `[*]` in the field, its paths may
+    /// have one, which stands for the same index.
+    pub fn parse_for(field: &FieldPath, source: &str, limits: &Limits) -> Result<Self> {
+        let most_each = path::count_each(field.steps());
+        let program = parser::parse_with_each(source, Dialect::Mapping, most_each, limits)?;
+        Ok(Self(Arc::new(program)))
+    }
+
     /// The result as JSON text. A part of a JSON body that is merely copied keeps its exact text.
     pub fn evaluate_json(&self, subject: &Subject<'_>) -> Result<String> {
-        match self.copied(subject)? {
+        match self.copied(subject, &[])? {
             Some(Item::Json(node)) => Ok(node.text()?.to_owned()),
-            _ => Ok(Evaluator::new(subject, self.0.dialect).value(&self.0.root)?.to_json()),
+            _ => self.computed_json(subject, &[]),
         }
+    }
+
+    fn computed_json(&self, subject: &Subject<'_>, turns: &[Turn<'_>]) -> Result<String> {
+        let mut evaluator = Evaluator::new(subject, self.0.dialect);
+        evaluator.turns = turns;
+        Ok(evaluator.value(&self.0.root)?.to_json())
     }
 
     /// The result as a typed value. A property or map entry that is merely copied keeps its type;
     /// any other number is a long if it is a whole number in range, and else the nearest double.
     pub fn evaluate_value(&self, subject: &Subject<'_>) -> Result<Value> {
-        match self.copied(subject)? {
+        match self.copied(subject, &[])? {
             Some(Item::Typed(value)) => Ok(value.clone()),
             _ => Ok(Evaluator::new(subject, self.0.dialect).value(&self.0.root)?.into_value()?),
         }
     }
 
-    fn copied<'a>(&self, subject: &'a Subject<'_>) -> Result<Option<Item<'a>>> {
+    fn copied<'a>(&self, subject: &'a Subject<'_>, turns: &[Turn<'a>]) -> Result<Option<Item<'a>>> {
         Ok(match &self.0.root {
-            Expr::Payload(steps) => Some(subject.payload(steps)?),
+            Expr::Payload(steps) => Some(subject.payload(steps, turns)?),
             Expr::Property(name) => subject.property(name).map(Item::Typed),
             _ => None,
         })

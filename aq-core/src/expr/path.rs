@@ -19,6 +19,16 @@ impl FieldPath {
     }
 }
 
+/// The steps before the `[*]` with this number, counted from 0.
+pub(super) fn before_each(steps: &[PathStep], number: usize) -> Option<&[PathStep]> {
+    let mut places = steps.iter().enumerate().filter(|(_, step)| matches!(step, PathStep::Each));
+    places.nth(number).map(|(at, _)| &steps[..at])
+}
+
+pub(super) fn count_each(steps: &[PathStep]) -> usize {
+    steps.iter().filter(|step| matches!(step, PathStep::Each)).count()
+}
+
 /// One step of a [`FieldPath`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -27,6 +37,8 @@ pub enum PathStep {
     Field(FieldName),
     /// An item of an array, counted from 0.
     Index(usize),
+    /// `[*]`: each item of an array in turn.
+    Each,
 }
 
 /// The name of a field or property. Unless it was quoted, it matches in any case.

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use super::datum::{Datum, Fault, Outcome};
-use super::json::{Document, Node};
+use super::json::{Document, Node, Turn};
 use super::path::{FieldName, PathStep};
 use crate::message::Facts;
 use crate::{Body, BodyKind, Error, Message, Received, Value};
@@ -74,7 +74,11 @@ impl<'a> Subject<'a> {
         look_up(self.message.properties(), name)
     }
 
-    pub(super) fn payload(&self, steps: &[PathStep]) -> Outcome<Item<'_>> {
+    pub(super) fn payload<'s>(
+        &'s self,
+        steps: &[PathStep],
+        turns: &[Turn<'s>],
+    ) -> Outcome<Item<'s>> {
         let body = self.message.body();
         let payload = self.payload.get_or_init(|| read(body)).as_ref().map_err(Fault::clone)?;
         let composite = |json: serde_json::Result<String>| {
@@ -86,7 +90,7 @@ impl<'a> Subject<'a> {
                 Some(Item::Other(Datum::text(body.as_text().map_err(unreadable)?)))
             }
             (Payload::Json(json), _) if steps.is_empty() || json.root().has_fields() => {
-                steps.iter().try_fold(json.root(), Node::child).map(Item::Json)
+                json.root().descend(steps, turns).map(Item::Json)
             }
             (Payload::Map(entries), []) => composite(serde_json::to_string(entries)),
             (Payload::Map(entries), [PathStep::Field(name)]) => {

@@ -69,14 +69,13 @@ impl Compiled {
     }
 
     fn map_json(&self, subject: &Subject<'_>, deadline: Instant) -> Result<Body> {
-        let mut editor =
-            if self.reshape { JsonEditor::empty(subject) } else { JsonEditor::amending(subject)? };
-        self.each_edit(deadline, |edit| {
-            match &edit.value {
-                Some(value) => editor.set(&edit.path, value)?,
-                None => editor.remove(&edit.path)?,
-            }
-            Ok(editor.added_bytes())
+        let mut editor = match self.reshape {
+            true => JsonEditor::empty(subject, self.most_bytes),
+            false => JsonEditor::amending(subject, self.most_bytes)?,
+        };
+        self.each_edit(deadline, |edit| match &edit.value {
+            Some(value) => editor.set(&edit.path, value),
+            None => editor.remove(&edit.path),
         })?;
         Ok(editor.finish())
     }
@@ -96,19 +95,17 @@ impl Compiled {
                 Some(Value::Bytes(bytes)) => bytes.len(),
                 _ => size_of::<i64>(),
             };
-            apply(&edit.path, value).map(|()| bytes)
+            check_bytes(bytes, self.most_bytes).and_then(|()| apply(&edit.path, value))
         })
     }
 
-    /// `apply` gives the size of all that has been set so far.
     fn each_edit<'a>(
         &'a self,
         deadline: Instant,
-        mut apply: impl FnMut(&'a Edit) -> Result<usize>,
+        mut apply: impl FnMut(&'a Edit) -> Result<()>,
     ) -> Result<()> {
         for (number, edit) in (1_usize..).zip(&self.edits) {
-            let applied = apply(edit).and_then(|bytes| check_bytes(bytes, self.most_bytes));
-            applied.map_err(|error| edit.blame(error))?;
+            apply(edit).map_err(|error| edit.blame(error))?;
             if number.is_multiple_of(CLOCK_INTERVAL) {
                 check_deadline(deadline)?;
             }

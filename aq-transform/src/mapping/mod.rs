@@ -53,7 +53,8 @@ impl Mapping {
     }
 
     /// Sets a field, such as `total`, `address.city` or `items[0].price`, creating what is missing
-    /// on the way to it. The index just past the end of an array appends.
+    /// on the way to it. The index just past the end of an array appends. `items[*].price` sets
+    /// it in each item, and a `[*]` in the expression then stands for the same index.
     pub fn set(mut self, field: impl Into<String>, expression: impl Into<String>) -> Self {
         self.0.edits.push(Change::Set { field: field.into(), expression: expression.into() });
         self
@@ -82,8 +83,10 @@ impl Change {
         };
         let path = FieldPath::parse(&field, limits)
             .map_err(|error| error.context(format_args!("the name of field `{field:.200}`")))?;
-        let value = (expression.map(|text| Expression::parse(&text, limits)).transpose())
-            .map_err(|error| error.context(format_args!("the expression for field `{field}`")))?;
+        let value = (expression
+            .map(|text| Expression::parse_for(&path, &text, limits))
+            .transpose())
+        .map_err(|error| error.context(format_args!("the expression for field `{field}`")))?;
         Ok(Edit { field, path, value })
     }
 }

@@ -40,6 +40,7 @@ pub(super) fn edit_stream(
             assign(items.get_mut(at).ok_or_else(gap)?, value);
         }
         (&[PathStep::Index(at)], None) if at < items.len() => drop(items.remove(at)),
+        ([PathStep::Each], None) => items.clear(),
         (_, Some(_)) => return Err(failure("a stream body has only single values at [0], [1]…")),
         (_, None) => {}
     }

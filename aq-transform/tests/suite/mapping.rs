@@ -129,6 +129,58 @@ fn a_new_shape_can_be_made_of_xml() {
 }
 
 #[test]
+fn a_star_goes_through_an_array() {
+    let halve = || set("a[*].n", "source.user_data.a[*].n * source.user_data.rate");
+    let reshape = |field: &str, value: &str| Mapping::reshape().set(field, value);
+    for (mapping, source, expected) in [
+        (
+            halve(),
+            r#"{"rate":0.5,"a":[{"n":1,"m":1.0},{"n":3}]}"#,
+            r#"{"rate":0.5,"a":[{"n":0.5,"m":1.0},{"n":1.5}]}"#,
+        ),
+        (halve(), r#"{"a":null}"#, r#"{"a":null}"#),
+        (halve(), "{}", "{}"),
+        (
+            set("a[*].c", "'EUR'").set("b.c[*]", "1"),
+            r#"{"a":[{},{}]}"#,
+            r#"{"a":[{"c":"EUR"},{"c":"EUR"}]}"#,
+        ),
+        (
+            Mapping::new().remove("a[*].x").remove("b[*]"),
+            r#"{"a":[{"x":1},2],"b":[1]}"#,
+            r#"{"a":[{},2],"b":[]}"#,
+        ),
+        (
+            reshape("b[*]", "source.user_data.a[*].n"),
+            r#"{"a":[{"n":1.0},{}]}"#,
+            r#"{"b":[1.0,null]}"#,
+        ),
+        (reshape("b[*].n", "source.user_data.a[*]"), r#"{"a":[]}"#, r#"{"b":[]}"#),
+        (reshape("[*]", "user_data.a[*] + user_data.b[*]"), r#"{"a":[1,2],"b":[10]}"#, "[11,null]"),
+        (
+            reshape("[*].c[*]", "user_data[*].k || user_data[*].v[*]"),
+            r#"[{"k":"a","v":[1,2]},{"k":"b","v":[]}]"#,
+            r#"[{"c":["a1","a2"]},{"c":[]}]"#,
+        ),
+        (reshape("[*].c[*]", "user_data[*].v[*]"), r#"[{},{"v":[1]}]"#, r#"[null,{"c":[1]}]"#),
+    ] {
+        assert_eq!(apply(mapping, json(source)).unwrap(), json(expected), "{source}");
+    }
+    let bad_item = json(r#"{"rate":1,"a":[{"n":1},{"n":"x"}]}"#);
+    assert_fails(apply(halve(), bad_item), "field `a[*].n`: item 1: 'x' is not a number");
+    assert_fails(apply(halve(), json(r#"{"a":{"n":1}}"#)), "not an array");
+    assert_fails(apply(set("a[*]", "1"), json(r#"{"a":1}"#)), "not an array");
+    assert_fails(compile(set("a", "user_data.a[*]")), "at position 13");
+    assert_fails(compile(set("a[*]", "user_data.a[*][*]")), "at position 16");
+}
+
+#[test]
+fn a_long_array_is_mapped() {
+    let all = |item: &str| json(&format!("[{}]", vec![item; 20_000].join(",")));
+    assert_eq!(apply(set("[*]", "user_data[*] * 2"), all("1")).unwrap(), all("2"));
+}
+
+#[test]
 fn a_computed_object_can_be_edited_further() {
     let mapping = set("b", "coalesce(source.user_data.x, source.user_data.a)").set("b.c[1]", "2");
     let mapped = apply(mapping, json(r#"{"a":{"c":[1.0]}}"#)).unwrap();

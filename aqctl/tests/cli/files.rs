@@ -18,8 +18,8 @@ fn assert_same(files: &[(&str, &str)], commands: &[&str], expected: &[&str]) {
     for way in 0..savings("").len() {
         let db = Db::sqlite();
         files.iter().for_each(|(name, text)| db.write(name, &savings(text)[way]));
-        let last = commands.iter().map(|line| db.ok(line)).last();
-        assert_eq!(last.unwrap(), expected, "way {way}");
+        let mut printed: Vec<_> = commands.iter().map(|line| db.ok(line)).collect();
+        assert_eq!(printed.pop().unwrap(), expected, "way {way}");
     }
 }
 

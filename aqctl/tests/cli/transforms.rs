@@ -81,7 +81,7 @@ fn a_definition_is_tried_without_a_database() {
     db.write("rust.toml", "[[step]]\ntype = 'function'\nname = 'enrich'");
     db.write("typo.toml", "[[step]]\ntype = 'mapping'\nsett = {}");
     let shipment = db.json("transform test --pipeline in/shipment.toml --file in/order.xml");
-    assert_eq!(shipment[0]["body"]["lines"][1]["@quantity"], 12);
+    assert_eq!(shipment[0]["body"]["lines"][1]["quantity"], 12);
     assert_eq!(db.ok(r#"transform test --set n=p --property p=5 '{}'"#), [r#"{"n":5}"#]);
     assert_eq!(db.ok("transform test --remove n --lines lines"), ["{}", "{}"]);
     let order = std::fs::read(db.path("in/order.xml")).unwrap();

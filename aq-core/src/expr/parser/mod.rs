@@ -19,20 +19,32 @@ use crate::{Error, ErrorKind, Limits, Result, limits};
 const MAX_HEIGHT: usize = 640;
 
 pub(super) fn parse(source: &str, dialect: Dialect, limits: &Limits) -> Result<Program> {
-    let (root, reads_body) = Parser::run(source, dialect, limits, |parser| {
+    parse_with_each(source, dialect, 0, limits)
+}
+
+/// Allows each path up to `most_each` of `[*]`.
+pub(super) fn parse_with_each(
+    source: &str,
+    dialect: Dialect,
+    most_each: usize,
+    limits: &Limits,
+) -> Result<Program> {
+    let (root, reads_body, leading_path) = Parser::run(source, dialect, limits, |parser| {
+        parser.most_each = most_each;
         let root = match dialect {
             Dialect::Mapping => parser.expression(Level::Or)?,
             _ if parser.peek().kind == Kind::End => Expr::Literal(Datum::Bool(true)),
             _ => parser.condition(Level::Or)?,
         };
         parser.expect_end("an operator or the end")?;
-        Ok((root, parser.reads_body))
+        Ok((root, parser.reads_body, std::mem::take(&mut parser.leading_path)))
     })?;
-    Ok(Program { source: source.to_owned(), dialect, root, reads_body })
+    Ok(Program { source: source.to_owned(), dialect, root, reads_body, leading_path })
 }
 
 pub(super) fn parse_path(source: &str, limits: &Limits) -> Result<Vec<PathStep>> {
     Parser::run(source, Dialect::Mapping, limits, |parser| {
+        parser.most_each = usize::MAX;
         let mut steps = Vec::new();
         if !parser.peek().is("[") {
             steps.push(PathStep::Field(parser.field_name()?));
@@ -61,6 +73,8 @@ struct Parser<'s> {
     next: usize,
     dialect: Dialect,
     reads_body: bool,
+    most_each: usize,
+    leading_path: Vec<PathStep>,
     /// The brackets, calls, `CASE`s and prefix operators that are open, and their limit.
     nesting: usize,
     max_nesting: usize,
@@ -85,6 +99,8 @@ impl<'s> Parser<'s> {
             next: 0,
             dialect,
             reads_body: false,
+            most_each: 0,
+            leading_path: Vec::new(),
             nesting: 0,
             max_nesting: limits.expression_depth,
             depth: 0,

@@ -8,7 +8,7 @@ use crate::expr::ast::{Dialect, Expr};
 use crate::expr::datum::excerpt;
 use crate::expr::header::Header;
 use crate::expr::lexer::{Kind, Parsed};
-use crate::expr::path::{FieldName, PathStep};
+use crate::expr::path::{FieldName, PathStep, count_each};
 
 /// Oracle's error for an invalid identifier.
 const ORA_INVALID_IDENTIFIER: u32 = 904;
@@ -31,9 +31,11 @@ impl Parser<'_> {
         self.next += usize::from(qualified);
         if self.accept("user_data") {
             self.reads_body = true;
-            return self
-                .path_steps(Vec::new())
-                .and_then(|steps| self.xml_methods(Expr::Payload(steps)));
+            let steps = self.path_steps(Vec::new())?;
+            if count_each(&steps) > count_each(&self.leading_path) {
+                self.leading_path.clone_from(&steps);
+            }
+            return self.xml_methods(Expr::Payload(steps));
         }
         if before_dot(self) && self.accept("properties") {
             self.next += 1;
@@ -91,6 +93,15 @@ impl Parser<'_> {
                 if self.peek().is("(") {
                     return Err(self.unknown_function(self.next - 1));
                 }
+            } else if self.peek().is("[") && self.token(self.next + 1).is("*") {
+                if count_each(&steps) == self.most_each {
+                    let problem =
+                        "expected an index: [*] needs a [*] of its own in a mapping's field";
+                    return Err(self.error(self.next + 1, problem));
+                }
+                steps.push(PathStep::Each);
+                self.next += 2;
+                self.expect("]")?;
             } else if self.accept("[") {
                 let index = self.peek().text.parse();
                 steps.push(PathStep::Index(index.map_err(|_| self.expected("an index from 0"))?));

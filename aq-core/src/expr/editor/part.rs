@@ -1,25 +1,12 @@
-//! Edits JSON text. Only the objects and arrays on the way to a change are taken apart.
+//! A JSON value of which only the objects and arrays on the way to a change are taken apart.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use super::datum::{Fault, Outcome, quote};
-use super::json::Node;
-use super::subject::Item;
-use super::{Expression, FieldName, FieldPath, PathStep, Subject};
-use crate::{Body, BodyKind, Result};
+use crate::expr::datum::{Fault, Outcome, quote};
+use crate::expr::json::{Document, Node, Turn};
+use crate::expr::{FieldName, PathStep};
 
-/// Builds a JSON body from the one of a [`Subject`], which it does not parse again.
-///
-/// Whatever is not set or removed keeps its order and its exact text.
-pub struct JsonEditor<'a> {
-    subject: &'a Subject<'a>,
-    /// `None` until the first field decides between an object and an array.
-    root: Option<Part<'a>>,
-    added: usize,
-}
-
-enum Part<'a> {
+pub(super) enum Part<'a> {
     Null,
     Source(Node<'a>),
     /// A computed value, as JSON.
@@ -28,71 +15,14 @@ enum Part<'a> {
     Array(Vec<Part<'a>>),
 }
 
-enum Key<'a> {
+pub(super) enum Key<'a> {
     Source(Node<'a>),
     New(Cow<'a, str>),
 }
 
-impl<'a> JsonEditor<'a> {
-    /// Starts from the subject's body, which must be a JSON object or array.
-    pub fn amending(subject: &'a Subject<'a>) -> Result<Self> {
-        match subject.payload(&[])? {
-            Item::Json(root) if root.has_fields() => {
-                Ok(Self { root: Some(Part::Source(root)), ..Self::empty(subject) })
-            }
-            _ => Err(Fault::new("the body is a single value and has no fields").into()),
-        }
-    }
-
-    /// Starts from nothing.
-    pub fn empty(subject: &'a Subject<'a>) -> Self {
-        Self { subject, root: None, added: 0 }
-    }
-
-    /// Sets a field to a value that is computed from the unchanged subject. It creates what is
-    /// missing on the way, and the index just past the end of an array appends.
-    pub fn set(&mut self, path: &'a FieldPath, value: &Expression) -> Result<()> {
-        let value = match value.copied(self.subject)? {
-            Some(Item::Json(node)) => Part::Source(node),
-            _ => Part::Computed(value.evaluate_json(self.subject)?),
-        };
-        self.added += value.text().len();
-        let root = self.root.get_or_insert(Part::Null);
-        *path.steps().iter().try_fold(root, Part::child_or_new)? = value;
-        Ok(())
-    }
-
-    /// Removes a field or an item, if it is there.
-    pub fn remove(&mut self, path: &FieldPath) -> Result<()> {
-        Ok(self.root.as_mut().map_or(Ok(()), |root| root.remove(path.steps()))?)
-    }
-
-    /// The size in bytes of all the values that were set.
-    pub fn added_bytes(&self) -> usize {
-        self.added
-    }
-
-    /// The result: an object body of the same type if the subject has one, and else a JSON body.
-    pub fn finish(self) -> Body {
-        let source = self.subject.message.body();
-        let kept = source.as_bytes().len();
-        let mut json = Vec::with_capacity(kept.min(1 << 20) + self.added + 64);
-        self.root.unwrap_or(Part::Object(Vec::new())).write(&mut json);
-        let kind =
-            if source.kind() == BodyKind::Object { BodyKind::Object } else { BodyKind::Json };
-        Body::from_parts(kind, json.into(), source.type_name().map(str::to_owned))
-    }
-}
-
-impl fmt::Debug for JsonEditor<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JsonEditor").finish_non_exhaustive()
-    }
-}
-
 impl<'a> Part<'a> {
     /// Empty for a part that has been taken apart.
-    fn text(&self) -> &[u8] {
+    pub(super) fn text(&self) -> &[u8] {
         match self {
             Self::Null => b"null",
             Self::Source(node) => node.bytes(),
@@ -101,7 +31,7 @@ impl<'a> Part<'a> {
         }
     }
 
-    fn remove(&mut self, path: &[PathStep]) -> Outcome<()> {
+    pub(super) fn remove(&mut self, path: &[PathStep]) -> Outcome<()> {
         let Some((step, rest)) = path.split_first() else { return Ok(()) };
         self.open()?;
         match (self, step) {
@@ -122,35 +52,72 @@ impl<'a> Part<'a> {
                     items[at].remove(rest)?;
                 }
             }
+            (Self::Array(items), PathStep::Each) if rest.is_empty() => items.clear(),
+            (Self::Array(items), PathStep::Each) => {
+                items.iter_mut().try_for_each(|item| item.remove(rest))?;
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn child_or_new(&mut self, step: &'a PathStep) -> Outcome<&mut Self> {
-        match step {
-            _ if self.text() != b"null" => self.open()?,
-            PathStep::Index(_) => *self = Self::Array(Vec::new()),
-            PathStep::Field(_) => *self = Self::Object(Vec::new()),
+    pub(super) fn is_null(&self) -> bool {
+        self.text() == b"null"
+    }
+
+    /// The part at a path, which is created as null if it is missing.
+    pub(super) fn place(&mut self, path: &'a [PathStep], turns: &[Turn<'_>]) -> Outcome<&mut Self> {
+        let mut turns = turns.iter();
+        path.iter().try_fold(self, |part, step| part.child_or_new(step, index(step, &mut turns)))
+    }
+
+    /// How many items the array at a path has; none if nothing is there.
+    pub(super) fn count_items(&mut self, path: &[PathStep], turns: &[Turn<'_>]) -> Outcome<usize> {
+        let (mut part, mut turns) = (self, turns.iter());
+        for step in path {
+            part.open()?;
+            let child = match (part, step, index(step, &mut turns)) {
+                (Self::Object(fields), PathStep::Field(name), _) => {
+                    position(fields, name).map(|at| &mut fields[at].1)
+                }
+                (Self::Array(items), _, Some(at)) => items.get_mut(at),
+                _ => None,
+            };
+            let Some(child) = child else { return Ok(0) };
+            part = child;
         }
-        match (self, step) {
-            (Self::Object(fields), PathStep::Field(name)) => {
+        part.open()?;
+        match part {
+            Self::Array(items) => Ok(items.len()),
+            _ if part.is_null() => Ok(0),
+            _ => Err(not_an_array()),
+        }
+    }
+
+    fn child_or_new(&mut self, step: &'a PathStep, index: Option<usize>) -> Outcome<&mut Self> {
+        match index {
+            _ if !self.is_null() => self.open()?,
+            Some(_) => *self = Self::Array(Vec::new()),
+            None => *self = Self::Object(Vec::new()),
+        }
+        match (self, step, index) {
+            (Self::Object(fields), PathStep::Field(name), _) => {
                 let at = position(fields, name).unwrap_or_else(|| {
                     fields.push((Key::New(name.as_str().into()), Self::Null));
                     fields.len() - 1
                 });
                 Ok(&mut fields[at].1)
             }
-            (Self::Array(items), &PathStep::Index(at)) => {
+            (Self::Array(items), _, Some(at)) => {
                 let length = items.len();
                 items.extend((at == length).then_some(Self::Null));
                 let gap = || format!("index {at} would leave a gap after {length} items");
                 items.get_mut(at).ok_or_else(|| Fault::new(gap()))
             }
-            (_, PathStep::Field(name)) => {
+            (_, PathStep::Field(name), _) => {
                 Err(Fault::new(format!("what should hold `{}` is not an object", name.as_str())))
             }
-            _ => Err(Fault::new("what is indexed is not an array")),
+            _ => Err(not_an_array()),
         }
     }
 
@@ -173,7 +140,7 @@ impl<'a> Part<'a> {
         Ok(())
     }
 
-    fn write(&self, json: &mut Vec<u8>) {
+    pub(super) fn write(&self, json: &mut Vec<u8>) {
         match self {
             Self::Object(fields) => write_all(json, *b"{}", fields, |json, (key, value)| {
                 match key {
@@ -199,6 +166,18 @@ impl Key<'_> {
     }
 }
 
+pub(super) fn not_an_array() -> Fault {
+    Fault::new("what is indexed is not an array")
+}
+
+fn index(step: &PathStep, turns: &mut std::slice::Iter<'_, Turn<'_>>) -> Option<usize> {
+    match step {
+        PathStep::Field(_) => None,
+        PathStep::Index(index) => Some(*index),
+        PathStep::Each => turns.next().map(|turn| turn.index),
+    }
+}
+
 fn position(fields: &[(Key<'_>, Part<'_>)], name: &FieldName) -> Option<usize> {
     let names = fields.iter().map(|(key, _)| key.name_if_like(name));
     name.select(names.zip(0..).filter_map(|(key, at)| Some((key?, at))))
@@ -206,7 +185,7 @@ fn position(fields: &[(Key<'_>, Part<'_>)], name: &FieldName) -> Option<usize> {
 
 /// Takes apart an object or array that an expression gave, which has no index yet.
 fn split<'a>(json: &str) -> Outcome<Part<'a>> {
-    let document = super::json::Document::parse(json.as_bytes().to_vec().into())?;
+    let document = Document::parse(json.as_bytes().to_vec().into())?;
     let owned = |node: Node<'_>| node.text().map(|text| Part::Computed(text.to_owned()));
     let mut members = document.root().children();
     if json.starts_with('[') {
