@@ -7,6 +7,7 @@ mod calls;
 mod connections;
 mod error;
 mod floors;
+mod functions;
 mod install;
 mod rows;
 mod store;
@@ -43,6 +44,7 @@ use watch::Wakeups;
 pub struct PostgresStore {
     connections: Connections,
     floors: floors::Floors,
+    functions: functions::Functions,
     wakeups: Wakeups,
     owns_pool: bool,
 }
@@ -59,8 +61,10 @@ impl PostgresStore {
     ///
     /// AQ opens up to two more connections with the same options: one for heartbeats and timed
     /// work, which a busy pool must not hold up, and one to listen while a consumer waits.
+    /// Transformations that call stored functions get up to four more.
     pub fn new(pool: PgPool) -> Self {
         Self {
+            functions: functions::Functions::default(),
             connections: Connections::new(pool),
             floors: floors::Floors::default(),
             wakeups: Wakeups::Listen(None),

@@ -22,6 +22,8 @@ pub(super) struct Program {
     pub(super) dialect: Dialect,
     pub(super) root: Expr,
     pub(super) reads_body: bool,
+    /// The first path with the most `[*]`. Its arrays are the ones to go through.
+    pub(super) leading_path: Vec<PathStep>,
 }
 
 pub(super) enum Expr {
@@ -32,10 +34,15 @@ pub(super) enum Expr {
     Not(Box<Expr>),
     Junction(Junction, Vec<Expr>),
     Test(Box<Expr>, Box<Test>),
-    Signed { negative: bool, operand: Box<Expr> },
+    Signed {
+        negative: bool,
+        operand: Box<Expr>,
+    },
     Chain(Box<Expr>, Vec<(Operator, Expr)>),
     Case(Box<Case>),
     Call(&'static Function, Vec<Expr>),
+    #[cfg(feature = "xml")]
+    Xml(Box<super::xml::Query>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

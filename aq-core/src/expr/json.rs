@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::datum::{Datum, Fault, Outcome, excerpt};
 use super::decimal::Decimal;
-use super::path::PathStep;
+use super::path::{FieldName, PathStep};
 
 pub(super) struct Document {
     text: Bytes,
@@ -72,6 +72,14 @@ fn index(json: &[u8]) -> Option<Vec<Span>> {
     Some(spans)
 }
 
+/// What one `[*]` stands for at the moment.
+#[derive(Clone, Copy)]
+pub(super) struct Turn<'a> {
+    pub(super) index: usize,
+    /// The array that is being gone through and its item, which then need not be counted to.
+    pub(super) found: Option<(Node<'a>, Node<'a>)>,
+}
+
 /// One value in a [`Document`].
 #[derive(Clone, Copy)]
 pub(super) struct Node<'a> {
@@ -84,12 +92,12 @@ impl<'a> Node<'a> {
         self.document.spans[self.index as usize]
     }
 
-    fn bytes(self) -> &'a [u8] {
+    pub(super) fn bytes(self) -> &'a [u8] {
         let span = self.span();
         &self.document.text[span.start as usize..span.end as usize]
     }
 
-    fn opens_with(self, bracket: u8) -> bool {
+    pub(super) fn opens_with(self, bracket: u8) -> bool {
         self.bytes().starts_with(&[bracket])
     }
 
@@ -102,33 +110,46 @@ impl<'a> Node<'a> {
     }
 
     /// The items of an array, or the keys and values of an object in turn.
-    fn children(self) -> impl Iterator<Item = Self> {
+    pub(super) fn children(self) -> impl Iterator<Item = Self> {
         let end = self.span().next;
         let at = move |index| (index < end).then_some(Self { index, ..self });
         std::iter::successors(at(self.index + 1), move |child| at(child.span().next))
     }
 
-    pub(super) fn child(self, step: &PathStep) -> Option<Self> {
+    pub(super) fn descend(self, steps: &[PathStep], turns: &[Turn<'a>]) -> Option<Self> {
+        let mut turns = turns.iter();
+        steps.iter().try_fold(self, |node, step| match step {
+            PathStep::Each => match *turns.next()? {
+                Turn { found: Some((array, item)), .. } if array.index == node.index => Some(item),
+                Turn { index, .. } => node.child(&PathStep::Index(index)),
+            },
+            step => node.child(step),
+        })
+    }
+
+    fn child(self, step: &PathStep) -> Option<Self> {
         match step {
             PathStep::Index(index) if self.opens_with(b'[') => self.children().nth(*index),
             PathStep::Field(name) if self.opens_with(b'{') => {
                 let value_of = |key: Self| Self { index: key.index + 1, ..key };
-                // Most keys are ruled out by their length, without being decoded.
-                let length = name.as_str().is_ascii().then(|| name.as_str().len() + 2);
-                let keys = self.children().step_by(2).filter(|key| {
-                    length.is_none_or(|length| key.bytes().len() == length) || key.has_escapes()
-                });
+                let keys = self.children().step_by(2).filter(|key| key.may_be(name));
                 name.select(keys.filter_map(|key| Some((key.string()?, value_of(key)))))
             }
             _ => None,
         }
     }
 
+    /// Rules out most keys by their length, without decoding them.
+    pub(super) fn may_be(self, name: &FieldName) -> bool {
+        let name = name.as_str();
+        self.bytes().len() == name.len() + 2 || self.has_escapes() || !name.is_ascii()
+    }
+
     fn has_escapes(self) -> bool {
         self.document.has_escapes && self.bytes().contains(&b'\\')
     }
 
-    fn string(self) -> Option<Cow<'a, str>> {
+    pub(super) fn string(self) -> Option<Cow<'a, str>> {
         let quoted = self.text().ok()?;
         if self.has_escapes() {
             return serde_json::from_str(quoted).ok().map(Cow::Owned);

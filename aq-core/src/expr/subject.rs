@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use super::datum::{Datum, Fault, Outcome};
-use super::json::{Document, Node};
+use super::json::{Document, Node, Turn};
 use super::path::{FieldName, PathStep};
 use crate::message::Facts;
 use crate::{Body, BodyKind, Error, Message, Received, Value};
@@ -14,7 +15,10 @@ use crate::{Body, BodyKind, Error, Message, Received, Value};
 pub struct Subject<'a> {
     pub(super) message: &'a Message,
     pub(super) facts: Option<&'a Facts>,
+    pub(super) deadline: Option<Instant>,
     payload: OnceLock<Outcome<Payload>>,
+    #[cfg(feature = "xml")]
+    pub(super) xml: OnceLock<Outcome<Box<aq_xml::Document>>>,
 }
 
 enum Payload {
@@ -35,7 +39,14 @@ pub(super) enum Item<'a> {
 impl<'a> Subject<'a> {
     /// A message that is not in a queue yet. What only a queue knows, such as `msgid`, is NULL.
     pub fn new(message: &'a Message) -> Self {
-        Self { message, facts: None, payload: OnceLock::new() }
+        Self {
+            message,
+            facts: None,
+            deadline: None,
+            payload: OnceLock::new(),
+            #[cfg(feature = "xml")]
+            xml: OnceLock::new(),
+        }
     }
 
     /// A message with what its queue knows about it.
@@ -43,11 +54,31 @@ impl<'a> Subject<'a> {
         Self { facts: Some(&received.facts), ..Self::new(&received.message) }
     }
 
+    /// Makes it a run-time error, of the kind [`LimitExceeded`](crate::ErrorKind::LimitExceeded),
+    /// for an expression to need until after `deadline`.
+    #[must_use]
+    pub fn with_deadline(mut self, deadline: Instant) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// An XML body, or a text body that holds XML, as a tree.
+    #[cfg(feature = "xml")]
+    pub(super) fn xml(&self) -> Outcome<&aq_xml::Document> {
+        let text = || self.message.body().as_text().map_err(unreadable);
+        let parse = || super::xml::parse(text()?, self.deadline).map(Box::new);
+        self.xml.get_or_init(parse).as_deref().map_err(Fault::clone)
+    }
+
     pub(super) fn property(&self, name: &FieldName) -> Option<&'a Value> {
         look_up(self.message.properties(), name)
     }
 
-    pub(super) fn payload(&self, steps: &[PathStep]) -> Outcome<Item<'_>> {
+    pub(super) fn payload<'s>(
+        &'s self,
+        steps: &[PathStep],
+        turns: &[Turn<'s>],
+    ) -> Outcome<Item<'s>> {
         let body = self.message.body();
         let payload = self.payload.get_or_init(|| read(body)).as_ref().map_err(Fault::clone)?;
         let composite = |json: serde_json::Result<String>| {
@@ -59,7 +90,7 @@ impl<'a> Subject<'a> {
                 Some(Item::Other(Datum::text(body.as_text().map_err(unreadable)?)))
             }
             (Payload::Json(json), _) if steps.is_empty() || json.root().has_fields() => {
-                steps.iter().try_fold(json.root(), Node::child).map(Item::Json)
+                json.root().descend(steps, turns).map(Item::Json)
             }
             (Payload::Map(entries), []) => composite(serde_json::to_string(entries)),
             (Payload::Map(entries), [PathStep::Field(name)]) => {
