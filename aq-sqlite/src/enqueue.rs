@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
+
 use aq_core::store::{self, Micros, NewMessage, QueueRecord, Tx};
-use aq_core::{BodyKind, MessageId, Result};
+use aq_core::{MessageId, Result};
 use serde::{Deserialize, Serialize};
 use sqlx::{SqliteConnection, query, query_scalar};
 
@@ -11,22 +13,14 @@ use crate::{now, to_json};
 /// SQLite caps one value at a gigabyte, so a large batch goes in several statements.
 const CHUNK_BYTES: usize = 16 << 20;
 
-/// One message as `enqueue/insert.sql` reads it.
-#[derive(Serialize)]
-struct Row<'a> {
-    seq: i64,
-    id: String,
-    kind: BodyKind,
-    #[serde(flatten)]
-    schedule: Schedule,
-    correlation: Option<&'a str>,
-    sender: Option<&'a str>,
-    exception_queue: Option<&'a str>,
-    attributes: Option<&'a str>,
-    buffered: bool,
-    consumers: &'a [String],
-    body_start: usize,
-    body_length: usize,
+/// The arguments of `enqueue/insert.sql`.
+#[derive(Default)]
+struct Rows<'a> {
+    messages: Vec<u8>,
+    copies: Vec<u8>,
+    bodies: Vec<u8>,
+    copies_for: BTreeMap<&'a str, i64>,
+    count: i64,
 }
 
 /// What the first message of a transaction group decides for the rest.
@@ -78,56 +72,83 @@ pub(crate) async fn enqueue(
         None => None,
     };
 
-    let (mut ids, mut rows, mut bodies, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let (mut ids, mut rows) = (Vec::new(), Rows::default());
     for (seq, new) in (last_seq + 1..).zip(messages) {
         let (message, id) = (&new.message, owner_of_key(&mut write, queue, new, now).await?);
         ids.push(id);
         if id != message.id || new.consumers.is_empty() {
             continue;
         }
-        rows.push(Row {
-            seq,
-            id: id.to_string(),
-            kind: message.kind,
-            schedule: leader.clone().unwrap_or_else(|| Schedule::of(new, now)),
-            correlation: message.correlation.as_deref(),
-            sender: message.sender.as_deref(),
-            exception_queue: message.exception_queue.as_deref(),
-            attributes: message.attributes.as_deref(),
-            buffered: message.buffered,
-            consumers: &new.consumers,
-            body_start: bodies.len() + 1,
-            body_length: message.body.len(),
-        });
-        bodies.extend_from_slice(&message.body);
-        bytes += message.body.len() + message.attributes.as_ref().map_or(0, String::len) + 256;
-        if bytes >= CHUNK_BYTES {
-            insert(&mut write, queue, now, std::mem::take(&mut rows), std::mem::take(&mut bodies))
-                .await?;
-            bytes = 0;
+        rows.push(seq, new, leader.as_ref().unwrap_or(&Schedule::of(new, now)), now)?;
+        if rows.messages.len() + rows.copies.len() + rows.bodies.len() >= CHUNK_BYTES {
+            std::mem::take(&mut rows).insert(&mut write, queue, now).await?;
         }
     }
-    insert(&mut write, queue, now, rows, bodies).await?;
+    rows.insert(&mut write, queue, now).await?;
     write.finish().await?;
     Ok(ids)
 }
 
-async fn insert(
-    connection: &mut SqliteConnection,
-    queue: &QueueRecord,
-    now: Micros,
-    rows: Vec<Row<'_>>,
-    bodies: Vec<u8>,
-) -> Result<()> {
-    if !rows.is_empty() {
+impl<'a> Rows<'a> {
+    fn push(&mut self, seq: i64, new: &'a NewMessage, when: &Schedule, now: Micros) -> Result<()> {
+        let message = &new.message;
+        let row = (
+            seq,
+            message.id.to_string(),
+            message.kind,
+            when.priority,
+            when.delay,
+            when.expiration,
+            &message.correlation,
+            &when.group_key,
+            &message.sender,
+            &message.exception_queue,
+            &message.attributes,
+            self.bodies.len() + 1,
+            message.body.len(),
+        );
+        append(&mut self.messages, &row)?;
+        self.bodies.extend_from_slice(&message.body);
+        self.count += 1;
+        let state = if when.due_at > now { "waiting" } else { "fresh" };
+        let expires_at = when.expiration.map(|expiration| when.due_at + expiration);
+        for consumer in &new.consumers {
+            let Schedule { rank, due_at, group_key, .. } = when;
+            let row = (seq, consumer, rank, state, due_at, expires_at, group_key, message.buffered);
+            append(&mut self.copies, &row)?;
+            *self.copies_for.entry(consumer).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    async fn insert(
+        self,
+        connection: &mut SqliteConnection,
+        queue: &QueueRecord,
+        now: Micros,
+    ) -> Result<()> {
+        if self.count == 0 {
+            return Ok(());
+        }
+        let array = |mut rows: Vec<u8>| {
+            rows.push(b']');
+            String::from_utf8(rows).map_err(damaged)
+        };
         let insert = query(sql!("enqueue/insert"))
             .bind(queue.id)
+            .bind(self.count)
+            .bind(to_json(&self.copies_for)?)
             .bind(now)
-            .bind(to_json(&rows)?)
-            .bind(bodies);
-        insert.execute(connection).await.or_aq()?;
+            .bind(array(self.copies)?)
+            .bind(array(self.messages)?)
+            .bind(self.bodies);
+        insert.execute(connection).await.or_aq().map(drop)
     }
-    Ok(())
+}
+
+fn append(open_array: &mut Vec<u8>, row: &impl Serialize) -> Result<()> {
+    open_array.push(if open_array.is_empty() { b'[' } else { b',' });
+    serde_json::to_writer(open_array, row).map_err(damaged)
 }
 
 async fn owner_of_key(

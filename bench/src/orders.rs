@@ -29,6 +29,10 @@ impl Order {
     pub fn new(number: usize) -> Self {
         Self { number, price: 23.2, note: NOTE.clone() }
     }
+
+    pub fn message(number: usize) -> aq::Result<aq::Message<Self>> {
+        Ok(Self::new(number).into())
+    }
 }
 
 /// Numbers the orders as they are sent, and notes their arrivals.

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use aq::{Aq, Message, PostgresStore, QueueSpec};
+use aq::{Aq, Body, Message, PostgresStore, Queue, QueueSpec};
 use aq_testkit::Fixture;
-use sqlx::{Executor, PgConnection, query_scalar};
+use sqlx::{Executor, PgConnection, PgPool, query_scalar};
 
 use crate::fixtures::Postgres;
 
@@ -100,4 +100,83 @@ async fn with_statistics_of_an_emptied_queue() {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn with_statistics_of_a_short_queue() {
     check_plans(Some(3)).await;
+}
+
+/// Runs `step` until the rows that it reads fall below `most`: floors are raised in the background.
+async fn until_it_reads_under(
+    pool: &PgPool,
+    most: i64,
+    mut step: impl AsyncFnMut(&mut PgConnection),
+) {
+    let mut read = 0;
+    for _ in 0..100 {
+        let mut tx = pool.begin().await.unwrap();
+        let before = rows_read(&mut tx).await;
+        step(&mut tx).await;
+        read = rows_read(&mut tx).await - before;
+        tx.commit().await.unwrap();
+        if read < most {
+            return;
+        }
+    }
+    panic!("it still reads {read} rows");
+}
+
+async fn with_jobs(check: impl AsyncFnOnce(&PgPool, &Queue<Body, PgConnection>)) {
+    let database = Postgres::create().await;
+    let store: PostgresStore = database.open().await;
+    let pool = store.pool().clone();
+    let aq = Aq::new(store).await.unwrap();
+    aq.admin().create_queue("jobs").await.unwrap();
+    check(&pool, &aq.queue("jobs")).await;
+    aq.close().await;
+    database.destroy().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_old_snapshot_does_not_make_dequeues_read_what_is_consumed() {
+    with_jobs(async |pool, jobs| {
+        let mut old = pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+        old.execute("SELECT pg_current_xact_id()").await.unwrap();
+        let job = |n: usize| Message::text("job").with_priority([0, 3, 7][n % 3]);
+        jobs.enqueue_all((0..3 * BACKLOG).map(job)).await.unwrap();
+        for _ in 0..7 {
+            jobs.dequeue().batch(1000).await.unwrap().ack().await.unwrap();
+        }
+        let take = async |tx: &mut PgConnection| {
+            assert_eq!(jobs.dequeue().in_tx(tx).batch(10).await.unwrap().len(), 10);
+        };
+        until_it_reads_under(pool, 400, take).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_condition_does_not_read_again_what_it_has_turned_down() {
+    with_jobs(async |pool, jobs| {
+        jobs.enqueue_all(vec!["common"; BACKLOG]).await.unwrap();
+        let take = async |tx: &mut PgConnection| {
+            assert!(jobs.dequeue().condition("rare = TRUE").in_tx(tx).await.unwrap().is_none());
+        };
+        until_it_reads_under(pool, 300, take).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_dequeue_does_not_read_the_backlog_of_a_few_blocked_groups() {
+    with_jobs(async |pool, jobs| {
+        let member = |n: usize| Message::text("member").with_group_key((n % 5).to_string());
+        jobs.enqueue_all((0..BACKLOG).map(member)).await.unwrap();
+        let held = jobs.dequeue().batch(9).await.unwrap();
+        assert_eq!(held.len(), 5);
+        let take = async |tx: &mut PgConnection| {
+            assert!(jobs.dequeue().in_tx(tx).await.unwrap().is_none());
+        };
+        until_it_reads_under(pool, 300, take).await;
+    })
+    .await;
 }

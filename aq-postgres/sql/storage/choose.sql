@@ -2,7 +2,7 @@
 CREATE OR REPLACE FUNCTION aq.t0_choose(
     source bigint, who text, most bigint, take text, homes bigint[], seqs bigint[], consumers text[], early boolean,
     out_of_turn boolean, only_buffered boolean, client bigint, holding bigint[], ranks integer[], floors bigint[],
-    heed_marks boolean, now bigint, OUT held tid[], OUT marked tid[])
+    heed_marks boolean, now bigint, OUT held tid[], OUT marked tid[], OUT saw_any boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     wanted bigint := CASE take WHEN 'first_group' THEN 1 ELSE most END;
@@ -33,6 +33,7 @@ BEGIN
                 ORDER BY rank, arrival, consumer LIMIT page_size);
         END IF;
         EXIT WHEN cardinality(page) = 0;
+        saw_any := true;
 
         -- The lateral joins lock candidates one by one, in order, until the limit is met.
         SELECT held || array_agg(tid) FILTER (WHERE NOT is_marked), array_agg(tid) FILTER (WHERE is_marked)

@@ -18,6 +18,7 @@ DECLARE
     held tid[];
     marked tid[];
     is_plain boolean;
+    saw_any boolean;
 BEGIN
     IF refusal IS NOT NULL THEN
         RETURN NEXT aq.remark(NULL, refusal);
@@ -52,7 +53,7 @@ BEGIN
     END IF;
 
     WHILE is_plain IS NOT TRUE LOOP
-        SELECT * INTO held, marked
+        SELECT * INTO held, marked, saw_any
         FROM aq.t0_choose(source, who, most, take, homes, seqs, consumers, early, out_of_turn, only_buffered,
                           client, holding, ranks, floors, heed_marks IS NOT FALSE, now);
         EXIT WHEN marked IS NULL;
@@ -68,8 +69,9 @@ BEGIN
     END LOOP;
 
     IF held IS NULL THEN
-        RETURN NEXT aq.remark(
-            CASE WHEN seqs <> '{}' THEN 100000 ELSE aq.t0_retry_in(source, who, now, ranks, floors) END, NULL);
+        RETURN NEXT aq.remark(CASE WHEN seqs <> '{}' THEN 100000
+                                   WHEN saw_any THEN aq.t0_retry_in(source, who, now, ranks, floors)
+                                   ELSE aq.t0_next_due(source, now) END, NULL);
         RETURN;
     END IF;
     RETURN QUERY SELECT * FROM aq.t0_read(held, bodies, now, CASE hold WHEN 'lease' THEN 'in_flight' ELSE 'ready' END);

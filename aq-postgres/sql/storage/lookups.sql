@@ -71,14 +71,20 @@ RETURNS TABLE (is_leased boolean, tid tid, locker xid, rank integer, arrival big
     ORDER BY holder, arrival LIMIT 1
 $$;
 
+-- How long until the queue's next delay ends.
+CREATE OR REPLACE FUNCTION aq.t0_next_due(source bigint, now bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT due_at - now FROM aq.t0_copy
+            WHERE location = source AND state = 'waiting' AND due_at > now ORDER BY due_at LIMIT 1);
+END $$;
+
 -- When a reader that found nothing should look again. A rollback sends no notification, so copies
 -- that other transactions hold are polled for.
 CREATE OR REPLACE FUNCTION aq.t0_retry_in(source bigint, who text, now bigint, ranks integer[], floors bigint[])
 RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     RETURN least(
-        (SELECT due_at - now FROM aq.t0_copy
-         WHERE location = source AND state = 'waiting' AND due_at > now ORDER BY due_at LIMIT 1),
+        aq.t0_next_due(source, now),
         (SELECT 100000 FROM (
              SELECT locker FROM aq.t0_due_above(ranks, floors, source, who, now, -2147483648, 0, '', 0, true, false)
              LIMIT 100) head

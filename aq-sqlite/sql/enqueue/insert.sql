@@ -1,23 +1,21 @@
--- ?1 queue, ?2 now, ?3 the messages as JSON, ?4 their bodies end to end
-INSERT INTO aq_message (seq, queue_id, id, kind, priority, delay, expiration, correlation,
+-- ?1 queue, ?2 how many messages, ?3 how many copies each consumer gets, ?4 now, ?5 the copies,
+-- ?6 the messages, ?7 their bodies end to end. Rows are JSON arrays, far cheaper to read than objects.
+-- sqlx stops binding once the statements together have left out more numbers than there are arguments.
+INSERT INTO aq_message (queue_id, seq, id, kind, priority, delay, expiration, correlation,
                         group_key, sender, exception_queue, attributes, body)
-SELECT value ->> 'seq', ?1, unhex(value ->> 'id', '-'), value ->> 'kind', value ->> 'priority',
-       value ->> 'delay', value ->> 'expiration', value ->> 'correlation', value ->> 'group_key',
-       value ->> 'sender', value ->> 'exception_queue', value ->> 'attributes',
-       coalesce(substr(?4, value ->> 'body_start', value ->> 'body_length'), x'')
-FROM json_each(?3);
+WITH m AS (SELECT jsonb(value) AS row FROM json_each(?6) LIMIT -1 OFFSET 0)
+SELECT ?1, row ->> 0, unhex(row ->> 1, '-'), row ->> 2, row ->> 3, row ->> 4, row ->> 5, row ->> 6,
+       row ->> 7, row ->> 8, row ->> 9, row ->> 10, coalesce(substr(?7, row ->> 11, row ->> 12), x'')
+FROM m;
 
-INSERT INTO aq_copy (queue_id, seq, consumer, location, reader, rank, state, enqueued_at, due_at,
+INSERT INTO aq_copy (queue_id, location, enqueued_at, seq, consumer, reader, rank, state, due_at,
                      expires_at, group_key, buffered)
-SELECT ?1, m.value ->> 'seq', c.value, ?1, c.value, m.value ->> 'rank',
-       iif(m.value ->> 'due_at' > ?2, 'waiting', 'fresh'), ?2, m.value ->> 'due_at',
-       (m.value ->> 'due_at') + (m.value ->> 'expiration'), m.value ->> 'group_key',
-       m.value ->> 'buffered'
-FROM json_each(?3) m, json_each(m.value, '$.consumers') c;
+WITH c AS (SELECT jsonb(value) AS row FROM json_each(?5) LIMIT -1 OFFSET 0)
+SELECT ?1, ?1, ?4, row ->> 0, row ->> 1, row ->> 1, row ->> 2, row ->> 3, row ->> 4, row ->> 5,
+       row ->> 6, row ->> 7
+FROM c;
 
-INSERT INTO aq_total (queue_id, consumer, enqueued)
-SELECT ?1, c.value, count(*) FROM json_each(?3) m, json_each(m.value, '$.consumers') c
-WHERE true GROUP BY c.value
+INSERT INTO aq_total (queue_id, consumer, enqueued) SELECT ?1, key, value FROM json_each(?3) WHERE true
 ON CONFLICT DO UPDATE SET enqueued = enqueued + excluded.enqueued;
 
-UPDATE aq_queue SET signal = signal + 1, enqueued = enqueued + json_array_length(?3) WHERE id = ?1
+UPDATE aq_queue SET signal = signal + 1, enqueued = enqueued + ?2 WHERE id = ?1

@@ -39,6 +39,25 @@ pub(super) async fn a_group_has_one_holder_while_others_proceed(db: &Db) -> Verd
     Ok(())
 }
 
+pub(super) async fn a_consumer_that_follows_groups_holds_several_members(db: &Db) -> Verdict {
+    let jobs = keyed_jobs(db, jobs(), &["a1", "b1", "a2", "b2", "a3"]).await?;
+    for condition in ["", "priority = 0"] {
+        let mut holder = jobs.consumer(None).condition(condition).follow_groups();
+        let mut next = async || holder.receive(Duration::ZERO).await.map(Option::into_iter);
+        let mut held: Vec<_> = next().await?.collect();
+        let others = jobs.take().await?;
+        for _ in 0..3 {
+            held.extend(next().await?);
+        }
+        assert_eq!(labels(&held), ["a1", "a2", "a3"]);
+        held.remove(0).release().await?;
+        assert!(jobs.consumer(None).follow_groups().receive(Duration::ZERO).await?.is_none());
+        held.into_iter().collect::<aq_core::Batch>().release().await?;
+        others.release().await?;
+    }
+    Ok(())
+}
+
 pub(super) async fn a_group_goes_in_arrival_order_whatever_the_priority(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs()).await?;
     let messages =

@@ -1,6 +1,7 @@
 //! The behaviours, one file a topic. The build script lists every `pub(super) async fn` here.
 
 mod administration;
+mod backlogs;
 mod buffering;
 mod cancellation;
 mod competition;

@@ -1,5 +1,6 @@
 //! The commands. Each module has its options beside what they do.
 
+mod bench;
 mod browse;
 mod child;
 mod consume;
@@ -107,6 +108,8 @@ pub(crate) enum Connected {
     Listen(watch::Listen),
     /// Print failed attempts and dead letters as they happen
     Failures(watch::Failures),
+    /// Measure this database, on a queue of its own
+    Bench(bench::Bench),
     /// Give a PostgreSQL role a privilege
     Grant(grants::Target),
     /// Take a privilege back
@@ -125,8 +128,10 @@ impl Connected {
     }
 
     pub(crate) async fn run(self, app: &App) -> Outcome {
-        let ends_by_itself =
-            matches!(self, Self::Dequeue(_) | Self::Consume(_) | Self::Failures(_));
+        let ends_by_itself = matches!(
+            self,
+            Self::Dequeue(_) | Self::Consume(_) | Self::Failures(_) | Self::Bench(_)
+        );
         let running = self.dispatch(app);
         if ends_by_itself {
             return running.await;
@@ -151,6 +156,7 @@ impl Connected {
             Self::Replay(command) => command.run(app).await,
             Self::Listen(command) => command.run(app).await,
             Self::Failures(command) => command.run(app).await,
+            Self::Bench(command) => command.run(app).await,
             Self::Grant(target) => Ok(app.aq.admin().grant(target.into()).await?),
             Self::Revoke(target) => Ok(app.aq.admin().revoke(target.into()).await?),
             Self::Grants => grants::list(app).await,

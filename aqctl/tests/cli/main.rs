@@ -22,6 +22,7 @@ macro_rules! on_both_databases {
 
 mod administration;
 mod bad_input;
+mod bench;
 mod consume;
 mod files;
 mod harness;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use aq::{FromReceived, QueueSpec, Subscriber, Worker};
-use sqlx::PgConnection;
+use aq::{FromReceived, IntoBody, Message, QueueSpec, Subscriber, Worker};
 use futures::TryStreamExt;
 use pgmq::PGMQueueExt;
 use serde_json::Value;
+use sqlx::PgConnection;
 
 use super::RATE;
 use crate::Options;
@@ -21,17 +21,19 @@ pub const SENDERS: usize = 64;
 pub const CONSUMERS: usize = 16;
 const MESSAGES: usize = 30_000;
 
-pub async fn send_from_many<C: ?Sized + 'static>(
-    orders: &aq::Queue<Order, C>,
+pub async fn send_from_many<T: IntoBody + 'static, C: ?Sized + 'static>(
+    orders: &aq::Queue<T, C>,
     ledger: &Ledger,
     count: usize,
+    make: fn(usize) -> aq::Result<Message<T>>,
 ) -> Result<()> {
     let quota = Quota::new(count);
     let senders = (0..SENDERS).map(|_| {
         let (orders, ledger, quota) = (orders.clone(), ledger.clone(), quota.clone());
         async move {
             while quota.take() {
-                orders.enqueue(ledger.order()).await?;
+                let send = orders.enqueue(make(ledger.numbers(1).start)?);
+                send.await?;
             }
             Ok(())
         }
@@ -59,14 +61,21 @@ pub async fn handle_all<A: FromReceived>(
 }
 
 impl Consumers {
-    async fn run(self, orders: &Orders, name: Option<&str>, ledger: &Ledger, count: usize) -> Result<()> {
+    async fn run(
+        self,
+        orders: &Orders,
+        name: Option<&str>,
+        ledger: &Ledger,
+        count: usize,
+    ) -> Result<()> {
         if let Self::Handlers = self {
             let worker = orders.consumer(name).stop_after(count as u64).concurrency(CONSUMERS);
             return handle_all(worker, ledger, |order: Order| Ok(order.number)).await;
         }
         let quota = Quota::new(count);
         let streams = (0..CONSUMERS).map(|_| {
-            let (mut stream, ledger, quota) = (orders.consumer(name), ledger.clone(), quota.clone());
+            let (mut stream, ledger, quota) =
+                (orders.consumer(name), ledger.clone(), quota.clone());
             async move {
                 while quota.take() {
                     let order = stream.try_next().await?.context("the consumer ended")?;
@@ -81,7 +90,12 @@ impl Consumers {
 }
 
 /// Deliveries a second, with this many subscribers or, with none, on a single-consumer queue.
-async fn through_aq(database: &Database, consumers: Consumers, subscribers: usize, count: usize) -> Result<f64> {
+async fn through_aq(
+    database: &Database,
+    consumers: Consumers,
+    subscribers: usize,
+    count: usize,
+) -> Result<f64> {
     let spec = QueueSpec::new(QUEUE);
     database.renew_queue(if subscribers > 0 { spec.multi_consumer() } else { spec }).await?;
     let mut readers = Vec::new();
@@ -101,7 +115,7 @@ async fn through_aq(database: &Database, consumers: Consumers, subscribers: usiz
     });
     let flow = async {
         let consumers = futures::future::try_join_all(consumers);
-        tokio::try_join!(send_from_many(&orders, &sent, count), consumers)?;
+        tokio::try_join!(send_from_many(&orders, &sent, count, Order::message), consumers)?;
         database.finish_timed_work().await
     };
     let rate = rate(count * readers.len(), flow).await?;

@@ -5,6 +5,7 @@ mod drain;
 mod flow;
 mod senders;
 mod transactions;
+mod transforms;
 mod waiting;
 
 use anyhow::Result;
@@ -34,6 +35,7 @@ pub enum Case {
     Sqlite,
     Buffered,
     Memory,
+    Transforms,
 }
 
 impl Case {
@@ -56,6 +58,7 @@ impl Case {
             Self::Idle => waiting::idle(options, report).await,
             Self::Sqlite => senders::sqlite(options, report).await,
             Self::Buffered => senders::buffered(options, report).await,
+            Self::Transforms => transforms::run(options, report).await,
             Self::Memory => drain::memory(options, report).await,
         }
     }

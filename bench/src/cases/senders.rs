@@ -29,7 +29,7 @@ async fn merged_on_sqlite(count: usize) -> Result<f64> {
     let aq = aq::connect(&format!("sqlite:{}", folder.path().join("aq.db").display())).await?;
     aq.admin().create_queue(QUEUE).await?;
     let (orders, ledger) = (aq.typed_queue(QUEUE), Ledger::default());
-    let rate = rate(count, send_from_many(&orders, &ledger, count)).await?;
+    let rate = rate(count, send_from_many(&orders, &ledger, count, Order::message)).await?;
     check_arrivals(&orders, &ledger).await?;
     aq.close().await;
     Ok(rate)

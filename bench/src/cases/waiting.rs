@@ -111,8 +111,8 @@ async fn idle_cost(options: &Options, consumers: usize) -> Result<(f64, f64)> {
     let statements = "SELECT coalesce(sum(calls), 0)::float8 FROM pg_stat_statements
                       WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
                         AND query NOT LIKE '%pg_stat_%'";
-    // Between two of the consumers' polls, and then for three of them.
-    sleep(Duration::from_millis(7500)).await;
+    // By then the pool has closed what the start opened, and the consumers are between two polls.
+    sleep(Duration::from_millis(62_500)).await;
     let before = count(statements).await?;
     sleep(Duration::from_secs(15)).await;
     let per_second = (count(statements).await? - before) / 15.0;
