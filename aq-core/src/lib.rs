@@ -22,13 +22,14 @@ pub mod transform;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use admin::{
-    Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats, Retention,
-    RetryDelay, SortOrder, Stats, Subscriber, SubscriberInfo, TableInfo, TableSpec,
+    Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
+    Reservation, ReservationSpec, Retention, RetryDelay, SortOrder, Stats, Subscriber,
+    SubscriberInfo, TableInfo, TableSpec,
 };
 pub use api::{
     Acknowledge, AnyConnection, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure,
     FailureStream, FromReceived, Heard, Incoming, Listener, MessageConsumer, MessageProducer,
-    Queue, StoreConnection, Transaction, Worker,
+    Prepared, Queue, StoreConnection, Transaction, Worker,
 };
 pub use config::{Config, Defaults};
 pub use error::{Error, ErrorKind, Result};

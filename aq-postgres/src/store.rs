@@ -151,6 +151,11 @@ impl Store for PostgresStore {
             .map(drop)
     }
 
+    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+        let call = Function::open("dead_clients").arg(clients).reading()?;
+        get(only(&self.connections.run_as_service(call).await?)?, 0)
+    }
+
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
         let rows = self
             .connections

@@ -97,6 +97,10 @@ impl Store for SqliteStore {
         self.clients.heartbeat(&self.connections, client, ttl).await
     }
 
+    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+        self.clients.dead_among(&self.connections, clients).await
+    }
+
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
         let leases = query_as(sql!("read/leases")).bind(queue.id).bind(client);
         let leases = leases.fetch_all(&mut *self.connections.reader().await?).await.or_aq()?;

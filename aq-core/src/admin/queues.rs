@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::{Admin, Direction, Put, QueueInfo, QueueSpec, QueueStats, Stats};
 use super::{already_exists, sorted_by_name, tables};
+use crate::engine::Engine;
 use crate::store::{Catalog, Change, QueueRecord, TableSettings};
 use crate::{Error, ErrorKind, Result, name};
 
@@ -101,17 +102,7 @@ impl Admin {
     }
 
     async fn put_queue(&self, mut spec: QueueSpec, put: Put) -> Result<()> {
-        let key = if put == Put::Alter { name::queue_key } else { name::new_queue_key };
-        let mut names = vec![key(&spec.name)?];
-        names.extend(
-            spec.table.as_deref().map(|table| name::key("queue table", table)).transpose()?,
-        );
-        names.extend(spec.exception_queue.as_deref().map(name::queue_key).transpose()?);
-        spec.traits.check(&self.engine)?;
-        if put != Put::Alter && spec.table.is_none() {
-            // With no table to take after, saying nothing means a single-consumer queue.
-            spec.traits.multi_consumer.get_or_insert(false);
-        }
+        let names = spec.prepare(put, &self.engine)?;
         self.edit(Some(&names), |catalog| match (catalog.find_queue(&spec.name), put) {
             (Some(queue), Put::Create) => Err(already_exists("queue", &queue.name, 24006)),
             (None, Put::Create | Put::Ensure) => creating(catalog, &spec),
@@ -139,7 +130,11 @@ impl Admin {
         .await
     }
 
-    async fn wait_until_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<()> {
+    pub(super) async fn wait_until_idle(
+        &self,
+        queue: &QueueRecord,
+        direction: Direction,
+    ) -> Result<()> {
         while !self.engine.store.is_idle(queue, direction).await? {
             self.engine.check_open()?;
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -148,13 +143,31 @@ impl Admin {
     }
 }
 
+impl QueueSpec {
+    /// Checks and completes the spec, and gives the catalog entries that it depends on.
+    pub(super) fn prepare(&mut self, put: Put, engine: &Engine) -> Result<Vec<String>> {
+        let key = if put == Put::Alter { name::queue_key } else { name::new_queue_key };
+        let mut names = vec![key(&self.name)?];
+        names.extend(
+            self.table.as_deref().map(|table| name::key("queue table", table)).transpose()?,
+        );
+        names.extend(self.exception_queue.as_deref().map(name::queue_key).transpose()?);
+        self.traits.check(engine)?;
+        if put != Put::Alter && self.table.is_none() {
+            // With no table to take after, saying nothing means a single-consumer queue.
+            self.traits.multi_consumer.get_or_insert(false);
+        }
+        Ok(names)
+    }
+}
+
 impl QueueRecord {
-    fn updating(&self, settings: crate::store::QueueSettings) -> Option<Change> {
+    pub(super) fn updating(&self, settings: crate::store::QueueSettings) -> Option<Change> {
         (settings != self.settings).then_some(Change::UpdateQueue { queue: self.id, settings })
     }
 }
 
-fn creating(catalog: &Catalog, spec: &QueueSpec) -> Result<Vec<Change>> {
+pub(super) fn creating(catalog: &Catalog, spec: &QueueSpec) -> Result<Vec<Change>> {
     let asked = spec.table.as_deref().unwrap_or(&spec.name);
     let (table, mut changes) = match catalog.find_table(asked) {
         None if !spec.is_exception => {

@@ -2,7 +2,7 @@ use super::{Admin, DeliveryModes, Put};
 use crate::store::{
     Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord, SubscriberSettings,
 };
-use crate::{Error, ErrorKind, Result, limits, name};
+use crate::{Error, ErrorKind, Limits, Result, limits, name};
 
 /// Describes a subscriber of a multi-consumer queue. A name alone converts into it.
 #[derive(Clone, Debug)]
@@ -47,6 +47,16 @@ impl Subscriber {
     pub fn modes(mut self, modes: DeliveryModes) -> Self {
         self.modes = Some(modes);
         self
+    }
+
+    pub(super) fn into_record(self, limits: &Limits) -> Result<SubscriberRecord> {
+        let Self { name, mut settings, modes } = self;
+        name::key("subscriber", &name)?;
+        settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?;
+        settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
+        settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
+        settings.modes = modes.unwrap_or_default();
+        Ok(SubscriberRecord { name, settings })
     }
 }
 
@@ -97,15 +107,10 @@ impl Admin {
     }
 
     async fn put_subscriber(&self, queue: &str, subscriber: Subscriber, put: Put) -> Result<()> {
-        let Subscriber { name, mut settings, modes } = subscriber;
-        name::key("subscriber", &name)?;
+        let (modes, limits) = (subscriber.modes, &self.engine.config.limits);
+        let SubscriberRecord { name, settings } = subscriber.into_record(limits)?;
         let mut names = vec![name::queue_key(queue)?];
-        names.extend(
-            settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?,
-        );
-        settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
-        let limits = &self.engine.config.limits;
-        settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
+        names.extend(settings.transform.as_deref().map(name::fold));
 
         self.edit(Some(&names), |catalog| {
             let queue = subscribable(catalog, queue)?;
@@ -131,7 +136,6 @@ impl Admin {
                         "subscribers",
                         limits.subscribers,
                     )?;
-                    new.settings.modes = modes.unwrap_or_default();
                 }
                 (Some(old), _) if modes.is_some_and(|modes| modes != old.settings.modes) => {
                     let text =
@@ -153,12 +157,12 @@ impl Admin {
 }
 
 impl QueueRecord {
-    fn find_subscriber(&self, name: &str) -> Option<&SubscriberRecord> {
+    pub(super) fn find_subscriber(&self, name: &str) -> Option<&SubscriberRecord> {
         self.subscribers.iter().find(|subscriber| subscriber.name.eq_ignore_ascii_case(name))
     }
 }
 
-fn subscribable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a QueueRecord> {
+pub(super) fn subscribable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a QueueRecord> {
     let queue = catalog.queue(name)?;
     if queue.settings.is_exception {
         let text = format!("{name:?} is an exception queue, which has no subscribers");

@@ -2,10 +2,12 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use futures::Stream;
+
 use super::{AnyConnection, Listener, Queue, Transaction, Types};
 use crate::engine::Engine;
 use crate::store::Store;
-use crate::{Admin, Body, Config, Limits, Result};
+use crate::{Admin, Body, Config, Error, Limits, Result};
 
 /// A client of one database. Clones are cheap and share everything.
 ///
@@ -98,6 +100,12 @@ impl<C: ?Sized> Aq<C> {
     /// The limits that this client puts on input.
     pub fn limits(&self) -> &Limits {
         &self.engine.config.limits
+    }
+
+    /// A `Stream` with one error for each time, from now on, that the client's background work
+    /// starts to fail, as when the database goes down. The client reconnects by itself.
+    pub fn outages(&self) -> impl Stream<Item = Error> + Send + use<C> {
+        self.engine.presence.outages()
     }
 
     /// Closes this client and all its clones.

@@ -135,6 +135,12 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
         Ok(self.feed()?.next(deadline).await?.map(Delivery::new))
     }
 
+    /// Hands back what was [prefetched](Self::prefetch), with no attempt counted.
+    pub fn release_prefetched(&mut self) -> futures::future::BoxFuture<'static, Result<()>> {
+        let unseen = self.feed.iter_mut().flat_map(|feed| feed.take_unseen());
+        unseen.map(Delivery::<T, C>::new).collect::<super::Batch<T, C>>().release()
+    }
+
     fn feed(&mut self) -> Result<&mut Feed<T>> {
         let feed = match self.feed.take() {
             Some(feed) => feed,

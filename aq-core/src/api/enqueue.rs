@@ -4,7 +4,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{StoreConnection, Types};
+use super::{Prepared, StoreConnection, Types};
 use crate::engine::{Engine, SendOptions, would_deadlock};
 use crate::store::Tx;
 use crate::{Error, ErrorKind, Message, MessageId, Result};
@@ -87,6 +87,18 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
             return Err(would_deadlock("an immediate enqueue would wait for this transaction"));
         }
         self.engine.send(self.tx, &self.queue, self.messages?, &self.options).await
+    }
+}
+
+impl<C: ?Sized> Enqueue<'static, Enqueued, C> {
+    /// Transforms and checks the message and gives it its id, but leaves the send to
+    /// [`Queue::enqueue_prepared`](crate::Queue::enqueue_prepared). It must not be buffered.
+    pub async fn prepare(self) -> Result<Prepared> {
+        if self.tx.is_some() || self.immediate {
+            return Err(Error::invalid("give in_tx and immediate to enqueue_prepared instead"));
+        }
+        let message = self.messages?.pop().unwrap_or_default();
+        self.engine.prepare(&self.queue, message, &self.options).await.map(Prepared::new)
     }
 }
 

@@ -46,6 +46,12 @@ impl<T: FromBody> Feed<T> {
         })
     }
 
+    /// Ends the fetch that is under way, and gives what has not been handed out.
+    pub(super) fn take_unseen(&mut self) -> VecDeque<Leased<T>> {
+        self.fetch = None;
+        std::mem::take(&mut self.buffer)
+    }
+
     pub(super) fn is_spent(&self) -> bool {
         self.remaining == 0
     }

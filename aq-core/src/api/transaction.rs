@@ -15,7 +15,7 @@ pub type AnyConnection = dyn Any + Send;
 
 /// A connection type: that of a store, or [`AnyConnection`].
 pub trait StoreConnection: Send + 'static {
-    #[doc(hidden)]
+    /// The same connection, for a handle that does not know its store.
     fn erase(&mut self) -> &mut AnyConnection;
     #[doc(hidden)]
     fn restore(connection: &AnyConnection) -> Option<&Self>;

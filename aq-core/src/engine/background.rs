@@ -56,7 +56,7 @@ impl Heartbeat {
 }
 
 impl Engine {
-    fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(super) fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
         let task = self.background.stop.clone().run_until_cancelled_owned(task);
         self.background.tasks.spawn_on(task, &self.runtime);
     }
@@ -66,7 +66,9 @@ impl Engine {
         self.spawn_background(async move {
             let mut share = Maintain::From(0);
             while let Some(engine) = weak.upgrade() {
-                let next = engine.store.maintain(share).await.unwrap_or_else(|error| {
+                let maintained = engine.store.maintain(share).await;
+                engine.presence.note_contact(maintained.as_ref().err());
+                let next = maintained.unwrap_or_else(|error| {
                     tracing::warn!(%error, "the time manager failed, and will try again");
                     None
                 });
@@ -93,7 +95,7 @@ impl Engine {
 
     /// Returns once the store counts this client as alive, which it must before a lease is taken:
     /// at first, and again after a gap in the heartbeats.
-    pub(super) async fn ensure_heartbeat(&self) -> Result<()> {
+    pub(crate) async fn ensure_heartbeat(&self) -> Result<()> {
         let heartbeat = Heartbeat {
             store: self.store.clone(),
             client: self.leases.client,

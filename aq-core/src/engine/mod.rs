@@ -4,6 +4,8 @@ mod background;
 mod filter;
 mod lease;
 mod merger;
+mod prepare;
+mod presence;
 mod queues;
 mod scan;
 mod send;
@@ -41,6 +43,7 @@ pub(crate) struct Engine {
     pub(crate) workers: TaskTracker,
     /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
+    pub(crate) presence: presence::Presence,
     queues: queues::QueueCache,
     leases: lease::Leases,
     sends: send::SendMerger,
@@ -65,6 +68,7 @@ impl Engine {
             closing: CancellationToken::new(),
             workers: TaskTracker::new(),
             admin_turn: tokio::sync::Mutex::default(),
+            presence: presence::Presence::default(),
             queues: queues::QueueCache::default(),
             leases: lease::Leases::new(),
             sends: send::SendMerger::default(),
@@ -75,6 +79,7 @@ impl Engine {
             closed: tokio::sync::OnceCell::new(),
         });
         engine.start_time_manager();
+        engine.start_sweeper();
         Ok(engine)
     }
 
@@ -84,6 +89,7 @@ impl Engine {
             self.closing.cancel();
             self.workers.close();
             self.workers.wait().await;
+            self.release_reservations().await;
             self.writes.close();
             self.writes.wait().await;
             self.return_all_leases().await;

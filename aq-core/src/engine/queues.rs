@@ -19,6 +19,9 @@ pub(crate) const JSON_SCHEMA: &str = "json-schema";
 /// Enough for any real burst of administration; past it the caller hears of the churn.
 const MOST_RELOADS: u32 = 100;
 
+/// A client that replies to ever new temporary queues must not remember them all.
+const MOST_CACHED: usize = 10_000;
+
 #[derive(Default)]
 pub(super) struct QueueCache {
     queues: Mutex<HashMap<String, Arc<QueueState>>>,
@@ -180,7 +183,11 @@ impl Engine {
             return Ok(same);
         }
         let state = Arc::new(self.compile_queue(tx, record).await?);
-        lock(&self.queues.queues).insert(key, state.clone());
+        let mut cache = lock(&self.queues.queues);
+        if cache.len() >= MOST_CACHED {
+            cache.clear();
+        }
+        cache.insert(key, state.clone());
         Ok(state)
     }
 

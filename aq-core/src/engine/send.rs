@@ -83,14 +83,15 @@ impl Engine {
         Ok(pairs.map(|(id, new_id)| Enqueued { id, is_duplicate: id != new_id }).collect())
     }
 
-    async fn route(
+    pub(super) async fn route(
         &self,
         queue: &QueueState,
         message: &Message,
         in_tx: bool,
         options: &SendOptions,
     ) -> Result<NewMessage> {
-        let stored = message.to_stored(MessageId::generate(), &self.config.limits)?;
+        let id = message.headers.id.unwrap_or_else(MessageId::generate);
+        let stored = message.to_stored(id, &self.config.limits)?;
         check_headers(queue, message, in_tx)?;
         let ora = if options.transform.is_some() { 24094 } else { 25215 };
         check_payload(queue, message, ora).await?;
@@ -201,7 +202,7 @@ impl Engine {
     }
 }
 
-fn check_accepts_messages(queue: &QueueState) -> Result<()> {
+pub(super) fn check_accepts_messages(queue: &QueueState) -> Result<()> {
     let settings = &queue.record.settings;
     if settings.is_exception {
         let text = format!("{:?} is an exception queue, which takes no enqueue", queue.name());

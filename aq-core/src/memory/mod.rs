@@ -242,6 +242,12 @@ impl Store for MemoryStore {
         Ok(())
     }
 
+    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+        let db = self.read();
+        let is_dead = |client: &i64| db.clients.get(client).is_none_or(|lapse| *lapse <= db.now());
+        Ok(clients.iter().copied().filter(is_dead).collect())
+    }
+
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
         Ok(self.read().leases(queue.id, client))
     }

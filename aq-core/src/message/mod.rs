@@ -40,6 +40,8 @@ pub struct Message<T = Body> {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Headers {
+    /// Set only on the way from a `Prepared` to the store.
+    pub(crate) id: Option<MessageId>,
     pub(crate) priority: i32,
     pub(crate) delay: Duration,
     pub(crate) expiration: Option<Duration>,

@@ -123,6 +123,11 @@ pub trait Store: Send + Sync + 'static {
     /// application can hold may delay it.
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()>;
 
+    /// Those of the clients whose heartbeat has lapsed, or that are gone. Reservations need it.
+    async fn dead_clients(&self, _clients: &[i64]) -> Result<Vec<i64>> {
+        Err(unsupported(&"reservations"))
+    }
+
     /// The copies in the queue that the client has leased, with their tokens.
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>>;
 

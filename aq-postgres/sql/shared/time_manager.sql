@@ -16,6 +16,12 @@ LANGUAGE sql STABLE AS $$
     SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint) + ttl
 $$;
 
+CREATE OR REPLACE FUNCTION aq.dead_clients(clients bigint[]) RETURNS bigint[]
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT unnest(clients)
+                 EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > aq.now())
+$$;
+
 -- Does a share of one queue table's timed work, and gives whether more is left. It reveals
 -- nothing, so it needs no privilege.
 CREATE OR REPLACE FUNCTION aq.maintain_table(storage bigint, wait boolean) RETURNS boolean

@@ -186,6 +186,10 @@ impl Store for FaultyStore {
         self.faults.pass(Call::Heartbeat, self.real.heartbeat(client, ttl)).await
     }
 
+    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+        self.faults.pass(Call::Other, self.real.dead_clients(clients)).await
+    }
+
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
         self.faults.pass(Call::Other, self.real.leases(queue, client)).await
     }

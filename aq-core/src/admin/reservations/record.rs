@@ -1,0 +1,174 @@
+//! How reservations are kept: as definitions in the catalog, so that one revision covers them and
+//! what they own.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::admin::Admin;
+use crate::store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord};
+use crate::{Error, ErrorKind, Result, lock, name};
+
+const RESERVATIONS: &str = "reservation";
+/// The category and the name of the one definition that lists the clients with reservations, so
+/// that looking for dead ones is cheap.
+pub(super) const HOLDERS: &str = "reservation holders";
+/// In bytes; even with every one escaped, a key fits an index entry.
+const LONGEST_NAME: usize = 1200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Holder {
+    pub(super) client: i64,
+    pub(super) ticket: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) kind: String,
+    /// `None` if it is not shared.
+    pub(super) terms: Option<String>,
+    pub(super) holders: Vec<Holder>,
+    pub(super) owned: Option<Owned>,
+}
+
+/// A queue, or one of its subscribers, that was made for a reservation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Owned {
+    pub(super) queue: String,
+    /// Tells the queue from a later one of the same name. A queue that is made together with the
+    /// record has no number yet.
+    pub(super) queue_id: Option<QueueId>,
+    pub(super) subscriber: Option<String>,
+    pub(super) is_durable: bool,
+}
+
+/// The catalog ignores the case of names, so capitals are escaped.
+pub(super) fn key(name: &str) -> Result<String> {
+    name::check_text("name", name)?;
+    if !(1..=LONGEST_NAME).contains(&name.len()) {
+        let length = name.len();
+        let text = format!("the name has {length} bytes; it must have 1 to {LONGEST_NAME}");
+        return Err(Error::invalid(text));
+    }
+    let escaped = |c: char| (c.is_ascii_uppercase() || c == '^').then_some('^');
+    Ok(name.chars().flat_map(|c| escaped(c).into_iter().chain([c.to_ascii_lowercase()])).collect())
+}
+
+impl Record {
+    pub(super) fn is_durable(&self) -> bool {
+        self.owned.as_ref().is_some_and(|owned| owned.is_durable)
+    }
+
+    pub(super) fn storing(&self, key: &str) -> Result<Change> {
+        storing(RESERVATIONS, key, self)
+    }
+
+    /// Removes the record and what it owns.
+    pub(super) fn ending(&self, catalog: &Catalog, key: &str) -> Vec<Change> {
+        let record = Change::DropDefinition { category: RESERVATIONS.into(), name: key.into() };
+        self.owned.iter().filter_map(|owned| owned.removing(catalog)).chain([record]).collect()
+    }
+}
+
+impl Owned {
+    /// `None` if an administrator has removed what was owned.
+    pub(super) fn queue_in<'a>(&self, catalog: &'a Catalog) -> Option<&'a QueueRecord> {
+        let queue = catalog.find_queue(&self.queue)?;
+        let is_there = self.queue_id.is_none_or(|id| id == queue.id)
+            && self.subscriber.as_ref().is_none_or(|name| queue.has_subscriber_spelt(name));
+        is_there.then_some(queue)
+    }
+
+    pub(super) fn removing(&self, catalog: &Catalog) -> Option<Change> {
+        let queue = self.queue_in(catalog)?.id;
+        Some(match &self.subscriber {
+            Some(name) => Change::RemoveSubscriber { queue, consumer: name::fold(name) },
+            None => Change::DropQueue { queue },
+        })
+    }
+}
+
+impl QueueRecord {
+    pub(super) fn has_subscriber_spelt(&self, name: &str) -> bool {
+        self.subscribers.iter().any(|subscriber| subscriber.name == name)
+    }
+}
+
+impl Catalog {
+    pub(super) fn reservations(&self) -> impl Iterator<Item = Result<(&str, Record)>> {
+        let stored = self.definitions.iter().filter(|stored| stored.category == RESERVATIONS);
+        stored.map(|stored| Ok((stored.name.as_str(), parse(stored)?)))
+    }
+
+    fn reservation(&self, key: &str) -> Result<Option<Record>> {
+        self.definition(RESERVATIONS, key).map(parse).transpose()
+    }
+
+    pub(super) fn holding_clients(&self) -> Result<BTreeSet<i64>> {
+        self.definition(HOLDERS, HOLDERS).map_or(Ok(BTreeSet::new()), parse)
+    }
+
+    pub(super) fn editing_holding_clients(
+        &self,
+        edit: impl FnOnce(&mut BTreeSet<i64>) -> bool,
+    ) -> Result<Option<Change>> {
+        let mut clients = self.holding_clients()?;
+        edit(&mut clients).then(|| storing(HOLDERS, HOLDERS, &clients)).transpose()
+    }
+
+    fn definition(&self, category: &str, name: &str) -> Option<&DefinitionRecord> {
+        self.definitions.iter().find(|stored| stored.category == category && stored.name == name)
+    }
+}
+
+impl Admin {
+    pub(super) async fn read_reservation(&self, key: &str) -> Result<Option<Record>> {
+        self.read(Some(&[key.to_owned()])).await?.reservation(key)
+    }
+
+    /// As `edit`, with a catalog that also has the queue of what the reservation owns.
+    pub(super) async fn edit_reservation<T>(
+        &self,
+        key: &str,
+        other_names: &[String],
+        plan: impl Fn(&Catalog, Option<Record>) -> Result<(Vec<Change>, T)>,
+    ) -> Result<T> {
+        let mut names = [&[key.to_owned(), HOLDERS.to_owned()], other_names].concat();
+        loop {
+            let (unread, answer) = (Mutex::new(None), Mutex::new(None));
+            let plan = |catalog: &Catalog| {
+                let record = catalog.reservation(key)?;
+                let queue =
+                    record.as_ref().and_then(|r| Some(name::fold(&r.owned.as_ref()?.queue)));
+                if let Some(queue) = queue.filter(|queue| !names.contains(queue)) {
+                    (*lock(&unread), *lock(&answer)) = (Some(queue), None);
+                    return Ok(Vec::new());
+                }
+                let (changes, result) = plan(catalog, record)?;
+                *lock(&answer) = Some(result);
+                Ok(changes)
+            };
+            self.edit(Some(&names), plan).await?;
+            if let Some(answer) = lock(&answer).take() {
+                return Ok(answer);
+            }
+            names.extend(lock(&unread).take());
+        }
+    }
+}
+
+fn storing(category: &str, name: &str, value: &impl Serialize) -> Result<Change> {
+    let source = serde_json::to_string(value).map_err(damaged)?;
+    let (category, name, kind) = (category.to_owned(), name.to_owned(), "json".to_owned());
+    Ok(Change::PutDefinition { definition: DefinitionRecord { category, name, kind, source } })
+}
+
+fn parse<T: DeserializeOwned>(stored: &DefinitionRecord) -> Result<T> {
+    serde_json::from_str(&stored.source).map_err(damaged)
+}
+
+fn damaged(error: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Storage, format!("a stored reservation is damaged: {error}"))
+}

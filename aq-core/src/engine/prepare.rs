@@ -1,0 +1,31 @@
+//! The enqueue path, short of the store.
+
+use super::send::check_accepts_messages;
+use super::{Engine, SendOptions};
+use crate::{Message, Result};
+
+impl Engine {
+    /// Transforms a message, and refuses it if a send inside a transaction would.
+    pub(crate) async fn prepare(
+        &self,
+        queue: &str,
+        mut message: Message,
+        options: &SendOptions,
+    ) -> Result<Message> {
+        self.check_open()?;
+        let mut current = self.queue(None, queue).await?;
+        if let Some(name) = &options.transform {
+            message = self.transform(None, name).await?.apply(message).await?;
+        }
+        loop {
+            let routed = match check_accepts_messages(&current.queue) {
+                Ok(()) => self.route(&current.queue, &message, true, options).await,
+                Err(error) => Err(error),
+            };
+            match routed {
+                Ok(_) => return Ok(message),
+                Err(error) => current.after(error, self, None).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What this client knows of its own standing: its reservations, and whether it reaches the store.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use futures::Stream;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::Engine;
+use crate::{Admin, Error, ErrorKind, Result, lock};
+
+#[derive(Default)]
+pub(crate) struct Presence {
+    last_ticket: AtomicI64,
+    /// One for each reservation that the application has in hand. Whatever else the catalog lists
+    /// for this client is abandoned.
+    tickets: Mutex<HashSet<i64>>,
+    has_abandoned: AtomicBool,
+    is_cut_off: AtomicBool,
+    /// The error with which the latest outage began.
+    outage: watch::Sender<Option<Error>>,
+}
+
+impl Presence {
+    pub(crate) fn issue_ticket(&self) -> i64 {
+        let ticket = self.last_ticket.fetch_add(1, Ordering::Relaxed);
+        lock(&self.tickets).insert(ticket);
+        ticket
+    }
+
+    pub(crate) fn has_ticket(&self, ticket: i64) -> bool {
+        lock(&self.tickets).contains(&ticket)
+    }
+
+    /// Gives whether it was still in hand.
+    pub(crate) fn give_up_ticket(&self, ticket: i64) -> bool {
+        lock(&self.tickets).remove(&ticket)
+    }
+
+    /// Leaves a reservation that could not be released to the next sweep.
+    pub(crate) fn note_abandoned(&self) {
+        self.has_abandoned.store(true, Ordering::Relaxed);
+    }
+
+    /// Takes note of how a round of the time manager went.
+    pub(super) fn note_contact(&self, failure: Option<&Error>) {
+        if !self.is_cut_off.swap(failure.is_some(), Ordering::Relaxed) && failure.is_some() {
+            self.outage.send_replace(failure.cloned());
+        }
+    }
+
+    pub(crate) fn outages(&self) -> impl Stream<Item = Error> + Send + use<> {
+        futures::stream::unfold(self.outage.subscribe(), async |mut outages| {
+            outages.changed().await.ok()?;
+            let error = outages.borrow_and_update().clone()?;
+            Some((error, outages))
+        })
+    }
+}
+
+impl Engine {
+    pub(crate) fn client(&self) -> i64 {
+        self.leases.client
+    }
+
+    /// Runs a write to its end, whatever becomes of its caller.
+    pub(crate) fn spawn_write<T: Send + 'static>(
+        &self,
+        write: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.writes.spawn_on(write, &self.runtime)
+    }
+
+    /// Ends the reservations of dead clients, often enough that they go within the lease time.
+    pub(super) fn start_sweeper(self: &Arc<Self>) {
+        let (weak, period) = (Arc::downgrade(self), self.config.lease_time / 6);
+        let first = self.config.tick();
+        self.spawn_background(async move {
+            sleep(first).await;
+            while let Some(engine) = weak.upgrade() {
+                match engine.sweep().await {
+                    Ok(()) => {}
+                    // That is left to a client which may administer.
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+                    Err(error) if error.kind() == ErrorKind::Closed => return,
+                    Err(error) => tracing::warn!(%error, "could not end lapsed reservations yet"),
+                }
+                drop(engine);
+                sleep(period).await;
+            }
+        });
+    }
+
+    async fn sweep(self: &Arc<Self>) -> Result<()> {
+        let has_abandoned = self.presence.has_abandoned.swap(false, Ordering::Relaxed);
+        let swept = Admin::new(self.clone()).sweep_reservations(has_abandoned).await;
+        swept.inspect_err(|_| {
+            self.presence.has_abandoned.fetch_or(has_abandoned, Ordering::Relaxed);
+        })
+    }
+
+    /// For closing. What fails here is ended by the next client that sweeps.
+    pub(super) async fn release_reservations(self: &Arc<Self>) {
+        lock(&self.presence.tickets).clear();
+        if self.presence.last_ticket.load(Ordering::Relaxed) > 0
+            && let Err(error) = Admin::new(self.clone()).sweep_reservations(true).await
+        {
+            tracing::warn!(%error, "could not release all reservations while closing");
+        }
+    }
+}
