@@ -1,134 +1,44 @@
+use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use aq_core::{Acknowledge, Delivery, Incoming, MessageConsumer, Received, Wait};
+use aq_core::{Acknowledge, Incoming, MessageConsumer, Received, Wait};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
-use tokio::sync::Mutex;
-use tokio::time::Instant;
 
-use crate::work::{Phase, Work};
-use crate::{Destination, Error, ReceivedMessage, Result, SessionMode, opaque_debug};
+use crate::source::Source;
+use crate::work::{Held, Work};
+use crate::{
+    Destination, FromMessage, Listener, Message, ReceivedMessage, Result, SessionMode, opaque_debug,
+};
 
-/// Receives from a queue or a subscription, by its methods or as a `Stream`.
+/// How often in a row `receive_body` may fail on a message before that counts as an attempt.
+const FREE_REFUSALS: u32 = 4;
+
+/// Receives from a queue or a subscription: by its methods, as a `Stream`, or through a listener.
 ///
 /// Dropping a pending receive loses nothing, in any mode. The stream ends when the session is
-/// closed, and after an error.
+/// closed, and after an error. Dropping the consumer closes it in the background.
 pub struct Consumer {
-    source: Source,
     /// The stream's receive, kept between polls.
     next: Option<BoxFuture<'static, Result<Option<ReceivedMessage>>>>,
     has_ended: bool,
+    source: Arc<Source>,
 }
 
 opaque_debug!(Consumer);
 
-#[derive(Clone)]
-struct Source {
-    session: Arc<Work>,
-    destination: Destination,
-    supply: Arc<Mutex<Supply>>,
-}
-
-/// The native consumer, where a closing session can reach it.
-pub(crate) struct Supply {
-    native: Option<aq_core::Consumer>,
-    /// The session's count of recoveries when the fetch that is under way began.
-    fetching_since: Option<u64>,
-}
-
-impl Supply {
-    /// Whatever a cancelled receive had claimed goes back, uncounted.
-    pub(crate) fn close(&mut self) {
-        self.native = None;
-    }
-
-    /// The next message that no recovered one should come before.
-    async fn fetch(&mut self, session: &Work, deadline: Deadline) -> Result<Option<Delivery>> {
-        let native = self.native.as_mut().ok_or_else(|| Error::closed("consumer"))?;
-        loop {
-            let recoveries = session.recoveries();
-            session.catch_up().await?;
-            let began = *self.fetching_since.get_or_insert(recoveries);
-            let fetched = native.receive(deadline.remaining()).await;
-            self.fetching_since = None;
-            match fetched? {
-                fetched if began == session.recoveries() => return Ok(fetched),
-                Some(overtaken) => session.start(overtaken.release()),
-                None => {}
-            }
-        }
-    }
-}
-
-/// The end of a wait; `None` never comes.
-#[derive(Clone, Copy)]
-struct Deadline(Option<Instant>);
-
-impl Deadline {
-    fn after(wait: Wait) -> Self {
-        Self(match wait {
-            Wait::No => Some(Instant::now()),
-            Wait::For(span) => Instant::now().checked_add(span),
-            Wait::Forever => None,
-        })
-    }
-
-    fn remaining(self) -> Wait {
-        self.0.map_or(Wait::Forever, |end| end.saturating_duration_since(Instant::now()).into())
-    }
-
-    async fn passed(self) {
-        match self.0 {
-            Some(end) => tokio::time::sleep_until(end).await,
-            None => std::future::pending().await,
-        }
-    }
-}
-
-impl Source {
-    async fn receive(&self, wait: Wait) -> Result<Option<ReceivedMessage>> {
-        let Some(delivery) = self.take(wait).await? else { return Ok(None) };
-        let (native, session) = (Received::clone(&delivery), Arc::downgrade(&self.session));
-        let message = ReceivedMessage::new(native, self.destination.clone(), session);
-        Ok(self.session.accept(delivery).ok().map(|()| message))
-    }
-
-    /// Waits for the connection to be started, and then for a message.
-    async fn take(&self, wait: Wait) -> Result<Option<Delivery>> {
-        self.session.check_open()?;
-        let deadline = Deadline::after(wait);
-        let mut supply = self.supply.lock().await;
-        let mut phases = self.session.phase.subscribe();
-        loop {
-            let phase = *phases.borrow_and_update();
-            match phase {
-                Phase::Closed => {
-                    supply.close();
-                    return Ok(None);
-                }
-                Phase::Stopped => tokio::select! {
-                    _ = phases.changed() => {}
-                    () = deadline.passed() => return Ok(None),
-                },
-                Phase::Started => tokio::select! {
-                    biased;
-                    _ = phases.changed() => {}
-                    fetched = supply.fetch(&self.session, deadline) => return fetched,
-                },
-            }
-        }
-    }
-}
-
 impl Consumer {
-    pub(crate) fn new(session: Arc<Work>, from: Destination, native: aq_core::Consumer) -> Self {
-        let supply = Arc::new(Mutex::new(Supply { native: Some(native), fetching_since: None }));
-        session.adopt(&supply);
-        Self { source: Source { session, destination: from, supply }, next: None, has_ended: false }
+    pub(crate) fn new(source: Arc<Source>) -> Self {
+        Self { next: None, has_ended: false, source }
+    }
+
+    /// The queue or topic that it reads.
+    pub fn destination(&self) -> &Destination {
+        &self.source.destination
     }
 
     /// Waits for the next message. `None` means that the session was closed meanwhile.
@@ -146,11 +56,79 @@ impl Consumer {
         self.source().receive(Wait::No).await
     }
 
-    /// Waits for automatic acknowledgements to be stored. Messages that are unacknowledged or
-    /// uncommitted stay with the session.
+    /// As [`receive`](Self::receive), but gives only the body, as [`FromMessage`] describes.
+    ///
+    /// A body of another type is a [`MessageFormat`](crate::ErrorKind::MessageFormat) error. In the
+    /// automatic modes that message then comes next again, unchanged, to be read another way. A
+    /// fifth failure in a row, or closing the consumer, counts as a failed attempt, so a body that
+    /// nobody can read ends in the exception queue. In the other modes it counts as received.
+    pub async fn receive_body<T: FromMessage>(&mut self) -> Result<Option<T>> {
+        self.body(Wait::Forever).await
+    }
+
+    /// As [`receive_body`](Self::receive_body), or `None` if no message comes in time.
+    pub async fn receive_body_timeout<T: FromMessage>(
+        &mut self,
+        timeout: Duration,
+    ) -> Result<Option<T>> {
+        self.body(timeout.into()).await
+    }
+
+    /// As [`receive_body`](Self::receive_body), if a message is ready.
+    pub async fn receive_body_no_wait<T: FromMessage>(&mut self) -> Result<Option<T>> {
+        self.body(Wait::No).await
+    }
+
+    /// Java's `setMessageListener`: calls `handler` with each message, in a task of its own. The
+    /// listeners of one session take turns.
+    ///
+    /// In the automatic modes, `Ok` acknowledges the message, and an error or a panic has it
+    /// delivered again at once. In the other modes the session settles it, whatever the result.
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(context: Context) -> Result<()> {
+    /// let consumer = context.create_consumer(&Queue::new("jobs")).await?;
+    /// let listener = consumer.listen(async |job: ReceivedMessage| {
+    ///     println!("{}", job.text()?);
+    ///     Ok::<(), Error>(())
+    /// })?;
+    /// // …
+    /// listener.close().await
+    /// # }
+    /// ```
+    pub fn listen<H, F, E>(mut self, handler: H) -> Result<Listener>
+    where
+        H: FnOnce(ReceivedMessage) -> F + Clone + Send + 'static,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        self.next = None;
+        Listener::start(self.source, handler)
+    }
+
+    /// Waits for automatic acknowledgements to be stored, and leaves its subscription. Messages
+    /// that are unacknowledged or uncommitted stay with the session.
     pub async fn close(mut self) -> Result<()> {
-        self.source().supply.lock().await.close();
-        self.source.session.settle().await
+        self.source().shut();
+        self.source.session.settlements.finish().await
+    }
+
+    async fn body<T: FromMessage>(&mut self, wait: Wait) -> Result<Option<T>> {
+        let source = self.source();
+        let Some(mut held) = source.take(wait).await? else { return Ok(None) };
+        match Message::from_native(&held.delivery).to::<T>() {
+            Err(error) if source.session.is_automatic() => {
+                held.refusals += 1;
+                if held.refusals > FREE_REFUSALS {
+                    source.session.give_back(held.delivery.nack(&error).into_future());
+                } else {
+                    source.put_back(held);
+                }
+                Err(error)
+            }
+            body => source.session.accept(held).ok().map(|()| body).transpose(),
+        }
     }
 
     /// Ends the stream's pending receive, which holds the supply.
@@ -176,7 +154,7 @@ impl Stream for Consumer {
         this.next = None;
         this.has_ended = !matches!(received, Ok(Some(_)));
         Poll::Ready(match received {
-            Err(error) if error.native().kind() == aq_core::ErrorKind::Closed => None,
+            Err(error) if error.is_closed() => None,
             received => received.transpose(),
         })
     }
@@ -188,15 +166,15 @@ impl Stream for Consumer {
 impl MessageConsumer for Consumer {
     async fn receive(&mut self, wait: Wait) -> aq_core::Result<Option<Incoming>> {
         let source = self.source();
-        Ok(source.take(wait).await?.map(|delivery| {
-            let received = Received::clone(&delivery);
-            Incoming::new(received, Unsettled { delivery, session: source.session.clone() })
+        Ok(source.take(wait).await?.map(|held| {
+            let received = Received::clone(&held.delivery);
+            Incoming::new(received, Unsettled { held, session: source.session.clone() })
         }))
     }
 }
 
 struct Unsettled {
-    delivery: Delivery,
+    held: Held,
     session: Arc<Work>,
 }
 
@@ -205,12 +183,12 @@ impl Acknowledge for Unsettled {
     async fn ack(self: Box<Self>) -> aq_core::Result<()> {
         self.session.check_open()?;
         match self.session.mode {
-            SessionMode::Transacted => Ok(self.session.accept(self.delivery)?),
-            _ => self.delivery.ack().await,
+            SessionMode::Transacted => Ok(self.session.hold(self.held)?),
+            _ => self.held.delivery.ack().await,
         }
     }
 
     async fn nack(self: Box<Self>, reason: &str) -> aq_core::Result<()> {
-        self.delivery.nack(reason).retry_promptly().await
+        self.held.delivery.nack(reason).retry_promptly().await
     }
 }

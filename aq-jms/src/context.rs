@@ -1,11 +1,15 @@
-use aq_core::{AnyConnection, StoreConnection};
+use std::ops::Deref;
+
+use aq_core::AnyConnection;
 
 use crate::{
-    Connection, ContextProducer, CreateConsumer, Queue, Result, Session, SessionMode, Topic,
-    opaque_debug,
+    Connection, ContextProducer, Error, MetaData, Result, Session, SessionMode, opaque_debug,
 };
 
-/// The simplified API: a connection and one session. Creating a consumer starts it.
+/// The simplified API: a connection and one session. Clones are cheap and share both.
+///
+/// It dereferences to the [`Session`], which creates consumers, browsers and temporary
+/// destinations, and commits and acknowledges. Creating a consumer starts the connection.
 pub struct Context<C: ?Sized = AnyConnection> {
     connection: Connection<C>,
     session: Session<C>,
@@ -13,72 +17,82 @@ pub struct Context<C: ?Sized = AnyConnection> {
 
 opaque_debug!(Context<C>);
 
+impl<C: ?Sized> Clone for Context<C> {
+    fn clone(&self) -> Self {
+        Self { connection: self.connection.clone(), session: self.session.clone() }
+    }
+}
+
 impl<C: ?Sized> Context<C> {
-    pub(crate) fn new(connection: Connection<C>, session: Session<C>) -> Self {
-        Self { connection, session }
+    pub(crate) fn new(connection: Connection<C>, mode: SessionMode) -> Result<Self> {
+        let session = Session::new(connection.link.create_session(mode)?);
+        Ok(Self { connection, session }.with_auto_start(true))
     }
 
-    /// The mode that it was created with.
-    pub fn mode(&self) -> SessionMode {
-        self.session.mode()
+    /// Sets whether creating a consumer starts the connection, as it does by default.
+    #[must_use]
+    pub fn with_auto_start(mut self, starts: bool) -> Self {
+        self.session.starts_connection = starts;
+        self
+    }
+
+    /// A context with a session of its own, on the same connection.
+    pub async fn create_context(&self, mode: SessionMode) -> Result<Self> {
+        self.session.work.check_open()?;
+        Self::new(self.connection.clone(), mode)
     }
 
     /// A producer for any destination. It costs nothing, so make one for each send if you like.
     pub fn create_producer(&self) -> ContextProducer {
-        ContextProducer::new(self.session.work.clone())
+        self.session.create_anonymous_producer()
     }
 
-    /// As [`Session::create_consumer`].
-    pub fn create_consumer(&self, queue: &Queue) -> CreateConsumer {
-        self.session.create_consumer(queue).starting(self.connection.link.clone())
+    /// As [`Connection::client_id`].
+    pub fn client_id(&self) -> Option<&str> {
+        self.connection.client_id()
     }
 
-    /// As [`Session::create_shared_durable_consumer`].
-    pub fn create_shared_durable_consumer(&self, topic: &Topic, name: &str) -> CreateConsumer {
-        let create = self.session.create_shared_durable_consumer(topic, name);
-        create.starting(self.connection.link.clone())
+    /// As [`Connection::metadata`].
+    pub fn metadata(&self) -> MetaData {
+        self.connection.metadata()
     }
 
-    /// As [`Session::acknowledge`].
-    pub async fn acknowledge(&self) -> Result<()> {
-        self.session.acknowledge().await
-    }
-
-    /// As [`Session::recover`].
-    pub async fn recover(&self) -> Result<()> {
-        self.session.recover().await
-    }
-
-    /// As [`Session::commit`].
-    pub async fn commit(&self) -> Result<()> {
-        self.session.commit().await
-    }
-
-    /// As [`Session::commit_in`].
-    pub async fn commit_in(&self, tx: &mut C) -> Result<()>
-    where
-        C: StoreConnection,
-    {
-        self.session.commit_in(tx).await
-    }
-
-    /// As [`Session::rollback`].
-    pub async fn rollback(&self) -> Result<()> {
-        self.session.rollback().await
+    /// As [`Connection::set_exception_listener`].
+    pub fn set_exception_listener(
+        &self,
+        listener: impl FnMut(Error) + Send + 'static,
+    ) -> Result<()> {
+        self.session.work.check_open()?;
+        self.connection.set_exception_listener(listener)
     }
 
     /// As [`Connection::start`].
     pub async fn start(&self) -> Result<()> {
+        self.session.work.check_open()?;
         self.connection.start().await
     }
 
     /// As [`Connection::stop`].
     pub async fn stop(&self) -> Result<()> {
+        self.session.work.check_open()?;
         self.connection.stop().await
     }
 
-    /// As [`Connection::close`].
+    /// [Closes](Session::close) the session and, with the connection's last context, the connection.
     pub async fn close(&self) -> Result<()> {
-        self.connection.close().await
+        let (closing, link) = (self.session.work.start_closing()?, &self.connection.link);
+        if link.has_open_session() {
+            return closing.await;
+        }
+        let (connection, session) = futures::join!(link.close(), closing);
+        session.and(connection)
+    }
+}
+
+impl<C: ?Sized> Deref for Context<C> {
+    type Target = Session<C>;
+
+    fn deref(&self) -> &Session<C> {
+        &self.session
     }
 }

@@ -1,6 +1,7 @@
-use aq_core::{Aq, QueueInfo};
+use std::sync::Arc;
 
-use crate::{Error, ErrorKind, Result, error};
+pub(crate) const TEMPORARY_QUEUE: &str = "jms$queue.";
+pub(crate) const TEMPORARY_TOPIC: &str = "jms$topic.";
 
 /// Where a message is sent. A [`Queue`] or a [`Topic`] converts into it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,12 +17,12 @@ macro_rules! destination {
     ($(#[$doc:meta])* $kind:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-        pub struct $kind(String);
+        pub struct $kind(Arc<str>);
 
         impl $kind {
             /// Wraps a name, which is looked up when it is used.
             pub fn new(name: impl Into<String>) -> Self {
-                Self(name.into())
+                Self(name.into().into())
             }
 
             /// The name of the AQ queue.
@@ -69,23 +70,24 @@ impl Destination {
         }
     }
 
+    /// Whether it has the name of a temporary queue or topic.
+    pub fn is_temporary(&self) -> bool {
+        has_prefix(self.name(), TEMPORARY_QUEUE) || has_prefix(self.name(), TEMPORARY_TOPIC)
+    }
+
     pub(crate) fn named(name: &str, is_topic: bool) -> Self {
-        if is_topic { Topic::new(name).into() } else { Queue::new(name).into() }
+        if is_topic || has_prefix(name, TEMPORARY_TOPIC) {
+            Topic::new(name).into()
+        } else {
+            Queue::new(name).into()
+        }
     }
 
     pub(crate) fn is_topic(&self) -> bool {
         matches!(self, Self::Topic(_))
     }
+}
 
-    /// Fails unless a queue of this name and kind exists.
-    pub(crate) async fn look_up(&self, aq: &Aq) -> Result<QueueInfo> {
-        let queue = aq.admin().queue(self.name()).await.map_err(error::of_lookup)?;
-        let is_topic = queue.table.multi_consumer && !queue.is_exception;
-        if is_topic == self.is_topic() {
-            return Ok(queue);
-        }
-        let (is, is_not) = if is_topic { ("Topic", "Queue") } else { ("Queue", "Topic") };
-        let text = format!("{:?} is a {is}, not a {is_not}", queue.name);
-        Err(Error::new(ErrorKind::InvalidDestination, text))
-    }
+fn has_prefix(name: &str, prefix: &str) -> bool {
+    name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }

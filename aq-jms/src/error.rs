@@ -2,6 +2,9 @@ use std::fmt;
 
 use aq_core::ErrorKind as Native;
 
+const NO_SUCH_TRANSFORMATION: u32 = 24185;
+const SENT_TO_EXCEPTION_QUEUE: u32 = 25206;
+
 /// The result of a JMS call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -9,16 +12,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The object is closed, or the call does not suit the session's mode.
+    /// The object is closed or in use, or the call does not suit the session's mode.
     IllegalState,
     /// A bad name, priority, time or header.
     IllegalArgument,
     /// The database role lacks the privilege.
     Security,
+    /// The client id is malformed, or another connection has it.
+    InvalidClientId,
     /// No such queue, topic or subscription.
     InvalidDestination,
     /// The selector does not parse.
     InvalidSelector,
+    /// A read went past the end of a bytes or stream body.
+    MessageEof,
     /// A body or property is not of the type asked for, or not of the destination's type.
     MessageFormat,
     /// A string property does not hold a number of the type asked for.
@@ -41,14 +48,28 @@ pub struct Error {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         let native = match kind {
-            ErrorKind::MessageFormat | ErrorKind::NumberFormat => Native::InvalidPayload,
+            ErrorKind::MessageFormat | ErrorKind::NumberFormat | ErrorKind::MessageEof => {
+                Native::InvalidPayload
+            }
             _ => Native::InvalidInput,
         };
         Self { kind, native: aq_core::Error::new(native, text) }
     }
 
+    pub(crate) fn of_kind(kind: ErrorKind, native: aq_core::Error) -> Self {
+        Self { kind, native }
+    }
+
+    pub(crate) fn context(self, context: &str) -> Self {
+        Self { native: self.native.context(context), ..self }
+    }
+
     pub(crate) fn closed(what: &str) -> Self {
         aq_core::Error::new(Native::Closed, format!("the {what} is closed")).into()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.native.kind() == Native::Closed
     }
 
     /// The failure of a commit. If nobody knows how that ended, it is not called a rollback.
@@ -85,7 +106,11 @@ impl std::error::Error for Error {
 impl From<aq_core::Error> for Error {
     fn from(native: aq_core::Error) -> Self {
         let kind = match native.kind() {
-            Native::Closed | Native::Stopped | Native::WouldDeadlock => ErrorKind::IllegalState,
+            _ if native.ora() == Some(NO_SUCH_TRANSFORMATION) => ErrorKind::IllegalArgument,
+            _ if native.ora() == Some(SENT_TO_EXCEPTION_QUEUE) => ErrorKind::InvalidDestination,
+            Native::Closed | Native::Stopped | Native::InUse | Native::WouldDeadlock => {
+                ErrorKind::IllegalState
+            }
             Native::InvalidInput => ErrorKind::IllegalArgument,
             Native::PermissionDenied => ErrorKind::Security,
             Native::NotFound => ErrorKind::InvalidDestination,
@@ -103,13 +128,5 @@ impl From<aq_core::Error> for Error {
 impl From<Error> for aq_core::Error {
     fn from(error: Error) -> Self {
         error.native
-    }
-}
-
-/// A name that no destination can have is an invalid destination, not just a bad argument.
-pub(crate) fn of_lookup(native: aq_core::Error) -> Error {
-    match native.kind() {
-        Native::InvalidInput => Error { kind: ErrorKind::InvalidDestination, native },
-        _ => native.into(),
     }
 }

@@ -9,7 +9,6 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> aq_jms::Result<()> {
 //! # let aq = Aq::new(MemoryStore::new()).await?;
-//! aq.admin().ensure_queue("jobs").await?;
 //! let jobs = Queue::new("jobs");
 //!
 //! let context = ConnectionFactory::new(aq).create_context().await?;
@@ -22,33 +21,60 @@
 //! # Ok(()) }
 //! ```
 
+mod browser;
+mod client_id;
 mod connection;
 mod consumer;
 mod context;
+mod create;
 mod destination;
 mod error;
+mod exceptions;
+mod filter;
+mod link;
+mod listener;
 mod message;
+mod metadata;
 mod outgoing;
 mod producer;
-mod property;
-mod received;
+mod requestor;
+mod route;
 mod session;
+mod settlements;
+mod source;
 mod subscription;
+mod temporary;
 mod work;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[doc(no_inline)]
+pub use aq_core::Value;
+pub use browser::Browser;
 pub use connection::{Connection, ConnectionFactory};
 pub use consumer::Consumer;
 pub use context::Context;
 pub use destination::{Destination, Queue, Topic};
 pub use error::{Error, ErrorKind, Result};
-pub use message::{DeliveryMode, IntoMessage, Message, Object, ObjectMessage, TextMessage};
-pub use producer::{ContextProducer, Producer, Sent};
-pub use property::{FromProperty, IntoProperty};
-pub use received::ReceivedMessage;
+pub use listener::Listener;
+pub use message::{
+    Adt, AdtMessage, AnyBody, BytesMessage, BytesReader, FromMessage, FromValue, IntoBody,
+    IntoMessage, IntoProperty, JavaObject, JavaObjectMessage, MapMessage, Message, MessageKind,
+    Object, ObjectMessage, Primitive, ReceivedMessage, StreamMessage, StreamReader, TextMessage,
+};
+pub use metadata::MetaData;
+pub use outgoing::{DeliveryMode, Sent};
+pub use producer::{ContextProducer, Producer};
+pub use requestor::Requestor;
 pub use session::{Session, SessionMode};
-pub use subscription::CreateConsumer;
+pub use temporary::{TemporaryQueue, TemporaryTopic};
+pub use work::Completion;
+
+/// The calls that take options before they are awaited. They are seldom named.
+pub mod calls {
+    pub use crate::browser::CreateBrowser;
+    pub use crate::create::{CreateConsumer, Shared, Unshared};
+}
 
 /// No lock here is held across a call that can panic, so poisoning carries no news.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,81 +1,158 @@
 //! What a send adds to a message.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use aq_core::{Message, MessageId};
-use tokio::time::Instant;
+use aq_core::{Message, MessageId, Value};
 
-use crate::message::annotation;
-use crate::{DeliveryMode, Error, ErrorKind, Result};
+use crate::message::{annotation, jms_id};
+use crate::{Destination, Error, ErrorKind, Result};
 
 /// The JMS priority that is AQ's 0.
-pub(crate) const DEFAULT_PRIORITY: u8 = 4;
-pub(crate) const HIGHEST_PRIORITY: u8 = 9;
+const DEFAULT_PRIORITY: i32 = 4;
+const HIGHEST_PRIORITY: u8 = 9;
 
-pub(crate) fn jms_id(id: MessageId) -> String {
-    format!("ID:{:032X}", u128::from_be_bytes(*id.as_bytes()))
+/// Whether a message must survive a crash. AQ stores both kinds persistently, and keeps the label.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeliveryMode {
+    /// It must.
+    #[default]
+    Persistent,
+    /// It need not.
+    NonPersistent,
+}
+
+impl DeliveryMode {
+    pub(crate) fn of(message: &Message) -> Self {
+        match message.annotations().get(annotation::DELIVERY_MODE).and_then(Value::as_str) {
+            Some(annotation::NON_PERSISTENT) => Self::NonPersistent,
+            _ => Self::Persistent,
+        }
+    }
+}
+
+pub(crate) fn jms_priority(native: i32) -> u8 {
+    let priority = DEFAULT_PRIORITY.saturating_sub(native).max(0);
+    u8::try_from(priority).unwrap_or(u8::MAX).min(HIGHEST_PRIORITY)
+}
+
+pub(crate) fn to_millis(time: SystemTime) -> i64 {
+    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) fn from_millis(millis: i64) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
 }
 
 /// A producer's settings. What is unset leaves a native message's own header alone.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
     pub(crate) priority: Option<u8>,
     pub(crate) time_to_live: Option<Duration>,
     pub(crate) delivery_delay: Option<Duration>,
     pub(crate) delivery_mode: DeliveryMode,
+    pub(crate) transform: Option<Arc<str>>,
 }
 
 impl Settings {
-    pub(crate) fn apply(self, mut message: Message) -> Result<Message> {
+    /// The times are written down as well, so that both ends see the same numbers.
+    pub(crate) fn apply(&self, mut message: Message) -> Result<(Message, Stamp)> {
         if let Some(priority) = self.priority {
             if priority > HIGHEST_PRIORITY {
                 let text = format!("the priority is {priority}; it must be from 0 to 9");
                 return Err(Error::new(ErrorKind::IllegalArgument, text));
             }
-            message = message.with_priority(i32::from(DEFAULT_PRIORITY) - i32::from(priority));
-        }
-        if let Some(delay) = self.delivery_delay {
-            message = message.with_delay(delay);
-        }
-        if let Some(time_to_live) = self.time_to_live {
-            // AQ counts the expiration from the end of the delay.
-            let delay = message.delay().min(time_to_live);
-            message = message.with_delay(delay).with_expiration(time_to_live - delay);
+            message = message.with_priority(DEFAULT_PRIORITY - i32::from(priority));
         }
         if self.delivery_mode == DeliveryMode::NonPersistent {
             message =
                 message.with_annotation(annotation::DELIVERY_MODE, annotation::NON_PERSISTENT);
         }
-        Ok(message)
-    }
-}
-
-/// A send that waits for its session's commit. Its id and its times are those of the send.
-pub(crate) struct Uncommitted {
-    pub(crate) queue: String,
-    pub(crate) id: MessageId,
-    message: Message,
-    sent_at: Instant,
-}
-
-impl Uncommitted {
-    pub(crate) fn new(queue: &str, message: Message) -> Self {
-        let id = MessageId::from_bytes(uuid::Uuid::now_v7().into_bytes());
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let timestamp = i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX);
-        let message = message
-            .with_annotation(annotation::MESSAGE_ID, jms_id(id))
-            .with_annotation(annotation::TIMESTAMP, timestamp);
-        Self { queue: queue.to_owned(), id, message, sent_at: Instant::now() }
-    }
-
-    /// The message with what is left of its delay and its life.
-    pub(crate) fn aged(&self) -> Message {
-        let (age, delay) = (self.sent_at.elapsed(), self.message.delay());
-        let message = self.message.clone().with_delay(delay.saturating_sub(age));
-        match message.expiration() {
-            Some(life) => message.with_expiration(life.saturating_sub(age.saturating_sub(delay))),
-            None => message,
+        let delay = self.delivery_delay.unwrap_or(message.delay());
+        let life = self.time_to_live.or(message.expiration().map(|own| own.saturating_add(delay)));
+        let now = to_millis(SystemTime::now());
+        let after = |span: Duration| now.saturating_add(span.as_millis().try_into().unwrap_or(0));
+        let stamp = Stamp {
+            timestamp: now,
+            delivery_time: after(delay),
+            expiration: life.map(after),
+            priority: jms_priority(message.priority()),
+            delivery_mode: DeliveryMode::of(&message),
+        };
+        if !message.annotations().contains_key(annotation::TIMESTAMP) {
+            message = message.with_annotation(annotation::TIMESTAMP, now);
         }
+        message = message.with_delay(delay);
+        if !delay.is_zero() {
+            message = message.with_annotation(annotation::DELIVERY_TIME, stamp.delivery_time);
+        }
+        if let Some(life) = life {
+            // AQ counts the expiration from the end of the delay.
+            let delay = delay.min(life);
+            message = message.with_delay(delay).with_expiration(life - delay);
+            message = message.with_annotation(annotation::EXPIRATION, after(life));
+        }
+        Ok((message, stamp))
+    }
+}
+
+/// The headers that a send gives a message; times are in milliseconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    timestamp: i64,
+    delivery_time: i64,
+    expiration: Option<i64>,
+    priority: u8,
+    delivery_mode: DeliveryMode,
+}
+
+/// The receipt for one send, with the headers that Java would write into the sender's message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sent {
+    pub(crate) id: MessageId,
+    pub(crate) destination: Destination,
+    pub(crate) stamp: Stamp,
+}
+
+impl Sent {
+    /// `JMSMessageID`: `ID:` and the digits of the native id.
+    pub fn message_id(&self) -> String {
+        jms_id(self.id)
+    }
+
+    /// The id by which the native API and SQL know the message.
+    pub fn native_id(&self) -> MessageId {
+        self.id
+    }
+
+    /// Where it went.
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    /// When it was sent, by this machine's clock.
+    pub fn timestamp(&self) -> SystemTime {
+        from_millis(self.stamp.timestamp).unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// When its delivery delay ends.
+    pub fn delivery_time(&self) -> SystemTime {
+        from_millis(self.stamp.delivery_time).unwrap_or(self.timestamp())
+    }
+
+    /// When its time to live ends; `None` is never.
+    pub fn expiration(&self) -> Option<SystemTime> {
+        self.stamp.expiration.and_then(from_millis)
+    }
+
+    /// From 0 to 9, the most urgent.
+    pub fn priority(&self) -> u8 {
+        self.stamp.priority
+    }
+
+    /// The mode that receivers see.
+    pub fn delivery_mode(&self) -> DeliveryMode {
+        self.stamp.delivery_mode
     }
 }

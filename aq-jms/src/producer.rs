@@ -4,29 +4,20 @@ use std::time::Duration;
 use aq_core::{MessageId, MessageProducer};
 use async_trait::async_trait;
 
-use crate::outgoing::{Settings, jms_id};
+use crate::outgoing::Settings;
+use crate::route::Route;
 use crate::work::Work;
-use crate::{DeliveryMode, Destination, IntoMessage, Result, opaque_debug};
-
-/// The receipt for one send.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sent {
-    message_id: String,
-}
-
-impl Sent {
-    /// The `JMSMessageID` that receivers will see.
-    pub fn message_id(&self) -> &str {
-        &self.message_id
-    }
-}
+use crate::{
+    Completion, DeliveryMode, Destination, IntoMessage, IntoProperty, Message, Result, Sent,
+    opaque_debug,
+};
 
 macro_rules! settings_methods {
-    ($($settings:ident).+) => {
+    () => {
         /// Sets the priority, from 0 to 9, the most urgent. The default is 4.
         #[must_use]
         pub fn with_priority(mut self, priority: u8) -> Self {
-            self.$($settings).+.priority = Some(priority);
+            self.settings.priority = Some(priority);
             self
         }
 
@@ -34,89 +25,167 @@ macro_rules! settings_methods {
         /// send. Zero, the default, is never.
         #[must_use]
         pub fn with_time_to_live(mut self, time_to_live: Duration) -> Self {
-            self.$($settings).+.time_to_live = Some(time_to_live).filter(|time| !time.is_zero());
+            self.settings.time_to_live = Some(time_to_live).filter(|time| !time.is_zero());
             self
         }
 
         /// Hides messages for this long after their send.
         #[must_use]
         pub fn with_delivery_delay(mut self, delay: Duration) -> Self {
-            self.$($settings).+.delivery_delay = Some(delay);
+            self.settings.delivery_delay = Some(delay);
             self
         }
 
         /// Sets the delivery mode that receivers see.
         #[must_use]
         pub fn with_delivery_mode(mut self, mode: DeliveryMode) -> Self {
-            self.$($settings).+.delivery_mode = mode;
+            self.settings.delivery_mode = mode;
+            self
+        }
+
+        /// Applies a stored transformation as each message is sent. Selectors see its result.
+        #[must_use]
+        pub fn with_transform(mut self, name: impl Into<String>) -> Self {
+            self.settings.transform = Some(name.into().into());
             self
         }
     };
 }
 
-/// The producer of a [`Context`](crate::Context), which takes the destination on each send.
+/// Sends to one destination. Clones are cheap, and each has its own settings, so
+/// `producer.clone().with_priority(9).send(…)` changes one send.
+#[derive(Clone)]
+pub struct Producer {
+    session: Arc<Work>,
+    route: Arc<Route>,
+    settings: Settings,
+}
+
+opaque_debug!(Producer);
+
+impl Producer {
+    pub(crate) fn new(session: Arc<Work>, route: Arc<Route>) -> Self {
+        Self { session, route, settings: Settings::default() }
+    }
+
+    settings_methods!();
+
+    /// Where it sends.
+    pub fn destination(&self) -> &Destination {
+        &self.route.destination
+    }
+
+    /// Sends a message. It is durable on return or, in a transacted session, after the commit.
+    /// If the future is dropped, the message is sent once or not at all.
+    pub async fn send(&self, message: impl IntoMessage) -> Result<Sent> {
+        let message = message.into_message()?.into_native()?;
+        self.session.send(&self.route, &self.settings, message).await
+    }
+
+    /// Checks a message and sets its send going, without waiting for the database.
+    ///
+    /// The session's sends of both kinds are stored in the order of the calls. This waits only
+    /// while about 1,000 messages or 16 MiB are under way.
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(producer: Producer) -> Result<()> {
+    /// let first = producer.send_async("one").await?;
+    /// let second = producer.send_async("two").await?;
+    /// println!("stored {} and {}", first.await?.message_id(), second.await?.message_id());
+    /// # Ok(()) }
+    /// ```
+    pub async fn send_async(&self, message: impl IntoMessage) -> Result<Completion> {
+        let message = message.into_message()?.into_native()?;
+        self.session.send_async(&self.route, &self.settings, message).await
+    }
+
+    /// Waits for the session's asynchronous sends. They go on, too, if the producer is dropped.
+    pub async fn close(self) {
+        self.session.outbox.flush().await;
+    }
+}
+
+/// A message keeps its own priority, delay and expiration unless the producer sets them.
+#[async_trait]
+impl MessageProducer for Producer {
+    async fn send(&self, message: aq_core::Message) -> aq_core::Result<MessageId> {
+        Ok(self.session.send(&self.route, &self.settings, message).await?.id)
+    }
+}
+
+/// A producer that takes the destination on each send: Java's `JMSProducer`, and its
+/// `MessageProducer` without a destination. Headers and properties set on it beat a message's own.
 #[derive(Clone)]
 pub struct ContextProducer {
     session: Arc<Work>,
     settings: Settings,
+    overlay: Option<Box<Message<()>>>,
 }
 
 opaque_debug!(ContextProducer);
 
 impl ContextProducer {
     pub(crate) fn new(session: Arc<Work>) -> Self {
-        Self { session, settings: Settings::default() }
+        Self { session, settings: Settings::default(), overlay: None }
     }
 
-    settings_methods!(settings);
+    settings_methods!();
 
-    /// Sends a message. It is durable on return or, in a transacted session, after the commit.
+    /// As [`Message::with_correlation_id`], for every message.
+    #[must_use]
+    pub fn with_correlation_id(self, id: impl Into<String>) -> Self {
+        self.overlaying(|message| message.with_correlation_id(id))
+    }
+
+    /// As [`Message::with_message_type`], for every message.
+    #[must_use]
+    pub fn with_message_type(self, message_type: impl Into<String>) -> Self {
+        self.overlaying(|message| message.with_message_type(message_type))
+    }
+
+    /// As [`Message::with_reply_to`], for every message.
+    #[must_use]
+    pub fn with_reply_to(self, destination: impl Into<Destination>) -> Self {
+        self.overlaying(|message| message.with_reply_to(destination))
+    }
+
+    /// As [`Message::with_property`], for every message.
+    #[must_use]
+    pub fn with_property(self, name: impl Into<String>, value: impl IntoProperty) -> Self {
+        self.overlaying(|message| message.with_property(name, value))
+    }
+
+    /// As [`Producer::send`].
     pub async fn send(
         &self,
-        destination: impl Into<Destination>,
+        to: impl Into<Destination>,
         message: impl IntoMessage,
     ) -> Result<Sent> {
-        let (destination, message) = (destination.into(), message.into_message()?.into_native());
-        Ok(Sent { message_id: jms_id(self.send_native(&destination, message).await?) })
+        let (to, message) = (to.into(), self.complete(message)?);
+        self.session.send(&self.session.route(&to).await?, &self.settings, message).await
     }
 
-    async fn send_native(&self, to: &Destination, message: aq_core::Message) -> Result<MessageId> {
-        self.session.send(to, self.settings.apply(message)?).await
-    }
-}
-
-/// Sends to one destination. Clones are cheap, and each has its own settings.
-#[derive(Clone)]
-pub struct Producer {
-    inner: ContextProducer,
-    destination: Destination,
-}
-
-opaque_debug!(Producer);
-
-impl Producer {
-    pub(crate) fn new(session: Arc<Work>, destination: Destination) -> Self {
-        Self { inner: ContextProducer::new(session), destination }
+    /// As [`Producer::send_async`].
+    pub async fn send_async(
+        &self,
+        to: impl Into<Destination>,
+        message: impl IntoMessage,
+    ) -> Result<Completion> {
+        let (to, message) = (to.into(), self.complete(message)?);
+        self.session.send_async(&self.session.route(&to).await?, &self.settings, message).await
     }
 
-    settings_methods!(inner.settings);
-
-    /// Where it sends.
-    pub fn destination(&self) -> &Destination {
-        &self.destination
+    fn overlaying(mut self, change: impl FnOnce(Message<()>) -> Message<()>) -> Self {
+        self.overlay = Some(Box::new(change(*self.overlay.unwrap_or_default())));
+        self
     }
 
-    /// Sends a message. It is durable on return or, in a transacted session, after the commit.
-    pub async fn send(&self, message: impl IntoMessage) -> Result<Sent> {
-        self.inner.send(&self.destination, message).await
-    }
-}
-
-/// A message keeps its own priority, delay and expiration unless the producer sets them. In a
-/// transacted session the id is the one in `JMSMessageID`; the queue gives its own at the commit.
-#[async_trait]
-impl MessageProducer for Producer {
-    async fn send(&self, message: aq_core::Message) -> aq_core::Result<MessageId> {
-        Ok(self.inner.send_native(&self.destination, message).await?)
+    fn complete(&self, message: impl IntoMessage) -> Result<aq_core::Message> {
+        let mut message = message.into_message()?;
+        if let Some(overlay) = &self.overlay {
+            message.overlay(overlay);
+        }
+        message.into_native()
     }
 }

@@ -3,8 +3,14 @@ use std::sync::Arc;
 
 use aq_core::{AnyConnection, StoreConnection};
 
+use crate::browser::CreateBrowser;
+use crate::create::{CreateConsumer, Reader, Shared};
+use crate::subscription::{self, Subscription};
 use crate::work::Work;
-use crate::{CreateConsumer, Destination, Producer, Queue, Result, Topic, opaque_debug};
+use crate::{
+    ContextProducer, Destination, Producer, Queue, Requestor, Result, TemporaryQueue,
+    TemporaryTopic, Topic, opaque_debug,
+};
 
 /// When a session's messages count as consumed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,9 +30,12 @@ pub enum SessionMode {
 /// The scope of acknowledgements and transactions, for any number of producers and consumers.
 ///
 /// It holds no database connection, so many run side by side, even on SQLite. `C` is the store's
-/// connection type, which [`commit_in`](Self::commit_in) takes.
+/// connection type, which [`commit_in`](Self::commit_in) takes. Clones are cheap and are the same
+/// session. Any number of tasks may send through one, but give each receiving task its own.
 pub struct Session<C: ?Sized = AnyConnection> {
     pub(crate) work: Arc<Work>,
+    /// Whether creating a consumer starts the connection.
+    pub(crate) starts_connection: bool,
     connection_type: PhantomData<fn(&mut C)>,
 }
 
@@ -34,7 +43,7 @@ opaque_debug!(Session<C>);
 
 impl<C: ?Sized> Session<C> {
     pub(crate) fn new(work: Arc<Work>) -> Self {
-        Self { work, connection_type: PhantomData }
+        Self { work, starts_connection: false, connection_type: PhantomData }
     }
 
     /// The mode that it was created with.
@@ -42,24 +51,93 @@ impl<C: ?Sized> Session<C> {
         self.work.mode
     }
 
-    /// A producer for a queue or topic, which must exist.
+    /// A producer for one queue or topic.
     pub async fn create_producer(&self, destination: impl Into<Destination>) -> Result<Producer> {
         let destination = destination.into();
-        self.work.check_destination(&destination).await?;
-        Ok(Producer::new(self.work.clone(), destination))
+        Ok(Producer::new(self.work.clone(), self.work.route(&destination).await?))
     }
 
-    /// A consumer of a queue, when awaited.
-    pub fn create_consumer(&self, queue: &Queue) -> CreateConsumer {
-        CreateConsumer::new(self.work.clone(), queue.into(), None)
+    /// A producer that takes the destination on each send.
+    pub fn create_anonymous_producer(&self) -> ContextProducer {
+        ContextProducer::new(self.work.clone())
     }
 
-    /// A consumer of a durable subscription, when awaited. Any number may share one.
+    /// A consumer, when awaited. On a topic it has a subscription of its own, which ends with it.
+    pub fn create_consumer(&self, destination: impl Into<Destination>) -> CreateConsumer {
+        match destination.into() {
+            Destination::Topic(topic) => self.subscribe(&topic, None, false, false),
+            queue => self.consumer(queue, Reader::Queue),
+        }
+    }
+
+    /// A consumer of a subscription that ends with its last consumer, when awaited. All who give
+    /// the same name and have the same client id, or none, share its messages.
+    pub fn create_shared_consumer(&self, topic: &Topic, name: &str) -> CreateConsumer<Shared> {
+        self.subscribe(topic, Some(name), true, false)
+    }
+
+    /// The one consumer of a durable subscription, when awaited. It needs a client id.
     ///
-    /// The subscription is the topic's AQ subscriber of this name, which is added if need be. One
-    /// that exists keeps its transformation and, unless a selector is given, its rule.
-    pub fn create_shared_durable_consumer(&self, topic: &Topic, name: &str) -> CreateConsumer {
-        CreateConsumer::new(self.work.clone(), topic.into(), Some(name))
+    /// Opening a subscription with another topic, selector or `no_local` than before **deletes it
+    /// with its messages** and starts afresh.
+    pub fn create_durable_consumer(&self, topic: &Topic, name: &str) -> CreateConsumer {
+        self.subscribe(topic, Some(name), false, true)
+    }
+
+    /// As [`create_durable_consumer`](Self::create_durable_consumer), but any number may share the
+    /// subscription, and it needs no client id.
+    ///
+    /// Without a client id it is the topic's AQ subscriber of this name. One that an administrator
+    /// added is never deleted: it keeps its messages, its transformation and, unless a selector is
+    /// given, its rule.
+    pub fn create_shared_durable_consumer(
+        &self,
+        topic: &Topic,
+        name: &str,
+    ) -> CreateConsumer<Shared> {
+        self.subscribe(topic, Some(name), true, true)
+    }
+
+    /// Deletes a durable subscription with its messages. That is refused while it has a consumer,
+    /// in any process, or a message that is unacknowledged or uncommitted.
+    pub async fn unsubscribe(&self, name: &str) -> Result<()> {
+        self.work.check_open()?;
+        self.work.settlements.so_far().await;
+        subscription::unsubscribe(&self.work.link, name).await
+    }
+
+    /// Oracle's `TopicReceiver`, when awaited: a consumer of the messages that list this
+    /// [recipient](crate::Message::with_recipient), which needs no subscription.
+    pub fn create_topic_receiver(&self, topic: &Topic, recipient: &str) -> CreateConsumer {
+        self.consumer(topic.into(), Reader::Recipient(recipient.to_owned()))
+    }
+
+    /// A browser of a queue, when awaited.
+    pub fn create_browser(&self, queue: &Queue) -> CreateBrowser {
+        CreateBrowser::new(self.work.clone(), queue.into(), None)
+    }
+
+    /// Oracle's `TopicBrowser`, when awaited: a browser of what waits for a durable subscription
+    /// or a recipient.
+    pub fn create_topic_browser(&self, topic: &Topic, name: &str) -> CreateBrowser {
+        CreateBrowser::new(self.work.clone(), topic.into(), Some(name))
+    }
+
+    /// A new queue that lasts as long as the connection.
+    pub async fn create_temporary_queue(&self) -> Result<TemporaryQueue> {
+        self.work.check_open()?;
+        Ok(TemporaryQueue::new(&self.work.link.create_temporary(false).await?, &self.work.link))
+    }
+
+    /// A new topic that lasts as long as the connection.
+    pub async fn create_temporary_topic(&self) -> Result<TemporaryTopic> {
+        self.work.check_open()?;
+        Ok(TemporaryTopic::new(&self.work.link.create_temporary(true).await?, &self.work.link))
+    }
+
+    /// A requestor for a queue or topic. The session must acknowledge automatically.
+    pub async fn create_requestor(&self, destination: impl Into<Destination>) -> Result<Requestor> {
+        Requestor::new(self.retyped(), destination.into()).await
     }
 
     /// In [`ClientAcknowledge`](SessionMode::ClientAcknowledge) mode, consumes every message that
@@ -76,7 +154,8 @@ impl<C: ?Sized> Session<C> {
 
     /// Publishes the sends and consumes the receives, as one step.
     ///
-    /// If the future is dropped, the session has either committed or rolled back.
+    /// Once polled, the commit goes on if the future is dropped, and a failure then goes to the
+    /// [exception listener](crate::Connection::set_exception_listener).
     pub async fn commit(&self) -> Result<()> {
         self.work.commit().await
     }
@@ -85,7 +164,8 @@ impl<C: ?Sized> Session<C> {
     /// and receives stand or fall with it. The session's next transaction begins at once.
     ///
     /// If this fails or is dropped, roll `tx` back: it may hold some of the sends. After any
-    /// rollback of `tx` the received messages come again, within the lease time.
+    /// rollback of `tx` the received messages come again, within the lease time. On SQLite, receive
+    /// and send before `tx` takes the write lock.
     ///
     /// ```
     /// # use aq_core::{Aq, MemoryStore};
@@ -119,10 +199,37 @@ impl<C: ?Sized> Session<C> {
         self.work.rollback().await
     }
 
-    /// Ends pending receives, and rolls back or hands back what is unsettled. Every later call
-    /// but this one is an [`IllegalState`](crate::ErrorKind::IllegalState) error.
+    /// Ends pending receives, waits for running listeners and asynchronous sends, and rolls back or
+    /// hands back what is unsettled. Once polled, this goes on if the future is dropped.
+    ///
+    /// Every later call but this one is an [`IllegalState`](crate::ErrorKind::IllegalState) error,
+    /// and so is this one from the session's own listener.
     pub async fn close(&self) -> Result<()> {
-        self.work.shut();
-        self.work.settle().await
+        self.work.close().await
+    }
+
+    fn subscribe<S>(
+        &self,
+        topic: &Topic,
+        name: Option<&str>,
+        is_shared: bool,
+        is_durable: bool,
+    ) -> CreateConsumer<S> {
+        let subscription = Subscription { name: name.map(str::to_owned), is_shared, is_durable };
+        self.consumer(topic.into(), Reader::Subscription(subscription))
+    }
+
+    fn consumer<S>(&self, destination: Destination, reader: Reader) -> CreateConsumer<S> {
+        CreateConsumer::new(self.work.clone(), destination, reader, self.starts_connection)
+    }
+
+    fn retyped<D: ?Sized>(&self) -> Session<D> {
+        Session { starts_connection: self.starts_connection, ..Session::new(self.work.clone()) }
+    }
+}
+
+impl<C: ?Sized> Clone for Session<C> {
+    fn clone(&self) -> Self {
+        self.retyped()
     }
 }

@@ -1,105 +1,150 @@
-//! Opening a consumer, and the subscription behind it.
+//! The four kinds of subscription. Each is a native subscriber that a reservation owns.
+//!
+//! The reservation has the JMS name, which is arbitrary text, and remembers the subscriber's.
 
 use std::sync::Arc;
 
-use aq_core::expr::Rule;
-use aq_core::{Admin, QueueInfo, Subscriber};
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use aq_core::{ErrorKind as Native, QueueInfo, Reservation, ReservationSpec};
 
-use crate::connection::Link;
-use crate::work::{Phase, Work};
-use crate::{Consumer, Destination, Error, ErrorKind, Result, opaque_debug};
+use crate::client_id::{check_name, quoted};
+use crate::filter::Filter;
+use crate::link::{Link, Seat};
+use crate::source::Standing;
+use crate::{Destination, Error, ErrorKind, Result};
 
-/// Gives a [`Consumer`] when it is awaited.
-#[must_use = "no consumer is created until this is awaited"]
-pub struct CreateConsumer {
-    session: Arc<Work>,
-    destination: Destination,
-    subscription: Option<String>,
-    selector: Option<String>,
-    connection_to_start: Option<Arc<Link>>,
+pub(crate) struct Subscription {
+    /// An unshared, non-durable one has none.
+    pub(crate) name: Option<String>,
+    pub(crate) is_shared: bool,
+    pub(crate) is_durable: bool,
 }
 
-opaque_debug!(CreateConsumer);
-
-impl CreateConsumer {
-    pub(crate) fn new(session: Arc<Work>, from: Destination, subscription: Option<&str>) -> Self {
-        let subscription = subscription.map(str::to_owned);
-        Self { session, destination: from, subscription, selector: None, connection_to_start: None }
-    }
-
-    pub(crate) fn starting(self, connection: Arc<Link>) -> Self {
-        Self { connection_to_start: Some(connection), ..self }
-    }
-
-    /// Only messages whose headers and properties match, such as `region = 'EU' AND JMSPriority > 4`.
-    /// A blank selector is none.
-    ///
-    /// On a queue the rest stay for other consumers. On a subscription it becomes the rule for
-    /// messages sent from now on, in place of any other.
-    pub fn selector(mut self, selector: impl Into<String>) -> Self {
-        self.selector = Some(selector.into()).filter(|selector| !selector.trim().is_empty());
-        self
-    }
-
-    async fn create(self) -> Result<Consumer> {
-        let aq = &self.session.aq;
-        self.session.check_open()?;
-        let parse = |selector| Rule::parse_selector(selector, aq.limits());
-        let rule = self.selector.as_deref().map(parse).transpose()?;
-        let queue = self.destination.look_up(aq).await?;
-        let mut native = aq.queue(&queue.name).consumer(self.subscription.as_deref());
-        match (&self.subscription, rule) {
-            (Some(name), _) => subscribe(&aq.admin(), &queue, name, self.selector).await?,
-            (None, Some(rule)) => native = native.matching(rule),
-            (None, None) => {}
+impl Subscription {
+    /// Creates the subscription or joins it, and gives the name of its native subscriber.
+    pub(crate) async fn join(
+        &self,
+        link: &Link,
+        destination: &Destination,
+        topic: &QueueInfo,
+        filter: &Filter,
+        standing: &mut Standing,
+    ) -> Result<String> {
+        let unique = self.unique_subscriber_name(link);
+        let title = title(link, self.name.as_deref().unwrap_or(&unique), self.is_durable)?;
+        if self.is_durable && destination.is_temporary() {
+            let text = "a temporary topic cannot have a durable subscription";
+            return Err(Error::new(ErrorKind::InvalidDestination, text));
         }
-        if let Some(connection) = self.connection_to_start {
-            connection.enter(Phase::Started)?;
+        if self.is_durable && !self.is_shared {
+            standing.seats.push(sole_seat(link, &title)?);
         }
-        Ok(Consumer::new(self.session, self.destination, native))
-    }
-}
-
-impl IntoFuture for CreateConsumer {
-    type Output = Result<Consumer>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.create().boxed()
-    }
-}
-
-async fn subscribe(
-    admin: &Admin,
-    topic: &QueueInfo,
-    name: &str,
-    selector: Option<String>,
-) -> Result<()> {
-    let existing = topic.subscribers.iter().find(|known| known.name.eq_ignore_ascii_case(name));
-    if let Some(other) = existing.filter(|known| known.name != name) {
-        // JMS tells the two apart and AQ does not, so going on would take another's messages.
-        let text = format!(
-            "topic {:?} has the subscription {:?}, which differs from {name:?} only in case",
-            topic.name, other.name
-        );
-        return Err(Error::new(ErrorKind::InvalidDestination, text));
-    }
-    match (existing, selector) {
-        (Some(_), None) => Ok(()),
-        (Some(known), selector) if known.is_selector && known.rule == selector => Ok(()),
-        (_, Some(selector)) => {
-            let mut subscriber = Subscriber::new(name).selector(selector);
-            if let Some(transform) = existing.and_then(|known| known.transform.as_ref()) {
-                subscriber = subscriber.transform(transform);
+        let reserve = async |subscriber: &str| {
+            let spec = ReservationSpec::new(&title)
+                .kind(if self.is_shared { "shared" } else { "unshared" })
+                .shared(format!("the topic {} with {filter}", topic.name.to_ascii_lowercase()));
+            let subscriber = filter.subscriber(subscriber);
+            let spec = if self.is_durable {
+                spec.durable_subscriber(&topic.name, subscriber)
+            } else {
+                spec.temporary_subscriber(&topic.name, subscriber)
+            };
+            link.aq.admin().reserve(spec).await
+        };
+        let plain = self.plain_subscriber_name(link);
+        let existing = topic.subscribers.iter().find(|known| Some(known.name.as_str()) == plain);
+        let reservation: Reservation = match reserve(plain.unwrap_or(&unique)).await {
+            // It is taken by a subscriber whose name differs only in case.
+            Err(error) if error.kind() == Native::AlreadyExists => reserve(&unique).await?,
+            // A role that may only dequeue can still read what an administrator has set up.
+            Err(error) if error.kind() == Native::PermissionDenied => {
+                let suitable = existing.filter(|known| !filter.contradicts(known));
+                return Ok(suitable.ok_or(error)?.name.clone());
             }
-            Ok(admin.ensure_subscriber(&topic.name, subscriber).await?)
+            reserved => reserved?,
+        };
+        let name = reservation.subscriber().unwrap_or(&unique).to_owned();
+        if let Some(known) =
+            existing.filter(|known| known.name == name && filter.contradicts(known))
+            && link.aq.admin().reserved_subscriber(&title).await?.is_none()
+        {
+            // An administrator's subscriber is altered, as in Oracle, and keeps its messages.
+            let mut altered = filter.subscriber(&name);
+            if let Some(transform) = &known.transform {
+                altered = altered.transform(transform);
+            }
+            link.aq.admin().alter_subscriber(&topic.name, altered).await?;
         }
-        // Whoever adds it at the same moment keeps their rule.
-        (None, None) => match admin.add_subscriber(&topic.name, name).await {
-            Err(error) if error.kind() != aq_core::ErrorKind::AlreadyExists => Err(error.into()),
-            _ => Ok(()),
-        },
+        standing.subscription = Some(Arc::new(reservation));
+        Ok(name)
     }
+
+    /// A shared durable subscription without a client id is the subscriber of its name, if it can be.
+    fn plain_subscriber_name(&self, link: &Link) -> Option<&str> {
+        let is_plain = self.is_durable && self.is_shared && link.client_id.is_none();
+        self.name.as_deref().filter(|name| is_plain && name.chars().all(is_native))
+    }
+
+    /// A native name that an operator can still recognise.
+    fn unique_subscriber_name(&self, link: &Link) -> String {
+        let part = |text: &str| -> String {
+            text.chars().take(40).map(|c| if is_native(c) { c } else { '_' }).chain(['.']).collect()
+        };
+        let parts = [link.client_id.as_deref(), self.name.as_deref()];
+        let parts: String = parts.into_iter().flatten().map(part).collect();
+        format!("jms${parts}{}", uuid::Uuid::new_v4().simple())
+    }
+}
+
+fn is_native(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-' | '$')
+}
+
+/// The name of a subscription's reservation. It is stored, so it must never change.
+fn title(link: &Link, name: &str, is_durable: bool) -> Result<String> {
+    check_name("subscription name", name, ErrorKind::IllegalArgument)?;
+    let kind = if is_durable { "durable" } else { "non-durable" };
+    let client = link.client_id.as_deref().map(|id| format!(" of the client {}", quoted(id)));
+    Ok(format!("the {kind} JMS subscription {}{}", quoted(name), client.unwrap_or_default()))
+}
+
+fn sole_seat(link: &Link, title: &str) -> Result<Seat> {
+    if link.client_id.is_none() {
+        let text = "an unshared durable subscription needs a client id; give the factory one";
+        return Err(Error::new(ErrorKind::IllegalState, text));
+    }
+    let unshared = &mut link.state()?.unshared;
+    unshared.retain(|_, seat| seat.strong_count() > 0);
+    if unshared.contains_key(title) {
+        return Err(Error::new(ErrorKind::IllegalState, format!("{title} has a consumer already")));
+    }
+    let seat = Seat::default();
+    unshared.insert(title.to_owned(), Arc::downgrade(&seat));
+    Ok(seat)
+}
+
+pub(crate) async fn unsubscribe(link: &Link, name: &str) -> Result<()> {
+    let cancelled = link.aq.admin().cancel_reservation(&title(link, name, true)?).await;
+    cancelled.map_err(|error| match error.kind() {
+        Native::InUse => Error::from(error)
+            .context("close its consumers and settle their messages before unsubscribing"),
+        _ => error.into(),
+    })
+}
+
+/// The native name of a durable subscription to the topic, or else of a subscriber or recipient.
+pub(crate) async fn reader_name(link: &Link, topic: &QueueInfo, name: &str) -> Result<String> {
+    let reserved = link.aq.admin().reserved_subscriber(&title(link, name, true)?).await?;
+    match reserved.filter(|(queue, _)| *queue == topic.name) {
+        Some((_, subscriber)) => Ok(subscriber),
+        None => check_recipient(name).map(|()| name.to_owned()),
+    }
+}
+
+pub(crate) fn check_recipient(name: &str) -> Result<()> {
+    check_name("recipient", name, ErrorKind::IllegalArgument)?;
+    if name.chars().all(is_native) {
+        return Ok(());
+    }
+    let text = format!("{name:?} cannot name a recipient: use ASCII letters, digits and _ . - $");
+    Err(Error::new(ErrorKind::IllegalArgument, text))
 }

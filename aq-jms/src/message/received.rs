@@ -1,30 +1,35 @@
 use std::ops::Deref;
 use std::sync::Weak;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use aq_core::{Received, Value};
+use aq_core::{Received, State, Value};
 
-use crate::message::annotation;
-use crate::outgoing::{DEFAULT_PRIORITY, HIGHEST_PRIORITY, jms_id};
+use super::properties::{DELIVERY_COUNT, ORIGINAL_ID, RECEIVED_AT, STATE, USER_ID};
+use super::{FromValue, IntoMessage, Message, annotation, convert, jms_id};
+use crate::outgoing::{from_millis, jms_priority, to_millis};
 use crate::work::Work;
-use crate::{DeliveryMode, Destination, Error, IntoMessage, Message, Result};
+use crate::{DeliveryMode, Destination, Error, Result};
 
 /// A message of any kind, with the headers that its send and its delivery gave it.
 ///
 /// It dereferences to the [`Message`], where [`text`](Message::text), [`object`](Message::object)
-/// and [`body`](Message::body) read it.
+/// and [`to`](Message::to) read it. It cannot be changed;
+/// [`into_message`](IntoMessage::into_message) gives one that can.
 #[derive(Clone, Debug)]
 pub struct ReceivedMessage {
     message: Message,
     native: Received,
     destination: Destination,
+    received_at: SystemTime,
     session: Weak<Work>,
 }
 
 impl ReceivedMessage {
     pub(crate) fn new(native: Received, destination: Destination, session: Weak<Work>) -> Self {
-        let message = Message::from_native(&native, native.attempts().saturating_add(1));
-        Self { message, native, destination, session }
+        let mut message = Message::from_native(&native);
+        let count = i32::try_from(native.attempts()).unwrap_or(i32::MAX).saturating_add(1);
+        message.headers.properties.insert(DELIVERY_COUNT.to_owned(), count.into());
+        Self { message, native, destination, received_at: SystemTime::now(), session }
     }
 
     /// `JMSMessageID`, which starts with `ID:`.
@@ -40,34 +45,29 @@ impl ReceivedMessage {
 
     /// When it was sent.
     pub fn timestamp(&self) -> SystemTime {
-        let millis = self.annotation(annotation::TIMESTAMP).and_then(Value::as_i64);
-        let since_epoch = millis.and_then(|ms| ms.try_into().ok()).map(Duration::from_millis);
-        let sent = since_epoch.and_then(|span| SystemTime::UNIX_EPOCH.checked_add(span));
-        sent.unwrap_or(self.native.enqueued_at())
+        self.time(annotation::TIMESTAMP).unwrap_or(self.native.enqueued_at())
     }
 
     /// When its delivery delay ended.
     pub fn delivery_time(&self) -> SystemTime {
-        self.native.enqueued_at() + self.native.delay()
+        let after_delay = || self.timestamp().checked_add(self.native.delay());
+        self.time(annotation::DELIVERY_TIME).or_else(after_delay).unwrap_or(self.timestamp())
     }
 
     /// When its time to live ends; `None` is never.
     pub fn expiration(&self) -> Option<SystemTime> {
-        self.delivery_time().checked_add(self.native.expiration()?)
+        let life = self.native.expiration()?;
+        self.time(annotation::EXPIRATION).or_else(|| self.delivery_time().checked_add(life))
     }
 
     /// From 0 to 9, the most urgent. A native priority beyond that range reads as its nearer end.
     pub fn priority(&self) -> u8 {
-        let priority = i32::from(DEFAULT_PRIORITY).saturating_sub(self.native.priority());
-        u8::try_from(priority.max(0)).unwrap_or(u8::MAX).min(HIGHEST_PRIORITY)
+        jms_priority(self.native.priority())
     }
 
     /// The mode that its producer asked for.
     pub fn delivery_mode(&self) -> DeliveryMode {
-        match self.annotation(annotation::DELIVERY_MODE).and_then(Value::as_str) {
-            Some(annotation::NON_PERSISTENT) => DeliveryMode::NonPersistent,
-            _ => DeliveryMode::Persistent,
-        }
+        DeliveryMode::of(&self.native)
     }
 
     /// Whether it was delivered before.
@@ -78,6 +78,19 @@ impl ReceivedMessage {
     /// `JMSXDeliveryCount`: 1 on the first delivery.
     pub fn delivery_count(&self) -> u32 {
         self.native.attempts().saturating_add(1)
+    }
+
+    /// As [`Message::property`]. It also knows those that the provider sets and that are not
+    /// listed: `JMSXUserID`, `JMSXRcvTimestamp`, `JMSXState` and `JMS_OracleOriginalMessageID`.
+    pub fn property<T: FromValue>(&self, name: &str) -> Result<Option<T>> {
+        let provided = match name {
+            USER_ID => self.native.enqueued_by().map(Value::from),
+            RECEIVED_AT => Some(to_millis(self.received_at).into()),
+            STATE => Some(Value::Int(if self.native.state() == State::Dead { 3 } else { 0 })),
+            ORIGINAL_ID if !self.properties().contains_key(name) => Some(self.message_id().into()),
+            _ => None,
+        };
+        convert::read(provided.as_ref().or(self.properties().get(name)))
     }
 
     /// The same message as the native API shows it, with a dead letter's reason for instance.
@@ -94,6 +107,10 @@ impl ReceivedMessage {
     fn annotation(&self, name: &str) -> Option<&Value> {
         self.native.annotations().get(name)
     }
+
+    fn time(&self, name: &str) -> Option<SystemTime> {
+        from_millis(self.annotation(name)?.as_i64()?)
+    }
 }
 
 impl Deref for ReceivedMessage {
@@ -107,5 +124,11 @@ impl Deref for ReceivedMessage {
 impl IntoMessage for ReceivedMessage {
     fn into_message(self) -> Result<Message> {
         Ok(self.message)
+    }
+}
+
+impl IntoMessage for &ReceivedMessage {
+    fn into_message(self) -> Result<Message> {
+        Ok(self.message.clone())
     }
 }

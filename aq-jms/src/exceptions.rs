@@ -1,0 +1,89 @@
+//! Failures that no call can report, on their way to the exception listener.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use futures::{FutureExt, Stream, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{Error, Result, lock};
+
+#[derive(Clone, Default)]
+pub(crate) struct Exceptions(Arc<Mutex<Option<mpsc::UnboundedSender<Error>>>>);
+
+impl Exceptions {
+    pub(crate) fn report(&self, error: Error) {
+        tracing::warn!(%error, "a JMS connection met a failure that no call could report");
+        if let Some(listener) = &*lock(&self.0) {
+            listener.send(error).ok();
+        }
+    }
+
+    /// Gives the task that calls the listener, until it is replaced or removed.
+    pub(crate) fn listen<L, S>(
+        &self,
+        mut listener: L,
+        outages: S,
+    ) -> impl Future<Output = ()> + use<L, S>
+    where
+        L: FnMut(Error),
+        S: Stream<Item = aq_core::Error>,
+    {
+        let (sender, mut reported) = mpsc::unbounded_channel();
+        *lock(&self.0) = Some(sender);
+        async move {
+            let mut outages = pin!(outages.fuse());
+            loop {
+                let error = tokio::select! {
+                    biased;
+                    error = reported.recv() => error,
+                    Some(outage) = outages.next() => Some(outage.into()),
+                };
+                let Some(error) = error else { return };
+                catch_unwind(AssertUnwindSafe(|| listener(error))).ok();
+            }
+        }
+    }
+
+    pub(crate) fn remove_listener(&self) {
+        *lock(&self.0) = None;
+    }
+
+    /// A way to pass on the result of work that outlives its caller.
+    pub(crate) fn promise<T>(&self) -> (Promise<T>, Outcome<T>) {
+        let (sender, receiver) = oneshot::channel();
+        (Promise(sender, self.clone()), Outcome(receiver, self.clone()))
+    }
+}
+
+pub(crate) struct Promise<T>(oneshot::Sender<Result<T>>, Exceptions);
+
+impl<T> Promise<T> {
+    pub(crate) fn keep(self, result: Result<T>) {
+        if let Err(Err(unheard)) = self.0.send(result) {
+            self.1.report(unheard);
+        }
+    }
+}
+
+/// If this is dropped, a failure goes to the exception listener instead.
+pub(crate) struct Outcome<T>(oneshot::Receiver<Result<T>>, Exceptions);
+
+impl<T> Future for Outcome<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        Poll::Ready(ready!(self.0.poll_unpin(cx)).unwrap_or_else(|_| Err(Error::closed("runtime"))))
+    }
+}
+
+impl<T> Drop for Outcome<T> {
+    fn drop(&mut self) {
+        self.0.close();
+        if let Ok(Err(unheard)) = self.0.try_recv() {
+            self.1.report(unheard);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The two languages in which a reader chooses its messages.
+
+use aq_core::expr::Rule;
+use aq_core::{Limits, Subscriber, SubscriberInfo};
+
+use crate::Result;
+use crate::client_id::quoted;
+use crate::message::ORIGIN;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Filter {
+    text: Option<String>,
+    /// Whether it is in AQ's own language.
+    is_condition: bool,
+}
+
+/// The methods that set the field `filter`.
+macro_rules! filter_methods {
+    () => {
+        /// Only messages whose headers and properties match, such as
+        /// `region = 'EU' AND JMSPriority > 4`. A blank selector is none.
+        pub fn selector(mut self, selector: impl Into<String>) -> Self {
+            self.filter = $crate::filter::Filter::new(selector.into(), false);
+            self
+        }
+
+        /// In place of a selector, one in AQ's own terms, which can read the body of an
+        /// [`AdtMessage`](crate::AdtMessage): `tab.user_data.total > 100 AND priority < 2`.
+        pub fn condition(mut self, condition: impl Into<String>) -> Self {
+            self.filter = $crate::filter::Filter::new(condition.into(), true);
+            self
+        }
+    };
+}
+
+pub(crate) use filter_methods;
+
+impl Filter {
+    pub(crate) fn new(text: String, is_condition: bool) -> Self {
+        let is_blank = text.chars().all(|c| c.is_ascii_whitespace());
+        if is_blank { Self::default() } else { Self { text: Some(text), is_condition } }
+    }
+
+    pub(crate) fn parse(&self, limits: &Limits) -> Result<Option<Rule>> {
+        let parse = if self.is_condition { Rule::parse_condition } else { Rule::parse_selector };
+        Ok(self.text.as_deref().map(|text| parse(text, limits)).transpose()?)
+    }
+
+    /// The text must have been parsed, or its brackets might pair with those added here.
+    pub(crate) fn without_origin(self, origin: &str) -> Self {
+        let foreign = format!("({ORIGIN} IS NULL OR {ORIGIN} <> {})", quoted(origin));
+        let text = match self.text {
+            // A condition may end in a comment.
+            Some(text) => format!("{foreign} AND ({text}\n)"),
+            None => foreign,
+        };
+        Self { text: Some(text), ..self }
+    }
+
+    pub(crate) fn subscriber(&self, name: &str) -> Subscriber {
+        match &self.text {
+            Some(rule) if self.is_condition => Subscriber::new(name).rule(rule),
+            Some(selector) => Subscriber::new(name).selector(selector),
+            None => Subscriber::new(name),
+        }
+    }
+
+    /// Whether it asks for other messages than the subscriber gets. No filter asks for nothing.
+    pub(crate) fn contradicts(&self, subscriber: &SubscriberInfo) -> bool {
+        self.text.is_some()
+            && (subscriber.rule != self.text || subscriber.is_selector == self.is_condition)
+    }
+}
+
+/// It is stored with a subscription, and compared when that is opened again.
+impl std::fmt::Display for Filter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.text {
+            Some(text) if self.is_condition => write!(f, "the condition {text}"),
+            Some(text) => write!(f, "the selector {text}"),
+            None => f.write_str("no selector"),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! How the parts of a message map to those of a native one.
+
+use std::time::Duration;
+
+use aq_core::{BodyKind, MessageId, Value};
+
+use super::properties::{DELAY, DELIVERY_COUNT, EXCEPTION_QUEUE, GROUP_ID, ORIGIN};
+use super::{AnyBody, Headers, Message};
+use crate::{Destination, Error, Result};
+
+/// The annotations that carry what a native message has no header for. Selectors read some too.
+pub(crate) mod annotation {
+    pub(crate) const MESSAGE_ID: &str = "jms.message_id";
+    pub(crate) const TIMESTAMP: &str = "jms.timestamp";
+    pub(crate) const DELIVERY_TIME: &str = "jms.delivery_time";
+    pub(crate) const EXPIRATION: &str = "jms.expiration";
+    pub(crate) const DELIVERY_MODE: &str = "jms.delivery_mode";
+    pub(crate) const NON_PERSISTENT: &str = "NON_PERSISTENT";
+    pub(super) const PREFIX: &str = "jms.";
+    pub(super) const REPLY_TO_TOPIC: &str = "jms.reply_to_topic";
+    pub(super) const JAVA_OBJECT: &str = "jms.java_object";
+}
+
+pub(crate) fn jms_id(id: MessageId) -> String {
+    format!("ID:{:032X}", u128::from_be_bytes(*id.as_bytes()))
+}
+
+impl Message {
+    /// The JMS view of a native message. Priority, delay and expiration are not part of it,
+    /// because in JMS each send sets them.
+    pub fn from_native(native: &aq_core::Message) -> Self {
+        let mut properties = native.properties().clone();
+        properties.remove(ORIGIN);
+        let headers = [(GROUP_ID, native.group_key()), (EXCEPTION_QUEUE, native.exception_queue())];
+        properties.extend(headers.iter().filter_map(|(k, v)| Some(((*k).into(), (*v)?.into()))));
+
+        let is_marked = |name| native.annotations().contains_key(name);
+        let foreign =
+            native.annotations().iter().filter(|(k, _)| !k.starts_with(annotation::PREFIX));
+        let replies_to_topic = is_marked(annotation::REPLY_TO_TOPIC);
+        let headers = Headers {
+            correlation_id: native.correlation().map(str::to_owned),
+            message_type: native.message_type().map(str::to_owned),
+            reply_to: native.reply_to().map(|name| Destination::named(name, replies_to_topic)),
+            properties,
+            refusal: None,
+            recipients: native.recipients().to_vec(),
+            dedup_key: native.dedup_key().map(str::to_owned),
+            sender: native.sender().map(str::to_owned),
+            annotations: foreign.map(|(name, value)| (name.clone(), value.clone())).collect(),
+        };
+        let is_java_object =
+            native.body().kind() == BodyKind::Bytes && is_marked(annotation::JAVA_OBJECT);
+        Self { body: AnyBody { native: native.body().clone(), is_java_object }, headers }
+    }
+
+    /// The native message that a send stores, before the producer's settings are added.
+    pub fn into_native(self) -> Result<aq_core::Message> {
+        use aq_core::Message as Native;
+
+        let Self { body, headers } = self;
+        if let Some((kind, text)) = headers.refusal {
+            return Err(Error::new(kind, text));
+        }
+        let (mut properties, mut annotations) = (headers.properties, headers.annotations);
+        if body.is_java_object {
+            annotations.insert(annotation::JAVA_OBJECT.into(), true.into());
+        }
+        if headers.reply_to.as_ref().is_some_and(Destination::is_topic) {
+            annotations.insert(annotation::REPLY_TO_TOPIC.into(), true.into());
+        }
+        let mut take_text = |name| {
+            let text = properties.get(name)?.as_str()?.to_owned();
+            properties.remove(name).and(Some(text))
+        };
+        type Setter = fn(Native, String) -> Native;
+        let labels: [(Option<String>, Setter); 7] = [
+            (headers.correlation_id, Native::with_correlation),
+            (headers.message_type, Native::with_message_type),
+            (headers.reply_to.map(|to| to.name().to_owned()), Native::with_reply_to),
+            (headers.sender, Native::with_sender),
+            (headers.dedup_key, Native::with_dedup_key),
+            (take_text(GROUP_ID), Native::with_group_key),
+            (take_text(EXCEPTION_QUEUE), Native::with_exception_queue),
+        ];
+        let mut native = Native::new(body.native);
+        for (label, set) in labels {
+            if let Some(label) = label {
+                native = set(native, label);
+            }
+        }
+        let seconds = properties.get(DELAY).and_then(Value::as_i64);
+        if let Some(seconds) = seconds.and_then(|seconds| seconds.try_into().ok()) {
+            properties.remove(DELAY);
+            native = native.with_delay(Duration::from_secs(seconds));
+        }
+        properties.remove(DELIVERY_COUNT);
+        *native.properties_mut() = properties;
+        native = headers.recipients.into_iter().fold(native, Native::with_recipient);
+        Ok(annotations.into_iter().fold(native, |native, (k, v)| native.with_annotation(k, v)))
+    }
+}

@@ -1,0 +1,79 @@
+//! Finding, and if need be creating, the native queue behind a destination.
+
+use std::sync::Arc;
+
+use aq_core::{ErrorKind as Native, QueueInfo, QueueSpec};
+
+use crate::link::Link;
+use crate::{Destination, Error, ErrorKind, Result, lock};
+
+/// A destination that was found to exist, and to be of its kind.
+pub(crate) struct Route {
+    pub(crate) destination: Destination,
+    pub(crate) queue: aq_core::Queue,
+    /// Whether messages that are stored together would become one group.
+    pub(crate) groups_by_transaction: bool,
+}
+
+impl Link {
+    pub(crate) async fn route(&self, destination: &Destination) -> Result<Arc<Route>> {
+        if let Some(known) = lock(&self.routes).get(destination) {
+            return Ok(known.clone());
+        }
+        let queue = self.look_up(destination).await?;
+        let route = Arc::new(Route {
+            destination: destination.clone(),
+            queue: self.aq.queue(queue.name),
+            groups_by_transaction: queue.table.group_by_transaction,
+        });
+        // A server replies to ever new temporary ones.
+        if !destination.is_temporary() {
+            lock(&self.routes).insert(destination.clone(), route.clone());
+        }
+        Ok(route)
+    }
+
+    /// The error of a send, in JMS's terms.
+    pub(crate) fn refusal(&self, route: &Route, error: aq_core::Error) -> Error {
+        // A temporary destination is stopped just before it goes.
+        if error.kind() == Native::Stopped && route.destination.is_temporary() {
+            return Error::of_kind(ErrorKind::InvalidDestination, error);
+        }
+        if error.kind() == Native::NotFound {
+            lock(&self.routes).remove(&route.destination);
+        }
+        error.into()
+    }
+
+    /// Fails unless a queue of this name and kind exists, or may be created.
+    pub(crate) async fn look_up(&self, destination: &Destination) -> Result<QueueInfo> {
+        let (admin, name) = (self.aq.admin(), destination.name());
+        let may_create = self.creates_destinations && !destination.is_temporary();
+        let queue = match admin.queue(name).await {
+            Err(error) if error.kind() == Native::NotFound && may_create => {
+                let spec = QueueSpec::new(name);
+                let spec = if destination.is_topic() { spec.multi_consumer() } else { spec };
+                match (admin.create_queue(spec).await, admin.queue(name).await) {
+                    // Somebody else may have been quicker.
+                    (_, Ok(queue)) => Ok(queue),
+                    (Err(error), _) => Err(error.context(format!("cannot create {name:?}"))),
+                    (Ok(()), missing) => missing,
+                }
+            }
+            found => found,
+        };
+        let queue = queue.map_err(|error| match error.kind() {
+            Native::InvalidInput | Native::AlreadyExists => {
+                Error::of_kind(ErrorKind::InvalidDestination, error)
+            }
+            _ => error.into(),
+        })?;
+        let is_topic = queue.table.multi_consumer && !queue.is_exception;
+        if is_topic == destination.is_topic() {
+            return Ok(queue);
+        }
+        let (is, is_not) = if is_topic { ("Topic", "Queue") } else { ("Queue", "Topic") };
+        let text = format!("{:?} is a {is}, not a {is_not}", queue.name);
+        Err(Error::new(ErrorKind::InvalidDestination, text))
+    }
+}

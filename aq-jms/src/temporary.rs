@@ -1,0 +1,111 @@
+//! Queues and topics that last as long as their connection.
+
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+
+use aq_core::{QueueSpec, Reservation, ReservationSpec};
+
+use crate::destination::{TEMPORARY_QUEUE, TEMPORARY_TOPIC};
+use crate::link::{Link, Seat};
+use crate::{Destination, Error, ErrorKind, Queue, Result, Topic};
+
+/// What a connection keeps of a temporary destination.
+pub(crate) struct Owned {
+    pub(crate) reservation: Reservation,
+    /// Each consumer holds a clone.
+    seat: Seat,
+}
+
+macro_rules! temporary {
+    ($(#[$doc:meta])* $name:ident, $kind:ident) => {
+        $(#[$doc])*
+        ///
+        /// Anyone may send to it, and only that connection may receive. It goes, with its messages,
+        /// when the connection closes or, within the lease time, when the process dies.
+        #[derive(Clone, Debug)]
+        pub struct $name {
+            destination: $kind,
+            owner: Weak<Link>,
+        }
+
+        impl $name {
+            pub(crate) fn new(name: &str, owner: &Arc<Link>) -> Self {
+                Self { destination: $kind::new(name), owner: Arc::downgrade(owner) }
+            }
+
+            /// Deletes it now. That is refused while it has an open consumer.
+            pub async fn delete(&self) -> Result<()> {
+                let owner = self.owner.upgrade().ok_or_else(|| Error::closed("connection"))?;
+                owner.delete_temporary(self.name()).await
+            }
+        }
+
+        impl Deref for $name {
+            type Target = $kind;
+
+            fn deref(&self) -> &$kind {
+                &self.destination
+            }
+        }
+
+        impl From<&$name> for Destination {
+            fn from(temporary: &$name) -> Self {
+                temporary.destination.clone().into()
+            }
+        }
+    };
+}
+
+temporary! {
+    /// A [`Queue`] that belongs to one connection.
+    TemporaryQueue, Queue
+}
+
+temporary! {
+    /// A [`Topic`] that belongs to one connection.
+    TemporaryTopic, Topic
+}
+
+impl Link {
+    /// Gives its name.
+    pub(crate) async fn create_temporary(&self, is_topic: bool) -> Result<String> {
+        let prefix = if is_topic { TEMPORARY_TOPIC } else { TEMPORARY_QUEUE };
+        let name = format!("{prefix}{}", uuid::Uuid::new_v4().simple());
+        // They share a table, so that making one needs no new storage.
+        let queue = QueueSpec::new(&name).table(format!("{prefix}temporary"));
+        let queue = if is_topic { queue.multi_consumer() } else { queue };
+        let spec = ReservationSpec::new(format!("the JMS destination {name}"));
+        let reservation = self.aq.admin().reserve(spec.temporary_queue(queue)).await?;
+        let owned = Owned { reservation, seat: Seat::default() };
+        self.state()?.temporaries.insert(name.clone(), owned);
+        Ok(name)
+    }
+
+    pub(crate) async fn delete_temporary(&self, name: &str) -> Result<()> {
+        let owned = {
+            let temporaries = &mut self.state()?.temporaries;
+            if temporaries.get(name).is_some_and(|owned| Arc::strong_count(&owned.seat) > 1) {
+                let text = format!("{name:?} has an open consumer; close that first");
+                return Err(Error::new(ErrorKind::IllegalState, text));
+            }
+            temporaries.remove(name)
+        };
+        match owned {
+            Some(owned) => Ok(owned.reservation.release().await?),
+            None => Ok(()),
+        }
+    }
+
+    /// Admits a reader. While it holds the seat, a temporary destination cannot be deleted.
+    pub(crate) fn seat_at(&self, destination: &Destination) -> Result<Option<Seat>> {
+        if !destination.is_temporary() {
+            return Ok(None);
+        }
+        let name = destination.name();
+        let seat = self.state()?.temporaries.get(name).map(|owned| owned.seat.clone());
+        seat.map(Some).ok_or_else(|| {
+            let text = format!("{name:?} is temporary, and was deleted or is another connection's");
+            Error::new(ErrorKind::InvalidDestination, text)
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Asynchronous sends, which one task stores in order and in batches.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use aq_core::Prepared;
+use futures::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Work;
+use crate::exceptions::{Outcome, Promise};
+use crate::outgoing::Stamp;
+use crate::route::Route;
+use crate::{Error, Result, Sent, lock, opaque_debug};
+
+/// A message takes one unit of room, and one more for each of these in its body.
+const UNIT_BYTES: usize = 16 << 10;
+const ROOM: u32 = 1024;
+
+/// The end of an asynchronous send: a future that is ready once the message is as safe as after a
+/// [`send`](crate::Producer::send). Those of one session are ready in the order of their sends.
+///
+/// The send goes on if this is dropped, and a failure then goes to the
+/// [exception listener](crate::Connection::set_exception_listener).
+pub struct Completion(pub(super) Outcome<Sent>);
+
+opaque_debug!(Completion);
+
+impl Future for Completion {
+    type Output = Result<Sent>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Sent>> {
+        self.0.poll_unpin(cx)
+    }
+}
+
+pub(crate) struct Outbox {
+    room: Arc<Semaphore>,
+    /// `None` while no task is storing.
+    waiting: Mutex<Option<VecDeque<Posted>>>,
+}
+
+struct Posted {
+    route: Arc<Route>,
+    message: Prepared,
+    receipt: Receipt,
+}
+
+pub(super) struct Receipt {
+    pub(super) stamp: Stamp,
+    pub(super) promise: Promise<Sent>,
+    pub(super) _room: OwnedSemaphorePermit,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self { room: Arc::new(Semaphore::new(ROOM as usize)), waiting: Mutex::default() }
+    }
+}
+
+impl Outbox {
+    /// Waits for the sends that are under way.
+    pub(crate) async fn flush(&self) {
+        if self.room.available_permits() < ROOM as usize {
+            drop(self.room.acquire_many(ROOM).await);
+        }
+    }
+
+    pub(super) async fn room_for(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let units = u32::try_from(1 + bytes / UNIT_BYTES).map_or(ROOM, |units| units.min(ROOM));
+        self.room.clone().acquire_many_owned(units).await.map_err(|_| Error::closed("session"))
+    }
+
+    /// The first messages that can be stored in one step.
+    fn next_batch(&self) -> Option<(Arc<Route>, Vec<Prepared>, Vec<Receipt>)> {
+        let mut waiting = lock(&self.waiting);
+        waiting.take_if(|waiting| waiting.is_empty());
+        let waiting = waiting.as_mut()?;
+        let route = waiting.front()?.route.clone();
+        let alike = waiting.iter().take_while(|next| next.route.destination == route.destination);
+        let count = if route.groups_by_transaction { 1 } else { alike.count() };
+        let (messages, receipts) = waiting.drain(..count).map(|p| (p.message, p.receipt)).unzip();
+        Some((route, messages, receipts))
+    }
+}
+
+impl Work {
+    pub(super) fn post(self: &Arc<Self>, route: Arc<Route>, message: Prepared, receipt: Receipt) {
+        let mut waiting = lock(&self.outbox.waiting);
+        let needs_task = waiting.is_none();
+        waiting.get_or_insert_default().push_back(Posted { route, message, receipt });
+        drop(waiting);
+        if needs_task {
+            self.link.runtime.spawn(self.clone().store_posted());
+        }
+    }
+
+    async fn store_posted(self: Arc<Self>) {
+        while let Some((route, messages, receipts)) = self.outbox.next_batch() {
+            let ids: Vec<_> = messages.iter().map(Prepared::id).collect();
+            let stored = route.queue.enqueue_prepared(messages).allow_no_recipients().await;
+            let stored = stored.map_err(|error| self.link.refusal(&route, error));
+            for (index, (receipt, own_id)) in receipts.into_iter().zip(ids).enumerate() {
+                let sent = stored.as_ref().map_err(Error::clone).map(|stored| Sent {
+                    // A duplicate has the id of the first message with its key.
+                    id: stored.get(index).map_or(own_id, aq_core::Enqueued::id),
+                    destination: route.destination.clone(),
+                    stamp: receipt.stamp,
+                });
+                receipt.promise.keep(sent);
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The end of a transacted session's transaction.
+
+use std::sync::Arc;
+
+use aq_core::{AnyConnection, Batch, Delivery, Prepared};
+use futures::FutureExt;
+
+use super::{Open, Work, let_go};
+use crate::route::Route;
+use crate::{Error, ErrorKind, Result, SessionMode};
+
+/// A send that waits for its session's commit.
+pub(super) struct Uncommitted {
+    pub(super) route: Arc<Route>,
+    pub(super) message: Prepared,
+}
+
+impl Work {
+    pub(crate) async fn rollback(&self) -> Result<()> {
+        let received = self.end_transaction()?.received;
+        self.hand_back(received, "the JMS session was rolled back");
+        self.settlements.finish().await
+    }
+
+    pub(crate) async fn commit(self: &Arc<Self>) -> Result<()> {
+        let Open { sent, mut received } = self.end_transaction()?;
+        let (promise, outcome) = self.link.exceptions.promise();
+        // The commit before may still be running, if its future was dropped.
+        let (session, earlier) = (self.clone(), self.settlements.so_far());
+        let committing = async move {
+            earlier.await;
+            let committed = session.commit_alone(sent, &mut received.deliveries).await;
+            if let Err(error) = &committed {
+                let reason = format!("the commit failed: {error}");
+                let returned = Batch::from_iter(received.deliveries).nack(reason);
+                // The commit's own failure is the one to report, and they return either way.
+                returned.retry_promptly().await.ok();
+                session.note_recovery();
+            }
+            let_go(received.subscriptions).await;
+            promise.keep(committed.map_err(|e| Error::of_commit(e, "the session was rolled back")));
+            Ok(())
+        };
+        self.settlements.track(self.link.detach(committing));
+        self.settlements.finish().await.ok();
+        outcome.await
+    }
+
+    pub(crate) async fn commit_in(&self, tx: &mut AnyConnection) -> Result<()> {
+        let Open { sent, mut received } = self.end_transaction()?;
+        match write(tx, sent, &mut received.deliveries).await {
+            Ok(()) => Ok(()),
+            Err(error) => {
+                // Not awaited: on SQLite the return has to wait for the caller's transaction.
+                self.hand_back(received, &format!("the commit failed: {error}"));
+                let advice = "the session was rolled back, and your transaction must be";
+                Err(Error::of_commit(error, advice))
+            }
+        }
+    }
+
+    async fn commit_alone(
+        &self,
+        sent: Vec<Uncommitted>,
+        received: &mut Vec<Delivery>,
+    ) -> aq_core::Result<()> {
+        if received.is_empty() && sent.len() <= 1 {
+            // It needs no transaction around it, and so can merge with other sessions' sends.
+            for Uncommitted { route, message } in sent {
+                route.queue.enqueue_prepared([message]).allow_no_recipients().await?;
+            }
+            return Ok(());
+        }
+        let mut tx = self.link.aq.begin().await?;
+        match write(&mut *tx, sent, received).boxed().await {
+            Ok(()) => tx.commit().await,
+            Err(error) => {
+                tx.rollback().await.ok();
+                Err(error)
+            }
+        }
+    }
+
+    fn end_transaction(&self) -> Result<Open> {
+        let mut open = self.open()?;
+        if self.mode != SessionMode::Transacted {
+            let text = format!("only a transacted session has a transaction, not {:?}", self.mode);
+            return Err(Error::new(ErrorKind::IllegalState, text));
+        }
+        Ok(std::mem::take(&mut *open))
+    }
+}
+
+/// Sends come first, so that no failure leaves a message consumed without them.
+async fn write(
+    tx: &mut AnyConnection,
+    sent: Vec<Uncommitted>,
+    received: &mut Vec<Delivery>,
+) -> aq_core::Result<()> {
+    let mut sent = sent.into_iter().peekable();
+    while let Some(Uncommitted { route, message }) = sent.next() {
+        let mut run = vec![message];
+        while let Some(next) = sent.next_if(|next| next.route.destination == route.destination) {
+            run.push(next.message);
+        }
+        route.queue.enqueue_prepared(run).allow_no_recipients().in_tx(&mut *tx).await?;
+    }
+    Batch::from_iter(std::mem::take(received)).ack().in_tx(tx).await
+}

@@ -1,0 +1,169 @@
+//! The modes, recovery and redelivery.
+
+use aq::QueueSpec;
+
+use crate::support::*;
+
+async fn closing_consumes_only_what_was_acknowledged_automatically(db: &Db) -> Verdict {
+    for mode in MODES {
+        db.send(jobs(), &["a", "b"]).await?;
+        let context = db.context(mode).await?;
+        assert_eq!(context.mode(), mode);
+        assert_eq!(drain(&mut context.create_consumer(jobs()).await?).await?, ["a#1", "b#1"]);
+        context.close().await?;
+        let is_explicit = matches!(mode, ClientAcknowledge | Transacted);
+        assert_eq!(db.drain(jobs()).await?, if is_explicit { &["a#2", "b#2"][..] } else { &[] });
+        assert_eq!(db.counts("jobs").await?.1, 0);
+    }
+    Ok(())
+}
+
+async fn an_automatic_acknowledgement_is_stored_before_the_next_delivery(db: &Db) -> Verdict {
+    db.send(jobs(), &["a", "b", "c", "d"]).await?;
+    let context = db.context(AutoAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(10).await?;
+    for earlier in 0..4 {
+        next(&mut consumer).await?;
+        assert!(db.counts("jobs").await?.2 >= earlier);
+    }
+    context.recover().await?;
+    assert_eq!(db.counts("jobs").await?, (0, 0, 4));
+    Ok(())
+}
+
+async fn one_acknowledgement_covers_what_the_session_has_handed_out(db: &Db) -> Verdict {
+    db.send(jobs(), &["a", "b", "c", "d"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut closed_early = context.create_consumer(jobs()).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(10).await?;
+    let first = next(&mut closed_early).await?;
+    next(&mut consumer).await?;
+    closed_early.close().await?;
+    assert_eq!(db.counts("jobs").await?, (0, 4, 0));
+    first.acknowledge().await?;
+    assert_eq!(db.counts("jobs").await?, (0, 2, 2));
+    context.close().await?;
+    assert_eq!(db.drain(jobs()).await?, ["c#1", "d#1"]);
+    Ok(())
+}
+
+async fn acknowledging_does_nothing_in_a_transaction(db: &Db) -> Verdict {
+    db.send(jobs(), &["a"]).await?;
+    let context = db.context(Transacted).await?;
+    next(&mut context.create_consumer(jobs()).await?).await?.acknowledge().await?;
+    context.acknowledge().await?;
+    context.rollback().await?;
+    assert_eq!(db.drain(jobs()).await?, ["a#2"]);
+    Ok(())
+}
+
+async fn recovery_repeats_the_unacknowledged_in_order(db: &Db) -> Verdict {
+    for prefetch in [0, 2, 10] {
+        db.send(jobs(), &["a", "b", "c", "d", "e"]).await?;
+        let context = db.context(ClientAcknowledge).await?;
+        let mut consumer = context.create_consumer(jobs()).prefetch(prefetch).await?;
+        next(&mut consumer).await?;
+        context.acknowledge().await?;
+        for round in 1..=3 {
+            assert_eq!(label(&next(&mut consumer).await?), format!("b#{round}"));
+            let second = next(&mut consumer).await?;
+            assert_eq!(second.text()?, "c");
+            assert_eq!(second.property("JMSXDeliveryCount")?, Some(round));
+            context.recover().await?;
+        }
+        assert_eq!(drain(&mut consumer).await?, ["b#4", "c#4", "d#1", "e#1"]);
+        context.acknowledge().await?;
+    }
+    Ok(())
+}
+
+async fn a_message_claimed_by_a_dropped_receive_does_not_overtake_recovered_ones(
+    db: &Db,
+) -> Verdict {
+    db.send(jobs(), &["a", "b"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    next(&mut consumer).await?;
+    // A claim can be so quick that the first poll finds it done.
+    let was_dropped = futures::poll!(Box::pin(consumer.receive())).is_pending();
+    context.recover().await?;
+    assert_eq!(label(&next(&mut consumer).await?), "a#2");
+    assert_eq!(label(&next(&mut consumer).await?), if was_dropped { "b#1" } else { "b#2" });
+    Ok(())
+}
+
+async fn a_message_that_keeps_coming_back_ends_in_the_exception_queue(db: &Db) -> Verdict {
+    db.aq.admin().create_queue(QueueSpec::new("jobs").max_retries(1)).await?;
+    db.send(jobs(), &["poison", "b"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    for expected in ["poison#1", "poison#2"] {
+        assert_eq!(label(&next(&mut consumer).await?), expected);
+        context.recover().await?;
+    }
+    assert_eq!(drain(&mut consumer).await?, ["b#1"]);
+    assert_eq!(db.drain(dead_jobs()).await?, ["poison#3"]);
+    Ok(())
+}
+
+async fn a_queue_with_a_retry_delay_of_its_own_keeps_it(db: &Db) -> Verdict {
+    db.aq.admin().create_queue(QueueSpec::new("jobs").retry_delay(HOUR)).await?;
+    db.send(jobs(), &["a", "b"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    next(&mut consumer).await?;
+    context.recover().await?;
+    assert_eq!(drain(&mut consumer).await?, ["b#1"]);
+    db.advance_clock(2 * HOUR).await;
+    assert_eq!(drain(&mut consumer).await?, ["a#2"]);
+    Ok(())
+}
+
+async fn calls_that_do_not_suit_the_mode_are_refused(db: &Db) -> Verdict {
+    for mode in [AutoAcknowledge, ClientAcknowledge, DupsOkAcknowledge] {
+        let context = db.context(mode).await?;
+        fails(context.commit().await, IllegalState);
+        fails(context.rollback().await, IllegalState);
+    }
+    fails(db.context(Transacted).await?.recover().await, IllegalState);
+    Ok(())
+}
+
+on_every_store!(
+    closing_consumes_only_what_was_acknowledged_automatically,
+    an_automatic_acknowledgement_is_stored_before_the_next_delivery,
+    one_acknowledgement_covers_what_the_session_has_handed_out,
+    acknowledging_does_nothing_in_a_transaction,
+    recovery_repeats_the_unacknowledged_in_order,
+    a_message_claimed_by_a_dropped_receive_does_not_overtake_recovered_ones,
+    a_message_that_keeps_coming_back_ends_in_the_exception_queue,
+    a_queue_with_a_retry_delay_of_its_own_keeps_it,
+    calls_that_do_not_suit_the_mode_are_refused,
+);
+
+async fn one_consumer_gets_several_of_a_group_before_it_settles(db: &Db) -> Verdict {
+    for mode in [ClientAcknowledge, Transacted] {
+        let producer = db.context(AutoAcknowledge).await?.create_producer();
+        for text in ["a", "b", "c"] {
+            producer.clone().with_property("JMSXGroupID", "g").send(jobs(), text).await?;
+        }
+        let context = db.context(mode).await?;
+        let mut consumer = context.create_consumer(jobs()).await?;
+        assert_eq!(label(&next(&mut consumer).await?), "a#1");
+        assert_eq!(db.drain(jobs()).await?, NOTHING);
+        assert_eq!(drain(&mut consumer).await?, ["b#1", "c#1"]);
+        if mode == Transacted { context.rollback().await } else { context.recover().await }?;
+        assert_eq!(drain(&mut consumer).await?, ["a#2", "b#2", "c#2"]);
+        if mode == Transacted { context.commit().await } else { context.acknowledge().await }?;
+    }
+    assert_eq!(db.counts("jobs").await?, (0, 0, 6));
+    Ok(())
+}
+
+#[test]
+#[ignore = "the engine gives a group's next message only once the last is settled"]
+fn a_session_receives_on_in_a_group() {
+    for store in ["memory", "sqlite", "postgres"] {
+        run(store, one_consumer_gets_several_of_a_group_before_it_settles);
+    }
+}

@@ -1,0 +1,29 @@
+//! The JMS API, in memory, on SQLite and on PostgreSQL.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[allow(dead_code, reason = "only some of the fixtures are needed")]
+#[path = "../stores/fixtures.rs"]
+mod fixtures;
+#[macro_use]
+mod support;
+
+mod acknowledgement;
+mod bodies;
+mod bridging;
+mod connections;
+mod consumers;
+mod contexts;
+mod corpus;
+mod extensions;
+mod headers;
+mod kills;
+mod listeners;
+mod outages;
+mod privileges;
+mod properties;
+mod selectors;
+mod sending;
+mod subscriptions;
+mod temporaries;
+mod transactions;

@@ -1,0 +1,152 @@
+//! Properties, and the table of conversions.
+
+use std::time::SystemTime;
+
+use crate::support::*;
+
+async fn properties_keep_their_types_and_list_no_header(db: &Db) -> Verdict {
+    let message = TextMessage::new("")
+        .with_correlation_id("c")
+        .with_property("flag", true)
+        .with_property("byte", 1_i8)
+        .with_property("short", 1_i16)
+        .with_property("int", 1)
+        .with_property("long", 1_i64)
+        .with_property("float", 1_f32)
+        .with_property("double", 1_f64)
+        .with_property("größe", "1")
+        .with_property("nothing", None::<&str>);
+    let got = db.round_trip(&message).await?;
+    assert_eq!(got.properties(), message.with_property("JMSXDeliveryCount", 1).properties());
+    assert_eq!((got.property::<i32>("unset")?, got.property::<bool>("nothing")?), (None, None));
+    Ok(())
+}
+
+async fn a_bad_name_is_refused_and_nothing_is_sent(db: &Db) -> Verdict {
+    db.aq.admin().create_queue("jobs").await?;
+    for name in ["", "a b", "a-b", "1a", "null", "Like", "a.b", "a→b", "a\u{a0}", "JMSType", "a\0"]
+    {
+        fails(Message::empty().set_property(name, 1), IllegalArgument);
+        let text =
+            fails(db.round_trip(Message::empty().with_property(name, 1)).await, IllegalArgument);
+        assert!(text.contains(&format!("{name:?}")), "{text}");
+    }
+    fails(Message::empty().set_property("JMSXGroupID", 1), MessageFormat);
+    fails(Message::empty().set_property("JMS_OracleDelay", -1), MessageFormat);
+    assert_eq!(db.counts("jobs").await?, (0, 0, 0));
+    Ok(())
+}
+
+async fn the_standard_properties_are_kept_or_provided(db: &Db) -> Verdict {
+    let message = TextMessage::new("")
+        .with_property("JMSXGroupID", "g")
+        .with_property("JMSXGroupSeq", 1)
+        .with_property("JMSXAppID", "shop")
+        .with_property("JMSXDeliveryCount", 9);
+    let got = db.round_trip(message).await?;
+    assert_eq!(got.native().group_key(), Some("g"));
+    for (name, value) in [
+        ("JMSXGroupID", Some("g")),
+        ("JMSXGroupSeq", Some("1")),
+        ("JMSXAppID", Some("shop")),
+        ("JMSXDeliveryCount", Some("1")),
+        ("JMSXState", Some("0")),
+        ("JMSXUserID", got.native().enqueued_by()),
+        ("JMS_OracleOriginalMessageID", Some(&got.message_id())),
+    ] {
+        assert_eq!(got.property::<String>(name)?.as_deref(), value, "{name}");
+    }
+    let millis = got.property::<i64>("JMSXRcvTimestamp")?.unwrap();
+    let received_at = SystemTime::UNIX_EPOCH + Duration::from_millis(millis.try_into()?);
+    assert!((got.timestamp()..=SystemTime::now()).contains(&received_at));
+    Ok(())
+}
+
+on_every_store!(
+    properties_keep_their_types_and_list_no_header,
+    a_bad_name_is_refused_and_nothing_is_sent,
+    the_standard_properties_are_kept_or_provided,
+);
+
+fn read<T: FromValue>(value: impl Into<Value>) -> Result<Option<T>> {
+    MapMessage::new().with("v", value).get("v")
+}
+
+#[test]
+fn exactly_the_conversions_of_the_standard_table_succeed() {
+    fn succeeds<T: FromValue>(value: &Value) -> bool {
+        read::<T>(value.clone())
+            .inspect_err(|error| assert_eq!(error.kind(), MessageFormat))
+            .is_ok()
+    }
+    type Reading = (&'static str, fn(&Value) -> bool);
+    let readings: [Reading; 10] = [
+        ("bool", succeeds::<bool>),
+        ("byte", succeeds::<i8>),
+        ("short", succeeds::<i16>),
+        ("int", succeeds::<i32>),
+        ("long", succeeds::<i64>),
+        ("float", succeeds::<f32>),
+        ("double", succeeds::<f64>),
+        ("char", succeeds::<char>),
+        ("string", succeeds::<String>),
+        ("bytes", succeeds::<Vec<u8>>),
+    ];
+    for (stored, expected) in [
+        (Value::Bool(true), "bool string"),
+        (Value::Byte(1), "byte short int long string"),
+        (Value::Short(1), "short int long string"),
+        (Value::Int(1), "int long string"),
+        (Value::Long(1), "long string"),
+        (Value::Float(1.0), "float double string"),
+        (Value::Double(1.0), "double string"),
+        ("1".into(), "bool byte short int long float double string"),
+        (Value::Char('1'), "char string"),
+        (Value::Bytes(vec![1]), "bytes"),
+    ] {
+        let readable = readings.iter().filter(|(_, succeeds)| succeeds(&stored));
+        assert_eq!(readable.map(|(name, _)| *name).collect::<Vec<_>>().join(" "), expected);
+    }
+}
+
+#[test]
+fn strings_convert_as_in_java() -> Result<()> {
+    assert_eq!(
+        (read("+300")?, read(" 1.5f ")?, read("1e2")?),
+        (Some(300_i16), Some(1.5), Some(1e2))
+    );
+    assert_eq!(read("-Infinity")?, Some(f32::NEG_INFINITY));
+    assert_eq!((read("0x1.8p1")?, read("-0X.4P-1f")?), (Some(3.0_f64), Some(-0.125_f32)));
+    assert_eq!((read("TRUE")?, read("yes")?), (Some(true), Some(false)));
+    for text in ["300", " 1", "1.0", "", "0x1"] {
+        fails(read::<i8>(text), NumberFormat);
+    }
+    for text in ["inf", "nan", "", "1ff", "--1", "0x1", "0xp1", "0x1p"] {
+        fails(read::<f64>(text), NumberFormat);
+    }
+    for (number, text) in [
+        (1.0, "1.0"),
+        (-0.0, "-0.0"),
+        (0.001, "0.001"),
+        (0.000_15, "1.5E-4"),
+        (9_999_999.0, "9999999.0"),
+        (1e7, "1.0E7"),
+        (f64::NEG_INFINITY, "-Infinity"),
+        (f64::NAN, "NaN"),
+    ] {
+        assert_eq!(read::<String>(number)?.unwrap(), text);
+    }
+    assert_eq!(read::<String>(0.1_f32)?.unwrap(), "0.1");
+    Ok(())
+}
+
+#[test]
+fn null_reads_as_none_whatever_the_type() -> Result<()> {
+    let null = || Value::Null;
+    assert_eq!(
+        (read::<bool>(null())?, read::<i32>(null())?, read::<f64>(null())?),
+        (None, None, None)
+    );
+    assert_eq!((read::<char>(null())?, read::<String>(null())?), (None, None));
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Destinations, order and asynchronous sends.
+
+use aq::{BodyKind, QueueSpec};
+use futures::FutureExt;
+
+use crate::support::*;
+
+async fn destinations_are_created_on_first_use_by_any_number_at_once(db: &Db) -> Verdict {
+    let factories = [db.factory(), db.elsewhere().await, db.elsewhere().await];
+    let sends = factories.iter().map(async |factory| {
+        let producer = factory.create_context().await?.create_producer();
+        producer.send(news(), "unheard").await?;
+        producer.send(jobs(), "a").await
+    });
+    futures::future::try_join_all(sends).await?;
+    assert_eq!(db.drain(jobs()).await?, ["a#1"; 3]);
+    assert!(db.aq.admin().queue("news").await?.table.multi_consumer);
+    Ok(())
+}
+
+async fn an_unknown_deleted_or_mistaken_destination_is_invalid(db: &Db) -> Verdict {
+    let strict = db.factory().with_auto_create(false).create_context().await?;
+    fails(strict.create_producer().send(jobs(), "").await, InvalidDestination);
+    fails(strict.create_consumer(news()).await, InvalidDestination);
+    fails(strict.create_browser(&jobs()).await, InvalidDestination);
+    assert!(db.aq.admin().queues().await?.is_empty());
+
+    let producer = db.context(AutoAcknowledge).await?.create_producer();
+    producer.send(jobs(), "").await?;
+    for name in ["", "no spaces", "é", "AQ$_other_E", "AQ$_jobs_E", "jms$queue.gone"] {
+        fails(producer.send(Queue::new(name), "").await, InvalidDestination);
+    }
+    let text = fails(producer.send(Topic::new("jobs"), "").await, InvalidDestination);
+    assert_eq!(text, r#""jobs" is a Queue, not a Topic"#);
+
+    strict.create_producer().send(jobs(), "").await?;
+    db.aq.admin().force_drop_queue("jobs").await?;
+    for _ in 0..2 {
+        fails(strict.create_producer().send(jobs(), "").await, InvalidDestination);
+    }
+    Ok(())
+}
+
+async fn sends_of_both_kinds_keep_their_order(db: &Db) -> Verdict {
+    let context = db.context(AutoAcknowledge).await?;
+    let (producer, other) = (context.create_producer(), Queue::new("other"));
+    let mut completions = Vec::new();
+    for number in 0..60 {
+        if number % 20 == 19 {
+            producer.send(jobs(), number.to_string()).await?;
+        } else {
+            completions.push(producer.send_async(jobs(), number.to_string()).await?);
+        }
+        if number % 7 == 0 {
+            completions.push(producer.send_async(&other, "aside").await?);
+        }
+    }
+    let last = producer.send_async(jobs(), "60").await?.await?;
+    let ready = completions.into_iter().map(|completion| completion.now_or_never().unwrap());
+    assert!(ready.collect::<Result<Vec<_>>>()?.iter().all(|sent| *sent != last));
+    assert_eq!(db.drain(jobs()).await?, Vec::from_iter((0..=60).map(|n| format!("{n}#1"))));
+    assert_eq!(db.drain(other).await?.len(), 9);
+    Ok(())
+}
+
+async fn closing_and_committing_wait_for_asynchronous_sends(db: &Db) -> Verdict {
+    let connection = db.factory().create_connection().await?;
+    let session = connection.create_session(AutoAcknowledge).await?;
+    let producer = session.create_producer(jobs()).await?;
+    let completion = producer.send_async("a").await?;
+    producer.clone().close().await;
+    let sent = completion.now_or_never().unwrap()?;
+    assert_eq!(db.aq.queue("jobs").browse().next().await.unwrap()?.id(), sent.native_id());
+
+    let transacted = connection.create_session(Transacted).await?;
+    transacted.create_anonymous_producer().send_async(jobs(), "discarded").await?.await?;
+    transacted.rollback().await?;
+    transacted.create_anonymous_producer().send_async(jobs(), "b").await?;
+    transacted.commit().await?;
+    // More than there is room for.
+    for _ in 0..1100 {
+        producer.send_async("c").await?;
+    }
+    connection.close().await?;
+    assert_eq!(db.counts("jobs").await?, (1102, 0, 0));
+    fails(producer.send_async("").await, IllegalState);
+    Ok(())
+}
+
+async fn an_asynchronous_send_fails_in_one_way_only(db: &Db) -> Verdict {
+    db.aq.admin().create_queue(QueueSpec::new("jobs").payload(BodyKind::Text)).await?;
+    let context = db.elsewhere().await.create_context().await?;
+    let ((listener, mut heard), producer) = (exceptions(), context.create_producer());
+    context.set_exception_listener(listener)?;
+    fails(producer.send_async(jobs(), vec![1_u8]).await, MessageFormat);
+
+    // The sender learns of each of these only from the database.
+    for (name, is_awaited) in [("first", true), ("second", false)] {
+        producer.send(Queue::new(name), "").await?;
+        db.aq.admin().force_drop_queue(name).await?;
+        let completion = producer.send_async(Queue::new(name), "").await?;
+        if is_awaited {
+            fails(completion.await, InvalidDestination);
+        }
+    }
+    context.close().await?;
+    assert!(heard.recv().await.unwrap().to_string().contains("second"));
+    assert!(heard.recv().await.is_none());
+    Ok(())
+}
+
+async fn a_repeated_key_stores_nothing(db: &Db) -> Verdict {
+    let producer = db.context(AutoAcknowledge).await?.create_producer();
+    let message = TextMessage::new("a").with_dedup_key("payment 1");
+    let first = producer.send(jobs(), &message).await?.message_id();
+    assert_eq!(producer.send(jobs(), &message).await?.message_id(), first);
+    assert_eq!(producer.send_async(jobs(), &message).await?.await?.message_id(), first);
+    assert_eq!(db.drain(jobs()).await?, ["a#1"]);
+    Ok(())
+}
+
+on_every_store!(
+    destinations_are_created_on_first_use_by_any_number_at_once,
+    an_unknown_deleted_or_mistaken_destination_is_invalid,
+    sends_of_both_kinds_keep_their_order,
+    closing_and_committing_wait_for_asynchronous_sends,
+    an_asynchronous_send_fails_in_one_way_only,
+    a_repeated_key_stores_nothing,
+);

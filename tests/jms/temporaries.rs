@@ -1,0 +1,106 @@
+//! Temporary destinations and requestors.
+
+use crate::support::*;
+
+async fn a_temporary_destination_lasts_as_long_as_its_connection(db: &Db) -> Verdict {
+    let connection = db.factory().create_connection().await?;
+    let maker = connection.create_session(AutoAcknowledge).await?;
+    let (queue, topic) =
+        (maker.create_temporary_queue().await?, maker.create_temporary_topic().await?);
+    assert_ne!(*queue, *maker.create_temporary_queue().await?);
+    maker.close().await?;
+    connection.start().await?;
+
+    let session = connection.create_session(AutoAcknowledge).await?;
+    let stranger = db.elsewhere().await.create_context().await?;
+    let destinations = [Destination::from(&queue), Destination::from(&topic)];
+    for destination in &destinations {
+        assert!(destination.is_temporary());
+        let mut consumer = session.create_consumer(destination).await?;
+        stranger.create_producer().send(destination, "a").await?;
+        assert_eq!(drain(&mut consumer).await?, ["a#1"]);
+        fails(stranger.create_consumer(destination).await, InvalidDestination);
+    }
+    fails(stranger.create_browser(&queue).await, InvalidDestination);
+    fails(session.create_shared_durable_consumer(&topic, "feed").await, InvalidDestination);
+
+    connection.close().await?;
+    for destination in &destinations {
+        fails(stranger.create_producer().send(destination, "late").await, InvalidDestination);
+        assert!(!db.has_queue(destination.name()).await?);
+    }
+    fails(queue.delete().await, IllegalState);
+    Ok(())
+}
+
+async fn deleting_is_refused_while_there_is_a_consumer(db: &Db) -> Verdict {
+    let context = db.context(AutoAcknowledge).await?;
+    let queue = context.create_temporary_queue().await?;
+    let consumer = context.create_consumer(&queue).await?;
+    db.send(&queue, &["unread"]).await?;
+    fails(queue.delete().await, IllegalState);
+    consumer.close().await?;
+    queue.delete().await?;
+    fails(db.send(&queue, &["late"]).await, InvalidDestination);
+    fails(context.create_consumer(&queue).await, InvalidDestination);
+    Ok(())
+}
+
+async fn reply(server: &Context, request: &ReceivedMessage, text: &str) -> Result<Sent> {
+    let reply = TextMessage::new(text).with_correlation_id(request.message_id());
+    server.create_producer().send(request.reply_to().unwrap(), reply).await
+}
+
+async fn a_requestor_gets_the_first_reply_to_each_request(db: &Db) -> Verdict {
+    for destination in [Destination::from(jobs()), news().into()] {
+        let server = db.elsewhere().await.create_context().await?;
+        let mut requests = server.create_consumer(&destination).await?;
+        let client = db.context(DupsOkAcknowledge).await?;
+        let mut requestor = client.create_requestor(&destination).await?;
+        let serve = async {
+            let first = next(&mut requests).await?;
+            reply(&server, &first, "one").await?;
+            let second = next(&mut requests).await?;
+            reply(&server, &first, "one again").await?;
+            reply(&server, &second, "two").await?;
+            assert_eq!(first.reply_to(), second.reply_to());
+            Ok(first.reply_to().unwrap().clone())
+        };
+        let ask = async {
+            Ok::<_, Error>([requestor.request("1").await?, requestor.request("2").await?])
+        };
+        let (replies_went_to, replies) = tokio::try_join!(serve, ask)?;
+        assert_eq!(replies.each_ref().map(label), ["one#1", "two#1"]);
+        assert_eq!(std::mem::discriminant(&replies_went_to), std::mem::discriminant(&destination));
+
+        requestor.close().await?;
+        assert!(!db.has_queue(replies_went_to.name()).await?);
+        fails(client.acknowledge().await, IllegalState);
+    }
+    for mode in [ClientAcknowledge, Transacted] {
+        fails(db.context(mode).await?.create_requestor(jobs()).await, IllegalState);
+    }
+    Ok(())
+}
+
+async fn a_late_reply_never_answers_a_later_request(db: &Db) -> Verdict {
+    let server = db.context(AutoAcknowledge).await?;
+    let mut requests = server.create_consumer(jobs()).await?;
+    let mut requestor = db.context(AutoAcknowledge).await?.create_requestor(jobs()).await?;
+    assert!(requestor.request_timeout("slow", MOMENT).await?.is_none());
+    let serve = async {
+        let (slow, quick) = (next(&mut requests).await?, next(&mut requests).await?);
+        fails(db.send(slow.reply_to().unwrap(), &["late"]).await, InvalidDestination);
+        db.send(quick.reply_to().unwrap(), &["in time"]).await
+    };
+    let ((), answer) = tokio::try_join!(serve, requestor.request("quick"))?;
+    assert_eq!(answer.text()?, "in time");
+    Ok(())
+}
+
+on_every_store!(
+    a_temporary_destination_lasts_as_long_as_its_connection,
+    deleting_is_refused_while_there_is_a_consumer,
+    a_requestor_gets_the_first_reply_to_each_request,
+    a_late_reply_never_answers_a_later_request,
+);

@@ -1,0 +1,138 @@
+//! Transacted sessions.
+
+use aq::{BodyKind, Direction, QueueSpec};
+use futures::poll;
+
+use crate::support::*;
+
+async fn a_commit_publishes_and_consumes_and_a_rollback_does_neither(db: &Db) -> Verdict {
+    let (context, other) = (db.context(Transacted).await?, Queue::new("other"));
+    db.send(jobs(), &["in"]).await?;
+    db.send(&other, &["also in"]).await?;
+    let mut first = context.create_consumer(jobs()).await?;
+    let mut second = context.create_consumer(&other).await?;
+
+    context.create_producer().send(jobs(), "discarded").await?;
+    assert_eq!(drain(&mut first).await?, ["in#1"]);
+    context.rollback().await?;
+
+    for (to, text) in [(jobs(), "a"), (other.clone(), "b"), (jobs(), "c"), (jobs(), "d")] {
+        context.create_producer().send(to, text).await?;
+    }
+    assert_eq!(drain(&mut first).await?, ["in#2"]);
+    assert_eq!(drain(&mut second).await?, ["also in#1"]);
+    second.close().await?;
+    context.commit().await?;
+    assert_eq!((db.counts("jobs").await?, db.counts("other").await?), ((3, 0, 1), (1, 0, 1)));
+    assert_eq!(drain(&mut first).await?, ["a#1", "c#1", "d#1"]);
+
+    context.create_producer().send(jobs(), "discarded").await?;
+    context.close().await?;
+    assert_eq!(db.drain(jobs()).await?, ["a#2", "c#2", "d#2"]);
+    Ok(())
+}
+
+async fn a_bad_message_is_refused_at_its_send_and_spoils_nothing(db: &Db) -> Verdict {
+    db.aq.admin().create_queue(QueueSpec::new("jobs").payload(BodyKind::Text)).await?;
+    let context = db.context(Transacted).await?;
+    let producer = context.create_producer();
+    producer.send(jobs(), "a").await?;
+    fails(producer.send(jobs(), vec![1_u8]).await, MessageFormat);
+    let overlong = TextMessage::new("").with_correlation_id("c".repeat(129));
+    fails(producer.send(jobs(), overlong).await, IllegalArgument);
+    context.commit().await?;
+    assert_eq!(db.drain(jobs()).await?, ["a#1"]);
+    Ok(())
+}
+
+async fn a_commit_that_fails_halfway_rolls_everything_back(db: &Db) -> Verdict {
+    db.send(jobs(), &["in", "later"]).await?;
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(5).await?;
+    next(&mut consumer).await?;
+    context.create_producer().send(jobs(), "accepted").await?;
+    context.create_producer().send(Queue::new("shut"), "refused").await?;
+    db.aq.admin().stop_queue("shut", Direction::Enqueue).await?;
+
+    assert!(fails(context.commit().await, TransactionRolledBack).contains("is stopped"));
+    assert_eq!(drain(&mut consumer).await?, ["in#2", "later#1"]);
+    context.commit().await?;
+    assert_eq!(db.counts("jobs").await?, (0, 0, 2));
+    Ok(())
+}
+
+async fn a_commit_fails_if_a_message_was_taken_away(db: &Db) -> Verdict {
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_shared_durable_consumer(&news(), "feed").await?;
+    db.send(news(), &["in"]).await?;
+    next(&mut consumer).await?;
+    context.create_producer().send(jobs(), "out").await?;
+    db.aq.admin().remove_subscriber("news", "feed").await?;
+    fails(context.commit().await, TransactionRolledBack);
+    assert_eq!(db.drain(jobs()).await?, NOTHING);
+    Ok(())
+}
+
+async fn a_commit_that_is_dropped_goes_on_in_order(db: &Db) -> Verdict {
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    db.send(jobs(), &["in"]).await?;
+    next(&mut consumer).await?;
+    for text in ["a", "b", "c"] {
+        context.create_producer().send(jobs(), text).await?;
+        assert!(!matches!(poll!(Box::pin(context.commit())), std::task::Poll::Ready(Err(_))));
+    }
+    context.close().await?;
+    assert_eq!(db.drain(jobs()).await?, ["a#1", "b#1", "c#1"]);
+    Ok(())
+}
+
+async fn a_session_stands_or_falls_with_the_transaction_that_it_commits_in(db: &Db) -> Verdict {
+    db.send(jobs(), &["in"]).await?;
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    for (expected, commits) in [("in#1", false), ("in#2", true)] {
+        assert_eq!(drain(&mut consumer).await?, [expected]);
+        context.create_producer().send(jobs(), "out").await?;
+        let mut tx = db.aq.begin().await?;
+        context.commit_in(&mut tx).await?;
+        if commits { tx.commit().await } else { tx.rollback().await }?;
+    }
+    assert_eq!(drain(&mut consumer).await?, ["out#1"]);
+    Ok(())
+}
+
+async fn many_sessions_move_each_message_exactly_once(db: &Db) -> Verdict {
+    let numbers = Vec::from_iter((0..60).map(|number| format!("{number:02}")));
+    db.aq.admin().create_queue(QueueSpec::new("jobs").max_retries(100)).await?;
+    db.aq.queue("jobs").enqueue_all(numbers.clone()).await?;
+    let mover = async |factory: ConnectionFactory| {
+        let context = factory.create_context_with(Transacted).await?;
+        let mut consumer = context.create_consumer(jobs()).await?;
+        let mut round = 0;
+        while let Some(message) = consumer.receive_no_wait().await? {
+            context.create_producer().send(Queue::new("moved"), message).await?;
+            round += 1;
+            if round % 3 == 0 { context.rollback().await } else { context.commit().await }?;
+        }
+        context.close().await
+    };
+    let factories = [db.factory(), db.factory(), db.elsewhere().await, db.elsewhere().await];
+    for task in factories.map(|factory| tokio::spawn(mover(factory))) {
+        task.await??;
+    }
+    let mut moved = db.drain(Queue::new("moved")).await?;
+    moved.sort();
+    assert_eq!(moved, Vec::from_iter(numbers.iter().map(|number| format!("{number}#1"))));
+    Ok(())
+}
+
+on_every_store!(
+    a_commit_publishes_and_consumes_and_a_rollback_does_neither,
+    a_bad_message_is_refused_at_its_send_and_spoils_nothing,
+    a_commit_that_fails_halfway_rolls_everything_back,
+    a_commit_fails_if_a_message_was_taken_away,
+    a_commit_that_is_dropped_goes_on_in_order,
+    a_session_stands_or_falls_with_the_transaction_that_it_commits_in,
+    many_sessions_move_each_message_exactly_once,
+);
