@@ -60,4 +60,6 @@ mod manual {
     struct Queues;
     #[doc = include_str!("../docs/jms.md")]
     struct Jms;
+    #[doc = include_str!("../docs/jms-from-java.md")]
+    struct JmsFromJava;
 }

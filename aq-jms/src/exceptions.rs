@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Error, Result, lock};
+use crate::{Error, ErrorKind, Result, lock};
 
 #[derive(Clone, Default)]
 pub(crate) struct Exceptions(Arc<Mutex<Option<mpsc::UnboundedSender<Error>>>>);
@@ -39,7 +39,7 @@ impl Exceptions {
                 let error = tokio::select! {
                     biased;
                     error = reported.recv() => error,
-                    Some(outage) = outages.next() => Some(outage.into()),
+                    Some(outage) = outages.next() => Some(Error::of_kind(ErrorKind::Provider, outage)),
                 };
                 let Some(error) = error else { return };
                 catch_unwind(AssertUnwindSafe(|| listener(error))).ok();

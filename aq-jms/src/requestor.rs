@@ -91,7 +91,7 @@ impl Requestor {
         }
     }
 
-    async fn open_replies(&self) -> Result<Consumer> {
+    async fn open_replies(&mut self) -> Result<Consumer> {
         let is_topic = self.producer.destination().is_topic();
         let name = self.session.work.link.create_temporary(is_topic).await?;
         self.session.create_consumer(Destination::named(&name, is_topic)).await

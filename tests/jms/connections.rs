@@ -118,6 +118,34 @@ async fn closing_the_client_ends_its_connections(db: &Db) -> Verdict {
     Ok(())
 }
 
+/// Does not compile unless handles can be shared and every call can run in a task.
+async fn a_whole_conversation_can_run_in_a_task(db: &Db) -> Verdict {
+    let factory = std::sync::Arc::new(db.factory().with_client_id("till"));
+    let conversation = tokio::spawn(async move {
+        let context = factory.create_context_with(Transacted).await?;
+        let queue = context.create_temporary_queue().await?;
+        let producer = Session::create_producer(&context, &queue).await?;
+        producer.send_async(ObjectMessage::new(Order { id: 1 })).await?.await?;
+        producer.send(&TextMessage::new("purged")).await?;
+        producer.close().await;
+        context.commit().await?;
+        let mut consumer = context.create_consumer(&queue).await?;
+        let order = consumer.receive_body::<Order>().await?;
+        let mut browser = context.create_browser(&queue).await?;
+        browser.next().await.unwrap()?.acknowledge().await?;
+        let purged = browser.purge_seen().await?;
+        context.rollback().await?;
+        context.stop().await?;
+        consumer.listen(async |_| Err("stopped"))?.remove().await?.close().await?;
+        queue.delete().await?;
+        context.create_durable_consumer(&news(), "feed").await?.close().await?;
+        context.unsubscribe("feed").await?;
+        context.close().await.map(|()| (order, purged))
+    });
+    assert_eq!(conversation.await??, (Some(Order { id: 1 }), 1));
+    Ok(())
+}
+
 on_every_store!(
     a_connection_delivers_only_while_it_is_started,
     closing_ends_pending_receives_and_refuses_later_calls,
@@ -125,4 +153,5 @@ on_every_store!(
     one_connection_at_a_time_has_a_client_id,
     the_metadata_names_the_standard_and_the_provider,
     closing_the_client_ends_its_connections,
+    a_whole_conversation_can_run_in_a_task,
 );

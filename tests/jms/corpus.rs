@@ -95,6 +95,25 @@ impl Case {
     }
 }
 
+/// What went wrong, by the index of the case.
+fn failures_in(store: &str, destination: &Destination, cases: &[Case]) -> Vec<(usize, String)> {
+    let mut failures = Vec::new();
+    run(store, async |db| {
+        let context = db.context(AutoAcknowledge).await?;
+        let producer = Session::create_producer(&context, destination).await?;
+        for (index, case) in cases.iter().enumerate() {
+            let outcome = case.outcome(&context, &producer, db).await;
+            if outcome.as_deref().ok() != Some(&case.expect) {
+                let Case { id, selector, expect, .. } = case;
+                let text = format!("{id} in {store}: {selector:?} is {outcome:?}, not {expect}\n");
+                failures.push((index, text));
+            }
+        }
+        Ok(())
+    });
+    failures
+}
+
 /// A case passes if it does on a queue in every store, and as a subscription's selector in memory.
 #[test]
 #[ignore = "needs PostgreSQL and the file that AQ_SELECTOR_CORPUS names"]
@@ -112,23 +131,14 @@ fn selector_corpus() {
         Ok(_) => runs.push(("postgres", jobs().into())),
         Err(_) => report += "NOT RUN on PostgreSQL: AQ_TEST_POSTGRES_URL is not set\n",
     }
-    let mut failures = BTreeMap::new();
-    for (store, destination) in runs {
-        run(store, async |db| {
-            let context = db.context(AutoAcknowledge).await?;
-            let producer = Session::create_producer(&context, &destination).await?;
-            for (line, case) in cases.iter().enumerate() {
-                let outcome = case.outcome(&context, &producer, db).await;
-                if outcome.as_deref().ok() != Some(&case.expect) {
-                    let Case { id, selector, expect, .. } = case;
-                    let text =
-                        format!("{id} in {store}: {selector:?} gives {outcome:?}, not {expect}\n");
-                    failures.insert(line, text);
-                }
-            }
-            Ok(())
-        });
-    }
+    let failures: BTreeMap<usize, String> = std::thread::scope(|scope| {
+        let start = |(store, destination)| {
+            let cases = &cases;
+            scope.spawn(move || failures_in(store, destination, cases))
+        };
+        let threads: Vec<_> = runs.iter().map(|(store, to)| (*store, to)).map(start).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     report.extend(failures.values().cloned());
     report += &format!("{} passed, {} failed\n", cases.len() - failures.len(), failures.len());
     // Unlike `println!`, this is not captured.

@@ -1,5 +1,6 @@
 //! A PostgreSQL role that may not administer.
 
+use aq::store::Store;
 use aq::{Grant, Privilege, QueueSpec};
 
 use crate::fixtures::Postgres;
@@ -28,6 +29,10 @@ async fn a_role_can_use_what_it_was_granted_and_create_nothing(db: &Db) -> Verdi
     fails(context.create_shared_durable_consumer(&news(), "feed").selector("a").await, Security);
     fails(context.create_temporary_queue().await, Security);
     fails(factory.with_client_id("till").create_connection().await, Security);
+
+    let _held = db.factory().with_client_id("till").create_connection().await?;
+    let catalog = aq::PostgresStore::from_url(url.as_str())?.catalog(None, None).await?;
+    assert!(catalog.definitions.is_empty(), "{catalog:?}");
     context.close().await?;
     aq.close().await;
 

@@ -93,8 +93,12 @@ async fn a_late_reply_never_answers_a_later_request(db: &Db) -> Verdict {
         fails(db.send(slow.reply_to().unwrap(), &["late"]).await, InvalidDestination);
         db.send(quick.reply_to().unwrap(), &["in time"]).await
     };
-    let ((), answer) = tokio::try_join!(serve, requestor.request("quick"))?;
-    assert_eq!(answer.text()?, "in time");
+    let asking = tokio::spawn(async move {
+        let answer = requestor.request("quick").await?;
+        requestor.close().await.map(|()| answer)
+    });
+    serve.await?;
+    assert_eq!(asking.await??.text()?, "in time");
     Ok(())
 }
 
