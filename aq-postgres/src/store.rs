@@ -152,7 +152,7 @@ impl Store for PostgresStore {
     }
 
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
-        let call = Function::open("dead_clients").arg(clients).reading()?;
+        let call = Function::guarded("dead_clients").arg(clients).reading()?;
         get(only(&self.connections.run_as_service(call).await?)?, 0)
     }
 

@@ -145,6 +145,7 @@ impl Admin {
                 (Some(old), _) => {
                     new.name.clone_from(&old.name);
                     new.settings.modes = old.settings.modes;
+                    new.settings.is_reserved = old.settings.is_reserved;
                 }
             }
             let differs = old != Some(&new);

@@ -134,6 +134,9 @@ pub struct SubscriberSettings {
     pub transform: Option<String>,
     /// Persistent messages, buffered ones or both.
     pub modes: DeliveryModes,
+    /// Whether it was made for a reservation. No other is ever removed by one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reserved: bool,
 }
 
 /// A named text that a store keeps without reading it.

@@ -16,11 +16,13 @@ LANGUAGE sql STABLE AS $$
     SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint) + ttl
 $$;
 
-CREATE OR REPLACE FUNCTION aq.dead_clients(clients bigint[]) RETURNS bigint[]
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT unnest(clients)
-                 EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > aq.now())
-$$;
+CREATE OR REPLACE FUNCTION aq.dead_clients(caller aq.caller, clients bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM aq.require(caller, NULL, 'manage');
+    RETURN ARRAY(SELECT unnest(clients)
+                 EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > aq.now());
+END $$;
 
 -- Does a share of one queue table's timed work, and gives whether more is left. It reveals
 -- nothing, so it needs no privilege.

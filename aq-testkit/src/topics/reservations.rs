@@ -120,6 +120,25 @@ pub(super) async fn a_subscriber_that_was_there_before_is_never_removed(db: &Db)
     Ok(())
 }
 
+pub(super) async fn a_subscriber_that_an_administrator_made_anew_is_no_longer_owned(
+    db: &Db,
+) -> Verdict {
+    let (news, admin) = (db.news(&[]).await?, db.admin());
+    admin.reserve(durable("all", "a")).await?.release().await?;
+    fails(admin.reserve(Spec::new("x").durable_subscriber("news", "a")).await, AlreadyExists);
+    admin.remove_subscriber("news", "a").await?;
+    admin.add_subscriber("news", "a").await?;
+    news.enqueue("kept").await?;
+    admin.reserve(durable("some", "a")).await?.release().await?;
+    assert_eq!(db.census_of("news", "a").await?, "1 ready");
+
+    let altered = admin.reserve(Spec::new("x").temporary_subscriber("news", "b")).await?;
+    admin.alter_subscriber("news", Subscriber::new("b").rule("priority = 1")).await?;
+    altered.release().await?;
+    assert_eq!(subscribers(db).await?, ["a"]);
+    Ok(())
+}
+
 pub(super) async fn what_a_dead_client_held_ends_and_it_learns_of_that(db: &Db) -> Verdict {
     db.news(&[]).await?;
     let stalled = db.brisk_client().await?;

@@ -78,7 +78,7 @@ impl Owned {
     pub(super) fn queue_in<'a>(&self, catalog: &'a Catalog) -> Option<&'a QueueRecord> {
         let queue = catalog.find_queue(&self.queue)?;
         let is_there = self.queue_id.is_none_or(|id| id == queue.id)
-            && self.subscriber.as_ref().is_none_or(|name| queue.has_subscriber_spelt(name));
+            && self.subscriber.as_ref().is_none_or(|name| queue.has_reserved_subscriber(name));
         is_there.then_some(queue)
     }
 
@@ -92,8 +92,8 @@ impl Owned {
 }
 
 impl QueueRecord {
-    pub(super) fn has_subscriber_spelt(&self, name: &str) -> bool {
-        self.subscribers.iter().any(|subscriber| subscriber.name == name)
+    fn has_reserved_subscriber(&self, name: &str) -> bool {
+        self.subscribers.iter().any(|known| known.name == name && known.settings.is_reserved)
     }
 }
 

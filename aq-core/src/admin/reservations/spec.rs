@@ -63,8 +63,8 @@ impl ReservationSpec {
     /// [cancelled](crate::Admin::cancel_reservation). Reserving the name on other terms meanwhile
     /// replaces it, and its pending messages are lost.
     ///
-    /// If the queue has a subscriber of exactly this name already, that one serves as it is, and
-    /// is never removed.
+    /// If an administrator has added a subscriber of exactly this name, that one serves as it is,
+    /// and is never removed.
     #[must_use]
     pub fn durable_subscriber(self, queue: &str, subscriber: impl Into<Subscriber>) -> Self {
         self.subscriber(queue, subscriber.into(), true)
@@ -89,7 +89,8 @@ impl ReservationSpec {
                 Some(Dependent::Queue(spec))
             }
             Some(Dependent::Subscriber { queue, subscriber, is_durable }) => {
-                let subscriber = subscriber.into_record(limits)?;
+                let mut subscriber = subscriber.into_record(limits)?;
+                subscriber.settings.is_reserved = true;
                 names.push(name::queue_key(&queue)?);
                 names.extend(subscriber.settings.transform.as_deref().map(name::fold));
                 Some(Dependent::Subscriber { queue, subscriber, is_durable })
@@ -177,7 +178,11 @@ impl Wish {
                         if *of == queue.id && consumer.eq_ignore_ascii_case(name))
                 });
                 match queue.find_subscriber(name).filter(|_| !makes_way) {
-                    Some(other) if *is_durable && other.name == *name => return Ok(None),
+                    Some(other)
+                        if *is_durable && other.name == *name && !other.settings.is_reserved =>
+                    {
+                        return Ok(None);
+                    }
                     Some(other) => return Err(already_exists("subscriber", &other.name, 24034)),
                     None => {}
                 }
