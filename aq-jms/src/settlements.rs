@@ -41,6 +41,8 @@ impl Settlements {
 
     pub(crate) fn track(&self, settlement: Settlement) {
         let mut line = lock(&self.0);
+        // A session that only sends never catches up.
+        while line.pending.pop_front_if(|oldest| matches!(oldest.peek(), Some(Ok(())))).is_some() {}
         line.pending.push_back(settlement);
         line.urgent = line.pending.len();
     }

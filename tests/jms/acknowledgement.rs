@@ -47,6 +47,22 @@ async fn one_acknowledgement_covers_what_the_session_has_handed_out(db: &Db) -> 
     Ok(())
 }
 
+async fn an_acknowledgement_that_fails_tells_its_own_caller(db: &Db) -> Verdict {
+    let context = db.context(ClientAcknowledge).await?;
+    let mut subscriber = context.create_shared_durable_consumer(&news(), "feed").await?;
+    let mut other = context.create_consumer(jobs()).await?;
+    db.send(news(), &["withdrawn"]).await?;
+    next(&mut subscriber).await?;
+    db.aq.admin().remove_subscriber("news", "feed").await?;
+
+    let mut acknowledge = Box::pin(futures::future::maybe_done(context.acknowledge()));
+    let _ = futures::poll!(&mut acknowledge);
+    assert_eq!(drain(&mut other).await?, NOTHING);
+    acknowledge.as_mut().await;
+    assert!(fails(acknowledge.as_mut().take_output().unwrap(), Provider).contains("lease is lost"));
+    Ok(())
+}
+
 async fn acknowledging_does_nothing_in_a_transaction(db: &Db) -> Verdict {
     db.send(jobs(), &["a"]).await?;
     let context = db.context(Transacted).await?;
@@ -133,6 +149,7 @@ on_every_store!(
     closing_consumes_only_what_was_acknowledged_automatically,
     an_automatic_acknowledgement_is_stored_before_the_next_delivery,
     one_acknowledgement_covers_what_the_session_has_handed_out,
+    an_acknowledgement_that_fails_tells_its_own_caller,
     acknowledging_does_nothing_in_a_transaction,
     recovery_repeats_the_unacknowledged_in_order,
     a_message_claimed_by_a_dropped_receive_does_not_overtake_recovered_ones,

@@ -10,7 +10,10 @@ async fn each_message_goes_to_one_of_many_consumers_in_other_tasks(db: &Db) -> V
     for mode in [AutoAcknowledge, AutoAcknowledge, DupsOkAcknowledge] {
         let context = db.elsewhere().await.create_context_with(mode).await?;
         let (consumer, sender) = (context.create_consumer(jobs()).await?, sender.clone());
-        let pass_on = move |message| std::future::ready(sender.send(message).unwrap());
+        let pass_on = move |message| {
+            sender.send(message).unwrap();
+            std::future::ready(())
+        };
         tasks.push(tokio::spawn(consumer.for_each(pass_on)));
         contexts.push(context);
     }

@@ -96,12 +96,19 @@ impl Work {
 
     pub(crate) async fn acknowledge(&self) -> Result<()> {
         self.check_open()?;
-        if self.mode == SessionMode::ClientAcknowledge {
-            let Unsettled { deliveries, subscriptions } =
-                std::mem::take(&mut self.open()?.received);
-            self.settle(Batch::from_iter(deliveries).ack().into_future(), subscriptions);
+        if self.mode != SessionMode::ClientAcknowledge {
+            return self.settlements.finish().await;
         }
-        self.settlements.finish().await
+        let Unsettled { deliveries, subscriptions } = std::mem::take(&mut self.open()?.received);
+        // The result is for this caller, not for whichever receive waits for the settlement too.
+        let (promise, outcome) = self.link.exceptions.promise();
+        let acknowledgement = async {
+            promise.keep(Batch::from_iter(deliveries).ack().await.map_err(Error::from));
+            Ok(())
+        };
+        self.settle(acknowledgement.boxed(), subscriptions);
+        self.settlements.so_far().await;
+        outcome.await
     }
 
     pub(crate) async fn recover(&self) -> Result<()> {

@@ -42,7 +42,7 @@ impl Work {
             Ok(())
         };
         self.settlements.track(self.link.detach(committing));
-        self.settlements.finish().await.ok();
+        self.settlements.so_far().await;
         outcome.await
     }
 
