@@ -104,11 +104,7 @@ impl<S> CreateConsumer<S> {
         standing.seats.extend(link.seat_at(&destination)?);
         let queue = link.look_up(&destination).await?;
         if let Some(name) = &self.transform {
-            let known = link.aq.admin().transforms().await?;
-            if !known.iter().any(|(known, _)| known.eq_ignore_ascii_case(name)) {
-                let text = format!("transformation {name:?} does not exist; create it first");
-                return Err(Error::new(ErrorKind::IllegalArgument, text));
-            }
+            link.aq.admin().transform(name).await?;
         }
         let native = link.aq.queue(&queue.name);
         let mut native = match reader {

@@ -63,16 +63,11 @@ impl Subscription {
             reserved => reserved?,
         };
         let name = reservation.subscriber().unwrap_or(&unique).to_owned();
-        if let Some(known) =
-            existing.filter(|known| known.name == name && filter.contradicts(known))
+        if existing.is_some_and(|known| known.name == name && filter.contradicts(known))
             && link.aq.admin().reserved_subscriber(&title).await?.is_none()
         {
             // An administrator's subscriber is altered, as in Oracle, and keeps its messages.
-            let mut altered = filter.subscriber(&name);
-            if let Some(transform) = &known.transform {
-                altered = altered.transform(transform);
-            }
-            link.aq.admin().alter_subscriber(&topic.name, altered).await?;
+            link.aq.admin().alter_subscriber(&topic.name, filter.subscriber(&name)).await?;
         }
         standing.subscription = Some(Arc::new(reservation));
         Ok(name)

@@ -1,6 +1,7 @@
 //! The policy that every store shares, behind the public handles of `api` and `admin`.
 
 mod background;
+mod claims;
 mod filter;
 mod lease;
 mod merger;
@@ -9,8 +10,10 @@ mod presence;
 mod queues;
 mod scan;
 mod send;
+mod sieve;
 mod take;
 mod transactions;
+mod transforms;
 mod wait;
 
 use std::sync::Arc;
@@ -20,12 +23,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use filter::{Filter, Matcher};
-pub(crate) use lease::{Lease, failure};
+pub(crate) use lease::{HeldMembers, Lease, failure};
 pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
 pub(crate) use scan::{Pager, Seen};
 pub(crate) use send::SendOptions;
 pub(crate) use take::{Amount, Leased, Selection, Source};
 pub(crate) use transactions::OwnTransaction;
+pub(crate) use transforms::check_source;
 pub(crate) use wait::{Backoff, Look};
 
 use crate::store::{Signals, Store, Tx};
@@ -45,8 +49,10 @@ pub(crate) struct Engine {
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
     pub(crate) presence: presence::Presence,
     queues: queues::QueueCache,
+    transforms: transforms::TransformCache,
     leases: lease::Leases,
     sends: send::SendMerger,
+    claims: claims::ClaimMerger,
     own_transactions: transactions::OwnTransactions,
     background: background::Background,
     /// Writes that go on when their caller's future is dropped.
@@ -70,8 +76,10 @@ impl Engine {
             admin_turn: tokio::sync::Mutex::default(),
             presence: presence::Presence::default(),
             queues: queues::QueueCache::default(),
+            transforms: transforms::TransformCache::default(),
             leases: lease::Leases::new(),
             sends: send::SendMerger::default(),
+            claims: claims::ClaimMerger::default(),
             own_transactions: transactions::OwnTransactions::default(),
             background: background::Background::default(),
             writes: TaskTracker::new(),

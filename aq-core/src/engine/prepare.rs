@@ -15,7 +15,7 @@ impl Engine {
         self.check_open()?;
         let mut current = self.queue(None, queue).await?;
         if let Some(name) = &options.transform {
-            message = self.transform(None, name).await?.apply(message).await?;
+            message = self.transform(name).await?.apply(message).await?;
         }
         loop {
             let routed = match check_accepts_messages(&current.queue) {

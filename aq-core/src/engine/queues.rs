@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use tokio::time::timeout;
+
+use super::sieve::Sieves;
 use super::wait::Quiet;
 use super::{Engine, lend};
 use crate::expr::Rule;
@@ -18,17 +22,16 @@ pub(crate) const JSON_SCHEMA: &str = "json-schema";
 
 /// Enough for any real burst of administration; past it the caller hears of the churn.
 const MOST_RELOADS: u32 = 100;
+const LONGEST_TURN: Duration = Duration::from_millis(250);
 
 /// A client that replies to ever new temporary queues must not remember them all.
 const MOST_CACHED: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct QueueCache {
+    first_load: tokio::sync::Mutex<()>,
     queues: Mutex<HashMap<String, Arc<QueueState>>>,
-    transforms: Mutex<HashMap<String, Compiled>>,
 }
-
-type Compiled = (DefinitionRecord, Arc<dyn Transform>);
 
 /// One version of a queue's definition.
 pub(crate) struct QueueState {
@@ -37,10 +40,13 @@ pub(crate) struct QueueState {
     subscriber_index: HashMap<String, usize>,
     /// An error here is reported to senders only.
     pub(crate) schema: Option<Result<Arc<dyn Transform>>>,
+    /// The transformations that calls have named. A change to any renews every queue.
+    pub(super) named_transforms: Mutex<HashMap<String, Arc<dyn Transform>>>,
     /// Whether this process has done the queue's timed work before calling it empty.
     pub(super) tidied: AtomicBool,
     /// How many more buffered messages each sender may send before the backlog is counted again.
     pub(super) buffered_credit: Mutex<HashMap<Option<String>, u64>>,
+    pub(super) sieves: Sieves,
     quiet: Mutex<HashMap<String, Arc<Quiet>>>,
 }
 
@@ -132,12 +138,19 @@ impl Reloads {
     /// "no subscriber", so it stands only once the definition is known to be current.
     pub(crate) async fn after(&mut self, error: Error, engine: &Engine, tx: Tx<'_>) -> Result<()> {
         use ErrorKind::{
-            InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, Unsupported,
+            InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, TransformFailed,
+            Unsupported,
         };
         let is_stale = error.kind() == ErrorKind::Stale;
         let from_definition = matches!(
             error.kind(),
-            InvalidInput | InvalidPayload | NoRecipients | NotFound | Stopped | Unsupported
+            InvalidInput
+                | InvalidPayload
+                | NoRecipients
+                | NotFound
+                | Stopped
+                | TransformFailed
+                | Unsupported
         );
         self.count += 1;
         if !(is_stale || from_definition) || self.count > MOST_RELOADS {
@@ -153,8 +166,15 @@ impl Reloads {
 impl Engine {
     /// The cached definition, which may be out of date, ready to be reloaded.
     pub(crate) async fn queue(&self, tx: Tx<'_>, name: &str) -> Result<Reloads> {
-        let cached = lock(&self.queues.queues).get(&name::fold(name)).cloned();
-        let queue = match cached {
+        let key = name::fold(name);
+        let cached = || lock(&self.queues.queues).get(&key).cloned();
+        // Tasks that start together would each open a connection to read the same definition.
+        let _turn = match (cached(), tx.is_some()) {
+            (Some(queue), _) => return Ok(Reloads { queue, count: 0 }),
+            (None, false) => timeout(LONGEST_TURN, self.queues.first_load.lock()).await.ok(),
+            (None, true) => None,
+        };
+        let queue = match cached() {
             Some(queue) => queue,
             None => self.load_queue(tx, name).await?,
         };
@@ -225,52 +245,14 @@ impl Engine {
                 .map(|(i, s)| (s.key.clone(), i))
                 .collect(),
             subscribers,
-            schema: schema.map(|schema| self.compile(JSON_SCHEMA, schema, &Limits::for_stored())),
+            schema: schema.map(|schema| self.compile_stored(JSON_SCHEMA, schema)),
+            named_transforms: Mutex::default(),
             record,
             tidied: AtomicBool::new(false),
             buffered_credit: Mutex::default(),
+            sieves: Sieves::default(),
             quiet: Mutex::default(),
         })
-    }
-
-    /// The current form of a named transformation.
-    pub(crate) async fn transform(&self, tx: Tx<'_>, name: &str) -> Result<Arc<dyn Transform>> {
-        let key = name::key("transformation", name)?;
-        self.compiled(name, &self.store.catalog(tx, Some(&[key])).await?.definitions)
-    }
-
-    fn compiled(&self, name: &str, definitions: &[DefinitionRecord]) -> Result<Arc<dyn Transform>> {
-        let definition = DefinitionRecord::transform_named(definitions, name)?;
-        let key = name::fold(name);
-        if let Some((cached, transform)) = lock(&self.queues.transforms).get(&key)
-            && cached == definition
-        {
-            return Ok(transform.clone());
-        }
-        let inner = self
-            .compile(&definition.kind, &definition.source, &Limits::for_stored())
-            .map_err(|error| error.context(format!("transformation {name:?}")))?;
-        let transform = Arc::new(crate::transform::Named { name: definition.name.clone(), inner });
-        lock(&self.queues.transforms).insert(key, (definition.clone(), transform.clone()));
-        Ok(transform)
-    }
-
-    pub(crate) fn compile(
-        &self,
-        kind: &str,
-        source: &str,
-        limits: &Limits,
-    ) -> Result<Arc<dyn Transform>> {
-        match self.config.transform_kinds.iter().find(|known| known.name() == kind) {
-            Some(known) => known.compile(source, limits),
-            None => Err(Error::new(
-                ErrorKind::Unsupported,
-                format!(
-                    "the transformation kind {kind:?} is not registered in this process; \
-                     enable the feature \"transform\" or call Config::transform_kind"
-                ),
-            )),
-        }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::transforms::transform_held;
 use super::{
-    Backoff, Engine, Lease, Look, Matcher, Pager, QueueState, Seen, closed, failure, is_transient,
-    lend, would_deadlock,
+    Backoff, Engine, HeldMembers, Lease, Look, Matcher, Pager, QueueState, Seen, closed, failure,
+    is_transient, lend, would_deadlock,
 };
 use crate::store::{Alarm, Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, Tx, View};
 use crate::time::Deadline;
@@ -20,6 +21,8 @@ pub(crate) struct Selection {
     pub(crate) matcher: Matcher,
     pub(crate) transform: Option<String>,
     pub(crate) bodies: bool,
+    /// Set for a consumer that may hold several members of a group.
+    pub(crate) held_members: Option<HeldMembers>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -207,10 +210,8 @@ impl Taker<'_, '_> {
     ) -> Result<Look<Held<T>>> {
         let selection = self.selection;
         // Resolved before anything is held, so that a process that lacks it costs no attempt.
-        let transform = match &selection.transform {
-            Some(name) => Some(self.engine.transform(lend(&mut self.tx), name).await?),
-            None => queue.subscriber(consumer).and_then(|s| s.transform.clone()).transpose()?,
-        };
+        let transform =
+            self.engine.transform_to_take(lend(&mut self.tx), queue, consumer, selection).await?;
         let by_transaction =
             queue.record.table.settings.group_by_transaction && !queue.record.settings.is_exception;
         let (limit, take) = match self.amount {
@@ -232,6 +233,8 @@ impl Taker<'_, '_> {
             take,
             modes: selection.matcher.modes,
             bodies: selection.bodies,
+            holding: Vec::new(),
+            expects_nothing: false,
         };
         if selection.matcher.takes_the_first() {
             self.hold_and_read(queue, &claim, transform.as_ref()).await
@@ -254,14 +257,17 @@ impl Taker<'_, '_> {
             claim.take = Take::Among { keys, early: true, out_of_turn };
             return self.hold_and_read(queue, &claim, transform).await;
         }
-        let view = if out_of_turn { View::Queued } else { View::Takeable };
-        let mut pager =
-            Pager::new(view, Some(claim.consumer.clone()), matcher, false).with_unwanted();
+        let holds_members =
+            self.selection.held_members.as_ref().is_some_and(|h| !h.seqs().is_empty());
+        let tries_all = out_of_turn || holds_members;
+        let mut pager = Pager::for_taking(queue, &claim.consumer, matcher);
         let (mut keys, mut nothing) = (Vec::new(), Look::nothing(None));
         loop {
             let page = pager.next_page(self.engine, lend(&mut self.tx), queue).await?;
             let at_end = page.is_none();
-            keys.extend(page.into_iter().flatten().map(|seen| seen.key));
+            let candidates =
+                page.into_iter().flatten().filter(|seen| tries_all || !seen.is_blocked);
+            keys.extend(candidates.map(|seen| seen.key));
             if keys.len() >= claim.limit as usize || (at_end && !keys.is_empty()) {
                 claim.take =
                     Take::Among { keys: std::mem::take(&mut keys), early: false, out_of_turn };
@@ -316,9 +322,10 @@ impl Taker<'_, '_> {
                 return Ok(look);
             }
             let mut receipts = Vec::new();
+            let mut transformed = transform_held(transform, &held.items).await?.into_iter();
             for (seen, lease) in held.items {
                 let receipt = seen.receipt();
-                match self.read(seen, transform).await {
+                match self.read(seen, transformed.next().flatten()) {
                     Ok(Some(received)) => {
                         look.items.push((received, lease));
                         receipts.push(receipt);
@@ -347,17 +354,24 @@ impl Taker<'_, '_> {
             let items = found.copies.into_iter().map(|copy| (Seen::new(queue, copy), None));
             return Ok(Look { items: items.collect(), retry_in: found.retry_in });
         }
-        let leased = self.engine.lease(queue, claim.clone(), self.is_idle).await?;
-        let items =
-            leased.items.into_iter().map(|(copy, lease)| (Seen::new(queue, copy), Some(lease)));
+        let held_members = self.selection.held_members.as_ref();
+        let holding = held_members.map(HeldMembers::seqs).unwrap_or_default();
+        let claim = Claim { holding, ..claim.clone() };
+        let leased = self.engine.lease(queue, claim, self.is_idle).await?;
+        let items = leased.items.into_iter().map(|(copy, mut lease)| {
+            if let Some(held) = held_members.filter(|_| copy.message.group_key.is_some()) {
+                held.add(&mut lease);
+            }
+            (Seen::new(queue, copy), Some(lease))
+        });
         Ok(Look { items: items.collect(), retry_in: leased.retry_in })
     }
 
     /// Gives `None` for a copy that its subscriber's rule does not want.
-    async fn read<T: FromBody>(
-        &mut self,
+    fn read<T: FromBody>(
+        &self,
         seen: Seen,
-        transform: Option<&Arc<dyn Transform>>,
+        transformed: Option<Result<crate::Message>>,
     ) -> Result<Option<Received<T>>> {
         match seen.damage.clone().map_or_else(|| seen.is_wanted(), Err) {
             Ok(false) => return Ok(None),
@@ -368,8 +382,8 @@ impl Taker<'_, '_> {
         let mut received = seen.received;
         if !self.selection.bodies {
             received.message.body = Body::empty();
-        } else if let Some(transform) = transform {
-            received = received.transformed(transform.as_ref()).await?;
+        } else if let Some(transformed) = transformed {
+            received.message = transformed?;
         }
         received.decode().map(Some)
     }

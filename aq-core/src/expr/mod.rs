@@ -11,8 +11,10 @@
 //! ```
 
 mod ast;
+mod budget;
 mod datum;
 mod decimal;
+mod editor;
 mod eval;
 mod function;
 mod header;
@@ -26,10 +28,13 @@ mod path;
 mod subject;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "xml")]
+mod xml;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use editor::JsonEditor;
 pub(crate) use like::LikePattern;
 pub use path::{FieldName, FieldPath, PathStep};
 pub use subject::Subject;
@@ -37,6 +42,7 @@ pub use subject::Subject;
 use crate::{Limits, Result, Value};
 use ast::{Dialect, Expr, Program};
 use eval::Evaluator;
+use json::Turn;
 use subject::Item;
 
 /// A condition on a message. Cloning it is cheap.
@@ -72,9 +78,20 @@ impl Rule {
         matches!(Evaluator::new(subject, self.0.dialect).truth(&self.0.root), Ok(Some(true)))
     }
 
+    /// TRUE, FALSE or UNKNOWN, and the first run-time error on the way, for trying a rule out.
+    pub fn explain(&self, subject: &Subject<'_>) -> (Option<bool>, Option<crate::Error>) {
+        let mut evaluator = Evaluator::new(subject, self.0.dialect);
+        let truth = evaluator.truth(&self.0.root).unwrap_or(None);
+        (truth, evaluator.forgiven.map(Into::into))
+    }
+
     /// The text that was parsed.
     pub fn source(&self) -> &str {
         &self.0.source
+    }
+
+    pub(crate) fn identity(&self) -> (u8, &str) {
+        (self.0.dialect as u8, self.source())
     }
 
     /// Whether the answer can depend on the body.
@@ -113,26 +130,40 @@ impl Expression {
         parser::parse(source, Dialect::Mapping, limits).map(|program| Self(Arc::new(program)))
     }
 
+    /// Parses the value for a field of a [`JsonEditor`]. For each `[*]` in the field, its paths may
+    /// have one, which stands for the same index.
+    pub fn parse_for(field: &FieldPath, source: &str, limits: &Limits) -> Result<Self> {
+        let most_each = path::count_each(field.steps());
+        let program = parser::parse_with_each(source, Dialect::Mapping, most_each, limits)?;
+        Ok(Self(Arc::new(program)))
+    }
+
     /// The result as JSON text. A part of a JSON body that is merely copied keeps its exact text.
     pub fn evaluate_json(&self, subject: &Subject<'_>) -> Result<String> {
-        match self.copied(subject)? {
+        match self.copied(subject, &[])? {
             Some(Item::Json(node)) => Ok(node.text()?.to_owned()),
-            _ => Ok(Evaluator::new(subject, self.0.dialect).value(&self.0.root)?.to_json()),
+            _ => self.computed_json(subject, &[]),
         }
+    }
+
+    fn computed_json(&self, subject: &Subject<'_>, turns: &[Turn<'_>]) -> Result<String> {
+        let mut evaluator = Evaluator::new(subject, self.0.dialect);
+        evaluator.turns = turns;
+        Ok(evaluator.value(&self.0.root)?.to_json())
     }
 
     /// The result as a typed value. A property or map entry that is merely copied keeps its type;
     /// any other number is a long if it is a whole number in range, and else the nearest double.
     pub fn evaluate_value(&self, subject: &Subject<'_>) -> Result<Value> {
-        match self.copied(subject)? {
+        match self.copied(subject, &[])? {
             Some(Item::Typed(value)) => Ok(value.clone()),
             _ => Ok(Evaluator::new(subject, self.0.dialect).value(&self.0.root)?.into_value()?),
         }
     }
 
-    fn copied<'a>(&self, subject: &'a Subject<'_>) -> Result<Option<Item<'a>>> {
+    fn copied<'a>(&self, subject: &'a Subject<'_>, turns: &[Turn<'a>]) -> Result<Option<Item<'a>>> {
         Ok(match &self.0.root {
-            Expr::Payload(steps) => Some(subject.payload(steps)?),
+            Expr::Payload(steps) => Some(subject.payload(steps, turns)?),
             Expr::Property(name) => subject.property(name).map(Item::Typed),
             _ => None,
         })
