@@ -189,6 +189,8 @@ impl Acknowledge for Unsettled {
     }
 
     async fn nack(self: Box<Self>, reason: &str) -> aq_core::Result<()> {
-        self.held.delivery.nack(reason).retry_promptly().await
+        let returned = self.held.delivery.nack(reason).retry_promptly().await;
+        self.session.note_recovery();
+        returned
     }
 }

@@ -121,6 +121,9 @@ impl<S> CreateConsumer<S> {
                 native.consumer(name.await?.as_str())
             }
         };
+        if !session.is_automatic() {
+            native = native.follow_groups();
+        }
         if let Some(rule) = rule {
             native = native.matching(rule);
         }

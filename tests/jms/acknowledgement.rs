@@ -145,6 +145,57 @@ async fn calls_that_do_not_suit_the_mode_are_refused(db: &Db) -> Verdict {
     Ok(())
 }
 
+async fn send_a_group(db: &Db) -> Result<()> {
+    let producer = db.context(AutoAcknowledge).await?.create_producer();
+    for text in ["a", "b", "c"] {
+        producer.clone().with_property("JMSXGroupID", "g").send(jobs(), text).await?;
+    }
+    Ok(())
+}
+
+async fn one_consumer_gets_a_whole_group_in_order_in_every_mode(db: &Db) -> Verdict {
+    for (mode, prefetch) in MODES.into_iter().flat_map(|mode| [(mode, 0), (mode, 5)]) {
+        send_a_group(db).await?;
+        let context = db.context(mode).await?;
+        let mut consumer = context.create_consumer(jobs()).prefetch(prefetch).await?;
+        if matches!(mode, AutoAcknowledge | DupsOkAcknowledge) {
+            assert_eq!(drain(&mut consumer).await?, ["a#1", "b#1", "c#1"]);
+        } else {
+            assert_eq!(label(&next(&mut consumer).await?), "a#1");
+            assert_eq!(db.drain(jobs()).await?, NOTHING);
+            assert_eq!(drain(&mut consumer).await?, ["b#1", "c#1"]);
+            if mode == Transacted { context.rollback().await } else { context.recover().await }?;
+            assert_eq!(drain(&mut consumer).await?, ["a#2", "b#2", "c#2"]);
+        }
+        if mode == Transacted { context.commit().await } else { context.acknowledge().await }?;
+    }
+    assert_eq!(db.counts("jobs").await?, (0, 0, 24));
+    Ok(())
+}
+
+async fn a_group_keeps_its_order_when_the_joined_transaction_is_rolled_back(db: &Db) -> Verdict {
+    send_a_group(db).await?;
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(5).await?;
+    next(&mut consumer).await?;
+    next(&mut consumer).await?;
+    let mut tx = db.aq.begin().await?;
+    context.commit_in(&mut tx).await?;
+    tx.rollback().await?;
+    for expected in ["a#2", "b#2", "c#1"] {
+        assert_eq!(label(&next(&mut consumer).await?), expected);
+    }
+    Ok(())
+}
+
+async fn a_selector_does_not_keep_a_consumer_from_the_rest_of_its_group(db: &Db) -> Verdict {
+    send_a_group(db).await?;
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_consumer(jobs()).selector("JMSXGroupID = 'g'").await?;
+    assert_eq!(drain(&mut consumer).await?, ["a#1", "b#1", "c#1"]);
+    Ok(())
+}
+
 on_every_store!(
     closing_consumes_only_what_was_acknowledged_automatically,
     an_automatic_acknowledgement_is_stored_before_the_next_delivery,
@@ -156,31 +207,7 @@ on_every_store!(
     a_message_that_keeps_coming_back_ends_in_the_exception_queue,
     a_queue_with_a_retry_delay_of_its_own_keeps_it,
     calls_that_do_not_suit_the_mode_are_refused,
+    one_consumer_gets_a_whole_group_in_order_in_every_mode,
+    a_group_keeps_its_order_when_the_joined_transaction_is_rolled_back,
+    a_selector_does_not_keep_a_consumer_from_the_rest_of_its_group,
 );
-
-async fn one_consumer_gets_several_of_a_group_before_it_settles(db: &Db) -> Verdict {
-    for mode in [ClientAcknowledge, Transacted] {
-        let producer = db.context(AutoAcknowledge).await?.create_producer();
-        for text in ["a", "b", "c"] {
-            producer.clone().with_property("JMSXGroupID", "g").send(jobs(), text).await?;
-        }
-        let context = db.context(mode).await?;
-        let mut consumer = context.create_consumer(jobs()).await?;
-        assert_eq!(label(&next(&mut consumer).await?), "a#1");
-        assert_eq!(db.drain(jobs()).await?, NOTHING);
-        assert_eq!(drain(&mut consumer).await?, ["b#1", "c#1"]);
-        if mode == Transacted { context.rollback().await } else { context.recover().await }?;
-        assert_eq!(drain(&mut consumer).await?, ["a#2", "b#2", "c#2"]);
-        if mode == Transacted { context.commit().await } else { context.acknowledge().await }?;
-    }
-    assert_eq!(db.counts("jobs").await?, (0, 0, 6));
-    Ok(())
-}
-
-#[test]
-#[ignore = "the engine gives a group's next message only once the last is settled"]
-fn a_session_receives_on_in_a_group() {
-    for store in ["memory", "sqlite", "postgres"] {
-        run(store, one_consumer_gets_several_of_a_group_before_it_settles);
-    }
-}

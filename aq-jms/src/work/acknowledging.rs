@@ -54,7 +54,7 @@ impl Work {
     /// receive that was cancelled while it waited for its acknowledgement would lose the message.
     pub(crate) fn accept(&self, held: Held) -> Result<()> {
         if self.is_automatic() && self.check_open().is_ok() {
-            self.acknowledge_automatically(held.delivery.ack().into_future());
+            self.acknowledge_automatically(held.delivery);
             return Ok(());
         }
         self.hold(held)
@@ -80,17 +80,16 @@ impl Work {
         let received = std::mem::take(&mut lock(&self.open).received);
         match failure {
             Some(reason) => self.hand_back(received, &reason),
-            None => self.acknowledge_automatically(
-                Batch::from_iter(received.deliveries).ack().into_future(),
-            ),
+            None => received.deliveries.into_iter().for_each(|d| self.acknowledge_automatically(d)),
         }
     }
 
-    fn acknowledge_automatically(&self, acknowledgement: BoxFuture<'static, aq_core::Result<()>>) {
-        if self.mode == SessionMode::DupsOkAcknowledge {
-            self.settlements.start_lazily(acknowledgement);
+    fn acknowledge_automatically(&self, delivery: Delivery) {
+        // The next of a group cannot be fetched until this is stored.
+        if self.mode == SessionMode::DupsOkAcknowledge && delivery.group_key().is_none() {
+            self.settlements.start_lazily(delivery.ack().into_future());
         } else {
-            self.settlements.start(acknowledgement);
+            self.settlements.start(delivery.ack().into_future());
         }
     }
 
@@ -136,7 +135,7 @@ impl Work {
     }
 
     /// Call it once the return is among the settlements, so that whoever sees it waits for that.
-    pub(super) fn note_recovery(&self) {
+    pub(crate) fn note_recovery(&self) {
         self.recoveries.fetch_add(1, Ordering::Release);
     }
 

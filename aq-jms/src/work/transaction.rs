@@ -48,6 +48,10 @@ impl Work {
 
     pub(crate) async fn commit_in(&self, tx: &mut AnyConnection) -> Result<()> {
         let Open { sent, mut received } = self.end_transaction()?;
+        if received.deliveries.iter().any(|delivery| delivery.group_key().is_some()) {
+            // Should `tx` be rolled back, prefetched members of a group would overtake these.
+            self.note_recovery();
+        }
         match write(tx, sent, &mut received.deliveries).await {
             Ok(()) => Ok(()),
             Err(error) => {
