@@ -5,6 +5,8 @@ mod claims;
 mod filter;
 mod lease;
 mod merger;
+mod prepare;
+mod presence;
 mod queues;
 mod scan;
 mod send;
@@ -45,6 +47,7 @@ pub(crate) struct Engine {
     pub(crate) workers: TaskTracker,
     /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
+    pub(crate) presence: presence::Presence,
     queues: queues::QueueCache,
     transforms: transforms::TransformCache,
     leases: lease::Leases,
@@ -71,6 +74,7 @@ impl Engine {
             closing: CancellationToken::new(),
             workers: TaskTracker::new(),
             admin_turn: tokio::sync::Mutex::default(),
+            presence: presence::Presence::default(),
             queues: queues::QueueCache::default(),
             transforms: transforms::TransformCache::default(),
             leases: lease::Leases::new(),
@@ -83,6 +87,7 @@ impl Engine {
             closed: tokio::sync::OnceCell::new(),
         });
         engine.start_time_manager();
+        engine.start_sweeper();
         Ok(engine)
     }
 
@@ -92,6 +97,7 @@ impl Engine {
             self.closing.cancel();
             self.workers.close();
             self.workers.wait().await;
+            self.release_reservations().await;
             self.writes.close();
             self.writes.wait().await;
             self.return_all_leases().await;
