@@ -36,6 +36,12 @@ impl Store for PostgresStore {
         serde_json::from_str(get(only(&rows)?, 0)?).map_err(damaged)
     }
 
+    async fn catalog_in_background(&self, names: &[String]) -> Result<Catalog> {
+        let call = Function::guarded("read_catalog").arg(names).reading()?;
+        let rows = self.connections.run_as_service(call).await?;
+        serde_json::from_str(get(only(&rows)?, 0)?).map_err(damaged)
+    }
+
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
         let call = Function::guarded("change_catalog")
             .arg(revision)

@@ -76,6 +76,7 @@ impl Db {
                 self.edit_queue(queue, |queue| {
                     queue.subscribers.retain(|s| name::fold(&s.name) != consumer)
                 });
+                self.totals.remove(&(queue, Some(consumer.clone())));
                 let lane = (queue, consumer);
                 self.remove_where(|entry| {
                     entry.lane() == lane && entry.copy.state != State::Processed

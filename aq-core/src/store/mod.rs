@@ -76,6 +76,11 @@ pub trait Store: Send + Sync + 'static {
     /// Reads, as of one moment, the entries whose folded name is among `names`, or all entries.
     async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog>;
 
+    /// As [`catalog`](Store::catalog), for a routine look that should need no pooled connection.
+    async fn catalog_in_background(&self, names: &[String]) -> Result<Catalog> {
+        self.catalog(None, Some(names)).await
+    }
+
     /// Applies all the changes, or none. Fails with [`ErrorKind::Stale`] unless the catalog is
     /// still at `revision`. Each queue that is touched gets a new version and its waiters are woken.
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()>;

@@ -85,6 +85,14 @@ BEGIN
         messages_gone = t.messages_gone + excluded.messages_gone,
         copies_gone = t.copies_gone + excluded.copies_gone, dequeued = t.dequeued + excluded.dequeued;
 
+    -- A removed subscriber's numbers live on only in those of its queue.
+    WITH gone AS (
+        DELETE FROM aq.total t USING aq.withdrawal w
+        WHERE (t.queue_id, t.consumer) = (w.queue_id, w.consumer) AND w.horizon IS NOT NULL
+          AND NOT EXISTS (SELECT FROM aq.subscriber WHERE queue_id = w.queue_id AND key = w.consumer)
+        RETURNING t.*)
+    INSERT INTO aq.tally SELECT queue_id, '', messages_gone, 0, dequeued FROM gone;
+
     DELETE FROM aq.client WHERE id = ANY (ARRAY(
         SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) <= now FOR UPDATE SKIP LOCKED));
     DELETE FROM aq.dedup_key WHERE ctid = ANY (ARRAY(

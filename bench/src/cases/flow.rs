@@ -41,11 +41,13 @@ pub async fn send_from_many<T: IntoBody + 'static, C: ?Sized + 'static>(
     spawn_all(senders).await.map(drop)
 }
 
-/// The two ways to have 16 consumers.
+/// The ways to have 16 consumers.
 #[derive(Clone, Copy)]
-enum Consumers {
+pub enum Consumers {
     /// One worker, which acknowledges for its handlers.
     Handlers,
+    /// The same with `prefetch`, which is not a default setting.
+    Prefetching,
     /// Tasks that each await an acknowledgement before they ask for the next message.
     Streams,
 }
@@ -68,8 +70,13 @@ impl Consumers {
         ledger: &Ledger,
         count: usize,
     ) -> Result<()> {
-        if let Self::Handlers = self {
-            let worker = orders.consumer(name).stop_after(count as u64).concurrency(CONSUMERS);
+        if !matches!(self, Self::Streams) {
+            let ahead = if matches!(self, Self::Prefetching) { 200 } else { 0 };
+            let worker = orders
+                .consumer(name)
+                .prefetch(ahead)
+                .stop_after(count as u64)
+                .concurrency(CONSUMERS);
             return handle_all(worker, ledger, |order: Order| Ok(order.number)).await;
         }
         let quota = Quota::new(count);
@@ -90,7 +97,7 @@ impl Consumers {
 }
 
 /// Deliveries a second, with this many subscribers or, with none, on a single-consumer queue.
-async fn through_aq(
+pub async fn through_aq(
     database: &Database,
     consumers: Consumers,
     subscribers: usize,
@@ -160,16 +167,23 @@ pub async fn against_pgmq(options: &Options, report: &mut Report) -> Result<()> 
     let database = Database::create(&options.url).await?;
     let pgmq = install_pgmq(&database).await?;
     let count = options.messages(MESSAGES);
-    let sides = [Some(Consumers::Handlers), Some(Consumers::Streams), None];
-    let [handlers, streams, peer] = interleave(options, sides, async |side| match side {
-        Some(consumers) => through_aq(&database, *consumers, 0, count).await,
-        None => through_pgmq(&pgmq, count.div_ceil(10)).await,
-    })
-    .await?;
-    for (name, aq) in [("handlers", handlers), ("streams", streams)] {
+    let sides =
+        [Some(Consumers::Handlers), Some(Consumers::Streams), Some(Consumers::Prefetching), None];
+    let [handlers, streams, prefetching, peer] =
+        interleave(options, sides, async |side| match side {
+            Some(consumers) => through_aq(&database, *consumers, 0, count).await,
+            None => through_pgmq(&pgmq, count.div_ceil(10)).await,
+        })
+        .await?;
+    let target = Some(AtLeast(8.0));
+    for (name, aq, target) in [
+        ("handlers", handlers, target),
+        ("streams", streams, target),
+        ("handlers, prefetch 200", prefetching, None),
+    ] {
         let case = format!("end to end, 64 senders and 16 {name}");
         let peer = ("pgmq send, read, delete", &*peer);
-        report.compare((&case, RATE), &aq, peer, Some(AtLeast(8.0)));
+        report.compare((&case, RATE), &aq, peer, target);
     }
     database.destroy().await
 }
@@ -178,11 +192,16 @@ pub async fn fan_out(options: &Options, report: &mut Report) -> Result<()> {
     let database = Database::create(&options.url).await?;
     let count = options.messages(MESSAGES);
     let sides = [(10, count.div_ceil(4)), (0, count)];
-    let [ten, one] = interleave(options, sides, async |&(subscribers, count)| {
-        through_aq(&database, Consumers::Handlers, subscribers, count).await
-    })
-    .await?;
-    let case = ("fan-out to 10 subscribers with rules", "deliveries/s");
-    report.compare(case, &ten, ("one consumer", &one), Some(AtLeast(2.0)));
+    for (consumers, setting, target) in [
+        (Consumers::Handlers, "", Some(AtLeast(2.0))),
+        (Consumers::Prefetching, ", prefetch 200", None),
+    ] {
+        let [ten, one] = interleave(options, sides, async |&(subscribers, count)| {
+            through_aq(&database, consumers, subscribers, count).await
+        })
+        .await?;
+        let case = format!("fan-out to 10 subscribers with rules{setting}");
+        report.compare((&case, "deliveries/s"), &ten, ("one consumer", &one), target);
+    }
     database.destroy().await
 }

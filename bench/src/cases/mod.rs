@@ -3,6 +3,7 @@
 mod backlog;
 mod drain;
 mod flow;
+mod jms;
 mod senders;
 mod transactions;
 mod transforms;
@@ -35,6 +36,7 @@ pub enum Case {
     Sqlite,
     Buffered,
     Memory,
+    Jms,
     Transforms,
 }
 
@@ -58,6 +60,7 @@ impl Case {
             Self::Idle => waiting::idle(options, report).await,
             Self::Sqlite => senders::sqlite(options, report).await,
             Self::Buffered => senders::buffered(options, report).await,
+            Self::Jms => jms::run(options, report).await,
             Self::Transforms => transforms::run(options, report).await,
             Self::Memory => drain::memory(options, report).await,
         }

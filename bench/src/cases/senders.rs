@@ -11,7 +11,7 @@ use crate::Options;
 use crate::database::{Database, QUEUE};
 use crate::orders::{Ledger, Order};
 use crate::report::{Report, Target::AtLeast};
-use crate::tasks::{interleave, rate};
+use crate::tasks::{interleave, rate, spawn_all};
 
 async fn check_arrivals<C: ?Sized>(orders: &aq::Queue<Order, C>, ledger: &Ledger) -> Result<()> {
     loop {
@@ -77,14 +77,15 @@ pub async fn buffered(options: &Options, report: &mut Report) -> Result<()> {
     let [buffered, persistent] = interleave(options, [true, false], async |&is_buffered| {
         database.renew_queue(QueueSpec::new(QUEUE)).await?;
         let ledger = Ledger::default();
-        let sending = async {
+        let (queue, sent) = (orders.clone(), ledger.clone());
+        let sender = async move {
             for _ in 0..count {
-                let order = Message::new(ledger.order());
-                orders.enqueue(if is_buffered { order.buffered() } else { order }).await?;
+                let order = Message::new(sent.order());
+                queue.enqueue(if is_buffered { order.buffered() } else { order }).await?;
             }
             Ok(())
         };
-        let rate = rate(count, sending).await?;
+        let rate = rate(count, spawn_all([sender])).await?;
         check_arrivals(&orders, &ledger).await.map(|()| rate)
     })
     .await?;

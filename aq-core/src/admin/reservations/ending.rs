@@ -60,7 +60,9 @@ impl Admin {
 
     /// Vacates whatever dead clients hold, and with `own` what this client has abandoned.
     pub(crate) async fn sweep_reservations(&self, own: bool) -> Result<()> {
-        let clients = self.read(Some(&[HOLDERS.to_owned()])).await?.holding_clients()?;
+        self.engine.check_open()?;
+        let holders = self.engine.store.catalog_in_background(&[HOLDERS.to_owned()]).await?;
+        let clients = holders.holding_clients()?;
         let dead = self.dead_among(clients).await?;
         if dead.is_empty() && !own {
             return Ok(());
