@@ -14,6 +14,9 @@ use crate::connections::PATIENCE;
 use crate::error::{failed, silent};
 use crate::rows::get;
 
+/// A lost connection, a conflict, a full disk, a lock that was not had, or a shutdown.
+const SERVER_TROUBLE: [&str; 5] = ["08", "40", "53100", "55P03", "57P"];
+
 const MOST_CONNECTIONS: u32 = 4;
 const DESCRIBE: &str = include_str!("../sql/functions/describe.sql");
 
@@ -137,8 +140,10 @@ impl Function {
                 (Some(cause), "57014") => {
                     Ok(Err(blame(&format!("{} (Limits::transform_time)", cause.message()))))
                 }
-                // Anything but a lost connection or a shutdown may come again with this very body.
-                (Some(cause), code) if !code.starts_with("08") && !code.starts_with("57P") => {
+                // Anything but the server's own trouble may come again with this very body.
+                (Some(cause), code)
+                    if !SERVER_TROUBLE.iter().any(|kind| code.starts_with(kind)) =>
+                {
                     Ok(Err(blame(cause.message())))
                 }
                 _ => Err(failed(error)),

@@ -118,6 +118,9 @@ impl Spec {
         Ok(match self.to {
             kind if kind == body.kind() && !is_changed => body.clone(),
             BodyKind::Empty => Body::empty(),
+            BodyKind::Bytes if body.kind() == BodyKind::Xml => {
+                Body::bytes(crate::xslt::declared_as_utf8(text_of(body)?.into_owned()))
+            }
             BodyKind::Bytes => Body::bytes(text_of(body)?.into_owned()),
             BodyKind::Text => Body::text(text_of(body)?),
             BodyKind::Xml if body.kind() == BodyKind::Bytes => xml_of(body.as_bytes())?,

@@ -44,7 +44,21 @@ impl Spec {
         let validator = jsonschema::validator_for(&schema).map_err(|error| {
             invalid(format!("the JSON Schema is not valid: {}{error}", place(&error)))
         })?;
-        Ok(Compiled { validator, takes_any: false })
+        let has_references = ["$ref", "$dynamicRef", "$recursiveRef"]
+            .map(|word| schema.to_string().contains(word))
+            .contains(&true);
+        Ok(Compiled { validator, has_references, takes_any: false })
+    }
+}
+
+const DEEPEST_EXPLAINED: usize = 5;
+
+fn is_within(depth: usize, value: &Value) -> bool {
+    let fits = |inner| depth > 0 && is_within(depth - 1, inner);
+    match value {
+        Value::Array(items) => items.iter().all(fits),
+        Value::Object(fields) => fields.values().all(fits),
+        _ => true,
     }
 }
 
@@ -57,6 +71,7 @@ fn place(error: &jsonschema::ValidationError<'_>) -> String {
 
 pub(crate) struct Compiled {
     validator: jsonschema::Validator,
+    has_references: bool,
     /// A queue checks the kind itself, and has an empty body judged as `null`.
     takes_any: bool,
 }
@@ -64,7 +79,15 @@ pub(crate) struct Compiled {
 impl Local for Compiled {
     fn run(&self, message: Message, _: Instant) -> Result<Message> {
         let body: Value = message.body().decode()?;
-        let Err(error) = self.validator.validate(&body) else { return Ok(message) };
+        if self.validator.is_valid(&body) {
+            return Ok(message);
+        }
+        // Under a recursive schema, the explanation grows exponentially with the body's depth.
+        let can_explain = !self.has_references || is_within(DEEPEST_EXPLAINED, &body);
+        let Some(Err(error)) = can_explain.then(|| self.validator.validate(&body)) else {
+            let text = "the body is not valid by the schema, and is too deep to say where";
+            return Err(Error::new(ErrorKind::InvalidPayload, text));
+        };
         // Masked, because errors are logged and the value may be large or confidential.
         Err(Error::new(ErrorKind::InvalidPayload, format!("{}{}", place(&error), error.masked())))
     }

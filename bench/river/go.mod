@@ -1,6 +1,6 @@
 module aq-bench/river
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.11.0

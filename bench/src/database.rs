@@ -95,8 +95,8 @@ impl Database {
 
     /// Does what the time manager has yet to do, so that no work is left out of a timing.
     pub async fn finish_timed_work(&self) -> Result<()> {
-        let maintain = || query_scalar::<_, Option<i64>>("SELECT aq.maintain()");
-        while maintain().fetch_one(&self.pool).await?.is_some() {}
+        let maintain = "SELECT bool_or(aq.maintain_table(id, true)) FROM aq.queue_table";
+        while query_scalar(maintain).fetch_one(&self.pool).await? {}
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 mod fixtures;
 mod plain_transactions;
 mod postgres;
+mod postgres_crash;
 mod postgres_plans;
 mod sqlite;
 

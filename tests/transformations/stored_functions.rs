@@ -129,8 +129,12 @@ async fn one_that_is_missing_is_refused_at_creation_and_later_costs_no_attempt()
         fails(create("counts").await, InvalidInput, "returns integer");
 
         subscribe(&aq).await?;
+        aq.admin().add_subscriber("q", "another").await?;
         aq.queue("q").enqueue(n("4")).await?;
         execute(db, r#"ALTER FUNCTION "My shop".convert RENAME TO gone"#).await;
+        let mut tx = aq.begin().await?;
+        fails(aq.queue("q").dequeue().consumer("s").in_tx(&mut tx).await, NotFound, "convert");
+        tx.rollback().await?;
         fails(aq.queue("q").dequeue().consumer("s").await, NotFound, "convert");
         execute(db, r#"ALTER FUNCTION "My shop".gone RENAME TO convert"#).await;
         let taken = aq.queue("q").dequeue().consumer("s").wait(aq::Wait::Forever).await?.unwrap();

@@ -75,6 +75,13 @@ impl<T: FromBody> Feed<T> {
             self.buffer.clear();
             return Poll::Ready(Err(crate::engine::closed()));
         }
+        if let Some(members) = self.selection.held_members.clone()
+            && members.one_went_back()
+        {
+            drop(self.take_unseen());
+            // These went back on purpose.
+            members.one_went_back();
+        }
         if self.buffer.is_empty() && !self.is_spent() {
             let fetch = match &mut self.fetch {
                 Some(fetch) => fetch,

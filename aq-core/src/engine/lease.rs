@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::claims::Claimed;
 use super::merger::Merger;
-use super::{Backoff, Engine, Look, QueueState, closed, is_transient};
+use super::{Backoff, Engine, HeldMembers, Look, QueueState, closed, is_transient};
 use crate::store::{self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle};
 use crate::{AnyConnection, Error, ErrorKind, Result, lock};
 
@@ -85,21 +85,6 @@ pub(crate) struct Lease {
     listed_in: Option<HeldMembers>,
 }
 
-/// The members of groups that one consumer has leased, so that it may be given the next ones.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct HeldMembers(Arc<Mutex<HashSet<i64>>>);
-
-impl HeldMembers {
-    pub(super) fn seqs(&self) -> Vec<i64> {
-        lock(&self.0).iter().copied().collect()
-    }
-
-    pub(super) fn add(&self, lease: &mut Lease) {
-        lock(&self.0).insert(lease.key.seq);
-        lease.listed_in = Some(self.clone());
-    }
-}
-
 #[derive(Clone, Copy)]
 enum OnDrop {
     Release,
@@ -154,8 +139,20 @@ impl Lease {
         self.engine.strike(self.token, &self.key);
     }
 
+    pub(super) fn list_in(&mut self, members: &HeldMembers) {
+        members.add(self.key.seq);
+        self.listed_in = Some(members.clone());
+    }
+
+    fn unlist(&mut self, goes_back: bool) {
+        if let Some(members) = self.listed_in.take() {
+            members.remove(self.key.seq, goes_back);
+        }
+    }
+
     fn submit(&mut self, outcome: Outcome) -> oneshot::Receiver<Result<()>> {
         self.on_drop = OnDrop::Nothing;
+        self.unlist(matches!(outcome, Outcome::Release | Outcome::Fail { .. }));
         let (reply, replied) = oneshot::channel();
         let engine = &self.engine;
         if engine.writes.is_closed() {
@@ -179,13 +176,10 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(HeldMembers(seqs)) = &self.listed_in {
-            lock(seqs).remove(&self.key.seq);
-        }
         match self.on_drop {
             OnDrop::Release => drop(self.submit(Outcome::Release)),
             OnDrop::Fail => drop(self.submit(failure(DROPPED, None))),
-            OnDrop::Nothing => {}
+            OnDrop::Nothing => self.unlist(false),
         }
     }
 }

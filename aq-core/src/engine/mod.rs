@@ -4,6 +4,7 @@ mod background;
 mod claims;
 mod filter;
 mod lease;
+mod members;
 mod merger;
 mod prepare;
 mod presence;
@@ -23,7 +24,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use filter::{Filter, Matcher};
-pub(crate) use lease::{HeldMembers, Lease, failure};
+pub(crate) use lease::{Lease, failure};
+pub(crate) use members::HeldMembers;
 pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
 pub(crate) use scan::{Pager, Seen};
 pub(crate) use send::SendOptions;

@@ -322,7 +322,14 @@ impl Taker<'_, '_> {
                 return Ok(look);
             }
             let mut receipts = Vec::new();
-            let mut transformed = transform_held(transform, &held.items).await?.into_iter();
+            let mut transformed = match transform_held(transform, &held.items).await {
+                Ok(transformed) => transformed.into_iter(),
+                Err(error) => {
+                    let keys = held.items.into_iter().map(|(seen, _)| seen.key).collect();
+                    self.spare_from_counting(queue, claim, keys).await;
+                    return Err(error);
+                }
+            };
             for (seen, lease) in held.items {
                 let receipt = seen.receipt();
                 match self.read(seen, transformed.next().flatten()) {
@@ -344,6 +351,16 @@ impl Taker<'_, '_> {
         }
     }
 
+    /// Turns a claim for removal into a mere lock, so that the rollback after a fault that is not
+    /// the messages' own counts no attempt.
+    async fn spare_from_counting(&mut self, queue: &QueueState, claim: &Claim, keys: Vec<CopyKey>) {
+        if self.tx.is_some() && self.hold == Hold::Remove {
+            let take = Take::Among { keys, early: true, out_of_turn: true };
+            let lock = Claim { hold: Hold::Lock, take, bodies: false, ..claim.clone() };
+            self.engine.store.claim(lend(&mut self.tx), &queue.record, &lock).await.ok();
+        }
+    }
+
     async fn hold(
         &mut self,
         queue: &Arc<QueueState>,
@@ -360,7 +377,7 @@ impl Taker<'_, '_> {
         let leased = self.engine.lease(queue, claim, self.is_idle).await?;
         let items = leased.items.into_iter().map(|(copy, mut lease)| {
             if let Some(held) = held_members.filter(|_| copy.message.group_key.is_some()) {
-                held.add(&mut lease);
+                lease.list_in(held);
             }
             (Seen::new(queue, copy), Some(lease))
         });

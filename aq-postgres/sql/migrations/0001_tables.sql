@@ -41,6 +41,12 @@ CREATE TABLE aq.state (
 );
 INSERT INTO aq.state (format, revision) VALUES (0, 0);
 
+-- Unlogged, so that a crash or a failover empties it (see horizon.sql).
+CREATE UNLOGGED TABLE aq.era (
+    id     boolean PRIMARY KEY DEFAULT true CHECK (id),
+    number bigint NOT NULL
+);
+
 -- The SQL that gives a queue table its storage and functions, with t0_ for its prefix.
 CREATE TABLE aq.template (
     name text PRIMARY KEY,

@@ -1,8 +1,9 @@
 -- Locks what a claim asks for, in any case. "marked" are rolled-back removals that it came across.
+-- What is "held" already stays so: a lock left behind would hide a copy, and pass for a removal.
 CREATE OR REPLACE FUNCTION aq.t0_choose(
     source bigint, who text, most bigint, take text, homes bigint[], seqs bigint[], consumers text[], early boolean,
     out_of_turn boolean, only_buffered boolean, client bigint, holding bigint[], ranks integer[], floors bigint[],
-    heed_marks boolean, now bigint, OUT held tid[], OUT marked tid[], OUT saw_any boolean)
+    heed_marks boolean, now bigint, INOUT held tid[], OUT marked tid[], OUT saw_any boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     wanted bigint := CASE take WHEN 'first_group' THEN 1 ELSE most END;
@@ -42,7 +43,7 @@ BEGIN
             FROM (
                 SELECT tid FROM (SELECT tid, group_key = lag(group_key) OVER () AND rank = lag(rank) OVER () AS follows
                                  FROM unnest(page)) neighbours
-                WHERE take = 'among' OR follows IS NOT TRUE OFFSET 0
+                WHERE (take = 'among' OR follows IS NOT TRUE) AND (tid = ANY (held)) IS NOT TRUE OFFSET 0
             ) listed CROSS JOIN LATERAL (
                 SELECT ctid AS tid, arrival, group_key,
                        heed_marks AND xmax <> 0 AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) AS is_marked

@@ -23,7 +23,7 @@ BEGIN
     IF refusal IS NOT NULL THEN
         RETURN NEXT aq.remark(NULL, refusal);
         RETURN;
-    ELSIF era IS DISTINCT FROM aq.era() THEN
+    ELSIF (era = aq.era()) IS NOT TRUE THEN
         ranks := '{-2147483648}';
         floors := '{0}';
     END IF;
@@ -31,7 +31,7 @@ BEGIN
     -- The usual case in one short statement: only fresh copies are due, and those at the head have
     -- no group and no mark. The lateral join locks them one by one, in order, until the limit is met.
     IF take = 'first' AND only_buffered IS NULL THEN
-        SELECT array_agg(tid), bool_and(tid IS NOT NULL) INTO held, is_plain FROM (
+        SELECT array_agg(tid) FILTER (WHERE tid IS NOT NULL), bool_and(tid IS NOT NULL) INTO held, is_plain FROM (
             SELECT locked.tid FROM generate_subscripts(ranks, 1) i, LATERAL (
                 SELECT ctid AS tid,
                        group_key IS NULL AND (xmax = 0 OR aq.xact_status(xmax, next_xid) <> 'aborted') IS TRUE AS is_plain
@@ -55,7 +55,8 @@ BEGIN
     WHILE is_plain IS NOT TRUE LOOP
         SELECT * INTO held, marked, saw_any
         FROM aq.t0_choose(source, who, most, take, homes, seqs, consumers, early, out_of_turn, only_buffered,
-                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now);
+                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now,
+                          CASE WHEN take <> 'first_group' THEN held END);
         EXIT WHEN marked IS NULL;
         -- An older snapshot could not see a repair that is committed elsewhere.
         IF NOT repair AND current_setting('transaction_isolation') = 'read committed' THEN

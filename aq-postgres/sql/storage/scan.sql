@@ -23,7 +23,7 @@ BEGIN
     IF refusal IS NOT NULL THEN
         RETURN NEXT aq.remark(NULL, refusal);
         RETURN;
-    ELSIF era IS DISTINCT FROM aq.era() THEN
+    ELSIF (era = aq.era()) IS NOT TRUE THEN
         ranks := '{-2147483648}';
         floors := '{0}';
     END IF;

@@ -58,6 +58,22 @@ pub(super) async fn a_consumer_that_follows_groups_holds_several_members(db: &Db
     Ok(())
 }
 
+pub(super) async fn a_prefetched_member_does_not_overtake_one_that_failed(db: &Db) -> Verdict {
+    let jobs = keyed_jobs(db, jobs(), &["a1", "b1", "c1", "a2"]).await?;
+    let mut holder = jobs.consumer(None).follow_groups().prefetch(1);
+    let mut next = async || holder.receive(PATIENCE).await.map(Option::into_iter);
+    let mut held = Vec::new();
+    for _ in 0..3 {
+        held.extend(next().await?);
+    }
+    assert_eq!(db.census("jobs").await?, "4 in flight");
+    held.remove(0).nack("no").await?;
+    held.extend(next().await?);
+    held.extend(next().await?);
+    assert_eq!(labels(&held), ["b1", "c1", "a1", "a2"]);
+    Ok(())
+}
+
 pub(super) async fn a_group_goes_in_arrival_order_whatever_the_priority(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs()).await?;
     let messages =

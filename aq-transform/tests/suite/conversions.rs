@@ -22,6 +22,11 @@ fn bodies_change_their_kind() {
         (Convert::to_object("shop.Order"), json("[1]"), object),
         (Convert::to(Text), json("{ }"), Body::text("{ }")),
         (Convert::to(Bytes), xml("<a/>"), Body::bytes("<a/>")),
+        (
+            Convert::to(Bytes),
+            xml("<?xml version='1.0' encoding='ISO-8859-1'?><a>é</a>"),
+            Body::bytes("<?xml version='1.0' encoding='UTF-8'?><a>é</a>"),
+        ),
         (Convert::to(Xml), Body::text("<a/>"), xml("<a/>")),
         (
             Convert::to(Xml),

@@ -39,3 +39,20 @@ fn a_schema_that_refers_to_itself_ends() {
         assert_fails(apply(JsonSchema::new(schema), json("1")), "object");
     }
 }
+
+#[test]
+fn a_deep_breach_of_a_recursive_schema_is_refused_without_an_explanation() {
+    let branch = |op: &str| {
+        format!(
+            r##"{{"required": ["arg"], "type": "object", "properties": {{"op": {{"const": "{op}"}}, "arg": {{"$ref": "#"}}}}}}"##
+        )
+    };
+    let schema =
+        format!(r#"{{"oneOf": [{}, {}, {{"type": "number"}}]}}"#, branch("neg"), branch("abs"));
+    let nested = |depth: usize, leaf: &str| {
+        json(&format!("{}{leaf}{}", r#"{"op": "neg", "arg": "#.repeat(depth), "}".repeat(depth)))
+    };
+    assert!(apply(JsonSchema::new(&schema), nested(14, "1")).is_ok());
+    assert_fails(apply(JsonSchema::new(&schema), nested(2, "null")), "oneOf");
+    assert_fails(apply(JsonSchema::new(&schema), nested(14, "null")), "too deep to say where");
+}

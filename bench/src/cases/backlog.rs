@@ -134,8 +134,8 @@ pub async fn deep(options: &Options, report: &mut Report) -> Result<()> {
         let deep = load.build(options, options.messages(1_000_000)).await?;
         let short = load.build(options, 10_000).await?;
         let mut compare = |how: &str, [deep, short]: [Vec<f64>; 2]| {
-            let case = format!("1,000,000 {name}{how}");
-            report.compare((&case, RATE), &deep, ("10,000", &short), Some(AtLeast(0.8)));
+            let case = format!("{} {name}{how}", options.messages(1_000_000));
+            report.compare((&case, RATE), &deep, ("10000", &short), Some(AtLeast(0.8)));
         };
         if load == Load::Ready {
             for (how, by_id) in [(", by id", true), (", by correlation", false)] {

@@ -35,21 +35,36 @@ fn xml_order(number: usize) -> aq::Result<Message> {
     Message::xml(xml + "</order>")
 }
 
-fn number_in_xml(body: Body) -> Result<usize> {
-    let (_, rest) = body.as_text()?.split_once("number=\"").context("no number")?;
-    Ok(rest.split('"').next().unwrap_or_default().parse()?)
+/// The order's number, if the body has this root.
+fn number_in(root: &str, body: &Body) -> Result<usize> {
+    let (_, rest) = body.as_text()?.split_once(root).context("the wrong document")?;
+    Ok(rest.split('"').nth(1).unwrap_or_default().parse()?)
 }
+
+fn number_at(price: f64, body: &Body) -> Result<usize> {
+    let order: Order = body.decode()?;
+    ensure!(order.price == price, "the wrong price");
+    Ok(order.number)
+}
+
+type Reader = fn(Body) -> Result<usize>;
 
 struct Format {
     make: fn(usize) -> aq::Result<Message>,
-    number_of: fn(Body) -> Result<usize>,
+    read_plain: Reader,
+    read_transformed: Reader,
 }
 
 const JSON: Format = Format {
     make: |number| Message::json(&Order::new(number)),
-    number_of: |body| Ok(body.decode::<Order>()?.number),
+    read_plain: |body| number_at(23.2, &body),
+    read_transformed: |body| number_at(11.6, &body),
 };
-const XML: Format = Format { make: xml_order, number_of: number_in_xml };
+const XML: Format = Format {
+    make: xml_order,
+    read_plain: |body| number_in("<order", &body),
+    read_transformed: |body| number_in("<invoice", &body),
+};
 
 pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     let database = Database::create(&options.url).await?;
@@ -58,7 +73,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
     admin.ensure_transform("mapping", mapping).await?;
     admin.ensure_transform("stylesheet", Xslt::new(INVOICE)).await?;
     let (queue, count) = (database.aq.queue(QUEUE), options.messages(20_000));
-    for (name, case, Format { make, number_of }, target) in [
+    for (name, case, Format { make, read_plain, read_transformed }, target) in [
         ("mapping", "end to end with a field mapping", JSON, 0.9),
         ("stylesheet", "end to end with a stylesheet, 2 KB", XML, 0.6),
     ] {
@@ -66,6 +81,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result<()> {
             database.renew_queue(QueueSpec::new(QUEUE)).await?;
             let (ledger, consumer) = (Ledger::default(), queue.consumer(None));
             let consumer = if transforms { consumer.transform(name) } else { consumer };
+            let number_of = if transforms { read_transformed } else { read_plain };
             let worker = consumer.stop_after(count as u64).concurrency(CONSUMERS);
             let sending = send_from_many(&queue, &ledger, count, make);
             let flow = async { tokio::try_join!(sending, handle_all(worker, &ledger, number_of)) };
