@@ -73,25 +73,27 @@ BEGIN
         RETURN NEXT aq.remark(CASE WHEN seqs <> '{}' THEN 100000
                                    WHEN saw_any THEN aq.t0_retry_in(source, who, now, ranks, floors)
                                    ELSE aq.t0_next_due(source, now) END, NULL);
-        RETURN;
-    END IF;
-    RETURN QUERY SELECT * FROM aq.t0_read(held, bodies, now, CASE hold WHEN 'lease' THEN 'in_flight' ELSE 'ready' END);
-    IF hold = 'lease' THEN
+    ELSIF hold = 'lease' THEN
         -- Not an UPDATE: a rival with an older snapshot would follow that to the leased row and
         -- keep it locked, and so hold up its acknowledgement, until its own transaction ended.
-        WITH taken AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (held) RETURNING *)
-        INSERT INTO aq.t0_copy (state, holder, token, queue_id, seq, consumer, location, reader, rank, arrival,
-                                version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-                                group_key, dead_reason, last_error, unchecked)
-        SELECT 'in_flight', client, lease_token, queue_id, seq, consumer, location, reader, rank, arrival,
-               version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-               group_key, dead_reason, last_error, unchecked
-        FROM taken;
+        RETURN QUERY
+        WITH taken AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (held) RETURNING *), leased AS (
+            INSERT INTO aq.t0_copy (state, holder, token, queue_id, seq, consumer, location, reader, rank, arrival,
+                                    version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
+                                    group_key, dead_reason, last_error, unchecked)
+            SELECT 'in_flight', client, lease_token, queue_id, seq, consumer, location, reader, rank, arrival,
+                   version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
+                   group_key, dead_reason, last_error, unchecked
+            FROM taken)
+        SELECT * FROM aq.t0_read(held, bodies, now, 'in_flight');
         -- A lease that a crash undoes only makes the message ready again.
         ignored := set_config('synchronous_commit', 'off', true);
-    ELSIF hold = 'lock' THEN
-        PERFORM FROM aq.t0_copy c, LATERAL (
-            SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR KEY SHARE) m
-        WHERE c.ctid = ANY (held) AND NOT c.is_sole;
+    ELSE
+        IF hold = 'lock' THEN
+            PERFORM FROM aq.t0_copy c, LATERAL (
+                SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR KEY SHARE) m
+            WHERE c.ctid = ANY (held) AND NOT c.is_sole;
+        END IF;
+        RETURN QUERY SELECT * FROM aq.t0_read(held, bodies, now, 'ready');
     END IF;
 END $$;
