@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use aq_core::{ErrorKind as Native, QueueInfo, QueueSpec};
+use aq_core::calls::Enqueue;
+use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Prepared, QueueInfo, QueueSpec};
 
 use crate::link::Link;
 use crate::{Destination, Error, ErrorKind, Result, lock};
+
+pub(crate) type Call<R> = Enqueue<'static, R, AnyConnection>;
 
 /// A destination that was found to exist, and to be of its kind.
 pub(crate) struct Route {
@@ -13,6 +16,17 @@ pub(crate) struct Route {
     pub(crate) queue: aq_core::Queue,
     /// Whether messages that are stored together would become one group.
     pub(crate) groups_by_transaction: bool,
+}
+
+impl Route {
+    /// Only a publication may go to nobody, even if a topic has since taken a queue's name.
+    pub(crate) fn admit<R>(&self, send: Call<R>) -> Call<R> {
+        if self.destination.is_topic() { send.allow_no_recipients() } else { send }
+    }
+
+    pub(crate) fn store(&self, messages: Vec<Prepared>) -> Call<Vec<Enqueued>> {
+        self.admit(self.queue.enqueue_prepared(messages))
+    }
 }
 
 impl Link {
@@ -39,8 +53,12 @@ impl Link {
         if error.kind() == Native::Stopped && route.destination.is_temporary() {
             return Error::of_kind(ErrorKind::InvalidDestination, error);
         }
-        if error.kind() == Native::NotFound {
+        if matches!(error.kind(), Native::NotFound | Native::NoRecipients) {
             lock(&self.routes).remove(&route.destination);
+        }
+        if error.kind() == Native::NoRecipients {
+            let error = error.context("the Queue has been replaced by a Topic");
+            return Error::of_kind(ErrorKind::InvalidDestination, error);
         }
         error.into()
     }

@@ -119,6 +119,18 @@ async fn a_repeated_key_stores_nothing(db: &Db) -> Verdict {
     Ok(())
 }
 
+async fn a_send_to_a_queue_that_has_become_a_topic_does_not_vanish(db: &Db) -> Verdict {
+    let (context, transacted) = (db.context(AutoAcknowledge).await?, db.context(Transacted).await?);
+    let producer = Session::create_producer(&context, jobs()).await?;
+    transacted.create_producer().send(jobs(), "a").await?;
+    db.aq.admin().force_drop_queue("jobs").await?;
+    db.aq.admin().create_queue(QueueSpec::new("jobs").multi_consumer()).await?;
+    fails(producer.send("b").await, InvalidDestination);
+    fails(producer.send_async("c").await, InvalidDestination);
+    fails(transacted.commit().await, TransactionRolledBack);
+    Ok(())
+}
+
 on_every_store!(
     destinations_are_created_on_first_use_by_any_number_at_once,
     an_unknown_deleted_or_mistaken_destination_is_invalid,
@@ -126,4 +138,5 @@ on_every_store!(
     closing_and_committing_wait_for_asynchronous_sends,
     an_asynchronous_send_fails_in_one_way_only,
     a_repeated_key_stores_nothing,
+    a_send_to_a_queue_that_has_become_a_topic_does_not_vanish,
 );

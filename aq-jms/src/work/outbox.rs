@@ -100,7 +100,7 @@ impl Work {
     async fn store_posted(self: Arc<Self>) {
         while let Some((route, messages, receipts)) = self.outbox.next_batch() {
             let ids: Vec<_> = messages.iter().map(Prepared::id).collect();
-            let stored = route.queue.enqueue_prepared(messages).allow_no_recipients().await;
+            let stored = route.store(messages).await;
             let stored = stored.map_err(|error| self.link.refusal(&route, error));
             for (index, (receipt, own_id)) in receipts.into_iter().zip(ids).enumerate() {
                 let sent = stored.as_ref().map_err(Error::clone).map(|stored| Sent {

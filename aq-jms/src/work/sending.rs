@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use aq_core::calls::Enqueue;
-use aq_core::{AnyConnection, Enqueued, Message};
+use aq_core::{Enqueued, Message};
 
 use super::transaction::Uncommitted;
 use super::{Completion, Work};
 use crate::message::ORIGIN;
 use crate::outgoing::{Settings, Stamp};
-use crate::route::Route;
+use crate::route::{Call, Route};
 use crate::{Destination, Result, Sent, SessionMode};
 
 impl Work {
@@ -64,7 +63,7 @@ impl Work {
         route: &Route,
         settings: &Settings,
         message: Message,
-    ) -> Result<(Enqueue<'static, Enqueued, AnyConnection>, Stamp)> {
+    ) -> Result<(Call<Enqueued>, Stamp)> {
         self.check_open()?;
         let (mut message, stamp) = settings.apply(message)?;
         if route.destination.is_topic() {
@@ -76,7 +75,7 @@ impl Work {
                 message = message.with_property(ORIGIN, self.link.origin.as_str());
             }
         }
-        let enqueue = route.queue.enqueue(message).allow_no_recipients();
+        let enqueue = route.admit(route.queue.enqueue(message));
         Ok(match &settings.transform {
             Some(name) => (enqueue.transform(&**name), stamp),
             None => (enqueue, stamp),

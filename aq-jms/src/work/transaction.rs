@@ -71,7 +71,7 @@ impl Work {
         if received.is_empty() && sent.len() <= 1 {
             // It needs no transaction around it, and so can merge with other sessions' sends.
             for Uncommitted { route, message } in sent {
-                route.queue.enqueue_prepared([message]).allow_no_recipients().await?;
+                route.store(vec![message]).await?;
             }
             return Ok(());
         }
@@ -107,7 +107,7 @@ async fn write(
         while let Some(next) = sent.next_if(|next| next.route.destination == route.destination) {
             run.push(next.message);
         }
-        route.queue.enqueue_prepared(run).allow_no_recipients().in_tx(&mut *tx).await?;
+        route.store(run).in_tx(&mut *tx).await?;
     }
     Batch::from_iter(std::mem::take(received)).ack().in_tx(tx).await
 }
