@@ -186,6 +186,24 @@ async fn a_listener_that_loses_its_queue_says_so(db: &Db) -> Verdict {
     Ok(())
 }
 
+async fn a_dead_letter_that_fails_again_lets_the_others_pass(db: &Db) -> Verdict {
+    db.send(jobs(), &["a", "b"]).await?;
+    while let Some(delivery) = db.aq.queue("jobs").dequeue().await? {
+        delivery.reject("no").await?;
+    }
+    let (context, mut calls) = (db.context(AutoAcknowledge).await?, Calls::new());
+    let _listener = calls.listen(context.create_consumer(dead_jobs()).await?)?;
+    for _ in 0..20 {
+        let (label, answer) = calls.next().await;
+        if label.starts_with('b') {
+            succeed(answer);
+            return Ok(());
+        }
+        answer.send(Err("no")).unwrap();
+    }
+    panic!("the first dead letter is in the way");
+}
+
 on_every_store!(
     in_the_automatic_modes_a_failed_message_comes_again_at_once,
     in_the_other_modes_a_failure_settles_nothing,
@@ -195,4 +213,5 @@ on_every_store!(
     a_listener_may_close_its_consumer_but_not_its_session_or_connection,
     a_listener_ends_after_its_call_when_it_is_removed_closed_or_dropped,
     a_listener_that_loses_its_queue_says_so,
+    a_dead_letter_that_fails_again_lets_the_others_pass,
 );

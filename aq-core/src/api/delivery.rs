@@ -208,7 +208,8 @@ impl Nack {
         self
     }
 
-    /// Retries at once, unless the queue was given a retry delay of its own. JMS redelivers so.
+    /// Retries at once, unless the queue was given a retry delay of its own or is an exception
+    /// queue, where attempts have no limit. JMS redelivers so.
     pub fn retry_promptly(mut self) -> Self {
         self.delay = RetryWhen::AtOnceByDefault;
         self
@@ -229,8 +230,10 @@ impl IntoFuture for Nack {
             _ => None,
         };
         settle_all(leases, move |lease| {
+            let settings = &lease.queue.record.settings;
             let is_prompt = matches!(delay, RetryWhen::AtOnceByDefault)
-                && !lease.queue.record.settings.has_own_retry_delays;
+                && !settings.has_own_retry_delays
+                && !settings.is_exception;
             lease.fail(&reason, chosen.or(is_prompt.then_some(0)))
         })
     }
