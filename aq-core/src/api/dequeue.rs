@@ -37,6 +37,7 @@ impl Request {
             transform: self.transform.clone(),
             bodies: self.bodies,
             held_members: None,
+            hurry: tokio::sync::Notify::new(),
         })
     }
 }

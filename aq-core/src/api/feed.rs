@@ -1,6 +1,8 @@
 //! The supply of messages behind a long-lived consumer.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -92,17 +94,22 @@ impl<T: FromBody> Feed<T> {
     pub(super) async fn next(&mut self, deadline: Deadline) -> Result<Option<Leased<T>>> {
         if self.fetch.is_some() {
             // This fetch has the deadline of an earlier call.
-            tokio::select! {
+            let selection = self.selection.clone();
+            let mut earlier = pin!(poll_fn(|cx| self.poll_next(cx, 1, || deadline)));
+            let next = tokio::select! {
                 biased;
-                next = std::future::poll_fn(|cx| self.poll_next(cx, 1, || deadline)) => {
-                    if let Some(leased) = next? {
-                        return Ok(Some(leased));
-                    }
+                next = &mut earlier => next,
+                () = deadline.passed() => {
+                    // If it were dropped, what it is claiming could be overtaken on its way back.
+                    selection.hurry.notify_waiters();
+                    earlier.await
                 }
-                () = deadline.passed() => self.fetch = None,
+            };
+            if let Some(leased) = next? {
+                return Ok(Some(leased));
             }
         }
-        std::future::poll_fn(|cx| self.poll_next(cx, 1, || deadline)).await
+        poll_fn(|cx| self.poll_next(cx, 1, || deadline)).await
     }
 
     fn start_fetch(

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Backoff, Engine, QueueState};
+use super::{Backoff, Engine, QueueState, closed};
 use crate::store::{Maintain, Store};
 use crate::{Result, lock};
 
@@ -101,21 +101,37 @@ impl Engine {
 
     /// Returns once the store counts this client as alive, which it must before a lease is taken:
     /// at first, and again after a gap in the heartbeats.
-    pub(crate) async fn ensure_heartbeat(&self) -> Result<()> {
+    pub(crate) async fn ensure_heartbeat(self: &Arc<Self>) -> Result<()> {
+        if !self.is_heartbeat_overdue() {
+            return Ok(());
+        }
+        // In a task, or a fetch that nobody polls could keep the turn from all the others.
+        let engine = self.clone();
+        self.spawn_write(async move { engine.resume_heartbeat().await })
+            .await
+            .map_err(|_| closed())?
+    }
+
+    /// The rest of the lease time is for some time manager to notice.
+    fn heartbeat_ttl(&self) -> Duration {
+        self.config.lease_time * 4 / 5
+    }
+
+    fn is_heartbeat_overdue(&self) -> bool {
+        let last_sent = *lock(&self.background.last_heartbeat);
+        last_sent.is_none_or(|sent| sent.elapsed() > self.heartbeat_ttl() / 2)
+    }
+
+    async fn resume_heartbeat(&self) -> Result<()> {
         let heartbeat = Heartbeat {
             store: self.store.clone(),
             client: self.leases.client,
-            // The rest of the lease time is for some time manager to notice.
-            ttl: self.config.lease_time * 4 / 5,
+            ttl: self.heartbeat_ttl(),
             last_sent: self.background.last_heartbeat.clone(),
         };
-        let is_overdue =
-            || lock(&heartbeat.last_sent).is_none_or(|sent| sent.elapsed() > heartbeat.ttl / 2);
-        if is_overdue() {
-            let _turn = self.background.heartbeat_turn.lock().await;
-            if is_overdue() {
-                heartbeat.send().await?;
-            }
+        let _turn = self.background.heartbeat_turn.lock().await;
+        if self.is_heartbeat_overdue() {
+            heartbeat.send().await?;
         }
         self.background.heartbeat.call_once(|| {
             self.spawn_background(async move {

@@ -1,7 +1,10 @@
 //! The dequeue path: choose, hold, transform, decode; and wait while there is nothing.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+
+use tokio::sync::Notify;
 
 use super::transforms::transform_held;
 use super::{
@@ -14,7 +17,7 @@ use crate::transform::Transform;
 use crate::{AnyConnection, Body, Error, ErrorKind, FromBody, Received, Result, State, Wait};
 
 /// Where messages come from and how they are to look.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Selection {
     pub(crate) queue: String,
     pub(crate) consumer: Option<String>,
@@ -23,6 +26,8 @@ pub(crate) struct Selection {
     pub(crate) bodies: bool,
     /// Set for a consumer that may hold several members of a group.
     pub(crate) held_members: Option<HeldMembers>,
+    /// Has the calls that are under way end empty rather than wait any more.
+    pub(crate) hurry: Notify,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +135,8 @@ impl Taker<'_, '_> {
         if self.selection.matcher.id.is_some() && self.amount != Amount::UpTo(1) {
             return Err(Error::invalid("a message id selects one message, not a batch or a group"));
         }
-        let mut backoff = Backoff::default();
+        let (selection, mut backoff) = (self.selection, Backoff::default());
+        let mut hurried = pin!(selection.hurry.notified());
         loop {
             if engine.closing.is_cancelled() {
                 return Err(closed());
@@ -141,7 +147,11 @@ impl Taker<'_, '_> {
                     if is_transient(&error) && self.tx.is_none() && !deadline.has_passed() =>
                 {
                     tracing::warn!(%error, queue = self.selection.queue, "a dequeue failed, and will try again");
-                    engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline).await?;
+                    tokio::select! {
+                        biased;
+                        () = &mut hurried => return Ok(Vec::new()),
+                        slept = engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline) => slept?,
+                    }
                     continue;
                 }
                 Err(error) => return Err(error),
@@ -155,7 +165,11 @@ impl Taker<'_, '_> {
             if deadline.has_passed() {
                 return Ok(Vec::new());
             }
-            engine.sleep(vec![alarm], look.retry_in, deadline).await?;
+            tokio::select! {
+                biased;
+                () = &mut hurried => return Ok(Vec::new()),
+                slept = engine.sleep(vec![alarm], look.retry_in, deadline) => slept?,
+            }
             self.is_idle = !deadline.has_passed();
         }
     }
@@ -189,7 +203,10 @@ impl Taker<'_, '_> {
         let mut look = self.look_untidied(queue, &consumer).await?;
         let found_nothing = look.items.is_empty() && self.unreadable.is_none();
         if found_nothing && self.tx.is_none() && !queue.tidied.swap(true, Ordering::Relaxed) {
-            self.engine.tidy(queue).await?;
+            // In a task, or a fetch that nobody polls could keep the store's locks.
+            let (engine, untidy) = (self.engine.clone(), queue.clone());
+            let tidying = self.engine.spawn_write(async move { engine.tidy(&untidy).await });
+            tidying.await.map_err(|_| closed())??;
             look = self.look_untidied(queue, &consumer).await?;
         }
         let is_stranger = queue.has_named_consumers() && queue.subscriber(&consumer).is_none();
@@ -263,7 +280,8 @@ impl Taker<'_, '_> {
         let mut pager = Pager::for_taking(queue, &claim.consumer, matcher);
         let (mut keys, mut nothing) = (Vec::new(), Look::nothing(None));
         loop {
-            let page = pager.next_page(self.engine, lend(&mut self.tx), queue).await?;
+            let page;
+            (pager, page) = self.turn_page(pager, queue).await?;
             let at_end = page.is_none();
             let candidates =
                 page.into_iter().flatten().filter(|seen| tries_all || !seen.is_blocked);
@@ -282,6 +300,24 @@ impl Taker<'_, '_> {
                 return Ok(nothing);
             }
         }
+    }
+
+    /// A consumer reads in a task, or a fetch that nobody polls could keep a pooled connection.
+    async fn turn_page(
+        &mut self,
+        mut pager: Pager,
+        queue: &Arc<QueueState>,
+    ) -> Result<(Pager, Option<Vec<Seen>>)> {
+        if self.source == Source::Call {
+            let page = pager.next_page(self.engine, lend(&mut self.tx), queue).await?;
+            return Ok((pager, page));
+        }
+        let (engine, queue) = (self.engine.clone(), queue.clone());
+        let reading = async move {
+            let page = pager.next_page(&engine, None, &queue).await?;
+            Ok((pager, page))
+        };
+        self.engine.spawn_write(reading).await.map_err(|_| closed())?
     }
 
     async fn keys_by_id(&mut self, queue: &QueueState, consumer: &str) -> Result<Vec<CopyKey>> {
