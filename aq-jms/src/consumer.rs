@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use aq_core::{Acknowledge, Incoming, MessageConsumer, Received, Wait};
 use async_trait::async_trait;
-use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 
-use crate::source::Source;
+use crate::source::{Parked, Source};
 use crate::work::{Held, Work};
 use crate::{
-    Destination, FromMessage, Listener, Message, ReceivedMessage, Result, SessionMode, opaque_debug,
+    Destination, FromMessage, Listener, Message, ReceivedMessage, Result, SessionMode, lock,
+    opaque_debug,
 };
 
 /// How often in a row `receive_body` may fail on a message before that counts as an attempt.
@@ -23,8 +23,7 @@ const FREE_REFUSALS: u32 = 4;
 /// Dropping a pending receive loses nothing, in any mode. The stream ends when the session is
 /// closed, and after an error. Dropping the consumer closes it in the background.
 pub struct Consumer {
-    /// The stream's receive, kept between polls.
-    next: Option<BoxFuture<'static, Result<Option<ReceivedMessage>>>>,
+    next: Arc<Parked>,
     has_ended: bool,
     source: Arc<Source>,
 }
@@ -33,7 +32,7 @@ opaque_debug!(Consumer);
 
 impl Consumer {
     pub(crate) fn new(source: Arc<Source>) -> Self {
-        Self { next: None, has_ended: false, source }
+        Self { next: source.parking(), has_ended: false, source }
     }
 
     /// The queue or topic that it reads.
@@ -97,13 +96,13 @@ impl Consumer {
     /// listener.close().await
     /// # }
     /// ```
-    pub fn listen<H, F, E>(mut self, handler: H) -> Result<Listener>
+    pub fn listen<H, F, E>(self, handler: H) -> Result<Listener>
     where
         H: FnOnce(ReceivedMessage) -> F + Clone + Send + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
-        self.next = None;
+        drop(self.next);
         Listener::start(self.source, handler)
     }
 
@@ -133,7 +132,7 @@ impl Consumer {
 
     /// Ends the stream's pending receive, which holds the supply.
     fn source(&mut self) -> &Source {
-        self.next = None;
+        *lock(&self.next) = None;
         &self.source
     }
 }
@@ -146,12 +145,13 @@ impl Stream for Consumer {
         if this.has_ended {
             return Poll::Ready(None);
         }
-        let next = this.next.get_or_insert_with(|| {
+        let mut parked = lock(&this.next);
+        let next = parked.get_or_insert_with(|| {
             let source = this.source.clone();
             async move { source.receive(Wait::Forever).await }.boxed()
         });
         let received = ready!(next.poll_unpin(cx));
-        this.next = None;
+        *parked = None;
         this.has_ended = !matches!(received, Ok(Some(_)));
         Poll::Ready(match received {
             Err(error) if error.is_closed() => None,
@@ -190,6 +190,12 @@ impl Acknowledge for Unsettled {
 
     async fn nack(self: Box<Self>, reason: &str) -> aq_core::Result<()> {
         let returned = self.held.delivery.nack(reason).retry_promptly().await;
+        self.session.note_recovery();
+        returned
+    }
+
+    async fn release(self: Box<Self>, _: &str) -> aq_core::Result<()> {
+        let returned = self.held.delivery.release().await;
         self.session.note_recovery();
         returned
     }

@@ -178,7 +178,7 @@ impl Shared {
 
     async fn catch_up(&self) {
         let session = &self.source.session;
-        while let Err(error) = session.settlements.catch_up().await {
+        while let Err(error) = session.ready_to_deliver().await {
             session.link.exceptions.report(error);
         }
     }

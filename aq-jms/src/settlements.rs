@@ -21,7 +21,7 @@ pub(crate) struct Settlements(Mutex<Line>);
 struct Line {
     /// Oldest first.
     pending: VecDeque<Settlement>,
-    /// How many from the front must end before the next delivery.
+    /// How many from the front must end before the next fetch.
     urgent: usize,
 }
 
@@ -31,7 +31,7 @@ impl Settlements {
         self.track(begun(settlement));
     }
 
-    /// As [`start`](Self::start), but deliveries may go on meanwhile.
+    /// As [`start`](Self::start), but fetching may go on meanwhile.
     pub(crate) fn start_lazily(&self, settlement: BoxFuture<'static, aq_core::Result<()>>) {
         let settlement = begun(settlement);
         let mut line = lock(&self.0);
@@ -47,8 +47,13 @@ impl Settlements {
         line.urgent = line.pending.len();
     }
 
-    /// Waits until the session may deliver its next message. It reports each failure once, even
-    /// if the wait is cancelled and begun again.
+    pub(crate) fn make_all_urgent(&self) {
+        let mut line = lock(&self.0);
+        line.urgent = line.pending.len();
+    }
+
+    /// Waits for the urgent ones. It reports each failure once, even if the wait is cancelled and
+    /// begun again.
     pub(crate) async fn catch_up(&self) -> Result<()> {
         loop {
             let oldest = {

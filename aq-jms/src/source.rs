@@ -1,8 +1,9 @@
 //! The supply of messages behind a consumer or a listener.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use aq_core::{Received, Reservation, Wait};
+use futures::future::BoxFuture;
 use tokio::time::Instant;
 
 use crate::link::{Phase, Seat};
@@ -11,12 +12,16 @@ use crate::{Destination, Error, ReceivedMessage, Result, lock};
 
 const UNREADABLE: &str = "receive_body could not read the body as the type asked for";
 
+/// The receive of a consumer's stream, kept between polls.
+pub(crate) type Parked = Mutex<Option<BoxFuture<'static, Result<Option<ReceivedMessage>>>>>;
+
 pub(crate) struct Source {
     pub(crate) session: Arc<Work>,
     pub(crate) destination: Destination,
     supply: tokio::sync::Mutex<Supply>,
     /// Apart from the supply, so that closing need not wait for a receive that nobody polls.
     standing: Mutex<Standing>,
+    parked: Mutex<Weak<Parked>>,
 }
 
 /// What an open consumer keeps in use.
@@ -62,21 +67,21 @@ impl Supply {
                 self.give_back(session);
                 continue;
             }
-            if let Some(held) = self.put_back.take() {
-                return Ok(Some(held));
+            if self.put_back.is_none() {
+                let native = self.native.as_mut().ok_or_else(|| Error::closed("consumer"))?;
+                self.is_fetching = true;
+                let fetched = native.receive(deadline.remaining()).await;
+                self.is_fetching = false;
+                let recoveries = self.recoveries;
+                self.put_back = fetched?.map(|delivery| Held {
+                    delivery,
+                    subscription: None,
+                    recoveries,
+                    refusals: 0,
+                });
             }
-            let native = self.native.as_mut().ok_or_else(|| Error::closed("consumer"))?;
-            self.is_fetching = true;
-            let fetched = native.receive(deadline.remaining()).await;
-            self.is_fetching = false;
-            let recoveries = self.recoveries;
-            self.put_back = fetched?.map(|delivery| Held {
-                delivery,
-                subscription: None,
-                recoveries,
-                refusals: 0,
-            });
-            if recoveries == session.recoveries() {
+            session.ready_to_deliver().await?;
+            if self.recoveries == session.recoveries() {
                 return Ok(self.put_back.take());
             }
         }
@@ -103,8 +108,16 @@ impl Source {
         let supply =
             Supply { native: Some(native), put_back: None, recoveries, is_fetching: false };
         let (supply, standing) = (supply.into(), standing.into());
-        let source = Arc::new(Self { session, destination, supply, standing });
+        let source =
+            Arc::new(Self { session, destination, supply, standing, parked: Mutex::default() });
         source.session.adopt(&source).map(|()| source)
+    }
+
+    /// A place for the stream's receive, where closing can end it.
+    pub(crate) fn parking(&self) -> Arc<Parked> {
+        let parked = Arc::default();
+        *lock(&self.parked) = Arc::downgrade(&parked);
+        parked
     }
 
     pub(crate) async fn receive(&self, wait: Wait) -> Result<Option<ReceivedMessage>> {
@@ -158,7 +171,10 @@ impl Source {
 
     /// The part of closing that waits for nothing; the session's settlements are the rest.
     pub(crate) fn shut(&self) {
-        // A receive that holds the supply has just been woken, and lets go by itself.
+        // A stream may never be polled again, and would keep the supply with all that is in it.
+        let parked = lock(&self.parked).upgrade();
+        drop(parked.and_then(|parked| parked.try_lock().ok()?.take()));
+        // Any other receive that holds the supply has just been woken, and lets go by itself.
         if let Ok(mut supply) = self.supply.try_lock() {
             supply.close(&self.session);
         }

@@ -84,10 +84,23 @@ async fn code_written_against_the_traits_runs_natively_and_in_every_mode(db: &Db
     Ok(())
 }
 
+async fn a_transformation_that_cannot_run_here_costs_no_attempt(db: &Db) -> Verdict {
+    let (admin, context) = (db.aq.admin(), db.context(AutoAcknowledge).await?);
+    admin.create_transform("t", aq::Mapping::new().set("n", "0")).await?;
+    let mut consumer = db.aq.transformer("t").wrap(context.create_consumer(jobs()).await?);
+    assert!(consumer.receive(Wait::No).await?.is_none());
+    admin.alter_transform("t", aq::transform::Step::function("absent")).await?;
+    db.send(jobs(), &["a"]).await?;
+    assert_eq!(consumer.receive(Wait::No).await.unwrap_err().kind(), aq::ErrorKind::Unsupported);
+    assert_eq!(db.drain(jobs()).await?, ["a#1"]);
+    Ok(())
+}
+
 on_every_store!(
     a_native_message_reads_as_its_kind_and_survives_forwarding,
     native_times_and_json_read_as_jms_and_objects_read_natively,
     code_written_against_the_traits_runs_natively_and_in_every_mode,
+    a_transformation_that_cannot_run_here_costs_no_attempt,
 );
 
 async fn messages_cross_to_and_from_sql(db: &Db) -> Verdict {

@@ -91,10 +91,109 @@ async fn a_browser_lists_what_is_ready_and_consumes_nothing(db: &Db) -> Verdict 
     Ok(())
 }
 
+async fn a_receive_dropped_at_any_await_holds_up_nobody(db: &Db) -> Verdict {
+    for polls in 1.. {
+        // A client's first receive has the most to do.
+        let context = db.elsewhere().await.create_context().await?;
+        let mut idle = context.create_consumer(Queue::new("empty")).await?;
+        let (mut receive, mut left) = (Box::pin(idle.receive_no_wait()), polls);
+        let has_ended = std::future::poll_fn(move |cx| {
+            let has_ended = receive.as_mut().poll(cx).is_ready();
+            left -= 1;
+            if has_ended || left == 0 { Poll::Ready(has_ended) } else { Poll::Pending }
+        })
+        .await;
+        let others = async {
+            context.create_producer().send(jobs(), "a").await?;
+            next(&mut context.create_consumer(jobs()).await?).await
+        };
+        tokio::time::timeout(PATIENCE / 4, others).await.expect("nothing is locked")?;
+        context.close().await?;
+        if has_ended {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn dropped_receives_with_selectors_keep_no_connections(db: &Db) -> Verdict {
+    let (context, mut idle) = (db.context(AutoAcknowledge).await?, Vec::new());
+    let others = async {
+        // More than any pool has.
+        for _ in 0..40 {
+            let mut consumer = context.create_consumer(jobs()).selector("wanted").await?;
+            assert!(consumer.receive_no_wait().await?.is_none());
+            assert!(futures::poll!(Box::pin(consumer.receive())).is_pending());
+            idle.push(consumer);
+        }
+        db.round_trip("a").await
+    };
+    tokio::time::timeout(PATIENCE / 4, others).await.expect("no pool runs dry")?;
+    Ok(())
+}
+
 on_every_store!(
     each_message_goes_to_one_of_many_consumers_in_other_tasks,
     a_receive_waits_as_long_as_it_is_told,
     a_receive_dropped_at_any_await_loses_nothing_and_keeps_the_order,
     what_a_consumer_claimed_but_never_delivered_returns_uncounted,
     a_browser_lists_what_is_ready_and_consumes_nothing,
+    a_receive_dropped_at_any_await_holds_up_nobody,
+    dropped_receives_with_selectors_keep_no_connections,
+);
+
+async fn a_hasty_receive_does_not_overtake_a_dropped_one(db: &Db) -> Verdict {
+    for selector in ["", "JMSPriority = 4"] {
+        db.send(jobs(), &["a", "b", "c"]).await?;
+        let context = db.context(ClientAcknowledge).await?;
+        let mut consumer = context.create_consumer(jobs()).selector(selector).await?;
+        next(&mut consumer).await?;
+        let write_lock = db.aq.begin().await?;
+        assert!(is_pending(consumer.receive()).await);
+        let mut hasty = Box::pin(consumer.receive_no_wait());
+        assert!(is_pending(&mut hasty).await);
+        write_lock.rollback().await?;
+        assert_eq!(hasty.await?.as_ref().map(label).as_deref(), Some("b#1"));
+        assert_eq!(drain(&mut consumer).await?, ["c#1"]);
+        context.acknowledge().await?;
+    }
+    Ok(())
+}
+
+async fn closing_returns_what_a_stream_that_nobody_polls_has_prefetched(db: &Db) -> Verdict {
+    db.send(jobs(), &["a", "b", "c"]).await?;
+    let context = db.context(AutoAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(5).await?;
+    next(&mut consumer).await?;
+    context.acknowledge().await?;
+    let write_lock = db.aq.begin().await?;
+    next(&mut consumer).await?;
+    assert!(futures::poll!(consumer.next()).is_pending());
+    write_lock.rollback().await?;
+    context.close().await?;
+    assert_eq!(db.counts("jobs").await?, (1, 0, 2));
+    assert!(consumer.next().await.is_none());
+    Ok(())
+}
+
+async fn a_receive_returns_only_once_the_last_is_acknowledged(db: &Db) -> Verdict {
+    db.send(jobs(), &["a", "b", "c"]).await?;
+    let context = db.context(AutoAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(5).await?;
+    next(&mut consumer).await?;
+    context.acknowledge().await?;
+    let write_lock = db.aq.begin().await?;
+    next(&mut consumer).await?;
+    assert!(is_pending(consumer.receive_no_wait()).await);
+    write_lock.rollback().await?;
+    assert_eq!(drain(&mut consumer).await?, ["c#1"]);
+    assert_eq!(db.counts("jobs").await?, (0, 0, 3));
+    Ok(())
+}
+
+// Only here can a test hold up every write.
+on_stores!([sqlite]:
+    a_hasty_receive_does_not_overtake_a_dropped_one,
+    closing_returns_what_a_stream_that_nobody_polls_has_prefetched,
+    a_receive_returns_only_once_the_last_is_acknowledged,
 );

@@ -53,7 +53,10 @@ impl Work {
     /// Takes charge of a message that a receive is about to return. Nothing is awaited here: a
     /// receive that was cancelled while it waited for its acknowledgement would lose the message.
     pub(crate) fn accept(&self, held: Held) -> Result<()> {
-        if self.is_automatic() && self.check_open().is_ok() {
+        // Under the lock, so that a close in another task waits for this acknowledgement.
+        if self.is_automatic()
+            && let Ok(_open) = self.open()
+        {
             self.acknowledge_automatically(held.delivery);
             return Ok(());
         }
@@ -86,11 +89,20 @@ impl Work {
 
     fn acknowledge_automatically(&self, delivery: Delivery) {
         // The next of a group cannot be fetched until this is stored.
-        if self.mode == SessionMode::DupsOkAcknowledge && delivery.group_key().is_none() {
+        if delivery.group_key().is_none() {
             self.settlements.start_lazily(delivery.ack().into_future());
         } else {
             self.settlements.start(delivery.ack().into_future());
         }
+    }
+
+    /// In `AutoAcknowledge` mode the next message may be fetched, but not delivered, while the last
+    /// one's acknowledgement is on its way.
+    pub(crate) async fn ready_to_deliver(&self) -> Result<()> {
+        if self.mode == SessionMode::AutoAcknowledge {
+            self.settlements.make_all_urgent();
+        }
+        self.settlements.catch_up().await
     }
 
     pub(crate) async fn acknowledge(&self) -> Result<()> {
