@@ -56,7 +56,7 @@ impl CreateBrowser {
         if let Some(name) = transform {
             native = native.transform(name);
         }
-        Ok(Browser { session, destination, reader, native: Some(native), seen: Vec::new() })
+        Ok(Browser { session, destination, native: Some(native), seen: Vec::new() })
     }
 }
 
@@ -74,10 +74,10 @@ impl IntoFuture for CreateBrowser {
 pub struct Browser {
     session: Arc<Work>,
     destination: Destination,
-    reader: Option<String>,
     /// `None` once the session is found closed.
     native: Option<aq_core::Browser>,
-    seen: Vec<MessageId>,
+    /// With the consumer of each copy, since an exception queue holds those of several.
+    seen: Vec<(MessageId, Option<String>)>,
 }
 
 opaque_debug!(Browser);
@@ -88,9 +88,9 @@ impl Browser {
     pub async fn purge_seen(&mut self) -> Result<u64> {
         self.session.check_open()?;
         let (admin, mut purged) = (self.session.link.aq.admin(), 0);
-        while let Some(&id) = self.seen.last() {
-            let purge = admin.purge(self.destination.name()).consumer(self.reader.as_deref());
-            purged += purge.id(id).await?;
+        while let Some((id, consumer)) = self.seen.last() {
+            let purge = admin.purge(self.destination.name()).consumer(consumer.as_deref());
+            purged += purge.id(*id).await?;
             self.seen.pop();
         }
         Ok(purged)
@@ -114,7 +114,7 @@ impl Stream for Browser {
                 None => return Poll::Ready(None),
             }
         };
-        this.seen.push(received.id());
+        this.seen.push((received.id(), received.consumer().map(str::to_owned)));
         let (destination, session) = (this.destination.clone(), Arc::downgrade(&this.session));
         Poll::Ready(Some(Ok(ReceivedMessage::new(received, destination, session))))
     }

@@ -85,6 +85,25 @@ async fn a_topic_browser_shows_one_subscription_and_can_purge_what_it_has_shown(
     Ok(())
 }
 
+async fn purging_a_dead_letter_leaves_another_subscribers(db: &Db) -> Verdict {
+    let aq = db.client(aq::Config::default()).await;
+    aq.admin().create_queue(QueueSpec::new("news").multi_consumer()).await?;
+    for name in ["first", "second"] {
+        aq.admin().add_subscriber("news", name).await?;
+    }
+    db.send(news(), &["a"]).await?;
+    for name in ["first", "second"] {
+        aq.queue("news").dequeue().consumer(name).await?.unwrap().reject("no").await?;
+    }
+    let dead = Queue::new(aq.admin().queue("news").await?.exception_queue.unwrap());
+    let context = db.context(AutoAcknowledge).await?;
+    let mut browser = context.create_browser(&dead).await?;
+    browser.next().await.unwrap()?;
+    assert_eq!(browser.purge_seen().await?, 1);
+    assert_eq!(browsed(context.create_browser(&dead).await?).await?.len(), 1);
+    Ok(())
+}
+
 async fn producers_consumers_and_browsers_can_transform(db: &Db) -> Verdict {
     define_halving(db).await?;
     let (context, transacted) = (db.context(AutoAcknowledge).await?, db.context(Transacted).await?);
@@ -149,6 +168,7 @@ on_every_store!(
     a_typed_queue_takes_and_gives_its_own_payload,
     a_recipient_list_replaces_the_subscriptions,
     a_topic_browser_shows_one_subscription_and_can_purge_what_it_has_shown,
+    purging_a_dead_letter_leaves_another_subscribers,
     producers_consumers_and_browsers_can_transform,
     an_administrators_subscriber_is_opened_as_it_is_and_never_deleted,
     properties_set_the_delay_and_the_exception_queue,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aq::{Aq, BodyKind, Delivery, Mapping, Message, QueueSpec, Retention, Subscriber};
+use aq::{Aq, BodyKind, Delivery, Message, QueueSpec, Retention, Subscriber};
 
 use crate::support::{Session, drain};
 
@@ -12,7 +12,7 @@ async fn populate(aq: &Aq) -> Delivery {
     let spec = QueueSpec::new("Orders").table("shop").multi_consumer().payload(BodyKind::Text);
     let spec = spec.max_retries(3).retention(Retention::Forever).comment("note");
     admin.create_queue(spec).await.unwrap();
-    admin.create_transform("same", Mapping::new().set("n", "1")).await.unwrap();
+    admin.create_transform("same", aq::transform::Convert::to(BodyKind::Text)).await.unwrap();
     let picky = Subscriber::new("idle").rule("priority * 2 = 99").transform("same");
     for subscriber in ["Billing".into(), "audit".into(), picky] {
         admin.add_subscriber("orders", subscriber).await.unwrap();

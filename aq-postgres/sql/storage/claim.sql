@@ -94,6 +94,6 @@ BEGIN
                 SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR KEY SHARE) m
             WHERE c.ctid = ANY (held) AND NOT c.is_sole;
         END IF;
-        RETURN QUERY SELECT * FROM aq.t0_read(held, bodies, now, 'ready');
+        RETURN QUERY SELECT * FROM aq.t0_read(held, bodies, now, NULL);
     END IF;
 END $$;

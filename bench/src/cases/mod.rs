@@ -4,6 +4,7 @@ mod backlog;
 mod drain;
 mod flow;
 mod jms;
+mod propagation;
 mod senders;
 mod transactions;
 mod transforms;
@@ -38,6 +39,7 @@ pub enum Case {
     Memory,
     Jms,
     Transforms,
+    Propagation,
 }
 
 impl Case {
@@ -61,6 +63,7 @@ impl Case {
             Self::Sqlite => senders::sqlite(options, report).await,
             Self::Buffered => senders::buffered(options, report).await,
             Self::Jms => jms::run(options, report).await,
+            Self::Propagation => propagation::run(options, report).await,
             Self::Transforms => transforms::run(options, report).await,
             Self::Memory => drain::memory(options, report).await,
         }

@@ -13,7 +13,10 @@ use crate::orders::{Ledger, Order};
 use crate::report::{Report, Target::AtLeast};
 use crate::tasks::{interleave, rate, spawn_all};
 
-async fn check_arrivals<C: ?Sized>(orders: &aq::Queue<Order, C>, ledger: &Ledger) -> Result<()> {
+pub async fn check_arrivals<C: ?Sized>(
+    orders: &aq::Queue<Order, C>,
+    ledger: &Ledger,
+) -> Result<()> {
     loop {
         let batch = orders.dequeue().batch(1000).await?;
         if batch.is_empty() {
