@@ -67,6 +67,8 @@ mod manual {
     struct Queues;
     #[doc = include_str!("../docs/jms.md")]
     struct Jms;
+    #[doc = include_str!("../docs/propagation.md")]
+    struct Propagation;
     #[doc = include_str!("../docs/transformations.md")]
     struct Transformations;
 }

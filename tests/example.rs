@@ -85,3 +85,13 @@ async fn the_partner_example_runs_on_postgres_again_and_again() {
     }
     database.destroy().await;
 }
+
+#[test]
+fn the_hubs_example_runs_with_no_set_up() {
+    let told = output_of("hubs", None);
+    assert!(
+        told.starts_with("2 orders wait: at the target: queue \"orders\" is stopped"),
+        "{told}"
+    );
+    assert!(told.ends_with("Paris gets order 1 at €20\nParis gets order 3 at €9\n"), "{told}");
+}

@@ -112,6 +112,12 @@ impl Config {
 
     /// Opens the store that `url` names, and installs the schema if need be.
     pub async fn connect(self, url: &str) -> Result<Aq> {
+        let open = self.opener(url)?;
+        self.check()?;
+        Aq::start(open(url.to_owned()).await?, self).await
+    }
+
+    pub(crate) fn opener(&self, url: &str) -> Result<Opener> {
         // Only the scheme is ever quoted: the rest of a URL may hold a password.
         let is_scheme =
             |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
@@ -127,8 +133,7 @@ impl Config {
                 "the URL {fault}; it must start with one of {known}"
             )));
         };
-        self.check()?;
-        Aq::start(open(url.to_owned()).await?, self).await
+        Ok(open.clone())
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -15,6 +15,7 @@ mod limits;
 mod memory;
 mod message;
 mod name;
+mod secret;
 pub mod store;
 mod time;
 pub mod transform;
@@ -25,6 +26,10 @@ pub use admin::{
     Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats, Retention,
     RetryDelay, SortOrder, Stats, Subscriber, SubscriberInfo, TableInfo, TableSpec,
 };
+pub use admin::{
+    Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
+};
+pub use api::Runner;
 pub use api::{
     Acknowledge, AnyConnection, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure,
     FailureStream, FromReceived, Heard, Incoming, Listener, MessageConsumer, MessageProducer,
@@ -38,6 +43,7 @@ pub use message::{
     Body, BodyKind, DeadLetter, DeadReason, FromBody, IntoBody, Message, MessageId, Received,
     State, Value,
 };
+pub use secret::Secret;
 pub use time::Wait;
 
 /// The calls that take options before they are awaited. They are seldom named.

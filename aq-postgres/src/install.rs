@@ -27,6 +27,7 @@ const FUNCTIONS: &str = sql!(
     "shared/horizon",
     "shared/signals",
     "shared/catalog",
+    "shared/checkpoints",
     "shared/time_manager"
 );
 
@@ -40,7 +41,8 @@ const INTERFACE: &str = sql!(
     "interface/queues",
     "interface/subscribers",
     "interface/grants",
-    "interface/views"
+    "interface/views",
+    "interface/runner_views"
 );
 
 /// What each queue table gets for itself.

@@ -4,6 +4,7 @@
 //! the caller's privileges. To use TLS, switch on one of sqlx's `tls-` features in your program.
 
 mod calls;
+mod checkpoints;
 mod connections;
 mod error;
 mod floors;

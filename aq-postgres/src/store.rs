@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use aq_core::store::{
-    self, Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, Outcome, Proof,
-    QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Take, Tx, View,
+    self, Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros,
+    NewMessage, Outcome, Proof, PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store,
+    StoreTransaction, Take, Tx, View,
 };
 use aq_core::{Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -14,7 +15,7 @@ use crate::calls::{self, Function};
 use crate::connections::{callers, send_without_waiting};
 use crate::error::damaged;
 use crate::rows::{self, get, only};
-use crate::{PostgresStore, install, watch};
+use crate::{PostgresStore, checkpoints, install, watch};
 
 #[async_trait]
 impl Store for PostgresStore {
@@ -213,6 +214,23 @@ impl Store for PostgresStore {
         time: Duration,
     ) -> Result<Vec<Result<aq_core::Body>>> {
         self.functions.call(self.pool(), name, bodies, time).await
+    }
+
+    async fn now(&self) -> Result<Micros> {
+        checkpoints::now(&self.connections).await
+    }
+
+    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
+        checkpoints::read(&self.connections, queue, name).await
+    }
+
+    async fn put_checkpoint(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        checkpoints::put(&self.connections, tx, queue, put).await
     }
 
     async fn close(&self) {

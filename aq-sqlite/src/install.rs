@@ -7,8 +7,11 @@ use crate::connections::{Connections, Durability};
 use crate::error::OrAq;
 
 /// Each entry takes the format one version further. A released one never changes.
-const MIGRATIONS: &[&str] =
-    &[concat!(sql!("migrations/0001_tables"), sql!("interface/views"), sql!("interface/enqueue"))];
+const MIGRATIONS: &[&str] = &[concat!(
+    sql!("migrations/0001_tables"),
+    sql!("interface/views", "interface/runner_views"),
+    sql!("interface/enqueue")
+)];
 
 pub(crate) async fn install(connections: &Connections) -> Result<()> {
     let mut reader = connections.reader().await?;

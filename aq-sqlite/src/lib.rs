@@ -12,6 +12,7 @@ macro_rules! sql {
 }
 
 mod catalog;
+mod checkpoints;
 mod clients;
 mod connections;
 mod enqueue;

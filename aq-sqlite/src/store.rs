@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use aq_core::store::{
-    Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, QueueRecord, Scan,
-    Settle, Signals, Store, StoreTransaction, Tx,
+    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros, NewMessage,
+    PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
 use aq_core::{Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -11,7 +11,7 @@ use sqlx::{SqliteConnection, query_as, query_scalar};
 use crate::connections::{Durability, callers};
 use crate::error::OrAq;
 use crate::maintain::SHORT_WAIT;
-use crate::{SqliteStore, catalog, enqueue, install, maintain, read, settle, watch};
+use crate::{SqliteStore, catalog, checkpoints, enqueue, install, maintain, read, settle, watch};
 
 #[async_trait]
 impl Store for SqliteStore {
@@ -110,6 +110,23 @@ impl Store for SqliteStore {
 
     async fn watch(&self, signals: &Signals) -> Result<()> {
         watch::watch(&self.connections, signals).await
+    }
+
+    async fn now(&self) -> Result<Micros> {
+        Ok(crate::now())
+    }
+
+    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
+        checkpoints::read(&self.connections, queue, name).await
+    }
+
+    async fn put_checkpoint(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        checkpoints::put(&self.connections, tx, queue, put).await
     }
 
     async fn close(&self) {

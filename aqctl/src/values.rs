@@ -27,6 +27,11 @@ pub(crate) fn retry_delay(text: &str) -> Parsed<RetryDelay> {
     steps.map(RetryDelay::steps)
 }
 
+pub(crate) fn time(text: &str) -> Parsed<SystemTime> {
+    let time = chrono::DateTime::parse_from_rfc3339(text).map(SystemTime::from);
+    time.map_err(|_| "not a time with its zone, such as 2030-01-31T08:00:00Z".to_owned())
+}
+
 /// A time with its zone, or an age with its unit: a year or a Unix time must not pass for seconds.
 pub(crate) fn time_or_age(text: &str) -> Parsed<SystemTime> {
     if let Ok(time) = chrono::DateTime::parse_from_rfc3339(text) {

@@ -13,6 +13,7 @@ mod dequeue;
 mod enqueue;
 mod installation;
 mod privileges;
+mod propagation;
 mod rollbacks;
 mod sqlite;
 mod views;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{DeliveryModes, Retention, RetryDelay, SortOrder};
+use super::{DeliveryModes, Forward, Retention, RetryDelay, SortOrder};
 use crate::BodyKind;
 use crate::store::{QueueRecord, SubscriberRecord, TableRecord};
 use crate::time::to_duration;
@@ -109,6 +109,8 @@ pub struct SubscriberInfo {
     pub is_selector: bool,
     /// The transformation that its messages pass through.
     pub transform: Option<String>,
+    /// Where its messages are propagated to.
+    pub forward_to: Option<Forward>,
     /// The kinds of message that it gets.
     pub modes: DeliveryModes,
 }
@@ -116,7 +118,15 @@ pub struct SubscriberInfo {
 impl SubscriberInfo {
     fn of(SubscriberRecord { name, settings }: SubscriberRecord) -> Self {
         let (rule, transform) = (settings.rule, settings.transform);
-        Self { name, rule, is_selector: settings.is_selector, transform, modes: settings.modes }
+        let forward_to = settings.forward.as_ref().map(Forward::of);
+        Self {
+            name,
+            forward_to,
+            rule,
+            is_selector: settings.is_selector,
+            transform,
+            modes: settings.modes,
+        }
     }
 }
 

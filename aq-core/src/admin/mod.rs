@@ -5,6 +5,7 @@ mod grants;
 mod info;
 mod messages;
 mod options;
+mod propagation;
 mod queues;
 mod spec;
 mod subscribers;
@@ -17,6 +18,10 @@ pub use grants::{Grant, Privilege};
 pub use info::{QueueInfo, QueueStats, Stats, SubscriberInfo, TableInfo};
 pub use messages::{Purge, Redrive};
 pub use options::{DeliveryModes, Direction, Retention, RetryDelay, SortOrder};
+pub use propagation::{
+    Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
+};
+pub(crate) use propagation::{Gate, LinkRecord, Timetable};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;
 pub(crate) use subscribers::not_a_subscriber;

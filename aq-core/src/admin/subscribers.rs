@@ -1,6 +1,7 @@
-use super::{Admin, DeliveryModes, Put};
+use super::{Admin, DeliveryModes, Forward, Put};
 use crate::store::{
-    Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord, SubscriberSettings,
+    Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, SubscriberRecord,
+    SubscriberSettings,
 };
 use crate::{Error, ErrorKind, Result, limits, name};
 
@@ -10,6 +11,7 @@ pub struct Subscriber {
     name: String,
     settings: SubscriberSettings,
     modes: Option<DeliveryModes>,
+    forward: Option<Forward>,
     names_rule: bool,
     names_transform: bool,
 }
@@ -21,6 +23,7 @@ impl Subscriber {
             name: name.into(),
             settings: SubscriberSettings::default(),
             modes: None,
+            forward: None,
             names_rule: false,
             names_transform: false,
         }
@@ -64,6 +67,14 @@ impl Subscriber {
     #[must_use]
     pub fn without_transform(mut self) -> Self {
         (self.settings.transform, self.names_transform) = (None, true);
+        self
+    }
+
+    /// Makes it a remote subscriber: a [`Runner`](crate::Runner) moves its messages to another
+    /// queue, such as `"orders@paris"`. This cannot change later.
+    #[must_use]
+    pub fn forward_to(mut self, target: impl Into<Forward>) -> Self {
+        self.forward = Some(target.into());
         self
     }
 
@@ -122,12 +133,14 @@ impl Admin {
     }
 
     async fn put_subscriber(&self, queue: &str, subscriber: Subscriber, put: Put) -> Result<()> {
-        let Subscriber { name, mut settings, modes, names_rule, names_transform } = subscriber;
+        let Subscriber { name, mut settings, modes, forward, names_rule, names_transform } =
+            subscriber;
         name::key("subscriber", &name)?;
         let mut names = vec![name::queue_key(queue)?];
         names.extend(
             settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?,
         );
+        names.extend(forward.as_ref().map(Forward::check).transpose()?.flatten());
         settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
         let limits = &self.engine.config.limits;
         settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
@@ -175,6 +188,8 @@ impl Admin {
                     }
                 }
             }
+            let asked = forward.as_ref().map(|to| to.to_record(catalog, queue)).transpose()?;
+            new.settings.forward = lasting_target(old, asked, put)?;
             let differs = old != Some(&new);
             Ok(Vec::from_iter(
                 differs.then_some(Change::PutSubscriber { queue: queue.id, subscriber: new }),
@@ -184,13 +199,30 @@ impl Admin {
     }
 }
 
+/// Only the old target could tell what became of a batch that is under way.
+fn lasting_target(
+    old: Option<&SubscriberRecord>,
+    asked: Option<ForwardRecord>,
+    put: Put,
+) -> Result<Option<ForwardRecord>> {
+    let Some(old) = old else { return Ok(asked) };
+    match (&old.settings.forward, asked) {
+        (Some(kept), Some(asked)) if kept.has_same_address(&asked) => Ok(Some(kept.clone())),
+        (kept, None) if kept.is_none() || put == Put::Alter => Ok(kept.clone()),
+        _ => Err(Error::invalid(format!(
+            "where subscriber {:?} forwards to cannot be changed; add another subscriber",
+            old.name
+        ))),
+    }
+}
+
 impl QueueRecord {
     fn find_subscriber(&self, name: &str) -> Option<&SubscriberRecord> {
         self.subscribers.iter().find(|subscriber| subscriber.name.eq_ignore_ascii_case(name))
     }
 }
 
-fn subscribable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a QueueRecord> {
+pub(super) fn subscribable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a QueueRecord> {
     let queue = catalog.queue(name)?;
     if queue.settings.is_exception {
         let text = format!("{name:?} is an exception queue, which has no subscribers");

@@ -2,7 +2,7 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{AnyConnection, Listener, Queue, Transaction, Types};
+use super::{AnyConnection, Listener, Queue, Runner, Transaction, Types};
 use crate::engine::Engine;
 use crate::store::Store;
 use crate::transform::{Definition, Transformer};
@@ -100,6 +100,11 @@ impl<C: ?Sized> Aq<C> {
     /// Waits on several queues at once.
     pub fn listen(&self) -> Listener {
         Listener::new(self.engine.clone())
+    }
+
+    /// Propagates messages and sends stored notifications, once it is run.
+    pub fn runner(&self) -> Runner {
+        Runner::new(self.engine.clone())
     }
 
     /// Opens a database transaction. On SQLite it takes the write lock at once.

@@ -54,6 +54,7 @@ mod handler;
 mod listener;
 mod messaging;
 mod queue;
+mod runner;
 mod transaction;
 mod worker;
 
@@ -68,6 +69,7 @@ pub use handler::{FromReceived, SendableHandler};
 pub use listener::{Heard, Listener};
 pub use messaging::{Acknowledge, Incoming, MessageConsumer, MessageProducer};
 pub use queue::Queue;
+pub use runner::Runner;
 pub use transaction::{AnyConnection, StoreConnection, Transaction};
 pub use worker::Worker;
 

@@ -125,6 +125,10 @@ pub(crate) struct Reloads {
 }
 
 impl Reloads {
+    pub(super) fn of(queue: Arc<QueueState>) -> Self {
+        Self { queue, count: 0 }
+    }
+
     pub(super) fn made_progress(&mut self) {
         self.count = 0;
     }

@@ -43,8 +43,10 @@ impl Seen {
             dequeued_by: copy.dequeued_by,
             last_error: copy.last_error,
             dead_letter: copy.dead_letter,
+            origin: None,
         };
-        let (message, damage) = Message::from_stored(copy.message);
+        let (mut message, damage) = Message::from_stored(copy.message);
+        let facts = Facts { origin: message.headers.origin.take(), ..facts };
         let received = Received { message, facts };
         Self {
             key,

@@ -83,7 +83,7 @@ impl Engine {
         Ok(pairs.map(|(id, new_id)| Enqueued { id, is_duplicate: id != new_id }).collect())
     }
 
-    async fn route(
+    pub(super) async fn route(
         &self,
         queue: &QueueState,
         message: &Message,
@@ -164,7 +164,11 @@ impl Engine {
     }
 
     /// Flow control. The backlog is counted only when the room found last time is used up.
-    async fn wait_for_buffer_room(&self, queue: &QueueState, routed: &[NewMessage]) -> Result<()> {
+    pub(super) async fn wait_for_buffer_room(
+        &self,
+        queue: &QueueState,
+        routed: &[NewMessage],
+    ) -> Result<()> {
         const RECOUNT: Duration = Duration::from_millis(50);
         let mut needs: HashMap<&Option<String>, u64> = HashMap::new();
         for new in routed.iter().filter(|new| new.message.buffered) {
@@ -201,7 +205,7 @@ impl Engine {
     }
 }
 
-fn check_accepts_messages(queue: &QueueState) -> Result<()> {
+pub(super) fn check_accepts_messages(queue: &QueueState) -> Result<()> {
     let settings = &queue.record.settings;
     if settings.is_exception {
         let text = format!("{:?} is an exception queue, which takes no enqueue", queue.name());

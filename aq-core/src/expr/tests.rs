@@ -19,6 +19,7 @@ fn dead_letter() -> Received {
         .with_property("queue", "mine");
     let new_year = SystemTime::UNIX_EPOCH + Duration::from_secs(1_767_225_600);
     let facts = Facts {
+        origin: None,
         id: "0193aaaa-bbbb-7ccc-8ddd-eeeeffff0001".parse().unwrap(),
         queue: "errors".into(),
         consumer: Some("Europe".into()),

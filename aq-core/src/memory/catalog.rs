@@ -66,6 +66,7 @@ impl Db {
                 self.remove_where(|entry| entry.location == queue || entry.key().queue == queue);
                 self.queues.remove(&queue);
                 self.totals.retain(|(of, _), _| *of != queue);
+                self.checkpoints.retain(|(of, _), _| *of != queue);
                 self.woken.insert(queue);
             }
             Change::PutSubscriber { queue, subscriber } => self.edit_queue(queue, |queue| {

@@ -228,7 +228,9 @@ impl Db {
         self.remove_where(|entry| entry.copy.state == State::Processed && entry.due_at <= now);
 
         let has_lapsed = |entry: &Entry| {
-            entry.lease.is_some_and(|(client, _)| !self.clients.contains_key(&client))
+            entry.lease.is_some_and(|(client, _)| {
+                !self.clients.contains_key(&client) && !store::LASTING_CLIENTS.contains(&client)
+            })
         };
         for key in self.keys_where(|entry| entry.locked_by.is_none() && has_lapsed(entry)) {
             self.apply(&key, &Outcome::Fail { error: store::LAPSED.to_owned(), delay: None });

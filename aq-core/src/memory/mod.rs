@@ -1,6 +1,7 @@
 //! A store that keeps everything in this process.
 
 mod catalog;
+mod checkpoints;
 mod copies;
 mod reads;
 mod writes;
@@ -14,9 +15,9 @@ use tokio::sync::{Notify, broadcast};
 
 use crate::api::opaque_debug;
 use crate::store::{
-    self, Catalog, Change, Claim, CopyKey, DefinitionRecord, FailureRecord, Failures, Found,
-    Maintain, Micros, NewMessage, Position, QueueId, QueueRecord, Scan, Settle, Signals, Store,
-    StoreTransaction, TableRecord, Tx,
+    self, Catalog, Change, Checkpoint, Claim, CopyKey, DefinitionRecord, FailureRecord, Failures,
+    Found, Maintain, Micros, NewMessage, Position, PutCheckpoint, QueueId, QueueRecord, Scan,
+    Settle, Signals, Store, StoreTransaction, TableRecord, Tx,
 };
 use crate::{AnyConnection, Direction, Error, MessageId, Result, Stats, lock};
 
@@ -68,6 +69,7 @@ struct Db {
     tables: BTreeMap<i64, TableRecord>,
     queues: BTreeMap<QueueId, QueueRecord>,
     definitions: BTreeMap<(String, String), DefinitionRecord>,
+    checkpoints: HashMap<(QueueId, String), Checkpoint>,
     copies: BTreeMap<CopyKey, copies::Entry>,
     /// The pending copies, in the order of delivery.
     lanes: HashMap<Lane, BTreeSet<Position>>,
@@ -258,6 +260,30 @@ impl Store for MemoryStore {
             match wake_ups.recv().await {
                 Ok(queue) => signals.wake(queue),
                 Err(_) => signals.wake_all(),
+            }
+        }
+    }
+
+    async fn now(&self) -> Result<Micros> {
+        Ok(self.read().now())
+    }
+
+    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
+        Ok(self.read().checkpoint(queue.id, name))
+    }
+
+    async fn put_checkpoint(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        let tx = self.transaction_id(tx)?;
+        loop {
+            let ended = self.shared.transaction_ended.notified();
+            match self.write(|db| db.put_checkpoint(tx, queue.id, put)) {
+                Some(written) => return Ok(written),
+                None => ended.await,
             }
         }
     }

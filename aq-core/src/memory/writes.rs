@@ -14,6 +14,7 @@ use crate::{Direction, MessageId, Result, State};
 pub(super) struct OpenTransaction {
     pub(super) queues: BTreeSet<(QueueId, Direction)>,
     locked: BTreeSet<CopyKey>,
+    pub(super) checkpoints: Vec<(QueueId, store::PutCheckpoint)>,
     dedup_keys: Vec<(QueueId, String)>,
     /// For each queue that groups by transaction, a copy of the first message.
     group_leaders: HashMap<QueueId, Entry>,
@@ -38,6 +39,7 @@ impl Db {
             return Err(store::lease_lost());
         }
         let open = self.transactions.remove(&tx).unwrap_or_default();
+        open.checkpoints.into_iter().for_each(|(queue, put)| self.write_checkpoint(queue, put));
         let mut last_message = None;
         for key in open.locked {
             let Some(mut entry) = self.remove(&key) else { continue };

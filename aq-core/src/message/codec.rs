@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::value::{Typed, Value};
-use super::{Body, Headers, Message, MessageId};
+use super::{Body, Headers, Message, MessageId, Origin};
 use crate::store::StoredMessage;
 use crate::time::{to_duration, to_micros};
 use crate::{Error, Limits, Result, limits, name};
@@ -28,6 +28,8 @@ struct Attributes<S, V> {
     reply_to: Option<S>,
     #[serde(skip_serializing_if = "Option::is_none")]
     type_name: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<Box<Origin>>,
 }
 
 impl Message {
@@ -41,6 +43,7 @@ impl Message {
             message_type: self.message_type(),
             reply_to: self.reply_to(),
             type_name: self.body.type_name(),
+            origin: headers.origin.clone(),
         };
         let attributes = serde_json::to_string(&attributes)
             .map_err(|error| Error::invalid(format!("the properties cannot be stored: {error}")))?;
@@ -81,6 +84,7 @@ impl Message {
                 headers.message_type = attributes.message_type;
                 headers.reply_to = attributes.reply_to;
                 type_name = attributes.type_name;
+                headers.origin = attributes.origin;
             }
             Some(Err(error)) => {
                 damage =

@@ -12,8 +12,8 @@ use serde::Serialize;
 
 pub use body::{Body, BodyKind, FromBody, IntoBody};
 pub use id::MessageId;
-pub(crate) use received::Facts;
 pub use received::{DeadLetter, DeadReason, Received, State};
+pub(crate) use received::{Facts, Origin};
 pub use value::Value;
 
 use crate::Result;
@@ -54,6 +54,8 @@ pub(crate) struct Headers {
     pub(crate) buffered: bool,
     pub(crate) properties: BTreeMap<String, Value>,
     pub(crate) annotations: BTreeMap<String, Value>,
+    /// Set only on the way to or from a store.
+    pub(crate) origin: Option<Box<Origin>>,
 }
 
 impl Message {

@@ -69,6 +69,16 @@ pub struct Received<T = Body> {
     pub(crate) facts: Facts,
 }
 
+/// Where a propagated message has been. It is no part of the [`Message`], so one that an
+/// application sends onward starts afresh.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Origin {
+    /// Its id in the last queue.
+    pub(crate) id: String,
+    /// The identities of the queues that it has left.
+    pub(crate) path: Vec<i64>,
+}
+
 /// What the queue, rather than the sender, says about a message.
 #[derive(Clone, Debug)]
 pub(crate) struct Facts {
@@ -83,6 +93,7 @@ pub(crate) struct Facts {
     pub(crate) dequeued_by: Option<String>,
     pub(crate) last_error: Option<String>,
     pub(crate) dead_letter: Option<DeadLetter>,
+    pub(crate) origin: Option<Box<Origin>>,
 }
 
 impl<T> Received<T> {
@@ -100,6 +111,7 @@ impl<T> Received<T> {
             dequeued_by: None,
             last_error: None,
             dead_letter: None,
+            origin: None,
         };
         Self { message, facts }
     }
@@ -114,6 +126,11 @@ impl<T> Received<T> {
     /// The id that the enqueue returned.
     pub fn id(&self) -> MessageId {
         self.facts.id
+    }
+
+    /// If it was propagated here, the id that it had in the queue before.
+    pub fn original_id(&self) -> Option<MessageId> {
+        self.facts.origin.as_ref()?.id.parse().ok()
     }
 
     /// The queue that it was read from.

@@ -132,8 +132,24 @@ pub struct SubscriberSettings {
     pub jsonpath: Option<String>,
     /// The transformation that runs at dequeue.
     pub transform: Option<String>,
+    /// Where its messages are propagated to.
+    pub forward: Option<ForwardRecord>,
     /// Persistent messages, buffered ones or both.
     pub modes: DeliveryModes,
+}
+
+/// The target of a remote subscriber.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ForwardRecord {
+    /// Unique among all databases.
+    pub id: String,
+    /// The queue.
+    pub queue: String,
+    /// The one consumer there, if any.
+    pub consumer: Option<String>,
+    /// The link; `None` for the same database.
+    pub link: Option<String>,
 }
 
 /// A named text that a store keeps without reading it.

@@ -8,6 +8,8 @@
 //! that it does not know with [`unsupported`].
 
 mod catalog;
+mod checkpoint;
+mod json;
 mod records;
 mod requests;
 mod signals;
@@ -18,9 +20,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use catalog::{
-    Catalog, Change, DefinitionRecord, QueueRecord, QueueSettings, SubscriberRecord,
+    Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, QueueSettings, SubscriberRecord,
     SubscriberSettings, TableRecord, TableSettings,
 };
+pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
+pub(crate) use json::to_json;
 pub use records::{
     CopyKey, FailureRecord, Failures, Found, Horizon, NewMessage, Position, StoredCopy,
     StoredMessage,
@@ -128,7 +132,8 @@ pub trait Store: Send + Sync + 'static {
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>>;
 
     /// Does a bounded share of the timed work: ends delays, expires copies, fails the leases of
-    /// dead clients and deletes what is no longer kept. Gives the share to do next, if any is left.
+    /// dead clients (never of the [`LASTING_CLIENTS`]) and deletes what is no longer kept. Gives
+    /// the share to do next, if any is left.
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>>;
 
     /// Reports changes, by any process, that may give a waiting consumer something to take. It
@@ -146,6 +151,28 @@ pub trait Store: Send + Sync + 'static {
     ) -> Result<Vec<Result<Body>>> {
         let text = format!("this database has no stored functions, so it cannot call {name:?}");
         Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    /// The database's time. Only propagation and notifications need this and checkpoints.
+    async fn now(&self) -> Result<Micros> {
+        Err(unsupported(&"schedules"))
+    }
+
+    /// Reads a checkpoint of the queue as it is committed.
+    async fn checkpoint(&self, _queue: &QueueRecord, _name: &str) -> Result<Checkpoint> {
+        Err(unsupported(&"checkpoints"))
+    }
+
+    /// Writes a checkpoint and gives the time, or `None` if it is not at the version expected. It
+    /// waits for an open transaction that has written the same one. Its commit is synced to disk,
+    /// together with every earlier commit.
+    async fn put_checkpoint(
+        &self,
+        _tx: Tx<'_>,
+        _queue: &QueueRecord,
+        _put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        Err(unsupported(&"checkpoints"))
     }
 
     /// Closes the connections that the store opened itself.

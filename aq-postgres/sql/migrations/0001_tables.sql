@@ -107,6 +107,17 @@ CREATE TABLE aq.client (
     ttl        bigint NOT NULL
 ) WITH (fillfactor = 50);
 
+-- How far runners have got, and the receipts for what other databases have propagated here.
+CREATE TABLE aq.checkpoint (
+    queue_id   bigint REFERENCES aq.queue ON DELETE CASCADE,
+    name       text COLLATE "C",
+    version    bigint NOT NULL,
+    written_at bigint NOT NULL,
+    made_by    name NOT NULL,
+    state      text NOT NULL,
+    PRIMARY KEY (queue_id, name)
+) WITH (fillfactor = 50);
+
 CREATE TABLE aq.dedup_key (
     queue_id   bigint,
     key        text COLLATE "C",

@@ -18,7 +18,8 @@ BEGIN
                     FROM aq.subscriber s WHERE s.queue_id = q.id))
             FROM aq.queue q WHERE (keys IS NULL OR q.key = ANY (keys)) AND aq.may(caller, q.id, 'any')),
         'definitions', ARRAY(
-            SELECT to_json(d) FROM aq.definition d WHERE keys IS NULL OR d.key = ANY (keys)),
+            SELECT to_json(d) FROM aq.definition d WHERE (keys IS NULL OR d.key = ANY (keys))
+              AND (d.category NOT IN ('link', 'schedule', 'registration') OR aq.may(caller, NULL, 'manage'))),
         'grants', ARRAY(
             SELECT json_build_object(
                 'grantee', coalesce(pg_get_userbyid(p.grantee), 'public'), 'privilege', p.privilege,

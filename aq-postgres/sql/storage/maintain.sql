@@ -23,6 +23,7 @@ BEGIN
 
     dead_clients := ARRAY(
         SELECT holder FROM aq.t0_copy WHERE state = 'in_flight' AND location = source
+          AND holder NOT BETWEEN 0 AND 65535 -- the lasting clients, which hold propagation's batches
         EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > now);
     IF dead_clients <> '{}' THEN
         tids := ARRAY(SELECT ctid FROM aq.t0_copy

@@ -116,6 +116,16 @@ BEGIN
     UPDATE aq_queue SET signal = signal + 1 WHERE id = old.location;
 END;
 
+-- How far runners have got, and the receipts for what other databases have propagated here.
+CREATE TABLE aq_checkpoint (
+    queue_id   INTEGER NOT NULL,
+    name       TEXT NOT NULL,
+    version    INTEGER NOT NULL,
+    written_at INTEGER NOT NULL,
+    state      TEXT NOT NULL,
+    PRIMARY KEY (queue_id, name)
+);
+
 CREATE TABLE aq_dedup_key (
     queue_id   INTEGER NOT NULL,
     key        TEXT NOT NULL,

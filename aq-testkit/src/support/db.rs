@@ -132,6 +132,21 @@ impl Db {
         Ok(clients)
     }
 
+    /// A client of another database, and a brisk one of this that has the link `far` to it. What
+    /// goes over the link meets the faults of the first.
+    pub(crate) async fn linked(&self) -> Result<(Client, Client)> {
+        let far = self.clients_of_a_new_database(1).await?.remove(0);
+        let near = self.linked_client(&far).await?;
+        near.admin().add_link(aq_core::Link::new("far", "far://hub")).await?;
+        Ok((far, near))
+    }
+
+    pub(crate) async fn linked_client(&self, far: &Client) -> Result<Client> {
+        let (store, faults) = (far.store.clone(), far.faults.clone());
+        let open = move |_| std::future::ready(Ok(FaultyStore::new(store.clone(), faults.clone())));
+        self.client_with(config().lease_time(Self::BRISK_LEASE).scheme("far", open)).await
+    }
+
     pub(crate) const BRISK_LEASE: Duration = Duration::from_millis(1500);
 
     pub(crate) async fn advance_clock(&self, by: Duration) {

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aq_core::store::{
-    Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, QueueRecord, Scan,
-    Settle, Signals, Store, StoreTransaction, Tx,
+    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros, NewMessage,
+    PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
 use aq_core::{AnyConnection, Error, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -209,6 +209,23 @@ impl Store for FaultyStore {
             never = self.faults.report_sleepers(signals) => never,
             ended = self.faults.pass(Call::Watch, self.real.watch(signals)) => ended,
         }
+    }
+
+    async fn now(&self) -> Result<Micros> {
+        self.faults.pass(Call::Other, self.real.now()).await
+    }
+
+    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
+        self.faults.pass(Call::Other, self.real.checkpoint(queue, name)).await
+    }
+
+    async fn put_checkpoint(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        self.faults.pass(Call::Other, self.real.put_checkpoint(tx, queue, put)).await
     }
 
     async fn close(&self) {

@@ -14,6 +14,7 @@ mod messages;
 mod model;
 mod ordering;
 mod outages;
+mod propagation;
 mod purging;
 mod refusals;
 mod retention;

@@ -8,10 +8,13 @@ mod dequeue;
 mod enqueue;
 mod filters;
 mod grants;
+mod link;
 mod messages;
+mod propagation;
 mod queue;
 mod queue_report;
 mod rule;
+mod serve;
 mod subscriber;
 mod table;
 mod transform;
@@ -85,6 +88,14 @@ pub(crate) enum Connected {
     /// Manage stored transformations
     #[command(subcommand)]
     Transform(transform::Command),
+    /// Manage links to other databases
+    #[command(subcommand)]
+    Link(link::Command),
+    /// Schedule and inspect the forwarding of messages to other queues
+    #[command(subcommand)]
+    Propagation(propagation::Command),
+    /// Run the time manager, propagation and notifications until a signal comes
+    Serve(serve::Serve),
     /// Try a rule out
     #[command(subcommand)]
     Rule(rule::Command),
@@ -125,8 +136,10 @@ impl Connected {
     }
 
     pub(crate) async fn run(self, app: &App) -> Outcome {
-        let ends_by_itself =
-            matches!(self, Self::Dequeue(_) | Self::Consume(_) | Self::Failures(_));
+        let ends_by_itself = matches!(
+            self,
+            Self::Dequeue(_) | Self::Consume(_) | Self::Failures(_) | Self::Serve(_)
+        );
         let running = self.dispatch(app);
         if ends_by_itself {
             return running.await;
@@ -141,6 +154,9 @@ impl Connected {
             Self::Queue(command) => command.run(app).await,
             Self::Subscriber(command) => command.run(app).await,
             Self::Transform(command) => command.run(app).await,
+            Self::Link(command) => command.run(app).await,
+            Self::Propagation(command) => command.run(app).await,
+            Self::Serve(command) => command.run(app).await,
             Self::Rule(command) => command.run(app).await,
             Self::Table(command) => command.run(app).await,
             Self::Enqueue(command) => command.run(app).await,

@@ -1,4 +1,4 @@
-use aq::{DeliveryModes, Subscriber, SubscriberInfo};
+use aq::{DeliveryModes, Forward, Subscriber, SubscriberInfo};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::{App, with_flags, with_options};
@@ -16,6 +16,9 @@ pub(crate) enum Command {
         /// Only persistent messages, or only buffered ones; this cannot change later
         #[arg(long, value_name = "persistent|buffered")]
         mode: Option<DeliveryModes>,
+        /// Have a runner move its messages to another queue; this cannot change later
+        #[arg(long, value_name = "QUEUE[:CONSUMER][@LINK]")]
+        forward_to: Option<Forward>,
     },
     /// List subscribers
     List {
@@ -70,8 +73,9 @@ impl Command {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let admin = app.aq.admin();
         match self {
-            Self::Add { queue, name, settings, mode } => {
-                let subscriber = with_options!(Subscriber::new(name), { modes: mode });
+            Self::Add { queue, name, settings, mode, forward_to } => {
+                let subscriber =
+                    with_options!(Subscriber::new(name), { modes: mode, forward_to: forward_to });
                 admin.add_subscriber(&queue, settings.apply(subscriber)).await?;
             }
             Self::List { queue } => {
@@ -101,6 +105,7 @@ fn describe(queue: &str, subscriber: &SubscriberInfo) -> Record {
         .field("name", &subscriber.name)
         .field("mode", subscriber.modes)
         .field("transform", transform)
+        .field("forward_to", subscriber.forward_to.as_ref().map(Forward::to_string))
         .field("rule", rule)
         .field("selector", selector)
 }

@@ -27,5 +27,6 @@ mod files;
 mod harness;
 mod messages;
 mod processes;
+mod propagation;
 mod transforms;
 mod xslt;

@@ -1,0 +1,174 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::renewals;
+use super::schedules::removing_schedules_of_link;
+use crate::admin::{Admin, Put, sorted_by_name};
+use crate::secret::Source;
+use crate::store::{Catalog, Change, DefinitionRecord};
+use crate::{Error, ErrorKind, Result, Secret, name};
+
+/// PostgreSQL shows this category only to administrators.
+const LINKS: &str = "link";
+
+/// Describes a named connection to another database, for propagation.
+#[derive(Clone)]
+pub struct Link {
+    name: String,
+    url: String,
+    password: Option<Secret>,
+}
+
+impl Link {
+    /// `url` is as for `connect`, and must be good on the machine of each runner. A password in it
+    /// is stored with the link.
+    pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
+        Self { name: name.into(), url: url.into(), password: None }
+    }
+
+    /// Where a runner finds the password, each time that it connects.
+    #[must_use]
+    pub fn password(mut self, password: Secret) -> Self {
+        self.password = Some(password);
+        self
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// A link as it is defined, without anything secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkInfo {
+    /// Its name.
+    pub name: String,
+    /// Its URL, less the password and the parameters.
+    pub address: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LinkRecord {
+    url: String,
+    address: String,
+    password: Option<Source>,
+}
+
+impl LinkRecord {
+    fn of(Link { url, password, .. }: Link) -> Result<Self> {
+        name::check_text("URL", &url)?;
+        let mut parsed = parse(&url)?;
+        let password = password.map(|secret| secret.0);
+        let has_own =
+            parsed.password().is_some() || parsed.query_pairs().any(|(k, _)| k == "password");
+        let takes_one = parsed.scheme() != "sqlite";
+        let fault = match &password {
+            _ if parsed.scheme() == "memory" => "names a store that nobody else could read",
+            // What was meant as a password would be shown as part of the address.
+            _ if takes_one && (parsed.path().contains('@') || parsed.fragment().is_some()) => {
+                "has a stray @ or #; write / ? # @ in a password as %2F %3F %23 %40"
+            }
+            Some(_) if has_own => "has a password, and another is given beside it",
+            Some(_) if !takes_one => "is for SQLite, which takes no password",
+            _ => "",
+        };
+        if !fault.is_empty() {
+            return Err(Error::invalid(format!("the link's URL {fault}")));
+        }
+        password.iter().try_for_each(Source::check)?;
+        parsed.set_query(None);
+        parsed.set_password(None).ok();
+        Ok(Self { url, address: parsed.into(), password })
+    }
+
+    pub(crate) fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a DefinitionRecord> {
+        let missing = || Error::not_found(format!("link {name:?} does not exist; add it first"));
+        catalog.find_definition(LINKS, name).ok_or_else(missing)
+    }
+
+    /// The URL with its password.
+    pub(crate) async fn reveal(&self) -> Result<String> {
+        let Some(source) = self.password.clone() else { return Ok(self.url.clone()) };
+        let (mut url, password) = (parse(&self.url)?, Secret(source).reveal().await?);
+        url.query_pairs_mut().append_pair("password", &password);
+        Ok(url.into())
+    }
+}
+
+fn parse(url: &str) -> Result<Url> {
+    Url::parse(url).map_err(|error| Error::invalid(format!("the link's URL is not valid: {error}")))
+}
+
+impl Admin {
+    /// Adds a link, and fails if the name is taken. Nothing connects to it until a runner does.
+    pub async fn add_link(&self, link: Link) -> Result<()> {
+        self.put_link(link, Put::Create).await
+    }
+
+    /// Adds a link, or replaces the one that exists. A new URL must lead to the same database, or
+    /// the batch that is under way may reach both.
+    pub async fn ensure_link(&self, link: Link) -> Result<()> {
+        self.put_link(link, Put::Ensure).await
+    }
+
+    /// Removes a link that no subscriber uses, with its schedules.
+    pub async fn remove_link(&self, name: &str) -> Result<()> {
+        name::key("link", name)?;
+        self.edit(None, |catalog| {
+            LinkRecord::named(catalog, name)?;
+            for queue in &catalog.queues {
+                if let Some((subscriber, _)) = queue.forwards().find(|(_, to)| to.is_over(name)) {
+                    let text = format!(
+                        "link {name:?} is used by subscriber {:?} of queue {:?}",
+                        subscriber.name, queue.name
+                    );
+                    return Err(Error::new(ErrorKind::InUse, text));
+                }
+            }
+            let link = Change::undefining(LINKS, name);
+            Ok(removing_schedules_of_link(catalog, name).chain([link]).collect())
+        })
+        .await
+    }
+
+    /// All links, by name. On PostgreSQL only an administrator sees any.
+    pub async fn links(&self) -> Result<Vec<LinkInfo>> {
+        let describe = |stored: &DefinitionRecord| {
+            Ok(LinkInfo {
+                name: stored.name.clone(),
+                address: stored.parse::<LinkRecord>()?.address,
+            })
+        };
+        let links = self.read(None).await?.defined(LINKS).map(describe).collect::<Result<_>>()?;
+        Ok(sorted_by_name(links, |link: &LinkInfo| &link.name))
+    }
+
+    async fn put_link(&self, link: Link, put: Put) -> Result<()> {
+        let name = link.name.clone();
+        // A URL given in the place of the name must not come back in the error.
+        if name.contains(':') {
+            return Err(Error::invalid(
+                "a link's name cannot have a colon; give the name, then the URL",
+            ));
+        }
+        name::key("link", &name)?;
+        self.engine.config.opener(&link.url)?;
+        let record = LinkRecord::of(link)?;
+        self.edit(None, |catalog| {
+            if put == Put::Create && LinkRecord::named(catalog, &name).is_ok() {
+                let text = format!("link {name:?} already exists");
+                return Err(Error::new(ErrorKind::AlreadyExists, text));
+            }
+            let Some(change) = catalog.defining(LINKS, &name, &record)? else {
+                return Ok(Vec::new());
+            };
+            Ok(renewals(catalog, |_, to| to.is_over(&name)).chain([change]).collect())
+        })
+        .await
+    }
+}

@@ -1,0 +1,105 @@
+use std::time::{Duration, SystemTime};
+
+use super::{Forward, Gate, Timetable};
+use crate::admin::{Admin, sorted_by_name};
+use crate::engine::{Progress, route_checkpoint};
+use crate::time::to_system_time;
+use crate::{Result, name};
+
+/// What a remote subscriber's propagation is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PropagationState {
+    /// A runner is moving its messages, or waiting for some.
+    Running,
+    /// The latest try failed.
+    Failing,
+    /// No runner is serving it.
+    Unattended,
+    /// It is outside its schedule's windows.
+    Closed,
+    /// A schedule is disabled, or the queue is stopped for dequeue.
+    Disabled,
+}
+
+named_enum!(PropagationState, "state", {
+    Running => "running", Failing => "failing", Unattended => "unattended", Closed => "closed",
+    Disabled => "disabled"
+});
+
+/// How one remote subscriber is getting on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PropagationStatus {
+    /// The source queue.
+    pub queue: String,
+    /// The subscriber.
+    pub subscriber: String,
+    /// Where its messages go.
+    pub target: Forward,
+    /// What it is doing.
+    pub state: PropagationState,
+    /// When the next window opens, if it is [closed](PropagationState::Closed).
+    pub next_window: Option<SystemTime>,
+    /// Messages that the target has taken.
+    pub forwarded: u64,
+    /// Messages that are due or under way.
+    pub pending: u64,
+    /// The age of the oldest message that is due and not under way.
+    pub lag: Option<Duration>,
+    /// Its messages in the exception queue.
+    pub dead: u64,
+    /// Messages that were dropped because they had been in the target queue before.
+    pub looped: u64,
+    /// How many tries have failed since the last success.
+    pub failures: u32,
+    /// Why the latest failed try failed, even if others have succeeded since.
+    pub last_error: Option<String>,
+    /// When that was.
+    pub last_error_at: Option<SystemTime>,
+    /// When the target last took a batch.
+    pub last_success_at: Option<SystemTime>,
+}
+
+impl Admin {
+    /// The status of every remote subscriber, by queue and name.
+    pub async fn propagations(&self) -> Result<Vec<PropagationStatus>> {
+        let (catalog, store) = (self.read(None).await?, &self.engine.store);
+        let mut all = Vec::new();
+        for queue in catalog.queues.iter().filter(|queue| queue.forwards().next().is_some()) {
+            let counts = store.stats(queue).await?;
+            for (subscriber, to) in queue.forwards() {
+                let key = name::fold(&subscriber.name);
+                let stats = counts.iter().find(|(consumer, _)| consumer.as_ref() == Some(&key));
+                let stats = stats.map(|(_, stats)| stats.clone()).unwrap_or_default();
+                let checkpoint = store.checkpoint(queue, &route_checkpoint(to)).await?;
+                let progress: Progress = checkpoint.parse()?;
+                let (state, next_window) =
+                    match Timetable::of(&catalog, queue, to)?.gate(checkpoint.now) {
+                        Gate::Disabled => (PropagationState::Disabled, None),
+                        Gate::Closed { until } => (PropagationState::Closed, until),
+                        _ if progress.failures > 0 => (PropagationState::Failing, None),
+                        _ if progress.is_attended(&checkpoint) => (PropagationState::Running, None),
+                        _ => (PropagationState::Unattended, None),
+                    };
+                all.push(PropagationStatus {
+                    queue: queue.name.clone(),
+                    subscriber: subscriber.name.clone(),
+                    target: Forward::of(to),
+                    state,
+                    next_window: next_window.map(to_system_time),
+                    forwarded: stats.dequeued,
+                    pending: stats.ready + stats.in_flight,
+                    lag: stats.oldest_ready_age,
+                    dead: stats.dead,
+                    looped: progress.looped,
+                    failures: progress.failures,
+                    last_error: progress.last_error,
+                    last_error_at: progress.last_error_at.map(to_system_time),
+                    last_success_at: progress.last_success_at.map(to_system_time),
+                });
+            }
+        }
+        Ok(sorted_by_name(sorted_by_name(all, |status| &status.subscriber), |status| &status.queue))
+    }
+}

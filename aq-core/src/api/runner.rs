@@ -1,0 +1,65 @@
+use std::sync::Arc;
+
+use crate::Result;
+use crate::engine::{Duties, Engine, closed};
+
+/// Propagates messages and sends stored notifications, from [`Aq::runner`](crate::Aq::runner).
+///
+/// Any number may run on one database. Each remote subscriber and each registration is served by
+/// one at a time, and by another within the lease time if that one dies. On PostgreSQL a runner's
+/// role must be an administrator.
+///
+/// ```
+/// # use aq_core::*;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// let admin = aq.admin();
+/// admin.ensure_queue(QueueSpec::new("orders").multi_consumer()).await?;
+/// admin.ensure_queue("archive").await?;
+/// admin.ensure_subscriber("orders", Subscriber::new("keeper").forward_to("archive")).await?;
+/// tokio::spawn(aq.runner().run());
+///
+/// let sent = aq.queue("orders").enqueue("two crates").await?;
+/// let copy = aq.queue("archive").dequeue().wait(Wait::Forever).await?.expect("it waited");
+/// assert_eq!(copy.original_id(), Some(sent.id()));
+/// # Ok(()) }
+/// ```
+#[must_use = "a runner does nothing until it is run"]
+pub struct Runner {
+    engine: Arc<Engine>,
+    duties: Duties,
+}
+
+opaque_debug!(Runner);
+
+impl Runner {
+    pub(super) fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, duties: Duties { propagates: true } }
+    }
+
+    /// Leaves propagation to other runners.
+    pub fn without_propagation(mut self) -> Self {
+        self.duties.propagates = false;
+        self
+    }
+
+    /// Runs until the client is closed. It sits out databases and endpoints that are down, and
+    /// fails only if it cannot start. Dropping the future stops the runner in good order.
+    pub async fn run(self) -> Result<()> {
+        self.run_until(std::future::pending()).await
+    }
+
+    /// As [`run`](Self::run), but stops when `shutdown` ends. What is under way gets 5 s to finish.
+    pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<()> {
+        self.engine.check_open()?;
+        let stop = self.engine.closing.child_token();
+        let guard = stop.clone().drop_guard();
+        let mut running =
+            self.engine.workers.spawn(self.engine.clone().supervise(self.duties, stop));
+        tokio::select! {
+            ended = &mut running => return ended.map_err(|_| closed())?,
+            () = shutdown => drop(guard),
+        }
+        running.await.map_err(|_| closed())?
+    }
+}

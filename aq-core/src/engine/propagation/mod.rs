@@ -1,0 +1,208 @@
+//! Moves one remote subscriber's messages to their target, exactly once and in order.
+//!
+//! A batch is leased to a client that never dies, so it can neither lapse, expire nor be purged.
+//! The target stores the messages and, in the same transaction, a receipt with the lease's token.
+//! Then the source consumes the batch. After any failure the receipt says which way an open lease
+//! must go, and rewriting it makes the target refuse whatever an earlier runner is still sending.
+
+mod batch;
+mod links;
+mod source;
+mod target;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub(super) use links::Links;
+use source::Source;
+use target::Target;
+
+use super::runner::{Turn, random_number};
+use super::{Engine, QueueState};
+use crate::admin::{Gate, LinkRecord, Timetable};
+use crate::store::{self, ForwardRecord, Outcome, QueueRecord, SubscriberRecord};
+use crate::time::{Deadline, to_duration};
+use crate::{ErrorKind, Forward, Result, Wait, name};
+
+const LARGEST_BATCH: u32 = 1000;
+/// Batches start with one message and grow while they are smaller than this.
+const BATCH_BYTES: usize = 2 << 20;
+
+pub(crate) fn route_checkpoint(to: &ForwardRecord) -> String {
+    format!("route/{}", to.id)
+}
+
+pub(super) struct Route {
+    engine: Arc<Engine>,
+    links: Arc<Links>,
+    queue: String,
+    consumer: String,
+    to: ForwardRecord,
+    stop: CancellationToken,
+}
+
+/// The definitions that a route runs by, which hold as long as the queue's version does.
+struct Plan {
+    queue: Arc<QueueState>,
+    link: Option<LinkRecord>,
+    latency: Duration,
+    closes: Deadline,
+}
+
+impl Route {
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        links: &Arc<Links>,
+        queue: &QueueRecord,
+        subscriber: &SubscriberRecord,
+        to: &ForwardRecord,
+        stop: CancellationToken,
+    ) -> Self {
+        let (queue, consumer) = (queue.name.clone(), name::fold(&subscriber.name));
+        Self { engine: engine.clone(), links: links.clone(), queue, consumer, to: to.clone(), stop }
+    }
+
+    pub(super) async fn run(self) {
+        let (mut failures, mut connection) = (0_u32, None);
+        while !self.stop.is_cancelled() {
+            let pause = match self.serve(&mut connection, &mut failures).await {
+                Ok(pause) => pause,
+                Err(error) => {
+                    let (queue, target) = (&self.queue, Forward::of(&self.to));
+                    tracing::warn!(%error, queue, %target, "propagation failed, and will try again");
+                    (failures, connection) = (failures.saturating_add(1), None);
+                    self.engine.pause_after(failures)
+                }
+            };
+            self.stop.run_until_cancelled(sleep(pause)).await;
+        }
+    }
+
+    /// Works until the plan is out of date, and gives how long to wait before the next try. A
+    /// failure gives up the turn, since another runner may be better placed.
+    async fn serve(
+        &self,
+        connection: &mut Option<Arc<Engine>>,
+        failures: &mut u32,
+    ) -> Result<Duration> {
+        let plan = match self.stop.run_until_cancelled(self.plan()).await.transpose()? {
+            Some(Ok(plan)) => plan,
+            Some(Err(pause)) => return Ok(pause),
+            None => return Ok(Duration::ZERO),
+        };
+        let taking = Turn::take(&self.engine, &plan.queue.record, route_checkpoint(&self.to));
+        let Some(turn) = taking.await? else { return Ok(self.engine.config.tick()) };
+        let work = async {
+            let engine = match (&plan.link, &self.to.link) {
+                (Some(link), Some(name)) => self.links.connect(&self.engine, name, link).await?,
+                _ => self.engine.clone(),
+            };
+            self.forward(&plan, &turn, connection.insert(engine), failures).await
+        };
+        turn.hold(&self.stop, work).await.map(|()| Duration::from_millis(10))
+    }
+
+    /// Gives a pause instead if nothing may move now.
+    async fn plan(&self) -> Result<Result<Plan, Duration>> {
+        let (store, tick) = (&self.engine.store, self.engine.config.tick());
+        let queue = match self.engine.load_queue(None, &self.queue).await {
+            Ok(queue) if queue.record.forwards().any(|(_, to)| to.id == self.to.id) => queue,
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            // The supervisor is about to notice.
+            _ => return Ok(Err(tick)),
+        };
+        let mut names = Timetable::keys(&queue.record, &self.to).to_vec();
+        names.extend(self.to.link.as_deref().map(name::fold));
+        let catalog = store.catalog(None, Some(&names)).await?;
+        let (timetable, now) =
+            (Timetable::of(&catalog, &queue.record, &self.to)?, store.now().await?);
+        let closes = match timetable.gate(now) {
+            Gate::Open { until } => {
+                until.map_or(Wait::Forever, |until| to_duration(until - now).into())
+            }
+            Gate::Closed { until: Some(until) } => {
+                return Ok(Err(tick.min(to_duration(until - now))));
+            }
+            _ => return Ok(Err(tick)),
+        };
+        let link = self.to.link.as_deref().map(|name| LinkRecord::named(&catalog, name)?.parse());
+        let (link, latency) = (link.transpose()?, timetable.latency());
+        Ok(Ok(Plan { queue, link, latency, closes: closes.deadline() }))
+    }
+
+    async fn forward(
+        &self,
+        plan: &Plan,
+        turn: &Turn,
+        remote: &Arc<Engine>,
+        failures: &mut u32,
+    ) -> Result<()> {
+        let source = Source::open(&self.engine, &plan.queue, &self.consumer).await?;
+        let mut target = self.recover(&source, remote).await?;
+        let (mut limit, mut has_news) = (1, true);
+        while !self.stop.is_cancelled() && !plan.closes.has_passed() {
+            turn.confirm().await?;
+            let alarm = self.engine.signals.alarm(plan.queue.record.id);
+            let (token, claimed_after) = (random_number(), turn.saved_at());
+            let most = if target.groups_by_transaction() { 1 } else { limit };
+            let found = source.claim(token, most).await?;
+            let (count, retry_in) = (found.copies.len(), found.retry_in);
+            if count == 0 {
+                source.check_holds_only(token, 0).await?;
+                turn.progress(|progress| progress.failures = 0);
+                if std::mem::take(&mut has_news) {
+                    turn.save().await?;
+                }
+                let rest = self.rest(plan, alarm, retry_in);
+                self.stop.run_until_cancelled(rest).await.transpose()?;
+            } else {
+                let bytes: usize = found.copies.iter().map(|copy| copy.message.body.len()).sum();
+                let fitting = BATCH_BYTES.saturating_mul(count) / bytes.max(1);
+                limit = u32::try_from(fitting)
+                    .unwrap_or(u32::MAX)
+                    .clamp(1, (limit * 8).min(LARGEST_BATCH));
+                let batch = batch::Batch { source: &source, turn, token, claimed_after };
+                batch.hand_over(found.copies, &mut target).await?;
+                has_news = true;
+            }
+            *failures = 0;
+        }
+        Ok(())
+    }
+
+    /// Settles the leases that earlier tries have left, by the target's receipt.
+    async fn recover(&self, source: &Source<'_>, remote: &Arc<Engine>) -> Result<Target> {
+        // Listed before the fence, after which none of these can reach the target any more.
+        let open = source.leases().await?;
+        let (target, applied) = Target::fence(remote, &self.to, source).await?;
+        let (arrived, unsent) = open.into_iter().partition(|(_, token)| *token == applied);
+        source.settle(arrived, Outcome::Consumed).await?;
+        source.settle(unsent, Outcome::Release).await?;
+        Ok(target)
+    }
+
+    async fn rest(
+        &self,
+        plan: &Plan,
+        alarm: store::Alarm<'_>,
+        retry_in: Option<Duration>,
+    ) -> Result<()> {
+        if plan.latency.is_zero() {
+            return self.engine.sleep(vec![alarm], retry_in, plan.closes).await;
+        }
+        let until = Wait::from(plan.latency).deadline();
+        while !until.has_passed() && !plan.closes.has_passed() {
+            self.engine.sleep(Vec::new(), Some(self.engine.config.tick()), until).await?;
+            // A long latency must not outlast a change to it.
+            if self.engine.load_queue(None, &self.queue).await?.record.version
+                != plan.queue.record.version
+            {
+                return Err(store::stale());
+            }
+        }
+        Ok(())
+    }
+}

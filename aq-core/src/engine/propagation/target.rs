@@ -1,0 +1,173 @@
+//! The target queue's side of a route.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::source::Source;
+use crate::engine::send::check_accepts_messages;
+use crate::engine::{Engine, OwnTransaction, QueueState, Reloads, SendOptions};
+use crate::store::{self, ForwardRecord, NewMessage, PutCheckpoint, QueueRecord};
+use crate::{Config, Error, ErrorKind, Message, Result};
+
+/// The checkpoint whose version tells a queue from those of all other databases.
+const IDENTITY: &str = "receipt/identity";
+
+#[derive(Default, Serialize, Deserialize)]
+struct Receipt {
+    /// The token of the last batch that was stored.
+    applied: i64,
+}
+
+pub(super) struct Target {
+    engine: Arc<Engine>,
+    queue: Arc<QueueState>,
+    pub(super) identity: i64,
+    pub(super) recipient: Option<String>,
+    receipt: String,
+    /// The receipt's version as this runner left it.
+    version: i64,
+}
+
+/// A batch that only needs its commit.
+pub(super) struct Staged {
+    tx: OwnTransaction,
+    version: i64,
+}
+
+/// Gives up on a target that has gone silent, as behind a cut cable.
+pub(super) async fn patiently<T>(
+    config: &Config,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let patience = (config.lease_time * 2).max(Duration::from_secs(10));
+    let silent =
+        || Error::new(ErrorKind::Unavailable, format!("the target did not answer in {patience:?}"));
+    tokio::time::timeout(patience, call).await.unwrap_or_else(|_| Err(silent()))
+}
+
+pub(super) async fn identity(engine: &Engine, queue: &QueueRecord) -> Result<i64> {
+    match engine.store.checkpoint(queue, IDENTITY).await?.version {
+        0 => {
+            let put = PutCheckpoint::new(IDENTITY, 0, &Receipt::default())?;
+            let written = engine.store.put_checkpoint(None, queue, &put).await?;
+            written.map(|_| put.version).ok_or_else(store::stale)
+        }
+        known => Ok(known),
+    }
+}
+
+impl Target {
+    /// Shuts out whoever wrote to the target before, and gives the token of the last batch stored.
+    pub(super) async fn fence(
+        engine: &Arc<Engine>,
+        to: &ForwardRecord,
+        source: &Source<'_>,
+    ) -> Result<(Self, i64)> {
+        let fencing = async {
+            let queue = engine.load_queue(None, &to.queue).await?;
+            let identity = identity(engine, &queue.record).await?;
+            if identity == source.identity {
+                let text =
+                    format!("queue {:?} is the source queue itself, or a copy of it", to.queue);
+                return Err(Error::invalid(text));
+            }
+            let receipt = format!("receipt/{}", to.id);
+            let last = engine.store.checkpoint(&queue.record, &receipt).await?;
+            let state: Receipt = last.parse()?;
+            let put = PutCheckpoint::new(&receipt, last.version, &state)?;
+            engine
+                .store
+                .put_checkpoint(None, &queue.record, &put)
+                .await?
+                .ok_or_else(store::stale)?;
+            let (engine, recipient) = (engine.clone(), to.consumer.clone());
+            Ok((
+                Self { engine, queue, identity, recipient, receipt, version: put.version },
+                state.applied,
+            ))
+        };
+        patiently(&engine.config, fencing).await.map_err(at_the_target)
+    }
+
+    pub(super) fn groups_by_transaction(&self) -> bool {
+        self.queue.record.table.settings.group_by_transaction
+    }
+
+    /// Writes the messages and the receipt, without committing. If the target refuses any for good,
+    /// it gives their indexes and the reasons, and what is staged must be dropped.
+    pub(super) async fn stage(
+        &mut self,
+        token: i64,
+        messages: &[Message],
+    ) -> Result<(Staged, Vec<(usize, Error)>)> {
+        let engine = self.engine.clone();
+        let staging = async {
+            let mut current = Reloads::of(self.queue.clone());
+            loop {
+                match self.try_to_stage(token, messages).await {
+                    Ok(staged) => return Ok(staged),
+                    Err(error) => current.after(error, &engine, None).await?,
+                }
+                let is_alike = current.queue.record.id == self.queue.record.id;
+                self.queue = is_alike.then(|| current.queue.clone()).ok_or_else(store::stale)?;
+            }
+        };
+        let staged = patiently(&engine.config, staging).await.map_err(at_the_target)?;
+        // Another runner has taken over.
+        staged.ok_or_else(store::stale)
+    }
+
+    async fn try_to_stage(
+        &self,
+        token: i64,
+        messages: &[Message],
+    ) -> Result<Option<(Staged, Vec<(usize, Error)>)>> {
+        let (store, record) = (&self.engine.store, &self.queue.record);
+        let (routed, refused) = self.route(messages).await?;
+        self.engine.wait_for_buffer_room(&self.queue, &routed).await?;
+        let put = PutCheckpoint::new(&self.receipt, self.version, &Receipt { applied: token })?;
+        let mut tx = self.engine.begin().await?;
+        // Even with no message, this shows that the refusals were by the current definition.
+        let stored = if refused.is_empty() { &routed[..] } else { &[] };
+        store.enqueue(Some(tx.connection_mut()), record, stored).await?;
+        let written = store.put_checkpoint(Some(tx.connection_mut()), record, &put).await?;
+        Ok(written.map(|_| (Staged { tx, version: put.version }, refused)))
+    }
+
+    async fn route(&self, messages: &[Message]) -> Result<(Vec<NewMessage>, Vec<(usize, Error)>)> {
+        use ErrorKind::{InvalidInput, InvalidPayload, LimitExceeded, NoRecipients};
+        // What is wrong with the route is no message's fault.
+        check_accepts_messages(&self.queue)?;
+        self.queue.schema.clone().transpose()?;
+        if self.recipient.is_some() {
+            self.queue.consumer_key(self.recipient.as_deref())?;
+        }
+        let (mut routed, mut refused) = (Vec::with_capacity(messages.len()), Vec::new());
+        for (index, message) in messages.iter().enumerate() {
+            match self.engine.route(&self.queue, message, false, &SendOptions::default()).await {
+                Ok(new) => routed.push(new),
+                Err(error) => match error.kind() {
+                    InvalidInput | InvalidPayload | LimitExceeded | NoRecipients => {
+                        refused.push((index, error.context("the target refused it")));
+                    }
+                    _ => return Err(error),
+                },
+            }
+        }
+        Ok((routed, refused))
+    }
+
+    /// After an error, only the receipt can say whether the batch arrived.
+    pub(super) async fn commit(&mut self, staged: Staged) -> Result<()> {
+        patiently(&self.engine.config, staged.tx.end(None)).await.map_err(at_the_target)?;
+        self.version = staged.version;
+        self.engine.signals.wake(self.queue.record.id);
+        Ok(())
+    }
+}
+
+fn at_the_target(error: Error) -> Error {
+    error.context("at the target")
+}

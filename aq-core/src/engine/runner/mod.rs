@@ -1,0 +1,110 @@
+//! Keeps one task going for each remote subscriber and each stored registration.
+
+mod turn;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+pub(crate) use turn::{Progress, Turn, random_number, storable};
+
+use super::propagation::{Links, Route};
+use super::{Engine, is_transient};
+use crate::store::Catalog;
+use crate::{ErrorKind, Result};
+
+/// What a runner is to do.
+pub(crate) struct Duties {
+    pub(crate) propagates: bool,
+}
+
+struct Supervisor {
+    engine: Arc<Engine>,
+    duties: Duties,
+    stop: CancellationToken,
+    links: Arc<Links>,
+    revision: Option<i64>,
+    /// By the id of the job. Dropping a guard tells its task to stop.
+    jobs: HashMap<String, DropGuard>,
+    tasks: TaskTracker,
+}
+
+impl Engine {
+    /// Runs until `stop` is cancelled, and then waits for its tasks.
+    pub(crate) async fn supervise(
+        self: Arc<Self>,
+        duties: Duties,
+        stop: CancellationToken,
+    ) -> Result<()> {
+        let mut supervisor = Supervisor {
+            engine: self,
+            duties,
+            stop: stop.clone(),
+            links: Arc::default(),
+            revision: None,
+            jobs: HashMap::new(),
+            tasks: TaskTracker::new(),
+        };
+        let result = stop.run_until_cancelled(supervisor.follow_the_catalog()).await;
+        supervisor.jobs.clear();
+        supervisor.tasks.close();
+        supervisor.tasks.wait().await;
+        result.unwrap_or(Ok(()))
+    }
+}
+
+impl Supervisor {
+    async fn follow_the_catalog(&mut self) -> Result<()> {
+        loop {
+            match self.look().await {
+                Ok(()) => {}
+                Err(error) if is_transient(&error) || self.revision.is_some() => {
+                    tracing::warn!(%error, "the runner could not read the catalog, and will try again");
+                }
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(self.engine.config.tick()).await;
+        }
+    }
+
+    async fn look(&mut self) -> Result<()> {
+        let store = &self.engine.store;
+        match self.revision {
+            Some(known) if known == store.catalog(None, Some(&[])).await?.revision => return Ok(()),
+            Some(_) => {}
+            // No revision is negative, so this changes nothing. A role that may not administer
+            // would see no links or registrations, and seem to run with nothing to do.
+            None => match store.change(-1, &[]).await {
+                Err(error) if error.kind() != ErrorKind::Stale => return Err(error),
+                _ => {}
+            },
+        }
+        let catalog = store.catalog(None, None).await?;
+        self.revision = Some(catalog.revision);
+        self.adjust(&catalog);
+        Ok(())
+    }
+
+    fn adjust(&mut self, catalog: &Catalog) {
+        let (engine, mut old) = (&self.engine, std::mem::take(&mut self.jobs));
+        let mut keep = |id: &str, start: &dyn Fn(CancellationToken) -> BoxFuture<'static, ()>| {
+            let job = old.remove(id).unwrap_or_else(|| {
+                let stop = self.stop.child_token();
+                self.tasks.spawn(start(stop.clone()));
+                stop.drop_guard()
+            });
+            self.jobs.insert(id.to_owned(), job);
+        };
+        for queue in catalog.queues.iter().filter(|_| self.duties.propagates) {
+            for (subscriber, to) in queue.forwards() {
+                keep(&to.id, &|stop| {
+                    Route::new(engine, &self.links, queue, subscriber, to, stop).run().boxed()
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The engine's own records, which stores keep as JSON text.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Catalog, Change, Checkpoint, DefinitionRecord};
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::invalid(error.to_string()))
+}
+
+/// serde's own error might quote a secret.
+fn from_json<T: DeserializeOwned>(what: impl std::fmt::Display, json: &str) -> Result<T> {
+    serde_json::from_str(json)
+        .map_err(|_| Error::new(ErrorKind::Storage, format!("the stored {what} is damaged")))
+}
+
+impl Checkpoint {
+    pub(crate) fn parse<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        self.state.as_deref().map_or_else(|| Ok(T::default()), |json| from_json("checkpoint", json))
+    }
+}
+
+impl DefinitionRecord {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        from_json(format_args!("{} {:?}", self.category, self.name), &self.source)
+    }
+}
+
+impl Catalog {
+    pub(crate) fn defined(&self, category: &str) -> impl Iterator<Item = &DefinitionRecord> {
+        self.definitions.iter().filter(move |stored| stored.category == category)
+    }
+
+    pub(crate) fn find_definition(&self, category: &str, name: &str) -> Option<&DefinitionRecord> {
+        let is_it =
+            |d: &&DefinitionRecord| d.category == category && d.name.eq_ignore_ascii_case(name);
+        self.definitions.iter().find(is_it)
+    }
+
+    /// The change that stores a value under a name, unless it is there already.
+    pub(crate) fn defining(
+        &self,
+        category: &str,
+        name: &str,
+        value: &impl Serialize,
+    ) -> Result<Option<Change>> {
+        let (old, source) = (self.find_definition(category, name), to_json(value)?);
+        let differs = old.is_none_or(|old| old.source != source);
+        let name = old.map_or(name, |old| &old.name).to_owned();
+        let definition = DefinitionRecord {
+            category: category.to_owned(),
+            name,
+            kind: "json".to_owned(),
+            source,
+        };
+        Ok(differs.then_some(Change::PutDefinition { definition }))
+    }
+}
+
+impl Change {
+    pub(crate) fn undefining(category: &str, name: &str) -> Self {
+        Self::DropDefinition { category: category.to_owned(), name: crate::name::fold(name) }
+    }
+}

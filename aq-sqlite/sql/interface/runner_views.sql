@@ -1,0 +1,29 @@
+
+CREATE VIEW aq_links AS
+SELECT name, source ->> 'address' AS address FROM aq_definition WHERE category = 'link';
+
+CREATE VIEW aq_schedules AS
+SELECT source ->> '$.scope.queue' AS queue, source ->> '$.scope.link' AS link, source ->> 'enabled' AS enabled,
+       strftime('%Y-%m-%d %H:%M:%f', (source ->> '$.timing.start') / 1e6, 'unixepoch') AS start,
+       (source ->> '$.timing.window') / 1e6 AS window_length, (source ->> '$.timing.every') / 1e6 AS every,
+       (source ->> '$.timing.latency') / 1e6 AS latency
+FROM aq_definition WHERE category = 'schedule';
+
+CREATE VIEW aq_progress AS
+SELECT queue_id, name, state ->> 'runner' IS NOT NULL AND now < written_at + (state ->> 'ttl') AS attended,
+       state ->> 'sent' AS sent, state ->> 'looped' AS looped, state ->> 'failures' AS failures,
+       state ->> 'last_error' AS last_error,
+       strftime('%Y-%m-%d %H:%M:%f', (state ->> 'last_error_at') / 1e6, 'unixepoch') AS last_error_at,
+       strftime('%Y-%m-%d %H:%M:%f', (state ->> 'last_success_at') / 1e6, 'unixepoch') AS last_success_at
+FROM aq_checkpoint, aq_clock;
+
+CREATE VIEW aq_propagations AS
+SELECT q.name AS queue, s.name AS subscriber, s.settings ->> '$.forward.queue' AS target_queue,
+       s.settings ->> '$.forward.consumer' AS target_consumer, s.settings ->> '$.forward.link' AS link,
+       coalesce(p.attended, 0) AS attended, n.dequeued AS forwarded, n.ready + n.in_flight AS pending,
+       n.oldest_ready_age AS lag, n.dead, coalesce(p.looped, 0) AS looped, coalesce(p.failures, 0) AS failures,
+       p.last_error, p.last_error_at, p.last_success_at
+FROM aq_subscriber s JOIN aq_queue q ON q.id = s.queue_id
+JOIN aq_stats n ON n.queue = q.name AND n.consumer = s.name
+LEFT JOIN aq_progress p ON p.queue_id = q.id AND p.name = 'route/' || (s.settings ->> '$.forward.id')
+WHERE s.settings ->> 'forward' IS NOT NULL;

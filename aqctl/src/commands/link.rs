@@ -1,0 +1,65 @@
+use std::path::PathBuf;
+
+use aq::{Link, Secret};
+use clap::{Args, Subcommand};
+
+use super::{App, with_options};
+use crate::exit::{Exit, Outcome};
+use crate::record::Record;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Name another database, so that subscribers can forward to it
+    Add(Definition),
+    /// Give a link another URL or password for the same database
+    Alter(Definition),
+    /// List links, without their passwords
+    List,
+    /// Remove a link that no subscriber uses
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub(crate) struct Definition {
+    name: String,
+    /// As the runner will open it: sqlite:FILE or postgres://USER@HOST/DATABASE
+    #[arg(value_name = "URL")]
+    link_url: String,
+    /// The runner finds the password in this variable
+    #[arg(long, value_name = "VARIABLE")]
+    password_env: Option<String>,
+    /// The runner finds the password in this file
+    #[arg(long, value_name = "FILE", conflicts_with = "password_env")]
+    password_file: Option<PathBuf>,
+}
+
+impl From<Definition> for Link {
+    fn from(link: Definition) -> Self {
+        let password = link.password_env.map(Secret::env).or(link.password_file.map(Secret::file));
+        with_options!(Link::new(link.name, link.link_url), { password: password })
+    }
+}
+
+impl Command {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let admin = app.aq.admin();
+        match self {
+            Self::Add(link) => admin.add_link(link.into()).await?,
+            Self::Alter(link) => {
+                let links = admin.links().await?;
+                if !links.iter().any(|known| known.name.eq_ignore_ascii_case(&link.name)) {
+                    return Err(Exit::failed(format!("link {:?} does not exist", link.name)));
+                }
+                admin.ensure_link(link.into()).await?;
+            }
+            Self::List => {
+                let describe = |link: aq::LinkInfo| {
+                    Record::default().field("name", link.name).field("address", link.address)
+                };
+                app.out.table(admin.links().await?.into_iter().map(describe)).await?;
+            }
+            Self::Remove { name } => admin.remove_link(&name).await?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! Propagation's views and privileges.
+
+use aq::{Aq, ErrorKind, Grant, Link, Privilege, QueueSpec, Schedule, Scope, Subscriber};
+use aq_testkit::Fixture;
+use sqlx::{Connection, SqliteConnection};
+
+use crate::fixtures::{Postgres, Sqlite};
+use crate::support::{PATIENCE, Session, connect};
+
+async fn forward(aq: &Aq, link: &str) {
+    let admin = aq.admin();
+    admin.create_queue(QueueSpec::new("orders").multi_consumer()).await.unwrap();
+    admin.add_link(Link::new("far", link)).await.unwrap();
+    admin.add_subscriber("orders", Subscriber::new("Out").forward_to("inbox@far")).await.unwrap();
+    let schedule = Schedule::new().window(PATIENCE * 180).every(PATIENCE * 360);
+    admin.schedule_propagation(Scope::link("far"), schedule).await.unwrap();
+    aq.queue("orders").enqueue("a").await.unwrap();
+    tokio::spawn(aq.runner().run());
+}
+
+async fn until(sql: &mut Session, query: &str, row: &str) {
+    let shown = async { while sql.value(query).await != row {} };
+    tokio::time::timeout(PATIENCE, shown).await.expect(row);
+}
+
+#[tokio::test]
+async fn the_views_on_sqlite_show_links_schedules_and_progress() {
+    let (near, far) = (Sqlite::create().await, Sqlite::create().await);
+    let aq = connect(&near.url()).await;
+    forward(&aq, &far.url()).await;
+    let mut sql = Session::Sqlite(SqliteConnection::connect(&near.url()).await.unwrap());
+    sql.gives("SELECT name FROM aq_links", &["far"]).await;
+    sql.gives(
+        "SELECT link, enabled, window_length, every FROM aq_schedules",
+        &["far|1|3600.0|7200.0"],
+    )
+    .await;
+    until(
+        &mut sql,
+        "SELECT pending, last_error LIKE '%does not exist%' FROM aq_propagations",
+        "1|1",
+    )
+    .await;
+    connect(&far.url()).await.admin().create_queue("inbox").await.unwrap();
+    let progress =
+        "SELECT subscriber, target_queue, attended, forwarded, failures FROM aq_propagations";
+    until(&mut sql, progress, "Out|inbox|1|1|0").await;
+    aq.close().await;
+}
+
+on_postgres! {
+    async fn a_link_needs_only_the_right_to_enqueue_and_is_hidden_from_users(db) {
+        let (aq, mut sql) = db.open().await;
+        let (far, role) = (Postgres::create().await, db.role("").await);
+        let far_aq = connect(far.url.as_str()).await;
+        far_aq.admin().create_queue("inbox").await.unwrap();
+        far_aq.admin().grant(Grant::on_queue(Privilege::Dequeue, "inbox", &role.name)).await.unwrap();
+        let mut link = role.url.clone();
+        link.set_path(&far.name);
+        forward(&aq, link.as_str()).await;
+        until(&mut sql, "SELECT pending, last_error LIKE '%lacks the AQ privilege enqueue%' FROM aq.propagations", "1|t").await;
+        far_aq.admin().grant(Grant::on_queue(Privilege::Enqueue, "inbox", &role.name)).await.unwrap();
+        let progress = "SELECT subscriber, target_queue, attended, forwarded, failures FROM aq.propagations";
+        until(&mut sql, progress, "Out|inbox|t|1|0").await;
+        sql.gives("SELECT link, enabled, window_length, every FROM aq.schedules", &["far|t|01:00:00|02:00:00"]).await;
+        let address = sql.value("SELECT address FROM aq.links").await;
+        assert!(address.ends_with(&far.name) && !address.contains(role.url.password().unwrap()));
+
+        aq.admin().grant(Grant::on_queue(Privilege::Dequeue, "orders", &role.name)).await.unwrap();
+        let (user, mut user_sql) = role.open().await;
+        user_sql.gives("SELECT name FROM aq.links UNION SELECT link FROM aq.schedules UNION SELECT queue FROM aq.propagations", &[]).await;
+        let catalog = user_sql.value("SELECT aq.read_catalog(current_user, NULL)").await;
+        assert!(catalog.contains("orders") && !catalog.contains(role.url.password().unwrap()));
+        assert_eq!(user.runner().run().await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+
+        // Another sender cannot forge the link's receipt.
+        let other = db.role("").await;
+        far_aq.admin().grant(Grant::on_queue(Privilege::Enqueue, "inbox", &other.name)).await.unwrap();
+        let mut far_sql = Session::Postgres(far.connect().await);
+        let receipt = far_sql.value("SELECT format('%s, %L, %s', queue_id, name, version) FROM aq.checkpoint WHERE name <> 'receipt/identity'").await;
+        let forging = format!("SET ROLE {}; SELECT aq.put_checkpoint(current_user, {receipt}, 1, '{{}}')", other.name);
+        far_sql.refuses(&forging, "42501").await;
+        aq.close().await;
+        far_aq.close().await;
+        far.destroy().await;
+    }
+}
