@@ -7,6 +7,7 @@ mod messages;
 mod options;
 mod propagation;
 mod queues;
+mod reservations;
 mod spec;
 mod subscribers;
 mod tables;
@@ -18,6 +19,7 @@ pub use grants::{Grant, Privilege};
 pub use info::{QueueInfo, QueueStats, Stats, SubscriberInfo, TableInfo};
 pub use messages::{Purge, Redrive};
 pub use options::{DeliveryModes, Direction, Retention, RetryDelay, SortOrder};
+pub use reservations::{Reservation, ReservationSpec};
 pub use propagation::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
 };

@@ -3,7 +3,7 @@ use crate::store::{
     Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, SubscriberRecord,
     SubscriberSettings,
 };
-use crate::{Error, ErrorKind, Result, limits, name};
+use crate::{Error, ErrorKind, Limits, Result, limits, name};
 
 /// Describes a subscriber of a multi-consumer queue. A name alone converts into it.
 #[derive(Clone, Debug)]
@@ -84,6 +84,19 @@ impl Subscriber {
         self.modes = Some(modes);
         self
     }
+
+    pub(super) fn into_record(self, limits: &Limits) -> Result<SubscriberRecord> {
+        let Self { name, mut settings, modes, forward, .. } = self;
+        if forward.is_some() {
+            return Err(Error::invalid("a remote subscriber cannot belong to a reservation"));
+        }
+        name::key("subscriber", &name)?;
+        settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?;
+        settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
+        settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
+        settings.modes = modes.unwrap_or_default();
+        Ok(SubscriberRecord { name, settings })
+    }
 }
 
 impl From<&str> for Subscriber {
@@ -132,18 +145,14 @@ impl Admin {
         .await
     }
 
-    async fn put_subscriber(&self, queue: &str, subscriber: Subscriber, put: Put) -> Result<()> {
-        let Subscriber { name, mut settings, modes, forward, names_rule, names_transform } =
-            subscriber;
-        name::key("subscriber", &name)?;
-        let mut names = vec![name::queue_key(queue)?];
-        names.extend(
-            settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?,
-        );
-        names.extend(forward.as_ref().map(Forward::check).transpose()?.flatten());
-        settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
+    async fn put_subscriber(&self, queue: &str, mut subscriber: Subscriber, put: Put) -> Result<()> {
+        let Subscriber { modes, names_rule, names_transform, .. } = subscriber;
+        let forward = subscriber.forward.take();
         let limits = &self.engine.config.limits;
-        settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
+        let SubscriberRecord { name, settings } = subscriber.into_record(limits)?;
+        let mut names = vec![name::queue_key(queue)?];
+        names.extend(settings.transform.as_deref().map(name::fold));
+        names.extend(forward.as_ref().map(Forward::check).transpose()?.flatten());
 
         self.edit(Some(&names), |catalog| {
             let queue = subscribable(catalog, queue)?;
@@ -169,7 +178,6 @@ impl Admin {
                         "subscribers",
                         limits.subscribers,
                     )?;
-                    new.settings.modes = modes.unwrap_or_default();
                 }
                 (Some(old), _) if modes.is_some_and(|modes| modes != old.settings.modes) => {
                     let text =
@@ -179,6 +187,7 @@ impl Admin {
                 (Some(old), _) => {
                     new.name.clone_from(&old.name);
                     new.settings.modes = old.settings.modes;
+                    new.settings.is_reserved = old.settings.is_reserved;
                     if put == Put::Alter && !names_transform {
                         new.settings.transform.clone_from(&old.settings.transform);
                     }
@@ -217,7 +226,7 @@ fn lasting_target(
 }
 
 impl QueueRecord {
-    fn find_subscriber(&self, name: &str) -> Option<&SubscriberRecord> {
+    pub(super) fn find_subscriber(&self, name: &str) -> Option<&SubscriberRecord> {
         self.subscribers.iter().find(|subscriber| subscriber.name.eq_ignore_ascii_case(name))
     }
 }

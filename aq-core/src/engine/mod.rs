@@ -5,6 +5,8 @@ mod claims;
 mod filter;
 mod lease;
 mod merger;
+mod prepare;
+mod presence;
 mod propagation;
 mod queues;
 mod runner;
@@ -49,6 +51,7 @@ pub(crate) struct Engine {
     pub(crate) workers: TaskTracker,
     /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
+    pub(crate) presence: presence::Presence,
     queues: queues::QueueCache,
     transforms: transforms::TransformCache,
     leases: lease::Leases,
@@ -75,6 +78,7 @@ impl Engine {
             closing: CancellationToken::new(),
             workers: TaskTracker::new(),
             admin_turn: tokio::sync::Mutex::default(),
+            presence: presence::Presence::default(),
             queues: queues::QueueCache::default(),
             transforms: transforms::TransformCache::default(),
             leases: lease::Leases::new(),
@@ -87,6 +91,7 @@ impl Engine {
             closed: tokio::sync::OnceCell::new(),
         });
         engine.start_time_manager();
+        engine.start_sweeper();
         Ok(engine)
     }
 
@@ -96,6 +101,7 @@ impl Engine {
             self.closing.cancel();
             self.workers.close();
             self.workers.wait().await;
+            self.release_reservations().await;
             self.writes.close();
             self.writes.wait().await;
             self.return_all_leases().await;

@@ -90,7 +90,8 @@ impl Engine {
         in_tx: bool,
         options: &SendOptions,
     ) -> Result<NewMessage> {
-        let stored = message.to_stored(MessageId::generate(), &self.config.limits)?;
+        let id = message.headers.id.unwrap_or_else(MessageId::generate);
+        let stored = message.to_stored(id, &self.config.limits)?;
         check_headers(queue, message, in_tx)?;
         let ora = if options.transform.is_some() { 24094 } else { 25215 };
         check_payload(queue, message, ora).await?;

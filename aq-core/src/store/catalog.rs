@@ -136,6 +136,9 @@ pub struct SubscriberSettings {
     pub forward: Option<ForwardRecord>,
     /// Persistent messages, buffered ones or both.
     pub modes: DeliveryModes,
+    /// Whether it was made for a reservation. No other is ever removed by one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reserved: bool,
 }
 
 /// The target of a remote subscriber.

@@ -19,7 +19,9 @@ BEGIN
             FROM aq.queue q WHERE (keys IS NULL OR q.key = ANY (keys)) AND aq.may(caller, q.id, 'any')),
         'definitions', ARRAY(
             SELECT to_json(d) FROM aq.definition d WHERE (keys IS NULL OR d.key = ANY (keys))
-              AND (d.category NOT IN ('link', 'schedule', 'registration') OR aq.may(caller, NULL, 'manage'))),
+              -- Reservations name clients, and whoever knows a client's number can sign it off.
+              -- Links and registrations may hold secrets.
+              AND (d.category !~ '^(reservation|link$|schedule$|registration$)' OR aq.may(caller, NULL, 'manage'))),
         'grants', ARRAY(
             SELECT json_build_object(
                 'grantee', coalesce(pg_get_userbyid(p.grantee), 'public'), 'privilege', p.privilege,

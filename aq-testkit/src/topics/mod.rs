@@ -1,6 +1,7 @@
 //! The behaviours, one file a topic. The build script lists every `pub(super) async fn` here.
 
 mod administration;
+mod backlogs;
 mod buffering;
 mod cancellation;
 mod competition;
@@ -14,9 +15,11 @@ mod messages;
 mod model;
 mod ordering;
 mod outages;
+mod preparing;
 mod propagation;
 mod purging;
 mod refusals;
+mod reservations;
 mod retention;
 mod retries;
 mod selection;

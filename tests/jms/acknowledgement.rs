@@ -1,0 +1,213 @@
+//! The modes, recovery and redelivery.
+
+use aq::QueueSpec;
+
+use crate::support::*;
+
+async fn closing_consumes_only_what_was_acknowledged_automatically(db: &Db) -> Verdict {
+    for mode in MODES {
+        db.send(jobs(), &["a", "b"]).await?;
+        let context = db.context(mode).await?;
+        assert_eq!(context.mode(), mode);
+        assert_eq!(drain(&mut context.create_consumer(jobs()).await?).await?, ["a#1", "b#1"]);
+        context.close().await?;
+        let is_explicit = matches!(mode, ClientAcknowledge | Transacted);
+        assert_eq!(db.drain(jobs()).await?, if is_explicit { &["a#2", "b#2"][..] } else { &[] });
+        assert_eq!(db.counts("jobs").await?.1, 0);
+    }
+    Ok(())
+}
+
+async fn an_automatic_acknowledgement_is_stored_before_the_next_delivery(db: &Db) -> Verdict {
+    db.send(jobs(), &["a", "b", "c", "d"]).await?;
+    let context = db.context(AutoAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(10).await?;
+    for earlier in 0..4 {
+        next(&mut consumer).await?;
+        assert!(db.counts("jobs").await?.2 >= earlier);
+    }
+    context.recover().await?;
+    assert_eq!(db.counts("jobs").await?, (0, 0, 4));
+    Ok(())
+}
+
+async fn one_acknowledgement_covers_what_the_session_has_handed_out(db: &Db) -> Verdict {
+    db.send(jobs(), &["a", "b", "c", "d"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut closed_early = context.create_consumer(jobs()).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(10).await?;
+    let first = next(&mut closed_early).await?;
+    next(&mut consumer).await?;
+    closed_early.close().await?;
+    assert_eq!(db.counts("jobs").await?, (0, 4, 0));
+    first.acknowledge().await?;
+    assert_eq!(db.counts("jobs").await?, (0, 2, 2));
+    context.close().await?;
+    assert_eq!(db.drain(jobs()).await?, ["c#1", "d#1"]);
+    Ok(())
+}
+
+async fn an_acknowledgement_that_fails_tells_its_own_caller(db: &Db) -> Verdict {
+    let context = db.context(ClientAcknowledge).await?;
+    let mut subscriber = context.create_shared_durable_consumer(&news(), "feed").await?;
+    let mut other = context.create_consumer(jobs()).await?;
+    db.send(news(), &["withdrawn"]).await?;
+    next(&mut subscriber).await?;
+    db.aq.admin().remove_subscriber("news", "feed").await?;
+
+    let mut acknowledge = Box::pin(futures::future::maybe_done(context.acknowledge()));
+    let _ = futures::poll!(&mut acknowledge);
+    assert_eq!(drain(&mut other).await?, NOTHING);
+    acknowledge.as_mut().await;
+    assert!(fails(acknowledge.as_mut().take_output().unwrap(), Provider).contains("lease is lost"));
+    Ok(())
+}
+
+async fn acknowledging_does_nothing_in_a_transaction(db: &Db) -> Verdict {
+    db.send(jobs(), &["a"]).await?;
+    let context = db.context(Transacted).await?;
+    next(&mut context.create_consumer(jobs()).await?).await?.acknowledge().await?;
+    context.acknowledge().await?;
+    context.rollback().await?;
+    assert_eq!(db.drain(jobs()).await?, ["a#2"]);
+    Ok(())
+}
+
+async fn recovery_repeats_the_unacknowledged_in_order(db: &Db) -> Verdict {
+    for prefetch in [0, 2, 10] {
+        db.send(jobs(), &["a", "b", "c", "d", "e"]).await?;
+        let context = db.context(ClientAcknowledge).await?;
+        let mut consumer = context.create_consumer(jobs()).prefetch(prefetch).await?;
+        next(&mut consumer).await?;
+        context.acknowledge().await?;
+        for round in 1..=3 {
+            assert_eq!(label(&next(&mut consumer).await?), format!("b#{round}"));
+            let second = next(&mut consumer).await?;
+            assert_eq!(second.text()?, "c");
+            assert_eq!(second.property("JMSXDeliveryCount")?, Some(round));
+            context.recover().await?;
+        }
+        assert_eq!(drain(&mut consumer).await?, ["b#4", "c#4", "d#1", "e#1"]);
+        context.acknowledge().await?;
+    }
+    Ok(())
+}
+
+async fn a_message_claimed_by_a_dropped_receive_does_not_overtake_recovered_ones(
+    db: &Db,
+) -> Verdict {
+    db.send(jobs(), &["a", "b"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    next(&mut consumer).await?;
+    // A claim can be so quick that the first poll finds it done.
+    let was_dropped = futures::poll!(Box::pin(consumer.receive())).is_pending();
+    context.recover().await?;
+    assert_eq!(label(&next(&mut consumer).await?), "a#2");
+    assert_eq!(label(&next(&mut consumer).await?), if was_dropped { "b#1" } else { "b#2" });
+    Ok(())
+}
+
+async fn a_message_that_keeps_coming_back_ends_in_the_exception_queue(db: &Db) -> Verdict {
+    db.aq.admin().create_queue(QueueSpec::new("jobs").max_retries(1)).await?;
+    db.send(jobs(), &["poison", "b"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    for expected in ["poison#1", "poison#2"] {
+        assert_eq!(label(&next(&mut consumer).await?), expected);
+        context.recover().await?;
+    }
+    assert_eq!(drain(&mut consumer).await?, ["b#1"]);
+    assert_eq!(db.drain(dead_jobs()).await?, ["poison#3"]);
+    Ok(())
+}
+
+async fn a_queue_with_a_retry_delay_of_its_own_keeps_it(db: &Db) -> Verdict {
+    db.aq.admin().create_queue(QueueSpec::new("jobs").retry_delay(HOUR)).await?;
+    db.send(jobs(), &["a", "b"]).await?;
+    let context = db.context(ClientAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    next(&mut consumer).await?;
+    context.recover().await?;
+    assert_eq!(drain(&mut consumer).await?, ["b#1"]);
+    db.advance_clock(2 * HOUR).await;
+    assert_eq!(drain(&mut consumer).await?, ["a#2"]);
+    Ok(())
+}
+
+async fn calls_that_do_not_suit_the_mode_are_refused(db: &Db) -> Verdict {
+    for mode in [AutoAcknowledge, ClientAcknowledge, DupsOkAcknowledge] {
+        let context = db.context(mode).await?;
+        fails(context.commit().await, IllegalState);
+        fails(context.rollback().await, IllegalState);
+    }
+    fails(db.context(Transacted).await?.recover().await, IllegalState);
+    Ok(())
+}
+
+async fn send_a_group(db: &Db) -> Result<()> {
+    let producer = db.context(AutoAcknowledge).await?.create_producer();
+    for text in ["a", "b", "c"] {
+        producer.clone().with_property("JMSXGroupID", "g").send(jobs(), text).await?;
+    }
+    Ok(())
+}
+
+async fn one_consumer_gets_a_whole_group_in_order_in_every_mode(db: &Db) -> Verdict {
+    for (mode, prefetch) in MODES.into_iter().flat_map(|mode| [(mode, 0), (mode, 5)]) {
+        send_a_group(db).await?;
+        let context = db.context(mode).await?;
+        let mut consumer = context.create_consumer(jobs()).prefetch(prefetch).await?;
+        if matches!(mode, AutoAcknowledge | DupsOkAcknowledge) {
+            assert_eq!(drain(&mut consumer).await?, ["a#1", "b#1", "c#1"]);
+        } else {
+            assert_eq!(label(&next(&mut consumer).await?), "a#1");
+            assert_eq!(db.drain(jobs()).await?, NOTHING);
+            assert_eq!(drain(&mut consumer).await?, ["b#1", "c#1"]);
+            if mode == Transacted { context.rollback().await } else { context.recover().await }?;
+            assert_eq!(drain(&mut consumer).await?, ["a#2", "b#2", "c#2"]);
+        }
+        if mode == Transacted { context.commit().await } else { context.acknowledge().await }?;
+    }
+    assert_eq!(db.counts("jobs").await?, (0, 0, 24));
+    Ok(())
+}
+
+async fn a_group_keeps_its_order_when_the_joined_transaction_is_rolled_back(db: &Db) -> Verdict {
+    send_a_group(db).await?;
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_consumer(jobs()).prefetch(5).await?;
+    next(&mut consumer).await?;
+    next(&mut consumer).await?;
+    let mut tx = db.aq.begin().await?;
+    context.commit_in(&mut tx).await?;
+    tx.rollback().await?;
+    for expected in ["a#2", "b#2", "c#1"] {
+        assert_eq!(label(&next(&mut consumer).await?), expected);
+    }
+    Ok(())
+}
+
+async fn a_selector_does_not_keep_a_consumer_from_the_rest_of_its_group(db: &Db) -> Verdict {
+    send_a_group(db).await?;
+    let context = db.context(Transacted).await?;
+    let mut consumer = context.create_consumer(jobs()).selector("JMSXGroupID = 'g'").await?;
+    assert_eq!(drain(&mut consumer).await?, ["a#1", "b#1", "c#1"]);
+    Ok(())
+}
+
+on_every_store!(
+    closing_consumes_only_what_was_acknowledged_automatically,
+    an_automatic_acknowledgement_is_stored_before_the_next_delivery,
+    one_acknowledgement_covers_what_the_session_has_handed_out,
+    an_acknowledgement_that_fails_tells_its_own_caller,
+    acknowledging_does_nothing_in_a_transaction,
+    recovery_repeats_the_unacknowledged_in_order,
+    a_message_claimed_by_a_dropped_receive_does_not_overtake_recovered_ones,
+    a_message_that_keeps_coming_back_ends_in_the_exception_queue,
+    a_queue_with_a_retry_delay_of_its_own_keeps_it,
+    calls_that_do_not_suit_the_mode_are_refused,
+    one_consumer_gets_a_whole_group_in_order_in_every_mode,
+    a_group_keeps_its_order_when_the_joined_transaction_is_rolled_back,
+    a_selector_does_not_keep_a_consumer_from_the_rest_of_its_group,
+);
