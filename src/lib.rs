@@ -22,6 +22,8 @@ pub use aq_core::*;
 pub use aq_jms as jms;
 #[cfg(feature = "postgres")]
 pub use aq_postgres::{self as postgres, PostgresStore};
+#[cfg(feature = "server")]
+pub use aq_server as server;
 #[cfg(feature = "sqlite")]
 pub use aq_sqlite::SqliteStore;
 #[cfg(feature = "transform")]
@@ -69,6 +71,8 @@ mod manual {
     struct Jms;
     #[doc = include_str!("../docs/jms-from-java.md")]
     struct JmsFromJava;
+    #[doc = include_str!("../docs/notifications.md")]
+    struct Notifications;
     #[doc = include_str!("../docs/propagation.md")]
     struct Propagation;
     #[doc = include_str!("../docs/transformations.md")]

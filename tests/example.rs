@@ -95,3 +95,9 @@ fn the_hubs_example_runs_with_no_set_up() {
     );
     assert!(told.ends_with("Paris gets order 1 at €20\nParis gets order 3 at €9\n"), "{told}");
 }
+
+#[test]
+fn the_alerts_example_runs_with_no_set_up() {
+    let told = "ready in payments (for the ledger)\nattempt 1 failed: the bank is closed\n";
+    assert_eq!(output_of("alerts", None), told);
+}

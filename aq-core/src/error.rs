@@ -27,6 +27,8 @@ pub enum ErrorKind {
     NoRecipients,
     /// A transformation failed on this message.
     TransformFailed,
+    /// A callback, a function or an endpoint got a notification, and failed.
+    HandlerFailed,
     /// The message is no longer ours: it was reclaimed or withdrawn.
     LeaseLost,
     /// The database role lacks the privilege.

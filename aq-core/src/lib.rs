@@ -15,6 +15,7 @@ mod limits;
 mod memory;
 mod message;
 mod name;
+pub mod notify;
 mod secret;
 pub mod store;
 mod time;

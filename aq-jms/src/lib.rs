@@ -37,6 +37,7 @@ mod message;
 mod metadata;
 mod outgoing;
 mod producer;
+mod remote;
 mod requestor;
 mod route;
 mod session;
@@ -74,6 +75,7 @@ pub use work::Completion;
 pub mod calls {
     pub use crate::browser::CreateBrowser;
     pub use crate::create::{CreateConsumer, Shared, Unshared};
+    pub use crate::remote::CreateRemoteSubscriber;
 }
 
 /// No lock here is held across a call that can panic, so poisoning carries no news.

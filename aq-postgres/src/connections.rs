@@ -178,7 +178,7 @@ pub(crate) async fn send_without_waiting(
     .map_err(failed)
 }
 
-pub(crate) struct OwnTransaction(Transaction<'static, Postgres>);
+pub(crate) struct OwnTransaction(pub(crate) Transaction<'static, Postgres>);
 
 #[async_trait]
 impl StoreTransaction for OwnTransaction {

@@ -77,7 +77,7 @@ async fn begin(pool: &PgPool, time: Duration) -> Result<Transaction<'static, Pos
     limit_statements(&mut tx, time).await.map(|()| tx)
 }
 
-async fn limit_statements(connection: &mut PgConnection, time: Duration) -> Result<()> {
+pub(crate) async fn limit_statements(connection: &mut PgConnection, time: Duration) -> Result<()> {
     let millis = time.as_millis().clamp(1, i32::MAX as u128).to_string();
     let set = sqlx::query("SELECT set_config('statement_timeout', $1, true)").persistent(false);
     set.bind(millis).execute(connection).await.map(drop).map_err(failed)
@@ -169,7 +169,7 @@ fn kind_of(sql_type: &str) -> Option<BodyKind> {
     }
 }
 
-fn code(error: &sqlx::Error) -> String {
+pub(crate) fn code(error: &sqlx::Error) -> String {
     error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned()
 }
 

@@ -10,6 +10,7 @@ mod error;
 mod floors;
 mod functions;
 mod install;
+mod procedures;
 mod rows;
 mod store;
 mod warm;
@@ -46,6 +47,7 @@ pub struct PostgresStore {
     connections: Connections,
     floors: floors::Floors,
     functions: functions::Functions,
+    procedures: procedures::Procedures,
     wakeups: Wakeups,
     owns_pool: bool,
 }
@@ -62,10 +64,11 @@ impl PostgresStore {
     ///
     /// AQ opens up to two more connections with the same options: one for heartbeats and timed
     /// work, which a busy pool must not hold up, and one to listen while a consumer waits.
-    /// Transformations that call stored functions get up to four more.
+    /// Transformations that call stored functions get up to four more, and notifications up to 16.
     pub fn new(pool: PgPool) -> Self {
         Self {
             functions: functions::Functions::default(),
+            procedures: procedures::Procedures::default(),
             connections: Connections::new(pool),
             floors: floors::Floors::default(),
             wakeups: Wakeups::Listen(None),

@@ -12,7 +12,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
-use crate::connections::{callers, send_without_waiting};
+use crate::connections::{OwnTransaction, callers, send_without_waiting};
 use crate::error::damaged;
 use crate::rows::{self, get, only};
 use crate::{PostgresStore, checkpoints, install, watch};
@@ -227,6 +227,21 @@ impl Store for PostgresStore {
         self.functions.call(self.pool(), name, bodies, time).await
     }
 
+    async fn check_procedure(&self, name: &str) -> Result<String> {
+        self.procedures.check(self.pool(), name).await
+    }
+
+    async fn call_procedure(
+        &self,
+        name: &str,
+        registrant: &str,
+        argument: &str,
+        time: Duration,
+    ) -> Result<Box<dyn StoreTransaction>> {
+        let tx = self.procedures.call(self.pool(), name, registrant, argument, time).await?;
+        Ok(Box::new(OwnTransaction(tx)))
+    }
+
     async fn now(&self) -> Result<Micros> {
         checkpoints::now(&self.connections).await
     }
@@ -246,6 +261,7 @@ impl Store for PostgresStore {
 
     async fn close(&self) {
         self.functions.close().await;
+        self.procedures.close().await;
         tokio::join!(self.connections.close(), self.floors.close());
         if self.owns_pool {
             // Closing starts at once; it would end only when the application's transactions do.

@@ -15,7 +15,8 @@ pub(crate) fn note(text: impl Display) {
 
 pub(crate) fn write(text: &str) {
     // A URL in the wrong place comes back in an error, so every argument is suspect.
-    let arguments = std::env::args_os().chain(std::env::var_os("AQ_URL"));
+    let arguments = std::env::args_os()
+        .chain(["AQ_URL", "AQ_SMTP_URL"].into_iter().filter_map(std::env::var_os));
     let text = arguments
         .fold(text.to_owned(), |text, argument| mask_passwords(text, &argument.to_string_lossy()));
     // There is nowhere left to report a failure of this.

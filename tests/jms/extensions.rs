@@ -145,6 +145,29 @@ async fn properties_set_the_delay_and_the_exception_queue(db: &Db) -> Verdict {
     Ok(())
 }
 
+async fn a_remote_subscriber_forwards_what_its_selector_chooses(db: &Db) -> Verdict {
+    define_halving(db).await?;
+    let context = db.context(AutoAcknowledge).await?;
+    let mut consumer = context.create_consumer(jobs()).await?;
+    let remote = context.create_remote_subscriber(&news(), "out", "jobs");
+    remote.selector("region = 'EU'").transform("halve").await?;
+    let producer = context.create_producer();
+    producer.send(news(), priced(2.0)?.with_property("region", "US")).await?;
+    let sent = producer.send(news(), priced(8.0)?.with_property("region", "EU")).await?;
+    tokio::spawn(db.aq.runner().run());
+
+    let arrived = next(&mut consumer).await?;
+    assert_eq!(
+        arrived.to::<AdtMessage>()?.payload::<serde_json::Value>()?["price"].as_f64(),
+        Some(4.0)
+    );
+    let original = arrived.property::<String>("JMS_OracleOriginalMessageID")?;
+    assert_eq!(original, Some(sent.message_id().to_string()));
+    context.unsubscribe_remote(&news(), "out").await?;
+    fails(context.unsubscribe_remote(&news(), "out").await, InvalidDestination);
+    Ok(())
+}
+
 on_every_store!(
     a_typed_queue_takes_and_gives_its_own_payload,
     a_recipient_list_replaces_the_subscriptions,
@@ -152,4 +175,5 @@ on_every_store!(
     producers_consumers_and_browsers_can_transform,
     an_administrators_subscriber_is_opened_as_it_is_and_never_deleted,
     properties_set_the_delay_and_the_exception_queue,
+    a_remote_subscriber_forwards_what_its_selector_chooses,
 );

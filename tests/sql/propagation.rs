@@ -18,7 +18,7 @@ async fn forward(aq: &Aq, link: &str) {
     tokio::spawn(aq.runner().run());
 }
 
-async fn until(sql: &mut Session, query: &str, row: &str) {
+pub(crate) async fn until(sql: &mut Session, query: &str, row: &str) {
     let shown = async { while sql.value(query).await != row {} };
     tokio::time::timeout(PATIENCE, shown).await.expect(row);
 }

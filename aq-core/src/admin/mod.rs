@@ -7,6 +7,7 @@ mod messages;
 mod options;
 mod propagation;
 mod queues;
+mod registrations;
 mod reservations;
 mod spec;
 mod subscribers;
@@ -19,11 +20,11 @@ pub use grants::{Grant, Privilege};
 pub use info::{QueueInfo, QueueStats, Stats, SubscriberInfo, TableInfo};
 pub use messages::{Purge, Redrive};
 pub use options::{DeliveryModes, Direction, Retention, RetryDelay, SortOrder};
-pub use reservations::{Reservation, ReservationSpec};
 pub use propagation::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
 };
 pub(crate) use propagation::{Gate, LinkRecord, Timetable};
+pub use reservations::{Reservation, ReservationSpec};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;
 pub(crate) use subscribers::not_a_subscriber;

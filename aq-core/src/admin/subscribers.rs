@@ -145,7 +145,12 @@ impl Admin {
         .await
     }
 
-    async fn put_subscriber(&self, queue: &str, mut subscriber: Subscriber, put: Put) -> Result<()> {
+    async fn put_subscriber(
+        &self,
+        queue: &str,
+        mut subscriber: Subscriber,
+        put: Put,
+    ) -> Result<()> {
         let Subscriber { modes, names_rule, names_transform, .. } = subscriber;
         let forward = subscriber.forward.take();
         let limits = &self.engine.config.limits;

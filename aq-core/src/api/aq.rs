@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures::Stream;
 
-use super::{AnyConnection, Listener, Queue, Runner, Transaction, Types};
+use super::{AnyConnection, Callback, Listener, Queue, Runner, Transaction, Types};
 use crate::engine::Engine;
+use crate::notify::{Notification, Registration};
 use crate::store::Store;
 use crate::transform::{Definition, Transformer};
 use crate::{Admin, Body, Config, Error, Limits, Result};
@@ -102,6 +103,34 @@ impl<C: ?Sized> Aq<C> {
     /// Waits on several queues at once.
     pub fn listen(&self) -> Listener {
         Listener::new(self.engine.clone())
+    }
+
+    /// Calls `callback` with each notification, one at a time, for as long as the handle is kept.
+    /// After an error or a panic it backs off and tries again. This needs no runner, and on
+    /// PostgreSQL only the privilege to dequeue.
+    ///
+    /// ```
+    /// # use aq_core::{notify::Registration, *};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// let callback = aq.on_notification(Registration::new("jobs").once(), |heard| async move {
+    ///     println!("{:?} is ready in {}", heard.message_id(), heard.queue());
+    ///     Ok(())
+    /// }).await?;
+    /// aq.queue("jobs").enqueue("sweep the yard").await?;
+    /// callback.ended().await;
+    /// # Ok(()) }
+    /// ```
+    pub async fn on_notification<F>(
+        &self,
+        registration: impl Into<Registration>,
+        callback: impl Fn(Notification) -> F + Send + Sync + 'static,
+    ) -> Result<Callback>
+    where
+        F: Future<Output = Result<(), Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+    {
+        Callback::start(&self.engine, registration.into(), callback).await
     }
 
     /// Propagates messages and sends stored notifications, once it is run.

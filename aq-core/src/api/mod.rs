@@ -44,6 +44,7 @@ pub(crate) use {filter_methods, opaque_debug};
 
 mod aq;
 mod browser;
+mod callback;
 mod consumer;
 mod delivery;
 mod dequeue;
@@ -61,6 +62,8 @@ mod worker;
 
 pub use aq::Aq;
 pub use browser::Browser;
+pub use callback::Callback;
+pub(crate) use callback::CallbackError;
 pub use consumer::Consumer;
 pub use delivery::{Ack, Batch, Delivery, Nack};
 pub use dequeue::{Dequeue, DequeueInTx};

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::engine::{Duties, Engine, closed};
+use crate::notify::Notifier;
 
 /// Propagates messages and sends stored notifications, from [`Aq::runner`](crate::Aq::runner).
 ///
@@ -34,7 +35,20 @@ opaque_debug!(Runner);
 
 impl Runner {
     pub(super) fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, duties: Duties { propagates: true } }
+        Self { engine, duties: Duties { propagates: true, notifies: true, notifiers: Vec::new() } }
+    }
+
+    /// Also serves the registrations whose endpoints are of the notifier's kind. A runner leaves
+    /// those for which it has no notifier to others; stored functions need none.
+    pub fn notifier(mut self, notifier: impl Notifier) -> Self {
+        self.duties.notifiers.push(Arc::new(notifier));
+        self
+    }
+
+    /// Leaves all notifications to other runners.
+    pub fn without_notifications(mut self) -> Self {
+        self.duties.notifies = false;
+        self
     }
 
     /// Leaves propagation to other runners.

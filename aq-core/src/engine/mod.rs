@@ -5,6 +5,7 @@ mod claims;
 mod filter;
 mod lease;
 mod merger;
+mod notification;
 mod prepare;
 mod presence;
 mod propagation;
@@ -26,6 +27,7 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use filter::{Filter, Matcher};
 pub(crate) use lease::{HeldMembers, Lease, failure};
+pub(crate) use notification::{Memory, Sink, Watch};
 pub(crate) use propagation::route_checkpoint;
 pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
 pub(crate) use runner::{Duties, Progress};

@@ -163,6 +163,26 @@ pub trait Store: Send + Sync + 'static {
         Err(Error::new(ErrorKind::Unsupported, text))
     }
 
+    /// Checks that the current role may register a stored function for notifications, and gives its
+    /// full name.
+    async fn check_procedure(&self, name: &str) -> Result<String> {
+        let text = format!("this database has no stored functions, so it cannot call {name:?}");
+        Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    /// Calls such a function with a JSON argument, for at most `time` and only with the rights of its
+    /// registrant, and gives the transaction uncommitted. The registrant is the `kind` that the store
+    /// gave the registration's definition. The function's own failure is [`ErrorKind::HandlerFailed`].
+    async fn call_procedure(
+        &self,
+        _name: &str,
+        _registrant: &str,
+        _argument: &str,
+        _time: Duration,
+    ) -> Result<Box<dyn StoreTransaction>> {
+        Err(unsupported(&"stored functions"))
+    }
+
     /// The database's time. Only propagation and notifications need this and checkpoints.
     async fn now(&self) -> Result<Micros> {
         Err(unsupported(&"schedules"))

@@ -87,7 +87,9 @@ impl ReceivedMessage {
             USER_ID => self.native.enqueued_by().map(Value::from),
             RECEIVED_AT => Some(to_millis(self.received_at).into()),
             STATE => Some(Value::Int(if self.native.state() == State::Dead { 3 } else { 0 })),
-            ORIGINAL_ID if !self.properties().contains_key(name) => Some(self.message_id().into()),
+            ORIGINAL_ID if !self.properties().contains_key(name) => {
+                Some(self.native.original_id().map_or_else(|| self.message_id(), jms_id).into())
+            }
             _ => None,
         };
         convert::read(provided.as_ref().or(self.properties().get(name)))

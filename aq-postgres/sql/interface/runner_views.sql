@@ -33,4 +33,15 @@ JOIN aq.read_stats(current_user, s.queue_id) n ON n.consumer = s.name COLLATE "C
 LEFT JOIN aq.progress p ON p.queue_id = q.id AND p.name = 'route/' || f.id
 WHERE aq.caller_may(current_user, NULL, 'manage');
 
-GRANT SELECT ON aq.links, aq.schedules, aq.propagations TO PUBLIC;
+CREATE OR REPLACE VIEW aq.registrations WITH (security_barrier) AS
+SELECT d.name, q.name AS queue, r #>> '{terms,consumer}' AS consumer, r #>> '{terms,event}' AS event,
+       r #>> '{terms,context}' AS context, r #>> '{endpoint,kind}' AS kind, r #>> '{endpoint,shown}' AS address,
+       d.kind AS registrant, (r #> '{terms,is_one_shot}')::boolean AS is_one_shot,
+       aq.to_time((r #>> '{terms,expires_at}')::bigint) AS expires_at,
+       p.attended, p.sent, p.failures, p.last_error, p.last_error_at, p.last_success_at
+FROM (SELECT name, kind, source::jsonb AS r FROM aq.definition WHERE category = 'registration' OFFSET 0) d
+JOIN aq.queue q ON q.id = (r #>> '{terms,queue_id}')::bigint
+LEFT JOIN aq.progress p ON p.queue_id = q.id AND p.name = 'registration/' || (r ->> 'id')
+WHERE aq.caller_may(current_user, NULL, 'manage');
+
+GRANT SELECT ON aq.links, aq.schedules, aq.propagations, aq.registrations TO PUBLIC;

@@ -46,6 +46,10 @@ BEGIN
         RETURN false;
     END IF;
     FOR change IN SELECT jsonb_array_elements(changes) LOOP
+        IF change #>> '{definition,category}' = 'registration' THEN
+            -- Its function must be this role's, so no client gets to name the registrant.
+            change := jsonb_set(change, '{definition,kind}', to_jsonb(caller::text));
+        END IF;
         PERFORM aq.apply_change(change, new_revision);
     END LOOP;
     RETURN true;

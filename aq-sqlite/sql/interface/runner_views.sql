@@ -27,3 +27,13 @@ FROM aq_subscriber s JOIN aq_queue q ON q.id = s.queue_id
 JOIN aq_stats n ON n.queue = q.name AND n.consumer = s.name
 LEFT JOIN aq_progress p ON p.queue_id = q.id AND p.name = 'route/' || (s.settings ->> '$.forward.id')
 WHERE s.settings ->> 'forward' IS NOT NULL;
+
+CREATE VIEW aq_registrations AS
+SELECT d.name, q.name AS queue, source ->> '$.terms.consumer' AS consumer, source ->> '$.terms.event' AS event,
+       source ->> '$.terms.context' AS context, source ->> '$.endpoint.kind' AS kind,
+       source ->> '$.endpoint.shown' AS address, source ->> '$.terms.is_one_shot' AS is_one_shot,
+       strftime('%Y-%m-%d %H:%M:%f', (source ->> '$.terms.expires_at') / 1e6, 'unixepoch') AS expires_at,
+       p.attended, p.sent, p.failures, p.last_error, p.last_error_at, p.last_success_at
+FROM (SELECT name, source FROM aq_definition WHERE category = 'registration' LIMIT -1) d
+JOIN aq_queue q ON q.id = source ->> '$.terms.queue_id'
+LEFT JOIN aq_progress p ON p.queue_id = q.id AND p.name = 'registration/' || (source ->> 'id');

@@ -215,6 +215,22 @@ impl Store for FaultyStore {
         }
     }
 
+    async fn check_procedure(&self, name: &str) -> Result<String> {
+        self.faults.pass(Call::Other, self.real.check_procedure(name)).await
+    }
+
+    async fn call_procedure(
+        &self,
+        name: &str,
+        registrant: &str,
+        argument: &str,
+        time: Duration,
+    ) -> Result<Box<dyn StoreTransaction>> {
+        self.faults
+            .pass(Call::Other, self.real.call_procedure(name, registrant, argument, time))
+            .await
+    }
+
     async fn now(&self) -> Result<Micros> {
         self.faults.pass(Call::Other, self.real.now()).await
     }

@@ -13,6 +13,7 @@ mod leases;
 mod listening;
 mod messages;
 mod model;
+mod notifications;
 mod ordering;
 mod outages;
 mod preparing;

@@ -58,7 +58,8 @@ impl Bench {
             let (load, test) = (load.clone(), test.clone());
             AbortOnDropHandle::new(tokio::spawn(async move {
                 for _ in share {
-                    test.call(1, load.queue.enqueue(load.message())).await?;
+                    let send = load.queue.enqueue(load.message()).into_future();
+                    test.call(1, send).await?;
                 }
                 Ok::<_, aq::Error>(())
             }))

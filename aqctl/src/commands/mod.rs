@@ -11,6 +11,7 @@ mod filters;
 mod grants;
 mod link;
 mod messages;
+mod notification;
 mod propagation;
 mod queue;
 mod queue_report;
@@ -95,6 +96,9 @@ pub(crate) enum Connected {
     /// Schedule and inspect the forwarding of messages to other queues
     #[command(subcommand)]
     Propagation(propagation::Command),
+    /// Have webhooks, e-mail addresses and functions told of messages and failures
+    #[command(subcommand)]
+    Notification(notification::Command),
     /// Run the time manager, propagation and notifications until a signal comes
     Serve(serve::Serve),
     /// Try a rule out
@@ -141,7 +145,11 @@ impl Connected {
     pub(crate) async fn run(self, app: &App) -> Outcome {
         let ends_by_itself = matches!(
             self,
-            Self::Dequeue(_) | Self::Consume(_) | Self::Failures(_) | Self::Bench(_) | Self::Serve(_)
+            Self::Dequeue(_)
+                | Self::Consume(_)
+                | Self::Failures(_)
+                | Self::Bench(_)
+                | Self::Serve(_)
         );
         let running = self.dispatch(app);
         if ends_by_itself {
@@ -159,6 +167,7 @@ impl Connected {
             Self::Transform(command) => command.run(app).await,
             Self::Link(command) => command.run(app).await,
             Self::Propagation(command) => command.run(app).await,
+            Self::Notification(command) => command.run(app).await,
             Self::Serve(command) => command.run(app).await,
             Self::Rule(command) => command.run(app).await,
             Self::Table(command) => command.run(app).await,

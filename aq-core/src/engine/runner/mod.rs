@@ -10,16 +10,19 @@ use futures::future::BoxFuture;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-pub(crate) use turn::{Progress, Turn, random_number, storable};
+pub(crate) use turn::{Progress, Turn, overdue, random_number, storable};
 
 use super::propagation::{Links, Route};
-use super::{Engine, is_transient};
-use crate::store::Catalog;
-use crate::{ErrorKind, Result};
+use super::{Engine, Sink, Watch, is_transient};
+use crate::notify::{Notifier, REGISTRATIONS, Record};
+use crate::store::{Catalog, DefinitionRecord};
+use crate::{Error, ErrorKind, Result};
 
 /// What a runner is to do.
 pub(crate) struct Duties {
     pub(crate) propagates: bool,
+    pub(crate) notifies: bool,
+    pub(crate) notifiers: Vec<Arc<dyn Notifier>>,
 }
 
 struct Supervisor {
@@ -106,5 +109,39 @@ impl Supervisor {
                 });
             }
         }
+        for stored in catalog.defined(REGISTRATIONS).filter(|_| self.duties.notifies) {
+            // Any change to a registration makes it another job.
+            keep(&format!("{} {} {}", stored.name, stored.kind, stored.source), &|stop| {
+                notifying(engine, stored, &self.duties.notifiers, stop).unwrap_or_else(|error| {
+                    tracing::warn!(%error, registration = stored.name, "a registration is left to other runners");
+                    async {}.boxed()
+                })
+            });
+        }
     }
+}
+
+fn notifying(
+    engine: &Arc<Engine>,
+    stored: &DefinitionRecord,
+    notifiers: &[Arc<dyn Notifier>],
+    stop: CancellationToken,
+) -> Result<BoxFuture<'static, ()>> {
+    let record: Record = stored.parse()?;
+    let lacking = || {
+        Error::new(
+            ErrorKind::Unsupported,
+            format!("this runner cannot send by {}", record.endpoint.kind),
+        )
+    };
+    let (sink, checkpoint) =
+        (Sink::of(stored, &record, notifiers).ok_or_else(lacking)?, record.checkpoint());
+    let watch = Watch {
+        engine: engine.clone(),
+        name: Some(stored.name.clone()),
+        terms: record.terms,
+        sink,
+        stop,
+    };
+    Ok(watch.run_stored(stored.clone(), checkpoint).boxed())
 }

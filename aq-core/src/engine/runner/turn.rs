@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Engine, is_transient};
+use crate::engine::{Engine, Memory, is_transient};
 use crate::store::{self, Checkpoint, Micros, PutCheckpoint, QueueRecord, to_json};
 use crate::time::to_micros;
 use crate::{Error, ErrorKind, Result};
@@ -29,8 +29,7 @@ pub(crate) struct Progress {
     pub(crate) last_error: Option<String>,
     pub(crate) last_error_at: Option<Micros>,
     pub(crate) last_success_at: Option<Micros>,
-    /// Whatever else the job must remember.
-    pub(crate) memory: serde_json::Value,
+    pub(crate) memory: Memory,
 }
 
 impl Progress {
@@ -47,6 +46,12 @@ impl Progress {
         self.last_error = Some(storable(error));
         self.last_error_at = Some(now);
     }
+}
+
+/// Ends when work that was told to stop has had its grace time.
+pub(crate) async fn overdue(stop: &CancellationToken) {
+    stop.cancelled().await;
+    tokio::time::sleep(GRACE).await;
 }
 
 /// An error's text as every store can keep it.
@@ -88,6 +93,16 @@ impl Turn {
         name: String,
     ) -> Result<Option<Self>> {
         let checkpoint = engine.store.checkpoint(queue, &name).await?;
+        Self::take_from(engine, queue, name, checkpoint).await
+    }
+
+    /// As `take`, unless the checkpoint has changed since it was read.
+    pub(crate) async fn take_from(
+        engine: &Arc<Engine>,
+        queue: &QueueRecord,
+        name: String,
+        checkpoint: Checkpoint,
+    ) -> Result<Option<Self>> {
         let mut progress: Progress = checkpoint.parse()?;
         if progress.is_attended(&checkpoint) {
             return Ok(None);
@@ -159,14 +174,10 @@ impl Turn {
         stop: &CancellationToken,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let overdue = async {
-            stop.cancelled().await;
-            tokio::time::sleep(GRACE).await;
-        };
         let result = tokio::select! {
             result = work => result,
             lost = self.keep_renewing() => Err(lost),
-            () = overdue => Ok(()),
+            () = overdue(stop) => Ok(()),
         };
         let is_routine =
             |error: &Error| matches!(error.kind(), ErrorKind::Stale | ErrorKind::Closed);

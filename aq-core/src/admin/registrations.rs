@@ -1,0 +1,114 @@
+use super::{Admin, sorted_by_name};
+use crate::engine::{Memory, Progress};
+use crate::notify::{
+    Endpoint, Event, FUNCTION, REGISTRATIONS, Record, Registration, RegistrationInfo,
+};
+use crate::store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord};
+use crate::time::to_system_time;
+use crate::{Error, Result, lock, name};
+
+impl Admin {
+    /// Stores a registration under a name, for a [`Runner`](crate::Runner) to serve, or replaces the
+    /// one that has the name. If the queue, subscriber and event stay the same, what the old one
+    /// had yet to send goes to the new endpoint.
+    pub async fn register(
+        &self,
+        name: &str,
+        registration: impl Into<Registration>,
+        endpoint: Endpoint,
+    ) -> Result<()> {
+        self.engine.check_can_write()?;
+        let (names, store) = ([name::key("registration", name)?], &self.engine.store);
+        let (terms, queue) = registration.into().into_terms(&self.engine).await?;
+        let mut endpoint = endpoint.into_record(terms.event == Event::Push)?;
+        if endpoint.kind == FUNCTION {
+            endpoint.address = store.check_procedure(&endpoint.address).await?;
+            endpoint.shown.clone_from(&endpoint.address);
+        }
+        let mut new = Record { id: uuid::Uuid::new_v4().simple().to_string(), terms, endpoint };
+        let watches = |r: &Record| (r.terms.queue_id, r.terms.consumer.clone(), r.terms.event);
+        let old = self
+            .read(Some(&names))
+            .await?
+            .find_definition(REGISTRATIONS, name)
+            .map(DefinitionRecord::parse::<Record>);
+        match old.transpose()? {
+            Some(old) if watches(&old) == watches(&new) => new.id = old.id,
+            _ => {
+                // First, so that no runner ever finds the registration without its starting point.
+                let mut progress = Progress::default();
+                progress.memory = Memory::from_now(&self.engine, queue.clone(), &new.terms).await?;
+                let put = PutCheckpoint::new(&new.checkpoint(), 0, &progress)?;
+                store.put_checkpoint(None, &queue.record, &put).await?;
+            }
+        }
+        self.replace_registration(name, |_| Ok(Some(Some(&new)))).await
+    }
+
+    /// Removes a stored registration. Its runner may go on for up to a second.
+    pub async fn unregister(&self, name: &str) -> Result<()> {
+        let missing = || Error::not_found(format!("registration {name:?} does not exist"));
+        self.replace_registration(name, |old| old.map(|_| Some(None)).ok_or_else(missing)).await
+    }
+
+    /// Removes a registration that has run its course, unless it has been replaced meanwhile.
+    pub(crate) async fn retire_registration(&self, ended: &DefinitionRecord) -> Result<()> {
+        self.replace_registration(&ended.name, |old| Ok((old == Some(ended)).then_some(None))).await
+    }
+
+    /// All stored registrations, by name. On PostgreSQL only an administrator sees any.
+    pub async fn registrations(&self) -> Result<Vec<RegistrationInfo>> {
+        let (catalog, mut all) = (self.read(None).await?, Vec::new());
+        for stored in catalog.defined(REGISTRATIONS) {
+            let record: Record = stored.parse()?;
+            let Some(queue) = catalog.queues.iter().find(|q| q.id == record.terms.queue_id) else {
+                continue;
+            };
+            let checkpoint = self.engine.store.checkpoint(queue, &record.checkpoint()).await?;
+            let (progress, Record { terms, endpoint, .. }) =
+                (checkpoint.parse::<Progress>()?, record);
+            all.push(RegistrationInfo {
+                name: stored.name.clone(),
+                queue: terms.queue,
+                consumer: terms.consumer,
+                event: terms.event,
+                context: terms.context,
+                kind: endpoint.kind,
+                address: endpoint.shown,
+                is_one_shot: terms.is_one_shot,
+                expires_at: terms.expires_at.map(to_system_time),
+                is_attended: progress.is_attended(&checkpoint),
+                sent: progress.sent,
+                failures: progress.failures,
+                last_error: progress.last_error,
+                last_error_at: progress.last_error_at.map(to_system_time),
+                last_success_at: progress.last_success_at.map(to_system_time),
+            });
+        }
+        Ok(sorted_by_name(all, |info| &info.name))
+    }
+
+    /// `choose` gives what is to be stored in place of the old one, or `None` to leave it.
+    async fn replace_registration<'a>(
+        &self,
+        name: &str,
+        choose: impl Fn(Option<&DefinitionRecord>) -> Result<Option<Option<&'a Record>>>,
+    ) -> Result<()> {
+        let replaced = std::sync::Mutex::new(None);
+        self.edit(Some(&[name::key("registration", name)?]), |catalog| {
+            *lock(&replaced) = None;
+            let old = catalog.find_definition(REGISTRATIONS, name);
+            let Some(new) = choose(old)? else { return Ok(Vec::new()) };
+            let old = old.and_then(|old| old.parse::<Record>().ok());
+            *lock(&replaced) = old.filter(|old| new.is_none_or(|new| new.id != old.id));
+            Ok(match new {
+                Some(new) => Vec::from_iter(catalog.defining(REGISTRATIONS, name, new)?),
+                None => vec![Change::undefining(REGISTRATIONS, name)],
+            })
+        })
+        .await?;
+        let Some(old) = lock(&replaced).take() else { return Ok(()) };
+        let queue = QueueRecord { id: old.terms.queue_id, ..QueueRecord::default() };
+        self.engine.drop_checkpoint(&queue, &old.checkpoint()).await
+    }
+}

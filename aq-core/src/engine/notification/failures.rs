@@ -1,0 +1,80 @@
+//! Reports failed attempts and dead letters from the queue's failure log.
+
+use serde::{Deserialize, Serialize};
+
+use super::session::Session;
+use crate::engine::QueueState;
+use crate::notify::{Event, News};
+use crate::store::{FailureRecord, Micros};
+use crate::time::to_system_time;
+use crate::{DeadReason, Failure, Result};
+
+/// Past this, further failures wait in the log.
+const MOST_UNSENT: usize = 1000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Unsent {
+    id: String,
+    consumer: Option<String>,
+    attempts: u32,
+    error: Option<String>,
+    dead: Option<DeadReason>,
+    at: Micros,
+}
+
+impl Unsent {
+    fn to_failure(&self) -> Result<Failure> {
+        let Self { id, consumer, attempts, error, dead, at } = self.clone();
+        Ok(Failure { id: id.parse()?, consumer, attempts, error, dead, at: to_system_time(at) })
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn report_failures(&mut self, queue: &QueueState) -> Result<()> {
+        while !self.ending.is_cancelled() {
+            if self.memory.unsent.len() < MOST_UNSENT {
+                self.read_the_log(queue).await?;
+            }
+            if self.memory.unsent.is_empty() {
+                self.save().await?;
+                let pause = self.watch.engine.config.tick() / 4;
+                self.ending.run_until_cancelled(tokio::time::sleep(pause)).await;
+                // A queue that is gone has no log to say so.
+                self.watch.queue().await?.ok_or_else(crate::store::stale)?;
+            }
+            while let Some(first) =
+                self.memory.unsent.front().filter(|_| !self.ending.is_cancelled())
+            {
+                let is_sent = self.send(News::Failure(first.to_failure()?), None).await;
+                // One that fails goes to the back, so that it holds up no other.
+                let tried = self.memory.unsent.pop_front();
+                self.memory.unsent.extend(tried.filter(|_| !is_sent));
+                self.go_on(is_sent).await?;
+                if !is_sent {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_the_log(&mut self, queue: &QueueState) -> Result<()> {
+        let (store, terms) = (&self.watch.engine.store, &self.watch.terms);
+        let read = store.failures(&queue.record, self.memory.cursor.as_deref()).await?;
+        self.memory.cursor = Some(read.cursor);
+        for FailureRecord { id, consumer, attempts, error, dead, at } in read.failures {
+            let is_wanted = match terms.event {
+                Event::DeadLetter => dead.is_some(),
+                _ => dead != Some(DeadReason::Expired),
+            };
+            if is_wanted
+                && terms.consumer.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(&consumer))
+            {
+                let (id, consumer) = (id.to_string(), queue.consumer_name(&consumer));
+                self.memory.unsent.push_back(Unsent { id, consumer, attempts, error, dead, at });
+                self.note_change();
+            }
+        }
+        Ok(())
+    }
+}

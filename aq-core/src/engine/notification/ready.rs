@@ -1,0 +1,183 @@
+//! Announces ready messages. It keeps the set of those that it has announced and that are still
+//! queued, since a highest number would miss a message whose transaction commits late.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::session::Session;
+use crate::engine::{Engine, QueueState, Reloads, Seen};
+use crate::notify::{News, Terms};
+use crate::store::{self, Found, Position, Scan, StoredCopy, View};
+use crate::{Body, Result, State, Wait};
+
+const PAGE: u32 = 500;
+
+/// A copy's consumer, attempts and number. So a retry is news again.
+type Mark = (String, u32, i64);
+
+/// Stored as runs of numbers, which keeps a long backlog short.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<(Mark, i64)>", into = "Vec<(Mark, i64)>")]
+pub(super) struct Announced(BTreeSet<Mark>);
+
+impl From<Announced> for Vec<(Mark, i64)> {
+    fn from(announced: Announced) -> Self {
+        let mut runs = Self::new();
+        for mark in announced.0 {
+            match runs.last_mut() {
+                Some((first, last))
+                    if (&first.0, first.1, *last + 1) == (&mark.0, mark.1, mark.2) =>
+                {
+                    *last += 1
+                }
+                _ => runs.push((mark.clone(), mark.2)),
+            }
+        }
+        runs
+    }
+}
+
+impl From<Vec<(Mark, i64)>> for Announced {
+    fn from(runs: Vec<(Mark, i64)>) -> Self {
+        let marks = |((consumer, attempts, first), last): (Mark, i64)| {
+            (first..=last).map(move |seq| (consumer.clone(), attempts, seq))
+        };
+        Self(runs.into_iter().flat_map(marks).collect())
+    }
+}
+
+fn mark(copy: &StoredCopy) -> Mark {
+    (copy.position.key.consumer.clone(), copy.attempts, copy.position.key.seq)
+}
+
+/// Reads the due and the leased copies, without their bodies.
+async fn page(
+    engine: &Engine,
+    current: &mut Reloads,
+    terms: &Terms,
+    after: Option<Position>,
+) -> Result<Found> {
+    let scan = Scan {
+        view: View::Queued,
+        consumer: Some(current.queue.consumer_key(terms.consumer.as_deref())?),
+        id: None,
+        correlation: None,
+        after,
+        fresh_from: 0,
+        limit: PAGE,
+        bodies: false,
+    };
+    while current.queue.record.id == terms.queue_id {
+        match engine.store.scan(None, &current.queue.record, &scan).await {
+            Err(error) => current.after(error, engine, None).await?,
+            found => {
+                current.made_progress();
+                return found;
+            }
+        }
+    }
+    Err(store::stale())
+}
+
+pub(super) async fn already_queued(
+    engine: &Engine,
+    queue: Arc<QueueState>,
+    terms: &Terms,
+) -> Result<Announced> {
+    let (mut current, mut marks, mut after) = (Reloads::of(queue), BTreeSet::new(), None);
+    loop {
+        let copies = page(engine, &mut current, terms, after).await?.copies;
+        marks.extend(copies.iter().map(mark));
+        let Some(last) = copies.get(PAGE as usize - 1) else { return Ok(Announced(marks)) };
+        after = Some(last.position.clone());
+    }
+}
+
+/// What one pass over the queue came to.
+#[derive(Default)]
+struct Pass {
+    last: Option<Position>,
+    retry_in: Option<Duration>,
+    reading_time: Duration,
+    has_failed: bool,
+}
+
+impl Session<'_> {
+    /// A wake-up leads to a look past the last copy seen. Whatever lands before that is found by
+    /// passes over the whole queue, which get a tenth of the time at most.
+    pub(super) async fn announce_ready(&mut self, queue: Arc<QueueState>) -> Result<()> {
+        let (engine, mut current) = (&self.watch.engine, Reloads::of(queue));
+        let (mut tail, mut whole_at) = (None, Instant::now());
+        while !self.ending.is_cancelled() {
+            let alarm = engine.signals.alarm(self.watch.terms.queue_id);
+            let after = tail.take().filter(|_| Instant::now() < whole_at);
+            let is_whole = after.is_none();
+            let pass = self.pass(&mut current, after).await?;
+            self.save().await?;
+            tail = pass.last;
+            if is_whole {
+                whole_at = Instant::now() + pass.reading_time * 10;
+            }
+            let owed =
+                (pass.has_failed || !is_whole).then(|| whole_at.duration_since(Instant::now()));
+            let retry_in = pass.retry_in.into_iter().chain(owed).min();
+            let rest = engine.sleep(vec![alarm], retry_in, Wait::Forever.deadline());
+            self.ending.run_until_cancelled(rest).await.transpose()?;
+        }
+        Ok(())
+    }
+
+    async fn pass(&mut self, current: &mut Reloads, after: Option<Position>) -> Result<Pass> {
+        let (is_whole, mut present) = (after.is_none(), BTreeSet::new());
+        let mut pass = Pass { last: after, ..Pass::default() };
+        loop {
+            let started = Instant::now();
+            let found =
+                page(&self.watch.engine, current, &self.watch.terms, pass.last.clone()).await?;
+            pass.reading_time += started.elapsed();
+            pass.retry_in = found.retry_in;
+            let is_last = found.copies.len() < PAGE as usize;
+            for copy in found.copies {
+                if self.ending.is_cancelled() {
+                    return Ok(pass);
+                }
+                pass.last = Some(copy.position.clone());
+                present.insert(mark(&copy));
+                // One that fails is left to the next pass, so that it holds up no other.
+                pass.has_failed |= !self.announce(&current.queue, copy).await?;
+            }
+            if is_last {
+                break;
+            }
+        }
+        if is_whole && !self.memory.announced.0.is_subset(&present) {
+            self.memory.announced.0.retain(|mark| present.contains(mark));
+            self.note_change();
+        }
+        Ok(pass)
+    }
+
+    /// Gives false if it must be tried again.
+    async fn announce(&mut self, queue: &QueueState, copy: StoredCopy) -> Result<bool> {
+        let mark = mark(&copy);
+        let can_be_taken = copy.state == State::Ready && queue.record.settings.dequeue_enabled;
+        if !can_be_taken || self.memory.announced.0.contains(&mark) {
+            return Ok(true);
+        }
+        let mut seen = Seen::new(queue, copy);
+        if matches!(seen.is_wanted(), Ok(false)) {
+            self.memory.announced.0.insert(mark);
+            return Ok(true);
+        }
+        seen.received.message.body = Body::empty();
+        let is_sent = self.send(News::Message(Box::new(seen.received)), None).await;
+        if is_sent {
+            self.memory.announced.0.insert(mark);
+        }
+        self.go_on(is_sent).await.map(|()| is_sent)
+    }
+}

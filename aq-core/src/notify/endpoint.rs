@@ -1,0 +1,137 @@
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::Notification;
+use crate::secret::Source;
+use crate::{Error, Result, Secret, name};
+
+pub(crate) const FUNCTION: &str = "function";
+
+/// Where a stored registration's notifications go. The crate `aq-server` makes those for webhooks
+/// and e-mail.
+#[derive(Clone)]
+pub struct Endpoint {
+    kind: String,
+    address: String,
+    secret: Option<Secret>,
+    time_limit: Duration,
+    takes_push: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct EndpointRecord {
+    pub(crate) kind: String,
+    pub(crate) address: String,
+    pub(crate) shown: String,
+    secret: Option<Source>,
+    time_limit: Duration,
+}
+
+impl Endpoint {
+    /// A PostgreSQL function that takes the notification as one `jsonb`. It must be
+    /// `SECURITY DEFINER` and owned by the role that registers it.
+    pub fn function(name: impl Into<String>) -> Self {
+        Self::new(FUNCTION, name)
+    }
+
+    /// An address for the [`Notifier`] of this kind.
+    pub fn new(kind: impl Into<String>, address: impl Into<String>) -> Self {
+        let (kind, address) = (kind.into(), address.into());
+        Self { kind, address, secret: None, time_limit: Duration::from_secs(10), takes_push: true }
+    }
+
+    /// A secret for the notifier, such as a key to sign with.
+    #[must_use]
+    pub fn with_secret(mut self, secret: Secret) -> Self {
+        self.secret = Some(secret);
+        self
+    }
+
+    /// How long one notification may take: 10 s by default, and at most an hour.
+    #[must_use]
+    pub fn with_time_limit(mut self, time_limit: Duration) -> Self {
+        self.time_limit = time_limit;
+        self
+    }
+
+    /// Refuses [`Event::Push`](super::Event::Push), as success here is no proof that anyone has the message.
+    #[must_use]
+    pub fn without_push(mut self) -> Self {
+        self.takes_push = false;
+        self
+    }
+
+    /// The address, which as a URL may hold a password.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// The secret.
+    pub fn secret(&self) -> Option<&Secret> {
+        self.secret.as_ref()
+    }
+
+    /// How long one notification may take.
+    pub fn time_limit(&self) -> Duration {
+        self.time_limit
+    }
+
+    pub(crate) fn into_record(self, is_for_push: bool) -> Result<EndpointRecord> {
+        let Self { kind, address, secret, time_limit, takes_push } = self;
+        name::key("endpoint kind", &kind)?;
+        name::check_text("address", &address)?;
+        let secret = secret.map(|secret| secret.0);
+        secret.iter().try_for_each(Source::check)?;
+        if kind == FUNCTION && secret.is_some() {
+            return Err(Error::invalid("a function takes no secret"));
+        } else if is_for_push && !takes_push {
+            return Err(Error::invalid(format!(
+                "{kind} can announce a message, but not take it by push"
+            )));
+        } else if time_limit.is_zero() || time_limit > Duration::from_secs(3600) {
+            return Err(Error::invalid("the time limit must be above zero and at most an hour"));
+        }
+        // A webhook's token may be anywhere after the host.
+        let url = url::Url::parse(&address).ok().filter(url::Url::has_host);
+        let shown = url.map_or_else(
+            || address.clone(),
+            |url| {
+                format!(
+                    "{}://{}",
+                    url.scheme(),
+                    &url[url::Position::BeforeHost..url::Position::AfterPort]
+                )
+            },
+        );
+        Ok(EndpointRecord { kind, address, shown, secret, time_limit })
+    }
+}
+
+impl From<EndpointRecord> for Endpoint {
+    fn from(EndpointRecord { kind, address, secret, time_limit, .. }: EndpointRecord) -> Self {
+        Self { secret: secret.map(Secret), time_limit, ..Self::new(kind, address) }
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}
+
+/// Sends notifications to endpoints of one kind, for a [`Runner`](crate::Runner).
+#[async_trait]
+pub trait Notifier: Send + Sync + 'static {
+    /// The kind, as in [`Endpoint::new`].
+    fn kind(&self) -> &str;
+
+    /// Sends one notification. It is dropped at the endpoint's time limit.
+    ///
+    /// [`HandlerFailed`](crate::ErrorKind::HandlerFailed) says that the endpoint got it and failed,
+    /// which for a pushed message counts as an attempt. No other error does. Errors are logged and
+    /// stored, so they must not quote a secret.
+    async fn send(&self, to: &Endpoint, notification: &Notification) -> Result<()>;
+}

@@ -1,0 +1,38 @@
+//! What AQ sends over the network: notifications by webhook and by e-mail.
+//!
+//! [`webhook`] and [`email`] make the endpoints to register, and a runner with [`Webhooks`] and a
+//! [`Mailer`] serves them. Both use rustls, for which the program must have installed a provider.
+//!
+//! ```no_run
+//! use aq_core::Secret;
+//! use aq_core::notify::{Event, Registration};
+//! use aq_server::{Mailer, Webhooks, email, webhook};
+//!
+//! # async fn example(aq: aq_core::Aq) -> aq_core::Result<()> {
+//! let hook = webhook("https://billing.example/orders", Secret::env("HOOK_KEY"))?;
+//! aq.admin().register("billing", Registration::new("orders").on(Event::Push), hook).await?;
+//! let failures = Registration::new("orders").on(Event::Failure);
+//! aq.admin().register("alarm", failures, email("ops@example.com")?).await?;
+//!
+//! let mailer = Mailer::new("smtps://aq:password@mail.example.com", "aq@example.com")?;
+//! aq.runner().notifier(Webhooks::new()?).notifier(mailer).run().await
+//! # }
+//! ```
+
+mod mail;
+mod webhooks;
+
+use aq_core::{Error, ErrorKind, Result};
+pub use mail::{Mailer, email};
+pub use webhooks::{Webhooks, webhook};
+
+/// Without one, the libraries below would panic.
+fn check_tls_provider() -> Result<()> {
+    let text = "rustls has no provider; call CryptoProvider::install_default first";
+    let missing = || Error::new(ErrorKind::Unsupported, text);
+    rustls::crypto::CryptoProvider::get_default().map(drop).ok_or_else(missing)
+}
+
+fn invalid(text: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, text)
+}

@@ -1,0 +1,140 @@
+//! An HTTP server and an SMTP server on loopback, which leave each answer to the test.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+const RETRY: Duration = Duration::from_millis(10);
+
+/// A request or an e-mail that waits for its answer.
+pub(crate) struct Arrival {
+    /// The request line, or the envelope's commands.
+    pub(crate) opening: String,
+    pub(crate) headers: HashMap<String, String>,
+    pub(crate) body: String,
+    stream: TcpStream,
+}
+
+impl Arrival {
+    pub(crate) fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+
+    /// `status` may go on with further header lines.
+    pub(crate) fn answer_http(mut self, status: &str) {
+        write!(self.stream, "HTTP/1.1 {status}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+            .unwrap();
+    }
+
+    pub(crate) fn answer_smtp(mut self, reply: &str) {
+        write!(self.stream, "{reply}\r\n").unwrap();
+    }
+}
+
+type Speaker = fn(TcpStream, &mpsc::Sender<Arrival>) -> io::Result<()>;
+
+/// It listens until it is dropped.
+pub(crate) struct Server {
+    pub(crate) address: SocketAddr,
+    arrivals: mpsc::Receiver<Arrival>,
+    is_closed: Arc<AtomicBool>,
+    accepting: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    pub(crate) fn http(address: SocketAddr) -> Self {
+        Self::start(address, speak_http)
+    }
+
+    pub(crate) fn smtp(address: SocketAddr) -> Self {
+        Self::start(address, speak_smtp)
+    }
+
+    /// Below the ports that the system hands out, so that it stays free while a server is down.
+    pub(crate) fn free_address() -> SocketAddr {
+        let port = || 30_000 + u16::try_from(uuid::Uuid::new_v4().as_u128() % 2700).unwrap();
+        let bind =
+            |_| TcpListener::bind(("127.0.0.1", port())).and_then(|bound| bound.local_addr()).ok();
+        (0..20).find_map(bind).unwrap()
+    }
+
+    fn start(address: SocketAddr, speak: Speaker) -> Self {
+        // A process that another test is just starting has a copy of the last listener for a moment.
+        let bind = |_| TcpListener::bind(address).inspect_err(|_| thread::sleep(RETRY)).ok();
+        let (listener, (sender, arrivals)) = ((0..1000).find_map(bind).unwrap(), mpsc::channel());
+        let is_closed = Arc::new(AtomicBool::new(false));
+        let closed = is_closed.clone();
+        let accepting = thread::spawn(move || {
+            for stream in
+                listener.incoming().flatten().take_while(|_| !closed.load(Ordering::SeqCst))
+            {
+                let sender = sender.clone();
+                thread::spawn(move || speak(stream, &sender));
+            }
+        });
+        Self { address, arrivals, is_closed, accepting: Some(accepting) }
+    }
+
+    #[track_caller]
+    pub(crate) fn next(&self) -> Arrival {
+        self.arrivals.recv_timeout(Duration::from_secs(60)).unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        TcpStream::connect(self.address).ok();
+        self.accepting.take().map(JoinHandle::join);
+    }
+}
+
+fn line(reader: &mut impl BufRead) -> io::Result<String> {
+    reader.lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
+}
+
+fn headers(reader: &mut impl BufRead) -> io::Result<HashMap<String, String>> {
+    let mut headers = HashMap::new();
+    while let Some((name, value)) = line(reader)?.split_once(':') {
+        headers.insert(name.to_ascii_lowercase(), value.trim().to_owned());
+    }
+    Ok(headers)
+}
+
+fn speak_http(stream: TcpStream, arrivals: &mpsc::Sender<Arrival>) -> io::Result<()> {
+    let mut reader = BufReader::new(stream.try_clone()?);
+    let (opening, headers, mut body) = (line(&mut reader)?, headers(&mut reader)?, String::new());
+    let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
+    reader.take(length).read_to_string(&mut body)?;
+    arrivals
+        .send(Arrival { opening, headers, body, stream })
+        .map_err(|_| io::ErrorKind::BrokenPipe.into())
+}
+
+fn speak_smtp(mut stream: TcpStream, arrivals: &mpsc::Sender<Arrival>) -> io::Result<()> {
+    let (mut reader, mut envelope) = (BufReader::new(stream.try_clone()?), String::new());
+    stream.write_all(b"220 localhost\r\n")?;
+    loop {
+        match line(&mut reader)?.as_str() {
+            "QUIT" => return stream.write_all(b"221 bye\r\n"),
+            "DATA" => {
+                stream.write_all(b"354 go on\r\n")?;
+                let headers = headers(&mut reader)?;
+                let lines =
+                    std::iter::from_fn(|| line(&mut reader).ok().filter(|line| line != "."));
+                // Undoes the line breaks of quoted-printable.
+                let body = lines.collect::<Vec<_>>().join("\n").replace("=\n", "");
+                let (opening, stream) = (std::mem::take(&mut envelope), stream.try_clone()?);
+                arrivals.send(Arrival { opening, headers, body, stream }).ok();
+            }
+            command => {
+                envelope += if command.starts_with("EHLO") { "" } else { command };
+                stream.write_all(b"250 ok\r\n")?;
+            }
+        }
+    }
+}

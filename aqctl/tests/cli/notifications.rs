@@ -1,0 +1,144 @@
+//! Webhooks and e-mail, sent by `aqctl serve`.
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde_json::json;
+
+use crate::endpoints::Server;
+use crate::harness::{Db, Running};
+
+on_both_databases!(
+    a_webhook_is_signed_and_tried_until_it_succeeds,
+    a_pushed_message_is_consumed_only_by_a_2xx,
+    an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken,
+    bad_endpoints_are_refused,
+);
+
+const HOSTILE: &str = "x\r\nBcc: spy@example.com\r\n\r\n.\r\nRCPT TO:<spy@example.com>";
+
+fn until_it_says(serve: &mut Running, cause: &str) {
+    loop {
+        let line = serve.next_error_line();
+        assert!(!line.contains("t0ken") && !line.contains("s3cret"), "{line}");
+        if line.contains(cause) {
+            return;
+        }
+    }
+}
+
+fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
+    let address = Server::free_address();
+    db.ok("queue create jobs");
+    db.write("key", "s3cret\n");
+    let url = format!("http://{address}/hook?t0ken");
+    db.ok(&format!("notification register desk jobs --webhook {url} --key-file key --context c1 --time-limit 2s"));
+    let id =
+        db.ok(&format!("enqueue jobs private --correlation '{HOSTILE}' --property n=1")).remove(0);
+    let mut serve = db.spawn("--lease-time 1s serve");
+    until_it_says(&mut serve, "the webhook cannot be reached");
+
+    let server = Server::http(address);
+    let first = server.next();
+    assert_eq!(first.opening, "POST /hook?t0ken HTTP/1.1");
+    let told = first.json();
+    let told =
+        ["event", "id", "context", "correlation", "properties", "body"].map(|field| &told[field]);
+    assert_eq!(json!(told), json!(["ready", id, "c1", HOSTILE, {"n": 1}, null]));
+    assert!(!first.headers.contains_key("bcc"));
+    let signed = format!("{}.{}", first.headers["aq-timestamp"], first.body);
+    let mac =
+        Hmac::<sha2::Sha256>::new_from_slice(b"s3cret").unwrap().chain_update(signed).finalize();
+    let hex: String = mac.into_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(first.headers["aq-signature"], format!("sha256={hex}"));
+
+    first.answer_http(&format!("307 Moved\r\nlocation: http://{address}/elsewhere"));
+    until_it_says(&mut serve, "answered 307");
+    let unanswered = server.next();
+    assert_eq!(unanswered.opening, "POST /hook?t0ken HTTP/1.1");
+    until_it_says(&mut serve, "did not answer in 2s");
+    server.next().answer_http("500 Oops");
+    until_it_says(&mut serve, "answered 500");
+
+    // The runner is killed while a request is open.
+    let _cut_off = server.next();
+    drop(serve);
+    let _successor = db.spawn("--lease-time 1s serve");
+    let again = server.next();
+    assert_eq!(again.json()["id"], id);
+    again.answer_http("204 Done");
+    let second = db.ok("enqueue jobs second").remove(0);
+    assert_eq!(server.next().json()["id"], second);
+    assert_eq!(db.column("browse jobs", "attempts"), json!([0, 0]));
+    assert_eq!(db.column("notification list", "address"), json!([format!("http://{address}")]));
+}
+
+fn a_pushed_message_is_consumed_only_by_a_2xx(db: &Db) {
+    let server = Server::http(Server::free_address());
+    db.ok("queue create jobs --retry-delay 0");
+    db.write("key", "s3cret");
+    db.ok(r#"enqueue jobs '{"price": 1.10}'"#);
+    db.ok("enqueue jobs hi --type bytes");
+    db.ok(&format!(
+        "notification register desk jobs --on push --webhook http://{} --key-file key",
+        server.address
+    ));
+    let _serve = db.spawn("serve");
+    for (attempts, answer) in [(0, "503 Away"), (0, "422 No"), (1, "200 OK")] {
+        let request = server.next();
+        assert_eq!(request.json()["attempts"], attempts);
+        assert!(request.body.contains("1.10}"), "{}", request.body);
+        request.answer_http(answer);
+    }
+    let second = server.next();
+    assert_eq!(
+        json!([second.json()["body_type"], second.json()["body"]]),
+        json!(["bytes", "aGk="])
+    );
+    assert_eq!(db.counts("jobs"), [0, 0, 1, 0, 0]);
+}
+
+fn an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken(db: &Db) {
+    let address = Server::free_address();
+    db.ok("queue create jobs --retry-delay 1h");
+    db.ok(&format!("notification register ops jobs --on failure --email ops@example.com --time-limit 2s --context '{HOSTILE}'"));
+    let fail_one = || {
+        let id = db.ok("enqueue jobs a").remove(0);
+        db.run("consume jobs --count 1 -- false");
+        id
+    };
+    let id = fail_one();
+    let command =
+        format!("--lease-time 1s serve --smtp smtp://{address} --mail-from aq@example.com");
+    let mut serve = db.spawn(&command);
+    until_it_says(&mut serve, "the e-mail was not sent");
+
+    let server = Server::smtp(address);
+    server.next().answer_smtp("451 try later");
+    until_it_says(&mut serve, "try later");
+    let _unanswered = server.next();
+    until_it_says(&mut serve, "did not answer in 2s");
+    drop((serve, server));
+
+    let (server, _successor) = (Server::smtp(address), db.spawn(&command));
+    let mail = server.next();
+    assert_eq!(mail.opening, "MAIL FROM:<aq@example.com>RCPT TO:<ops@example.com>");
+    assert_eq!(mail.headers["subject"], "[AQ] An attempt failed in jobs");
+    assert!(!mail.headers.contains_key("bcc") && mail.body.contains(&id), "{}", mail.body);
+    assert!(mail.body.contains(r"x\r\nBcc: spy@example.com"), "{}", mail.body);
+    mail.answer_smtp("250 taken");
+    let second = fail_one();
+    assert!(server.next().body.contains(&second));
+}
+
+fn bad_endpoints_are_refused(db: &Db) {
+    db.ok("queue create jobs");
+    let refused = |options: &str, code, cause| {
+        db.fails(&format!("notification register r jobs {options}"), code, cause)
+    };
+    refused("--webhook http://127.0.0.1/", 2, "--key-env");
+    refused("--webhook ftp://127.0.0.1/ --key-env K", 1, "http:// or https://");
+    refused("--email a@example.com --key-env K", 2, "cannot be used with");
+    refused("--email 'a@example.com\r\nBcc: b@example.com'", 1, "is not an e-mail address");
+    refused("--email a@example.com --on push", 1, "not take it by push");
+    db.fails("serve --smtp http://127.0.0.1 --mail-from a@example.com", 1, "SMTP URL is not valid");
+    db.fails("notification unregister r", 1, "does not exist");
+}
