@@ -23,7 +23,7 @@ BEGIN
     IF refusal IS NOT NULL THEN
         RETURN NEXT aq.remark(NULL, refusal);
         RETURN;
-    ELSIF era IS DISTINCT FROM aq.era() THEN
+    ELSIF (era = aq.era()) IS NOT TRUE THEN
         ranks := '{-2147483648}';
         floors := '{0}';
     END IF;
@@ -31,7 +31,7 @@ BEGIN
     -- The usual case in one short statement: only fresh copies are due, and those at the head have
     -- no group and no mark. The lateral join locks them one by one, in order, until the limit is met.
     IF take = 'first' AND only_buffered IS NULL THEN
-        SELECT array_agg(tid), bool_and(tid IS NOT NULL) INTO held, is_plain FROM (
+        SELECT array_agg(tid) FILTER (WHERE tid IS NOT NULL), bool_and(tid IS NOT NULL) INTO held, is_plain FROM (
             SELECT locked.tid FROM generate_subscripts(ranks, 1) i, LATERAL (
                 SELECT ctid AS tid,
                        group_key IS NULL AND (xmax = 0 OR aq.xact_status(xmax, next_xid) <> 'aborted') IS TRUE AS is_plain
@@ -55,7 +55,8 @@ BEGIN
     WHILE is_plain IS NOT TRUE LOOP
         SELECT * INTO held, marked, saw_any
         FROM aq.t0_choose(source, who, most, take, homes, seqs, consumers, early, out_of_turn, only_buffered,
-                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now);
+                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now,
+                          CASE WHEN take <> 'first_group' THEN held END);
         EXIT WHEN marked IS NULL;
         -- An older snapshot could not see a repair that is committed elsewhere.
         IF NOT repair AND current_setting('transaction_isolation') = 'read committed' THEN
@@ -72,25 +73,27 @@ BEGIN
         RETURN NEXT aq.remark(CASE WHEN seqs <> '{}' THEN 100000
                                    WHEN saw_any THEN aq.t0_retry_in(source, who, now, ranks, floors)
                                    ELSE aq.t0_next_due(source, now) END, NULL);
-        RETURN;
-    END IF;
-    RETURN QUERY SELECT * FROM aq.t0_read(held, bodies, now, CASE hold WHEN 'lease' THEN 'in_flight' ELSE 'ready' END);
-    IF hold = 'lease' THEN
+    ELSIF hold = 'lease' THEN
         -- Not an UPDATE: a rival with an older snapshot would follow that to the leased row and
         -- keep it locked, and so hold up its acknowledgement, until its own transaction ended.
-        WITH taken AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (held) RETURNING *)
-        INSERT INTO aq.t0_copy (state, holder, token, queue_id, seq, consumer, location, reader, rank, arrival,
-                                version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-                                group_key, dead_reason, last_error, unchecked)
-        SELECT 'in_flight', client, lease_token, queue_id, seq, consumer, location, reader, rank, arrival,
-               version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-               group_key, dead_reason, last_error, unchecked
-        FROM taken;
+        RETURN QUERY
+        WITH taken AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (held) RETURNING *), leased AS (
+            INSERT INTO aq.t0_copy (state, holder, token, queue_id, seq, consumer, location, reader, rank, arrival,
+                                    version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
+                                    group_key, dead_reason, last_error, unchecked)
+            SELECT 'in_flight', client, lease_token, queue_id, seq, consumer, location, reader, rank, arrival,
+                   version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
+                   group_key, dead_reason, last_error, unchecked
+            FROM taken)
+        SELECT * FROM aq.t0_read(held, bodies, now, 'in_flight');
         -- A lease that a crash undoes only makes the message ready again.
         ignored := set_config('synchronous_commit', 'off', true);
-    ELSIF hold = 'lock' THEN
-        PERFORM FROM aq.t0_copy c, LATERAL (
-            SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR KEY SHARE) m
-        WHERE c.ctid = ANY (held) AND NOT c.is_sole;
+    ELSE
+        IF hold = 'lock' THEN
+            PERFORM FROM aq.t0_copy c, LATERAL (
+                SELECT FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq FOR KEY SHARE) m
+            WHERE c.ctid = ANY (held) AND NOT c.is_sole;
+        END IF;
+        RETURN QUERY SELECT * FROM aq.t0_read(held, bodies, now, 'ready');
     END IF;
 END $$;

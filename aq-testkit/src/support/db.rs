@@ -142,9 +142,13 @@ impl Db {
     }
 
     pub(crate) async fn linked_client(&self, far: &Client) -> Result<Client> {
+        self.linked_client_with(far, config()).await
+    }
+
+    pub(crate) async fn linked_client_with(&self, far: &Client, config: Config) -> Result<Client> {
         let (store, faults) = (far.store.clone(), far.faults.clone());
         let open = move |_| std::future::ready(Ok(FaultyStore::new(store.clone(), faults.clone())));
-        self.client_with(config().lease_time(Self::BRISK_LEASE).scheme("far", open)).await
+        self.client_with(config.lease_time(Self::BRISK_LEASE).scheme("far", open)).await
     }
 
     pub(crate) const BRISK_LEASE: Duration = Duration::from_millis(1500);

@@ -1,10 +1,14 @@
 //! Remote subscribers, within one database and over a link.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use aq_core::transform::{Context, Transform, TransformKind};
 use aq_core::{
     BodyKind, Link, PropagationState, PropagationStatus, Queue, Received, Schedule, Scope, Secret,
 };
+use async_trait::async_trait;
+use tokio::sync::Barrier;
 
 use crate::support::*;
 
@@ -134,6 +138,50 @@ pub(super) async fn a_successor_doubles_nothing_that_the_target_has_consumed(db:
     run(&db.linked_client(&far).await?);
     until_forwarded(db, 2).await?;
     assert_eq!(arrived(&far, "inbox").await?, ["b"]);
+    Ok(())
+}
+
+/// Stands in for the kind `suffix`. It meets the test twice, and in between its runner is frozen.
+#[derive(Clone)]
+struct Freezer(Arc<Barrier>);
+
+impl TransformKind for Freezer {
+    fn name(&self) -> &str {
+        "suffix"
+    }
+
+    fn compile(&self, _: &str, _: &Context<'_>) -> Result<Arc<dyn Transform>> {
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Transform for Freezer {
+    async fn apply(&self, message: Message) -> Result<Message> {
+        self.0.wait().await;
+        self.0.wait().await;
+        Ok(message)
+    }
+}
+
+pub(super) async fn the_target_refuses_a_runner_that_thaws_after_a_takeover(db: &Db) -> Verdict {
+    let ((far, near), meeting) = (db.linked().await?, Arc::new(Barrier::new(2)));
+    far.admin().create_queue("inbox").await?;
+    let news = forwarding(db, "inbox@far").await?;
+    db.admin().create_transform("shout", suffix("!")).await?;
+    db.admin().alter_subscriber("news", Subscriber::new("out").transform("shout")).await?;
+    news.enqueue("a").await?;
+    let freezing = config().transform_kind(Arc::new(Freezer(meeting.clone())));
+    let frozen = db.linked_client_with(&far, freezing).await?;
+    run(&frozen);
+    meeting.wait().await;
+    frozen.faults.cut_off();
+
+    run(&near);
+    until_forwarded(db, 1).await?;
+    meeting.wait().await;
+    frozen.close().await;
+    assert_eq!(arrived(&far, "inbox").await?, ["a!"]);
     Ok(())
 }
 
