@@ -153,7 +153,8 @@ pub(super) async fn a_callback_that_fails_or_panics_is_called_again(db: &Db) -> 
     let callback = db.on_notification(Registration::new("jobs").once(), callback).await?;
     jobs.enqueue_all(["a", "b"]).await?;
     callback.ended().await;
-    assert_eq!((*calls.lock().unwrap(), jobs.browse().attempts().await?), (3, vec![0, 0]));
+    assert_eq!(*calls.lock().unwrap(), 3);
+    assert_eq!(jobs.browse().attempts().await?, [0, 0]);
     Ok(())
 }
 
