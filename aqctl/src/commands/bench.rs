@@ -186,7 +186,7 @@ impl Test {
     async fn call<T>(
         &self,
         messages: u64,
-        call: impl IntoFuture<Output = aq::Result<T>>,
+        call: impl Future<Output = aq::Result<T>>,
     ) -> aq::Result<()> {
         let started = Instant::now();
         call.await.map(|_| self.note(messages, started.elapsed()))
