@@ -133,6 +133,7 @@ pub struct SubscriberSettings {
     /// The transformation that runs at dequeue.
     pub transform: Option<String>,
     /// Where its messages are propagated to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forward: Option<ForwardRecord>,
     /// Persistent messages, buffered ones or both.
     pub modes: DeliveryModes,

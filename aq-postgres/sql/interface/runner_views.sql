@@ -13,13 +13,15 @@ SELECT s #>> '{scope,queue}' AS queue, s #>> '{scope,link}' AS link, (s -> 'enab
 FROM (SELECT source::jsonb AS s FROM aq.definition WHERE category = 'schedule' OFFSET 0) d
 WHERE aq.caller_may(current_user, NULL, 'manage');
 
-CREATE OR REPLACE VIEW aq.progress AS
+-- What the two views below have in common.
+CREATE OR REPLACE VIEW aq.progress WITH (security_barrier) AS
 SELECT c.queue_id, c.name, p.runner IS NOT NULL AND aq.now() < c.written_at + p.ttl AS attended, p.sent, p.looped,
        p.failures, p.last_error, aq.to_time(p.last_error_at) AS last_error_at,
        aq.to_time(p.last_success_at) AS last_success_at
 FROM (SELECT * FROM aq.checkpoint WHERE name NOT LIKE 'receipt/%' OFFSET 0) c,
      json_to_record(c.state::json) AS p (runner bigint, ttl bigint, sent bigint, looped bigint, failures bigint,
-                                         last_error text, last_error_at bigint, last_success_at bigint);
+                                         last_error text, last_error_at bigint, last_success_at bigint)
+WHERE aq.caller_may(current_user, NULL, 'manage');
 
 CREATE OR REPLACE VIEW aq.propagations WITH (security_barrier) AS
 SELECT q.name AS queue, s.name AS subscriber, f.queue AS target_queue, f.consumer AS target_consumer, f.link,
@@ -44,4 +46,4 @@ JOIN aq.queue q ON q.id = (r #>> '{terms,queue_id}')::bigint
 LEFT JOIN aq.progress p ON p.queue_id = q.id AND p.name = 'registration/' || (r ->> 'id')
 WHERE aq.caller_may(current_user, NULL, 'manage');
 
-GRANT SELECT ON aq.links, aq.schedules, aq.propagations, aq.registrations TO PUBLIC;
+GRANT SELECT ON aq.links, aq.schedules, aq.progress, aq.propagations, aq.registrations TO PUBLIC;
