@@ -95,6 +95,7 @@ impl<'a> Session<'a> {
             transform: None,
             bodies: true,
             held_members: None,
+            hurry: tokio::sync::Notify::new(),
         };
         while !self.ending.is_cancelled() {
             let source = Source::Consumer { must_subscribe: false };
