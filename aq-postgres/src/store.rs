@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use aq_core::store::{
-    self, Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, Outcome, Proof,
-    QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Take, Tx, View,
+    self, Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros,
+    NewMessage, Outcome, Proof, PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store,
+    StoreTransaction, Take, Tx, View,
 };
 use aq_core::{Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -11,10 +12,10 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
-use crate::connections::{callers, send_without_waiting};
+use crate::connections::{OwnTransaction, callers, send_without_waiting};
 use crate::error::damaged;
 use crate::rows::{self, get, only};
-use crate::{PostgresStore, install, watch};
+use crate::{PostgresStore, checkpoints, install, watch};
 
 #[async_trait]
 impl Store for PostgresStore {
@@ -226,8 +227,41 @@ impl Store for PostgresStore {
         self.functions.call(self.pool(), name, bodies, time).await
     }
 
+    async fn check_procedure(&self, name: &str) -> Result<String> {
+        self.procedures.check(self.pool(), name).await
+    }
+
+    async fn call_procedure(
+        &self,
+        name: &str,
+        registrant: &str,
+        argument: &str,
+        time: Duration,
+    ) -> Result<Box<dyn StoreTransaction>> {
+        let tx = self.procedures.call(self.pool(), name, registrant, argument, time).await?;
+        Ok(Box::new(OwnTransaction(tx)))
+    }
+
+    async fn now(&self) -> Result<Micros> {
+        checkpoints::now(&self.connections).await
+    }
+
+    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
+        checkpoints::read(&self.connections, queue, name).await
+    }
+
+    async fn put_checkpoint(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        checkpoints::put(&self.connections, tx, queue, put).await
+    }
+
     async fn close(&self) {
         self.functions.close().await;
+        self.procedures.close().await;
         tokio::join!(self.connections.close(), self.floors.close());
         if self.owns_pool {
             // Closing starts at once; it would end only when the application's transactions do.

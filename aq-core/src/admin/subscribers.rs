@@ -1,6 +1,7 @@
-use super::{Admin, DeliveryModes, Put};
+use super::{Admin, DeliveryModes, Forward, Put};
 use crate::store::{
-    Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord, SubscriberSettings,
+    Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, SubscriberRecord,
+    SubscriberSettings,
 };
 use crate::{Error, ErrorKind, Limits, Result, limits, name};
 
@@ -10,6 +11,7 @@ pub struct Subscriber {
     name: String,
     settings: SubscriberSettings,
     modes: Option<DeliveryModes>,
+    forward: Option<Forward>,
     names_rule: bool,
     names_transform: bool,
 }
@@ -21,6 +23,7 @@ impl Subscriber {
             name: name.into(),
             settings: SubscriberSettings::default(),
             modes: None,
+            forward: None,
             names_rule: false,
             names_transform: false,
         }
@@ -67,6 +70,14 @@ impl Subscriber {
         self
     }
 
+    /// Makes it a remote subscriber: a [`Runner`](crate::Runner) moves its messages to another
+    /// queue, such as `"orders@paris"`. This cannot change later.
+    #[must_use]
+    pub fn forward_to(mut self, target: impl Into<Forward>) -> Self {
+        self.forward = Some(target.into());
+        self
+    }
+
     /// Gets only persistent messages, or only buffered ones. This cannot change later.
     #[must_use]
     pub fn modes(mut self, modes: DeliveryModes) -> Self {
@@ -75,7 +86,10 @@ impl Subscriber {
     }
 
     pub(super) fn into_record(self, limits: &Limits) -> Result<SubscriberRecord> {
-        let Self { name, mut settings, modes, .. } = self;
+        let Self { name, mut settings, modes, forward, .. } = self;
+        if forward.is_some() {
+            return Err(Error::invalid("a remote subscriber cannot belong to a reservation"));
+        }
         name::key("subscriber", &name)?;
         settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?;
         settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
@@ -131,12 +145,19 @@ impl Admin {
         .await
     }
 
-    async fn put_subscriber(&self, queue: &str, subscriber: Subscriber, put: Put) -> Result<()> {
+    async fn put_subscriber(
+        &self,
+        queue: &str,
+        mut subscriber: Subscriber,
+        put: Put,
+    ) -> Result<()> {
         let Subscriber { modes, names_rule, names_transform, .. } = subscriber;
+        let forward = subscriber.forward.take();
         let limits = &self.engine.config.limits;
         let SubscriberRecord { name, settings } = subscriber.into_record(limits)?;
         let mut names = vec![name::queue_key(queue)?];
         names.extend(settings.transform.as_deref().map(name::fold));
+        names.extend(forward.as_ref().map(Forward::check).transpose()?.flatten());
 
         self.edit(Some(&names), |catalog| {
             let queue = subscribable(catalog, queue)?;
@@ -181,12 +202,31 @@ impl Admin {
                     }
                 }
             }
+            let asked = forward.as_ref().map(|to| to.to_record(catalog, queue)).transpose()?;
+            new.settings.forward = lasting_target(old, asked, put)?;
             let differs = old != Some(&new);
             Ok(Vec::from_iter(
                 differs.then_some(Change::PutSubscriber { queue: queue.id, subscriber: new }),
             ))
         })
         .await
+    }
+}
+
+/// Only the old target could tell what became of a batch that is under way.
+fn lasting_target(
+    old: Option<&SubscriberRecord>,
+    asked: Option<ForwardRecord>,
+    put: Put,
+) -> Result<Option<ForwardRecord>> {
+    let Some(old) = old else { return Ok(asked) };
+    match (&old.settings.forward, asked) {
+        (Some(kept), Some(asked)) if kept.has_same_address(&asked) => Ok(Some(kept.clone())),
+        (kept, None) if kept.is_none() || put == Put::Alter => Ok(kept.clone()),
+        _ => Err(Error::invalid(format!(
+            "where subscriber {:?} forwards to cannot be changed; add another subscriber",
+            old.name
+        ))),
     }
 }
 

@@ -44,6 +44,7 @@ pub(crate) use {filter_methods, opaque_debug};
 
 mod aq;
 mod browser;
+mod callback;
 mod consumer;
 mod delivery;
 mod dequeue;
@@ -55,11 +56,14 @@ mod listener;
 mod messaging;
 mod prepared;
 mod queue;
+mod runner;
 mod transaction;
 mod worker;
 
 pub use aq::Aq;
 pub use browser::Browser;
+pub use callback::Callback;
+pub(crate) use callback::CallbackError;
 pub use consumer::Consumer;
 pub use delivery::{Ack, Batch, Delivery, Nack};
 pub use dequeue::{Dequeue, DequeueInTx};
@@ -70,6 +74,7 @@ pub use listener::{Heard, Listener};
 pub use messaging::{Acknowledge, Incoming, MessageConsumer, MessageProducer};
 pub use prepared::Prepared;
 pub use queue::Queue;
+pub use runner::Runner;
 pub use transaction::{AnyConnection, StoreConnection, Transaction};
 pub use worker::Worker;
 

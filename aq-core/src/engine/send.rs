@@ -165,7 +165,11 @@ impl Engine {
     }
 
     /// Flow control. The backlog is counted only when the room found last time is used up.
-    async fn wait_for_buffer_room(&self, queue: &QueueState, routed: &[NewMessage]) -> Result<()> {
+    pub(super) async fn wait_for_buffer_room(
+        &self,
+        queue: &QueueState,
+        routed: &[NewMessage],
+    ) -> Result<()> {
         const RECOUNT: Duration = Duration::from_millis(50);
         let mut needs: HashMap<&Option<String>, u64> = HashMap::new();
         for new in routed.iter().filter(|new| new.message.buffered) {

@@ -132,11 +132,28 @@ pub struct SubscriberSettings {
     pub jsonpath: Option<String>,
     /// The transformation that runs at dequeue.
     pub transform: Option<String>,
+    /// Where its messages are propagated to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forward: Option<ForwardRecord>,
     /// Persistent messages, buffered ones or both.
     pub modes: DeliveryModes,
     /// Whether it was made for a reservation. No other is ever removed by one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reserved: bool,
+}
+
+/// The target of a remote subscriber.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ForwardRecord {
+    /// Unique among all databases.
+    pub id: String,
+    /// The queue.
+    pub queue: String,
+    /// The one consumer there, if any.
+    pub consumer: Option<String>,
+    /// The link; `None` for the same database.
+    pub link: Option<String>,
 }
 
 /// A named text that a store keeps without reading it.

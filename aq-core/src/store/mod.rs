@@ -8,6 +8,8 @@
 //! that it does not know with [`unsupported`].
 
 mod catalog;
+mod checkpoint;
+mod json;
 mod records;
 mod requests;
 mod signals;
@@ -18,9 +20,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use catalog::{
-    Catalog, Change, DefinitionRecord, QueueRecord, QueueSettings, SubscriberRecord,
+    Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, QueueSettings, SubscriberRecord,
     SubscriberSettings, TableRecord, TableSettings,
 };
+pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
+pub(crate) use json::to_json;
 pub use records::{
     CopyKey, FailureRecord, Failures, Found, Horizon, NewMessage, Position, StoredCopy,
     StoredMessage,
@@ -138,7 +142,8 @@ pub trait Store: Send + Sync + 'static {
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>>;
 
     /// Does a bounded share of the timed work: ends delays, expires copies, fails the leases of
-    /// dead clients and deletes what is no longer kept. Gives the share to do next, if any is left.
+    /// dead clients (never of the [`LASTING_CLIENTS`]) and deletes what is no longer kept. Gives
+    /// the share to do next, if any is left.
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>>;
 
     /// Reports changes, by any process, that may give a waiting consumer something to take. It
@@ -156,6 +161,48 @@ pub trait Store: Send + Sync + 'static {
     ) -> Result<Vec<Result<Body>>> {
         let text = format!("this database has no stored functions, so it cannot call {name:?}");
         Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    /// Checks that the current role may register a stored function for notifications, and gives its
+    /// full name.
+    async fn check_procedure(&self, name: &str) -> Result<String> {
+        let text = format!("this database has no stored functions, so it cannot call {name:?}");
+        Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    /// Calls such a function with a JSON argument, for at most `time` and only with the rights of its
+    /// registrant, and gives the transaction uncommitted. The registrant is the `kind` that the store
+    /// gave the registration's definition. The function's own failure is [`ErrorKind::HandlerFailed`].
+    async fn call_procedure(
+        &self,
+        _name: &str,
+        _registrant: &str,
+        _argument: &str,
+        _time: Duration,
+    ) -> Result<Box<dyn StoreTransaction>> {
+        Err(unsupported(&"stored functions"))
+    }
+
+    /// The database's time. Only propagation and notifications need this and checkpoints.
+    async fn now(&self) -> Result<Micros> {
+        Err(unsupported(&"schedules"))
+    }
+
+    /// Reads a checkpoint of the queue as it is committed.
+    async fn checkpoint(&self, _queue: &QueueRecord, _name: &str) -> Result<Checkpoint> {
+        Err(unsupported(&"checkpoints"))
+    }
+
+    /// Writes a checkpoint and gives the time, or `None` if it is not at the version expected. It
+    /// waits for an open transaction that has written the same one. Its commit is synced to disk,
+    /// together with every earlier commit.
+    async fn put_checkpoint(
+        &self,
+        _tx: Tx<'_>,
+        _queue: &QueueRecord,
+        _put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        Err(unsupported(&"checkpoints"))
     }
 
     /// Closes the connections that the store opened itself.

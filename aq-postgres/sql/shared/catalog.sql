@@ -20,7 +20,8 @@ BEGIN
         'definitions', ARRAY(
             SELECT to_json(d) FROM aq.definition d WHERE (keys IS NULL OR d.key = ANY (keys))
               -- Reservations name clients, and whoever knows a client's number can sign it off.
-              AND (d.category NOT LIKE 'reservation%' OR aq.may(caller, NULL, 'manage'))),
+              -- Links and registrations may hold secrets.
+              AND (d.category !~ '^(reservation|link$|schedule$|registration$)' OR aq.may(caller, NULL, 'manage'))),
         'grants', ARRAY(
             SELECT json_build_object(
                 'grantee', coalesce(pg_get_userbyid(p.grantee), 'public'), 'privilege', p.privilege,
@@ -45,6 +46,10 @@ BEGIN
         RETURN false;
     END IF;
     FOR change IN SELECT jsonb_array_elements(changes) LOOP
+        IF change #>> '{definition,category}' = 'registration' THEN
+            -- Its function must be this role's, so no client gets to name the registrant.
+            change := jsonb_set(change, '{definition,kind}', to_jsonb(caller::text));
+        END IF;
         PERFORM aq.apply_change(change, new_revision);
     END LOOP;
     RETURN true;
