@@ -20,7 +20,7 @@ async fn propagate(
     count: usize,
 ) -> Result<f64> {
     source.renew_queue(QueueSpec::new(QUEUE).multi_consumer()).await?;
-    let remote = Subscriber::new("remote").forward_to(format!("{QUEUE}@target"));
+    let remote = Subscriber::new("remote").forward_to(&*format!("{QUEUE}@target"));
     source.aq.admin().add_subscriber(QUEUE, remote).await?;
     source.fill(ledger, count - 1, |order| order).await?;
     source.fill(ledger, 1, |order| order.with_correlation("last")).await?;
