@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use aq_core::{Error, ErrorKind, Result};
 use sqlx::{
-    AssertSqlSafe, Executor, PgConnection, PgPool, Postgres, Transaction, query, query_as,
-    query_scalar,
+    AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, Transaction, query,
+    query_as, query_scalar,
 };
 
 use crate::connections::PATIENCE;
@@ -46,6 +46,8 @@ impl Procedures {
     ) -> Result<Transaction<'static, Postgres>> {
         let calling = async {
             let mut tx = self.begin(main).await?;
+            // An earlier call may have put statements of its own under their names.
+            tx.clear_cached_statements().await.map_err(failed)?;
             let procedure = Procedure::find(&mut tx, name, Some(registrant)).await?;
             limit_statements(&mut tx, time).await?;
             let call = format!("SELECT {}($1::pg_catalog.jsonb) IS NULL", procedure.quoted);
@@ -61,8 +63,8 @@ impl Procedures {
                 return Ok(tx);
             };
             let why = format!(
-                "writes to a table whose deferrable trigger {trigger:?} would run with the runner's \
-                 rights; make the trigger's function SECURITY DEFINER"
+                "writes to a table whose deferrable trigger {trigger:?} would run at the commit, \
+                 where the runner's rights apply"
             );
             Err(refusal(ErrorKind::PermissionDenied, name, &why))
         };
@@ -97,7 +99,7 @@ impl Procedure {
         name: &str,
         registrant: Option<&str>,
     ) -> Result<Self> {
-        let describe = query_as::<_, (String, bool, String, String, String)>(DESCRIBE);
+        let describe = query_as::<_, (String, bool, String, String, String, bool)>(DESCRIBE);
         let row = match describe.persistent(false).bind(name).fetch_optional(connection).await {
             // Some versions raise an error for a text that is no name.
             Err(error)
@@ -109,7 +111,11 @@ impl Procedure {
         };
         let missing =
             || refusal(ErrorKind::NotFound, name, "does not exist, or does not take one jsonb");
-        let (quoted, is_definer, owner, current, version) = row.ok_or_else(missing)?;
+        let (quoted, is_definer, owner, current, version, may_call) = row.ok_or_else(missing)?;
+        if !may_call {
+            let why = format!("cannot be called by the role {current:?}, which lacks EXECUTE");
+            return Err(refusal(ErrorKind::PermissionDenied, name, &why));
+        }
         let registrant = registrant.unwrap_or(&current);
         if !is_definer || owner != registrant {
             let why =

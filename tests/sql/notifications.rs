@@ -45,13 +45,13 @@ on_postgres! {
         own.run("ALTER FUNCTION hear SECURITY INVOKER; SELECT aq.enqueue('jobs', 'b')").await;
         until(&mut sql, &format!("SELECT ({ERROR}) LIKE '%must be SECURITY DEFINER%'"), "t").await;
         own.run(
-            "CREATE FUNCTION sneak() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+            "CREATE FUNCTION sneak() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN RETURN NULL; END';
              CREATE CONSTRAINT TRIGGER sneak AFTER INSERT ON heard INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION sneak();
              ALTER FUNCTION hear SECURITY DEFINER",
         ).await;
         until(&mut sql, &format!("SELECT ({ERROR}) LIKE '%deferrable trigger \"sneak\"%'"), "t").await;
         sql.gives("SELECT count(*) FROM heard", &["1"]).await;
-        own.run("ALTER FUNCTION sneak SECURITY DEFINER").await;
+        own.run("DROP FUNCTION sneak CASCADE").await;
         until(&mut sql, "SELECT count(*) FROM heard", "2").await;
         owner.close().await;
     }
@@ -70,6 +70,21 @@ on_postgres! {
             assert!(errors.contains(cause), "{errors}");
         }
         owner.close().await;
+    }
+
+    async fn a_function_that_the_runner_may_not_call_costs_no_attempt(db) {
+        let (owner, mut sql) = db.open().await;
+        let (_, aq, mut own) = registrant(db, &owner, &mut sql).await;
+        let role = db.role("").await;
+        owner.admin().grant(Grant::on_any_queue(Privilege::Manage, &role.name)).await.unwrap();
+        own.run("REVOKE EXECUTE ON FUNCTION hear FROM PUBLIC; SELECT aq.enqueue('jobs', 'a')").await;
+        aq.admin().register("desk", Registration::new("jobs").on(Event::Push), Endpoint::function("hear")).await.unwrap();
+        let (runner, _) = role.open().await;
+        tokio::spawn(runner.runner().run());
+        until(&mut sql, &format!("SELECT ({ERROR}) LIKE '%lacks EXECUTE%'"), "t").await;
+        own.run("GRANT EXECUTE ON FUNCTION hear TO PUBLIC").await;
+        until(&mut sql, "SELECT news ->> 'attempts' FROM heard", "0").await;
+        runner.close().await;
     }
 
     async fn only_an_administrator_registers_and_only_a_function_of_its_own(db) {

@@ -81,6 +81,12 @@ on_postgres! {
         let forging = format!("SET ROLE {}; SELECT aq.put_checkpoint(current_user, {receipt}, 1, '{{}}')", other.name);
         far_sql.refuses(&forging, "42501").await;
         aq.close().await;
+
+        // But it inherits the receipt from a role that may no longer send.
+        far_aq.admin().revoke(Grant::on_queue(Privilege::Enqueue, "inbox", &role.name)).await.unwrap();
+        far_sql.run(&forging).await;
+        far_sql.run("RESET ROLE").await;
+        far_sql.gives("SELECT made_by FROM aq.checkpoint WHERE name <> 'receipt/identity'", &[&other.name]).await;
         far_aq.close().await;
         far.destroy().await;
     }

@@ -1,5 +1,7 @@
+use std::sync::Arc;
+
 use super::{Admin, sorted_by_name};
-use crate::engine::{Memory, Progress};
+use crate::engine::{Memory, Progress, QueueState};
 use crate::notify::{
     Endpoint, Event, FUNCTION, REGISTRATIONS, Record, Registration, RegistrationInfo,
 };
@@ -25,24 +27,33 @@ impl Admin {
             endpoint.address = store.check_procedure(&endpoint.address).await?;
             endpoint.shown.clone_from(&endpoint.address);
         }
-        let mut new = Record { id: uuid::Uuid::new_v4().simple().to_string(), terms, endpoint };
+        let edition = uuid::Uuid::new_v4().simple().to_string();
+        let mut new = Record { id: edition.clone(), edition, terms, endpoint };
         let watches = |r: &Record| (r.terms.queue_id, r.terms.consumer.clone(), r.terms.event);
         let old = self
             .read(Some(&names))
             .await?
             .find_definition(REGISTRATIONS, name)
             .map(DefinitionRecord::parse::<Record>);
-        match old.transpose()? {
-            Some(old) if watches(&old) == watches(&new) => new.id = old.id,
-            _ => {
-                // First, so that no runner ever finds the registration without its starting point.
-                let mut progress = Progress::default();
-                progress.memory = Memory::from_now(&self.engine, queue.clone(), &new.terms).await?;
-                let put = PutCheckpoint::new(&new.checkpoint(), 0, &progress)?;
-                store.put_checkpoint(None, &queue.record, &put).await?;
-            }
+        if let Some(old) = old.transpose()?.filter(|old| watches(old) == watches(&new)) {
+            new.id = old.id;
         }
-        self.replace_registration(name, |_| Ok(Some(Some(&new)))).await
+        // First, so that no runner finds the registration without its starting point; and again,
+        // since the old one may have ended meanwhile and taken that along.
+        self.ensure_starting_point(&queue, &new).await?;
+        self.replace_registration(name, |_| Ok(Some(Some(&new)))).await?;
+        self.ensure_starting_point(&queue, &new).await
+    }
+
+    async fn ensure_starting_point(&self, queue: &Arc<QueueState>, of: &Record) -> Result<()> {
+        let (store, name) = (&self.engine.store, of.checkpoint());
+        if store.checkpoint(&queue.record, &name).await?.version == 0 {
+            let mut progress = Progress::default();
+            progress.memory = Memory::from_now(&self.engine, queue.clone(), &of.terms).await?;
+            let put = PutCheckpoint::new(&name, 0, &progress)?;
+            store.put_checkpoint(None, &queue.record, &put).await?;
+        }
+        Ok(())
     }
 
     /// Removes a stored registration. Its runner may go on for up to a second.

@@ -55,6 +55,7 @@ pub(crate) struct Subscription {
     pub(crate) name: String,
     pub(crate) rule: Option<Rule>,
     pub(crate) modes: DeliveryModes,
+    pub(crate) is_remote: bool,
     /// An error here is reported to this subscriber only.
     pub(crate) transform: Option<Result<Arc<dyn Transform>>>,
 }
@@ -235,6 +236,7 @@ impl Engine {
                 name: subscriber.name.clone(),
                 rule: rule.map_err(|e| e.context(format!("subscriber {:?}", subscriber.name)))?,
                 modes: settings.modes,
+                is_remote: settings.forward.is_some(),
                 transform: settings
                     .transform
                     .as_ref()

@@ -200,6 +200,12 @@ impl Taker<'_, '_> {
     async fn look<T: FromBody>(&mut self, queue: &Arc<QueueState>) -> Result<Look<Held<T>>> {
         let consumer = queue.consumer_key(self.selection.consumer.as_deref())?;
         queue.check_dequeue_enabled()?;
+        if let Some(remote) = queue.subscriber(&consumer).filter(|known| known.is_remote) {
+            return Err(Error::invalid(format!(
+                "subscriber {:?} is remote, so only propagation takes its messages; browse or purge them",
+                remote.name
+            )));
+        }
         let mut look = self.look_untidied(queue, &consumer).await?;
         let found_nothing = look.items.is_empty() && self.unreadable.is_none();
         if found_nothing && self.tx.is_none() && !queue.tidied.swap(true, Ordering::Relaxed) {

@@ -141,6 +141,8 @@ pub(crate) struct Terms {
 pub(crate) struct Record {
     /// It stays for as long as the same events are watched.
     pub(crate) id: String,
+    /// New with each registering, so that even an equal one replaces the last.
+    pub(crate) edition: String,
     pub(crate) terms: Terms,
     pub(crate) endpoint: EndpointRecord,
 }

@@ -1,6 +1,7 @@
 -- The server quotes the name, which is all of a registration that enters a statement's text.
--- Any change to the function changes its xmin.
+-- Any change to the function or its schema changes an xmin.
 SELECT pg_catalog.format('%I.%I', n.nspname, p.proname), p.prosecdef,
-       pg_catalog.pg_get_userbyid(p.proowner)::text, current_user::text, p.oid || '/' || p.xmin::text
+       pg_catalog.pg_get_userbyid(p.proowner)::text, current_user::text,
+       p.oid || '/' || p.xmin::text || '/' || n.xmin::text, pg_catalog.has_function_privilege(p.oid, 'EXECUTE')
 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace
 WHERE p.oid = pg_catalog.to_regprocedure($1 || '(pg_catalog.jsonb)') AND p.prokind = 'f' AND NOT p.proretset

@@ -25,7 +25,12 @@ DECLARE
 BEGIN
     PERFORM aq.require_checkpoint(caller, of_queue, checkpoint_name);
     IF maker <> caller THEN
-        PERFORM aq.require(caller, of_queue, 'manage');
+        -- A link that changes its role inherits the receipt once the old one can no longer send.
+        IF (SELECT aq.may(rolname, of_queue, 'enqueue') FROM pg_roles WHERE rolname = maker) THEN
+            PERFORM aq.require(caller, of_queue, 'manage');
+        ELSE
+            maker := caller;
+        END IF;
     END IF;
     -- A writer that is cut off before its commit must not keep the row from its successor.
     PERFORM set_config('idle_in_transaction_session_timeout', '30s', true);
@@ -41,7 +46,7 @@ BEGIN
         SELECT id, checkpoint_name, new_version, now, caller, new_state FROM aq.queue WHERE id = of_queue
         ON CONFLICT DO NOTHING;
     ELSE
-        UPDATE aq.checkpoint SET version = new_version, written_at = now, state = new_state
+        UPDATE aq.checkpoint SET version = new_version, written_at = now, made_by = maker, state = new_state
         WHERE queue_id = of_queue AND name = checkpoint_name AND version = expected;
     END IF;
     RETURN CASE WHEN FOUND THEN now END;

@@ -299,6 +299,29 @@ pub(super) async fn transaction_groups_survive(db: &Db) -> Verdict {
     Ok(())
 }
 
+pub(super) async fn a_failing_transformation_does_not_split_a_transaction_group(
+    db: &Db,
+) -> Verdict {
+    let jobs = db.jobs(jobs().group_by_transaction()).await?;
+    let news = db.news_as(news().group_by_transaction().max_retries(1), &[]).await?;
+    db.admin().create_transform("shout", suffix("!")).await?;
+    let out = Subscriber::new("out").transform("shout").forward_to("jobs");
+    db.admin().add_subscriber("news", out).await?;
+    news.enqueue_all(["a", "poison", "c"]).await?;
+    run(db);
+    db.until_census("news", "3 dead").await?;
+    assert_eq!(jobs.browse().labels().await?, NOTHING);
+    Ok(())
+}
+
+pub(super) async fn no_consumer_takes_a_remote_subscribers_messages(db: &Db) -> Verdict {
+    let news = forwarding(db, "jobs").await?;
+    news.enqueue("a").await?;
+    fails(news.dequeue().consumer("out").await, InvalidInput).naming("is remote");
+    assert_eq!(news.browse().consumer("out").labels().await?, ["a"]);
+    Ok(())
+}
+
 pub(super) async fn a_message_goes_round_a_cycle_once(db: &Db) -> Verdict {
     for (queue, next) in [("a", "b"), ("b", "c"), ("c", "a")] {
         db.create(queue, QueueSpec::new(queue).multi_consumer()).await?;

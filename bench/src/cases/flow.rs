@@ -172,7 +172,7 @@ pub async fn against_pgmq(options: &Options, report: &mut Report) -> Result<()> 
     let [handlers, streams, prefetching, peer] =
         interleave(options, sides, async |side| match side {
             Some(consumers) => through_aq(&database, *consumers, 0, count).await,
-            None => through_pgmq(&pgmq, count.div_ceil(10)).await,
+            None => through_pgmq(&pgmq, count).await,
         })
         .await?;
     let target = Some(AtLeast(8.0));

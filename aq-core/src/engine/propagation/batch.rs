@@ -57,15 +57,16 @@ impl Batch<'_> {
         copies: Vec<StoredCopy>,
         target: &mut Target,
     ) -> Result<(Staged, Vec<(CopyKey, i64)>)> {
-        // A claim is not synced to disk. This write is, and with it all that came before.
-        self.turn.save().await?;
-        self.source.check_holds_only(self.token, copies.len()).await?;
+        self.sync_holding(copies.len()).await?;
         let mut fates = Fates::new();
         let (mut going, mut messages, looped) = self.prepare(copies, target, &mut fates).await?;
         loop {
             // Not while the target's transaction is open: on SQLite, both may be in one file.
-            for (outcome, copies) in fates.drain() {
-                self.source.settle(copies, outcome).await?;
+            if !fates.is_empty() {
+                for (outcome, copies) in fates.drain() {
+                    self.source.settle(copies, outcome).await?;
+                }
+                self.sync_holding(going.len()).await?;
             }
             let (staged, refused) = target.stage(self.token, &messages).await?;
             if refused.is_empty() {
@@ -79,6 +80,13 @@ impl Batch<'_> {
                 fates.entry(rejection).or_default().push(going.remove(index));
             }
         }
+    }
+
+    /// Makes sure that no crash can change what is leased. A claim or a settlement may not be
+    /// synced to disk; this write is, and with it all that came before.
+    async fn sync_holding(&self, count: usize) -> Result<()> {
+        self.turn.save().await?;
+        self.source.check_holds_only(self.token, count).await
     }
 
     /// Gives the copies that are to go with their messages, and the number that have come full circle.
@@ -132,6 +140,14 @@ impl Batch<'_> {
             return Err(store::unsupported(&"a transformation that leaves messages out"));
         }
         let (mut going, mut messages) = (Vec::new(), Vec::new());
+        if self.source.groups_by_transaction()
+            && let Some(Err(error)) = results.iter().find(|result| result.is_err())
+        {
+            // Otherwise the members ahead of it would arrive as a group of their own.
+            let all = leases.into_iter().map(|(lease, ..)| lease);
+            fates.entry(failure(&error.to_string(), None)).or_default().extend(all);
+            return Ok((going, messages, looped));
+        }
         let mut held_up = HashSet::new();
         for ((lease, group, origin), result) in leases.into_iter().zip(results) {
             match result {

@@ -177,6 +177,12 @@ impl Route {
     async fn recover(&self, source: &Source<'_>, remote: &Arc<Engine>) -> Result<Target> {
         // Listed before the fence, after which none of these can reach the target any more.
         let open = source.leases().await?;
+        // They are found by name, so they must not be those of a later subscriber of that name.
+        let (planned, now) =
+            (&source.queue.record, self.engine.load_queue(None, &self.queue).await?);
+        if (now.record.id, now.record.version) != (planned.id, planned.version) {
+            return Err(store::stale());
+        }
         let (target, applied) = Target::fence(remote, &self.to, source).await?;
         let (arrived, unsent) = open.into_iter().partition(|(_, token)| *token == applied);
         source.settle(arrived, Outcome::Consumed).await?;
