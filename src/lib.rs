@@ -17,6 +17,8 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "amqp")]
+pub use aq_amqp as amqp;
 pub use aq_core::*;
 #[cfg(feature = "jms")]
 pub use aq_jms as jms;

@@ -1,0 +1,1 @@
+//! AMQP 1.0: a listener for outside clients, and an adapter to outside brokers.
