@@ -1,0 +1,230 @@
+//! From a native message to the wire.
+
+use std::time::SystemTime;
+
+use aq_core::{Error, ErrorKind, Message, MessageId, Received, Result, Value};
+use bytes::Bytes;
+
+use super::body::Form;
+use super::names::{self, section, wire};
+use super::reader::Item;
+use super::values::{nearest, stored_bytes, stored_item, stored_text};
+use super::writer::Writer;
+use super::{Kind, ids, span_millis, to_millis};
+
+/// Room for the sections before the body of a usual message.
+const HEADROOM: usize = 384;
+
+/// Writes a message that was read from the queue or topic at `address`.
+pub(crate) fn encode(received: &Received, address: &str, kind: Kind) -> Result<Bytes> {
+    let (now, stored) = (to_millis(SystemTime::now()), |name| stored_time(received, name));
+    let created = to_millis(received.enqueued_at());
+    let due = created.saturating_add(span_millis(received.delay()));
+    let end = received.expiration().map(|life| due.saturating_add(span_millis(life)));
+    // A client throws away what has expired, so a dead or redriven letter must not say so.
+    let end = end.filter(|end| *end > now && received.dead_letter().is_none());
+    let delayed = Some(due).filter(|_| !received.delay().is_zero());
+    let envelope = Envelope {
+        message: received,
+        id: received.id(),
+        address,
+        kind,
+        created,
+        delivery_time: stored(names::DELIVERY_TIME).or(delayed),
+        ttl: end.map(|end| end - now),
+        expiry: end.map(|end| stored(names::EXPIRATION).unwrap_or(end)),
+        delivery_count: received.attempts(),
+    };
+    envelope.write()
+}
+
+/// Writes a message that is being sent to `address`. One that came with an id keeps that.
+pub(crate) fn encode_message(
+    message: &Message,
+    id: MessageId,
+    address: &str,
+    kind: Kind,
+) -> Result<Bytes> {
+    let (now, stored) = (to_millis(SystemTime::now()), |name| stored_time(message, name));
+    let due = now.saturating_add(span_millis(message.delay()));
+    let end = message.expiration().map(|life| due.saturating_add(span_millis(life)));
+    // A message on its way through keeps its first sender's times, while they still hold.
+    let kept = |end| stored(names::EXPIRATION).filter(|own| (now..=end).contains(own));
+    let past = stored(names::DELIVERY_TIME).filter(|own| *own <= now);
+    let envelope = Envelope {
+        message,
+        id,
+        address,
+        kind,
+        created: now,
+        delivery_time: if due > now { Some(due) } else { past },
+        ttl: end.map(|end| (end - now).max(1)),
+        expiry: end.map(|end| kept(end).unwrap_or(end)),
+        delivery_count: 0,
+    };
+    envelope.write()
+}
+
+fn stored_time(message: &Message, annotation: &str) -> Option<i64> {
+    message.annotations().get(annotation)?.as_i64()
+}
+
+/// A message with what its send or delivery adds. Times are in milliseconds.
+struct Envelope<'a> {
+    message: &'a Message,
+    id: MessageId,
+    address: &'a str,
+    kind: Kind,
+    created: i64,
+    delivery_time: Option<i64>,
+    ttl: Option<i64>,
+    expiry: Option<i64>,
+    delivery_count: u32,
+}
+
+impl Envelope<'_> {
+    fn write(&self) -> Result<Bytes> {
+        let (message, form) = (self.message, Form::of(self.message));
+        let mut out = Writer::with_capacity(HEADROOM + message.body().as_bytes().len());
+        out.section(section::HEADER).list(|out| self.header(out));
+        out.map_section(section::ANNOTATIONS, |out| self.annotations(out, &form));
+        out.section(section::PROPERTIES).list(|out| self.fields(out, &form));
+        out.map_section(section::APPLICATION_PROPERTIES, |out| self.properties(out));
+        form.write(&mut out, message.body())?;
+        if let Some(footer) = stored_item(message, names::FOOTER).filter(|f| f.map().is_some()) {
+            out.section(section::FOOTER).raw(footer.raw);
+        }
+        if u32::try_from(out.bytes.len()).is_err() {
+            return Err(Error::new(ErrorKind::LimitExceeded, "the message is over 4 GiB in AMQP"));
+        }
+        Ok(out.bytes.into())
+    }
+
+    fn has(&self, annotation: &str) -> bool {
+        self.message.annotations().contains_key(annotation)
+    }
+
+    fn priority(&self) -> i32 {
+        names::DEFAULT_PRIORITY.saturating_sub(self.message.priority())
+    }
+
+    fn header(&self, out: &mut Writer) {
+        let mode = stored_text(self.message, names::DELIVERY_MODE);
+        out.value(&Value::Bool(mode != Some(names::NON_PERSISTENT)));
+        out.ubyte(self.priority().max(0).try_into().unwrap_or(u8::MAX));
+        out.field(self.ttl.and_then(|ttl| ttl.try_into().ok()), Writer::uint);
+        out.value(&Value::Bool(false));
+        out.uint(self.delivery_count);
+    }
+
+    fn reply_to_kind(&self) -> Option<Kind> {
+        let by_name = names::temporary_kind(self.message.reply_to()?);
+        by_name.or(match (self.has(names::REPLY_TO_TOPIC), self.has(names::REPLY_TO_TEMPORARY)) {
+            (true, true) => Some(Kind::TemporaryTopic),
+            (true, false) => Some(Kind::Topic),
+            (false, true) => Some(Kind::TemporaryQueue),
+            // A client assumes its consumer's kind.
+            (false, false) if self.has(names::PLAIN_TO) && self.kind == Kind::Queue => None,
+            (false, false) => Some(Kind::Queue),
+        })
+    }
+
+    fn annotations(&self, out: &mut Writer, form: &Form<'_>) {
+        let message = self.message;
+        let code = |kind: Kind| Value::Byte(kind.code());
+        let own = [
+            (wire::JMS_TYPE, form.jms_type.map(Value::Byte)),
+            (wire::TO_KIND, (!self.has(names::PLAIN_TO)).then(|| code(self.kind))),
+            (wire::REPLY_TO_KIND, self.reply_to_kind().map(code)),
+            (wire::DELIVERY_TIME, self.delivery_time.map(Value::Long)),
+            (wire::PRIORITY, (self.priority() < 0).then(|| message.priority().into())),
+            (wire::SENDER, message.sender().map(Value::from)),
+            (wire::TYPE_NAME, message.body().type_name().map(Value::from)),
+        ];
+        let own = || own.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
+        for (name, value) in own() {
+            out.symbol(name);
+            out.value(value);
+        }
+        let native = || message.annotations().iter().filter(|(name, _)| !names::is_reserved(name));
+        let has_native = native().next().is_some();
+        if has_native {
+            out.symbol(wire::ANNOTATIONS);
+            out.map(|out| {
+                for (name, value) in native() {
+                    out.string(name);
+                    out.value(value);
+                }
+            });
+        }
+        let is_written =
+            |key| own().any(|(name, _)| name == key) || has_native && key == wire::ANNOTATIONS;
+        let others = stored_item(message, names::ANNOTATIONS).and_then(Item::map);
+        for (key, value) in others.unwrap_or_default().pairs() {
+            if !key.text().is_some_and(is_written) {
+                out.raw(key.raw);
+                out.raw(value.raw);
+            }
+        }
+    }
+
+    fn fields(&self, out: &mut Writer, form: &Form<'_>) {
+        let (message, is_plain) = (self.message, self.has(names::PLAIN_TO));
+        match stored_text(message, names::MESSAGE_ID) {
+            Some(id) => ids::write(out, id),
+            None => out.field((!is_plain).then(|| ids::jms_id(self.id)).as_deref(), Writer::string),
+        }
+        let user = message.property(names::USER).and_then(Value::as_str).map(str::as_bytes);
+        out.field(user.or_else(|| stored_bytes(message, names::USER_ID)), Writer::binary);
+        let to = if is_plain { stored_text(message, names::PLAIN_TO) } else { Some(self.address) };
+        out.field(to, Writer::string);
+        out.field(message.message_type(), Writer::string);
+        out.field(message.reply_to(), Writer::string);
+        out.field(message.correlation(), ids::write);
+        out.field(form.content_type, Writer::symbol);
+        out.field(form.content_encoding, Writer::symbol);
+        let has_expiry = !is_plain || self.has(names::EXPIRATION);
+        out.field(self.expiry.filter(|_| has_expiry), Writer::timestamp);
+        let created = Some(self.created).filter(|_| !is_plain);
+        out.field(stored_time(message, names::TIMESTAMP).or(created), Writer::timestamp);
+        out.field(message.group_key(), Writer::string);
+        let sequence = match message.property(names::GROUP_SEQUENCE) {
+            Some(Value::Int(number)) => Some(number.cast_unsigned()),
+            _ => None,
+        };
+        out.field(sequence, Writer::uint);
+        out.field(stored_text(message, names::REPLY_TO_GROUP), Writer::string);
+    }
+
+    fn properties(&self, out: &mut Writer) {
+        let message = self.message;
+        let headers = [
+            (names::EXCEPTION_QUEUE, message.exception_queue()),
+            (names::DUPLICATE_ID, message.dedup_key()),
+        ];
+        let headers = || headers.iter().filter_map(|(name, text)| Some((*name, (*text)?)));
+        for (name, text) in headers() {
+            out.string(name);
+            out.string(text);
+        }
+        let mut annotations = message.annotations().keys();
+        let has_encoded = annotations.any(|name| name.starts_with(names::ENCODED_PROPERTY));
+        for (name, value) in message.properties() {
+            let is_left_out = matches!(
+                (name.as_str(), value),
+                (names::ORIGIN, _)
+                    | (names::USER, Value::String(_))
+                    | (names::GROUP_SEQUENCE, Value::Int(_))
+            );
+            if is_left_out || headers().any(|(header, _)| header == name) {
+                continue;
+            }
+            out.string(name);
+            let stored = || stored_item(message, &[names::ENCODED_PROPERTY, name].concat());
+            match has_encoded.then(stored).flatten() {
+                Some(item) if nearest(item) == *value => out.raw(item.raw),
+                _ => out.value(value),
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Message and correlation ids, which AMQP types and JMS writes as strings.
+
+use std::fmt::Write as _;
+
+use aq_core::MessageId;
+use uuid::Uuid;
+
+use super::reader::Item;
+use super::writer::Writer;
+
+const ID: &str = "ID:";
+const UUID: &str = "ID:AMQP_UUID:";
+const ULONG: &str = "ID:AMQP_ULONG:";
+const BINARY: &str = "ID:AMQP_BINARY:";
+const STRING: &str = "ID:AMQP_STRING:";
+const NO_PREFIX: &str = "ID:AMQP_NO_PREFIX:";
+
+/// The `JMSMessageID` of a message that its sender gave none.
+pub(crate) fn jms_id(id: MessageId) -> String {
+    format!("{ID}{:032X}", u128::from_be_bytes(*id.as_bytes()))
+}
+
+/// The id that [`jms_id`] wrote, or else one that stands for this `JMSMessageID` alone.
+pub(crate) fn native_id(jms: &str) -> MessageId {
+    let digits = jms.strip_prefix(UUID).or_else(|| jms.strip_prefix(ID));
+    let id = digits.and_then(|digits| Uuid::try_parse(digits).ok());
+    let id = id.unwrap_or_else(|| Uuid::new_v5(&Uuid::NAMESPACE_OID, jms.as_bytes()));
+    MessageId::from_bytes(id.into_bytes())
+}
+
+pub(super) fn read_message_id(item: Item<'_>) -> Option<String> {
+    match item.text() {
+        Some(text) if !text.starts_with(ID) => Some(format!("{NO_PREFIX}{text}")),
+        _ => read_correlation_id(item),
+    }
+}
+
+pub(super) fn read_correlation_id(item: Item<'_>) -> Option<String> {
+    if let Some(text) = item.text() {
+        let looks_typed = [UUID, ULONG, BINARY, STRING, NO_PREFIX].map(|p| text.starts_with(p));
+        return Some([if looks_typed.contains(&true) { STRING } else { "" }, text].concat());
+    }
+    if let Some(bytes) = item.binary() {
+        let mut text = BINARY.to_owned();
+        bytes.iter().try_for_each(|byte| write!(text, "{byte:02X}")).ok()?;
+        return Some(text);
+    }
+    let number = item.unsigned().map(|number| format!("{ULONG}{number}"));
+    number.or_else(|| Some(format!("{UUID}{}", Uuid::from_bytes(item.fixed(0x98)?))))
+}
+
+pub(super) fn write(out: &mut Writer, id: &str) {
+    if let Some(uuid) = id.strip_prefix(UUID).and_then(|text| Uuid::try_parse(text).ok()) {
+        out.fixed(0x98, uuid.as_bytes());
+    } else if let Some(number) = id.strip_prefix(ULONG).and_then(|text| text.parse::<u64>().ok()) {
+        out.fixed(0x80, &number.to_be_bytes());
+    } else if let Some(bytes) = id.strip_prefix(BINARY).and_then(from_hex) {
+        out.binary(&bytes);
+    } else {
+        out.string(id.strip_prefix(STRING).or_else(|| id.strip_prefix(NO_PREFIX)).unwrap_or(id));
+    }
+}
+
+fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let digit = |pair: &[u8], at: usize| char::from(*pair.get(at)?).to_digit(16);
+    let pairs = text.as_bytes().chunks(2);
+    pairs.map(|pair| u8::try_from(digit(pair, 0)? << 4 | digit(pair, 1)?).ok()).collect()
+}

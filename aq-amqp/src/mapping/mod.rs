@@ -1,0 +1,74 @@
+//! AMQP messages to and from native ones, by the standard JMS mapping.
+//!
+//! What JMS can express is stored as `aq-jms` stores it. The rest is kept in annotations, each of
+//! which is heeded only while the part of the message that it describes is unchanged.
+
+mod body;
+mod decode;
+mod encode;
+mod guard;
+mod ids;
+mod names;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod values;
+mod writer;
+
+use std::time::SystemTime;
+
+use aq_core::{Error, ErrorKind, Message};
+
+pub(crate) use decode::{decode, decode_delivery};
+pub(crate) use encode::{encode, encode_message};
+pub(crate) use guard::check_value;
+pub(crate) use ids::{jms_id, native_id};
+pub(crate) use names::{DUPLICATE_ID, MESSAGE_ID, TIMESTAMP};
+
+/// What an address names, in JMS's terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Queue,
+    Topic,
+    TemporaryQueue,
+    TemporaryTopic,
+}
+
+impl Kind {
+    pub(crate) fn is_topic(self) -> bool {
+        matches!(self, Self::Topic | Self::TemporaryTopic)
+    }
+
+    fn from_code(code: i8) -> Option<Self> {
+        let all = [Self::Queue, Self::Topic, Self::TemporaryQueue, Self::TemporaryTopic];
+        all.into_iter().find(|kind| kind.code() == code)
+    }
+
+    fn code(self) -> i8 {
+        self as i8
+    }
+}
+
+/// A message from the wire.
+#[derive(Debug)]
+pub(crate) struct Decoded {
+    pub(crate) message: Message,
+    /// The address in the message, by which an anonymous link routes it.
+    pub(crate) to: Option<String>,
+    /// What `to` names, if the sender said.
+    pub(crate) kind: Option<Kind>,
+    /// How many earlier deliveries failed.
+    pub(crate) delivery_count: u32,
+}
+
+fn malformed(problem: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidPayload, format!("malformed AMQP: {problem}"))
+}
+
+fn to_millis(time: SystemTime) -> i64 {
+    span_millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
+fn span_millis(span: std::time::Duration) -> i64 {
+    span.as_millis().try_into().unwrap_or(i64::MAX)
+}
