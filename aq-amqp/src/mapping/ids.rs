@@ -2,10 +2,12 @@
 
 use std::fmt::Write as _;
 
-use aq_core::MessageId;
+use aq_core::{Message, MessageId};
 use uuid::Uuid;
 
+use super::names::MESSAGE_ID;
 use super::reader::Item;
+use super::values::stored_text;
 use super::writer::Writer;
 
 const ID: &str = "ID:";
@@ -20,8 +22,12 @@ pub(crate) fn jms_id(id: MessageId) -> String {
     format!("{ID}{:032X}", u128::from_be_bytes(*id.as_bytes()))
 }
 
-/// The id that [`jms_id`] wrote, or else one that stands for this `JMSMessageID` alone.
-pub(crate) fn native_id(jms: &str) -> MessageId {
+/// The native id for the `JMSMessageID` that a message came with: the one that [`jms_id`] wrote, or
+/// else one that stands for it alone. A message without gets a new id.
+pub(crate) fn id_of(message: &Message) -> MessageId {
+    let Some(jms) = stored_text(message, MESSAGE_ID) else {
+        return MessageId::from_bytes(Uuid::now_v7().into_bytes());
+    };
     let digits = jms.strip_prefix(UUID).or_else(|| jms.strip_prefix(ID));
     let id = digits.and_then(|digits| Uuid::try_parse(digits).ok());
     let id = id.unwrap_or_else(|| Uuid::new_v5(&Uuid::NAMESPACE_OID, jms.as_bytes()));

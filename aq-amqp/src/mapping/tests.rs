@@ -217,11 +217,11 @@ proptest! {
     fn a_native_message_comes_back_as_it_went(message in any_message()) {
         let id = MessageId::from_bytes([7; 16]);
         let decoded = decode(encode_message(&message, id, "news", Kind::Topic).unwrap()).unwrap();
+        prop_assert_eq!(id_of(&decoded.message), id);
         let timestamp = decoded.message.annotations()[TIMESTAMP].clone();
         let sent = message.with_annotation(MESSAGE_ID, jms_id(id));
         prop_assert_eq!(decoded.message, sent.with_annotation(TIMESTAMP, timestamp));
         prop_assert_eq!((decoded.to.as_deref(), decoded.kind), (Some("news"), Some(Kind::Topic)));
-        prop_assert_eq!(native_id(&jms_id(id)), id);
     }
 
     #[test]

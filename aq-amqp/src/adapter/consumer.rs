@@ -1,0 +1,231 @@
+use std::future::pending;
+use std::pin::Pin;
+use std::time::{Duration, SystemTime};
+
+use aq_core::{Acknowledge, Error, ErrorKind, Incoming, MessageConsumer, Received, Result, Wait};
+use async_trait::async_trait;
+use bytes::Bytes;
+use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
+use tokio::sync::{mpsc, oneshot};
+
+use super::Broker;
+use super::errors::{disconnected, invalid};
+use super::link::Link;
+use super::receiving::{Command, Delivery, Receiving, Tag};
+use super::terminus::{Durable, Terminus, failed};
+use crate::mapping::{self, DUPLICATE_ID, Decoded, TIMESTAMP};
+
+/// Connects a [`BrokerConsumer`] when it is awaited.
+#[derive(Debug)]
+#[must_use = "nothing is connected until this is awaited"]
+pub struct OpenConsumer {
+    broker: Broker,
+    source: Terminus,
+    prefetch: u32,
+}
+
+impl OpenConsumer {
+    pub(super) fn new(broker: Broker, source: Terminus) -> Self {
+        Self { broker, source, prefetch: 0 }
+    }
+
+    /// Receives only what this JMS selector matches. The broker evaluates it.
+    pub fn selector(mut self, selector: impl Into<String>) -> Self {
+        self.source.selector = Some(selector.into()).filter(|text| !text.trim().is_empty());
+        self
+    }
+
+    /// Makes the subscription to a topic durable, so that it keeps what is published while the
+    /// consumer is away or reconnecting. The broker knows it by both names.
+    pub fn durable(mut self, client_id: impl Into<String>, name: impl Into<String>) -> Self {
+        self.source.durable = Some(Durable { client_id: client_id.into(), name: name.into() });
+        self
+    }
+
+    /// Holds up to this many messages ahead, which saves round trips. By default each receive asks
+    /// for its own.
+    pub fn prefetch(mut self, count: u16) -> Self {
+        self.prefetch = count.into();
+        self
+    }
+
+    async fn open(self) -> Result<BrokerConsumer> {
+        let Self { broker, source, prefetch } = self;
+        if source.address.is_empty() {
+            return Err(invalid("the address is empty"));
+        }
+        if source.durable.is_some() && !source.kind.is_topic() {
+            return Err(invalid("only a topic has durable subscriptions"));
+        }
+        let link = Link::open(&broker, &source).await?;
+        let ((commands, given), (delivered, deliveries)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        tokio::spawn(Receiving::new(broker, source, prefetch, given, delivered).run(link));
+        Ok(BrokerConsumer { commands, deliveries })
+    }
+}
+
+impl IntoFuture for OpenConsumer {
+    type Output = Result<BrokerConsumer>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.open())
+    }
+}
+
+/// Receives from a queue or topic of a [`Broker`], and connects again when it must.
+///
+/// A waiting receive sits out an outage, and fails if the broker is still away when the wait ends.
+/// Dropping a receive loses nothing. A message that was received before the connection broke comes
+/// again, and its `ack` fails with [`LeaseLost`](ErrorKind::LeaseLost).
+#[derive(Debug)]
+pub struct BrokerConsumer {
+    commands: mpsc::UnboundedSender<Command>,
+    deliveries: mpsc::UnboundedReceiver<Delivery>,
+}
+
+impl BrokerConsumer {
+    /// Hands back what is not acknowledged, and waits until the broker has read all
+    /// acknowledgements. Dropping the consumer does the same in the background, once the messages
+    /// that were received are settled.
+    pub async fn close(self) -> Result<()> {
+        self.ask(|reply| Command::Stop(Some(reply))).await
+    }
+
+    /// The command is given at once.
+    fn ask<F: FnOnce(oneshot::Sender<Result<()>>) -> Command>(
+        &self,
+        command: F,
+    ) -> impl Future<Output = Result<()>> + use<F> {
+        ask(&self.commands, command)
+    }
+
+    /// A message that has arrived already.
+    pub(super) fn take_ready(&mut self) -> Option<(Bytes, Settler)> {
+        loop {
+            let delivery = self.deliveries.try_recv().ok()?;
+            if let Some(taken) = self.take(delivery) {
+                return Some(taken);
+            }
+        }
+    }
+
+    fn take(&self, Delivery { tag, payload }: Delivery) -> Option<(Bytes, Settler)> {
+        self.commands.send(Command::Taken(tag.clone())).ok();
+        let is_held = !tag.is_void();
+        is_held.then(|| (payload, Settler { commands: self.commands.clone(), tag: Some(tag) }))
+    }
+
+    pub(super) async fn next(&mut self, wait: Wait) -> Result<Option<(Bytes, Settler)>> {
+        let waiting = async {
+            match wait {
+                Wait::No => {}
+                Wait::For(span) => tokio::time::sleep(span).await,
+                Wait::Forever => pending().await,
+            }
+        };
+        tokio::pin!(waiting);
+        loop {
+            if let Some(taken) = self.take_ready() {
+                return Ok(Some(taken));
+            }
+            let failure = self.ask(Command::Want);
+            let delivery = tokio::select! {
+                biased;
+                Some(delivery) = self.deliveries.recv() => delivery,
+                () = &mut waiting => break,
+                failure = failure => return failure.map(|()| None),
+            };
+            if let Some(taken) = self.take(delivery) {
+                return Ok(Some(taken));
+            }
+        }
+        self.ask(Command::Drain).await?;
+        Ok(self.take_ready())
+    }
+}
+
+fn ask<F: FnOnce(oneshot::Sender<Result<()>>) -> Command>(
+    commands: &mpsc::UnboundedSender<Command>,
+    command: F,
+) -> impl Future<Output = Result<()>> + use<F> {
+    let (reply, replied) = oneshot::channel();
+    commands.send(command(reply)).ok();
+    async { replied.await.map_err(|_| disconnected())? }
+}
+
+impl Drop for BrokerConsumer {
+    fn drop(&mut self) {
+        self.commands.send(Command::Stop(None)).ok();
+    }
+}
+
+/// A message that cannot be read is an error, and the broker is told not to send it here again.
+#[async_trait]
+impl MessageConsumer for BrokerConsumer {
+    async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>> {
+        let Some((payload, settler)) = self.next(wait).await? else { return Ok(None) };
+        match read(&payload) {
+            Ok(received) => Ok(Some(Incoming::new(received, settler))),
+            Err(error) => {
+                drop(settler.settle(DeliveryState::Modified(failed(true))));
+                Err(error)
+            }
+        }
+    }
+}
+
+pub(super) fn read(payload: &Bytes) -> Result<Received> {
+    let Decoded { mut message, delivery_count, .. } = mapping::decode_delivery(payload)?;
+    message.properties_mut().remove(DUPLICATE_ID);
+    let millis = message.annotations().get(TIMESTAMP).and_then(|at| at.as_i64()?.try_into().ok());
+    let sent_at = millis.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(at)));
+    let id = mapping::id_of(&message);
+    Ok(Received::new(message, id, sent_at.unwrap_or_else(SystemTime::now)).with_attempts(delivery_count))
+}
+
+/// The right to settle one delivery. Dropping it counts as a failed attempt.
+pub(super) struct Settler {
+    commands: mpsc::UnboundedSender<Command>,
+    tag: Option<Tag>,
+}
+
+impl Settler {
+    /// The outcome is sent whether or not the future is awaited, which ends once it has been.
+    pub(super) fn settle(mut self, state: DeliveryState) -> impl Future<Output = Result<()>> {
+        let tag = self.tag.take().filter(|tag| !tag.is_void());
+        let asked = tag.map(|tag| ask(&self.commands, |reply| Command::Settle(tag, state, Some(reply))));
+        async { asked.ok_or_else(lease_lost)?.await }
+    }
+}
+
+pub(super) fn lease_lost() -> Error {
+    let text = "the connection to the broker has ended, so the message will be delivered again";
+    Error::new(ErrorKind::LeaseLost, text)
+}
+
+impl Drop for Settler {
+    fn drop(&mut self) {
+        if let Some(tag) = self.tag.take() {
+            let state = DeliveryState::Modified(failed(false));
+            self.commands.send(Command::Settle(tag, state, None)).ok();
+        }
+    }
+}
+
+/// AMQP has no place for a reason.
+#[async_trait]
+impl Acknowledge for Settler {
+    async fn ack(self: Box<Self>) -> Result<()> {
+        self.settle(DeliveryState::Accepted(Accepted {})).await
+    }
+
+    async fn nack(self: Box<Self>, _: &str) -> Result<()> {
+        self.settle(DeliveryState::Modified(failed(false))).await
+    }
+
+    async fn release(self: Box<Self>, _: &str) -> Result<()> {
+        self.settle(DeliveryState::Released(Released {})).await
+    }
+}

@@ -1,0 +1,18 @@
+//! AQ's sending and receiving traits on any AMQP 1.0 broker.
+//!
+//! Each producer and consumer has a connection of its own, with one session and one link, which a
+//! task drives. So no call waits for another's flow control, and dropping a call tears no frame.
+
+mod broker;
+mod consumer;
+mod errors;
+mod link;
+mod producer;
+mod receiving;
+mod sending;
+mod terminus;
+mod wire;
+
+pub use broker::Broker;
+pub use consumer::{BrokerConsumer, OpenConsumer};
+pub use producer::BrokerProducer;

@@ -1,0 +1,65 @@
+use aq_core::{Error, ErrorKind, Message, MessageId, MessageProducer, Result};
+use async_trait::async_trait;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Broker;
+use super::errors::invalid;
+use super::link::Link;
+use super::sending::{Request, Sending};
+use super::terminus::Terminus;
+use crate::mapping::{Kind, encode_message};
+
+/// Sends to a queue or topic of a [`Broker`], and connects again when it must.
+///
+/// A send returns once the broker has accepted the message. If the connection breaks after the
+/// message has left, the error is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown); after any other,
+/// the broker does not have it. A send that is dropped is made once or not at all. Clones share the
+/// connection, and sends that are made at the same time do not wait for each other.
+#[derive(Clone, Debug)]
+pub struct BrokerProducer {
+    requests: mpsc::UnboundedSender<Request>,
+    address: String,
+    kind: Kind,
+}
+
+impl BrokerProducer {
+    pub(super) async fn open(broker: Broker, target: Terminus) -> Result<Self> {
+        if target.address.is_empty() {
+            return Err(invalid("the address is empty"));
+        }
+        let link = Link::open(&broker, &target).await?;
+        let (requests, queued) = mpsc::unbounded_channel();
+        let (address, kind) = (target.address.clone(), target.kind);
+        tokio::spawn(Sending::new(broker, target, queued).run(link));
+        Ok(Self { requests, address, kind })
+    }
+
+    /// Queues the message at once, so that messages leave in the order of the calls.
+    pub(super) fn start(
+        &self,
+        message: &Message,
+        id: MessageId,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (reply, replied) = oneshot::channel();
+        let queued = encode_message(message, id, &self.address, self.kind).and_then(|payload| {
+            let queued = self.requests.send(Request::new(payload, reply));
+            queued.map_err(|_| super::errors::disconnected())
+        });
+        let cut_off = |_| Error::new(ErrorKind::OutcomeUnknown, "the producer was shut down");
+        async move {
+            queued?;
+            replied.await.map_err(cut_off)?
+        }
+    }
+}
+
+#[async_trait]
+impl MessageProducer for BrokerProducer {
+    async fn send(&self, message: Message) -> Result<MessageId> {
+        if !message.recipients().is_empty() {
+            return Err(Error::new(ErrorKind::Unsupported, "a broker takes no recipient list"));
+        }
+        let id = crate::mapping::id_of(&message);
+        self.start(&message, id).await.map(|()| id)
+    }
+}

@@ -1,0 +1,299 @@
+//! The task behind a consumer.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use aq_core::{Error, ErrorKind, Result};
+use bytes::{Bytes, BytesMut};
+use fe2o3_amqp_types::messaging::{DeliveryState, Released};
+use fe2o3_amqp_types::performatives::Transfer;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Broker;
+use super::consumer::lease_lost;
+use super::errors::{breach, pause_after, silent};
+use super::link::{Event, Link};
+use super::terminus::Terminus;
+
+/// The broker is made to pause while this much has arrived and is not yet taken.
+const READY_BYTES: usize = 32 << 20;
+const LARGEST_MESSAGE: usize = 1 << 30;
+
+type Reply = oneshot::Sender<Result<()>>;
+
+/// Names a delivery for as long as its connection lasts.
+#[derive(Clone, Debug)]
+pub(super) struct Tag {
+    id: u32,
+    connection: Weak<()>,
+}
+
+impl Tag {
+    pub(super) fn is_void(&self) -> bool {
+        self.connection.strong_count() == 0
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Delivery {
+    pub(super) tag: Tag,
+    pub(super) payload: Bytes,
+}
+
+#[derive(Debug)]
+pub(super) enum Command {
+    /// A receive is waiting. It is answered only by a failure that will not pass.
+    Want(Reply),
+    /// Answered once a message has arrived, or the broker has said that it has none.
+    Drain(Reply),
+    Taken(Tag),
+    Settle(Tag, DeliveryState, Option<Reply>),
+    /// The consumer takes no more. With a reply, messages that it has taken are not waited for.
+    Stop(Option<Reply>),
+}
+
+pub(super) struct Receiving {
+    broker: Broker,
+    source: Terminus,
+    prefetch: u32,
+    commands: mpsc::UnboundedReceiver<Command>,
+    deliveries: mpsc::UnboundedSender<Delivery>,
+    wanted: Option<Reply>,
+    is_stopping: bool,
+    closing: Option<Reply>,
+}
+
+/// What ends with a connection.
+#[derive(Default)]
+struct Flight {
+    alive: Arc<()>,
+    /// The id and size of each delivery that is not yet taken.
+    ready: VecDeque<(u32, usize)>,
+    ready_bytes: usize,
+    partial: Option<(u32, BytesMut)>,
+    /// When the broker was last heard, if it has been asked to drain.
+    draining: Option<Instant>,
+    drained: Option<Reply>,
+    unflushed: Vec<Reply>,
+}
+
+fn answer(replies: impl IntoIterator<Item = Reply>, result: &Result<()>) {
+    for reply in replies {
+        reply.send(result.clone()).ok();
+    }
+}
+
+impl Receiving {
+    pub(super) fn new(
+        broker: Broker,
+        source: Terminus,
+        prefetch: u32,
+        commands: mpsc::UnboundedReceiver<Command>,
+        deliveries: mpsc::UnboundedSender<Delivery>,
+    ) -> Self {
+        let (wanted, closing, is_stopping) = Default::default();
+        Self { broker, source, prefetch, commands, deliveries, wanted, is_stopping, closing }
+    }
+
+    pub(super) async fn run(mut self, mut link: Link) {
+        loop {
+            let mut flight = Flight::default();
+            let served = self.serve(&mut link, &mut flight).await;
+            let Flight { alive, drained, unflushed, .. } = flight;
+            drop(alive);
+            let ended = match served {
+                Ok(()) => link.close(self.source.durable.is_none()).await,
+                Err(error) => {
+                    drop(link);
+                    Err(error)
+                }
+            };
+            let ended = ended.map_err(|error| self.broker.blame(error));
+            let in_doubt = |error| {
+                Error::new(ErrorKind::OutcomeUnknown, format!("the message may come again: {error}"))
+            };
+            answer(unflushed, &ended.clone().map_err(in_doubt));
+            answer(drained.into_iter().chain(self.closing.take()), &ended);
+            let Err(error) = ended else { return };
+            match self.reconnect(error).await {
+                Some(again) => link = again,
+                None => return,
+            }
+        }
+    }
+
+    /// Gives `None` once the consumer is gone.
+    async fn reconnect(&mut self, mut error: Error) -> Option<Link> {
+        let (broker, source) = (self.broker.clone(), self.source.clone());
+        let mut failures = 0_u32;
+        while !self.is_stopping {
+            failures = failures.saturating_add(1);
+            if broker.reconnects {
+                tracing::warn!(%error, "a consumer has no connection, and will try again");
+            }
+            let connecting = async {
+                if !broker.reconnects {
+                    std::future::pending::<()>().await;
+                }
+                sleep(pause_after(failures)).await;
+                Link::open(&broker, &source).await
+            };
+            tokio::pin!(connecting);
+            // The broker may take a while to miss the last holder of a subscription.
+            let may_pass = error.is_retryable() || error.kind() == ErrorKind::InUse;
+            while !self.is_stopping {
+                let failure = Err(error.clone());
+                if !(may_pass && broker.reconnects) {
+                    answer(self.wanted.take(), &failure);
+                }
+                tokio::select! {
+                    opened = &mut connecting => match opened {
+                        Ok(link) => return Some(link),
+                        Err(next) => {
+                            error = next;
+                            break;
+                        }
+                    },
+                    command = self.commands.recv() => match command? {
+                        Command::Want(reply) => self.wanted = Some(reply),
+                        Command::Drain(reply) => answer([reply], &failure),
+                        Command::Taken(_) => {}
+                        Command::Settle(_, _, reply) => answer(reply, &Err(lease_lost())),
+                        Command::Stop(reply) => {
+                            self.is_stopping = true;
+                            answer(reply, &failure);
+                        }
+                    },
+                }
+            }
+        }
+        None
+    }
+
+    /// Ends well once the consumer is gone, and all that it did not take has been handed back.
+    async fn serve(&mut self, link: &mut Link, flight: &mut Flight) -> Result<()> {
+        let (patience, mut is_abandoned) = (self.broker.timeout, false);
+        loop {
+            self.regulate(link, flight)?;
+            if flight.draining.is_none() && (is_abandoned || self.closing.is_some()) {
+                return Ok(());
+            }
+            let overdue = flight.draining.unwrap_or_else(Instant::now) + patience;
+            tokio::select! {
+                biased;
+                command = self.commands.recv(), if !is_abandoned => match command {
+                    Some(command) => self.obey(command, link, flight)?,
+                    None => (is_abandoned, self.is_stopping) = (true, true),
+                },
+                event = link.next() => match event? {
+                    Event::Transfer(transfer, part) => self.gather(&transfer, part, link, flight)?,
+                    Event::Flushed => answer(flight.unflushed.drain(..), &Ok(())),
+                    Event::Flow | Event::Disposition(_) => {}
+                },
+                () = sleep_until(overdue), if flight.draining.is_some() => {
+                    return Err(silent(patience));
+                }
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command, link: &mut Link, flight: &mut Flight) -> Result<()> {
+        match command {
+            Command::Want(reply) => self.wanted = Some(reply),
+            Command::Drain(reply) if !flight.ready.is_empty() => answer([reply], &Ok(())),
+            Command::Drain(reply) => {
+                flight.drained = Some(reply);
+                if flight.draining.is_none() {
+                    flight.draining = Some(Instant::now());
+                    link.grant(link.credit().max(1), true)?;
+                }
+            }
+            Command::Taken(tag) if tag.is_void() => {}
+            Command::Taken(_) => {
+                flight.ready_bytes -= flight.ready.pop_front().map_or(0, |(_, size)| size);
+            }
+            Command::Settle(tag, _, reply) if tag.is_void() => answer(reply, &Err(lease_lost())),
+            Command::Settle(tag, state, reply) => {
+                link.settle(tag.id, Some(state))?;
+                flight.unflushed.extend(reply);
+            }
+            Command::Stop(reply) => {
+                (self.is_stopping, self.closing) = (true, self.closing.take().or(reply));
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the credit at what the consumer has room for.
+    fn regulate(&mut self, link: &mut Link, flight: &mut Flight) -> Result<()> {
+        if flight.ready_bytes < READY_BYTES || self.is_stopping {
+            link.keep_window_open()?;
+        }
+        let expected = link.credit().saturating_add(flight.partial.is_some().into());
+        if expected == 0 {
+            flight.draining = None;
+        }
+        if flight.draining.is_none() || !flight.ready.is_empty() {
+            answer(flight.drained.take(), &Ok(()));
+        }
+        if flight.draining.is_some() {
+            // The pause is ours.
+            if flight.ready_bytes >= READY_BYTES && !self.is_stopping {
+                flight.draining = Some(Instant::now());
+            }
+        } else if !self.is_stopping {
+            let is_wanted = self.wanted.as_ref().is_some_and(|reply| !reply.is_closed());
+            let room = self.prefetch.max(is_wanted.into());
+            let held = u32::try_from(flight.ready.len()).unwrap_or(u32::MAX);
+            if room > 0 && held.saturating_add(expected) <= room / 2 {
+                link.grant(room - held - u32::from(flight.partial.is_some()), false)?;
+            }
+        } else if expected > 0 {
+            // What is on its way when the link ends would count as a failed attempt.
+            flight.draining = Some(Instant::now());
+            link.grant(link.credit(), true)?;
+        } else {
+            for (id, _) in flight.ready.drain(..) {
+                link.settle(id, Some(DeliveryState::Released(Released {})))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn gather(
+        &self,
+        transfer: &Transfer,
+        mut payload: Bytes,
+        link: &mut Link,
+        flight: &mut Flight,
+    ) -> Result<()> {
+        flight.draining = flight.draining.map(|_| Instant::now());
+        let (id, mut parts) = match (flight.partial.take(), transfer.delivery_id) {
+            (Some(partial), _) => partial,
+            (None, Some(id)) => {
+                link.delivery_count = link.delivery_count.wrapping_add(1);
+                (id, BytesMut::new())
+            }
+            (None, None) => return Err(breach("a delivery has no id")),
+        };
+        if transfer.more || !parts.is_empty() {
+            if parts.len() + payload.len() > LARGEST_MESSAGE {
+                return Err(Error::new(ErrorKind::LimitExceeded, "a message is over 1 GiB"));
+            }
+            parts.extend_from_slice(&payload);
+            if transfer.more && !transfer.aborted {
+                flight.partial = Some((id, parts));
+                return Ok(());
+            }
+            payload = parts.freeze();
+        }
+        if !transfer.aborted {
+            flight.ready.push_back((id, payload.len()));
+            flight.ready_bytes += payload.len();
+            let tag = Tag { id, connection: Arc::downgrade(&flight.alive) };
+            self.deliveries.send(Delivery { tag, payload }).ok();
+        }
+        Ok(())
+    }
+}

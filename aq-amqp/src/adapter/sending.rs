@@ -1,0 +1,202 @@
+//! The task behind a producer.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use aq_core::{Error, ErrorKind, Result};
+use bytes::Bytes;
+use fe2o3_amqp_types::messaging::DeliveryState;
+use fe2o3_amqp_types::performatives::Disposition;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::Broker;
+use super::errors::{condition, pause_after, silent, unavailable};
+use super::link::{Event, Link};
+use super::terminus::Terminus;
+
+/// No more is handed to the wire while it has this much to write.
+const BACKLOG: usize = 256 << 10;
+
+type Reply = oneshot::Sender<Result<()>>;
+
+pub(super) struct Request {
+    payload: Bytes,
+    reply: Reply,
+    made_at: Instant,
+}
+
+impl Request {
+    pub(super) fn new(payload: Bytes, reply: Reply) -> Self {
+        Self { payload, reply, made_at: Instant::now() }
+    }
+}
+
+pub(super) struct Sending {
+    broker: Broker,
+    target: Terminus,
+    requests: mpsc::UnboundedReceiver<Request>,
+    /// The broker has seen nothing of these.
+    waiting: VecDeque<Request>,
+    /// By delivery id.
+    unsettled: BTreeMap<u32, Reply>,
+    next_id: u32,
+    /// What is left of the message whose frames are going out.
+    rest: Bytes,
+    /// When a frame was last sent, or an outcome heard.
+    moved_at: Instant,
+}
+
+impl Sending {
+    pub(super) fn new(
+        broker: Broker,
+        target: Terminus,
+        requests: mpsc::UnboundedReceiver<Request>,
+    ) -> Self {
+        let (waiting, unsettled, rest) = Default::default();
+        let moved_at = Instant::now();
+        Self { broker, target, requests, waiting, unsettled, next_id: 0, rest, moved_at }
+    }
+
+    pub(super) async fn run(mut self, mut link: Link) {
+        while let Err(error) = self.serve(&mut link).await {
+            drop(link);
+            let error = self.broker.blame(error);
+            let text = format!("the message may or may not have arrived: {error}");
+            for reply in std::mem::take(&mut self.unsettled).into_values() {
+                reply.send(Err(Error::new(ErrorKind::OutcomeUnknown, &text))).ok();
+            }
+            (self.next_id, self.rest) = (0, Bytes::new());
+            if !self.broker.reconnects {
+                self.requests.close();
+                return self.refuse(&error, |_| true);
+            }
+            tracing::warn!(%error, "a producer lost its connection");
+            let Some(again) = self.reconnect().await else { return };
+            link = again;
+        }
+        link.close(true).await.ok();
+    }
+
+    /// Tries only while a send is waiting. Gives `None` once the producer is gone.
+    async fn reconnect(&mut self) -> Option<Link> {
+        let (patience, mut failures) = (self.broker.timeout, 0_u32);
+        let mut error = self.broker.blame(silent(patience));
+        loop {
+            self.refuse(&error, |request| request.made_at.elapsed() >= patience);
+            let Some(first) = self.waiting.front() else {
+                self.waiting.push_back(self.requests.recv().await?);
+                failures = 0;
+                continue;
+            };
+            let deadline = first.made_at + patience;
+            match timeout_at(deadline, Link::open(&self.broker, &self.target)).await {
+                Ok(Ok(link)) => return Some(link),
+                Ok(Err(lasting)) if !lasting.is_retryable() => self.refuse(&lasting, |_| true),
+                Ok(Err(passing)) => {
+                    (error, failures) = (passing, failures.saturating_add(1));
+                    sleep_until(deadline.min(Instant::now() + pause_after(failures))).await;
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Fails the waiting sends from the oldest on, and forgets those that were dropped.
+    fn refuse(&mut self, error: &Error, is_due: impl Fn(&Request) -> bool) {
+        self.waiting.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
+        self.waiting.retain(|request| !request.reply.is_closed());
+        while let Some(request) = self.waiting.pop_front_if(|request| is_due(request)) {
+            request.reply.send(Err(error.clone())).ok();
+        }
+    }
+
+    /// Ends well once the producer is gone.
+    async fn serve(&mut self, link: &mut Link) -> Result<()> {
+        let patience = self.broker.timeout;
+        loop {
+            self.transmit(link)?;
+            let oldest = self.waiting.front().map(|request| request.made_at);
+            let since = oldest.filter(|_| self.unsettled.is_empty()).unwrap_or(self.moved_at);
+            let is_busy = oldest.is_some() || !self.unsettled.is_empty();
+            tokio::select! {
+                biased;
+                event = link.next() => {
+                    if let Event::Disposition(disposition) = event? {
+                        self.hear(link, &disposition)?;
+                    }
+                }
+                request = self.requests.recv() => {
+                    let Some(request) = request else { return Ok(()) };
+                    self.waiting.push_back(request);
+                    self.waiting.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
+                }
+                () = sleep_until(since.max(self.moved_at) + patience), if is_busy => {
+                    if !self.unsettled.is_empty() {
+                        return Err(silent(patience));
+                    }
+                    let text = format!("it has had no room for a message in {patience:?}");
+                    let full = self.broker.blame(Error::new(ErrorKind::FlowControl, text));
+                    if !self.broker.reconnects {
+                        return Err(full);
+                    }
+                    self.refuse(&full, |request| request.made_at.elapsed() >= patience);
+                }
+            }
+        }
+    }
+
+    fn transmit(&mut self, link: &mut Link) -> Result<()> {
+        while link.outgoing_window > 0 && link.wire.backlog() < BACKLOG {
+            if self.rest.is_empty() {
+                let next = self.waiting.pop_front_if(|_| link.credit() > 0);
+                let Some(Request { payload, reply, .. }) = next else { break };
+                if reply.is_closed() {
+                    continue;
+                }
+                let size = payload.len() as u64;
+                if let Some(most) = link.largest_message.filter(|most| size > *most) {
+                    let text = format!("the message has {size} bytes, and it takes {most} at most");
+                    let error = Error::new(ErrorKind::LimitExceeded, text);
+                    reply.send(Err(self.broker.blame(error))).ok();
+                    continue;
+                }
+                self.unsettled.insert(self.next_id, reply);
+                self.next_id = self.next_id.wrapping_add(1);
+                link.delivery_count = link.delivery_count.wrapping_add(1);
+                self.rest = payload;
+            }
+            let chunk = self.rest.split_to(self.rest.len().min(link.chunk));
+            link.transfer(self.next_id.wrapping_sub(1), &chunk, !self.rest.is_empty())?;
+            self.moved_at = Instant::now();
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, link: &mut Link, disposition: &Disposition) -> Result<()> {
+        let outcome = match disposition.state.clone() {
+            Some(DeliveryState::Accepted(_)) => Ok(()),
+            Some(DeliveryState::Rejected(rejected)) => {
+                Err(condition("it refused the message", rejected.error, ErrorKind::InvalidPayload))
+            }
+            Some(DeliveryState::Released(_) | DeliveryState::Modified(_)) => {
+                Err(unavailable("it handed the message back"))
+            }
+            _ if !disposition.settled => return Ok(()),
+            _ => Err(Error::new(ErrorKind::OutcomeUnknown, "it did not say if it took the message")),
+        };
+        let outcome = outcome.map_err(|error| self.broker.blame(error));
+        let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
+        // The ids wrap round.
+        let ranges = if first <= last { vec![first..=last] } else { vec![first..=u32::MAX, 0..=last] };
+        for range in ranges {
+            for (id, reply) in self.unsettled.extract_if(range, |_, _| true) {
+                reply.send(outcome.clone()).ok();
+                if !disposition.settled {
+                    link.settle(id, None)?;
+                }
+            }
+        }
+        self.moved_at = Instant::now();
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! Frames over a socket, with heartbeats.
+
+use std::io;
+use std::time::Duration;
+
+use aq_core::Result;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::time::{Instant, sleep_until};
+
+use super::errors::{breach, invalid, silent, unavailable};
+use crate::mapping::check_value;
+
+pub(super) const LARGEST_FRAME: u32 = 64 << 10;
+const HEAD: usize = 8;
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// The two layers of a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Layer {
+    Sasl,
+    Amqp,
+}
+
+pub(super) struct Wire {
+    reader: ReadHalf<Box<dyn Stream>>,
+    writer: WriteHalf<Box<dyn Stream>>,
+    incoming: BytesMut,
+    outgoing: BytesMut,
+    is_flushed: bool,
+    layer: Layer,
+    /// The protocol header that the peer has yet to answer.
+    header: Option<[u8; HEAD]>,
+    /// How often the peer wants to hear from us.
+    pub(super) heartbeat: Option<Duration>,
+    pub(super) patience: Duration,
+    last_read: Instant,
+    last_written: Instant,
+}
+
+impl Wire {
+    pub(super) fn new(stream: Box<dyn Stream>, patience: Duration) -> Self {
+        let (reader, writer) = tokio::io::split(stream);
+        Self {
+            reader,
+            writer,
+            incoming: BytesMut::new(),
+            outgoing: BytesMut::new(),
+            is_flushed: true,
+            layer: Layer::Sasl,
+            header: None,
+            heartbeat: None,
+            patience,
+            last_read: Instant::now(),
+            last_written: Instant::now(),
+        }
+    }
+
+    pub(super) fn start(&mut self, layer: Layer) {
+        let header = if layer == Layer::Sasl { *b"AMQP\x03\x01\0\0" } else { *b"AMQP\0\x01\0\0" };
+        self.outgoing.put_slice(&header);
+        (self.layer, self.header, self.is_flushed) = (layer, Some(header), false);
+    }
+
+    /// Queues a frame, which is written while [`next`](Self::next) is awaited.
+    pub(super) fn send(&mut self, body: &impl Serialize, payload: &[u8]) -> Result<()> {
+        self.put(&serde_amqp::to_vec(body).map_err(invalid)?, payload);
+        Ok(())
+    }
+
+    fn put(&mut self, body: &[u8], payload: &[u8]) {
+        self.outgoing.put_u32((HEAD + body.len() + payload.len()).try_into().unwrap_or(u32::MAX));
+        self.outgoing.put_slice(&[2, u8::from(self.layer == Layer::Sasl), 0, 0]);
+        self.outgoing.put_slice(body);
+        self.outgoing.put_slice(payload);
+        (self.is_flushed, self.last_written) = (false, Instant::now());
+    }
+
+    pub(super) fn backlog(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    /// The next frame with its payload, or `None` as soon as all that was queued has been written.
+    /// Dropping the future loses nothing.
+    pub(super) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<(T, Bytes)>> {
+        let lost = |error: io::Error| unavailable(format_args!("the connection broke: {error}"));
+        loop {
+            if let Some(mut body) = self.take_frame()? {
+                let encoded = body.split_to(check_value(&body).map_err(breach)?);
+                return Ok(Some((serde_amqp::from_slice(&encoded).map_err(breach)?, body)));
+            }
+            self.incoming.reserve(16 << 10);
+            let beat = self.last_written + self.heartbeat.unwrap_or_default();
+            tokio::select! {
+                biased;
+                done = write(&mut self.writer, &mut self.outgoing), if !self.is_flushed => {
+                    self.is_flushed = done.map_err(lost)?;
+                    if self.is_flushed {
+                        return Ok(None);
+                    }
+                }
+                () = sleep_until(beat), if self.heartbeat.is_some() => self.put(&[], &[]),
+                read = self.reader.read_buf(&mut self.incoming) => {
+                    if read.map_err(lost)? == 0 {
+                        return Err(unavailable("it closed the connection"));
+                    }
+                    self.last_read = Instant::now();
+                }
+                () = sleep_until(self.last_read + self.patience) => {
+                    return Err(silent(self.patience));
+                }
+            }
+        }
+    }
+
+    pub(super) async fn frame<T: DeserializeOwned>(&mut self) -> Result<T> {
+        loop {
+            if let Some((frame, _)) = self.next().await? {
+                return Ok(frame);
+            }
+        }
+    }
+
+    /// The body of the next whole frame that has one.
+    fn take_frame(&mut self) -> Result<Option<Bytes>> {
+        while let Some(head) = self.incoming.first_chunk::<HEAD>().copied() {
+            if let Some(ours) = self.header.take() {
+                if head != ours {
+                    let answer = head.escape_ascii();
+                    return Err(breach(format_args!("it answered \"{answer}\"; check port and TLS")));
+                }
+                self.incoming.advance(HEAD);
+                continue;
+            }
+            let (size, offset) = ((&head[..]).get_u32() as usize, usize::from(head[4]) * 4);
+            if size > LARGEST_FRAME as usize || !(HEAD..=size).contains(&offset) {
+                return Err(breach(format_args!("a frame has {size} bytes, from {offset}")));
+            }
+            if self.incoming.len() < size {
+                break;
+            }
+            let body = self.incoming.split_to(size).freeze().slice(offset..);
+            if !body.is_empty() {
+                return Ok(Some(body));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Takes one step, and gives whether all is out.
+async fn write(to: &mut WriteHalf<Box<dyn Stream>>, bytes: &mut BytesMut) -> io::Result<bool> {
+    if bytes.is_empty() {
+        return to.flush().await.map(|()| true);
+    }
+    if to.write_buf(bytes).await? == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(false) }
+}
