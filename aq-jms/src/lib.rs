@@ -31,6 +31,8 @@ mod destination;
 mod error;
 mod exceptions;
 mod filter;
+#[doc(hidden)]
+pub mod gateway;
 mod link;
 mod listener;
 mod message;

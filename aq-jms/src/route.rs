@@ -1,12 +1,16 @@
 //! Finding, and if need be creating, the native queue behind a destination.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use aq_core::calls::Enqueue;
-use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Prepared, QueueInfo, QueueSpec};
+use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Message, Prepared, QueueInfo, QueueSpec};
 
 use crate::link::Link;
+use crate::message::ORIGIN;
 use crate::{Destination, Error, ErrorKind, Result, lock};
+
+const MOST_ROUTES: usize = 1024;
 
 pub(crate) type Call<R> = Enqueue<'static, R, AnyConnection>;
 
@@ -42,9 +46,26 @@ impl Link {
         });
         // A server replies to ever new temporary ones.
         if !destination.is_temporary() {
-            lock(&self.routes).insert(destination.clone(), route.clone());
+            let mut routes = lock(&self.routes);
+            if routes.len() >= MOST_ROUTES {
+                routes.clear();
+            }
+            routes.insert(destination.clone(), route.clone());
         }
         Ok(route)
+    }
+
+    /// Notes a publication's origin, if a `no_local` subscription may look for it.
+    pub(crate) fn mark(&self, route: &Route, mut message: Message, is_transacted: bool) -> Message {
+        if !route.destination.is_topic() {
+            return message;
+        }
+        message.properties_mut().remove(ORIGIN);
+        // A commit may come after the connection's first `no_local` subscription.
+        if is_transacted || self.marks_origin.load(Ordering::Relaxed) {
+            message = message.with_property(ORIGIN, self.origin.as_str());
+        }
+        message
     }
 
     /// The error of a send, in JMS's terms.

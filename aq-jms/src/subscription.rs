@@ -19,6 +19,11 @@ pub(crate) struct Subscription {
     pub(crate) is_durable: bool,
 }
 
+/// Whether joining would give the subscriber of its name another rule.
+pub(crate) fn would_alter(topic: &QueueInfo, name: &str, filter: &Filter) -> bool {
+    topic.subscribers.iter().any(|known| known.name == name && filter.contradicts(known))
+}
+
 impl Subscription {
     /// Creates the subscription or joins it, and gives the name of its native subscriber.
     pub(crate) async fn join(
@@ -74,7 +79,7 @@ impl Subscription {
     }
 
     /// A shared durable subscription without a client id is the subscriber of its name, if it can be.
-    fn plain_subscriber_name(&self, link: &Link) -> Option<&str> {
+    pub(crate) fn plain_subscriber_name(&self, link: &Link) -> Option<&str> {
         let is_plain = self.is_durable && self.is_shared && link.client_id.is_none();
         self.name.as_deref().filter(|name| is_plain && name.chars().all(is_native))
     }
@@ -126,10 +131,14 @@ pub(crate) async fn unsubscribe(link: &Link, name: &str) -> Result<()> {
     })
 }
 
+/// The topic and the subscriber that were made for a durable subscription.
+pub(crate) async fn find(link: &Link, name: &str) -> Result<Option<(String, String)>> {
+    Ok(link.aq.admin().reserved_subscriber(&title(link, name, true)?).await?)
+}
+
 /// The native name of a durable subscription to the topic, or else of a subscriber or recipient.
 pub(crate) async fn reader_name(link: &Link, topic: &QueueInfo, name: &str) -> Result<String> {
-    let reserved = link.aq.admin().reserved_subscriber(&title(link, name, true)?).await?;
-    match reserved.filter(|(queue, _)| *queue == topic.name) {
+    match find(link, name).await?.filter(|(queue, _)| *queue == topic.name) {
         Some((_, subscriber)) => Ok(subscriber),
         None => check_recipient(name).map(|()| name.to_owned()),
     }

@@ -146,7 +146,25 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     /// The next delivery, or `None` if none comes within `wait`. Dropping the future loses nothing.
     pub async fn receive(&mut self, wait: impl Into<Wait>) -> Result<Option<Delivery<T, C>>> {
         let deadline = wait.into().deadline();
-        Ok(self.feed()?.next(deadline).await?.map(Delivery::new))
+        Ok(self.feed()?.next(1, deadline).await?.map(Delivery::new))
+    }
+
+    /// For a server that passes messages on: as [`receive`](Self::receive), but claims up to
+    /// `count` at once. It waits only while there are none.
+    #[doc(hidden)]
+    pub async fn receive_batch(&mut self, count: usize, wait: Wait) -> Result<Vec<Delivery<T, C>>> {
+        let leased = self.feed()?.next_batch(count, wait.deadline()).await?;
+        Ok(leased.into_iter().map(Delivery::new).collect())
+    }
+
+    /// As [`release_prefetched`](Self::release_prefetched), but also waits for the return of what
+    /// a dropped receive is still claiming.
+    #[doc(hidden)]
+    pub async fn pause(&mut self) -> Result<()> {
+        if let Some(feed) = &mut self.feed {
+            feed.finish_fetch().await;
+        }
+        self.release_prefetched().await
     }
 
     /// Hands back what was [prefetched](Self::prefetch), with no attempt counted.

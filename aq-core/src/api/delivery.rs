@@ -56,6 +56,16 @@ impl<T, C: ?Sized> Delivery<T, C> {
     }
 }
 
+impl<C: ?Sized> Delivery<Body, C> {
+    /// For a server that passes the message on, and then needs only the lease: leaves an empty
+    /// message in its place.
+    #[doc(hidden)]
+    pub fn take_received(&mut self) -> Received {
+        let message = std::mem::take(&mut self.received.message);
+        Received { message, facts: self.received.facts.clone() }
+    }
+}
+
 impl<T, C: ?Sized> Deref for Delivery<T, C> {
     type Target = Received<T>;
 

@@ -98,11 +98,37 @@ impl<T: FromBody> Feed<T> {
         Poll::Ready(Ok(next))
     }
 
-    pub(super) async fn next(&mut self, deadline: Deadline) -> Result<Option<Leased<T>>> {
+    /// Has the fetch that is under way end, so that all it claims is among the unseen.
+    pub(super) async fn finish_fetch(&mut self) {
+        if let Some(fetch) = &mut self.fetch {
+            self.selection.hurry.notify_waiters();
+            let fetched = fetch.await;
+            self.fetch = None;
+            self.buffer.extend(fetched.into_iter().flatten());
+        }
+    }
+
+    /// Waits for one, and adds those that were claimed with it.
+    pub(super) async fn next_batch(
+        &mut self,
+        wanted: usize,
+        deadline: Deadline,
+    ) -> Result<Vec<Leased<T>>> {
+        let Some(first) = self.next(wanted, deadline).await? else { return Ok(Vec::new()) };
+        let others = self.buffer.len().min(wanted.saturating_sub(1));
+        self.remaining -= others as u64;
+        Ok([first].into_iter().chain(self.buffer.drain(..others)).collect())
+    }
+
+    pub(super) async fn next(
+        &mut self,
+        wanted: usize,
+        deadline: Deadline,
+    ) -> Result<Option<Leased<T>>> {
         if self.fetch.is_some() {
             // This fetch has the deadline of an earlier call.
             let selection = self.selection.clone();
-            let mut earlier = pin!(poll_fn(|cx| self.poll_next(cx, 1, || deadline)));
+            let mut earlier = pin!(poll_fn(|cx| self.poll_next(cx, wanted, || deadline)));
             let next = tokio::select! {
                 biased;
                 next = &mut earlier => next,
@@ -116,7 +142,7 @@ impl<T: FromBody> Feed<T> {
                 return Ok(Some(leased));
             }
         }
-        poll_fn(|cx| self.poll_next(cx, 1, || deadline)).await
+        poll_fn(|cx| self.poll_next(cx, wanted, || deadline)).await
     }
 
     fn start_fetch(

@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use acknowledging::{Held, let_go};
 pub use outbox::Completion;
+pub(crate) use transaction::{Uncommitted, commit_alone};
 
 use crate::link::{Link, Phase, Running};
 use crate::settlements::Settlements;
@@ -39,7 +40,7 @@ pub(crate) struct Work {
 /// What the next commit, rollback, acknowledgement or recovery covers.
 #[derive(Default)]
 struct Open {
-    sent: Vec<transaction::Uncommitted>,
+    sent: Vec<Uncommitted>,
     received: acknowledging::Unsettled,
 }
 

@@ -1,13 +1,11 @@
 //! The three ways of a send: at once, in the background, or at the commit.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use aq_core::{Enqueued, Message};
 
 use super::transaction::Uncommitted;
 use super::{Completion, Work};
-use crate::message::ORIGIN;
 use crate::outgoing::{Settings, Stamp};
 use crate::route::{Call, Route};
 use crate::{Destination, Result, Sent, SessionMode};
@@ -65,16 +63,8 @@ impl Work {
         message: Message,
     ) -> Result<(Call<Enqueued>, Stamp)> {
         self.check_open()?;
-        let (mut message, stamp) = settings.apply(message)?;
-        if route.destination.is_topic() {
-            // A commit may come after the connection's first `no_local` subscription.
-            let is_marked = self.mode == SessionMode::Transacted
-                || self.link.marks_origin.load(Ordering::Relaxed);
-            message.properties_mut().remove(ORIGIN);
-            if is_marked {
-                message = message.with_property(ORIGIN, self.link.origin.as_str());
-            }
-        }
+        let (message, stamp) = settings.apply(message)?;
+        let message = self.link.mark(route, message, self.mode == SessionMode::Transacted);
         let enqueue = route.admit(route.queue.enqueue(message));
         Ok(match &settings.transform {
             Some(name) => (enqueue.transform(&**name), stamp),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aq_core::{AnyConnection, Batch, Delivery, Prepared};
+use aq_core::{AnyConnection, Aq, Batch, Delivery, Prepared};
 use futures::FutureExt;
 
 use super::{Open, Work, let_go};
@@ -10,9 +10,9 @@ use crate::route::Route;
 use crate::{Error, ErrorKind, Result, SessionMode};
 
 /// A send that waits for its session's commit.
-pub(super) struct Uncommitted {
-    pub(super) route: Arc<Route>,
-    pub(super) message: Prepared,
+pub(crate) struct Uncommitted {
+    pub(crate) route: Arc<Route>,
+    pub(crate) message: Prepared,
 }
 
 impl Work {
@@ -29,7 +29,7 @@ impl Work {
         let (session, earlier) = (self.clone(), self.settlements.so_far());
         let committing = async move {
             earlier.await;
-            let committed = session.commit_alone(sent, &mut received.deliveries).await;
+            let committed = commit_alone(&session.link.aq, sent, &mut received.deliveries).await;
             if let Err(error) = &committed {
                 let reason = format!("the commit failed: {error}");
                 let returned = Batch::from_iter(received.deliveries).nack(reason);
@@ -63,28 +63,6 @@ impl Work {
         }
     }
 
-    async fn commit_alone(
-        &self,
-        sent: Vec<Uncommitted>,
-        received: &mut Vec<Delivery>,
-    ) -> aq_core::Result<()> {
-        if received.is_empty() && sent.len() <= 1 {
-            // It needs no transaction around it, and so can merge with other sessions' sends.
-            for Uncommitted { route, message } in sent {
-                route.store(vec![message]).await?;
-            }
-            return Ok(());
-        }
-        let mut tx = self.link.aq.begin().await?;
-        match write(&mut *tx, sent, received).boxed().await {
-            Ok(()) => tx.commit().await,
-            Err(error) => {
-                tx.rollback().await.ok();
-                Err(error)
-            }
-        }
-    }
-
     fn end_transaction(&self) -> Result<Open> {
         let mut open = self.open()?;
         if self.mode != SessionMode::Transacted {
@@ -92,6 +70,29 @@ impl Work {
             return Err(Error::new(ErrorKind::IllegalState, text));
         }
         Ok(std::mem::take(&mut *open))
+    }
+}
+
+/// If it fails, what is left in `received` is for the caller to hand back.
+pub(crate) async fn commit_alone(
+    aq: &Aq,
+    sent: Vec<Uncommitted>,
+    received: &mut Vec<Delivery>,
+) -> aq_core::Result<()> {
+    if received.is_empty() && sent.len() <= 1 {
+        // It needs no transaction around it, and so can merge with other sessions' sends.
+        for Uncommitted { route, message } in sent {
+            route.store(vec![message]).await?;
+        }
+        return Ok(());
+    }
+    let mut tx = aq.begin().await?;
+    match write(&mut *tx, sent, received).boxed().await {
+        Ok(()) => tx.commit().await,
+        Err(error) => {
+            tx.rollback().await.ok();
+            Err(error)
+        }
     }
 }
 

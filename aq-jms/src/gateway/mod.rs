@@ -1,0 +1,91 @@
+//! JMS's rules for a server whose clients speak a wire protocol, so that they share client ids,
+//! subscriptions and temporary destinations with this API. It is exempt from semver.
+
+mod reading;
+mod sending;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use aq_core::{Aq, ErrorKind as Native};
+
+pub use reading::{Reading, Subscribed, Subscription};
+pub use sending::{Route, Uncommitted};
+
+use crate::client_id::ClientId;
+use crate::link::Link;
+use crate::{Destination, Result, lock, opaque_debug};
+
+/// The property that marks a publication for `no_local`. No client is to see it.
+pub const ORIGIN: &str = crate::message::ORIGIN;
+
+/// One remote client's connection.
+pub struct Peer {
+    link: Arc<Link>,
+    /// For the subscriptions that are not scoped by the client id.
+    global: Link,
+}
+
+opaque_debug!(Peer);
+
+impl Peer {
+    /// The client id is held only once it is [claimed](Self::claim_client_id).
+    pub fn new(aq: Aq, client_id: String, creates_destinations: bool) -> Result<Self> {
+        let link = Link::new(aq.clone(), Some(client_id), creates_destinations)?;
+        link.marks_origin.store(false, Ordering::Relaxed);
+        Ok(Self { link: Arc::new(link), global: Link::new(aq, None, false)? })
+    }
+
+    /// Holds the client id against all other connections, if it does not already.
+    pub async fn claim_client_id(&self) -> Result<()> {
+        let is_held = self.link.state()?.client_id.is_some();
+        if let Some(id) = self.link.client_id.as_deref().filter(|_| !is_held) {
+            ClientId::claim(&self.link, id).await?;
+            self.link.marks_origin.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Whether it was closed, or was cut off and lost its client id to another.
+    pub fn is_closed(&self) -> bool {
+        self.link.state().is_err()
+    }
+
+    /// The destination of a name. If the client has not said what kind it is, the queue does.
+    pub async fn destination(&self, name: &str, is_topic: Option<bool>) -> Result<Destination> {
+        if let Some(is_topic) = is_topic {
+            return Ok(Destination::named(name, is_topic));
+        }
+        let either = [false, true].map(|is_topic| Destination::named(name, is_topic));
+        let is_known = |destination: &Destination| lock(&self.link.routes).contains_key(destination);
+        if let Some(known) = either.into_iter().find(|d| d.is_temporary() || is_known(d)) {
+            return Ok(known);
+        }
+        let is_topic = match self.link.aq.admin().queue(name).await {
+            Ok(queue) => queue.table.multi_consumer && !queue.is_exception,
+            Err(error) if matches!(error.kind(), Native::NotFound | Native::InvalidInput) => false,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Destination::named(name, is_topic))
+    }
+
+    /// A new temporary queue or topic.
+    pub async fn create_temporary(&self, is_topic: bool) -> Result<Destination> {
+        Ok(Destination::named(&self.link.create_temporary(is_topic).await?, is_topic))
+    }
+
+    /// Deletes one of its temporary destinations, even if that has consumers.
+    pub async fn delete_temporary(&self, destination: &Destination) {
+        let state = self.link.state();
+        let owned = state.ok().and_then(|mut state| state.temporaries.remove(destination.name()));
+        if let Some(owned) = owned {
+            crate::link::release(&owned.reservation).await;
+        }
+    }
+
+    /// Deletes its temporary destinations and frees its client id.
+    pub async fn close(&self) {
+        // Only sessions can fail to close, and it has none.
+        self.link.close().await.ok();
+    }
+}

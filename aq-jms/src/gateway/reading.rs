@@ -1,0 +1,117 @@
+use std::sync::atomic::Ordering;
+
+use aq_core::{Browser, Consumer, ErrorKind as Native};
+
+use super::Peer;
+use crate::filter::Filter;
+use crate::link::Link;
+use crate::source::Standing;
+use crate::{Destination, Error, ErrorKind, Result, opaque_debug, subscription, work};
+
+/// One of the four kinds of subscription. The default is unshared and not durable.
+#[derive(Clone, Debug, Default)]
+pub struct Subscription {
+    /// An unshared, non-durable one has none.
+    pub name: Option<String>,
+    /// Whether several consumers may read it.
+    pub is_shared: bool,
+    /// Whether it outlives its consumers.
+    pub is_durable: bool,
+    /// Whether its name is not scoped by the client id.
+    pub is_global: bool,
+}
+
+/// What a consumer asks for.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// A JMS selector; a blank one is none.
+    pub selector: String,
+    /// On a topic, whether to leave out this connection's publications.
+    pub no_local: bool,
+    /// On a topic, the subscription to create or join.
+    pub subscription: Subscription,
+    /// Whether it may change the rule of a subscriber that an administrator has added.
+    pub may_administer: bool,
+}
+
+/// Keeps a consumer's subscription in use.
+pub struct Subscribed(Standing);
+
+opaque_debug!(Subscribed);
+
+impl Subscribed {
+    /// As dropping it, but waits.
+    pub async fn leave(self) {
+        work::let_go(Vec::from_iter(self.0.subscription)).await;
+    }
+}
+
+impl Peer {
+    /// Opens a consumer that may hold several members of a group.
+    pub async fn consume(
+        &self,
+        destination: &Destination,
+        reading: &Reading,
+    ) -> Result<(Consumer, Subscribed)> {
+        let link = &self.link;
+        let mut filter = Filter::new(reading.selector.clone(), false);
+        let rule = filter.parse(link.aq.limits())?;
+        let mut standing = Standing::default();
+        standing.seats.extend(link.seat_at(destination)?);
+        let queue = link.look_up(destination).await?;
+        let native = link.aq.queue(&queue.name);
+        if !destination.is_topic() {
+            let consumer = rule.into_iter().fold(native.consumer(None), Consumer::matching);
+            return Ok((consumer.follow_groups(), Subscribed(standing)));
+        }
+        if reading.no_local {
+            link.marks_origin.store(true, Ordering::Relaxed);
+            filter = filter.without_origin(&link.origin);
+        }
+        let Subscription { name, is_shared, is_durable, is_global } = reading.subscription.clone();
+        if is_durable && !is_shared {
+            self.claim_client_id().await?;
+        }
+        let (scope, wanted) =
+            (self.scope(is_global), subscription::Subscription { name, is_shared, is_durable });
+        if let Some(plain) = wanted.plain_subscriber_name(scope)
+            && !reading.may_administer
+            && subscription::would_alter(&queue, plain, &filter)
+            && subscription::find(scope, plain).await?.is_none()
+        {
+            let text = format!("only an administrator may change the rule of subscriber {plain:?}");
+            return Err(aq_core::Error::new(Native::PermissionDenied, text).into());
+        }
+        let name = wanted.join(scope, destination, &queue, &filter, &mut standing).await?;
+        Ok((native.consumer(name.as_str()).follow_groups(), Subscribed(standing)))
+    }
+
+    /// Opens a browser of a queue.
+    pub async fn browse(&self, destination: &Destination, selector: &str) -> Result<Browser> {
+        let link = &self.link;
+        let rule = Filter::new(selector.to_owned(), false).parse(link.aq.limits())?;
+        link.seat_at(destination)?;
+        let queue = link.look_up(destination).await?;
+        Ok(rule.into_iter().fold(link.aq.queue(queue.name).browse(), Browser::matching))
+    }
+
+    /// The topic of a durable subscription, if that exists.
+    pub async fn topic_of(&self, durable: &Subscription) -> Result<Option<String>> {
+        let found = subscription::find(self.scope(durable.is_global), name_of(durable)?).await?;
+        Ok(found.map(|(topic, _)| topic))
+    }
+
+    /// Deletes a durable subscription that has no consumer.
+    pub async fn unsubscribe(&self, durable: &Subscription) -> Result<()> {
+        subscription::unsubscribe(self.scope(durable.is_global), name_of(durable)?).await
+    }
+
+    fn scope(&self, is_global: bool) -> &Link {
+        if is_global { &self.global } else { &self.link }
+    }
+}
+
+fn name_of(durable: &Subscription) -> Result<&str> {
+    let nameless = || Error::new(ErrorKind::IllegalArgument, "a durable subscription needs a name");
+    durable.name.as_deref().ok_or_else(nameless)
+}
