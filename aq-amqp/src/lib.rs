@@ -1,3 +1,11 @@
 //! AMQP 1.0: a listener for outside clients, and an adapter to outside brokers.
 
+mod listener;
 mod mapping;
+mod protocol;
+
+pub use listener::Listener;
+
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;

@@ -16,9 +16,6 @@ use crate::client_id::ClientId;
 use crate::link::Link;
 use crate::{Destination, Result, lock, opaque_debug};
 
-/// The property that marks a publication for `no_local`. No client is to see it.
-pub const ORIGIN: &str = crate::message::ORIGIN;
-
 /// One remote client's connection.
 pub struct Peer {
     link: Arc<Link>,

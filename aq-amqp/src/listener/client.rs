@@ -1,0 +1,81 @@
+//! An open connection, as all its tasks see it, and what it may do.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use aq_core::{ErrorKind, Identity, Privilege};
+use aq_jms::Destination;
+use aq_jms::gateway::{Peer, Route};
+use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError};
+
+use super::conditions::condition;
+use super::lock;
+use super::wire::Wire;
+use crate::protocol::{LinkId, error};
+
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub(super) struct Client {
+    pub(super) wire: Arc<Wire>,
+    pub(super) identity: Identity,
+    pub(super) peer: Peer,
+    /// What each link must go on being allowed.
+    pub(super) needs: Mutex<HashMap<LinkId, (Privilege, Destination)>>,
+    /// What its open transactions may still take, in bytes.
+    pub(super) transaction_room: AtomicUsize,
+    pub(super) last_transaction: AtomicU64,
+}
+
+impl Client {
+    /// A temporary destination needs no grant: anybody may send to it, and JMS's own rule lets only
+    /// its connection read it.
+    pub(super) async fn require(&self, privilege: Privilege, on: &Destination) -> aq_jms::Result<()> {
+        if on.is_temporary() {
+            self.identity.rights().await?;
+        } else {
+            self.identity.require(privilege, on.name()).await?;
+        }
+        Ok(())
+    }
+
+    /// The grant is checked first, so that a refusal does not tell what exists.
+    pub(super) async fn destination(
+        &self,
+        privilege: Privilege,
+        address: &str,
+        is_topic: Option<bool>,
+    ) -> aq_jms::Result<Destination> {
+        self.require(privilege, &aq_jms::Queue::new(address).into()).await?;
+        self.peer.destination(address, is_topic).await
+    }
+
+    pub(super) async fn route(&self, address: &str, is_topic: Option<bool>) -> aq_jms::Result<Route> {
+        self.peer.route(&self.destination(Privilege::Enqueue, address, is_topic).await?).await
+    }
+
+    /// Ends the links whose grants are revoked, and the connection if its login or client id goes.
+    pub(super) async fn watch(self: Arc<Self>) {
+        let reason = loop {
+            tokio::time::sleep(RECHECK).await;
+            if self.peer.is_closed() {
+                let text = "the listener was cut off from its database, and lost the client id";
+                break error(ConnectionError::ConnectionForced, text);
+            }
+            let rights = match self.identity.rights().await {
+                Ok(rights) => rights,
+                Err(cause) if cause.kind() == ErrorKind::PermissionDenied => break condition(cause),
+                // Without the database no message moves either.
+                Err(_) => continue,
+            };
+            for (link, (privilege, on)) in lock(&self.needs).iter() {
+                if !on.is_temporary() && !rights.allows(*privilege, on.name()) {
+                    let text = format!("the privilege {privilege} on {:?} was revoked", on.name());
+                    self.wire.with(|c| c.detach(*link, error(AmqpError::UnauthorizedAccess, text)));
+                }
+            }
+        };
+        self.wire.with(|connection| connection.close(reason));
+    }
+}

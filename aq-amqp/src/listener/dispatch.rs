@@ -1,0 +1,217 @@
+//! One connection's events, acted on in the order of its frames.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use aq_core::Identity;
+use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError, Error};
+use fe2o3_amqp_types::performatives::{Attach, Open};
+use futures::future::join_all;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::attach::{Purpose, Served};
+use super::client::Client;
+use super::conditions::condition;
+use super::intake::{Intake, Work};
+use super::login::sasl_code;
+use super::wire::{Token, Wire};
+use super::{Server, lock};
+use crate::protocol::{Arrival, Connection, Event, LinkId, Verdict, error};
+
+/// No frame is read while messages of this many bytes wait to be stored.
+const WAITING_BYTES: u32 = 4 << 20;
+
+/// `seat` is the connection's place among those that are shaking hands.
+pub(super) async fn serve(
+    server: Arc<Server>,
+    stream: impl AsyncRead + AsyncWrite,
+    from: SocketAddr,
+    mut seat: OwnedSemaphorePermit,
+) {
+    let wire = Arc::new(Wire::new(server.limits.clone()));
+    let dispatching = async {
+        if let Some(client) = shake_hands(&server, &wire, from, &mut seat).await {
+            Dispatcher::new(client).run().await;
+        }
+        // The client that hears of the close may come straight back.
+        let seat = Some(seat).filter(|seat| !Arc::ptr_eq(seat.semaphore(), &server.seats));
+        if let Some(Error { description: Some(reason), .. }) = wire.with(Connection::closed) {
+            tracing::debug!(%from, reason, "closed an AMQP connection");
+        }
+        seat
+    };
+    let stopping = async {
+        server.stop.cancelled().await;
+        let reason = error(ConnectionError::ConnectionForced, "the listener is stopping");
+        wire.with(|connection| connection.close(reason));
+        std::future::pending().await
+    };
+    tokio::select! {
+        _ = async { tokio::join!(dispatching, wire.pump(stream)) } => {}
+        () = stopping => {}
+    }
+}
+
+/// Gives `None` if the connection is closing instead.
+async fn shake_hands(
+    server: &Server,
+    wire: &Arc<Wire>,
+    from: SocketAddr,
+    seat: &mut OwnedSemaphorePermit,
+) -> Option<Client> {
+    let mut identity = None;
+    loop {
+        match wire.next_event().await {
+            Event::LogIn(credentials) => {
+                let login = server.log_in(credentials, from.ip()).await;
+                wire.with(|connection| connection.logged_in(sasl_code(&login)));
+                identity = login.ok();
+            }
+            Event::Open(open) => match open_for(server, wire, from, identity.take(), *open).await {
+                Ok((client, own_seat)) => {
+                    *seat = own_seat;
+                    wire.with(|connection| connection.opened(Ok(())));
+                    wire.reset_clock();
+                    return Some(client);
+                }
+                Err(refusal) => wire.with(|connection| connection.opened(Err(refusal))),
+            },
+            _ => return None,
+        }
+    }
+}
+
+async fn open_for(
+    server: &Server,
+    wire: &Arc<Wire>,
+    from: SocketAddr,
+    identity: Option<Identity>,
+    open: Open,
+) -> Result<(Client, OwnedSemaphorePermit), Error> {
+    let identity = match identity {
+        Some(identity) => identity,
+        None => server.log_in(None, from.ip()).await.map_err(condition)?,
+    };
+    let (peer, seat) = server.admit(open).await?;
+    let client = Client {
+        wire: wire.clone(),
+        identity,
+        peer,
+        needs: Default::default(),
+        transaction_room: server.transaction_bytes.into(),
+        last_transaction: 0.into(),
+    };
+    Ok((client, seat))
+}
+
+struct Dispatcher {
+    client: Arc<Client>,
+    links: HashMap<LinkId, Served>,
+    /// By channel.
+    intakes: HashMap<u16, Intake>,
+    room: Arc<Semaphore>,
+}
+
+impl Dispatcher {
+    fn new(client: Client) -> Self {
+        let room = Arc::new(Semaphore::new(WAITING_BYTES as usize));
+        Self { client: Arc::new(client), links: HashMap::new(), intakes: HashMap::new(), room }
+    }
+
+    async fn run(mut self) {
+        let _watcher = AbortOnDropHandle::new(tokio::spawn(self.client.clone().watch()));
+        let wire = self.client.wire.clone();
+        loop {
+            match wire.next_event().await {
+                Event::Message(arrival) => self.take_in(arrival).await,
+                Event::Verdict(verdict) => self.pass_on(verdict),
+                Event::Demand(link) => self.note_demand(link),
+                // Boxed, so that an idle connection's task stays small.
+                Event::Attach(link, attach) => Box::pin(self.attach(link, *attach)).await,
+                Event::Detach { link, is_closing } => {
+                    let ended = Box::pin(self.detach(link, is_closing)).await;
+                    wire.with(|connection| connection.detached(link, ended.err()));
+                }
+                Event::End(channel) => {
+                    self.end(|of| of == channel).await;
+                    wire.with(|connection| connection.ended(channel));
+                }
+                Event::Close | Event::LogIn(_) | Event::Open(_) => break,
+            }
+        }
+        self.end(|_| true).await;
+        self.client.peer.close().await;
+    }
+
+    fn intake(&mut self, channel: u16) -> &Intake {
+        self.intakes.entry(channel).or_insert_with(|| Intake::start(self.client.clone()))
+    }
+
+    async fn take_in(&mut self, arrival: Arrival) {
+        let link = arrival.ticket.link;
+        // A message takes more room than its bytes do.
+        let size = u32::try_from(arrival.payload.len()).unwrap_or(u32::MAX).saturating_add(512);
+        let room = self.room.clone().acquire_many_owned(size.min(WAITING_BYTES)).await;
+        let Ok(room) = room else { return };
+        let work = match self.links.get(&link).map(|served| &served.purpose) {
+            Some(Purpose::Producer(route)) => Work::Send(arrival, route.clone(), room),
+            Some(Purpose::Coordinator) => Work::Control(arrival, room),
+            _ => return,
+        };
+        self.intake(link.channel).push(work);
+    }
+
+    fn pass_on(&mut self, verdict: Verdict<Token>) {
+        let link = verdict.ticket.link;
+        if verdict.transaction.is_some() {
+            self.intake(link.channel).push(Work::Enlist(verdict));
+        } else if let Some(Purpose::Consumer(outlet)) = self.links.get(&link).map(|s| &s.purpose) {
+            outlet.settle(verdict);
+        }
+    }
+
+    fn note_demand(&self, link: LinkId) {
+        match self.links.get(&link).map(|served| &served.purpose) {
+            Some(Purpose::Consumer(outlet)) => outlet.wake(),
+            _ => self.client.wire.with(|connection| {
+                if connection.demand(link).is_some() {
+                    let text = "to read a subscription, attach with its source";
+                    connection.detach(link, error(AmqpError::NotImplemented, text));
+                }
+            }),
+        }
+    }
+
+    async fn attach(&mut self, link: LinkId, attach: Attach) {
+        let answer = self.client.attach(link, attach).await.map(|(served, termini)| {
+            self.links.insert(link, served);
+            termini
+        });
+        self.client.wire.with(|connection| connection.attached(link, answer));
+    }
+
+    async fn detach(&mut self, link: LinkId, is_closing: bool) -> Result<(), Error> {
+        lock(&self.client.needs).remove(&link);
+        if let Some(intake) = self.intakes.get(&link.channel) {
+            intake.leave(link).await;
+        }
+        match self.links.remove(&link) {
+            Some(served) => served.end(&self.client, is_closing).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Ends these sessions.
+    async fn end(&mut self, is_meant: impl Fn(u16) -> bool) {
+        lock(&self.client.needs).retain(|link, _| !is_meant(link.channel));
+        let intakes = self.intakes.extract_if(|channel, _| is_meant(*channel));
+        let intakes = join_all(intakes.map(|(_, intake)| intake.finish()));
+        intakes.await;
+        let links = self.links.extract_if(|link, _| is_meant(link.channel));
+        let links = join_all(links.map(|(_, served)| served.end(&self.client, false)));
+        links.await;
+    }
+}

@@ -1,0 +1,205 @@
+//! A consumer's link: claims no more than its credit, and settles what it has sent.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use aq_core::{ErrorKind, MessageId, Received, Wait};
+use aq_jms::Destination;
+use bytes::Bytes;
+use fe2o3_amqp_types::definitions::{AmqpError, Error, LinkError};
+use futures::StreamExt;
+use futures::future::{BoxFuture, join_all};
+use futures::stream::FuturesUnordered;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinHandle;
+
+use super::conditions::condition;
+use super::settlement::{carry_out, is_undeliverable_here, pass_over};
+use super::supply::{Appetite, Fetched, Supply};
+use super::terminus::kind_of;
+use super::wire::{Token, Wire};
+use crate::mapping;
+use crate::protocol::{Demand, LinkId, Verdict, error};
+
+/// How many messages a link remembers that it must not be sent again.
+const MOST_REFUSED: usize = 1000;
+
+pub(super) struct Outlet {
+    verdicts: mpsc::UnboundedSender<Verdict<Token>>,
+    demand_changed: Arc<Notify>,
+    task: JoinHandle<()>,
+}
+
+impl Outlet {
+    /// `largest` is the size of the largest message that the client takes.
+    pub(super) fn start(
+        wire: Arc<Wire>,
+        link: LinkId,
+        supply: Supply,
+        source: Destination,
+        largest: Option<u64>,
+    ) -> Self {
+        let ((verdicts, queue), demand_changed) = (mpsc::unbounded_channel(), Arc::default());
+        let (appetite, refused, acks) = (Appetite::new(), HashSet::new(), FuturesUnordered::new());
+        let feeder = Feeder { wire, link, supply, source, largest, appetite, refused, acks };
+        let task = tokio::spawn(feeder.run(queue, Arc::clone(&demand_changed)));
+        Self { verdicts, demand_changed, task }
+    }
+
+    pub(super) fn wake(&self) {
+        self.demand_changed.notify_one();
+    }
+
+    pub(super) fn settle(&self, verdict: Verdict<Token>) {
+        // The task ends only after `finish`.
+        self.verdicts.send(verdict).ok();
+    }
+
+    /// Waits until the outcomes are stored and the subscription is left.
+    pub(super) async fn finish(self) {
+        drop(self.verdicts);
+        self.task.await.ok();
+    }
+}
+
+struct Feeder {
+    wire: Arc<Wire>,
+    link: LinkId,
+    supply: Supply,
+    source: Destination,
+    largest: Option<u64>,
+    appetite: Appetite,
+    refused: HashSet<MessageId>,
+    /// Acknowledgements that are being stored.
+    acks: FuturesUnordered<BoxFuture<'static, ()>>,
+}
+
+impl Feeder {
+    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Verdict<Token>>, changed: Arc<Notify>) {
+        let mut verdicts = Vec::new();
+        loop {
+            // First the demand, so that all verdicts that came before its flow are in the queue.
+            let demand = self.wire.with(|connection| connection.demand(self.link));
+            verdicts.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+            self.settle(std::mem::take(&mut verdicts)).await;
+            match demand {
+                None => self.supply.pause().await,
+                Some(demand) if demand.drain.is_some() || !self.supply.can_be_interrupted() => {
+                    self.feed_now(demand).await;
+                    continue;
+                }
+                Some(_) => {}
+            }
+            let count = demand.map_or(0, |demand| demand.count.min(self.appetite.0));
+            tokio::select! {
+                biased;
+                Some(()) = self.acks.next() => {}
+                () = changed.notified() => {}
+                taken = queue.recv_many(&mut verdicts, usize::MAX) => if taken == 0 { break },
+                fetched = self.supply.fetch(count, Wait::Forever), if count > 0 => match fetched {
+                    Ok(fetched) => self.deliver(fetched).await,
+                    Err(cause) => self.fail(cause),
+                },
+            }
+        }
+        self.supply.pause().await;
+        while self.acks.next().await.is_some() {}
+        self.supply.close().await;
+    }
+
+    /// Only what goes back is waited for, so that nothing overtakes it.
+    async fn settle(&mut self, verdicts: Vec<Verdict<Token>>) {
+        if verdicts.is_empty() {
+            return;
+        }
+        let wire = self.wire.clone();
+        if verdicts.iter().all(|verdict| verdict.outcome.is_accepted()) {
+            return self.acks.push(Box::pin(async move { carry_out(&wire, verdicts).await }));
+        }
+        for verdict in verdicts.iter().filter(|verdict| is_undeliverable_here(&verdict.outcome)) {
+            if self.refused.len() >= MOST_REFUSED {
+                self.refused.clear();
+            }
+            self.refused.extend(verdict.token.as_ref().map(|delivery| delivery.id()));
+        }
+        self.supply.pause().await;
+        carry_out(&wire, verdicts).await;
+    }
+
+    /// Sends what is there without waiting for more.
+    async fn feed_now(&mut self, Demand { count, drain }: Demand) {
+        // The next member of a group is not there until the last one's acknowledgement is stored.
+        while self.acks.next().await.is_some() {}
+        match self.supply.fetch(count.min(self.appetite.0), Wait::No).await {
+            Ok(fetched) if !fetched.is_empty() => return self.deliver(fetched).await,
+            Ok(_) => {}
+            // A consumer sits out a database that is down, but a browser would seem complete.
+            Err(cause) if is_passing(&cause) && self.supply.can_be_interrupted() => {}
+            Err(cause) => return self.fail(cause),
+        }
+        if let Some(drain) = drain {
+            self.wire.with(|connection| connection.drained(self.link, drain));
+        }
+    }
+
+    async fn deliver(&mut self, fetched: Fetched) {
+        let (count, mut largest) = (fetched.len(), 0);
+        let (mut parcels, mut returned, mut failure) = (Vec::new(), Vec::new(), None);
+        for (received, token) in fetched {
+            if self.refused.contains(&received.id()) {
+                returned.extend(token.map(|delivery| pass_over(*delivery)));
+                continue;
+            }
+            match self.encode(&received) {
+                Ok(payload) => {
+                    largest = largest.max(payload.len());
+                    parcels.push((payload, token));
+                }
+                Err(refusal) => {
+                    let reason = refusal.description.as_deref().unwrap_or_default();
+                    returned.extend(token.map(|delivery| delivery.nack(reason).into_future()));
+                    failure = Some(refusal).filter(ends_link).or(failure);
+                }
+            }
+        }
+        self.appetite.learn(count, largest);
+        self.wire.with(|connection| {
+            if let Some(failure) = failure {
+                connection.detach(self.link, failure);
+            }
+            for (payload, token) in parcels {
+                let unsent = connection.send(self.link, payload, token).flatten();
+                returned.extend(unsent.map(|delivery| delivery.release()));
+            }
+        });
+        join_all(returned).await;
+    }
+
+    fn encode(&self, received: &Received) -> Result<Bytes, Error> {
+        let encoded = mapping::encode(received, self.source.name(), kind_of(&self.source));
+        let payload = encoded.map_err(condition)?;
+        match self.largest.filter(|largest| payload.len() as u64 > *largest) {
+            Some(largest) => {
+                let text = format!("a message is past the link's limit of {largest} bytes");
+                Err(error(LinkError::MessageSizeExceeded, text))
+            }
+            None => Ok(payload),
+        }
+    }
+
+    fn fail(&self, cause: aq_core::Error) {
+        let reason = match cause.kind() {
+            ErrorKind::NotFound => error(AmqpError::ResourceDeleted, cause),
+            _ => condition(cause),
+        };
+        self.wire.with(|connection| connection.detach(self.link, reason));
+    }
+}
+
+fn is_passing(cause: &aq_core::Error) -> bool {
+    cause.is_retryable() || cause.kind() == ErrorKind::OutcomeUnknown
+}
+
+fn ends_link(refusal: &Error) -> bool {
+    refusal.condition == LinkError::MessageSizeExceeded.into()
+}

@@ -1,0 +1,59 @@
+//! Doing what a client has said of the messages that it was sent.
+
+use aq_core::{Batch, Delivery, ErrorKind};
+use fe2o3_amqp_types::messaging::{Outcome, Rejected};
+use futures::future::{BoxFuture, join_all};
+
+use super::wire::{Token, Wire};
+use crate::protocol::{Verdict, failed};
+
+const FAILED: &str = "an AMQP client failed on it, rolled it back or was lost while it had it";
+const NOT_HERE: &str = "an AMQP client could not take it";
+
+/// Stores the outcomes, and then tells the client of those that it has left for this side to settle.
+pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
+    let mut settling = Vec::new();
+    let (mut accepted, mut released, mut retried) = (Vec::new(), Vec::new(), Vec::new());
+    for verdict in &mut verdicts {
+        let Some(delivery) = verdict.token.take().map(|delivery| *delivery) else { continue };
+        match &verdict.outcome {
+            Outcome::Accepted(_) => accepted.push(delivery),
+            Outcome::Rejected(rejected) => settling.push(delivery.reject(reason(rejected))),
+            outcome if is_undeliverable_here(outcome) => settling.push(pass_over(delivery)),
+            Outcome::Modified(how) if how.delivery_failed == Some(true) => retried.push(delivery),
+            _ => released.push(delivery),
+        }
+    }
+    settling.push(Batch::from_iter(accepted).ack().into_future());
+    settling.push(Batch::from_iter(retried).nack(FAILED).retry_promptly().into_future());
+    settling.push(Batch::from_iter(released).release());
+    let failure = join_all(settling).await.into_iter().find_map(Result::err);
+    if let Some(error) = failure.as_ref().filter(|error| error.kind() != ErrorKind::Closed) {
+        tracing::warn!(%error, "an AMQP client's outcome was not stored; the message may come again");
+    }
+    verdicts.retain(|verdict| !verdict.ticket.is_settled || verdict.transaction.is_some());
+    if !verdicts.is_empty() {
+        wire.with(|connection| {
+            for Verdict { ticket, outcome, .. } in verdicts {
+                connection.confirm(ticket, if failure.is_some() { failed() } else { outcome });
+            }
+        });
+    }
+}
+
+pub(super) fn is_undeliverable_here(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Modified(how) if how.undeliverable_here == Some(true))
+}
+
+/// It counts an attempt and waits out the retry delay, so that it reaches another consumer or the
+/// exception queue.
+pub(super) fn pass_over(delivery: Delivery) -> BoxFuture<'static, aq_core::Result<()>> {
+    delivery.nack(NOT_HERE).into_future()
+}
+
+fn reason(Rejected { error }: &Rejected) -> String {
+    match error.as_ref().and_then(|error| error.description.as_deref()) {
+        Some(text) => format!("an AMQP client rejected it: {text}"),
+        None => "an AMQP client rejected it".to_owned(),
+    }
+}

@@ -1,0 +1,76 @@
+//! Where a consumer's or a browser's messages come from.
+
+use aq_core::{Browser, Consumer, Received, Result, State, Wait};
+use aq_jms::gateway::Subscribed;
+use futures::TryStreamExt;
+
+use super::wire::Token;
+
+/// How much one fetch aims to bring.
+const BATCH_BYTES: usize = 1 << 20;
+const LONGEST_BATCH: usize = 128;
+
+pub(super) enum Supply {
+    Consumer(Consumer, Subscribed),
+    /// `None` once it has shown all.
+    Browser(Option<Browser>),
+}
+
+pub(super) type Fetched = Vec<(Received, Token)>;
+
+impl Supply {
+    /// Whether a fetch may be dropped. A browser's could keep a database connection.
+    pub(super) fn can_be_interrupted(&self) -> bool {
+        !matches!(self, Self::Browser(Some(_)))
+    }
+
+    /// Gives nothing only if `wait` is over, or a browser has just come to its end.
+    pub(super) async fn fetch(&mut self, count: usize, wait: Wait) -> Result<Fetched> {
+        match self {
+            Self::Consumer(consumer, _) => {
+                let deliveries = consumer.receive_batch(count, wait).await?.into_iter();
+                Ok(deliveries.map(|mut held| (held.take_received(), Some(Box::new(held)))).collect())
+            }
+            Self::Browser(None) if wait == Wait::Forever => std::future::pending().await,
+            Self::Browser(open) => {
+                let mut shown = Vec::new();
+                while let Some(browser) = open.as_mut().filter(|_| shown.len() < count) {
+                    match browser.try_next().await? {
+                        Some(received) if received.state() == State::InFlight => {}
+                        Some(received) => shown.push((received, None)),
+                        None => *open = None,
+                    }
+                }
+                Ok(shown)
+            }
+        }
+    }
+
+    /// Hands back whatever was claimed and not fetched.
+    pub(super) async fn pause(&mut self) {
+        if let Self::Consumer(consumer, _) = self {
+            // What cannot go back now does when the database is there again.
+            consumer.pause().await.ok();
+        }
+    }
+
+    pub(super) async fn close(self) {
+        if let Self::Consumer(_, subscribed) = self {
+            subscribed.leave().await;
+        }
+    }
+}
+
+/// How many messages to claim at once. Their sizes are known only afterwards, so it goes by the last.
+pub(super) struct Appetite(pub(super) usize);
+
+impl Appetite {
+    pub(super) fn new() -> Self {
+        Self(1)
+    }
+
+    pub(super) fn learn(&mut self, count: usize, largest_bytes: usize) {
+        let fitting = BATCH_BYTES / largest_bytes.max(1);
+        self.0 = self.0.max(count * 4).min(fitting).clamp(1, LONGEST_BATCH);
+    }
+}

@@ -1,0 +1,82 @@
+//! What a client asks for in a link's source and target, by the JMS mapping.
+
+use aq_jms::Destination;
+use aq_jms::gateway::{Reading, Subscription};
+use fe2o3_amqp_types::definitions::{AmqpError, Error};
+use fe2o3_amqp_types::messaging::{FilterSet, Source, TerminusDurability, TerminusExpiryPolicy};
+use fe2o3_amqp_types::primitives::{Array, Symbol, Value};
+
+use crate::mapping::Kind;
+use crate::protocol::{described, error, symbols};
+
+pub(super) type Capabilities = Option<Array<Symbol>>;
+
+const SELECTOR: (u64, &str) = (0x0000_468C_0000_0004, "apache.org:selector-filter:string");
+const NO_LOCAL: (u64, &str) = (0x0000_468C_0000_0003, "apache.org:no-local-filter:list");
+
+pub(super) fn has(capabilities: &Capabilities, name: &str) -> bool {
+    capabilities.iter().flatten().any(|capability| capability.as_str() == name)
+}
+
+/// `None` if the client has not said.
+pub(super) fn is_topic(capabilities: &Capabilities) -> Option<bool> {
+    let says = |names: [&str; 2]| names.iter().any(|name| has(capabilities, name));
+    let is_topic = says(["topic", "temporary-topic"]);
+    (is_topic || says(["queue", "temporary-queue"])).then_some(is_topic)
+}
+
+pub(super) fn kind_of(destination: &Destination) -> Kind {
+    match (matches!(destination, Destination::Topic(_)), destination.is_temporary()) {
+        (false, false) => Kind::Queue,
+        (true, false) => Kind::Topic,
+        (false, true) => Kind::TemporaryQueue,
+        (true, true) => Kind::TemporaryTopic,
+    }
+}
+
+/// What an answer says of the node and, for a source, of its subscription.
+pub(super) fn capabilities(of: &Destination, subscription: &Subscription) -> Capabilities {
+    let kind = match kind_of(of) {
+        Kind::Queue => "queue",
+        Kind::Topic => "topic",
+        Kind::TemporaryQueue => "temporary-queue",
+        Kind::TemporaryTopic => "temporary-topic",
+    };
+    let flags = [(true, kind), (subscription.is_shared, "shared"), (subscription.is_global, "global")];
+    Some(symbols(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))))
+}
+
+/// A link's name tells the consumers of one subscription apart by what follows a `|`.
+pub(super) fn subscription(link_name: &str, is_durable: bool, said: &Capabilities) -> Subscription {
+    let is_shared = has(said, "shared");
+    let name = link_name.split('|').next().filter(|_| is_shared || is_durable);
+    let is_global = is_shared && has(said, "global");
+    Subscription { name: name.map(str::to_owned), is_shared, is_durable, is_global }
+}
+
+/// Also takes the filters that will not be applied out of `source`, which is how AMQP says so.
+pub(super) fn reading(link_name: &str, source: &mut Source, is_topic: bool) -> Result<Reading, Error> {
+    let (mut reading, mut applied) = (Reading::default(), FilterSet::new());
+    let mut has_selector = false;
+    for (key, filter) in source.filter.take().into_iter().flatten() {
+        match described(&filter, SELECTOR) {
+            Some(Value::String(text)) if !has_selector => {
+                (reading.selector, has_selector) = (text.clone(), true);
+            }
+            Some(_) => {
+                let text = "a link can have one selector, which must be a string";
+                return Err(error(AmqpError::InvalidField, text));
+            }
+            None if is_topic && described(&filter, NO_LOCAL).is_some() => reading.no_local = true,
+            None => continue,
+        }
+        applied.insert(key, filter);
+    }
+    source.filter = Some(applied).filter(|applied| !applied.is_empty());
+    if is_topic {
+        let is_durable = source.durable != TerminusDurability::None
+            && source.expiry_policy == TerminusExpiryPolicy::Never;
+        reading.subscription = subscription(link_name, is_durable, &source.capabilities);
+    }
+    Ok(reading)
+}

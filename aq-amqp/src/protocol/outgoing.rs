@@ -1,0 +1,258 @@
+//! Links on which this side sends: credit, drain, and cutting messages into frames.
+
+use bytes::Bytes;
+use fe2o3_amqp_types::definitions::Handle;
+use fe2o3_amqp_types::messaging::{Accepted, Outcome, Released};
+use fe2o3_amqp_types::performatives::{Flow, Transfer};
+
+use super::connection::Connection;
+use super::frame::{HEADER_BYTES, Layer};
+use super::links::Link;
+use super::session::{Session, Unsettled, Window, own_verdict, pared};
+use super::transport::{FULL_OUTPUT, Shared};
+use super::{Demand, Drain, Event, LinkId, failed};
+
+/// No link has a demand while the connection has this much to send, or this many unsettled.
+const FULL_BACKLOG: usize = 4 << 20;
+const MOST_UNSETTLED: usize = 100_000;
+/// More than the `transfer` that is written here can take.
+const TRANSFER_BYTES: usize = 48;
+
+pub(super) struct Outgoing {
+    pub(super) default_outcome: Outcome,
+    is_presettled: bool,
+    delivery_count: u32,
+    credit: u32,
+    /// How many of the session's backlog are this link's.
+    queued: usize,
+    flows: u64,
+    /// Whether the peer waits to hear that its credit is used up.
+    is_draining: bool,
+}
+
+pub(super) struct Parcel<T> {
+    pub(super) handle: u32,
+    rest: Bytes,
+    token: T,
+    /// Given with the first frame.
+    id: Option<u32>,
+}
+
+impl Outgoing {
+    pub(super) fn new(is_presettled: bool, default_outcome: Option<Outcome>) -> Self {
+        Self {
+            default_outcome: default_outcome.map_or_else(failed, pared),
+            is_presettled,
+            delivery_count: 0,
+            credit: 0,
+            queued: 0,
+            flows: 0,
+            is_draining: false,
+        }
+    }
+
+    pub(super) fn flow(&self, handle: u32, window: &Window) -> Flow {
+        Flow { drain: self.is_draining, ..window.link_flow(handle, self.delivery_count, self.credit) }
+    }
+
+    pub(super) fn on_flow(&mut self, flow: &Flow) {
+        if let Some(credit) = flow.link_credit {
+            let on_the_way = self.delivery_count.wrapping_sub(flow.delivery_count.unwrap_or(0));
+            self.credit = credit.saturating_sub(on_the_way);
+        }
+        self.flows += 1;
+        self.is_draining = flow.drain;
+    }
+
+    /// Uses up the credit, and gives the frame that says so.
+    fn drain(&mut self, handle: u32, window: &Window) -> Flow {
+        self.delivery_count = self.delivery_count.wrapping_add(std::mem::take(&mut self.credit));
+        let flow = self.flow(handle, window);
+        self.is_draining = false;
+        flow
+    }
+}
+
+impl<T> Session<T> {
+    /// Gives back what the link has no credit for, and ends a drain that has no credit left.
+    pub(super) fn trim_backlog(&mut self, handle: u32, shared: &mut Shared<T>) {
+        let Some(link) = outgoing(self.links.get_mut(&handle)) else { return };
+        if link.queued > link.credit as usize {
+            let mut places = 0..link.credit;
+            let is_surplus =
+                |p: &Parcel<T>| p.handle == handle && p.id.is_none() && places.next().is_none();
+            self.unqueue(is_surplus, shared);
+        }
+        let is_spent = |link: &&mut Outgoing| link.credit == 0 && link.queued == 0;
+        if let Some(link) = outgoing(self.links.get_mut(&handle)).filter(is_spent)
+            && link.is_draining
+        {
+            shared.write(self.channel, &link.drain(handle, &self.window));
+        }
+    }
+
+    /// The peer has not had the whole of these, so they go back uncounted.
+    pub(super) fn unqueue(
+        &mut self,
+        mut is_meant: impl FnMut(&Parcel<T>) -> bool,
+        shared: &mut Shared<T>,
+    ) {
+        for parcel in std::mem::take(&mut self.backlog) {
+            if !is_meant(&parcel) {
+                self.backlog.push_back(parcel);
+                continue;
+            }
+            shared.backlog_bytes -= parcel.rest.len();
+            if let Some(link) = outgoing(self.links.get_mut(&parcel.handle)) {
+                link.queued -= 1;
+            }
+            let link = self.link_id(parcel.handle);
+            shared.events.push_back(own_verdict(link, 0, parcel.token, &Released {}.into()));
+        }
+    }
+
+    /// Writes the next frame of the backlog, if there is one and the peer has room for it.
+    fn cut_transfer(&mut self, shared: &mut Shared<T>) -> Option<()> {
+        let parcel = self.backlog.front_mut().filter(|_| self.window.room > 0)?;
+        let (handle, link) = (parcel.handle, outgoing(self.links.get_mut(&parcel.handle))?);
+        let id = *parcel.id.get_or_insert_with(|| {
+            link.credit = link.credit.saturating_sub(1);
+            link.delivery_count = link.delivery_count.wrapping_add(1);
+            // After four billion deliveries, an old one may still have its number.
+            while self.unsettled.contains_key(&self.next_delivery_id) {
+                self.next_delivery_id = self.next_delivery_id.wrapping_add(1);
+            }
+            let next = self.next_delivery_id.wrapping_add(1);
+            std::mem::replace(&mut self.next_delivery_id, next)
+        });
+        let room = shared.longest_frame - HEADER_BYTES - TRANSFER_BYTES;
+        let piece = parcel.rest.split_to(room.min(parcel.rest.len()));
+        let (more, is_presettled) = (!parcel.rest.is_empty(), link.is_presettled);
+        let transfer = Transfer {
+            handle: Handle(handle),
+            delivery_id: Some(id),
+            delivery_tag: Some(id.to_be_bytes().to_vec().into()),
+            message_format: Some(0),
+            settled: Some(is_presettled),
+            more,
+            rcv_settle_mode: None,
+            state: None,
+            resume: false,
+            aborted: false,
+            batchable: false,
+        };
+        shared.write_frame((Layer::Amqp, self.channel), &transfer, &piece);
+        shared.backlog_bytes -= piece.len();
+        self.window.next_outgoing = self.window.next_outgoing.wrapping_add(1);
+        self.window.room -= 1;
+        if more {
+            return Some(());
+        }
+        link.queued -= 1;
+        let (is_last, token) = (link.queued == 0, self.backlog.pop_front()?.token);
+        if is_presettled {
+            let verdict = own_verdict(self.link_id(handle), id, token, &Accepted {}.into());
+            shared.events.push_back(verdict);
+        } else {
+            self.unsettled.insert(id, Unsettled { handle, token: Some(token) });
+            shared.unsettled += 1;
+        }
+        if is_last {
+            self.trim_backlog(handle, shared);
+        }
+        Some(())
+    }
+}
+
+fn outgoing(link: Option<&mut Link>) -> Option<&mut Outgoing> {
+    match link {
+        Some(Link::Outgoing(link)) => Some(link),
+        _ => None,
+    }
+}
+
+impl<T> Connection<T> {
+    fn outgoing(&mut self, link: LinkId) -> Option<&mut Outgoing> {
+        outgoing(self.link(link))
+    }
+
+    fn has_room(&self) -> bool {
+        self.shared.backlog_bytes < FULL_BACKLOG && self.shared.unsettled < MOST_UNSETTLED
+    }
+
+    /// What the link can take now. If it is nothing, [`Event::Demand`] tells of a change.
+    pub(crate) fn demand(&mut self, id: LinkId) -> Option<Demand> {
+        let has_room = self.has_room();
+        let link = self.outgoing(id).filter(|link| link.credit > 0)?;
+        let (drain, is_idle) = (link.is_draining.then_some(Drain(link.flows)), link.queued == 0);
+        if has_room && is_idle {
+            return Some(Demand { count: link.credit as usize, drain });
+        }
+        match drain {
+            // Only the peer can make room, and it may be waiting for this drain.
+            Some(drain) if is_idle && self.shared.unsettled >= MOST_UNSETTLED => {
+                self.drained(id, drain);
+            }
+            _ => drop(self.held_back.insert(id)),
+        }
+        None
+    }
+
+    /// Tells the links that were held back when they can go on.
+    pub(super) fn offer_room(&mut self) {
+        if self.shared.backlog_bytes < FULL_BACKLOG {
+            let has_room = self.has_room();
+            for id in std::mem::take(&mut self.held_back) {
+                match self.outgoing(id) {
+                    Some(link) if link.queued == 0 && (has_room || link.is_draining) => {
+                        self.shared.events.push_back(Event::Demand(id));
+                    }
+                    Some(_) => drop(self.held_back.insert(id)),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// Queues a message, or gives its token back if the link has no credit for it by now.
+    pub(crate) fn send(&mut self, id: LinkId, payload: Bytes, token: T) -> Option<T> {
+        let Some(session) = self.sessions.get_mut(&id.channel) else { return Some(token) };
+        match outgoing(session.links.get_mut(&id.handle)) {
+            Some(link) if link.queued < link.credit as usize => link.queued += 1,
+            _ => return Some(token),
+        }
+        self.shared.backlog_bytes += payload.len();
+        session.backlog.push_back(Parcel { handle: id.handle, rest: payload, token, id: None });
+        None
+    }
+
+    /// Says that there was nothing to send for a [`Demand`] that asked to drain.
+    pub(crate) fn drained(&mut self, id: LinkId, Drain(flows): Drain) {
+        let Some(session) = self.sessions.get_mut(&id.channel) else { return };
+        if let Some(link) = outgoing(session.links.get_mut(&id.handle))
+            && link.is_draining
+            && link.flows == flows
+            && link.queued == 0
+        {
+            self.shared.write(id.channel, &link.drain(id.handle, &session.window));
+        }
+    }
+
+    /// Sessions take turns at going first, so that a busy one starves no other.
+    pub(super) fn cut_transfers(&mut self) {
+        if self.shared.backlog_bytes == 0 {
+            return;
+        }
+        for turn in [self.next_turn..=u16::MAX, 0..=self.next_turn] {
+            for (channel, session) in self.sessions.range_mut(turn) {
+                while self.shared.output.len() < FULL_OUTPUT
+                    && session.cut_transfer(&mut self.shared).is_some()
+                {}
+                if self.shared.output.len() >= FULL_OUTPUT {
+                    self.next_turn = channel.wrapping_add(1);
+                    return;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! A session: its windows, and the deliveries that the peer has yet to settle.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use fe2o3_amqp_types::definitions::{AmqpError, Error, Handle, Role, SessionError};
+use fe2o3_amqp_types::messaging::{DeliveryState, Outcome, Released};
+use fe2o3_amqp_types::performatives::{Begin, Disposition, Flow};
+
+use super::connection::Connection;
+use super::links::Link;
+use super::outgoing::Parcel;
+use super::transport::Shared;
+use super::{Event, LinkId, Ticket, Verdict, error, failed};
+
+/// Credit and the socket hold a peer back, so the window need not.
+const WINDOW: u32 = i32::MAX.cast_unsigned();
+
+pub(super) struct Session<T> {
+    pub(super) channel: u16,
+    pub(super) links: BTreeMap<u32, Link>,
+    pub(super) window: Window,
+    pub(super) next_delivery_id: u32,
+    /// Messages that wait to be cut into frames. Only the first may be partly sent.
+    pub(super) backlog: VecDeque<Parcel<T>>,
+    pub(super) unsettled: BTreeMap<u32, Unsettled<T>>,
+}
+
+/// Counts of transfer frames.
+pub(super) struct Window {
+    pub(super) next_incoming: u32,
+    pub(super) next_outgoing: u32,
+    /// How many more the peer takes.
+    pub(super) room: u32,
+}
+
+pub(super) struct Unsettled<T> {
+    pub(super) handle: u32,
+    /// `None` while a transaction has it.
+    pub(super) token: Option<T>,
+}
+
+impl Window {
+    pub(super) fn flow(&self) -> Flow {
+        Flow {
+            next_incoming_id: Some(self.next_incoming),
+            incoming_window: WINDOW,
+            next_outgoing_id: self.next_outgoing,
+            outgoing_window: WINDOW,
+            handle: None,
+            delivery_count: None,
+            link_credit: None,
+            available: None,
+            drain: false,
+            echo: false,
+            properties: None,
+        }
+    }
+
+    pub(super) fn link_flow(&self, handle: u32, delivery_count: u32, credit: u32) -> Flow {
+        Flow {
+            handle: Some(Handle(handle)),
+            delivery_count: Some(delivery_count),
+            link_credit: Some(credit),
+            ..self.flow()
+        }
+    }
+}
+
+impl<T> Session<T> {
+    pub(super) fn begin(channel: u16, theirs: &Begin, shared: &mut Shared<T>) -> Self {
+        let ours = Begin {
+            remote_channel: Some(channel),
+            next_outgoing_id: 0,
+            incoming_window: WINDOW,
+            outgoing_window: WINDOW,
+            handle_max: Handle::default(),
+            offered_capabilities: None,
+            desired_capabilities: None,
+            properties: None,
+        };
+        shared.write(channel, &ours);
+        let (next_incoming, room) = (theirs.next_outgoing_id, theirs.incoming_window);
+        Self {
+            channel,
+            links: BTreeMap::new(),
+            window: Window { next_incoming, next_outgoing: 0, room },
+            next_delivery_id: 0,
+            backlog: VecDeque::new(),
+            unsettled: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn link_id(&self, handle: u32) -> LinkId {
+        LinkId { channel: self.channel, handle }
+    }
+
+    pub(super) fn on_flow(&mut self, flow: &Flow, shared: &mut Shared<T>) -> Result<(), Error> {
+        let on_the_way = self.window.next_outgoing.wrapping_sub(flow.next_incoming_id.unwrap_or(0));
+        self.window.room = flow.incoming_window.saturating_sub(on_the_way);
+        let Some(Handle(handle)) = flow.handle else {
+            if flow.echo {
+                shared.write(self.channel, &self.window.flow());
+            }
+            return Ok(());
+        };
+        let state = match self.links.get_mut(&handle).ok_or_else(|| no_link(handle))? {
+            Link::Incoming(link) => link.flow(handle, &self.window),
+            Link::Outgoing(link) => {
+                link.on_flow(flow);
+                let state = link.flow(handle, &self.window);
+                self.trim_backlog(handle, shared);
+                shared.events.push_back(Event::Demand(self.link_id(handle)));
+                state
+            }
+            Link::Attaching(_) | Link::Detaching(_) | Link::Detached => return Ok(()),
+        };
+        if flow.echo {
+            shared.write(self.channel, &state);
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_disposition(&mut self, disposition: Disposition, shared: &mut Shared<T>) {
+        let Disposition { role, first, last, settled, state, .. } = disposition;
+        let (outcome, transaction) = match state {
+            Some(DeliveryState::Accepted(state)) => (Some(state.into()), None),
+            Some(DeliveryState::Rejected(state)) => (Some(state.into()), None),
+            Some(DeliveryState::Released(state)) => (Some(state.into()), None),
+            Some(DeliveryState::Modified(state)) => (Some(state.into()), None),
+            Some(DeliveryState::TransactionalState(state)) => (state.outcome, Some(state.txn_id)),
+            Some(DeliveryState::Received(_) | DeliveryState::Declared(_)) | None => (None, None),
+        };
+        if role == Role::Sender || (outcome.is_none() && !settled) {
+            return;
+        }
+        // Each verdict has a copy of both, so neither may be large.
+        let outcome = outcome.map(pared);
+        let transaction = transaction.map(|id| id[..id.len().min(33)].to_vec().into());
+        for id in self.unsettled_among(first, last.unwrap_or(first)) {
+            let Some(entry) = self.unsettled.get_mut(&id) else { continue };
+            let (handle, token) = (entry.handle, entry.token.take());
+            if settled || (transaction.is_none() && token.is_some()) {
+                self.unsettled.remove(&id);
+                shared.unsettled -= 1;
+            }
+            let Some(token) = token else { continue };
+            shared.events.push_back(Event::Verdict(Verdict {
+                ticket: Ticket { link: self.link_id(handle), id, is_settled: settled },
+                token,
+                outcome: outcome.clone().unwrap_or_else(|| self.default_outcome(handle)),
+                transaction: transaction.clone(),
+            }));
+        }
+    }
+
+    fn default_outcome(&self, handle: u32) -> Outcome {
+        match self.links.get(&handle) {
+            Some(Link::Outgoing(link)) => link.default_outcome.clone(),
+            _ => failed(),
+        }
+    }
+
+    /// The numbers wrap round.
+    fn unsettled_among(&self, first: u32, last: u32) -> Vec<u32> {
+        if first <= last {
+            return self.unsettled.range(first..=last).map(|(id, _)| *id).collect();
+        }
+        let wraps = last.wrapping_sub(first) < 1 << 31;
+        let both_ends = self.unsettled.range(first..).chain(self.unsettled.range(..=last));
+        if wraps { both_ends.map(|(id, _)| *id).collect() } else { Vec::new() }
+    }
+
+    /// Ends all its links.
+    pub(super) fn abandon(&mut self, is_orderly: bool, shared: &mut Shared<T>) {
+        self.give_back(None, is_orderly, shared);
+        std::mem::take(&mut self.links).into_values().for_each(|link| link.forget(shared));
+    }
+
+    /// Gives back the tokens of one link, or of all. A peer that leaves in good order has said
+    /// which messages it failed on, so the rest were only prefetched.
+    pub(super) fn give_back(&mut self, of: Option<u32>, is_orderly: bool, shared: &mut Shared<T>) {
+        let (channel, is_meant) = (self.channel, |handle| of.is_none_or(|of| of == handle));
+        let outcome = if is_orderly { Released {}.into() } else { failed() };
+        for (id, entry) in self.unsettled.extract_if(.., |_, entry| is_meant(entry.handle)) {
+            shared.unsettled -= 1;
+            let link = LinkId { channel, handle: entry.handle };
+            shared.events.extend(entry.token.map(|token| own_verdict(link, id, token, &outcome)));
+        }
+        self.unqueue(|parcel| is_meant(parcel.handle), shared);
+    }
+}
+
+/// A verdict that the peer did not give, and is not told of.
+pub(super) fn own_verdict<T>(link: LinkId, id: u32, token: T, outcome: &Outcome) -> Event<T> {
+    let ticket = Ticket { link, id, is_settled: true };
+    Event::Verdict(Verdict { ticket, token, outcome: outcome.clone(), transaction: None })
+}
+
+/// Keeps what is acted on.
+pub(super) fn pared(outcome: Outcome) -> Outcome {
+    match outcome {
+        Outcome::Modified(mut modified) => {
+            modified.message_annotations = None;
+            modified.into()
+        }
+        Outcome::Rejected(mut rejected) => {
+            rejected.error = rejected.error.and_then(|cause| cause.description).map(|text| {
+                error(AmqpError::InternalError, text)
+            });
+            rejected.into()
+        }
+        Outcome::Declared(_) => failed(),
+        other => other,
+    }
+}
+
+pub(super) fn no_link(handle: u32) -> Error {
+    error(SessionError::UnattachedHandle, format!("handle {handle} has no link"))
+}
+
+impl<T> Connection<T> {
+    /// Tells the peer that its [`Verdict`] has been carried out, or what was done instead.
+    pub(crate) fn confirm(&mut self, ticket: Ticket, outcome: Outcome) {
+        let Some(session) = self.sessions.get_mut(&ticket.link.channel) else { return };
+        if !ticket.is_settled {
+            let left_by_transaction = session.unsettled.get(&ticket.id);
+            if left_by_transaction.is_some_and(|entry| entry.token.is_none()) {
+                session.unsettled.remove(&ticket.id);
+                self.shared.unsettled -= 1;
+            }
+            self.shared.write(session.channel, &settling(Role::Sender, ticket.id, outcome.into()));
+        }
+    }
+
+    /// After a rollback, a delivery that the peer has not settled is the peer's again. Otherwise
+    /// the token comes back.
+    pub(crate) fn restore(&mut self, ticket: Ticket, token: T) -> Option<T> {
+        let session = self.sessions.get_mut(&ticket.link.channel);
+        match session.and_then(|session| session.unsettled.get_mut(&ticket.id)) {
+            Some(entry) => entry.token.replace(token),
+            None => Some(token),
+        }
+    }
+}
+
+pub(super) fn settling(role: Role, id: u32, state: DeliveryState) -> Disposition {
+    Disposition { role, first: id, last: None, settled: true, state: Some(state), batchable: false }
+}

@@ -1,0 +1,165 @@
+//! A connection's bytes and clocks, and what its sessions share.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use fe2o3_amqp_types::definitions::{AmqpError, Error};
+use serde::Serialize;
+
+use super::connection::{Connection, Phase};
+use super::frame::{self, Layer};
+use super::{Event, Limits, error};
+
+pub(super) const LONGEST_FRAME: u32 = 128 << 10;
+/// The standard allows 512 bytes before the `open`, but clients' properties run past that.
+pub(super) const LONGEST_EARLY_FRAME: usize = 8 << 10;
+/// No message is cut into frames while the output has this much.
+pub(super) const FULL_OUTPUT: usize = 128 << 10;
+/// No frame is read while it has this much, because a frame may need an answer.
+const CONGESTED_OUTPUT: usize = 1 << 20;
+const HEARTBEAT: [u8; 8] = [0, 0, 0, 8, 2, 0, 0, 0];
+
+/// What the state machines produce, and their counts for the whole connection.
+pub(super) struct Shared<T> {
+    pub(super) limits: Limits,
+    pub(super) events: VecDeque<Event<T>>,
+    pub(super) output: Vec<u8>,
+    /// The longest frame that the peer takes.
+    pub(super) longest_frame: usize,
+    /// Why a frame could not be written. It ends the connection.
+    pub(super) fault: Option<Error>,
+    /// Of messages that have partly arrived.
+    pub(super) partial_bytes: usize,
+    /// Of messages that wait to be cut into frames.
+    pub(super) backlog_bytes: usize,
+    pub(super) unsettled: usize,
+}
+
+impl<T> Shared<T> {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            events: VecDeque::new(),
+            output: Vec::new(),
+            longest_frame: 512,
+            fault: None,
+            partial_bytes: 0,
+            backlog_bytes: 0,
+            unsettled: 0,
+        }
+    }
+
+    pub(super) fn write(&mut self, channel: u16, performative: &impl Serialize) {
+        self.write_frame((Layer::Amqp, channel), performative, &[]);
+    }
+
+    pub(super) fn write_frame(&mut self, to: (Layer, u16), head: &impl Serialize, payload: &[u8]) {
+        if self.fault.is_none() {
+            self.fault = frame::write(&mut self.output, to, head, payload, self.longest_frame).err();
+        }
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.output.len() >= CONGESTED_OUTPUT
+    }
+}
+
+pub(super) struct Transport {
+    pub(super) input: BytesMut,
+    pub(super) has_input_ended: bool,
+    /// How often the peer wants a frame.
+    pub(super) heartbeat: Option<Duration>,
+    started: Instant,
+    heard: Instant,
+    spoke: Instant,
+}
+
+impl Transport {
+    pub(super) fn new(now: Instant) -> Self {
+        let input = BytesMut::new();
+        Self { input, has_input_ended: false, heartbeat: None, started: now, heard: now, spoke: now }
+    }
+}
+
+impl<T> Connection<T> {
+    /// Whether there is room for input. Once the connection is closing, input is ignored.
+    pub(crate) fn wants_input(&self) -> bool {
+        self.transport.input.len() < LONGEST_FRAME as usize && !self.transport.has_input_ended
+    }
+
+    pub(crate) fn receive(&mut self, bytes: &[u8], now: Instant) {
+        self.transport.heard = now;
+        if self.phase < Phase::Closing {
+            self.transport.input.extend_from_slice(bytes);
+        }
+    }
+
+    /// The peer has gone. The frames that came before still count.
+    pub(crate) fn end_input(&mut self) {
+        self.transport.has_input_ended = true;
+    }
+
+    /// Fills an empty buffer with the next bytes to send, if there are any.
+    pub(crate) fn take_output(&mut self, buffer: &mut Vec<u8>, now: Instant) {
+        if self.phase == Phase::Open && !self.transport.has_input_ended {
+            self.cut_transfers();
+        }
+        if !self.shared.output.is_empty() {
+            self.transport.spoke = now;
+            std::mem::swap(buffer, &mut self.shared.output);
+        }
+    }
+
+    /// Whether nothing follows the output that there is now.
+    pub(crate) fn is_finished(&self) -> bool {
+        self.phase == Phase::Closed
+    }
+
+    /// Whether it is closing other than at the peer's own wish.
+    pub(crate) fn is_forced_to_close(&self) -> bool {
+        self.phase >= Phase::Closing && self.farewell.as_ref().is_none_or(|c| c.error.is_some())
+    }
+
+    /// Whether [`take_output`](Self::take_output) may have something, or never will again.
+    pub(crate) fn may_have_output(&self) -> bool {
+        !self.shared.output.is_empty() || self.shared.backlog_bytes > 0 || self.is_finished()
+    }
+
+    /// Whether [`next_event`](Self::next_event) may have something.
+    pub(crate) fn may_have_event(&self) -> bool {
+        let Self { shared, transport, .. } = self;
+        !shared.events.is_empty()
+            || shared.fault.is_some()
+            || !transport.input.is_empty()
+            || transport.has_input_ended
+            || !self.held_back.is_empty()
+    }
+
+    /// Sends a heartbeat or gives up on the peer if that is due, and gives when to call it again.
+    pub(crate) fn tick(&mut self, now: Instant) -> Option<Instant> {
+        // A peer cannot be heard while this side is too busy to read.
+        if !self.wants_input() && !self.shared.is_congested() {
+            self.transport.heard = now;
+        }
+        let Limits { handshake, idle, .. } = self.shared.limits;
+        let (since, span, what) = match self.phase {
+            Phase::Closing | Phase::Closed => (now, Duration::MAX, ""),
+            Phase::Open => (self.transport.heard, idle, "nothing came from you"),
+            _ => (self.transport.started, handshake, "the connection was not opened"),
+        };
+        let mut end = since.checked_add(span);
+        if end.take_if(|end| *end <= now).is_some() {
+            self.close(error(AmqpError::ResourceLimitExceeded, format!("{what} in {span:?}")));
+        }
+        let beats = self.has_opened && self.phase < Phase::Closed;
+        let Some(period) = self.transport.heartbeat.filter(|_| beats) else { return end };
+        if self.transport.spoke + period <= now {
+            self.transport.spoke = now;
+            if self.shared.output.is_empty() {
+                self.shared.output.extend(HEARTBEAT);
+            }
+        }
+        end.into_iter().chain([self.transport.spoke + period]).min()
+    }
+}
