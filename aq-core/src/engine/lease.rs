@@ -57,9 +57,10 @@ impl Leases {
     }
 }
 
-fn random_id() -> i64 {
+/// Random, so that no client, token or version ever comes twice; and never 0.
+pub(super) fn random_id() -> i64 {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    (high ^ low).cast_signed()
+    (high ^ low).cast_signed() | 1
 }
 
 /// A failed attempt, with a text that every store can keep.
@@ -67,8 +68,9 @@ pub(crate) fn failure(error: &str, delay: Option<Micros>) -> Outcome {
     Outcome::Fail { error: storable(error), delay }
 }
 
-fn storable(error: &str) -> String {
+pub(super) fn storable(error: impl std::fmt::Display) -> String {
     error
+        .to_string()
         .chars()
         .take(2000)
         .map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c })

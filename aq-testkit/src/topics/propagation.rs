@@ -119,17 +119,37 @@ pub(super) async fn a_lost_answer_to_the_commit_doubles_nothing(db: &Db) -> Verd
     Ok(())
 }
 
+pub(super) async fn a_failure_in_a_backlog_lets_no_batch_overtake(db: &Db) -> Verdict {
+    let (far, near) = db.linked().await?;
+    far.admin().create_queue(QueueSpec::new("inbox").payload(BodyKind::Text)).await?;
+    let news = forwarding(db, "inbox@far").await?;
+    let mut backlog = Vec::from_iter(numbered(200).into_iter().map(Message::text));
+    backlog.insert(20, Message::bytes(vec![1]));
+    news.enqueue_all(backlog).await?;
+    far.faults.fail_next(Call::Enqueue, Fault::Refused);
+    far.faults.fail_next(Call::Commit, Fault::AnswerLost);
+    near.faults.fail_next(Call::Settle, Fault::Refused);
+    run(&near);
+    until_forwarded(db, 200).await?;
+    assert_eq!((far.faults.struck(), near.faults.struck()), (2, 1));
+    assert_eq!(arrived(&far, "inbox").await?, numbered(200));
+    assert_eq!(db.census("news").await?, "1 dead");
+    Ok(())
+}
+
 pub(super) async fn a_successor_doubles_nothing_that_the_target_has_consumed(db: &Db) -> Verdict {
     let (far, near) = db.linked().await?;
     far.admin().create_queue("inbox").await?;
     let news = forwarding(db, "inbox@far").await?;
-    news.enqueue_all([expiring("a", HOUR), "b".into()]).await?;
+    news.enqueue(expiring("a", HOUR)).await?;
     near.faults.block(Call::Settle);
     run(&near);
     let first = far.queue("inbox").dequeue().awaited().await?;
     assert_eq!(first.label(), "a");
     first.ack().await?;
     near.faults.cut_off();
+    near.close().await;
+    news.enqueue("b").await?;
 
     // Neither the runner's death nor the message's expiry takes the open batch away.
     db.advance_clock(HOUR * 24 * 30).await;

@@ -3,90 +3,159 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use futures::future::{OptionFuture, join};
+
 use super::source::Source;
-use super::target::{Staged, Target};
-use crate::engine::runner::{Turn, storable};
+use super::target::Target;
+use crate::engine::lease::{random_id, storable};
+use crate::engine::runner::Turn;
 use crate::engine::{Seen, failure};
 use crate::message::Origin;
-use crate::store::{self, CopyKey, Micros, Outcome, StoredCopy};
+use crate::store::{self, CopyKey, Found, Micros, Outcome, StoredCopy};
 use crate::time::to_duration;
-use crate::{Message, Result};
+use crate::{Error, Message, Result};
 
 /// A claim of larger messages than its forerunners is cut to this, so that one statement can carry it.
 const MOST_BYTES: usize = 32 << 20;
 
 pub(super) struct Batch<'a> {
-    pub(super) source: &'a Source<'a>,
-    pub(super) turn: &'a Turn,
-    pub(super) token: i64,
+    source: &'a Source<'a>,
+    turn: &'a Turn,
+    token: i64,
     /// A time of the source's before the claim.
-    pub(super) claimed_after: Micros,
+    claimed_after: Micros,
+    found: Found,
 }
 
-/// What becomes of the copies that do not go to the target.
-type Fates = HashMap<Outcome, Vec<(CopyKey, i64)>>;
+type Leases = Vec<(CopyKey, i64)>;
 
-impl Batch<'_> {
+/// What becomes of the copies that do not go to the target.
+type Fates = HashMap<Outcome, Leases>;
+
+enum Attempt {
+    /// After an error, only the receipt can say whether the batch arrived.
+    Committed(Result<()>),
+    Refused(Vec<(usize, Error)>),
+}
+
+impl<'a> Batch<'a> {
+    pub(super) async fn claim(source: &'a Source<'a>, turn: &'a Turn, limit: u32) -> Result<Self> {
+        let (token, claimed_after) = (random_id(), turn.saved_at());
+        Ok(Self { source, turn, token, claimed_after, found: source.claim(token, limit).await? })
+    }
+
+    pub(super) fn found(&self) -> &Found {
+        &self.found
+    }
+
+    fn leases(&self) -> Leases {
+        self.found.copies.iter().map(|copy| (copy.position.key.clone(), self.token)).collect()
+    }
+
+    /// Hands back a batch of which the target has seen nothing.
+    pub(super) async fn release(self) -> Result<()> {
+        self.source.settle(self.leases(), Outcome::Release).await
+    }
+
+    /// Given a limit for the next batch, it may claim that one while the target is at work.
     pub(super) async fn hand_over(
-        &self,
-        copies: Vec<StoredCopy>,
+        mut self,
         target: &mut Target,
-    ) -> Result<()> {
-        let all = copies.iter().map(|copy| (copy.position.key.clone(), self.token)).collect();
-        let (staged, going) = match self.stage(copies, target).await {
-            Ok(staged) => staged,
+        next_limit: Option<u32>,
+    ) -> Result<Option<Self>> {
+        let (all, mut next) = (self.leases(), None);
+        let handed_over = match self.send(target, next_limit, &mut next).await {
+            Ok((Ok(()), gone)) => self.finish(gone).await,
+            Ok((in_doubt, _)) => in_doubt,
             Err(error) => {
                 // Nothing was committed there. Should this fail too, the next recovery does it.
                 self.source.settle(all, Outcome::Release).await.ok();
-                return Err(error);
+                Err(error)
             }
         };
-        let is_empty = going.is_empty();
-        target.commit(staged).await?;
-        self.source.settle(going, Outcome::Consumed).await?;
-        if !is_empty {
+        if let Some(next) = next.take_if(|_| handed_over.is_err()) {
+            next.release().await.ok();
+        }
+        handed_over.map(|()| next.filter(|next| !next.found.copies.is_empty()))
+    }
+
+    async fn finish(&self, gone: Leases) -> Result<()> {
+        if !gone.is_empty() {
+            self.source.settle(gone, Outcome::Consumed).await?;
             let now = self.turn.now();
             self.turn.progress(|progress| progress.note_success(now));
         }
         Ok(())
     }
 
-    /// Leaves leased exactly the copies that are staged, since the receipt speaks for all of them.
-    async fn stage(
-        &self,
-        copies: Vec<StoredCopy>,
+    /// Gives how the commit went, and the copies that it was for. Exactly those are left leased
+    /// under the token, since the receipt speaks for all of them.
+    async fn send(
+        &mut self,
         target: &mut Target,
-    ) -> Result<(Staged, Vec<(CopyKey, i64)>)> {
+        next_limit: Option<u32>,
+        next: &mut Option<Self>,
+    ) -> Result<(Result<()>, Leases)> {
+        let copies = std::mem::take(&mut self.found.copies);
         self.sync_holding(copies.len()).await?;
+        // The next batch would pass over the other members of a group that this one holds.
+        let mut next_limit =
+            next_limit.filter(|_| copies.iter().all(|copy| copy.message.group_key.is_none()));
         let mut fates = Fates::new();
         let (mut going, mut messages, looped) = self.prepare(copies, target, &mut fates).await?;
         loop {
             // Not while the target's transaction is open: on SQLite, both may be in one file.
             if !fates.is_empty() {
+                OptionFuture::from(next.take().map(Self::release)).await.transpose()?;
                 for (outcome, copies) in fates.drain() {
                     self.source.settle(copies, outcome).await?;
                 }
                 self.sync_holding(going.len()).await?;
             }
-            let (staged, refused) = target.stage(self.token, &messages).await?;
-            if refused.is_empty() {
-                self.turn.progress(|progress| progress.looped += looped);
-                return Ok((staged, going));
-            }
-            drop(staged);
-            for (index, error) in refused.into_iter().rev() {
-                messages.remove(index);
-                let rejection = Outcome::Reject { error: storable(&error) };
-                fates.entry(rejection).or_default().push(going.remove(index));
+            let claiming =
+                next_limit.take().map(|limit| Self::claim(self.source, self.turn, limit));
+            let (attempt, claimed) =
+                join(self.attempt(target, &messages), OptionFuture::from(claiming)).await;
+            // Whatever a failed claim has leased fails the next check of what is held.
+            *next = claimed.and_then(Result::ok);
+            match attempt? {
+                Attempt::Committed(committed) => {
+                    self.turn.progress(|progress| progress.looped += looped);
+                    return Ok((committed, going));
+                }
+                Attempt::Refused(refused) => {
+                    for (index, error) in refused.into_iter().rev() {
+                        messages.remove(index);
+                        let rejection = Outcome::Reject { error: storable(&error) };
+                        fates.entry(rejection).or_default().push(going.remove(index));
+                    }
+                }
             }
         }
+    }
+
+    async fn attempt(&self, target: &mut Target, messages: &[Message]) -> Result<Attempt> {
+        Ok(match target.stage(self.token, messages).await? {
+            (staged, refused) if refused.is_empty() => {
+                Attempt::Committed(target.commit(staged).await)
+            }
+            (_, refused) => Attempt::Refused(refused),
+        })
     }
 
     /// Makes sure that no crash can change what is leased. A claim or a settlement may not be
     /// synced to disk; this write is, and with it all that came before.
     async fn sync_holding(&self, count: usize) -> Result<()> {
         self.turn.save().await?;
-        self.source.check_holds_only(self.token, count).await
+        self.check_holds_only(count).await
+    }
+
+    /// Fails as stale, which leads to a recovery, if a crash has undone the claim or if another
+    /// batch is open: that one must go first, and its receipt must not be overwritten.
+    pub(super) async fn check_holds_only(&self, count: usize) -> Result<()> {
+        let leases = self.source.leases().await?;
+        let is_exact = leases.len() == count && leases.iter().all(|(_, held)| *held == self.token);
+        if is_exact { Ok(()) } else { Err(store::stale()) }
     }
 
     /// Gives the copies that are to go with their messages, and the number that have come full circle.
@@ -95,7 +164,7 @@ impl Batch<'_> {
         copies: Vec<StoredCopy>,
         target: &Target,
         fates: &mut Fates,
-    ) -> Result<(Vec<(CopyKey, i64)>, Vec<Message>, u64)> {
+    ) -> Result<(Leases, Vec<Message>, u64)> {
         let (mut leases, mut messages) = (Vec::new(), Vec::new());
         let (mut looped, mut bytes) = (0, 0);
         for copy in copies {

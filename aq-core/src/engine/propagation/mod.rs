@@ -4,6 +4,8 @@
 //! The target stores the messages and, in the same transaction, a receipt with the lease's token.
 //! Then the source consumes the batch. After any failure the receipt says which way an open lease
 //! must go, and rewriting it makes the target refuse whatever an earlier runner is still sending.
+//!
+//! The next batch may be claimed meanwhile, but is not sent until it is the only one leased.
 
 mod batch;
 mod links;
@@ -16,14 +18,17 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use batch::Batch;
 pub(super) use links::Links;
 use source::Source;
 use target::Target;
 
-use super::runner::{Turn, random_number};
+use super::runner::Turn;
 use super::{Engine, QueueState};
 use crate::admin::{Gate, LinkRecord, Timetable};
-use crate::store::{self, ForwardRecord, Outcome, QueueRecord, SubscriberRecord};
+use crate::store::{
+    self, ForwardRecord, Found, Outcome, QueueRecord, StoredCopy, SubscriberRecord,
+};
 use crate::time::{Deadline, to_duration};
 use crate::{ErrorKind, Forward, Result, Wait, name};
 
@@ -142,35 +147,35 @@ impl Route {
     ) -> Result<()> {
         let source = Source::open(&self.engine, &plan.queue, &self.consumer).await?;
         let mut target = self.recover(&source, remote).await?;
-        let (mut limit, mut has_news) = (1, true);
+        let (mut limit, mut has_news, mut next) = (1, true, None);
         while !self.stop.is_cancelled() && !plan.closes.has_passed() {
             turn.confirm().await?;
             let alarm = self.engine.signals.alarm(plan.queue.record.id);
-            let (token, claimed_after) = (random_number(), turn.saved_at());
-            let most = if target.groups_by_transaction() { 1 } else { limit };
-            let found = source.claim(token, most).await?;
-            let (count, retry_in) = (found.copies.len(), found.retry_in);
-            if count == 0 {
-                source.check_holds_only(token, 0).await?;
+            let batch = match next.take() {
+                Some(batch) => batch,
+                None => Batch::claim(&source, turn, limit).await?,
+            };
+            let Found { copies, retry_in, .. } = batch.found();
+            if copies.is_empty() {
+                batch.check_holds_only(0).await?;
                 turn.progress(|progress| progress.failures = 0);
                 if std::mem::take(&mut has_news) {
                     turn.save().await?;
                 }
-                let rest = self.rest(plan, alarm, retry_in);
+                let rest = self.rest(plan, alarm, *retry_in);
                 self.stop.run_until_cancelled(rest).await.transpose()?;
             } else {
-                let bytes: usize = found.copies.iter().map(|copy| copy.message.body.len()).sum();
-                let fitting = BATCH_BYTES.saturating_mul(count) / bytes.max(1);
-                limit = u32::try_from(fitting)
-                    .unwrap_or(u32::MAX)
-                    .clamp(1, (limit * 8).min(LARGEST_BATCH));
-                let batch = batch::Batch { source: &source, turn, token, claimed_after };
-                batch.hand_over(found.copies, &mut target).await?;
+                let is_full = copies.len() >= limit as usize;
+                limit = if target.groups_by_transaction() { 1 } else { next_limit(limit, copies) };
+                next = batch.hand_over(&mut target, is_full.then_some(limit)).await?;
                 has_news = true;
             }
             *failures = 0;
         }
-        Ok(())
+        match next {
+            Some(unsent) => unsent.release().await,
+            None => Ok(()),
+        }
     }
 
     /// Settles the leases that earlier tries have left, by the target's receipt.
@@ -211,4 +216,10 @@ impl Route {
         }
         Ok(())
     }
+}
+
+fn next_limit(limit: u32, last: &[StoredCopy]) -> u32 {
+    let bytes: usize = last.iter().map(|copy| copy.message.body.len()).sum();
+    let fitting = BATCH_BYTES.saturating_mul(last.len()) / bytes.max(1);
+    u32::try_from(fitting).unwrap_or(u32::MAX).clamp(1, (limit * 8).min(LARGEST_BATCH))
 }

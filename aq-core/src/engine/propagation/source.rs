@@ -85,14 +85,6 @@ impl<'a> Source<'a> {
         Ok(leases)
     }
 
-    /// Fails as stale, which leads to a recovery, if a crash has undone the claim or if another
-    /// batch is open: that one must go first, and its receipt must not be overwritten.
-    pub(super) async fn check_holds_only(&self, token: i64, count: usize) -> Result<()> {
-        let leases = self.leases().await?;
-        let is_exact = leases.len() == count && leases.iter().all(|(_, held)| *held == token);
-        if is_exact { Ok(()) } else { Err(store::stale()) }
-    }
-
     pub(super) async fn settle(&self, copies: Vec<(CopyKey, i64)>, outcome: Outcome) -> Result<()> {
         if !copies.is_empty() {
             let settle = Settle { copies, proof: Proof::Lease, outcome };

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-pub(crate) use turn::{Progress, Turn, overdue, random_number, storable};
+pub(crate) use turn::{Progress, Turn, overdue};
 
 use super::propagation::{Links, Route};
 use super::{Engine, Sink, Watch, is_transient};

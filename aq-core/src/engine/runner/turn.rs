@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::engine::lease::{random_id, storable};
 use crate::engine::{Engine, Memory, is_transient};
 use crate::store::{self, Checkpoint, Micros, PutCheckpoint, QueueRecord, to_json};
 use crate::time::to_micros;
@@ -54,21 +55,10 @@ pub(crate) async fn overdue(stop: &CancellationToken) {
     tokio::time::sleep(GRACE).await;
 }
 
-/// An error's text as every store can keep it.
-pub(crate) fn storable(error: &Error) -> String {
-    error.to_string().replace('\0', "\u{fffd}").chars().take(2000).collect()
-}
-
-/// Random, so that no version or token ever comes twice; and never 0.
-pub(crate) fn random_number() -> i64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    (high ^ low).cast_signed() | 1
-}
-
 impl PutCheckpoint {
     pub(crate) fn new(name: &str, expected: i64, state: &impl Serialize) -> Result<Self> {
         let state = Some(to_json(state)?);
-        Ok(Self { name: name.to_owned(), expected, version: random_number(), state })
+        Ok(Self { name: name.to_owned(), expected, version: random_id(), state })
     }
 }
 
@@ -108,7 +98,7 @@ impl Turn {
             return Ok(None);
         }
         // The rest of the lease time is for another runner to notice.
-        let (runner, ttl) = (random_number(), engine.config.lease_time * 4 / 5);
+        let (runner, ttl) = (random_id(), engine.config.lease_time * 4 / 5);
         (progress.runner, progress.ttl) = (Some(runner), to_micros("lease time", ttl)?);
         let (put, began) =
             (PutCheckpoint::new(&name, checkpoint.version, &progress)?, Instant::now());
