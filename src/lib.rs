@@ -77,4 +77,7 @@ mod manual {
     struct Propagation;
     #[doc = include_str!("../docs/transformations.md")]
     struct Transformations;
+    #[cfg(feature = "users")]
+    #[doc = include_str!("../docs/users.md")]
+    struct Users;
 }

@@ -28,6 +28,8 @@ pub use admin::{
     Reservation, ReservationSpec, Retention, RetryDelay, SortOrder, Stats, Subscriber,
     SubscriberInfo, TableInfo, TableSpec,
 };
+#[cfg(feature = "users")]
+pub use admin::{Authenticator, Identity, Rights, UserInfo};
 pub use admin::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
 };

@@ -47,6 +47,15 @@ on_postgres! {
         db.role("").await.session().await.refuses("SELECT aq.dequeue('vault')", "42501").await;
     }
 
+    async fn only_an_administrator_reads_the_users_and_nobody_takes_them_for_absent(db) {
+        let (owner, _sql) = db.open().await;
+        owner.admin().create_user("shop", "secret").await.unwrap();
+        let (aq, mut sql) = db.role("IN ROLE aq_user").await.open().await;
+        sql.gives("SELECT aq.read_catalog(current_user, NULL) LIKE '%argon2%'", &["f"]).await;
+        let stranger = aq::Authenticator::new(&aq).anonymous([127, 0, 0, 1].into()).await;
+        assert_eq!(stranger.err().map(|error| error.kind()), DENIED);
+    }
+
     async fn tables_are_private_and_views_show_a_stranger_nothing(db) {
         let (_aq, mut owner) = with_a_secret(db).await;
         owner.run("SELECT aq.create_queue('m', true), aq.add_subscriber('m', 'a')").await;

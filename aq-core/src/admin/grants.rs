@@ -4,7 +4,7 @@ use super::Admin;
 use crate::store::Change;
 use crate::{Error, Result, name};
 
-/// Something that a database role may do.
+/// Something that a database role or a user may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Privilege {
@@ -18,15 +18,15 @@ pub enum Privilege {
 
 named_enum!(Privilege, "privilege", { Enqueue => "enqueue", Dequeue => "dequeue", Manage => "manage" });
 
-/// A privilege that a database role has on one queue or on all.
+/// A privilege that a database role, or a user of the network servers, has on one queue or on all.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Grant {
-    /// The role, whose members have the privilege too, or `public` for everyone.
+    /// The role, whose members have the privilege too, or `public` for everyone; or the user.
     pub grantee: String,
     /// The queue, or `None` for every queue, present and future.
     pub queue: Option<String>,
-    /// What the role may do.
+    /// What the grantee may do.
     pub privilege: Privilege,
 }
 
@@ -43,6 +43,14 @@ impl Grant {
     /// A privilege on every queue.
     pub fn on_any_queue(privilege: Privilege, grantee: impl Into<String>) -> Self {
         Self { grantee: grantee.into(), queue: None, privilege }
+    }
+
+    /// Checks that the privilege suits the queue, and gives the queue's folded name.
+    pub(super) fn queue_key(&self) -> Result<Option<String>> {
+        if self.privilege == Privilege::Manage && self.queue.is_some() {
+            return Err(Error::invalid("the privilege manage is for all queues; name no queue"));
+        }
+        self.queue.as_deref().map(name::queue_key).transpose()
     }
 }
 
@@ -66,10 +74,7 @@ impl Admin {
 
     async fn change_grant(&self, grant: Grant, change: fn(Grant) -> Change) -> Result<()> {
         name::check_text("role name", &grant.grantee)?;
-        if grant.privilege == Privilege::Manage && grant.queue.is_some() {
-            return Err(Error::invalid("the privilege manage is for all queues; name no queue"));
-        }
-        let names = Vec::from_iter(grant.queue.as_deref().map(name::queue_key).transpose()?);
+        let names = Vec::from_iter(grant.queue_key()?);
         self.edit(Some(&names), |catalog| {
             grant.queue.as_deref().map(|queue| catalog.queue(queue)).transpose()?;
             Ok(vec![change(grant.clone())])

@@ -13,6 +13,8 @@ mod spec;
 mod subscribers;
 mod tables;
 mod transforms;
+#[cfg(feature = "users")]
+mod users;
 
 use std::sync::Arc;
 
@@ -28,6 +30,8 @@ pub use reservations::{Reservation, ReservationSpec};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;
 pub(crate) use subscribers::not_a_subscriber;
+#[cfg(feature = "users")]
+pub use users::{Authenticator, Identity, Rights, UserInfo};
 
 use crate::api::opaque_debug;
 use crate::engine::Engine;

@@ -18,7 +18,10 @@ BEGIN
                     FROM aq.subscriber s WHERE s.queue_id = q.id))
             FROM aq.queue q WHERE (keys IS NULL OR q.key = ANY (keys)) AND aq.may(caller, q.id, 'any')),
         'definitions', ARRAY(
-            SELECT to_json(d) FROM aq.definition d WHERE (keys IS NULL OR d.key = ANY (keys))
+            -- Anybody can tell that there are users, so that no server takes their absence for granted.
+            SELECT to_jsonb(d) || CASE WHEN d.category = 'user accounts' AND NOT aq.may(caller, NULL, 'manage')
+                                       THEN '{"source": ""}' ELSE '{}'::jsonb END
+            FROM aq.definition d WHERE (keys IS NULL OR d.key = ANY (keys))
               -- Reservations name clients, and whoever knows a client's number can sign it off.
               -- Links and registrations may hold secrets.
               AND (d.category !~ '^(reservation|link$|schedule$|registration$)' OR aq.may(caller, NULL, 'manage'))),

@@ -29,6 +29,7 @@ mod subscribers;
 mod timing;
 mod transactions;
 mod transformations;
+mod users;
 mod waking;
 mod workers;
 

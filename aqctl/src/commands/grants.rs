@@ -9,8 +9,8 @@ use crate::record::Record;
 pub(crate) struct Target {
     /// enqueue, dequeue or manage
     privilege: Privilege,
-    /// The database role, or public for everyone
-    role: String,
+    /// The user; or the database role, or public for every role
+    grantee: String,
     /// On this queue
     #[arg(long, value_name = "NAME", required_unless_present = "any_queue")]
     queue: Option<String>,
@@ -22,8 +22,8 @@ pub(crate) struct Target {
 impl From<Target> for Grant {
     fn from(target: Target) -> Self {
         match target.queue {
-            Some(queue) => Self::on_queue(target.privilege, queue, target.role),
-            None => Self::on_any_queue(target.privilege, target.role),
+            Some(queue) => Self::on_queue(target.privilege, queue, target.grantee),
+            None => Self::on_any_queue(target.privilege, target.grantee),
         }
     }
 }

@@ -20,6 +20,7 @@ mod serve;
 mod subscriber;
 mod table;
 mod transform;
+mod user;
 mod watch;
 mod xslt;
 
@@ -125,6 +126,9 @@ pub(crate) enum Connected {
     Failures(watch::Failures),
     /// Measure this database, on a queue of its own
     Bench(bench::Bench),
+    /// Manage the users who log in to `serve`
+    #[command(subcommand)]
+    User(user::Command),
     /// Give a PostgreSQL role a privilege
     Grant(grants::Target),
     /// Take a privilege back
@@ -180,6 +184,7 @@ impl Connected {
             Self::Listen(command) => command.run(app).await,
             Self::Failures(command) => command.run(app).await,
             Self::Bench(command) => command.run(app).await,
+            Self::User(command) => command.run(app).await,
             Self::Grant(target) => Ok(app.aq.admin().grant(target.into()).await?),
             Self::Revoke(target) => Ok(app.aq.admin().revoke(target.into()).await?),
             Self::Grants => grants::list(app).await,

@@ -32,4 +32,5 @@ mod notifications;
 mod processes;
 mod propagation;
 mod transforms;
+mod users;
 mod xslt;

@@ -1,0 +1,72 @@
+//! The users of the network servers.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use aq_core::Privilege::{Dequeue, Enqueue, Manage};
+use aq_core::{Authenticator, Grant};
+
+use crate::support::*;
+
+pub(super) async fn a_login_holds_until_its_password_or_its_user_goes(db: &Db) -> Verdict {
+    let admin = db.admin();
+    admin.create_user("Shop", "first").await?;
+    fails(admin.create_user("shop", "other").await, AlreadyExists);
+    fails(admin.create_user("till", "").await, InvalidInput);
+    let door = Authenticator::new(&*db.client().await?);
+    let first = door.log_in("SHOP", "first").await?;
+    assert_eq!(first.name(), Some("Shop"));
+    for (name, password) in [("shop", "First"), ("till", "first"), ("", "")] {
+        fails(door.log_in(name, password).await, PermissionDenied);
+    }
+
+    admin.set_password("shop", "second").await?;
+    until(true, async || Ok(first.rights().await.is_err())).await?;
+    fails(door.log_in("shop", "first").await, PermissionDenied);
+    let second = door.log_in("shop", "second").await?;
+    admin.drop_user("shop").await?;
+    until(true, async || Ok(second.rights().await.is_err())).await?;
+    fails(admin.drop_user("shop").await, NotFound);
+    Ok(())
+}
+
+pub(super) async fn a_user_may_do_only_what_it_was_granted(db: &Db) -> Verdict {
+    let admin = db.admin();
+    db.jobs(jobs()).await?;
+    admin.create_user("shop", "secret").await?;
+    admin.grant_user(Grant::on_queue(Enqueue, "JOBS", "shop")).await?;
+    fails(admin.grant_user(Grant::on_queue(Enqueue, "news", "shop")).await, NotFound);
+    fails(admin.grant_user(Grant::on_queue(Manage, "jobs", "shop")).await, InvalidInput);
+    assert_eq!(admin.users().await?[0].grants, [Grant::on_queue(Enqueue, "jobs", "shop")]);
+
+    let shop = Authenticator::new(&*db.client().await?).log_in("shop", "secret").await?;
+    shop.require(Enqueue, "Jobs").await?;
+    fails(shop.require(Dequeue, "jobs").await, PermissionDenied);
+    fails(shop.require_manage().await, PermissionDenied);
+    assert!(shop.rights().await?.sees("jobs") && !shop.rights().await?.sees("news"));
+
+    admin.force_drop_queue("jobs").await?;
+    db.jobs(jobs()).await?;
+    until(true, async || Ok(shop.require(Enqueue, "jobs").await.is_err())).await?;
+    admin.grant_user(Grant::on_any_queue(Manage, "shop")).await?;
+    until(true, async || Ok(shop.require(Dequeue, "jobs").await.is_ok())).await?;
+    admin.revoke_user(Grant::on_any_queue(Manage, "shop")).await?;
+    assert_eq!(admin.users().await?[0].grants, []);
+    Ok(())
+}
+
+pub(super) async fn strangers_come_in_only_from_this_machine_and_while_there_is_no_user(
+    db: &Db,
+) -> Verdict {
+    let (near, far) =
+        (IpAddr::from(Ipv4Addr::LOCALHOST.to_ipv6_mapped()), IpAddr::from([192, 0, 2, 1]));
+    let door = Authenticator::new(&*db.client().await?);
+    fails(door.anonymous(far).await, PermissionDenied);
+    let stranger = door.anonymous(near).await?;
+    stranger.require_manage().await?;
+
+    db.admin().create_user("shop", "secret").await?;
+    until(true, async || Ok(stranger.require_manage().await.is_err())).await?;
+    fails(door.anonymous(near).await, PermissionDenied);
+    door.allow_anonymous().anonymous(far).await?.require_manage().await?;
+    Ok(())
+}
