@@ -40,6 +40,10 @@ impl ClientId {
 async fn watch(link: Weak<Link>, admin: Admin, id: String, reservation: Arc<Reservation>) {
     reservation.lost().await;
     let regained = loop {
+        // Closing releases the id too, and must leave it free.
+        if link.upgrade().is_none_or(|link| link.state().is_err()) {
+            return;
+        }
         match reserve(&admin, &id).await {
             Err(error) if error.kind() != ErrorKind::InvalidClientId && is_passing(&error) => {
                 tokio::time::sleep(Duration::from_secs(1)).await;

@@ -94,6 +94,20 @@ async fn one_connection_at_a_time_has_a_client_id(db: &Db) -> Verdict {
     Ok(())
 }
 
+/// So short a lease has each connection look at its id while some of the closes are under way.
+async fn a_closed_connection_never_takes_its_client_id_back(db: &Db) -> Verdict {
+    let aq = db.client(aq::Config::default().lease_time(Duration::from_millis(100))).await;
+    // No other client may take this one for dead.
+    db.aq.close().await;
+    let factory = ConnectionFactory::new(aq).with_client_id("till");
+    for millis in (10..20).cycle().take(40) {
+        let connection = factory.create_connection().await?;
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        connection.close().await?;
+    }
+    Ok(())
+}
+
 async fn the_metadata_names_the_standard_and_the_provider(db: &Db) -> Verdict {
     let metadata = db.factory().create_connection().await?.metadata();
     assert_eq!((metadata.jms_version, metadata.provider_name), ("3.1", "AQ"));
@@ -151,6 +165,7 @@ on_every_store!(
     closing_ends_pending_receives_and_refuses_later_calls,
     a_close_that_is_dropped_goes_on,
     one_connection_at_a_time_has_a_client_id,
+    a_closed_connection_never_takes_its_client_id_back,
     the_metadata_names_the_standard_and_the_provider,
     closing_the_client_ends_its_connections,
     a_whole_conversation_can_run_in_a_task,
