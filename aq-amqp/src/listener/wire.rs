@@ -55,6 +55,7 @@ impl Wire {
             self.for_output.notify_one();
         }
         if connection.is_finished() {
+            self.for_input.notify_one();
             self.finished.notify_one();
         }
         result
