@@ -150,6 +150,11 @@ impl Config {
         Ok(())
     }
 
+    /// How long the far end of a link may be silent.
+    pub(crate) fn patience(&self) -> Duration {
+        (self.lease_time * 2).max(Duration::from_secs(10))
+    }
+
     /// How often the time manager runs.
     pub(crate) fn tick(&self) -> Duration {
         (self.lease_time / 10).min(Duration::from_secs(1))

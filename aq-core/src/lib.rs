@@ -7,6 +7,7 @@ mod named_enum;
 
 mod admin;
 mod api;
+pub mod bridge;
 mod config;
 mod engine;
 mod error;
@@ -32,6 +33,7 @@ pub use admin::{
 pub use admin::{Authenticator, Identity, Rights, UserInfo};
 pub use admin::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
+    Source, SourceStatus,
 };
 pub use api::Runner;
 pub use api::{

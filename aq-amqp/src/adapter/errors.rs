@@ -41,7 +41,7 @@ pub(super) fn condition(
     };
     let kind = match name.strip_prefix("amqp:").unwrap_or_default() {
         "not-found" | "resource-deleted" => ErrorKind::NotFound,
-        "unauthorized-access" => ErrorKind::PermissionDenied,
+        "unauthorized-access" | "not-allowed" => ErrorKind::PermissionDenied,
         "resource-limit-exceeded" => ErrorKind::FlowControl,
         "resource-locked" => ErrorKind::InUse,
         "link:message-size-exceeded" => ErrorKind::LimitExceeded,

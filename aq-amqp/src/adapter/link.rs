@@ -15,7 +15,8 @@ use tokio::time::timeout;
 use super::Broker;
 use super::errors::{breach, condition, invalid, silent, unavailable};
 use super::terminus::{Terminus, unique_name};
-use super::wire::{LARGEST_FRAME, Layer, Wire};
+use super::wire::{LARGEST_FRAME, Wire};
+use crate::protocol::frame::Layer;
 
 /// How many frames the broker may send ahead.
 const WINDOW: u32 = 512;

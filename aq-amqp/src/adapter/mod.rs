@@ -3,6 +3,7 @@
 //! Each producer and consumer has a connection of its own, with one session and one link, which a
 //! task drives. So no call waits for another's flow control, and dropping a call tears no frame.
 
+mod bridge;
 mod broker;
 mod consumer;
 mod errors;
@@ -13,6 +14,7 @@ mod sending;
 mod terminus;
 mod wire;
 
+pub use bridge::BrokerConnector;
 pub use broker::Broker;
 pub use consumer::{BrokerConsumer, OpenConsumer};
 pub use producer::BrokerProducer;

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, Wr
 use tokio::time::{Instant, sleep_until};
 
 use super::errors::{breach, invalid, silent, unavailable};
-use crate::mapping::check_value;
+use crate::protocol::frame::{self, Layer};
 
 pub(super) const LARGEST_FRAME: u32 = 64 << 10;
 const HEAD: usize = 8;
@@ -19,13 +19,6 @@ const HEAD: usize = 8;
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
-/// The two layers of a connection.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Layer {
-    Sasl,
-    Amqp,
-}
 
 pub(super) struct Wire {
     reader: ReadHalf<Box<dyn Stream>>,
@@ -75,7 +68,7 @@ impl Wire {
 
     fn put(&mut self, body: &[u8], payload: &[u8]) {
         self.outgoing.put_u32((HEAD + body.len() + payload.len()).try_into().unwrap_or(u32::MAX));
-        self.outgoing.put_slice(&[2, u8::from(self.layer == Layer::Sasl), 0, 0]);
+        self.outgoing.put_slice(&[2, self.layer as u8, 0, 0]);
         self.outgoing.put_slice(body);
         self.outgoing.put_slice(payload);
         (self.is_flushed, self.last_written) = (false, Instant::now());
@@ -90,9 +83,9 @@ impl Wire {
     pub(super) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<(T, Bytes)>> {
         let lost = |error: io::Error| unavailable(format_args!("the connection broke: {error}"));
         loop {
-            if let Some(mut body) = self.take_frame()? {
-                let encoded = body.split_to(check_value(&body).map_err(breach)?);
-                return Ok(Some((serde_amqp::from_slice(&encoded).map_err(breach)?, body)));
+            if let Some(body) = self.take_frame()? {
+                let (value, payload) = frame::decode_value(&body).map_err(malformed)?;
+                return Ok(Some((value, body.slice_ref(payload))));
             }
             self.incoming.reserve(16 << 10);
             let beat = self.last_written + self.heartbeat.unwrap_or_default();
@@ -128,29 +121,27 @@ impl Wire {
 
     /// The body of the next whole frame that has one.
     fn take_frame(&mut self) -> Result<Option<Bytes>> {
-        while let Some(head) = self.incoming.first_chunk::<HEAD>().copied() {
-            if let Some(ours) = self.header.take() {
-                if head != ours {
-                    let answer = head.escape_ascii();
-                    return Err(breach(format_args!("it answered \"{answer}\"; check port and TLS")));
-                }
-                self.incoming.advance(HEAD);
-                continue;
+        if let Some(ours) = self.header {
+            let Some(theirs) = self.incoming.first_chunk() else { return Ok(None) };
+            if *theirs != ours {
+                let answer = theirs.escape_ascii();
+                return Err(breach(format_args!("it answered \"{answer}\"; check port and TLS")));
             }
-            let (size, offset) = ((&head[..]).get_u32() as usize, usize::from(head[4]) * 4);
-            if size > LARGEST_FRAME as usize || !(HEAD..=size).contains(&offset) {
-                return Err(breach(format_args!("a frame has {size} bytes, from {offset}")));
-            }
-            if self.incoming.len() < size {
-                break;
-            }
-            let body = self.incoming.split_to(size).freeze().slice(offset..);
-            if !body.is_empty() {
-                return Ok(Some(body));
+            self.incoming.advance(HEAD);
+            self.header = None;
+        }
+        loop {
+            let longest = LARGEST_FRAME as usize;
+            match frame::split(&mut self.incoming, self.layer, longest).map_err(malformed)? {
+                Some(frame) if frame.body.is_empty() => {}
+                frame => return Ok(frame.map(|frame| frame.body)),
             }
         }
-        Ok(None)
     }
+}
+
+fn malformed(error: fe2o3_amqp_types::definitions::Error) -> aq_core::Error {
+    breach(error.description.unwrap_or_default())
 }
 
 /// Takes one step, and gives whether all is out.

@@ -10,19 +10,19 @@ use super::error;
 pub(super) const HEADER_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Layer {
+pub(crate) enum Layer {
     Amqp = 0,
     Sasl = 1,
 }
 
-pub(super) struct Frame {
+pub(crate) struct Frame {
     pub(super) channel: u16,
     /// It is empty in a heartbeat.
-    pub(super) body: Bytes,
+    pub(crate) body: Bytes,
 }
 
 /// Takes the first frame off `input`, if all of it is there.
-pub(super) fn split(
+pub(crate) fn split(
     input: &mut BytesMut,
     layer: Layer,
     longest: usize,
@@ -45,7 +45,7 @@ pub(super) fn split(
 }
 
 /// Decodes the first value, and gives the bytes after it too.
-pub(super) fn decode_value<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Error> {
+pub(crate) fn decode_value<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Error> {
     let malformed = |cause: &dyn std::fmt::Display| {
         error(AmqpError::DecodeError, format!("a frame cannot be decoded: {cause}"))
     };

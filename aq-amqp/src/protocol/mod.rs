@@ -5,7 +5,7 @@
 
 mod connection;
 mod control;
-mod frame;
+pub(crate) mod frame;
 mod handshake;
 mod incoming;
 mod links;

@@ -24,8 +24,9 @@ pub use messages::{Purge, Redrive};
 pub use options::{DeliveryModes, Direction, Retention, RetryDelay, SortOrder};
 pub use propagation::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
+    Source, SourceStatus,
 };
-pub(crate) use propagation::{Gate, LinkRecord, Timetable};
+pub(crate) use propagation::{Gate, LinkRecord, SOURCES, SourceRecord, Timetable};
 pub use reservations::{Reservation, ReservationSpec};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;

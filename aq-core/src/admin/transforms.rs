@@ -1,4 +1,4 @@
-use super::{Admin, Put, already_exists, sorted_by_name};
+use super::{Admin, Put, SourceRecord, already_exists, sorted_by_name};
 use crate::engine::{TRANSFORMS, check_source};
 use crate::store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord};
 use crate::transform::Definition;
@@ -33,7 +33,7 @@ impl Admin {
         self.put_transform(name, definition.into(), Put::Alter).await
     }
 
-    /// Drops a transformation that no subscriber uses.
+    /// Drops a transformation that no subscriber or source uses.
     pub async fn drop_transform(&self, name: &str) -> Result<()> {
         let key = name::key("transformation", name)?;
         self.edit(None, |catalog| {
@@ -45,6 +45,7 @@ impl Admin {
                 );
                 return Err(Error::new(ErrorKind::InUse, text));
             }
+            SourceRecord::check_unused(catalog, ("transformation", name), |s| s.transform)?;
             let drop =
                 Change::DropDefinition { category: TRANSFORMS.to_owned(), name: key.clone() };
             Ok(renewals(catalog).chain([drop]).collect())

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use crate::Result;
+use crate::bridge::Connector;
 use crate::engine::{Duties, Engine, closed};
 use crate::notify::Notifier;
 
@@ -35,7 +36,9 @@ opaque_debug!(Runner);
 
 impl Runner {
     pub(super) fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, duties: Duties { propagates: true, notifies: true, notifiers: Vec::new() } }
+        let duties =
+            Duties { propagates: true, notifies: true, notifiers: Vec::new(), connector: None };
+        Self { engine, duties }
     }
 
     /// Also serves the registrations whose endpoints are of the notifier's kind. A runner leaves
@@ -45,13 +48,20 @@ impl Runner {
         self
     }
 
+    /// Also serves the links to brokers: the subscribers that forward over them, and the
+    /// [sources](crate::Source). A runner without a connector leaves those to others.
+    pub fn connector(mut self, connector: impl Connector) -> Self {
+        self.duties.connector = Some(Arc::new(connector));
+        self
+    }
+
     /// Leaves all notifications to other runners.
     pub fn without_notifications(mut self) -> Self {
         self.duties.notifies = false;
         self
     }
 
-    /// Leaves propagation to other runners.
+    /// Leaves propagation, and sources with it, to other runners.
     pub fn without_propagation(mut self) -> Self {
         self.duties.propagates = false;
         self

@@ -13,14 +13,15 @@ SELECT s #>> '{scope,queue}' AS queue, s #>> '{scope,link}' AS link, (s -> 'enab
 FROM (SELECT source::jsonb AS s FROM aq.definition WHERE category = 'schedule' OFFSET 0) d
 WHERE aq.caller_may(current_user, NULL, 'manage');
 
--- What the two views below have in common.
+-- What the views below have in common.
 CREATE OR REPLACE VIEW aq.progress WITH (security_barrier) AS
 SELECT c.queue_id, c.name, p.runner IS NOT NULL AND aq.now() < c.written_at + p.ttl AS attended, p.sent, p.looped,
        p.failures, p.last_error, aq.to_time(p.last_error_at) AS last_error_at,
-       aq.to_time(p.last_success_at) AS last_success_at
+       aq.to_time(p.last_success_at) AS last_success_at, p.repeats, p.rejected, p.skipped
 FROM (SELECT * FROM aq.checkpoint WHERE name NOT LIKE 'receipt/%' OFFSET 0) c,
      json_to_record(c.state::json) AS p (runner bigint, ttl bigint, sent bigint, looped bigint, failures bigint,
-                                         last_error text, last_error_at bigint, last_success_at bigint)
+                                         last_error text, last_error_at bigint, last_success_at bigint,
+                                         repeats bigint, rejected bigint, skipped bigint)
 WHERE aq.caller_may(current_user, NULL, 'manage');
 
 CREATE OR REPLACE VIEW aq.propagations WITH (security_barrier) AS
@@ -35,6 +36,17 @@ JOIN aq.read_stats(current_user, s.queue_id) n ON n.consumer = s.name COLLATE "C
 LEFT JOIN aq.progress p ON p.queue_id = q.id AND p.name = 'route/' || f.id
 WHERE aq.caller_may(current_user, NULL, 'manage');
 
+CREATE OR REPLACE VIEW aq.sources WITH (security_barrier) AS
+SELECT d.name, s.address, s.link, s.queue, s.selector, s.rule, s.transform, s.rejects,
+       coalesce(p.attended, false) AS attended, coalesce(p.sent, 0) AS received, coalesce(p.repeats, 0) AS repeats,
+       coalesce(p.rejected, 0) AS rejected, coalesce(p.skipped, 0) AS skipped, coalesce(p.failures, 0) AS failures,
+       p.last_error, p.last_error_at, p.last_success_at
+FROM (SELECT name, source::jsonb FROM aq.definition WHERE category = 'source' OFFSET 0) d
+CROSS JOIN jsonb_to_record(d.source)
+    AS s (id text, address text, link text, queue text, selector text, rule text, transform text, rejects text)
+LEFT JOIN aq.progress p ON p.name = 'source/' || s.id
+WHERE aq.caller_may(current_user, NULL, 'manage');
+
 CREATE OR REPLACE VIEW aq.registrations WITH (security_barrier) AS
 SELECT d.name, q.name AS queue, r #>> '{terms,consumer}' AS consumer, r #>> '{terms,event}' AS event,
        r #>> '{terms,context}' AS context, r #>> '{endpoint,kind}' AS kind, r #>> '{endpoint,shown}' AS address,
@@ -46,4 +58,4 @@ JOIN aq.queue q ON q.id = (r #>> '{terms,queue_id}')::bigint
 LEFT JOIN aq.progress p ON p.queue_id = q.id AND p.name = 'registration/' || (r ->> 'id')
 WHERE aq.caller_may(current_user, NULL, 'manage');
 
-GRANT SELECT ON aq.links, aq.schedules, aq.progress, aq.propagations, aq.registrations TO PUBLIC;
+GRANT SELECT ON aq.links, aq.schedules, aq.progress, aq.propagations, aq.sources, aq.registrations TO PUBLIC;

@@ -24,7 +24,7 @@ BEGIN
             FROM aq.definition d WHERE (keys IS NULL OR d.key = ANY (keys))
               -- Reservations name clients, and whoever knows a client's number can sign it off.
               -- Links and registrations may hold secrets.
-              AND (d.category !~ '^(reservation|link$|schedule$|registration$)' OR aq.may(caller, NULL, 'manage'))),
+              AND (d.category !~ '^(reservation|link$|schedule$|source$|registration$)' OR aq.may(caller, NULL, 'manage'))),
         'grants', ARRAY(
             SELECT json_build_object(
                 'grantee', coalesce(pg_get_userbyid(p.grantee), 'public'), 'privilege', p.privilege,

@@ -14,7 +14,8 @@ SELECT queue_id, name, state ->> 'runner' IS NOT NULL AND now < written_at + (st
        state ->> 'sent' AS sent, state ->> 'looped' AS looped, state ->> 'failures' AS failures,
        state ->> 'last_error' AS last_error,
        strftime('%Y-%m-%d %H:%M:%f', (state ->> 'last_error_at') / 1e6, 'unixepoch') AS last_error_at,
-       strftime('%Y-%m-%d %H:%M:%f', (state ->> 'last_success_at') / 1e6, 'unixepoch') AS last_success_at
+       strftime('%Y-%m-%d %H:%M:%f', (state ->> 'last_success_at') / 1e6, 'unixepoch') AS last_success_at,
+       state ->> 'repeats' AS repeats, state ->> 'rejected' AS rejected, state ->> 'skipped' AS skipped
 FROM aq_checkpoint, aq_clock;
 
 CREATE VIEW aq_propagations AS
@@ -27,6 +28,15 @@ FROM aq_subscriber s JOIN aq_queue q ON q.id = s.queue_id
 JOIN aq_stats n ON n.queue = q.name AND n.consumer = s.name
 LEFT JOIN aq_progress p ON p.queue_id = q.id AND p.name = 'route/' || (s.settings ->> '$.forward.id')
 WHERE s.settings ->> 'forward' IS NOT NULL;
+
+CREATE VIEW aq_sources AS
+SELECT d.name, source ->> 'address' AS address, source ->> 'link' AS link, source ->> 'queue' AS queue,
+       source ->> 'selector' AS selector, source ->> 'rule' AS rule, source ->> 'transform' AS transform,
+       source ->> 'rejects' AS rejects, coalesce(p.attended, 0) AS attended, coalesce(p.sent, 0) AS received,
+       coalesce(p.repeats, 0) AS repeats, coalesce(p.rejected, 0) AS rejected, coalesce(p.skipped, 0) AS skipped,
+       coalesce(p.failures, 0) AS failures, p.last_error, p.last_error_at, p.last_success_at
+FROM (SELECT name, source FROM aq_definition WHERE category = 'source' LIMIT -1) d
+LEFT JOIN aq_progress p ON p.name = 'source/' || (source ->> 'id');
 
 CREATE VIEW aq_registrations AS
 SELECT d.name, q.name AS queue, source ->> '$.terms.consumer' AS consumer, source ->> '$.terms.event' AS event,

@@ -9,20 +9,20 @@ use crate::record::Record;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Name another database, so that subscribers can forward to it
+    /// Name another database or a broker, so that subscribers can forward to it
     Add(Definition),
     /// Give a link another URL or password for the same database
     Alter(Definition),
     /// List links, without their passwords
     List,
-    /// Remove a link that no subscriber uses
+    /// Remove a link that no subscriber or source uses
     Remove { name: String },
 }
 
 #[derive(Args)]
 pub(crate) struct Definition {
     name: String,
-    /// As the runner will open it: sqlite:FILE or postgres://USER@HOST/DATABASE
+    /// As the runner will open it: sqlite:FILE, postgres://USER@HOST/DATABASE or amqp[s]://USER@HOST
     #[arg(value_name = "URL")]
     link_url: String,
     /// The runner finds the password in this variable

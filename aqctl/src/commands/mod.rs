@@ -18,6 +18,7 @@ mod queue_report;
 mod rule;
 mod serve;
 mod serve_amqp;
+mod source;
 mod subscriber;
 mod table;
 mod transform;
@@ -92,12 +93,15 @@ pub(crate) enum Connected {
     /// Manage stored transformations
     #[command(subcommand)]
     Transform(transform::Command),
-    /// Manage links to other databases
+    /// Manage links to other databases and to brokers
     #[command(subcommand)]
     Link(link::Command),
     /// Schedule and inspect the forwarding of messages to other queues
     #[command(subcommand)]
     Propagation(propagation::Command),
+    /// Bring in the messages of outside brokers
+    #[command(subcommand)]
+    Source(source::Command),
     /// Have webhooks, e-mail addresses and functions told of messages and failures
     #[command(subcommand)]
     Notification(notification::Command),
@@ -172,6 +176,7 @@ impl Connected {
             Self::Transform(command) => command.run(app).await,
             Self::Link(command) => command.run(app).await,
             Self::Propagation(command) => command.run(app).await,
+            Self::Source(command) => command.run(app).await,
             Self::Notification(command) => command.run(app).await,
             Self::Serve(command) => command.run(app).await,
             Self::Rule(command) => command.run(app).await,

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use aq::Authenticator;
+use aq::amqp::BrokerConnector;
 use aq::server::{Mailer, Webhooks};
 use clap::{ArgGroup, Args};
 use futures::future::OptionFuture;
@@ -70,7 +71,8 @@ impl Serve {
         // It fails only if one is installed already.
         #[allow(deprecated, reason = "sqlx uses ring too, and one provider is enough to build")]
         rustls::crypto::ring::default_provider().install_default().ok();
-        let mut runner = app.aq.runner().notifier(Webhooks::new()?);
+        let mut runner =
+            app.aq.runner().notifier(Webhooks::new()?).connector(BrokerConnector::new());
         if let Some((url, from)) = self.smtp.zip(self.mail_from) {
             runner = runner.notifier(Mailer::new(&url, &from)?);
         }

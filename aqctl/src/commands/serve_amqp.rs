@@ -58,7 +58,9 @@ impl Amqp {
         });
         let bound = listener.local_addr();
         if access.tls.is_none() && !bound.ip().is_loopback() {
-            diagnostics::note("warning: without --tls-cert, AMQP passwords cross the network openly");
+            diagnostics::note(
+                "warning: without --tls-cert, AMQP passwords cross the network openly",
+            );
         }
         app.out.write(format!("amqp listening on {bound}\n")).await?;
         Ok(Some(listener))

@@ -16,7 +16,7 @@ pub(crate) enum Command {
         /// Only persistent messages, or only buffered ones; this cannot change later
         #[arg(long, value_name = "persistent|buffered")]
         mode: Option<DeliveryModes>,
-        /// Have a runner move its messages to another queue; this cannot change later
+        /// Have a runner move its messages to another queue, or to ADDRESS@LINK at a broker; this cannot change later
         #[arg(long, value_name = "QUEUE[:CONSUMER][@LINK]")]
         forward_to: Option<Forward>,
     },

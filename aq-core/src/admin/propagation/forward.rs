@@ -2,10 +2,14 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::LinkRecord;
-use crate::store::{Catalog, ForwardRecord, QueueRecord};
+use crate::bridge::parse_address;
+use crate::store::{Catalog, DefinitionRecord, ForwardRecord, QueueRecord};
 use crate::{Error, Result, name};
 
 /// Where a remote subscriber's messages go. As text it is `QUEUE[:CONSUMER][@LINK]`.
+///
+/// Over a link to a broker, all before the `@` is the address there: a queue's, or with `topic://`
+/// before it a topic's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Forward {
     queue: String,
@@ -55,9 +59,16 @@ impl Forward {
 
     /// Checks the names, and gives the catalog entry that it depends on.
     pub(in crate::admin) fn check(&self) -> Result<Option<String>> {
+        match self.link() {
+            // Which names are good there depends on what the link leads to.
+            Some(link) => name::key("link", link).map(Some),
+            None => self.check_names().map(|()| None),
+        }
+    }
+
+    fn check_names(&self) -> Result<()> {
         name::key("queue", &self.queue)?;
-        self.consumer().map(|consumer| name::key("consumer", consumer)).transpose()?;
-        self.link().map(|link| name::key("link", link)).transpose()
+        self.consumer().iter().try_for_each(|consumer| name::key("consumer", consumer).map(drop))
     }
 
     pub(in crate::admin) fn to_record(
@@ -72,10 +83,22 @@ impl Forward {
             )));
         }
         let link = self.link().map(|link| LinkRecord::named(catalog, link)).transpose()?;
+        let (mut queue, mut consumer) = (self.queue.clone(), self.consumer.clone());
+        if link
+            .map(DefinitionRecord::parse)
+            .transpose()?
+            .as_ref()
+            .is_some_and(LinkRecord::is_broker)
+        {
+            queue.extend(consumer.take().map(|rest| format!(":{rest}")));
+            parse_address(&queue)?;
+        } else {
+            self.check_names()?;
+        }
         Ok(ForwardRecord {
             id: uuid::Uuid::new_v4().simple().to_string(),
-            queue: self.queue.clone(),
-            consumer: self.consumer.clone(),
+            queue,
+            consumer,
             link: link.map(|stored| stored.name.clone()),
         })
     }
@@ -94,12 +117,13 @@ impl ForwardRecord {
 impl From<&str> for Forward {
     /// Its names are checked when it is used.
     fn from(address: &str) -> Self {
-        let split = |text: &str, at| match text.split_once(at) {
+        let split = |text: &str, parts: Option<(&str, &str)>| match parts {
             Some((head, tail)) => (head.to_owned(), Some(tail.to_owned())),
             None => (text.to_owned(), None),
         };
-        let (local, link) = split(address, '@');
-        let (queue, consumer) = split(&local, ':');
+        let (local, link) = split(address, address.rsplit_once('@'));
+        let parts = local.split_once(':').filter(|(_, rest)| !rest.starts_with(['/', ':']));
+        let (queue, consumer) = split(&local, parts);
         Self { queue, consumer, link }
     }
 }

@@ -3,17 +3,18 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::renewals;
 use super::schedules::removing_schedules_of_link;
+use super::{SourceRecord, renewals};
 use crate::admin::{Admin, Put, sorted_by_name};
+use crate::bridge::{Remote, is_broker_url, parse_address};
 use crate::secret::Source;
 use crate::store::{Catalog, Change, DefinitionRecord};
-use crate::{Error, ErrorKind, Result, Secret, name};
+use crate::{Config, Error, ErrorKind, Result, Secret, name};
 
 /// PostgreSQL shows this category only to administrators.
 const LINKS: &str = "link";
 
-/// Describes a named connection to another database, for propagation.
+/// Describes a named connection to another database or to a broker, for propagation.
 #[derive(Clone)]
 pub struct Link {
     name: String,
@@ -22,8 +23,8 @@ pub struct Link {
 }
 
 impl Link {
-    /// `url` is as for `connect`, and must be good on the machine of each runner. A password in it
-    /// is stored with the link.
+    /// `url` is as for `connect`, or a broker's `amqp://` or `amqps://`, and must be good on the
+    /// machine of each runner. A password in it is stored with the link.
     pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
         Self { name: name.into(), url: url.into(), password: None }
     }
@@ -91,6 +92,15 @@ impl LinkRecord {
         catalog.find_definition(LINKS, name).ok_or_else(missing)
     }
 
+    pub(crate) fn is_broker(&self) -> bool {
+        is_broker_url(&self.url)
+    }
+
+    pub(crate) async fn remote(&self, config: &Config, address: &str) -> Result<Remote> {
+        let ((address, is_topic), url) = (parse_address(address)?, self.reveal().await?);
+        Ok(Remote { url, address: address.to_owned(), is_topic, patience: config.patience() })
+    }
+
     /// The URL with its password.
     pub(crate) async fn reveal(&self) -> Result<String> {
         let Some(source) = self.password.clone() else { return Ok(self.url.clone()) };
@@ -102,6 +112,19 @@ impl LinkRecord {
 
 fn parse(url: &str) -> Result<Url> {
     Url::parse(url).map_err(|error| Error::invalid(format!("the link's URL is not valid: {error}")))
+}
+
+fn check_unused(catalog: &Catalog, name: &str) -> Result<()> {
+    for queue in &catalog.queues {
+        if let Some((subscriber, _)) = queue.forwards().find(|(_, to)| to.is_over(name)) {
+            let text = format!(
+                "link {name:?} is used by subscriber {:?} of queue {:?}",
+                subscriber.name, queue.name
+            );
+            return Err(Error::new(ErrorKind::InUse, text));
+        }
+    }
+    SourceRecord::check_unused(catalog, ("link", name), |source| Some(source.link))
 }
 
 impl Admin {
@@ -116,20 +139,12 @@ impl Admin {
         self.put_link(link, Put::Ensure).await
     }
 
-    /// Removes a link that no subscriber uses, with its schedules.
+    /// Removes a link that no subscriber or source uses, with its schedules.
     pub async fn remove_link(&self, name: &str) -> Result<()> {
         name::key("link", name)?;
         self.edit(None, |catalog| {
             LinkRecord::named(catalog, name)?;
-            for queue in &catalog.queues {
-                if let Some((subscriber, _)) = queue.forwards().find(|(_, to)| to.is_over(name)) {
-                    let text = format!(
-                        "link {name:?} is used by subscriber {:?} of queue {:?}",
-                        subscriber.name, queue.name
-                    );
-                    return Err(Error::new(ErrorKind::InUse, text));
-                }
-            }
+            check_unused(catalog, name)?;
             let link = Change::undefining(LINKS, name);
             Ok(removing_schedules_of_link(catalog, name).chain([link]).collect())
         })
@@ -157,12 +172,20 @@ impl Admin {
             ));
         }
         name::key("link", &name)?;
-        self.engine.config.opener(&link.url)?;
+        if !is_broker_url(&link.url) {
+            self.engine.config.opener(&link.url)?;
+        }
         let record = LinkRecord::of(link)?;
         self.edit(None, |catalog| {
             if put == Put::Create && LinkRecord::named(catalog, &name).is_ok() {
                 let text = format!("link {name:?} already exists");
                 return Err(Error::new(ErrorKind::AlreadyExists, text));
+            }
+            if let Ok(old) = LinkRecord::named(catalog, &name)
+                && old.parse::<LinkRecord>()?.is_broker() != record.is_broker()
+            {
+                let fixed = "a link in use cannot change between a database and a broker";
+                check_unused(catalog, &name).map_err(|error| error.context(fixed))?;
             }
             let Some(change) = catalog.defining(LINKS, &name, &record)? else {
                 return Ok(Vec::new());

@@ -1,8 +1,9 @@
-//! Links, remote subscribers and schedules: what is propagated, where to, and when.
+//! Links, remote subscribers, sources and schedules: what is propagated, where to, and when.
 
 mod forward;
 mod links;
 mod schedules;
+mod sources;
 mod status;
 
 pub use forward::Forward;
@@ -10,6 +11,8 @@ pub(crate) use links::LinkRecord;
 pub use links::{Link, LinkInfo};
 pub(crate) use schedules::{Gate, Timetable};
 pub use schedules::{Schedule, ScheduleInfo, Scope};
+pub(crate) use sources::{SOURCES, SourceRecord};
+pub use sources::{Source, SourceStatus};
 pub use status::{PropagationState, PropagationStatus};
 
 use crate::store::{Catalog, Change, ForwardRecord, QueueRecord, SubscriberRecord};

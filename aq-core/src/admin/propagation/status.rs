@@ -3,10 +3,11 @@ use std::time::{Duration, SystemTime};
 use super::{Forward, Gate, Timetable};
 use crate::admin::{Admin, sorted_by_name};
 use crate::engine::{Progress, route_checkpoint};
+use crate::store::Checkpoint;
 use crate::time::to_system_time;
 use crate::{Result, name};
 
-/// What a remote subscriber's propagation is doing.
+/// What a remote subscriber's propagation, or a source, is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PropagationState {
@@ -26,6 +27,17 @@ named_enum!(PropagationState, "state", {
     Running => "running", Failing => "failing", Unattended => "unattended", Closed => "closed",
     Disabled => "disabled"
 });
+
+impl PropagationState {
+    /// The state of a job that may run now.
+    pub(super) fn of(progress: &Progress, checkpoint: &Checkpoint) -> Self {
+        match (progress.failures, progress.is_attended(checkpoint)) {
+            (1.., _) => Self::Failing,
+            (_, true) => Self::Running,
+            (_, false) => Self::Unattended,
+        }
+    }
+}
 
 /// How one remote subscriber is getting on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,9 +90,7 @@ impl Admin {
                     match Timetable::of(&catalog, queue, to)?.gate(checkpoint.now) {
                         Gate::Disabled => (PropagationState::Disabled, None),
                         Gate::Closed { until } => (PropagationState::Closed, until),
-                        _ if progress.failures > 0 => (PropagationState::Failing, None),
-                        _ if progress.is_attended(&checkpoint) => (PropagationState::Running, None),
-                        _ => (PropagationState::Unattended, None),
+                        _ => (PropagationState::of(&progress, &checkpoint), None),
                     };
                 all.push(PropagationStatus {
                     queue: queue.name.clone(),

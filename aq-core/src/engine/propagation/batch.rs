@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use futures::future::{OptionFuture, join};
 
+use super::destination::{Attempt, Destination};
 use super::source::Source;
-use super::target::Target;
 use crate::engine::lease::{random_id, storable};
 use crate::engine::runner::Turn;
 use crate::engine::{Seen, failure};
 use crate::message::Origin;
 use crate::store::{self, CopyKey, Found, Micros, Outcome, StoredCopy};
 use crate::time::to_duration;
-use crate::{Error, Message, Result};
+use crate::{Message, Result};
 
 /// A claim of larger messages than its forerunners is cut to this, so that one statement can carry it.
 const MOST_BYTES: usize = 32 << 20;
@@ -31,12 +31,6 @@ type Leases = Vec<(CopyKey, i64)>;
 
 /// What becomes of the copies that do not go to the target.
 type Fates = HashMap<Outcome, Leases>;
-
-enum Attempt {
-    /// After an error, only the receipt can say whether the batch arrived.
-    Committed(Result<()>),
-    Refused(Vec<(usize, Error)>),
-}
 
 impl<'a> Batch<'a> {
     pub(super) async fn claim(source: &'a Source<'a>, turn: &'a Turn, limit: u32) -> Result<Self> {
@@ -60,7 +54,7 @@ impl<'a> Batch<'a> {
     /// Given a limit for the next batch, it may claim that one while the target is at work.
     pub(super) async fn hand_over(
         mut self,
-        target: &mut Target,
+        target: &mut Destination,
         next_limit: Option<u32>,
     ) -> Result<Option<Self>> {
         let (all, mut next) = (self.leases(), None);
@@ -92,7 +86,7 @@ impl<'a> Batch<'a> {
     /// under the token, since the receipt speaks for all of them.
     async fn send(
         &mut self,
-        target: &mut Target,
+        target: &mut Destination,
         next_limit: Option<u32>,
         next: &mut Option<Self>,
     ) -> Result<(Result<()>, Leases)> {
@@ -115,7 +109,7 @@ impl<'a> Batch<'a> {
             let claiming =
                 next_limit.take().map(|limit| Self::claim(self.source, self.turn, limit));
             let (attempt, claimed) =
-                join(self.attempt(target, &messages), OptionFuture::from(claiming)).await;
+                join(target.attempt(self.token, &messages), OptionFuture::from(claiming)).await;
             // Whatever a failed claim has leased fails the next check of what is held.
             *next = claimed.and_then(Result::ok);
             match attempt? {
@@ -132,15 +126,6 @@ impl<'a> Batch<'a> {
                 }
             }
         }
-    }
-
-    async fn attempt(&self, target: &mut Target, messages: &[Message]) -> Result<Attempt> {
-        Ok(match target.stage(self.token, messages).await? {
-            (staged, refused) if refused.is_empty() => {
-                Attempt::Committed(target.commit(staged).await)
-            }
-            (_, refused) => Attempt::Refused(refused),
-        })
     }
 
     /// Makes sure that no crash can change what is leased. A claim or a settlement may not be
@@ -162,7 +147,7 @@ impl<'a> Batch<'a> {
     async fn prepare(
         &self,
         copies: Vec<StoredCopy>,
-        target: &Target,
+        target: &Destination,
         fates: &mut Fates,
     ) -> Result<(Leases, Vec<Message>, u64)> {
         let (mut leases, mut messages) = (Vec::new(), Vec::new());
@@ -180,7 +165,7 @@ impl<'a> Batch<'a> {
                 _ if is_excess => Outcome::Release,
                 Err(error) => Outcome::Reject { error: storable(&error) },
                 Ok(false) => Outcome::Discard,
-                Ok(true) if path.contains(&target.identity) => {
+                Ok(true) if target.is_on(&path) => {
                     looped += 1;
                     Outcome::Discard
                 }
@@ -226,7 +211,7 @@ impl<'a> Batch<'a> {
                 }
                 Ok(mut message) => {
                     message.headers.origin = Some(Box::new(origin));
-                    message.headers.recipients = target.recipient.iter().cloned().collect();
+                    message.headers.recipients = Vec::from_iter(target.recipient());
                     going.push(lease);
                     messages.push(message);
                 }

@@ -1,27 +1,44 @@
-//! The clients of other databases, which the routes of one runner share.
+//! The clients of other databases and the way to brokers, which the routes of one runner share.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 
 use super::target::patiently;
 use crate::admin::LinkRecord;
+use crate::bridge::Connector;
 use crate::engine::Engine;
-use crate::{Result, lock};
+use crate::{Error, ErrorKind, Result, lock};
 
 /// The URL that was opened, with its client for as long as some route uses it.
 type Slot = tokio::sync::Mutex<(String, Weak<Engine>)>;
 
-#[derive(Default)]
-pub(in crate::engine) struct Links(Mutex<HashMap<String, Arc<Slot>>>);
+pub(in crate::engine) struct Links {
+    slots: Mutex<HashMap<String, Arc<Slot>>>,
+    connector: Option<Arc<dyn Connector>>,
+    warning: Once,
+}
 
 impl Links {
+    pub(in crate::engine) fn new(connector: Option<Arc<dyn Connector>>) -> Self {
+        Self { slots: Mutex::default(), connector, warning: Once::new() }
+    }
+
+    /// Without one, whatever needs a broker is left to other runners.
+    pub(in crate::engine) fn connector(&self) -> Result<&dyn Connector> {
+        self.connector.as_deref().ok_or_else(|| {
+            let text = "this runner has no connector, and leaves links to brokers to others";
+            self.warning.call_once(|| tracing::warn!("{text}"));
+            Error::new(ErrorKind::Unsupported, text)
+        })
+    }
+
     pub(super) async fn connect(
         &self,
         home: &Engine,
         name: &str,
         link: &LinkRecord,
     ) -> Result<Arc<Engine>> {
-        let slot = lock(&self.0).entry(name.to_owned()).or_default().clone();
+        let slot = lock(&self.slots).entry(name.to_owned()).or_default().clone();
         let connecting = async {
             let (url, mut slot) = (link.reveal().await?, slot.lock().await);
             if let Some(open) = slot.1.upgrade().filter(|_| slot.0 == url) {

@@ -6,8 +6,12 @@
 //! must go, and rewriting it makes the target refuse whatever an earlier runner is still sending.
 //!
 //! The next batch may be claimed meanwhile, but is not sent until it is the only one leased.
+//!
+//! A broker keeps no receipt, so there an open batch is always sent again.
 
 mod batch;
+mod destination;
+mod intake;
 mod links;
 mod source;
 mod target;
@@ -19,6 +23,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use batch::Batch;
+use destination::{BrokerTarget, Destination};
+pub(super) use intake::Intake;
 pub(super) use links::Links;
 use source::Source;
 use target::Target;
@@ -27,7 +33,7 @@ use super::runner::Turn;
 use super::{Engine, QueueState};
 use crate::admin::{Gate, LinkRecord, Timetable};
 use crate::store::{
-    self, ForwardRecord, Found, Outcome, QueueRecord, StoredCopy, SubscriberRecord,
+    self, CopyKey, ForwardRecord, Found, Outcome, QueueRecord, StoredCopy, SubscriberRecord,
 };
 use crate::time::{Deadline, to_duration};
 use crate::{ErrorKind, Forward, Result, Wait, name};
@@ -101,11 +107,19 @@ impl Route {
         let taking = Turn::take(&self.engine, &plan.queue.record, route_checkpoint(&self.to));
         let Some(turn) = taking.await? else { return Ok(self.engine.config.tick()) };
         let work = async {
-            let engine = match (&plan.link, &self.to.link) {
-                (Some(link), Some(name)) => self.links.connect(&self.engine, name, link).await?,
-                _ => self.engine.clone(),
+            let source = Source::open(&self.engine, &plan.queue, &self.consumer).await?;
+            let target = match (&plan.link, &self.to.link) {
+                (Some(link), Some(name)) if link.is_broker() => {
+                    let reaching = self.reach_broker(&source, link).await;
+                    reaching.map_err(|error| error.context(format!("link {name:?}")))?
+                }
+                (Some(link), Some(name)) => {
+                    let remote = self.links.connect(&self.engine, name, link).await?;
+                    self.recover(&source, connection.insert(remote)).await?
+                }
+                _ => self.recover(&source, &self.engine).await?,
             };
-            self.forward(&plan, &turn, connection.insert(engine), failures).await
+            self.forward(&plan, &turn, &source, target, failures).await
         };
         turn.hold(&self.stop, work).await.map(|()| Duration::from_millis(10))
     }
@@ -135,6 +149,9 @@ impl Route {
         };
         let link = self.to.link.as_deref().map(|name| LinkRecord::named(&catalog, name)?.parse());
         let (link, latency) = (link.transpose()?, timetable.latency());
+        if link.as_ref().is_some_and(LinkRecord::is_broker) && self.links.connector().is_err() {
+            return Ok(Err(tick));
+        }
         Ok(Ok(Plan { queue, link, latency, closes: closes.deadline() }))
     }
 
@@ -142,18 +159,17 @@ impl Route {
         &self,
         plan: &Plan,
         turn: &Turn,
-        remote: &Arc<Engine>,
+        source: &Source<'_>,
+        mut target: Destination,
         failures: &mut u32,
     ) -> Result<()> {
-        let source = Source::open(&self.engine, &plan.queue, &self.consumer).await?;
-        let mut target = self.recover(&source, remote).await?;
         let (mut limit, mut has_news, mut next) = (1, true, None);
         while !self.stop.is_cancelled() && !plan.closes.has_passed() {
             turn.confirm().await?;
             let alarm = self.engine.signals.alarm(plan.queue.record.id);
             let batch = match next.take() {
                 Some(batch) => batch,
-                None => Batch::claim(&source, turn, limit).await?,
+                None => Batch::claim(source, turn, limit).await?,
             };
             let Found { copies, retry_in, .. } = batch.found();
             if copies.is_empty() {
@@ -178,9 +194,8 @@ impl Route {
         }
     }
 
-    /// Settles the leases that earlier tries have left, by the target's receipt.
-    async fn recover(&self, source: &Source<'_>, remote: &Arc<Engine>) -> Result<Target> {
-        // Listed before the fence, after which none of these can reach the target any more.
+    /// What earlier tries have left leased.
+    async fn open_leases(&self, source: &Source<'_>) -> Result<Vec<(CopyKey, i64)>> {
         let open = source.leases().await?;
         // They are found by name, so they must not be those of a later subscriber of that name.
         let (planned, now) =
@@ -188,11 +203,25 @@ impl Route {
         if (now.record.id, now.record.version) != (planned.id, planned.version) {
             return Err(store::stale());
         }
+        Ok(open)
+    }
+
+    async fn reach_broker(&self, source: &Source<'_>, link: &LinkRecord) -> Result<Destination> {
+        source.settle(self.open_leases(source).await?, Outcome::Release).await?;
+        let remote = link.remote(&self.engine.config, &self.to.queue).await?;
+        let outlet = self.links.connector()?.outlet(&remote).await?;
+        Ok(Destination::Broker(BrokerTarget::new(outlet, &self.to.id)))
+    }
+
+    /// Settles the open leases by the target's receipt.
+    async fn recover(&self, source: &Source<'_>, remote: &Arc<Engine>) -> Result<Destination> {
+        // Listed before the fence, after which none of these can reach the target any more.
+        let open = self.open_leases(source).await?;
         let (target, applied) = Target::fence(remote, &self.to, source).await?;
         let (arrived, unsent) = open.into_iter().partition(|(_, token)| *token == applied);
         source.settle(arrived, Outcome::Consumed).await?;
         source.settle(unsent, Outcome::Release).await?;
-        Ok(target)
+        Ok(Destination::Queue(target))
     }
 
     async fn rest(

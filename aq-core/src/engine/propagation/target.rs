@@ -1,11 +1,11 @@
 //! The target queue's side of a route.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::source::Source;
+use crate::bridge::is_refusal;
 use crate::engine::send::check_accepts_messages;
 use crate::engine::{Engine, OwnTransaction, QueueState, Reloads, SendOptions};
 use crate::store::{self, ForwardRecord, NewMessage, PutCheckpoint, QueueRecord};
@@ -41,7 +41,7 @@ pub(super) async fn patiently<T>(
     config: &Config,
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let patience = (config.lease_time * 2).max(Duration::from_secs(10));
+    let patience = config.patience();
     let silent =
         || Error::new(ErrorKind::Unavailable, format!("the target did not answer in {patience:?}"));
     tokio::time::timeout(patience, call).await.unwrap_or_else(|_| Err(silent()))
@@ -137,7 +137,6 @@ impl Target {
     }
 
     async fn route(&self, messages: &[Message]) -> Result<(Vec<NewMessage>, Vec<(usize, Error)>)> {
-        use ErrorKind::{InvalidInput, InvalidPayload, LimitExceeded, NoRecipients};
         // What is wrong with the route is no message's fault.
         check_accepts_messages(&self.queue)?;
         self.queue.schema.clone().transpose()?;
@@ -148,12 +147,10 @@ impl Target {
         for (index, message) in messages.iter().enumerate() {
             match self.engine.route(&self.queue, message, false, &SendOptions::default()).await {
                 Ok(new) => routed.push(new),
-                Err(error) => match error.kind() {
-                    InvalidInput | InvalidPayload | LimitExceeded | NoRecipients => {
-                        refused.push((index, error.context("the target refused it")));
-                    }
-                    _ => return Err(error),
-                },
+                Err(error) if is_refusal(&error) => {
+                    refused.push((index, error.context("the target refused it")));
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok((routed, refused))
@@ -168,6 +165,6 @@ impl Target {
     }
 }
 
-fn at_the_target(error: Error) -> Error {
+pub(super) fn at_the_target(error: Error) -> Error {
     error.context("at the target")
 }

@@ -1,4 +1,4 @@
-//! Keeps one task going for each remote subscriber and each stored registration.
+//! Keeps one task going for each remote subscriber, source and stored registration.
 
 mod turn;
 
@@ -12,8 +12,10 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use turn::{Progress, Turn, overdue};
 
-use super::propagation::{Links, Route};
+use super::propagation::{Intake, Links, Route};
 use super::{Engine, Sink, Watch, is_transient};
+use crate::admin::{LinkRecord, SOURCES, SourceRecord};
+use crate::bridge::Connector;
 use crate::notify::{Notifier, REGISTRATIONS, Record};
 use crate::store::{Catalog, DefinitionRecord};
 use crate::{Error, ErrorKind, Result};
@@ -23,6 +25,7 @@ pub(crate) struct Duties {
     pub(crate) propagates: bool,
     pub(crate) notifies: bool,
     pub(crate) notifiers: Vec<Arc<dyn Notifier>>,
+    pub(crate) connector: Option<Arc<dyn Connector>>,
 }
 
 struct Supervisor {
@@ -45,9 +48,9 @@ impl Engine {
     ) -> Result<()> {
         let mut supervisor = Supervisor {
             engine: self,
+            links: Arc::new(Links::new(duties.connector.clone())),
             duties,
             stop: stop.clone(),
-            links: Arc::default(),
             revision: None,
             jobs: HashMap::new(),
             tasks: TaskTracker::new(),
@@ -108,6 +111,17 @@ impl Supervisor {
                     Route::new(engine, &self.links, queue, subscriber, to, stop).run().boxed()
                 });
             }
+        }
+        let has_connector = |_: &_| self.duties.propagates && self.links.connector().is_ok();
+        for stored in catalog.defined(SOURCES).filter(has_connector) {
+            let Ok(source) = stored.parse::<SourceRecord>() else { continue };
+            // Any change to a source or to its link makes it another job.
+            let link = LinkRecord::named(catalog, &source.link).map_or("", |link| &link.source);
+            keep(&format!("{} {link}", stored.source), &|stop| {
+                let (engine, links) = (engine.clone(), self.links.clone());
+                let (name, source) = (stored.name.clone(), source.clone());
+                Intake { engine, links, name, source, stop }.run().boxed()
+            });
         }
         for stored in catalog.defined(REGISTRATIONS).filter(|_| self.duties.notifies) {
             // Any change to a registration makes it another job.

@@ -1,0 +1,121 @@
+//! Producers and consumers in the shape that a runner needs.
+
+use aq_core::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
+use aq_core::{Message, MessageId, Result, Wait};
+use aq_jms::{Destination, Queue, Topic};
+use async_trait::async_trait;
+use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
+use futures::future::{join_all, try_join_all};
+
+use super::consumer::{Settler, read};
+use super::{Broker, BrokerConsumer, BrokerProducer};
+use crate::mapping::MESSAGE_ID;
+
+/// The most messages in one commit. As many again arrive meanwhile.
+const BATCH: u16 = 128;
+
+/// Lets a [`Runner`](aq_core::Runner) serve the links to AMQP brokers, outbound and inbound.
+///
+/// ```no_run
+/// # async fn example(aq: aq_core::Aq) -> aq_core::Result<()> {
+/// aq.runner().connector(aq_amqp::BrokerConnector::new()).run().await
+/// # }
+/// ```
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct BrokerConnector;
+
+impl BrokerConnector {
+    /// For `amqps://` links the program must have installed a provider for rustls.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+fn locate(remote: &Remote) -> Result<(Broker, Destination)> {
+    let mut broker = Broker::new(&remote.url)?.timeout(remote.patience);
+    broker.reconnects = false;
+    let name = &remote.address;
+    Ok((broker, if remote.is_topic { Topic::new(name).into() } else { Queue::new(name).into() }))
+}
+
+#[async_trait]
+impl Connector for BrokerConnector {
+    async fn outlet(&self, to: &Remote) -> Result<Box<dyn Outlet>> {
+        let (broker, destination) = locate(to)?;
+        Ok(Box::new(Outbound(broker.producer(destination).await?)))
+    }
+
+    async fn inlet(&self, from: &Remote, subscription: &Subscription) -> Result<Box<dyn Inlet>> {
+        let (broker, destination) = locate(from)?;
+        let mut consumer = broker.consumer(destination).prefetch(2 * BATCH);
+        if from.is_topic {
+            consumer = consumer.durable(&subscription.client_id, &subscription.name);
+        }
+        if let Some(selector) = &subscription.selector {
+            consumer = consumer.selector(selector);
+        }
+        Ok(Box::new(Inbound { consumer: consumer.await?, held: Held::default() }))
+    }
+}
+
+struct Outbound(BrokerProducer);
+
+#[async_trait]
+impl Outlet for Outbound {
+    async fn send(&mut self, messages: Vec<(MessageId, Message)>) -> Vec<Result<()>> {
+        let sends = messages.into_iter().map(|(id, mut message)| {
+            // Even one that came from a client without an id must have one to be known by.
+            if !message.annotations().contains_key(MESSAGE_ID) {
+                message = message.with_annotation(MESSAGE_ID, crate::mapping::jms_id(id));
+            }
+            self.0.start(&message, id)
+        });
+        join_all(sends.collect::<Vec<_>>()).await
+    }
+}
+
+struct Inbound {
+    held: Held,
+    consumer: BrokerConsumer,
+}
+
+/// Messages that are not yet stored. Whatever ends the work is not their fault, and a broker that
+/// counted it against them would soon give up on them.
+#[derive(Default)]
+struct Held(Vec<Settler>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        for settler in self.0.drain(..) {
+            drop(settler.settle(DeliveryState::Released(Released {})));
+        }
+    }
+}
+
+#[async_trait]
+impl Inlet for Inbound {
+    async fn receive(&mut self) -> Result<Vec<Arrival>> {
+        let first = self.consumer.next(Wait::Forever).await?;
+        let behind = std::iter::from_fn(|| self.consumer.take_ready());
+        let mut arrivals = Vec::new();
+        for (payload, settler) in first.into_iter().chain(behind).take(BATCH.into()) {
+            self.held.0.push(settler);
+            let read = read(&payload);
+            let named = read.as_ref().ok().filter(|read| read.annotations().contains_key(MESSAGE_ID));
+            let key = named.map(|read| read.id());
+            arrivals.push(Arrival::new(payload, read, key));
+        }
+        Ok(arrivals)
+    }
+
+    async fn accept(&mut self) -> Result<()> {
+        let accept = |settler: Settler| settler.settle(DeliveryState::Accepted(Accepted {}));
+        try_join_all(self.held.0.drain(..).map(accept).collect::<Vec<_>>()).await.map(drop)
+    }
+
+    async fn close(self: Box<Self>) -> Result<()> {
+        drop(self.held);
+        self.consumer.close().await
+    }
+}

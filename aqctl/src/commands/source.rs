@@ -1,0 +1,125 @@
+use aq::{Source, SourceStatus};
+use clap::{ArgGroup, Args, Subcommand};
+
+use super::{App, with_options};
+use crate::exit::{Exit, Outcome};
+use crate::record::Record;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Have a runner move the messages of a broker's queue or topic into a queue
+    Add {
+        name: String,
+        /// The queue or topic at the broker
+        #[arg(long, value_name = "[topic://]ADDRESS@LINK")]
+        from: String,
+        /// The queue here
+        #[arg(long, value_name = "QUEUE")]
+        to: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Change a source; what is not named stays
+    #[command(group(ArgGroup::new("change").required(true).multiple(true).args([
+        "selector", "rule", "transform", "rejects", "no_selector", "no_rule", "no_transform"])))]
+    Alter {
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+        /// Remove its selector
+        #[arg(long, conflicts_with = "selector")]
+        no_selector: bool,
+        /// Remove its rule
+        #[arg(long, conflicts_with = "rule")]
+        no_rule: bool,
+        /// Remove its transformation
+        #[arg(long, conflicts_with = "transform")]
+        no_transform: bool,
+    },
+    /// List sources
+    List,
+    /// Show each source's state, totals and last error
+    Status,
+    /// Remove a source; a subscription at the broker stays
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// A JMS selector, which the broker applies; other messages stay there
+    #[arg(long, value_name = "EXPR")]
+    selector: Option<String>,
+    /// Only messages for which this is true; others from a queue go to the rejects
+    #[arg(long, value_name = "EXPR")]
+    rule: Option<String>,
+    /// Pass its messages through a stored transformation
+    #[arg(long, value_name = "NAME")]
+    transform: Option<String>,
+    /// The queue for messages that cannot come in [default: NAME.rejects]
+    #[arg(long, value_name = "QUEUE")]
+    rejects: Option<String>,
+}
+
+impl Settings {
+    fn apply(self, source: Source) -> Source {
+        with_options!(source, { selector: self.selector, rule: self.rule, transform: self.transform, rejects: self.rejects })
+    }
+}
+
+impl Command {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let admin = app.aq.admin();
+        match self {
+            Self::Add { name, from, to, settings } => {
+                admin.add_source(settings.apply(Source::new(name, from, to))).await?;
+            }
+            Self::Alter { name, settings, no_selector, no_rule, no_transform } => {
+                let mut all = admin.sources().await?.into_iter();
+                let missing = || Exit::failed(format!("source {name:?} does not exist"));
+                let old =
+                    all.find(|old| old.name.eq_ignore_ascii_case(&name)).ok_or_else(missing)?;
+                let source = Source::new(&old.name, place(&old), old.queue);
+                let kept = Settings {
+                    selector: old.selector.filter(|_| !no_selector),
+                    rule: old.rule.filter(|_| !no_rule),
+                    transform: old.transform.filter(|_| !no_transform),
+                    rejects: Some(old.rejects),
+                };
+                admin.ensure_source(settings.apply(kept.apply(source))).await?;
+            }
+            Self::List => app.out.table(admin.sources().await?.into_iter().map(definition)).await?,
+            Self::Status => app.out.table(admin.sources().await?.into_iter().map(status)).await?,
+            Self::Remove { name } => admin.remove_source(&name).await?,
+        }
+        Ok(())
+    }
+}
+
+fn place(source: &SourceStatus) -> String {
+    format!("{}@{}", source.address, source.link)
+}
+
+fn definition(source: SourceStatus) -> Record {
+    Record::default()
+        .field("name", &source.name)
+        .field("from", place(&source))
+        .field("to", source.queue)
+        .field("rejects", source.rejects)
+        .field("transform", source.transform)
+        .field("selector", source.selector)
+        .field("rule", source.rule)
+}
+
+fn status(source: SourceStatus) -> Record {
+    Record::default()
+        .field("name", source.name)
+        .field("state", source.state)
+        .field("received", source.received)
+        .field("repeats", source.repeats)
+        .field("rejected", source.rejected)
+        .field("skipped", source.skipped)
+        .time("last_success_at", source.last_success_at)
+        .field("failures", source.failures)
+        .time("last_error_at", source.last_error_at)
+        .field("last_error", source.last_error)
+}
