@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use aq_core::calls::Enqueue;
-use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Message, Prepared, QueueInfo, QueueSpec};
+use aq_core::{
+    AnyConnection, Enqueued, ErrorKind as Native, Message, Prepared, QueueInfo, QueueSpec,
+};
 
 use crate::link::Link;
 use crate::message::ORIGIN;

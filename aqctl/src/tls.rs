@@ -10,12 +10,15 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use crate::exit::{Exit, Outcome};
 
 /// Reads PEM files: the server's certificate with any intermediates after it, and its private key.
-/// The process must have a default provider of cryptography.
 pub(crate) fn server_config(cert: &Path, key: &Path) -> Outcome<Arc<ServerConfig>> {
     let chain = read_chain(cert).map_err(|error| unreadable("certificate", cert, error))?;
     let private = PrivateKeyDer::from_pem_file(key);
     let private = private.map_err(|error| unreadable("private key", key, error))?;
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, private);
+    #[allow(deprecated, reason = "sqlx uses ring too, and one provider is enough to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));
     config.map(Arc::new).map_err(|error| {
         Exit::failed(format!("cannot use {} with {}: {error}", cert.display(), key.display()))
     })

@@ -54,7 +54,8 @@ impl Peer {
             return Ok(Destination::named(name, is_topic));
         }
         let either = [false, true].map(|is_topic| Destination::named(name, is_topic));
-        let is_known = |destination: &Destination| lock(&self.link.routes).contains_key(destination);
+        let is_known =
+            |destination: &Destination| lock(&self.link.routes).contains_key(destination);
         if let Some(known) = either.into_iter().find(|d| d.is_temporary() || is_known(d)) {
             return Ok(known);
         }

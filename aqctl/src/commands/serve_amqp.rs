@@ -8,7 +8,7 @@ use aq::amqp::Listener;
 use clap::Args;
 
 use super::serve::Access;
-use super::{App, with_flags};
+use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::{diagnostics, values};
 
@@ -58,7 +58,9 @@ impl Amqp {
         });
         let bound = listener.local_addr();
         if access.tls.is_none() && !bound.ip().is_loopback() {
-            diagnostics::note("warning: without --tls-cert, AMQP passwords cross the network openly");
+            diagnostics::note(
+                "warning: without --tls-cert, AMQP passwords cross the network openly",
+            );
         }
         app.out.write(format!("amqp listening on {bound}\n")).await?;
         Ok(Some(listener))
