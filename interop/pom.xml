@@ -55,6 +55,26 @@
               <outputFile>${project.build.directory}/libraries</outputFile>
             </configuration>
           </execution>
+          <execution>
+            <id>formatter</id>
+            <inherited>false</inherited>
+            <phase>validate</phase>
+            <goals>
+              <goal>copy</goal>
+            </goals>
+            <configuration>
+              <artifactItems>
+                <artifactItem>
+                  <groupId>com.google.googlejavaformat</groupId>
+                  <artifactId>google-java-format</artifactId>
+                  <version>1.28.0</version>
+                  <classifier>all-deps</classifier>
+                  <destFileName>google-java-format.jar</destFileName>
+                </artifactItem>
+              </artifactItems>
+              <outputDirectory>${project.build.directory}</outputDirectory>
+            </configuration>
+          </execution>
         </executions>
       </plugin>
     </plugins>

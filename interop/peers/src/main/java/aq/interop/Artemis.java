@@ -34,8 +34,15 @@ public final class Artemis {
     try {
       run(
           new Options(
-              arguments, "data", "port", "tls-port", "keystore", "keystore-password", "user",
-              "password", "create"));
+              arguments,
+              "data",
+              "port",
+              "tls-port",
+              "keystore",
+              "keystore-password",
+              "user",
+              "password",
+              "create"));
     } catch (Exception e) {
       e.printStackTrace();
       Runtime.getRuntime().halt(1);
@@ -79,7 +86,7 @@ public final class Artemis {
     // The buffers and credits are those that `artemis create` writes.
     return "tcp://127.0.0.1:"
         + port
-        + "?protocols=AMQP;tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576"
+        + "?protocols=AMQP;handshake-timeout=0;tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576"
         + ";amqpCredits=1000;amqpLowCredits=300;amqpDuplicateDetection=true";
   }
 

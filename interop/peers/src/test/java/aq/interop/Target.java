@@ -1,0 +1,60 @@
+package aq.interop;
+
+import java.util.Locale;
+
+/** What the tests run against. Artemis is the check on the tests themselves. */
+enum Target {
+  ARTEMIS,
+  SQLITE,
+  POSTGRES;
+
+  static final String ADMIN = "admin";
+  static final String PASSWORD = "correct horse";
+
+  private static final Once<Postgres> CLUSTER = new Once<>(() -> new Postgres(Postgres.UNSYNCED));
+
+  /** Lets anybody in. Tests share it, each with queues of its own. */
+  final Once<Server> open = new Once<>(() -> started(newServer()));
+
+  /** Has TLS, and wants a login. */
+  final Once<Server> secured = new Once<>(() -> started(newSecuredServer()));
+
+  /** A server with data of its own, not yet started. Artemis has no use for the options. */
+  Server newServer(String... aqOptions) throws Exception {
+    return switch (this) {
+      case ARTEMIS -> new ArtemisServer(Child.QUICK_JVM);
+      case SQLITE -> new AqServer(AqServer.newSqliteUrl(), aqOptions);
+      case POSTGRES -> new AqServer(CLUSTER.get().createDatabase(), aqOptions);
+    };
+  }
+
+  private Server newSecuredServer() throws Exception {
+    Certificate tls = Certificate.LOCALHOST.get();
+    if (this == ARTEMIS) {
+      return new ArtemisServer(
+          Child.QUICK_JVM,
+          "--user",
+          ADMIN,
+          "--password",
+          PASSWORD,
+          "--keystore",
+          tls.keyStore().toString(),
+          "--keystore-password",
+          Certificate.STORE_PASSWORD);
+    }
+    AqServer server =
+        (AqServer) newServer("--tls-cert", tls.pem().toString(), "--tls-key", tls.key().toString());
+    server.addUser(ADMIN, PASSWORD, "--admin");
+    return server;
+  }
+
+  private static Server started(Server server) throws Exception {
+    server.start();
+    return server;
+  }
+
+  @Override
+  public String toString() {
+    return name().toLowerCase(Locale.ROOT);
+  }
+}
