@@ -70,6 +70,12 @@ fn in_order(values: Vec<(&str, Value)>) -> Vec<Value> {
     values.into_iter().map(|(_, value)| value).collect()
 }
 
+fn own_properties(message: &Message) -> BTreeMap<String, Value> {
+    let mut all = message.properties().clone();
+    all.remove("JMSXDeliveryCount");
+    all
+}
+
 fn large() -> Vec<u8> {
     (0..=250).cycle().take(1_500_000).collect()
 }
@@ -86,7 +92,7 @@ async fn check(context: &Context, queue: Queue, reply_to: Topic) -> Outcome {
     assert_eq!((plain.priority(), plain.delivery_mode()), (4, DeliveryMode::Persistent));
     assert_eq!((plain.correlation_id(), plain.message_type()), (None, None));
     assert_eq!((plain.reply_to(), plain.expiration()), (None, None));
-    assert_eq!(plain.properties(), &BTreeMap::new());
+    assert_eq!(own_properties(&plain), BTreeMap::new());
 
     assert_eq!(next(MessageKind::Text).await?.text()?, TEXT);
     assert_eq!(next(MessageKind::Text).await?.text()?, "");
@@ -97,7 +103,7 @@ async fn check(context: &Context, queue: Queue, reply_to: Topic) -> Outcome {
     assert_eq!(stream.into_body(), in_order(entries()));
     let object = next(MessageKind::JavaObject).await?.to::<JavaObjectMessage>()?;
     assert_eq!(object.serialized(), JAVA_OBJECT);
-    assert_eq!(next(MessageKind::Text).await?.properties(), &by_name(properties()));
+    assert_eq!(own_properties(&*next(MessageKind::Text).await?), by_name(properties()));
 
     let got = next(MessageKind::Text).await?;
     assert_eq!((got.priority(), got.delivery_mode()), (2, DeliveryMode::NonPersistent));

@@ -47,7 +47,7 @@ public final class Benchmark {
         benchmark.add(name);
       }
       benchmark.measure(
-          options.number("warm-up", 30),
+          options.number("warm-up", 60),
           options.number("rounds", 5),
           options.number("seconds", 10));
       benchmark.report();
