@@ -8,7 +8,7 @@ use aq::amqp::Listener;
 use clap::Args;
 
 use super::serve::Access;
-use super::{App, with_flags};
+use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::{diagnostics, values};
 
