@@ -52,6 +52,18 @@ class AcknowledgementTest extends PeerTest {
   }
 
   @Test
+  void aConnectionForEachMessageWearsOutNoPrefetchedOne() throws Exception {
+    // More than either server's limit on attempts.
+    Queue backlog = queue();
+    send(backlog, numbers(12));
+    for (String text : numbers(12)) {
+      try (Connection connection = connect()) {
+        expectCounted(connection.createSession().createConsumer(backlog), text + "#1");
+      }
+    }
+  }
+
+  @Test
   void acknowledgeCoversAllThatTheSessionReceived() throws Exception {
     try (Connection connection = connect()) {
       MessageConsumer consumer = consumerOn(connection, Session.CLIENT_ACKNOWLEDGE);

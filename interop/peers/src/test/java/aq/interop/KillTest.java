@@ -52,8 +52,8 @@ class KillTest extends PeerTest {
     start(target.newServer(SHORT_LEASE));
     survive(
         () -> {
-          server.kill();
           relay.leadTo(null);
+          server.kill();
           server.start();
           relay.leadTo(server);
         });

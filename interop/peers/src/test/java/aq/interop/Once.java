@@ -6,6 +6,7 @@ import java.util.concurrent.FutureTask;
 /** A value that the first test to need it makes for all. A failure is shared too. */
 final class Once<T> {
   private final FutureTask<T> task;
+  private volatile boolean made;
 
   Once(Callable<T> make) {
     task = new FutureTask<>(make);
@@ -13,10 +14,12 @@ final class Once<T> {
 
   T get() throws Exception {
     task.run();
-    return task.get();
+    T value = task.get();
+    made = true;
+    return value;
   }
 
   boolean isMade() {
-    return task.isDone();
+    return made;
   }
 }

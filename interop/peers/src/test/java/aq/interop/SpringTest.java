@@ -83,6 +83,14 @@ class SpringTest extends PeerTest {
   }
 
   @Test
+  void theTemplateTakesABacklogWithAConsumerForEachMessage() throws Exception {
+    send(queue, numbers(12));
+    for (String text : numbers(12)) {
+      assertEquals(text + "#1", counted(template.receive(queue)));
+    }
+  }
+
+  @Test
   void theTemplateGetsAReplyFromAContainer() throws Exception {
     start(
         container(
