@@ -101,3 +101,11 @@ fn the_alerts_example_runs_with_no_set_up() {
     let told = "ready in payments (for the ledger)\nattempt 1 failed: the bank is closed\n";
     assert_eq!(output_of("alerts", None), told);
 }
+
+#[test]
+#[cfg(feature = "amqp")]
+fn the_broker_example_runs_with_no_set_up() {
+    let shipped = "  shipped 1 × lamp\n  shipped 3 × teapot\n";
+    let told = format!("On an AQ queue:\n{shipped}On a broker:\n{shipped}");
+    assert_eq!(output_of("broker", None), told);
+}

@@ -1,0 +1,131 @@
+//! Broken connections, and brokers and runners that are killed.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use aq::amqp::Broker;
+use aq::jms::Queue;
+use aq::{ErrorKind, Message, MessageConsumer, MessageProducer, Wait};
+use futures::TryStreamExt;
+
+use crate::harness::Db;
+use crate::peer::{PASSWORD, Peer};
+use crate::{assert_empty, next, numbers, texts, until};
+
+on_both_brokers!(shared:
+    a_send_says_whether_its_message_may_have_arrived,
+    a_consumer_sits_out_an_outage_and_gets_its_message_again,
+);
+on_both_brokers!(own: killing_the_broker_and_the_bridge_loses_and_doubles_nothing);
+
+async fn a_send_says_whether_its_message_may_have_arrived(peer: &Peer) {
+    let queue = peer.queue();
+    let producer = peer.broker().producer(&queue).await.unwrap();
+    let mut consumer = peer.bypass().consumer(&queue).await.unwrap();
+    producer.send("first".into()).await.unwrap();
+    peer.cable.lose_answers();
+    let cut = async {
+        assert_eq!(texts(&mut consumer, 2).await, ["first", "in doubt"]);
+        peer.cable.cut();
+    };
+    let (in_doubt, ()) = tokio::join!(producer.send("in doubt".into()), cut);
+    assert_eq!(in_doubt.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+
+    let pause = Duration::from_millis(300);
+    assert!(tokio::time::timeout(pause, producer.send("dropped".into())).await.is_err());
+    let mend = async {
+        tokio::time::sleep(pause).await;
+        peer.mend_cable();
+    };
+    tokio::join!(producer.send("patient".into()), mend).0.unwrap();
+    assert_eq!(texts(&mut consumer, 1).await, ["patient"]);
+    assert_empty(&mut consumer).await;
+}
+
+async fn a_consumer_sits_out_an_outage_and_gets_its_message_again(peer: &Peer) {
+    let queue = peer.queue();
+    let producer = peer.bypass().producer(&queue).await.unwrap();
+    producer.send_all(vec!["a".into(), "b".into()]).await.unwrap();
+    let mut consumer = peer.broker().consumer(&queue).await.unwrap();
+    let held = next(&mut consumer).await;
+    peer.cable.cut();
+    assert_eq!(consumer.receive(Wait::No).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(held.ack().await.unwrap_err().kind(), ErrorKind::LeaseLost);
+
+    let (mut both, ()) = tokio::join!(texts(&mut consumer, 2), async { peer.mend_cable() });
+    both.sort();
+    assert_eq!(both, ["a", "b"]);
+    consumer.close().await.unwrap();
+}
+
+/// The messages go out to two queues of the broker, and come back in from one of them.
+async fn killing_the_broker_and_the_bridge_loses_and_doubles_nothing(peer: &Peer) {
+    const ROUNDS: usize = 5;
+    const EACH_ROUND: usize = 400;
+    let (db, round_trip, one_way) = (Db::sqlite(), peer.queue(), peer.queue());
+    db.write("password", PASSWORD);
+    for line in [
+        // A single attempt that is counted would show as a dead letter.
+        "queue create out --multi-consumer --max-retries 0".to_owned(),
+        "queue create in".to_owned(),
+        format!("link add far amqp://app@127.0.0.1:{} --password-file password", peer.cable.port),
+        format!("subscriber add out a --forward-to {}@far", round_trip.name()),
+        format!("subscriber add out b --forward-to {}@far", one_way.name()),
+        format!("source add back --from {}@far --to in", round_trip.name()),
+    ] {
+        db.ok(&line);
+    }
+    let aq = aq::connect(&format!("sqlite:{}", db.path("test.db").display())).await.unwrap();
+    let arrived = async || usize::try_from(aq.admin().stats("in").await.unwrap().total.ready).unwrap();
+    let start = || db.spawn("--lease-time 2s serve");
+    let (all, mut runner) = (numbers(ROUNDS * EACH_ROUND), start());
+    for (round, texts) in all.chunks(EACH_ROUND).enumerate() {
+        aq.queue("out").enqueue_all(texts.iter().map(Message::text)).await.unwrap();
+        until(async || arrived().await > round * EACH_ROUND).await;
+        if round % 2 == 0 {
+            drop(runner);
+            runner = start();
+        } else {
+            peer.kill_and_restart();
+        }
+    }
+    until(async || arrived().await >= all.len()).await;
+    until(async || aq.admin().propagations().await.unwrap().iter().all(|to| to.pending == 0)).await;
+
+    let mut consumer = peer.broker().consumer(&one_way).prefetch(500).await.unwrap();
+    assert_eq!(texts(&mut consumer, all.len()).await, all);
+    assert_empty(&mut consumer).await;
+    let mut back = Vec::new();
+    let mut browser = aq.queue("in").browse();
+    while let Some(message) = browser.try_next().await.unwrap() {
+        back.push(message.body().as_text().unwrap().to_owned());
+    }
+    back.sort_by_key(|text| text.parse::<usize>().unwrap());
+    assert_eq!(back, all);
+    assert_eq!(db.counts("back.rejects"), [0; 5]);
+}
+
+/// Plays a script to each client, whatever that says.
+fn scripted(script: &'static [u8]) -> Broker {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("amqp://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            client.write_all(script).and_then(|()| client.read_to_end(&mut Vec::new())).ok();
+        }
+    });
+    Broker::new(&url).unwrap()
+}
+
+#[tokio::test]
+async fn what_is_not_a_broker_gets_a_clear_error() {
+    for (broker, cause) in [
+        (scripted(b"").timeout(Duration::from_millis(100)), "no answer"),
+        (scripted(b"HTTP/1.1 400 Bad Request\r\n"), "it answered \"HTTP/1.1\""),
+        (scripted(b"AMQP\x03\x01\0\0\xff\xff\xff\xff\x02\x01\0\0"), "past the limit"),
+        (scripted(b"AMQP\x03\x01\0\0\0\0\0\x0d\x02\x01\0\0\xd0\xff\xff\xff\xff"), "cut short"),
+    ] {
+        let error = broker.producer(Queue::new("orders")).await.unwrap_err();
+        assert!(error.is_retryable() && error.to_string().contains(cause), "{error}");
+    }
+}

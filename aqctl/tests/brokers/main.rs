@@ -1,0 +1,78 @@
+//! The adapter and the bridges. Each behaviour is written once, and run against a real Artemis and
+//! against AQ's own listener.
+#![cfg(unix)]
+#![allow(clippy::unwrap_used)]
+
+/// Makes two tests of each async function that takes a [`Peer`](peer::Peer), which is `shared` or,
+/// if the test kills it, its `own`.
+macro_rules! on_both_brokers {
+    ($start:ident: $($name:ident),* $(,)?) => {$(
+        mod $name {
+            use crate::peer::{Peer, Product};
+
+            #[test]
+            fn on_the_listener() {
+                crate::run(super::$name(&Peer::$start(Product::Listener)));
+            }
+
+            #[test]
+            #[ignore = "needs Artemis: run scripts/interop"]
+            fn on_artemis() {
+                crate::run(super::$name(&Peer::$start(Product::Artemis)));
+            }
+        }
+    )*};
+}
+
+mod adapter;
+mod bridges;
+mod cable;
+mod definitions;
+mod failures;
+#[allow(dead_code, reason = "shared with the other tests of the command line")]
+#[path = "../cli/harness.rs"]
+mod harness;
+mod peer;
+
+use std::time::Duration;
+
+use aq::{Incoming, MessageConsumer, Wait};
+
+/// Only a test that has failed takes this long.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+fn run(test: impl Future<Output = ()>) {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
+    runtime.block_on(async { tokio::time::timeout(PATIENCE, test).await.expect("it hangs") });
+}
+
+async fn next(consumer: &mut impl MessageConsumer) -> Incoming {
+    consumer.receive(Wait::Forever).await.unwrap().unwrap()
+}
+
+/// Consumes this many messages, and gives their bodies.
+async fn texts(consumer: &mut impl MessageConsumer, count: usize) -> Vec<String> {
+    let mut texts = Vec::new();
+    while texts.len() < count {
+        let message = next(consumer).await;
+        texts.push(message.body().as_text().unwrap().to_owned());
+        message.ack().await.unwrap();
+    }
+    texts
+}
+
+async fn assert_empty(consumer: &mut impl MessageConsumer) {
+    let extra = consumer.receive(Wait::No).await.unwrap();
+    assert!(extra.is_none(), "{extra:?}");
+}
+
+async fn until(mut is_so: impl AsyncFnMut() -> bool) {
+    while !is_so().await {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+fn numbers(count: usize) -> Vec<String> {
+    (0..count).map(|number| number.to_string()).collect()
+}
