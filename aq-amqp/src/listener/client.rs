@@ -31,7 +31,11 @@ pub(super) struct Client {
 impl Client {
     /// A temporary destination needs no grant: anybody may send to it, and JMS's own rule lets only
     /// its connection read it.
-    pub(super) async fn require(&self, privilege: Privilege, on: &Destination) -> aq_jms::Result<()> {
+    pub(super) async fn require(
+        &self,
+        privilege: Privilege,
+        on: &Destination,
+    ) -> aq_jms::Result<()> {
         if on.is_temporary() {
             self.identity.rights().await?;
         } else {
@@ -51,7 +55,11 @@ impl Client {
         self.peer.destination(address, is_topic).await
     }
 
-    pub(super) async fn route(&self, address: &str, is_topic: Option<bool>) -> aq_jms::Result<Route> {
+    pub(super) async fn route(
+        &self,
+        address: &str,
+        is_topic: Option<bool>,
+    ) -> aq_jms::Result<Route> {
         self.peer.route(&self.destination(Privilege::Enqueue, address, is_topic).await?).await
     }
 
@@ -65,7 +73,9 @@ impl Client {
             }
             let rights = match self.identity.rights().await {
                 Ok(rights) => rights,
-                Err(cause) if cause.kind() == ErrorKind::PermissionDenied => break condition(cause),
+                Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                    break condition(cause);
+                }
                 // Without the database no message moves either.
                 Err(_) => continue,
             };

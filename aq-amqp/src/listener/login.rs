@@ -34,7 +34,8 @@ impl Server {
     /// Gives the connection a seat and, if it asks for that, its client id.
     pub(super) async fn admit(&self, open: Open) -> Result<(Peer, OwnedSemaphorePermit), Error> {
         let seat = Arc::clone(&self.seats).try_acquire_owned().map_err(|_| {
-            let text = format!("the listener has its limit of {} connections", self.most_connections);
+            let text =
+                format!("the listener has its limit of {} connections", self.most_connections);
             error(AmqpError::ResourceLimitExceeded, text)
         })?;
         let wants_sole = has(&open.desired_capabilities, "sole-connection-for-container");
@@ -60,7 +61,8 @@ pub(super) fn sasl_code(login: &aq_core::Result<Identity>) -> SaslCode {
 /// else has it, and to hold it would only keep the client from failing over from a dead listener.
 fn is_made_up(container: &str) -> bool {
     let parts = container.strip_prefix("ID:").and_then(|rest| rest.split_once(':'));
-    parts.is_some_and(|(id, count)| id.parse::<uuid::Uuid>().is_ok() && count.parse::<u64>().is_ok())
+    parts
+        .is_some_and(|(id, count)| id.parse::<uuid::Uuid>().is_ok() && count.parse::<u64>().is_ok())
 }
 
 fn refusal_of_client_id(cause: aq_jms::Error) -> Error {

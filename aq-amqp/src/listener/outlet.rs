@@ -75,7 +75,11 @@ struct Feeder {
 }
 
 impl Feeder {
-    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Verdict<Token>>, changed: Arc<Notify>) {
+    async fn run(
+        mut self,
+        mut queue: mpsc::UnboundedReceiver<Verdict<Token>>,
+        changed: Arc<Notify>,
+    ) {
         let mut verdicts = Vec::new();
         loop {
             // First the demand, so that all verdicts that came before its flow are in the queue.

@@ -29,7 +29,9 @@ impl Supply {
         match self {
             Self::Consumer(consumer, _) => {
                 let deliveries = consumer.receive_batch(count, wait).await?.into_iter();
-                Ok(deliveries.map(|mut held| (held.take_received(), Some(Box::new(held)))).collect())
+                Ok(deliveries
+                    .map(|mut held| (held.take_received(), Some(Box::new(held))))
+                    .collect())
             }
             Self::Browser(None) if wait == Wait::Forever => std::future::pending().await,
             Self::Browser(open) => {

@@ -42,7 +42,8 @@ pub(super) fn capabilities(of: &Destination, subscription: &Subscription) -> Cap
         Kind::TemporaryQueue => "temporary-queue",
         Kind::TemporaryTopic => "temporary-topic",
     };
-    let flags = [(true, kind), (subscription.is_shared, "shared"), (subscription.is_global, "global")];
+    let flags =
+        [(true, kind), (subscription.is_shared, "shared"), (subscription.is_global, "global")];
     Some(symbols(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))))
 }
 
@@ -55,7 +56,11 @@ pub(super) fn subscription(link_name: &str, is_durable: bool, said: &Capabilitie
 }
 
 /// Also takes the filters that will not be applied out of `source`, which is how AMQP says so.
-pub(super) fn reading(link_name: &str, source: &mut Source, is_topic: bool) -> Result<Reading, Error> {
+pub(super) fn reading(
+    link_name: &str,
+    source: &mut Source,
+    is_topic: bool,
+) -> Result<Reading, Error> {
     let (mut reading, mut applied) = (Reading::default(), FilterSet::new());
     let mut has_selector = false;
     for (key, filter) in source.filter.take().into_iter().flatten() {

@@ -47,7 +47,10 @@ impl<T> Connection<T> {
         let count: usize = self.sessions.values().map(|session| session.links.len()).sum();
         let session = self.sessions.get_mut(&channel).ok_or_else(|| no_session(channel))?;
         if session.links.contains_key(&link.handle) {
-            return Err(error(SessionError::HandleInUse, format!("handle {} is in use", link.handle)));
+            return Err(error(
+                SessionError::HandleInUse,
+                format!("handle {} is in use", link.handle),
+            ));
         }
         let too_many = || {
             error(AmqpError::ResourceLimitExceeded, format!("a connection may have {most} links"))

@@ -52,7 +52,10 @@ impl Outgoing {
     }
 
     pub(super) fn flow(&self, handle: u32, window: &Window) -> Flow {
-        Flow { drain: self.is_draining, ..window.link_flow(handle, self.delivery_count, self.credit) }
+        Flow {
+            drain: self.is_draining,
+            ..window.link_flow(handle, self.delivery_count, self.credit)
+        }
     }
 
     pub(super) fn on_flow(&mut self, flow: &Flow) {

@@ -204,9 +204,10 @@ pub(super) fn pared(outcome: Outcome) -> Outcome {
             modified.into()
         }
         Outcome::Rejected(mut rejected) => {
-            rejected.error = rejected.error.and_then(|cause| cause.description).map(|text| {
-                error(AmqpError::InternalError, text)
-            });
+            rejected.error = rejected
+                .error
+                .and_then(|cause| cause.description)
+                .map(|text| error(AmqpError::InternalError, text));
             rejected.into()
         }
         Outcome::Declared(_) => failed(),

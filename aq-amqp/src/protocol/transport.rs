@@ -56,7 +56,8 @@ impl<T> Shared<T> {
 
     pub(super) fn write_frame(&mut self, to: (Layer, u16), head: &impl Serialize, payload: &[u8]) {
         if self.fault.is_none() {
-            self.fault = frame::write(&mut self.output, to, head, payload, self.longest_frame).err();
+            self.fault =
+                frame::write(&mut self.output, to, head, payload, self.longest_frame).err();
         }
     }
 
@@ -78,7 +79,14 @@ pub(super) struct Transport {
 impl Transport {
     pub(super) fn new(now: Instant) -> Self {
         let input = BytesMut::new();
-        Self { input, has_input_ended: false, heartbeat: None, started: now, heard: now, spoke: now }
+        Self {
+            input,
+            has_input_ended: false,
+            heartbeat: None,
+            started: now,
+            heard: now,
+            spoke: now,
+        }
     }
 }
 
