@@ -7,6 +7,7 @@ use aq_core::{ErrorKind, MessageId, Received, Wait};
 use aq_jms::Destination;
 use bytes::Bytes;
 use fe2o3_amqp_types::definitions::{AmqpError, Error, LinkError};
+use fe2o3_amqp_types::messaging::Outcome;
 use futures::StreamExt;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
@@ -14,7 +15,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
 use super::conditions::condition;
-use super::settlement::{carry_out, is_undeliverable_here, pass_over};
+use super::settlement::carry_out;
 use super::supply::{Appetite, Fetched, Supply};
 use super::terminus::kind_of;
 use super::wire::{Token, Wire};
@@ -22,7 +23,8 @@ use crate::mapping;
 use crate::protocol::{Demand, LinkId, Verdict, error};
 
 /// How many messages a link remembers that it must not be sent again.
-const MOST_REFUSED: usize = 1000;
+const MOST_REFUSED: usize = 10_000;
+const NOT_HERE: &str = "an AMQP client could not take it, nor many others";
 
 pub(super) struct Outlet {
     verdicts: mpsc::UnboundedSender<Verdict<Token>>,
@@ -150,8 +152,13 @@ impl Feeder {
         let (count, mut largest) = (fetched.len(), 0);
         let (mut parcels, mut returned, mut failure) = (Vec::new(), Vec::new(), None);
         for (received, token) in fetched {
+            // Only now, since passing over is slower and most that are refused have expired.
             if self.refused.contains(&received.id()) {
-                returned.extend(token.map(|delivery| pass_over(*delivery)));
+                let is_passed_over = self.supply.pass_over(received.id()).await;
+                returned.extend(token.map(|delivery| match is_passed_over {
+                    true => delivery.release(),
+                    false => delivery.nack(NOT_HERE).into_future(),
+                }));
                 continue;
             }
             match self.encode(&received) {
@@ -198,6 +205,10 @@ impl Feeder {
         };
         self.wire.with(|connection| connection.detach(self.link, reason));
     }
+}
+
+fn is_undeliverable_here(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Modified(how) if how.undeliverable_here == Some(true))
 }
 
 fn is_passing(cause: &aq_core::Error) -> bool {

@@ -1,14 +1,13 @@
 //! Doing what a client has said of the messages that it was sent.
 
-use aq_core::{Batch, Delivery, ErrorKind};
+use aq_core::{Batch, ErrorKind};
 use fe2o3_amqp_types::messaging::{Outcome, Rejected};
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 
 use super::wire::{Token, Wire};
 use crate::protocol::{Verdict, failed};
 
 const FAILED: &str = "an AMQP client failed on it, rolled it back or was lost while it had it";
-const NOT_HERE: &str = "an AMQP client could not take it";
 
 /// Stores the outcomes, and then tells the client of those that it has left for this side to settle.
 pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
@@ -19,7 +18,6 @@ pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
         match &verdict.outcome {
             Outcome::Accepted(_) => accepted.push(delivery),
             Outcome::Rejected(rejected) => settling.push(delivery.reject(reason(rejected))),
-            outcome if is_undeliverable_here(outcome) => settling.push(pass_over(delivery)),
             Outcome::Modified(how) if how.delivery_failed == Some(true) => retried.push(delivery),
             _ => released.push(delivery),
         }
@@ -39,16 +37,6 @@ pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
             }
         });
     }
-}
-
-pub(super) fn is_undeliverable_here(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Modified(how) if how.undeliverable_here == Some(true))
-}
-
-/// It counts an attempt and waits out the retry delay, so that it reaches another consumer or the
-/// exception queue.
-pub(super) fn pass_over(delivery: Delivery) -> BoxFuture<'static, aq_core::Result<()>> {
-    delivery.nack(NOT_HERE).into_future()
 }
 
 fn reason(Rejected { error }: &Rejected) -> String {

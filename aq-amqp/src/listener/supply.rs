@@ -1,6 +1,6 @@
 //! Where a consumer's or a browser's messages come from.
 
-use aq_core::{Browser, Consumer, Received, Result, State, Wait};
+use aq_core::{Browser, Consumer, MessageId, Received, Result, State, Wait};
 use aq_jms::gateway::Subscribed;
 use futures::TryStreamExt;
 
@@ -54,6 +54,13 @@ impl Supply {
             // What cannot go back now does when the database is there again.
             consumer.pause().await.ok();
         }
+    }
+
+    /// Gives whether the message will be left to other consumers from now on.
+    pub(super) async fn pass_over(&mut self, id: MessageId) -> bool {
+        self.pause().await;
+        let Self::Consumer(consumer, _) = self else { return false };
+        consumer.pass_over(id)
     }
 
     pub(super) async fn close(self) {

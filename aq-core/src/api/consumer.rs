@@ -12,7 +12,7 @@ use super::{
     AnyConnection, Delivery, FromReceived, SendableHandler, StoreConnection, Types, Worker,
 };
 use crate::engine::Filter;
-use crate::{Body, ErrorKind, FromBody, Result, Wait};
+use crate::{Body, ErrorKind, FromBody, MessageId, Result, Wait};
 
 /// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].
 ///
@@ -165,6 +165,18 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
             feed.finish_fetch().await;
         }
         self.release_prefetched().await
+    }
+
+    /// Leaves this message to other consumers from now on, unless it does so with 1,000 already.
+    /// Gives whether it will. Call it while [paused](Self::pause).
+    #[doc(hidden)]
+    pub fn pass_over(&mut self, id: MessageId) -> bool {
+        let except = &mut self.plan.request.filter.except;
+        if except.len() >= 1000 {
+            return false;
+        }
+        except.insert(id);
+        self.feed.as_mut().is_none_or(|feed| feed.refilter(&self.plan).is_ok())
     }
 
     /// Hands back what was [prefetched](Self::prefetch), with no attempt counted.

@@ -56,6 +56,13 @@ impl<T: FromBody> Feed<T> {
         std::mem::take(&mut self.buffer)
     }
 
+    /// Goes by the plan's filter from the next fetch on.
+    pub(super) fn refilter(&mut self, plan: &Plan) -> Result<()> {
+        let held_members = self.selection.held_members.clone();
+        self.selection = Arc::new(Selection { held_members, ..plan.request.selection()? });
+        Ok(())
+    }
+
     pub(super) fn is_spent(&self) -> bool {
         self.remaining == 0
     }

@@ -1,5 +1,7 @@
 //! The ways to choose among messages, which dequeue, browse, purge and redrive share.
 
+use std::collections::BTreeSet;
+
 use crate::expr::{LikePattern, Rule, Subject};
 use crate::{DeliveryModes, Error, Limits, MessageId, Received, Result, name};
 
@@ -11,6 +13,7 @@ pub(crate) struct Filter {
     pub(crate) conditions: Vec<String>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) modes: DeliveryModes,
+    pub(crate) except: BTreeSet<MessageId>,
 }
 
 /// A checked and compiled [`Filter`].
@@ -20,6 +23,7 @@ pub(crate) struct Matcher {
     pub(crate) modes: DeliveryModes,
     correlation: Option<LikePattern>,
     rules: Vec<Rule>,
+    except: BTreeSet<MessageId>,
 }
 
 impl Filter {
@@ -36,20 +40,29 @@ impl Filter {
             return Err(Error::invalid(text).with_ora(25240));
         }
         let correlation = self.correlation.as_deref().map(LikePattern::new);
-        Ok(Matcher { id: self.id, modes: self.modes, correlation, rules })
+        Ok(Matcher {
+            id: self.id,
+            modes: self.modes,
+            correlation,
+            rules,
+            except: self.except.clone(),
+        })
     }
 }
 
 impl Matcher {
     /// Whether a store can apply it alone, in a claim.
     pub(crate) fn takes_the_first(&self) -> bool {
-        self.id.is_none() && self.correlation.is_none() && self.rules.is_empty()
+        self.id.is_none()
+            && self.correlation.is_none()
+            && self.rules.is_empty()
+            && self.except.is_empty()
     }
 
     /// Equal for two matchers only if they give the same verdicts.
     pub(super) fn identity(&self) -> String {
         let rules: Vec<_> = self.rules.iter().map(Rule::identity).collect();
-        format!("{:?}", (self.id, self.modes, &self.correlation, rules))
+        format!("{:?}", (self.id, self.modes, &self.correlation, rules, &self.except))
     }
 
     pub(crate) fn reads_body(&self) -> bool {
@@ -66,6 +79,7 @@ impl Matcher {
         let correlated =
             |pattern: &LikePattern| received.correlation().is_some_and(|c| pattern.matches(c));
         self.modes.admits(received.is_buffered())
+            && !self.except.contains(&received.id())
             && self.correlation.as_ref().is_none_or(correlated)
             && self.rules.iter().all(|rule| rule.matches(&subject))
     }

@@ -1,0 +1,44 @@
+//! `aqctl serve --amqp`.
+
+use rustix::process::Signal;
+
+use crate::client::*;
+use crate::harness::{Db, lines};
+
+#[test]
+fn it_says_where_it_listens_heeds_its_flags_and_stops_at_a_signal() {
+    let db = Db::sqlite();
+    db.feed("user add ann", "correct horse\n");
+    let flags = "--allow-anonymous --amqp-auto-create --amqp-max-message-bytes 500";
+    let mut serving = db.spawn(&format!("serve --amqp 0 --amqp-max-connections 1 {flags}"));
+    let line = serving.next_line();
+    let address = line.strip_prefix("amqp listening on ").unwrap();
+    assert!(address.starts_with("127.0.0.1:"), "{line}");
+
+    let mut client = Client::open(address.parse().unwrap());
+    assert_eq!(client.attach(&sender(0, "new")).max_message_size, Some(500));
+    assert!(client.send(0, &text("hello")).is_accepted());
+    let second = Client::connect(address.parse().unwrap()).greet(&open("second"));
+    second.is_closed("amqp:resource-limit-exceeded", "1 connections");
+    db.fails(&format!("serve --amqp {address}"), 1, "cannot listen for AMQP");
+
+    serving.signal(Signal::TERM);
+    client.is_closed("amqp:connection:forced", "stopping");
+    assert!(lines(serving.finish()).is_empty());
+    assert_eq!(db.ok("dequeue new"), ["hello"]);
+}
+
+#[test]
+fn wrong_flags_are_named() {
+    let db = Db::sqlite();
+    db.write("empty.pem", "");
+    db.fails("serve --amqp 127.0.0.1", 1, "127.0.0.1: cannot listen for AMQP");
+    db.fails("serve --allow-anonymous", 2, "--amqp");
+    db.fails("serve --amqp 0 --tls-cert empty.pem", 2, "--tls-key");
+    db.fails(
+        "serve --amqp 0 --tls-cert empty.pem --tls-key empty.pem",
+        1,
+        "certificate from empty",
+    );
+    db.fails("serve --amqp 0 --amqp-idle-timeout 0s", 1, "more than 0");
+}

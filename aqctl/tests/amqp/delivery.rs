@@ -1,0 +1,148 @@
+//! Credit, outcomes, and what becomes of messages that nobody settles.
+
+use fe2o3_amqp_types::definitions::AmqpError::DecodeError;
+use fe2o3_amqp_types::definitions::Error;
+use fe2o3_amqp_types::messaging::{Accepted, Modified, Rejected, Released};
+
+use crate::client::*;
+use crate::harness::Db;
+use crate::server::Server;
+
+on_both_databases! {
+    pipelined_sends_keep_their_order,
+    no_more_is_claimed_than_the_credit,
+    each_outcome_is_stored_before_it_is_confirmed,
+    what_is_unsettled_counts_only_if_the_client_is_lost,
+    stopping_stores_what_came_and_hands_back_what_is_unsettled,
+    a_link_ends_with_its_queue,
+    what_is_undeliverable_here_is_left_to_others,
+}
+
+fn modified(undeliverable_here: bool) -> Modified {
+    let undeliverable_here = Some(undeliverable_here);
+    Modified { delivery_failed: Some(true), undeliverable_here, message_annotations: None }
+}
+
+fn pipelined_sends_keep_their_order(db: &Db) {
+    let server = Server::on(db);
+    let mut client = server.client();
+    client.attach(&sender(0, "q"));
+    client.attach(&sender(1, "Q"));
+    let texts: Vec<_> = (0..300).map(|number| number.to_string()).collect();
+    (0..).zip(&texts).for_each(|(n, body)| client.post(n % 2, &text(body), |_| {}));
+    assert!(texts.iter().all(|_| client.outcome().is_accepted()));
+    assert_eq!(server.contents("q"), texts);
+
+    client.attach(&receiver(2, "q"));
+    client.allow(2, 1000, false);
+    assert_eq!(client.receive(300).1, texts);
+}
+
+fn no_more_is_claimed_than_the_credit(db: &Db) {
+    let server = Server::on(db);
+    server.enqueue("q", &["a", "b", "c", "d", "e"]);
+    let mut client = server.client();
+    client.attach(&receiver(0, "q"));
+    client.allow(0, 3, true);
+    assert_eq!(client.receive(3).1, ["a", "b", "c"]);
+    assert_eq!(next!(client, Flow).delivery_count, Some(3));
+    assert_eq!(server.stats("q").in_flight, 3);
+
+    client.allow(0, 10, true);
+    assert_eq!(client.receive(2).1, ["d", "e"]);
+    let drained = next!(client, Flow);
+    assert_eq!(
+        (drained.delivery_count, drained.link_credit, drained.drain),
+        (Some(10), Some(0), true)
+    );
+}
+
+fn each_outcome_is_stored_before_it_is_confirmed(db: &Db) {
+    let server = Server::on(db);
+    server.enqueue("q", &["accepted", "released", "failed", "rejected"]);
+    let mut client = server.client();
+    client.attach(&receiver(0, "q"));
+    client.allow(0, 4, false);
+    let (ids, _) = client.receive(4);
+    client.dispose(ids[0], false, Accepted {});
+    client.dispose(ids[1], false, Released {});
+    client.dispose(ids[2], false, modified(false));
+    let error = Some(Error::new(DecodeError, "no such order".to_owned(), None));
+    client.dispose(ids[3], false, Rejected { error });
+    assert!(ids.iter().all(|_| next!(client, Disposition).settled));
+
+    assert_eq!(server.contents("q"), ["released", "failed!"]);
+    let dead = server.wait(futures::StreamExt::next(&mut server.aq.queue("q").browse().dead()));
+    assert!(dead.unwrap().unwrap().last_error().unwrap().ends_with("no such order"));
+}
+
+fn what_is_undeliverable_here_is_left_to_others(db: &Db) {
+    let server = Server::on(db);
+    server.enqueue("q", &["refused"]);
+    let mut client = server.client();
+    client.attach(&receiver(0, "q"));
+    client.allow(0, 10, false);
+    let (ids, _) = client.receive(1);
+    client.dispose(ids[0], false, modified(true));
+    client.outcome();
+    server.enqueue("q", &["next"]);
+    assert_eq!(client.receive(1).1, ["next"]);
+    client.allow(0, 10, true);
+    assert!(next!(client, Flow).drain);
+    assert_eq!((server.stats("q").ready, server.contents("q")[0].as_str()), (1, "refused!"));
+}
+
+fn what_is_unsettled_counts_only_if_the_client_is_lost(db: &Db) {
+    let server = Server::on(db);
+    server.enqueue("q", &["a", "b"]);
+    let holding = || {
+        let mut client = server.client();
+        client.attach(&receiver(0, "q"));
+        client.allow(0, 10, false);
+        let (ids, _) = client.receive(2);
+        (client, ids)
+    };
+    assert_eq!(holding().0.detach(0, true), None);
+    holding().0.close();
+    assert_eq!(server.stats("q").ready, 2);
+    assert_eq!(server.contents("q"), ["a", "b"]);
+
+    // What it said just before it went still counts.
+    let (mut client, ids) = holding();
+    client.dispose(ids[0], true, Accepted {});
+    drop(client);
+    server.until(|server| server.stats("q").in_flight == 0);
+    assert_eq!(server.contents("q"), ["b!"]);
+}
+
+fn stopping_stores_what_came_and_hands_back_what_is_unsettled(db: &Db) {
+    let mut server = Server::on(db);
+    server.enqueue("q", &["held"]);
+    let mut client = server.client();
+    client.attach(&receiver(0, "q"));
+    client.allow(0, 1, false);
+    client.receive(1);
+    client.attach(&sender(1, "r"));
+    next!(client, Flow);
+    client.post(1, &text("sent"), |transfer| transfer.settled = Some(true));
+    client.write(&fe2o3_amqp_types::performatives::Flow { echo: true, ..flow(0, 1) });
+    next!(client, Flow);
+
+    let closing = std::thread::spawn(|| client.is_closed("amqp:connection:forced", "stopping"));
+    server.stop();
+    closing.join().unwrap();
+    assert_eq!(server.stats("q").ready, 1);
+    assert_eq!([server.contents("q"), server.contents("r")], [["held!"], ["sent"]]);
+}
+
+fn a_link_ends_with_its_queue(db: &Db) {
+    let server = Server::on(db);
+    let mut client = server.client();
+    client.is_refused(&sender(0, "missing"), "amqp:not-found", "missing");
+    client.attach(&sender(0, "q"));
+    client.attach(&receiver(1, "q"));
+    client.allow(1, 1, false);
+    db.ok("queue drop q --force");
+    client.is_detached("amqp:resource-deleted", "\"q\"");
+    assert_rejected(client.send(0, &text("late")), "amqp:not-found", "\"q\"");
+}
