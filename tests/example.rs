@@ -38,6 +38,27 @@ The European warehouse gets its own, as a struct:
   order 007 for CAFÉ ZÜRICH: 12 × 0108 cup & saucer
 "#;
 
+const REQUEST_REPLY: &str = "\
+A teapot costs 4000 cents.
+A lamp costs 2320 cents.
+";
+
+const DURABLE_SUBSCRIPTION: &str = "\
+The fire brigade has subscribed, and is away.
+Published: drizzle
+Published: storm
+Published: flood
+The fire brigade catches up: storm
+The fire brigade catches up: flood
+";
+
+const TRANSACTION: &str = "\
+Delivery 1: rolled back
+Delivery 2: committed
+The ledger holds 4000 cents.
+Receipt: payment 1 is booked
+";
+
 fn output_of(name: &str, url: Option<&str>) -> String {
     let profile = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
     let program = profile.join("examples").join(name);
@@ -100,4 +121,31 @@ fn the_hubs_example_runs_with_no_set_up() {
 fn the_alerts_example_runs_with_no_set_up() {
     let told = "ready in payments (for the ledger)\nattempt 1 failed: the bank is closed\n";
     assert_eq!(output_of("alerts", None), told);
+}
+
+fn check_the_jms_examples(url: Option<&str>) {
+    assert_eq!(output_of("jms_request_reply", url), REQUEST_REPLY);
+    assert_eq!(output_of("jms_durable_subscription", url), DURABLE_SUBSCRIPTION);
+}
+
+#[test]
+fn the_jms_examples_run_with_no_set_up() {
+    check_the_jms_examples(None);
+    assert_eq!(output_of("jms_transaction", None), TRANSACTION);
+}
+
+#[tokio::test]
+async fn the_jms_examples_run_on_sqlite() {
+    let database = fixtures::Sqlite::create().await;
+    check_the_jms_examples(Some(&database.url()));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn the_jms_examples_run_on_postgres_again_and_again() {
+    let database = fixtures::Postgres::create().await;
+    for _ in 0..2 {
+        check_the_jms_examples(Some(database.url.as_str()));
+    }
+    database.destroy().await;
 }

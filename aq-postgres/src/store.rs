@@ -8,11 +8,12 @@ use aq_core::store::{
 use aq_core::{Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::PgConnection;
+use sqlx::postgres::PgRow;
 use sqlx::types::Json;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
-use crate::connections::{OwnTransaction, callers, send_without_waiting};
+use crate::connections::{Call, OwnTransaction, callers, send_without_waiting};
 use crate::error::damaged;
 use crate::rows::{self, get, only};
 use crate::{PostgresStore, checkpoints, install, watch};
@@ -30,17 +31,11 @@ impl Store for PostgresStore {
     }
 
     async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
-        let rows = self
-            .connections
-            .run(tx, Function::guarded("read_catalog").arg(names).reading()?)
-            .await?;
-        serde_json::from_str(get(only(&rows)?, 0)?).map_err(damaged)
+        catalog(&self.connections.run(tx, reading_catalog(names)?).await?)
     }
 
     async fn catalog_in_background(&self, names: &[String]) -> Result<Catalog> {
-        let call = Function::guarded("read_catalog").arg(names).reading()?;
-        let rows = self.connections.run_as_service(call).await?;
-        serde_json::from_str(get(only(&rows)?, 0)?).map_err(damaged)
+        catalog(&self.connections.run_as_service(reading_catalog(Some(names))?).await?)
     }
 
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
@@ -268,4 +263,12 @@ impl Store for PostgresStore {
             tokio::time::timeout(Duration::from_millis(250), self.pool().close()).await.ok();
         }
     }
+}
+
+fn reading_catalog(names: Option<&[String]>) -> Result<Call> {
+    Function::guarded("read_catalog").arg(names).reading()
+}
+
+fn catalog(rows: &[PgRow]) -> Result<Catalog> {
+    serde_json::from_str(get(only(rows)?, 0)?).map_err(damaged)
 }

@@ -5,6 +5,8 @@
 #[allow(dead_code, reason = "only some of the fixtures are needed")]
 #[path = "../stores/fixtures.rs"]
 mod fixtures;
+#[path = "../stores/own_server.rs"]
+mod own_server;
 #[macro_use]
 mod support;
 

@@ -1,58 +1,14 @@
 //! A PostgreSQL server of the test's own, which crashes and starts again.
 
-use std::os::unix::fs::MetadataExt;
-use std::process::Stdio;
-
 use aq::Config;
-use sqlx::{Connection as _, PgConnection};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
 
+use crate::own_server::OwnServer;
 use crate::support::*;
-
-const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts");
-
-/// It is removed when the script's standard input closes.
-struct Server {
-    script: Child,
-    url: String,
-    data: String,
-    options: String,
-}
-
-impl Server {
-    async fn create() -> Self {
-        let mut command = Command::new(format!("{SCRIPTS}/with-postgres"));
-        command
-            .args(["sh", "-c", "echo $AQ_TEST_POSTGRES_URL; cat"])
-            .env_remove("AQ_TEST_POSTGRES_URL");
-        let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut output = BufReader::new(script.stdout.take().unwrap()).lines();
-        let url = output.next_line().await.unwrap().expect("PostgreSQL starts");
-        let mut sql = PgConnection::connect(&url).await.unwrap();
-        let data: String =
-            sqlx::query_scalar("SHOW data_directory").fetch_one(&mut sql).await.unwrap();
-        let options = std::fs::read_to_string(format!("{data}/postmaster.opts")).unwrap();
-        Self { script, url, data, options }
-    }
-
-    async fn control(&self, action: &str) {
-        let folder = self.options.split_once("/postgres ").unwrap().0;
-        let program = format!("{folder}/pg_ctl");
-        let is_root = tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0;
-        let words = ["runuser", "-u", "nobody", "--", &program, action, "-w", "-m", "immediate"];
-        let words = &words[if is_root { 0 } else { 4 }..];
-        let mut command = Command::new(words[0]);
-        command.args(&words[1..]).args(["-D", &self.data, "-l", &format!("{}/../log", self.data)]);
-        let quiet = command.current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());
-        assert!(quiet.status().await.unwrap().success(), "pg_ctl {action} fails");
-    }
-}
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_connection_and_all_that_it_holds_outlive_a_crash_of_the_database() -> Result<()> {
-    let mut server = Server::create().await;
+    let server = OwnServer::create("").await;
     let aq = Config::default().connect(&server.url).await?;
     let factory = ConnectionFactory::new(aq.clone()).with_client_id("till");
     let context = factory.create_context().await?;
@@ -93,6 +49,6 @@ async fn a_connection_and_all_that_it_holds_outlive_a_crash_of_the_database() ->
     fails(factory.create_context().await, InvalidClientId);
 
     aq.close().await;
-    assert!(server.script.wait().await.unwrap().success());
+    server.destroy().await;
     Ok(())
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod fixtures;
+mod own_server;
 mod plain_transactions;
 mod postgres;
 mod postgres_crash;

@@ -1,13 +1,11 @@
 //! A server of the test's own, which recovers from the death of one of its processes.
 
-use std::process::Stdio;
-
 use aq::{Aq, PostgresStore};
 use sqlx::{Connection, Executor, PgConnection, query_scalar};
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::PATIENCE;
+use crate::own_server::OwnServer;
 
 const SENT: usize = 600;
 
@@ -21,22 +19,13 @@ async fn signal(name: &str, process: i32) {
 async fn messages_that_a_crash_puts_back_are_not_passed_over() {
     // With the WAL writer stopped, such a server loses all that follows a checkpoint.
     let options = "-c fsync=off -c synchronous_commit=off -c autovacuum=off -c wal_buffers=16MB";
-    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/with-postgres"))
-        .args(["sh", "-c", "echo $AQ_TEST_POSTGRES_URL; cat"])
-        .env_remove("AQ_TEST_POSTGRES_URL")
-        .env("AQ_POSTGRES_OPTIONS", options)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut output = BufReader::new(script.stdout.take().unwrap()).lines();
-    let url = output.next_line().await.unwrap().expect("PostgreSQL starts");
-    let aq = Aq::new(PostgresStore::from_url(&url).unwrap()).await.unwrap();
+    let server = OwnServer::create(options).await;
+    let aq = Aq::new(PostgresStore::from_url(&server.url).unwrap()).await.unwrap();
     aq.admin().create_queue("jobs").await.unwrap();
     let jobs = aq.typed_queue::<usize>("jobs");
     jobs.enqueue_all(0..SENT).await.unwrap();
 
-    let mut sql = PgConnection::connect(&url).await.unwrap();
+    let mut sql = PgConnection::connect(&server.url).await.unwrap();
     let writer = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'";
     let writer: i32 = query_scalar(writer).fetch_one(&mut sql).await.unwrap();
     sql.execute("CHECKPOINT").await.unwrap();
@@ -55,5 +44,5 @@ async fn messages_that_a_crash_puts_back_are_not_passed_over() {
     assert_eq!(*first.body(), 0);
     drop(first);
     aq.close().await;
-    assert!(script.wait().await.unwrap().success());
+    server.destroy().await;
 }

@@ -32,6 +32,8 @@ pub(crate) enum Fault {
     Refused,
     /// The call takes effect, but the caller does not learn of it.
     AnswerLost,
+    /// Nothing comes back, as over a cut cable.
+    Silence,
 }
 
 #[derive(Default)]
@@ -100,6 +102,7 @@ impl Faults {
         match self.draw(call) {
             None => real.await,
             Some(Fault::Refused) => Err(Error::new(ErrorKind::Unavailable, "a simulated outage")),
+            Some(Fault::Silence) => std::future::pending().await,
             Some(Fault::AnswerLost) => {
                 real.await?;
                 Err(Error::new(ErrorKind::OutcomeUnknown, "a simulated loss of the answer"))

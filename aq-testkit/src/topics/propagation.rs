@@ -261,6 +261,19 @@ pub(super) async fn a_target_that_is_down_missing_or_stopped_costs_no_attempt(db
     Ok(until((0, 0), async || status(db).await.map(|s| (s.failures, s.dead))).await?)
 }
 
+pub(super) async fn a_target_that_falls_silent_is_given_up_on_and_tried_again(db: &Db) -> Verdict {
+    let (far, near) = db.linked().await?;
+    far.admin().create_queue("inbox").await?;
+    forwarding(db, "inbox@far").await?.enqueue_all(["a", "b"]).await?;
+    far.faults.fail_next(Call::Enqueue, Fault::Silence);
+    run(&near);
+    assert_eq!(far.queue("inbox").dequeue().wait(PATIENCE * 3).await?.unwrap().label(), "a");
+    until_forwarded(db, 2).await?;
+    assert!(status(db).await?.last_error.is_some_and(|error| error.contains("did not answer")));
+    assert_eq!(far.admin().stats("inbox").await?.total.enqueued, 2);
+    Ok(())
+}
+
 pub(super) async fn what_is_refused_for_good_is_dead_and_the_rest_flow_on(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs().payload(BodyKind::Text)).await?;
     let news = forwarding(db, "jobs").await?;
