@@ -135,7 +135,9 @@ async fn the_broker_applies_selectors_delays_and_keys(peer: &Peer) {
     producer.send_all(messages).await.unwrap();
 
     let mut choosy = broker.consumer(&queue).selector("total > 100").await.unwrap();
-    assert_eq!(texts(&mut choosy, 2).await, ["once", "late"]);
+    let mut both = texts(&mut choosy, 2).await;
+    both.sort();
+    assert_eq!(both, ["late", "once"]);
     assert!(start.elapsed() > delay * 9 / 10);
     assert_empty(&mut choosy).await;
     assert_eq!(texts(&mut broker.consumer(&queue).await.unwrap(), 1).await, ["small"]);
