@@ -69,6 +69,9 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/queues.md")]
     struct Queues;
+    #[cfg(feature = "amqp")]
+    #[doc = include_str!("../docs/brokers.md")]
+    struct Brokers;
     #[doc = include_str!("../docs/jms.md")]
     struct Jms;
     #[doc = include_str!("../docs/jms-from-java.md")]

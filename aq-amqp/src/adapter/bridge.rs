@@ -102,7 +102,8 @@ impl Inlet for Inbound {
         for (payload, settler) in first.into_iter().chain(behind).take(BATCH.into()) {
             self.held.0.push(settler);
             let read = read(&payload);
-            let named = read.as_ref().ok().filter(|read| read.annotations().contains_key(MESSAGE_ID));
+            let named =
+                read.as_ref().ok().filter(|read| read.annotations().contains_key(MESSAGE_ID));
             let key = named.map(|read| read.id());
             arrivals.push(Arrival::new(payload, read, key));
         }

@@ -146,7 +146,8 @@ impl Broker {
         let name = ServerName::try_from(self.host.clone()).map_err(invalid)?;
         let stream = tls.connect(name, socket).await.map_err(|error| {
             let is_refusal = error.kind() == std::io::ErrorKind::InvalidData;
-            let kind = if is_refusal { ErrorKind::PermissionDenied } else { ErrorKind::Unavailable };
+            let kind =
+                if is_refusal { ErrorKind::PermissionDenied } else { ErrorKind::Unavailable };
             Error::new(kind, format!("TLS failed: {error}"))
         })?;
         Ok(Box::new(stream))
@@ -158,7 +159,8 @@ impl Broker {
         let provider = CryptoProvider::get_default().cloned();
         let provider = provider.ok_or_else(|| Error::new(ErrorKind::Unsupported, text))?;
         let file = self.ca_file.clone();
-        let roots = tokio::task::spawn_blocking(|| read_roots(file)).await.map_err(unavailable)??;
+        let roots =
+            tokio::task::spawn_blocking(|| read_roots(file)).await.map_err(unavailable)??;
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(invalid)?;

@@ -180,9 +180,11 @@ pub(super) fn read(payload: &Bytes) -> Result<Received> {
     let Decoded { mut message, delivery_count, .. } = mapping::decode_delivery(payload)?;
     message.properties_mut().remove(DUPLICATE_ID);
     let millis = message.annotations().get(TIMESTAMP).and_then(|at| at.as_i64()?.try_into().ok());
-    let sent_at = millis.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(at)));
+    let sent_at =
+        millis.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(at)));
     let id = mapping::id_of(&message);
-    Ok(Received::new(message, id, sent_at.unwrap_or_else(SystemTime::now)).with_attempts(delivery_count))
+    Ok(Received::new(message, id, sent_at.unwrap_or_else(SystemTime::now))
+        .with_attempts(delivery_count))
 }
 
 /// The right to settle one delivery. Dropping it counts as a failed attempt.
@@ -195,7 +197,8 @@ impl Settler {
     /// The outcome is sent whether or not the future is awaited, which ends once it has been.
     pub(super) fn settle(mut self, state: DeliveryState) -> impl Future<Output = Result<()>> {
         let tag = self.tag.take().filter(|tag| !tag.is_void());
-        let asked = tag.map(|tag| ask(&self.commands, |reply| Command::Settle(tag, state, Some(reply))));
+        let asked =
+            tag.map(|tag| ask(&self.commands, |reply| Command::Settle(tag, state, Some(reply))));
         async { asked.ok_or_else(lease_lost)?.await }
     }
 }

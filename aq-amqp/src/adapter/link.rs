@@ -120,7 +120,9 @@ impl Link {
         match self.wire.next().await? {
             None => Ok(Event::Flushed),
             Some((Performative::Flow(flow), _)) => self.note(&flow).map(|()| Event::Flow),
-            Some((Performative::Disposition(disposition), _)) => Ok(Event::Disposition(disposition)),
+            Some((Performative::Disposition(disposition), _)) => {
+                Ok(Event::Disposition(disposition))
+            }
             Some((Performative::Transfer(transfer), payload)) if self.is_receiver => {
                 self.next_incoming = self.next_incoming.wrapping_add(1);
                 self.incoming_window = self.incoming_window.saturating_sub(1);

@@ -3,11 +3,11 @@ use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Broker;
-use super::errors::invalid;
+use super::errors::{disconnected, invalid};
 use super::link::Link;
 use super::sending::{Request, Sending};
 use super::terminus::Terminus;
-use crate::mapping::{Kind, encode_message};
+use crate::mapping::{Kind, MESSAGE_ID, encode_message, jms_id, new_id};
 
 /// Sends to a queue or topic of a [`Broker`], and connects again when it must.
 ///
@@ -43,7 +43,7 @@ impl BrokerProducer {
         let (reply, replied) = oneshot::channel();
         let queued = encode_message(message, id, &self.address, self.kind).and_then(|payload| {
             let queued = self.requests.send(Request::new(payload, reply));
-            queued.map_err(|_| super::errors::disconnected())
+            queued.map_err(|_| disconnected())
         });
         let cut_off = |_| Error::new(ErrorKind::OutcomeUnknown, "the producer was shut down");
         async move {
@@ -59,7 +59,9 @@ impl MessageProducer for BrokerProducer {
         if !message.recipients().is_empty() {
             return Err(Error::new(ErrorKind::Unsupported, "a broker takes no recipient list"));
         }
-        let id = crate::mapping::id_of(&message);
+        // As in JMS, one that is sent onward gets a new id, and so is not taken for a repeat.
+        let id = new_id();
+        let message = message.with_annotation(MESSAGE_ID, jms_id(id));
         self.start(&message, id).await.map(|()| id)
     }
 }

@@ -111,7 +111,10 @@ impl Receiving {
             };
             let ended = ended.map_err(|error| self.broker.blame(error));
             let in_doubt = |error| {
-                Error::new(ErrorKind::OutcomeUnknown, format!("the message may come again: {error}"))
+                Error::new(
+                    ErrorKind::OutcomeUnknown,
+                    format!("the message may come again: {error}"),
+                )
             };
             answer(unflushed, &ended.clone().map_err(in_doubt));
             answer(drained.into_iter().chain(self.closing.take()), &ended);

@@ -62,13 +62,19 @@ impl Sending {
             drop(link);
             let error = self.broker.blame(error);
             let text = format!("the message may or may not have arrived: {error}");
+            // Some brokers refuse a message that is too large by ending the link.
+            let verdict = match (error.kind(), self.unsettled.len()) {
+                (ErrorKind::LimitExceeded, 1) => error.clone(),
+                _ => Error::new(ErrorKind::OutcomeUnknown, text),
+            };
             for reply in std::mem::take(&mut self.unsettled).into_values() {
-                reply.send(Err(Error::new(ErrorKind::OutcomeUnknown, &text))).ok();
+                reply.send(Err(verdict.clone())).ok();
             }
             (self.next_id, self.rest) = (0, Bytes::new());
             if !self.broker.reconnects {
                 self.requests.close();
-                return self.refuse(&error, |_| true);
+                // Whatever the kind, it is no fault of the messages that are waiting.
+                return self.refuse(&unavailable(error), |_| true);
             }
             tracing::warn!(%error, "a producer lost its connection");
             let Some(again) = self.reconnect().await else { return };
@@ -182,12 +188,15 @@ impl Sending {
                 Err(unavailable("it handed the message back"))
             }
             _ if !disposition.settled => return Ok(()),
-            _ => Err(Error::new(ErrorKind::OutcomeUnknown, "it did not say if it took the message")),
+            _ => {
+                Err(Error::new(ErrorKind::OutcomeUnknown, "it did not say if it took the message"))
+            }
         };
         let outcome = outcome.map_err(|error| self.broker.blame(error));
         let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
         // The ids wrap round.
-        let ranges = if first <= last { vec![first..=last] } else { vec![first..=u32::MAX, 0..=last] };
+        let ranges =
+            if first <= last { vec![first..=last] } else { vec![first..=u32::MAX, 0..=last] };
         for range in ranges {
             for (id, reply) in self.unsettled.extract_if(range, |_, _| true) {
                 reply.send(outcome.clone()).ok();

@@ -22,12 +22,14 @@ pub(crate) fn jms_id(id: MessageId) -> String {
     format!("{ID}{:032X}", u128::from_be_bytes(*id.as_bytes()))
 }
 
+pub(crate) fn new_id() -> MessageId {
+    MessageId::from_bytes(Uuid::now_v7().into_bytes())
+}
+
 /// The native id for the `JMSMessageID` that a message came with: the one that [`jms_id`] wrote, or
 /// else one that stands for it alone. A message without gets a new id.
 pub(crate) fn id_of(message: &Message) -> MessageId {
-    let Some(jms) = stored_text(message, MESSAGE_ID) else {
-        return MessageId::from_bytes(Uuid::now_v7().into_bytes());
-    };
+    let Some(jms) = stored_text(message, MESSAGE_ID) else { return new_id() };
     let digits = jms.strip_prefix(UUID).or_else(|| jms.strip_prefix(ID));
     let id = digits.and_then(|digits| Uuid::try_parse(digits).ok());
     let id = id.unwrap_or_else(|| Uuid::new_v5(&Uuid::NAMESPACE_OID, jms.as_bytes()));

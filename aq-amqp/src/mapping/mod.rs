@@ -22,7 +22,7 @@ use aq_core::{Error, ErrorKind, Message};
 pub(crate) use decode::{decode, decode_delivery};
 pub(crate) use encode::{encode, encode_message};
 pub(crate) use guard::check_value;
-pub(crate) use ids::{id_of, jms_id};
+pub(crate) use ids::{id_of, jms_id, new_id};
 pub(crate) use names::{DUPLICATE_ID, MESSAGE_ID, TIMESTAMP};
 
 /// What an address names, in JMS's terms.

@@ -168,7 +168,11 @@ async fn a_refusal_names_its_cause_and_no_password(peer: &Peer) {
     let queue = peer.queue();
     let nobody = Broker::new(&format!("amqp://127.0.0.1:{}", peer.cable.port)).unwrap();
     for (broker, queue, kind) in [
-        (peer.broker().password(Secret::text("s3cret, wrong")), &queue, ErrorKind::PermissionDenied),
+        (
+            peer.broker().password(Secret::text("s3cret, wrong")),
+            &queue,
+            ErrorKind::PermissionDenied,
+        ),
         (nobody, &queue, ErrorKind::PermissionDenied),
         (peer.broker(), &Queue::new("missing"), ErrorKind::NotFound),
     ] {

@@ -15,6 +15,7 @@ use crate::{assert_empty, next, run, texts, until};
 on_both_brokers!(shared:
     a_subscriber_forwards_by_its_rule_and_transformation,
     a_batch_whose_answer_is_lost_arrives_once,
+    a_message_that_is_refused_for_good_goes_to_the_exception_queue,
     a_source_keeps_what_it_cannot_let_in,
     a_source_drops_what_comes_again,
     a_source_subscribes_to_a_topic,
@@ -96,25 +97,24 @@ async fn a_batch_whose_answer_is_lost_arrives_once(peer: &Peer) {
     assert_empty(&mut consumer).await;
 }
 
-/// Only the listener can be made to refuse a message: here for an exception queue's bad name.
-#[test]
-fn a_message_that_is_refused_for_good_goes_to_the_exception_queue() {
-    let peer = Peer::shared(Product::Listener);
-    run(async {
-        let (aq, queue) = (home(&peer).await, peer.queue());
-        let address = format!("{}@far", queue.name());
-        aq.admin().add_subscriber("out", Subscriber::new("all").forward_to(&*address)).await.unwrap();
-        let bad = Message::text("bad").with_property("JMS_OracleExcpQ", "no such name");
-        let messages = ["a".into(), "b".into(), bad, "c".into()];
-        aq.queue("out").enqueue_all(messages).await.unwrap();
+async fn a_message_that_is_refused_for_good_goes_to_the_exception_queue(peer: &Peer) {
+    let (aq, queue) = (home(peer).await, peer.queue());
+    let address = format!("{}@far", queue.name());
+    aq.admin().add_subscriber("out", Subscriber::new("all").forward_to(&*address)).await.unwrap();
+    // It is too long for Artemis's journal, and to the listener it is no queue's name.
+    let bad = Message::text("bad").with_property("JMS_OracleExcpQ", "q".repeat(600_000));
+    aq.queue("out").enqueue_all(["a".into(), "b".into(), bad, "c".into()]).await.unwrap();
+    forwarded(&aq, 3).await;
 
-        forwarded(&aq, 3).await;
-        let mut consumer = peer.broker().consumer(&queue).await.unwrap();
-        assert_eq!(texts(&mut consumer, 3).await, ["a", "b", "c"]);
-        assert_empty(&mut consumer).await;
-        let dead = aq.queue("AQ$_out_E").browse().try_next().await.unwrap().unwrap();
-        assert!(dead.last_error().unwrap().contains("no such name"), "{dead:?}");
-    });
+    // A second try must not pass for a repeat of one that succeeded.
+    assert_eq!(aq.admin().redrive("out").await.unwrap(), 1);
+    let status = async || aq.admin().propagations().await.unwrap().remove(0);
+    until(async || status().await.pending == 0).await;
+    let dead = aq.queue("AQ$_out_E").browse().try_next().await.unwrap().unwrap();
+    assert!(dead.last_error().unwrap().contains("it refused the message"), "{:?}", dead.last_error());
+    let mut consumer = peer.broker().consumer(&queue).await.unwrap();
+    assert_eq!(texts(&mut consumer, 3).await, ["a", "b", "c"]);
+    assert_empty(&mut consumer).await;
 }
 
 async fn a_source_keeps_what_it_cannot_let_in(peer: &Peer) {
@@ -179,6 +179,13 @@ fn a_source_works_on_sqlite() {
 fn a_source_works_on_postgres() {
     let db = Db::postgres();
     check_a_source_and_its_view(&db, &db.url, "aq.sources");
+    let as_a_stranger = "DO $$ BEGIN
+        GRANT USAGE ON SCHEMA aq TO pg_monitor;
+        SET ROLE pg_monitor;
+        ASSERT NOT EXISTS (SELECT FROM aq.sources);
+        ASSERT aq.read_catalog(current_user, NULL)::text NOT LIKE '%corrid%';
+    END $$";
+    crate::harness::execute(&db.url, as_a_stranger.to_owned()).unwrap();
 }
 
 /// Our own listener would refuse what a queue here refuses.

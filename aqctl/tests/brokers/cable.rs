@@ -24,7 +24,9 @@ impl Cable {
         let cable = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
         cable.lead_to(port);
         let state = cable.state.clone();
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|c| drop(join(c, &state))));
+        std::thread::spawn(move || {
+            listener.incoming().flatten().for_each(|c| drop(join(c, &state)))
+        });
         cable
     }
 

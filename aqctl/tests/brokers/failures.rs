@@ -1,10 +1,8 @@
 //! Broken connections, and brokers and runners that are killed.
 
-use std::io::{Read, Write};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use aq::amqp::Broker;
-use aq::jms::Queue;
 use aq::{ErrorKind, Message, MessageConsumer, MessageProducer, Wait};
 use futures::TryStreamExt;
 
@@ -58,9 +56,18 @@ async fn a_consumer_sits_out_an_outage_and_gets_its_message_again(peer: &Peer) {
     consumer.close().await.unwrap();
 }
 
+/// Dropping it is a SIGKILL.
+struct Runner(Child);
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
 /// The messages go out to two queues of the broker, and come back in from one of them.
 async fn killing_the_broker_and_the_bridge_loses_and_doubles_nothing(peer: &Peer) {
-    const ROUNDS: usize = 5;
+    const ROUNDS: usize = 4;
     const EACH_ROUND: usize = 400;
     let (db, round_trip, one_way) = (Db::sqlite(), peer.queue(), peer.queue());
     db.write("password", PASSWORD);
@@ -76,12 +83,19 @@ async fn killing_the_broker_and_the_bridge_loses_and_doubles_nothing(peer: &Peer
         db.ok(&line);
     }
     let aq = aq::connect(&format!("sqlite:{}", db.path("test.db").display())).await.unwrap();
-    let arrived = async || usize::try_from(aq.admin().stats("in").await.unwrap().total.ready).unwrap();
-    let start = || db.spawn("--lease-time 2s serve");
+    let arrived =
+        async || usize::try_from(aq.admin().stats("in").await.unwrap().total.ready).unwrap();
+    let start =
+        || Runner(db.command("--lease-time 2s serve").stderr(Stdio::null()).spawn().unwrap());
     let (all, mut runner) = (numbers(ROUNDS * EACH_ROUND), start());
     for (round, texts) in all.chunks(EACH_ROUND).enumerate() {
-        aq.queue("out").enqueue_all(texts.iter().map(Message::text)).await.unwrap();
+        // One half is on its way in at the kill, and the other on its way out.
+        let (early, late) = texts.split_at(EACH_ROUND / 2);
+        aq.queue("out").enqueue_all(early.iter().map(Message::text)).await.unwrap();
         until(async || arrived().await > round * EACH_ROUND).await;
+        aq.queue("out").enqueue_all(late.iter().map(Message::text)).await.unwrap();
+        let under_way = async || aq.admin().stats("out").await.unwrap().total;
+        until(async || under_way().await.ready < late.len() as u64 * 2).await;
         if round % 2 == 0 {
             drop(runner);
             runner = start();
@@ -103,29 +117,4 @@ async fn killing_the_broker_and_the_bridge_loses_and_doubles_nothing(peer: &Peer
     back.sort_by_key(|text| text.parse::<usize>().unwrap());
     assert_eq!(back, all);
     assert_eq!(db.counts("back.rejects"), [0; 5]);
-}
-
-/// Plays a script to each client, whatever that says.
-fn scripted(script: &'static [u8]) -> Broker {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("amqp://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            client.write_all(script).and_then(|()| client.read_to_end(&mut Vec::new())).ok();
-        }
-    });
-    Broker::new(&url).unwrap()
-}
-
-#[tokio::test]
-async fn what_is_not_a_broker_gets_a_clear_error() {
-    for (broker, cause) in [
-        (scripted(b"").timeout(Duration::from_millis(100)), "no answer"),
-        (scripted(b"HTTP/1.1 400 Bad Request\r\n"), "it answered \"HTTP/1.1\""),
-        (scripted(b"AMQP\x03\x01\0\0\xff\xff\xff\xff\x02\x01\0\0"), "past the limit"),
-        (scripted(b"AMQP\x03\x01\0\0\0\0\0\x0d\x02\x01\0\0\xd0\xff\xff\xff\xff"), "cut short"),
-    ] {
-        let error = broker.producer(Queue::new("orders")).await.unwrap_err();
-        assert!(error.is_retryable() && error.to_string().contains(cause), "{error}");
-    }
 }

@@ -33,6 +33,7 @@ mod failures;
 #[path = "../cli/harness.rs"]
 mod harness;
 mod peer;
+mod scripted;
 
 use std::time::Duration;
 

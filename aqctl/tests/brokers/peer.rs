@@ -31,18 +31,23 @@ impl Peer {
     pub(crate) fn shared(product: Product) -> Self {
         static SERVERS: [Mutex<Weak<Mutex<Server>>>; 2] = [const { Mutex::new(Weak::new()) }; 2];
         let mut running = SERVERS[product as usize].lock().unwrap();
-        let peer = running.upgrade().map_or_else(|| Self::own(product), Self::of);
+        let peer = Self::of(
+            running
+                .upgrade()
+                .unwrap_or_else(|| Arc::new(Server::create(product, false, "").into())),
+        );
         *running = Arc::downgrade(&peer.server);
         peer
     }
 
+    /// What a killed listener held comes back soon.
     pub(crate) fn own(product: Product) -> Self {
-        Self::of(Arc::new(Server::create(product, false).into()))
+        Self::of(Arc::new(Server::create(product, false, "--lease-time 3s").into()))
     }
 
     /// It takes only TLS, with a certificate for `localhost` that signs itself.
     pub(crate) fn with_tls(product: Product) -> Self {
-        Self::of(Arc::new(Server::create(product, true).into()))
+        Self::of(Arc::new(Server::create(product, true, "").into()))
     }
 
     fn of(server: Arc<Mutex<Server>>) -> Self {
@@ -112,6 +117,8 @@ struct Server {
     folder: Db,
     product: Product,
     uses_tls: bool,
+    /// For the listener.
+    options: &'static str,
     port: u16,
     destinations: u32,
 }
@@ -124,7 +131,7 @@ fn java(program: &str, folder: &Db) -> Command {
 }
 
 impl Server {
-    fn create(product: Product, uses_tls: bool) -> Self {
+    fn create(product: Product, uses_tls: bool, options: &'static str) -> Self {
         let folder = Db::sqlite();
         if product == Product::Listener {
             let mut adding = folder.command("user add app --admin");
@@ -141,7 +148,8 @@ impl Server {
                 lines(java("keytool", &folder).args(line.split(' ')).output().unwrap());
             }
         }
-        let mut server = Self { process: None, folder, product, uses_tls, port: 0, destinations: 0 };
+        let mut server =
+            Self { process: None, folder, product, uses_tls, options, port: 0, destinations: 0 };
         server.start();
         server
     }
@@ -151,9 +159,10 @@ impl Server {
         let (mut command, mut scheme) = (java("java", &self.folder), "amqp");
         if self.product == Product::Listener {
             let tls = tls("--tls-cert cert.pem --tls-key key.pem");
-            command = self.folder.command(&format!("--lease-time 5s serve --amqp 0 {tls}"));
+            command = self.folder.command(&format!("{} serve --amqp 0 {tls}", self.options));
         } else {
-            let path = std::env::var("AQ_INTEROP_CLASSPATH").expect("AQ_INTEROP_CLASSPATH is not set");
+            let path =
+                std::env::var("AQ_INTEROP_CLASSPATH").expect("AQ_INTEROP_CLASSPATH is not set");
             command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &path]);
             command.args("aq.interop.Artemis --data data --create on-request".split(' '));
             command.args(["--user", "app", "--password", PASSWORD]).env("LC_ALL", "C.UTF-8");
@@ -165,7 +174,8 @@ impl Server {
         let mut child = command.spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
         let process = self.process.insert(Process(child, output));
-        self.port = process.line_after(&format!("{scheme} listening on 127.0.0.1:")).parse().unwrap();
+        self.port =
+            process.line_after(&format!("{scheme} listening on 127.0.0.1:")).parse().unwrap();
     }
 
     fn add(&mut self, kind: &str) -> String {
@@ -173,7 +183,8 @@ impl Server {
         let name = format!("{kind}{}", self.destinations);
         if self.product == Product::Listener {
             let topic = if kind == "topic" { "--multi-consumer" } else { "" };
-            self.folder.ok(&format!("queue create {name} --max-retries 100 --retry-delay 0s {topic}"));
+            self.folder
+                .ok(&format!("queue create {name} --max-retries 100 --retry-delay 0s {topic}"));
         } else {
             let process = self.process.as_mut().unwrap();
             writeln!(process.0.stdin.as_mut().unwrap(), "{kind} {name}").unwrap();
