@@ -111,7 +111,11 @@ async fn a_message_that_is_refused_for_good_goes_to_the_exception_queue(peer: &P
     let status = async || aq.admin().propagations().await.unwrap().remove(0);
     until(async || status().await.pending == 0).await;
     let dead = aq.queue("AQ$_out_E").browse().try_next().await.unwrap().unwrap();
-    assert!(dead.last_error().unwrap().contains("it refused the message"), "{:?}", dead.last_error());
+    assert!(
+        dead.last_error().unwrap().contains("it refused the message"),
+        "{:?}",
+        dead.last_error()
+    );
     let mut consumer = peer.broker().consumer(&queue).await.unwrap();
     assert_eq!(texts(&mut consumer, 3).await, ["a", "b", "c"]);
     assert_empty(&mut consumer).await;

@@ -108,8 +108,11 @@ impl<'a> Batch<'a> {
             }
             let claiming =
                 next_limit.take().map(|limit| Self::claim(self.source, self.turn, limit));
-            let (attempt, claimed) =
-                join(target.attempt(self.token, &messages), OptionFuture::from(claiming)).await;
+            let (attempt, claimed) = join(
+                target.attempt(self.token, self.turn, &messages),
+                OptionFuture::from(claiming),
+            )
+            .await;
             // Whatever a failed claim has leased fails the next check of what is held.
             *next = claimed.and_then(Result::ok);
             match attempt? {

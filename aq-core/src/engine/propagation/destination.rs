@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::target::{Target, at_the_target};
 use crate::bridge::{Outlet, is_refusal};
+use crate::engine::runner::Turn;
 use crate::{Error, Message, MessageId, Result};
 
 pub(super) enum Destination {
@@ -36,9 +37,14 @@ impl Destination {
     }
 
     /// After an error the batch must be sent again.
-    pub(super) async fn attempt(&mut self, token: i64, messages: &[Message]) -> Result<Attempt> {
+    pub(super) async fn attempt(
+        &mut self,
+        token: i64,
+        turn: &Turn,
+        messages: &[Message],
+    ) -> Result<Attempt> {
         match self {
-            Self::Broker(target) => target.attempt(messages).await.map_err(at_the_target),
+            Self::Broker(target) => target.attempt(turn, messages).await,
             Self::Queue(target) => Ok(match target.stage(token, messages).await? {
                 (staged, refused) if refused.is_empty() => {
                     Attempt::Committed(target.commit(staged).await)
@@ -62,31 +68,54 @@ impl BrokerTarget {
         Self { outlet, route: route.to_owned(), taken: HashSet::new() }
     }
 
-    async fn attempt(&mut self, messages: &[Message]) -> Result<Attempt> {
+    /// Artemis remembers the key of a message that it refused, and would drop that as a repeat
+    /// when it is redriven. So each refusal gives new keys to all messages up to the refused one.
+    fn key(&self, turn: &Turn, id: MessageId) -> String {
+        let (id, route) = (id.to_string(), &self.route);
+        turn.progress(|progress| match &progress.highest_refused {
+            Some(highest) if id <= *highest => format!("{route}:{id}:{}", progress.rejected),
+            _ => format!("{route}:{id}"),
+        })
+    }
+
+    async fn attempt(&mut self, turn: &Turn, messages: &[Message]) -> Result<Attempt> {
         let (mut places, mut outgoing) = (Vec::new(), Vec::new());
         for (index, message) in messages.iter().enumerate() {
             let id: MessageId = message.headers.origin.as_ref().map_or("", |at| &at.id).parse()?;
             if !self.taken.contains(&id) {
                 places.push((index, id));
-                outgoing.push((id, message.clone().with_dedup_key(format!("{}:{id}", self.route))));
+                outgoing.push((id, message.clone().with_dedup_key(self.key(turn, id))));
             }
         }
         let verdicts = self.outlet.send(outgoing).await;
         if verdicts.len() != places.len() {
             return Err(crate::store::unsupported(&"a connector that leaves messages out"));
         }
-        let mut refused = Vec::new();
+        let (mut refused, mut failure) = (Vec::new(), None);
         for ((index, id), verdict) in places.into_iter().zip(verdicts) {
             match verdict {
                 Ok(()) => self.taken.extend([id]),
-                Err(error) if is_refusal(&error) => refused.push((index, error)),
-                Err(error) => return Err(error),
+                Err(error) if is_refusal(&error) => {
+                    turn.progress(|progress| {
+                        progress.rejected += 1;
+                        let highest = progress.highest_refused.take();
+                        progress.highest_refused = highest.max(Some(id.to_string()));
+                    });
+                    refused.push((index, error));
+                }
+                Err(error) => failure = failure.or(Some(error)),
             }
         }
-        if refused.is_empty() {
-            self.taken.clear();
-            return Ok(Attempt::Committed(Ok(())));
+        if !refused.is_empty() {
+            turn.save().await?;
         }
-        Ok(Attempt::Refused(refused))
+        match failure {
+            Some(error) => Err(at_the_target(error)),
+            None if refused.is_empty() => {
+                self.taken.clear();
+                Ok(Attempt::Committed(Ok(())))
+            }
+            None => Ok(Attempt::Refused(refused)),
+        }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Progress {
     pub(crate) repeats: u64,
     pub(crate) rejected: u64,
     pub(crate) skipped: u64,
+    /// The greatest id of a message that a broker has refused.
+    pub(crate) highest_refused: Option<String>,
     pub(crate) failures: u32,
     pub(crate) last_error: Option<String>,
     pub(crate) last_error_at: Option<Micros>,
