@@ -67,6 +67,9 @@ fn with_enabled_features(config: Config) -> Config {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[cfg(feature = "amqp")]
+    #[doc = include_str!("../docs/amqp.md")]
+    struct Amqp;
     #[doc = include_str!("../docs/queues.md")]
     struct Queues;
     #[doc = include_str!("../docs/jms.md")]

@@ -8,7 +8,7 @@ use super::wire::Token;
 
 /// How much one fetch aims to bring.
 const BATCH_BYTES: usize = 1 << 20;
-const LONGEST_BATCH: usize = 128;
+const LONGEST_BATCH: usize = 64;
 
 pub(super) enum Supply {
     Consumer(Consumer, Subscribed),
