@@ -146,7 +146,7 @@ public final class Artemis {
         server.addAddressInfo(new AddressInfo(name, RoutingType.MULTICAST));
       } else {
         server.addAddressInfo(new AddressInfo(name, RoutingType.ANYCAST));
-        server.createQueue(QueueConfiguration.of(name).setRoutingType(RoutingType.ANYCAST));
+        server.createQueue(QueueConfiguration.of(name).setRoutingType(RoutingType.ANYCAST), true);
       }
       System.out.println("created " + name);
     }

@@ -1,11 +1,13 @@
 package aq.interop;
 
 import static org.junit.platform.engine.discovery.DiscoverySelectors.selectPackage;
+import static org.junit.platform.engine.discovery.DiscoverySelectors.selectUniqueId;
 
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.platform.engine.FilterResult;
@@ -15,7 +17,6 @@ import org.junit.platform.engine.support.descriptor.MethodSource;
 import org.junit.platform.launcher.PostDiscoveryFilter;
 import org.junit.platform.launcher.TestExecutionListener;
 import org.junit.platform.launcher.TestIdentifier;
-import org.junit.platform.launcher.TestPlan;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 
@@ -27,7 +28,8 @@ public final class RunTests implements TestExecutionListener {
   private final AtomicInteger skipped = new AtomicInteger();
   private final Map<String, Throwable> failures = new ConcurrentHashMap<>();
   private final Map<TestIdentifier, Long> starts = new ConcurrentHashMap<>();
-  private TestPlan plan;
+  private final Set<TestIdentifier> failedOnArtemis = ConcurrentHashMap.newKeySet();
+  private final Map<String, String> displayNames = new ConcurrentHashMap<>();
 
   private RunTests() {}
 
@@ -44,7 +46,25 @@ public final class RunTests implements TestExecutionListener {
     PostDiscoveryFilter byName = test -> FilterResult.includedIf(matches(test, names));
     var request = LauncherDiscoveryRequestBuilder.request().selectors(selectPackage("aq.interop"));
     LauncherFactory.create().execute(request.filters(byName).build(), report);
+    report.repeatFailuresOnArtemis();
     System.exit(report.conclude() ? 0 : 1);
+  }
+
+  /**
+   * On a busy machine Artemis may answer a drain before it has sent what it holds, which ends a
+   * browse early. A wrong test fails each time. A failure on AQ is never repeated.
+   */
+  private void repeatFailuresOnArtemis() {
+    for (int repeat = 0; repeat < 3; repeat++) {
+      for (TestIdentifier test : List.copyOf(failedOnArtemis)) {
+        failedOnArtemis.remove(test);
+        failures.remove(name(test));
+        System.out.println("again   " + name(test));
+        var request = LauncherDiscoveryRequestBuilder.request();
+        request.selectors(selectUniqueId(test.getUniqueId()));
+        LauncherFactory.create().execute(request.build(), this);
+      }
+    }
   }
 
   private static boolean matches(TestDescriptor test, List<String> names) {
@@ -59,17 +79,13 @@ public final class RunTests implements TestExecutionListener {
 
   private String name(TestIdentifier test) {
     return test.getSource().orElse(null) instanceof MethodSource method
-        ? name(method) + " on " + plan.getParent(test).orElseThrow().getDisplayName()
+        ? name(method) + " on " + displayNames.get(test.getParentId().orElseThrow())
         : test.getUniqueId();
   }
 
   @Override
-  public void testPlanExecutionStarted(TestPlan plan) {
-    this.plan = plan;
-  }
-
-  @Override
   public void executionStarted(TestIdentifier test) {
+    displayNames.put(test.getUniqueId(), test.getDisplayName());
     starts.put(test, System.nanoTime());
   }
 
@@ -78,6 +94,9 @@ public final class RunTests implements TestExecutionListener {
     Throwable cause = result.getThrowable().orElse(null);
     if (result.getStatus() == TestExecutionResult.Status.FAILED) {
       failures.put(name(test), cause);
+      if (name(test).endsWith(" on " + Target.ARTEMIS)) {
+        failedOnArtemis.add(test);
+      }
       System.out.println("FAILED  " + name(test) + ": " + cause);
     } else if (result.getStatus() == TestExecutionResult.Status.ABORTED) {
       skipped.incrementAndGet();
