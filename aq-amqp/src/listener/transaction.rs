@@ -7,7 +7,7 @@ use aq_core::{ErrorKind, Privilege};
 use aq_jms::Destination;
 use aq_jms::gateway::{Route, Uncommitted};
 use fe2o3_amqp_types::definitions::{AmqpError, Error};
-use fe2o3_amqp_types::messaging::{DeliveryState, Outcome};
+use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Outcome};
 use fe2o3_amqp_types::transaction::{
     Declared, TransactionError, TransactionId, TransactionalState,
 };
@@ -81,7 +81,10 @@ impl<'a> Transactions<'a> {
             Ok(Control::Declare) => self.declare(ticket.link).unwrap_or_else(rejected),
             Ok(Control::Discharge { id, fails }) => match self.open.remove(&id) {
                 None => rejected(unknown()),
-                Some(transaction) if fails => outcome_of(&Ok(transaction.roll_back().await)),
+                Some(transaction) if fails => {
+                    transaction.roll_back().await;
+                    Accepted {}.into()
+                }
                 Some(transaction) => match Box::pin(transaction.commit()).await {
                     Some(committed) => outcome_of(&committed),
                     None => return,

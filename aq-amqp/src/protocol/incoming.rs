@@ -7,7 +7,7 @@ use fe2o3_amqp_types::transaction::TransactionId;
 
 use super::connection::Connection;
 use super::links::Link;
-use super::session::{Session, Window, no_link, settling};
+use super::session::{Session, Window, no_link, pared_id, settling};
 use super::transport::Shared;
 use super::{Arrival, Event, Ticket, error};
 
@@ -83,7 +83,7 @@ impl Incoming {
         partial.bytes.extend_from_slice(payload);
         partial.is_settled |= transfer.settled == Some(true);
         if let Some(DeliveryState::TransactionalState(state)) = transfer.state {
-            partial.transaction = Some(state.txn_id);
+            partial.transaction = Some(pared_id(&state.txn_id));
         }
         if !transfer.more {
             return Ok(Some(partial));

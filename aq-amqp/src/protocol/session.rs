@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use fe2o3_amqp_types::definitions::{AmqpError, Error, Handle, Role, SessionError};
 use fe2o3_amqp_types::messaging::{DeliveryState, Outcome, Released};
 use fe2o3_amqp_types::performatives::{Begin, Disposition, Flow};
+use fe2o3_amqp_types::transaction::TransactionId;
 
 use super::connection::Connection;
 use super::links::Link;
@@ -135,7 +136,7 @@ impl<T> Session<T> {
         }
         // Each verdict has a copy of both, so neither may be large.
         let outcome = outcome.map(pared);
-        let transaction = transaction.map(|id| id[..id.len().min(33)].to_vec().into());
+        let transaction = transaction.as_ref().map(pared_id);
         for id in self.unsettled_among(first, last.unwrap_or(first)) {
             let Some(entry) = self.unsettled.get_mut(&id) else { continue };
             let (handle, token) = (entry.handle, entry.token.take());
@@ -194,6 +195,11 @@ impl<T> Session<T> {
 pub(super) fn own_verdict<T>(link: LinkId, id: u32, token: T, outcome: &Outcome) -> Event<T> {
     let ticket = Ticket { link, id, is_settled: true };
     Event::Verdict(Verdict { ticket, token, outcome: outcome.clone(), transaction: None })
+}
+
+/// An id has at most 32 bytes, so one more is enough to keep a longer one unknown.
+pub(super) fn pared_id(id: &TransactionId) -> TransactionId {
+    id[..id.len().min(33)].to_vec().into()
 }
 
 /// Keeps what is acted on.

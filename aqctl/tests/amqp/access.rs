@@ -46,15 +46,17 @@ fn a_login_is_needed_once_there_are_users(db: &Db) {
     let server = Server::on(db);
     let anonymous = server.client();
     add_user(&server, "ann", &[]);
-    anonymous.is_closed(DENIED, "a login is needed");
-    Client::connect(server.address).greet(&open("no SASL")).is_closed(DENIED, "a login is needed");
+    anonymous.gets_closed(DENIED, "a login is needed");
+    Client::connect(server.address)
+        .greet(&open("no SASL"))
+        .gets_closed(DENIED, "a login is needed");
     for (user, password) in [("ann", "wrong"), ("nobody", PASSWORD), ("ann\0ann", PASSWORD)] {
         assert!(matches!(Client::log_in(server.address, user, password), Err(SaslCode::Auth)));
     }
     let mut ann = log_in(&server, "ann");
     // Whether the queue exists is no business of hers.
-    ann.is_refused(&sender(0, "q"), DENIED, "lacks the privilege enqueue");
-    ann.is_refused(&receiver(0, "missing"), DENIED, "lacks the privilege dequeue");
+    ann.gets_refused(&sender(0, "q"), DENIED, "lacks the privilege enqueue");
+    ann.gets_refused(&receiver(0, "missing"), DENIED, "lacks the privilege dequeue");
 }
 
 fn open_links_follow_their_grants(db: &Db) {
@@ -75,7 +77,7 @@ fn open_links_follow_their_grants(db: &Db) {
 
     for (privilege, queue) in [(Dequeue, "q"), (Enqueue, "r")] {
         server.wait(admin.revoke_user(Grant::on_queue(privilege, queue, "ann"))).unwrap();
-        ann.is_detached(DENIED, &format!("{privilege} on {queue:?} was revoked"));
+        ann.gets_detached(DENIED, &format!("{privilege} on {queue:?} was revoked"));
     }
     assert_eq!(server.stats("q").ready, 1);
     ann.discharge(&id, false);
@@ -83,7 +85,7 @@ fn open_links_follow_their_grants(db: &Db) {
     assert_eq!(server.contents("r"), ["relayed"]);
 
     server.wait(admin.drop_user("ann")).unwrap();
-    ann.is_closed(DENIED, "was removed");
+    ann.gets_closed(DENIED, "was removed");
 }
 
 fn a_reply_needs_no_grant_and_only_its_owner_reads_it(db: &Db) {
@@ -94,7 +96,7 @@ fn a_reply_needs_no_grant_and_only_its_owner_reads_it(db: &Db) {
     let answer = owner.attach(&link(0, Role::Receiver, Some(source), Target::default().into()));
     let inbox = answer.source.unwrap().address.unwrap();
 
-    other.is_refused(&receiver(0, &inbox), "amqp:not-found", "another connection's");
+    other.gets_refused(&receiver(0, &inbox), "amqp:not-found", "another connection's");
     other.attach(&sender(0, ""));
     assert!(other.send(0, &addressed(&inbox, "reply")).is_accepted());
     owner.allow(0, 1, false);
@@ -116,9 +118,9 @@ fn a_subscription_is_safe_from_those_who_may_not_read_its_topic(db: &Db) {
     assert_eq!(ann.detach(0, false), None);
 
     let taking = subscriber(0, "other", "billing");
-    bob.is_refused(&taking, DENIED, "dequeue on queue \"t\"");
+    bob.gets_refused(&taking, DENIED, "dequeue on queue \"t\"");
     let desired_capabilities = taking.source.clone().unwrap().capabilities;
-    bob.is_refused(&Attach { source: None, desired_capabilities, ..taking }, DENIED, "dequeue");
+    bob.gets_refused(&Attach { source: None, desired_capabilities, ..taking }, DENIED, "dequeue");
 
     // Nor may a mere reader narrow or delete what an administrator has set up.
     let mut narrowing = subscriber(0, "t", "audit");
@@ -126,7 +128,7 @@ fn a_subscription_is_safe_from_those_who_may_not_read_its_topic(db: &Db) {
     let selector = Value::Described(Box::new(Described { descriptor, value: "a = 1".into() }));
     let filter = [(Symbol::from("selector"), selector)].into_iter().collect();
     narrowing.source.as_mut().unwrap().filter = Some(filter);
-    ann.is_refused(&narrowing, DENIED, "only an administrator");
+    ann.gets_refused(&narrowing, DENIED, "only an administrator");
     assert!(ann.attach(&subscriber(0, "t", "audit")).source.is_some());
     assert_eq!(ann.detach(0, true), None);
 

@@ -135,21 +135,21 @@ impl Client {
     }
 
     #[track_caller]
-    pub(crate) fn is_refused(&mut self, attach: &Attach, condition: &str, cause: &str) {
+    pub(crate) fn gets_refused(&mut self, attach: &Attach, condition: &str, cause: &str) {
         let answer = self.attach(attach);
         assert_eq!((answer.source, answer.target), (None, None));
-        self.is_detached(condition, cause);
+        self.gets_detached(condition, cause);
     }
 
     #[track_caller]
-    pub(crate) fn is_detached(&mut self, condition: &str, cause: &str) {
+    pub(crate) fn gets_detached(&mut self, condition: &str, cause: &str) {
         let detach = next!(self, Detach);
         assert_error(detach.error, condition, cause);
         self.write(&Detach { error: None, ..detach });
     }
 
     #[track_caller]
-    pub(crate) fn is_closed(mut self, condition: &str, cause: &str) {
+    pub(crate) fn gets_closed(mut self, condition: &str, cause: &str) {
         assert_error(next!(self, Close).error, condition, cause);
         assert_eq!(self.rest(), b"");
     }

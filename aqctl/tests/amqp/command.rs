@@ -8,7 +8,7 @@ use crate::harness::{Db, lines};
 #[test]
 fn it_says_where_it_listens_heeds_its_flags_and_stops_at_a_signal() {
     let db = Db::sqlite();
-    db.feed("user add ann", "correct horse\n");
+    lines(db.feed("user add ann", "correct horse\n"));
     let flags = "--allow-anonymous --amqp-auto-create --amqp-max-message-bytes 500";
     let mut serving = db.spawn(&format!("serve --amqp 0 --amqp-max-connections 1 {flags}"));
     let line = serving.next_line();
@@ -19,11 +19,11 @@ fn it_says_where_it_listens_heeds_its_flags_and_stops_at_a_signal() {
     assert_eq!(client.attach(&sender(0, "new")).max_message_size, Some(500));
     assert!(client.send(0, &text("hello")).is_accepted());
     let second = Client::connect(address.parse().unwrap()).greet(&open("second"));
-    second.is_closed("amqp:resource-limit-exceeded", "1 connections");
+    second.gets_closed("amqp:resource-limit-exceeded", "1 connections");
     db.fails(&format!("serve --amqp {address}"), 1, "cannot listen for AMQP");
 
     serving.signal(Signal::TERM);
-    client.is_closed("amqp:connection:forced", "stopping");
+    client.gets_closed("amqp:connection:forced", "stopping");
     assert!(lines(serving.finish()).is_empty());
     assert_eq!(db.ok("dequeue new"), ["hello"]);
 }

@@ -128,7 +128,7 @@ fn stopping_stores_what_came_and_hands_back_what_is_unsettled(db: &Db) {
     client.write(&fe2o3_amqp_types::performatives::Flow { echo: true, ..flow(0, 1) });
     next!(client, Flow);
 
-    let closing = std::thread::spawn(|| client.is_closed("amqp:connection:forced", "stopping"));
+    let closing = std::thread::spawn(|| client.gets_closed("amqp:connection:forced", "stopping"));
     server.stop();
     closing.join().unwrap();
     assert_eq!(server.stats("q").ready, 1);
@@ -138,11 +138,11 @@ fn stopping_stores_what_came_and_hands_back_what_is_unsettled(db: &Db) {
 fn a_link_ends_with_its_queue(db: &Db) {
     let server = Server::on(db);
     let mut client = server.client();
-    client.is_refused(&sender(0, "missing"), "amqp:not-found", "missing");
+    client.gets_refused(&sender(0, "missing"), "amqp:not-found", "missing");
     client.attach(&sender(0, "q"));
     client.attach(&receiver(1, "q"));
     client.allow(1, 1, false);
     db.ok("queue drop q --force");
-    client.is_detached("amqp:resource-deleted", "\"q\"");
+    client.gets_detached("amqp:resource-deleted", "\"q\"");
     assert_rejected(client.send(0, &text("late")), "amqp:not-found", "\"q\"");
 }

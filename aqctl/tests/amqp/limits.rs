@@ -35,7 +35,7 @@ fn a_malformed_frame_ends_its_connection_and_what_it_held_goes_back() {
         client.allow(0, 1, false);
         client.receive(1);
         client.bytes(&bytes);
-        client.is_closed(condition, cause);
+        client.gets_closed(condition, cause);
         assert_eq!(server.stats("q").waiting + server.stats("q").in_flight, 0);
         assert_eq!(server.contents("q"), ["held!"]);
         server.wait(server.aq.admin().purge("q")).unwrap();
@@ -70,7 +70,7 @@ fn a_message_that_cannot_be_stored_fails_alone() {
 
     // A sender that wants no outcomes still hears of it.
     client.post(0, &messages[1], |transfer| transfer.settled = Some(true));
-    client.is_detached("amqp:decode-error", "cut short");
+    client.gets_detached("amqp:decode-error", "cut short");
 }
 
 #[test]
@@ -79,13 +79,13 @@ fn an_oversized_message_ends_its_link() {
     let mut client = server.client();
     assert_eq!(client.attach(&sender(0, "q")).max_message_size, Some(1000));
     (0..3).for_each(|_| client.post(0, &[0; 400], |transfer| transfer.more = true));
-    client.is_detached("amqp:link:message-size-exceeded", "1000 bytes");
+    client.gets_detached("amqp:link:message-size-exceeded", "1000 bytes");
 
     for handle in 1..4 {
         client.attach(&sender(handle, "q"));
         client.post(handle, &[0; 900], |transfer| transfer.more = true);
     }
-    client.is_detached(TOO_MUCH, "unfinished messages");
+    client.gets_detached(TOO_MUCH, "unfinished messages");
 
     client.post(1, &[], |transfer| transfer.aborted = true);
     assert!(client.send(1, &text("fits")).is_accepted());
@@ -99,7 +99,7 @@ fn a_message_that_the_receiver_cannot_take_stays() {
     let mut client = server.client();
     client.attach(&Attach { max_message_size: Some(1000), ..receiver(0, "q") });
     client.allow(0, 1, false);
-    client.is_detached("amqp:link:message-size-exceeded", "1000 bytes");
+    client.gets_detached("amqp:link:message-size-exceeded", "1000 bytes");
     let stats = server.stats("q");
     assert_eq!((stats.ready + stats.waiting, stats.in_flight), (1, 0));
 }
@@ -108,7 +108,7 @@ fn a_message_that_the_receiver_cannot_take_stays() {
 fn a_connection_past_the_limit_is_told_so_until_another_leaves() {
     let server = Server::in_memory(|listener| listener.max_connections(1));
     let first = server.client();
-    Client::connect(server.address).greet(&open("second")).is_closed(TOO_MUCH, "1 connections");
+    Client::connect(server.address).greet(&open("second")).gets_closed(TOO_MUCH, "1 connections");
     first.close();
     server.client().close();
 }
@@ -118,14 +118,14 @@ fn sessions_and_links_have_limits() {
     let server = Server::in_memory(|listener| listener.max_sessions(1).max_links(1));
     let mut client = server.client();
     client.attach(&sender(0, "q"));
-    client.is_refused(&sender(1, "q"), TOO_MUCH, "1 links");
+    client.gets_refused(&sender(1, "q"), TOO_MUCH, "1 links");
     assert!(client.send(0, &text("still open")).is_accepted());
 
     let body = serde_amqp::to_vec(&begin()).unwrap();
     client.bytes(
         &[&[0, 0, 0, 8 + u8::try_from(body.len()).unwrap(), 2, 0, 0, 1], &body[..]].concat(),
     );
-    client.is_closed(TOO_MUCH, "1 sessions");
+    client.gets_closed(TOO_MUCH, "1 sessions");
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_peer_that_never_opens_is_dropped() {
 #[test]
 fn a_silent_peer_gets_heartbeats_and_then_a_close() {
     let server = Server::in_memory(|listener| listener.idle_timeout(Duration::from_millis(500)));
-    Client::connect(server.address).greet(&open("silent")).is_closed(TOO_MUCH, "nothing came");
+    Client::connect(server.address).greet(&open("silent")).gets_closed(TOO_MUCH, "nothing came");
 
     let server = Server::in_memory(|listener| listener);
     let eager = Open { idle_time_out: Some(100), ..open("eager") };

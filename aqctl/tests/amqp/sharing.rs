@@ -18,7 +18,7 @@ fn greet_as(server: &Server, client_id: &str) -> Client {
 fn a_client_id_is_one_for_all(db: &Db) {
     let (first, second) = (Server::on(db), Server::on(db));
     let holder = greet_as(&first, "till 7").begin();
-    greet_as(&second, "till 7").is_closed("amqp:invalid-field", "till 7");
+    greet_as(&second, "till 7").gets_closed("amqp:invalid-field", "till 7");
     let factory = ConnectionFactory::new(second.aq.clone()).with_client_id("till 7");
     let refusal = second.wait(factory.create_connection()).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::InvalidClientId);

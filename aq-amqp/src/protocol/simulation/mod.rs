@@ -213,7 +213,7 @@ impl World {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::RngCore;
+    use proptest::prelude::Rng;
     use proptest::test_runner::{RngAlgorithm, TestRng};
 
     fn inputs(count: usize, length: usize) -> impl Iterator<Item = Vec<u8>> {
