@@ -55,8 +55,8 @@ pub struct Subscription {
 /// A connection that sends.
 #[async_trait]
 pub trait Outlet: Send + Sync {
-    /// Sends the messages in order, and gives the broker's verdict on each. Each has a
-    /// deduplication key. An error of the kind `InvalidInput`, `InvalidPayload` or `LimitExceeded`
+    /// Sends the messages in order, and gives the broker's verdict on each. The broker should drop
+    /// a repeat of a deduplication key. An error of the kind `InvalidInput`, `InvalidPayload` or `LimitExceeded`
     /// refuses its message for good.
     async fn send(&mut self, messages: Vec<(MessageId, Message)>) -> Vec<Result<()>>;
 }

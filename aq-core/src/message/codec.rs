@@ -95,14 +95,19 @@ impl Message {
         (Self { body: Body::from_parts(stored.kind, stored.body, type_name), headers }, damage)
     }
 
+    /// The size of the properties and annotations.
+    pub(crate) fn property_bytes(&self) -> usize {
+        let values = self.headers.properties.iter().chain(&self.headers.annotations);
+        values.map(|(name, value)| name.len() + value.size()).sum()
+    }
+
     fn check(&self, limits: &Limits) -> Result<()> {
         let headers = &self.headers;
         let body_bytes = self.body.as_bytes().len();
         limits::check("the body's size in bytes", body_bytes, "body_bytes", limits.body_bytes)?;
         let count = headers.properties.len();
         limits::check("the number of properties", count, "properties", limits.properties)?;
-        let values = headers.properties.iter().chain(&headers.annotations);
-        let size = values.map(|(name, value)| name.len() + value.size()).sum();
+        let size = self.property_bytes();
         limits::check(
             "the properties' size in bytes",
             size,

@@ -27,6 +27,7 @@ macro_rules! on_both_brokers {
 mod adapter;
 mod bridges;
 mod cable;
+mod connector;
 mod definitions;
 mod failures;
 #[allow(dead_code, reason = "shared with the other tests of the command line")]

@@ -7,6 +7,8 @@ use crate::bridge::{Outlet, is_refusal};
 use crate::engine::runner::Turn;
 use crate::{Error, Message, MessageId, Result};
 
+const MOST_PROPERTY_BYTES: usize = 64 << 10;
+
 pub(super) enum Destination {
     Queue(Target),
     Broker(BrokerTarget),
@@ -68,14 +70,16 @@ impl BrokerTarget {
         Self { outlet, route: route.to_owned(), taken: HashSet::new() }
     }
 
-    /// Artemis remembers the key of a message that it refused, and would drop that as a repeat
-    /// when it is redriven. So each refusal gives new keys to all messages up to the refused one.
-    fn key(&self, turn: &Turn, id: MessageId) -> String {
+    /// Artemis remembers the key of a message that it refused, and takes the next try for a repeat.
+    /// So each refusal gives new keys to all messages up to the refused one. And since a refusal
+    /// may go unheard, a message with headers that Artemis may find too large gets no key.
+    fn key(&self, turn: &Turn, id: MessageId, message: &Message) -> Option<String> {
         let (id, route) = (id.to_string(), &self.route);
-        turn.progress(|progress| match &progress.highest_refused {
+        let key = turn.progress(|progress| match &progress.highest_refused {
             Some(highest) if id <= *highest => format!("{route}:{id}:{}", progress.rejected),
             _ => format!("{route}:{id}"),
-        })
+        });
+        (message.property_bytes() <= MOST_PROPERTY_BYTES).then_some(key)
     }
 
     async fn attempt(&mut self, turn: &Turn, messages: &[Message]) -> Result<Attempt> {
@@ -84,7 +88,9 @@ impl BrokerTarget {
             let id: MessageId = message.headers.origin.as_ref().map_or("", |at| &at.id).parse()?;
             if !self.taken.contains(&id) {
                 places.push((index, id));
-                outgoing.push((id, message.clone().with_dedup_key(self.key(turn, id))));
+                let mut message = message.clone();
+                message.headers.dedup_key = self.key(turn, id, &message);
+                outgoing.push((id, message));
             }
         }
         let verdicts = self.outlet.send(outgoing).await;
