@@ -101,7 +101,7 @@ async fn closing_hands_back_what_was_prefetched_at_no_cost(peer: &Peer) {
 
     let mut consumer = broker.consumer(&queue).await.unwrap();
     for text in &all[1..] {
-        let message = consumer.receive(Wait::No).await.unwrap().unwrap();
+        let message = next(&mut consumer).await;
         assert_eq!((message.body().as_text().unwrap(), message.attempts()), (&**text, 0));
         message.ack().await.unwrap();
     }

@@ -25,8 +25,7 @@ on_both_brokers!(shared:
 /// A database with the link `far`, the multi-consumer queue `out`, the JSON queue `in`, the
 /// transformation `double`, and a runner.
 async fn home_at(url: &str, peer: &Peer) -> Aq {
-    let config = aq::Config::default().lease_time(std::time::Duration::from_secs(3));
-    let aq = config.connect(url).await.unwrap();
+    let aq = aq::connect(url).await.unwrap();
     let admin = aq.admin();
     admin.add_link(Link::new("far", peer.url())).await.unwrap();
     admin.create_queue(QueueSpec::new("out").multi_consumer()).await.unwrap();

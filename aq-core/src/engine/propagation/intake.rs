@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use futures::future::OptionFuture;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Links;
@@ -17,7 +18,7 @@ use crate::engine::runner::Turn;
 use crate::engine::send::check_accepts_messages;
 use crate::engine::{Engine, SendOptions};
 use crate::expr::{Rule, Subject};
-use crate::{Error, ErrorKind, Limits, Message, Result, name};
+use crate::{Error, Limits, Message, Result, name};
 
 /// The property that says why a message is in the queue of rejects.
 const REASON: &str = "AQ_RejectReason";
@@ -91,26 +92,26 @@ impl Intake {
     async fn take_in(&self, inlet: &mut dyn Inlet, turn: &Turn, failures: &mut u32) -> Result<()> {
         let rule = self.source.rule.as_deref().map(|rule| Rule::parse(rule, &Limits::for_stored()));
         let rule = rule.transpose()?;
-        let mut has_news = true;
+        // When the status is next stored, if it has changed.
+        let soon = || Some(Instant::now() + self.engine.config.tick());
+        let mut due = soon();
         loop {
-            // The status is brought up to date whenever the broker pauses.
-            let tick = self.engine.config.tick();
             let arrivals = tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return Ok(()),
-                arrivals = inlet.receive() => arrivals?,
-                () = sleep(tick), if has_news => {
+                Some(()) = OptionFuture::from(due.map(sleep_until)) => {
                     turn.progress(|progress| progress.failures = 0);
-                    (has_news, *failures) = (false, 0);
+                    (due, *failures) = (None, 0);
                     turn.save().await?;
                     continue;
                 }
+                arrivals = inlet.receive() => arrivals?,
             };
             turn.confirm().await?;
             self.store(&arrivals, rule.as_ref(), turn).await?;
             let now = turn.now();
             turn.progress(|progress| progress.note_success(now));
-            (has_news, *failures) = (true, 0);
+            (due, *failures) = (due.or_else(soon), 0);
             inlet.accept().await?;
         }
     }
@@ -210,7 +211,6 @@ impl Intake {
                 }
                 Err(error) => match error.index().filter(|_| is_refusal(&error)) {
                     Some(index) => refused.push((going.remove(index).0, error)),
-                    None if error.kind() == ErrorKind::Stale => {}
                     None => return Err(error),
                 },
             }
