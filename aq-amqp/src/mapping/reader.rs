@@ -54,9 +54,9 @@ impl<'a> Iterator for Items<'a> {
     fn next(&mut self) -> Option<Item<'a>> {
         let (start, mut pending, mut data) = (self.0, 1_usize, &[][..]);
         while pending > 0 {
-            match self.0.split_off_first()? {
-                &DESCRIBED => pending += 1,
-                &code => {
+            match *self.0.split_off_first()? {
+                DESCRIBED => pending += 1,
+                code => {
                     data = take_data(code, &mut self.0).ok()?;
                     pending -= 1;
                 }
