@@ -4,6 +4,7 @@
 //! (`dispatch`). Each session that sends has a task that stores in order (`intake`), and each
 //! consumer one that claims and settles (`outlet`).
 
+mod acks;
 mod attach;
 mod client;
 mod conditions;

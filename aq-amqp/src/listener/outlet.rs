@@ -8,12 +8,11 @@ use aq_jms::Destination;
 use bytes::Bytes;
 use fe2o3_amqp_types::definitions::{AmqpError, Error, LinkError};
 use fe2o3_amqp_types::messaging::Outcome;
-use futures::StreamExt;
-use futures::future::{BoxFuture, join_all};
-use futures::stream::FuturesUnordered;
+use futures::future::join_all;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
+use super::acks::Acks;
 use super::conditions::condition;
 use super::settlement::carry_out;
 use super::supply::{Appetite, Fetched, Supply};
@@ -42,7 +41,7 @@ impl Outlet {
         largest: Option<u64>,
     ) -> Self {
         let ((verdicts, queue), demand_changed) = (mpsc::unbounded_channel(), Arc::default());
-        let (appetite, refused, acks) = (Appetite::new(), HashSet::new(), FuturesUnordered::new());
+        let (appetite, refused, acks) = (Appetite::new(), HashSet::new(), Acks::new(wire.clone()));
         let feeder = Feeder { wire, link, supply, source, largest, appetite, refused, acks };
         let task = tokio::spawn(feeder.run(queue, Arc::clone(&demand_changed)));
         Self { verdicts, demand_changed, task }
@@ -72,8 +71,7 @@ struct Feeder {
     largest: Option<u64>,
     appetite: Appetite,
     refused: HashSet<MessageId>,
-    /// Acknowledgements that are being stored.
-    acks: FuturesUnordered<BoxFuture<'static, ()>>,
+    acks: Acks,
 }
 
 impl Feeder {
@@ -99,7 +97,7 @@ impl Feeder {
             let count = demand.map_or(0, |demand| demand.count.min(self.appetite.0));
             tokio::select! {
                 biased;
-                Some(()) = self.acks.next() => {}
+                () = self.acks.run() => {}
                 () = changed.notified() => {}
                 taken = queue.recv_many(&mut verdicts, usize::MAX) => if taken == 0 { break },
                 fetched = self.supply.fetch(count, Wait::Forever), if count > 0 => match fetched {
@@ -109,19 +107,16 @@ impl Feeder {
             }
         }
         self.supply.pause().await;
-        while self.acks.next().await.is_some() {}
+        self.acks.finish().await;
         self.supply.close().await;
     }
 
     /// Only what goes back is waited for, so that nothing overtakes it.
     async fn settle(&mut self, verdicts: Vec<Verdict<Token>>) {
-        if verdicts.is_empty() {
-            return;
-        }
-        let wire = self.wire.clone();
         if verdicts.iter().all(|verdict| verdict.outcome.is_accepted()) {
-            return self.acks.push(Box::pin(async move { carry_out(&wire, verdicts).await }));
+            return self.acks.add(verdicts);
         }
+        self.acks.start();
         for verdict in verdicts.iter().filter(|verdict| is_undeliverable_here(&verdict.outcome)) {
             if self.refused.len() >= MOST_REFUSED {
                 self.refused.clear();
@@ -129,13 +124,13 @@ impl Feeder {
             self.refused.extend(verdict.token.as_ref().map(|delivery| delivery.id()));
         }
         self.supply.pause().await;
-        carry_out(&wire, verdicts).await;
+        carry_out(&self.wire, verdicts).await;
     }
 
     /// Sends what is there without waiting for more.
     async fn feed_now(&mut self, Demand { count, drain }: Demand) {
         // The next member of a group is not there until the last one's acknowledgement is stored.
-        while self.acks.next().await.is_some() {}
+        self.acks.finish().await;
         match self.supply.fetch(count.min(self.appetite.0), Wait::No).await {
             Ok(fetched) if !fetched.is_empty() => return self.deliver(fetched).await,
             Ok(_) => {}

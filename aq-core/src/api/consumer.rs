@@ -150,9 +150,11 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     }
 
     /// For a server that passes messages on: as [`receive`](Self::receive), but claims up to
-    /// `count` at once. It waits only while there are none.
+    /// `count` at once. Those who wait together share what there is evenly, and while messages come
+    /// fast they wait a few milliseconds for more.
     #[doc(hidden)]
     pub async fn receive_batch(&mut self, count: usize, wait: Wait) -> Result<Vec<Delivery<T, C>>> {
+        self.plan.request.is_relay = true;
         let leased = self.feed()?.next_batch(count, wait.deadline()).await?;
         Ok(leased.into_iter().map(Delivery::new).collect())
     }

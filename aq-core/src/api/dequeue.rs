@@ -18,12 +18,21 @@ pub(super) struct Request {
     pub(super) filter: Filter,
     pub(super) transform: Option<String>,
     pub(super) bodies: bool,
+    pub(super) is_relay: bool,
 }
 
 impl Request {
     pub(super) fn new(engine: Arc<Engine>, queue: &str, consumer: Option<&str>) -> Self {
         let (queue, consumer) = (queue.to_owned(), consumer.map(str::to_owned));
-        Self { engine, queue, consumer, filter: Filter::default(), transform: None, bodies: true }
+        Self {
+            engine,
+            queue,
+            consumer,
+            filter: Filter::default(),
+            transform: None,
+            bodies: true,
+            is_relay: false,
+        }
     }
 
     pub(super) fn selection(&self) -> Result<Selection> {
@@ -37,6 +46,7 @@ impl Request {
             transform: self.transform.clone(),
             bodies: self.bodies,
             held_members: None,
+            is_relay: self.is_relay,
             hurry: tokio::sync::Notify::new(),
         })
     }

@@ -1,6 +1,7 @@
 //! Leased claims. Those that are made at the same time for the same consumer go out as one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -14,9 +15,15 @@ pub(super) type Claimed = Look<(StoredCopy, Lease)>;
 /// By queue, version, consumer and whether bodies are read.
 pub(super) type ClaimMerger = Merger<(QueueId, i64, String, bool), PendingClaim>;
 
+/// A claim that empties its queue of this many shows that messages are coming fast. If it was for
+/// relays, the next waits for more to gather: a statement costs the database more than a message.
+const BRISK: usize = 4;
+const GATHERING: Duration = Duration::from_millis(3);
+
 pub(super) struct PendingClaim {
     limit: u32,
     is_idle: bool,
+    is_relay: bool,
     reply: oneshot::Sender<Result<Claimed>>,
 }
 
@@ -27,6 +34,7 @@ impl Engine {
         queue: &Arc<QueueState>,
         claim: Claim,
         is_idle: bool,
+        is_relay: bool,
     ) -> Result<Claimed> {
         self.ensure_heartbeat().await?;
         let (engine, queue) = (self.clone(), queue.clone());
@@ -36,9 +44,9 @@ impl Engine {
         }
         let line = (queue.record.id, queue.record.version, claim.consumer.clone(), claim.bodies);
         let (reply, replied) = oneshot::channel();
+        let pending = PendingClaim { limit: claim.limit, is_idle, is_relay, reply };
         // One flusher: a second would only contend for the same rows.
-        if self.claims.push(line.clone(), PendingClaim { limit: claim.limit, is_idle, reply }, 0, 1)
-        {
+        if self.claims.push(line.clone(), pending, 0, 1) {
             let flush = async move {
                 while let Some(batch) = engine.claims.gather(&line).await {
                     let unserved = engine.serve(&queue, claim.clone(), batch).await;
@@ -63,6 +71,7 @@ impl Engine {
         }
         claim.limit = batch.iter().fold(0, |sum, pending| sum.saturating_add(pending.limit));
         let is_idle = batch.iter().all(|pending| pending.is_idle);
+        let (asked, for_relays) = (claim.limit as usize, batch.iter().all(|p| p.is_relay));
         let mut leased = match self.lease_now(queue, claim, is_idle).await {
             Ok(look) if !look.items.is_empty() => look.items.into_iter(),
             nothing => {
@@ -73,15 +82,39 @@ impl Engine {
                 return Vec::new();
             }
         };
-        let mut waiting = batch.into_iter();
+        let is_brisk = (BRISK..asked).contains(&leased.len());
+        let mut shares: Vec<_> = batch.iter().map(|pending| pending.limit as usize).collect();
+        if for_relays {
+            shares = deal(leased.len(), &shares);
+        }
+        let (mut waiting, mut shares) = (batch.into_iter(), shares.into_iter());
         while leased.len() > 0
-            && let Some(pending) = waiting.next()
+            && let Some((pending, share)) = waiting.next().zip(shares.next())
         {
-            let items = leased.by_ref().take(pending.limit as usize).collect();
+            let items = leased.by_ref().take(share).collect();
             drop(pending.reply.send(Ok(Look { items, retry_in: None })));
+        }
+        if for_relays && is_brisk {
+            tokio::time::sleep(GATHERING).await;
         }
         waiting.collect()
     }
+}
+
+/// Shares `count` out one at a time, so that a relay with room for all does not leave others idle.
+fn deal(mut count: usize, limits: &[usize]) -> Vec<usize> {
+    let mut shares = vec![0; limits.len()];
+    for round in 0..count {
+        let open = shares.iter_mut().zip(limits).filter(|(_, limit)| **limit > round);
+        for (share, _) in open.take(count) {
+            *share += 1;
+            count -= 1;
+        }
+        if count == 0 {
+            break;
+        }
+    }
+    shares
 }
 
 /// Whether any consumer of the name would be given the same copies.
@@ -89,4 +122,14 @@ pub(super) fn is_for_anyone(claim: &Claim) -> bool {
     !matches!(claim.take, Take::Among { .. })
         && claim.modes == DeliveryModes::Both
         && claim.holding.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_claim_is_dealt_evenly_within_each_limit() {
+        assert_eq!(super::deal(2, &[64, 64, 64]), [1, 1, 0]);
+        assert_eq!(super::deal(8, &[64, 1, 64]), [4, 1, 3]);
+        assert_eq!(super::deal(7, &[2, 5]), [2, 5]);
+    }
 }

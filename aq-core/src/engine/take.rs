@@ -26,6 +26,8 @@ pub(crate) struct Selection {
     pub(crate) bodies: bool,
     /// Set for a consumer that may hold several members of a group.
     pub(crate) held_members: Option<HeldMembers>,
+    /// Whether it is a server's, which passes batches on to a client that may be slow.
+    pub(crate) is_relay: bool,
     /// Has the calls that are under way end empty rather than wait any more.
     pub(crate) hurry: Notify,
 }
@@ -416,7 +418,7 @@ impl Taker<'_, '_> {
         let held_members = self.selection.held_members.as_ref();
         let holding = held_members.map(HeldMembers::seqs).unwrap_or_default();
         let claim = Claim { holding, ..claim.clone() };
-        let leased = self.engine.lease(queue, claim, self.is_idle).await?;
+        let leased = self.engine.lease(queue, claim, self.is_idle, self.selection.is_relay).await?;
         let items = leased.items.into_iter().map(|(copy, mut lease)| {
             if let Some(held) = held_members.filter(|_| copy.message.group_key.is_some()) {
                 lease.list_in(held);

@@ -15,6 +15,7 @@ on_both_databases! {
     what_is_unsettled_counts_only_if_the_client_is_lost,
     stopping_stores_what_came_and_hands_back_what_is_unsettled,
     a_link_ends_with_its_queue,
+    an_acknowledgement_that_nobody_awaits_is_stored_by_itself,
     what_is_undeliverable_here_is_left_to_others,
 }
 
@@ -145,4 +146,15 @@ fn a_link_ends_with_its_queue(db: &Db) {
     db.ok("queue drop q --force");
     client.gets_detached("amqp:resource-deleted", "\"q\"");
     assert_rejected(client.send(0, &text("late")), "amqp:not-found", "\"q\"");
+}
+
+fn an_acknowledgement_that_nobody_awaits_is_stored_by_itself(db: &Db) {
+    let server = Server::on(db);
+    server.enqueue("q", &["a"]);
+    let mut client = server.client();
+    client.attach(&receiver(0, "q"));
+    client.allow(0, 1, false);
+    let (ids, _) = client.receive(1);
+    client.dispose(ids[0], true, Accepted {});
+    server.until(|server| server.contents("q").is_empty());
 }

@@ -95,6 +95,7 @@ impl<'a> Session<'a> {
             transform: None,
             bodies: true,
             held_members: None,
+            is_relay: false,
             hurry: tokio::sync::Notify::new(),
         };
         while !self.ending.is_cancelled() {

@@ -1,0 +1,74 @@
+//! A link's acknowledgements on their way to the database.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::settlement::carry_out;
+use super::wire::{Token, Wire};
+use crate::protocol::Verdict;
+
+/// Those that nobody waits for are stored on this beat. All links share it, so that theirs become
+/// one statement.
+const BEAT_MICROS: u32 = 5000;
+
+pub(super) struct Acks {
+    wire: Arc<Wire>,
+    waiting: Vec<Verdict<Token>>,
+    /// When those that are waiting are to start.
+    due: Option<Instant>,
+    storing: FuturesUnordered<BoxFuture<'static, ()>>,
+}
+
+impl Acks {
+    pub(super) fn new(wire: Arc<Wire>) -> Self {
+        Self { wire, waiting: Vec::new(), due: None, storing: FuturesUnordered::new() }
+    }
+
+    pub(super) fn add(&mut self, verdicts: Vec<Verdict<Token>>) {
+        let is_awaited = verdicts.iter().any(|verdict| !verdict.ticket.is_settled);
+        self.waiting.extend(verdicts);
+        if is_awaited {
+            self.start();
+        } else if self.due.is_none() && !self.waiting.is_empty() {
+            let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            let left = BEAT_MICROS - clock.subsec_micros() % BEAT_MICROS;
+            self.due = Some(Instant::now() + Duration::from_micros(left.into()));
+        }
+    }
+
+    /// Starts to store those that are waiting.
+    pub(super) fn start(&mut self) {
+        if !self.waiting.is_empty() {
+            let (wire, verdicts) = (self.wire.clone(), std::mem::take(&mut self.waiting));
+            let mut storing = async move { carry_out(&wire, verdicts).await }.boxed();
+            if (&mut storing).now_or_never().is_none() {
+                self.storing.push(storing);
+            }
+        }
+        self.due = None;
+    }
+
+    /// Keeps them moving, and never ends. It may be dropped at any time.
+    pub(super) async fn run(&mut self) {
+        loop {
+            let due = self.due;
+            tokio::select! {
+                Some(()) = self.storing.next() => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.start(),
+                else => pending().await,
+            }
+        }
+    }
+
+    /// Waits until all are stored.
+    pub(super) async fn finish(&mut self) {
+        self.start();
+        while self.storing.next().await.is_some() {}
+    }
+}
