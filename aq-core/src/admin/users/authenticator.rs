@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::{self, BoxFuture, FutureExt};
 use tokio::time::Instant;
 
 use super::passwords;
 use crate::api::opaque_debug;
+use crate::engine::closed;
 use crate::{Admin, Aq, Error, ErrorKind, Grant, Privilege, Result, lock, name};
 
 /// How long a server goes by the users as it last read them.
@@ -37,11 +39,15 @@ pub struct Authenticator {
 
 struct Shared {
     admin: Admin,
-    users: Mutex<Option<(Instant, Arc<Users>)>>,
+    latest: Mutex<Option<Reading>>,
     /// Keyed digests of the logins that were found right, so that a repeat needs no slow hash.
     proven: Mutex<HashSet<u64>>,
     digests: RandomState,
 }
+
+/// When the users were read, and what came of it.
+type Read = (Instant, Result<Arc<Users>>);
+type Reading = future::Shared<BoxFuture<'static, Read>>;
 
 /// By folded name.
 type Users = HashMap<String, User>;
@@ -70,8 +76,8 @@ pub struct Rights(Arc<[Grant]>);
 impl Authenticator {
     /// Goes by the users that are stored in this database.
     pub fn new<C: ?Sized>(aq: &Aq<C>) -> Self {
-        let (users, proven, digests) = Default::default();
-        let shared = Arc::new(Shared { admin: aq.admin(), users, proven, digests });
+        let (latest, proven, digests) = Default::default();
+        let shared = Arc::new(Shared { admin: aq.admin(), latest, proven, digests });
         Self { shared, allows_anonymous: false }
     }
 
@@ -111,21 +117,37 @@ impl Authenticator {
         Ok(!self.users().await?.is_empty())
     }
 
+    /// However many ask at once, there is one read.
     async fn users(&self) -> Result<Arc<Users>> {
-        if let Some((read_at, users)) = &*lock(&self.shared.users)
-            && read_at.elapsed() < FRESH_FOR
-        {
-            return Ok(users.clone());
+        let is_fresh = |(at, _): &Read| at.elapsed() < FRESH_FOR;
+        loop {
+            let reading = {
+                let mut latest = lock(&self.shared.latest);
+                latest.take_if(|latest| latest.peek().is_some_and(|read| !is_fresh(read)));
+                latest.get_or_insert_with(|| start_reading(&self.shared.admin)).clone()
+            };
+            // One that nobody waited for may have ended long ago.
+            let read = reading.await;
+            if is_fresh(&read) {
+                return read.1;
+            }
         }
-        let read_at = Instant::now();
-        let accounts = self.shared.admin.read_accounts().await?.by_key.into_iter();
-        let users = Arc::new(Users::from_iter(accounts.map(|(key, account)| {
-            let rights = Rights(account.info().grants.into());
-            (key, User { name: account.name, hash: account.hash, rights })
-        })));
-        *lock(&self.shared.users) = Some((read_at, users.clone()));
-        Ok(users)
     }
+}
+
+/// In a task, or a caller that is no longer polled would keep the heartbeat's connection.
+fn start_reading(admin: &Admin) -> Reading {
+    let reader = admin.clone();
+    let task = admin.engine.spawn_write(async move {
+        let users = reader.read_accounts().await.map(|accounts| {
+            Arc::new(Users::from_iter(accounts.by_key.into_iter().map(|(key, account)| {
+                let rights = Rights(account.info().grants.into());
+                (key, User { name: account.name, hash: account.hash, rights })
+            })))
+        });
+        (Instant::now(), users)
+    });
+    task.map(|read| read.unwrap_or_else(|_| (Instant::now(), Err(closed())))).boxed().shared()
 }
 
 impl Identity {
