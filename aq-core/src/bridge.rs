@@ -57,7 +57,8 @@ pub struct Subscription {
 pub trait Outlet: Send + Sync {
     /// Sends the messages in order, and gives the broker's verdict on each. The broker should drop
     /// a repeat of a deduplication key. An error of the kind `InvalidInput`, `InvalidPayload` or `LimitExceeded`
-    /// refuses its message for good.
+    /// refuses its message for good. `Storage` says that the broker did not take it, and that the
+    /// fault may be either's.
     async fn send(&mut self, messages: Vec<(MessageId, Message)>) -> Vec<Result<()>>;
 }
 
@@ -67,8 +68,9 @@ pub trait Inlet: Send {
     /// Waits for a message, and gives it with those that have come behind it.
     async fn receive(&mut self) -> Result<Vec<Arrival>>;
 
-    /// Tells the broker that all messages given so far are stored.
-    async fn accept(&mut self) -> Result<()>;
+    /// Tells the broker which messages are stored. `stored` has an entry for each that the last
+    /// `receive` gave, and the others are handed back without a failed attempt.
+    async fn accept(&mut self, stored: &[bool]) -> Result<()>;
 
     /// Hands back what was not accepted, without a failed attempt.
     async fn close(self: Box<Self>) -> Result<()>;

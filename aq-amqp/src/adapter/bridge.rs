@@ -110,9 +110,14 @@ impl Inlet for Inbound {
         Ok(arrivals)
     }
 
-    async fn accept(&mut self) -> Result<()> {
-        let accept = |settler: Settler| settler.settle(DeliveryState::Accepted(Accepted {}));
-        try_join_all(self.held.0.drain(..).map(accept).collect::<Vec<_>>()).await.map(drop)
+    async fn accept(&mut self, stored: &[bool]) -> Result<()> {
+        let settled = self.held.0.drain(..).enumerate().map(|(index, settler)| {
+            settler.settle(match stored.get(index) {
+                Some(true) => DeliveryState::Accepted(Accepted {}),
+                _ => DeliveryState::Released(Released {}),
+            })
+        });
+        try_join_all(settled.collect::<Vec<_>>()).await.map(drop)
     }
 
     async fn close(self: Box<Self>) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use aq_core::{Error, ErrorKind};
-use fe2o3_amqp_types::definitions;
+use fe2o3_amqp_types::definitions::{self, AmqpError, ErrorCondition};
 use serde_amqp::Value;
 
 pub(super) fn invalid(text: impl Display) -> Error {
@@ -56,6 +56,22 @@ pub(super) fn condition(
     let said = format!("{name} {}", error.description.unwrap_or_default());
     let said: String = said.trim_end().chars().take(500).collect();
     Error::new(kind, format!("{what}: {said:?}"))
+}
+
+/// Why a broker has rejected a message.
+pub(super) fn rejection(error: Option<definitions::Error>) -> Error {
+    let internal = ErrorCondition::AmqpError(AmqpError::InternalError);
+    match &error {
+        // Its commit may have been cut off.
+        Some(cause) if cause.condition == internal => {
+            let what = "the message may or may not have arrived";
+            let said = condition(what, error, ErrorKind::OutcomeUnknown);
+            Error::new(ErrorKind::OutcomeUnknown, said.to_string())
+        }
+        // Artemis says `failed` of a fault of its own, and of a message that it cannot store.
+        Some(_) => condition("it refused the message", error, ErrorKind::Storage),
+        None => Error::new(ErrorKind::InvalidPayload, "it refused the message"),
+    }
 }
 
 /// The pause after this many failed connections in a row: from 0.1 s, doubling up to 5 s.

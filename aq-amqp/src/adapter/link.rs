@@ -125,7 +125,8 @@ impl Link {
             }
             Some((Performative::Transfer(transfer), payload)) if self.is_receiver => {
                 self.next_incoming = self.next_incoming.wrapping_add(1);
-                self.incoming_window = self.incoming_window.saturating_sub(1);
+                let left = self.incoming_window.checked_sub(1);
+                self.incoming_window = left.ok_or_else(|| breach("it sends past the window"))?;
                 Ok(Event::Transfer(transfer, payload))
             }
             Some((other, _)) => Err(ending(other)),

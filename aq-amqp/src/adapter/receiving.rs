@@ -18,6 +18,8 @@ use super::terminus::Terminus;
 
 /// The broker is made to pause while this much has arrived and is not yet taken.
 const READY_BYTES: usize = 32 << 20;
+/// How many deliveries past its credit a broker is forgiven, as some overshoot a drain.
+const LEEWAY: usize = 64;
 const LARGEST_MESSAGE: usize = 1 << 30;
 
 type Reply = oneshot::Sender<Result<()>>;
@@ -274,6 +276,9 @@ impl Receiving {
         flight.draining = flight.draining.map(|_| Instant::now());
         let (id, mut parts) = match (flight.partial.take(), transfer.delivery_id) {
             (Some(partial), _) => partial,
+            (None, Some(_)) if flight.ready.len() > LEEWAY + self.prefetch as usize => {
+                return Err(breach("it sends without credit"));
+            }
             (None, Some(id)) => {
                 link.delivery_count = link.delivery_count.wrapping_add(1);
                 (id, BytesMut::new())

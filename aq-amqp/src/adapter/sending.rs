@@ -7,10 +7,10 @@ use bytes::Bytes;
 use fe2o3_amqp_types::messaging::DeliveryState;
 use fe2o3_amqp_types::performatives::Disposition;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Broker;
-use super::errors::{condition, pause_after, silent, unavailable};
+use super::errors::{pause_after, rejection, silent, unavailable};
 use super::link::{Event, Link};
 use super::terminus::Terminus;
 
@@ -44,6 +44,8 @@ pub(super) struct Sending {
     rest: Bytes,
     /// When a frame was last sent, or an outcome heard.
     moved_at: Instant,
+    /// How many connections in a row have failed, or have ended before an outcome.
+    failures: u32,
 }
 
 impl Sending {
@@ -54,7 +56,17 @@ impl Sending {
     ) -> Self {
         let (waiting, unsettled, rest) = Default::default();
         let moved_at = Instant::now();
-        Self { broker, target, requests, waiting, unsettled, next_id: 0, rest, moved_at }
+        Self {
+            broker,
+            target,
+            requests,
+            waiting,
+            unsettled,
+            next_id: 0,
+            rest,
+            moved_at,
+            failures: 0,
+        }
     }
 
     pub(super) async fn run(mut self, mut link: Link) {
@@ -77,32 +89,36 @@ impl Sending {
                 return self.refuse(&unavailable(error), |_| true);
             }
             tracing::warn!(%error, "a producer lost its connection");
-            let Some(again) = self.reconnect().await else { return };
+            let Some(again) = self.reconnect(unavailable(error)).await else { return };
             link = again;
         }
         link.close(true).await.ok();
     }
 
     /// Tries only while a send is waiting. Gives `None` once the producer is gone.
-    async fn reconnect(&mut self) -> Option<Link> {
-        let (patience, mut failures) = (self.broker.timeout, 0_u32);
-        let mut error = self.broker.blame(silent(patience));
+    async fn reconnect(&mut self, mut error: Error) -> Option<Link> {
+        let patience = self.broker.timeout;
         loop {
             self.refuse(&error, |request| request.made_at.elapsed() >= patience);
             let Some(first) = self.waiting.front() else {
                 self.waiting.push_back(self.requests.recv().await?);
-                failures = 0;
+                (error, self.failures) = (self.broker.blame(silent(patience)), 0);
                 continue;
             };
-            let deadline = first.made_at + patience;
-            match timeout_at(deadline, Link::open(&self.broker, &self.target)).await {
+            let (deadline, failures) = (first.made_at + patience, self.failures);
+            self.failures = failures.saturating_add(1);
+            let opening = async {
+                if failures > 0 {
+                    sleep(pause_after(failures)).await;
+                }
+                Link::open(&self.broker, &self.target).await
+            };
+            match timeout_at(deadline, opening).await {
                 Ok(Ok(link)) => return Some(link),
                 Ok(Err(lasting)) if !lasting.is_retryable() => self.refuse(&lasting, |_| true),
-                Ok(Err(passing)) => {
-                    (error, failures) = (passing, failures.saturating_add(1));
-                    sleep_until(deadline.min(Instant::now() + pause_after(failures))).await;
-                }
-                Err(_) => {}
+                Ok(Err(passing)) => error = passing,
+                // The next in line must not spend its time in a long pause.
+                Err(_) => self.failures = 1,
             }
         }
     }
@@ -181,9 +197,7 @@ impl Sending {
     fn hear(&mut self, link: &mut Link, disposition: &Disposition) -> Result<()> {
         let outcome = match disposition.state.clone() {
             Some(DeliveryState::Accepted(_)) => Ok(()),
-            Some(DeliveryState::Rejected(rejected)) => {
-                Err(condition("it refused the message", rejected.error, ErrorKind::InvalidPayload))
-            }
+            Some(DeliveryState::Rejected(rejected)) => Err(rejection(rejected.error)),
             Some(DeliveryState::Released(_) | DeliveryState::Modified(_)) => {
                 Err(unavailable("it handed the message back"))
             }
@@ -205,7 +219,7 @@ impl Sending {
                 }
             }
         }
-        self.moved_at = Instant::now();
+        (self.moved_at, self.failures) = (Instant::now(), 0);
         Ok(())
     }
 }

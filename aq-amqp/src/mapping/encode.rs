@@ -34,6 +34,7 @@ pub(crate) fn encode(received: &Received, address: &str, kind: Kind) -> Result<B
         ttl: end.map(|end| end - now),
         expiry: end.map(|end| stored(names::EXPIRATION).unwrap_or(end)),
         delivery_count: received.attempts(),
+        is_send: false,
     };
     envelope.write()
 }
@@ -61,6 +62,7 @@ pub(crate) fn encode_message(
         ttl: end.map(|end| (end - now).max(1)),
         expiry: end.map(|end| kept(end).unwrap_or(end)),
         delivery_count: 0,
+        is_send: true,
     };
     envelope.write()
 }
@@ -80,6 +82,7 @@ struct Envelope<'a> {
     ttl: Option<i64>,
     expiry: Option<i64>,
     delivery_count: u32,
+    is_send: bool,
 }
 
 impl Envelope<'_> {
@@ -216,7 +219,9 @@ impl Envelope<'_> {
                     | (names::USER, Value::String(_))
                     | (names::GROUP_SEQUENCE, Value::Int(_))
             );
-            if is_left_out || headers().any(|(header, _)| header == name) {
+            // It is the key of an earlier send, so the broker would drop this one.
+            let is_stale = self.is_send && name == names::DUPLICATE_ID;
+            if is_left_out || is_stale || headers().any(|(header, _)| header == name) {
                 continue;
             }
             out.string(name);

@@ -9,6 +9,9 @@ use crate::engine::{Engine, SendOptions, would_deadlock};
 use crate::store::Tx;
 use crate::{Error, ErrorKind, Message, MessageId, Result};
 
+/// The annotations by which a message goes out under its first sender's id, or under none.
+const SENDERS_ID: [&str; 2] = ["jms.message_id", "jms.plain_to"];
+
 /// The receipt for one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Enqueued {
@@ -82,7 +85,24 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
         self
     }
 
+    /// For the JMS layer: a message keeps the id that its sender gave it, and a JSON or XML queue
+    /// takes text that parses.
+    #[doc(hidden)]
+    pub fn for_jms(mut self) -> Self {
+        self.options.is_from_jms = true;
+        self
+    }
+
+    /// What an application makes of a received message is a new one. Under the old id, a receiver
+    /// would take it for a repeat.
+    fn drop_senders_ids(&mut self) {
+        for message in self.messages.iter_mut().flatten().filter(|_| !self.options.is_from_jms) {
+            message.headers.annotations.retain(|name, _| !SENDERS_ID.contains(&name.as_str()));
+        }
+    }
+
     async fn send(mut self) -> Result<Vec<Enqueued>> {
+        self.drop_senders_ids();
         if self.immediate && self.tx.take().is_some() && self.engine.store.has_single_writer() {
             return Err(would_deadlock("an immediate enqueue would wait for this transaction"));
         }
@@ -93,7 +113,8 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
 impl<C: ?Sized> Enqueue<'static, Enqueued, C> {
     /// Transforms and checks the message and gives it its id, but leaves the send to
     /// [`Queue::enqueue_prepared`](crate::Queue::enqueue_prepared). It must not be buffered.
-    pub async fn prepare(self) -> Result<Prepared> {
+    pub async fn prepare(mut self) -> Result<Prepared> {
+        self.drop_senders_ids();
         if self.tx.is_some() || self.immediate {
             return Err(Error::invalid("give in_tx and immediate to enqueue_prepared instead"));
         }

@@ -11,13 +11,17 @@ use super::transforms::Outgoing;
 use super::{Engine, QueueState, closed, lend};
 use crate::expr::Subject;
 use crate::store::{NewMessage, QueueId, Tx};
-use crate::{BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Received, Result, Wait};
+use crate::{
+    Body, BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Received, Result, Wait,
+};
 use crate::{lock, name};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SendOptions {
     pub(crate) transform: Option<String>,
     pub(crate) allow_no_recipients: bool,
+    /// JMS has only text for JSON and XML.
+    pub(crate) is_from_jms: bool,
 }
 
 /// Sends merge if they were routed by the same definition and need the same durability.
@@ -90,6 +94,8 @@ impl Engine {
         in_tx: bool,
         options: &SendOptions,
     ) -> Result<NewMessage> {
+        let typed = options.is_from_jms.then(|| as_document(queue, message)).transpose()?.flatten();
+        let message = typed.as_ref().unwrap_or(message);
         let id = message.headers.id.unwrap_or_else(MessageId::generate);
         let stored = message.to_stored(id, &self.config.limits)?;
         check_headers(queue, message, in_tx)?;
@@ -231,6 +237,18 @@ fn check_headers(queue: &QueueState, message: &Message, in_tx: bool) -> Result<(
         return Err(Error::invalid("a buffered message cannot have a delay").with_ora(25297));
     }
     Ok(())
+}
+
+/// Reads a text as the type of a JSON or XML queue.
+fn as_document(queue: &QueueState, message: &Message) -> Result<Option<Message>> {
+    let read = match (message.body().kind(), queue.record.table.settings.payload) {
+        (BodyKind::Text, Some(BodyKind::Json)) => Body::json_text(message.body().as_text()?),
+        (BodyKind::Text, Some(BodyKind::Xml)) => Body::xml(message.body().as_text()?),
+        _ => return Ok(None),
+    };
+    let body =
+        read.map_err(|error| error.context(format!("queue {:?}", queue.name())).with_ora(25215))?;
+    Ok(Some(Message { body, headers: message.headers.clone() }))
 }
 
 async fn check_payload(queue: &QueueState, message: &Message, ora: u32) -> Result<()> {

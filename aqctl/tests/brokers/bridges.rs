@@ -19,6 +19,8 @@ on_both_brokers!(shared:
     a_source_keeps_what_it_cannot_let_in,
     a_source_drops_what_comes_again,
     a_source_subscribes_to_a_topic,
+    messages_made_of_a_received_one_are_no_repeats,
+    a_json_queue_takes_text_that_parses,
     a_stopped_queue_costs_the_brokers_messages_no_attempt,
 );
 
@@ -225,6 +227,53 @@ async fn a_source_drops_what_comes_again(peer: &Peer) {
     let status = source_when(&aq, |status| status.repeats >= 2 && status.failures == 0).await;
     assert_eq!((status.received, status.rejected), (2, 1));
     assert_eq!(aq.admin().stats("in").await.unwrap().total.ready, 2);
+}
+
+async fn messages_made_of_a_received_one_are_no_repeats(peer: &Peer) {
+    let (aq, queue) = (home(peer).await, peer.queue());
+    let address = format!("{}@far", queue.name());
+    aq.admin().add_subscriber("out", Subscriber::new("all").forward_to(&*address)).await.unwrap();
+    aq.admin().add_source(Source::new("legacy", address, "in")).await.unwrap();
+    let producer = peer.broker().producer(&queue).await.unwrap();
+    producer.send(priced(1)).await.unwrap();
+    let received = next(&mut aq.queue("in").consumer(None)).await;
+
+    // As the listener stores it.
+    let derived = Message::clone(&received).with_property("_AMQ_DUPL_ID", queue.name());
+    aq.queue("out").enqueue_all([derived.clone(), derived.clone()]).await.unwrap();
+    let status = source_when(&aq, |status| status.received + status.repeats == 3).await;
+    assert_eq!(status.repeats, 0);
+
+    let other = peer.queue();
+    let producer = peer.broker().producer(&other).await.unwrap();
+    producer.send_all(vec![derived.clone(), derived, "last".into()]).await.unwrap();
+    let mut consumer = peer.broker().consumer(&other).await.unwrap();
+    assert_eq!(texts(&mut consumer, 2).await, [r#"{"price":1}"#; 2]);
+}
+
+async fn a_json_queue_takes_text_that_parses(peer: &Peer) {
+    let (aq, queue) = (home(peer).await, peer.queue());
+    let source = Source::new("legacy", format!("{}@far", queue.name()), "in");
+    aq.admin().add_source(source).await.unwrap();
+    let producer = peer.broker().producer(&queue).await.unwrap();
+    producer.send_all(vec![r#"{"price":1}"#.into(), "{".into()]).await.unwrap();
+    let status = source_when(&aq, |status| status.received + status.rejected == 2).await;
+    assert_eq!(status.received, 1);
+    assert_eq!(next(&mut aq.queue("in").consumer(None)).await.body(), priced(1).body());
+}
+
+#[test]
+fn the_listener_reads_text_as_its_queues_type() {
+    let peer = Peer::shared(Product::Listener);
+    run(async {
+        let queue = peer.json_queue();
+        let producer = peer.broker().producer(&queue).await.unwrap();
+        let error = producer.send("{".into()).await.unwrap_err();
+        assert!(error.to_string().contains("not valid JSON"), "{error}");
+        producer.send(r#"{"price":1}"#.into()).await.unwrap();
+        let mut consumer = peer.broker().consumer(&queue).await.unwrap();
+        assert_eq!(next(&mut consumer).await.body(), priced(1).body());
+    });
 }
 
 async fn a_source_subscribes_to_a_topic(peer: &Peer) {

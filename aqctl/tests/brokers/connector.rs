@@ -1,11 +1,18 @@
 //! What a runner hands to a connector, whose broker is played by the test.
 
-use aq::bridge::{Connector, Inlet, Outlet, Remote, Subscription};
-use aq::{Aq, Error, ErrorKind, Link, Message, MessageId, QueueSpec, Result, Subscriber};
+use std::time::SystemTime;
+
+use aq::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
+use aq::{
+    Aq, Direction, Error, ErrorKind, Link, Message, MessageId, QueueSpec, Received, Result, Source,
+    Subscriber,
+};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::until;
+
+const RETRIES: u32 = 2;
 
 type Offer = (Message, oneshot::Sender<Result<()>>);
 
@@ -40,7 +47,7 @@ async fn forwarding() -> Aq {
     let aq = aq::connect("memory:").await.unwrap();
     let admin = aq.admin();
     admin.add_link(Link::new("far", "amqp://127.0.0.1:1")).await.unwrap();
-    admin.create_queue(QueueSpec::new("out").multi_consumer()).await.unwrap();
+    admin.create_queue(QueueSpec::new("out").multi_consumer().max_retries(RETRIES)).await.unwrap();
     admin.add_subscriber("out", Subscriber::new("all").forward_to("orders@far")).await.unwrap();
     aq
 }
@@ -67,5 +74,125 @@ fn a_message_keeps_its_key_until_it_is_refused() {
         let bulky = Message::empty().with_property("a", "a".repeat(100_000));
         aq.queue("out").enqueue(bulky).await.unwrap();
         assert_eq!(key_of_next(None).await, None);
+    });
+}
+
+struct Offers(mpsc::UnboundedReceiver<Offer>);
+
+impl Offers {
+    /// The first goes in a batch of its own, and the others together.
+    async fn of(aq: &Aq, texts: &[&str]) -> Self {
+        let (offer, offers) = mpsc::unbounded_channel();
+        aq.queue("out").enqueue_all(texts.iter().map(|text| Message::text(*text))).await.unwrap();
+        tokio::spawn(aq.runner().connector(Puppet(offer)).run());
+        Self(offers)
+    }
+
+    /// Answers the next offer, and gives its key.
+    async fn answer(&mut self, text: &str, fault: Option<ErrorKind>) -> String {
+        let (message, reply) = self.0.recv().await.unwrap();
+        assert_eq!(message.body().as_text().unwrap(), text);
+        reply.send(fault.map_or(Ok(()), |kind| Err(Error::new(kind, "no")))).unwrap();
+        message.dedup_key().unwrap().to_owned()
+    }
+}
+
+#[test]
+fn a_refusal_leaves_the_keys_of_other_messages_alone() {
+    crate::run(async {
+        let mut offers = Offers::of(&forwarding().await, &["first", "a", "bad", "c"]).await;
+        offers.answer("first", None).await;
+        let a = offers.answer("a", None).await;
+        let bad = offers.answer("bad", Some(ErrorKind::InvalidPayload)).await;
+        let c = offers.answer("c", Some(ErrorKind::OutcomeUnknown)).await;
+
+        assert_eq!(offers.answer("a", None).await, a);
+        assert_ne!(offers.answer("bad", None).await, bad);
+        assert_eq!(offers.answer("c", None).await, c);
+    });
+}
+
+#[test]
+fn every_one_of_many_refused_messages_gets_a_new_key() {
+    crate::run(async {
+        let (aq, texts) = (forwarding().await, ["bad"; 100]);
+        let (mut offers, mut keys) = (Offers::of(&aq, &texts).await, Vec::new());
+        for text in texts {
+            keys.push(offers.answer(text, Some(ErrorKind::InvalidPayload)).await);
+        }
+        until(async || aq.admin().propagations().await.unwrap()[0].pending == 0).await;
+        assert_eq!(aq.admin().redrive("out").await.unwrap(), 100);
+        for text in texts {
+            assert!(!keys.contains(&offers.answer(text, None).await));
+        }
+    });
+}
+
+#[test]
+fn messages_wait_for_a_broker_that_fails_on_all_of_them() {
+    crate::run(async {
+        let (aq, failed) = (forwarding().await, Some(ErrorKind::Storage));
+        let mut offers = Offers::of(&aq, &["first", "a", "bad", "c"]).await;
+        offers.answer("first", None).await;
+        let mut keys = Vec::new();
+        for text in ["a", "bad", "c", "a"] {
+            keys.push(offers.answer(text, failed).await);
+        }
+        assert!(!keys.contains(&offers.answer("a", None).await));
+        offers.answer("bad", failed).await;
+        offers.answer("c", None).await;
+        until(async || aq.admin().propagations().await.unwrap()[0].pending == 0).await;
+
+        // With none behind it to show that the broker works, it uses up its retries.
+        assert_eq!(aq.admin().redrive("out").await.unwrap(), 1);
+        for _ in 0..=RETRIES {
+            offers.answer("bad", failed).await;
+        }
+        until(async || aq.admin().propagations().await.unwrap()[0].pending == 0).await;
+    });
+}
+
+/// Sends a good message without an id and an unreadable one, and tells which were accepted.
+#[derive(Clone)]
+struct Feeder(mpsc::UnboundedSender<Vec<bool>>);
+
+#[async_trait]
+impl Connector for Feeder {
+    async fn outlet(&self, _: &Remote) -> Result<Box<dyn Outlet>> {
+        Err(Error::new(ErrorKind::Unsupported, "it only receives"))
+    }
+
+    async fn inlet(&self, _: &Remote, _: &Subscription) -> Result<Box<dyn Inlet>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Inlet for Feeder {
+    async fn receive(&mut self) -> Result<Vec<Arrival>> {
+        let good = Received::new("a".into(), MessageId::from_bytes([1; 16]), SystemTime::now());
+        let reads = [Ok(good), Err(Error::new(ErrorKind::InvalidPayload, "unreadable"))];
+        Ok(reads.map(|read| Arrival::new("encoded".into(), read, None)).into())
+    }
+
+    async fn accept(&mut self, stored: &[bool]) -> Result<()> {
+        self.0.send(stored.to_vec()).ok();
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn what_is_stored_is_accepted_though_a_reject_cannot_be_kept() {
+    crate::run(async {
+        let (aq, (accept, mut accepted)) = (forwarding().await, mpsc::unbounded_channel());
+        aq.admin().create_queue(QueueSpec::new("in")).await.unwrap();
+        aq.admin().add_source(Source::new("legacy", "orders@far", "in")).await.unwrap();
+        aq.admin().stop_queue("legacy.rejects", Direction::Enqueue).await.unwrap();
+        tokio::spawn(aq.runner().connector(Feeder(accept)).run());
+        assert_eq!(accepted.recv().await.unwrap(), [true, false]);
     });
 }

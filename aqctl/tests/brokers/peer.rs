@@ -78,6 +78,11 @@ impl Peer {
         Queue::new(self.server.lock().unwrap().add("queue"))
     }
 
+    /// Only the listener has one.
+    pub(crate) fn json_queue(&self) -> Queue {
+        Queue::new(self.server.lock().unwrap().add("json"))
+    }
+
     pub(crate) fn topic(&self) -> Topic {
         Topic::new(self.server.lock().unwrap().add("topic"))
     }
@@ -182,9 +187,13 @@ impl Server {
         self.destinations += 1;
         let name = format!("{kind}{}", self.destinations);
         if self.product == Product::Listener {
-            let topic = if kind == "topic" { "--multi-consumer" } else { "" };
+            let more = match kind {
+                "topic" => "--multi-consumer",
+                "json" => "--payload json",
+                _ => "",
+            };
             self.folder
-                .ok(&format!("queue create {name} --max-retries 100 --retry-delay 0s {topic}"));
+                .ok(&format!("queue create {name} --max-retries 100 --retry-delay 0s {more}"));
         } else {
             let process = self.process.as_mut().unwrap();
             writeln!(process.0.stdin.as_mut().unwrap(), "{kind} {name}").unwrap();

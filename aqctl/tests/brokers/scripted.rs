@@ -12,24 +12,39 @@ use crate::PATIENCE;
 
 const HEARTBEAT: &[u8] = b"\0\0\0\x08\x02\0\0\0";
 
-/// Plays a script to each client, whatever that says, and tells of its heartbeats.
-fn scripted(script: impl Into<Vec<u8>>) -> (Broker, UnboundedReceiver<()>) {
-    let (script, (beat, beats)) = (script.into(), unbounded_channel());
+#[derive(PartialEq)]
+enum Heard {
+    Client,
+    Heartbeat,
+}
+
+/// Plays a script to each client, whatever that says.
+fn scripted(script: impl Into<Vec<u8>>) -> (Broker, UnboundedReceiver<Heard>) {
+    answering(script.into(), Vec::new())
+}
+
+/// After the script, it gives the answer to the message `ping`.
+fn answering(script: Vec<u8>, answer: Vec<u8>) -> (Broker, UnboundedReceiver<Heard>) {
+    let (tell, heard) = unbounded_channel();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("amqp://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             let mut buffer = [0; 4096];
+            tell.send(Heard::Client).ok();
             client.write_all(&script).ok();
             while let Ok(length @ 1..) = client.read(&mut buffer) {
                 if buffer[..length].ends_with(HEARTBEAT) {
                     client.write_all(HEARTBEAT).ok();
-                    beat.send(()).ok();
+                    tell.send(Heard::Heartbeat).ok();
+                }
+                if buffer[..length].windows(4).any(|word| word == b"ping") {
+                    client.write_all(&answer).ok();
                 }
             }
         }
     });
-    (Broker::new(&url).unwrap().timeout(PATIENCE), beats)
+    (Broker::new(&url).unwrap().timeout(PATIENCE), heard)
 }
 
 fn frame(layer: u8, descriptor: u8, count: u8, fields: &[u8]) -> Vec<u8> {
@@ -52,6 +67,27 @@ fn handshake() -> Vec<u8> {
     .concat()
 }
 
+fn transfer(id: u8, payload: &[u8]) -> Vec<u8> {
+    let mut frame = frame(0, 0x14, 3, &[0x43, 0x52, id, 0xa0, 1, id]);
+    frame[3] += u8::try_from(payload.len()).unwrap();
+    [&frame, payload].concat()
+}
+
+/// A described list of one field.
+fn described(descriptor: u8, field: &[u8]) -> Vec<u8> {
+    frame(0, descriptor, 1, field).split_off(8)
+}
+
+fn error(condition: &str) -> Vec<u8> {
+    let length = u8::try_from(condition.len()).unwrap();
+    described(0x1d, &[&[0xa3, length], condition.as_bytes()].concat())
+}
+
+async fn hear(heard: &mut UnboundedReceiver<Heard>, what: Heard) {
+    let hearing = async { while heard.recv().await.unwrap() != what {} };
+    tokio::time::timeout(PATIENCE, hearing).await.unwrap();
+}
+
 fn orders() -> Queue {
     Queue::new("orders")
 }
@@ -71,9 +107,9 @@ async fn what_is_not_a_broker_gets_a_clear_error() {
 
 #[tokio::test]
 async fn an_idle_connection_sends_heartbeats() {
-    let (broker, mut beats) = scripted(handshake());
+    let (broker, mut heard) = scripted(handshake());
     let _producer = broker.producer(orders()).await.unwrap();
-    tokio::time::timeout(PATIENCE, beats.recv()).await.unwrap().unwrap();
+    hear(&mut heard, Heard::Heartbeat).await;
 }
 
 #[tokio::test]
@@ -97,15 +133,51 @@ async fn a_selector_that_would_be_ignored_is_an_error() {
 
 #[tokio::test]
 async fn a_message_that_cannot_be_read_does_not_hold_up_the_next() {
-    let transfer = |id: u8, payload: &[u8]| {
-        let mut frame = frame(0, 0x14, 3, &[0x43, 0x52, id, 0xa0, 1, id]);
-        frame[3] += u8::try_from(payload.len()).unwrap();
-        [&frame, payload].concat()
-    };
     let script =
         [handshake(), transfer(0, b"\0\x53\x77\xa1\x09a"), transfer(1, b"\0\x53\x77\xa1\x01b")];
     let mut consumer = scripted(script.concat()).0.consumer(orders()).await.unwrap();
     let error = consumer.receive(Wait::Forever).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidPayload, "{error}");
     assert_eq!(crate::texts(&mut consumer, 1).await, ["b"]);
+}
+
+#[tokio::test]
+async fn a_rejection_says_whether_the_message_may_have_arrived() {
+    for (condition, kind) in [
+        ("amqp:internal-error", ErrorKind::OutcomeUnknown),
+        ("amqp:decode-error", ErrorKind::InvalidPayload),
+        ("failed", ErrorKind::Storage),
+    ] {
+        let credit = frame(0, 0x13, 7, b"\x43\x52\x64\x43\x52\x64\x43\x43\x52\x0a");
+        let rejected = [b"\x41\x43\x40\x41", &*described(0x25, &error(condition))].concat();
+        let (broker, _) = answering([handshake(), credit].concat(), frame(0, 0x15, 5, &rejected));
+        let producer = broker.producer(orders()).await.unwrap();
+        let error = producer.send("ping".into()).await.unwrap_err();
+        assert!(error.kind() == kind && error.to_string().contains(condition), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_producer_whose_links_are_ended_pauses_and_gives_the_reason() {
+    let detach = frame(0, 0x16, 3, &[b"\x43\x41", &*error("amqp:link:detach-forced")].concat());
+    let (broker, mut heard) = scripted([handshake(), detach].concat());
+    let (broker, mut sends) = (broker.timeout(Duration::from_millis(500)), 0);
+    // On a busy machine, the short timeout may pass somewhere else first.
+    crate::until(async || {
+        sends += 1;
+        let sending = async { broker.producer(orders()).await?.send("a".into()).await };
+        sending.await.unwrap_err().to_string().contains("detach-forced")
+    })
+    .await;
+    let all = std::iter::from_fn(|| heard.try_recv().ok());
+    assert!(all.filter(|heard| *heard == Heard::Client).count() <= 6 * sends);
+}
+
+#[tokio::test]
+async fn a_consumer_hangs_up_on_a_broker_that_ignores_its_credit() {
+    let flood = (0..=u8::MAX).flat_map(|id| transfer(id, b"\0\x53\x77\x40"));
+    let (broker, mut heard) = scripted([handshake(), flood.collect()].concat());
+    let _consumer = broker.consumer(orders()).prefetch(1).await.unwrap();
+    hear(&mut heard, Heard::Client).await;
+    hear(&mut heard, Heard::Client).await;
 }

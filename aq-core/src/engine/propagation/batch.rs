@@ -13,7 +13,7 @@ use crate::engine::{Seen, failure};
 use crate::message::Origin;
 use crate::store::{self, CopyKey, Found, Micros, Outcome, StoredCopy};
 use crate::time::to_duration;
-use crate::{Message, Result};
+use crate::{Error, Message, Result};
 
 /// A claim of larger messages than its forerunners is cut to this, so that one statement can carry it.
 const MOST_BYTES: usize = 32 << 20;
@@ -25,6 +25,8 @@ pub(super) struct Batch<'a> {
     /// A time of the source's before the claim.
     claimed_after: Micros,
     found: Found,
+    /// Why the next batch could not be claimed, which is reported once this one is done.
+    claim_failure: Option<Error>,
 }
 
 type Leases = Vec<(CopyKey, i64)>;
@@ -35,7 +37,8 @@ type Fates = HashMap<Outcome, Leases>;
 impl<'a> Batch<'a> {
     pub(super) async fn claim(source: &'a Source<'a>, turn: &'a Turn, limit: u32) -> Result<Self> {
         let (token, claimed_after) = (random_id(), turn.saved_at());
-        Ok(Self { source, turn, token, claimed_after, found: source.claim(token, limit).await? })
+        let found = source.claim(token, limit).await?;
+        Ok(Self { source, turn, token, claimed_after, found, claim_failure: None })
     }
 
     pub(super) fn found(&self) -> &Found {
@@ -70,7 +73,8 @@ impl<'a> Batch<'a> {
         if let Some(next) = next.take_if(|_| handed_over.is_err()) {
             next.release().await.ok();
         }
-        handed_over.map(|()| next.filter(|next| !next.found.copies.is_empty()))
+        handed_over?;
+        self.claim_failure.map_or(Ok(next.filter(|next| !next.found.copies.is_empty())), Err)
     }
 
     async fn finish(&self, gone: Leases) -> Result<()> {
@@ -106,6 +110,8 @@ impl<'a> Batch<'a> {
                 }
                 self.sync_holding(going.len()).await?;
             }
+            // Preparing may have taken so long that another runner has taken over.
+            self.turn.confirm().await?;
             let claiming =
                 next_limit.take().map(|limit| Self::claim(self.source, self.turn, limit));
             let (attempt, claimed) = join(
@@ -113,12 +119,23 @@ impl<'a> Batch<'a> {
                 OptionFuture::from(claiming),
             )
             .await;
-            // Whatever a failed claim has leased fails the next check of what is held.
-            *next = claimed.and_then(Result::ok);
+            match claimed.transpose() {
+                Ok(claimed) => *next = claimed,
+                // Whatever it has leased is left to the recovery.
+                Err(error) => self.claim_failure = Some(error),
+            }
             match attempt? {
                 Attempt::Committed(committed) => {
                     self.turn.progress(|progress| progress.looped += looped);
                     return Ok((committed, going));
+                }
+                Attempt::Unexplained(error) => {
+                    // A route starts again with one message, so one that is at fault gets here
+                    // alone until its retries are used up, while the others wait.
+                    if going.len() == 1 {
+                        self.source.settle(going, failure(&error.to_string(), Some(0))).await?;
+                    }
+                    return Err(error);
                 }
                 Attempt::Refused(refused) => {
                     for (index, error) in refused.into_iter().rev() {

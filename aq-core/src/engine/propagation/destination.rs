@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::target::{Target, at_the_target};
 use crate::bridge::{Outlet, is_refusal};
 use crate::engine::runner::Turn;
-use crate::{Error, Message, MessageId, Result};
+use crate::{Error, ErrorKind, Message, MessageId, Result};
 
 const MOST_PROPERTY_BYTES: usize = 64 << 10;
 
@@ -19,6 +19,8 @@ pub(super) enum Attempt {
     Committed(Result<()>),
     /// The next attempt is for the same messages without these.
     Refused(Vec<(usize, Error)>),
+    /// The fault may be the broker's or a message's. The batch must be sent again.
+    Unexplained(Error),
 }
 
 impl Destination {
@@ -70,15 +72,10 @@ impl BrokerTarget {
         Self { outlet, route: route.to_owned(), taken: HashSet::new() }
     }
 
-    /// Artemis remembers the key of a message that it refused, and takes the next try for a repeat.
-    /// So each refusal gives new keys to all messages up to the refused one. And since a refusal
-    /// may go unheard, a message with headers that Artemis may find too large gets no key.
+    /// A refusal may go unheard, and so leave the key as it was. A message with headers that
+    /// Artemis may find too large therefore gets none.
     fn key(&self, turn: &Turn, id: MessageId, message: &Message) -> Option<String> {
-        let (id, route) = (id.to_string(), &self.route);
-        let key = turn.progress(|progress| match &progress.highest_refused {
-            Some(highest) if id <= *highest => format!("{route}:{id}:{}", progress.rejected),
-            _ => format!("{route}:{id}"),
-        });
+        let key = turn.progress(|progress| progress.refusals.key(&self.route, id));
         (message.property_bytes() <= MOST_PROPERTY_BYTES).then_some(key)
     }
 
@@ -97,31 +94,35 @@ impl BrokerTarget {
         if verdicts.len() != places.len() {
             return Err(crate::store::unsupported(&"a connector that leaves messages out"));
         }
-        let (mut refused, mut failure) = (Vec::new(), None);
+        let last_taken = places.iter().zip(&verdicts).rfind(|(_, verdict)| verdict.is_ok());
+        let last_taken = last_taken.map(|((index, _), _)| *index);
+        let (mut refused, mut unexplained, mut failure) = (Vec::new(), None, None);
         for ((index, id), verdict) in places.into_iter().zip(verdicts) {
             match verdict {
                 Ok(()) => self.taken.extend([id]),
-                Err(error) if is_refusal(&error) => {
-                    turn.progress(|progress| {
-                        progress.rejected += 1;
-                        let highest = progress.highest_refused.take();
-                        progress.highest_refused = highest.max(Some(id.to_string()));
-                    });
-                    refused.push((index, error));
+                Err(error) if is_refusal(&error) || error.kind() == ErrorKind::Storage => {
+                    turn.progress(|progress| progress.refusals.note(id));
+                    // A broker that takes a later message is in working order.
+                    if is_refusal(&error) || Some(index) < last_taken {
+                        refused.push((index, error));
+                    } else {
+                        unexplained = unexplained.or(Some(error));
+                    }
                 }
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        if !refused.is_empty() {
+        if !refused.is_empty() || unexplained.is_some() {
             turn.save().await?;
         }
-        match failure {
-            Some(error) => Err(at_the_target(error)),
-            None if refused.is_empty() => {
+        match (failure, unexplained) {
+            (Some(error), _) => Err(at_the_target(error)),
+            (None, Some(error)) => Ok(Attempt::Unexplained(at_the_target(error))),
+            (None, None) if refused.is_empty() => {
                 self.taken.clear();
                 Ok(Attempt::Committed(Ok(())))
             }
-            None => Ok(Attempt::Refused(refused)),
+            (None, None) => Ok(Attempt::Refused(refused)),
         }
     }
 }

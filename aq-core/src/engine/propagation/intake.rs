@@ -34,6 +34,8 @@ pub(in crate::engine) struct Intake {
 }
 
 type Rejects<'a> = Vec<(&'a Arrival, Error)>;
+/// The arrivals that the broker need not send again.
+type Done<'a> = Vec<&'a Arrival>;
 
 impl Intake {
     pub(in crate::engine) async fn run(self) {
@@ -108,15 +110,28 @@ impl Intake {
                 arrivals = inlet.receive() => arrivals?,
             };
             turn.confirm().await?;
-            self.store(&arrivals, rule.as_ref(), turn).await?;
+            let mut done = Done::new();
+            if let Err(error) = self.store(&arrivals, rule.as_ref(), turn, &mut done).await {
+                // Those without a key would be stored again on every try.
+                let is_done = |one: &Arrival| done.iter().any(|done| std::ptr::eq(*done, one));
+                let stored: Vec<bool> = arrivals.iter().map(is_done).collect();
+                timeout(FAREWELL, inlet.accept(&stored)).await.ok();
+                return Err(error);
+            }
             let now = turn.now();
             turn.progress(|progress| progress.note_success(now));
             (due, *failures) = (due.or_else(soon), 0);
-            inlet.accept().await?;
+            inlet.accept(&vec![true; arrivals.len()]).await?;
         }
     }
 
-    async fn store(&self, arrivals: &[Arrival], rule: Option<&Rule>, turn: &Turn) -> Result<()> {
+    async fn store<'a>(
+        &self,
+        arrivals: &'a [Arrival],
+        rule: Option<&Rule>,
+        turn: &Turn,
+        done: &mut Done<'a>,
+    ) -> Result<()> {
         let (mut wanted, mut messages, mut rejects) = (Vec::new(), Vec::new(), Rejects::new());
         let mut skipped = 0;
         for arrival in arrivals {
@@ -146,12 +161,12 @@ impl Intake {
                 Err(error) => rejects.push((arrival, error)),
             }
         }
-        let (sent, repeats) = self.enqueue(&self.source.queue, going, &mut rejects).await?;
+        let (sent, repeats) = self.enqueue(&self.source.queue, going, &mut rejects, done).await?;
         turn.progress(|progress| {
             progress.sent += sent;
             progress.repeats += repeats;
         });
-        let (rejected, repeats) = self.set_aside(rejects).await?;
+        let (rejected, repeats) = self.set_aside(rejects, done).await?;
         turn.progress(|progress| {
             progress.rejected += rejected;
             progress.repeats += repeats;
@@ -161,7 +176,7 @@ impl Intake {
     }
 
     /// Keeps each message as it came or, if not even that can be stored, as its encoding.
-    async fn set_aside(&self, rejects: Rejects<'_>) -> Result<(u64, u64)> {
+    async fn set_aside<'a>(&self, rejects: Rejects<'a>, done: &mut Done<'a>) -> Result<(u64, u64)> {
         let (queue, mut counts) = (&self.source.rejects, (0, 0));
         for (arrival, reason) in rejects {
             let read = arrival.read.iter().map(|read| read.message.clone());
@@ -171,7 +186,7 @@ impl Intake {
                 let message = message.with_property(REASON, storable(&reason));
                 refusals.clear();
                 let (stored, repeats) =
-                    self.enqueue(queue, vec![(arrival, message)], &mut refusals).await?;
+                    self.enqueue(queue, vec![(arrival, message)], &mut refusals, done).await?;
                 counts = (counts.0 + stored, counts.1 + repeats);
                 if refusals.is_empty() {
                     break;
@@ -190,6 +205,7 @@ impl Intake {
         queue: &str,
         mut going: Vec<(&'a Arrival, Message)>,
         refused: &mut Rejects<'a>,
+        done: &mut Done<'a>,
     ) -> Result<(u64, u64)> {
         let state = self.engine.load_queue(None, queue).await?;
         // That is no message's fault.
@@ -200,14 +216,15 @@ impl Intake {
             let key = arrival.key.map(|key| format!("source:{}:{key}", name::fold(&self.name)));
             (message.headers.dedup_key, message.headers.buffered) = (key, false);
         }
+        let options = SendOptions { is_from_jms: true, ..SendOptions::default() };
         let (mut stored, mut repeats) = (0, 0);
         while !going.is_empty() {
             let messages = going.iter().take(most).map(|(_, message)| message.clone()).collect();
-            match self.engine.send(None, queue, messages, &SendOptions::default()).await {
+            match self.engine.send(None, queue, messages, &options).await {
                 Ok(sent) => {
                     let new = sent.iter().filter(|one| !one.is_duplicate).count();
                     (stored, repeats) = (stored + new as u64, repeats + (sent.len() - new) as u64);
-                    going.drain(..sent.len());
+                    done.extend(going.drain(..sent.len()).map(|(arrival, _)| arrival));
                 }
                 Err(error) => match error.index().filter(|_| is_refusal(&error)) {
                     Some(index) => refused.push((going.remove(index).0, error)),

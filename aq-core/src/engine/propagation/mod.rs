@@ -13,6 +13,7 @@ mod batch;
 mod destination;
 mod intake;
 mod links;
+mod refusals;
 mod source;
 mod target;
 
@@ -26,6 +27,7 @@ use batch::Batch;
 use destination::{BrokerTarget, Destination};
 pub(super) use intake::Intake;
 pub(super) use links::Links;
+pub(crate) use refusals::Refusals;
 use source::Source;
 use target::Target;
 
@@ -174,7 +176,10 @@ impl Route {
             let Found { copies, retry_in, .. } = batch.found();
             if copies.is_empty() {
                 batch.check_holds_only(0).await?;
-                turn.progress(|progress| progress.failures = 0);
+                turn.progress(|progress| {
+                    progress.failures = 0;
+                    progress.refusals.rest();
+                });
                 if std::mem::take(&mut has_news) {
                     turn.save().await?;
                 }

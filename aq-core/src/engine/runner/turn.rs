@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::lease::{random_id, storable};
+use crate::engine::propagation::Refusals;
 use crate::engine::{Engine, Memory, is_transient};
 use crate::store::{self, Checkpoint, Micros, PutCheckpoint, QueueRecord, to_json};
 use crate::time::to_micros;
@@ -29,8 +30,7 @@ pub(crate) struct Progress {
     pub(crate) repeats: u64,
     pub(crate) rejected: u64,
     pub(crate) skipped: u64,
-    /// The greatest id of a message that a broker has refused.
-    pub(crate) highest_refused: Option<String>,
+    pub(crate) refusals: Refusals,
     pub(crate) failures: u32,
     pub(crate) last_error: Option<String>,
     pub(crate) last_error_at: Option<Micros>,
