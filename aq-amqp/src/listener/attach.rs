@@ -1,9 +1,9 @@
 //! Finding what a link leads to, and ending what goes with it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use aq_core::Privilege;
-use aq_jms::gateway::{Route, Subscription};
+use aq_jms::gateway::{Route, Subscribed, Subscription};
 use aq_jms::{Destination, Topic};
 use fe2o3_amqp_types::definitions::{AmqpError, Error, Role};
 use fe2o3_amqp_types::messaging::{
@@ -17,7 +17,7 @@ use super::conditions::condition;
 use super::outlet::Outlet;
 use super::supply::Supply;
 use super::{lock, terminus};
-use crate::protocol::{LinkId, Termini, error, failed};
+use crate::protocol::{LinkId, Termini, error};
 
 /// An attached link.
 pub(super) struct Served {
@@ -26,6 +26,8 @@ pub(super) struct Served {
     temporary: Option<Destination>,
     /// The subscription that goes if it is closed for good.
     durable: Option<Subscription>,
+    /// The subscription that goes with it, unless a transaction has messages of that.
+    pub(super) fleeting: Weak<Subscribed>,
 }
 
 pub(super) enum Purpose {
@@ -39,7 +41,7 @@ pub(super) enum Purpose {
 
 impl Served {
     fn new(purpose: Purpose) -> Self {
-        Self { purpose, temporary: None, durable: None }
+        Self { purpose, temporary: None, durable: None, fleeting: Weak::new() }
     }
 
     /// Waits until its messages are settled and what it kept has gone.
@@ -113,11 +115,18 @@ impl Client {
         let opened = self.open_supply(name, source, is_topic).await;
         let (supply, destination, subscription) = self.or_delete(&temporary, opened).await?;
         source.capabilities = terminus::capabilities(&destination, &subscription);
-        source.default_outcome.get_or_insert_with(failed);
+        let fleeting = match &supply {
+            Supply::Consumer(_, subscribed)
+                if terminus::kind_of(&destination).is_topic() && !subscription.is_durable =>
+            {
+                Arc::downgrade(subscribed)
+            }
+            _ => Weak::new(),
+        };
         lock(&self.needs).insert(link, (Privilege::Dequeue, destination.clone()));
         let outlet = Outlet::start(self.wire.clone(), link, supply, destination, largest);
         let durable = Some(subscription).filter(|subscription| subscription.is_durable);
-        Ok(Served { purpose: Purpose::Consumer(outlet), temporary, durable })
+        Ok(Served { purpose: Purpose::Consumer(outlet), temporary, durable, fleeting })
     }
 
     async fn open_supply(
@@ -141,7 +150,7 @@ impl Client {
         }
         reading.may_administer = self.identity.require_manage().await.is_ok();
         let (consumer, subscribed) = self.peer.consume(&destination, &reading).await?;
-        Ok((Supply::Consumer(consumer, subscribed), destination, reading.subscription))
+        Ok((Supply::Consumer(consumer, Arc::new(subscribed)), destination, reading.subscription))
     }
 
     async fn temporary_if(

@@ -1,7 +1,7 @@
 //! An open connection, as all its tasks see it, and what it may do.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use aq_jms::gateway::{Peer, Route};
 use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError};
 
 use super::conditions::condition;
+use super::ledger::Ledger;
 use super::lock;
 use super::wire::Wire;
 use crate::protocol::{LinkId, error};
@@ -25,7 +26,7 @@ pub(super) struct Client {
     pub(super) needs: Mutex<HashMap<LinkId, (Privilege, Destination)>>,
     /// What its open transactions may still take, in bytes.
     pub(super) transaction_room: AtomicUsize,
-    pub(super) last_transaction: AtomicU64,
+    pub(super) ledger: Ledger,
 }
 
 impl Client {

@@ -2,7 +2,7 @@
 
 use aq_core::ErrorKind as Native;
 use aq_jms::ErrorKind as Jms;
-use fe2o3_amqp_types::definitions::{AmqpError, Error};
+use fe2o3_amqp_types::definitions::{AmqpError, Error, LinkError};
 use fe2o3_amqp_types::messaging::{Outcome, Rejected};
 
 use crate::protocol::error;
@@ -23,6 +23,15 @@ pub(super) fn condition(cause: impl Into<aq_jms::Error>) -> Error {
         _ => AmqpError::InternalError,
     };
     error(condition, cause)
+}
+
+/// A message past a limit will never fit, but `resource-limit-exceeded` invites another try.
+pub(super) fn refusal_of_message(cause: impl Into<aq_jms::Error>) -> Error {
+    let cause = cause.into();
+    match cause.native().kind() {
+        Native::LimitExceeded => error(LinkError::MessageSizeExceeded, cause),
+        _ => condition(cause),
+    }
 }
 
 pub(super) fn rejected(error: Error) -> Outcome {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aq_core::Identity;
 use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError, Error};
@@ -16,6 +17,7 @@ use super::attach::{Purpose, Served};
 use super::client::Client;
 use super::conditions::condition;
 use super::intake::{Intake, Work};
+use super::lobby::Evicted;
 use super::login::sasl_code;
 use super::wire::{Token, Wire};
 use super::{Server, lock};
@@ -23,6 +25,9 @@ use crate::protocol::{Arrival, Connection, Event, LinkId, Verdict, error};
 
 /// No frame is read while messages of this many bytes wait to be stored.
 const WAITING_BYTES: u32 = 4 << 20;
+/// How often and how long a stopping listener waits for the outcomes of what it has delivered.
+const LAST_CALLS: u32 = 50;
+const LAST_CALL: Duration = Duration::from_millis(20);
 
 /// `seat` is the connection's place among those that are shaking hands.
 pub(super) async fn serve(
@@ -33,7 +38,7 @@ pub(super) async fn serve(
 ) {
     let wire = Arc::new(Wire::new(server.limits.clone()));
     let dispatching = async {
-        if let Some(client) = shake_hands(&server, &wire, from, &mut seat).await {
+        if let Some(client) = shake_hands(&server, &wire, from, &mut seat).await? {
             Dispatcher::new(client).run().await;
         }
         // The client that hears of the close may come straight back.
@@ -41,16 +46,24 @@ pub(super) async fn serve(
         if let Some(Error { description: Some(reason), .. }) = wire.with(Connection::closed) {
             tracing::debug!(%from, reason, "closed an AMQP connection");
         }
-        seat
+        Ok::<_, Evicted>(seat)
+    };
+    let pumping = async {
+        wire.pump(stream).await;
+        Ok(())
     };
     let stopping = async {
         server.stop.cancelled().await;
+        wire.with(Connection::cease_delivering);
+        for _ in (0..LAST_CALLS).take_while(|_| wire.with(|c| c.awaits_outcomes())) {
+            tokio::time::sleep(LAST_CALL).await;
+        }
         let reason = error(ConnectionError::ConnectionForced, "the listener is stopping");
-        wire.with(|connection| connection.close(reason));
+        wire.with(|connection| connection.close_after_input(reason));
         std::future::pending().await
     };
     tokio::select! {
-        _ = async { tokio::join!(dispatching, wire.pump(stream)) } => {}
+        _ = async { tokio::try_join!(dispatching, pumping) } => {}
         () = stopping => {}
     }
 }
@@ -61,10 +74,10 @@ async fn shake_hands(
     wire: &Arc<Wire>,
     from: SocketAddr,
     seat: &mut OwnedSemaphorePermit,
-) -> Option<Client> {
+) -> Result<Option<Client>, Evicted> {
     let mut identity = None;
     loop {
-        match wire.next_event().await {
+        match server.lobby.wait_for(wire.next_event()).await? {
             Event::LogIn(credentials) => {
                 let login = server.log_in(credentials, from.ip()).await;
                 wire.with(|connection| connection.logged_in(sasl_code(&login)));
@@ -75,11 +88,11 @@ async fn shake_hands(
                     *seat = own_seat;
                     wire.with(|connection| connection.opened(Ok(())));
                     wire.reset_clock();
-                    return Some(client);
+                    return Ok(Some(client));
                 }
                 Err(refusal) => wire.with(|connection| connection.opened(Err(refusal))),
             },
-            _ => return None,
+            _ => return Ok(None),
         }
     }
 }
@@ -102,7 +115,7 @@ async fn open_for(
         peer,
         needs: Default::default(),
         transaction_room: server.transaction_bytes.into(),
-        last_transaction: 0.into(),
+        ledger: Default::default(),
     };
     Ok((client, seat))
 }
@@ -129,6 +142,7 @@ impl Dispatcher {
                 Event::Message(arrival) => self.take_in(arrival).await,
                 Event::Verdict(verdict) => self.pass_on(verdict),
                 Event::Demand(link) => self.note_demand(link),
+                Event::Doom(id, reason) => self.client.ledger.doom(&id, reason),
                 // Boxed, so that an idle connection's task stays small.
                 Event::Attach(link, attach) => Box::pin(self.attach(link, *attach)).await,
                 Event::Detach { link, is_closing } => {
@@ -152,6 +166,9 @@ impl Dispatcher {
 
     async fn take_in(&mut self, arrival: Arrival) {
         let link = arrival.ticket.link;
+        if let Some(id) = &arrival.transaction {
+            self.client.ledger.note_work(id, link.channel);
+        }
         // A message takes more room than its bytes do.
         let size = u32::try_from(arrival.payload.len()).unwrap_or(u32::MAX).saturating_add(512);
         let room = self.room.clone().acquire_many_owned(size.min(WAITING_BYTES)).await;
@@ -166,9 +183,12 @@ impl Dispatcher {
 
     fn pass_on(&mut self, verdict: Verdict<Token>) {
         let link = verdict.ticket.link;
-        if verdict.transaction.is_some() {
-            self.intake(link.channel).push(Work::Enlist(verdict));
-        } else if let Some(Purpose::Consumer(outlet)) = self.links.get(&link).map(|s| &s.purpose) {
+        let served = self.links.get(&link);
+        if let Some(id) = &verdict.transaction {
+            self.client.ledger.note_work(id, link.channel);
+            let subscribed = served.and_then(|served| served.fleeting.upgrade());
+            self.intake(link.channel).push(Work::Enlist(verdict, subscribed));
+        } else if let Some(Purpose::Consumer(outlet)) = served.map(|served| &served.purpose) {
             outlet.settle(verdict);
         }
     }
@@ -210,8 +230,14 @@ impl Dispatcher {
         let intakes = self.intakes.extract_if(|channel, _| is_meant(*channel));
         let intakes = join_all(intakes.map(|(_, intake)| intake.finish()));
         intakes.await;
-        let links = self.links.extract_if(|link, _| is_meant(link.channel));
-        let links = join_all(links.map(|(_, served)| served.end(&self.client, false)));
-        links.await;
+        // Consumers go first, since a temporary queue that they read may go with another link.
+        for is_consumer in [true, false] {
+            let links = self.links.extract_if(|link, served| {
+                is_meant(link.channel)
+                    && matches!(served.purpose, Purpose::Consumer(_)) == is_consumer
+            });
+            let links = join_all(links.map(|(_, served)| served.end(&self.client, false)));
+            links.await;
+        }
     }
 }

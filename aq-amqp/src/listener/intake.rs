@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aq_jms::gateway::Route;
+use aq_jms::gateway::{Route, Subscribed};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -20,7 +20,8 @@ pub(super) enum Work {
     Send(Arrival, Option<Route>, OwnedSemaphorePermit),
     /// A message to the coordinator.
     Control(Arrival, OwnedSemaphorePermit),
-    Enlist(Verdict<Token>),
+    /// With the subscription that must last until the transaction ends.
+    Enlist(Verdict<Token>, Option<Arc<Subscribed>>),
     Leave(LinkId, oneshot::Sender<()>),
 }
 
@@ -64,7 +65,7 @@ async fn run(client: Arc<Client>, mut queue: mpsc::UnboundedReceiver<Work>) {
                     batch.add(arrival, route, room).await;
                 }
                 Work::Send(arrival, route, _room) => transactions.send(arrival, route).await,
-                Work::Enlist(verdict) => transactions.enlist(verdict).await,
+                Work::Enlist(verdict, subscribed) => transactions.enlist(verdict, subscribed).await,
                 Work::Control(arrival, _room) => {
                     batch.store().await;
                     transactions.control(arrival).await;

@@ -10,6 +10,8 @@ mod client;
 mod conditions;
 mod dispatch;
 mod intake;
+mod ledger;
+mod lobby;
 mod login;
 mod outlet;
 mod settlement;
@@ -32,9 +34,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::protocol::Limits;
-
-/// Further sockets wait in the system's backlog.
-const MOST_HANDSHAKES: usize = 256;
+use lobby::Lobby;
 
 /// Serves the queues and topics of a database to AMQP 1.0 clients, such as Qpid JMS.
 ///
@@ -67,6 +67,7 @@ struct Server {
     transaction_bytes: usize,
     most_connections: usize,
     seats: Arc<Semaphore>,
+    lobby: Lobby,
     stop: CancellationToken,
 }
 
@@ -104,6 +105,7 @@ impl Listener {
             transaction_bytes: 256 << 20,
             most_connections: 0,
             seats: Arc::new(Semaphore::new(0)),
+            lobby: Lobby::new(),
             stop: CancellationToken::new(),
         };
         let address = socket.local_addr().map_err(failed)?;
@@ -179,9 +181,9 @@ impl Listener {
         self
     }
 
-    /// Serves until `stop` is ready. It then stores the messages that it has taken in, hands back
-    /// the unsettled ones and closes each connection. If this future is dropped, that goes on in
-    /// the background.
+    /// Serves until `stop` is ready. It then delivers no more, gives clients about a second to
+    /// settle, stores what it has taken in, hands back the unsettled messages and closes each
+    /// connection. If this future is dropped, that goes on in the background.
     pub async fn run_until(self, stop: impl Future<Output = ()>) {
         let (Self { socket, server, .. }, connections) = (self, TaskTracker::new());
         let (stopping, server) = (server.stop.clone().drop_guard(), Arc::new(server));
@@ -196,10 +198,10 @@ impl Listener {
 }
 
 async fn accept(socket: TcpListener, server: Arc<Server>, connections: &TaskTracker) {
-    let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
-    while let Ok(handshake) = handshakes.clone().acquire_owned().await {
+    loop {
         match socket.accept().await {
             Ok((stream, from)) => {
+                let Some(handshake) = server.lobby.enter().await else { return };
                 connections.spawn(serve(server.clone(), stream, from, handshake));
             }
             Err(error) => {
@@ -223,7 +225,8 @@ async fn serve(
         return dispatch::serve(server, stream, from, handshake).await;
     };
     let securing = tokio::time::timeout(server.limits.handshake, tls.accept(stream));
-    match server.stop.run_until_cancelled(securing).await {
+    let secured = server.stop.run_until_cancelled(server.lobby.wait_for(securing)).await;
+    match secured.and_then(std::result::Result::ok) {
         Some(Ok(Ok(stream))) => Box::pin(dispatch::serve(server, stream, from, handshake)).await,
         Some(Ok(Err(error))) => tracing::debug!(%error, %from, "a TLS handshake failed"),
         Some(Err(_)) | None => {}

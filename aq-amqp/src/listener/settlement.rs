@@ -1,11 +1,12 @@
 //! Doing what a client has said of the messages that it was sent.
 
 use aq_core::{Batch, ErrorKind};
+use fe2o3_amqp_types::definitions::AmqpError;
 use fe2o3_amqp_types::messaging::{Outcome, Rejected};
 use futures::future::join_all;
 
 use super::wire::{Token, Wire};
-use crate::protocol::{Verdict, failed};
+use crate::protocol::{Verdict, error, failed};
 
 const FAILED: &str = "an AMQP client failed on it, rolled it back or was lost while it had it";
 
@@ -23,9 +24,24 @@ pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
         }
     }
     settling.push(Batch::from_iter(accepted).ack().into_future());
+    // The rest go back whether or not that is stored.
+    let finals = settling.len();
     settling.push(Batch::from_iter(retried).nack(FAILED).retry_promptly().into_future());
     settling.push(Batch::from_iter(released).release());
-    let failure = join_all(settling).await.into_iter().find_map(Result::err);
+    let stored = join_all(settling).await;
+    if let Some(cause) = stored.iter().take(finals).find_map(|stored| stored.as_ref().err()) {
+        let text = format!("an outcome was not stored, so its message may come again: {cause}");
+        let is_final =
+            |outcome: &Outcome| matches!(outcome, Outcome::Accepted(_) | Outcome::Rejected(_));
+        let untold = verdicts.iter().filter(|v| v.ticket.is_settled && is_final(&v.outcome));
+        wire.with(|connection| {
+            for verdict in untold {
+                connection
+                    .note_unstored(verdict.ticket.link, error(AmqpError::InternalError, &text));
+            }
+        });
+    }
+    let failure = stored.into_iter().find_map(Result::err);
     if let Some(error) = failure.as_ref().filter(|error| error.kind() != ErrorKind::Closed) {
         tracing::warn!(%error, "an AMQP client's outcome was not stored; the message may come again");
     }

@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::client::Client;
-use super::conditions::{condition, rejected};
+use super::conditions::{condition, refusal_of_message, rejected};
 use crate::mapping;
 use crate::protocol::{Arrival, Ticket, error};
 
@@ -88,14 +88,14 @@ impl Run {
                 Err(cause) if messages.len() > 1 && cause.native().index().is_some() => {}
                 Err(cause) if messages.len() > 1 && is_of_content(&cause) => {}
                 stored => {
-                    client.answer(tickets, &stored.map_err(condition));
+                    client.answer(tickets, &stored.map_err(refusal_of_message));
                     return since;
                 }
             }
         }
         for (ticket, message) in tickets.chunks(1).zip(messages.chunks(1)) {
             let stored = patiently(client, &mut since, || send(message)).await;
-            client.answer(ticket, &stored.map_err(condition));
+            client.answer(ticket, &stored.map_err(refusal_of_message));
         }
         since
     }
@@ -135,7 +135,7 @@ impl Client {
         failing_since: &mut Option<Instant>,
     ) -> Result<(Message, Route), Error> {
         let mapping::Decoded { message, to, kind, .. } =
-            mapping::decode(payload).map_err(condition)?;
+            mapping::decode(payload).map_err(refusal_of_message)?;
         if let Some(route) = route {
             return Ok((message, route));
         }

@@ -1,5 +1,7 @@
 //! Where a consumer's or a browser's messages come from.
 
+use std::sync::Arc;
+
 use aq_core::{Browser, Consumer, MessageId, Received, Result, State, Wait};
 use aq_jms::gateway::Subscribed;
 use futures::TryStreamExt;
@@ -11,7 +13,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const LONGEST_BATCH: usize = 64;
 
 pub(super) enum Supply {
-    Consumer(Consumer, Subscribed),
+    Consumer(Consumer, Arc<Subscribed>),
     /// `None` once it has shown all.
     Browser(Option<Browser>),
 }
@@ -64,7 +66,9 @@ impl Supply {
     }
 
     pub(super) async fn close(self) {
-        if let Self::Consumer(_, subscribed) = self {
+        if let Self::Consumer(_, subscribed) = self
+            && let Some(subscribed) = Arc::into_inner(subscribed)
+        {
             subscribed.leave().await;
         }
     }

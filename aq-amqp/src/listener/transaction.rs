@@ -1,11 +1,12 @@
 //! Local transactions. They are kept in memory, and become one database transaction at the commit.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aq_core::{ErrorKind, Privilege};
 use aq_jms::Destination;
-use aq_jms::gateway::{Route, Uncommitted};
+use aq_jms::gateway::{Route, Subscribed, Uncommitted};
 use fe2o3_amqp_types::definitions::{AmqpError, Error};
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Outcome};
 use fe2o3_amqp_types::transaction::{
@@ -13,7 +14,8 @@ use fe2o3_amqp_types::transaction::{
 };
 
 use super::client::Client;
-use super::conditions::{condition, rejected};
+use super::conditions::{condition, refusal_of_message, rejected};
+use super::ledger::Entry;
 use super::lock;
 use super::settlement::carry_out;
 use super::storing::{outcome_of, patiently};
@@ -31,9 +33,12 @@ pub(super) struct Transactions<'a> {
 
 struct Transaction<'a> {
     declared_on: LinkId,
+    entry: Entry<'a>,
     room: Room<'a>,
     sent: Vec<Uncommitted>,
     received: Vec<Verdict<Token>>,
+    /// Those that would otherwise go with their links, and take what was received with them.
+    subscriptions: Vec<Arc<Subscribed>>,
     needs: HashSet<(bool, Destination)>,
     /// Why it cannot commit. A client does not wait for its sends, so it may not have heard.
     doom: Option<Error>,
@@ -98,10 +103,11 @@ impl<'a> Transactions<'a> {
     fn declare(&mut self, declared_on: LinkId) -> Result<Outcome, Error> {
         let mut room = Room { client: self.client, bytes: 0 };
         room.take(0)?;
-        let number = self.client.last_transaction.fetch_add(1, Relaxed);
-        let txn_id = TransactionId::from(number.to_be_bytes().to_vec());
-        let (sent, received, needs) = Default::default();
-        let transaction = Transaction { declared_on, room, sent, received, needs, doom: None };
+        let entry = self.client.ledger.declare(declared_on.channel);
+        let txn_id = entry.id.clone();
+        let (sent, received, subscriptions, needs, doom) = Default::default();
+        let transaction =
+            Transaction { declared_on, entry, room, sent, received, subscriptions, needs, doom };
         self.open.insert(txn_id.clone(), transaction);
         Ok(Outcome::Declared(Declared { txn_id }))
     }
@@ -121,7 +127,11 @@ impl<'a> Transactions<'a> {
         self.client.wire.with(|connection| connection.settle(ticket, state));
     }
 
-    pub(super) async fn enlist(&mut self, verdict: Verdict<Token>) {
+    pub(super) async fn enlist(
+        &mut self,
+        verdict: Verdict<Token>,
+        subscribed: Option<Arc<Subscribed>>,
+    ) {
         let (wire, link) = (&self.client.wire, verdict.ticket.link);
         let Some(transaction) = verdict.transaction.as_ref().and_then(|id| self.open.get_mut(id))
         else {
@@ -135,6 +145,7 @@ impl<'a> Transactions<'a> {
         }
         let source = lock(&self.client.needs).get(&link).map(|(_, source)| source.clone());
         transaction.needs.extend(source.map(|source| (false, source)));
+        transaction.subscriptions.extend(subscribed);
         transaction.received.push(verdict);
     }
 
@@ -166,7 +177,7 @@ impl Transaction<'_> {
             client.require(Privilege::Enqueue, route.destination()).await?;
             client.peer.prepare(&route, message.clone()).await
         };
-        self.sent.push(patiently(client, &mut None, preparing).await.map_err(condition)?);
+        self.sent.push(patiently(client, &mut None, preparing).await.map_err(refusal_of_message)?);
         self.needs.insert((true, route.destination().clone()));
         Ok(())
     }
@@ -186,7 +197,7 @@ impl Transaction<'_> {
     }
 
     async fn check(&self) -> Result<(), Error> {
-        self.doom.clone().map_or(Ok(()), Err)?;
+        self.doom.clone().or_else(|| self.entry.doom()).map_or(Ok(()), Err)?;
         for (is_sent_to, destination) in &self.needs {
             let privilege = if *is_sent_to { Privilege::Enqueue } else { Privilege::Dequeue };
             self.room.client.require(privilege, destination).await.map_err(condition)?;
@@ -215,7 +226,7 @@ impl Transaction<'_> {
         }
         let is_known = doubt.is_none();
         carry_out(&client.wire, self.received).await;
-        is_known.then(|| committed.map_err(|cause| rolled_back(condition(cause))))
+        is_known.then(|| committed.map_err(|cause| rolled_back(refusal_of_message(cause))))
     }
 }
 

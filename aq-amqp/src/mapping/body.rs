@@ -6,13 +6,15 @@ use aq_core::{Body, BodyKind, Message, Result, Value};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use super::guard::check_all;
+use super::guard::{check_all, has_more_than};
 use super::names::{self, section};
 use super::reader::{Item, Items, NULL};
 use super::values::{exact, stored_bytes, stored_text};
 use super::writer::{Writer, size};
 
 const JAVA_CONTENT: &str = "application/x-java-serialized-object";
+/// A body with more sections, items, or keys and values than this stays encoded.
+const MOST_ELEMENTS: usize = 1 << 20;
 
 /// The values of the annotation that tells a JMS client the type of a message.
 mod jms_type {
@@ -163,6 +165,7 @@ impl<'a> Form<'a> {
             }
             (Some((section::DATA, data)), None) => (data.binary())
                 .map(|data| (Layout::Data, self.read_data(payload.slice_ref(data), type_name))),
+            _ if !is_few(&Items(sections)) => None,
             _ => {
                 let mut joined = Vec::with_capacity(sections.len());
                 let all = parts().try_for_each(|(number, part)| {
@@ -200,7 +203,7 @@ impl<'a> Form<'a> {
         if let Some(data) = value.binary() {
             return Some(Body::bytes(payload.slice_ref(data)));
         }
-        if let Some(entries) = value.map() {
+        if let Some(entries) = value.map().filter(is_few) {
             let mut map = BTreeMap::new();
             for (key, value) in entries.pairs() {
                 map.insert(key.string()?, exact(value)?).is_none().then_some(())?;
@@ -272,8 +275,12 @@ impl<'a> Form<'a> {
     }
 }
 
+fn is_few(items: &Items<'_>) -> bool {
+    !has_more_than(MOST_ELEMENTS, items)
+}
+
 fn read_stream(items: Items<'_>) -> Option<Body> {
-    items.map(exact).collect::<Option<Vec<_>>>().map(Body::stream)
+    Some(items).filter(is_few)?.map(exact).collect::<Option<Vec<_>>>().map(Body::stream)
 }
 
 fn write_value(out: &mut Writer, body: &Body) -> Result<()> {

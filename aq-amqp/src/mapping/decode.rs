@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use aq_core::{Message, Result, Value};
+use aq_core::{Error, ErrorKind, Message, Result, Value};
 use bytes::Bytes;
 
 use super::body::Form;
-use super::guard::check_all;
+use super::guard::{check_all, has_more_than};
 use super::names::{self, section, wire};
 use super::reader::{Item, Items};
 use super::values::{exact, nearest};
@@ -15,6 +15,8 @@ use super::{Decoded, Kind, ids, malformed, to_millis};
 
 /// A time further off than this is as good as never, and more than a store takes.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// Far more than a queue takes by default, and few enough to decode before it has had its say.
+const MOST_ENTRIES: usize = 1 << 16;
 
 /// Reads a message that is being sent to a queue. A body of bytes shares `payload`'s memory.
 pub(crate) fn decode(payload: Bytes) -> Result<Decoded> {
@@ -29,7 +31,10 @@ pub(crate) fn decode(payload: Bytes) -> Result<Decoded> {
 pub(crate) fn decode_delivery(payload: &Bytes) -> Result<Decoded> {
     let sections = Sections::read(payload)?;
     let (header, fields) = (Header::read(sections.header)?, Fields::read(sections.properties)?);
+    check_entries("annotations", &sections.annotations)?;
+    check_entries("properties", &sections.application_properties)?;
     let notes = Annotations::read(sections.annotations);
+    check_entries("annotations", &notes.native)?;
 
     let form = Form::labelled(fields.content_type, fields.content_encoding, notes.jms_type);
     let mut message = form.read(payload, sections.body, notes.type_name);
@@ -66,6 +71,14 @@ pub(crate) fn decode_delivery(payload: &Bytes) -> Result<Decoded> {
     }
     let to = fields.to.map(str::to_owned);
     Ok(Decoded { message, to, kind: notes.to_kind, delivery_count: header.delivery_count })
+}
+
+fn check_entries(what: &str, map: &Items<'_>) -> Result<()> {
+    if has_more_than(2 * MOST_ENTRIES, map) {
+        let text = format!("a message has more than {MOST_ENTRIES} {what}");
+        return Err(Error::new(ErrorKind::LimitExceeded, text));
+    }
+    Ok(())
 }
 
 fn bytes(data: &[u8]) -> Value {

@@ -3,7 +3,7 @@
 use aq_core::Result;
 
 use super::malformed;
-use super::reader::{DESCRIBED, take, take_data, take_number};
+use super::reader::{DESCRIBED, Items, take, take_data, take_number};
 
 const DEEPEST: usize = 64;
 
@@ -24,6 +24,11 @@ pub(super) fn check_all(mut input: &[u8]) -> Result<()> {
         walk.value(&mut input, 0)?;
     }
     Ok(())
+}
+
+/// An element of one byte takes dozens once it is decoded, so a size is no bound on memory.
+pub(super) fn has_more_than(most: usize, items: &Items<'_>) -> bool {
+    items.0.len() > most && items.clone().nth(most).is_some()
 }
 
 struct Walk {

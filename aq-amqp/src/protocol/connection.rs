@@ -39,6 +39,7 @@ pub(crate) struct Connection<T> {
     /// How many events have yet to be answered.
     unanswered: usize,
     pub(super) has_opened: bool,
+    pub(super) is_delivering: bool,
     /// The frame that ends it, if it has come as far as frames.
     pub(super) farewell: Option<Close>,
 }
@@ -54,6 +55,7 @@ impl<T> Connection<T> {
             next_turn: 0,
             unanswered: 0,
             has_opened: false,
+            is_delivering: true,
             farewell: None,
         }
     }
@@ -72,10 +74,13 @@ impl<T> Connection<T> {
                 Ok(false) if self.transport.has_input_ended => {
                     self.close(error(ConnectionError::FramingError, "the connection was lost"));
                 }
-                Ok(false) => {
-                    self.offer_room();
-                    return self.shared.events.pop_front();
-                }
+                Ok(false) => match self.transport.last_word.clone() {
+                    Some(reason) => self.close(reason),
+                    None => {
+                        self.offer_room();
+                        return self.shared.events.pop_front();
+                    }
+                },
                 Err(error) => self.close(error),
             }
         }
@@ -158,14 +163,22 @@ impl<T> Connection<T> {
     /// Answers [`Event::End`].
     pub(crate) fn ended(&mut self, channel: u16) {
         self.note_answer();
-        if self.sessions.remove(&channel).is_some() {
-            self.shared.write(channel, &End { error: None });
+        if let Some(session) = self.sessions.remove(&channel) {
+            self.shared.write(channel, &End { error: session.unstored.into_values().next() });
         }
     }
 
     /// Ends the connection from this side. What the peer has not settled counts as failed.
     pub(crate) fn close(&mut self, reason: Error) {
         self.wind_up(Some(reason), false);
+    }
+
+    /// As [`close`](Self::close), but the frames that an open connection has received still count.
+    pub(crate) fn close_after_input(&mut self, reason: Error) {
+        match self.phase {
+            Phase::Open => self.transport.last_word = Some(reason),
+            _ => self.close(reason),
+        }
     }
 
     fn wind_up(&mut self, error: Option<Error>, is_orderly: bool) {
@@ -186,9 +199,10 @@ impl<T> Connection<T> {
     /// Answers [`Event::Close`], and gives the error that the peer is told.
     pub(crate) fn closed(&mut self) -> Option<Error> {
         self.phase = Phase::Closed;
-        self.sessions.clear();
+        let sessions = std::mem::take(&mut self.sessions).into_values();
+        let unstored = sessions.flat_map(|session| session.unstored.into_values()).next();
         self.shared.fault = None;
-        let farewell = self.farewell.take()?;
+        let farewell = Close { error: self.farewell.take()?.error.or(unstored) };
         if !self.has_opened {
             self.write_open(true);
         }

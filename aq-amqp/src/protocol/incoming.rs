@@ -38,7 +38,13 @@ impl Incoming {
         window.link_flow(handle, self.delivery_count, self.credit)
     }
 
-    pub(super) fn take_partial<T>(&mut self, shared: &mut Shared<T>) -> Option<Partial> {
+    /// The link has gone, and with it the message that was arriving.
+    pub(super) fn forget<T>(mut self, shared: &mut Shared<T>) {
+        let transaction = self.take_partial(shared).and_then(|partial| partial.transaction);
+        shared.doom(transaction, link_ended);
+    }
+
+    fn take_partial<T>(&mut self, shared: &mut Shared<T>) -> Option<Partial> {
         self.partial.take().inspect(|partial| shared.partial_bytes -= partial.bytes.len())
     }
 
@@ -60,11 +66,11 @@ impl Incoming {
     /// Gives the message if this is its last frame.
     fn add<T>(
         &mut self,
-        transfer: Transfer,
+        transfer: &Transfer,
         payload: &[u8],
         shared: &mut Shared<T>,
     ) -> Result<Option<Partial>, Error> {
-        let mut partial = self.take_partial(shared).map_or_else(|| self.begin(&transfer), Ok)?;
+        let mut partial = self.take_partial(shared).map_or_else(|| self.begin(transfer), Ok)?;
         if transfer.delivery_id.is_some_and(|id| id != partial.id) {
             return Err(error(AmqpError::InvalidField, "a message began inside another"));
         }
@@ -82,9 +88,7 @@ impl Incoming {
         }
         partial.bytes.extend_from_slice(payload);
         partial.is_settled |= transfer.settled == Some(true);
-        if let Some(DeliveryState::TransactionalState(state)) = transfer.state {
-            partial.transaction = Some(pared_id(&state.txn_id));
-        }
+        partial.transaction = transaction_of(transfer).or(partial.transaction);
         if !transfer.more {
             return Ok(Some(partial));
         }
@@ -104,6 +108,17 @@ impl Incoming {
     }
 }
 
+fn transaction_of(transfer: &Transfer) -> Option<TransactionId> {
+    match &transfer.state {
+        Some(DeliveryState::TransactionalState(state)) => Some(pared_id(&state.txn_id)),
+        _ => None,
+    }
+}
+
+fn link_ended() -> Error {
+    error(LinkError::DetachForced, "a link ended before a message on it had arrived")
+}
+
 impl<T> Session<T> {
     /// The error ends the connection, and the value, if there is one, only the link.
     pub(super) fn on_transfer(
@@ -119,9 +134,13 @@ impl<T> Session<T> {
             Link::Outgoing(_) => {
                 return Err(error(AmqpError::IllegalState, "a receiver has sent a transfer"));
             }
-            _ => return Ok(None),
+            _ => {
+                shared.doom(transaction_of(&transfer), link_ended);
+                return Ok(None);
+            }
         };
-        match link.add(transfer, payload, shared) {
+        let begun_in = link.partial.as_ref().and_then(|partial| partial.transaction.clone());
+        match link.add(&transfer, payload, shared) {
             Ok(Some(Partial { id, is_settled, transaction, mut bytes })) => {
                 bytes.shrink_to_fit();
                 let ticket = Ticket { link: self.link_id(handle), id, is_settled };
@@ -130,7 +149,11 @@ impl<T> Session<T> {
             }
             Ok(None) if is_aborted => self.replenish(handle, shared),
             Ok(None) => {}
-            Err(refusal) => return Ok(Some(refusal)),
+            Err(refusal) => {
+                shared.doom(begun_in, || refusal.clone());
+                shared.doom(transaction_of(&transfer), || refusal.clone());
+                return Ok(Some(refusal));
+            }
         }
         Ok(None)
     }

@@ -30,8 +30,8 @@ pub(super) enum Leaving {
 
 impl Link {
     pub(super) fn forget<T>(self, shared: &mut Shared<T>) {
-        if let Link::Incoming(mut link) = self {
-            link.take_partial(shared);
+        if let Link::Incoming(link) = self {
+            link.forget(shared);
         }
     }
 }
@@ -157,6 +157,7 @@ impl<T> Connection<T> {
         self.note_answer();
         let Some(session) = self.sessions.get_mut(&link.channel) else { return };
         let Some(state) = session.links.get_mut(&link.handle) else { return };
+        let failure = failure.or(session.unstored.remove(&link.handle));
         let (closed, error) = match std::mem::replace(state, Link::Detached) {
             Link::Detaching(Leaving::Ours(reason)) => (true, Some(reason)),
             Link::Detaching(Leaving::Theirs { is_closing }) => {

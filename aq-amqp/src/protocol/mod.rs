@@ -58,6 +58,8 @@ pub(crate) enum Event<T> {
     /// The link's [demand](Connection::demand) has changed.
     Demand(LinkId),
     Verdict(Verdict<T>),
+    /// A send or an outcome that named this transaction was dropped, so it must not commit.
+    Doom(TransactionId, Error),
     /// An attached link has gone, whichever side ended it. Answer with [`Connection::detached`].
     Detach {
         link: LinkId,

@@ -157,7 +157,7 @@ impl<T> Session<T> {
             let verdict = own_verdict(self.link_id(handle), id, token, &Accepted {}.into());
             shared.events.push_back(verdict);
         } else {
-            self.unsettled.insert(id, Unsettled { handle, token: Some(token) });
+            self.unsettled.insert(id, Unsettled { handle, token: Some(token), transaction: None });
             shared.unsettled += 1;
         }
         if is_last {
@@ -185,8 +185,8 @@ impl<T> Connection<T> {
 
     /// What the link can take now. If it is nothing, [`Event::Demand`] tells of a change.
     pub(crate) fn demand(&mut self, id: LinkId) -> Option<Demand> {
-        let has_room = self.has_room();
-        let link = self.outgoing(id).filter(|link| link.credit > 0)?;
+        let (has_room, is_delivering) = (self.has_room(), self.is_delivering);
+        let link = self.outgoing(id).filter(|link| is_delivering && link.credit > 0)?;
         let (drain, is_idle) = (link.is_draining.then_some(Drain(link.flows)), link.queued == 0);
         if has_room && is_idle {
             return Some(Demand { count: link.credit as usize, drain });
@@ -199,6 +199,16 @@ impl<T> Connection<T> {
             _ => drop(self.held_back.insert(id)),
         }
         None
+    }
+
+    /// From now on no link has a demand, and no message goes out.
+    pub(crate) fn cease_delivering(&mut self) {
+        self.is_delivering = false;
+    }
+
+    /// Whether the peer has messages that it has not settled.
+    pub(crate) fn awaits_outcomes(&self) -> bool {
+        self.shared.unsettled > 0
     }
 
     /// Tells the links that were held back when they can go on.

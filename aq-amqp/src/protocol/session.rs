@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use fe2o3_amqp_types::definitions::{AmqpError, Error, Handle, Role, SessionError};
+use fe2o3_amqp_types::definitions::{AmqpError, Error, Handle, LinkError, Role, SessionError};
 use fe2o3_amqp_types::messaging::{DeliveryState, Outcome, Released};
 use fe2o3_amqp_types::performatives::{Begin, Disposition, Flow};
 use fe2o3_amqp_types::transaction::TransactionId;
@@ -24,6 +24,9 @@ pub(super) struct Session<T> {
     /// Messages that wait to be cut into frames. Only the first may be partly sent.
     pub(super) backlog: VecDeque<Parcel<T>>,
     pub(super) unsettled: BTreeMap<u32, Unsettled<T>>,
+    /// By handle, why an outcome was not stored. The answer to the peer's leaving tells of it.
+    pub(super) unstored: BTreeMap<u32, Error>,
+    has_ended: bool,
 }
 
 /// Counts of transfer frames.
@@ -38,6 +41,8 @@ pub(super) struct Unsettled<T> {
     pub(super) handle: u32,
     /// `None` while a transaction has it.
     pub(super) token: Option<T>,
+    /// The last to have taken the token.
+    pub(super) transaction: Option<TransactionId>,
 }
 
 impl Window {
@@ -88,6 +93,8 @@ impl<T> Session<T> {
             next_delivery_id: 0,
             backlog: VecDeque::new(),
             unsettled: BTreeMap::new(),
+            unstored: BTreeMap::new(),
+            has_ended: false,
         }
     }
 
@@ -137,9 +144,15 @@ impl<T> Session<T> {
         // Each verdict has a copy of both, so neither may be large.
         let outcome = outcome.map(pared);
         let transaction = transaction.as_ref().map(pared_id);
-        for id in self.unsettled_among(first, last.unwrap_or(first)) {
+        let last = last.unwrap_or(first);
+        let mut missing = u64::from(last.wrapping_sub(first)) + 1;
+        for id in self.unsettled_among(first, last) {
             let Some(entry) = self.unsettled.get_mut(&id) else { continue };
             let (handle, token) = (entry.handle, entry.token.take());
+            if token.is_some() {
+                entry.transaction.clone_from(&transaction);
+            }
+            missing -= u64::from(entry.transaction == transaction);
             if settled || (transaction.is_none() && token.is_some()) {
                 self.unsettled.remove(&id);
                 shared.unsettled -= 1;
@@ -151,6 +164,10 @@ impl<T> Session<T> {
                 outcome: outcome.clone().unwrap_or_else(|| self.default_outcome(handle)),
                 transaction: transaction.clone(),
             }));
+        }
+        if missing > 0 && outcome.is_some() {
+            let text = "it settles a message that had gone back or was settled already";
+            shared.doom(transaction, || error(LinkError::DetachForced, text));
         }
     }
 
@@ -173,6 +190,7 @@ impl<T> Session<T> {
 
     /// Ends all its links.
     pub(super) fn abandon(&mut self, is_orderly: bool, shared: &mut Shared<T>) {
+        self.has_ended = true;
         self.give_back(None, is_orderly, shared);
         std::mem::take(&mut self.links).into_values().for_each(|link| link.forget(shared));
     }
@@ -236,6 +254,16 @@ impl<T> Connection<T> {
                 self.shared.unsettled -= 1;
             }
             self.shared.write(session.channel, &settling(Role::Sender, ticket.id, outcome.into()));
+        }
+    }
+
+    /// Keeps the failure of an outcome that the peer has settled, until the peer leaves the link.
+    pub(crate) fn note_unstored(&mut self, link: LinkId, failure: Error) {
+        let Some(session) = self.sessions.get_mut(&link.channel) else { return };
+        let is_left = matches!(session.links.get(&link.handle), None | Some(Link::Detached));
+        // A session that is ending has no links, and its answer is yet to come.
+        if !is_left || session.has_ended {
+            session.unstored.entry(link.handle).or_insert(failure);
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use fe2o3_amqp_types::definitions::{AmqpError, Error};
+use fe2o3_amqp_types::transaction::TransactionId;
 use serde::Serialize;
 
 use super::connection::{Connection, Phase};
@@ -61,6 +62,10 @@ impl<T> Shared<T> {
         }
     }
 
+    pub(super) fn doom(&mut self, id: Option<TransactionId>, reason: impl FnOnce() -> Error) {
+        self.events.extend(id.map(|id| Event::Doom(id, reason())));
+    }
+
     pub(super) fn is_congested(&self) -> bool {
         self.output.len() >= CONGESTED_OUTPUT
     }
@@ -69,6 +74,8 @@ impl<T> Shared<T> {
 pub(super) struct Transport {
     pub(super) input: BytesMut,
     pub(super) has_input_ended: bool,
+    /// Why the connection is to close once the input that there is has been read.
+    pub(super) last_word: Option<Error>,
     /// How often the peer wants a frame.
     pub(super) heartbeat: Option<Duration>,
     started: Instant,
@@ -82,6 +89,7 @@ impl Transport {
         Self {
             input,
             has_input_ended: false,
+            last_word: None,
             heartbeat: None,
             started: now,
             heard: now,
@@ -98,7 +106,7 @@ impl<T> Connection<T> {
 
     pub(crate) fn receive(&mut self, bytes: &[u8], now: Instant) {
         self.transport.heard = now;
-        if self.phase < Phase::Closing {
+        if self.phase < Phase::Closing && self.transport.last_word.is_none() {
             self.transport.input.extend_from_slice(bytes);
         }
     }
@@ -110,7 +118,7 @@ impl<T> Connection<T> {
 
     /// Fills an empty buffer with the next bytes to send, if there are any.
     pub(crate) fn take_output(&mut self, buffer: &mut Vec<u8>, now: Instant) {
-        if self.phase == Phase::Open && !self.transport.has_input_ended {
+        if self.phase == Phase::Open && self.is_delivering && !self.transport.has_input_ended {
             self.cut_transfers();
         }
         if !self.shared.output.is_empty() {
@@ -126,7 +134,8 @@ impl<T> Connection<T> {
 
     /// Whether it is closing other than at the peer's own wish.
     pub(crate) fn is_forced_to_close(&self) -> bool {
-        self.phase >= Phase::Closing && self.farewell.as_ref().is_none_or(|c| c.error.is_some())
+        let has_failed = self.farewell.as_ref().is_none_or(|close| close.error.is_some());
+        self.transport.last_word.is_some() || (self.phase >= Phase::Closing && has_failed)
     }
 
     /// Whether [`take_output`](Self::take_output) may have something, or never will again.
@@ -141,6 +150,7 @@ impl<T> Connection<T> {
             || shared.fault.is_some()
             || !transport.input.is_empty()
             || transport.has_input_ended
+            || transport.last_word.is_some()
             || !self.held_back.is_empty()
     }
 

@@ -96,6 +96,18 @@ impl Client {
         self.bytes(&[&size, &[2, kind, 0, 0], body].concat());
     }
 
+    pub(crate) fn write_on(&mut self, channel: u8, performative: &impl Serialize) {
+        let body = serde_amqp::to_vec(performative).unwrap();
+        let size = u32::try_from(body.len() + 8).unwrap().to_be_bytes();
+        self.bytes(&[&size, &[2, 0, 0, channel], &body[..]].concat());
+    }
+
+    /// In as many frames as it takes.
+    pub(crate) fn send_large(&mut self, handle: u32, payload: &[u8]) -> DeliveryState {
+        payload.chunks(100_000).for_each(|part| self.post(handle, part, |t| t.more = true));
+        self.send(handle, &[])
+    }
+
     pub(crate) fn write(&mut self, performative: &impl Serialize) {
         self.frame(0, &serde_amqp::to_vec(performative).unwrap());
     }

@@ -3,6 +3,7 @@
 use fe2o3_amqp_types::definitions::AmqpError::DecodeError;
 use fe2o3_amqp_types::definitions::Error;
 use fe2o3_amqp_types::messaging::{Accepted, Modified, Rejected, Released};
+use fe2o3_amqp_types::performatives::{Close, End, Flow};
 
 use crate::client::*;
 use crate::harness::Db;
@@ -15,6 +16,7 @@ on_both_databases! {
     what_is_unsettled_counts_only_if_the_client_is_lost,
     stopping_stores_what_came_and_hands_back_what_is_unsettled,
     a_link_ends_with_its_queue,
+    leaving_tells_of_an_outcome_that_was_not_stored,
     an_acknowledgement_that_nobody_awaits_is_stored_by_itself,
     what_is_undeliverable_here_is_left_to_others,
 }
@@ -126,7 +128,7 @@ fn stopping_stores_what_came_and_hands_back_what_is_unsettled(db: &Db) {
     client.attach(&sender(1, "r"));
     next!(client, Flow);
     client.post(1, &text("sent"), |transfer| transfer.settled = Some(true));
-    client.write(&fe2o3_amqp_types::performatives::Flow { echo: true, ..flow(0, 1) });
+    client.write(&Flow { echo: true, ..flow(0, 1) });
     next!(client, Flow);
 
     let closing = std::thread::spawn(|| client.gets_closed("amqp:connection:forced", "stopping"));
@@ -157,4 +159,54 @@ fn an_acknowledgement_that_nobody_awaits_is_stored_by_itself(db: &Db) {
     let (ids, _) = client.receive(1);
     client.dispose(ids[0], true, Accepted {});
     server.until(|server| server.contents("q").is_empty());
+}
+
+#[test]
+fn stopping_stores_the_acknowledgements_that_have_come() {
+    let mut server = Server::in_memory(|listener| listener);
+    server.enqueue("q", &["done", "held"]);
+    let mut client = server.client();
+    client.attach(&receiver(0, "q"));
+    client.allow(0, 2, false);
+    let (ids, _) = client.receive(2);
+    // These keep the listener busy, so that the acknowledgement is still unread at the stop.
+    let idle = Flow { handle: None, delivery_count: None, link_credit: None, ..flow(0, 0) };
+    let idle = serde_amqp::to_vec(&idle).unwrap();
+    let head = [0, 0, 0, 8 + u8::try_from(idle.len()).unwrap(), 2, 0, 0, 0];
+    client.bytes(&[&head, &idle[..]].concat().repeat(1500));
+    client.dispose(ids[0], true, Accepted {});
+
+    let closing = std::thread::spawn(|| client.gets_closed("amqp:connection:forced", "stopping"));
+    server.stop();
+    closing.join().unwrap();
+    assert_eq!(server.contents("q"), ["held!"]);
+}
+
+fn leaving_tells_of_an_outcome_that_was_not_stored(db: &Db) {
+    let server = Server::on(db);
+    let [mut detaching, mut ending, mut closing] = [(); 3].map(|()| {
+        server.enqueue("q", &["a"]);
+        let mut client = server.client();
+        client.attach(&receiver(0, "q"));
+        client.allow(0, 1, false);
+        assert_eq!(client.receive(1).0, [0]);
+        client
+    });
+    db.ok("queue drop q --force");
+    for client in [&mut detaching, &mut ending, &mut closing] {
+        client.dispose(0, true, Accepted {});
+    }
+    ending.write(&End { error: None });
+    closing.write(&Close { error: None });
+    for answer in [detaching.detach(0, true), next!(ending, End).error, next!(closing, Close).error]
+    {
+        assert_error(answer, "amqp:internal-error", "an outcome was not stored");
+    }
+    detaching.close();
+}
+
+#[test]
+fn no_default_outcome_is_promised_unasked() {
+    let server = Server::in_memory(|listener| listener);
+    assert!(server.client().attach(&receiver(0, "q")).source.unwrap().default_outcome.is_none());
 }

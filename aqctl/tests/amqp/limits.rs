@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fe2o3_amqp_types::messaging::ApplicationProperties;
 use fe2o3_amqp_types::performatives::{Attach, Open};
 
 use crate::client::*;
@@ -121,10 +122,7 @@ fn sessions_and_links_have_limits() {
     client.gets_refused(&sender(1, "q"), TOO_MUCH, "1 links");
     assert!(client.send(0, &text("still open")).is_accepted());
 
-    let body = serde_amqp::to_vec(&begin()).unwrap();
-    client.bytes(
-        &[&[0, 0, 0, 8 + u8::try_from(body.len()).unwrap(), 2, 0, 0, 1], &body[..]].concat(),
-    );
+    client.write_on(1, &begin());
     client.gets_closed(TOO_MUCH, "1 sessions");
 }
 
@@ -162,4 +160,44 @@ fn a_consumer_that_does_not_read_holds_only_a_little() {
     drop(client);
     server.until(|server| server.stats("q").ready == 1);
     assert!(server.contents("q").iter().all(|text| !text.ends_with('!')), "it was never sent");
+}
+
+#[test]
+fn silent_sockets_make_way_for_a_client() {
+    let server = Server::in_memory(|listener| listener.handshake_timeout(PATIENCE * 10));
+    let _silent: Vec<_> = (0..256).map(|_| Client::connect(server.address)).collect();
+    server.client().close();
+}
+
+/// A section that holds a list (0xd0) or a map (0xd1) of nulls.
+fn nulls(section: u8, code: u8, count: u32) -> Vec<u8> {
+    let sizes = [count + 4, count].map(u32::to_be_bytes).concat();
+    [vec![0, 0x53, section, code], sizes, vec![0x40; count as usize]].concat()
+}
+
+#[test]
+fn a_message_past_a_limit_is_not_invited_to_try_again() {
+    const TOO_LARGE: &str = "amqp:link:message-size-exceeded";
+    let server = Server::in_memory(|listener| listener);
+    let mut client = server.client();
+    client.attach(&sender(0, "q"));
+    let properties = (0..2000).fold(ApplicationProperties::builder(), |all, number| {
+        all.insert(format!("p{number}"), true)
+    });
+    let properties = serde_amqp::to_vec(&properties.build()).unwrap();
+    assert_rejected(client.send(0, &[properties, text("a")].concat()), TOO_LARGE, "properties");
+    for (section, what) in [(0x72, "65536 annotations"), (0x74, "65536 properties")] {
+        assert_rejected(client.send_large(0, &nulls(section, 0xd1, 140_000)), TOO_LARGE, what);
+    }
+}
+
+#[test]
+fn a_body_of_very_many_elements_stays_encoded() {
+    let server = Server::in_memory(|listener| listener);
+    let mut client = server.client();
+    client.attach(&sender(0, "q"));
+    let body = nulls(0x76, 0xd0, (1 << 20) + 1);
+    assert!(client.send_large(0, &body).is_accepted());
+    let stored = server.wait(futures::StreamExt::next(&mut server.aq.queue("q").browse()));
+    assert!(stored.unwrap().unwrap().body().as_bytes()[..] == body[..]);
 }

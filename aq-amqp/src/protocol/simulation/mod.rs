@@ -117,6 +117,10 @@ impl World {
             }
             30 if dice.below(4) == 0 => self.connection.detach(link, refusal()),
             31 if dice.byte() == 0 => self.connection.close(refusal()),
+            31 if dice.byte() == 0 => {
+                self.connection.cease_delivering();
+                self.connection.close_after_input(refusal());
+            }
             _ => self.flush(),
         }
     }
@@ -144,7 +148,7 @@ impl World {
                 assert!(arrival.payload.len() <= MESSAGE_BYTES);
                 self.arrivals.push_back(arrival.ticket);
             }
-            Event::Demand(_) => {}
+            Event::Demand(_) | Event::Doom(..) => {}
             Event::Verdict(verdict) if verdict.transaction.is_some() => self.enlisted.push(verdict),
             Event::Verdict(Verdict { ticket, token, outcome, .. }) => {
                 connection.confirm(ticket, outcome);
