@@ -104,7 +104,7 @@ impl Engine {
 /// Shares `count` out one at a time, so that a relay with room for all does not leave others idle.
 fn deal(mut count: usize, limits: &[usize]) -> Vec<usize> {
     let mut shares = vec![0; limits.len()];
-    for round in 0..count {
+    for round in 0..limits.iter().copied().max().unwrap_or(0) {
         let open = shares.iter_mut().zip(limits).filter(|(_, limit)| **limit > round);
         for (share, _) in open.take(count) {
             *share += 1;
