@@ -33,6 +33,7 @@ pub use admin::{Authenticator, Identity, Rights, UserInfo};
 pub use admin::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
 };
+pub use admin::{Traffic, Transfer};
 pub use api::Runner;
 pub use api::{
     Acknowledge, AnyConnection, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure,

@@ -60,6 +60,7 @@ const TEMPLATES: [(&str, &str); 2] = [
             "storage/consume",
             "storage/settle",
             "storage/scan",
+            "storage/transfer",
             "storage/stats",
             "storage/maintain"
         ),

@@ -13,6 +13,7 @@ mod install;
 mod procedures;
 mod rows;
 mod store;
+mod transfer;
 mod warm;
 mod watch;
 

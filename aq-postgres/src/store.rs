@@ -1,14 +1,15 @@
 use std::time::Duration;
 
 use aq_core::store::{
-    self, Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros,
+    self, Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Kept, Maintain, Micros,
     NewMessage, Outcome, Proof, PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store,
     StoreTransaction, Take, Tx, View,
 };
-use aq_core::{Direction, MessageId, Result, Stats};
+use aq_core::{AnyConnection, Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::PgConnection;
 use sqlx::types::Json;
+use tokio::sync::mpsc::Sender;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
@@ -212,6 +213,19 @@ impl Store for PostgresStore {
             }
             other => Err(store::unsupported(&other)),
         }
+    }
+
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        crate::transfer::dump(&self.connections, queue, to).await
+    }
+
+    async fn restore(
+        &self,
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        all: &[Kept],
+    ) -> Result<()> {
+        crate::transfer::restore(&self.connections, tx, queue, all).await
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {

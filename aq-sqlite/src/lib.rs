@@ -22,6 +22,7 @@ mod maintain;
 mod read;
 mod settle;
 mod store;
+mod transfer;
 mod watch;
 
 use std::str::FromStr;

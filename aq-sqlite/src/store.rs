@@ -1,12 +1,13 @@
 use std::time::Duration;
 
 use aq_core::store::{
-    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros, NewMessage,
-    PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Kept, Maintain, Micros,
+    NewMessage, PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
-use aq_core::{Direction, ErrorKind, MessageId, Result, Stats};
+use aq_core::{AnyConnection, Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::{SqliteConnection, query_as, query_scalar};
+use tokio::sync::mpsc::Sender;
 
 use crate::connections::{Durability, callers};
 use crate::error::OrAq;
@@ -110,6 +111,19 @@ impl Store for SqliteStore {
 
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
         maintain::maintain(self, share).await
+    }
+
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        crate::transfer::dump(&self.connections, queue, to).await
+    }
+
+    async fn restore(
+        &self,
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        all: &[Kept],
+    ) -> Result<()> {
+        crate::transfer::restore(&self.connections, tx, queue, all).await
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {

@@ -1,19 +1,23 @@
 //! `aqctl`, the command line of AQ.
 
+mod columns;
 mod commands;
 mod diagnostics;
 mod exit;
+mod help;
 mod input;
 mod message_view;
 mod output;
+mod progress;
 mod record;
 mod signals;
+mod suggestions;
 mod values;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::{App, Command};
 use exit::{Exit, Outcome};
@@ -41,7 +45,8 @@ struct Cli {
 const GLOBAL: &str = "Global options";
 
 fn main() -> ExitCode {
-    let outcome = match Cli::try_parse() {
+    let matches = help::grouped(Cli::command()).try_get_matches();
+    let outcome = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => start(cli),
         Err(wrong) if wrong.use_stderr() => Err(Exit::Usage(wrong.render().to_string())),
         Err(help) => help.print().map_err(Exit::from),
@@ -70,10 +75,14 @@ async fn run(cli: Cli) -> Outcome {
     if let Some(lease_time) = cli.lease_time {
         config = config.lease_time(lease_time);
     }
-    let aq = config.connect(if command.is_a_trial() { "memory:" } else { &cli.url }).await?;
-    let outcome = match signals::watch() {
-        Ok(stop) => command.run(&App { aq: aq.clone(), url: cli.url, out, stop }).await,
-        Err(error) => Err(Exit::failed(format!("cannot watch for signals: {error}"))),
+    let stop = signals::watch();
+    let stop = stop.map_err(|error| Exit::failed(format!("cannot watch for signals: {error}")))?;
+    let connecting = config.connect(if command.is_a_trial() { "memory:" } else { &cli.url });
+    let aq = stop.run_until_cancelled(connecting).await;
+    let aq = aq.ok_or_else(|| Exit::failed("interrupted while connecting"))??;
+    let outcome = match command.run(&App { aq: aq.clone(), url: cli.url, out, stop }).await {
+        Err(exit) => Err(suggestions::add_to(exit, &aq.admin()).await),
+        done => done,
     };
     aq.close().await;
     outcome

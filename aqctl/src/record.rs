@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-use unicode_width::UnicodeWidthStr;
 
+use crate::columns::aligned;
 use crate::output::printable;
 
 #[derive(Clone, Default)]
@@ -59,7 +59,8 @@ impl Record {
 
     /// One line for each field.
     pub(crate) fn to_list(&self) -> String {
-        aligned(self.0.iter().map(|field| vec![field.name.to_owned(), field.cell()]).collect())
+        let rows = self.0.iter().map(|field| vec![field.name.to_owned(), field.cell()]);
+        aligned(&Vec::from_iter(rows), &[], None)
     }
 
     fn cells(&self) -> Vec<String> {
@@ -74,6 +75,10 @@ impl Serialize for Record {
 }
 
 impl Field {
+    fn is_number(&self) -> bool {
+        self.json.get().starts_with(|first: char| first == '-' || first.is_ascii_digit())
+    }
+
     /// The value on one line, whatever a user put in it.
     fn cell(&self) -> String {
         let from_json = || match serde_json::from_str(self.json.get()) {
@@ -95,20 +100,14 @@ pub(crate) fn duration_text(span: Duration) -> String {
 
 /// Columns under a heading; nothing for no records.
 pub(crate) fn table(records: &[Record]) -> String {
-    let names = |record: &Record| record.0.iter().map(|field| field.name.to_uppercase()).collect();
-    aligned(
-        records.first().map(names).into_iter().chain(records.iter().map(Record::cells)).collect(),
-    )
+    let Some(first) = records.first() else { return String::new() };
+    let names = first.0.iter().map(|field| field.name.to_uppercase()).collect();
+    let rows: Vec<_> = [names].into_iter().chain(records.iter().map(Record::cells)).collect();
+    let is_numeric = |column| records.iter().filter_map(|r| r.0.get(column)).any(Field::is_number);
+    aligned(&rows, &Vec::from_iter((0..first.0.len()).map(is_numeric)), terminal_width())
 }
 
-fn aligned(rows: Vec<Vec<String>>) -> String {
-    let width =
-        |column| rows.iter().filter_map(|row| row.get(column)).map(|c: &String| c.width()).max();
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let pad =
-            |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
-        row.iter().zip(&widths).map(pad).collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+/// `None` if standard output is no terminal, since a program must get whole values.
+fn terminal_width() -> Option<usize> {
+    console::Term::stdout().size_checked().map(|(_, columns)| columns.into())
 }

@@ -8,10 +8,12 @@ mod options;
 mod propagation;
 mod queues;
 mod registrations;
+mod rehearsal;
 mod reservations;
 mod spec;
 mod subscribers;
 mod tables;
+mod transfer;
 mod transforms;
 #[cfg(feature = "users")]
 mod users;
@@ -30,6 +32,7 @@ pub use reservations::{Reservation, ReservationSpec};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;
 pub(crate) use subscribers::not_a_subscriber;
+pub use transfer::{Traffic, Transfer};
 #[cfg(feature = "users")]
 pub use users::{Authenticator, Identity, Rights, UserInfo};
 

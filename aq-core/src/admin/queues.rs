@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::{Admin, Direction, Put, QueueInfo, QueueSpec, QueueStats, Stats};
 use super::{already_exists, sorted_by_name, tables};
 use crate::engine::Engine;
-use crate::store::{Catalog, Change, QueueRecord, TableSettings};
+use crate::store::{Catalog, Change, QueueRecord, QueueSettings, TableSettings};
 use crate::{Error, ErrorKind, Result, name};
 
 impl Admin {
@@ -153,6 +153,9 @@ impl QueueSpec {
         );
         names.extend(self.exception_queue.as_deref().map(name::queue_key).transpose()?);
         self.traits.check(engine)?;
+        self.resets |= self.traits.are_complete;
+        // A queue takes after the table that it names.
+        self.traits.are_complete &= self.table.is_none();
         if put != Put::Alter && self.table.is_none() {
             // With no table to take after, saying nothing means a single-consumer queue.
             self.traits.multi_consumer.get_or_insert(false);
@@ -162,7 +165,7 @@ impl QueueSpec {
 }
 
 impl QueueRecord {
-    pub(super) fn updating(&self, settings: crate::store::QueueSettings) -> Option<Change> {
+    pub(super) fn updating(&self, settings: QueueSettings) -> Option<Change> {
         (settings != self.settings).then_some(Change::UpdateQueue { queue: self.id, settings })
     }
 }
@@ -192,10 +195,12 @@ pub(super) fn creating(catalog: &Catalog, spec: &QueueSpec) -> Result<Vec<Change
 
 fn altering(catalog: &Catalog, queue: &QueueRecord, spec: &QueueSpec) -> Result<Vec<Change>> {
     let table = &queue.table.name;
-    let moves = spec.table.as_ref().is_some_and(|asked| !asked.eq_ignore_ascii_case(table));
+    let asked = spec.table.as_ref().or(spec.resets.then_some(&spec.name));
+    let moves = asked.is_some_and(|asked| !asked.eq_ignore_ascii_case(table));
+    let says_kind = spec.is_exception || spec.resets;
     let fixed = [
         ("its table", moves),
-        ("being an exception queue", spec.is_exception && !queue.settings.is_exception),
+        ("being an exception queue", says_kind && spec.is_exception != queue.settings.is_exception),
     ];
     let fixed = fixed.into_iter().find_map(|(what, differs)| differs.then_some(what));
     if let Some(what) = fixed.or(spec.traits.conflict(&queue.table.settings)) {
@@ -205,7 +210,12 @@ fn altering(catalog: &Catalog, queue: &QueueRecord, spec: &QueueSpec) -> Result<
         );
         return Err(Error::new(ErrorKind::AlreadyExists, text).with_ora(24006));
     }
-    let update = queue.updating(spec.apply(queue.settings.clone())?);
+    let mut settings = queue.settings.clone();
+    if spec.resets {
+        let QueueSettings { enqueue_enabled, dequeue_enabled, .. } = settings;
+        settings = QueueSettings { enqueue_enabled, dequeue_enabled, ..spec.defaults(table)? };
+    }
+    let update = queue.updating(spec.apply(settings)?);
     Ok(providing_exception_queue(catalog, spec, table)?.into_iter().chain(update).collect())
 }
 

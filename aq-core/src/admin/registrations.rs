@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
-use super::{Admin, sorted_by_name};
+use super::{Admin, Put, sorted_by_name};
 use crate::engine::{Memory, Progress, QueueState};
 use crate::notify::{
     Endpoint, Event, FUNCTION, REGISTRATIONS, Record, Registration, RegistrationInfo,
 };
-use crate::store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord};
+use crate::store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord, to_json};
 use crate::time::to_system_time;
 use crate::{Error, Result, lock, name};
 
@@ -19,9 +19,29 @@ impl Admin {
         registration: impl Into<Registration>,
         endpoint: Endpoint,
     ) -> Result<()> {
+        self.put_registration(name, registration.into(), endpoint, Put::Alter).await
+    }
+
+    /// As [`register`](Self::register), but an equal one that is stored is left as it is.
+    pub async fn ensure_registration(
+        &self,
+        name: &str,
+        registration: impl Into<Registration>,
+        endpoint: Endpoint,
+    ) -> Result<()> {
+        self.put_registration(name, registration.into(), endpoint, Put::Ensure).await
+    }
+
+    async fn put_registration(
+        &self,
+        name: &str,
+        registration: Registration,
+        endpoint: Endpoint,
+        put: Put,
+    ) -> Result<()> {
         self.engine.check_can_write()?;
         let (names, store) = ([name::key("registration", name)?], &self.engine.store);
-        let (terms, queue) = registration.into().into_terms(&self.engine).await?;
+        let (terms, queue) = registration.into_terms(&self.engine).await?;
         let mut endpoint = endpoint.into_record(terms.event == Event::Push)?;
         if endpoint.kind == FUNCTION {
             endpoint.address = store.check_procedure(&endpoint.address).await?;
@@ -36,6 +56,10 @@ impl Admin {
             .find_definition(REGISTRATIONS, name)
             .map(DefinitionRecord::parse::<Record>);
         if let Some(old) = old.transpose()?.filter(|old| watches(old) == watches(&new)) {
+            let content = |of: &Record| to_json(&(&of.terms, &of.endpoint));
+            if put == Put::Ensure && content(&old)? == content(&new)? {
+                return Ok(());
+            }
             new.id = old.id;
         }
         // First, so that no runner finds the registration without its starting point; and again,
@@ -45,7 +69,11 @@ impl Admin {
         self.ensure_starting_point(&queue, &new).await
     }
 
-    async fn ensure_starting_point(&self, queue: &Arc<QueueState>, of: &Record) -> Result<()> {
+    pub(super) async fn ensure_starting_point(
+        &self,
+        queue: &Arc<QueueState>,
+        of: &Record,
+    ) -> Result<()> {
         let (store, name) = (&self.engine.store, of.checkpoint());
         if store.checkpoint(&queue.record, &name).await?.version == 0 {
             let mut progress = Progress::default();

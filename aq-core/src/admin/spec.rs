@@ -16,6 +16,8 @@ pub(super) struct Traits {
     schema: Option<String>,
     sort_order: Option<SortOrder>,
     group_by_transaction: Option<bool>,
+    /// Whether a trait that is not named must have its default.
+    pub(super) are_complete: bool,
 }
 
 macro_rules! trait_methods {
@@ -55,6 +57,14 @@ macro_rules! trait_methods {
             self
         }
 
+        /// Makes the spec say everything: a setting that it does not name goes back to its default,
+        /// instead of staying as it is. A stopped queue stays stopped.
+        #[must_use]
+        pub fn complete(mut self) -> Self {
+            self.traits.are_complete = true;
+            self
+        }
+
         /// Sets a note for people.
         #[must_use]
         pub fn comment(mut self, comment: impl Into<String>) -> Self {
@@ -90,18 +100,27 @@ impl Traits {
 
     /// Names the first trait that was asked for and that the table does not have.
     pub(super) fn conflict(&self, table: &TableSettings) -> Option<&'static str> {
-        fn differs<T: PartialEq>(asked: Option<T>, has: Option<T>) -> bool {
-            asked.is_some() && asked != has
-        }
+        let own = self.to_settings();
+        let is_multi = table.multi_consumer;
+        let is_grouped = table.group_by_transaction;
         [
-            ("single or multi-consumer", differs(self.multi_consumer, Some(table.multi_consumer))),
-            ("payload type", differs(self.payload, table.payload)),
-            ("schema", differs(self.schema.as_ref(), table.schema.as_ref())),
-            ("sort order", differs(self.sort_order, Some(table.sort_order))),
-            ("grouping", differs(self.group_by_transaction, Some(table.group_by_transaction))),
+            (
+                "single or multi-consumer",
+                self.multi_consumer.is_some(),
+                own.multi_consumer != is_multi,
+            ),
+            ("payload type", self.payload.is_some(), own.payload != table.payload),
+            ("schema", self.schema.is_some(), own.schema != table.schema),
+            ("sort order", self.sort_order.is_some(), own.sort_order != table.sort_order),
+            (
+                "grouping",
+                self.group_by_transaction.is_some(),
+                own.group_by_transaction != is_grouped,
+            ),
         ]
         .into_iter()
-        .find_map(|(what, differs)| differs.then_some(what))
+        .find(|(_, is_named, differs)| *differs && (*is_named || self.are_complete))
+        .map(|(what, ..)| what)
     }
 }
 
@@ -132,6 +151,8 @@ pub struct QueueSpec {
     pub(super) table: Option<String>,
     pub(super) traits: Traits,
     pub(super) is_exception: bool,
+    /// Whether the settings that it does not name go back to their defaults.
+    pub(super) resets: bool,
     pub(super) stopped: bool,
     pub(super) exception_queue: Option<String>,
     max_retries: Option<u32>,

@@ -70,7 +70,8 @@ impl Admin {
                 return Err(already_exists("queue table", &table.name, 24001));
             }
             check_traits(&spec.traits, table)?;
-            let comment = spec.comment.clone().or(table.settings.comment.clone());
+            let kept = table.settings.comment.clone().filter(|_| !spec.traits.are_complete);
+            let comment = spec.comment.clone().or(kept);
             let implicit = table.settings.implicit && put == Put::Alter;
             let settings = TableSettings { comment, implicit, ..table.settings.clone() };
             let differs = settings != table.settings;

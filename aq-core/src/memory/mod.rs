@@ -4,6 +4,7 @@ mod catalog;
 mod checkpoints;
 mod copies;
 mod reads;
+mod transfer;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -11,15 +12,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use tokio::sync::mpsc::Sender;
 use tokio::sync::{Notify, broadcast};
 
 use crate::api::opaque_debug;
 use crate::store::{
     self, Catalog, Change, Checkpoint, Claim, CopyKey, DefinitionRecord, FailureRecord, Failures,
-    Found, Maintain, Micros, NewMessage, Position, PutCheckpoint, QueueId, QueueRecord, Scan,
+    Found, Kept, Maintain, Micros, NewMessage, Position, PutCheckpoint, QueueId, QueueRecord, Scan,
     Settle, Signals, Store, StoreTransaction, TableRecord, Tx,
 };
-use crate::{AnyConnection, Direction, Error, MessageId, Result, Stats, lock};
+use crate::{AnyConnection, Body, Direction, Error, MessageId, Result, Stats, lock};
 
 /// A store for tests, with real transactions and a clock that can be moved. Its URL is `memory:`.
 ///
@@ -43,6 +45,8 @@ struct Shared {
     db: Mutex<Db>,
     wake_ups: broadcast::Sender<QueueId>,
     transaction_ended: Notify,
+    /// The store that a rehearsal is for.
+    real: Option<Arc<dyn Store>>,
 }
 
 impl Default for Shared {
@@ -51,6 +55,7 @@ impl Default for Shared {
             db: Mutex::default(),
             wake_ups: broadcast::Sender::new(1024),
             transaction_ended: Notify::new(),
+            real: None,
         }
     }
 }
@@ -257,6 +262,39 @@ impl Store for MemoryStore {
     async fn maintain(&self, _: Maintain) -> Result<Option<Maintain>> {
         self.write(Db::maintain);
         Ok(None)
+    }
+
+    async fn call_function(
+        &self,
+        name: &str,
+        bodies: Vec<Body>,
+        time: Duration,
+    ) -> Result<Vec<Result<Body>>> {
+        let real = self.shared.real.as_ref().ok_or_else(|| store::no_functions(name))?;
+        real.call_function(name, bodies, time).await
+    }
+
+    async fn check_procedure(&self, name: &str) -> Result<String> {
+        let real = self.shared.real.as_ref().ok_or_else(|| store::no_functions(name))?;
+        real.check_procedure(name).await
+    }
+
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        let contents = self.read().dump(queue);
+        for kept in contents {
+            to.send(kept).await.map_err(|_| crate::engine::closed())?;
+        }
+        Ok(())
+    }
+
+    async fn restore(
+        &self,
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        all: &[Kept],
+    ) -> Result<()> {
+        let tx = self.transaction_id(Some(tx))?.unwrap_or_default();
+        self.write(|db| db.restore(tx, queue, all))
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {

@@ -13,18 +13,18 @@ use crate::{Direction, MessageId, Result, State};
 #[derive(Default)]
 pub(super) struct OpenTransaction {
     pub(super) queues: BTreeSet<(QueueId, Direction)>,
-    locked: BTreeSet<CopyKey>,
+    pub(super) locked: BTreeSet<CopyKey>,
     pub(super) checkpoints: Vec<(QueueId, store::PutCheckpoint)>,
-    dedup_keys: Vec<(QueueId, String)>,
+    pub(super) dedup_keys: Vec<(QueueId, String)>,
     /// For each queue that groups by transaction, a copy of the first message.
     group_leaders: HashMap<QueueId, Entry>,
     has_lost_a_lease: bool,
 }
 
 pub(super) struct DedupKey {
-    id: MessageId,
+    pub(super) id: MessageId,
     pub(super) expires_at: Micros,
-    owner: TxId,
+    pub(super) owner: TxId,
 }
 
 impl Db {
@@ -77,7 +77,7 @@ impl Db {
         self.woken.extend(open.queues.iter().map(|(queue, _)| *queue));
     }
 
-    fn open(&mut self, tx: TxId) -> &mut OpenTransaction {
+    pub(super) fn open(&mut self, tx: TxId) -> &mut OpenTransaction {
         self.transactions.entry(tx).or_default()
     }
 

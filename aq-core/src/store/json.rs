@@ -11,7 +11,10 @@ pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
 }
 
 /// serde's own error might quote a secret.
-fn from_json<T: DeserializeOwned>(what: impl std::fmt::Display, json: &str) -> Result<T> {
+pub(super) fn from_json<T: DeserializeOwned>(
+    what: impl std::fmt::Display,
+    json: &str,
+) -> Result<T> {
     serde_json::from_str(json)
         .map_err(|_| Error::new(ErrorKind::Storage, format!("the stored {what} is damaged")))
 }

@@ -10,6 +10,7 @@
 mod catalog;
 mod checkpoint;
 mod json;
+mod kept;
 mod records;
 mod requests;
 mod signals;
@@ -18,6 +19,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::mpsc::Sender;
 
 pub use catalog::{
     Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, QueueSettings, SubscriberRecord,
@@ -25,6 +27,7 @@ pub use catalog::{
 };
 pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
 pub(crate) use json::to_json;
+pub use kept::{Kept, KeptCopy, KeptMessage};
 pub use records::{
     CopyKey, FailureRecord, Failures, Found, Horizon, NewMessage, Position, StoredCopy,
     StoredMessage,
@@ -146,6 +149,21 @@ pub trait Store: Send + Sync + 'static {
     /// the share to do next, if any is left.
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>>;
 
+    /// Sends all that is kept with the queue as of one moment, its messages in the order of arrival.
+    async fn dump(&self, _queue: &QueueRecord, _to: Sender<Kept>) -> Result<()> {
+        Err(unsupported(&"exports"))
+    }
+
+    /// Stores what some store has dumped, as it is and in order, even if the queue is stopped.
+    async fn restore(
+        &self,
+        _tx: &mut AnyConnection,
+        _queue: &QueueRecord,
+        _contents: &[Kept],
+    ) -> Result<()> {
+        Err(unsupported(&"imports"))
+    }
+
     /// Reports changes, by any process, that may give a waiting consumer something to take. It
     /// wakes all waiters once it is listening, and returns only on failure, to be called again.
     async fn watch(&self, signals: &Signals) -> Result<()>;
@@ -159,15 +177,13 @@ pub trait Store: Send + Sync + 'static {
         _bodies: Vec<Body>,
         _time: Duration,
     ) -> Result<Vec<Result<Body>>> {
-        let text = format!("this database has no stored functions, so it cannot call {name:?}");
-        Err(Error::new(ErrorKind::Unsupported, text))
+        Err(no_functions(name))
     }
 
     /// Checks that the current role may register a stored function for notifications, and gives its
     /// full name.
     async fn check_procedure(&self, name: &str) -> Result<String> {
-        let text = format!("this database has no stored functions, so it cannot call {name:?}");
-        Err(Error::new(ErrorKind::Unsupported, text))
+        Err(no_functions(name))
     }
 
     /// Calls such a function with a JSON argument, for at most `time` and only with the rights of its
@@ -234,6 +250,11 @@ pub trait StoreTransaction: Send + 'static {
 /// The error for a request that a store does not know.
 pub fn unsupported(request: &dyn std::fmt::Debug) -> Error {
     Error::new(ErrorKind::Unsupported, format!("this store does not support {request:?}"))
+}
+
+pub(crate) fn no_functions(name: &str) -> Error {
+    let text = format!("this database has no stored functions, so it cannot call {name:?}");
+    Error::new(ErrorKind::Unsupported, text)
 }
 
 /// The error for a queue record or a catalog revision that is out of date.

@@ -64,6 +64,13 @@ impl Client {
         Ok(Self { aq: aq.erased(), store, faults })
     }
 
+    /// For a brisk client, whose links with the scheme `far` lead to this one's database.
+    pub(crate) fn as_far(&self, config: Config) -> Config {
+        let (store, faults) = (self.store.clone(), self.faults.clone());
+        let open = move |_| std::future::ready(Ok(FaultyStore::new(store.clone(), faults.clone())));
+        config.lease_time(Db::BRISK_LEASE).scheme("far", open)
+    }
+
     /// A transaction whose end AQ does not see, like one that the application opens with sqlx.
     pub(crate) async fn begin_foreign(&self) -> Result<Box<dyn StoreTransaction>> {
         self.store.begin().await
@@ -146,9 +153,7 @@ impl Db {
     }
 
     pub(crate) async fn linked_client_with(&self, far: &Client, config: Config) -> Result<Client> {
-        let (store, faults) = (far.store.clone(), far.faults.clone());
-        let open = move |_| std::future::ready(Ok(FaultyStore::new(store.clone(), faults.clone())));
-        self.client_with(config.lease_time(Self::BRISK_LEASE).scheme("far", open)).await
+        self.client_with(far.as_far(config)).await
     }
 
     pub(crate) const BRISK_LEASE: Duration = Duration::from_millis(1500);

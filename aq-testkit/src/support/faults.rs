@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aq_core::store::{
-    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros, NewMessage,
-    PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Kept, Maintain, Micros,
+    NewMessage, PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
 use aq_core::{AnyConnection, Error, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
 use tokio::sync::Notify;
+use tokio::sync::mpsc::Sender;
 
 /// The calls that can be made to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -205,6 +206,19 @@ impl Store for FaultyStore {
 
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
         self.faults.pass(Call::Maintain, self.real.maintain(share)).await
+    }
+
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        self.faults.pass(Call::Other, self.real.dump(queue, to)).await
+    }
+
+    async fn restore(
+        &self,
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        all: &[Kept],
+    ) -> Result<()> {
+        self.faults.pass(Call::Enqueue, self.real.restore(tx, queue, all)).await
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {

@@ -283,3 +283,30 @@ pub(super) async fn of_two_who_create_one_queue_only_one_succeeds(db: &Db) -> Ve
     fails(first.and(second), AlreadyExists).ora(24006);
     Ok(())
 }
+
+pub(super) async fn a_complete_spec_resets_what_it_does_not_name(db: &Db) -> Verdict {
+    let admin = db.admin();
+    admin.create_queue(QueueSpec::new("jobs").stopped()).await?;
+    let plain = admin.queue("jobs").await?;
+    admin.alter_queue(jobs().max_retries(1).exception_queue("own").comment("busy")).await?;
+    admin.ensure_queue(QueueSpec::new("jobs").complete()).await?;
+    assert_eq!(admin.queue("jobs").await?, plain);
+
+    admin.create_queue(QueueSpec::new("typed").payload(aq_core::BodyKind::Json)).await?;
+    let untyped = QueueSpec::new("typed").complete();
+    fails(admin.ensure_queue(untyped).await, AlreadyExists).naming("payload type");
+    admin.ensure_queue(QueueSpec::new("beside").table("typed").complete()).await?;
+    Ok(())
+}
+
+pub(super) async fn a_rehearsal_is_checked_alike_and_touches_nothing(db: &Db) -> Verdict {
+    db.news(&["ann"]).await?;
+    let (revision, rehearsal) = (db.admin().revision().await?, db.admin().rehearsal().await?);
+    fails(rehearsal.add_subscriber("news", "ann").await, AlreadyExists);
+    rehearsal.create_queue("jobs").await?;
+    rehearsal.force_drop_queue("news").await?;
+    assert_eq!(rehearsal.tables().await?.len(), 1);
+    assert_ne!(rehearsal.revision().await?, revision);
+    assert_eq!(db.admin().revision().await?, revision);
+    Ok(())
+}

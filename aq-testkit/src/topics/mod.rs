@@ -28,6 +28,7 @@ mod statistics;
 mod subscribers;
 mod timing;
 mod transactions;
+mod transfer;
 mod transformations;
 mod users;
 mod waking;

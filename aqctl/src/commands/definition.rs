@@ -15,24 +15,24 @@ const MAPPING: [&str; 3] = ["set", "remove", "reshape"];
 pub(super) struct Steps {
     /// Set a field, such as 'price=source.user_data.price * 0.5'
     #[arg(long, value_name = "FIELD=EXPR", value_parser = values::assignment)]
-    set: Vec<(String, String)>,
+    pub(super) set: Vec<(String, String)>,
     /// Remove a field, after all are set
     #[arg(long, value_name = "FIELD")]
-    remove: Vec<String>,
+    pub(super) remove: Vec<String>,
     /// Keep only the fields that are set
     #[arg(long, requires = "set")]
-    reshape: bool,
+    pub(super) reshape: bool,
     /// Apply this XSLT 1.0 stylesheet; the files that it imports are read with it
     #[arg(long, value_name = "FILE", conflicts_with_all = MAPPING)]
-    xslt: Option<PathBuf>,
+    pub(super) xslt: Option<PathBuf>,
     /// Give a stylesheet parameter this text as its value
     #[arg(long = "param", value_name = "K=V", value_parser = values::assignment)]
     #[arg(requires = "xslt", conflicts_with_all = MAPPING)]
-    params: Vec<(String, String)>,
+    pub(super) params: Vec<(String, String)>,
     /// Give it the value of an expression, such as 'currency=source.properties.currency'
     #[arg(long = "param-from", value_name = "K=EXPR", value_parser = values::assignment)]
     #[arg(requires = "xslt", conflicts_with_all = MAPPING)]
-    params_from: Vec<(String, String)>,
+    pub(super) params_from: Vec<(String, String)>,
 }
 
 impl Steps {

@@ -119,7 +119,8 @@ impl Enqueue {
         });
         let enqueue = app.aq.queue(&self.queue).enqueue_all(messages);
         let enqueue = with_options!(enqueue, { transform: self.transform });
-        match with_flags!(enqueue, { allow_no_recipients: self.allow_no_recipients }).await {
+        let enqueue = with_flags!(enqueue, { allow_no_recipients: self.allow_no_recipients });
+        match crate::progress::during("sending", enqueue).await {
             Ok(receipts) => print(app, &receipts).await,
             Err(error) => Err(origin.blame(&error)),
         }

@@ -21,16 +21,16 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Definition {
-    name: String,
+    pub(super) name: String,
     /// As the runner will open it: sqlite:FILE or postgres://USER@HOST/DATABASE
     #[arg(value_name = "URL")]
-    link_url: String,
+    pub(super) link_url: String,
     /// The runner finds the password in this variable
     #[arg(long, value_name = "VARIABLE")]
-    password_env: Option<String>,
+    pub(super) password_env: Option<String>,
     /// The runner finds the password in this file
     #[arg(long, value_name = "FILE", conflicts_with = "password_env")]
-    password_file: Option<PathBuf>,
+    pub(super) password_file: Option<PathBuf>,
 }
 
 impl From<Definition> for Link {

@@ -7,7 +7,7 @@ use clap::Args;
 use super::filters::{Filters, filtered};
 use super::{App, with_flags};
 use crate::exit::Outcome;
-use crate::values;
+use crate::{progress, values};
 
 #[derive(Args)]
 pub(crate) struct Purge {
@@ -31,7 +31,8 @@ impl Purge {
         of: fn(&aq::Admin, &str) -> aq::calls::Purge,
     ) -> Outcome {
         let purge = filtered!(of(&app.aq.admin(), &self.name), &self.filters);
-        app.print_count("purged", with_flags!(purge, { dead: self.dead }).await?).await
+        let purged = progress::during("purging", with_flags!(purge, { dead: self.dead })).await?;
+        app.print_count("purged", purged).await
     }
 }
 
@@ -46,8 +47,8 @@ pub(crate) struct Redrive {
 impl Redrive {
     pub(super) async fn run(self, app: &App) -> Outcome {
         app.warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref()).await?;
-        let redriven = filtered!(app.aq.admin().redrive(&self.queue), &self.filters).await?;
-        app.print_count("redriven", redriven).await
+        let redrive = filtered!(app.aq.admin().redrive(&self.queue), &self.filters);
+        app.print_count("redriven", progress::during("redriving", redrive).await?).await
     }
 }
 
@@ -65,7 +66,7 @@ pub(crate) struct Replay {
 impl Replay {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let admin = app.aq.admin();
-        let replayed = admin.replay(&self.queue, self.consumer.as_deref(), self.since).await?;
-        app.print_count("replayed", replayed).await
+        let replay = admin.replay(&self.queue, self.consumer.as_deref(), self.since);
+        app.print_count("replayed", progress::during("replaying", replay).await?).await
     }
 }

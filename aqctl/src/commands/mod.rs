@@ -1,5 +1,6 @@
 //! The commands. Each module has its options beside what they do.
 
+mod apply;
 mod bench;
 mod browse;
 mod child;
@@ -19,6 +20,7 @@ mod rule;
 mod serve;
 mod subscriber;
 mod table;
+mod transfer;
 mod transform;
 mod user;
 mod watch;
@@ -27,7 +29,7 @@ mod xslt;
 use std::time::Duration;
 
 use aq::Aq;
-use clap::Subcommand;
+use clap::{CommandFactory, Subcommand};
 use tokio_util::sync::CancellationToken;
 
 use crate::exit::{Exit, Outcome};
@@ -59,8 +61,9 @@ impl App {
         let subscribes =
             queue.subscribers.iter().any(|known| known.name.eq_ignore_ascii_case(name));
         if queue.table.multi_consumer && !queue.is_exception && !subscribes {
+            let hint = crate::suggestions::hint(name, queue.subscribers.iter().map(|s| &s.name));
             crate::diagnostics::note(format_args!(
-                "{name:?} is not a subscriber of queue {:?}, so it gets only messages that name it",
+                "{name:?} is not a subscriber of queue {:?}, so it gets only messages that name it{hint}",
                 queue.name
             ));
         }
@@ -88,6 +91,12 @@ pub(crate) enum Connected {
     /// Manage the subscribers of a multi-consumer queue
     #[command(subcommand)]
     Subscriber(subscriber::Command),
+    /// Bring queues, subscribers, transformations and links to what a TOML file declares
+    Apply(apply::Apply),
+    /// Write all definitions and messages to a file
+    Export(transfer::Export),
+    /// Store what an export holds, in a database of any kind
+    Import(transfer::Import),
     /// Manage stored transformations
     #[command(subcommand)]
     Transform(transform::Command),
@@ -150,6 +159,7 @@ impl Connected {
         let ends_by_itself = matches!(
             self,
             Self::Dequeue(_)
+                | Self::Import(_)
                 | Self::Consume(_)
                 | Self::Failures(_)
                 | Self::Bench(_)
@@ -168,6 +178,9 @@ impl Connected {
         match self {
             Self::Queue(command) => command.run(app).await,
             Self::Subscriber(command) => command.run(app).await,
+            Self::Apply(command) => command.run(app).await,
+            Self::Export(command) => command.run(app).await,
+            Self::Import(command) => command.run(app).await,
             Self::Transform(command) => command.run(app).await,
             Self::Link(command) => command.run(app).await,
             Self::Propagation(command) => command.run(app).await,
@@ -199,12 +212,19 @@ pub(crate) enum Offline {
     Schema,
     /// Apply an XSLT stylesheet to an XML document
     Xslt(xslt::Xslt),
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Offline {
     pub(crate) async fn run(self, out: &Output) -> Outcome {
         match self {
             Self::Xslt(command) => command.run(out).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "aqctl", &mut script);
+                Ok(out.write(script).await?)
+            }
             Self::Schema if out.is_json => {
                 Ok(out.row(Record::default().field("sql", aq::postgres::install_sql())).await?)
             }

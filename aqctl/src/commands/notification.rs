@@ -32,21 +32,8 @@ pub(crate) struct Register {
     /// What to tell of; push sends the message itself, and success consumes it [default: ready]
     #[arg(long, value_name = "ready|push|failure|dead_letter")]
     on: Option<Event>,
-    /// POST signed JSON to this URL
-    #[arg(long, value_name = "URL", requires = "key")]
-    webhook: Option<String>,
-    /// The runner finds the webhook's signing key in this variable
-    #[arg(long, value_name = "VARIABLE")]
-    key_env: Option<String>,
-    /// The runner finds the webhook's signing key in this file
-    #[arg(long, value_name = "FILE")]
-    key_file: Option<PathBuf>,
-    /// Send an e-mail to this address
-    #[arg(long, value_name = "ADDRESS")]
-    email: Option<String>,
-    /// Call this SECURITY DEFINER function of yours, which takes one jsonb
-    #[arg(long, value_name = "NAME")]
-    function: Option<String>,
+    #[command(flatten)]
+    target: Target,
     /// A text that comes back in each notification
     #[arg(long, value_name = "TEXT")]
     context: Option<String>,
@@ -56,20 +43,45 @@ pub(crate) struct Register {
     /// End after this long, with a last notice
     #[arg(long, value_name = "D", value_parser = values::duration)]
     expires_in: Option<Duration>,
-    /// How long one notification may take [default: 10s]
-    #[arg(long, value_name = "D", value_parser = values::duration)]
-    time_limit: Option<Duration>,
 }
 
-impl Register {
-    async fn run(self, app: &App) -> Outcome {
+#[derive(Args)]
+pub(super) struct Target {
+    /// POST signed JSON to this URL
+    #[arg(long, value_name = "URL", requires = "key")]
+    pub(super) webhook: Option<String>,
+    /// The runner finds the webhook's signing key in this variable
+    #[arg(long, value_name = "VARIABLE")]
+    pub(super) key_env: Option<String>,
+    /// The runner finds the webhook's signing key in this file
+    #[arg(long, value_name = "FILE")]
+    pub(super) key_file: Option<PathBuf>,
+    /// Send an e-mail to this address
+    #[arg(long, value_name = "ADDRESS")]
+    pub(super) email: Option<String>,
+    /// Call this SECURITY DEFINER function of yours, which takes one jsonb
+    #[arg(long, value_name = "NAME")]
+    pub(super) function: Option<String>,
+    /// How long one notification may take [default: 10s]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub(super) time_limit: Option<Duration>,
+}
+
+impl Target {
+    pub(super) fn into_endpoint(self) -> aq::Result<Endpoint> {
         let key = self.key_env.map(Secret::env).or(self.key_file.map(Secret::file));
         let endpoint = match (self.webhook.zip(key), self.email) {
             (Some((url, key)), _) => aq::server::webhook(&url, key)?,
             (None, Some(address)) => aq::server::email(&address)?,
             (None, None) => Endpoint::function(self.function.unwrap_or_default()),
         };
-        let endpoint = with_options!(endpoint, { with_time_limit: self.time_limit });
+        Ok(with_options!(endpoint, { with_time_limit: self.time_limit }))
+    }
+}
+
+impl Register {
+    async fn run(self, app: &App) -> Outcome {
+        let endpoint = self.target.into_endpoint()?;
         let registration = with_options!(Registration::new(self.queue), { consumer: self.consumer, on: self.on, context: self.context, expires_in: self.expires_in });
         let registration = with_flags!(registration, { once: self.once });
         Ok(app.aq.admin().register(&self.name, registration, endpoint).await?)

@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use super::table::{Payload, Traits, with_traits};
 use super::{App, messages, queue_report, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
-use crate::values;
+use crate::{progress, values};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -131,14 +131,19 @@ impl Command {
             }
             Self::Start { name, directions } => admin.start_queue(&name, directions.into()).await?,
             Self::Stop { name, directions, no_wait: false } => {
-                admin.stop_queue(&name, directions.into()).await?;
+                let stopping = admin.stop_queue(&name, directions.into());
+                progress::during("waiting for open transactions", stopping).await?;
             }
             Self::Stop { name, directions, no_wait: true } => {
                 admin.try_stop_queue(&name, directions.into()).await?;
             }
             Self::Purge(purge) => purge.run_on_queue(app).await?,
-            Self::Drop { name, force: true } => admin.force_drop_queue(&name).await?,
-            Self::Drop { name, force: false } => admin.drop_queue(&name).await?,
+            Self::Drop { name, force: true } => {
+                progress::during("dropping", admin.force_drop_queue(&name)).await?
+            }
+            Self::Drop { name, force: false } => {
+                progress::during("dropping", admin.drop_queue(&name)).await?
+            }
         }
         Ok(())
     }

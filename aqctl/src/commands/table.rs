@@ -5,8 +5,8 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use super::{App, messages, with_options};
 use crate::exit::{Exit, Outcome};
-use crate::input;
 use crate::record::Record;
+use crate::{input, progress};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -126,7 +126,9 @@ impl Command {
                 admin.alter_table(TableSpec::new(name).comment(comment)).await?;
             }
             Self::Purge(purge) => purge.run(app, Admin::purge_table).await?,
-            Self::Drop { name, force: true } => admin.force_drop_table(&name).await?,
+            Self::Drop { name, force: true } => {
+                progress::during("dropping", admin.force_drop_table(&name)).await?
+            }
             Self::Drop { name, force: false } => admin.drop_table(&name).await?,
         }
         Ok(())

@@ -49,7 +49,16 @@ impl Db {
     }
 
     pub(crate) fn spawn(&self, line: &str) -> Running {
-        Running(Some(self.command(line).spawn().unwrap()))
+        Running::of(self.command(line))
+    }
+
+    pub(crate) fn spawn_with_input(&self, line: &str, input: Stdio) -> Running {
+        Running(Some(self.command(line).stdin(input).spawn().unwrap()))
+    }
+
+    /// For a client that is not in the test's folder.
+    pub(crate) fn absolute_url(&self) -> String {
+        self.url.replace("test.db", self.path("test.db").to_str().unwrap())
     }
 
     pub(crate) fn run(&self, line: &str) -> Output {
@@ -120,6 +129,10 @@ pub(crate) fn execute(url: &str, sql: String) -> sqlx::Result<()> {
 pub(crate) struct Running(Option<Child>);
 
 impl Running {
+    pub(crate) fn of(mut command: Command) -> Self {
+        Self(Some(command.spawn().unwrap()))
+    }
+
     pub(crate) fn child(&mut self) -> &mut Child {
         self.0.as_mut().unwrap()
     }

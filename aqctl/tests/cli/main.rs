@@ -21,6 +21,7 @@ macro_rules! on_both_databases {
 }
 
 mod administration;
+mod apply;
 mod bad_input;
 mod bench;
 mod consume;
@@ -28,9 +29,11 @@ mod endpoints;
 mod files;
 mod harness;
 mod messages;
+mod moving;
 mod notifications;
 mod processes;
 mod propagation;
+mod terminal;
 mod transforms;
 mod users;
 mod xslt;

@@ -1,6 +1,7 @@
 //! Names that live clients hold, and the queues and subscribers that last as long as they do.
 
 mod ending;
+mod owned;
 mod record;
 mod spec;
 

@@ -12,7 +12,7 @@ use crate::store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord};
 use crate::{Error, ErrorKind, Result, lock, name};
 
 /// PostgreSQL shows the categories that start with this only to administrators.
-const RESERVATIONS: &str = "reservation";
+pub(super) const RESERVATIONS: &str = "reservation";
 /// The category and the name of the one definition that lists the clients with reservations, so
 /// that looking for dead ones is cheap.
 pub(super) const HOLDERS: &str = "reservation holders";

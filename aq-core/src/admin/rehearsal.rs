@@ -1,0 +1,33 @@
+use std::sync::Arc;
+
+use super::Admin;
+use crate::engine::Engine;
+use crate::{MemoryStore, Result};
+
+impl Admin {
+    /// A copy of the definitions in memory, with no messages. Changes made there are checked as
+    /// they would be here, and touch nothing.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let admin = Aq::new(MemoryStore::new()).await?.admin();
+    /// admin.ensure_queue("jobs").await?;
+    /// let rehearsal = admin.rehearsal().await?;
+    /// let before = rehearsal.revision().await?;
+    /// rehearsal.ensure_queue(QueueSpec::new("jobs").max_retries(1)).await?;
+    /// assert_ne!(rehearsal.revision().await?, before);
+    /// assert_eq!(admin.queue("jobs").await?.max_retries, 5);
+    /// # Ok(()) }
+    /// ```
+    pub async fn rehearsal(&self) -> Result<Self> {
+        let catalog = self.read(None).await?.without_holders();
+        let store = MemoryStore::standing_in(self.engine.store.clone(), catalog);
+        Engine::start(Arc::new(store), self.engine.config.clone()).await.map(Self::new)
+    }
+
+    /// A number that differs after every change to a definition.
+    pub async fn revision(&self) -> Result<i64> {
+        Ok(self.read(Some(&[])).await?.revision)
+    }
+}

@@ -1,0 +1,186 @@
+use std::collections::HashSet;
+
+use tokio::io::AsyncWrite;
+use tokio::sync::mpsc;
+
+use super::file::{self, END_OF_TIME, Head, Writer};
+use super::quiet::STOPPED;
+use super::target::IMPORT;
+use super::{Traffic, Transfer};
+use crate::admin::Admin;
+use crate::notify::REGISTRATIONS;
+use crate::store::{Catalog, Kept, KeptCopy, LASTING_CLIENTS, Micros, QueueRecord};
+use crate::{Direction, Error, ErrorKind, Result, State, name};
+
+impl Admin {
+    /// Writes all definitions and messages in a form that [`import`](Self::import) reads on any
+    /// store. It removes nothing. The file holds whatever secrets are stored.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let (old, new) = (Aq::new(MemoryStore::new()).await?, Aq::new(MemoryStore::new()).await?);
+    /// # old.admin().ensure_queue("jobs").await?;
+    /// old.queue("jobs").enqueue("sweep the yard").await?;
+    /// let mut file = Vec::new();
+    /// old.admin().export(&mut file, Traffic::Stop).await?;
+    /// assert_eq!(new.admin().import(&file[..]).await?.messages, 1);
+    /// # Ok(()) }
+    /// ```
+    pub async fn export(&self, to: impl AsyncWrite + Unpin, traffic: Traffic) -> Result<Transfer> {
+        // Only an administrator may ask this, and any other role would see a part of the catalog.
+        self.engine.store.is_idle(&QueueRecord::default(), Direction::Both).await?;
+        if traffic == Traffic::Stop {
+            self.stop_everything().await?;
+        }
+        let whole = self.read(None).await?;
+        let catalog = whole.without_temporaries()?;
+        let is_live = traffic == Traffic::Allow;
+        if !is_live {
+            catalog.check_stopped()?;
+            self.wait_until_quiet(&catalog).await?;
+        }
+        let mut head = head_of(&catalog, self.engine.store.now().await?)?;
+        head.header.notes = notes(&whole, &catalog, is_live);
+
+        let (mut writer, mut transfer) = (Writer::start(to, &head).await?, head.transfer());
+        for queue in catalog.queues.iter().filter(|queue| !queue.settings.is_exception) {
+            let all = whole.queue(&queue.name)?.subscribers.iter();
+            let temporary = all.filter(|subscriber| !queue.subscribers.contains(subscriber));
+            let choice = Choice {
+                temporary: temporary.map(|subscriber| name::fold(&subscriber.name)).collect(),
+                now: head.header.exported_at,
+                is_live,
+            };
+            let written = self.export_queue(queue, &choice, &mut writer).await;
+            transfer.messages +=
+                written.map_err(|e| e.context(format!("queue {:?}", queue.name)))?;
+        }
+        let afterwards = self.read(None).await?.without_temporaries()?;
+        if !is_live && !has_same_queues(&catalog, &afterwards) {
+            let text = "a queue was started, created or changed during the export; export again";
+            return Err(Error::new(ErrorKind::InUse, text));
+        }
+        writer.finish().await.map(|()| transfer)
+    }
+
+    async fn export_queue(
+        &self,
+        queue: &QueueRecord,
+        choice: &Choice,
+        writer: &mut Writer<impl AsyncWrite + Unpin>,
+    ) -> Result<u64> {
+        let (sender, mut receiver) = mpsc::channel(4);
+        let writing = async {
+            let mut messages = 0;
+            while let Some(kept) = receiver.recv().await {
+                if let Some(kept) = choice.carried(kept)? {
+                    messages += u64::from(matches!(kept, Kept::Message(_)));
+                    writer.add(&queue.name, kept).await?;
+                }
+            }
+            writer.end_batch().await.map(|()| messages)
+        };
+        Ok(futures::try_join!(self.engine.store.dump(queue, sender), writing)?.1)
+    }
+}
+
+fn has_same_queues(before: &Catalog, after: &Catalog) -> bool {
+    let is_same = |old: &QueueRecord| {
+        after.queues.iter().any(|new| new.id == old.id && new.settings == old.settings)
+    };
+    before.queues.len() == after.queues.len() && before.queues.iter().all(is_same)
+}
+
+fn head_of(catalog: &Catalog, now: Micros) -> Result<Head> {
+    let (mut head, switches) = (Head::new(now), catalog.switches_before_the_stop()?);
+    for table in catalog.tables.iter().cloned() {
+        head.tables.push(file::Table { name: table.name, settings: table.settings });
+    }
+    for QueueRecord { id, name, table, settings, subscribers, .. } in catalog.queues.clone() {
+        let settings = switches.get(&id).map_or(settings.clone(), |was| settings.switched(*was));
+        head.queues.push(file::Queue {
+            number: id,
+            name,
+            table: table.name,
+            settings,
+            subscribers,
+        });
+    }
+    let is_local = |category: &str| [STOPPED, IMPORT].contains(&category);
+    head.definitions.extend(catalog.definitions.iter().filter(|d| !is_local(&d.category)).cloned());
+    Ok(head)
+}
+
+fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
+    let subscribers = |of: &Catalog| of.queues.iter().map(|q| q.subscribers.len()).sum::<usize>();
+    let notes = [
+        (
+            is_live,
+            "the queues were left running: later messages are missing from this export, and those \
+             in flight or consumed since will be delivered again",
+        ),
+        (
+            whole.queues.len() + subscribers(whole) > carried.queues.len() + subscribers(carried),
+            "temporary queues and subscriptions, with their messages, are not carried",
+        ),
+        (
+            whole.grants.iter().any(|grant| grant.grantee != "aq_administrator"),
+            "the privileges of database roles are not carried; grant them again",
+        ),
+        (
+            carried.defined(REGISTRATIONS).next().is_some(),
+            "what notifications have told is not carried: queued messages are announced again, \
+             and earlier failures not at all",
+        ),
+        (true, "running totals, statistics and the log of failures are not carried"),
+    ];
+    notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
+}
+
+/// Which of a queue's contents mean something in another database.
+struct Choice {
+    /// The folded names of the subscribers that are not carried.
+    temporary: HashSet<String>,
+    now: Micros,
+    is_live: bool,
+}
+
+impl Choice {
+    fn carried(&self, kept: Kept) -> Result<Option<Kept>> {
+        let mut message = match kept {
+            Kept::Message(message) => message,
+            // Receipts keep what is propagated to the queue from arriving twice.
+            Kept::Checkpoint { name, .. } if !name.starts_with("receipt/") => return Ok(None),
+            other => return Ok(Some(other)),
+        };
+        message.copies.retain(|copy| {
+            let is_pending = copy.state != State::Processed && copy.dead_in.is_none();
+            !(is_pending && self.temporary.contains(&copy.consumer))
+        });
+        message.copies.iter_mut().try_for_each(|copy| self.settle(copy))?;
+        Ok((!message.copies.is_empty()).then_some(Kept::Message(message)))
+    }
+
+    /// Leaves only what the copy's state needs. A propagation's lease stays: its token and the
+    /// target's receipt tell the next runner whether the batch arrived.
+    fn settle(&self, copy: &mut KeptCopy) -> Result<()> {
+        if copy.holder.is_some_and(|client| !LASTING_CLIENTS.contains(&client)) {
+            if !self.is_live {
+                let text = "a consumer holds one of its messages; let it finish, or end it";
+                return Err(Error::new(ErrorKind::InUse, text));
+            }
+            let is_early = copy.due_at.is_some_and(|due_at| due_at > self.now);
+            copy.state = if is_early { State::Waiting } else { State::Ready };
+            (copy.holder, copy.token) = (None, None);
+        }
+        match copy.state {
+            State::Processed => {
+                (copy.due_at, copy.expires_at) = (copy.due_at.filter(|at| *at < END_OF_TIME), None);
+            }
+            State::Waiting => {}
+            _ => copy.due_at = None,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! The catalog's side of an import. Queues are made first, stopped and bare; all else is defined,
+//! and the queues are started, in one step at the end.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::file::{Head, Table};
+use crate::notify::REGISTRATIONS;
+use crate::store::{Catalog, Change, DefinitionRecord, QueueId, to_json};
+use crate::{Error, ErrorKind, Result};
+
+/// The category and name of the definition that says how far the latest import is.
+pub(super) const IMPORT: &str = "latest import";
+
+#[derive(Serialize, Deserialize)]
+struct Latest {
+    export: String,
+    is_finished: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    New,
+    Begun,
+    Finished,
+}
+
+impl Head {
+    pub(super) fn stage_in(&self, catalog: &Catalog) -> Result<Stage> {
+        let latest = catalog.find_definition(IMPORT, IMPORT).map(DefinitionRecord::parse::<Latest>);
+        let is_dropped = !self.queues.is_empty()
+            && self.queues.iter().all(|queue| catalog.find_queue(&queue.name).is_none());
+        Ok(match latest.transpose()?.filter(|latest| latest.export == self.header.id) {
+            Some(latest) if !latest.is_finished => Stage::Begun,
+            Some(_) if !is_dropped => Stage::Finished,
+            _ => Stage::New,
+        })
+    }
+
+    pub(super) fn beginning(&self, catalog: &Catalog) -> Result<Vec<Change>> {
+        if self.stage_in(catalog)? != Stage::New {
+            return Ok(Vec::new());
+        }
+        if let Some(queue) = catalog.queues.iter().find(|queue| {
+            !queue.settings.is_exception
+                && self.queues.iter().any(|own| own.name.eq_ignore_ascii_case(&queue.name))
+        }) {
+            return Err(taken("queue", &queue.name));
+        }
+        for table in self.tables.iter().filter(|table| catalog.find_table(&table.name).is_some()) {
+            Err(taken("queue table", &table.name))?;
+        }
+        for queue in self.queues.iter().filter(|queue| catalog.find_queue(&queue.name).is_some()) {
+            Err(taken("queue", &queue.name))?;
+        }
+        self.definitions_for(catalog)?;
+        self.marking(catalog, false)
+    }
+
+    /// One table at a time, since PostgreSQL has too few locks to create many at once.
+    pub(super) fn creating(&self, table: &Table, catalog: &Catalog) -> Result<Vec<Change>> {
+        let Table { name, settings } = table.clone();
+        let mut changes = match catalog.find_table(&name) {
+            None => vec![Change::PutTable { name, settings }],
+            Some(made) if made.settings == settings => Vec::new(),
+            Some(_) => return Err(taken("queue table", &name)),
+        };
+        for queue in self.queues.iter().filter(|queue| queue.table == table.name) {
+            match catalog.find_queue(&queue.name) {
+                Some(made) if made.table.name == table.name => {}
+                Some(_) => return Err(taken("queue", &queue.name)),
+                None => changes.push(Change::CreateQueue {
+                    name: queue.name.clone(),
+                    table: table.name.clone(),
+                    settings: queue.settings.switched((false, false)),
+                }),
+            }
+        }
+        Ok(changes)
+    }
+
+    pub(super) fn finishing(&self, catalog: &Catalog) -> Result<Vec<Change>> {
+        if self.stage_in(catalog)? == Stage::Finished {
+            return Ok(Vec::new());
+        }
+        let definitions = self.definitions_for(catalog)?.into_iter();
+        let mut changes =
+            Vec::from_iter(definitions.map(|definition| Change::PutDefinition { definition }));
+        for own in &self.queues {
+            let queue = catalog.queue(&own.name)?.id;
+            changes.push(Change::UpdateQueue { queue, settings: own.settings.clone() });
+            let subscribers = own.subscribers.iter().cloned();
+            changes
+                .extend(subscribers.map(|subscriber| Change::PutSubscriber { queue, subscriber }));
+        }
+        changes.extend(self.marking(catalog, true)?);
+        Ok(changes)
+    }
+
+    fn marking(&self, catalog: &Catalog, is_finished: bool) -> Result<Vec<Change>> {
+        let latest = Latest { export: self.header.id.clone(), is_finished };
+        Ok(Vec::from_iter(catalog.defining(IMPORT, IMPORT, &latest)?))
+    }
+
+    /// The definitions that the catalog lacks, with the numbers that the queues have there.
+    pub(super) fn definitions_for(&self, catalog: &Catalog) -> Result<Vec<DefinitionRecord>> {
+        let number = |name: &str| catalog.find_queue(name).map_or(0, |queue| queue.id);
+        let numbers = self.queues.iter().map(|queue| (queue.number, number(&queue.name))).collect();
+        let mut missing = Vec::new();
+        for definition in &self.definitions {
+            let definition = renumbered(definition.clone(), &numbers)?;
+            match catalog.find_definition(&definition.category, &definition.name) {
+                None => missing.push(definition),
+                Some(there) if there.source == definition.source => {}
+                Some(_) => return Err(taken(&definition.category, &definition.name)),
+            }
+        }
+        Ok(missing)
+    }
+}
+
+fn taken(what: &str, name: &str) -> Error {
+    let named = if what == name { what.to_owned() } else { format!("the {what} {name:?}") };
+    let text = format!("the database has {named} already, and an import overwrites nothing");
+    Error::new(ErrorKind::AlreadyExists, text)
+}
+
+/// These know a queue by its number. One that was dropped becomes 0, which no queue has.
+fn renumbered(
+    mut definition: DefinitionRecord,
+    numbers: &HashMap<QueueId, QueueId>,
+) -> Result<DefinitionRecord> {
+    let places: fn(&mut Value) -> Vec<&mut Value> = match definition.category.as_str() {
+        REGISTRATIONS => |record| Vec::from_iter(record.pointer_mut("/terms/queue_id")),
+        "reservation" => |record| Vec::from_iter(record.pointer_mut("/owned/queue_id")),
+        // Not by its type, so that a build without users carries them too.
+        "user accounts" => |accounts| {
+            let accounts = accounts.as_object_mut().into_iter().flat_map(|all| all.values_mut());
+            let grants = accounts.filter_map(|account| account.get_mut("grants")?.as_array_mut());
+            grants.flatten().filter_map(|grant| grant.pointer_mut("/queue/1")).collect()
+        },
+        _ => return Ok(definition),
+    };
+    let mut source: Value = definition.parse()?;
+    for place in places(&mut source) {
+        if let Some(old) = place.as_i64() {
+            *place = numbers.get(&old).copied().unwrap_or(0).into();
+        }
+    }
+    definition.source = to_json(&source)?;
+    Ok(definition)
+}

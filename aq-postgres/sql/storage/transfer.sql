@@ -1,0 +1,92 @@
+-- Each row is the JSON of one thing that is kept with the queue, and a message's body. Being
+-- STABLE, it reads one moment.
+CREATE OR REPLACE FUNCTION aq.t0_dump(caller aq.caller, source bigint) RETURNS TABLE (kept text, content bytea)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    now bigint := aq.now();
+BEGIN
+    PERFORM aq.require(caller, NULL, 'manage');
+    RETURN QUERY
+    SELECT json_build_object('message', json_build_object(
+               'id', m.id, 'kind', m.kind, 'priority', m.priority, 'rank', k.rank, 'delay', m.delay,
+               'expiration', m.expiration, 'correlation', m.correlation, 'group_key', m.group_key,
+               'sender', m.sender, 'exception_queue', m.exception_queue, 'attributes', m.attributes,
+               'enqueued_at', k.enqueued_at, 'enqueued_by', m.enqueued_by, 'copies', k.copies))::text,
+           m.body
+    FROM (SELECT c.seq, min(c.arrival) AS arrival, min(c.rank) AS rank, min(c.enqueued_at) AS enqueued_at,
+                 json_agg(json_build_object(
+                     'consumer', c.consumer,
+                     'state', CASE WHEN aq.is_due(c.state, c.due_at, now, false) THEN 'ready' ELSE c.state::text END,
+                     'attempts', c.attempts, 'buffered', c.buffered, 'due_at', c.due_at, 'expires_at', c.expires_at,
+                     'holder', c.holder, 'token', c.token, 'last_error', c.last_error, 'dead_reason', c.dead_reason,
+                     'dead_in', CASE WHEN c.location <> source THEN aq.queue_name(c.location) END,
+                     'dequeued_at', c.dequeued_at, 'dequeued_by', c.dequeued_by, 'unchecked', c.unchecked)) AS copies
+          FROM aq.t0_copy c WHERE c.queue_id = source AND (c.state <> 'processed' OR c.due_at > now)
+          GROUP BY c.seq ORDER BY 2, 1 OFFSET 0) k,
+         LATERAL (SELECT * FROM aq.t0_message WHERE queue_id = source AND seq = k.seq OFFSET 0) m
+    ORDER BY k.arrival, k.seq;
+    RETURN QUERY
+    SELECT json_build_object('dedup_key', json_build_object(
+               'key', d.key, 'id', d.message_id, 'expires_at', d.expires_at))::text, ''::bytea
+    FROM aq.dedup_key d WHERE d.queue_id = source AND d.expires_at > now;
+    RETURN QUERY
+    SELECT json_build_object('checkpoint', json_build_object(
+               'name', p.name, 'version', p.version, 'state', p.state))::text, ''::bytea
+    FROM aq.checkpoint p WHERE p.queue_id = source;
+END $$;
+
+-- "contents" is an array of what aq.t0_dump gives, with a body for each. Gives the refusal, if any.
+CREATE OR REPLACE FUNCTION aq.t0_restore(caller aq.caller, target bigint, known_version bigint,
+                                         contents jsonb, bodies bytea[])
+RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    now bigint := aq.now();
+    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
+    refusal text := aq.refusal(caller, target, known_version, 'manage');
+    seqs bigint[] := ARRAY(SELECT nextval('aq.seq') FROM generate_series(1, cardinality(bodies)));
+BEGIN
+    IF refusal IS NOT NULL THEN
+        RETURN refusal;
+    END IF;
+    INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
+                               correlation, group_key, sender, exception_queue, attributes, body)
+    SELECT target, seqs[e.n], m.delay, m.expiration, m.id, m.priority, m.kind, coalesce(m.enqueued_by, caller),
+           m.correlation, m.group_key, m.sender, m.exception_queue, m.attributes, e.body
+    FROM ROWS FROM (jsonb_array_elements(contents), unnest(bodies)) WITH ORDINALITY e (kept, body, n),
+         jsonb_populate_record(NULL::aq.t0_message, e.kept -> 'message') m
+    WHERE e.kept ? 'message' ORDER BY e.n;
+
+    INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at, holder, token,
+                            dequeued_at, rank, attempts, state, is_sole, buffered, consumer, reader, group_key,
+                            dequeued_by, dead_reason, last_error, unchecked)
+    SELECT target, seqs[e.n],
+           CASE WHEN c.dead_reason IS NULL THEN target
+                ELSE (SELECT id FROM aq.queue WHERE key = lower(one ->> 'dead_in' COLLATE "C")) END,
+           seqs[e.n], known_version, (m ->> 'enqueued_at')::bigint,
+           coalesce(c.due_at, CASE WHEN c.state = 'processed' THEN 1::bigint << 62 END), c.expires_at,
+           c.holder, c.token, c.dequeued_at, (m ->> 'rank')::integer, c.attempts,
+           CASE WHEN c.state = 'waiting' AND c.due_at <= now THEN 'ready'
+                WHEN c.state = 'ready' AND c.dead_reason IS NULL AND c.attempts = 0 THEN 'fresh' ELSE c.state END,
+           jsonb_array_length(m -> 'copies') = 1, c.buffered, c.consumer,
+           CASE WHEN c.dead_reason IS NULL THEN c.consumer ELSE '' END,
+           CASE WHEN c.dead_reason IS NULL AND c.state <> 'processed' THEN m ->> 'group_key' END,
+           c.dequeued_by, c.dead_reason, c.last_error, c.unchecked
+    FROM jsonb_array_elements(contents) WITH ORDINALITY e (kept, n), jsonb_extract_path(e.kept, 'message') m,
+         jsonb_array_elements(m -> 'copies') one, jsonb_populate_record(NULL::aq.t0_copy, one) c;
+
+    INSERT INTO aq.dedup_key (queue_id, key, message_id, expires_at)
+    SELECT target, d.key, d.id, d.expires_at
+    FROM jsonb_array_elements(contents) kept,
+         jsonb_to_record(kept -> 'dedup_key') d (key text, id uuid, expires_at bigint)
+    WHERE kept ? 'dedup_key' ON CONFLICT DO NOTHING;
+
+    -- Made by no role, so that the first link to write a receipt inherits it.
+    INSERT INTO aq.checkpoint (queue_id, name, version, written_at, made_by, state)
+    SELECT target, p.name, p.version, now, '', p.state
+    FROM jsonb_array_elements(contents) kept,
+         jsonb_to_record(kept -> 'checkpoint') p (name text, version bigint, state text)
+    WHERE kept ? 'checkpoint'
+    ON CONFLICT (queue_id, name) DO UPDATE SET version = excluded.version, state = excluded.state;
+    ignored := aq.wake(target);
+    RETURN NULL;
+END $$;

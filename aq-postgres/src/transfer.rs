@@ -1,0 +1,43 @@
+//! A queue's contents out of the database and into it.
+
+use aq_core::store::{Kept, QueueRecord};
+use aq_core::{AnyConnection, Result};
+use futures::TryStreamExt;
+use sqlx::types::Json;
+use sqlx::{AssertSqlSafe, query_with};
+use tokio::sync::mpsc::Sender;
+
+use crate::calls::Function;
+use crate::connections::Connections;
+use crate::error::{damaged, failed};
+use crate::rows::{check_refusal, get, only};
+
+pub(crate) async fn dump(
+    connections: &Connections,
+    queue: &QueueRecord,
+    to: Sender<Kept>,
+) -> Result<()> {
+    let (call, mut own) = (Function::of(queue, "dump").reading()?, connections.begin().await?);
+    let mut rows = query_with(AssertSqlSafe(call.sql), call.arguments)
+        .persistent(!connections.has_pooler)
+        .fetch(&mut *own.0);
+    while let Some(row) = rows.try_next().await.map_err(failed)? {
+        to.send(Kept::from_json(get(&row, 0)?, get(&row, 1)?)?).await.map_err(damaged)?;
+    }
+    drop(rows);
+    own.0.commit().await.map_err(failed)
+}
+
+pub(crate) async fn restore(
+    connections: &Connections,
+    tx: &mut AnyConnection,
+    queue: &QueueRecord,
+    contents: &[Kept],
+) -> Result<()> {
+    let call = Function::of(queue, "restore")
+        .arg(queue.version)
+        .arg(Json(contents))
+        .arg(contents.iter().map(Kept::body).collect::<Vec<_>>());
+    let rows = connections.run(Some(tx), call.writing()?).await?;
+    check_refusal(get(only(&rows)?, 0)?, queue, "manage")
+}

@@ -1,0 +1,55 @@
+//! A queue's contents out of the file and into it.
+
+use aq_core::store::{self, Kept, QueueRecord};
+use aq_core::{AnyConnection, Result};
+use futures::TryStreamExt;
+use sqlx::{Row, query, query_scalar};
+use tokio::sync::mpsc::Sender;
+
+use crate::connections::{Connections, Durability};
+use crate::error::{OrAq, damaged};
+use crate::{now, to_json};
+
+pub(crate) async fn dump(
+    connections: &Connections,
+    queue: &QueueRecord,
+    to: Sender<Kept>,
+) -> Result<()> {
+    let mut reader = connections.reader().await?;
+    let mut rows = query(sql!("transfer/dump")).bind(queue.id).bind(now()).fetch(&mut *reader);
+    while let Some(row) = rows.try_next().await.or_aq()? {
+        // SQLite lets a trigger store any bytes as text.
+        let json = String::from_utf8_lossy(row.try_get_unchecked(0).or_aq()?);
+        let kept = Kept::from_json(&json, row.try_get_unchecked(1).or_aq()?)?;
+        to.send(kept).await.map_err(damaged)?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn restore(
+    connections: &Connections,
+    tx: &mut AnyConnection,
+    queue: &QueueRecord,
+    contents: &[Kept],
+) -> Result<()> {
+    let mut write = connections.write(Some(tx), Durability::Synced).await?;
+    let count = i64::try_from(contents.len()).map_err(damaged)?;
+    let reserve =
+        query_scalar(sql!("enqueue/reserve")).bind(queue.id).bind(queue.version).bind(count);
+    let last_seq: i64 =
+        reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(store::stale)?;
+    let (mut bodies, mut places) = (Vec::new(), Vec::new());
+    for body in contents.iter().map(Kept::body) {
+        places.push((bodies.len() + 1, body.len()));
+        bodies.extend_from_slice(body);
+    }
+    let insert = query(sql!("transfer/restore"))
+        .bind(queue.id)
+        .bind(to_json(&contents)?)
+        .bind(last_seq + 1)
+        .bind(now())
+        .bind(bodies)
+        .bind(to_json(&places)?);
+    insert.execute(&mut *write).await.or_aq()?;
+    write.finish().await
+}

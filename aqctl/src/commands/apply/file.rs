@@ -1,0 +1,113 @@
+//! The keys of the file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use aq::notify::Event;
+use aq::{BodyKind, DeliveryModes, Forward, Retention, RetryDelay, SortOrder};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::scalars::{Assignments, Typed};
+
+pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct File {
+    pub(super) tables: Named<Table>,
+    pub(super) queues: Named<Queue>,
+    pub(super) transforms: Named<Transform>,
+    pub(super) links: Named<Link>,
+    pub(super) schedules: Vec<Spanned<Schedule>>,
+    pub(super) notifications: Named<Notification>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Table {
+    pub(super) multi_consumer: Option<bool>,
+    pub(super) payload: Option<Typed<Option<BodyKind>>>,
+    pub(super) schema: Option<PathBuf>,
+    pub(super) sort: Option<SortOrder>,
+    pub(super) group_by_transaction: Option<bool>,
+    pub(super) comment: Option<String>,
+}
+
+/// It repeats the keys of a table, since serde cannot refuse unknown keys beside flattened ones.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Queue {
+    pub(super) table: Option<String>,
+    pub(super) exception: bool,
+    pub(super) multi_consumer: Option<bool>,
+    pub(super) payload: Option<Typed<Option<BodyKind>>>,
+    pub(super) schema: Option<PathBuf>,
+    pub(super) sort: Option<SortOrder>,
+    pub(super) group_by_transaction: Option<bool>,
+    pub(super) comment: Option<String>,
+    pub(super) max_retries: Option<u32>,
+    pub(super) retry_delay: Option<Typed<RetryDelay>>,
+    pub(super) retention: Option<Typed<Retention>>,
+    pub(super) exception_queue: Option<String>,
+    pub(super) dedup_window: Option<Typed<Duration>>,
+    pub(super) buffered_limit: Option<u32>,
+    pub(super) subscribers: Named<Subscriber>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Subscriber {
+    pub(super) rule: Option<Spanned<String>>,
+    pub(super) selector: Option<Spanned<String>>,
+    pub(super) transform: Option<String>,
+    pub(super) mode: DeliveryModes,
+    pub(super) forward_to: Option<Typed<Forward>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Transform {
+    pub(super) file: Option<PathBuf>,
+    pub(super) set: Assignments,
+    pub(super) remove: Vec<String>,
+    pub(super) reshape: bool,
+    pub(super) xslt: Option<PathBuf>,
+    pub(super) params: Assignments,
+    pub(super) params_from: Assignments,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a url")]
+pub(super) struct Link {
+    pub(super) url: String,
+    pub(super) password_env: Option<String>,
+    pub(super) password_file: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct Schedule {
+    pub(super) queue: Option<String>,
+    pub(super) link: Option<String>,
+    pub(super) start: Option<Typed<SystemTime>>,
+    pub(super) window: Option<Typed<Duration>>,
+    pub(super) every: Option<Typed<Duration>>,
+    pub(super) latency: Option<Typed<Duration>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a queue")]
+pub(super) struct Notification {
+    pub(super) queue: String,
+    pub(super) consumer: Option<String>,
+    pub(super) on: Option<Event>,
+    pub(super) webhook: Option<String>,
+    pub(super) key_env: Option<String>,
+    pub(super) key_file: Option<PathBuf>,
+    pub(super) email: Option<String>,
+    pub(super) function: Option<String>,
+    pub(super) context: Option<String>,
+    pub(super) time_limit: Option<Typed<Duration>>,
+}

@@ -1,0 +1,166 @@
+//! All that is defined, in the file's own keys and with nothing secret.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use aq::transform::Definition;
+use aq::{Admin, QueueInfo, Retention, RetryDelay, SubscriberInfo, TableInfo};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::step::{Kind, Subject};
+use crate::commands::definition::step_types;
+use crate::record::duration_text;
+
+pub(super) struct Picture(pub(super) BTreeMap<(Kind, String), (Subject, Settings)>);
+
+#[derive(Clone, Default)]
+pub(super) struct Settings(pub(super) Vec<Setting>);
+
+#[derive(Clone)]
+pub(super) struct Setting {
+    pub(super) key: String,
+    pub(super) value: Value,
+    /// Whether it goes without saying, where a whole definition is shown.
+    pub(super) is_plain: bool,
+}
+
+impl Settings {
+    fn unless(mut self, key: &str, value: impl Serialize, plain: impl Serialize) -> Self {
+        let value = serde_json::to_value(value).unwrap_or_default();
+        let is_plain = serde_json::to_value(plain).is_ok_and(|plain| plain == value);
+        self.0.push(Setting { key: key.to_owned(), value, is_plain });
+        self
+    }
+
+    fn with(self, key: &str, value: impl Serialize) -> Self {
+        self.unless(key, value, ())
+    }
+
+    /// Each value inside under its path, for when one changes.
+    fn with_parts(self, path: &str, value: &Value) -> Self {
+        let inside = |key: &dyn std::fmt::Display| {
+            format!("{path}.{key}").trim_start_matches('.').to_owned()
+        };
+        match value {
+            Value::Object(all) => {
+                all.iter().fold(self, |s, (key, v)| s.with_parts(&inside(key), v))
+            }
+            Value::Array(all) => {
+                (1..).zip(all).fold(self, |s, (n, v)| s.with_parts(&inside(&n), v))
+            }
+            value => self.unless(path, value, value),
+        }
+    }
+
+    pub(super) fn get(&self, key: &str) -> &Value {
+        self.0.iter().find(|setting| setting.key == key).map_or(&Value::Null, |s| &s.value)
+    }
+}
+
+impl Picture {
+    pub(super) async fn of(admin: &Admin) -> aq::Result<Self> {
+        let mut all = Vec::new();
+        for table in admin.tables().await? {
+            let settings = traits(Settings::default(), &table).with("comment", &table.comment);
+            all.push((Subject::new(Kind::Table, &table.name), settings));
+        }
+        for queue in admin.queues().await? {
+            all.push((Subject::new(Kind::Queue, &queue.name), of_queue(&queue)));
+            let subscribers = queue.subscribers.iter();
+            all.extend(
+                subscribers.map(|s| (Subject::subscriber(&queue.name, &s.name), of_subscriber(s))),
+            );
+        }
+        for (name, definition) in admin.transforms().await? {
+            all.push((Subject::new(Kind::Transform, &name), of_transform(&definition)));
+        }
+        for link in admin.links().await? {
+            let settings = Settings::default().with("url", link.address);
+            all.push((Subject::new(Kind::Link, &link.name), settings));
+        }
+        for schedule in admin.schedules().await? {
+            let start =
+                schedule.start.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+            let settings = Settings::default()
+                .with("start", start)
+                .with("window", schedule.window.map(duration_text))
+                .with("every", schedule.every.map(duration_text))
+                .unless("latency", duration_text(schedule.latency), "0s")
+                .unless("enabled", schedule.enabled, true);
+            let subject = Subject::schedule(schedule.queue.as_deref(), schedule.link.as_deref());
+            all.push((subject, settings));
+        }
+        for registration in admin.registrations().await? {
+            let settings = Settings::default()
+                .with("queue", registration.queue)
+                .with("consumer", registration.consumer)
+                .with("on", registration.event)
+                .with(&registration.kind, registration.address)
+                .with("context", registration.context);
+            all.push((Subject::new(Kind::Notification, &registration.name), settings));
+        }
+        Ok(Self(all.into_iter().map(|entry| (entry.0.key(), entry)).collect()))
+    }
+
+    pub(super) fn get(&self, subject: &Subject) -> Option<&Settings> {
+        self.0.get(&subject.key()).map(|(_, settings)| settings)
+    }
+
+    pub(super) fn all(&self, kind: Kind) -> impl Iterator<Item = &(Subject, Settings)> {
+        self.0.values().filter(move |(subject, _)| subject.kind == kind)
+    }
+}
+
+fn traits(settings: Settings, table: &TableInfo) -> Settings {
+    settings
+        .unless("multi_consumer", table.multi_consumer, false)
+        .with("payload", table.payload)
+        .with("schema", &table.schema)
+        .unless("sort", table.sort_order, aq::SortOrder::default())
+        .unless("group_by_transaction", table.group_by_transaction, false)
+}
+
+fn of_queue(queue: &QueueInfo) -> Settings {
+    let retention = match queue.retention {
+        Retention::For(span) => duration_text(span),
+        Retention::Forever => "forever".to_owned(),
+    };
+    let delays = |delay: &RetryDelay| {
+        delay.as_steps().iter().copied().map(duration_text).collect::<Vec<_>>().join(", ")
+    };
+    let settings = Settings::default().unless("table", &queue.table.name, &queue.name).unless(
+        "exception",
+        queue.is_exception,
+        false,
+    );
+    let settings = match queue.is_exception {
+        true => settings,
+        false => traits(settings, &queue.table)
+            .unless("max_retries", queue.max_retries, 5)
+            .unless("retry_delay", delays(&queue.retry_delay), delays(&RetryDelay::default()))
+            .unless(
+                "exception_queue",
+                &queue.exception_queue,
+                format!("AQ$_{}_E", queue.table.name),
+            )
+            .unless("dedup_window", duration_text(queue.dedup_window), duration_text(DAY))
+            .unless("buffered_limit", queue.buffered_limit, 10_000),
+    };
+    settings.unless("retention", retention, "0s").with("comment", &queue.comment)
+}
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn of_subscriber(subscriber: &SubscriberInfo) -> Settings {
+    Settings::default()
+        .with(if subscriber.is_selector { "selector" } else { "rule" }, &subscriber.rule)
+        .with("transform", &subscriber.transform)
+        .unless("mode", subscriber.modes, aq::DeliveryModes::default())
+        .with("forward_to", subscriber.forward_to.as_ref().map(ToString::to_string))
+}
+
+fn of_transform(definition: &Definition) -> Settings {
+    let parts = serde_json::from_str(definition.source()).unwrap_or_default();
+    Settings::default().with("steps", step_types(definition).join(", ")).with_parts("", &parts)
+}

@@ -1,0 +1,184 @@
+//! One thing to define or to remove.
+
+use std::fmt;
+
+use aq::notify::{Endpoint, Registration};
+use aq::transform::Definition;
+use aq::{
+    Admin, Direction, ErrorKind, Link, QueueSpec, Schedule, Scope, Stats, Subscriber, TableSpec,
+};
+
+use crate::exit::{Exit, Outcome};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Kind {
+    Notification,
+    Schedule,
+    Subscriber,
+    Queue,
+    Table,
+    Transform,
+    Link,
+}
+
+impl Kind {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Notification => "notification",
+            Self::Schedule => "schedule",
+            Self::Subscriber => "subscriber",
+            Self::Queue => "queue",
+            Self::Table => "table",
+            Self::Transform => "transform",
+            Self::Link => "link",
+        }
+    }
+}
+
+/// A subscriber is named `QUEUE:NAME`, and a schedule `QUEUE@LINK`, with `*` for any.
+#[derive(Clone)]
+pub(super) struct Subject {
+    pub(super) kind: Kind,
+    pub(super) name: String,
+}
+
+impl Subject {
+    pub(super) fn new(kind: Kind, name: &str) -> Self {
+        Self { kind, name: name.to_owned() }
+    }
+
+    pub(super) fn subscriber(queue: &str, name: &str) -> Self {
+        Self::new(Kind::Subscriber, &format!("{queue}:{name}"))
+    }
+
+    pub(super) fn schedule(queue: Option<&str>, link: Option<&str>) -> Self {
+        Self::new(Kind::Schedule, &format!("{}@{}", queue.unwrap_or("*"), link.unwrap_or("*")))
+    }
+
+    pub(super) fn key(&self) -> (Kind, String) {
+        (self.kind, self.name.to_ascii_lowercase())
+    }
+
+    pub(super) fn queue_and_subscriber(&self) -> (&str, &str) {
+        self.name.split_once(':').unwrap_or((&self.name, ""))
+    }
+
+    fn scope(&self) -> aq::Result<Scope> {
+        match self.name.split_once('@').unwrap_or_default() {
+            ("*", "*") => {
+                Err(aq::Error::new(ErrorKind::InvalidInput, "it needs a queue or a link"))
+            }
+            (queue, "*") => Ok(Scope::queue(queue)),
+            ("*", link) => Ok(Scope::link(link)),
+            (queue, link) => Ok(Scope::queue_over_link(queue, link)),
+        }
+    }
+
+    /// How many messages would go with it.
+    pub(super) async fn messages(&self, admin: &Admin) -> aq::Result<u64> {
+        let pending = |stats: &Stats| stats.ready + stats.waiting + stats.in_flight;
+        let (queue, subscriber) = self.queue_and_subscriber();
+        Ok(match self.kind {
+            Kind::Queue => {
+                let total = admin.stats(queue).await?.total;
+                pending(&total) + total.processed + total.dead
+            }
+            Kind::Subscriber => {
+                admin.stats(queue).await?.consumers.get(subscriber).map_or(0, pending)
+            }
+            _ => 0,
+        })
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.as_str(), self.name)
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Action {
+    Table(TableSpec),
+    Queue(QueueSpec),
+    Transform(Definition),
+    Link(Link),
+    Subscriber(Subscriber),
+    Schedule(Schedule),
+    Notification(Registration, Endpoint),
+    Remove,
+}
+
+pub(super) struct Step {
+    pub(super) subject: Subject,
+    /// The file and line that ask for it.
+    pub(super) place: Option<String>,
+    pub(super) action: Action,
+}
+
+impl Step {
+    pub(super) fn removing(subject: Subject) -> Self {
+        Self { subject, place: None, action: Action::Remove }
+    }
+
+    pub(super) fn blame(&self, exit: Exit) -> Exit {
+        self.place.iter().fold(exit.context(&self.subject), Exit::context)
+    }
+
+    pub(super) async fn take(&self, admin: &Admin) -> Outcome {
+        self.call(admin).await.map_err(|error| self.blame(error.into()))
+    }
+
+    /// Counts again before a removal, since messages may have come after the plan was made.
+    pub(super) async fn take_with_care(&self, admin: &Admin, may_drop: bool) -> Outcome {
+        if matches!(self.action, Action::Remove) && !may_drop {
+            let mut restart = Vec::new();
+            if self.subject.kind == Kind::Queue {
+                let queue = admin.queue(&self.subject.name).await?;
+                restart.extend(queue.enqueue_enabled.then_some(Direction::Enqueue));
+                admin.stop_queue(&queue.name, Direction::Enqueue).await?;
+            }
+            if self.subject.messages(admin).await? > 0 {
+                for direction in restart {
+                    admin.start_queue(&self.subject.name, direction).await?;
+                }
+                return Err(self.blame(Exit::failed("it has got messages meanwhile, so it stays")));
+            }
+        }
+        self.take(admin).await
+    }
+
+    async fn call(&self, admin: &Admin) -> aq::Result<()> {
+        let (name, (queue, subscriber)) = (&self.subject.name, self.subject.queue_and_subscriber());
+        match (self.action.clone(), self.subject.kind) {
+            (Action::Table(spec), _) => admin.ensure_table(spec).await,
+            (Action::Queue(spec), _) if is_default_exception_queue(name) => {
+                admin.alter_queue(spec).await
+            }
+            (Action::Queue(spec), _) => admin.ensure_queue(spec).await,
+            (Action::Transform(definition), _) => admin.ensure_transform(name, definition).await,
+            (Action::Link(link), _) => admin.ensure_link(link).await,
+            (Action::Subscriber(subscriber), _) => admin.ensure_subscriber(queue, subscriber).await,
+            (Action::Schedule(times), _) => {
+                admin.schedule_propagation(self.subject.scope()?, times).await
+            }
+            (Action::Notification(terms, to), _) => {
+                admin.ensure_registration(name, terms, to).await
+            }
+            (Action::Remove, Kind::Notification) => admin.unregister(name).await,
+            (Action::Remove, Kind::Schedule) => {
+                admin.unschedule_propagation(self.subject.scope()?).await
+            }
+            (Action::Remove, Kind::Subscriber) => admin.remove_subscriber(queue, subscriber).await,
+            (Action::Remove, Kind::Queue) => admin.force_drop_queue(name).await,
+            (Action::Remove, Kind::Table) => admin.drop_table(name).await,
+            (Action::Remove, Kind::Transform) => admin.drop_transform(name).await,
+            (Action::Remove, Kind::Link) => admin.remove_link(name).await,
+        }
+    }
+}
+
+pub(super) fn is_default_exception_queue(name: &str) -> bool {
+    let folded = name.to_ascii_lowercase();
+    folded.starts_with("aq$_") && folded.ends_with("_e")
+}

@@ -1,0 +1,161 @@
+use aq::ReservationSpec;
+use serde_json::json;
+
+use crate::harness::Db;
+
+const SHOP: &str = include_str!("samples/shop.toml");
+
+on_both_databases!(
+    it_makes_what_is_declared_once,
+    a_setting_that_is_taken_out_is_reset,
+    it_removes_only_on_request_and_messages_only_on_another,
+    it_leaves_what_reservations_own,
+    no_secret_is_printed,
+);
+
+fn applied(db: &Db, file: &str, options: &str) -> String {
+    db.write("aq.toml", file);
+    db.ok(&format!("apply aq.toml {options}")).join("\n")
+}
+
+#[track_caller]
+fn refused(db: &Db, file: &str, options: &str) -> String {
+    db.write("aq.toml", file);
+    let output = db.run(&format!("apply aq.toml {options}"));
+    assert_eq!(output.status.code(), Some(1));
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+fn it_makes_what_is_declared_once(db: &Db) {
+    let plan = applied(db, SHOP, "--dry-run");
+    assert!(plan.starts_with("+ queue orders\n    + multi_consumer = true\n"), "{plan}");
+    assert!(plan.ends_with("8 changes planned, none made"), "{plan}");
+    assert_eq!(db.column("queue list", "name"), json!([]));
+
+    assert_eq!(applied(db, SHOP, ""), plan.replace("planned, none made", "made"));
+    assert_eq!(applied(db, SHOP, "--prune"), "nothing to change");
+    db.ok(r#"enqueue orders '{"region": "EU", "price": 8, "card": 1}'"#);
+    let taken = db.column("dequeue orders --consumer europe", "body");
+    assert_eq!(taken, json!([{"region": "EU", "price": 4, "currency": "EUR"}]));
+    assert_eq!(db.column("propagation schedules", "window"), json!([14400.0]));
+    assert_eq!(db.column("notification list", "event"), json!(["dead_letter"]));
+}
+
+fn a_setting_that_is_taken_out_is_reset(db: &Db) {
+    applied(db, SHOP, "");
+    db.ok("queue stop orders --enqueue");
+    let is_kept =
+        |line: &&str| !["max_", "comment", "rule"].iter().any(|key| line.starts_with(key));
+    let file = SHOP.lines().filter(is_kept).collect::<Vec<_>>().join("\n");
+    assert_eq!(
+        applied(db, &file, ""),
+        "~ queue orders\n    - max_retries = 3\n    + max_retries = 5\n    - comment = \"Café orders\"\n\
+         ~ subscriber orders:europe\n    - rule = \"tab.user_data.region = 'EU'\"\n\n2 changes made"
+    );
+    assert_eq!(db.column("queue show orders", "max_retries")[0], 5);
+    db.fails("enqueue orders {}", 1, "stopped");
+    assert!(refused(db, &file.replace("payload", "#"), "").contains("payload type"));
+}
+
+fn it_removes_only_on_request_and_messages_only_on_another(db: &Db) {
+    applied(db, SHOP, "");
+    db.ok("enqueue orders {}");
+    let file = "[queues.emails]\nretention = '2h'";
+    assert_eq!(applied(db, file, ""), "nothing to change");
+    let refusal = refused(db, file, "--prune");
+    assert!(refusal.contains("- subscriber orders:paris, with 1 message\n"), "{refusal}");
+    assert!(refusal.contains("--drop-messages"));
+    assert_eq!(db.column("notification list", "name"), json!(["alarm"]));
+    assert!(refused(db, "", "--prune").contains("declares nothing"));
+
+    assert!(applied(db, file, "--prune --drop-messages").ends_with("7 changes made"));
+    assert_eq!(db.column("table list", "name"), json!(["emails"]));
+    for list in ["link list", "transform list", "notification list", "propagation schedules"] {
+        assert_eq!(db.ok(list), [""; 0]);
+    }
+}
+
+fn it_leaves_what_reservations_own(db: &Db) {
+    db.ok("queue create topic --multi-consumer");
+    db.ok("subscriber add topic plain");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _held = runtime.block_on(async {
+        let admin = aq::connect(&db.absolute_url()).await.unwrap().admin();
+        let durable = ReservationSpec::new("d").durable_subscriber("topic", "durable");
+        admin.reserve(durable).await.unwrap().release().await.unwrap();
+        admin.reserve(ReservationSpec::new("t").temporary_queue("replies")).await.unwrap()
+    });
+    let plan = applied(db, "[queues.jobs]", "--prune --drop-messages");
+    assert_eq!(plan, "+ queue jobs\n- subscriber topic:plain\n\n2 changes made");
+    assert!(refused(db, "[queues.replies]", "").contains("belongs to a JMS client"));
+}
+
+fn no_secret_is_printed(db: &Db) {
+    let file = "[queues.q]\n[links.far]\nurl = 'postgres://aq:hunter2@far.example/x?a=hunter2'\n\
+                [notifications.n]\nqueue = 'q'\nwebhook = 'https://hooks.example/hunter2'\nkey_env = 'K'";
+    let mut printed = applied(db, file, "") + &applied(db, &file.replace("ter2", "ter3"), "");
+    assert!(
+        printed.contains("~ link far: its password")
+            && printed.contains("~ notification n: its URL")
+    );
+    for bad in [
+        "links.far = 'postgres://aq:hunter2@far/x'",
+        "links.far.url = 'postgres://aq:hunter2@far/x",
+        "links.far.url = 'postgres://aq:hunter2/@far/x'",
+        "links.far = { url = 'postgres://far/x', password = 'hunter2' }",
+        "queues.q.subscribers.s.forward_to = 'postgres://aq:hunter2@far/x'",
+    ] {
+        printed += &refused(db, bad, "");
+    }
+    assert!(!printed.contains("hunter"), "{printed}");
+}
+
+#[test]
+fn a_fault_anywhere_names_its_line_and_nothing_is_changed() {
+    let db = Db::sqlite();
+    for (right, wrong, expected) in [
+        ("max_retries", "max-retry", r#"aq.toml:4: unknown key "max-retry"; use one of: table,"#),
+        (
+            "max_retries",
+            "max_retires",
+            r#"aq.toml:4: unknown key "max_retires"; did you mean "max_retries"?"#,
+        ),
+        ("[links.", "[link.", r#"aq.toml:23: unknown key "link"; did you mean "links"?"#),
+        ("\"2h\"", "\"soon\"", "aq.toml:16: not a duration"),
+        ("= 3", "= 3 3", "aq.toml:4: "),
+        ("= 'EU'", "= = 'EU'", "aq.toml:9: subscriber orders:europe: "),
+        ("\"to_euros\"", "\"to_euro\"", r#"did you mean "to_euros"?"#),
+        ("inbox@paris", "email", r#"aq.toml:12: subscriber orders:paris: it forwards to "email""#),
+        (
+            "multi_consumer",
+            "#",
+            "aq.toml:8: subscriber orders:europe: queue \"orders\" is a single",
+        ),
+        ("queues.emails", "queues.ORDERS", "aq.toml:15: queue ORDERS is declared twice"),
+        ("\"1d\"", "\"1h\"", "aq.toml:27: schedule *@paris: a window of"),
+        ("email =", "webhook =", "aq.toml:33: notification alarm: it needs one of"),
+    ] {
+        let said = refused(&db, &SHOP.replace(right, wrong), "");
+        assert!(said.contains(expected), "{expected} is not in {said}");
+    }
+    assert_eq!(db.column("queue list", "name"), json!([]));
+}
+
+#[test]
+fn files_are_found_beside_it_and_exception_queues_in_their_tables() {
+    let db = Db::sqlite();
+    std::fs::create_dir(db.path("conf")).unwrap();
+    db.write("conf/order.json", r#"{"required": ["id"]}"#);
+    db.write("conf/clean.toml", "[[step]]\ntype = 'mapping'\nremove = 'card'");
+    db.write(
+        "conf/aq.toml",
+        "\u{feff}queues.late = { table = 'shop', exception = true }\r\n\
+         queues.'AQ$_shop_E' = { table = 'shop', exception = true, retention = 'forever' }\r\n\
+         queues.orders = { table = 'shop', exception_queue = 'late' }\r\n\
+         tables.shop.schema = 'order.json'\r\ntransforms.clean.file = 'clean.toml'\r\n",
+    );
+    let kinds = db.column("apply conf/aq.toml", "kind");
+    assert_eq!(kinds, json!(["table", "queue", "queue", "transform"]));
+    assert_eq!(db.ok("apply conf/aq.toml --prune"), ["nothing to change"]);
+    db.fails("enqueue orders {}", 1, "id");
+}
