@@ -246,6 +246,10 @@ pub(super) async fn a_batch_in_doubt_arrives_once_after_both_ends_have_moved(db:
     near.close().await;
     news.enqueue("b").await?;
 
+    let copy = new_database(db).await?;
+    copy.admin().import(&export(db, Traffic::Allow).await?[..]).await?;
+    assert_eq!(copy.admin().stats("news").await?.total.ready, 2);
+
     let (new_near, new_far) = (new_database(db).await?, new_database(db).await?);
     moved(db, &new_near).await?;
     moved(&far, &new_far).await?;

@@ -42,6 +42,13 @@ impl Admin {
         }
         let mut head = head_of(&catalog, self.engine.store.now().await?)?;
         head.header.notes = notes(&whole, &catalog, is_live);
+        if is_live {
+            // The original goes on forwarding, and the copy must not write over its receipts.
+            let subscribers = head.queues.iter_mut().flat_map(|queue| &mut queue.subscribers);
+            for to in subscribers.filter_map(|subscriber| subscriber.settings.forward.as_mut()) {
+                to.id = uuid::Uuid::new_v4().simple().to_string();
+            }
+        }
 
         let (mut writer, mut transfer) = (Writer::start(to, &head).await?, head.transfer());
         for queue in catalog.queues.iter().filter(|queue| !queue.settings.is_exception) {
@@ -121,6 +128,10 @@ fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
              in flight or consumed since will be delivered again",
         ),
         (
+            is_live && carried.queues.iter().any(|queue| queue.forwards().next().is_some()),
+            "a runner on this copy would forward its messages over the same links as the original",
+        ),
+        (
             whole.queues.len() + subscribers(whole) > carried.queues.len() + subscribers(carried),
             "temporary queues and subscriptions, with their messages, are not carried",
         ),
@@ -162,10 +173,10 @@ impl Choice {
         Ok((!message.copies.is_empty()).then_some(Kept::Message(message)))
     }
 
-    /// Leaves only what the copy's state needs. A propagation's lease stays: its token and the
-    /// target's receipt tell the next runner whether the batch arrived.
+    /// Leaves only what the copy's state needs. In a move, a propagation's lease stays: its token
+    /// and the target's receipt tell the next runner whether the batch arrived.
     fn settle(&self, copy: &mut KeptCopy) -> Result<()> {
-        if copy.holder.is_some_and(|client| !LASTING_CLIENTS.contains(&client)) {
+        if copy.holder.is_some_and(|client| self.is_live || !LASTING_CLIENTS.contains(&client)) {
             if !self.is_live {
                 let text = "a consumer holds one of its messages; let it finish, or end it";
                 return Err(Error::new(ErrorKind::InUse, text));

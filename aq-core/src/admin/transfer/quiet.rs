@@ -65,8 +65,8 @@ impl Admin {
     /// Waits for the open transactions, the consumers and the runners of stopped queues. Dead ones
     /// take the lease time to be noticed.
     pub(super) async fn wait_until_quiet(&self, catalog: &Catalog) -> Result<()> {
-        let deadline = Wait::from(self.engine.config.lease_time * 2).deadline();
         for queue in &catalog.queues {
+            let deadline = Wait::from(self.engine.config.lease_time * 2).deadline();
             while let Some(user) = self.user_of(queue).await? {
                 if deadline.has_passed() {
                     let text = format!("queue {:?} is stopped, but {user}", queue.name);

@@ -20,7 +20,8 @@ pub(super) async fn read(path: &Path, limits: &Limits) -> Outcome<Vec<Step>> {
     let mut source = Source { path, text: &text, limits, steps: Vec::new(), seen: HashSet::new() };
     let file: File = toml::from_str(&text).map_err(|error| {
         let place = source.place(error.span().unwrap_or_default().start);
-        Exit::failed(reworded(error.message())).context(place)
+        Exit::failed(reworded(&error.message().replace("expected u32", "expected a count")))
+            .context(place)
     })?;
     source.add_all(file).await.map(|()| source.steps)
 }
