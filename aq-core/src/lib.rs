@@ -39,6 +39,7 @@ pub use api::{
     FailureStream, FromReceived, Heard, Incoming, Listener, MessageConsumer, MessageProducer,
     Prepared, Queue, StoreConnection, Transaction, Worker,
 };
+pub use api::{Detached, Receipt, Verdict};
 pub use config::{Config, Defaults};
 pub use error::{Error, ErrorKind, Result};
 pub use limits::Limits;

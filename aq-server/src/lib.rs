@@ -1,4 +1,5 @@
-//! What AQ sends over the network: notifications by webhook and by e-mail.
+//! AQ on the network: notifications by webhook and by e-mail and, with the feature `http`, the HTTP
+//! API, the web console and the metrics.
 //!
 //! [`webhook`] and [`email`] make the endpoints to register, and a runner with [`Webhooks`] and a
 //! [`Mailer`] serves them. Both use rustls, for which the program must have installed a provider.
@@ -19,6 +20,8 @@
 //! # }
 //! ```
 
+#[cfg(feature = "http")]
+pub mod http;
 mod mail;
 mod webhooks;
 

@@ -8,6 +8,7 @@ mod message_view;
 mod output;
 mod record;
 mod signals;
+mod tls;
 mod values;
 
 use std::process::ExitCode;

@@ -8,7 +8,7 @@ use crate::{Body, IntoBody, Message, Result};
 
 /// A handle to one queue, cheap to clone. `T` is the type of its bodies.
 pub struct Queue<T = Body, C: ?Sized = AnyConnection> {
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     name: Arc<str>,
     types: Types<T, C>,
 }

@@ -4,6 +4,8 @@
 //! this client beyond that is abandoned and goes back: this is how a rolled-back acknowledgement,
 //! a failed write and a claim whose answer was lost are all put right.
 
+pub(super) mod detached;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 

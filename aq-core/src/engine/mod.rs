@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use filter::{Filter, Matcher};
+pub(crate) use lease::detached::Untold;
 pub(crate) use lease::{Lease, failure};
 pub(crate) use members::HeldMembers;
 pub(crate) use notification::{Memory, Sink, Watch};

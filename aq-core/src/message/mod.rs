@@ -2,6 +2,7 @@ mod body;
 mod codec;
 mod id;
 mod received;
+mod tagged;
 mod value;
 
 use std::collections::BTreeMap;

@@ -17,6 +17,7 @@ mod queue;
 mod queue_report;
 mod rule;
 mod serve;
+mod serve_http;
 mod subscriber;
 mod table;
 mod transform;
@@ -100,7 +101,7 @@ pub(crate) enum Connected {
     /// Have webhooks, e-mail addresses and functions told of messages and failures
     #[command(subcommand)]
     Notification(notification::Command),
-    /// Run the time manager, propagation and notifications until a signal comes
+    /// Run the time manager, propagation, notifications and network servers until a signal comes
     Serve(serve::Serve),
     /// Try a rule out
     #[command(subcommand)]

@@ -1,8 +1,16 @@
-use aq::server::{Mailer, Webhooks};
-use clap::Args;
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use aq::Authenticator;
+use aq::server::{Mailer, Webhooks};
+use clap::{ArgGroup, Args};
+use futures::future::OptionFuture;
+use rustls::ServerConfig;
+
+use super::serve_http::Http;
 use super::{App, with_flags};
 use crate::exit::Outcome;
+use crate::tls;
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -19,6 +27,41 @@ pub(crate) struct Serve {
     /// Leave notifications to other runners
     #[arg(long, conflicts_with = "smtp")]
     no_notifications: bool,
+    #[command(flatten)]
+    http: Http,
+    #[command(flatten)]
+    access: AccessFlags,
+}
+
+/// What all network servers share. Each server's address is in the group `servers`.
+#[derive(Args)]
+#[command(group = ArgGroup::new("servers").multiple(true), next_help_heading = "Access")]
+struct AccessFlags {
+    /// Serve over TLS, with the certificate chain in this PEM file
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "servers"])]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in a PEM file
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Let anybody in from anywhere without a login, and with every right
+    #[arg(long, requires = "servers")]
+    allow_anonymous: bool,
+}
+
+/// Who gets in, and whether over TLS.
+pub(super) struct Access {
+    pub(super) authenticator: Authenticator,
+    pub(super) tls: Option<Arc<ServerConfig>>,
+}
+
+impl AccessFlags {
+    fn load(self, app: &App) -> Outcome<Access> {
+        let authenticator = Authenticator::new(&app.aq);
+        let authenticator = with_flags!(authenticator, { allow_anonymous: self.allow_anonymous });
+        let files = self.tls_cert.zip(self.tls_key);
+        let tls = files.map(|(cert, key)| tls::server_config(&cert, &key)).transpose()?;
+        Ok(Access { authenticator, tls })
+    }
 }
 
 impl Serve {
@@ -32,6 +75,16 @@ impl Serve {
             runner = runner.notifier(Mailer::new(&url, &from)?);
         }
         let runner = with_flags!(runner, { without_propagation: self.no_propagation, without_notifications: self.no_notifications });
-        Ok(runner.run_until(app.stop.cancelled()).await?)
+        let access = self.access.load(app)?;
+        let http = self.http.bind(app, &access).await?;
+
+        // A runner that fails takes the servers with it.
+        let stop = app.stop.child_token();
+        let running = async {
+            let _stopping = stop.drop_guard_ref();
+            runner.run_until(stop.cancelled()).await
+        };
+        let http = OptionFuture::from(http.map(|server| server.run_until(stop.clone())));
+        Ok(tokio::join!(running, http).0?)
     }
 }

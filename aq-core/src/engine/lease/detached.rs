@@ -1,0 +1,186 @@
+//! Leases that belong to no process. Each has a client of its own, named by its token, whose one
+//! heartbeat is the lease's time; so every time manager ends it, and any client can settle it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Lease, OnDrop, failure, random_id, storable};
+use crate::engine::{Engine, QueueState, closed};
+use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
+use crate::time::to_micros;
+use crate::{DeliveryModes, Error, ErrorKind, Receipt, Result, Verdict};
+
+/// Copies under a detached lease that nobody has been told of. Dropping it hands them back uncounted.
+pub(crate) struct Untold {
+    engine: Arc<Engine>,
+    queue: Arc<QueueState>,
+    /// One for each lease that was given, or `None` where the copy had expired or gone.
+    receipts: Vec<Option<Receipt>>,
+}
+
+impl Untold {
+    pub(crate) fn into_receipts(mut self) -> Vec<Option<Receipt>> {
+        std::mem::take(&mut self.receipts)
+    }
+}
+
+impl Drop for Untold {
+    fn drop(&mut self) {
+        let receipts: Vec<_> = self.receipts.drain(..).flatten().collect();
+        if !receipts.is_empty() {
+            let (engine, queue) = (self.engine.clone(), self.queue.clone());
+            self.engine.spawn_write(async move {
+                engine.settle_detached(&queue, &receipts, Outcome::Release).await
+            });
+        }
+    }
+}
+
+fn check_time(time: Duration) -> Result<()> {
+    match to_micros("lease time", time)? {
+        0 => Err(Error::invalid("a lease time must be above zero")),
+        _ => Ok(()),
+    }
+}
+
+impl Lease {
+    /// Starts at once. The leases are of one dequeue, and go back uncounted if this fails.
+    pub(crate) fn detach_all(
+        mut leases: Vec<Self>,
+        time: Duration,
+    ) -> impl Future<Output = Result<Option<Untold>>> {
+        leases.iter_mut().for_each(|lease| lease.on_drop = OnDrop::Release);
+        let engine = leases.first().map(|lease| lease.engine.clone());
+        let task = engine.map(|engine| engine.spawn_write(engine.clone().detach(leases, time)));
+        async move {
+            let Some(task) = task else { return Ok(None) };
+            task.await.map_err(|_| closed())?.map(Some)
+        }
+    }
+}
+
+impl Engine {
+    async fn detach(self: Arc<Self>, leases: Vec<Lease>, time: Duration) -> Result<Untold> {
+        check_time(time)?;
+        let mut queue = leases.first().map(|lease| lease.queue.clone()).ok_or_else(closed)?;
+        if leases.iter().any(|lease| !Arc::ptr_eq(&lease.queue, &queue)) {
+            return Err(Error::invalid("only the deliveries of one dequeue can share a lease"));
+        }
+        let token = Receipt::token_from(random_id());
+        let taken = loop {
+            self.store.heartbeat(token, Some(time)).await?;
+            match self.transfer(&queue, &leases, token).await {
+                Err(error) if error.kind() == ErrorKind::Stale => {
+                    queue = self.load_queue(None, queue.name()).await?;
+                    queue.check_dequeue_enabled()?;
+                }
+                taken => break taken?,
+            }
+        };
+        let receipt_for = |mut lease: Lease| {
+            // A crash of the database can undo the transfer and keep the first lease.
+            lease.on_drop = OnDrop::Nothing;
+            self.doubt(&lease.queue, Some(lease.token));
+            self.strike(lease.token, &lease.key);
+            let receipt = Receipt { token, key: lease.key.clone(), shared_by: taken.len() };
+            taken.contains(&lease.key).then_some(receipt)
+        };
+        let receipts = leases.into_iter().map(receipt_for).collect();
+        Ok(Untold { engine: self, queue, receipts })
+    }
+
+    /// One transaction, so that no other consumer sees the copies free.
+    async fn transfer(
+        &self,
+        queue: &QueueState,
+        leases: &[Lease],
+        token: i64,
+    ) -> Result<HashSet<CopyKey>> {
+        let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
+        let release = Settle { copies, proof: Proof::Lease, outcome: Outcome::Release };
+        let mut tx = self.store.begin().await?;
+        let keys = self.store.settle(Some(tx.connection_mut()), &queue.record, &release).await?;
+        let reader = keys.first().filter(|_| queue.has_named_consumers());
+        let claim = Claim {
+            consumer: reader.map(|key| key.consumer.clone()).unwrap_or_default(),
+            limit: keys.len().try_into().unwrap_or(u32::MAX),
+            hold: Hold::Lease { client: token, token },
+            take: Take::Among { keys, early: true, out_of_turn: true },
+            modes: DeliveryModes::Both,
+            bodies: false,
+            holding: Vec::new(),
+            expects_nothing: false,
+        };
+        let found = self.store.claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
+        tx.commit().await?;
+        Ok(found.copies.into_iter().map(|copy| copy.position.key).collect())
+    }
+
+    pub(crate) async fn settle_receipts(
+        &self,
+        queue: &str,
+        receipts: &[Receipt],
+        verdict: Verdict,
+    ) -> Result<Vec<bool>> {
+        self.check_can_write()?;
+        let queue = self.load_queue(None, queue).await?;
+        let outcome = match verdict {
+            Verdict::Ack => Outcome::Consumed,
+            Verdict::Release => Outcome::Release,
+            Verdict::Reject { reason } => Outcome::Reject { error: storable(reason) },
+            Verdict::Nack { reason, retry_after } => {
+                let delay = retry_after.map(|delay| to_micros("retry delay", delay)).transpose()?;
+                failure(&reason, delay.or(queue.record.settings.is_exception.then_some(1_000_000)))
+            }
+        };
+        self.settle_detached(&queue, receipts, outcome).await
+    }
+
+    async fn settle_detached(
+        &self,
+        queue: &QueueState,
+        receipts: &[Receipt],
+        outcome: Outcome,
+    ) -> Result<Vec<bool>> {
+        if receipts.iter().map(|r| &r.key).collect::<HashSet<_>>().len() < receipts.len() {
+            return Err(Error::invalid("two of the receipts are for the same message"));
+        }
+        let copies = receipts.iter().map(|r| (r.key.clone(), r.token)).collect();
+        let settle = Settle { copies, proof: Proof::Lease, outcome };
+        let settled =
+            HashSet::<_>::from_iter(self.store.settle(None, &queue.record, &settle).await?);
+        self.signals.wake(queue.record.id);
+        let mut left = HashMap::new();
+        for receipt in receipts.iter().filter(|receipt| settled.contains(&receipt.key)) {
+            let count = left.entry(receipt.token).or_insert(receipt.shared_by);
+            *count = count.saturating_sub(1);
+        }
+        for (token, _) in left.into_iter().filter(|(_, count)| *count == 0) {
+            // Only tidiness: the heartbeat lapses anyway.
+            self.store.heartbeat(token, None).await.ok();
+        }
+        Ok(receipts.iter().map(|receipt| settled.contains(&receipt.key)).collect())
+    }
+
+    pub(crate) async fn extend_receipts(
+        &self,
+        queue: &str,
+        receipts: &[Receipt],
+        time: Duration,
+    ) -> Result<Vec<bool>> {
+        self.check_open()?;
+        check_time(time)?;
+        let (queue, mut held) = (self.load_queue(None, queue).await?, HashSet::new());
+        for token in receipts.iter().map(|receipt| receipt.token).collect::<HashSet<_>>() {
+            // Before, so that a made-up receipt moves no client's heartbeat; and after, since the
+            // lease may just have lapsed.
+            let leases = self.store.leases(&queue.record, token).await?;
+            if leases.iter().any(|(_, known)| *known == token) {
+                self.store.heartbeat(token, Some(time)).await?;
+                held.extend(self.store.leases(&queue.record, token).await?);
+            }
+        }
+        Ok(receipts.iter().map(|r| held.contains(&(r.key.clone(), r.token))).collect())
+    }
+}

@@ -1,0 +1,75 @@
+// Calls to the server, which is one folder up from the console.
+
+import { parseKeeping } from "./json.js";
+
+/** In session storage, which ends with the tab. */
+const LOGIN = "aq.login";
+
+export class ApiError extends Error {
+  /** @param {number} status @param {string} cause @param {number} [position] */
+  constructor(status, cause, position) {
+    super(cause);
+    this.status = status;
+    this.position = position;
+  }
+}
+
+/** @param {string} name @param {string} password */
+export function rememberLogin(name, password) {
+  const bytes = new TextEncoder().encode(`${name}:${password}`);
+  sessionStorage.setItem(LOGIN, `Basic ${btoa(String.fromCharCode(...bytes))}`);
+}
+
+export function forgetLogin() {
+  sessionStorage.removeItem(LOGIN);
+}
+
+/** A query string of the values that are set. @param {Params} params */
+export function query(params) {
+  const set = Object.entries(params).filter(([, value]) => value != null && value !== false);
+  return set.length ? `?${new URLSearchParams(set.map(([name, value]) => [name, String(value)]))}` : "";
+}
+
+/** The path of a queue, in the API and in the console. @param {string} queue */
+export function queuePath(queue) {
+  return `queues/${encodeURIComponent(queue)}`;
+}
+
+/**
+ * Gives the answer's text.
+ * @param {string} method
+ * @param {string} path
+ * @param {{params?: Params, body?: string, type?: string, signal?: AbortSignal}} options
+ */
+export async function send(method, path, { params = {}, body, type = "application/json", signal } = {}) {
+  const headers = new Headers({ "x-requested-with": "aq-console", "content-type": type });
+  const login = sessionStorage.getItem(LOGIN);
+  if (login) headers.set("authorization", login);
+  const response = await fetch(`../api/${path}${query(params)}`, { method, headers, body, signal }).catch(() => {
+    throw new ApiError(0, "The server cannot be reached.");
+  });
+  const text = await response.text();
+  if (response.ok) return text;
+  if (response.status === 401 && path !== "session") dispatchEvent(new Event("aq:login-ended"));
+  const isOurs = response.headers.get("content-type") === "application/json";
+  const { cause = `The server answered ${response.status}.`, position } = isOurs ? JSON.parse(text) : {};
+  throw new ApiError(response.status, cause, position);
+}
+
+/** @template T @param {string} path @param {Params} [params] @returns {Promise<T>} */
+export async function get(path, params) {
+  return JSON.parse(await send("GET", path, { params }));
+}
+
+/** @param {string} path @param {Params} [params] @returns {Promise<Record<string, number>>} */
+export async function post(path, params) {
+  return JSON.parse((await send("POST", path, { params })) || "{}");
+}
+
+/** @param {string} key */
+export const isContent = (key) => key === "body" || key === "properties";
+
+/** @param {string} queue @param {Params} params @param {AbortSignal} signal @returns {Promise<MessagePage>} */
+export async function browse(queue, params, signal) {
+  return parseKeeping(await send("GET", `${queuePath(queue)}/messages`, { params, signal }), 3, isContent);
+}

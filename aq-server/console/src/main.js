@@ -1,0 +1,90 @@
+// Logs in, and shows the page that the address names.
+
+import { ApiError, forgetLogin, get } from "./api.js";
+import { loginPage } from "./pages/login.js";
+import { notificationsPage } from "./pages/notifications.js";
+import { overviewPage } from "./pages/overview.js";
+import { propagationPage } from "./pages/propagation.js";
+import { queuePage } from "./pages/queue.js";
+import { routingPage } from "./pages/routing.js";
+import { trialPage } from "./pages/trial.js";
+import { applyTheme, shell } from "./shell.js";
+import { fill, h } from "./ui/dom.js";
+import { empty, failure, link } from "./ui/parts.js";
+
+/** @type {Map<string, (visit: Visit) => Child>} */
+const PAGES = new Map([
+  ["", overviewPage],
+  ["queues", queuePage],
+  ["routing", routingPage],
+  ["propagation", propagationPage],
+  ["notifications", notificationsPage],
+  ["try", trialPage],
+]);
+
+let leaving = new AbortController();
+
+function leave() {
+  leaving.abort();
+  leaving = new AbortController();
+}
+
+/** @param {string} part */
+function decoded(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    return part;
+  }
+}
+
+const missingPage = () => empty("No such page", link("#/", "Back to the overview"));
+
+/** @param {Session} session @param {ReturnType<typeof shell>} frame */
+function visit(session, frame) {
+  leave();
+  const [address, search] = location.hash.replace(/^#\/?/, "").split("?");
+  const [name, ...path] = address.split("/").map(decoded);
+  const page = PAGES.get(name) ?? missingPage;
+  frame.show(name, page({ session, path, params: new URLSearchParams(search), signal: leaving.signal }));
+}
+
+/** @param {string} [notice] Why a login is asked for again. */
+async function start(notice) {
+  leave();
+  onhashchange = null;
+  try {
+    /** @type {Session} */
+    const session = await get("session");
+    const frame = shell(session, () => {
+      forgetLogin();
+      start();
+    });
+    fill(document.body, frame.element);
+    onhashchange = () => visit(session, frame);
+    visit(session, frame);
+  } catch (error) {
+    if (error instanceof ApiError && error.status === 401) {
+      forgetLogin();
+      fill(document.body, loginPage(() => start(), notice));
+      document.querySelector("input")?.focus();
+    } else {
+      fill(document.body, h("main", { class: "alone" }, failure(error, () => start())));
+    }
+  }
+}
+
+addEventListener("aq:login-ended", () => {
+  if (!onhashchange) return;
+  forgetLogin();
+  start("Log in again to go on.");
+});
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("main [type=search]");
+  if (event.key === "/" && search instanceof HTMLElement && !document.activeElement?.closest("input, textarea, dialog")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+applyTheme();
+start();

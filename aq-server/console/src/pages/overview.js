@@ -1,0 +1,93 @@
+import { get } from "../api.js";
+import { count, rate, span } from "../format.js";
+import { fill, h } from "../ui/dom.js";
+import { remember, searchBox } from "../ui/forms.js";
+import { live } from "../ui/live.js";
+import { amount, badge, card, empty, heading, link, muted, queueHref, row, stoppedBadge, tiles } from "../ui/parts.js";
+import { pageOf, pager, table } from "../ui/table.js";
+import { findingsSection } from "./findings.js";
+import { historySection } from "./history.js";
+
+const PAGE = 25;
+
+/** @param {number | null} perSecond */
+const rateCell = (perSecond) => (perSecond ? rate(perSecond) : muted(rate(perSecond)));
+
+/** @type {Column<QueueRow>[]} */
+const COLUMNS = [
+  {
+    title: "Queue", key: "name", style: "wide",
+    cell: (queue) => row(link(queueHref(queue.name), queue.name), queue.exception && badge("Exception"), stoppedBadge(queue)),
+  },
+  { title: "Ready", key: "ready", style: "number", cell: (queue) => amount(queue.ready) },
+  { title: "In flight", key: "in_flight", style: "number optional", cell: (queue) => amount(queue.in_flight) },
+  { title: "Waiting", key: "waiting", style: "number optional", cell: (queue) => amount(queue.waiting) },
+  {
+    title: "Dead", key: "dead", style: "number",
+    cell: (queue) => (queue.dead ? link(queueHref(queue.name, "dead"), amount(queue.dead, "bad")) : amount(0)),
+  },
+  { title: "Oldest", key: "oldest_ready_age", style: "number", cell: (queue) => (queue.ready ? span(queue.oldest_ready_age) : muted("–")) },
+  { title: "In", key: "enqueue_rate", style: "number optional", cell: (queue) => rateCell(queue.enqueue_rate) },
+  { title: "Out", key: "dequeue_rate", style: "number optional", cell: (queue) => rateCell(queue.dequeue_rate) },
+  {
+    title: "Consumers", key: "live_consumers", style: "number optional",
+    cell: (queue) => (queue.ready && !queue.live_consumers && !queue.exception ? badge("None", "warn") : amount(queue.live_consumers)),
+  },
+];
+
+/** An exception queue's messages are the others' dead letters. @param {QueueRow[]} all */
+function totals(all) {
+  const queues = all.filter((queue) => !queue.exception);
+  /** @param {keyof QueueRow} key */
+  const sum = (key) => queues.reduce((total, queue) => total + Number(queue[key]), 0);
+  const hasRates = queues.some((queue) => queue.enqueue_rate !== null);
+  const oldest = queues.reduce((most, queue) => Math.max(most, queue.oldest_ready_age ?? 0), 0);
+  return tiles([
+    { label: "Ready", value: count(sum("ready")) },
+    { label: "In flight", value: count(sum("in_flight")) },
+    { label: "Dead", value: count(sum("dead")), tone: sum("dead") > 0 && "bad" },
+    { label: "Oldest ready", value: span(oldest || null) },
+    { label: "Enqueued", value: rate(hasRates ? sum("enqueue_rate") : null) },
+    { label: "Dequeued", value: rate(hasRates ? sum("dequeue_rate") : null) },
+  ]);
+}
+
+/** @param {Visit} visit */
+export function overviewPage(visit) {
+  const { params, session, signal } = visit;
+  const figures = h("div", { class: "live" });
+  /** @param {Record<string, string>} changes */
+  function change(changes) {
+    remember(params, { offset: "", ...changes });
+    list.redraw();
+  }
+
+  /** @param {{queues: QueueRow[]}} overview @returns {Child} */
+  function draw({ queues }) {
+    fill(figures, totals(queues));
+    if (queues.length === 0) {
+      return session.manages
+        ? empty("No queues yet", ["Make one with ", h("code", {}, "aqctl queue create orders"), "."])
+        : empty("No queues to show", "You have a privilege on none. Ask an administrator for one.");
+    }
+    const sought = (params.get("find") ?? "").trim().toLowerCase();
+    const found = queues.filter((queue) => queue.name.toLowerCase().includes(sought));
+    if (found.length === 0) return empty("No queue has such a name");
+
+    const key = /** @type {keyof QueueRow} */ (params.get("sort") ?? "ready");
+    const isFalling = (key !== "name") !== params.has("reverse");
+    found.sort((a, b) => (key === "name" ? a.name.localeCompare(b.name) : Number(a[key]) - Number(b[key])) * (isFalling ? -1 : 1));
+    /** @param {string} sort */
+    const choose = (sort) => change({ sort, reverse: sort === key && !params.has("reverse") ? "yes" : "" });
+    const page = pageOf(found, Number(params.get("offset")), PAGE);
+    return [table(COLUMNS, page.items, { key, isFalling, choose }), pager(page, (offset) => change({ offset: String(offset) }))];
+  }
+
+  const list = live(signal, 5, () => get("overview"), draw);
+  return [
+    heading("Overview", session.manages ? "Every queue in this database." : "The queues on which you have a privilege."),
+    figures,
+    session.manages && [findingsSection(signal), historySection(visit, "history")],
+    card("Queues", searchBox("Find a queue", params.get("find") ?? "", (find) => change({ find })), list.element),
+  ];
+}

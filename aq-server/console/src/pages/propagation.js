@@ -1,0 +1,78 @@
+import { get, post } from "../api.js";
+import { moment, span } from "../format.js";
+import { ask } from "../ui/dialog.js";
+import { h } from "../ui/dom.js";
+import { live } from "../ui/live.js";
+import { amount, button, card, empty, heading, link, muted, queueHref, stateBadge } from "../ui/parts.js";
+import { table } from "../ui/table.js";
+import { LAST_SUCCESS, lastError } from "./progress.js";
+
+/** @type {Column<Propagation>[]} */
+const ROUTES = [
+  {
+    title: "Route", style: "wide",
+    cell: (it) => [link(queueHref(it.queue), it.queue), muted(` : ${it.subscriber} → `), it.target, lastError(it)],
+  },
+  { title: "State", cell: (it) => [stateBadge(it.state), it.next_window && h("small", { class: "under" }, `until ${moment(it.next_window)}`)] },
+  { title: "Pending", style: "number", cell: (it) => amount(it.pending) },
+  { title: "Lag", style: "number optional", cell: (it) => (it.lag === null ? muted("–") : span(it.lag)) },
+  { title: "Forwarded", style: "number optional", cell: (it) => amount(it.forwarded) },
+  { title: "Dead", style: "number optional", cell: (it) => amount(it.dead, "bad") },
+  LAST_SUCCESS,
+];
+
+/** @param {string | null} queue @param {string | null} over @param {boolean} isEnabled */
+function switchButton(queue, over, isEnabled) {
+  const verb = isEnabled ? "Disable" : "Enable";
+  const scope = [queue && `from ${queue}`, over && `over ${over}`].filter(Boolean).join(" ");
+  async function act() {
+    await post(`propagation/${verb.toLowerCase()}`, { queue, link: over });
+    return `${verb}d propagation ${scope}.`;
+  }
+  const effect = "While propagation is disabled, messages wait in their queues. None is lost.";
+  return button(verb, () => ask({ title: `${verb} propagation ${scope}?`, verb, destroys: isEnabled, act }, h("p", {}, effect)));
+}
+
+/** @param {Schedule[]} schedules @returns {Column<Link>[]} */
+const linkColumns = (schedules) => [
+  { title: "Link", style: "tight", cell: (it) => h("strong", {}, it.name) },
+  { title: "Address", style: "wide", cell: (it) => h("code", {}, it.address) },
+  {
+    title: "Action", style: "number",
+    cell: ({ name }) => switchButton(null, name, !schedules.some((it) => !it.enabled && !it.queue && it.link?.toLowerCase() === name.toLowerCase())),
+  },
+];
+
+/** @type {Column<Schedule>[]} */
+const SCHEDULES = [
+  { title: "Queue", cell: (it) => it.queue ?? muted("Any") },
+  { title: "Link", cell: (it) => it.link ?? muted("Any") },
+  {
+    title: "Open", style: "wide",
+    cell: (it) => (it.enabled
+      ? [it.window ? `For ${span(it.window)}` : "Always", it.every && ` every ${span(it.every)}`, muted(` from ${moment(it.start)}`)]
+      : stateBadge("disabled")),
+  },
+  { title: "Latency", style: "number optional", cell: (it) => span(it.latency) },
+  { title: "Action", style: "number", cell: (it) => switchButton(it.queue, it.link, it.enabled) },
+];
+
+/** @param {[Propagation[], Link[], Schedule[]]} data */
+function draw([routes, links, schedules]) {
+  const failingFirst = routes.toSorted((a, b) => Number(b.failures > 0) - Number(a.failures > 0));
+  return [
+    card("Remote subscribers", null, routes.length
+      ? table(ROUTES, failingFirst)
+      : empty("Nothing is forwarded", ["Add a subscriber with ", h("code", {}, "--forward-to QUEUE@LINK"), "."], "link")),
+    links.length > 0 && card("Links", null, table(linkColumns(schedules), links)),
+    schedules.length > 0 && card("Schedules", null, table(SCHEDULES, schedules)),
+  ];
+}
+
+/** @param {Visit} visit */
+export function propagationPage({ signal }) {
+  return [
+    heading("Propagation", "Messages on their way to other queues and other databases."),
+    live(signal, 5, () => Promise.all([get("propagation"), get("links"), get("schedules")]), draw).element,
+  ];
+}

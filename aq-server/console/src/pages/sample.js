@@ -1,0 +1,78 @@
+// The message that a rule or a transformation is tried on: one from a queue, or one that is typed in.
+
+import { browse, get } from "../api.js";
+import { bodyText } from "../ui/code.js";
+import { fill, h } from "../ui/dom.js";
+import { field, input, segments, select, textArea } from "../ui/forms.js";
+import { live } from "../ui/live.js";
+import { card, empty } from "../ui/parts.js";
+import { contentView } from "./message.js";
+
+/** Gives the text, to be sent as it is so that its numbers stay exact. @param {string} what @param {string} text */
+function checkedJson(what, text) {
+  try {
+    JSON.parse(text);
+  } catch (cause) {
+    throw new Error(`The ${what} is not valid JSON.`, { cause });
+  }
+  return text;
+}
+
+function typedSample() {
+  const type = select([["json", "JSON"], ["xml", "XML"], ["text", "Text"]]);
+  const body = textArea(9, '{"region": "EU", "total": 120}');
+  const properties = input({ class: "mono", value: "{}" });
+  function json() {
+    const content = type.value === "json" ? checkedJson("body", body.value) : JSON.stringify(body.value);
+    return `"message":{"type":"${type.value}","body":${content},"properties":${checkedJson("set of properties", properties.value || "{}")}}`;
+  }
+  return { json, content: [field("Type", type), field("Body", body), field("Properties", properties)] };
+}
+
+/** @param {Visit} visit */
+function storedSample({ params, signal }) {
+  const names = h("datalist", { id: "queue-names" });
+  const queue = input({ list: names.id, value: params.get("queue"), onchange: () => part.reload() });
+  /** @type {Message | undefined} */
+  let chosen;
+  // The names are only a help in typing.
+  get("queues").then((/** @type {Queue[]} */ queues) => fill(names, queues.map(({ name }) => h("option", { value: name }))), () => {});
+
+  async function load() {
+    chosen = undefined;
+    const id = queue.value === params.get("queue") ? params.get("id") : null;
+    for (const state of queue.value ? [null, "dead"] : []) {
+      const { messages } = await browse(queue.value, { id, state, count: 25 }, signal);
+      if (messages.length) return [...new Map(messages.map((message) => [message.id, message])).values()];
+    }
+    return [];
+  }
+  /** @param {Message[]} messages */
+  function draw(messages) {
+    if (messages.length === 0) return empty(queue.value ? "This queue has no messages now" : "Name a queue", "Or type a message in.");
+    const choice = select(messages.map((message, index) => [String(index), bodyText(message).slice(0, 80) || message.id]));
+    const view = h("div", { class: "stack" });
+    const show = () => fill(view, contentView((chosen = messages[Number(choice.value)])));
+    choice.onchange = show;
+    show();
+    return h("div", { class: "stack" }, field("Message", choice), view);
+  }
+  const part = live(signal, null, load, draw);
+  function json() {
+    if (!chosen) throw new Error("Choose a message first, or type one in.");
+    return `"stored":${JSON.stringify({ queue: chosen.queue, id: chosen.id })}`;
+  }
+  return { json, content: [field("Queue", queue), names, part.element] };
+}
+
+/** `json` gives the member of a request that names the message. @param {Visit} visit */
+export function sampleCard(visit) {
+  const [stored, typed] = [storedSample(visit), typedSample()];
+  let sample = stored;
+  const content = h("div", { class: "stack" }, sample.content);
+  const source = segments([["stored", "From a queue"], ["typed", "Typed in"]], "stored", (choice) => {
+    sample = choice === "stored" ? stored : typed;
+    fill(content, sample.content);
+  });
+  return { element: card("Message", source, content), json: () => sample.json() };
+}

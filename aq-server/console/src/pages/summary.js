@@ -1,0 +1,101 @@
+// A queue's history, subscribers, live consumers and settings.
+
+import { get, query, queuePath } from "../api.js";
+import { moment, span, words } from "../format.js";
+import { h } from "../ui/dom.js";
+import { live } from "../ui/live.js";
+import { amount, badge, card, empty, facts, link, muted, queueHref, row } from "../ui/parts.js";
+import { pageOf, pager, table } from "../ui/table.js";
+import { historySection } from "./history.js";
+
+const PAGE = 25;
+
+/** @typedef {Queue["subscribers"][number] & {definition?: Subscriber}} SubscriberRow */
+
+/** @param {Subscriber} subscriber */
+function ruleCell({ queue, rule, selector }) {
+  const text = rule ?? selector;
+  if (!text) return muted("Every message");
+  return h("a", { class: "rule", href: `#/try${query({ queue, rule, selector })}`, title: "Try this rule" }, h("code", {}, text));
+}
+
+/** @param {string} queue @returns {Column<SubscriberRow>[]} */
+const subscriberColumns = (queue) => [
+  {
+    title: "Subscriber",
+    cell: ({ name, definition }) => row(
+      link(queueHref(queue, "messages", { consumer: name }), name),
+      definition?.transform && badge(definition.transform, "info"),
+      definition?.forward_to && badge(`→ ${definition.forward_to}`)),
+  },
+  { title: "Rule", style: "wide optional", cell: ({ definition }) => (definition ? ruleCell(definition) : muted("Only messages that name it")) },
+  { title: "Ready", style: "number", cell: (it) => amount(it.ready) },
+  { title: "In flight", style: "number optional", cell: (it) => amount(it.in_flight) },
+  { title: "Waiting", style: "number optional", cell: (it) => amount(it.waiting) },
+  { title: "Dead", style: "number", cell: (it) => amount(it.dead, "bad") },
+  { title: "Lag", style: "number", cell: (it) => (it.ready ? span(it.oldest_ready_age) : muted("–")) },
+];
+
+/** @type {Column<LiveConsumer>[]} */
+const CONSUMER_COLUMNS = [
+  { title: "Program", style: "wide", cell: (it) => row(h("strong", {}, it.program), it.labels.map((label) => badge(label)), it.role && muted(`as ${it.role}`)) },
+  { title: "Subscriber", cell: (it) => it.consumer ?? muted("–") },
+  { title: "Host", cell: (it) => it.host },
+  { title: "Process", style: "number", cell: (it) => it.pid },
+  { title: "Since", style: "number optional", cell: (it) => moment(it.since) },
+  { title: "Instances", style: "number optional", cell: (it) => amount(it.instances) },
+  { title: "Holding", style: "number", cell: (it) => amount(it.held) },
+];
+
+/** @param {LiveConsumer[]} consumers */
+function consumersView(consumers) {
+  if (consumers.length) return table(CONSUMER_COLUMNS, consumers);
+  return empty("Nobody is consuming", "Programs show here while they take from this queue. Consumers in SQL do not.", "subscriber");
+}
+
+/** @param {Queue} queue */
+function settings(queue) {
+  return facts([
+    ["Queue table", queue.table],
+    ["Payload", queue.payload],
+    ["Order", words(queue.sort) + (queue.group_by_transaction ? ", grouped by transaction" : "")],
+    ["Retention", queue.retention === "forever" ? "For ever" : queue.retention ? span(queue.retention) : "None"],
+    ["Retries", !queue.exception && queue.max_retries],
+    ["Retry delay", !queue.exception && queue.retry_delay.map(span).join(", ")],
+    ["Deduplication window", !queue.exception && span(queue.dedup_window)],
+    ["Exception queue", queue.exception_queue && link(queueHref(queue.exception_queue), queue.exception_queue)],
+  ]);
+}
+
+/** @param {Visit} visit @param {Queue} first */
+export function summaryTab(visit, first) {
+  const path = queuePath(first.name);
+  let [queue, offset] = [first, 0];
+  /** @param {number} wanted */
+  function go(wanted) {
+    offset = wanted;
+    subscribers?.redraw();
+  }
+  /** @param {Subscriber[]} definitions @returns {Child} */
+  function subscribersView(definitions) {
+    const page = pageOf(queue.subscribers, offset, PAGE);
+    if (page.total === 0) return empty("No subscribers", "Until there is one, a message must name its recipients.", "subscriber");
+    const rows = page.items.map((counts) => ({ ...counts, definition: definitions.find(({ name }) => name === counts.name) }));
+    return [table(subscriberColumns(queue.name), rows), pager(page, go)];
+  }
+  const hasSubscribers = queue.multi_consumer && !queue.exception;
+  const subscribers = hasSubscribers ? live(visit.signal, 15, () => get(`${path}/subscribers`), subscribersView) : null;
+  return {
+    /** @param {Queue} fresh */
+    update(fresh) {
+      queue = fresh;
+      subscribers?.redraw();
+    },
+    content: [
+      historySection(visit, `${path}/history`),
+      subscribers && card("Subscribers", null, subscribers.element),
+      card("Live consumers", null, live(visit.signal, 5, () => get(`${path}/consumers`), consumersView).element),
+      card("Settings", null, settings(queue)),
+    ],
+  };
+}

@@ -1,0 +1,85 @@
+// The answers of the API, as far as the console reads them.
+
+type Child = Node | string | number | null | undefined | false | Child[];
+type Params = Record<string, string | number | boolean | null | undefined>;
+type Tone = "good" | "warn" | "bad" | "info" | "plain";
+
+interface Session { user: string | null; manages: boolean; version: string }
+
+/** What a page is given. The signal is aborted when the page is left. */
+interface Visit { session: Session; path: string[]; params: URLSearchParams; signal: AbortSignal }
+
+interface Counts {
+  ready: number; waiting: number; in_flight: number; processed: number; dead: number;
+  enqueued: number; dequeued: number; oldest_ready_age: number | null;
+}
+interface Rates { enqueue_rate: number | null; dequeue_rate: number | null }
+interface QueueTraits {
+  name: string; multi_consumer: boolean; exception: boolean; enqueue_enabled: boolean; dequeue_enabled: boolean;
+}
+interface QueueRow extends QueueTraits, Counts, Rates { live_consumers: number }
+interface Queue extends QueueTraits, Counts {
+  table: string; payload: string; sort: string; group_by_transaction: boolean; max_retries: number;
+  retry_delay: number[]; retention: number | "forever"; exception_queue: string | null; dedup_window: number;
+  comment: string | null; subscribers: (Counts & { name: string })[];
+}
+interface Point extends Counts, Rates { at: string }
+interface Subscriber {
+  queue: string; name: string; transform: string | null; forward_to: string | null;
+  rule: string | null; selector: string | null;
+}
+interface LiveConsumer {
+  consumer: string | null; host: string; pid: number; program: string; role: string | null;
+  since: string | null; instances: number; labels: string[]; held: number;
+}
+interface DeadGroup {
+  original_queue: string; consumer: string | null; dead_reason: string; last_error: string | null;
+  count: number; first_enqueued_at: string; last_enqueued_at: string;
+}
+interface Finding {
+  kind: string; severity: string; queue: string | null; consumer: string | null; problem: string; advice: string;
+}
+/** `body` and `properties` are JSON text, so that their numbers stay exact. */
+interface Content {
+  body: string; body_encoding?: string; type: string; type_name: string | null; priority: number;
+  correlation: string | null; properties: string; property_types?: Record<string, string>;
+  message_type: string | null; reply_to: string | null; group: string | null; sender: string | null;
+  buffered: boolean; delay: number; expiration: number | null;
+}
+interface Message extends Content {
+  id: string; attempts: number; queue: string; consumer: string | null; state: string; enqueued_at: string;
+  enqueued_by: string | null; dequeued_at: string | null; last_error: string | null;
+  dead_reason: string | null; original_queue: string | null; traceparent?: string | null;
+}
+interface MessagePage { messages: Message[]; next_offset: number | null; timed_out: boolean }
+interface Progress {
+  last_success_at: string | null; failures: number; last_error_at: string | null; last_error: string | null;
+}
+interface Propagation extends Progress {
+  queue: string; subscriber: string; target: string; state: string; forwarded: number; pending: number;
+  lag: number | null; dead: number; next_window: string | null;
+}
+interface Schedule {
+  queue: string | null; link: string | null; enabled: boolean; start: string | null;
+  window: number | null; every: number | null; latency: number;
+}
+interface Link { name: string; address: string }
+interface Registration extends Progress {
+  name: string; queue: string; consumer: string | null; event: string; kind: string; address: string;
+  attended: boolean; sent: number;
+}
+interface Transform { name: string; steps: string[] }
+
+interface Column<Row> {
+  title: string;
+  cell(row: Row): Child;
+  /** Classes of the cells: `number`, `wide` or `optional`, which a phone leaves out. */
+  style?: string;
+  /** The name by which it is sorted, if it can be. */
+  key?: string;
+}
+interface Series { name: string; tone: Tone; value(point: Point): number | null }
+interface RouteNode {
+  kind: "queue" | "subscriber" | "transform" | "link" | "remote" | "more";
+  name: string; detail: string; href?: string; tone?: Tone; children: RouteNode[];
+}

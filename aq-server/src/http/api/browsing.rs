@@ -1,0 +1,132 @@
+//! Reading, deleting and sending back the messages that filters choose.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::filters::{filtered, with_filters};
+use super::message::StoredMessage;
+use crate::http::error::Answer;
+use crate::http::exchange::{Json, Query};
+use crate::http::route::{Call, Routes, routes};
+use crate::http::values::{Seconds, State, Time, with_flags, with_options, within};
+
+const LONGEST_PAGE: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
+const USUAL_SEARCH: Duration = Duration::from_secs(10);
+const LONGEST_SEARCH: Duration = Duration::from_secs(300);
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        GET "/api/queues/{queue}/messages" Dequeue browse "List messages, and change nothing";
+        POST "/api/queues/{queue}/purge" Manage purge "Delete messages, except those that a consumer holds";
+        POST "/api/queues/{queue}/redrive" Manage redrive "Send dead letters back to the consumers that missed them";
+        POST "/api/queues/{queue}/replay" Manage replay "Deliver retained messages again";
+    });
+}
+
+with_filters! {
+    struct Browsing {
+        /// By default, those that are ready or in flight.
+        state: Option<State>,
+        /// How many matches to pass over.
+        #[serde(default)]
+        offset: u32,
+        /// The most messages to give: 50 by default. A page also ends after 8 MiB.
+        #[schemars(range(min = 1, max = LONGEST_PAGE))]
+        count: Option<usize>,
+        /// How long to search: 10 s by default, and up to 300 s.
+        time_limit: Option<Seconds>,
+        /// A stored transformation to apply instead of the subscriber's own.
+        transform: Option<String>,
+    }
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+struct Page {
+    messages: Vec<StoredMessage>,
+    /// The `offset` of the next page, if there is one.
+    next_offset: Option<usize>,
+    /// Whether the time limit ended the search, so that more may match.
+    timed_out: bool,
+}
+
+async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>> {
+    let count = within("count", asked.count.unwrap_or(50), 1..=LONGEST_PAGE)?;
+    let time = asked.time_limit.map_or(USUAL_SEARCH, |time| time.0);
+    let time = within("time_limit", time, Duration::ZERO..=LONGEST_SEARCH)?;
+    let browser = filtered!(call.queue().browse().states(asked.state.map(|state| state.0)), asked);
+    let mut browser = with_options!(browser, { transform: &asked.transform });
+
+    let (mut page, mut bytes) = (Page::default(), 0);
+    let reading = async {
+        for position in 0.. {
+            let Some(message) = browser.try_next().await? else { break };
+            if page.messages.len() == count || bytes > PAGE_BYTES {
+                page.next_offset = Some(position);
+                break;
+            } else if position >= asked.offset as usize {
+                bytes += message.body().as_bytes().len();
+                page.messages.push(StoredMessage::of(&message));
+            }
+        }
+        aq_core::Result::<()>::Ok(())
+    };
+    page.timed_out = timeout(time, reading).await.ok().transpose()?.is_none();
+    Ok(Json(page))
+}
+
+with_filters! {
+    struct Purging {
+        /// Deletes dead letters instead.
+        #[serde(default)]
+        dead: bool,
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Purged {
+    purged: u64,
+}
+
+async fn purge(call: Call, Query(asked): Query<Purging>) -> Answer<Json<Purged>> {
+    let purge = filtered!(call.admin().purge(call.name("queue")), asked);
+    Ok(Json(Purged { purged: with_flags!(purge, { dead: asked.dead }).await? }))
+}
+
+with_filters! {
+    struct Redriving {}
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Redriven {
+    redriven: u64,
+}
+
+async fn redrive(call: Call, Query(asked): Query<Redriving>) -> Answer<Json<Redriven>> {
+    Ok(Json(Redriven {
+        redriven: filtered!(call.admin().redrive(call.name("queue")), asked).await?,
+    }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Replaying {
+    /// The subscriber to give them to, on a multi-consumer queue.
+    consumer: Option<String>,
+    /// From this time of enqueue.
+    since: Time,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Replayed {
+    replayed: u64,
+}
+
+async fn replay(call: Call, Query(asked): Query<Replaying>) -> Answer<Json<Replayed>> {
+    let (queue, consumer) = (call.name("queue"), asked.consumer.as_deref());
+    Ok(Json(Replayed { replayed: call.admin().replay(queue, consumer, asked.since.0).await? }))
+}

@@ -1,0 +1,152 @@
+//! How a request describes a message.
+
+use std::collections::BTreeMap;
+
+use aq_core::{Body, BodyKind, Message, Value};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::http::error::{Answer, Problem};
+use crate::http::values::{Kind, Seconds, given, with_flags, with_options};
+
+/// Declares a struct with a message's headers after its own fields. serde's `flatten` would lose
+/// exact numbers, and pass over misspelt fields.
+macro_rules! with_headers {
+    ($(#[$meta:meta])* $visibility:vis struct $name:ident { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        $visibility struct $name {
+            $($fields)*
+            /// Smaller goes first.
+            priority: Option<i32>,
+            correlation: Option<String>,
+            message_type: Option<String>,
+            reply_to: Option<String>,
+            /// Members of a group go out one at a time, in order.
+            group: Option<String>,
+            sender: Option<String>,
+            delay: Option<Seconds>,
+            /// Counted from the end of the delay.
+            expiration: Option<Seconds>,
+            /// A repeat within the queue's window stores nothing.
+            dedup_key: Option<String>,
+            exception_queue: Option<String>,
+            /// Skips the disk sync.
+            #[serde(default)]
+            buffered: bool,
+        }
+
+        impl $name {
+            fn around(&self, body: Body) -> Message {
+                with_options!(with_flags!(Message::new(body), { buffered: self.buffered }), {
+                    with_priority: self.priority,
+                    with_correlation: &self.correlation,
+                    with_message_type: &self.message_type,
+                    with_reply_to: &self.reply_to,
+                    with_group_key: &self.group,
+                    with_sender: &self.sender,
+                    with_delay: self.delay.map(|delay| delay.0),
+                    with_expiration: self.expiration.map(|span| span.0),
+                    with_dedup_key: &self.dedup_key,
+                    with_exception_queue: &self.exception_queue,
+                })
+            }
+        }
+    };
+}
+
+with_headers! {
+    /// A message to send or to try.
+    pub(super) struct NewMessage {
+        /// JSON is kept exactly as written. Text and XML are a string, and bytes a Base64 string.
+        #[serde(default, deserialize_with = "given")]
+        body: Option<Box<RawValue>>,
+        /// By default `json`, or `empty` if there is no body.
+        r#type: Option<Kind>,
+        /// The name of an `object` body's type.
+        type_name: Option<String>,
+        /// Each is null, a boolean, a string, a number, or a typed value such as `{"int": 5}`.
+        #[serde(default)]
+        properties: BTreeMap<String, Box<RawValue>>,
+        /// Consumers that get it instead of the subscribers.
+        #[serde(default)]
+        recipients: Vec<String>,
+    }
+}
+
+with_headers! {
+    pub(super) struct RawOptions {
+        /// A JSON object, as in a batch.
+        properties: Option<String>,
+        /// Consumers that get it instead of the subscribers, with commas between.
+        recipients: Option<String>,
+        /// A stored transformation to apply first.
+        pub(super) transform: Option<String>,
+        /// Lets a message that no subscriber wants go nowhere.
+        #[serde(default)]
+        pub(super) allow_no_recipients: bool,
+    }
+}
+
+impl NewMessage {
+    pub(super) fn to_message(&self) -> Answer<Message> {
+        let mut message = self.around(self.to_body()?);
+        *message.properties_mut() = typed(&self.properties)?;
+        Ok(self.recipients.iter().fold(message, Message::with_recipient))
+    }
+
+    fn to_body(&self) -> Answer<Body> {
+        let usual = if self.body.is_some() { BodyKind::Json } else { BodyKind::Empty };
+        let kind = self.r#type.map_or(usual, |kind| kind.0);
+        let raw = self.body.as_deref().unwrap_or(RawValue::NULL);
+        let needs = |form: &str| Problem::invalid(format!("a body of type {kind} must be {form}"));
+        let text = || serde_json::from_str::<String>(raw.get()).map_err(|_| needs("a string"));
+        Ok(match (kind, &self.type_name) {
+            (BodyKind::Object, Some(name)) => Body::object(name, raw)?,
+            (BodyKind::Object, None) | (_, Some(_)) => {
+                return Err(Problem::invalid("type_name and the type object go only together"));
+            }
+            (BodyKind::Json, _) => Body::json_text(raw.get())?,
+            (BodyKind::Text, _) => Body::text(text()?),
+            (BodyKind::Xml, _) => Body::xml(text()?)?,
+            (BodyKind::Bytes, _) => {
+                Body::bytes(BASE64.decode(text()?).map_err(|_| needs("Base64"))?)
+            }
+            (BodyKind::Map, _) => {
+                Body::map(typed(&serde_json::from_str(raw.get()).map_err(|_| needs("an object"))?)?)
+            }
+            (BodyKind::Stream, _) => {
+                let items: Vec<&RawValue> =
+                    serde_json::from_str(raw.get()).map_err(|_| needs("an array"))?;
+                let values = items.into_iter().map(|item| Value::from_json(item.get()));
+                Body::stream(values.collect::<Result<Vec<_>, _>>()?)
+            }
+            _ if raw.get() == "null" => Body::empty(),
+            _ => return Err(needs("left out")),
+        })
+    }
+}
+
+impl RawOptions {
+    pub(super) fn to_message(&self, body: Body) -> Answer<Message> {
+        let mut message = self.around(body);
+        if let Some(json) = &self.properties {
+            let bad = |error| Problem::invalid(format!("properties is not a JSON object: {error}"));
+            *message.properties_mut() = typed(&serde_json::from_str(json).map_err(bad)?)?;
+        }
+        let recipients = self.recipients.iter().flat_map(|names| names.split(','));
+        Ok(recipients.fold(message, Message::with_recipient))
+    }
+}
+
+fn typed(entries: &BTreeMap<String, Box<RawValue>>) -> Answer<BTreeMap<String, Value>> {
+    let read = |(name, json): (&String, &Box<RawValue>)| match Value::from_json(json.get()) {
+        Ok(value) => Ok((name.clone(), value)),
+        Err(error) => Err(error.context(format_args!("the value of {name:?}")).into()),
+    };
+    entries.iter().map(read).collect()
+}

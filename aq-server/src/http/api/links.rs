@@ -1,0 +1,61 @@
+//! Links. A runner opens a link with the rights of its own process, which a user of the API must
+//! not gain; so a link that comes this way can name none of the server's files, sockets or variables.
+
+use aq_core::Secret;
+use reqwest::Url;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::http::error::{Answer, Problem};
+use crate::http::exchange::Json;
+use crate::http::route::{Call, Routes, routes};
+
+const HARMLESS_PARAMETERS: [&str; 2] = ["sslmode", "application_name"];
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        GET "/api/links" Manage list_links "List links, without their passwords";
+        PUT "/api/links/{link}" Manage put_link "Add a link to a PostgreSQL database, or give it another URL or password";
+        DELETE "/api/links/{link}" Manage remove_link "Remove a link that no subscriber uses";
+    });
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Link {
+    name: String,
+    address: String,
+}
+
+async fn list_links(call: Call, (): ()) -> Answer<Json<Vec<Link>>> {
+    let links = call.admin().links().await?.into_iter();
+    Ok(Json(links.map(|link| Link { name: link.name, address: link.address }).collect()))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewLink {
+    /// `postgres://USER@HOST/DATABASE`, with no parameters but `sslmode` and `application_name`.
+    url: String,
+    /// It is stored. Without one, the runner would offer its own.
+    password: String,
+}
+
+async fn put_link(call: Call, Json(new): Json<NewLink>) -> Answer<()> {
+    let is_harmless = Url::parse(&new.url).is_ok_and(|url| {
+        matches!(url.scheme(), "postgres" | "postgresql")
+            && url.host_str().is_some_and(|host| !host.is_empty() && !host.contains('%'))
+            && url.query_pairs().all(|(name, _)| HARMLESS_PARAMETERS.contains(&&*name))
+    });
+    if !is_harmless {
+        return Err(Problem::invalid(
+            "over HTTP a link must be postgres://USER@HOST/DATABASE, with no parameters but \
+             sslmode and application_name; use aqctl for any other",
+        ));
+    }
+    let link = aq_core::Link::new(call.name("link"), new.url).password(Secret::text(new.password));
+    Ok(call.admin().ensure_link(link).await?)
+}
+
+async fn remove_link(call: Call, (): ()) -> Answer<()> {
+    Ok(call.admin().remove_link(call.name("link")).await?)
+}

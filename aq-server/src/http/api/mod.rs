@@ -1,0 +1,41 @@
+//! The routes. Each module lists its own, beside what they do.
+
+mod browsing;
+mod filters;
+mod incoming;
+mod links;
+mod message;
+mod notifications;
+mod propagation;
+mod queue_forms;
+mod queues;
+mod sending;
+mod service;
+mod subscribers;
+mod taking;
+mod transforms;
+mod trials;
+mod users;
+
+use super::route::Routes;
+
+pub(super) fn routes() -> Routes {
+    let mut routes = Routes::default();
+    for add in [
+        sending::add,
+        taking::add,
+        browsing::add,
+        queues::add,
+        subscribers::add,
+        transforms::add,
+        trials::add,
+        links::add,
+        propagation::add,
+        notifications::add,
+        users::add,
+        service::add,
+    ] {
+        add(&mut routes);
+    }
+    routes
+}

@@ -1,0 +1,105 @@
+use aq_core::Secret;
+use aq_core::notify::{Endpoint, RegistrationInfo};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::http::error::{Answer, Problem};
+use crate::http::exchange::Json;
+use crate::http::route::{Call, Routes, routes};
+use crate::http::values::{Event, Seconds, Time, with_flags, with_options};
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        GET "/api/notifications" Manage list_registrations "List registrations, with their totals and last errors";
+        PUT "/api/notifications/{registration}" Manage register "Store or replace a registration";
+        DELETE "/api/notifications/{registration}" Manage unregister "Remove a registration";
+    });
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Registration {
+    name: String,
+    queue: String,
+    consumer: Option<String>,
+    event: Event,
+    kind: String,
+    /// Of a URL, only the scheme, host and port.
+    address: String,
+    context: Option<String>,
+    once: bool,
+    expires_at: Option<Time>,
+    /// Whether a runner is serving it.
+    attended: bool,
+    sent: u64,
+    last_success_at: Option<Time>,
+    failures: u32,
+    last_error_at: Option<Time>,
+    last_error: Option<String>,
+}
+
+async fn list_registrations(call: Call, (): ()) -> Answer<Json<Vec<Registration>>> {
+    let describe = |info: RegistrationInfo| Registration {
+        name: info.name,
+        queue: info.queue,
+        consumer: info.consumer,
+        event: Event(info.event),
+        kind: info.kind,
+        address: info.address,
+        context: info.context,
+        once: info.is_one_shot,
+        expires_at: info.expires_at.map(Time),
+        attended: info.is_attended,
+        sent: info.sent,
+        last_success_at: info.last_success_at.map(Time),
+        failures: info.failures,
+        last_error_at: info.last_error_at.map(Time),
+        last_error: info.last_error,
+    };
+    Ok(Json(call.admin().registrations().await?.into_iter().map(describe).collect()))
+}
+
+/// It has one of `webhook`, `email` and `function`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewRegistration {
+    queue: String,
+    consumer: Option<String>,
+    /// By default `ready`.
+    event: Option<Event>,
+    /// A URL to POST signed JSON to.
+    webhook: Option<String>,
+    /// The webhook's signing key. It is stored, since the API names no file or variable of the server's.
+    key: Option<String>,
+    email: Option<String>,
+    /// A PostgreSQL function that takes one `jsonb`.
+    function: Option<String>,
+    /// A text that comes back in each notification.
+    context: Option<String>,
+    #[serde(default)]
+    once: bool,
+    expires_in: Option<Seconds>,
+    /// How long one notification may take.
+    time_limit: Option<Seconds>,
+}
+
+async fn register(call: Call, Json(new): Json<NewRegistration>) -> Answer<()> {
+    let endpoint = match (new.webhook, new.key, new.email, new.function) {
+        (Some(url), Some(key), None, None) => crate::webhook(&url, Secret::text(key))?,
+        (None, None, Some(address), None) => crate::email(&address)?,
+        (None, None, None, Some(name)) => Endpoint::function(name),
+        _ => return Err(Problem::invalid("give one of email, function, and webhook with key")),
+    };
+    let endpoint = with_options!(endpoint, { with_time_limit: new.time_limit.map(|time| time.0) });
+    let registration = with_options!(aq_core::notify::Registration::new(new.queue), {
+        consumer: new.consumer,
+        on: new.event.map(|event| event.0),
+        context: new.context,
+        expires_in: new.expires_in.map(|time| time.0),
+    });
+    let registration = with_flags!(registration, { once: new.once });
+    Ok(call.admin().register(call.name("registration"), registration, endpoint).await?)
+}
+
+async fn unregister(call: Call, (): ()) -> Answer<()> {
+    Ok(call.admin().unregister(call.name("registration")).await?)
+}

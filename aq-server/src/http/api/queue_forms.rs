@@ -1,0 +1,92 @@
+//! How a queue's settings and counts are shown.
+
+use aq_core::{BodyKind, QueueInfo, Stats};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::http::values::{Kept, Order, Seconds};
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct QueueSettings {
+    name: String,
+    table: String,
+    multi_consumer: bool,
+    /// The one type of body that it takes, or `any`.
+    payload: &'static str,
+    sort: Order,
+    group_by_transaction: bool,
+    schema: Option<String>,
+    /// Whether it is an exception queue.
+    exception: bool,
+    enqueue_enabled: bool,
+    dequeue_enabled: bool,
+    max_retries: u32,
+    retry_delay: Vec<Seconds>,
+    retention: Kept,
+    exception_queue: Option<String>,
+    dedup_window: Seconds,
+    buffered_limit: u32,
+    comment: Option<String>,
+}
+
+impl From<QueueInfo> for QueueSettings {
+    fn from(queue: QueueInfo) -> Self {
+        Self {
+            name: queue.name,
+            table: queue.table.name,
+            multi_consumer: queue.table.multi_consumer,
+            payload: queue.table.payload.map_or("any", BodyKind::as_str),
+            sort: Order(queue.table.sort_order),
+            group_by_transaction: queue.table.group_by_transaction,
+            schema: queue.table.schema,
+            exception: queue.is_exception,
+            enqueue_enabled: queue.enqueue_enabled,
+            dequeue_enabled: queue.dequeue_enabled,
+            max_retries: queue.max_retries,
+            retry_delay: queue.retry_delay.as_steps().iter().copied().map(Seconds).collect(),
+            retention: queue.retention.into(),
+            exception_queue: queue.exception_queue,
+            dedup_window: Seconds(queue.dedup_window),
+            buffered_limit: queue.buffered_limit,
+            comment: queue.comment,
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Counts {
+    ready: u64,
+    waiting: u64,
+    in_flight: u64,
+    processed: u64,
+    dead: u64,
+    /// Since the queue was created.
+    enqueued: u64,
+    /// Since the queue was created.
+    dequeued: u64,
+    oldest_ready_age: Option<Seconds>,
+    average_wait: Option<Seconds>,
+    total_wait: Seconds,
+}
+
+impl From<&Stats> for Counts {
+    fn from(stats: &Stats) -> Self {
+        Self {
+            ready: stats.ready,
+            waiting: stats.waiting,
+            in_flight: stats.in_flight,
+            processed: stats.processed,
+            dead: stats.dead,
+            enqueued: stats.enqueued,
+            dequeued: stats.dequeued,
+            oldest_ready_age: stats.oldest_ready_age.map(Seconds),
+            average_wait: stats.average_wait().map(Seconds),
+            total_wait: Seconds(stats.total_wait),
+        }
+    }
+}
+
+/// Whether it was made along with its table. Its messages count as their own queues' dead letters.
+pub(in crate::http) fn is_default_exception_queue(queue: &QueueInfo) -> bool {
+    queue.is_exception && queue.name == format!("AQ$_{}_E", queue.table.name)
+}

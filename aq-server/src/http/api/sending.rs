@@ -1,0 +1,175 @@
+use aq_core::{Body, BodyKind, ErrorKind, Message};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::incoming::{NewMessage, RawOptions};
+use crate::http::error::{Answer, Problem};
+use crate::http::exchange::{Input, Json, Query};
+use crate::http::openapi::Operation;
+use crate::http::route::{Call, Routes, routes};
+use crate::http::values::{Id, with_flags, with_options, within};
+
+const LONGEST_BATCH: usize = 10_000;
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        POST "/api/queues/{queue}/messages" Enqueue enqueue "Send the request's body as one message";
+        POST "/api/queues/{queue}/batch" Enqueue enqueue_batch "Send messages in order, all or none";
+    });
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Batch {
+    #[schemars(length(min = 1, max = LONGEST_BATCH))]
+    messages: Vec<NewMessage>,
+    /// A stored transformation to apply first.
+    transform: Option<String>,
+    /// Lets a message that no subscriber wants go nowhere.
+    #[serde(default)]
+    allow_no_recipients: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Enqueued {
+    id: Id,
+    /// Whether the key had been seen. Nothing was stored then, and the id is the first message's.
+    duplicate: bool,
+}
+
+impl From<aq_core::Enqueued> for Enqueued {
+    fn from(sent: aq_core::Enqueued) -> Self {
+        Self { id: Id(sent.id()), duplicate: sent.is_duplicate() }
+    }
+}
+
+/// What a request's headers say about all its messages.
+struct Envelope {
+    key: Option<String>,
+}
+
+impl Input for Envelope {
+    fn read(call: &Call) -> Answer<Self> {
+        // The header's standard form is quoted, and most clients send it bare.
+        let key = call.header("idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
+        if key.as_deref() == Some("") {
+            return Err(Problem::invalid("the Idempotency-Key is empty"));
+        }
+        Ok(Self { key })
+    }
+
+    fn describe(operation: &mut Operation<'_>) {
+        let key = "The deduplication key; in a batch, the Nth message gets KEY#N.";
+        operation.takes_header("Idempotency-Key", key);
+    }
+}
+
+impl Envelope {
+    fn apply(&self, message: Message, ordinal: Option<usize>) -> Answer<Message> {
+        Ok(match (&self.key, ordinal) {
+            (None, _) => message,
+            _ if message.dedup_key().is_some() => {
+                return Err(Problem::invalid("give either Idempotency-Key or dedup_key"));
+            }
+            (Some(key), None) => message.with_dedup_key(key),
+            (Some(key), Some(ordinal)) => message.with_dedup_key(format!("{key}#{ordinal}")),
+        })
+    }
+}
+
+/// The kind of body that the content type names, if it names one.
+struct Raw(Option<BodyKind>);
+
+impl Input for Raw {
+    const TAKES_BODY: bool = true;
+
+    fn read(call: &Call) -> Answer<Self> {
+        let content_type = call.header("content-type")?.unwrap_or_default().to_ascii_lowercase();
+        let mut parts = content_type.split(';').map(str::trim);
+        let kind = match parts.next().unwrap_or_default() {
+            // The second is what curl says when it is told nothing.
+            "" | "application/x-www-form-urlencoded" => None,
+            name if name.ends_with("/json") || name.ends_with("+json") => Some(BodyKind::Json),
+            name if name.ends_with("/xml") || name.ends_with("+xml") => Some(BodyKind::Xml),
+            name if name.starts_with("text/") => Some(BodyKind::Text),
+            _ => Some(BodyKind::Bytes),
+        };
+        let charset = parts.find_map(|part| part.strip_prefix("charset="));
+        let is_plain = charset.is_none_or(|name| name.trim_matches('"') == "utf-8")
+            || kind == Some(BodyKind::Bytes)
+            || call.body.is_ascii();
+        if !is_plain || call.header("content-encoding")?.is_some_and(|name| name != "identity") {
+            return Err(Problem::of(
+                ErrorKind::Unsupported,
+                "send the body uncompressed, and text as UTF-8",
+            ));
+        }
+        Ok(Self(kind))
+    }
+
+    fn describe(operation: &mut Operation<'_>) {
+        let text = json!({"schema": {"type": "string"}});
+        let content = json!({
+            "application/json": {"schema": {}},
+            "application/xml": text,
+            "text/plain": text,
+            "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
+        });
+        operation.takes_content(content, false);
+    }
+}
+
+impl Raw {
+    /// With no kind named it takes the queue's, or failing that whatever it parses as.
+    async fn into_body(self, call: &Call, is_transformed: bool) -> Answer<Body> {
+        let kind = match self.0 {
+            None if call.body.is_empty() => return Ok(Body::empty()),
+            None if !is_transformed => call.admin().queue(call.name("queue")).await?.table.payload,
+            named => named,
+        };
+        let text = str::from_utf8(&call.body).map_err(|error| {
+            Problem::of(ErrorKind::InvalidPayload, format!("the body is not UTF-8: {error}"))
+        });
+        Ok(match (kind, text) {
+            (Some(BodyKind::Bytes), _) | (None, Err(_)) => Body::bytes(call.body.clone()),
+            (Some(BodyKind::Json), text) => Body::json_text(text?)?,
+            (Some(BodyKind::Xml), text) => Body::xml(text?)?,
+            (Some(_), text) => Body::text(text?),
+            (None, Ok(text)) => {
+                let is_markup = text.trim_start().starts_with('<');
+                let parsed = if is_markup { Body::xml(text) } else { Body::json_text(text) };
+                parsed.unwrap_or_else(|_| Body::text(text))
+            }
+        })
+    }
+}
+
+async fn enqueue(
+    call: Call,
+    (Query(options), (envelope, raw)): (Query<RawOptions>, (Envelope, Raw)),
+) -> Answer<Json<Enqueued>> {
+    let body = raw.into_body(&call, options.transform.is_some()).await?;
+    let send = call.queue().enqueue(envelope.apply(options.to_message(body)?, None)?);
+    let send = with_options!(send, { transform: options.transform });
+    Ok(Json(with_flags!(send, { allow_no_recipients: options.allow_no_recipients }).await?.into()))
+}
+
+async fn enqueue_batch(
+    call: Call,
+    (envelope, Json(batch)): (Envelope, Json<Batch>),
+) -> Answer<Json<Vec<Enqueued>>> {
+    let count = within("the number of messages", batch.messages.len(), 1..=LONGEST_BATCH)?;
+    let read = |(index, new): (usize, NewMessage)| {
+        let message = new.to_message().and_then(|message| envelope.apply(message, Some(index + 1)));
+        message.map_err(|problem| match count {
+            1 => problem.refusing(vec![index]),
+            _ => problem.context(format!("message {} of {count}", index + 1)).refusing(vec![index]),
+        })
+    };
+    let messages: Vec<_> =
+        batch.messages.into_iter().enumerate().map(read).collect::<Answer<_>>()?;
+    let send = with_options!(call.queue().enqueue_all(messages), { transform: batch.transform });
+    let sent = with_flags!(send, { allow_no_recipients: batch.allow_no_recipients }).await?;
+    Ok(Json(sent.into_iter().map(Enqueued::from).collect()))
+}

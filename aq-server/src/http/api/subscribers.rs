@@ -1,0 +1,124 @@
+use aq_core::{Forward, QueueInfo, SubscriberInfo};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::http::error::{Answer, Problem};
+use crate::http::exchange::{Created, Json};
+use crate::http::route::{Call, Routes, routes};
+use crate::http::values::{Mode, given, with_options};
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        GET "/api/subscribers" Login list_all_subscribers "List the subscribers of the queues on which the caller has a privilege";
+        GET "/api/queues/{queue}/subscribers" AnyOnQueue list_subscribers "List a queue's subscribers";
+        POST "/api/queues/{queue}/subscribers" Manage add_subscriber "Add a subscriber, which gets the messages enqueued from now on";
+        PATCH "/api/queues/{queue}/subscribers/{subscriber}" Manage alter_subscriber "Change a subscriber; what is not named stays, and null removes";
+        DELETE "/api/queues/{queue}/subscribers/{subscriber}" Manage remove_subscriber "Remove a subscriber, with its pending messages";
+    });
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Subscriber {
+    queue: String,
+    name: String,
+    mode: Mode,
+    transform: Option<String>,
+    forward_to: Option<String>,
+    rule: Option<String>,
+    selector: Option<String>,
+}
+
+fn describe(queue: QueueInfo) -> impl Iterator<Item = Subscriber> {
+    queue.subscribers.into_iter().map(move |subscriber| {
+        let SubscriberInfo { name, rule, is_selector, transform, forward_to, modes, .. } =
+            subscriber;
+        let (rule, selector) = if is_selector { (None, rule) } else { (rule, None) };
+        let forward_to = forward_to.as_ref().map(Forward::to_string);
+        Subscriber {
+            queue: queue.name.clone(),
+            name,
+            mode: Mode(modes),
+            transform,
+            forward_to,
+            rule,
+            selector,
+        }
+    })
+}
+
+async fn list_all_subscribers(call: Call, (): ()) -> Answer<Json<Vec<Subscriber>>> {
+    let (rights, queues) = (call.rights().await?, call.admin().queues().await?);
+    Ok(Json(queues.into_iter().filter(|it| rights.sees(&it.name)).flat_map(describe).collect()))
+}
+
+async fn list_subscribers(call: Call, (): ()) -> Answer<Json<Vec<Subscriber>>> {
+    Ok(Json(describe(call.admin().queue(call.name("queue")).await?).collect()))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewSubscriber {
+    name: String,
+    rule: Option<String>,
+    /// As `rule`, in the language of JMS selectors.
+    selector: Option<String>,
+    transform: Option<String>,
+    mode: Option<Mode>,
+    /// `QUEUE[:CONSUMER][@LINK]`, to have a runner move its messages there.
+    forward_to: Option<String>,
+    /// If it exists, makes it as described instead of failing.
+    #[serde(default)]
+    ensure: bool,
+}
+
+fn with_rule(
+    subscriber: aq_core::Subscriber,
+    rule: Option<String>,
+    selector: Option<String>,
+) -> Answer<aq_core::Subscriber> {
+    if rule.is_some() && selector.is_some() {
+        return Err(Problem::invalid("give either rule or selector"));
+    }
+    Ok(with_options!(subscriber, { rule: rule, selector: selector }))
+}
+
+async fn add_subscriber(call: Call, Json(new): Json<NewSubscriber>) -> Answer<Created> {
+    let subscriber = with_rule(aq_core::Subscriber::new(new.name), new.rule, new.selector)?;
+    let subscriber = with_options!(subscriber, {
+        transform: new.transform,
+        modes: new.mode.map(|mode| mode.0),
+        forward_to: new.forward_to.as_deref(),
+    });
+    match new.ensure {
+        true => call.admin().ensure_subscriber(call.name("queue"), subscriber).await?,
+        false => call.admin().add_subscriber(call.name("queue"), subscriber).await?,
+    }
+    Ok(Created)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct SubscriberChange {
+    #[serde(default, deserialize_with = "given")]
+    rule: Option<Option<String>>,
+    #[serde(default, deserialize_with = "given")]
+    selector: Option<Option<String>>,
+    #[serde(default, deserialize_with = "given")]
+    transform: Option<Option<String>>,
+}
+
+async fn alter_subscriber(call: Call, Json(change): Json<SubscriberChange>) -> Answer<()> {
+    let mut subscriber = aq_core::Subscriber::new(call.name("subscriber"));
+    if change.rule.is_some() || change.selector.is_some() {
+        subscriber =
+            with_rule(subscriber.without_rule(), change.rule.flatten(), change.selector.flatten())?;
+    }
+    if let Some(transform) = change.transform {
+        subscriber = with_options!(subscriber.without_transform(), { transform: transform });
+    }
+    Ok(call.admin().alter_subscriber(call.name("queue"), subscriber).await?)
+}
+
+async fn remove_subscriber(call: Call, (): ()) -> Answer<()> {
+    Ok(call.admin().remove_subscriber(call.name("queue"), call.name("subscriber")).await?)
+}

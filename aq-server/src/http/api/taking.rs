@@ -1,0 +1,184 @@
+//! Dequeues and the ends of their leases. The leases are in the database, and this server keeps nothing.
+
+use std::time::Duration;
+
+use aq_core::{Batch, ErrorKind, Receipt, Verdict};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::filters::{filtered, with_filters};
+use super::message::StoredMessage;
+use crate::http::error::{Answer, Problem};
+use crate::http::exchange::{Json, Query};
+use crate::http::route::{Call, Need, Routes, routes};
+use crate::http::values::{Seconds, with_options, within};
+
+const MOST_MESSAGES: usize = 256;
+const MOST_RECEIPTS: usize = 1024;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const USUAL_LEASE: Duration = Duration::from_secs(30);
+const LONGEST_LEASE: Duration = Duration::from_secs(12 * 3600);
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        POST "/api/queues/{queue}/dequeue" Dequeue dequeue "Take messages under a lease, and wait while there are none";
+        POST "/api/queues/{queue}/ack" Dequeue ack "Consume leased messages";
+        POST "/api/queues/{queue}/nack" Dequeue nack "Hand leased messages back as failed attempts";
+        POST "/api/queues/{queue}/reject" Dequeue reject "Make leased messages dead at once";
+        POST "/api/queues/{queue}/release" Dequeue release "Hand leased messages back, with no attempt counted";
+        POST "/api/queues/{queue}/extend" Dequeue extend "Give leases more time";
+    });
+}
+
+with_filters! {
+    struct Taking {
+        /// The most messages to take: 1 by default. The wait is never to fill the batch.
+        #[schemars(range(min = 1, max = MOST_MESSAGES))]
+        count: Option<usize>,
+        /// How long to wait for a message: not at all by default, and up to 60 s.
+        wait: Option<Seconds>,
+        /// When the messages return unless they are settled: after 30 s by default; 1 s to 12 hours.
+        lease_time: Option<Seconds>,
+        /// A stored transformation to apply instead of the subscriber's own.
+        transform: Option<String>,
+        /// Takes all that one transaction enqueued, from a queue that groups by transaction.
+        #[serde(default)]
+        whole_group: bool,
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Delivery {
+    /// What settles this message, on any server of the database.
+    receipt: String,
+    #[serde(flatten)]
+    message: StoredMessage,
+}
+
+macro_rules! with_receipts {
+    ($(struct $name:ident { $($fields:tt)* })*) => {$(
+        #[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            #[schemars(length(min = 1, max = MOST_RECEIPTS))]
+            receipts: Vec<String>,
+            $($fields)*
+        }
+    )*};
+}
+
+with_receipts! {
+    struct Receipts {}
+    struct Failure {
+        reason: String,
+        /// A wait to use instead of the queue's retry delay.
+        retry_after: Option<Seconds>,
+    }
+    struct Rejection {
+        reason: String,
+    }
+    struct Extension {
+        /// Counted from now, for all the messages that came in one dequeue with these.
+        lease_time: Option<Seconds>,
+    }
+}
+
+fn lease_time(asked: Option<Seconds>) -> Answer<Duration> {
+    within(
+        "lease_time",
+        asked.map_or(USUAL_LEASE, |time| time.0),
+        Duration::from_secs(1)..=LONGEST_LEASE,
+    )
+}
+
+/// Until the receipts are taken, dropping this future hands everything back uncounted.
+async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Delivery>>> {
+    let count = within("count", asked.count.unwrap_or(1), 1..=MOST_MESSAGES)?;
+    let wait = within(
+        "wait",
+        asked.wait.map_or(Duration::ZERO, |wait| wait.0),
+        Duration::ZERO..=LONGEST_WAIT,
+    )?;
+    let lease_time = lease_time(asked.lease_time)?;
+    if asked.whole_group && asked.count.is_some() {
+        return Err(Problem::invalid("give either whole_group or count"));
+    }
+    let place = (!wait.is_zero()).then(|| call.shared.long_polls.try_acquire()).transpose();
+    let _place = place.map_err(|_| Problem::too_many("too many dequeues are waiting here"))?;
+
+    let dequeue = filtered!(call.queue().dequeue().wait(wait), asked);
+    let dequeue = with_options!(dequeue, { transform: &asked.transform });
+    let taking = async {
+        let batch = match asked.whole_group {
+            true => Batch::from_iter(dequeue.group().await?.into_iter().flatten()),
+            false => dequeue.batch(count).await?,
+        };
+        batch.detach(lease_time).await
+    };
+    let Some(taken) = call.shared.stop.run_until_cancelled(taking).await.transpose()? else {
+        return Ok(Json(Vec::new()));
+    };
+    // The privilege may have gone during the wait.
+    call.require(Need::Dequeue, call.name("queue")).await?;
+    let deliver = |(message, receipt)| Delivery {
+        receipt: BASE64.encode(format!("{}:{receipt}", holder(&call))),
+        message: StoredMessage::of(&message),
+    };
+    Ok(Json(taken.into_receipts().into_iter().map(deliver).collect()))
+}
+
+fn holder(call: &Call) -> &str {
+    call.user().unwrap_or_default()
+}
+
+fn read_receipts(call: &Call, texts: &[String]) -> Answer<Vec<Receipt>> {
+    within("the number of receipts", texts.len(), 1..=MOST_RECEIPTS)?;
+    let read = |text: &String| {
+        let text = BASE64.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let (user, receipt) = text.as_deref().and_then(|it| it.split_once(':')).unwrap_or_default();
+        let receipt: Receipt = receipt.parse()?;
+        let foreign = || Problem::of(ErrorKind::PermissionDenied, "the receipt is another user's");
+        (user == holder(call)).then_some(receipt).ok_or_else(foreign)
+    };
+    let blame = |(index, text)| read(text).map_err(|problem| problem.refusing(vec![index]));
+    texts.iter().enumerate().map(blame).collect()
+}
+
+fn all_held(held: Vec<bool>) -> Answer<()> {
+    let lost: Vec<usize> = (0..held.len()).filter(|index| !held[*index]).collect();
+    let why = "the lease has lapsed, was settled already, or is not from this queue";
+    let cause = match (lost.len(), held.len()) {
+        (0, _) => return Ok(()),
+        (_, 1) => why.to_owned(),
+        (lost, all) => format!("for {lost} of {all} receipts {why}; any others took effect"),
+    };
+    Err(Problem::of(ErrorKind::LeaseLost, cause).refusing(lost))
+}
+
+async fn settle(call: Call, receipts: Vec<String>, verdict: Verdict) -> Answer<()> {
+    all_held(call.queue().settle(&read_receipts(&call, &receipts)?, verdict).await?)
+}
+
+async fn ack(call: Call, Json(Receipts { receipts }): Json<Receipts>) -> Answer<()> {
+    settle(call, receipts, Verdict::Ack).await
+}
+
+async fn nack(call: Call, Json(failure): Json<Failure>) -> Answer<()> {
+    let (reason, retry_after) = (failure.reason, failure.retry_after.map(|delay| delay.0));
+    settle(call, failure.receipts, Verdict::Nack { reason, retry_after }).await
+}
+
+async fn reject(call: Call, Json(Rejection { receipts, reason }): Json<Rejection>) -> Answer<()> {
+    settle(call, receipts, Verdict::Reject { reason }).await
+}
+
+async fn release(call: Call, Json(Receipts { receipts }): Json<Receipts>) -> Answer<()> {
+    settle(call, receipts, Verdict::Release).await
+}
+
+async fn extend(call: Call, Json(asked): Json<Extension>) -> Answer<()> {
+    let (receipts, time) = (read_receipts(&call, &asked.receipts)?, lease_time(asked.lease_time)?);
+    all_held(call.queue().extend(&receipts, time).await?)
+}

@@ -1,0 +1,105 @@
+use aq_core::UserInfo;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::http::error::{Answer, Problem};
+use crate::http::exchange::{Created, Json};
+use crate::http::route::{Call, Routes, routes};
+use crate::http::values::Privilege;
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        GET "/api/users" Manage list_users "List users and their privileges";
+        POST "/api/users" Manage add_user "Add a user";
+        DELETE "/api/users/{user}" Manage remove_user "Remove a user, which ends its logins";
+        PUT "/api/users/{user}/password" Manage set_password "Give a user another password, which ends its logins";
+        POST "/api/users/{user}/grant" Manage grant "Give a user a privilege";
+        POST "/api/users/{user}/revoke" Manage revoke "Take a privilege back";
+    });
+}
+
+#[derive(Serialize, JsonSchema)]
+struct User {
+    name: String,
+    grants: Vec<Grant>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Grant {
+    grantee: String,
+    /// Null is every queue.
+    queue: Option<String>,
+    privilege: Privilege,
+}
+
+async fn list_users(call: Call, (): ()) -> Answer<Json<Vec<User>>> {
+    let grant = |it: aq_core::Grant| Grant {
+        grantee: it.grantee,
+        queue: it.queue,
+        privilege: Privilege(it.privilege),
+    };
+    let user =
+        |it: UserInfo| User { name: it.name, grants: it.grants.into_iter().map(grant).collect() };
+    Ok(Json(call.admin().users().await?.into_iter().map(user).collect()))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewUser {
+    name: String,
+    password: String,
+    /// Gives it the privilege `manage`.
+    #[serde(default)]
+    admin: bool,
+}
+
+async fn add_user(call: Call, Json(new): Json<NewUser>) -> Answer<Created> {
+    call.admin().create_user(&new.name, &new.password).await?;
+    if new.admin {
+        let manage = aq_core::Grant::on_any_queue(aq_core::Privilege::Manage, new.name);
+        call.admin().grant_user(manage).await?;
+    }
+    Ok(Created)
+}
+
+async fn remove_user(call: Call, (): ()) -> Answer<()> {
+    Ok(call.admin().drop_user(call.name("user")).await?)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewPassword {
+    password: String,
+}
+
+async fn set_password(call: Call, Json(new): Json<NewPassword>) -> Answer<()> {
+    Ok(call.admin().set_password(call.name("user"), &new.password).await?)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct GrantTarget {
+    privilege: Privilege,
+    queue: Option<String>,
+    /// Instead of `queue`: every queue, present and future.
+    #[serde(default)]
+    any_queue: bool,
+}
+
+impl GrantTarget {
+    fn to(self, user: &str) -> Answer<aq_core::Grant> {
+        match (self.queue, self.any_queue) {
+            (Some(queue), false) => Ok(aq_core::Grant::on_queue(self.privilege.0, queue, user)),
+            (None, true) => Ok(aq_core::Grant::on_any_queue(self.privilege.0, user)),
+            _ => Err(Problem::invalid("give either queue or any_queue")),
+        }
+    }
+}
+
+async fn grant(call: Call, Json(target): Json<GrantTarget>) -> Answer<()> {
+    Ok(call.admin().grant_user(target.to(call.name("user"))?).await?)
+}
+
+async fn revoke(call: Call, Json(target): Json<GrantTarget>) -> Answer<()> {
+    Ok(call.admin().revoke_user(target.to(call.name("user"))?).await?)
+}

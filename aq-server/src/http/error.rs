@@ -1,0 +1,104 @@
+//! The one shape of every error.
+
+use aq_core::{Error, ErrorKind};
+use axum::http::StatusCode;
+use axum::http::header::{self, HeaderValue};
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::exchange::json_response;
+
+pub(super) type Answer<T> = Result<T, Problem>;
+
+/// Why a request failed.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(super) struct Problem {
+    #[serde(skip)]
+    status: StatusCode,
+    /// What went wrong, for programs, such as `not_found` or `lease_lost`.
+    kind: &'static str,
+    /// The cause, for people.
+    cause: String,
+    /// Whether nothing was changed, and the same request may succeed later.
+    retryable: bool,
+    /// The place of the fault in an expression, in characters counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    position: Option<usize>,
+    /// The messages or receipts that were refused, counted from 0.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    refused: Vec<usize>,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, kind: &'static str, cause: impl Into<String>) -> Self {
+        let retryable = status == StatusCode::TOO_MANY_REQUESTS;
+        Self { status, kind, cause: cause.into(), retryable, position: None, refused: Vec::new() }
+    }
+
+    pub(super) fn of(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Error::new(kind, cause).into()
+    }
+
+    pub(super) fn invalid(cause: impl Into<String>) -> Self {
+        Self::of(ErrorKind::InvalidInput, cause)
+    }
+
+    pub(super) fn too_many(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_requests", cause)
+    }
+
+    pub(super) fn refusing(self, refused: Vec<usize>) -> Self {
+        Self { refused, ..self }
+    }
+
+    pub(super) fn context(self, context: impl std::fmt::Display) -> Self {
+        Self { cause: format!("{context}: {}", self.cause), ..self }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let (status, kind) = match error.kind() {
+            ErrorKind::InvalidInput => (StatusCode::BAD_REQUEST, "invalid_input"),
+            ErrorKind::InvalidExpression => (StatusCode::BAD_REQUEST, "invalid_expression"),
+            ErrorKind::InvalidPayload => (StatusCode::BAD_REQUEST, "invalid_payload"),
+            ErrorKind::Unsupported => (StatusCode::BAD_REQUEST, "unsupported"),
+            ErrorKind::PermissionDenied => (StatusCode::FORBIDDEN, "permission_denied"),
+            ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            ErrorKind::AlreadyExists => (StatusCode::CONFLICT, "already_exists"),
+            ErrorKind::InUse => (StatusCode::CONFLICT, "in_use"),
+            ErrorKind::Stopped => (StatusCode::CONFLICT, "stopped"),
+            ErrorKind::LeaseLost => (StatusCode::CONFLICT, "lease_lost"),
+            ErrorKind::LimitExceeded => (StatusCode::PAYLOAD_TOO_LARGE, "limit_exceeded"),
+            ErrorKind::NoRecipients => (StatusCode::UNPROCESSABLE_ENTITY, "no_recipients"),
+            ErrorKind::TransformFailed => (StatusCode::UNPROCESSABLE_ENTITY, "transform_failed"),
+            ErrorKind::FlowControl => (StatusCode::TOO_MANY_REQUESTS, "flow_control"),
+            ErrorKind::Busy | ErrorKind::Stale => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+            ErrorKind::Unavailable | ErrorKind::Closed => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
+            ErrorKind::OutcomeUnknown => (StatusCode::INTERNAL_SERVER_ERROR, "outcome_unknown"),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "storage"),
+        };
+        if status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::warn!(%error, "an HTTP request failed");
+        }
+        Self {
+            retryable: error.is_retryable() || error.kind() == ErrorKind::Closed,
+            position: error.position(),
+            refused: Vec::from_iter(error.index()),
+            ..Self::new(status, kind, error.to_string())
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = json_response(self.status, &self);
+        if self.retryable {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        }
+        response
+    }
+}

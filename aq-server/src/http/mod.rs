@@ -1,0 +1,167 @@
+//! The HTTP API, the web console, the metrics and the health routes. The manual is `docs/http.md`.
+
+mod access;
+mod api;
+mod console;
+mod error;
+mod exchange;
+mod metrics;
+mod openapi;
+mod route;
+mod serve;
+mod stall;
+mod throttle;
+mod values;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aq_core::{Aq, Authenticator};
+use axum::Router;
+use axum::http::header::{self, HeaderName, HeaderValue};
+use axum::response::Response;
+use serde_json::value::{RawValue, to_raw_value};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use access::Gate;
+
+/// Everything that AQ offers over HTTP, to [serve](Self::serve) or to mount as a
+/// [router](Self::into_router).
+///
+/// ```no_run
+/// use std::net::SocketAddr;
+///
+/// # async fn example(aq: aq_core::Aq) {
+/// let queues = aq_server::http::HttpApi::new(&aq).into_router();
+/// let app = axum::Router::<()>::new().nest_service("/queues", queues);
+/// let service = app.into_make_service_with_connect_info::<SocketAddr>();
+/// # }
+/// ```
+#[must_use]
+pub struct HttpApi {
+    aq: Aq,
+    authenticator: Authenticator,
+    hosts: Vec<String>,
+    limits: HttpLimits,
+    stop: CancellationToken,
+}
+
+/// Bounds on what clients may ask of one server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HttpLimits {
+    /// The size of a request's body: 16 MiB.
+    pub body_bytes: usize,
+    /// The requests that one address may make in a second: 5,000.
+    pub requests_per_second: u32,
+    /// The failed logins that one address may make for one name in a minute: 10. For all names
+    /// together it has ten times as many.
+    pub failed_logins_per_minute: u32,
+    /// The dequeues that may wait at once: 512.
+    pub long_polls: u32,
+    /// The connections that [`HttpApi::serve`] keeps at once: 900.
+    pub connections: u32,
+    /// How long a client may take over a request's head, and may stall anywhere else: 30 s. A body
+    /// has ten times as long in all.
+    pub patience: Duration,
+}
+
+impl Default for HttpLimits {
+    fn default() -> Self {
+        Self {
+            body_bytes: 16 << 20,
+            requests_per_second: 5000,
+            failed_logins_per_minute: 10,
+            long_polls: 512,
+            connections: 900,
+            patience: Duration::from_secs(30),
+        }
+    }
+}
+
+/// What all requests share.
+struct Shared {
+    aq: Aq,
+    gate: Gate,
+    limits: HttpLimits,
+    long_polls: Semaphore,
+    stop: CancellationToken,
+    openapi: Box<RawValue>,
+}
+
+impl HttpApi {
+    /// Lets in the database's users or, while it has none, anybody on this machine.
+    pub fn new<C: ?Sized>(aq: &Aq<C>) -> Self {
+        let (hosts, limits, stop) = Default::default();
+        Self { aq: aq.erased(), authenticator: Authenticator::new(aq), hosts, limits, stop }
+    }
+
+    /// Lets in whom this lets in: one that other servers share, or one that allows anonymous peers.
+    pub fn authenticator(mut self, authenticator: Authenticator) -> Self {
+        self.authenticator = authenticator;
+        self
+    }
+
+    /// Adds a name under which the server is reached. Once one is given, requests must be for one
+    /// of them, `localhost` or an IP address. Requests without a login always must.
+    pub fn host(mut self, name: impl Into<String>) -> Self {
+        self.hosts.push(name.into());
+        self
+    }
+
+    /// Replaces the limits.
+    pub fn limits(mut self, limits: HttpLimits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Once the token is cancelled, long polls end empty, the server reports that it is not ready,
+    /// and [`serve`](Self::serve) returns.
+    pub fn shutdown_on(mut self, stop: CancellationToken) -> Self {
+        self.stop = stop;
+        self
+    }
+
+    /// The routes, to be mounted under any prefix. Serve them with axum's
+    /// `ConnectInfo<SocketAddr>`: without it no peer counts as local, and all share one rate limit.
+    pub fn into_router(self) -> Router {
+        let Self { aq, authenticator, hosts, limits, stop } = self;
+        let routes = api::routes();
+        let shared = Shared {
+            gate: Gate::new(authenticator, hosts, &limits),
+            long_polls: Semaphore::new(limits.long_polls as usize),
+            openapi: to_raw_value(&openapi::document(&routes)).unwrap_or_default(),
+            aq,
+            limits,
+            stop,
+        };
+        let router = routes.into_router(&Arc::new(shared)).merge(console::router());
+        router.layer(axum::middleware::map_response(with_safe_headers))
+    }
+}
+
+impl fmt::Debug for HttpApi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpApi").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}
+
+/// Trusted types make the browser refuse any text that a script would turn into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+async fn with_safe_headers(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

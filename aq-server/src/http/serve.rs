@@ -1,0 +1,86 @@
+//! The server's own listener, with TLS and with limits on connections.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::ConnectInfo;
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower_layer::Layer;
+
+use super::HttpApi;
+use super::stall::StallGuard;
+
+/// How long requests that are under way may go on after a shutdown.
+const GRACE: Duration = Duration::from_secs(10);
+const LONGEST_HEAD: usize = 128 << 10;
+
+#[derive(Clone)]
+struct Server {
+    router: Router,
+    tls: Option<TlsAcceptor>,
+    patience: Duration,
+    stop: CancellationToken,
+}
+
+impl HttpApi {
+    /// Serves HTTP/1.1, over TLS if that is given, until the [shutdown](Self::shutdown_on).
+    pub async fn serve(self, listener: TcpListener, tls: Option<Arc<ServerConfig>>) {
+        let (stop, limits) = (self.stop.clone(), self.limits.clone());
+        let (tls, patience) = (tls.map(TlsAcceptor::from), limits.patience);
+        let server = Server { router: self.into_router(), tls, patience, stop };
+        let mut connections = JoinSet::new();
+        loop {
+            let has_room = connections.len() < limits.connections as usize;
+            tokio::select! {
+                () = server.stop.cancelled() => break,
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept(), if has_room => match accepted {
+                    Ok((socket, peer)) => drop(connections.spawn(server.clone().greet(socket, peer))),
+                    Err(error) => {
+                        tracing::warn!(%error, "could not accept an HTTP connection");
+                        sleep(Duration::from_millis(200)).await;
+                    }
+                },
+            }
+        }
+        drop(listener);
+        timeout(GRACE, async { while connections.join_next().await.is_some() {} }).await.ok();
+        connections.shutdown().await;
+    }
+}
+
+impl Server {
+    async fn greet(self, socket: TcpStream, peer: SocketAddr) {
+        socket.set_nodelay(true).ok();
+        let socket = StallGuard::new(socket, self.patience);
+        let Some(tls) = &self.tls else { return self.converse(socket, peer).await };
+        let handshake = self.stop.run_until_cancelled(timeout(self.patience, tls.accept(socket)));
+        if let Some(Ok(Ok(secured))) = handshake.await {
+            self.converse(secured, peer).await;
+        }
+    }
+
+    /// When the peer closes the connection, its request is dropped; so a long poll ends.
+    async fn converse(self, socket: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) {
+        let service = TowerToHyperService::new(Extension(ConnectInfo(peer)).layer(self.router));
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_buf_size(LONGEST_HEAD);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
+        if self.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
+    }
+}
