@@ -50,7 +50,7 @@ inventory::submit!(aq_core::Defaults(with_enabled_features));
 
 fn with_enabled_features(config: Config) -> Config {
     #[cfg(feature = "sqlite")]
-    let config = config.scheme("sqlite", |url| async move { SqliteStore::connect(&url).await });
+    let config = config.scheme("sqlite", |url| async move { SqliteStore::from_url(&url) });
     #[cfg(feature = "postgres")]
     let config = ["postgres", "postgresql"].into_iter().fold(config, |config, scheme| {
         config.scheme(scheme, |url| async move { PostgresStore::from_url(&url) })

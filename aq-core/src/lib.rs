@@ -23,6 +23,7 @@ pub mod transform;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use admin::monitoring;
 pub use admin::{
     Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
     Reservation, ReservationSpec, Retention, RetryDelay, SortOrder, Stats, Subscriber,

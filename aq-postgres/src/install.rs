@@ -1,7 +1,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use aq_core::{Error, ErrorKind, Result, store};
+use aq_core::store::{self, Format};
+use aq_core::{Error, ErrorKind, Result};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Postgres, Row, SqlSafeStr,
     Transaction,
@@ -28,7 +29,9 @@ const FUNCTIONS: &str = sql!(
     "shared/signals",
     "shared/catalog",
     "shared/checkpoints",
-    "shared/time_manager"
+    "shared/time_manager",
+    "shared/monitoring",
+    "shared/health"
 );
 
 /// The functions and views that are for people and other languages.
@@ -42,7 +45,8 @@ const INTERFACE: &str = sql!(
     "interface/subscribers",
     "interface/grants",
     "interface/views",
-    "interface/runner_views"
+    "interface/runner_views",
+    "interface/monitoring_views"
 );
 
 /// What each queue table gets for itself.
@@ -61,6 +65,7 @@ const TEMPLATES: [(&str, &str); 2] = [
             "storage/settle",
             "storage/scan",
             "storage/stats",
+            "storage/groups",
             "storage/maintain"
         ),
     ),
@@ -126,16 +131,25 @@ async fn begin(pool: &PgPool) -> Result<Transaction<'static, Postgres>> {
     })
 }
 
+pub(crate) async fn read_format(pool: &PgPool) -> Result<Format> {
+    let mut tx = begin(pool).await?;
+    let format = stored_format(&mut tx).await?;
+    tx.commit().await.map_err(failed).map(|()| format)
+}
+
+async fn stored_format(connection: &mut PgConnection) -> Result<Format> {
+    let found: i32 = match value(connection, sql!("migrations/is_installed")).await? {
+        true => value(connection, "SELECT aq.format()").await?,
+        false => 0,
+    };
+    Ok(Format { found: found.into(), known: MIGRATIONS.len().try_into().unwrap_or(i64::MAX) })
+}
+
 /// The number of migrations that have run.
 async fn format(connection: &mut PgConnection) -> Result<usize> {
-    if !value::<bool>(connection, sql!("migrations/is_installed")).await? {
-        return Ok(0);
-    }
-    let found: i32 = value(connection, "SELECT aq.format()").await?;
-    let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
-    known.ok_or_else(|| {
-        store::newer_format(found.into(), MIGRATIONS.len().try_into().unwrap_or(i64::MAX))
-    })
+    let Format { found, known } = stored_format(connection).await?;
+    let count = usize::try_from(found).ok().filter(|_| found <= known);
+    count.ok_or_else(|| store::newer_format(found, known))
 }
 
 async fn check_server(connection: &mut PgConnection) -> Result<()> {

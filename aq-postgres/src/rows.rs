@@ -33,7 +33,11 @@ fn attempts(row: &PgRow) -> Result<u32> {
     get::<i32>(row, "attempts")?.try_into().map_err(damaged)
 }
 
-fn duration(micros: Micros) -> Duration {
+pub(crate) fn micros(span: Duration) -> Micros {
+    span.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+pub(crate) fn duration(micros: Micros) -> Duration {
     Duration::from_micros(micros.try_into().unwrap_or(0))
 }
 

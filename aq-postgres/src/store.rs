@@ -1,9 +1,11 @@
 use std::time::Duration;
 
+use aq_core::monitoring::Finding;
 use aq_core::store::{
-    self, Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros,
-    NewMessage, Outcome, Proof, PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store,
-    StoreTransaction, Take, Tx, View,
+    self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord, Failures,
+    Format, Found, Maintain, Micros, NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot,
+    QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store, StoreTransaction, Take, Tx,
+    View,
 };
 use aq_core::{Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -15,7 +17,7 @@ use crate::calls::{self, Function};
 use crate::connections::{OwnTransaction, callers, send_without_waiting};
 use crate::error::damaged;
 use crate::rows::{self, get, only};
-use crate::{PostgresStore, checkpoints, install, watch};
+use crate::{PostgresStore, checkpoints, health, install, monitoring, watch};
 
 #[async_trait]
 impl Store for PostgresStore {
@@ -23,6 +25,10 @@ impl Store for PostgresStore {
 
     async fn install(&self) -> Result<()> {
         install::install(self.pool(), self.connections.has_pooler).await
+    }
+
+    async fn format(&self) -> Result<Option<Format>> {
+        install::read_format(self.pool()).await.map(Some)
     }
 
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
@@ -160,6 +166,10 @@ impl Store for PostgresStore {
             .collect()
     }
 
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        monitoring::dead_groups(&self.connections, queue, most).await
+    }
+
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
         let call = Function::of(queue, "buffered_backlog").arg(sender).reading()?;
         rows::count(only(&self.connections.run(None, call).await?)?, 0)
@@ -176,11 +186,20 @@ impl Store for PostgresStore {
     }
 
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
-        let ttl = ttl.map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX));
+        let ttl = ttl.map(rows::micros);
         self.connections
             .run_as_service(Function::open("heartbeat").arg(client).arg(ttl).writing()?)
             .await
             .map(drop)
+    }
+
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+        let call = Function::guarded("heartbeat_with").arg(client).arg(rows::micros(ttl));
+        self.connections.run_as_service(call.arg(Json(roster)).writing()?).await.map(drop)
+    }
+
+    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        monitoring::clients(&self.connections, queue).await
     }
 
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
@@ -257,6 +276,22 @@ impl Store for PostgresStore {
         put: &PutCheckpoint,
     ) -> Result<Option<Micros>> {
         checkpoints::put(&self.connections, tx, queue, put).await
+    }
+
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        monitoring::snapshots(&self.connections).await
+    }
+
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        monitoring::samples(&self.connections, times, queue).await
+    }
+
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        monitoring::put_snapshot(&self.connections, put).await
+    }
+
+    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
+        health::diagnose(&self.connections, patience).await
     }
 
     async fn close(&self) {

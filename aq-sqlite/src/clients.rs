@@ -1,15 +1,17 @@
 //! Heartbeats. They have a file of their own, because the main file's one write lock may be held
 //! by an application for longer than any lease.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use aq_core::Result;
+use aq_core::store::{ClientRecord, Micros, Roster};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
-use sqlx::{Executor, SqlitePool, query, query_scalar};
+use sqlx::{Executor, SqlitePool, query, query_as, query_scalar};
 use tokio::sync::OnceCell;
 
 use crate::connections::Connections;
-use crate::error::OrAq;
+use crate::error::{OrAq, damaged};
 use crate::{BUSY_TIMEOUT, micros, now, to_json};
 
 #[derive(Debug, Default)]
@@ -21,6 +23,7 @@ impl Clients {
         connections: &Connections,
         client: i64,
         ttl: Option<Duration>,
+        roster: Option<&Roster>,
     ) -> Result<()> {
         let pool = self.pool(connections).await?;
         let now = now();
@@ -29,10 +32,25 @@ impl Clients {
             .bind(client)
             .bind(lapses_at)
             .bind(now)
+            .bind(roster.map(to_json).transpose()?)
             .execute(pool)
             .await
             .or_aq()
             .map(drop)
+    }
+
+    pub(crate) async fn live(
+        &self,
+        connections: &Connections,
+    ) -> Result<HashMap<i64, ClientRecord>> {
+        let read = |(id, renewed_at, roster): (i64, Micros, String)| {
+            let mut client = ClientRecord::default();
+            client.roster = serde_json::from_str(&roster).map_err(damaged)?;
+            client.renewed_at = renewed_at;
+            Ok((id, client))
+        };
+        let live = query_as(sql!("clients/live")).bind(now());
+        live.fetch_all(self.pool(connections).await?).await.or_aq()?.into_iter().map(read).collect()
     }
 
     pub(crate) async fn dead_among(

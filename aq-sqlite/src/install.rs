@@ -1,6 +1,7 @@
 use std::time::{Duration, Instant};
 
-use aq_core::{Error, ErrorKind, Result, store};
+use aq_core::store::{self, Format};
+use aq_core::{Error, ErrorKind, Result};
 use sqlx::{Executor, SqliteConnection, query, query_scalar};
 
 use crate::connections::{Connections, Durability};
@@ -32,12 +33,27 @@ fn known_format() -> i64 {
     MIGRATIONS.len().try_into().unwrap_or(i64::MAX)
 }
 
-/// The number of migrations that have run.
-async fn format(connection: &mut SqliteConnection) -> Result<usize> {
+pub(crate) async fn read_format(connections: &Connections) -> Result<Format> {
+    let options = connections.pool.connect_options();
+    // Connecting would create the file. A name that is a URI is left to SQLite.
+    let file = options.get_filename();
+    let found = match file.exists() || file.to_string_lossy().starts_with("file:") {
+        true => stored_format(&mut *connections.reader().await?).await?,
+        false => 0,
+    };
+    Ok(Format { found, known: known_format() })
+}
+
+async fn stored_format(connection: &mut SqliteConnection) -> Result<i64> {
     if !query_scalar(sql!("migrations/is_installed")).fetch_one(&mut *connection).await.or_aq()? {
         return Ok(0);
     }
-    let found: i64 = query_scalar(sql!("migrations/format")).fetch_one(connection).await.or_aq()?;
+    query_scalar(sql!("migrations/format")).fetch_one(connection).await.or_aq()
+}
+
+/// The number of migrations that have run.
+async fn format(connection: &mut SqliteConnection) -> Result<usize> {
+    let found = stored_format(connection).await?;
     let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
     known.ok_or_else(|| store::newer_format(found, known_format()))
 }

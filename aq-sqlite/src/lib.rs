@@ -19,6 +19,7 @@ mod enqueue;
 mod error;
 mod install;
 mod maintain;
+mod monitoring;
 mod read;
 mod settle;
 mod store;
@@ -75,6 +76,13 @@ impl SqliteStore {
     /// A store with a pool of its own, on the file that a URL such as `sqlite:shop.db` names. The
     /// file is created if need be.
     pub async fn connect(url: &str) -> Result<Self> {
+        let store = Self::from_url(url)?;
+        store.connections.reader().await?;
+        Ok(store)
+    }
+
+    /// As [`connect`](Self::connect), but the file is not opened until it is first used.
+    pub fn from_url(url: &str) -> Result<Self> {
         let options = SqliteConnectOptions::from_str(url)
             .map_err(|error| {
                 Error::new(ErrorKind::InvalidInput, format!("bad SQLite URL: {error}"))
@@ -83,9 +91,7 @@ impl SqliteStore {
             .synchronous(SqliteSynchronous::Full)
             .busy_timeout(BUSY_TIMEOUT);
         let pool = SqlitePoolOptions::new().test_before_acquire(false).connect_lazy_with(options);
-        let store = Self { owns_pool: true, ..Self::new(pool) };
-        store.connections.reader().await?;
-        Ok(store)
+        Ok(Self { owns_pool: true, ..Self::new(pool) })
     }
 
     /// How long AQ's own writes wait for the write lock before they fail with

@@ -213,7 +213,7 @@ fn found(copies: Vec<StoredCopy>, retry_in: Option<Duration>) -> Found {
     found
 }
 
-fn get<'r, T: Decode<'r, Sqlite>>(row: &'r SqliteRow, column: &str) -> Result<T> {
+pub(crate) fn get<'r, T: Decode<'r, Sqlite>>(row: &'r SqliteRow, column: &str) -> Result<T> {
     row.try_get_unchecked(column).or_aq()
 }
 

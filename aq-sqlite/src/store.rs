@@ -1,8 +1,10 @@
 use std::time::Duration;
 
+use aq_core::monitoring::Finding;
 use aq_core::store::{
-    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros, NewMessage,
-    PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord, Failures, Format,
+    Found, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster,
+    Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
 use aq_core::{Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -11,7 +13,9 @@ use sqlx::{SqliteConnection, query_as, query_scalar};
 use crate::connections::{Durability, callers};
 use crate::error::OrAq;
 use crate::maintain::SHORT_WAIT;
-use crate::{SqliteStore, catalog, checkpoints, enqueue, install, maintain, read, settle, watch};
+use crate::{
+    SqliteStore, catalog, checkpoints, enqueue, install, maintain, monitoring, read, settle, watch,
+};
 
 #[async_trait]
 impl Store for SqliteStore {
@@ -19,6 +23,10 @@ impl Store for SqliteStore {
 
     async fn install(&self) -> Result<()> {
         install::install(&self.connections).await
+    }
+
+    async fn format(&self) -> Result<Option<Format>> {
+        install::read_format(&self.connections).await.map(Some)
     }
 
     fn has_single_writer(&self) -> bool {
@@ -76,6 +84,10 @@ impl Store for SqliteStore {
         read::stats(&mut *self.connections.reader().await?, queue).await
     }
 
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        monitoring::dead_groups(&mut *self.connections.reader().await?, queue.id, most).await
+    }
+
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
         let backlog = query_scalar(sql!("read/buffered_backlog")).bind(queue.id).bind(sender);
         backlog.fetch_one(&mut *self.connections.reader().await?).await.or_aq()
@@ -94,7 +106,15 @@ impl Store for SqliteStore {
     }
 
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
-        self.clients.heartbeat(&self.connections, client, ttl).await
+        self.clients.heartbeat(&self.connections, client, ttl, None).await
+    }
+
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+        self.clients.heartbeat(&self.connections, client, Some(ttl), Some(roster)).await
+    }
+
+    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        monitoring::clients(self, queue.map(|queue| queue.id)).await
     }
 
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
@@ -131,6 +151,23 @@ impl Store for SqliteStore {
         put: &PutCheckpoint,
     ) -> Result<Option<Micros>> {
         checkpoints::put(&self.connections, tx, queue, put).await
+    }
+
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        let times = query_scalar(sql!("monitoring/snapshots"));
+        times.fetch_all(&mut *self.connections.reader().await?).await.or_aq()
+    }
+
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        monitoring::samples(&mut *self.connections.reader().await?, times, queue).await
+    }
+
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        monitoring::put_snapshot(&self.connections, put).await
+    }
+
+    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
+        monitoring::diagnose(&self.connections, patience).await
     }
 
     async fn close(&self) {

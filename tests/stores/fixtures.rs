@@ -43,6 +43,8 @@ impl Fixture for Sqlite {
                                expires_at = expires_at - ?1, dequeued_at = dequeued_at - ?1;
             UPDATE aq_dedup_key SET expires_at = expires_at - ?1;
             UPDATE aq_failure SET at = at - ?1;
+            UPDATE aq_snapshot SET at = at - ?1;
+            UPDATE aq_sample SET at = at - ?1;
             COMMIT";
         let mut connection = SqliteConnection::connect(&self.url()).await.unwrap();
         sqlx::query(shift).bind(micros(by)).execute(&mut connection).await.unwrap();

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::{Admin, not_a_subscriber};
-use crate::api::{filter_methods, opaque_debug};
+use crate::api::{cause_methods, filter_methods, opaque_debug};
 use crate::engine::{Filter, Pager, Reloads, Seen};
 use crate::store::{Outcome, Proof, Settle, View};
 use crate::{MessageId, Result, State, name};
@@ -134,6 +134,7 @@ macro_rules! choice_methods {
         }
 
         filter_methods!();
+        cause_methods!();
     };
 }
 

@@ -4,6 +4,7 @@
 mod grants;
 mod info;
 mod messages;
+pub mod monitoring;
 mod options;
 mod propagation;
 mod queues;

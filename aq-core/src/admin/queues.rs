@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{Admin, Direction, Put, QueueInfo, QueueSpec, QueueStats, Stats};
+use super::{Admin, Direction, Put, QueueInfo, QueueSpec, QueueStats};
 use super::{already_exists, sorted_by_name, tables};
 use crate::engine::Engine;
 use crate::store::{Catalog, Change, QueueRecord, TableSettings};
@@ -84,21 +84,9 @@ impl Admin {
     pub async fn stats(&self, name: &str) -> Result<QueueStats> {
         let queue = self.engine.load_queue(None, name).await?;
         self.engine.tidy(&queue).await?;
-        let idle =
-            queue.subscribers.iter().map(|subscriber| (subscriber.name.clone(), Stats::default()));
-        let mut stats = QueueStats { total: Stats::default(), consumers: idle.collect() };
-        for (consumer, counts) in self.engine.store.stats(&queue.record).await? {
-            let Some(key) = consumer else {
-                stats.total = counts;
-                continue;
-            };
-            let present =
-                counts.ready + counts.waiting + counts.in_flight + counts.processed + counts.dead;
-            if present > 0 || queue.subscriber(&key).is_some() {
-                stats.consumers.extend(queue.consumer_name(&key).map(|name| (name, counts)));
-            }
-        }
-        Ok(stats)
+        let counts = self.engine.store.stats(&queue.record).await?.into_iter();
+        let counts = counts.map(|(consumer, stats)| (queue.record.id, consumer, stats));
+        Ok(QueueStats::of(&queue.record, counts))
     }
 
     async fn put_queue(&self, mut spec: QueueSpec, put: Put) -> Result<()> {

@@ -133,7 +133,7 @@ impl<C: ?Sized> Aq<C> {
         Callback::start(&self.engine, registration.into(), callback).await
     }
 
-    /// Propagates messages and sends stored notifications, once it is run.
+    /// Propagates messages, sends stored notifications and takes snapshots, once it is run.
     pub fn runner(&self) -> Runner {
         Runner::new(self.engine.clone())
     }

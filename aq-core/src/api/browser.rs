@@ -67,6 +67,7 @@ impl<T> Browser<T> {
     }
 
     filter_methods!();
+    cause_methods!();
 
     /// Shows messages in these states. Dead ones come last.
     pub fn states(mut self, states: impl IntoIterator<Item = State>) -> Self {

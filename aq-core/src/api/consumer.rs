@@ -51,7 +51,9 @@ opaque_debug!(Consumer<T, C: ?Sized>);
 
 impl<T, C: ?Sized> Consumer<T, C> {
     pub(super) fn new(request: Request) -> Self {
+        let attendance = request.engine.attend(&request.queue, request.consumer.as_deref(), None);
         let plan = Plan {
+            attendance: attendance.into(),
             request,
             must_subscribe: true,
             follows_groups: false,
@@ -77,6 +79,14 @@ impl<T, C: ?Sized> Consumer<T, C> {
     /// Applies a stored transformation, instead of the subscriber's own.
     pub fn transform(mut self, name: impl Into<String>) -> Self {
         self.plan().request.transform = Some(name.into());
+        self
+    }
+
+    /// Says who this is among the queue's [live consumers](crate::Admin::live_consumers), such as
+    /// the peer that a server consumes for.
+    pub fn label(mut self, label: &str) -> Self {
+        let Request { engine, queue, consumer, .. } = &self.plan.request;
+        self.plan().attendance = engine.attend(queue, consumer.as_deref(), Some(label)).into();
         self
     }
 

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::dequeue::Request;
-use crate::engine::{Amount, Engine, HeldMembers, Leased, Selection, Source};
+use crate::engine::{Amount, Attendance, Engine, HeldMembers, Leased, Selection, Source};
 use crate::time::Deadline;
 use crate::{FromBody, Result, Wait};
 
@@ -23,6 +23,7 @@ pub(super) struct Plan {
     pub(super) prefetch: usize,
     pub(super) limit: Option<u64>,
     pub(super) idle: Wait,
+    pub(super) attendance: Arc<Attendance>,
 }
 
 /// It keeps its fetch between polls, so a caller that gives up waiting disturbs no order.
@@ -30,6 +31,7 @@ pub(super) struct Feed<T> {
     engine: Arc<Engine>,
     selection: Arc<Selection>,
     source: Source,
+    _attendance: Arc<Attendance>,
     prefetch: usize,
     remaining: u64,
     buffer: VecDeque<Leased<T>>,
@@ -43,6 +45,7 @@ impl<T: FromBody> Feed<T> {
             engine: plan.request.engine.clone(),
             selection: Arc::new(Selection { held_members, ..plan.request.selection()? }),
             source: Source::Consumer { must_subscribe: plan.must_subscribe },
+            _attendance: plan.attendance.clone(),
             prefetch: plan.prefetch,
             remaining: plan.limit.unwrap_or(u64::MAX),
             buffer: VecDeque::new(),

@@ -29,6 +29,29 @@ macro_rules! filter_methods {
     };
 }
 
+/// The methods that choose among dead letters, for a builder that has `filter_methods`.
+macro_rules! cause_methods {
+    () => {
+        /// Only dead letters that were sent to this queue.
+        pub fn original_queue(mut self, name: impl Into<String>) -> Self {
+            self.filter().cause.original_queue = Some(name.into());
+            self
+        }
+
+        /// Only dead letters that died for this reason.
+        pub fn dead_reason(mut self, reason: $crate::DeadReason) -> Self {
+            self.filter().cause.reason = Some(reason);
+            self
+        }
+
+        /// Only messages whose last error is exactly this, or with `None` those that have none.
+        pub fn last_error<'a>(mut self, error: impl Into<Option<&'a str>>) -> Self {
+            self.filter().cause.last_error = Some(error.into().map(str::to_owned));
+            self
+        }
+    };
+}
+
 /// `Debug` for a handle whose insides say nothing to its user.
 macro_rules! opaque_debug {
     ($name:ident $(<$($generic:tt $(: $bound:tt $sized:ident)?),*>)?) => {
@@ -40,7 +63,7 @@ macro_rules! opaque_debug {
     };
 }
 
-pub(crate) use {filter_methods, opaque_debug};
+pub(crate) use {cause_methods, filter_methods, opaque_debug};
 
 mod aq;
 mod browser;

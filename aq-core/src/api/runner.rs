@@ -4,7 +4,8 @@ use crate::Result;
 use crate::engine::{Duties, Engine, closed};
 use crate::notify::Notifier;
 
-/// Propagates messages and sends stored notifications, from [`Aq::runner`](crate::Aq::runner).
+/// Propagates messages, sends stored notifications and takes snapshots of the statistics, from
+/// [`Aq::runner`](crate::Aq::runner).
 ///
 /// Any number may run on one database. Each remote subscriber and each registration is served by
 /// one at a time, and by another within the lease time if that one dies. On PostgreSQL a runner's
@@ -35,7 +36,15 @@ opaque_debug!(Runner);
 
 impl Runner {
     pub(super) fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, duties: Duties { propagates: true, notifies: true, notifiers: Vec::new() } }
+        Self {
+            engine,
+            duties: Duties {
+                propagates: true,
+                notifies: true,
+                takes_snapshots: true,
+                notifiers: Vec::new(),
+            },
+        }
     }
 
     /// Also serves the registrations whose endpoints are of the notifier's kind. A runner leaves
@@ -54,6 +63,12 @@ impl Runner {
     /// Leaves propagation to other runners.
     pub fn without_propagation(mut self) -> Self {
         self.duties.propagates = false;
+        self
+    }
+
+    /// Leaves the [snapshots](crate::monitoring::SnapshotSettings) to other runners.
+    pub fn without_snapshots(mut self) -> Self {
+        self.duties.takes_snapshots = false;
         self
     }
 

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::roster::Register;
 use super::{Backoff, Engine, QueueState, closed};
 use crate::store::{Maintain, Store};
 use crate::{Result, lock};
@@ -47,12 +48,13 @@ struct Heartbeat {
     client: i64,
     ttl: Duration,
     last_sent: Arc<Mutex<Option<Instant>>>,
+    register: Arc<Register>,
 }
 
 impl Heartbeat {
     async fn send(&self) -> Result<()> {
         let sent = Instant::now();
-        self.store.heartbeat(self.client, Some(self.ttl)).await?;
+        self.store.heartbeat_with(self.client, self.ttl, &self.register.roster(self.ttl)).await?;
         *lock(&self.last_sent) = Some(sent);
         Ok(())
     }
@@ -122,28 +124,42 @@ impl Engine {
         last_sent.is_none_or(|sent| sent.elapsed() > self.heartbeat_ttl() / 2)
     }
 
-    async fn resume_heartbeat(&self) -> Result<()> {
-        let heartbeat = Heartbeat {
+    fn heartbeat(&self) -> Heartbeat {
+        Heartbeat {
             store: self.store.clone(),
             client: self.leases.client,
             ttl: self.heartbeat_ttl(),
             last_sent: self.background.last_heartbeat.clone(),
-        };
+            register: self.register.clone(),
+        }
+    }
+
+    async fn resume_heartbeat(&self) -> Result<()> {
         let _turn = self.background.heartbeat_turn.lock().await;
         if self.is_heartbeat_overdue() {
-            heartbeat.send().await?;
+            self.heartbeat().send().await?;
         }
+        self.start_heartbeat();
+        Ok(())
+    }
+
+    pub(super) fn start_heartbeat(&self) {
         self.background.heartbeat.call_once(|| {
+            let (heartbeat, gathering) = (self.heartbeat(), self.config.tick() / 2);
             self.spawn_background(async move {
                 loop {
-                    sleep(heartbeat.ttl / 5).await;
+                    // Consumers that come and go together cost one early heartbeat.
+                    let changed = async {
+                        heartbeat.register.changed.notified().await;
+                        sleep(gathering).await;
+                    };
+                    tokio::time::timeout(heartbeat.ttl / 5, changed).await.ok();
                     if let Err(error) = heartbeat.send().await {
                         tracing::warn!(%error, "could not renew this client's leases");
                     }
                 }
             });
         });
-        Ok(())
     }
 
     pub(super) fn start_watcher(&self) {

@@ -1,7 +1,7 @@
 //! The ways to choose among messages, which dequeue, browse, purge and redrive share.
 
 use crate::expr::{LikePattern, Rule, Subject};
-use crate::{DeliveryModes, Error, Limits, MessageId, Received, Result, name};
+use crate::{DeadReason, DeliveryModes, Error, Limits, MessageId, Received, Result, name};
 
 /// A choice as the caller wrote it.
 #[derive(Clone, Debug, Default)]
@@ -11,6 +11,26 @@ pub(crate) struct Filter {
     pub(crate) conditions: Vec<String>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) modes: DeliveryModes,
+    pub(crate) cause: Cause,
+}
+
+/// A choice among messages that have failed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cause {
+    pub(crate) original_queue: Option<String>,
+    pub(crate) reason: Option<DeadReason>,
+    pub(crate) last_error: Option<Option<String>>,
+}
+
+impl Cause {
+    fn matches(&self, received: &Received) -> bool {
+        let letter = received.dead_letter();
+        let came_from =
+            |queue: &String| letter.is_some_and(|l| l.original_queue.eq_ignore_ascii_case(queue));
+        self.original_queue.as_ref().is_none_or(came_from)
+            && self.reason.is_none_or(|reason| letter.is_some_and(|l| l.reason == reason))
+            && self.last_error.as_ref().is_none_or(|e| e.as_deref() == received.last_error())
+    }
 }
 
 /// A checked and compiled [`Filter`].
@@ -20,6 +40,8 @@ pub(crate) struct Matcher {
     pub(crate) modes: DeliveryModes,
     correlation: Option<LikePattern>,
     rules: Vec<Rule>,
+    /// Never set for a claim.
+    cause: Cause,
 }
 
 impl Filter {
@@ -36,7 +58,13 @@ impl Filter {
             return Err(Error::invalid(text).with_ora(25240));
         }
         let correlation = self.correlation.as_deref().map(LikePattern::new);
-        Ok(Matcher { id: self.id, modes: self.modes, correlation, rules })
+        Ok(Matcher {
+            id: self.id,
+            modes: self.modes,
+            correlation,
+            rules,
+            cause: self.cause.clone(),
+        })
     }
 }
 
@@ -66,6 +94,7 @@ impl Matcher {
         let correlated =
             |pattern: &LikePattern| received.correlation().is_some_and(|c| pattern.matches(c));
         self.modes.admits(received.is_buffered())
+            && self.cause.matches(received)
             && self.correlation.as_ref().is_none_or(correlated)
             && self.rules.iter().all(|rule| rule.matches(&subject))
     }

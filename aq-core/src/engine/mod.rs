@@ -11,6 +11,7 @@ mod prepare;
 mod presence;
 mod propagation;
 mod queues;
+mod roster;
 mod runner;
 mod scan;
 mod send;
@@ -32,6 +33,7 @@ pub(crate) use members::HeldMembers;
 pub(crate) use notification::{Memory, Sink, Watch};
 pub(crate) use propagation::route_checkpoint;
 pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
+pub(crate) use roster::Attendance;
 pub(crate) use runner::{Duties, Progress};
 pub(crate) use scan::{Pager, Seen};
 pub(crate) use send::SendOptions;
@@ -56,6 +58,7 @@ pub(crate) struct Engine {
     /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
     pub(crate) presence: presence::Presence,
+    register: Arc<roster::Register>,
     queues: queues::QueueCache,
     transforms: transforms::TransformCache,
     leases: lease::Leases,
@@ -83,6 +86,7 @@ impl Engine {
             workers: TaskTracker::new(),
             admin_turn: tokio::sync::Mutex::default(),
             presence: presence::Presence::default(),
+            register: Arc::default(),
             queues: queues::QueueCache::default(),
             transforms: transforms::TransformCache::default(),
             leases: lease::Leases::new(),

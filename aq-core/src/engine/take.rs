@@ -136,6 +136,8 @@ impl Taker<'_, '_> {
             return Err(Error::invalid("a message id selects one message, not a batch or a group"));
         }
         let (selection, mut backoff) = (self.selection, Backoff::default());
+        let _attendance = (self.source == Source::Call)
+            .then(|| engine.attend_call(&selection.queue, selection.consumer.as_deref()));
         let mut hurried = pin!(selection.hurry.notified());
         loop {
             if engine.closing.is_cancelled() {

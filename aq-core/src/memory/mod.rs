@@ -3,6 +3,7 @@
 mod catalog;
 mod checkpoints;
 mod copies;
+mod monitoring;
 mod reads;
 mod writes;
 
@@ -15,9 +16,10 @@ use tokio::sync::{Notify, broadcast};
 
 use crate::api::opaque_debug;
 use crate::store::{
-    self, Catalog, Change, Checkpoint, Claim, CopyKey, DefinitionRecord, FailureRecord, Failures,
-    Found, Maintain, Micros, NewMessage, Position, PutCheckpoint, QueueId, QueueRecord, Scan,
-    Settle, Signals, Store, StoreTransaction, TableRecord, Tx,
+    self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord,
+    DefinitionRecord, FailureRecord, Failures, Found, Maintain, Micros, NewMessage, Position,
+    PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
+    StoreTransaction, TableRecord, Tx,
 };
 use crate::{AnyConnection, Direction, Error, MessageId, Result, Stats, lock};
 
@@ -79,6 +81,8 @@ struct Db {
     transactions: HashMap<TxId, writes::OpenTransaction>,
     /// When each client's heartbeat lapses.
     clients: HashMap<i64, Micros>,
+    rosters: HashMap<i64, ClientRecord>,
+    snapshots: BTreeMap<Micros, Vec<Sample>>,
     /// Enqueued and dequeued, for each queue and, under a name, each consumer.
     totals: HashMap<(QueueId, Option<String>), (u64, u64)>,
     failures: VecDeque<(i64, QueueId, FailureRecord)>,
@@ -244,6 +248,24 @@ impl Store for MemoryStore {
         Ok(())
     }
 
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+        self.write(|db| {
+            let (roster, renewed_at) = (roster.clone(), db.now());
+            db.clients.insert(client, renewed_at + micros(ttl));
+            db.rosters.retain(|id, _| db.clients.contains_key(id));
+            db.rosters.insert(client, ClientRecord { roster, renewed_at, ..Default::default() });
+        });
+        Ok(())
+    }
+
+    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        Ok(self.read().live_clients(queue.map(|queue| queue.id)))
+    }
+
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        Ok(self.read().dead_groups(queue.id, most))
+    }
+
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
         let db = self.read();
         let is_dead = |client: &i64| db.clients.get(client).is_none_or(|lapse| *lapse <= db.now());
@@ -292,6 +314,18 @@ impl Store for MemoryStore {
                 None => ended.await,
             }
         }
+    }
+
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        Ok(self.read().snapshots.keys().copied().collect())
+    }
+
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        Ok(self.read().samples(times, queue))
+    }
+
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        Ok(self.write(|db| db.put_snapshot(put)))
     }
 
     async fn close(&self) {}

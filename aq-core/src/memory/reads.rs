@@ -177,7 +177,7 @@ impl Entry {
         self.copy.state != State::Processed || self.due_at > now
     }
 
-    fn is_dead_letter_of(&self, queue: QueueId) -> bool {
+    pub(super) fn is_dead_letter_of(&self, queue: QueueId) -> bool {
         self.is_dead()
             && self.copy.state != State::Processed
             && (self.location == queue || self.key().queue == queue)

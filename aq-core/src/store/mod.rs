@@ -10,6 +10,7 @@
 mod catalog;
 mod checkpoint;
 mod json;
+mod monitoring;
 mod records;
 mod requests;
 mod signals;
@@ -25,6 +26,10 @@ pub use catalog::{
 };
 pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
 pub(crate) use json::to_json;
+pub use monitoring::{
+    ALL_QUEUES, ClientRecord, Counts, DeadGroupRecord, Format, PutSnapshot, Roster, RosterEntry,
+    Sample,
+};
 pub use records::{
     CopyKey, FailureRecord, Failures, Found, Horizon, NewMessage, Position, StoredCopy,
     StoredMessage,
@@ -33,6 +38,7 @@ pub use requests::{Claim, Hold, Maintain, Outcome, Proof, Scan, Settle, Take, Vi
 pub(crate) use signals::Alarm;
 pub use signals::Signals;
 
+use crate::monitoring::Finding;
 use crate::{AnyConnection, Body, Direction, Error, ErrorKind, MessageId, Result, Stats};
 
 /// A point in time or a span, in microseconds. Points count from 1970 on the database's clock.
@@ -68,6 +74,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// Creates or migrates the schema. Any number of processes may do so at once.
     async fn install(&self) -> Result<()>;
+
+    /// The schema's version, if it has versions. It works before [`install`](Store::install), and
+    /// creates nothing.
+    async fn format(&self) -> Result<Option<Format>> {
+        Ok(None)
+    }
 
     /// Whether one open write transaction keeps all other writers out.
     fn has_single_writer(&self) -> bool {
@@ -120,6 +132,21 @@ pub trait Store: Send + Sync + 'static {
     /// The counts for the whole queue (under `None`) and for each consumer that has any.
     async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>>;
 
+    /// As [`stats`](Store::stats) for each queue. One that is gone may be left out.
+    async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+        let mut all = Vec::new();
+        for queue in queues {
+            let counts = self.stats(queue).await?.into_iter();
+            all.extend(counts.map(|(consumer, stats)| (queue.id, consumer, stats)));
+        }
+        Ok(all)
+    }
+
+    /// The copies of [`View::Dead`] in groups: the largest first, and then the latest.
+    async fn dead_groups(&self, _queue: &QueueRecord, _most: u32) -> Result<Vec<DeadGroupRecord>> {
+        Err(unsupported(&"groups of dead letters"))
+    }
+
     /// How many buffered messages from this sender are unread.
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64>;
 
@@ -132,6 +159,16 @@ pub trait Store: Send + Sync + 'static {
     /// Declares the client alive for `ttl` from now, or with `None` gone. No lock that an
     /// application can hold may delay it.
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()>;
+
+    /// A [`heartbeat`](Store::heartbeat) that also replaces the client's roster, in the same row.
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, _roster: &Roster) -> Result<()> {
+        self.heartbeat(client, Some(ttl)).await
+    }
+
+    /// The live clients. With a queue, it tells what each holds there, and may leave out the rest.
+    async fn clients(&self, _queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        Ok(Vec::new())
+    }
 
     /// Those of the clients whose heartbeat has lapsed, or that are gone. Reservations need it.
     async fn dead_clients(&self, _clients: &[i64]) -> Result<Vec<i64>> {
@@ -183,7 +220,7 @@ pub trait Store: Send + Sync + 'static {
         Err(unsupported(&"stored functions"))
     }
 
-    /// The database's time. Only propagation and notifications need this and checkpoints.
+    /// The database's time. Only runners and monitoring need this and what follows.
     async fn now(&self) -> Result<Micros> {
         Err(unsupported(&"schedules"))
     }
@@ -203,6 +240,27 @@ pub trait Store: Send + Sync + 'static {
         _put: &PutCheckpoint,
     ) -> Result<Option<Micros>> {
         Err(unsupported(&"checkpoints"))
+    }
+
+    /// The times of the snapshots, oldest first.
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        Ok(Vec::new())
+    }
+
+    /// The lines of the snapshots with these times, for one queue or for all.
+    async fn samples(&self, _times: &[Micros], _queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        Ok(Vec::new())
+    }
+
+    /// Stores a snapshot and deletes the outdated ones, or gives false if the latest is no longer
+    /// the one that it names as previous.
+    async fn put_snapshot(&self, _put: &PutSnapshot) -> Result<bool> {
+        Err(unsupported(&"snapshots"))
+    }
+
+    /// What is wrong with the database itself. `patience` is how old a transaction may be.
+    async fn diagnose(&self, _patience: Duration) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
     }
 
     /// Closes the connections that the store opened itself.

@@ -107,10 +107,18 @@ CREATE TABLE aq.withdrawal (
     PRIMARY KEY (queue_id, consumer, version)
 );
 
+-- A client's consumers of one name on one queue, which began "age" before its heartbeat.
+CREATE TYPE aq.roster_entry AS (queue text COLLATE "C", consumer text, instances integer, age bigint, labels text[]);
+
 CREATE TABLE aq.client (
     id         bigint PRIMARY KEY,
     renewed_at bigint NOT NULL,
-    ttl        bigint NOT NULL
+    ttl        bigint NOT NULL,
+    role       name,
+    host       text,
+    pid        bigint,
+    program    text,
+    consumers  aq.roster_entry[]
 ) WITH (fillfactor = 50);
 
 -- How far runners have got, and the receipts for what other databases have propagated here.
@@ -161,6 +169,29 @@ CREATE TABLE aq.failure (
     PRIMARY KEY (queue_id, xid, seq)
 );
 CREATE INDEX ON aq.failure (at);
+
+-- Of two runners that follow the same snapshot, only one can store its own.
+CREATE TABLE aq.snapshot (
+    at       bigint PRIMARY KEY,
+    previous bigint NOT NULL UNIQUE
+);
+
+-- The empty consumer is the whole queue, and the queue 0 is all queues.
+CREATE TABLE aq.sample (
+    at               bigint,
+    queue_id         bigint,
+    consumer         text COLLATE "C",
+    ready            bigint NOT NULL,
+    waiting          bigint NOT NULL,
+    in_flight        bigint NOT NULL,
+    processed        bigint NOT NULL,
+    dead             bigint NOT NULL,
+    oldest_ready_age bigint,
+    total_wait       bigint NOT NULL,
+    enqueued         bigint NOT NULL,
+    dequeued         bigint NOT NULL,
+    PRIMARY KEY (at, queue_id, consumer)
+);
 
 -- The roles are a convenience, which an owner who may not create roles does without.
 DO $$

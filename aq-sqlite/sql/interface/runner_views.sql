@@ -37,3 +37,11 @@ SELECT d.name, q.name AS queue, source ->> '$.terms.consumer' AS consumer, sourc
 FROM (SELECT name, source FROM aq_definition WHERE category = 'registration' LIMIT -1) d
 JOIN aq_queue q ON q.id = source ->> '$.terms.queue_id'
 LEFT JOIN aq_progress p ON p.queue_id = q.id AND p.name = 'registration/' || (source ->> 'id');
+
+-- A queue or a consumer has no row in a snapshot in which all its counts are zero.
+CREATE VIEW aq_snapshots AS
+SELECT strftime('%Y-%m-%d %H:%M:%f', t.at / 1e6, 'unixepoch') AS at, q.name AS queue,
+       coalesce(s.name, nullif(n.consumer, '')) AS consumer, ready, waiting, in_flight, processed, dead,
+       oldest_ready_age / 1e6 AS oldest_ready_age, total_wait / 1e6 AS total_wait, n.enqueued, dequeued
+FROM aq_queue q CROSS JOIN aq_snapshot t CROSS JOIN aq_sample n ON n.at = t.at AND n.queue_id = q.id
+LEFT JOIN aq_subscriber s ON s.queue_id = q.id AND s.name = n.consumer;

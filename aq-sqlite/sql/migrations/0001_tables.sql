@@ -154,6 +154,25 @@ CREATE TABLE aq_failure (
     at          INTEGER NOT NULL
 );
 
+CREATE TABLE aq_snapshot (at INTEGER PRIMARY KEY);
+
+-- The empty consumer is the whole queue, and the queue 0 is all queues.
+CREATE TABLE aq_sample (
+    at               INTEGER NOT NULL,
+    queue_id         INTEGER NOT NULL,
+    consumer         TEXT NOT NULL,
+    ready            INTEGER NOT NULL,
+    waiting          INTEGER NOT NULL,
+    in_flight        INTEGER NOT NULL,
+    processed        INTEGER NOT NULL,
+    dead             INTEGER NOT NULL,
+    oldest_ready_age INTEGER,
+    total_wait       INTEGER NOT NULL,
+    enqueued         INTEGER NOT NULL,
+    dequeued         INTEGER NOT NULL,
+    PRIMARY KEY (at, queue_id, consumer)
+) WITHOUT ROWID;
+
 -- Never committed: a row here breaks the foreign key, which keeps its transaction from committing.
 CREATE TABLE aq_refused_ack (
     state_id INTEGER REFERENCES aq_state DEFERRABLE INITIALLY DEFERRED

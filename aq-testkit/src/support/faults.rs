@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use aq_core::monitoring::Finding;
 use aq_core::store::{
-    Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros, NewMessage,
-    PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord, Failures,
+    Format, Found, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord,
+    Roster, Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
 use aq_core::{AnyConnection, Error, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -246,6 +248,42 @@ impl Store for FaultyStore {
         put: &PutCheckpoint,
     ) -> Result<Option<Micros>> {
         self.faults.pass(Call::Other, self.real.put_checkpoint(tx, queue, put)).await
+    }
+
+    async fn format(&self) -> Result<Option<Format>> {
+        self.faults.pass(Call::Other, self.real.format()).await
+    }
+
+    async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+        self.faults.pass(Call::Other, self.real.stats_of_all(queues)).await
+    }
+
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        self.faults.pass(Call::Other, self.real.dead_groups(queue, most)).await
+    }
+
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+        self.faults.pass(Call::Heartbeat, self.real.heartbeat_with(client, ttl, roster)).await
+    }
+
+    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        self.faults.pass(Call::Other, self.real.clients(queue)).await
+    }
+
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        self.faults.pass(Call::Other, self.real.snapshots()).await
+    }
+
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        self.faults.pass(Call::Other, self.real.samples(times, queue)).await
+    }
+
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        self.faults.pass(Call::Other, self.real.put_snapshot(put)).await
+    }
+
+    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
+        self.faults.pass(Call::Other, self.real.diagnose(patience)).await
     }
 
     async fn close(&self) {

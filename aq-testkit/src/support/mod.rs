@@ -72,3 +72,11 @@ pub(crate) fn sorted(mut labels: Vec<String>) -> Vec<String> {
     labels.sort();
     labels
 }
+
+/// The counts without the waits, which differ from one moment to the next.
+pub(crate) fn ageless(mut stats: aq_core::QueueStats) -> aq_core::QueueStats {
+    for counts in stats.consumers.values_mut().chain([&mut stats.total]) {
+        (counts.oldest_ready_age, counts.total_wait) = (None, Duration::ZERO);
+    }
+    stats
+}

@@ -1,10 +1,10 @@
 use std::time::{Duration, SystemTime};
 
 use super::{Forward, Gate, Timetable};
+use crate::Result;
 use crate::admin::{Admin, sorted_by_name};
 use crate::engine::{Progress, route_checkpoint};
 use crate::time::to_system_time;
-use crate::{Result, name};
 
 /// What a remote subscriber's propagation is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,12 +66,10 @@ impl Admin {
     pub async fn propagations(&self) -> Result<Vec<PropagationStatus>> {
         let (catalog, store) = (self.read(None).await?, &self.engine.store);
         let mut all = Vec::new();
-        for queue in catalog.queues.iter().filter(|queue| queue.forwards().next().is_some()) {
-            let counts = store.stats(queue).await?;
+        let sources = catalog.queues.iter().filter(|queue| queue.forwards().next().is_some());
+        for (queue, counts) in &self.count(sources.cloned().collect()).await? {
             for (subscriber, to) in queue.forwards() {
-                let key = name::fold(&subscriber.name);
-                let stats = counts.iter().find(|(consumer, _)| consumer.as_ref() == Some(&key));
-                let stats = stats.map(|(_, stats)| stats.clone()).unwrap_or_default();
+                let stats = counts.consumers.get(&subscriber.name).cloned().unwrap_or_default();
                 let checkpoint = store.checkpoint(queue, &route_checkpoint(to)).await?;
                 let progress: Progress = checkpoint.parse()?;
                 let (state, next_window) =

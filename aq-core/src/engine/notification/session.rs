@@ -97,6 +97,8 @@ impl<'a> Session<'a> {
             held_members: None,
             hurry: tokio::sync::Notify::new(),
         };
+        let label = self.watch.name.as_ref().map(|name| format!("registration {name}"));
+        let _attendance = engine.attend(&terms.queue, terms.consumer.as_deref(), label.as_deref());
         while !self.ending.is_cancelled() {
             let source = Source::Consumer { must_subscribe: false };
             let taking =

@@ -1,5 +1,6 @@
 //! Keeps one task going for each remote subscriber and each stored registration.
 
+mod snapshots;
 mod turn;
 
 use std::collections::HashMap;
@@ -22,6 +23,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Duties {
     pub(crate) propagates: bool,
     pub(crate) notifies: bool,
+    pub(crate) takes_snapshots: bool,
     pub(crate) notifiers: Vec<Arc<dyn Notifier>>,
 }
 
@@ -102,6 +104,12 @@ impl Supervisor {
             });
             self.jobs.insert(id.to_owned(), job);
         };
+        if self.duties.takes_snapshots {
+            keep("snapshots", &|stop| {
+                let taking = snapshots::keep_taking(engine.clone());
+                stop.run_until_cancelled_owned(taking).map(drop).boxed()
+            });
+        }
         for queue in catalog.queues.iter().filter(|_| self.duties.propagates) {
             for (subscriber, to) in queue.forwards() {
                 keep(&to.id, &|stop| {

@@ -1,0 +1,82 @@
+//! Propagation and stored notifications.
+
+use std::time::Duration;
+
+use super::finding::counted;
+use super::{Finding, FindingKind, Severity};
+use crate::notify::RegistrationInfo;
+use crate::{Admin, ErrorKind, PropagationState, PropagationStatus, Result};
+
+pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
+    let routes = match admin.propagations().await {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
+        routes => routes?,
+    };
+    let registrations = admin.registrations().await?;
+    let of_routes = routes.iter().filter_map(|route| propagation(route, patience));
+    Ok(of_routes.chain(registrations.iter().filter_map(notification)).collect())
+}
+
+fn propagation(route: &PropagationStatus, patience: Duration) -> Option<Finding> {
+    let (target, pending) = (&route.target, counted(route.pending, "message"));
+    let is_late = route.lag.is_some_and(|lag| lag >= patience);
+    let severity = if is_late { Severity::Critical } else { Severity::Warning };
+    let finding = match route.state {
+        PropagationState::Failing => Finding::new(
+            FindingKind::PropagationFailing,
+            severity,
+            format!(
+                "Propagation to {target} has failed {} in a row, with {pending} pending: {}",
+                counted(route.failures.into(), "time"),
+                route.last_error.as_deref().unwrap_or_default()
+            ),
+            "Mend the link or the target queue. A runner keeps trying, and loses nothing meanwhile.",
+        ),
+        PropagationState::Unattended => Finding::new(
+            FindingKind::NoRunner,
+            severity,
+            format!("No runner is propagating to {target}, with {pending} pending."),
+            "Keep a runner going, such as `aqctl serve`.",
+        ),
+        PropagationState::Disabled if is_late => Finding::new(
+            FindingKind::PropagationDisabled,
+            Severity::Warning,
+            format!("Propagation to {target} is disabled, with {pending} pending."),
+            "If that is not meant, enable its schedule and start the queue.",
+        ),
+        PropagationState::Running if is_late => Finding::new(
+            FindingKind::SlowConsumer,
+            Severity::Warning,
+            format!("Propagation to {target} is behind, with {pending} pending."),
+            "Check the schedule's latency, and the speed of the target and the way to it.",
+        ),
+        _ => return None,
+    };
+    Some(finding.at(&route.queue, Some(&route.subscriber)))
+}
+
+fn notification(registration: &RegistrationInfo) -> Option<Finding> {
+    let RegistrationInfo { name, kind, address, failures, .. } = registration;
+    let finding = if *failures > 0 {
+        Finding::new(
+            FindingKind::NotificationFailing,
+            Severity::Warning,
+            format!(
+                "Registration {name} has failed to notify {address} {} in a row: {}",
+                counted((*failures).into(), "time"),
+                registration.last_error.as_deref().unwrap_or_default()
+            ),
+            "Mend the endpoint, or register another under the same name.",
+        )
+    } else if registration.is_attended {
+        return None;
+    } else {
+        Finding::new(
+            FindingKind::NoRunner,
+            Severity::Warning,
+            format!("No runner serves the registration {name}."),
+            format!("Keep a runner going that can notify by {kind}, such as `aqctl serve`."),
+        )
+    };
+    Some(finding.at(&registration.queue, registration.consumer.as_deref()))
+}

@@ -1,0 +1,32 @@
+//! What operators see: all queues at once, their history, live consumers, dead letters by cause,
+//! and the [`Doctor`]'s findings. The calls are methods of [`Admin`](crate::Admin).
+//!
+//! ```
+//! # use aq_core::*;
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+//! # let aq = Aq::new(MemoryStore::new()).await?;
+//! # aq.admin().ensure_queue("jobs").await?;
+//! for queue in aq.admin().overview().await?.queues {
+//!     println!("{}: {} ready", queue.info.name, queue.stats.total.ready);
+//! }
+//! for finding in aq.admin().doctor().await? {
+//!     println!("{}: {} {}", finding.severity, finding.problem, finding.advice);
+//! }
+//! # Ok(()) }
+//! ```
+
+mod consumers;
+mod dead_letters;
+mod doctor;
+mod history;
+mod overview;
+mod snapshots;
+
+pub use consumers::LiveConsumer;
+pub use dead_letters::DeadLetterGroup;
+#[doc(hidden)]
+pub use doctor::roughly;
+pub use doctor::{Doctor, Finding, FindingKind, Severity};
+pub use history::{Point, Report, ReportLine};
+pub use overview::{Overview, QueueOverview, Rates};
+pub use snapshots::SnapshotSettings;

@@ -1,0 +1,172 @@
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
+
+use crate::admin::{Admin, sorted_by_name};
+use crate::store::{Counts, Micros, QueueId, QueueRecord};
+use crate::time::{to_duration, to_system_time};
+use crate::{QueueInfo, QueueStats, Result, Stats, name};
+
+/// Rates over less time than this jump about.
+const SHORTEST_BASIS: Micros = 30_000_000;
+/// Rates over more time than this, and than a few intervals, are not recent.
+const LONGEST_BASIS: Micros = 900_000_000;
+
+/// Every queue at one time, from [`Admin::overview`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Overview {
+    /// When the counting began, on the database's clock.
+    pub at: SystemTime,
+    /// The snapshot that the rates count from. There is none unless a runner has run lately.
+    pub rates_since: Option<SystemTime>,
+    /// All queues, exception queues included, by name.
+    pub queues: Vec<QueueOverview>,
+}
+
+/// One queue of an [`Overview`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct QueueOverview {
+    /// Its definition.
+    pub info: QueueInfo,
+    /// Its counts, as [`Admin::stats`] gives them.
+    pub stats: QueueStats,
+    /// Its recent rates.
+    pub rates: Option<Rates>,
+    /// The recent rates of each consumer in `stats`; empty if there are no rates.
+    pub consumer_rates: BTreeMap<String, Rates>,
+    /// How many [live consumers](Admin::live_consumers) it has, counting each instance.
+    pub live_consumers: u64,
+}
+
+/// How fast a queue or a consumer moves, on average between two times.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Rates {
+    /// Messages enqueued in a second.
+    pub enqueued: f64,
+    /// Copies consumed in a second.
+    pub dequeued: f64,
+}
+
+impl Rates {
+    pub(super) fn between(start: &Stats, end: &Stats, span: Duration) -> Self {
+        let rate =
+            |count: u64| if span.is_zero() { 0.0 } else { count as f64 / span.as_secs_f64() };
+        Self {
+            enqueued: rate(growth(start.enqueued, end.enqueued)),
+            dequeued: rate(growth(start.dequeued, end.dequeued)),
+        }
+    }
+}
+
+/// A counter that fell has started again, as for a subscriber that was removed and added.
+pub(super) fn growth(start: u64, end: u64) -> u64 {
+    end.checked_sub(start).unwrap_or(end)
+}
+
+/// Counts by queue and folded consumer name, which is empty for the whole queue.
+pub(super) type Sheet = HashMap<(QueueId, String), Stats>;
+
+/// What a sheet has for a queue or a consumer, which is all zeros if it has no line.
+pub(super) fn line(sheet: &Sheet, queue: QueueId, consumer: &str) -> Stats {
+    sheet.get(&(queue, name::fold(consumer))).cloned().unwrap_or_default()
+}
+
+impl QueueStats {
+    /// Names the consumers as their subscribers do, and leaves out former ones.
+    pub(in crate::admin) fn of(
+        queue: &QueueRecord,
+        counts: impl IntoIterator<Item = Counts>,
+    ) -> Self {
+        let names = queue.subscribers.iter().map(|subscriber| &subscriber.name);
+        let by_key: HashMap<_, _> = names.clone().map(|name| (name::fold(name), name)).collect();
+        let idle = names.map(|name| (name.clone(), Stats::default()));
+        let mut stats = Self { total: Stats::default(), consumers: idle.collect() };
+        for (_, consumer, counts) in counts {
+            let Some(key) = consumer else {
+                stats.total = counts;
+                continue;
+            };
+            let present =
+                counts.ready + counts.waiting + counts.in_flight + counts.processed + counts.dead;
+            if let Some(&name) = by_key.get(&key) {
+                stats.consumers.insert(name.clone(), counts);
+            } else if present > 0 && !key.is_empty() {
+                stats.consumers.insert(key, counts);
+            }
+        }
+        stats
+    }
+
+    /// The whole queue under the empty name, and then its consumers.
+    pub(super) fn lines(&self) -> impl Iterator<Item = (&str, &Stats)> {
+        let consumers = self.consumers.iter().map(|(name, stats)| (name.as_str(), stats));
+        [("", &self.total)].into_iter().chain(consumers)
+    }
+}
+
+impl Admin {
+    /// Every queue's definition, counts and recent rates. It is much cheaper than
+    /// [`stats`](Self::stats) for each, and as exact. On PostgreSQL it has the queues on which the
+    /// role has some privilege.
+    pub async fn overview(&self) -> Result<Overview> {
+        let (catalog, store) = (self.read(None).await?, &self.engine.store);
+        let now = store.now().await?;
+        let longest = LONGEST_BASIS.max(super::SnapshotSettings::stored(&catalog)?.interval * 3);
+        let mut times = store.snapshots().await?;
+        times.retain(|at| (now - longest..now).contains(at));
+        let since = times.iter().rfind(|at| now - **at >= SHORTEST_BASIS).or(times.first());
+        let basis = match since {
+            Some(&at) => Some((self.sheet_at(at, None).await?, to_duration(now - at))),
+            None => None,
+        };
+        let mut live = HashMap::<String, u64>::new();
+        for entry in store.clients(None).await?.into_iter().flat_map(|c| c.roster.consumers) {
+            *live.entry(entry.queue).or_default() += u64::from(entry.instances);
+        }
+
+        let queues = self.count(catalog.queues).await?.into_iter().map(|(queue, stats)| {
+            let rates = |consumer: &str, end: &Stats| {
+                let (sheet, span) = basis.as_ref()?;
+                Some(Rates::between(&line(sheet, queue.id, consumer), end, *span))
+            };
+            let consumers = stats.consumers.iter();
+            QueueOverview {
+                rates: rates("", &stats.total),
+                consumer_rates: consumers
+                    .filter_map(|(name, end)| Some((name.clone(), rates(name, end)?)))
+                    .collect(),
+                live_consumers: live.get(&name::fold(&queue.name)).copied().unwrap_or(0),
+                info: QueueInfo::of(queue),
+                stats,
+            }
+        });
+        Ok(Overview {
+            at: to_system_time(now),
+            rates_since: since.copied().map(to_system_time),
+            queues: queues.collect(),
+        })
+    }
+
+    /// The queues with their counts, by name.
+    pub(in crate::admin) async fn count(
+        &self,
+        queues: Vec<QueueRecord>,
+    ) -> Result<Vec<(QueueRecord, QueueStats)>> {
+        let mut by_queue = HashMap::<QueueId, Vec<Counts>>::new();
+        for counts in self.engine.store.stats_of_all(&queues).await? {
+            by_queue.entry(counts.0).or_default().push(counts);
+        }
+        let counted = sorted_by_name(queues, |queue| &queue.name).into_iter().map(|queue| {
+            let stats = QueueStats::of(&queue, by_queue.remove(&queue.id).unwrap_or_default());
+            (queue, stats)
+        });
+        Ok(counted.collect())
+    }
+
+    pub(super) async fn sheet_at(&self, at: Micros, queue: Option<QueueId>) -> Result<Sheet> {
+        let samples = self.engine.store.samples(&[at], queue).await?.into_iter();
+        Ok(samples.map(|sample| ((sample.queue, sample.consumer), sample.stats)).collect())
+    }
+}

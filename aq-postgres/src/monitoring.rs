@@ -1,0 +1,72 @@
+//! Live clients, groups of dead letters and snapshots.
+
+use aq_core::Result;
+use aq_core::store::{
+    ClientRecord, DeadGroupRecord, Micros, PutSnapshot, QueueId, QueueRecord, Sample,
+};
+use sqlx::postgres::PgRow;
+use sqlx::types::Json;
+
+use crate::calls::Function;
+use crate::connections::Connections;
+use crate::rows::{self, get, only};
+
+pub(crate) async fn clients(
+    connections: &Connections,
+    queue: Option<&QueueRecord>,
+) -> Result<Vec<ClientRecord>> {
+    let read = |row: &PgRow| -> Result<ClientRecord> {
+        let mut client = ClientRecord::default();
+        client.roster = get::<Json<_>>(row, "roster")?.0;
+        client.renewed_at = get(row, "renewed_at")?;
+        client.role = get(row, "role")?;
+        client.held = get::<Option<Json<_>>>(row, "held")?.unwrap_or_default().0;
+        Ok(client)
+    };
+    let call = Function::guarded("read_clients").arg(queue.map(|queue| queue.id)).reading()?;
+    // Any role can write a roster, and one that makes no sense must not hide the others.
+    Ok(connections.run(None, call).await?.iter().flat_map(read).collect())
+}
+
+pub(crate) async fn dead_groups(
+    connections: &Connections,
+    queue: &QueueRecord,
+    most: u32,
+) -> Result<Vec<DeadGroupRecord>> {
+    let read = |row: &PgRow| {
+        let reason = get::<&str>(row, "reason")?.parse()?;
+        let mut group = DeadGroupRecord::new(reason, get(row, "origin")?);
+        group.consumer = get(row, "consumer")?;
+        group.last_error = get(row, "error")?;
+        group.count = rows::count(row, "copies")?;
+        group.enqueued = (get(row, "first_at")?, get(row, "last_at")?);
+        Ok(group)
+    };
+    let call = Function::of(queue, "dead_groups").arg(i64::from(most)).reading()?;
+    connections.run(None, call).await?.iter().map(read).collect()
+}
+
+pub(crate) async fn snapshots(connections: &Connections) -> Result<Vec<Micros>> {
+    get(only(&connections.run(None, Function::open("read_snapshots").reading()?).await?)?, 0)
+}
+
+pub(crate) async fn samples(
+    connections: &Connections,
+    times: &[Micros],
+    queue: Option<QueueId>,
+) -> Result<Vec<Sample>> {
+    let read = |row: &PgRow| {
+        let (mut sample, (consumer, stats)) = (Sample::default(), rows::stats(row)?);
+        (sample.at, sample.queue) = (get(row, "at")?, get(row, "queue_id")?);
+        (sample.consumer, sample.stats) = (consumer.unwrap_or_default(), stats);
+        Ok(sample)
+    };
+    let call = Function::guarded("read_samples").arg(times).arg(queue).reading()?;
+    connections.run(None, call).await?.iter().map(read).collect()
+}
+
+pub(crate) async fn put_snapshot(connections: &Connections, put: &PutSnapshot) -> Result<bool> {
+    let call = Function::guarded("put_snapshot").arg(put.at).arg(put.previous);
+    let call = call.arg(Json(&put.samples)).arg(&put.outdated).writing()?;
+    get(only(&connections.run(None, call).await?)?, 0)
+}

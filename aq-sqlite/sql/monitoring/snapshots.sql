@@ -1,0 +1,1 @@
+SELECT at FROM aq_snapshot ORDER BY at

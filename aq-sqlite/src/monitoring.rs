@@ -1,0 +1,121 @@
+//! Live clients, groups of dead letters, snapshots, and what the doctor says of the file.
+
+use std::time::Duration;
+
+use aq_core::monitoring::{Finding, FindingKind, Severity};
+use aq_core::store::{ClientRecord, DeadGroupRecord, Micros, PutSnapshot, QueueId, Sample};
+use aq_core::{ErrorKind, Result};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{SqliteConnection, query, query_as, query_scalar};
+
+use crate::connections::{Connections, Durability};
+use crate::error::OrAq;
+use crate::maintain::SHORT_WAIT;
+use crate::read::get;
+use crate::{SqliteStore, duration, to_json};
+
+/// Eight times what SQLite lets the log grow to by default.
+const LARGE_LOG: i64 = 32 << 20;
+const LONGEST_PROBE: Duration = Duration::from_secs(5);
+
+pub(crate) async fn clients(
+    store: &SqliteStore,
+    queue: Option<QueueId>,
+) -> Result<Vec<ClientRecord>> {
+    let mut clients = store.clients.live(&store.connections).await?;
+    if let Some(queue) = queue {
+        let holdings = query_as(sql!("monitoring/holdings")).bind(queue);
+        let holdings = holdings.fetch_all(&mut *store.connections.reader().await?).await.or_aq()?;
+        for (holder, reader, count) in holdings {
+            clients.entry(holder).and_modify(|client| client.held.push((reader, count)));
+        }
+    }
+    Ok(clients.into_values().collect())
+}
+
+pub(crate) async fn dead_groups(
+    connection: &mut SqliteConnection,
+    queue: QueueId,
+    most: u32,
+) -> Result<Vec<DeadGroupRecord>> {
+    let read =
+        |(origin, consumer, reason, error, count, first, last): (_, _, String, _, _, _, _)| {
+            let mut group = DeadGroupRecord::new(reason.parse()?, origin);
+            (group.consumer, group.last_error) = (consumer, error);
+            (group.count, group.enqueued) = (count, (first, last));
+            Ok(group)
+        };
+    let groups = query_as(sql!("monitoring/dead_groups")).bind(queue).bind(most);
+    groups.fetch_all(connection).await.or_aq()?.into_iter().map(read).collect()
+}
+
+pub(crate) async fn samples(
+    connection: &mut SqliteConnection,
+    times: &[Micros],
+    queue: Option<QueueId>,
+) -> Result<Vec<Sample>> {
+    let read = |row: &SqliteRow| {
+        let mut sample = Sample::default();
+        (sample.at, sample.queue) = (get(row, "at")?, get(row, "queue_id")?);
+        sample.consumer = get(row, "consumer")?;
+        let stats = &mut sample.stats;
+        stats.ready = get(row, "ready")?;
+        stats.waiting = get(row, "waiting")?;
+        stats.in_flight = get(row, "in_flight")?;
+        stats.processed = get(row, "processed")?;
+        stats.dead = get(row, "dead")?;
+        stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(duration);
+        stats.total_wait = duration(get(row, "total_wait")?);
+        stats.enqueued = get(row, "enqueued")?;
+        stats.dequeued = get(row, "dequeued")?;
+        Ok(sample)
+    };
+    let samples = query(sql!("monitoring/samples")).bind(to_json(&times)?).bind(queue);
+    samples.fetch_all(connection).await.or_aq()?.iter().map(read).collect()
+}
+
+pub(crate) async fn put_snapshot(connections: &Connections, put: &PutSnapshot) -> Result<bool> {
+    let mut write = connections.write(None, Durability::Unsynced).await?;
+    let follow = query(sql!("monitoring/follow_snapshot")).bind(put.at).bind(put.previous);
+    let is_next = follow.execute(&mut *write).await.or_aq()?.rows_affected() > 0;
+    if is_next {
+        let samples = query(sql!("monitoring/put_samples")).bind(put.at);
+        let samples = samples.bind(to_json(&put.samples)?).bind(to_json(&put.outdated)?);
+        samples.execute(&mut *write).await.or_aq()?;
+    }
+    write.finish().await.map(|()| is_next)
+}
+
+pub(crate) async fn diagnose(
+    connections: &Connections,
+    patience: Duration,
+) -> Result<Vec<Finding>> {
+    let (mut findings, wait) = (Vec::new(), patience.clamp(SHORT_WAIT, LONGEST_PROBE));
+    match connections.write_within(Durability::Unsynced, wait, wait).await {
+        Err(error) if error.kind() == ErrorKind::Busy => findings.push(Finding::new(
+            FindingKind::OldTransaction,
+            Severity::Critical,
+            format!("The file's write lock was not free in {wait:?}, so sends and takes are waiting."),
+            "Find the process with the open transaction among those that have the file open, and end it.",
+        )),
+        write => write?.finish().await?,
+    }
+
+    let mut reader = connections.reader().await?;
+    let page: i64 = query_scalar("PRAGMA page_size").fetch_one(&mut *reader).await.or_aq()?;
+    let checkpoint = query_as("PRAGMA wal_checkpoint(PASSIVE)").fetch_one(&mut *reader);
+    let (_, logged, copied): (i64, i64, i64) = checkpoint.await.or_aq()?;
+    let stuck = (logged - copied) * page;
+    if stuck >= LARGE_LOG {
+        findings.push(Finding::new(
+            FindingKind::LargeLog,
+            Severity::Warning,
+            format!(
+                "An old read keeps {} MiB in the write-ahead log, which grows and slows every read.",
+                stuck >> 20
+            ),
+            "Find the process with the open transaction or unfinished query, and end it.",
+        ));
+    }
+    Ok(findings)
+}
