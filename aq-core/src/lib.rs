@@ -23,6 +23,7 @@ pub mod transform;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use admin::monitoring;
 pub use admin::{
     Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
     Reservation, ReservationSpec, Retention, RetryDelay, SortOrder, Stats, Subscriber,
@@ -40,6 +41,7 @@ pub use api::{
     FailureStream, FromReceived, Heard, Incoming, Listener, MessageConsumer, MessageProducer,
     Prepared, Queue, StoreConnection, Transaction, Worker,
 };
+pub use api::{Detached, Receipt, Verdict};
 pub use config::{Config, Defaults};
 pub use error::{Error, ErrorKind, Result};
 pub use limits::Limits;

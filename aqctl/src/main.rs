@@ -12,6 +12,7 @@ mod progress;
 mod record;
 mod signals;
 mod suggestions;
+mod tls;
 mod values;
 
 use std::process::ExitCode;
