@@ -3,8 +3,8 @@ use std::time::Duration;
 use aq_core::monitoring::Finding;
 use aq_core::store::{
     Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord, Failures, Format,
-    Found, Kept, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster,
-    Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Found, Kept, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord,
+    Roster, Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
 use aq_core::{AnyConnection, Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;

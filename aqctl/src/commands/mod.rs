@@ -6,6 +6,7 @@ mod browse;
 mod child;
 mod consume;
 mod definition;
+mod demo;
 mod dequeue;
 mod enqueue;
 mod filters;
@@ -98,6 +99,8 @@ pub(crate) enum Connected {
     Export(transfer::Export),
     /// Store what an export holds, in a database of any kind
     Import(transfer::Import),
+    /// Show the console with live traffic, in a temporary database
+    Demo(demo::Demo),
     /// Manage stored transformations
     #[command(subcommand)]
     Transform(transform::Command),
@@ -152,7 +155,7 @@ impl Connected {
     pub(crate) fn is_a_trial(&self) -> bool {
         match self {
             Self::Transform(command) => command.is_a_trial(),
-            other => matches!(other, Self::Rule(_)),
+            other => matches!(other, Self::Rule(_) | Self::Demo(_)),
         }
     }
 
@@ -161,6 +164,7 @@ impl Connected {
             self,
             Self::Dequeue(_)
                 | Self::Import(_)
+                | Self::Demo(_)
                 | Self::Consume(_)
                 | Self::Failures(_)
                 | Self::Bench(_)
@@ -181,6 +185,7 @@ impl Connected {
             Self::Subscriber(command) => command.run(app).await,
             Self::Apply(command) => command.run(app).await,
             Self::Export(command) => command.run(app).await,
+            Self::Demo(command) => command.run(app).await,
             Self::Import(command) => command.run(app).await,
             Self::Transform(command) => command.run(app).await,
             Self::Link(command) => command.run(app).await,

@@ -25,6 +25,7 @@ mod apply;
 mod bad_input;
 mod bench;
 mod consume;
+mod demo;
 mod endpoints;
 mod files;
 mod harness;
