@@ -21,6 +21,19 @@ pub(crate) fn watch() -> io::Result<CancellationToken> {
     Ok(stop)
 }
 
+/// Ends when the terminal's window is closed. Off a terminal, as under `nohup`, it never does.
+pub(crate) async fn hangup() {
+    #[cfg(unix)]
+    if io::IsTerminal::is_terminal(&io::stdout())
+        && let Ok(mut hangups) =
+            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())
+    {
+        hangups.recv().await;
+        return;
+    }
+    std::future::pending().await
+}
+
 #[cfg(unix)]
 struct Signals([tokio::signal::unix::Signal; 2]);
 

@@ -8,7 +8,9 @@ BEGIN
     PERFORM aq.require(caller, NULL, 'manage');
     RETURN QUERY
     SELECT json_build_object('message', json_build_object(
-               'id', m.id, 'kind', m.kind, 'priority', m.priority, 'rank', k.rank, 'delay', m.delay,
+               'kind', CASE WHEN m.kind IN ('empty', 'text', 'json', 'xml', 'map', 'stream', 'object') THEN m.kind
+                            ELSE 'bytes' END, -- as a consumer reads a kind that it does not know
+               'id', m.id, 'priority', m.priority, 'rank', k.rank, 'delay', m.delay,
                'expiration', m.expiration, 'correlation', m.correlation, 'group_key', m.group_key,
                'sender', m.sender, 'exception_queue', m.exception_queue, 'attributes', m.attributes,
                'enqueued_at', k.enqueued_at, 'enqueued_by', m.enqueued_by, 'copies', k.copies))::text,

@@ -191,6 +191,7 @@ pub(super) async fn a_running_queue_or_a_held_message_is_copied_only_on_request(
     fails(export(&impatient, Traffic::Stop).await, InUse).naming("is stopped, but");
     fails(jobs.enqueue("b").await, Stopped);
     held.ack().await?;
+    db.admin().start_queue(DEAD_JOBS, Direction::Both).await?;
     let last = new_database(db).await?;
     assert_eq!(last.admin().import(&export(db, Traffic::Refuse).await?[..]).await?.messages, 0);
     last.queue("jobs").enqueue("it runs as it did before the first try").await?;

@@ -49,7 +49,7 @@ fn it_serves_live_traffic_and_leaves_nothing() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn on_a_terminal_it_opens_a_browser() {
+fn on_a_terminal_it_opens_a_browser_and_ends_with_the_window() {
     let db = Db::sqlite();
     let mut terminal = Terminal::run(demo(&db, ""));
     let shown = terminal.until("Ctrl-C");
@@ -60,7 +60,7 @@ fn on_a_terminal_it_opens_a_browser() {
         }
     };
     assert!(shown.contains(&format!("The console is at {}", opened.trim())), "{shown}");
-    terminal.running.signal(Signal::INT);
+    terminal.running.signal(Signal::HUP);
     assert!(terminal.running.finish().status.success());
     assert_eq!(leftovers(&db), 0);
 }

@@ -2,12 +2,17 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
+use aq::jms::{ConnectionFactory, Topic};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{Db, assert_ends, lines};
 
-on_both_databases!(a_killed_import_is_finished_by_the_next, it_refuses_what_could_lose_messages);
+on_both_databases!(
+    a_killed_import_is_finished_by_the_next,
+    it_refuses_what_could_lose_messages,
+    a_durable_jms_subscription_goes_on_after_a_move
+);
 
 fn fill(db: &Db) {
     db.write("aq.toml", include_str!("samples/shop.toml"));
@@ -140,4 +145,27 @@ fn a_role_that_sees_only_a_part_cannot_export() {
     url.query_pairs_mut().append_pair("options[role]", &role);
     db.fails(&format!("--url '{url}' export part.aq"), 1, "lacks the AQ privilege manage");
     assert!(db.column("export all.aq", "notes").to_string().contains("grant them again"));
+}
+
+fn a_durable_jms_subscription_goes_on_after_a_move(db: &Db) {
+    let (old, news) = (Db::sqlite(), Topic::new("news"));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let subscribe = async |db: &Db| {
+        let factory = ConnectionFactory::new(aq::connect(&db.absolute_url()).await.unwrap());
+        let context = factory.with_client_id("Till 7").create_context().await.unwrap();
+        let consumer = context.create_durable_consumer(&news, "Grave").selector("level > 5");
+        (consumer.await.unwrap(), context)
+    };
+    runtime.block_on(async { subscribe(&old).await.1.close().await.unwrap() });
+    old.ok("enqueue news flood --property level=9");
+    db.ok("queue create takes_the_first_numbers");
+    db.write("all.aq", old.ok("export - --stop").join("\n"));
+    db.ok("import all.aq");
+
+    runtime.block_on(async {
+        let (mut consumer, context) = subscribe(db).await;
+        let received = consumer.receive_no_wait().await.unwrap().unwrap();
+        assert_eq!(received.text().unwrap(), "flood");
+        context.close().await.unwrap();
+    });
 }

@@ -3,9 +3,10 @@ use std::collections::HashSet;
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
 
-use super::file::{self, END_OF_TIME, Head, Writer};
+use super::file::{self, END_OF_TIME, Head};
 use super::quiet::STOPPED;
 use super::target::IMPORT;
+use super::writer::Writer;
 use super::{Traffic, Transfer};
 use crate::admin::Admin;
 use crate::notify::REGISTRATIONS;
@@ -51,12 +52,14 @@ impl Admin {
         }
 
         let (mut writer, mut transfer) = (Writer::start(to, &head).await?, head.transfer());
-        for queue in catalog.queues.iter().filter(|queue| !queue.settings.is_exception) {
+        let queues = catalog.queues.iter().zip(&head.queues);
+        for (queue, listed) in queues.filter(|(queue, _)| !queue.settings.is_exception) {
             let all = whole.queue(&queue.name)?.subscribers.iter();
             let temporary = all.filter(|subscriber| !queue.subscribers.contains(subscriber));
             let choice = Choice {
                 temporary: temporary.map(|subscriber| name::fold(&subscriber.name)).collect(),
-                now: head.header.exported_at,
+                head: &head,
+                queue: listed,
                 is_live,
             };
             let written = self.export_queue(queue, &choice, &mut writer).await;
@@ -74,7 +77,7 @@ impl Admin {
     async fn export_queue(
         &self,
         queue: &QueueRecord,
-        choice: &Choice,
+        choice: &Choice<'_>,
         writer: &mut Writer<impl AsyncWrite + Unpin>,
     ) -> Result<u64> {
         let (sender, mut receiver) = mpsc::channel(4);
@@ -150,14 +153,15 @@ fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
 }
 
 /// Which of a queue's contents mean something in another database.
-struct Choice {
+struct Choice<'a> {
     /// The folded names of the subscribers that are not carried.
     temporary: HashSet<String>,
-    now: Micros,
+    head: &'a Head,
+    queue: &'a file::Queue,
     is_live: bool,
 }
 
-impl Choice {
+impl Choice<'_> {
     fn carried(&self, kept: Kept) -> Result<Option<Kept>> {
         let mut message = match kept {
             Kept::Message(message) => message,
@@ -170,7 +174,13 @@ impl Choice {
             !(is_pending && self.temporary.contains(&copy.consumer))
         });
         message.copies.iter_mut().try_for_each(|copy| self.settle(copy))?;
-        Ok((!message.copies.is_empty()).then_some(Kept::Message(message)))
+        if message.copies.is_empty() {
+            return Ok(None);
+        } else if !self.head.admits(self.queue, &message) {
+            let text = format!("no import could store message {}; purge it", message.id);
+            return Err(Error::new(ErrorKind::Storage, text));
+        }
+        Ok(Some(Kept::Message(message)))
     }
 
     /// Leaves only what the copy's state needs. In a move, a propagation's lease stays: its token
@@ -181,7 +191,7 @@ impl Choice {
                 let text = "a consumer holds one of its messages; let it finish, or end it";
                 return Err(Error::new(ErrorKind::InUse, text));
             }
-            let is_early = copy.due_at.is_some_and(|due_at| due_at > self.now);
+            let is_early = copy.due_at.is_some_and(|due_at| due_at > self.head.header.exported_at);
             copy.state = if is_early { State::Waiting } else { State::Ready };
             (copy.holder, copy.token) = (None, None);
         }

@@ -2,7 +2,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncBufRead;
 
 use super::Transfer;
-use super::file::{Batch, Head, Reader};
+use super::file::Head;
+use super::reader::{Batch, Reader};
 use super::target::Stage;
 use crate::admin::Admin;
 use crate::engine::{Progress, TRANSFORMS};
@@ -51,6 +52,12 @@ impl Admin {
             transfer.messages += self.store_once(&head, batch).await?;
         }
         self.edit(None, |catalog| head.finishing(catalog)).await?;
+        let mut queues = head.queues.iter().filter(|queue| !queue.settings.is_exception);
+        if queues.any(|queue| queue.settings.switches() != (true, true)) {
+            transfer
+                .notes
+                .push("queues that were stopped before the export are stopped here too".into());
+        }
         Ok(transfer)
     }
 

@@ -4,7 +4,9 @@ mod export;
 mod file;
 mod import;
 mod quiet;
+mod reader;
 mod target;
+mod writer;
 
 use tokio::io::AsyncBufRead;
 
@@ -39,7 +41,7 @@ pub struct Transfer {
 impl Transfer {
     /// Reads an export to its end and stores nothing. It fails if the file is cut short or damaged.
     pub async fn check(file: impl AsyncBufRead + Unpin, limits: &Limits) -> Result<Self> {
-        let (mut reader, head) = file::Reader::open(file, limits).await?;
+        let (mut reader, head) = reader::Reader::open(file, limits).await?;
         let mut transfer = head.transfer();
         while let Some(batch) = reader.next_batch(&head).await? {
             transfer.messages += batch.messages();

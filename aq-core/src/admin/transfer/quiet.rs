@@ -20,7 +20,7 @@ impl QueueSettings {
         Self { enqueue_enabled, dequeue_enabled, ..self.clone() }
     }
 
-    fn switches(&self) -> (bool, bool) {
+    pub(super) fn switches(&self) -> (bool, bool) {
         (self.enqueue_enabled, self.dequeue_enabled)
     }
 }
@@ -30,12 +30,13 @@ impl Catalog {
         self.queues.iter().filter(|queue| queue.settings.switches() != (false, false))
     }
 
-    /// Nothing once one of those queues has been started again.
+    /// Without the queues that have been started again.
     pub(super) fn switches_before_the_stop(&self) -> Result<Switches> {
         let stored = self.find_definition(STOPPED, STOPPED);
-        let before: Switches = stored.map(DefinitionRecord::parse).transpose()?.unwrap_or_default();
-        let is_outdated = self.running_queues().any(|queue| before.contains_key(&queue.id));
-        Ok(if is_outdated { Switches::new() } else { before })
+        let mut before: Switches =
+            stored.map(DefinitionRecord::parse).transpose()?.unwrap_or_default();
+        self.running_queues().for_each(|queue| _ = before.remove(&queue.id));
+        Ok(before)
     }
 
     pub(super) fn check_stopped(&self) -> Result<()> {

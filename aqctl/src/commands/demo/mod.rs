@@ -12,9 +12,9 @@ use clap::Args;
 
 use super::App;
 use super::serve_http::HttpServer;
-use crate::diagnostics;
 use crate::exit::{Exit, Outcome};
 use crate::record::Record;
+use crate::{diagnostics, signals};
 
 #[derive(Args)]
 pub(crate) struct Demo {
@@ -33,12 +33,17 @@ impl Demo {
             folder.map_err(|error| Exit::failed(format!("cannot make a folder: {error}")))?;
         let urls = ["shop.db", "warehouse.db"].map(|name| url_of(&folder.path().join(name)));
         let (shop, warehouse) = (aq::connect(&urls[0]).await?, aq::connect(&urls[1]).await?);
-        let outcome = app.stop.run_until_cancelled(self.show(app, &shop, &warehouse, &urls)).await;
+        let outcome = tokio::select! {
+            biased;
+            () = app.stop.cancelled() => Ok(()),
+            () = signals::hangup() => Ok(()),
+            outcome = self.show(app, &shop, &warehouse, &urls) => outcome,
+        };
         tokio::join!(shop.close(), warehouse.close());
         folder
             .close()
             .map_err(|error| Exit::failed(format!("cannot remove its folder: {error}")))?;
-        outcome.unwrap_or(Ok(()))
+        outcome
     }
 
     async fn show(&self, app: &App, shop: &Aq, warehouse: &Aq, urls: &[String; 2]) -> Outcome {
