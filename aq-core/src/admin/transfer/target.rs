@@ -43,17 +43,13 @@ impl Head {
         if self.stage_in(catalog)? != Stage::New {
             return Ok(Vec::new());
         }
-        if let Some(queue) = catalog.queues.iter().find(|queue| {
-            !queue.settings.is_exception
-                && self.queues.iter().any(|own| own.name.eq_ignore_ascii_case(&queue.name))
-        }) {
+        let queues = self.queues.iter().filter_map(|queue| catalog.find_queue(&queue.name));
+        // Rather a queue that people know than the exception queue that came with it.
+        if let Some(queue) = queues.min_by_key(|queue| queue.settings.is_exception) {
             return Err(taken("queue", &queue.name));
         }
-        for table in self.tables.iter().filter(|table| catalog.find_table(&table.name).is_some()) {
-            Err(taken("queue table", &table.name))?;
-        }
-        for queue in self.queues.iter().filter(|queue| catalog.find_queue(&queue.name).is_some()) {
-            Err(taken("queue", &queue.name))?;
+        if let Some(table) = self.tables.iter().find_map(|table| catalog.find_table(&table.name)) {
+            return Err(taken("queue table", &table.name));
         }
         self.definitions_for(catalog)?;
         self.marking(catalog, false)
