@@ -40,7 +40,7 @@ function decoded(part) {
 
 const missingPage = () => empty("No such page", link("#/", "Back to the overview"));
 
-/** @param {Session} session @param {ReturnType<typeof shell>} frame */
+/** @param {Session} session @param {{show: (section: string, page: Child) => void}} frame */
 function visit(session, frame) {
   leave();
   const [address, search] = location.hash.replace(/^#\/?/, "").split("?");

@@ -5,7 +5,6 @@ mod api;
 mod console;
 mod error;
 mod exchange;
-mod metrics;
 mod openapi;
 mod route;
 mod serve;

@@ -43,6 +43,7 @@ macro_rules! named {
 named! {
     Kind(aq_core::BodyKind): ["json", "xml", "text", "bytes", "map", "stream", "object", "empty"];
     State(aq_core::State): ["ready", "waiting", "in_flight", "processed", "dead"];
+    Reason(aq_core::DeadReason): ["max_retries_exceeded", "expired", "rejected"];
     Mode(aq_core::DeliveryModes): ["both", "persistent", "buffered"];
     Order(aq_core::SortOrder): ["priority", "arrival", "commit_time", "priority_commit_time"];
     Direction(aq_core::Direction): ["both", "enqueue", "dequeue"];

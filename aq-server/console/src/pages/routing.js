@@ -17,7 +17,7 @@ const KINDS = /** @type {const} */ ([
 
 /** Each leaf gets a row, and each other node stands midway between its children. @param {RouteNode} root */
 function picture(root) {
-  /** @type {Child[]} */
+  /** @type {[Child[], Child[]]} */
   const [boxes, lines] = [[], []];
   let [rows, width] = [0, 0];
   /** @param {RouteNode} node @param {number} x @returns {number} */

@@ -9,6 +9,7 @@ const TOAST_SECONDS = 6;
 /** @param {string} title @param {string} style @param {Child[]} content */
 export function openDialog(title, style, ...content) {
   const close = () => dialog.close();
+  /** @type {HTMLDialogElement} */
   const dialog = h("dialog", { class: style, "aria-label": title, onclose: () => dialog.remove() },
     h("header", {}, h("h2", {}, title), h("button", { class: "quiet", "aria-label": "Close", onclick: close }, icon("close"))),
     content);

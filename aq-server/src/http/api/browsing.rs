@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::filters::{filtered, with_filters};
+use super::filters::{by_cause, with_causes};
 use super::message::StoredMessage;
 use crate::http::error::Answer;
 use crate::http::exchange::{Json, Query};
@@ -28,7 +28,7 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-with_filters! {
+with_causes! {
     struct Browsing {
         /// By default, those that are ready or in flight.
         state: Option<State>,
@@ -58,7 +58,7 @@ async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>>
     let count = within("count", asked.count.unwrap_or(50), 1..=LONGEST_PAGE)?;
     let time = asked.time_limit.map_or(USUAL_SEARCH, |time| time.0);
     let time = within("time_limit", time, Duration::ZERO..=LONGEST_SEARCH)?;
-    let browser = filtered!(call.queue().browse().states(asked.state.map(|state| state.0)), asked);
+    let browser = by_cause!(call.queue().browse().states(asked.state.map(|state| state.0)), asked);
     let mut browser = with_options!(browser, { transform: &asked.transform });
 
     let (mut page, mut bytes) = (Page::default(), 0);
@@ -79,7 +79,7 @@ async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>>
     Ok(Json(page))
 }
 
-with_filters! {
+with_causes! {
     struct Purging {
         /// Deletes dead letters instead.
         #[serde(default)]
@@ -93,11 +93,11 @@ struct Purged {
 }
 
 async fn purge(call: Call, Query(asked): Query<Purging>) -> Answer<Json<Purged>> {
-    let purge = filtered!(call.admin().purge(call.name("queue")), asked);
+    let purge = by_cause!(call.admin().purge(call.name("queue")), asked);
     Ok(Json(Purged { purged: with_flags!(purge, { dead: asked.dead }).await? }))
 }
 
-with_filters! {
+with_causes! {
     struct Redriving {}
 }
 
@@ -108,7 +108,7 @@ struct Redriven {
 
 async fn redrive(call: Call, Query(asked): Query<Redriving>) -> Answer<Json<Redriven>> {
     Ok(Json(Redriven {
-        redriven: filtered!(call.admin().redrive(call.name("queue")), asked).await?,
+        redriven: by_cause!(call.admin().redrive(call.name("queue")), asked).await?,
     }))
 }
 

@@ -1,5 +1,17 @@
 //! The query parameters that choose among messages.
 
+use crate::http::error::{Answer, Problem};
+
+/// A blank condition chooses everything, and most often comes from a variable that is not set.
+pub(super) fn not_blank(condition: Option<&str>) -> Answer<Option<&str>> {
+    match condition {
+        Some(text) if text.trim().is_empty() => {
+            Err(Problem::invalid("where is blank; leave it out"))
+        }
+        condition => Ok(condition),
+    }
+}
+
 /// Declares a query with the filters after its own fields.
 macro_rules! with_filters {
     (struct $name:ident { $($fields:tt)* }) => {
@@ -25,7 +37,7 @@ macro_rules! with_filters {
 macro_rules! filtered {
     ($call:expr, $query:expr) => {
         $crate::http::values::with_options!($call.consumer($query.consumer.as_deref()), {
-            condition: &$query.r#where,
+            condition: super::filters::not_blank($query.r#where.as_deref())?,
             correlation: &$query.correlation,
             id: $query.id.map(|id| id.0),
             modes: $query.mode.map(|mode| mode.0),
@@ -33,4 +45,43 @@ macro_rules! filtered {
     };
 }
 
-pub(super) use {filtered, with_filters};
+/// As `with_filters`, and with those that choose among dead letters.
+macro_rules! with_causes {
+    (struct $name:ident { $($fields:tt)* }) => {
+        super::filters::with_filters! {
+            struct $name {
+                $($fields)*
+                /// Only dead letters that were sent to this queue.
+                original_queue: Option<String>,
+                /// Only dead letters that died for this reason.
+                dead_reason: Option<$crate::http::values::Reason>,
+                /// Only messages whose last error is exactly this.
+                last_error: Option<String>,
+                /// Only messages that have no last error.
+                #[serde(default)]
+                no_last_error: bool,
+            }
+        }
+    };
+}
+
+/// Narrows a browse, purge or redrive by such a query.
+macro_rules! by_cause {
+    ($call:expr, $query:expr) => {{
+        let last_error = match ($query.last_error.as_deref(), $query.no_last_error) {
+            (Some(_), true) => {
+                let cause = "give either last_error or no_last_error";
+                return Err($crate::http::error::Problem::invalid(cause));
+            }
+            (None, false) => None,
+            (error, _) => Some(error),
+        };
+        $crate::http::values::with_options!(super::filters::filtered!($call, $query), {
+            original_queue: &$query.original_queue,
+            dead_reason: $query.dead_reason.map(|reason| reason.0),
+            last_error: last_error,
+        })
+    }};
+}
+
+pub(super) use {by_cause, filtered, with_causes, with_filters};

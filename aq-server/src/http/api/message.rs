@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::http::values::{Id, Kind, Seconds, State, Time};
+use crate::http::values::{Id, Kind, Reason, Seconds, State, Time};
 
 /// What the sender gave.
 #[derive(Serialize, JsonSchema)]
@@ -53,7 +53,7 @@ pub(super) struct StoredMessage {
     dequeued_at: Option<Time>,
     dequeued_by: Option<String>,
     last_error: Option<String>,
-    dead_reason: Option<&'static str>,
+    dead_reason: Option<Reason>,
     original_queue: Option<String>,
 }
 
@@ -98,7 +98,7 @@ impl StoredMessage {
             dequeued_at: received.dequeued_at().map(Time),
             dequeued_by: owned(received.dequeued_by()),
             last_error: owned(received.last_error()),
-            dead_reason: dead.map(|dead| dead.reason.as_str()),
+            dead_reason: dead.map(|dead| Reason(dead.reason)),
             original_queue: dead.map(|dead| dead.original_queue.clone()),
         }
     }

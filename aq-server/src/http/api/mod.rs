@@ -1,10 +1,13 @@
 //! The routes. Each module lists its own, beside what they do.
 
 mod browsing;
+mod diagnosis;
 mod filters;
 mod incoming;
 mod links;
 mod message;
+mod metrics;
+mod monitoring;
 mod notifications;
 mod propagation;
 mod queue_forms;
@@ -33,6 +36,9 @@ pub(super) fn routes() -> Routes {
         propagation::add,
         notifications::add,
         users::add,
+        monitoring::add,
+        diagnosis::add,
+        metrics::add,
         service::add,
     ] {
         add(&mut routes);

@@ -87,6 +87,6 @@ impl From<&Stats> for Counts {
 }
 
 /// Whether it was made along with its table. Its messages count as their own queues' dead letters.
-pub(in crate::http) fn is_default_exception_queue(queue: &QueueInfo) -> bool {
+pub(super) fn is_default_exception_queue(queue: &QueueInfo) -> bool {
     queue.is_exception && queue.name == format!("AQ$_{}_E", queue.table.name)
 }

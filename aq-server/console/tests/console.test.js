@@ -1,0 +1,242 @@
+import assert from "node:assert/strict";
+import { hostname } from "node:os";
+import { PASSWORD, api, aqctl, background, follow, logIn, origin, press, reject, sees, send, walk } from "./support.js";
+
+const HTML = '<img src=x onerror="document.title=`owned`"><script>document.title="owned"</script>';
+const dialog = (page) => page.getByRole("dialog").last();
+const counts = (queue) => aqctl("queue", "show", queue)[0];
+
+walk("logging in and out", { user: null }, async (page) => {
+  await logIn(page, "boss", "wrong");
+  await sees(page.getByRole("alert"), "the password is wrong");
+  await logIn(page, "boss");
+  await sees(page, "No queues yet");
+  await page.reload();
+  await sees(page, "No queues yet");
+  assert.deepEqual(await page.context().storageState(), { cookies: [], origins: [] });
+  await press(page, "Log out");
+  await page.getByRole("heading", { name: "Log in" }).waitFor();
+  assert.equal(await page.evaluate(() => sessionStorage.length), 0);
+});
+
+walk("finding a dead letter and redriving it", {}, async (page) => {
+  await api("POST", "queues", { name: "payments" });
+  await send("payments", [{ order: 1 }, { order: 2 }, { order: 3 }, { order: 4 }]);
+  await reject("payments", "count=3", "the card was declined");
+  await reject("payments", "count=1", "no such account");
+  await page.reload();
+  await sees(page.getByRole("region", { name: "Findings" }), "payments");
+  await follow(page.getByRole("row", { name: "payments" }), "4");
+
+  await follow(page.getByRole("listitem").filter({ hasText: "declined" }), "View");
+  await press(page, '{"order":2}');
+  assert.equal(await page.locator("main tbody tr").count(), 3);
+  await sees(dialog(page), "the card was declined");
+  await press(dialog(page), "Redrive");
+  await press(dialog(page), "Redrive");
+  await sees(page, "Sent 1 message back.");
+  assert.deepEqual(aqctl("dequeue", "payments").map(({ body, attempts }) => [body, attempts]), [[{ order: 2 }, 0]]);
+
+  await page.getByRole("link", { name: "Dead letters" }).click();
+  const declined = page.getByRole("listitem").filter({ hasText: "declined" });
+  await press(declined, "Purge");
+  await page.keyboard.press("Enter");
+  await page.getByRole("dialog").waitFor({ state: "detached" });
+  assert.equal(counts("payments").dead, 3, "Enter alone must cancel");
+  await press(declined, "Purge");
+  await press(dialog(page), "Delete");
+  await sees(page, "Deleted 2 dead letters.");
+  await press(page, "Redrive all");
+  await press(dialog(page), "Redrive");
+  await sees(page, "No dead letters");
+  assert.deepEqual(aqctl("dequeue", "payments", "--all").map(({ body }) => body), [{ order: 4 }]);
+});
+
+walk("HTML in a message stays text, and numbers stay exact", {}, async (page, go) => {
+  await api("POST", "queues", { name: "markup", comment: HTML });
+  const properties = { [HTML]: HTML };
+  await api("POST", "queues/markup/batch", { messages: [
+    { type: "text", body: HTML, properties, correlation: HTML },
+    { body: { [HTML]: HTML }, properties },
+    { type: "xml", body: `<a b="1"><script>alert(1)</script><c><![CDATA[${HTML}]]></c></a>`, properties },
+  ] });
+  await reject("markup", "count=3", HTML);
+  await api("POST", "queues/markup/messages?properties=%7B%22id%22:9007199254740993%7D", '{"2": 12345678901234567890.10, "1": []}');
+  const hasNoMarkup = async () => assert.equal(await page.locator("body script, body img[onerror]").count(), 0);
+
+  await go("queues/markup/dead");
+  await sees(page.getByRole("listitem"), HTML);
+  await hasNoMarkup();
+  await follow(page, "View");
+  const json = `{\n  ${JSON.stringify(HTML)}: ${JSON.stringify(HTML)}\n}`;
+  const xml = `<a b="1">\n  <script>alert(1)</script>\n  <c><![CDATA[${HTML}]]></c>\n</a>`;
+  for (const [index, shown] of [HTML, json, xml].entries()) {
+    await page.locator("tbody button").nth(index).click();
+    assert.equal(await dialog(page).getByLabel("Body").textContent(), shown);
+    assert.deepEqual(await dialog(page).getByRole("cell").allTextContents(), [HTML, JSON.stringify(HTML)]);
+    await hasNoMarkup();
+    await page.keyboard.press("Escape");
+  }
+  await go("queues/markup/messages");
+  await page.getByRole("button", { name: "12345678901234567890.10" }).click();
+  assert.equal(await dialog(page).getByLabel("Body").textContent(), '{\n  "2": 12345678901234567890.10,\n  "1": []\n}');
+  await sees(dialog(page), "9007199254740993");
+  assert.equal(await page.title(), "markup · AQ");
+});
+
+walk("the counts are aqctl's, and a live consumer is named", {}, async (page, go) => {
+  await api("POST", "queues", { name: "orders", multi_consumer: true });
+  await api("POST", "queues/orders/subscribers", { name: "billing" });
+  await api("POST", "queues/orders/subscribers", { name: "idle", rule: "priority = 9" });
+  await send("orders", Array.from({ length: 60 }, (_, n) => ({ n })));
+  await api("POST", "queues/orders/messages?delay=9000", "{}");
+  await reject("orders", "consumer=billing&count=2", "no");
+  await api("POST", "queues/orders/dequeue?consumer=billing&count=3&lease_time=3600");
+  const { ready, in_flight, waiting, dead } = counts("orders");
+  const expected = [ready, in_flight, waiting, dead].map(String);
+  assert.deepEqual(expected, ["55", "3", "1", "2"]);
+  async function cells(name, first) {
+    await page.getByRole("row", { name }).first().waitFor();
+    return (await page.getByRole("row", { name }).first().getByRole("cell").allTextContents()).slice(first, first + 4);
+  }
+
+  await page.reload();
+  await page.getByRole("searchbox").waitFor();
+  await page.keyboard.press("/");
+  await page.keyboard.type("ORD");
+  assert.deepEqual(await cells("orders", 1), expected);
+  assert.equal(await page.locator("tbody tr").count(), 1);
+  await follow(page, "orders");
+  assert.deepEqual(await cells("Every message", 2), expected);
+  assert.deepEqual((await page.locator(".tiles dd").allTextContents()).slice(0, 4), expected);
+
+  const consumer = background("consume", "orders", "--consumer", "idle", "--", "/bin/true");
+  await sees(page.getByRole("row", { name: `idle ${hostname()}` }), String(consumer.pid)).finally(() => consumer.kill("SIGKILL"));
+
+  await go("queues/orders/messages");
+  await press(page, "Next");
+  await sees(page, "26–50");
+  await page.getByLabel("Condition").fill("tab.user_data.n = ");
+  await page.keyboard.press("Enter");
+  await page.getByRole("alert").waitFor();
+  await page.getByLabel("Condition").fill("tab.user_data.n = 41");
+  await page.keyboard.press("Enter");
+  await sees(page, '{"n":41}');
+  assert.equal(await page.locator("tbody tr").count(), 1);
+});
+
+walk("stopping, starting, sending and purging", {}, async (page, go) => {
+  await api("POST", "queues", { name: "jobs" });
+  await go("queues/jobs");
+  await press(page, "Stop");
+  await press(dialog(page), "Stop");
+  await sees(page, "Stopped jobs.");
+  async function sendOne() {
+    await press(page, "Send a message");
+    await dialog(page).getByLabel("Body").fill('{"n": 1}');
+    await dialog(page).getByLabel("Priority").fill("-2");
+    await page.keyboard.press("Control+Enter");
+  }
+  await sendOne();
+  await sees(dialog(page).getByRole("alert"), "stopped");
+  await press(dialog(page), "Cancel");
+  await press(page, "Start");
+  await press(dialog(page), "Start");
+  await sees(page, "Started jobs.");
+  await sendOne();
+  await sees(page, "Sent message");
+  assert.deepEqual(aqctl("browse", "jobs").map(({ body, priority }) => [body, priority]), [[{ n: 1 }, -2]]);
+  await press(page, "Purge");
+  await press(dialog(page), "Delete all messages");
+  await sees(page, "Deleted 1 message.");
+  await go("queues/nothing");
+  await sees(page.getByRole("alert"), "does not exist");
+});
+
+walk("following a route, and trying its rule and its transformation", {}, async (page) => {
+  await api("POST", "queues", { name: "sales", multi_consumer: true });
+  aqctl("transform", "create", "halve", "--set", "price=source.user_data.price * 0.5");
+  aqctl("link", "add", "paris", "sqlite:missing/paris.db");
+  await api("POST", "queues/sales/subscribers", { name: "europe", rule: "tab.user_data.price > 10", transform: "halve", forward_to: "inbox@paris" });
+  await api("PUT", "notifications/alarm", { queue: "sales", event: "dead_letter", email: "ops@example.com" });
+  await send("sales", [{ price: 23 }]);
+
+  await follow(page, "Notifications");
+  await sees(page.getByRole("row", { name: "alarm" }), "Unattended");
+  await follow(page, "Propagation");
+  await sees(page.getByRole("row", { name: "inbox@paris" }), "Failing");
+  await press(page.getByRole("region", { name: "Links" }), "Disable");
+  await press(dialog(page), "Disable");
+  await sees(page.getByRole("row", { name: "inbox@paris" }), "Disabled");
+
+  await follow(page, "Routing");
+  const route = page.getByRole("group", { name: "Routes from sales" });
+  await route.waitFor();
+  assert.deepEqual(await route.locator("strong").allTextContents(), ["sales", "europe", "halve", "paris", "inbox"]);
+  await route.getByRole("link", { name: "halve" }).click();
+  await sees(page.getByLabel("Body"), "23");
+  await page.getByLabel("Transformation", { exact: true }).selectOption("halve");
+  await press(page, "Try");
+  const result = page.getByRole("region", { name: "Result" });
+  await sees(result, "11.5");
+  await press(page, "Rule");
+  await page.getByLabel("Rule").fill("tab.user_data.price > 100");
+  await press(page, "Try");
+  await sees(result, "It does not match");
+  await press(page, "Typed in");
+  await page.getByLabel("Body").fill('{"price": 100.00000000000000000001}');
+  await press(page, "Try");
+  await sees(result, "It matches");
+});
+
+walk("a user sees only its own queues, until its login ends", { user: null }, async (page) => {
+  await api("POST", "queues", { name: "own" });
+  await api("POST", "queues", { name: "foreign" });
+  await api("POST", "users", { name: "ann", password: PASSWORD });
+  await api("POST", "users/ann/grant", { privilege: "dequeue", queue: "own" });
+  // The server follows changes to the users within a second.
+  await new Promise((resolve) => setTimeout(resolve, 1100));
+  await logIn(page, "ann");
+  await sees(page.getByRole("table"), "own");
+  assert.equal(await page.locator("tbody tr").count(), 1);
+  await follow(page, "own");
+  await sees(page, "Nobody is consuming");
+  assert.equal(await page.getByRole("button", { name: "Purge" }).or(page.getByRole("link", { name: "Propagation" })).count(), 0);
+  await api("DELETE", "users/ann");
+  await sees(page, "Log in again");
+});
+
+walk("every page fits a phone, and a lost server is reported", { viewport: { width: 360, height: 740 }, colorScheme: "dark" }, async (page, go) => {
+  const name = `long_${"x".repeat(110)}`;
+  await api("POST", "queues", { name, multi_consumer: true });
+  await api("POST", `queues/${name}/subscribers`, { name });
+  await send(name, ["y".repeat(500)]);
+  for (const address of [`queues/${name}`, `queues/${name}/messages`, `queues/${name}/dead`, "", "routing", "propagation", "notifications", "try"]) {
+    await go(address);
+    await page.reload();
+    await page.waitForFunction(() => document.querySelector("h1") && !document.querySelector(".loading"));
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, address);
+  }
+  const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+  assert.equal(await background(), "rgb(14, 17, 23)");
+  await press(page, "Switch between light and dark");
+  assert.equal(await background(), "rgb(245, 246, 249)");
+
+  await page.route(`${origin}/api/**`, (route) => route.abort());
+  await go("notifications");
+  await sees(page.getByRole("alert"), "cannot be reached");
+  await page.unrouteAll();
+  await page.getByRole("alert").waitFor({ state: "detached" });
+});
+
+walk("a plot is read with the keyboard", {}, async (page, go) => {
+  await api("POST", "queues", { name: "plotted" });
+  const point = (minute, ready) => ({ at: `2030-01-31T08:0${minute}:00Z`, ready, waiting: 0, dead: 0, enqueue_rate: null, dequeue_rate: 1 });
+  await page.route(`${origin}/api/queues/plotted/history*`, (route) => route.fulfill({ json: [point(0, 0), point(1, 4000), point(4, 1000)] }));
+  await go("queues/plotted");
+  const plot = page.getByRole("region", { name: "Backlog" });
+  await sees(plot, "Ready1,000");
+  assert.equal(await plot.locator(".info polyline").getAttribute("points"), "0,100 25,0 100,75");
+  await plot.getByRole("img", { name: "Backlog over time" }).press("ArrowLeft");
+  await sees(plot, "Ready4,000");
+});

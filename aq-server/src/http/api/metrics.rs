@@ -1,0 +1,126 @@
+//! Prometheus's text format. Every figure is read from the database, so all servers give the same.
+
+use std::fmt::{Display, Write};
+
+use aq_core::monitoring::QueueOverview;
+use aq_core::notify::RegistrationInfo;
+use aq_core::{PropagationStatus, Stats};
+
+use super::monitoring::visible_overview;
+use crate::http::error::Answer;
+use crate::http::exchange::Text;
+use crate::http::route::{Call, Routes, routes};
+
+pub(super) fn add(routes: &mut Routes) {
+    routes!(routes, {
+        GET "/metrics" Login metrics "Give Prometheus the figures of the queues on which the caller has a privilege";
+    });
+}
+
+#[derive(Default)]
+struct Exposition(String);
+
+impl Exposition {
+    /// Each sample comes with its labels.
+    fn family<V: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (String, V)>,
+    ) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        writeln!(self.0, "# HELP aq_{name} {help}\n# TYPE aq_{name} {kind}").ok();
+        for (labels, value) in samples {
+            writeln!(self.0, "aq_{name}{{{labels}}} {value}").ok();
+        }
+    }
+
+    fn counts(&mut self, of: &str, all: &[(String, &Stats)]) {
+        let by_state = all.iter().flat_map(|(labels, stats)| {
+            let Stats { ready, waiting, in_flight, processed, dead, .. } = stats;
+            let states = ["ready", "waiting", "in_flight", "processed", "dead"].into_iter();
+            let counts = states.zip([ready, waiting, in_flight, processed, dead]);
+            counts.map(move |(state, count)| (format!("{labels},state=\"{state}\""), count))
+        });
+        self.family(&format!("{of}_messages"), "Messages in each state.", by_state);
+        let age = |stats: &&Stats| stats.oldest_ready_age.unwrap_or_default().as_secs_f64();
+        let name = format!("{of}_oldest_ready_age_seconds");
+        self.family(&name, "The age of the oldest ready message, or 0.", each(all, age));
+        self.family(
+            &format!("{of}_enqueued_total"),
+            "Messages stored.",
+            each(all, |it| it.enqueued),
+        );
+        self.family(
+            &format!("{of}_dequeued_total"),
+            "Copies consumed.",
+            each(all, |it| it.dequeued),
+        );
+    }
+
+    fn queues(&mut self, queues: &[QueueOverview]) {
+        let queues = labelled(queues, |queue| label("queue", &queue.info.name));
+        self.counts("queue", &Vec::from_iter(each(&queues, |queue| &queue.stats.total)));
+        let live = each(&queues, |queue| queue.live_consumers);
+        self.family("queue_live_consumers", "Streams, workers and calls that are consuming.", live);
+        let enqueue = each(&queues, |queue| u8::from(queue.info.enqueue_enabled));
+        self.family("queue_enqueue_enabled", "Whether the queue takes messages.", enqueue);
+        let dequeue = each(&queues, |queue| u8::from(queue.info.dequeue_enabled));
+        self.family("queue_dequeue_enabled", "Whether the queue gives messages.", dequeue);
+        let subscribers = queues.iter().flat_map(|(labels, queue)| {
+            let own = queue.stats.consumers.iter();
+            own.map(move |(name, stats)| (format!("{labels},{}", label("subscriber", name)), stats))
+        });
+        self.counts("subscriber", &Vec::from_iter(subscribers));
+    }
+
+    fn runners(&mut self, routes: &[PropagationStatus], registrations: &[RegistrationInfo]) {
+        let routes = labelled(routes, |it| {
+            format!("{},{}", label("queue", &it.queue), label("subscriber", &it.subscriber))
+        });
+        let states =
+            routes.iter().map(|(labels, it)| (format!("{labels},state=\"{}\"", it.state), 1));
+        self.family("propagation_state", "The state of a remote subscriber.", states);
+        let failures = "Tries that have failed since the last success.";
+        self.family("propagation_failures", failures, each(&routes, |it| it.failures));
+        let registrations = labelled(registrations, |it| label("registration", &it.name));
+        self.family(
+            "notification_sent_total",
+            "Notifications sent.",
+            each(&registrations, |it| it.sent),
+        );
+        self.family("notification_failures", failures, each(&registrations, |it| it.failures));
+    }
+}
+
+fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+fn labelled<T>(items: &[T], labels: impl Fn(&T) -> String) -> Vec<(String, &T)> {
+    items.iter().map(|item| (labels(item), item)).collect()
+}
+
+fn each<'a, T, V>(
+    all: &'a [(String, T)],
+    value: impl Fn(&'a T) -> V,
+) -> impl Iterator<Item = (String, V)> {
+    all.iter().map(move |(labels, item)| (labels.clone(), value(item)))
+}
+
+async fn metrics(call: Call, (): ()) -> Answer<Text> {
+    let (queues, mut text) = (visible_overview(&call).await?.queues, Exposition::default());
+    text.family(
+        "build_info",
+        "The server's version.",
+        [(label("version", env!("CARGO_PKG_VERSION")), 1)],
+    );
+    text.queues(&queues);
+    if call.rights().await?.manages() {
+        let admin = call.admin();
+        let (routes, registrations) =
+            tokio::try_join!(admin.propagations(), admin.registrations())?;
+        text.runners(&routes, &registrations);
+    }
+    Ok(Text(text.0))
+}

@@ -1,0 +1,149 @@
+//! A server process, and a client plain enough to send exactly what a test says.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use crate::harness::{Db, Running, lines};
+
+pub(crate) const PASSWORD: &str = "pass:wörd";
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// The server runs for as long as the process is kept.
+pub(crate) fn serve(db: &Db, options: &str) -> (Running, Client) {
+    let mut process =
+        db.spawn(&format!("serve --http 0 --no-propagation --no-notifications {options}"));
+    let line = process.next_line();
+    let (_, address) =
+        line.strip_prefix("http listening on http").unwrap().split_once("://").unwrap();
+    (process, Client::at(address))
+}
+
+pub(crate) fn add_user(db: &Db, name_and_options: &str, grants: &[&str]) {
+    lines(db.feed(&format!("user add {name_and_options}"), PASSWORD));
+    grants.iter().for_each(|grant| drop(db.ok(&format!("user grant {grant}"))));
+}
+
+#[track_caller]
+pub(crate) fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        match look() {
+            Some(found) => return found,
+            None => assert!(started.elapsed() < PATIENCE, "it never happened"),
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// One field of each item of a JSON array.
+#[track_caller]
+pub(crate) fn column(items: &Value, field: &str) -> Value {
+    items.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
+pub(crate) fn receipts(deliveries: &Value) -> Value {
+    json!({"receipts": column(deliveries, "receipt")})
+}
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub(crate) address: String,
+    headers: Vec<(&'static str, String)>,
+}
+
+impl Client {
+    pub(crate) fn at(address: &str) -> Self {
+        Self { address: address.to_owned(), headers: vec![("host", address.to_owned())] }
+    }
+
+    pub(crate) fn with(&self, name: &'static str, value: &str) -> Self {
+        let mut client = self.clone();
+        client.headers.retain(|(known, _)| *known != name);
+        client.headers.push((name, value.to_owned()));
+        client
+    }
+
+    pub(crate) fn logged_in(&self, user: &str, password: &str) -> Self {
+        let login = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
+        self.with("authorization", &format!("Basic {login}"))
+    }
+
+    pub(crate) fn user(&self, user: &str) -> Self {
+        self.logged_in(user, PASSWORD)
+    }
+
+    pub(crate) fn connect(&self) -> TcpStream {
+        let socket = TcpStream::connect(&self.address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket
+    }
+
+    /// Sends `METHOD /path`, and leaves the answer unread.
+    pub(crate) fn start(&self, line: &str, body: impl AsRef<[u8]>) -> TcpStream {
+        let mut head = format!("{line} HTTP/1.1\r\nconnection: close\r\n");
+        if !self
+            .headers
+            .iter()
+            .any(|(name, _)| matches!(*name, "content-length" | "transfer-encoding"))
+        {
+            head += &format!("content-length: {}\r\n", body.as_ref().len());
+        }
+        head.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+        let mut socket = self.connect();
+        socket.write_all(&[head.as_bytes(), b"\r\n", body.as_ref()].concat()).unwrap();
+        socket
+    }
+
+    pub(crate) fn send(&self, line: &str, body: impl AsRef<[u8]>) -> Reply {
+        Reply::read(self.start(line, body))
+    }
+
+    pub(crate) fn call(&self, line: &str) -> Reply {
+        self.send(line, "")
+    }
+
+    pub(crate) fn json(&self, line: &str, body: Value) -> Reply {
+        self.send(line, body.to_string())
+    }
+}
+
+#[derive(Debug)]
+#[must_use]
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    head: String,
+    pub(crate) text: String,
+}
+
+impl Reply {
+    pub(crate) fn read(mut socket: TcpStream) -> Self {
+        let mut all = String::new();
+        socket.read_to_string(&mut all).unwrap();
+        let (head, text) = all.split_once("\r\n\r\n").unwrap();
+        Self { status: head[9..12].parse().unwrap(), head: head.to_owned(), text: text.to_owned() }
+    }
+
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
+    /// The JSON of an answer that must be a success.
+    #[track_caller]
+    pub(crate) fn ok(&self) -> Value {
+        assert!(matches!(self.status, 200..300), "{self:?}");
+        if self.text.is_empty() { Value::Null } else { serde_json::from_str(&self.text).unwrap() }
+    }
+
+    #[track_caller]
+    pub(crate) fn fails(&self, status: u16, kind: &str, cause: &str) -> Value {
+        assert_eq!(self.status, status, "{self:?}");
+        let problem: Value = serde_json::from_str(&self.text).unwrap();
+        assert_eq!(problem["kind"], kind, "{self:?}");
+        assert!(problem["cause"].as_str().unwrap().contains(cause), "{self:?}");
+        problem
+    }
+}

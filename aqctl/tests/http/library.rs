@@ -1,0 +1,96 @@
+//! What an application does with the router, and a gateway with detached leases.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use aq::server::http::HttpApi;
+use aq::{ErrorKind, Verdict, Wait};
+use axum::extract::ConnectInfo;
+use axum::{Extension, Router};
+use futures::FutureExt;
+use tokio::runtime::Runtime;
+use tokio_util::sync::CancellationToken;
+
+use crate::client::Client;
+use crate::harness::Db;
+
+on_both_databases!(a_detached_lease_that_nobody_hears_of_costs_no_attempt);
+
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    Runtime::new().unwrap().block_on(work)
+}
+
+/// The URL for a process that is not in the test's folder.
+pub(crate) fn full_url(db: &Db) -> String {
+    let file = db.url.strip_prefix("sqlite:").map(|file| db.path(file));
+    file.map_or(db.url.clone(), |path| format!("sqlite:{}", path.display()))
+}
+
+fn a_detached_lease_that_nobody_hears_of_costs_no_attempt(db: &Db) {
+    block_on(drop_detached_leases(&full_url(db)));
+}
+
+#[test]
+fn a_detached_lease_works_in_memory() {
+    block_on(drop_detached_leases("memory:"));
+}
+
+async fn drop_detached_leases(url: &str) {
+    let (aq, hour) = (aq::connect(url).await.unwrap(), Duration::from_secs(3600));
+    aq.admin().create_queue("q").await.unwrap();
+    let queue = aq.queue("q");
+    queue.enqueue("one").await.unwrap();
+    let take =
+        async || queue.dequeue().wait(Wait::For(Duration::from_secs(180))).batch(1).await.unwrap();
+
+    drop(take().await.detach(hour));
+    take().await.detach(hour).now_or_never();
+    drop(take().await.detach(hour).await.unwrap());
+    assert_eq!(
+        take().await.detach(Duration::ZERO).await.unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+
+    let batch = take().await;
+    aq.admin().alter_queue(aq::QueueSpec::new("q").max_retries(7)).await.unwrap();
+    let (message, receipt) = batch.detach(hour).await.unwrap().into_receipts().remove(0);
+    assert_eq!(message.attempts(), 0);
+    let receipts = [receipt.to_string().parse().unwrap()];
+    assert_eq!(queue.extend(&receipts, hour).await.unwrap(), [true]);
+    assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [true]);
+    assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [false]);
+    aq.close().await;
+}
+
+#[test]
+fn the_router_works_under_a_prefix_and_trusts_only_a_known_local_peer() {
+    let (runtime, stop) = (Runtime::new().unwrap(), CancellationToken::new());
+    let aq = runtime.block_on(aq::connect("memory:")).unwrap();
+    runtime.block_on(aq.admin().create_queue("q")).unwrap();
+    let router = || HttpApi::new(&aq).shutdown_on(stop.clone()).into_router();
+    let from =
+        |peer: &str| router().layer(Extension(ConnectInfo(peer.parse::<SocketAddr>().unwrap())));
+    let app = Router::new()
+        .nest_service("/ops/aq", from("127.0.0.1:1"))
+        .nest("/{shop}/nested", from("[::ffff:127.0.0.1]:1"))
+        .nest("/remote", from("192.0.2.1:1"))
+        .nest("/unknown", router());
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let api = Client::at(&listener.local_addr().unwrap().to_string());
+    runtime.spawn(axum::serve(listener, app).into_future());
+
+    assert_eq!(api.call("GET /ops/aq").header("location"), Some("./aq/console/"));
+    assert_eq!(api.call("GET /ops/aq/").header("location"), Some("./console/"));
+    assert_eq!(api.call("GET /a/nested/console").header("location"), Some("./console/"));
+    for prefix in ["/ops/aq", "/a/nested"] {
+        assert_eq!(api.call(&format!("GET {prefix}/api/queues/q")).ok()["name"], "q");
+        assert!(api.call(&format!("GET {prefix}/console/")).text.contains(r#"src="main.js""#));
+    }
+    for prefix in ["/remote", "/unknown"] {
+        api.call(&format!("GET {prefix}/api/queues")).fails(401, "unauthenticated", "must log in");
+    }
+    assert_eq!(api.call("GET /remote/readyz").status, 200);
+    stop.cancel();
+    api.call("GET /remote/readyz").fails(503, "unavailable", "shutting down");
+    assert_eq!(api.call("GET /remote/healthz").status, 200);
+}
