@@ -20,7 +20,8 @@ pub(super) fn leftovers(picture: &Picture, mut staying: Keys) -> Vec<Subject> {
     }
     let goes = |(subject, _): &&(Subject, Settings)| {
         let is_kept = staying.contains(&subject.key()) || disabled.contains(&subject.key());
-        !is_kept && !(subject.kind == Kind::Queue && is_default_exception_queue(&subject.name))
+        let is_implied = subject.kind == Kind::Queue && is_default_exception_queue(&subject.name);
+        !is_kept && !is_implied
     };
     let mut all = Vec::from_iter(picture.0.values().filter(goes));
     all.sort_by_key(|(subject, its)| (subject.kind, its.get("exception") == true));
