@@ -159,7 +159,7 @@ walk("following a route, and trying its rule and its transformation", {}, async 
   aqctl("link", "add", "paris", "sqlite:missing/paris.db");
   await api("POST", "queues/sales/subscribers", { name: "europe", rule: "tab.user_data.price > 10", transform: "halve", forward_to: "inbox@paris" });
   await api("PUT", "notifications/alarm", { queue: "sales", event: "dead_letter", email: "ops@example.com" });
-  await send("sales", [{ price: 23 }]);
+  await api("POST", "queues/sales/batch", { messages: [{ body: { price: 23 }, properties: { items: { int: 3 } } }] });
 
   await follow(page, "Notifications");
   await sees(page.getByRole("row", { name: "alarm" }), "Unattended");
@@ -175,10 +175,12 @@ walk("following a route, and trying its rule and its transformation", {}, async 
   assert.deepEqual(await route.locator("strong").allTextContents(), ["sales", "europe", "halve", "paris", "inbox"]);
   await route.getByRole("link", { name: "halve" }).click();
   await sees(page.getByLabel("Body"), "23");
+  await api("POST", "queues/sales/purge");
   await page.getByLabel("Transformation", { exact: true }).selectOption("halve");
   await press(page, "Try");
   const result = page.getByRole("region", { name: "Result" });
   await sees(result, "11.5");
+  await sees(result.getByRole("row", { name: "items" }), "3int");
   await press(page, "Rule");
   await page.getByLabel("Rule").fill("tab.user_data.price > 100");
   await press(page, "Try");

@@ -45,7 +45,7 @@ after(async () => {
 });
 
 export async function api(method, path, json) {
-  const headers = { authorization: `Basic ${Buffer.from(`boss:${PASSWORD}`).toString("base64")}`, connection: "close" };
+  const headers = { authorization: `Basic ${Buffer.from(`boss:${PASSWORD}`).toString("base64")}`, "content-type": "application/json", connection: "close" };
   const body = typeof json === "object" ? JSON.stringify(json) : json;
   const response = await fetch(`${origin}/api/${path}`, { method, headers, body });
   const text = await response.text();

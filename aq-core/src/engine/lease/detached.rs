@@ -112,8 +112,12 @@ impl Engine {
             holding: Vec::new(),
             expects_nothing: false,
         };
-        let found = self.store.claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
+        let mut found = self.store.claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
         tx.commit().await?;
+        if found.copies.is_empty() {
+            // A store may put a release off until the commit, as the one in memory does.
+            found = self.store.claim(None, &queue.record, &claim).await?;
+        }
         Ok(found.copies.into_iter().map(|copy| copy.position.key).collect())
     }
 

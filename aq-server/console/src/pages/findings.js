@@ -24,8 +24,9 @@ const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("
 /** @param {Finding} finding */
 function describe(finding) {
   const href = placeOf(finding);
+  const place = [finding.queue, finding.consumer].filter(Boolean).join(" : ") || "Database";
   return notice(TONES[finding.severity],
-    [h("strong", {}, finding.problem), h("p", {}, withCode(finding.advice))],
+    [h("strong", { class: "place" }, place), withCode(finding.problem), h("p", {}, withCode(finding.advice))],
     href && h("a", { class: "button", href }, "Look"));
 }
 

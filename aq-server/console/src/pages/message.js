@@ -19,8 +19,8 @@ export function contentView(content) {
     row(h("h3", {}, "Body"), badge(content.type), content.type_name, content.body_encoding && muted("in Base64")),
     bodyView(content),
     properties.length > 0 && table([
-      { title: "Property", cell: ([name]) => name },
-      { title: "Value", style: "wide", cell: ([name, json]) => row(h("code", {}, json), types.has(name) && badge(types.get(name))) },
+      { title: "Property", style: "tight", cell: ([name]) => name },
+      { title: "Value", style: "widest", cell: ([name, json]) => row(h("code", {}, json), types.has(name) && badge(types.get(name))) },
     ], properties),
   ];
 }
@@ -40,8 +40,12 @@ export function headerFacts(content) {
   ];
 }
 
+/** For the page of trials, since a consumer may take it meanwhile. @type {Message | undefined} */
+export let lastOpened;
+
 /** @param {Session} session @param {Message} message */
 export function openMessage(session, message) {
+  lastOpened = message;
   const { id, queue, consumer, dead_reason, last_error } = message;
   const trouble = [dead_reason && h("strong", {}, words(dead_reason)), last_error && h("p", {}, last_error)];
   openDialog("Message", "drawer", h("div", { class: "stack" },

@@ -23,10 +23,10 @@ const columns = (session, hasConsumers) => [
   { title: "State", cell: (message) => stateBadge(message.state) },
   ...(hasConsumers ? [{ title: "Subscriber", style: "optional tight", cell: (/** @type {Message} */ message) => message.consumer }] : []),
   {
-    title: "Body", style: "wide clipped",
+    title: "Body", style: "clipped",
     cell: (message) => button(bodyText(message).slice(0, 200).trim() || "(empty)", () => openMessage(session, message), { style: "opener" }),
   },
-  { title: "Correlation", style: "optional", cell: (message) => message.correlation ?? muted("–") },
+  { title: "Correlation", style: "optional tight", cell: (message) => message.correlation ?? muted("–") },
   { title: "Priority", style: "number optional", cell: (message) => amount(message.priority) },
   { title: "Attempts", style: "number optional", cell: (message) => amount(message.attempts, "warn") },
 ];

@@ -36,7 +36,7 @@ function switchButton(queue, over, isEnabled) {
 /** @param {Schedule[]} schedules @returns {Column<Link>[]} */
 const linkColumns = (schedules) => [
   { title: "Link", style: "tight", cell: (it) => h("strong", {}, it.name) },
-  { title: "Address", style: "wide", cell: (it) => h("code", {}, it.address) },
+  { title: "Address", style: "widest", cell: (it) => h("code", {}, it.address) },
   {
     title: "Action", style: "number",
     cell: ({ name }) => switchButton(null, name, !schedules.some((it) => !it.enabled && !it.queue && it.link?.toLowerCase() === name.toLowerCase())),

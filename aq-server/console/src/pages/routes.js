@@ -57,7 +57,7 @@ export function trees({ queues, subscribers, links, transforms, routes }) {
       const href = steps && `#/try?${new URLSearchParams({ queue, transform })}`;
       children = [{ kind: "transform", name: transform, detail: steps?.join(" → ") || "Transformation", href, children }];
     }
-    const detail = subscriber.rule ?? subscriber.selector ?? "Every message";
+    const detail = subscriber.rule?.replaceAll("tab.user_data.", "") ?? subscriber.selector ?? "Every message";
     return { kind: "subscriber", name, detail, href: queueHref(queue, "messages", { consumer: name }), children };
   }
 

@@ -10,36 +10,48 @@ import { pageOf, pager } from "../ui/table.js";
 import { trees } from "./routes.js";
 
 const PAGE = 10;
-const [WIDTH, HEIGHT, STEP_X, STEP_Y] = [188, 52, 226, 64];
+const [HEIGHT, STEP_Y, GAP] = [52, 64, 40];
 const KINDS = /** @type {const} */ ([
   ["queue", "Queue"], ["subscriber", "Subscriber"], ["transform", "Transformation"], ["link", "Link"], ["remote", "Remote queue"],
 ]);
+
+/** The width of each column, guessed from the lengths of its texts. @param {RouteNode[]} column @returns {number[]} */
+function columnWidths(column) {
+  if (column.length === 0) return [];
+  /** @param {RouteNode} node */
+  const needed = ({ kind, name, detail }) => 62 + Math.max(name.length * 7.4, kind === "remote" ? 100 : detail.length * 6);
+  const widest = column.reduce((most, node) => Math.max(most, needed(node)), 0);
+  return [Math.round(Math.min(widest, 240)), ...columnWidths(column.flatMap(({ children }) => children))];
+}
 
 /** Each leaf gets a row, and each other node stands midway between its children. @param {RouteNode} root */
 function picture(root) {
   /** @type {[Child[], Child[]]} */
   const [boxes, lines] = [[], []];
   let [rows, width] = [0, 0];
-  /** @param {RouteNode} node @param {number} x @returns {number} */
-  function place({ kind, name, detail, href, tone, children }, x) {
+  const widths = columnWidths([root]);
+  /** @param {RouteNode} node @param {number} depth @param {number} x @returns {number} */
+  function place({ kind, name, detail, href, tone, children }, depth, x) {
+    const [from, to] = [x + widths[depth], x + widths[depth] + GAP - 2];
     const inReadingOrder = boxes.push(null) - 1;
-    const ys = children.map((child) => place(child, x + STEP_X));
+    const ys = children.map((child) => place(child, depth + 1, from + GAP));
     const y = ys.length ? (ys[0] + ys[ys.length - 1]) / 2 : rows++ * STEP_Y;
-    width = Math.max(width, x + WIDTH);
-    boxes[inReadingOrder] = h(href ? "a" : "div", { class: `node ${kind} ${tone ?? ""}`, href, title: `${name}\n${detail}`, "--x": `${x}px`, "--y": `${y}px` },
+    width = Math.max(width, from);
+    const frame = { "--x": `${x}px`, "--y": `${y}px`, "--width": `${widths[depth]}px`, "--height": `${HEIGHT}px` };
+    boxes[inReadingOrder] = h(href ? "a" : "div", { class: `node ${kind} ${tone ?? ""}`, href, title: `${name}\n${detail}`, ...frame },
       icon(kind), h("strong", {}, name), h("small", {}, detail));
-    const [from, to] = [x + WIDTH, x + STEP_X - 2];
     ys.forEach((childY, index) => {
-      const [start, end, bend] = [y + HEIGHT / 2, childY + HEIGHT / 2, (from + to) / 2 - 3];
-      const d = `M${from},${start}C${bend},${start} ${bend},${end} ${to - 7},${end}H${to}m-4,-4l4,4l-4,4`;
+      const [start, end, bend] = [y + HEIGHT / 2, childY + HEIGHT / 2, from + GAP / 2 - 3];
+      const turn = Math.sign(end - start) * Math.min(8, Math.abs(end - start) / 2);
+      const d = `M${from},${start}H${bend - 8}q8,0 8,${turn}V${end - turn}q0,${turn} 8,${turn}H${to}m-4,-4l4,4l-4,4`;
       lines.push(svg("path", { d, class: children[index].tone ?? tone }));
     });
     return y;
   }
-  place(root, 0);
+  place(root, 0, 0);
   const height = (rows - 1) * STEP_Y + HEIGHT;
   return h("div", { class: "scroller route", role: "group", "aria-label": `Routes from ${root.name}` },
-    h("div", { "--node-width": `${WIDTH}px`, "--node-height": `${HEIGHT}px` }, svg("svg", { width, height, "aria-hidden": "true" }, lines), boxes));
+    h("div", {}, svg("svg", { width, height, "aria-hidden": "true" }, lines), boxes));
 }
 
 /** @param {RouteNode} node @param {string} sought @returns {boolean} */

@@ -1,12 +1,13 @@
 // The message that a rule or a transformation is tried on: one from a queue, or one that is typed in.
 
 import { browse, get } from "../api.js";
+import { parseKeeping } from "../json.js";
 import { bodyText } from "../ui/code.js";
 import { fill, h } from "../ui/dom.js";
 import { field, input, segments, select, textArea } from "../ui/forms.js";
 import { live } from "../ui/live.js";
 import { card, empty } from "../ui/parts.js";
-import { contentView } from "./message.js";
+import { contentView, lastOpened } from "./message.js";
 
 /** Gives the text, to be sent as it is so that its numbers stay exact. @param {string} what @param {string} text */
 function checkedJson(what, text) {
@@ -18,13 +19,23 @@ function checkedJson(what, text) {
   return text;
 }
 
+/** The message as a request describes one. Its id would not do, since a consumer may take it. @param {Content} message */
+function describe(message) {
+  const { type, type_name, priority, correlation, message_type, reply_to, group, sender } = message;
+  const types = new Map(Object.entries(message.property_types ?? {}));
+  const properties = Object.entries(parseKeeping(message.properties, 1, () => true))
+    .map(([name, json]) => `${JSON.stringify(name)}:${types.has(name) ? `{"${types.get(name)}":${json}}` : json}`);
+  const headers = JSON.stringify({ type, type_name, priority, correlation, message_type, reply_to, group, sender });
+  return `{"body":${message.body},"properties":{${properties}},${headers.slice(1)}`;
+}
+
 function typedSample() {
   const type = select([["json", "JSON"], ["xml", "XML"], ["text", "Text"]]);
   const body = textArea(9, '{"region": "EU", "total": 120}');
   const properties = input({ class: "mono", value: "{}" });
   function json() {
     const content = type.value === "json" ? checkedJson("body", body.value) : JSON.stringify(body.value);
-    return `"message":{"type":"${type.value}","body":${content},"properties":${checkedJson("set of properties", properties.value || "{}")}}`;
+    return `{"type":"${type.value}","body":${content},"properties":${checkedJson("set of properties", properties.value || "{}")}}`;
   }
   return { json, content: [field("Type", type), field("Body", body), field("Properties", properties)] };
 }
@@ -41,6 +52,7 @@ function storedSample({ params, signal }) {
   async function load() {
     chosen = undefined;
     const id = queue.value === params.get("queue") ? params.get("id") : null;
+    if (lastOpened?.id === id) return [lastOpened];
     for (const state of queue.value ? [null, "dead"] : []) {
       const { messages } = await browse(queue.value, { id, state, count: 25 }, signal);
       if (messages.length) return [...new Map(messages.map((message) => [message.id, message])).values()];
@@ -60,12 +72,12 @@ function storedSample({ params, signal }) {
   const part = live(signal, null, load, draw);
   function json() {
     if (!chosen) throw new Error("Choose a message first, or type one in.");
-    return `"stored":${JSON.stringify({ queue: chosen.queue, id: chosen.id })}`;
+    return describe(chosen);
   }
   return { json, content: [field("Queue", queue), names, part.element] };
 }
 
-/** `json` gives the member of a request that names the message. @param {Visit} visit */
+/** `json` gives the message as JSON text. @param {Visit} visit */
 export function sampleCard(visit) {
   const [stored, typed] = [storedSample(visit), typedSample()];
   let sample = stored;

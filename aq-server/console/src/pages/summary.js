@@ -22,11 +22,14 @@ function ruleCell({ queue, rule, selector }) {
 /** @param {string} queue @returns {Column<SubscriberRow>[]} */
 const subscriberColumns = (queue) => [
   {
-    title: "Subscriber",
-    cell: ({ name, definition }) => row(
-      link(queueHref(queue, "messages", { consumer: name }), name),
-      definition?.transform && badge(definition.transform, "info"),
-      definition?.forward_to && badge(`→ ${definition.forward_to}`)),
+    title: "Subscriber", style: "wide",
+    cell: ({ name, definition }) => [
+      row(
+        link(queueHref(queue, "messages", { consumer: name }), name),
+        definition?.transform && badge(definition.transform, "info"),
+        definition?.forward_to && badge(`→ ${definition.forward_to}`)),
+      definition && h("small", { class: "on-phone" }, ruleCell(definition)),
+    ],
   },
   { title: "Rule", style: "wide optional", cell: ({ definition }) => (definition ? ruleCell(definition) : muted("Only messages that name it")) },
   { title: "Ready", style: "number", cell: (it) => amount(it.ready) },
@@ -38,13 +41,13 @@ const subscriberColumns = (queue) => [
 
 /** @type {Column<LiveConsumer>[]} */
 const CONSUMER_COLUMNS = [
-  { title: "Program", style: "wide", cell: (it) => row(h("strong", {}, it.program), it.labels.map((label) => badge(label)), it.role && muted(`as ${it.role}`)) },
+  { title: "Program", cell: (it) => row(h("strong", {}, it.program), it.labels.map((label) => badge(label)), it.role && muted(`as ${it.role}`)) },
   { title: "Subscriber", cell: (it) => it.consumer ?? muted("–") },
   { title: "Host", cell: (it) => it.host },
   { title: "Process", style: "number", cell: (it) => it.pid },
   { title: "Since", style: "number optional", cell: (it) => moment(it.since) },
   { title: "Instances", style: "number optional", cell: (it) => amount(it.instances) },
-  { title: "Holding", style: "number", cell: (it) => amount(it.held) },
+  { title: "Holding", style: "number optional", cell: (it) => amount(it.held) },
 ];
 
 /** @param {LiveConsumer[]} consumers */

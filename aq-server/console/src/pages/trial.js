@@ -10,7 +10,7 @@ import { contentView, headerFacts } from "./message.js";
 import { sampleCard } from "./sample.js";
 
 /** @param {string} what @param {object} fields @param {string} sample */
-const test = (what, fields, sample) => send("POST", `test/${what}`, { body: `{${sample},${JSON.stringify(fields).slice(1)}` });
+const test = (what, fields, sample) => send("POST", `test/${what}`, { body: `{"message":${sample},${JSON.stringify(fields).slice(1)}` });
 
 /** @param {"rule" | "selector"} language @param {string | null} text */
 function ruleTrial(language, text) {

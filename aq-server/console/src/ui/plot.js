@@ -29,10 +29,11 @@ export function plot(title, points, series, format) {
   const xs = times.map((time) => (100 * (time - start)) / length);
   const top = ceiling(Math.max(...series.flatMap(({ value }) => points.map((point) => value(point) ?? 0))));
 
-  const lines = series.map(({ tone, value }) => {
+  const lines = series.map(({ tone, value }, rank) => {
     const known = points.map((point, index) => ({ x: xs[index], y: value(point) })).filter(({ y }) => y !== null);
     const line = known.map(({ x, y }) => `${x},${100 - (100 * Number(y)) / top}`).join(" ");
-    return known.length > 0 && svg("g", { class: tone },
+    const hasLine = known.length > 0 && (rank === 0 || known.some(({ y }) => y));
+    return hasLine && svg("g", { class: tone },
       svg("polygon", { points: `${known[0].x},100 ${line} ${known[known.length - 1].x},100` }),
       svg("polyline", { points: line }));
   });
