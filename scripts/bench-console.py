@@ -25,7 +25,7 @@ BATCH = 10_000
 BIG = "api/queues/big"
 PAGES = {
     "Overview": ["api/overview", "api/doctor", "api/history"],
-    "Queue": [BIG, f"{BIG}/history", f"{BIG}/subscribers", f"{BIG}/consumers"],
+    "Queue": [BIG, f"{BIG}/history", f"{BIG}/subscribers"],
     "Messages": [BIG, f"{BIG}/messages?count=25"],
     "Dead letters": [BIG, f"{BIG}/dead-letters"],
     "Routing": ["api/overview", "api/subscribers", "api/links", "api/transforms", "api/propagation"],

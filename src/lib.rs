@@ -67,6 +67,9 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/queues.md")]
     struct Queues;
+    #[cfg(feature = "http")]
+    #[doc = include_str!("../docs/http.md")]
+    struct Http;
     #[doc = include_str!("../docs/jms.md")]
     struct Jms;
     #[doc = include_str!("../docs/jms-from-java.md")]

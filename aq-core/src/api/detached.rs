@@ -15,8 +15,6 @@ use crate::{Body, Error, Received, Result, name};
 pub struct Receipt {
     pub(crate) token: i64,
     pub(crate) key: CopyKey,
-    /// How many messages the lease began with.
-    pub(crate) shared_by: usize,
 }
 
 impl Receipt {
@@ -28,8 +26,8 @@ impl Receipt {
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { token, key: CopyKey { seq, consumer, queue }, shared_by } = self;
-        write!(f, "{token:x}.{shared_by}.{queue}.{seq}.{consumer}")
+        let Self { token, key: CopyKey { seq, consumer, queue } } = self;
+        write!(f, "{token:x}.{queue}.{seq}.{consumer}")
     }
 }
 
@@ -38,13 +36,12 @@ impl FromStr for Receipt {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let mut parts = text.splitn(5, '.');
+            let mut parts = text.splitn(4, '.');
             let token = i64::from_str_radix(parts.next()?, 16).ok()?;
-            let shared_by = parts.next()?.parse().ok()?;
             let (queue, seq) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
             let consumer = parts.next().filter(|it| name::check_text("receipt", it).is_ok())?;
             let key = CopyKey { seq, consumer: consumer.to_owned(), queue };
-            (Self::token_from(token) == token).then_some(Self { token, key, shared_by })
+            (Self::token_from(token) == token).then_some(Self { token, key })
         };
         parse().ok_or_else(|| Error::invalid("this is not a receipt that a dequeue gave"))
     }

@@ -21,7 +21,7 @@ interface QueueRow extends QueueTraits, Counts, Rates { live_consumers: number }
 interface Queue extends QueueTraits, Counts {
   table: string; payload: string; sort: string; group_by_transaction: boolean; max_retries: number;
   retry_delay: number[]; retention: number | "forever"; exception_queue: string | null; dedup_window: number;
-  comment: string | null; subscribers: (Counts & { name: string })[];
+  comment: string | null; subscribers: (Counts & { name: string })[]; live_consumers: LiveConsumer[];
 }
 interface Point extends Counts, Rates { at: string }
 interface Subscriber {
@@ -49,7 +49,7 @@ interface Content {
 interface Message extends Content {
   id: string; attempts: number; queue: string; consumer: string | null; state: string; enqueued_at: string;
   enqueued_by: string | null; dequeued_at: string | null; last_error: string | null;
-  dead_reason: string | null; original_queue: string | null; traceparent?: string | null;
+  dead_reason: string | null; original_queue: string | null;
 }
 interface MessagePage { messages: Message[]; next_offset: number | null; timed_out: boolean }
 interface Progress {

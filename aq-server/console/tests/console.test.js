@@ -231,6 +231,17 @@ walk("every page fits a phone, and a lost server is reported", { viewport: { wid
   await page.getByRole("alert").waitFor({ state: "detached" });
 });
 
+walk("the console works under a prefix", { user: null }, async (page) => {
+  await api("POST", "queues", { name: "mounted" });
+  await page.route("**", (route) => {
+    const url = route.request().url();
+    return url.startsWith(`${origin}/ops/aq/`) ? route.continue({ url: url.replace("/ops/aq/", "/") }) : route.abort();
+  });
+  await page.goto(`${origin}/ops/aq/console/#/queues/mounted`);
+  await logIn(page, "boss");
+  await sees(page, "Nobody is consuming");
+});
+
 walk("a plot is read with the keyboard", {}, async (page, go) => {
   await api("POST", "queues", { name: "plotted" });
   const point = (minute, ready) => ({ at: `2030-01-31T08:0${minute}:00Z`, ready, waiting: 0, dead: 0, enqueue_rate: null, dequeue_rate: 1 });
@@ -239,6 +250,7 @@ walk("a plot is read with the keyboard", {}, async (page, go) => {
   const plot = page.getByRole("region", { name: "Backlog" });
   await sees(plot, "Ready1,000");
   assert.equal(await plot.locator(".info polyline").getAttribute("points"), "0,100 25,0 100,75");
-  await plot.getByRole("img", { name: "Backlog over time" }).press("ArrowLeft");
+  await page.getByRole("button", { name: "1 week" }).press("Tab");
+  await page.keyboard.press("ArrowLeft");
   await sees(plot, "Ready4,000");
 });

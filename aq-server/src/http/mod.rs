@@ -9,6 +9,7 @@ mod openapi;
 mod route;
 mod serve;
 mod stall;
+mod stop;
 mod throttle;
 mod values;
 
@@ -22,9 +23,9 @@ use axum::http::header::{self, HeaderName, HeaderValue};
 use axum::response::Response;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
 
 use access::Gate;
+use stop::Stop;
 
 /// Everything that AQ offers over HTTP, to [serve](Self::serve) or to mount as a
 /// [router](Self::into_router).
@@ -44,7 +45,7 @@ pub struct HttpApi {
     authenticator: Authenticator,
     hosts: Vec<String>,
     limits: HttpLimits,
-    stop: CancellationToken,
+    stop: Stop,
 }
 
 /// Bounds on what clients may ask of one server.
@@ -86,14 +87,14 @@ struct Shared {
     gate: Gate,
     limits: HttpLimits,
     long_polls: Semaphore,
-    stop: CancellationToken,
+    stop: Stop,
     openapi: Box<RawValue>,
 }
 
 impl HttpApi {
     /// Lets in the database's users or, while it has none, anybody on this machine.
     pub fn new<C: ?Sized>(aq: &Aq<C>) -> Self {
-        let (hosts, limits, stop) = Default::default();
+        let ((hosts, limits), stop) = (Default::default(), Stop::on(std::future::pending::<()>()));
         Self { aq: aq.erased(), authenticator: Authenticator::new(aq), hosts, limits, stop }
     }
 
@@ -116,10 +117,10 @@ impl HttpApi {
         self
     }
 
-    /// Once the token is cancelled, long polls end empty, the server reports that it is not ready,
+    /// Once the signal comes, long polls end empty, the server reports that it is not ready,
     /// and [`serve`](Self::serve) returns.
-    pub fn shutdown_on(mut self, stop: CancellationToken) -> Self {
-        self.stop = stop;
+    pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
+        self.stop = Stop::on(signal);
         self
     }
 

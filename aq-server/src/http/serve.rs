@@ -16,11 +16,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 use tower_layer::Layer;
 
 use super::HttpApi;
 use super::stall::StallGuard;
+use super::stop::Stop;
 
 /// How long requests that are under way may go on after a shutdown.
 const GRACE: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ struct Server {
     router: Router,
     tls: Option<TlsAcceptor>,
     patience: Duration,
-    stop: CancellationToken,
+    stop: Stop,
 }
 
 impl HttpApi {
@@ -44,7 +44,7 @@ impl HttpApi {
         loop {
             let has_room = connections.len() < limits.connections as usize;
             tokio::select! {
-                () = server.stop.cancelled() => break,
+                () = server.stop.comes() => break,
                 Some(_) = connections.join_next() => {}
                 accepted = listener.accept(), if has_room => match accepted {
                     Ok((socket, peer)) => drop(connections.spawn(server.clone().greet(socket, peer))),
@@ -66,7 +66,7 @@ impl Server {
         socket.set_nodelay(true).ok();
         let socket = StallGuard::new(socket, self.patience);
         let Some(tls) = &self.tls else { return self.converse(socket, peer).await };
-        let handshake = self.stop.run_until_cancelled(timeout(self.patience, tls.accept(socket)));
+        let handshake = self.stop.cuts_short(timeout(self.patience, tls.accept(socket)));
         if let Some(Ok(Ok(secured))) = handshake.await {
             self.converse(secured, peer).await;
         }
@@ -78,7 +78,7 @@ impl Server {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_buf_size(LONGEST_HEAD);
         let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
-        if self.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+        if self.stop.cuts_short(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();
             connection.await.ok();
         }

@@ -101,6 +101,6 @@ impl HttpServer {
     }
 
     pub(super) async fn run_until(self, stop: CancellationToken) {
-        self.api.shutdown_on(stop).serve(self.listener, self.tls).await;
+        self.api.shutdown_on(stop.cancelled_owned()).serve(self.listener, self.tls).await;
     }
 }

@@ -20,7 +20,7 @@ fn expected_need(method: &str, path: &str) -> &'static str {
         | ("POST", "/api/test/rule", _) => "login",
         ("GET", _, Some("" | "/subscribers" | "/history")) => "any",
         ("POST", _, Some("/messages" | "/batch")) => "enqueue",
-        ("GET", _, Some("/messages" | "/consumers" | "/dead-letters"))
+        ("GET", _, Some("/messages" | "/dead-letters"))
         | ("POST", _, Some("/dequeue" | "/ack" | "/nack" | "/reject" | "/release" | "/extend")) => {
             "dequeue"
         }

@@ -27,7 +27,7 @@ fn with(mut request: Value, field: &str, value: impl Into<Value>) -> Value {
 /// A dequeue that the server has begun.
 fn start_long_poll(api: &Client) -> TcpStream {
     let poll = api.start("POST /api/queues/q/dequeue?wait=60", "");
-    eventually(|| api.call("GET /api/queues/q/consumers").ok().get(0).cloned());
+    eventually(|| api.call("GET /api/queues/q").ok()["live_consumers"].get(0).cloned());
     poll
 }
 
@@ -159,7 +159,7 @@ fn a_receipt_is_for_one_user_and_one_queue(db: &Db) {
 
     // A privilege that goes during the wait gives no message, and costs none an attempt.
     let poll = ann.start("POST /api/queues/other/dequeue?wait=60", "");
-    eventually(|| bo.call("GET /api/queues/other/consumers").ok().get(0).cloned());
+    eventually(|| bo.call("GET /api/queues/other").ok()["live_consumers"].get(0).cloned());
     db.ok("user revoke dequeue ann --any-queue");
     eventually(|| (ann.call("GET /api/queues/other").status == 403).then_some(()));
     db.ok("enqueue other secret");

@@ -67,7 +67,7 @@ fn the_router_works_under_a_prefix_and_trusts_only_a_known_local_peer() {
     let (runtime, stop) = (Runtime::new().unwrap(), CancellationToken::new());
     let aq = runtime.block_on(aq::connect("memory:")).unwrap();
     runtime.block_on(aq.admin().create_queue("q")).unwrap();
-    let router = || HttpApi::new(&aq).shutdown_on(stop.clone()).into_router();
+    let router = || HttpApi::new(&aq).shutdown_on(stop.clone().cancelled_owned()).into_router();
     let from =
         |peer: &str| router().layer(Extension(ConnectInfo(peer.parse::<SocketAddr>().unwrap())));
     let app = Router::new()

@@ -7,6 +7,7 @@ on_both_databases!(
     a_raw_body_takes_the_type_that_its_header_or_its_queue_names,
     headers_properties_and_numbers_arrive_exactly,
     a_batch_is_stored_whole_and_once,
+    a_request_s_trace_context_reaches_the_consumer,
     browsing_filters_and_pages,
     dead_letters_are_chosen_by_their_group,
 );
@@ -138,6 +139,20 @@ fn a_batch_is_stored_whole_and_once(db: &Db) {
         400,
         "invalid_input",
         "either",
+    );
+}
+
+fn a_request_s_trace_context_reaches_the_consumer(db: &Db) {
+    db.ok("queue create q");
+    let (_server, api) = serve(db, "");
+    let [of_request, own] = [1, 2].map(|span| format!("00-{:032x}-{span:016x}-01", 7));
+    let messages = json!({"messages": [{}, {"properties": {"traceparent": own}}]});
+    let traced = api.with("traceparent", &of_request).with("tracestate", "shop=1");
+    traced.json("POST /api/queues/q/batch", messages).ok();
+    api.with("traceparent", "broken").call("POST /api/queues/q/messages").ok();
+    assert_eq!(
+        column(&api.call("POST /api/queues/q/dequeue?count=3").ok(), "properties"),
+        json!([{"traceparent": of_request, "tracestate": "shop=1"}, {"traceparent": own}, {}])
     );
 }
 

@@ -1,7 +1,7 @@
 //! Leases that belong to no process. Each has a client of its own, named by its token, whose one
 //! heartbeat is the lease's time; so every time manager ends it, and any client can settle it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,7 +83,7 @@ impl Engine {
             lease.on_drop = OnDrop::Nothing;
             self.doubt(&lease.queue, Some(lease.token));
             self.strike(lease.token, &lease.key);
-            let receipt = Receipt { token, key: lease.key.clone(), shared_by: taken.len() };
+            let receipt = Receipt { token, key: lease.key.clone() };
             taken.contains(&lease.key).then_some(receipt)
         };
         let receipts = leases.into_iter().map(receipt_for).collect();
@@ -155,14 +155,12 @@ impl Engine {
         let settled =
             HashSet::<_>::from_iter(self.store.settle(None, &queue.record, &settle).await?);
         self.signals.wake(queue.record.id);
-        let mut left = HashMap::new();
-        for receipt in receipts.iter().filter(|receipt| settled.contains(&receipt.key)) {
-            let count = left.entry(receipt.token).or_insert(receipt.shared_by);
-            *count = count.saturating_sub(1);
-        }
-        for (token, _) in left.into_iter().filter(|(_, count)| *count == 0) {
-            // Only tidiness: the heartbeat lapses anyway.
-            self.store.heartbeat(token, None).await.ok();
+        let ended = receipts.iter().filter(|receipt| settled.contains(&receipt.key));
+        for token in ended.map(|receipt| receipt.token).collect::<HashSet<_>>() {
+            // Failing here does no harm: the heartbeat lapses anyway.
+            if self.store.leases(&queue.record, token).await.is_ok_and(|left| left.is_empty()) {
+                self.store.heartbeat(token, None).await.ok();
+            }
         }
         Ok(receipts.iter().map(|receipt| settled.contains(&receipt.key)).collect())
     }

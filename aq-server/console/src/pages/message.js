@@ -63,6 +63,5 @@ export function openMessage(session, message) {
       ["Sent to", message.original_queue],
       ["Failed attempts", message.attempts],
       ...headerFacts(message),
-      ["Trace", message.traceparent],
     ])));
 }

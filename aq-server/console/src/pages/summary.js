@@ -3,7 +3,7 @@
 import { get, query, queuePath } from "../api.js";
 import { moment, span, words } from "../format.js";
 import { h } from "../ui/dom.js";
-import { live } from "../ui/live.js";
+import { live, redrawInPlace } from "../ui/live.js";
 import { amount, badge, card, empty, facts, link, muted, queueHref, row } from "../ui/parts.js";
 import { pageOf, pager, table } from "../ui/table.js";
 import { historySection } from "./history.js";
@@ -88,16 +88,18 @@ export function summaryTab(visit, first) {
   }
   const hasSubscribers = queue.multi_consumer && !queue.exception;
   const subscribers = hasSubscribers ? live(visit.signal, 15, () => get(`${path}/subscribers`), subscribersView) : null;
+  const consumers = h("div", { class: "live" });
   return {
     /** @param {Queue} fresh */
     update(fresh) {
       queue = fresh;
+      redrawInPlace(consumers, consumersView(queue.live_consumers));
       subscribers?.redraw();
     },
     content: [
       historySection(visit, `${path}/history`),
       subscribers && card("Subscribers", null, subscribers.element),
-      card("Live consumers", null, live(visit.signal, 5, () => get(`${path}/consumers`), consumersView).element),
+      card("Live consumers", null, consumers),
       card("Settings", null, settings(queue)),
     ],
   };

@@ -4,8 +4,6 @@ import { icon } from "./icons.js";
 import { refreshAll } from "./live.js";
 import { button, failure, notice } from "./parts.js";
 
-const TOAST_SECONDS = 6;
-
 /** @param {string} title @param {string} style @param {Child[]} content */
 export function openDialog(title, style, ...content) {
   const close = () => dialog.close();
@@ -33,8 +31,7 @@ export function ask({ title, verb, destroys, act }, ...content) {
     try {
       const done = notice("good", await act());
       document.querySelectorAll("dialog").forEach((open) => open.close());
-      document.querySelector(".toasts")?.append(done);
-      setTimeout(() => done.remove(), TOAST_SECONDS * 1000);
+      document.querySelector(".toasts")?.replaceChildren(done);
     } catch (error) {
       fill(trouble, failure(error));
     }

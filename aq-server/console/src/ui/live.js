@@ -5,11 +5,23 @@ import { failure, loading } from "./parts.js";
 
 const FOCUSABLE = "a, button, [tabindex]";
 
+/** Pending while a pointer is down. A click is lost if its target is replaced or moved meanwhile. */
+let press = Promise.resolve();
+addEventListener("pointerdown", () => {
+  const listening = new AbortController();
+  press = new Promise((resolve) => {
+    for (const end of ["pointerup", "pointercancel", "contextmenu", "change", "blur"]) {
+      addEventListener(end, () => setTimeout(resolve), { signal: listening.signal });
+    }
+  });
+  press.then(() => listening.abort());
+});
+
 /** Makes every live part of the page load again, after a change. */
 export const refreshAll = () => dispatchEvent(new Event("aq:changed"));
 
 /** Replaces the content, but keeps the keyboard's place and how far tables are scrolled. @param {HTMLElement} element @param {Child} content */
-function redrawInPlace(element, content) {
+export function redrawInPlace(element, content) {
   /** @param {Element} control */
   const nameOf = (control) => control.getAttribute("href") ?? control.ariaLabel ?? control.textContent;
   const focused = element.contains(document.activeElement) ? document.activeElement : null;
@@ -39,32 +51,35 @@ export function live(signal, seconds, load, draw) {
   const isInUse = () => {
     const selection = getSelection();
     const isSelecting = selection?.isCollapsed === false && element.contains(selection.anchorNode);
-    return document.hidden || isSelecting || document.querySelector("dialog") !== null;
+    const isBeingRead = element.querySelector(".plot .area:is(:hover, :focus-visible)") !== null;
+    return document.hidden || isSelecting || isBeingRead || document.querySelector("dialog") !== null;
   };
 
   function rest() {
-    if (seconds !== null && !signal.aborted) timer = setTimeout(() => (isInUse() ? rest() : reload()), seconds * 1000);
+    if (seconds !== null && !signal.aborted) timer = setTimeout(() => (isInUse() ? rest() : refresh(isInUse)), seconds * 1000);
   }
 
-  async function reload() {
+  /** @param {() => boolean} mustNotDisturb */
+  async function refresh(mustNotDisturb) {
     const turn = ++latest;
-    const isWanted = () => turn === latest && !signal.aborted;
     clearTimeout(timer);
     element.ariaBusy = "true";
-    try {
-      const data = await load();
-      if (!isWanted()) return;
-      last = { data };
-      redraw();
-    } catch (error) {
-      if (!isWanted()) return;
-      const stale = seconds !== null && last && h("div", { class: "live stale" }, draw(last.data));
-      redrawInPlace(element, [failure(error, reload), stale]);
-    }
+    const [outcome] = await Promise.allSettled([load()]);
+    await press;
+    if (turn !== latest || signal.aborted) return;
     element.ariaBusy = null;
     rest();
+    if (mustNotDisturb()) return;
+    if (outcome.status === "fulfilled") {
+      last = { data: outcome.value };
+      redraw();
+    } else {
+      const stale = seconds !== null && last && h("div", { class: "live stale" }, draw(last.data));
+      redrawInPlace(element, [failure(outcome.reason, reload), stale]);
+    }
   }
 
+  const reload = () => refresh(() => false);
   addEventListener("aq:changed", reload, { signal });
   signal.addEventListener("abort", () => clearTimeout(timer));
   reload();

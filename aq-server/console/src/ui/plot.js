@@ -60,6 +60,7 @@ export function plot(title, points, series, format) {
   /** @param {KeyboardEvent} event */
   const onkeydown = (event) => choose(chosen + Number(event.key === "ArrowRight") - Number(event.key === "ArrowLeft"));
   const chooseLast = () => choose(points.length);
+  /** @type {HTMLElement} */
   const area = h("div", { class: "area", tabindex: 0, role: "img", "aria-label": `${title} over time`, onpointermove, onkeydown, onpointerleave: chooseLast },
     svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, lines.reverse()), cursor);
   chooseLast();

@@ -1,4 +1,4 @@
-//! Why a queue is stuck: who consumes it, why messages died, and what the doctor finds.
+//! Why a queue is stuck: why its messages died, and what the doctor finds.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,42 +12,9 @@ const MOST_GROUPS: u32 = 1000;
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
-        GET "/api/queues/{queue}/consumers" Dequeue live_consumers "List who is consuming, with host and process";
         GET "/api/queues/{queue}/dead-letters" Dequeue dead_letter_groups "Count dead letters by cause, the largest group first";
         GET "/api/doctor" Manage doctor "Name what is wrong and what to do, the worst first";
     });
-}
-
-#[derive(Serialize, JsonSchema)]
-struct LiveConsumer {
-    consumer: Option<String>,
-    host: String,
-    pid: u32,
-    program: String,
-    role: Option<String>,
-    since: Option<Time>,
-    /// How many streams, workers and waiting calls the process has here.
-    instances: u32,
-    labels: Vec<String>,
-    /// How many messages they have leased.
-    held: u64,
-}
-
-async fn live_consumers(call: Call, (): ()) -> Answer<Json<Vec<LiveConsumer>>> {
-    let describe = |live: aq_core::monitoring::LiveConsumer| LiveConsumer {
-        consumer: live.consumer,
-        host: live.host,
-        pid: live.pid,
-        program: live.program,
-        role: live.role,
-        since: live.since.map(Time),
-        instances: live.instances,
-        labels: live.labels,
-        held: live.held,
-    };
-    Ok(Json(
-        call.admin().live_consumers(call.name("queue")).await?.into_iter().map(describe).collect(),
-    ))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -149,10 +149,11 @@ struct ReportLine {
     dequeued: u64,
     #[serde(flatten)]
     rates: Rates,
-    /// At the end.
+    ready_before: u64,
     ready: u64,
-    /// At the end.
+    dead_before: u64,
     dead: u64,
+    oldest_ready_age: Option<Seconds>,
 }
 
 async fn report(call: Call, Query(period): Query<Period>) -> Answer<Json<Vec<ReportLine>>> {
@@ -169,8 +170,11 @@ async fn report(call: Call, Query(period): Query<Period>) -> Answer<Json<Vec<Rep
         enqueued: line.enqueued,
         dequeued: line.dequeued,
         rates: Some(line.rates).into(),
+        ready_before: line.start.ready,
         ready: line.end.ready,
+        dead_before: line.start.dead,
         dead: line.end.dead,
+        oldest_ready_age: line.end.oldest_ready_age.map(Seconds),
     };
     let rights = call.rights().await?;
     Ok(Json(

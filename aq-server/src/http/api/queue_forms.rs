@@ -1,10 +1,10 @@
-//! How a queue's settings and counts are shown.
+//! How a queue's settings, counts and consumers are shown.
 
 use aq_core::{BodyKind, QueueInfo, Stats};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::http::values::{Kept, Order, Seconds};
+use crate::http::values::{Kept, Order, Seconds, Time};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct QueueSettings {
@@ -82,6 +82,37 @@ impl From<&Stats> for Counts {
             oldest_ready_age: stats.oldest_ready_age.map(Seconds),
             average_wait: stats.average_wait().map(Seconds),
             total_wait: Seconds(stats.total_wait),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct LiveConsumer {
+    consumer: Option<String>,
+    host: String,
+    pid: u32,
+    program: String,
+    role: Option<String>,
+    since: Option<Time>,
+    /// How many streams, workers and waiting calls the process has here.
+    instances: u32,
+    labels: Vec<String>,
+    /// How many messages they have leased.
+    held: u64,
+}
+
+impl From<aq_core::monitoring::LiveConsumer> for LiveConsumer {
+    fn from(live: aq_core::monitoring::LiveConsumer) -> Self {
+        Self {
+            consumer: live.consumer,
+            host: live.host,
+            pid: live.pid,
+            program: live.program,
+            role: live.role,
+            since: live.since.map(Time),
+            instances: live.instances,
+            labels: live.labels,
+            held: live.held,
         }
     }
 }

@@ -2,7 +2,7 @@ use aq_core::{QueueSpec, Retention, RetryDelay};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::queue_forms::{Counts, QueueSettings, is_default_exception_queue};
+use super::queue_forms::{Counts, LiveConsumer, QueueSettings, is_default_exception_queue};
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json, Query};
 use crate::http::route::{Call, Routes, routes};
@@ -12,7 +12,7 @@ pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
         GET "/api/queues" Login list_queues "List the queues on which the caller has a privilege";
         POST "/api/queues" Manage create_queue "Create a queue";
-        GET "/api/queues/{queue}" AnyOnQueue show_queue "Show a queue's settings, and its counts in all and by subscriber";
+        GET "/api/queues/{queue}" AnyOnQueue show_queue "Show a queue's settings, its counts in all and by subscriber, and its live consumers";
         PATCH "/api/queues/{queue}" Manage alter_queue "Change a queue's settings";
         DELETE "/api/queues/{queue}" Manage drop_queue "Drop a stopped queue, with its subscribers and messages";
         POST "/api/queues/{queue}/start" Manage start_queue "Start a queue";
@@ -42,6 +42,7 @@ struct QueueReport {
     counts: Counts,
     /// Each subscriber, and each other recipient that has messages here.
     subscribers: Vec<ConsumerCounts>,
+    live_consumers: Vec<LiveConsumer>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -53,13 +54,15 @@ struct ConsumerCounts {
 
 async fn show_queue(call: Call, (): ()) -> Answer<Json<QueueReport>> {
     let (admin, name) = (call.admin(), call.name("queue"));
-    let (queue, stats) = (admin.queue(name).await?, admin.stats(name).await?);
+    let (queue, stats, live) =
+        tokio::try_join!(admin.queue(name), admin.stats(name), admin.live_consumers(name))?;
     let describe = |(name, stats)| ConsumerCounts { name, counts: Counts::from(&stats) };
     let subscribers = stats.consumers.into_iter().map(describe).collect();
     Ok(Json(QueueReport {
         settings: queue.into(),
         counts: Counts::from(&stats.total),
         subscribers,
+        live_consumers: live.into_iter().map(LiveConsumer::from).collect(),
     }))
 }
 

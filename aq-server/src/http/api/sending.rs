@@ -1,3 +1,4 @@
+use aq_core::trace::TraceContext;
 use aq_core::{Body, BodyKind, ErrorKind, Message};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,7 @@ impl From<aq_core::Enqueued> for Enqueued {
 /// What a request's headers say about all its messages.
 struct Envelope {
     key: Option<String>,
+    trace: Option<TraceContext>,
 }
 
 impl Input for Envelope {
@@ -56,17 +58,28 @@ impl Input for Envelope {
         if key.as_deref() == Some("") {
             return Err(Problem::invalid("the Idempotency-Key is empty"));
         }
-        Ok(Self { key })
+        // The standard has a malformed context passed over, and the request served.
+        let header = |name| call.header(name).ok().flatten();
+        let trace = header("traceparent").and_then(|text| TraceContext::parse(text).ok());
+        Ok(Self {
+            key,
+            trace: trace.map(|it| it.with_state(header("tracestate").unwrap_or_default())),
+        })
     }
 
     fn describe(operation: &mut Operation<'_>) {
         let key = "The deduplication key; in a batch, the Nth message gets KEY#N.";
         operation.takes_header("Idempotency-Key", key);
+        operation
+            .takes_header("traceparent", "The W3C trace context, for messages that have none.");
+        operation.takes_header("tracestate", "What goes with traceparent.");
     }
 }
 
 impl Envelope {
     fn apply(&self, message: Message, ordinal: Option<usize>) -> Answer<Message> {
+        let trace = self.trace.as_ref().filter(|_| message.trace_context().is_none());
+        let message = with_options!(message, { with_trace_context: trace });
         Ok(match (&self.key, ordinal) {
             (None, _) => message,
             _ if message.dedup_key().is_some() => {

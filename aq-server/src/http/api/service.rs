@@ -44,7 +44,7 @@ async fn health(_: Call, (): ()) -> Answer<Text> {
 /// Anybody may ask, so it tells nothing of the cause, and reads at most once a second.
 async fn readiness(call: Call, (): ()) -> Answer<Text> {
     let unready = |cause| Err(Problem::of(ErrorKind::Unavailable, cause));
-    if call.shared.stop.is_cancelled() {
+    if call.shared.stop.has_come() {
         return unready("the server is shutting down");
     }
     match timeout(READY_WITHIN, call.shared.gate.authenticator.has_users()).await {

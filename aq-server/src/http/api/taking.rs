@@ -117,7 +117,7 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
         };
         batch.detach(lease_time).await
     };
-    let Some(taken) = call.shared.stop.run_until_cancelled(taking).await.transpose()? else {
+    let Some(taken) = call.shared.stop.cuts_short(taking).await.transpose()? else {
         return Ok(Json(Vec::new()));
     };
     // The privilege may have gone during the wait.
