@@ -17,6 +17,9 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "opentelemetry")]
+mod opentelemetry;
+
 pub use aq_core::*;
 #[cfg(feature = "jms")]
 pub use aq_jms as jms;
@@ -57,6 +60,8 @@ fn with_enabled_features(config: Config) -> Config {
     });
     #[cfg(feature = "transform")]
     let config = aq_transform::kinds().into_iter().fold(config, Config::transform_kind);
+    #[cfg(feature = "opentelemetry")]
+    let config = config.trace_bridge(opentelemetry::OpenTelemetry);
     config
 }
 
@@ -71,6 +76,8 @@ mod manual {
     struct Jms;
     #[doc = include_str!("../docs/jms-from-java.md")]
     struct JmsFromJava;
+    #[doc = include_str!("../docs/monitoring.md")]
+    struct Monitoring;
     #[doc = include_str!("../docs/notifications.md")]
     struct Notifications;
     #[doc = include_str!("../docs/propagation.md")]

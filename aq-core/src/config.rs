@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
 use crate::store::Store;
+use crate::trace::TraceBridge;
 use crate::transform::{Transform, TransformKind};
 use crate::{Aq, Error, Limits, MemoryStore, Result};
 
@@ -19,6 +20,7 @@ pub struct Config {
     pub(crate) flow_control_wait: Duration,
     pub(crate) transform_kinds: Vec<Arc<dyn TransformKind>>,
     pub(crate) transform_functions: BTreeMap<String, Arc<dyn Transform>>,
+    pub(crate) trace_bridge: Option<Arc<dyn TraceBridge>>,
     schemes: BTreeMap<String, Opener>,
 }
 
@@ -40,6 +42,7 @@ impl Default for Config {
             flow_control_wait: Duration::from_secs(5),
             transform_kinds: Vec::new(),
             transform_functions: BTreeMap::new(),
+            trace_bridge: None,
             schemes: BTreeMap::new(),
         };
         let bare = bare.scheme("memory", |url| async move { MemoryStore::from_url(&url) });
@@ -91,6 +94,13 @@ impl Config {
     #[must_use]
     pub fn transform_function(mut self, name: &str, function: impl Transform) -> Self {
         self.transform_functions.insert(crate::name::fold(name), Arc::new(function));
+        self
+    }
+
+    /// Has messages carry the traces of this system, in place of any other.
+    #[must_use]
+    pub fn trace_bridge(mut self, bridge: impl TraceBridge) -> Self {
+        self.trace_bridge = Some(Arc::new(bridge));
         self
     }
 

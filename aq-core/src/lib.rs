@@ -19,6 +19,7 @@ pub mod notify;
 mod secret;
 pub mod store;
 mod time;
+pub mod trace;
 pub mod transform;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -9,6 +9,7 @@ use std::time::Duration;
 use aq_core::Wait;
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::link::{Link, Phase};
 use crate::source::Source;
@@ -135,8 +136,9 @@ impl Shared {
                 continue;
             }
             let message = source.message(&held);
+            let span = session.link.aq.process_span(&held.delivery);
             if session.hold(held).is_ok() {
-                let failure = call(message).await;
+                let failure = call(message).instrument(span).await;
                 if let Some(reason) = &failure {
                     tracing::warn!(reason, "a JMS message listener failed");
                 }

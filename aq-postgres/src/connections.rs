@@ -68,12 +68,17 @@ impl Connections {
 
     /// Runs a call on the connection that applications never hold.
     pub(crate) async fn run_as_service(&self, call: Call) -> Result<Vec<PgRow>> {
-        if self.service.size() == 0 {
+        self.run_on_sibling(&self.service, call).await
+    }
+
+    pub(crate) async fn run_on_sibling(&self, sibling: &PgPool, call: Call) -> Result<Vec<PgRow>> {
+        if sibling.size() == 0 {
             // The application may have given its pool a new password or host.
-            self.service.set_connect_options(self.pool.connect_options().as_ref().clone());
+            sibling.set_connect_options(self.pool.connect_options().as_ref().clone());
         }
-        let loan = Loan::from(&self.service).await.map_err(failed)?;
-        Ok(self.run_alone(loan, call, PATIENCE).await?.0)
+        let patience = if call.may_wait { PATIENCE * 40 } else { PATIENCE };
+        let loan = Loan::from(sibling).await.map_err(failed)?;
+        Ok(self.run_alone(loan, call, patience).await?.0)
     }
 
     async fn run_alone(

@@ -29,6 +29,7 @@ const FUNCTIONS: &str = sql!(
     "shared/signals",
     "shared/catalog",
     "shared/checkpoints",
+    "shared/counts",
     "shared/time_manager",
     "shared/monitoring",
     "shared/health"

@@ -6,6 +6,7 @@
 mod calls;
 mod checkpoints;
 mod connections;
+mod counts;
 mod error;
 mod floors;
 mod functions;
@@ -47,6 +48,7 @@ use watch::Wakeups;
 /// ```
 pub struct PostgresStore {
     connections: Connections,
+    counter: counts::Counter,
     floors: floors::Floors,
     functions: functions::Functions,
     procedures: procedures::Procedures,
@@ -66,11 +68,13 @@ impl PostgresStore {
     ///
     /// AQ opens up to two more connections with the same options: one for heartbeats and timed
     /// work, which a busy pool must not hold up, and one to listen while a consumer waits.
-    /// Transformations that call stored functions get up to four more, and notifications up to 16.
+    /// Transformations that call stored functions get up to four more, notifications up to 16, and
+    /// the statistics of more than 64 queue tables one.
     pub fn new(pool: PgPool) -> Self {
         Self {
             functions: functions::Functions::default(),
             procedures: procedures::Procedures::default(),
+            counter: counts::Counter::new(&pool),
             connections: Connections::new(pool),
             floors: floors::Floors::default(),
             wakeups: Wakeups::Listen(None),

@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use aq_core::monitoring::Finding;
 use aq_core::store::{
-    self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord, Failures,
-    Format, Found, Maintain, Micros, NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot,
-    QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store, StoreTransaction, Take, Tx,
-    View,
+    self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord,
+    Failures, Format, Found, Maintain, Micros, NewMessage, Outcome, Proof, PutCheckpoint,
+    PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
+    StoreTransaction, Take, Tx, View,
 };
 use aq_core::{Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -158,12 +158,12 @@ impl Store for PostgresStore {
     }
 
     async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
-        self.connections
-            .run(None, Function::of(queue, "stats").reading()?.unhurried())
-            .await?
-            .iter()
-            .map(rows::stats)
-            .collect()
+        let counts = self.stats_of_all(std::slice::from_ref(queue)).await?.into_iter();
+        Ok(counts.map(|(_, consumer, stats)| (consumer, stats)).collect())
+    }
+
+    async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+        self.counter.count(&self.connections, queues).await
     }
 
     async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
@@ -297,7 +297,7 @@ impl Store for PostgresStore {
     async fn close(&self) {
         self.functions.close().await;
         self.procedures.close().await;
-        tokio::join!(self.connections.close(), self.floors.close());
+        tokio::join!(self.connections.close(), self.floors.close(), self.counter.close());
         if self.owns_pool {
             // Closing starts at once; it would end only when the application's transactions do.
             tokio::time::timeout(Duration::from_millis(250), self.pool().close()).await.ok();

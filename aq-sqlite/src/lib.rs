@@ -15,6 +15,7 @@ mod catalog;
 mod checkpoints;
 mod clients;
 mod connections;
+mod counts;
 mod enqueue;
 mod error;
 mod install;

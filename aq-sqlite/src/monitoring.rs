@@ -80,8 +80,9 @@ pub(crate) async fn put_snapshot(connections: &Connections, put: &PutSnapshot) -
     let is_next = follow.execute(&mut *write).await.or_aq()?.rows_affected() > 0;
     if is_next {
         let samples = query(sql!("monitoring/put_samples")).bind(put.at);
-        let samples = samples.bind(to_json(&put.samples)?).bind(to_json(&put.outdated)?);
-        samples.execute(&mut *write).await.or_aq()?;
+        samples.bind(to_json(&put.samples)?).execute(&mut *write).await.or_aq()?;
+        let outdated = query(sql!("monitoring/drop_snapshots")).bind(to_json(&put.outdated)?);
+        outdated.execute(&mut *write).await.or_aq()?;
     }
     write.finish().await.map(|()| is_next)
 }

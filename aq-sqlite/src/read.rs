@@ -6,7 +6,7 @@ use aq_core::store::{
     self, Claim, CopyKey, FailureRecord, Failures, Found, Hold, Horizon, Micros, Position,
     QueueRecord, Scan, StoredCopy, Take, Tx, View,
 };
-use aq_core::{DeadLetter, DeliveryModes, MessageId, Result, State, Stats};
+use aq_core::{DeadLetter, DeliveryModes, MessageId, Result, State};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Decode, Row, Sqlite, SqliteConnection, query, query_as, query_scalar};
 
@@ -258,28 +258,6 @@ fn copy(row: &SqliteRow) -> Result<StoredCopy> {
     message.buffered = get(row, "buffered")?;
     message.attributes = text(row, "attributes")?;
     Ok(copy)
-}
-
-pub(crate) async fn stats(
-    connection: &mut SqliteConnection,
-    queue: &QueueRecord,
-) -> Result<Vec<(Option<String>, Stats)>> {
-    let read = |row: &SqliteRow| {
-        let mut stats = Stats::default();
-        stats.ready = get(row, "ready")?;
-        stats.waiting = get(row, "waiting")?;
-        stats.in_flight = get(row, "in_flight")?;
-        stats.processed = get(row, "processed")?;
-        stats.dead = get(row, "dead")?;
-        stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(duration);
-        stats.total_wait = duration(get(row, "total_wait")?);
-        stats.enqueued = get(row, "enqueued")?;
-        stats.dequeued = get(row, "dequeued")?;
-        Ok((get(row, "consumer")?, stats))
-    };
-    let rows =
-        query(sql!("read/stats")).bind(queue.id).bind(now()).fetch_all(connection).await.or_aq()?;
-    rows.iter().map(read).collect()
 }
 
 pub(crate) async fn failures(

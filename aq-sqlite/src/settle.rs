@@ -48,6 +48,8 @@ pub(crate) async fn settle(
         let replay = query_scalar(sql!("settle/replay")).bind(keys_json(&keys)?).bind(consumer);
         let replayed: HashSet<i64> =
             replay.fetch_all(&mut *write).await.or_aq()?.into_iter().collect();
+        let forget = query(sql!("counts/forget")).bind(keys_json(&keys)?);
+        forget.execute(&mut *write).await.or_aq()?;
         keys.retain(|key| replayed.contains(&key.seq));
         query(sql!("settle/signal")).bind(queue.id).execute(&mut *write).await.or_aq()?;
     } else {

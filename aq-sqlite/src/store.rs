@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use aq_core::monitoring::Finding;
 use aq_core::store::{
-    Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord, Failures, Format,
-    Found, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster,
-    Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord, Failures,
+    Format, Found, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord,
+    Roster, Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
 };
 use aq_core::{Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -14,7 +14,8 @@ use crate::connections::{Durability, callers};
 use crate::error::OrAq;
 use crate::maintain::SHORT_WAIT;
 use crate::{
-    SqliteStore, catalog, checkpoints, enqueue, install, maintain, monitoring, read, settle, watch,
+    SqliteStore, catalog, checkpoints, counts, enqueue, install, maintain, monitoring, read,
+    settle, watch,
 };
 
 #[async_trait]
@@ -81,7 +82,12 @@ impl Store for SqliteStore {
     }
 
     async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
-        read::stats(&mut *self.connections.reader().await?, queue).await
+        let counts = self.stats_of_all(std::slice::from_ref(queue)).await?.into_iter();
+        Ok(counts.map(|(_, consumer, stats)| (consumer, stats)).collect())
+    }
+
+    async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+        counts::count(&self.connections, queues).await
     }
 
     async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {

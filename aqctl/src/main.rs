@@ -64,6 +64,7 @@ async fn run(cli: Cli) -> Outcome {
     let out = Output::new(cli.json)?;
     let command = match cli.command {
         Command::Offline(command) => return command.run(&out).await,
+        Command::Doctor(command) => return command.run(&cli.url, &out).await,
         Command::Connected(command) => command,
     };
     let mut config = aq::Config::default();

@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::notify::{Notification, Registration};
 use crate::store::Store;
 use crate::transform::{Definition, Transformer};
-use crate::{Admin, Body, Config, Error, Limits, Result};
+use crate::{Admin, Body, Config, Error, Limits, Received, Result};
 
 /// A client of one database. Clones are cheap and share everything.
 ///
@@ -141,6 +141,12 @@ impl<C: ?Sized> Aq<C> {
     /// Opens a database transaction. On SQLite it takes the write lock at once.
     pub async fn begin(&self) -> Result<Transaction<C>> {
         self.engine.begin().await.map(Transaction::new)
+    }
+
+    /// The span in which to handle a message that was taken by a dequeue or a stream. It goes on
+    /// with the message's [trace](crate::trace). A worker's handlers run in one already.
+    pub fn process_span<T>(&self, received: &Received<T>) -> tracing::Span {
+        crate::trace::spans::process_span(&self.engine.config, received)
     }
 
     /// The limits that this client puts on input.

@@ -11,7 +11,8 @@ use super::feed::{Feed, Plan};
 use super::{
     AnyConnection, Delivery, FromReceived, SendableHandler, StoreConnection, Types, Worker,
 };
-use crate::engine::Filter;
+use crate::engine::{Filter, Leased};
+use crate::trace::spans;
 use crate::{Body, ErrorKind, FromBody, Result, Wait};
 
 /// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].
@@ -156,7 +157,7 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     /// The next delivery, or `None` if none comes within `wait`. Dropping the future loses nothing.
     pub async fn receive(&mut self, wait: impl Into<Wait>) -> Result<Option<Delivery<T, C>>> {
         let deadline = wait.into().deadline();
-        Ok(self.feed()?.next(deadline).await?.map(Delivery::new))
+        Ok(self.feed()?.next(deadline).await?.map(hand_out))
     }
 
     /// Hands back what was [prefetched](Self::prefetch), with no attempt counted.
@@ -172,6 +173,14 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
         };
         Ok(self.feed.insert(feed))
     }
+}
+
+/// Its span marks the moment of delivery, since the wait before it may have lasted for days.
+fn hand_out<T, C: ?Sized>(leased: Leased<T>) -> Delivery<T, C> {
+    let (received, lease) = &leased;
+    let span = spans::receive_span(received.queue(), received.consumer());
+    spans::note_received(&lease.engine.config, &span, [received].into_iter());
+    Delivery::new(leased)
 }
 
 impl<T: FromBody, C: ?Sized> Stream for Consumer<T, C> {
@@ -190,7 +199,7 @@ impl<T: FromBody, C: ?Sized> Stream for Consumer<T, C> {
         this.ended = !matches!(next, Ok(Some(_)));
         Poll::Ready(match next {
             Err(error) if error.kind() == ErrorKind::Closed => None,
-            next => next.transpose().map(|leased| leased.map(Delivery::new)),
+            next => next.transpose().map(|leased| leased.map(hand_out)),
         })
     }
 }

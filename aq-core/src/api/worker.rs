@@ -10,12 +10,14 @@ use futures::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
 
 use super::feed::{Feed, Plan};
 use super::{AnyConnection, FromReceived, SendableHandler, StoreConnection, Transaction, Types};
 use crate::engine::{Backoff, Engine, Leased, closed, is_transient};
 use crate::error::panic_text;
 use crate::store::Outcome;
+use crate::trace::spans;
 use crate::{Error, ErrorKind, FromBody, Result, Wait};
 
 /// The right to run one handler.
@@ -89,8 +91,8 @@ impl<C: ?Sized> Worker<C> {
             // Others would only sit on their messages while they wait for the write lock.
             self.concurrency = self.concurrency.min(1);
         }
-        self.run(move |leased, slot| {
-            handle_in_tx(handler.clone(), leased).inspect(|_| drop(slot)).boxed()
+        self.run(move |leased, slot, span| {
+            handle_in_tx(handler.clone(), leased, span).inspect(|_| drop(slot)).boxed()
         })
         .await
     }
@@ -104,12 +106,13 @@ impl<C: ?Sized> Worker<C> {
         H: FnOnce(A) -> F + Clone + Send + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        self.run(move |(received, mut lease): Leased<A::Body>, slot| {
+        self.run(move |(received, mut lease): Leased<A::Body>, slot, span| {
             let handler = handler.clone();
             async move {
                 lease.hand_over();
                 let settled =
-                    match verdict(async { handler(A::from_received(received)).await }).await {
+                    match verdict(&span, async { handler(A::from_received(received)).await }).await
+                    {
                         Ok(()) => {
                             drop(slot);
                             lease.settle(Outcome::Consumed).await
@@ -126,7 +129,7 @@ impl<C: ?Sized> Worker<C> {
 
     async fn run<T: FromBody>(
         self,
-        start: impl FnMut(Leased<T>, Slot) -> BoxFuture<'static, Result<()>> + Send + 'static,
+        start: impl FnMut(Leased<T>, Slot, Span) -> BoxFuture<'static, Result<()>> + Send + 'static,
     ) -> Result<()> {
         let Self { plan, concurrency, shutdown, grace, .. } = self;
         if concurrency == 0 {
@@ -165,7 +168,7 @@ impl<C: ?Sized> Worker<C> {
 /// Keeps the free slots filled until the feed is spent, falls idle or fails.
 async fn dispatch<T: FromBody>(
     mut feed: Feed<T>,
-    mut start: impl FnMut(Leased<T>, Slot) -> BoxFuture<'static, Result<()>>,
+    mut start: impl FnMut(Leased<T>, Slot, Span) -> BoxFuture<'static, Result<()>>,
     running: &mut JoinSet<Result<()>>,
     concurrency: usize,
     idle: Wait,
@@ -193,7 +196,10 @@ async fn dispatch<T: FromBody>(
                 (was_busy, may_fetch) = (true, true);
             }
             next = next, if has_room && may_fetch => match next? {
-                Some((leased, slot)) => drop(running.spawn(start(leased, slot))),
+                Some((leased, slot)) => {
+                    let span = spans::process_span(&leased.1.engine.config, &leased.0);
+                    running.spawn(start(leased, slot, span.clone()).instrument(span));
+                }
                 None if std::mem::take(&mut was_busy) => {}
                 None if running.is_empty() => break,
                 None => may_fetch = idle != Wait::No,
@@ -217,7 +223,11 @@ fn outcome(ended: Result<Result<()>, JoinError>) -> Result<()> {
 }
 
 /// Fails only if the worker cannot go on.
-async fn handle_in_tx<A, C, E, H>(handler: H, (received, mut lease): Leased<A::Body>) -> Result<()>
+async fn handle_in_tx<A, C, E, H>(
+    handler: H,
+    (received, mut lease): Leased<A::Body>,
+    span: Span,
+) -> Result<()>
 where
     A: FromReceived,
     C: StoreConnection + ?Sized,
@@ -229,7 +239,7 @@ where
     lease.hand_over();
     let connection: &mut C = &mut tx;
     let handling = async { handler(A::from_received(received), connection).await };
-    let settled = match engine.inside_handler(verdict(handling)).await {
+    let settled = match engine.inside_handler(verdict(&span, handling)).await {
         Ok(()) => match engine.acknowledge_in((*tx).erase(), vec![lease]).await {
             Ok(()) => tx.commit().await,
             Err(error) => tx.rollback_because(error.to_string()).await.and(Err(error)),
@@ -257,12 +267,18 @@ async fn begin<C: ?Sized>(engine: &Arc<Engine>) -> Result<Transaction<C>> {
 }
 
 /// Runs a handler, and gives the text of its error or panic.
-async fn verdict<E: Display>(handler: impl Future<Output = Result<(), E>>) -> Result<(), String> {
+async fn verdict<E: Display>(
+    span: &Span,
+    handler: impl Future<Output = Result<(), E>>,
+) -> Result<(), String> {
     let described = handler.map(|result| result.map_err(|error| format!("{error:#}")));
     let verdict = AssertUnwindSafe(described).catch_unwind().await;
     let verdict = verdict
         .unwrap_or_else(|panic| Err(format!("the handler panicked: {}", panic_text(&*panic))));
-    verdict.inspect_err(|reason| tracing::warn!(reason, "a handler failed"))
+    verdict.inspect_err(|reason| {
+        tracing::warn!(reason, "a handler failed");
+        spans::note_failure(span, "HandlerFailed", reason);
+    })
 }
 
 fn warn_if_unsettled(settled: Result<()>) {

@@ -14,7 +14,8 @@ use super::claims::Claimed;
 use super::merger::Merger;
 use super::{Backoff, Engine, HeldMembers, Look, QueueState, closed, is_transient};
 use crate::store::{self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle};
-use crate::{AnyConnection, Error, ErrorKind, Result, lock};
+use crate::trace::spans;
+use crate::{AnyConnection, Error, ErrorKind, MessageId, Result, lock};
 
 const DROPPED: &str = "the delivery was dropped without an acknowledgement";
 const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
@@ -81,6 +82,7 @@ pub(super) fn storable(error: impl std::fmt::Display) -> String {
 pub(crate) struct Lease {
     pub(crate) engine: Arc<Engine>,
     pub(crate) queue: Arc<QueueState>,
+    id: MessageId,
     key: CopyKey,
     token: i64,
     on_drop: OnDrop,
@@ -107,8 +109,16 @@ impl Lease {
 
     /// Starts to settle at once, and goes on if the future is dropped.
     pub(crate) fn settle(mut self, outcome: Outcome) -> impl Future<Output = Result<()>> + use<> {
+        let operation = match outcome {
+            Outcome::Consumed => "ack",
+            Outcome::Fail { .. } => "nack",
+            Outcome::Reject { .. } => "reject",
+            Outcome::Release => "release",
+            _ => "discard",
+        };
+        let span = self.span(operation, std::slice::from_ref(&self));
         let replied = self.submit(outcome);
-        async { replied.await.map_err(|_| closed())? }
+        async move { spans::traced(&span, async { replied.await.map_err(|_| closed())? }).await }
     }
 
     pub(crate) fn fail(
@@ -131,7 +141,14 @@ impl Lease {
         first.engine.check_open()?;
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
         let settle = Settle { copies, proof: Proof::Lease, outcome: Outcome::Consumed };
-        first.engine.store.settle(Some(connection), &first.queue.record, &settle).await.map(drop)
+        let settling = first.engine.store.settle(Some(connection), &first.queue.record, &settle);
+        spans::traced(&first.span("ack", leases), settling).await.map(drop)
+    }
+
+    fn span(&self, operation: &str, all: &[Self]) -> tracing::Span {
+        let subscriber = self.queue.subscriber(&self.key.consumer);
+        let consumer = subscriber.map_or(&self.key.consumer, |subscriber| &subscriber.name);
+        spans::settle_span(operation, self.queue.name(), consumer, all.iter().map(|lease| lease.id))
     }
 
     /// Lets go of a lease whose fate only the store knows.
@@ -207,7 +224,8 @@ impl Engine {
         let found = found?;
         let leased = found.copies.into_iter().map(|copy| {
             let (engine, queue, key) = (self.clone(), queue.clone(), copy.position.key.clone());
-            (copy, Lease { engine, queue, key, token, on_drop: OnDrop::Release, listed_in: None })
+            let (id, on_drop) = (copy.message.id, OnDrop::Release);
+            (copy, Lease { engine, queue, id, key, token, on_drop, listed_in: None })
         });
         Ok(Look { items: leased.collect(), retry_in: found.retry_in })
     }

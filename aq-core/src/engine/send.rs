@@ -1,6 +1,7 @@
 //! The enqueue path: transform, validate, route, store.
 
 use std::collections::{HashMap, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +12,7 @@ use super::transforms::Outgoing;
 use super::{Engine, QueueState, closed, lend};
 use crate::expr::Subject;
 use crate::store::{NewMessage, QueueId, Tx};
+use crate::trace::spans;
 use crate::{BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Received, Result, Wait};
 use crate::{lock, name};
 
@@ -30,6 +32,19 @@ pub(super) struct PendingSend {
 
 impl Engine {
     pub(crate) async fn send(
+        self: &Arc<Self>,
+        tx: Tx<'_>,
+        queue: &str,
+        mut messages: Vec<Message>,
+        options: &SendOptions,
+    ) -> Result<Vec<Enqueued>> {
+        let span = spans::send_span(&self.config, queue, &mut messages);
+        let sent =
+            spans::traced(&span, pin!(self.send_untraced(tx, queue, messages, options))).await;
+        sent.inspect(|sent| spans::note_sent(&span, sent))
+    }
+
+    async fn send_untraced(
         self: &Arc<Self>,
         mut tx: Tx<'_>,
         queue: &str,

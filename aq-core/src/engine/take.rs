@@ -13,6 +13,7 @@ use super::{
 };
 use crate::store::{Alarm, Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, Tx, View};
 use crate::time::Deadline;
+use crate::trace::spans;
 use crate::transform::Transform;
 use crate::{AnyConnection, Body, Error, ErrorKind, FromBody, Received, Result, State, Wait};
 
@@ -125,7 +126,21 @@ impl Engine {
 }
 
 impl Taker<'_, '_> {
+    /// A long-lived consumer is listed and traced by its handle, not for each of its fetches.
     async fn run<T: FromBody>(mut self, deadline: Deadline) -> Result<Vec<Held<T>>> {
+        let (engine, Selection { queue, consumer, .. }) = (self.engine, self.selection);
+        let (_attendance, span) = match (self.source, consumer.as_deref()) {
+            (Source::Call, name) => {
+                (Some(engine.attend_call(queue, name)), spans::receive_span(queue, name))
+            }
+            _ => (None, tracing::Span::none()),
+        };
+        let held = spans::traced(&span, pin!(self.take(deadline))).await?;
+        spans::note_received(&engine.config, &span, held.iter().map(|(received, _)| received));
+        Ok(held)
+    }
+
+    async fn take<T: FromBody>(&mut self, deadline: Deadline) -> Result<Vec<Held<T>>> {
         let engine = self.engine;
         if self.amount == Amount::UpTo(0) {
             return Err(
@@ -136,8 +151,6 @@ impl Taker<'_, '_> {
             return Err(Error::invalid("a message id selects one message, not a batch or a group"));
         }
         let (selection, mut backoff) = (self.selection, Backoff::default());
-        let _attendance = (self.source == Source::Call)
-            .then(|| engine.attend_call(&selection.queue, selection.consumer.as_deref()));
         let mut hurried = pin!(selection.hurry.notified());
         loop {
             if engine.closing.is_cancelled() {

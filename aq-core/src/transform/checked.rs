@@ -8,6 +8,7 @@ use futures::FutureExt;
 
 use super::{Transform, only};
 use crate::error::panic_text;
+use crate::trace::TraceContext;
 use crate::{BodyKind, Error, ErrorKind, Message, Result};
 
 /// A transformation that gets only bodies of its source type, whose failures carry its name and
@@ -57,6 +58,14 @@ impl Checked {
     }
 }
 
+/// A message stays in its trace, unless the transformation puts it in another.
+fn still_in(trace: Option<TraceContext>, message: Message) -> Message {
+    match trace.filter(|_| message.trace_context().is_none()) {
+        Some(trace) => message.with_trace_context(&trace),
+        None => message,
+    }
+}
+
 #[async_trait]
 impl Transform for Checked {
     async fn apply(&self, message: Message) -> Result<Message> {
@@ -64,7 +73,8 @@ impl Transform for Checked {
     }
 
     async fn apply_all(&self, mut messages: Vec<Message>) -> Result<Vec<Result<Message>>> {
-        let kinds: Vec<BodyKind> = messages.iter().map(|message| message.body().kind()).collect();
+        let given = messages.iter().map(|message| (message.body().kind(), message.trace_context()));
+        let given: Vec<_> = given.collect();
         messages.retain(|message| self.takes(message.body().kind()));
         let results = match messages.len() {
             0 => Vec::new(),
@@ -76,11 +86,12 @@ impl Transform for Checked {
             },
         };
         let mut results = results.into_iter();
-        let result_for = |kind| match self.takes(kind).then(|| results.next()).flatten() {
-            Some(result) => result.map_err(|error| self.blame(&error)),
+        let result_for = |(kind, trace)| match self.takes(kind).then(|| results.next()).flatten() {
+            Some(Ok(message)) => Ok(still_in(trace, message)),
+            Some(Err(error)) => Err(self.blame(&error)),
             None => Err(self.refuse(kind)),
         };
-        Ok(kinds.into_iter().map(result_for).collect())
+        Ok(given.into_iter().map(result_for).collect())
     }
 
     fn takes(&self, source: BodyKind) -> bool {

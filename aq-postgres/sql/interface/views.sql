@@ -40,19 +40,27 @@ CREATE OR REPLACE FUNCTION aq.read_stats(caller aq.caller, source bigint)
 RETURNS TABLE (consumer text, ready bigint, waiting bigint, in_flight bigint, processed bigint, dead bigint,
                oldest_ready_age bigint, total_wait bigint, enqueued bigint, dequeued bigint)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 3 AS $$
+#variable_conflict use_column
 DECLARE
-    storage bigint := (SELECT table_id FROM aq.queue WHERE id = source AND aq.may(caller, id, 'any'));
+    counted jsonb;
 BEGIN
-    IF storage IS NOT NULL THEN
-        RETURN QUERY EXECUTE format($query$
-            SELECT coalesce(s.name, c.consumer) COLLATE "default", coalesce(ready, 0), coalesce(waiting, 0),
-                   coalesce(in_flight, 0), coalesce(processed, 0), coalesce(dead, 0), oldest_ready_age,
-                   coalesce(total_wait, 0), coalesce(enqueued, 0), coalesce(dequeued, 0)
-            FROM aq.t%s_stats($1, $2) c FULL JOIN (SELECT * FROM aq.subscriber WHERE queue_id = $2) s ON s.key = c.consumer
-            WHERE c.consumer IS NULL OR s.key IS NOT NULL
-               OR c.consumer <> '' AND ready + waiting + in_flight + processed + dead > 0$query$, storage)
-        USING caller, source;
-    END IF;
+    BEGIN
+        counted := (SELECT jsonb_agg(c) FROM aq.count_queues(caller, ARRAY[source], NULL) c);
+        -- Leaving the block so gives back its locks, of which a thousand queues would take too many.
+        RAISE SQLSTATE 'AQ000';
+    EXCEPTION WHEN SQLSTATE 'AQ000' THEN
+        NULL;
+    END;
+    RETURN QUERY
+    SELECT coalesce(s.name, c.consumer) COLLATE "default", coalesce(ready, 0), coalesce(waiting, 0),
+           coalesce(in_flight, 0), coalesce(processed, 0), coalesce(dead, 0), oldest_ready_age,
+           coalesce(total_wait, 0), coalesce(enqueued, 0), coalesce(dequeued, 0)
+    FROM jsonb_to_recordset(counted) AS c (
+        consumer text, ready bigint, waiting bigint, in_flight bigint, processed bigint, dead bigint,
+        oldest_ready_age bigint, total_wait bigint, enqueued bigint, dequeued bigint)
+    FULL JOIN (SELECT * FROM aq.subscriber WHERE queue_id = source AND counted IS NOT NULL) s ON s.key = c.consumer
+    WHERE c.consumer IS NULL OR s.key IS NOT NULL
+       OR c.consumer <> '' AND ready + waiting + in_flight + processed + dead > 0;
 END $$;
 
 CREATE OR REPLACE VIEW aq.stats WITH (security_barrier) AS

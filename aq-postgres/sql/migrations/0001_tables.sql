@@ -151,10 +151,46 @@ CREATE TABLE aq.total (
     dequeued      bigint NOT NULL,
     PRIMARY KEY (queue_id, consumer)
 ) WITH (fillfactor = 50);
-CREATE TABLE aq.tally (LIKE aq.total)
+-- Its "seqs" are the messages whose copies have changed (see counts.sql).
+CREATE TABLE aq.tally (LIKE aq.total, seqs bigint[])
 WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
 -- So that deleting works in a database that publishes all its tables.
 ALTER TABLE aq.tally REPLICA IDENTITY FULL;
+
+-- A copy as it is counted for the queue that it was sent to ("own"), or is in ("here").
+CREATE TYPE aq.counted_copy AS (
+    seq bigint, consumer text COLLATE "C", is_own boolean, is_here boolean, is_sole boolean, is_dead boolean,
+    state aq.copy_state, due_at bigint, enqueued_at bigint
+);
+
+-- So many of a consumer's copies, or under NULL so many messages, are in one state and of these ages.
+CREATE TYPE aq.count AS (
+    consumer text COLLATE "C", state text, number bigint, oldest bigint, ages numeric, enqueued bigint
+);
+
+-- The counts of a queue's messages with numbers from "low" up to, but not including, "high".
+CREATE TABLE aq.stretch (
+    queue_id    bigint,
+    low         bigint,
+    high        bigint NOT NULL,
+    copies      integer NOT NULL,
+    counted_at  bigint NOT NULL,
+    valid_until bigint NOT NULL,
+    counts      aq.count[] NOT NULL,
+    PRIMARY KEY (queue_id, low)
+);
+
+-- Stretches end at "reached". The mark is next, once its senders are gone (see horizon.sql).
+CREATE TABLE aq.stretch_horizon (
+    queue_id bigint PRIMARY KEY,
+    reached  bigint NOT NULL,
+    mark     bigint NOT NULL,
+    senders  text[] NOT NULL
+);
+
+-- One row, which is updated whenever stretches are stored.
+CREATE TABLE aq.stretch_turn (id boolean PRIMARY KEY DEFAULT true CHECK (id));
+INSERT INTO aq.stretch_turn DEFAULT VALUES;
 
 CREATE TABLE aq.failure (
     queue_id    bigint,

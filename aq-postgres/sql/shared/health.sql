@@ -8,7 +8,7 @@ RETURNS TABLE (kind text, name text, detail text, age bigint, behind integer, lo
         SELECT CASE backend_type WHEN 'walsender' THEN 'standby' ELSE 'session' END, pid::text,
                concat_ws(', ', 'role ' || usename, 'application ' || nullif(application_name, ''),
                          'from ' || host(client_addr), state),
-               aq.now() - (date_part('epoch', xact_start) * 1e6)::bigint,
+               (date_part('epoch', clock_timestamp() - xact_start) * 1e6)::bigint,
                greatest(age(backend_xmin), age(backend_xid)), NULL::bigint
         FROM pg_stat_activity
         WHERE pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker' AND leader_pid IS NULL
@@ -16,7 +16,7 @@ RETURNS TABLE (kind text, name text, detail text, age bigint, behind integer, lo
           -- A write in another database holds back every snapshot in this one.
           AND (backend_xid IS NOT NULL OR backend_xmin IS NOT NULL AND (datname <> current_database()) IS NOT TRUE)
         UNION ALL
-        SELECT 'prepared', gid, 'role ' || owner, aq.now() - (date_part('epoch', prepared) * 1e6)::bigint,
+        SELECT 'prepared', gid, 'role ' || owner, (date_part('epoch', clock_timestamp() - prepared) * 1e6)::bigint,
                age(transaction), NULL
         FROM pg_prepared_xacts
     ) holder (kind, name, detail, age, behind) WHERE coalesce(age >= patience, behind >= 100000)

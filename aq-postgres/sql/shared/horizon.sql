@@ -12,13 +12,20 @@ CREATE OR REPLACE FUNCTION aq.era() RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT coalesce(nullif(current_setting('aq.era', true), '')::bigint, aq.read_era()) + 'aq.era'::regclass::oid::bigint
 $$;
 
+-- The open transactions that have enqueued to the queue.
+CREATE OR REPLACE FUNCTION aq.senders(source bigint) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT CASE WHEN pid IS NOT NULL THEN virtualtransaction END FROM pg_locks
+        WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = aq.lock_key('enqueue', source)
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()));
+END $$;
+
 -- Numbers are drawn before their commit, so a low one can appear late. Once none of "senders" is
 -- among the senders of a later call, no message below "mark" can appear in the queue any more.
 -- A prepared transaction has no lasting name, and is given as NULL.
 CREATE OR REPLACE FUNCTION aq.horizon(caller aq.caller, source bigint, OUT era bigint, OUT mark bigint, OUT senders text[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    lock_key bigint := aq.lock_key('enqueue', source);
 BEGIN
     PERFORM aq.require(caller, source, 'dequeue');
     IF aq.era() IS NULL THEN
@@ -26,8 +33,25 @@ BEGIN
     END IF;
     era := aq.era();
     mark := nextval('aq.seq');
-    senders := ARRAY(
-        SELECT CASE WHEN pid IS NOT NULL THEN virtualtransaction END FROM pg_locks
-        WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = lock_key
-          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()));
+    senders := aq.senders(source);
+END $$;
+
+-- The same for stored counts, whose readers come and go: it keeps the mark that is still waiting
+-- for its senders, and gives the highest that is not.
+CREATE OR REPLACE FUNCTION aq.advance_horizon(source bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    new_mark bigint := nextval('aq.seq');
+    open text[] := array_replace(aq.senders(source), NULL, 'prepared');
+    known aq.stretch_horizon := (SELECT h FROM aq.stretch_horizon h WHERE queue_id = source);
+BEGIN
+    IF open = '{}' THEN
+        known := (source, new_mark, new_mark, open);
+    ELSIF known.queue_id IS NULL THEN
+        known := (source, 0, new_mark, open);
+    ELSIF NOT open && (known.senders || '{prepared}') THEN
+        known := (source, known.mark, new_mark, open);
+    END IF;
+    INSERT INTO aq.stretch_horizon SELECT known.*
+    ON CONFLICT (queue_id) DO UPDATE SET (reached, mark, senders) = (excluded.reached, excluded.mark, excluded.senders);
+    RETURN known.reached;
 END $$;

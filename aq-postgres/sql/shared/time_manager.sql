@@ -77,13 +77,7 @@ BEGIN
     IF NOT pg_try_advisory_xact_lock(aq.lock_key('sweep', 0)) THEN
         RETURN false;
     END IF;
-    WITH folded AS (DELETE FROM aq.tally RETURNING *)
-    INSERT INTO aq.total AS t
-    SELECT queue_id, consumer, sum(messages_gone), sum(copies_gone), sum(dequeued) FROM folded
-    WHERE queue_id IN (SELECT id FROM aq.queue) GROUP BY queue_id, consumer
-    ON CONFLICT (queue_id, consumer) DO UPDATE SET
-        messages_gone = t.messages_gone + excluded.messages_gone,
-        copies_gone = t.copies_gone + excluded.copies_gone, dequeued = t.dequeued + excluded.dequeued;
+    PERFORM aq.fold_tally();
 
     -- A removed subscriber's numbers live on only in those of its queue.
     WITH gone AS (

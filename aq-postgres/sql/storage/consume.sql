@@ -24,7 +24,7 @@ BEGIN
         RETURNING '{1}', CASE WHEN NOT is_sole THEN seqs END, group_key IS NOT NULL INTO settled, shared, frees_a_group;
         IF FOUND THEN
             DELETE FROM aq.t0_message WHERE queue_id = source AND seq = seqs[1] AND shared IS NULL;
-            INSERT INTO aq.tally VALUES (source, consumers[1], FOUND::integer, 1, 1);
+            INSERT INTO aq.tally VALUES (source, consumers[1], FOUND::integer, 1, 1, seqs);
         END IF;
     ELSE
         -- One lookup for each: on stale statistics, a join would read the whole queue.
@@ -39,7 +39,8 @@ BEGIN
             DELETE FROM aq.t0_message WHERE ctid = ANY (ARRAY(
                 SELECT (SELECT ctid FROM aq.t0_message WHERE queue_id = source AND seq = copies.seq) FROM copies WHERE is_sole))
         ), tally AS (
-            INSERT INTO aq.tally SELECT source, consumer, sum(is_sole::integer), count(*), count(*) FROM copies GROUP BY consumer
+            INSERT INTO aq.tally SELECT source, consumer, sum(is_sole::integer), count(*), count(*), array_agg(seq)
+            FROM copies GROUP BY consumer
         )
         SELECT array_agg(i), array_agg(seq) FILTER (WHERE NOT is_sole), bool_or(is_grouped)
         INTO settled, shared, frees_a_group FROM copies;
@@ -70,6 +71,6 @@ BEGIN
             state = 'processed', holder = NULL, token = NULL, group_key = NULL, expires_at = NULL,
             buffered = false, dequeued_at = now, dequeued_by = who,
             due_at = CASE WHEN buffered OR retention = 0 THEN 0 ELSE coalesce(now + retention, 1::bigint << 62) END
-        WHERE ctid = ANY (tids) RETURNING reader)
-    INSERT INTO aq.tally SELECT source, reader, 0, 0, count(*) FROM kept GROUP BY reader;
+        WHERE ctid = ANY (tids) RETURNING reader, seq)
+    INSERT INTO aq.tally SELECT source, reader, 0, 0, count(*), array_agg(seq) FROM kept GROUP BY reader;
 END $$;

@@ -102,7 +102,7 @@ DECLARE
 BEGIN
     IF tids <> '{}' THEN
         WITH gone AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (tids) RETURNING queue_id, seq, consumer),
-             tally AS (INSERT INTO aq.tally SELECT queue_id, consumer, 0, count(*), 0 FROM gone GROUP BY 1, 2),
+             tally AS (INSERT INTO aq.tally SELECT queue_id, consumer, 0, count(*), 0, array_agg(seq) FROM gone GROUP BY 1, 2),
              noted AS (INSERT INTO aq.t0_leftover (queue_id, seqs) SELECT queue_id, array_agg(seq) FROM gone GROUP BY 1)
         SELECT bool_or(queue_id <> source) INTO left_elsewhere FROM gone;
     END IF;
@@ -148,6 +148,7 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.t0_empty(source bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM aq.t0_sign_marks();
+    PERFORM aq.t0_touch(ARRAY(SELECT ctid FROM aq.t0_copy WHERE dead_reason IS NOT NULL AND source IN (queue_id, location)));
     DELETE FROM aq.t0_copy WHERE queue_id = source;
     DELETE FROM aq.t0_message WHERE queue_id = source;
     DELETE FROM aq.t0_leftover WHERE queue_id = source;

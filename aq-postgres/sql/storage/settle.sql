@@ -55,6 +55,9 @@ BEGIN
     IF proof = 'lock' THEN
         PERFORM aq.t0_mark_as_removed(tids);
     END IF;
+    IF outcome IN ('release', 'redrive') OR outcome = 'consumed' AND (queue.settings -> 'is_exception')::boolean THEN
+        PERFORM aq.t0_touch(tids);
+    END IF;
     CASE outcome
     WHEN 'consumed' THEN
         PERFORM aq.t0_retain(tids, source, (queue.settings ->> 'retention')::bigint, caller);
@@ -77,6 +80,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION aq.t0_discard(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM aq.t0_touch(tids);
     UPDATE aq.t0_copy SET state = 'processed', due_at = 0, holder = NULL, token = NULL, group_key = NULL,
                           expires_at = NULL, buffered = false
     WHERE ctid = ANY (tids);
@@ -93,8 +97,9 @@ DECLARE
     pause bigint;
     destination bigint;
 BEGIN
+    PERFORM aq.t0_touch(tids);
     FOR c IN
-        SELECT k.ctid AS tid, k.location, k.consumer, k.dead_reason, m.id, m.exception_queue, q.table_id, q.settings,
+        SELECT k.ctid AS tid, k.seq, k.location, k.consumer, k.dead_reason, m.id, m.exception_queue, q.table_id, q.settings,
                least(k.attempts::bigint + (verdict IS DISTINCT FROM 'expired')::integer, 2147483647)::integer AS attempts
         FROM aq.t0_copy k,
              LATERAL (SELECT * FROM aq.t0_message WHERE queue_id = k.queue_id AND seq = k.seq OFFSET 0) m,
@@ -128,6 +133,7 @@ BEGIN
                 holder = NULL, token = NULL, state = 'ready', location = destination, reader = '',
                 dead_reason = reason, due_at = NULL, expires_at = NULL, group_key = NULL, buffered = false
             WHERE ctid = c.tid;
+            INSERT INTO aq.tally VALUES (destination, '', 0, 0, 0, ARRAY[c.seq]);
             PERFORM aq.wake(destination);
         END IF;
     END LOOP;
@@ -163,6 +169,7 @@ DECLARE
 BEGIN
     UPDATE aq.t0_copy SET is_sole = false WHERE ctid = retained
     RETURNING queue_id, seq, arrival, enqueued_at, rank INTO c;
+    PERFORM aq.t0_touch(ARRAY(SELECT ctid FROM aq.t0_copy WHERE queue_id = c.queue_id AND seq = c.seq));
     -- The totals are to count what was enqueued, which this copy was not.
     INSERT INTO aq.tally SELECT c.queue_id, who, 0, -1, 0
     WHERE NOT EXISTS (SELECT FROM aq.t0_copy WHERE queue_id = c.queue_id AND seq = c.seq AND consumer = who);

@@ -1,60 +1,41 @@
--- A row for each consumer, and one with a NULL consumer that counts messages instead of copies.
-CREATE OR REPLACE FUNCTION aq.t0_stats(caller aq.caller, source bigint)
-RETURNS TABLE (consumer text, ready bigint, waiting bigint, in_flight bigint, processed bigint, dead bigint,
-               oldest_ready_age bigint, total_wait bigint, enqueued bigint, dequeued bigint)
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-#variable_conflict use_column
-DECLARE
-    now bigint := aq.now();
+-- What shared/counts.sql needs from a queue table. It is little, because a session compiles it anew
+-- for each table.
+
+-- The first copies of the queue from "low" up to "high": a stretch's worth, and never part of a message.
+CREATE OR REPLACE FUNCTION aq.t0_gather(source bigint, is_exception boolean, low bigint, high bigint, most integer,
+                                        OUT copies aq.counted_copy[], OUT orphans bigint)
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM aq.queue WHERE id = source) THEN
+    IF is_exception THEN
+        copies := ARRAY(
+            SELECT (seq, reader, false, true, is_sole, true, state, due_at, enqueued_at)::aq.counted_copy
+            FROM aq.t0_copy WHERE dead_reason IS NOT NULL AND seq >= low AND seq < high AND (location = source) IS TRUE
+            ORDER BY seq FETCH FIRST most ROWS WITH TIES);
         RETURN;
     END IF;
-    PERFORM aq.require(caller, source, 'any');
-    RETURN QUERY
-    WITH present AS NOT MATERIALIZED (
-        SELECT seq, consumer, reader, is_sole, now - enqueued_at AS age, queue_id = source AS is_own,
-               CASE WHEN state = 'processed' AND (location <> source OR due_at <= now) THEN NULL
-                    WHEN location <> source THEN 'dead'
-                    WHEN aq.is_due(state, due_at, now, false) THEN 'ready' ELSE state::text END AS state,
-               dead_reason IS NOT NULL AS is_dead
-        FROM (SELECT * FROM aq.t0_copy WHERE queue_id = source
-              UNION ALL SELECT * FROM aq.t0_copy WHERE dead_reason IS NOT NULL AND location = source) c
-    ), alike AS (
-        SELECT CASE WHEN is_own THEN consumer ELSE reader END AS consumer, state, is_own, is_dead, is_sole,
-               count(*) AS copies, max(age) AS oldest, sum(age) AS ages
-        FROM present GROUP BY 1, 2, 3, 4, 5
-    ), departed AS (
-        SELECT * FROM aq.total WHERE queue_id = source UNION ALL SELECT * FROM aq.tally WHERE queue_id = source
-    ), counted (consumer, state, number, oldest, ages, enqueued, dequeued) AS (
-        SELECT consumer, state, copies, oldest, ages, copies * is_own::integer, 0 FROM alike
-        UNION ALL
-        -- A sole copy stands for its message, and so does each dead letter.
-        SELECT NULL, state, copies, oldest, ages, copies * (is_own AND is_sole)::integer, 0 FROM alike
-        WHERE is_dead OR is_sole
-        UNION ALL
-        SELECT NULL, unnest(ARRAY[
-                   NULL, CASE WHEN bool_or(state = 'ready') THEN 'ready' END,
-                   CASE WHEN bool_or(state = 'waiting') THEN 'waiting' END,
-                   CASE WHEN bool_or(state = 'in_flight') THEN 'in_flight' END,
-                   CASE WHEN bool_and(state = 'processed') FILTER (WHERE NOT is_dead) THEN 'processed' END]),
-               1, max(age), max(age), unnest(ARRAY[1]), 0
-        FROM present WHERE is_own AND NOT is_sole AND EXISTS (SELECT FROM alike WHERE NOT is_sole) GROUP BY seq
-        UNION ALL
-        SELECT NULL, NULL, 0, NULL, NULL, count(*), 0
-        FROM (SELECT DISTINCT unnest(seqs) AS seq FROM aq.t0_leftover WHERE queue_id = source) noted
-        WHERE (SELECT seq FROM aq.t0_copy WHERE queue_id = source AND seq = noted.seq LIMIT 1) IS NULL
-          AND (SELECT seq FROM aq.t0_message WHERE queue_id = source AND seq = noted.seq) IS NOT NULL
-        UNION ALL SELECT consumer, NULL, 0, NULL, NULL, copies_gone, dequeued FROM departed
-        UNION ALL SELECT NULL, NULL, 0, NULL, NULL, messages_gone, dequeued FROM departed
-    )
-    SELECT consumer COLLATE "default",
-           coalesce(sum(number) FILTER (WHERE state = 'ready'), 0)::bigint,
-           coalesce(sum(number) FILTER (WHERE state = 'waiting'), 0)::bigint,
-           coalesce(sum(number) FILTER (WHERE state = 'in_flight'), 0)::bigint,
-           coalesce(sum(number) FILTER (WHERE state = 'processed'), 0)::bigint,
-           coalesce(sum(number) FILTER (WHERE state = 'dead'), 0)::bigint, max(oldest) FILTER (WHERE state = 'ready'),
-           least(coalesce(sum(ages) FILTER (WHERE state = 'ready'), 0), 9e18)::bigint,
-           coalesce(sum(enqueued), 0)::bigint, sum(dequeued)::bigint
-    FROM counted GROUP BY consumer;
+    copies := ARRAY(
+        SELECT (seq, consumer, true, location = source, is_sole, dead_reason IS NOT NULL, state, due_at,
+                enqueued_at)::aq.counted_copy
+        FROM aq.t0_copy WHERE queue_id = source AND seq >= low AND seq < high ORDER BY seq FETCH FIRST most ROWS WITH TIES);
+    IF high = 1::bigint << 62 AND cardinality(copies) < most THEN
+        -- Messages that have lost their last copy, but are not in the tally yet.
+        IF EXISTS (SELECT FROM aq.t0_leftover WHERE queue_id = source) THEN
+            orphans := aq.t0_orphans(source);
+        END IF;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq.t0_orphans(source bigint) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT count(*) FROM (SELECT DISTINCT unnest(seqs) AS seq FROM aq.t0_leftover WHERE queue_id = source) noted
+    WHERE (SELECT seq FROM aq.t0_copy WHERE queue_id = source AND seq = noted.seq LIMIT 1) IS NULL
+      AND (SELECT seq FROM aq.t0_message WHERE queue_id = source AND seq = noted.seq) IS NOT NULL
+$$;
+
+-- To be called before copies change in any way but a lease or the end of a delay, unless their
+-- numbers go into the tally otherwise.
+CREATE OR REPLACE FUNCTION aq.t0_touch(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO aq.tally
+    SELECT place, '', 0, 0, 0, array_agg(seq) FROM aq.t0_copy, unnest(ARRAY[queue_id, nullif(location, queue_id)]) place
+    WHERE ctid = ANY (tids) AND place IS NOT NULL GROUP BY place;
 END $$;

@@ -97,6 +97,7 @@ CREATE INDEX aq_copy_expiring ON aq_copy (expires_at)
     WHERE expires_at IS NOT NULL AND state IN ('fresh', 'ready', 'waiting');
 CREATE INDEX aq_copy_grouped ON aq_copy (location, reader, group_key, seq) WHERE group_key IS NOT NULL;
 CREATE INDEX aq_copy_dead ON aq_copy (seq, consumer) WHERE dead_reason IS NOT NULL;
+CREATE INDEX aq_copy_buried ON aq_copy (location, seq) WHERE dead_reason IS NOT NULL;
 CREATE INDEX aq_copy_buffered ON aq_copy (queue_id, seq) WHERE buffered;
 
 CREATE TRIGGER aq_copy_was_last AFTER DELETE ON aq_copy
@@ -114,6 +115,41 @@ END;
 CREATE TRIGGER aq_copy_left_group AFTER DELETE ON aq_copy WHEN old.group_key IS NOT NULL
 BEGIN
     UPDATE aq_queue SET signal = signal + 1 WHERE id = old.location;
+END;
+
+-- The counts of a queue's messages with numbers from `low` up to, but not including, `high`.
+CREATE TABLE aq_stretch (
+    queue_id    INTEGER NOT NULL,
+    high        INTEGER NOT NULL,
+    low         INTEGER NOT NULL,
+    counted_at  INTEGER NOT NULL,
+    valid_until INTEGER NOT NULL,
+    counts      TEXT NOT NULL,
+    PRIMARY KEY (queue_id, high)
+) WITHOUT ROWID;
+
+-- A copy that changes takes the stretches that count it along. None counts one that is leased, but
+-- a dead letter is counted for two queues.
+CREATE TRIGGER aq_copy_changed AFTER UPDATE OF state ON aq_copy
+WHEN new.dead_reason IS NOT NULL OR old.dead_reason IS NOT NULL OR old.state <> 'in_flight' AND old.seq >= (
+    SELECT low FROM aq_stretch WHERE queue_id = old.queue_id AND high > old.seq ORDER BY high LIMIT 1)
+BEGIN
+    DELETE FROM aq_stretch WHERE queue_id = old.queue_id AND low <= old.seq
+        AND high = (SELECT min(high) FROM aq_stretch WHERE queue_id = old.queue_id AND high > old.seq);
+    DELETE FROM aq_stretch WHERE queue_id = old.location AND low <= old.seq
+        AND high = (SELECT min(high) FROM aq_stretch WHERE queue_id = old.location AND high > old.seq);
+    DELETE FROM aq_stretch WHERE queue_id = new.location AND low <= old.seq
+        AND high = (SELECT min(high) FROM aq_stretch WHERE queue_id = new.location AND high > old.seq);
+END;
+
+CREATE TRIGGER aq_copy_went AFTER DELETE ON aq_copy
+WHEN old.dead_reason IS NOT NULL OR old.state <> 'in_flight' AND old.seq >= (
+    SELECT low FROM aq_stretch WHERE queue_id = old.queue_id AND high > old.seq ORDER BY high LIMIT 1)
+BEGIN
+    DELETE FROM aq_stretch WHERE queue_id = old.queue_id AND low <= old.seq
+        AND high = (SELECT min(high) FROM aq_stretch WHERE queue_id = old.queue_id AND high > old.seq);
+    DELETE FROM aq_stretch WHERE queue_id = old.location AND low <= old.seq
+        AND high = (SELECT min(high) FROM aq_stretch WHERE queue_id = old.location AND high > old.seq);
 END;
 
 -- How far runners have got, and the receipts for what other databases have propagated here.

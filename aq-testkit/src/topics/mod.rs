@@ -8,6 +8,8 @@ mod competition;
 mod consumers;
 mod dead_letters;
 mod deduplication;
+mod deep_counts;
+mod doctor;
 mod groups;
 mod leases;
 mod listening;

@@ -6,6 +6,7 @@ mod child;
 mod consume;
 mod definition;
 mod dequeue;
+mod doctor;
 mod enqueue;
 mod filters;
 mod grants;
@@ -15,6 +16,7 @@ mod notification;
 mod propagation;
 mod queue;
 mod queue_report;
+mod report;
 mod rule;
 mod serve;
 mod subscriber;
@@ -78,6 +80,8 @@ pub(crate) enum Command {
     Connected(Box<Connected>),
     #[command(flatten)]
     Offline(Offline),
+    /// Say what is wrong and what to do; exit status 1 if anything is
+    Doctor(doctor::Doctor),
 }
 
 #[derive(Subcommand)]
@@ -124,6 +128,10 @@ pub(crate) enum Connected {
     Listen(watch::Listen),
     /// Print failed attempts and dead letters as they happen
     Failures(watch::Failures),
+    /// Print the rates of queues and subscribers between two times
+    Report(report::Report),
+    /// Show or change how snapshots of the statistics are kept, or take one
+    Snapshots(report::Snapshots),
     /// Measure this database, on a queue of its own
     Bench(bench::Bench),
     /// Manage the users who log in to `serve`
@@ -183,6 +191,8 @@ impl Connected {
             Self::Replay(command) => command.run(app).await,
             Self::Listen(command) => command.run(app).await,
             Self::Failures(command) => command.run(app).await,
+            Self::Report(command) => command.run(app).await,
+            Self::Snapshots(command) => command.run(app).await,
             Self::Bench(command) => command.run(app).await,
             Self::User(command) => command.run(app).await,
             Self::Grant(target) => Ok(app.aq.admin().grant(target.into()).await?),

@@ -18,7 +18,7 @@ pub(crate) enum Command {
         #[arg(long)]
         all: bool,
     },
-    /// Show a queue's settings, and its counts in all and by subscriber
+    /// Show a queue's settings, its counts in all and by subscriber, and its live consumers
     Show { name: String },
     /// Change a queue's settings
     #[command(mut_group("Settings", |group: ArgGroup| group.required(true)))]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aq::monitoring::LiveConsumer;
 use aq::{BodyKind, QueueInfo, Retention, Stats};
 
 use super::App;
@@ -25,12 +26,28 @@ pub(super) async fn show(app: &App, name: &str) -> Outcome {
     let queue = with_counts(settings(&queue), &stats.total);
     let describe = |(name, stats)| with_counts(Record::default().field("name", name), stats);
     let subscribers: Vec<Record> = stats.consumers.iter().map(describe).collect();
-    let text = match app.out.is_json {
-        true => queue.field("subscribers", subscribers).to_json_line(),
-        false if subscribers.is_empty() => queue.to_list(),
-        false => queue.to_list() + "\n" + &record::table(&subscribers),
+    let live: Vec<Record> = admin.live_consumers(name).await?.iter().map(live_consumer).collect();
+    let text = if app.out.is_json {
+        queue.field("subscribers", subscribers).field("live_consumers", live).to_json_line()
+    } else {
+        let tables = [subscribers, live].into_iter().filter(|records| !records.is_empty());
+        tables.fold(queue.to_list(), |text, records| text + "\n" + &record::table(&records))
     };
     Ok(app.out.write(text).await?)
+}
+
+fn live_consumer(consumer: &LiveConsumer) -> Record {
+    Record::default()
+        .field("consumer", &consumer.consumer)
+        .field("host", &consumer.host)
+        .field("pid", consumer.pid)
+        .field("program", &consumer.program)
+        .field("role", &consumer.role)
+        .time("since", consumer.since)
+        .field("instances", consumer.instances)
+        .field("held", consumer.held)
+        .field("labels", &consumer.labels)
+        .shown_as(consumer.labels.join(", "))
 }
 
 fn overview(queue: &QueueInfo) -> Record {

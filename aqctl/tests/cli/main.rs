@@ -28,6 +28,7 @@ mod endpoints;
 mod files;
 mod harness;
 mod messages;
+mod monitoring;
 mod notifications;
 mod processes;
 mod propagation;

@@ -1,0 +1,1 @@
+SELECT last_seq + 1 FROM aq_state

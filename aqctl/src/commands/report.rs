@@ -1,0 +1,89 @@
+//! `report` and `snapshots`.
+
+use std::time::{Duration, SystemTime};
+
+use aq::Stats;
+use aq::monitoring::{ReportLine, SnapshotSettings};
+use clap::Args;
+
+use super::App;
+use crate::exit::Outcome;
+use crate::record::{self, Record};
+use crate::values;
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// Only this queue [default: all that have ever had a message]
+    queue: Option<String>,
+    /// A time such as 2030-01-31T08:00:00Z, or an age such as 2h [default: the first snapshot]
+    #[arg(long, value_name = "TIME", value_parser = values::time_or_age)]
+    from: Option<SystemTime>,
+    /// A time or an age [default: now]
+    #[arg(long, value_name = "TIME", value_parser = values::time_or_age)]
+    to: Option<SystemTime>,
+}
+
+impl Report {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let mut report = app.aq.admin().report(self.queue.as_deref(), self.from, self.to).await?;
+        let is_unused = |line: &ReportLine| [&line.start, &line.end] == [&Stats::default(); 2];
+        report.lines.retain(|line| self.queue.is_some() || !is_unused(line));
+        let period = Record::default().time("from", report.from).time("to", report.to);
+        let lines = report.lines.iter();
+        if app.out.is_json {
+            return Ok(app.out.table(lines.map(|line| describe(period.clone(), line))).await?);
+        }
+        let lines: Vec<Record> = lines.map(|line| describe(Record::default(), line)).collect();
+        Ok(app.out.write(period.to_list() + "\n" + &record::table(&lines)).await?)
+    }
+}
+
+fn describe(record: Record, line: &ReportLine) -> Record {
+    record
+        .field("queue", &line.queue)
+        .field("consumer", &line.consumer)
+        .field("enqueued", line.enqueued)
+        .field("dequeued", line.dequeued)
+        .field("enqueue_rate", line.rates.enqueued)
+        .shown_as(format!("{:.2}/s", line.rates.enqueued))
+        .field("dequeue_rate", line.rates.dequeued)
+        .shown_as(format!("{:.2}/s", line.rates.dequeued))
+        .field("ready_before", line.start.ready)
+        .field("ready", line.end.ready)
+        .field("dead_before", line.start.dead)
+        .field("dead", line.end.dead)
+        .duration("oldest_ready_age", line.end.oldest_ready_age)
+}
+
+#[derive(Args)]
+pub(crate) struct Snapshots {
+    /// Have runners take one this often [at first: 1m]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    every: Option<Duration>,
+    /// Keep them for this long [at first: 7d]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    keep: Option<Duration>,
+    /// Take one now
+    #[arg(long)]
+    take: bool,
+}
+
+impl Snapshots {
+    pub(super) async fn run(self, app: &App) -> Outcome {
+        let admin = app.aq.admin();
+        let old = admin.snapshot_settings().await?;
+        let (every, keep) =
+            (self.every.unwrap_or(old.interval()), self.keep.unwrap_or(old.retention()));
+        let new = SnapshotSettings::new(every, keep)?;
+        if new != old {
+            admin.set_snapshot_settings(new).await?;
+        }
+        if self.take {
+            admin.take_snapshot().await?;
+        }
+        Ok(app
+            .out
+            .table([Record::default().duration("every", every).duration("keep", keep)])
+            .await?)
+    }
+}

@@ -1,0 +1,183 @@
+//! Stored counts, the views for operators, who may see what, and the doctor on the database itself.
+
+use std::time::Duration;
+
+use aq::monitoring::{Finding, FindingKind, Severity};
+use aq::{Aq, ErrorKind, Message, QueueSpec};
+use aq_testkit::Fixture;
+use sqlx::{Connection, SqliteConnection};
+
+use crate::fixtures::Sqlite;
+use crate::support::{Session, connect};
+
+/// The findings of a kind that name something. Other tests share the server.
+async fn found(aq: &Aq, kind: FindingKind, naming: &str) -> Vec<Finding> {
+    let all = aq.admin().doctor().patience(Duration::ZERO).await.unwrap().into_iter();
+    all.filter(|finding| finding.kind == kind && finding.problem.contains(naming)).collect()
+}
+
+async fn sqlite(file: &Sqlite) -> (Aq, Session) {
+    let aq = connect(&file.url()).await;
+    (aq, Session::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap()))
+}
+
+/// `prefix` is that of the names of tables and views.
+async fn check_stored_counts_and_snapshots(aq: &Aq, sql: &mut Session, prefix: &str) {
+    let (admin, news) = (aq.admin(), aq.queue("news"));
+    let mut check =
+        async |query: &str, rows: &[&str]| sql.gives(&query.replace("aq.", prefix), rows).await;
+    admin.create_queue(QueueSpec::new("news").multi_consumer()).await.unwrap();
+    admin.add_subscriber("news", "Ann").await.unwrap();
+    news.enqueue_all(vec!["x"; 2500]).await.unwrap();
+    assert_eq!(admin.stats("news").await.unwrap().total.ready, 2500);
+    check("SELECT count(*) FROM aq.stretch", &["3"]).await;
+
+    // Only the stretch that has changed is counted again.
+    news.dequeue().consumer("ann").await.unwrap().unwrap().ack().await.unwrap();
+    check("SELECT ready FROM aq.stats WHERE queue = 'news'", &["2499", "2499"]).await;
+    admin.take_snapshot().await.unwrap();
+    check("SELECT count(*) FROM aq.stretch GROUP BY counted_at ORDER BY counted_at", &["2", "1"])
+        .await;
+    check(
+        "SELECT queue, consumer, ready, enqueued, dequeued FROM aq.snapshots
+         WHERE at IS NOT NULL AND total_wait > oldest_ready_age ORDER BY consumer NULLS FIRST",
+        &["news||2499|2500|1", "news|Ann|2499|2500|1"],
+    )
+    .await;
+    admin.force_drop_queue("news").await.unwrap();
+    check("SELECT count(*) FROM aq.stretch", &["0"]).await;
+}
+
+#[tokio::test]
+async fn sqlite_stores_counts_and_snapshots() {
+    let file = Sqlite::create().await;
+    let (aq, mut sql) = sqlite(&file).await;
+    check_stored_counts_and_snapshots(&aq, &mut sql, "aq_").await;
+}
+
+#[tokio::test]
+async fn on_sqlite_a_held_write_lock_is_found_and_stops_no_count() {
+    let file = Sqlite::create().await;
+    let (aq, mut sql) = sqlite(&file).await;
+    aq.admin().create_queue("jobs").await.unwrap();
+    aq.queue("jobs").enqueue_all(vec!["x"; 1500]).await.unwrap();
+    sql.run("BEGIN IMMEDIATE").await;
+    assert_eq!(aq.admin().stats("jobs").await.unwrap().total.ready, 1500);
+    assert_eq!(found(&aq, FindingKind::OldTransaction, "write lock").await.len(), 1);
+    sql.run("ROLLBACK").await;
+    assert_eq!(found(&aq, FindingKind::OldTransaction, "").await, []);
+}
+
+#[tokio::test]
+async fn on_sqlite_an_old_read_that_swells_the_log_is_found() {
+    let file = Sqlite::create().await;
+    let (aq, mut sql) = sqlite(&file).await;
+    aq.admin().create_queue("jobs").await.unwrap();
+    sql.run("BEGIN; SELECT * FROM aq_queues").await;
+    aq.queue("jobs").enqueue_all(vec![Message::bytes(vec![7; 1 << 20]); 34]).await.unwrap();
+    assert_eq!(found(&aq, FindingKind::LargeLog, "MiB").await.len(), 1);
+    sql.run("ROLLBACK").await;
+    assert_eq!(found(&aq, FindingKind::LargeLog, "").await, []);
+}
+
+on_postgres! {
+    async fn postgres_stores_counts_and_snapshots(db) {
+        let (aq, mut sql) = db.open().await;
+        check_stored_counts_and_snapshots(&aq, &mut sql, "aq.").await;
+    }
+
+    async fn an_old_snapshot_cannot_fold_the_tally_past_newer_stretches(db) {
+        let (aq, mut sql) = db.open().await;
+        aq.admin().create_queue("jobs").await.unwrap();
+        aq.queue("jobs").enqueue_all(vec!["x"; 300]).await.unwrap();
+        aq.close().await;
+        let mut old = db.session().await;
+        sql.run("BEGIN; SELECT aq.store_stretches(current_user, id) FROM aq.queue WHERE name = 'jobs'").await;
+        old.run("SELECT aq.dequeue('jobs')").await;
+        old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+        sql.run("COMMIT").await;
+        old.refuses("SELECT aq.maintain_shared()", "40001").await;
+        old.run("ROLLBACK").await;
+        sql.run("SELECT aq.maintain()").await;
+        sql.gives("SELECT ready FROM aq.stats WHERE queue = 'jobs'", &["299"]).await;
+    }
+
+    async fn more_tables_than_one_call_takes_are_all_counted(db) {
+        let (aq, mut sql) = db.open().await;
+        for number in 0..66 {
+            sql.run(&format!("SELECT aq.create_queue('q{number}'); SELECT aq.enqueue('q{number}', 'x'::text)")).await;
+        }
+        aq.queue("q65").enqueue_all(vec!["x"; 300]).await.unwrap();
+        let queues = aq.admin().overview().await.unwrap().queues;
+        assert_eq!((queues.len(), queues.iter().map(|queue| queue.stats.total.ready).sum()), (132, 366_u64));
+        sql.gives(
+            "BEGIN; SELECT sum(ready) FROM aq.stats;
+             SELECT count(*) < 50 FROM pg_locks WHERE pid = pg_backend_pid(); COMMIT",
+            &["366", "t"],
+        ).await;
+    }
+
+    async fn a_role_that_may_only_dequeue_shows_and_sees_only_its_own_queue(db) {
+        let ((aq, mut sql), role) = (db.open().await, db.role("").await);
+        sql.run(&format!(
+            "SELECT aq.create_queue('jobs'), aq.create_queue('secret');
+             SELECT aq.enqueue('jobs', 'x'::text), aq.enqueue('secret', 'x'::text),
+                    aq.grant_queue_privilege('dequeue', 'jobs', '{}')", role.name
+        )).await;
+        aq.admin().take_snapshot().await.unwrap();
+        let (theirs, mut their_sql) = role.open().await;
+        let _consumers = (aq.queue("secret").consumer(None), theirs.queue("secret").consumer(None));
+        let mut consumer = theirs.queue("jobs").consumer(None).label("till 4");
+        let _held = consumer.receive(Duration::ZERO).await.unwrap().unwrap();
+
+        let look = format!(
+            "SELECT queue, role = '{}', pid, instances, labels, held, since <= clock_timestamp()
+             FROM aq.consumers ORDER BY 1", role.name
+        );
+        let pid = std::process::id();
+        let all = [format!("jobs|t|{pid}|1|{{\"till 4\"}}|1|t"), format!("secret|f|{pid}|1|{{}}|0|t")];
+        while sql.run(&look).await != all {}
+        assert_eq!(their_sql.run(&look).await, all[..1]);
+        their_sql.gives("SELECT queue FROM aq.snapshots", &["jobs"]).await;
+
+        let admin = theirs.admin();
+        assert_eq!(admin.live_consumers("jobs").await.unwrap()[0].role.as_ref(), Some(&role.name));
+        assert_eq!(admin.overview().await.unwrap().queues.len(), 1);
+        assert_eq!(admin.history(None, Duration::MAX, 9).await.unwrap(), []);
+        assert_eq!(admin.take_snapshot().await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        let findings = admin.doctor().patience(Duration::ZERO).await.unwrap();
+        assert!(findings.iter().all(|finding| finding.queue.as_deref() != Some("secret")));
+        let secret = sql.value("SELECT id FROM aq.queue WHERE name = 'secret'").await;
+        their_sql.gives(&format!("SELECT * FROM aq.count_queues(current_user, '{{{secret}}}', NULL)"), &[]).await;
+        their_sql.refuses(&format!("SELECT * FROM aq.t2_dead_groups(current_user, {secret}, 9)"), "42501").await;
+    }
+
+    async fn an_old_transaction_is_found_with_its_session(db) {
+        let (aq, mut sql) = db.open().await;
+        let pid = sql.value("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_backend_pid()").await;
+        let session = format!("Session {pid} ");
+        let finding = found(&aq, FindingKind::OldTransaction, &session).await.remove(0);
+        assert!(finding.problem.contains("idle in transaction") && finding.problem.contains("dead rows"));
+        assert!(finding.advice.contains(&format!("pg_terminate_backend({pid})")));
+        let patient = aq.admin().doctor().await.unwrap();
+        assert!(!patient.iter().any(|finding| finding.problem.contains(&session)));
+        sql.run("COMMIT").await;
+        assert_eq!(found(&aq, FindingKind::OldTransaction, &session).await, []);
+    }
+
+    async fn an_unused_replication_slot_is_found(db) {
+        let (aq, mut sql) = db.open().await;
+        let name = &db.fixture.name;
+        sql.run(&format!("SELECT pg_create_physical_replication_slot('{name}', true)")).await;
+        let findings = found(&aq, FindingKind::ReplicationSlot, name).await;
+        sql.run(&format!("SELECT pg_drop_replication_slot('{name}')")).await;
+        assert!(findings[0].problem.contains("not in use"), "{findings:?}");
+        assert_eq!(found(&aq, FindingKind::ReplicationSlot, name).await, []);
+    }
+
+    async fn a_table_that_is_never_vacuumed_is_found(db) {
+        let (aq, mut sql) = db.open().await;
+        sql.run("SELECT aq.create_queue('jobs'); ALTER TABLE aq.t1_copy SET (autovacuum_enabled = off)").await;
+        assert_eq!(found(&aq, FindingKind::DatabaseSetting, "aq.t1_copy").await[0].severity, Severity::Warning);
+    }
+}
