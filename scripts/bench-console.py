@@ -57,32 +57,46 @@ class Server:
         return time.perf_counter() - started
 
 
-def fill(server: Server, queues: int, tables: int, messages: int) -> None:
+def add_small_queues(server: Server, known: set[str], queues: int, tables: int) -> None:
     """One queue in ten has a subscriber, and one in a hundred forwards."""
-    server.call("api/queues", "POST", {"name": "big", "multi_consumer": True})
-    server.call(f"{BIG}/subscribers", "POST", {"name": "billing"})
-    server.call("api/notifications/alarm", "PUT", {"queue": "big", "event": "failure", "email": "ops@example.com"})
     for number in range(1, queues):
         name, is_topic = f"queue_{number}", number % 10 == 0
+        if name in known:
+            continue
         table = f"{'topics' if is_topic else 'queues'}_{number % tables}"
         server.call("api/queues", "POST", {"name": name, "table": table, "multi_consumer": is_topic})
         if is_topic:
             forward_to = "queue_1" if number % 100 == 0 else None
             server.call(f"api/queues/{name}/subscribers", "POST", {"name": "audit", "forward_to": forward_to})
         server.call(f"api/queues/{name}/batch", "POST", {"messages": [{"body": number}] * 3})
-    for first in range(0, messages, BATCH):
+
+
+def fill_big_queue(server: Server, messages: int) -> None:
+    big = json.loads(server.call(BIG))
+    for first in range(big["enqueued"], messages, BATCH):
         numbers = range(first, min(first + BATCH, messages))
         server.call(f"{BIG}/batch", "POST", {"messages": [{"body": {"order": n}} for n in numbers]})
-    for reason in ("declined", "timed out"):
+    for reason in () if big["dead"] else ("declined", "timed out"):
         taken = json.loads(server.call(f"{BIG}/dequeue?consumer=billing&count=250", "POST"))
         server.call(f"{BIG}/reject", "POST", {"receipts": [it["receipt"] for it in taken], "reason": reason})
+
+
+def fill(server: Server, queues: int, tables: int, messages: int) -> None:
+    """Adds only what is missing."""
+    server.call("api/queues", "POST", {"name": "big", "multi_consumer": True, "ensure": True})
+    server.call(f"{BIG}/subscribers", "POST", {"name": "billing", "ensure": True})
+    server.call("api/notifications/alarm", "PUT", {"queue": "big", "event": "failure", "email": "ops@example.com"})
+    known = {queue["name"] for queue in json.loads(server.call("api/queues"))}
+    with ThreadPoolExecutor() as pool:
+        filling = pool.submit(fill_big_queue, server, messages)
+        add_small_queues(server, known, queues, tables)
+        filling.result()
 
 
 def measure(title: str, url: str, options: argparse.Namespace) -> bool:
     server = Server(url)
     try:
-        if not json.loads(server.call("api/queues")):
-            fill(server, options.queues, options.tables or options.queues, options.messages)
+        fill(server, options.queues, options.tables or options.queues, options.messages)
         queues = json.loads(server.call("api/overview"))["queues"]
         largest = max(queue["enqueued"] for queue in queues)
         print(f"\n{title}: {len(queues):,} queues, and {largest:,} messages in the largest")
@@ -106,7 +120,7 @@ def main() -> int:
     parser.add_argument("--tables", type=int, help="share about this many queue tables [default: one each]")
     parser.add_argument("--messages", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--url", help="only this database, which is filled if it has no queues, and is kept")
+    parser.add_argument("--url", help="only this database, which stays filled for the next run")
     options = parser.parse_args()
     if options.url:
         return int(not measure("The database", options.url, options))

@@ -9,6 +9,7 @@ use super::{Lease, OnDrop, failure, random_id, storable};
 use crate::engine::{Engine, QueueState, closed};
 use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
 use crate::time::to_micros;
+use crate::trace::spans;
 use crate::{DeliveryModes, Error, ErrorKind, Receipt, Result, Verdict};
 
 /// Copies under a detached lease that nobody has been told of. Dropping it hands them back uncounted.
@@ -129,16 +130,21 @@ impl Engine {
     ) -> Result<Vec<bool>> {
         self.check_can_write()?;
         let queue = self.load_queue(None, queue).await?;
-        let outcome = match verdict {
-            Verdict::Ack => Outcome::Consumed,
-            Verdict::Release => Outcome::Release,
-            Verdict::Reject { reason } => Outcome::Reject { error: storable(reason) },
+        let (operation, outcome) = match verdict {
+            Verdict::Ack => ("ack", Outcome::Consumed),
+            Verdict::Release => ("release", Outcome::Release),
+            Verdict::Reject { reason } => ("reject", Outcome::Reject { error: storable(reason) }),
             Verdict::Nack { reason, retry_after } => {
                 let delay = retry_after.map(|delay| to_micros("retry delay", delay)).transpose()?;
-                failure(&reason, delay.or(queue.record.settings.is_exception.then_some(1_000_000)))
+                // As in `Lease::fail`.
+                let pause = queue.record.settings.is_exception.then_some(1_000_000);
+                ("nack", failure(&reason, delay.or(pause)))
             }
         };
-        self.settle_detached(&queue, receipts, outcome).await
+        // A receipt does not hold its message's id.
+        let span = spans::settle_span(operation, queue.name(), "", std::iter::empty());
+        span.record("messaging.batch.message_count", i64::try_from(receipts.len()).ok());
+        spans::traced(&span, self.settle_detached(&queue, receipts, outcome)).await
     }
 
     async fn settle_detached(
