@@ -159,7 +159,7 @@ walk("following a route, and trying its rule and its transformation", {}, async 
   aqctl("link", "add", "paris", "sqlite:missing/paris.db");
   await api("POST", "queues/sales/subscribers", { name: "europe", rule: "tab.user_data.price > 10", transform: "halve", forward_to: "inbox@paris" });
   await api("PUT", "notifications/alarm", { queue: "sales", event: "dead_letter", email: "ops@example.com" });
-  await send("sales", [{ price: 23 }]);
+  await api("POST", "queues/sales/batch", { messages: [{ body: { price: 23 }, properties: { items: { int: 3 } } }] });
 
   await follow(page, "Notifications");
   await sees(page.getByRole("row", { name: "alarm" }), "Unattended");
@@ -175,10 +175,12 @@ walk("following a route, and trying its rule and its transformation", {}, async 
   assert.deepEqual(await route.locator("strong").allTextContents(), ["sales", "europe", "halve", "paris", "inbox"]);
   await route.getByRole("link", { name: "halve" }).click();
   await sees(page.getByLabel("Body"), "23");
+  await api("POST", "queues/sales/purge");
   await page.getByLabel("Transformation", { exact: true }).selectOption("halve");
   await press(page, "Try");
   const result = page.getByRole("region", { name: "Result" });
   await sees(result, "11.5");
+  await sees(result.getByRole("row", { name: "items" }), "3int");
   await press(page, "Rule");
   await page.getByLabel("Rule").fill("tab.user_data.price > 100");
   await press(page, "Try");
@@ -229,6 +231,17 @@ walk("every page fits a phone, and a lost server is reported", { viewport: { wid
   await page.getByRole("alert").waitFor({ state: "detached" });
 });
 
+walk("the console works under a prefix", { user: null }, async (page) => {
+  await api("POST", "queues", { name: "mounted" });
+  await page.route("**", (route) => {
+    const url = route.request().url();
+    return url.startsWith(`${origin}/ops/aq/`) ? route.continue({ url: url.replace("/ops/aq/", "/") }) : route.abort();
+  });
+  await page.goto(`${origin}/ops/aq/console/#/queues/mounted`);
+  await logIn(page, "boss");
+  await sees(page, "Nobody is consuming");
+});
+
 walk("a plot is read with the keyboard", {}, async (page, go) => {
   await api("POST", "queues", { name: "plotted" });
   const point = (minute, ready) => ({ at: `2030-01-31T08:0${minute}:00Z`, ready, waiting: 0, dead: 0, enqueue_rate: null, dequeue_rate: 1 });
@@ -237,6 +250,7 @@ walk("a plot is read with the keyboard", {}, async (page, go) => {
   const plot = page.getByRole("region", { name: "Backlog" });
   await sees(plot, "Ready1,000");
   assert.equal(await plot.locator(".info polyline").getAttribute("points"), "0,100 25,0 100,75");
-  await plot.getByRole("img", { name: "Backlog over time" }).press("ArrowLeft");
+  await page.getByRole("button", { name: "1 week" }).press("Tab");
+  await page.keyboard.press("ArrowLeft");
   await sees(plot, "Ready4,000");
 });

@@ -8,6 +8,7 @@ mod consume;
 mod definition;
 mod demo;
 mod dequeue;
+mod doctor;
 mod enqueue;
 mod filters;
 mod grants;
@@ -17,6 +18,7 @@ mod notification;
 mod propagation;
 mod queue;
 mod queue_report;
+mod report;
 mod rule;
 mod serve;
 mod serve_http;
@@ -83,6 +85,8 @@ pub(crate) enum Command {
     Connected(Box<Connected>),
     #[command(flatten)]
     Offline(Offline),
+    /// Say what is wrong and what to do; exit status 1 if anything is
+    Doctor(doctor::Doctor),
 }
 
 #[derive(Subcommand)]
@@ -137,6 +141,10 @@ pub(crate) enum Connected {
     Listen(watch::Listen),
     /// Print failed attempts and dead letters as they happen
     Failures(watch::Failures),
+    /// Print the rates of queues and subscribers between two times
+    Report(report::Report),
+    /// Show or change how snapshots of the statistics are kept, or take one
+    Snapshots(report::Snapshots),
     /// Measure this database, on a queue of its own
     Bench(bench::Bench),
     /// Manage the users who log in to `serve`
@@ -202,6 +210,8 @@ impl Connected {
             Self::Replay(command) => command.run(app).await,
             Self::Listen(command) => command.run(app).await,
             Self::Failures(command) => command.run(app).await,
+            Self::Report(command) => command.run(app).await,
+            Self::Snapshots(command) => command.run(app).await,
             Self::Bench(command) => command.run(app).await,
             Self::User(command) => command.run(app).await,
             Self::Grant(target) => Ok(app.aq.admin().grant(target.into()).await?),

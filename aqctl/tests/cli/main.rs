@@ -30,6 +30,7 @@ mod endpoints;
 mod files;
 mod harness;
 mod messages;
+mod monitoring;
 mod moving;
 mod notifications;
 mod processes;

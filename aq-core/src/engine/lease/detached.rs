@@ -1,7 +1,7 @@
 //! Leases that belong to no process. Each has a client of its own, named by its token, whose one
 //! heartbeat is the lease's time; so every time manager ends it, and any client can settle it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::{Lease, OnDrop, failure, random_id, storable};
 use crate::engine::{Engine, QueueState, closed};
 use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
 use crate::time::to_micros;
+use crate::trace::spans;
 use crate::{DeliveryModes, Error, ErrorKind, Receipt, Result, Verdict};
 
 /// Copies under a detached lease that nobody has been told of. Dropping it hands them back uncounted.
@@ -83,7 +84,7 @@ impl Engine {
             lease.on_drop = OnDrop::Nothing;
             self.doubt(&lease.queue, Some(lease.token));
             self.strike(lease.token, &lease.key);
-            let receipt = Receipt { token, key: lease.key.clone(), shared_by: taken.len() };
+            let receipt = Receipt { token, key: lease.key.clone() };
             taken.contains(&lease.key).then_some(receipt)
         };
         let receipts = leases.into_iter().map(receipt_for).collect();
@@ -112,8 +113,12 @@ impl Engine {
             holding: Vec::new(),
             expects_nothing: false,
         };
-        let found = self.store.claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
+        let mut found = self.store.claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
         tx.commit().await?;
+        if found.copies.is_empty() {
+            // A store may put a release off until the commit, as the one in memory does.
+            found = self.store.claim(None, &queue.record, &claim).await?;
+        }
         Ok(found.copies.into_iter().map(|copy| copy.position.key).collect())
     }
 
@@ -125,16 +130,21 @@ impl Engine {
     ) -> Result<Vec<bool>> {
         self.check_can_write()?;
         let queue = self.load_queue(None, queue).await?;
-        let outcome = match verdict {
-            Verdict::Ack => Outcome::Consumed,
-            Verdict::Release => Outcome::Release,
-            Verdict::Reject { reason } => Outcome::Reject { error: storable(reason) },
+        let (operation, outcome) = match verdict {
+            Verdict::Ack => ("ack", Outcome::Consumed),
+            Verdict::Release => ("release", Outcome::Release),
+            Verdict::Reject { reason } => ("reject", Outcome::Reject { error: storable(reason) }),
             Verdict::Nack { reason, retry_after } => {
                 let delay = retry_after.map(|delay| to_micros("retry delay", delay)).transpose()?;
-                failure(&reason, delay.or(queue.record.settings.is_exception.then_some(1_000_000)))
+                // As in `Lease::fail`.
+                let pause = queue.record.settings.is_exception.then_some(1_000_000);
+                ("nack", failure(&reason, delay.or(pause)))
             }
         };
-        self.settle_detached(&queue, receipts, outcome).await
+        // A receipt does not hold its message's id.
+        let span = spans::settle_span(operation, queue.name(), "", std::iter::empty());
+        span.record("messaging.batch.message_count", i64::try_from(receipts.len()).ok());
+        spans::traced(&span, self.settle_detached(&queue, receipts, outcome)).await
     }
 
     async fn settle_detached(
@@ -151,14 +161,12 @@ impl Engine {
         let settled =
             HashSet::<_>::from_iter(self.store.settle(None, &queue.record, &settle).await?);
         self.signals.wake(queue.record.id);
-        let mut left = HashMap::new();
-        for receipt in receipts.iter().filter(|receipt| settled.contains(&receipt.key)) {
-            let count = left.entry(receipt.token).or_insert(receipt.shared_by);
-            *count = count.saturating_sub(1);
-        }
-        for (token, _) in left.into_iter().filter(|(_, count)| *count == 0) {
-            // Only tidiness: the heartbeat lapses anyway.
-            self.store.heartbeat(token, None).await.ok();
+        let ended = receipts.iter().filter(|receipt| settled.contains(&receipt.key));
+        for token in ended.map(|receipt| receipt.token).collect::<HashSet<_>>() {
+            // Failing here does no harm: the heartbeat lapses anyway.
+            if self.store.leases(&queue.record, token).await.is_ok_and(|left| left.is_empty()) {
+                self.store.heartbeat(token, None).await.ok();
+            }
         }
         Ok(receipts.iter().map(|receipt| settled.contains(&receipt.key)).collect())
     }

@@ -3,7 +3,7 @@
 import { get, query, queuePath } from "../api.js";
 import { moment, span, words } from "../format.js";
 import { h } from "../ui/dom.js";
-import { live } from "../ui/live.js";
+import { live, redrawInPlace } from "../ui/live.js";
 import { amount, badge, card, empty, facts, link, muted, queueHref, row } from "../ui/parts.js";
 import { pageOf, pager, table } from "../ui/table.js";
 import { historySection } from "./history.js";
@@ -22,11 +22,14 @@ function ruleCell({ queue, rule, selector }) {
 /** @param {string} queue @returns {Column<SubscriberRow>[]} */
 const subscriberColumns = (queue) => [
   {
-    title: "Subscriber",
-    cell: ({ name, definition }) => row(
-      link(queueHref(queue, "messages", { consumer: name }), name),
-      definition?.transform && badge(definition.transform, "info"),
-      definition?.forward_to && badge(`→ ${definition.forward_to}`)),
+    title: "Subscriber", style: "wide",
+    cell: ({ name, definition }) => [
+      row(
+        link(queueHref(queue, "messages", { consumer: name }), name),
+        definition?.transform && badge(definition.transform, "info"),
+        definition?.forward_to && badge(`→ ${definition.forward_to}`)),
+      definition && h("small", { class: "on-phone" }, ruleCell(definition)),
+    ],
   },
   { title: "Rule", style: "wide optional", cell: ({ definition }) => (definition ? ruleCell(definition) : muted("Only messages that name it")) },
   { title: "Ready", style: "number", cell: (it) => amount(it.ready) },
@@ -38,13 +41,13 @@ const subscriberColumns = (queue) => [
 
 /** @type {Column<LiveConsumer>[]} */
 const CONSUMER_COLUMNS = [
-  { title: "Program", style: "wide", cell: (it) => row(h("strong", {}, it.program), it.labels.map((label) => badge(label)), it.role && muted(`as ${it.role}`)) },
+  { title: "Program", cell: (it) => row(h("strong", {}, it.program), it.labels.map((label) => badge(label)), it.role && muted(`as ${it.role}`)) },
   { title: "Subscriber", cell: (it) => it.consumer ?? muted("–") },
   { title: "Host", cell: (it) => it.host },
   { title: "Process", style: "number", cell: (it) => it.pid },
   { title: "Since", style: "number optional", cell: (it) => moment(it.since) },
   { title: "Instances", style: "number optional", cell: (it) => amount(it.instances) },
-  { title: "Holding", style: "number", cell: (it) => amount(it.held) },
+  { title: "Holding", style: "number optional", cell: (it) => amount(it.held) },
 ];
 
 /** @param {LiveConsumer[]} consumers */
@@ -85,16 +88,18 @@ export function summaryTab(visit, first) {
   }
   const hasSubscribers = queue.multi_consumer && !queue.exception;
   const subscribers = hasSubscribers ? live(visit.signal, 15, () => get(`${path}/subscribers`), subscribersView) : null;
+  const consumers = h("div", { class: "live" });
   return {
     /** @param {Queue} fresh */
     update(fresh) {
       queue = fresh;
+      redrawInPlace(consumers, consumersView(queue.live_consumers));
       subscribers?.redraw();
     },
     content: [
       historySection(visit, `${path}/history`),
       subscribers && card("Subscribers", null, subscribers.element),
-      card("Live consumers", null, live(visit.signal, 5, () => get(`${path}/consumers`), consumersView).element),
+      card("Live consumers", null, consumers),
       card("Settings", null, settings(queue)),
     ],
   };
