@@ -28,20 +28,28 @@ impl SpanExporter for Exported {
 }
 
 impl Exported {
+    fn subscriber(&self) -> impl tracing::Subscriber + use<> {
+        let provider = SdkTracerProvider::builder().with_simple_exporter(self.clone()).build();
+        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
+        tracing_subscriber::registry().with(layer)
+    }
+
     /// For this thread, which runs all of a test's tasks.
     fn start() -> (Self, DefaultGuard) {
         let spans = Self::default();
-        let provider = SdkTracerProvider::builder().with_simple_exporter(spans.clone()).build();
-        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
-        (spans, tracing::subscriber::set_default(tracing_subscriber::registry().with(layer)))
+        let guard = tracing::subscriber::set_default(spans.subscriber());
+        (spans, guard)
+    }
+
+    fn named(&self, name: &str) -> Vec<SpanData> {
+        self.0.lock().unwrap().iter().filter(|span| span.name == name).cloned().collect()
     }
 
     #[track_caller]
     fn only(&self, name: &str) -> SpanData {
-        let all = self.0.lock().unwrap();
-        let named: Vec<_> = all.iter().filter(|span| span.name == name).collect();
-        assert_eq!(named.len(), 1, "{name} in {:?}", Vec::from_iter(all.iter().map(|s| &s.name)));
-        named[0].clone()
+        let mut named = self.named(name);
+        assert_eq!(named.len(), 1, "{name}");
+        named.remove(0)
     }
 }
 
@@ -68,7 +76,9 @@ async fn with_jobs(config: Config) -> Aq {
 
 #[tokio::test]
 async fn a_trace_goes_through_transformations_and_propagation_to_a_worker() -> aq::Result<()> {
-    let (spans, _guard) = Exported::start();
+    // SQLite's threads may be the last to hold a span, so this test's subscriber is theirs too.
+    let spans = Exported::default();
+    tracing::subscriber::set_global_default(spans.subscriber()).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let url = |name: &str| format!("sqlite:{}/{name}.db", folder.path().display());
     let afresh = Function::of_message(|_: Message| Ok::<_, Error>(Message::text("made afresh")));
@@ -92,6 +102,12 @@ async fn a_trace_goes_through_transformations_and_propagation_to_a_worker() -> a
     worker.process(handler).await?;
     near.close().await;
     far.close().await;
+    let exported = async {
+        while ["checkout", "process inbox"].iter().any(|name| spans.named(name).is_empty()) {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), exported).await.unwrap();
 
     let (send, process) = (spans.only("send orders"), spans.only("process inbox"));
     assert_child(&send, &spans.only("checkout"));

@@ -104,11 +104,12 @@ pub(super) async fn propagation_that_is_unserved_disabled_or_failing_is_found(db
 }
 
 pub(super) async fn a_registration_that_is_unserved_or_failing_is_found(db: &Db) -> Verdict {
-    db.jobs_holding(&["a"]).await?;
+    let jobs = db.jobs(jobs()).await?;
     db.admin()
         .register("bell", Registration::new("jobs"), Endpoint::new("broken", "tower"))
         .await?;
     assert_eq!(verdicts(db).await?, ["warning no_runner jobs"]);
+    jobs.enqueue("a").await?;
     tokio::spawn(db.runner().notifier(Broken).run());
     until(["warning notification_failing jobs"], async || verdicts(db).await).await?;
     assert!(findings(db).await?[0].problem.contains("cracked"));
