@@ -93,7 +93,10 @@ on_postgres! {
             (format!("aq.t1_consume({caller}, {id}, 'lock', '{{{id}}}', '{{{seq}}}', ARRAY[''], '{{0}}', false)"), Err("42501")),
             (format!("aq.t1_survey({caller}, {id}, '', '{{0}}', '{{0}}')"), Err("42501")),
             (format!("aq.horizon({caller}, {id})"), Err("42501")),
-            (format!("aq.t1_stats({caller}, {id})"), Err("42501")),
+            (format!("count(*) FROM aq.count_queues({caller}, '{{{id}}}', NULL)"), Ok("0")),
+            (format!("aq.store_stretches({caller}, {id})"), Ok("f")),
+            (format!("aq.t1_dead_groups({caller}, {id}, 9)"), Err("42501")),
+            (format!("aq.put_snapshot({caller}, 1, 0, '[]', '{{}}')"), Err("42501")),
             (format!("aq.read_failures({caller}, {id}, NULL)"), Err("42501")),
             (format!("aq.change_catalog({caller}, 0, '[]')"), Err("42501")),
             (format!("aq.change_grant({caller}, 'grant', 'manage', true, NULL, 'public')"), Err("42501")),
@@ -123,7 +126,7 @@ on_postgres! {
         let definers = "SELECT proname FROM pg_proc WHERE pronamespace = 'aq'::regnamespace AND prosecdef";
         sql.gives(
             &format!("{definers} AND proargtypes[0] IS DISTINCT FROM 'aq.caller'::regtype AND prorettype <> 'trigger'::regtype ORDER BY 1"),
-            &["format", "heartbeat", "maintain", "maintain_table"],
+            &["format", "heartbeat", "maintain", "maintain_table", "read_snapshots"],
         ).await;
         sql.gives(&format!("{definers} AND ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE"), &[]).await;
     }

@@ -35,6 +35,7 @@ BEGIN
     WHERE aq.lapses_at(c.renewed_at, ttl) > aq.now() AND (cardinality(seen.entries) > 0 OR holdings ? c.id::text);
 END $$;
 
+-- Their times reveal nothing, so it needs no privilege.
 CREATE OR REPLACE FUNCTION aq.read_snapshots() RETURNS bigint[]
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$ SELECT ARRAY(SELECT at FROM aq.snapshot ORDER BY at) $$;
