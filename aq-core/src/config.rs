@@ -127,6 +127,18 @@ impl Config {
         Aq::start(open(url.to_owned()).await?, self).await
     }
 
+    /// As [`connect`](Self::connect), but it fails if AQ is not installed there, and creates no file.
+    pub async fn connect_existing(self, url: &str) -> Result<Aq> {
+        let open = self.opener(url)?;
+        self.check()?;
+        let store = open(url.to_owned()).await?;
+        if store.format().await?.is_some_and(|format| format.found == 0) {
+            store.close().await;
+            return Err(Error::not_found("AQ is not installed in this database; check the URL"));
+        }
+        Aq::start(store, self).await
+    }
+
     pub(crate) fn opener(&self, url: &str) -> Result<Opener> {
         // Only the scheme is ever quoted: the rest of a URL may hold a password.
         let is_scheme =

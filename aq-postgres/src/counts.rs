@@ -107,16 +107,18 @@ impl Reader<'_> {
     async fn store(&self, queue: QueueId) -> Result<()> {
         let pool = self.sweeper.unwrap_or(&self.connections.pool);
         let mut connection = pool.acquire().await.map_err(failed)?;
+        let mut from = 0_i64;
         for _ in 0..MOST_SHARES {
             let begun = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED");
             let mut tx = begun.await.map_err(failed)?;
-            let share = query_scalar("SELECT aq.store_stretches(current_user, $1)").bind(queue);
-            let has_more: bool =
+            let share = query_scalar("SELECT aq.store_stretches(current_user, $1, $2)")
+                .bind(queue)
+                .bind(from);
+            let next: Option<i64> =
                 share.persistent(false).fetch_one(&mut *tx).await.map_err(failed)?;
             tx.commit().await.map_err(failed)?;
-            if !has_more {
-                break;
-            }
+            let Some(next) = next else { break };
+            from = next;
         }
         Ok(())
     }

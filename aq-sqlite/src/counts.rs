@@ -68,7 +68,8 @@ pub(crate) async fn count(
 ) -> Result<Vec<Counts>> {
     let queues: Vec<_> = queues.iter().collect();
     let (mut counts, untold) = read(connections, &queues, READ_BUDGET).await?;
-    let deep: Vec<_> = queues.into_iter().filter(|queue| untold.contains(&queue.id)).collect();
+    let mut deep: Vec<_> = queues.into_iter().filter(|queue| untold.contains(&queue.id)).collect();
+    deep.sort_by_key(|queue| queue.id);
     if !deep.is_empty() {
         // Without the write lock the counts are only slower to come.
         store(connections, &deep).await.ok();
@@ -109,23 +110,61 @@ async fn read(
     ))
 }
 
+/// The queues are in the order of their numbers.
 async fn store(connections: &Connections, queues: &[&QueueRecord]) -> Result<()> {
     for queues in queues.chunks(QUEUES_IN_A_TURN) {
+        let mut from = (0, 0);
         for _ in 0..MOST_TURNS {
             let mut write =
                 connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await?;
-            let mut found = survey(&mut write, queues, WRITE_BUDGET / queues.len() as u64).await?;
-            found.new.retain(Stretch::is_worth_storing);
-            let store = query(sql!("counts/store")).bind(ids(queues)?).bind(found.now);
-            store.bind(to_json(&found.new)?).execute(&mut *write).await.or_aq()?;
+            let next = store_some(&mut write, queues, from).await?;
             write.finish().await?;
-            if found.untold.is_empty() {
-                break;
-            }
+            let Some(next) = next else { break };
+            from = next;
             tokio::time::sleep(PAUSE).await;
         }
     }
     Ok(())
+}
+
+/// Takes one turn from a queue and a number on, and gives those at which the next is to start.
+async fn store_some(
+    tx: &mut SqliteConnection,
+    queues: &[&QueueRecord],
+    from: (QueueId, i64),
+) -> Result<Option<(QueueId, i64)>> {
+    let end: i64 = query_scalar(sql!("counts/end")).fetch_one(&mut *tx).await.or_aq()?;
+    let now = now();
+    let mut gaps = gaps(queues, &standing(tx, queues, now).await?, end);
+    gaps.retain_mut(|(queue, _, low, high)| {
+        *low = from.max((*queue, *low)).1;
+        (*queue, *high) > from
+    });
+    gaps.reverse();
+    let (mut new, mut spent) = (Vec::new(), 0);
+    while let Some(gap) = gaps.pop_if(|_| spent < WRITE_BUDGET) {
+        let mut first = [gap];
+        gaps.extend(cut(tx, &mut first).await?);
+        let stretch = count_ranges(tx, &first, now).await?.pop();
+        // Counting holds the lock whether or not anything comes of it.
+        spent += stretch.as_ref().map_or(0, Stretch::copies).max(SMALLEST_STORED);
+        new.extend(stretch.filter(Stretch::is_worth_storing));
+    }
+    let store = query(sql!("counts/store")).bind(ids(queues)?).bind(now);
+    store.bind(to_json(&new)?).execute(tx).await.or_aq()?;
+    Ok(gaps.last().map(|&(queue, _, low, _)| (queue, low)))
+}
+
+/// Shortens each range to one stretch, and gives what is cut off.
+async fn cut(tx: &mut SqliteConnection, ranges: &mut [Range]) -> Result<Vec<Range>> {
+    let mut rest = Vec::new();
+    let cuts = query_as(sql!("counts/cut")).bind(to_json(&ranges)?).bind(SIZE);
+    for (index, cut) in cuts.fetch_all(tx).await.or_aq()? {
+        if let Some((queue, kind, _, high)) = ranges.get_mut::<usize>(position(index)) {
+            rest.push((*queue, *kind, cut, std::mem::replace(high, cut)));
+        }
+    }
+    Ok(rest)
 }
 
 /// Counts what the stored stretches leave out, a stretch of each gap at a time. It leaves off a
@@ -138,14 +177,8 @@ async fn survey(tx: &mut SqliteConnection, queues: &[&QueueRecord], budget: u64)
     let mut survey = Survey { now, standing, new: Vec::new(), untold: BTreeSet::new() };
     let mut spent = HashMap::<QueueId, u64>::new();
     while !gaps.is_empty() {
-        let (mut ranges, mut rest) = (gaps, Vec::new());
-        let cuts = query_as(sql!("counts/cut")).bind(to_json(&ranges)?).bind(SIZE);
-        for (index, cut) in cuts.fetch_all(&mut *tx).await.or_aq()? {
-            if let Some((queue, kind, _, high)) = ranges.get_mut::<usize>(position(index)) {
-                rest.push((*queue, *kind, cut, std::mem::replace(high, cut)));
-            }
-        }
-        for stretch in count_ranges(tx, &ranges, now).await? {
+        let mut rest = cut(tx, &mut gaps).await?;
+        for stretch in count_ranges(tx, &gaps, now).await? {
             if stretch.is_worth_storing() {
                 let spent = spent.entry(stretch.queue).or_default();
                 *spent += stretch.copies();

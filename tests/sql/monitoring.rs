@@ -80,7 +80,54 @@ async fn on_sqlite_an_old_read_that_swells_the_log_is_found() {
     assert_eq!(found(&aq, FindingKind::LargeLog, "").await, []);
 }
 
+#[tokio::test]
+async fn on_sqlite_storing_goes_on_past_a_turn_that_stores_nothing() {
+    let file = Sqlite::create().await;
+    let (aq, mut sql) = sqlite(&file).await;
+    aq.admin().create_queue("jobs").await.unwrap();
+    aq.queue("jobs").enqueue_all(vec!["x"; 19_000]).await.unwrap();
+    aq.close().await;
+    // A stretch with a leased copy is not stored.
+    let holder = "(SELECT min(seq) FROM aq_copy)";
+    sql.run(&format!(
+        "UPDATE aq_copy SET state = 'in_flight', holder = 1, token = 1
+         WHERE (seq - {holder}) % 1000 = 500 AND seq - {holder} < 17000"
+    ))
+    .await;
+    aq::Config::default().doctor(&file.url()).await.unwrap();
+    sql.gives("SELECT count(*) FROM aq_stretch", &["2"]).await;
+}
+
+#[tokio::test]
+async fn the_doctor_lets_no_message_expire() {
+    let file = Sqlite::create().await;
+    let (aq, mut sql) = sqlite(&file).await;
+    aq.admin().create_queue("jobs").await.unwrap();
+    aq.queue("jobs").enqueue("x").await.unwrap();
+    aq.close().await;
+    sql.run("UPDATE aq_copy SET expires_at = 1").await;
+    aq::Config::default().doctor(&file.url()).await.unwrap();
+    sql.gives("SELECT count(*) FROM aq_copy WHERE dead_reason IS NULL", &["1"]).await;
+}
+
 on_postgres! {
+    async fn storing_is_charged_for_all_it_counts_and_goes_on_where_it_stopped(db) {
+        let (aq, mut sql) = db.open().await;
+        aq.admin().create_queue("jobs").await.unwrap();
+        let later = Message::text("x").with_delay(Duration::from_secs(3600));
+        aq.queue("jobs").enqueue_all(vec![later; 2500]).await.unwrap();
+        let jobs = "FROM aq.queue q WHERE name = 'jobs'";
+        // Just before their delay ends, none is worth storing.
+        let stop = sql.value(&format!(
+            "SELECT (SELECT low FROM aq.count_stretches(q, false, aq.now() + 3596000000, 1::bigint << 62, 1000, 0)
+                     WHERE counts IS NULL) {jobs}"
+        )).await;
+        for (from, stored) in [(&*stop, "1500"), ("0", "2500"), (&*stop, "2500")] {
+            sql.run(&format!("SELECT aq.store_stretches(current_user, id, {from}) {jobs}")).await;
+            sql.gives("SELECT sum(copies) FROM aq.stretch", &[stored]).await;
+        }
+    }
+
     async fn postgres_stores_counts_and_snapshots(db) {
         let (aq, mut sql) = db.open().await;
         check_stored_counts_and_snapshots(&aq, &mut sql, "aq.").await;
@@ -92,7 +139,7 @@ on_postgres! {
         aq.queue("jobs").enqueue_all(vec!["x"; 300]).await.unwrap();
         aq.close().await;
         let mut old = db.session().await;
-        sql.run("BEGIN; SELECT aq.store_stretches(current_user, id) FROM aq.queue WHERE name = 'jobs'").await;
+        sql.run("BEGIN; SELECT aq.store_stretches(current_user, id, 0) FROM aq.queue WHERE name = 'jobs'").await;
         old.run("SELECT aq.dequeue('jobs')").await;
         old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
         sql.run("COMMIT").await;
@@ -111,7 +158,7 @@ on_postgres! {
         let queues = aq.admin().overview().await.unwrap().queues;
         assert_eq!((queues.len(), queues.iter().map(|queue| queue.stats.total.ready).sum()), (132, 366_u64));
         sql.gives(
-            "BEGIN; SELECT sum(ready) FROM aq.stats;
+            "BEGIN; SELECT sum(ready) FROM aq.stats; SELECT sum(held) FROM aq.consumers HAVING count(*) > 0;
              SELECT count(*) < 50 FROM pg_locks WHERE pid = pg_backend_pid(); COMMIT",
             &["366", "t"],
         ).await;

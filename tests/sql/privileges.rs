@@ -94,7 +94,7 @@ on_postgres! {
             (format!("aq.t1_survey({caller}, {id}, '', '{{0}}', '{{0}}')"), Err("42501")),
             (format!("aq.horizon({caller}, {id})"), Err("42501")),
             (format!("count(*) FROM aq.count_queues({caller}, '{{{id}}}', NULL)"), Ok("0")),
-            (format!("aq.store_stretches({caller}, {id})"), Ok("f")),
+            (format!("aq.store_stretches({caller}, {id}, 0)"), Ok("")),
             (format!("aq.t1_dead_groups({caller}, {id}, 9)"), Err("42501")),
             (format!("aq.put_snapshot({caller}, 1, 0, '[]', '{{}}')"), Err("42501")),
             (format!("aq.read_failures({caller}, {id}, NULL)"), Err("42501")),

@@ -75,11 +75,19 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
+        let engine = Self::onlooker(store, config).await?;
+        engine.start_time_manager();
+        engine.start_sweeper();
+        Ok(engine)
+    }
+
+    /// One that expires no message, and ends no lease or reservation of others.
+    pub(crate) async fn onlooker(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
         config.check()?;
         let runtime = Handle::try_current()
             .map_err(|_| Error::invalid("AQ must be used inside a tokio runtime"))?;
         store.install().await?;
-        let engine = Arc::new(Self {
+        Ok(Arc::new(Self {
             store,
             config,
             signals: Arc::default(),
@@ -98,10 +106,7 @@ impl Engine {
             writes: TaskTracker::new(),
             runtime,
             closed: tokio::sync::OnceCell::new(),
-        });
-        engine.start_time_manager();
-        engine.start_sweeper();
-        Ok(engine)
+        }))
     }
 
     /// Stops fetching, lets the workers finish, hands back what is still held, and closes the store.

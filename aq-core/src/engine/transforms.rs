@@ -77,7 +77,7 @@ impl Engine {
         let inner = self
             .compile_stored(&definition.kind, &definition.source)
             .map_err(|error| error.context(format!("transformation {name:?}")))?;
-        let transform = Checked::around(inner, Some(&definition.name));
+        let transform = Checked::around(inner, Some(&definition.name), self.config.limits.clone());
         cache.insert(key, (definition.clone(), transform.clone()));
         Ok(transform)
     }
@@ -95,7 +95,7 @@ impl Engine {
     pub(crate) fn compile_unstored(&self, definition: &Definition) -> Result<Compiled> {
         let context = self.context(self.config.limits.clone(), Purpose::Running);
         let inner = self.compile(definition.kind(), definition.source(), &context)?;
-        Ok(Checked::around(inner, None))
+        Ok(Checked::around(inner, None, self.config.limits.clone()))
     }
 
     /// A process that lacks the kind cannot know its types. Each message is checked in any case.

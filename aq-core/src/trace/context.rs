@@ -121,13 +121,30 @@ impl<T> Message<T> {
         };
     }
 
+    /// After a transformation it stays in its trace, unless that put it in another or left no room.
+    pub(crate) fn stay_in(&mut self, context: &TraceContext, limits: &Limits) {
+        match self.trace_context() {
+            None if self.has_room_for(context, limits) => self.set_trace_context(context),
+            Some(own) if own == *context && !self.has_room(0, 0, limits) => {
+                self.properties_mut().remove(PARENT);
+                self.properties_mut().remove(STATE);
+            }
+            _ => {}
+        }
+    }
+
     /// Tracing must never be why a send fails.
     pub(super) fn has_room_for(&self, context: &TraceContext, limits: &Limits) -> bool {
+        let state = context.tracestate().map_or(0, |state| STATE.len() + state.len());
+        let bytes = PARENT.len() + context.traceparent().len() + state;
+        self.has_room(1 + usize::from(state > 0), bytes, limits)
+    }
+
+    fn has_room(&self, properties: usize, bytes: usize, limits: &Limits) -> bool {
         let values = self.properties().iter().chain(self.annotations());
         let size: usize = values.map(|(name, value)| name.len() + value.size()).sum();
-        let state = context.tracestate().map_or(0, |state| STATE.len() + state.len());
-        self.properties().len() + 1 + usize::from(state > 0) <= limits.properties
-            && size + PARENT.len() + context.traceparent().len() + state <= limits.property_bytes
+        self.properties().len() + properties <= limits.properties
+            && size + bytes <= limits.property_bytes
     }
 }
 

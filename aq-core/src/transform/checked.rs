@@ -9,7 +9,7 @@ use futures::FutureExt;
 use super::{Transform, only};
 use crate::error::panic_text;
 use crate::trace::TraceContext;
-use crate::{BodyKind, Error, ErrorKind, Message, Result};
+use crate::{BodyKind, Error, ErrorKind, Limits, Message, Result};
 
 /// A transformation that gets only bodies of its source type, whose failures carry its name and
 /// whose panics are failures.
@@ -18,13 +18,18 @@ pub(crate) struct Checked {
     label: String,
     sources: Vec<BodyKind>,
     inner: Arc<dyn Transform>,
+    limits: Limits,
 }
 
 impl Checked {
-    pub(crate) fn around(inner: Arc<dyn Transform>, name: Option<&str>) -> Arc<dyn Transform> {
+    pub(crate) fn around(
+        inner: Arc<dyn Transform>,
+        name: Option<&str>,
+        limits: Limits,
+    ) -> Arc<dyn Transform> {
         let label =
             name.map_or("the transformation".to_owned(), |name| format!("transformation {name:?}"));
-        Arc::new(Self { label, sources: inner.sources(), inner })
+        Arc::new(Self { label, sources: inner.sources(), inner, limits })
     }
 
     /// One result for each message, or a cause that may lie in any of them.
@@ -47,6 +52,13 @@ impl Checked {
         Ok(results)
     }
 
+    fn still_in(&self, trace: Option<TraceContext>, mut message: Message) -> Message {
+        if let Some(trace) = trace {
+            message.stay_in(&trace, &self.limits);
+        }
+        message
+    }
+
     fn blame(&self, error: &Error) -> Error {
         let text = format!("{} failed: {}", self.label, error.text());
         Error::new(ErrorKind::TransformFailed, text).with_ora(25229)
@@ -55,14 +67,6 @@ impl Checked {
     fn refuse(&self, kind: BodyKind) -> Error {
         let text = format!("{} {}", self.label, self.inner.refusal_of(kind));
         Error::new(ErrorKind::TransformFailed, text).with_ora(24186)
-    }
-}
-
-/// A message stays in its trace, unless the transformation puts it in another.
-fn still_in(trace: Option<TraceContext>, message: Message) -> Message {
-    match trace.filter(|_| message.trace_context().is_none()) {
-        Some(trace) => message.with_trace_context(&trace),
-        None => message,
     }
 }
 
@@ -87,7 +91,7 @@ impl Transform for Checked {
         };
         let mut results = results.into_iter();
         let result_for = |(kind, trace)| match self.takes(kind).then(|| results.next()).flatten() {
-            Some(Ok(message)) => Ok(still_in(trace, message)),
+            Some(Ok(message)) => Ok(self.still_in(trace, message)),
             Some(Err(error)) => Err(self.blame(&error)),
             None => Err(self.refuse(kind)),
         };

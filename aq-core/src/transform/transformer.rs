@@ -23,7 +23,7 @@ opaque_debug!(Transformer);
 impl Transformer {
     /// One that is written in Rust.
     pub fn new(transform: impl Transform) -> Self {
-        Self::fixed(Checked::around(Arc::new(transform), None))
+        Self::fixed(Checked::around(Arc::new(transform), None, crate::Limits::default()))
     }
 
     pub(crate) fn stored(engine: Arc<Engine>, name: String) -> Self {

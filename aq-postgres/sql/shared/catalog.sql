@@ -83,9 +83,10 @@ BEGIN
         PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', storage));
         EXECUTE format('SELECT aq.t%s_empty($1)', storage) USING target;
         DELETE FROM aq.dedup_key WHERE queue_id = target;
+        -- Totals before stretches, as aq.fold_tally locks them.
+        DELETE FROM aq.total WHERE queue_id = target;
         DELETE FROM aq.stretch_horizon WHERE queue_id = target;
         DELETE FROM aq.stretch WHERE queue_id = target;
-        DELETE FROM aq.total WHERE queue_id = target;
         DELETE FROM aq.queue WHERE id = target;
     WHEN 'put_subscriber' THEN
         INSERT INTO aq.subscriber (queue_id, name, settings)

@@ -64,8 +64,9 @@ END $$;
 
 -- The stretches that cover a queue below "until": the stored ones that stand, and new ones between
 -- them. Once the new ones that are worth storing hold more than "budget" copies, it ends with a row
--- that has no counts.
-CREATE OR REPLACE FUNCTION aq.count_stretches(queue aq.queue, has_stored boolean, now bigint, until bigint, budget bigint)
+-- that has no counts. For storing, which holds a lock, it starts at "resume_at" and all copies are charged.
+CREATE OR REPLACE FUNCTION aq.count_stretches(queue aq.queue, has_stored boolean, now bigint, until bigint, budget bigint,
+                                              resume_at bigint)
 RETURNS SETOF aq.stretch LANGUAGE plpgsql STABLE AS $$
 DECLARE
     size constant integer := 1000;
@@ -76,12 +77,14 @@ DECLARE
     copies aq.counted_copy[];
     orphans bigint;
 BEGIN
+    new.low := coalesce(resume_at, 0);
     IF has_stored THEN
         EXECUTE format('SELECT array_agg(seq) FROM aq.t%s_copy WHERE location = $1 AND state = ''in_flight''', queue.table_id)
         INTO touched USING queue.id;
         touched := aq.stretches_with(queue.id, touched || ARRAY(SELECT unnest(seqs) FROM aq.tally WHERE queue_id = queue.id));
         standing := ARRAY(SELECT s FROM aq.stretch s
                           WHERE queue_id = queue.id AND counted_at <= now AND now < valid_until AND low <> ALL (touched)
+                            AND high > new.low
                           ORDER BY low);
     END IF;
     FOREACH next IN ARRAY standing || (queue.id, until, NULL, NULL, NULL, NULL, NULL)::aq.stretch LOOP
@@ -92,7 +95,8 @@ BEGIN
             new.high := CASE WHEN new.copies < size THEN next.low ELSE (copies[new.copies]).seq + 1 END;
             IF new.copies > 0 THEN
                 SELECT * INTO new.counts, new.valid_until FROM aq.count_copies(copies, now);
-                budget := budget - CASE WHEN aq.is_worth_storing(new.copies, new.valid_until - now) THEN new.copies ELSE 0 END;
+                budget := budget - CASE WHEN resume_at IS NOT NULL OR aq.is_worth_storing(new.copies, new.valid_until - now)
+                                        THEN new.copies ELSE 0 END;
                 IF budget < 0 THEN
                     new.counts := NULL;
                 END IF;
@@ -135,7 +139,7 @@ BEGIN
         SELECT q.id, c.consumer, c.state, c.number, c.oldest + (now - counted_at),
                c.ages + (now - counted_at)::numeric * c.number, c.enqueued, 0, counts IS NULL
         FROM aq.queue q
-        CROSS JOIN aq.count_stretches(q, (SELECT true FROM aq.stretch WHERE queue_id = q.id LIMIT 1), now, 1::bigint << 62, budget) s
+        CROSS JOIN aq.count_stretches(q, (SELECT true FROM aq.stretch WHERE queue_id = q.id LIMIT 1), now, 1::bigint << 62, budget, NULL) s
         LEFT JOIN unnest(counts) c ON true WHERE q.id = ANY (sources)
         UNION ALL SELECT queue_id, consumer, NULL, 0, NULL, NULL, copies_gone, dequeued, false FROM departed
         UNION ALL SELECT queue_id, NULL, NULL, 0, NULL, NULL, messages_gone, dequeued, false FROM departed
@@ -152,9 +156,9 @@ BEGIN
     FROM counted GROUP BY queue_id, consumer;
 END $$;
 
--- Stores a share of a queue's stretches, and gives whether more are left. It takes turns with the
--- folding of the tally, so every number that its count did not see is still there afterwards.
-CREATE OR REPLACE FUNCTION aq.store_stretches(caller aq.caller, source bigint) RETURNS boolean
+-- Stores a share of a queue's stretches, and gives where the next starts, if any. It takes turns with
+-- the folding of the tally, so every number that its count did not see is still there afterwards.
+CREATE OR REPLACE FUNCTION aq.store_stretches(caller aq.caller, source bigint, resume_at bigint) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off SET lock_timeout = '1s' AS $$
@@ -167,8 +171,9 @@ DECLARE
     stopped_at bigint;
 BEGIN
     IF queue.id IS NULL OR current_setting('transaction_isolation') <> 'read committed' THEN
-        RETURN false;
+        RETURN NULL;
     END IF;
+    resume_at := greatest(resume_at, 0);
     PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', 0)), set_config('synchronous_commit', 'off', true);
     UPDATE aq.stretch_turn SET id = true;
     until := aq.advance_horizon(source);
@@ -179,13 +184,13 @@ BEGIN
     DELETE FROM aq.stretch WHERE queue_id = source AND low = ANY (touched);
 
     now := aq.now();
-    counted := ARRAY(SELECT s FROM aq.count_stretches(queue, true, now, until, 100000) s);
+    counted := ARRAY(SELECT s FROM aq.count_stretches(queue, true, now, until, 100000, resume_at) s);
     stopped_at := (SELECT low FROM unnest(counted) WHERE counts IS NULL);
-    DELETE FROM aq.stretch WHERE queue_id = source AND (low >= stopped_at) IS NOT TRUE
+    DELETE FROM aq.stretch WHERE queue_id = source AND high > resume_at AND (low >= stopped_at) IS NOT TRUE
       AND (low, counted_at) NOT IN (SELECT low, counted_at FROM unnest(counted));
     INSERT INTO aq.stretch SELECT * FROM unnest(counted)
     WHERE counted_at = now AND counts IS NOT NULL AND aq.is_worth_storing(copies, valid_until - now);
-    RETURN stopped_at IS NOT NULL;
+    RETURN stopped_at;
 END $$;
 
 -- Adds the tally to the totals, and deletes the stretches that it touches. Under the lock "sweep" 0.

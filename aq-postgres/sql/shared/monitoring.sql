@@ -21,7 +21,13 @@ DECLARE
     holdings jsonb;
 BEGIN
     IF storage IS NOT NULL THEN
-        EXECUTE format('SELECT aq.t%s_holdings($1)', storage) INTO holdings USING source;
+        BEGIN
+            EXECUTE format('SELECT aq.t%s_holdings($1)', storage) INTO holdings USING source;
+            -- Gives back the table's locks, as in aq.read_stats.
+            RAISE SQLSTATE 'AQ000';
+        EXCEPTION WHEN SQLSTATE 'AQ000' THEN
+            NULL;
+        END;
     END IF;
     RETURN QUERY
     SELECT jsonb_build_object('host', host, 'pid', pid, 'program', program, 'consumers', seen.entries),

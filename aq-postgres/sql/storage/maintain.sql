@@ -148,10 +148,13 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.t0_empty(source bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM aq.t0_sign_marks();
-    PERFORM aq.t0_touch(ARRAY(SELECT ctid FROM aq.t0_copy WHERE dead_reason IS NOT NULL AND source IN (queue_id, location)));
-    DELETE FROM aq.t0_copy WHERE queue_id = source;
+    -- Each statement notes what it changes itself, since a copy may die between two.
+    WITH gone AS (DELETE FROM aq.t0_copy WHERE queue_id = source RETURNING location, seq)
+    INSERT INTO aq.tally SELECT location, '', 0, 0, 0, array_agg(seq) FROM gone WHERE location <> source GROUP BY location;
     DELETE FROM aq.t0_message WHERE queue_id = source;
     DELETE FROM aq.t0_leftover WHERE queue_id = source;
-    UPDATE aq.t0_copy SET state = 'processed', due_at = 0, location = queue_id, holder = NULL, token = NULL
-    WHERE dead_reason IS NOT NULL AND location = source;
+    WITH ended AS (
+        UPDATE aq.t0_copy SET state = 'processed', due_at = 0, location = queue_id, holder = NULL, token = NULL
+        WHERE dead_reason IS NOT NULL AND location = source RETURNING queue_id, seq)
+    INSERT INTO aq.tally SELECT queue_id, '', 0, 0, 0, array_agg(seq) FROM ended GROUP BY queue_id;
 END $$;

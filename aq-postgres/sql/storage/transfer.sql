@@ -75,6 +75,9 @@ BEGIN
            c.dequeued_by, c.dead_reason, c.last_error, c.unchecked
     FROM jsonb_array_elements(contents) WITH ORDINALITY e (kept, n), jsonb_extract_path(e.kept, 'message') m,
          jsonb_array_elements(m -> 'copies') one, jsonb_populate_record(NULL::aq.t0_copy, one) c;
+    -- An exception queue's horizon does not wait for this transaction.
+    PERFORM aq.t0_touch(ARRAY(
+        SELECT ctid FROM aq.t0_copy WHERE queue_id = target AND seq = ANY (seqs) AND (dead_reason IS NOT NULL) IS TRUE));
 
     INSERT INTO aq.dedup_key (queue_id, key, message_id, expires_at)
     SELECT target, d.key, d.id, d.expires_at

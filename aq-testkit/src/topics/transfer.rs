@@ -262,3 +262,92 @@ pub(super) async fn a_batch_in_doubt_arrives_once_after_both_ends_have_moved(db:
     runner.close().await;
     Ok(())
 }
+
+pub(super) async fn a_live_copy_reaches_nothing_outside_itself(db: &Db) -> Verdict {
+    let admin = db.admin();
+    db.linked().await?;
+    db.news(&[]).await?;
+    admin.add_subscriber("news", Subscriber::new("out").forward_to("inbox@far")).await?;
+    admin
+        .register(
+            "alarm",
+            Registration::new("news").on(Event::DeadLetter),
+            Endpoint::new("ear", "up"),
+        )
+        .await?;
+    for window in [None, Some(HOUR)] {
+        if let Some(window) = window {
+            admin.schedule_propagation(Scope::link("far"), Schedule::new().window(window)).await?;
+        }
+        let copy = new_database(db).await?;
+        copy.admin().import(&export(db, Traffic::Allow).await?[..]).await?;
+        assert_eq!(
+            copy.admin().propagations().await?[0].state,
+            aq_core::PropagationState::Disabled
+        );
+        assert_eq!(copy.admin().schedules().await?[0].window, window);
+        assert_eq!(copy.admin().registrations().await?, []);
+    }
+    assert!(admin.schedules().await?[0].enabled);
+    Ok(())
+}
+
+pub(super) async fn dead_letters_move_only_at_rest_and_are_counted(db: &Db) -> Verdict {
+    let (jobs, new) = (db.jobs(jobs()).await?, new_database(db).await?);
+    jobs.enqueue_all(numbered(300)).await?;
+    jobs.take().await?.reject("no").await?;
+    db.admin().stop_queue("jobs", Direction::Both).await?;
+    fails(export(db, Traffic::Refuse).await, InUse).naming(DEAD_JOBS);
+    moved(db, &new).await?;
+    for _ in 0..2 {
+        let stats = new.admin().stats("jobs").await?.total;
+        assert_eq!((stats.ready, stats.dead, stats.enqueued), (299, 1, 300));
+        assert_eq!(new.admin().stats(DEAD_JOBS).await?.total.ready, 1);
+    }
+    Ok(())
+}
+
+pub(super) async fn a_queue_that_was_paused_after_an_export_stays_paused(db: &Db) -> Verdict {
+    let (_, new) = (db.jobs(jobs()).await?, new_database(db).await?);
+    export(db, Traffic::Stop).await?;
+    db.admin().start_queue("jobs", Direction::Both).await?;
+    db.admin().stop_queue("jobs", Direction::Both).await?;
+    moved(db, &new).await?;
+    fails(new.queue("jobs").dequeue().await, Stopped);
+    Ok(())
+}
+
+pub(super) async fn a_queue_that_ran_for_a_moment_spoils_an_export(db: &Db) -> Verdict {
+    use tokio::io::AsyncReadExt;
+    db.jobs_holding(&["a"]).await?;
+    let (admin, (writer, mut reader)) = (db.admin(), tokio::io::duplex(1));
+    let meddling = async {
+        reader.read_u8().await.unwrap();
+        admin.start_queue("jobs", Direction::Both).await.unwrap();
+        admin.stop_queue("jobs", Direction::Both).await.unwrap();
+        reader.read_to_end(&mut Vec::new()).await.unwrap();
+    };
+    let (exported, ()) = futures::join!(admin.export(writer, Traffic::Stop), meddling);
+    fails(exported, InUse).naming("during the export");
+    Ok(())
+}
+
+pub(super) async fn each_import_knows_its_own_queues(db: &Db) -> Verdict {
+    let (other, new) = (new_database(db).await?, new_database(db).await?);
+    db.admin().create_table(aq_core::TableSpec::new("shop")).await?;
+    db.jobs(jobs().table("shop")).await?.enqueue("a").await?;
+    other.admin().create_queue("mail").await?;
+    let (file, admin) = (export(db, Traffic::Stop).await?, new.admin());
+    fails(admin.import(&file[..file.len() - 10]).await, InvalidInput);
+    moved(&other, &new).await?;
+
+    admin.start_queue("jobs", Direction::Enqueue).await?;
+    fails(admin.import(&file[..]).await, AlreadyExists).naming("only stopped queues");
+    admin.stop_queue("jobs", Direction::Enqueue).await?;
+    admin.import(&file[..]).await?;
+    assert_eq!(new.queue("jobs").drain().await?, ["a"]);
+
+    admin.force_drop_queue("jobs").await?;
+    fails(admin.import(&file[..]).await, AlreadyExists).naming("AQ$_shop_E");
+    Ok(())
+}

@@ -179,3 +179,26 @@ pub(super) async fn altering_a_subscriber_keeps_what_is_not_named(db: &Db) -> Ve
     }
     Ok(())
 }
+
+pub(super) async fn a_trace_context_gives_way_to_what_it_adds(db: &Db) -> Verdict {
+    let full = (0..db.limits().properties)
+        .fold(Message::text("a"), |message, n| message.with_property(format!("p{n}"), 1));
+    let trace = aq_core::trace::TraceContext::new(1, 1, 0).unwrap();
+    for keeps_the_trace in [false, true] {
+        let result =
+            if keeps_the_trace { full.clone().with_trace_context(&trace) } else { full.clone() };
+        let transformer = aq_core::transform::Transformer::new(Replacing(result));
+        let message = transformer.apply(Message::text("a").with_trace_context(&trace)).await?;
+        assert_eq!(message.properties(), full.properties());
+    }
+    Ok(())
+}
+
+struct Replacing(Message);
+
+#[async_trait::async_trait]
+impl aq_core::transform::Transform for Replacing {
+    async fn apply(&self, _: Message) -> Result<Message> {
+        Ok(self.0.clone())
+    }
+}

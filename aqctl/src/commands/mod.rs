@@ -167,10 +167,16 @@ impl Connected {
         }
     }
 
+    /// Whether it would give a misleading answer for a database that a mistyped URL has just made.
+    pub(crate) fn needs_an_installation(&self) -> bool {
+        matches!(self, Self::Export(_) | Self::Apply(apply::Apply { dry_run: true, .. }))
+    }
+
     pub(crate) async fn run(self, app: &App) -> Outcome {
         let ends_by_itself = matches!(
             self,
             Self::Dequeue(_)
+                | Self::Apply(_)
                 | Self::Import(_)
                 | Self::Demo(_)
                 | Self::Consume(_)

@@ -1,7 +1,7 @@
 use aq::ReservationSpec;
 use serde_json::json;
 
-use crate::harness::Db;
+use crate::harness::{Db, assert_ends, execute};
 
 const SHOP: &str = include_str!("samples/shop.toml");
 
@@ -27,7 +27,12 @@ fn refused(db: &Db, file: &str, options: &str) -> String {
 }
 
 fn it_makes_what_is_declared_once(db: &Db) {
+    assert!(refused(db, SHOP, "--dry-run").contains("not installed"));
+    db.fails("export all.aq", 1, "not installed");
+    assert!(!db.path("test.db").exists());
+    db.ok("queue list");
     let plan = applied(db, SHOP, "--dry-run");
+    assert!(plan.find("+ schedule").unwrap() < plan.find("+ subscriber").unwrap(), "{plan}");
     assert!(plan.starts_with("+ queue orders\n    + multi_consumer = true\n"), "{plan}");
     assert!(plan.ends_with("8 changes planned, none made"), "{plan}");
     assert_eq!(db.column("queue list", "name"), json!([]));
@@ -158,4 +163,44 @@ fn files_are_found_beside_it_and_exception_queues_in_their_tables() {
     assert_eq!(kinds, json!(["table", "queue", "queue", "transform"]));
     assert_eq!(db.ok("apply conf/aq.toml --prune"), ["nothing to change"]);
     db.fails("enqueue orders {}", 1, "id");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_new_queue_takes_no_message_until_it_has_all_its_subscribers() {
+    let db = Db::postgres();
+    db.ok("queue list");
+    let alter = |how: &str| execute(&db.url, format!("ALTER TABLE aq.subscriber {how}")).unwrap();
+    alter("ADD CONSTRAINT fault CHECK (name <> 'paris')");
+    refused(&db, SHOP, "");
+    db.fails(r#"enqueue orders '{"region": "EU"}'"#, 1, "stopped");
+
+    alter("DROP CONSTRAINT fault");
+    applied(&db, SHOP, "");
+    db.ok(r#"enqueue orders '{"region": "EU"}'"#);
+    assert_eq!(applied(&db, SHOP, ""), "nothing to change");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn an_interrupted_prune_leaves_the_queue_as_it_was() {
+    let db = Db::postgres();
+    applied(&db, "queues.news = { multi_consumer = true, subscribers.ann = {} }", "");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(async {
+        let aq = aq::connect(&db.absolute_url()).await.unwrap();
+        let mut open = aq.begin().await.unwrap();
+        aq.queue("news").enqueue("a").in_tx(&mut open).await.unwrap();
+        db.write("aq.toml", "[queues.jobs]");
+        let mut pruning = db.spawn("apply aq.toml --prune");
+        while aq.admin().queue("news").await.unwrap().enqueue_enabled {
+            assert_eq!(pruning.child().try_wait().unwrap(), None);
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        pruning.signal(rustix::process::Signal::INT);
+        assert_ends(&pruning.finish(), 1, "interrupted");
+        open.commit().await.unwrap();
+    });
+    db.ok("enqueue news b");
+    assert_eq!(db.ok("dequeue news --consumer ann --all"), ["a", "b"]);
 }

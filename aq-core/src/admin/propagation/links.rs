@@ -11,7 +11,7 @@ use crate::store::{Catalog, Change, DefinitionRecord};
 use crate::{Error, ErrorKind, Result, Secret, name};
 
 /// PostgreSQL shows this category only to administrators.
-const LINKS: &str = "link";
+pub(in crate::admin) const LINKS: &str = "link";
 
 /// Describes a named connection to another database, for propagation.
 #[derive(Clone)]

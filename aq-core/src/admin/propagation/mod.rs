@@ -6,6 +6,7 @@ mod schedules;
 mod status;
 
 pub use forward::Forward;
+pub(super) use links::LINKS;
 pub(crate) use links::LinkRecord;
 pub use links::{Link, LinkInfo};
 pub(crate) use schedules::{Gate, Timetable};

@@ -2,7 +2,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{LinkRecord, renewals};
+use super::{LINKS, LinkRecord, renewals};
 use crate::admin::Admin;
 use crate::store::{Catalog, Change, DefinitionRecord, ForwardRecord, Micros, QueueRecord};
 use crate::time::{to_duration, to_micros, to_system_time};
@@ -209,6 +209,24 @@ pub(super) fn removing_schedules_of_link(
     let ending = name::fold(&format!("@{link}"));
     let its = catalog.defined(SCHEDULES).filter(move |stored| stored.name.ends_with(&ending));
     its.map(|stored| Change::undefining(SCHEDULES, &stored.name))
+}
+
+impl Catalog {
+    /// Disables propagation over every link, in this copy of the definitions only.
+    pub(in crate::admin) fn disable_links(&mut self) -> Result<()> {
+        for scope in Vec::from_iter(self.defined(LINKS).map(|link| Scope::link(&link.name))) {
+            let key = scope.key();
+            let old = self.find_definition(SCHEDULES, &key).map(DefinitionRecord::parse::<Record>);
+            let timing = old.transpose()?.and_then(|old| old.timing);
+            let change =
+                self.defining(SCHEDULES, &key, &Record { scope, enabled: false, timing })?;
+            if let Some(Change::PutDefinition { definition }) = change {
+                self.definitions.retain(|d| d.category != SCHEDULES || d.name != definition.name);
+                self.definitions.push(definition);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Admin {

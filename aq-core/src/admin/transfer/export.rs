@@ -5,13 +5,17 @@ use tokio::sync::mpsc;
 
 use super::file::{self, END_OF_TIME, Head};
 use super::quiet::STOPPED;
-use super::target::IMPORT;
+use super::target::IMPORTS;
 use super::writer::Writer;
 use super::{Traffic, Transfer};
 use crate::admin::Admin;
+use crate::admin::propagation::LINKS;
 use crate::notify::REGISTRATIONS;
 use crate::store::{Catalog, Kept, KeptCopy, LASTING_CLIENTS, Micros, QueueRecord};
 use crate::{Direction, Error, ErrorKind, Result, State, name};
+
+/// The categories of definitions that make a runner tell the world of messages, or take the world's.
+const OUTWARD: [&str; 2] = [REGISTRATIONS, "source"];
 
 impl Admin {
     /// Writes all definitions and messages in a form that [`import`](Self::import) reads on any
@@ -35,9 +39,12 @@ impl Admin {
             self.stop_everything().await?;
         }
         let whole = self.read(None).await?;
-        let catalog = whole.without_temporaries()?;
+        let mut catalog = whole.without_temporaries()?;
         let is_live = traffic == Traffic::Allow;
-        if !is_live {
+        if is_live {
+            catalog.definitions.retain(|definition| !OUTWARD.contains(&&*definition.category));
+            catalog.disable_links()?;
+        } else {
             catalog.check_stopped()?;
             self.wait_until_quiet(&catalog).await?;
         }
@@ -52,12 +59,14 @@ impl Admin {
         }
 
         let (mut writer, mut transfer) = (Writer::start(to, &head).await?, head.transfer());
+        let running = catalog.running_queues().map(|queue| name::fold(&queue.name)).collect();
         let queues = catalog.queues.iter().zip(&head.queues);
         for (queue, listed) in queues.filter(|(queue, _)| !queue.settings.is_exception) {
             let all = whole.queue(&queue.name)?.subscribers.iter();
             let temporary = all.filter(|subscriber| !queue.subscribers.contains(subscriber));
             let choice = Choice {
                 temporary: temporary.map(|subscriber| name::fold(&subscriber.name)).collect(),
+                running: &running,
                 head: &head,
                 queue: listed,
                 is_live,
@@ -97,18 +106,19 @@ impl Admin {
 
 fn has_same_queues(before: &Catalog, after: &Catalog) -> bool {
     let is_same = |old: &QueueRecord| {
-        after.queues.iter().any(|new| new.id == old.id && new.settings == old.settings)
+        after.queues.iter().any(|new| new.id == old.id && new.version == old.version)
     };
     before.queues.len() == after.queues.len() && before.queues.iter().all(is_same)
 }
 
 fn head_of(catalog: &Catalog, now: Micros) -> Result<Head> {
-    let (mut head, switches) = (Head::new(now), catalog.switches_before_the_stop()?);
+    let (mut head, stops) = (Head::new(now), catalog.stops()?);
     for table in catalog.tables.iter().cloned() {
         head.tables.push(file::Table { name: table.name, settings: table.settings });
     }
     for QueueRecord { id, name, table, settings, subscribers, .. } in catalog.queues.clone() {
-        let settings = switches.get(&id).map_or(settings.clone(), |was| settings.switched(*was));
+        let settings =
+            stops.get(&id).map_or(settings.clone(), |stop| settings.switched(stop.switches));
         head.queues.push(file::Queue {
             number: id,
             name,
@@ -117,7 +127,7 @@ fn head_of(catalog: &Catalog, now: Micros) -> Result<Head> {
             subscribers,
         });
     }
-    let is_local = |category: &str| [STOPPED, IMPORT].contains(&category);
+    let is_local = |category: &str| [STOPPED, IMPORTS].contains(&category);
     head.definitions.extend(catalog.definitions.iter().filter(|d| !is_local(&d.category)).cloned());
     Ok(head)
 }
@@ -131,8 +141,14 @@ fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
              in flight or consumed since will be delivered again",
         ),
         (
-            is_live && carried.queues.iter().any(|queue| queue.forwards().next().is_some()),
-            "a runner on this copy would forward its messages over the same links as the original",
+            is_live && carried.defined(LINKS).next().is_some(),
+            "propagation over every link is disabled in this copy, since the links lead where the \
+             original's do",
+        ),
+        (
+            is_live && OUTWARD.iter().any(|category| whole.defined(category).next().is_some()),
+            "notifications and sources are left out of this copy, since they would act as the \
+             original's",
         ),
         (
             whole.queues.len() + subscribers(whole) > carried.queues.len() + subscribers(carried),
@@ -156,6 +172,8 @@ fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
 struct Choice<'a> {
     /// The folded names of the subscribers that are not carried.
     temporary: HashSet<String>,
+    /// The folded names of the queues that are not stopped.
+    running: &'a HashSet<String>,
     head: &'a Head,
     queue: &'a file::Queue,
     is_live: bool,
@@ -173,6 +191,7 @@ impl Choice<'_> {
             let is_pending = copy.state != State::Processed && copy.dead_in.is_none();
             !(is_pending && self.temporary.contains(&copy.consumer))
         });
+        message.copies.iter().try_for_each(|copy| self.check_at_rest(copy))?;
         message.copies.iter_mut().try_for_each(|copy| self.settle(copy))?;
         if message.copies.is_empty() {
             return Ok(None);
@@ -181,6 +200,20 @@ impl Choice<'_> {
             return Err(Error::new(ErrorKind::Storage, text));
         }
         Ok(Some(Kept::Message(message)))
+    }
+
+    /// An exception queue may run during a move only while it has nothing to give.
+    fn check_at_rest(&self, copy: &KeptCopy) -> Result<()> {
+        let pending_in = copy.dead_in.as_ref().filter(|_| copy.state != State::Processed);
+        match pending_in.filter(|name| !self.is_live && self.running.contains(&name::fold(name))) {
+            Some(name) => Err(Error::new(
+                ErrorKind::InUse,
+                format!(
+                    "{name:?} is running, so its dead letters could be taken in both databases"
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Leaves only what the copy's state needs. In a move, a propagation's lease stays: its token

@@ -16,13 +16,14 @@ use crate::{Limits, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Traffic {
-    /// It fails unless every queue is stopped in both directions.
+    /// It fails unless every queue is stopped in both directions. An empty exception queue may run.
     #[default]
     Refuse,
     /// It stops every queue and leaves it stopped. The import starts those that were running.
     Stop,
     /// It leaves them running, and copies each as it is at one moment. What is sent later is
-    /// missing from the copy, and what is consumed later is still in it.
+    /// missing from the copy, and what is consumed later is still in it. The copy has its links
+    /// disabled, and no registrations or sources.
     Allow,
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::admin::{Admin, Direction};
 use crate::engine::{Progress, route_checkpoint};
 use crate::store::{Catalog, DefinitionRecord, QueueId, QueueRecord, QueueSettings};
@@ -12,8 +14,14 @@ use crate::{Error, ErrorKind, Result, Wait, name};
 /// export that is run again says the same.
 pub(super) const STOPPED: &str = "stopped for export";
 
-/// Whether each queue took messages, and gave them.
-pub(super) type Switches = BTreeMap<QueueId, (bool, bool)>;
+/// How a queue was running when an export stopped it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stop {
+    /// Whether it took messages, and gave them.
+    pub(super) switches: (bool, bool),
+    /// The version that the stop gave it, once that is known.
+    version: Option<i64>,
+}
 
 impl QueueSettings {
     pub(super) fn switched(&self, (enqueue_enabled, dequeue_enabled): (bool, bool)) -> Self {
@@ -26,17 +34,21 @@ impl QueueSettings {
 }
 
 impl Catalog {
-    fn running_queues(&self) -> impl Iterator<Item = &QueueRecord> {
+    pub(super) fn running_queues(&self) -> impl Iterator<Item = &QueueRecord> {
         self.queues.iter().filter(|queue| queue.settings.switches() != (false, false))
     }
 
-    /// Without the queues that have been started again.
-    pub(super) fn switches_before_the_stop(&self) -> Result<Switches> {
-        let stored = self.find_definition(STOPPED, STOPPED);
-        let mut before: Switches =
-            stored.map(DefinitionRecord::parse).transpose()?.unwrap_or_default();
-        self.running_queues().for_each(|queue| _ = before.remove(&queue.id));
-        Ok(before)
+    /// Without the queues that have changed since: they may have been stopped again on purpose.
+    pub(super) fn stops(&self) -> Result<BTreeMap<QueueId, Stop>> {
+        let stored = self.find_definition(STOPPED, STOPPED).map(DefinitionRecord::parse);
+        let mut stored: BTreeMap<QueueId, Stop> = stored.transpose()?.unwrap_or_default();
+        let stopped = self.queues.iter().filter(|q| q.settings.switches() == (false, false));
+        let standing = stopped.filter_map(|queue| {
+            let mut stop = stored.remove(&queue.id)?;
+            (*stop.version.get_or_insert(queue.version) == queue.version)
+                .then_some((queue.id, stop))
+        });
+        Ok(standing.collect())
     }
 
     pub(super) fn check_stopped(&self) -> Result<()> {
@@ -51,14 +63,19 @@ impl Catalog {
 impl Admin {
     pub(super) async fn stop_everything(&self) -> Result<()> {
         self.edit(None, |catalog| {
-            let mut before = catalog.switches_before_the_stop()?;
+            let mut before = catalog.stops()?;
             let mut changes = Vec::new();
             for queue in catalog.without_temporaries()?.running_queues() {
-                before.insert(queue.id, queue.settings.switches());
+                before
+                    .insert(queue.id, Stop { switches: queue.settings.switches(), version: None });
                 changes.extend(queue.updating(queue.settings.switched((false, false))));
             }
             changes.extend(catalog.defining(STOPPED, STOPPED, &before)?);
             Ok(changes)
+        })
+        .await?;
+        self.edit(None, |catalog| {
+            Ok(Vec::from_iter(catalog.defining(STOPPED, STOPPED, &catalog.stops()?)?))
         })
         .await
     }

@@ -1,22 +1,23 @@
 //! The catalog's side of an import. Queues are made first, stopped and bare; all else is defined,
 //! and the queues are started, in one step at the end.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::file::{Head, Table};
 use crate::notify::REGISTRATIONS;
-use crate::store::{Catalog, Change, DefinitionRecord, QueueId, to_json};
-use crate::{Error, ErrorKind, Result};
+use crate::store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, to_json};
+use crate::{Error, ErrorKind, Result, name};
 
-/// The category and name of the definition that says how far the latest import is.
-pub(super) const IMPORT: &str = "latest import";
+/// The category of the definitions that say how far imports are, each under its export's id.
+pub(super) const IMPORTS: &str = "import";
 
 #[derive(Serialize, Deserialize)]
-struct Latest {
-    export: String,
+struct Marker {
+    /// Their folded names.
+    queues: BTreeSet<String>,
     is_finished: bool,
 }
 
@@ -29,11 +30,13 @@ pub(super) enum Stage {
 
 impl Head {
     pub(super) fn stage_in(&self, catalog: &Catalog) -> Result<Stage> {
-        let latest = catalog.find_definition(IMPORT, IMPORT).map(DefinitionRecord::parse::<Latest>);
-        let is_dropped = !self.queues.is_empty()
-            && self.queues.iter().all(|queue| catalog.find_queue(&queue.name).is_none());
-        Ok(match latest.transpose()?.filter(|latest| latest.export == self.header.id) {
-            Some(latest) if !latest.is_finished => Stage::Begun,
+        let marker = catalog.find_definition(IMPORTS, &self.header.id);
+        // An exception queue stays for as long as its table.
+        let mut own = self.queues.iter().filter(|queue| !queue.settings.is_exception).peekable();
+        let is_dropped =
+            own.peek().is_some() && own.all(|queue| catalog.find_queue(&queue.name).is_none());
+        Ok(match marker.map(DefinitionRecord::parse::<Marker>).transpose()? {
+            Some(marker) if !marker.is_finished => Stage::Begun,
             Some(_) if !is_dropped => Stage::Finished,
             _ => Stage::New,
         })
@@ -52,7 +55,15 @@ impl Head {
             return Err(taken("queue table", &table.name));
         }
         self.definitions_for(catalog)?;
-        self.marking(catalog, false)
+        // An import whose queues were dropped must not take these for its own.
+        let (names, mut changes) = (self.queue_names(), Vec::new());
+        for other in catalog.defined(IMPORTS).filter(|other| other.name != self.header.id) {
+            if !other.parse::<Marker>()?.queues.is_disjoint(&names) {
+                changes.push(Change::undefining(IMPORTS, &other.name));
+            }
+        }
+        changes.extend(self.marking(catalog, false)?);
+        Ok(changes)
     }
 
     /// One table at a time, since PostgreSQL has too few locks to create many at once.
@@ -65,7 +76,7 @@ impl Head {
         };
         for queue in self.queues.iter().filter(|queue| queue.table == table.name) {
             match catalog.find_queue(&queue.name) {
-                Some(made) if made.table.name == table.name => {}
+                Some(made) if made.table.name == table.name => check_unused(made)?,
                 Some(_) => return Err(taken("queue", &queue.name)),
                 None => changes.push(Change::CreateQueue {
                     name: queue.name.clone(),
@@ -85,7 +96,9 @@ impl Head {
         let mut changes =
             Vec::from_iter(definitions.map(|definition| Change::PutDefinition { definition }));
         for own in &self.queues {
-            let queue = catalog.queue(&own.name)?.id;
+            let made = catalog.queue(&own.name)?;
+            check_unused(made)?;
+            let queue = made.id;
             changes.push(Change::UpdateQueue { queue, settings: own.settings.clone() });
             let subscribers = own.subscribers.iter().cloned();
             changes
@@ -96,8 +109,12 @@ impl Head {
     }
 
     fn marking(&self, catalog: &Catalog, is_finished: bool) -> Result<Vec<Change>> {
-        let latest = Latest { export: self.header.id.clone(), is_finished };
-        Ok(Vec::from_iter(catalog.defining(IMPORT, IMPORT, &latest)?))
+        let marker = Marker { queues: self.queue_names(), is_finished };
+        Ok(Vec::from_iter(catalog.defining(IMPORTS, &self.header.id, &marker)?))
+    }
+
+    fn queue_names(&self) -> BTreeSet<String> {
+        self.queues.iter().map(|queue| name::fold(&queue.name)).collect()
     }
 
     /// The definitions that the catalog lacks, with the numbers that the queues have there.
@@ -115,6 +132,19 @@ impl Head {
         }
         Ok(missing)
     }
+}
+
+/// An import's own queues are stopped until its end, so one that runs is somebody else's.
+fn check_unused(queue: &QueueRecord) -> Result<()> {
+    if queue.settings.switches() == (false, false) {
+        return Ok(());
+    }
+    let text = format!(
+        "queue {:?} was created or started while the import was unfinished; an import fills only \
+         stopped queues",
+        queue.name
+    );
+    Err(Error::new(ErrorKind::AlreadyExists, text))
 }
 
 fn taken(what: &str, name: &str) -> Error {

@@ -124,17 +124,18 @@ impl Source<'_> {
         for (name, keys) in as_written(file.links) {
             self.add_named(Kind::Link, &name, link(name.get_ref(), keys))?;
         }
+        // A subscriber that came before its schedule would forward outside the window.
+        for keys in file.schedules {
+            let (offset, keys) = (keys.span().start, keys.into_inner());
+            let subject = Subject::schedule(keys.queue.as_deref(), keys.link.as_deref());
+            self.add(subject, offset, Ok(schedule(keys)))?;
+        }
         for (queue, (name, keys)) in subscribers {
             let subject = Subject::subscriber(&queue, name.get_ref());
             let rule = keys.rule.as_ref().or(keys.selector.as_ref()).map(|rule| rule.span().start);
             let action = self.subscriber(name.get_ref(), keys);
             let offset = rule.filter(|_| action.is_err()).unwrap_or(name.span().start);
             self.add(subject, offset, action)?;
-        }
-        for keys in file.schedules {
-            let (offset, keys) = (keys.span().start, keys.into_inner());
-            let subject = Subject::schedule(keys.queue.as_deref(), keys.link.as_deref());
-            self.add(subject, offset, Ok(schedule(keys)))?;
         }
         for (name, keys) in as_written(file.notifications) {
             self.add_named(Kind::Notification, &name, registration(keys))?;

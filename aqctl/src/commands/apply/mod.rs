@@ -1,6 +1,7 @@
 //! Brings the definitions to what a file declares. Every step is first rehearsed on a copy of the
 //! definitions, which finds the faults and what would change; only those steps are then taken.
 
+mod changes;
 mod declared;
 mod file;
 mod picture;
@@ -17,6 +18,7 @@ use super::App;
 use super::transfer::counted;
 use crate::exit::{Exit, Outcome};
 use crate::{diagnostics, progress};
+use changes::Changer;
 use plan::Plan;
 
 #[derive(Args)]
@@ -25,7 +27,7 @@ pub(crate) struct Apply {
     file: PathBuf,
     /// Check the file and print the plan, but change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
     /// Also remove what the file does not declare
     #[arg(long)]
     prune: bool,
@@ -36,6 +38,13 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub(super) async fn run(self, app: &App) -> Outcome {
+        let mut changer = Changer::new(app.aq.admin(), self.drop_messages);
+        let outcome = app.stop.run_until_cancelled(self.apply(app, &mut changer)).await;
+        changer.clean_up().await;
+        outcome.unwrap_or_else(|| Err(Exit::failed("interrupted; run it again to finish")))
+    }
+
+    async fn apply(&self, app: &App, changer: &mut Changer) -> Outcome {
         let (admin, steps) = (app.aq.admin(), declared::read(&self.file, app.aq.limits()).await?);
         if self.prune && steps.is_empty() {
             return Err(Exit::failed(
@@ -55,12 +64,7 @@ impl Apply {
         }
         let total = plan.changes.len();
         if !self.dry_run {
-            let bar = progress::steps("applying", total);
-            for (done, change) in plan.changes.iter().enumerate() {
-                let taken = change.step.take_with_care(&admin, self.drop_messages).await;
-                taken.map_err(|exit| exit.context(format!("after {done} of {total} changes")))?;
-                bar.inc(1);
-            }
+            changer.carry_out(&plan).await?;
         }
         let summary = match (counted(total as u64, "change"), self.dry_run) {
             _ if app.out.is_json => return Ok(()),

@@ -22,8 +22,8 @@ pub(super) struct Plan {
 
 pub(super) struct Change {
     pub(super) step: Step,
-    before: Option<Settings>,
-    after: Option<Settings>,
+    pub(super) before: Option<Settings>,
+    pub(super) after: Option<Settings>,
     /// How many would be dropped.
     messages: u64,
 }

@@ -4,9 +4,7 @@ use std::fmt;
 
 use aq::notify::{Endpoint, Registration};
 use aq::transform::Definition;
-use aq::{
-    Admin, Direction, ErrorKind, Link, QueueSpec, Schedule, Scope, Stats, Subscriber, TableSpec,
-};
+use aq::{Admin, ErrorKind, Link, QueueSpec, Schedule, Scope, Stats, Subscriber, TableSpec};
 
 use crate::exit::{Exit, Outcome};
 
@@ -127,25 +125,6 @@ impl Step {
 
     pub(super) async fn take(&self, admin: &Admin) -> Outcome {
         self.call(admin).await.map_err(|error| self.blame(error.into()))
-    }
-
-    /// Counts again before a removal, since messages may have come after the plan was made.
-    pub(super) async fn take_with_care(&self, admin: &Admin, may_drop: bool) -> Outcome {
-        if matches!(self.action, Action::Remove) && !may_drop {
-            let mut restart = Vec::new();
-            if self.subject.kind == Kind::Queue {
-                let queue = admin.queue(&self.subject.name).await?;
-                restart.extend(queue.enqueue_enabled.then_some(Direction::Enqueue));
-                admin.stop_queue(&queue.name, Direction::Enqueue).await?;
-            }
-            if self.subject.messages(admin).await? > 0 {
-                for direction in restart {
-                    admin.start_queue(&self.subject.name, direction).await?;
-                }
-                return Err(self.blame(Exit::failed("it has got messages meanwhile, so it stays")));
-            }
-        }
-        self.take(admin).await
     }
 
     async fn call(&self, admin: &Admin) -> aq::Result<()> {

@@ -13,8 +13,9 @@ use futures::future::BoxFuture;
 pub use finding::{Finding, FindingKind, Severity, roughly};
 
 use crate::api::opaque_debug;
+use crate::engine::Engine;
 use crate::store::Format;
-use crate::{Admin, Aq, Config, Result};
+use crate::{Admin, Config, Result};
 
 /// Looks for what is wrong, when awaited, and gives its findings with the worst first. It comes
 /// from [`Admin::doctor`] or [`Config::doctor`].
@@ -41,8 +42,8 @@ impl Admin {
 }
 
 impl Config {
-    /// Examines the database that `url` names. Unlike [`connect`](Self::connect) it installs and
-    /// migrates nothing, and a schema of another version is a finding and not an error.
+    /// Examines the database that `url` names. Unlike [`connect`](Self::connect) it migrates nothing
+    /// and changes no message, and a schema of another version is a finding, not an error.
     pub fn doctor(self, url: &str) -> Doctor {
         Doctor::of(Patient::Url(Box::new(self), url.to_owned()))
     }
@@ -71,9 +72,9 @@ impl Doctor {
             store.close().await;
             return Ok(vec![verdict?]);
         }
-        let aq: Aq = Aq::start(store, *config).await?;
-        let findings = examine(&aq.admin(), self.patience).await;
-        aq.close().await;
+        let engine = Engine::onlooker(store, *config).await?;
+        let findings = examine(&Admin::new(engine.clone()), self.patience).await;
+        engine.close().await;
         findings
     }
 }
