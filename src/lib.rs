@@ -17,6 +17,9 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "opentelemetry")]
+mod opentelemetry;
+
 #[cfg(feature = "amqp")]
 pub use aq_amqp as amqp;
 pub use aq_core::*;
@@ -52,13 +55,15 @@ inventory::submit!(aq_core::Defaults(with_enabled_features));
 
 fn with_enabled_features(config: Config) -> Config {
     #[cfg(feature = "sqlite")]
-    let config = config.scheme("sqlite", |url| async move { SqliteStore::connect(&url).await });
+    let config = config.scheme("sqlite", |url| async move { SqliteStore::from_url(&url) });
     #[cfg(feature = "postgres")]
     let config = ["postgres", "postgresql"].into_iter().fold(config, |config, scheme| {
         config.scheme(scheme, |url| async move { PostgresStore::from_url(&url) })
     });
     #[cfg(feature = "transform")]
     let config = aq_transform::kinds().into_iter().fold(config, Config::transform_kind);
+    #[cfg(feature = "opentelemetry")]
+    let config = config.trace_bridge(opentelemetry::OpenTelemetry);
     config
 }
 
@@ -75,10 +80,15 @@ mod manual {
     #[cfg(feature = "amqp")]
     #[doc = include_str!("../docs/brokers.md")]
     struct Brokers;
+    #[cfg(feature = "http")]
+    #[doc = include_str!("../docs/http.md")]
+    struct Http;
     #[doc = include_str!("../docs/jms.md")]
     struct Jms;
     #[doc = include_str!("../docs/jms-from-java.md")]
     struct JmsFromJava;
+    #[doc = include_str!("../docs/monitoring.md")]
+    struct Monitoring;
     #[doc = include_str!("../docs/notifications.md")]
     struct Notifications;
     #[doc = include_str!("../docs/propagation.md")]

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
 use crate::store::Store;
+use crate::trace::TraceBridge;
 use crate::transform::{Transform, TransformKind};
 use crate::{Aq, Error, Limits, MemoryStore, Result};
 
@@ -19,6 +20,7 @@ pub struct Config {
     pub(crate) flow_control_wait: Duration,
     pub(crate) transform_kinds: Vec<Arc<dyn TransformKind>>,
     pub(crate) transform_functions: BTreeMap<String, Arc<dyn Transform>>,
+    pub(crate) trace_bridge: Option<Arc<dyn TraceBridge>>,
     schemes: BTreeMap<String, Opener>,
 }
 
@@ -40,6 +42,7 @@ impl Default for Config {
             flow_control_wait: Duration::from_secs(5),
             transform_kinds: Vec::new(),
             transform_functions: BTreeMap::new(),
+            trace_bridge: None,
             schemes: BTreeMap::new(),
         };
         let bare = bare.scheme("memory", |url| async move { MemoryStore::from_url(&url) });
@@ -94,6 +97,13 @@ impl Config {
         self
     }
 
+    /// Has messages carry the traces of this system, in place of any other.
+    #[must_use]
+    pub fn trace_bridge(mut self, bridge: impl TraceBridge) -> Self {
+        self.trace_bridge = Some(Arc::new(bridge));
+        self
+    }
+
     /// Registers the function that opens URLs which start with `scheme` and a colon.
     #[must_use]
     pub fn scheme<S, F>(
@@ -115,6 +125,18 @@ impl Config {
         let open = self.opener(url)?;
         self.check()?;
         Aq::start(open(url.to_owned()).await?, self).await
+    }
+
+    /// As [`connect`](Self::connect), but it fails if AQ is not installed there, and creates no file.
+    pub async fn connect_existing(self, url: &str) -> Result<Aq> {
+        let open = self.opener(url)?;
+        self.check()?;
+        let store = open(url.to_owned()).await?;
+        if store.format().await?.is_some_and(|format| format.found == 0) {
+            store.close().await;
+            return Err(Error::not_found("AQ is not installed in this database; check the URL"));
+        }
+        Aq::start(store, self).await
     }
 
     pub(crate) fn opener(&self, url: &str) -> Result<Opener> {

@@ -20,10 +20,12 @@ pub mod notify;
 mod secret;
 pub mod store;
 mod time;
+pub mod trace;
 pub mod transform;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use admin::monitoring;
 pub use admin::{
     Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
     Reservation, ReservationSpec, Retention, RetryDelay, SortOrder, Stats, Subscriber,
@@ -35,12 +37,14 @@ pub use admin::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
     Source, SourceStatus,
 };
+pub use admin::{Traffic, Transfer};
 pub use api::Runner;
 pub use api::{
     Acknowledge, AnyConnection, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure,
     FailureStream, FromReceived, Heard, Incoming, Listener, MessageConsumer, MessageProducer,
     Prepared, Queue, StoreConnection, Transaction, Worker,
 };
+pub use api::{Detached, Receipt, Verdict};
 pub use config::{Config, Defaults};
 pub use error::{Error, ErrorKind, Result};
 pub use limits::Limits;

@@ -1,22 +1,25 @@
 use std::time::Duration;
 
+use aq_core::monitoring::Finding;
 use aq_core::store::{
-    self, Catalog, Change, Checkpoint, Claim, CopyKey, Failures, Found, Maintain, Micros,
-    NewMessage, Outcome, Proof, PutCheckpoint, QueueRecord, Scan, Settle, Signals, Store,
+    self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord,
+    Failures, Format, Found, Kept, Maintain, Micros, NewMessage, Outcome, Proof, PutCheckpoint,
+    PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
     StoreTransaction, Take, Tx, View,
 };
-use aq_core::{Direction, MessageId, Result, Stats};
+use aq_core::{AnyConnection, Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::PgConnection;
 use sqlx::postgres::PgRow;
 use sqlx::types::Json;
+use tokio::sync::mpsc::Sender;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
 use crate::connections::{Call, OwnTransaction, callers, send_without_waiting};
 use crate::error::damaged;
 use crate::rows::{self, get, only};
-use crate::{PostgresStore, checkpoints, install, watch};
+use crate::{PostgresStore, checkpoints, health, install, monitoring, watch};
 
 #[async_trait]
 impl Store for PostgresStore {
@@ -24,6 +27,10 @@ impl Store for PostgresStore {
 
     async fn install(&self) -> Result<()> {
         install::install(self.pool(), self.connections.has_pooler).await
+    }
+
+    async fn format(&self) -> Result<Option<Format>> {
+        install::read_format(self.pool()).await.map(Some)
     }
 
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
@@ -147,12 +154,16 @@ impl Store for PostgresStore {
     }
 
     async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
-        self.connections
-            .run(None, Function::of(queue, "stats").reading()?.unhurried())
-            .await?
-            .iter()
-            .map(rows::stats)
-            .collect()
+        let counts = self.stats_of_all(std::slice::from_ref(queue)).await?.into_iter();
+        Ok(counts.map(|(_, consumer, stats)| (consumer, stats)).collect())
+    }
+
+    async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+        self.counter.count(&self.connections, queues).await
+    }
+
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        monitoring::dead_groups(&self.connections, queue, most).await
     }
 
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
@@ -171,11 +182,20 @@ impl Store for PostgresStore {
     }
 
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
-        let ttl = ttl.map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX));
+        let ttl = ttl.map(rows::micros);
         self.connections
             .run_as_service(Function::open("heartbeat").arg(client).arg(ttl).writing()?)
             .await
             .map(drop)
+    }
+
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+        let call = Function::guarded("heartbeat_with").arg(client).arg(rows::micros(ttl));
+        self.connections.run_as_service(call.arg(Json(roster)).writing()?).await.map(drop)
+    }
+
+    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        monitoring::clients(&self.connections, queue).await
     }
 
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
@@ -207,6 +227,19 @@ impl Store for PostgresStore {
             }
             other => Err(store::unsupported(&other)),
         }
+    }
+
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        crate::transfer::dump(&self.connections, queue, to).await
+    }
+
+    async fn restore(
+        &self,
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        all: &[Kept],
+    ) -> Result<()> {
+        crate::transfer::restore(&self.connections, tx, queue, all).await
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {
@@ -254,10 +287,26 @@ impl Store for PostgresStore {
         checkpoints::put(&self.connections, tx, queue, put).await
     }
 
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        monitoring::snapshots(&self.connections).await
+    }
+
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        monitoring::samples(&self.connections, times, queue).await
+    }
+
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        monitoring::put_snapshot(&self.connections, put).await
+    }
+
+    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
+        health::diagnose(&self.connections, patience).await
+    }
+
     async fn close(&self) {
         self.functions.close().await;
         self.procedures.close().await;
-        tokio::join!(self.connections.close(), self.floors.close());
+        tokio::join!(self.connections.close(), self.floors.close(), self.counter.close());
         if self.owns_pool {
             // Closing starts at once; it would end only when the application's transactions do.
             tokio::time::timeout(Duration::from_millis(250), self.pool().close()).await.ok();

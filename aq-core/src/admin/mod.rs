@@ -4,14 +4,17 @@
 mod grants;
 mod info;
 mod messages;
+pub mod monitoring;
 mod options;
 mod propagation;
 mod queues;
 mod registrations;
+mod rehearsal;
 mod reservations;
 mod spec;
 mod subscribers;
 mod tables;
+mod transfer;
 mod transforms;
 #[cfg(feature = "users")]
 mod users;
@@ -31,6 +34,7 @@ pub use reservations::{Reservation, ReservationSpec};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;
 pub(crate) use subscribers::not_a_subscriber;
+pub use transfer::{Traffic, Transfer};
 #[cfg(feature = "users")]
 pub use users::{Authenticator, Identity, Rights, UserInfo};
 

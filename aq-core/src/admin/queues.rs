@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use super::{Admin, Direction, Put, QueueInfo, QueueSpec, QueueStats, Stats};
+use super::{Admin, Direction, Put, QueueInfo, QueueSpec, QueueStats};
 use super::{already_exists, sorted_by_name, tables};
 use crate::engine::Engine;
-use crate::store::{Catalog, Change, QueueRecord, TableSettings};
+use crate::store::{Catalog, Change, QueueRecord, QueueSettings, TableSettings};
 use crate::{Error, ErrorKind, Result, name};
 
 impl Admin {
@@ -84,21 +84,9 @@ impl Admin {
     pub async fn stats(&self, name: &str) -> Result<QueueStats> {
         let queue = self.engine.load_queue(None, name).await?;
         self.engine.tidy(&queue).await?;
-        let idle =
-            queue.subscribers.iter().map(|subscriber| (subscriber.name.clone(), Stats::default()));
-        let mut stats = QueueStats { total: Stats::default(), consumers: idle.collect() };
-        for (consumer, counts) in self.engine.store.stats(&queue.record).await? {
-            let Some(key) = consumer else {
-                stats.total = counts;
-                continue;
-            };
-            let present =
-                counts.ready + counts.waiting + counts.in_flight + counts.processed + counts.dead;
-            if present > 0 || queue.subscriber(&key).is_some() {
-                stats.consumers.extend(queue.consumer_name(&key).map(|name| (name, counts)));
-            }
-        }
-        Ok(stats)
+        let counts = self.engine.store.stats(&queue.record).await?.into_iter();
+        let counts = counts.map(|(consumer, stats)| (queue.record.id, consumer, stats));
+        Ok(QueueStats::of(&queue.record, counts))
     }
 
     async fn put_queue(&self, mut spec: QueueSpec, put: Put) -> Result<()> {
@@ -153,6 +141,9 @@ impl QueueSpec {
         );
         names.extend(self.exception_queue.as_deref().map(name::queue_key).transpose()?);
         self.traits.check(engine)?;
+        self.resets |= self.traits.are_complete;
+        // A queue takes after the table that it names.
+        self.traits.are_complete &= self.table.is_none();
         if put != Put::Alter && self.table.is_none() {
             // With no table to take after, saying nothing means a single-consumer queue.
             self.traits.multi_consumer.get_or_insert(false);
@@ -162,7 +153,7 @@ impl QueueSpec {
 }
 
 impl QueueRecord {
-    pub(super) fn updating(&self, settings: crate::store::QueueSettings) -> Option<Change> {
+    pub(super) fn updating(&self, settings: QueueSettings) -> Option<Change> {
         (settings != self.settings).then_some(Change::UpdateQueue { queue: self.id, settings })
     }
 }
@@ -192,10 +183,12 @@ pub(super) fn creating(catalog: &Catalog, spec: &QueueSpec) -> Result<Vec<Change
 
 fn altering(catalog: &Catalog, queue: &QueueRecord, spec: &QueueSpec) -> Result<Vec<Change>> {
     let table = &queue.table.name;
-    let moves = spec.table.as_ref().is_some_and(|asked| !asked.eq_ignore_ascii_case(table));
+    let asked = spec.table.as_ref().or(spec.resets.then_some(&spec.name));
+    let moves = asked.is_some_and(|asked| !asked.eq_ignore_ascii_case(table));
+    let says_kind = spec.is_exception || spec.resets;
     let fixed = [
         ("its table", moves),
-        ("being an exception queue", spec.is_exception && !queue.settings.is_exception),
+        ("being an exception queue", says_kind && spec.is_exception != queue.settings.is_exception),
     ];
     let fixed = fixed.into_iter().find_map(|(what, differs)| differs.then_some(what));
     if let Some(what) = fixed.or(spec.traits.conflict(&queue.table.settings)) {
@@ -205,7 +198,12 @@ fn altering(catalog: &Catalog, queue: &QueueRecord, spec: &QueueSpec) -> Result<
         );
         return Err(Error::new(ErrorKind::AlreadyExists, text).with_ora(24006));
     }
-    let update = queue.updating(spec.apply(queue.settings.clone())?);
+    let mut settings = queue.settings.clone();
+    if spec.resets {
+        let QueueSettings { enqueue_enabled, dequeue_enabled, .. } = settings;
+        settings = QueueSettings { enqueue_enabled, dequeue_enabled, ..spec.defaults(table)? };
+    }
+    let update = queue.updating(spec.apply(settings)?);
     Ok(providing_exception_queue(catalog, spec, table)?.into_iter().chain(update).collect())
 }
 

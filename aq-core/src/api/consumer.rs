@@ -11,7 +11,8 @@ use super::feed::{Feed, Plan};
 use super::{
     AnyConnection, Delivery, FromReceived, SendableHandler, StoreConnection, Types, Worker,
 };
-use crate::engine::Filter;
+use crate::engine::{Filter, Leased};
+use crate::trace::spans;
 use crate::{Body, ErrorKind, FromBody, MessageId, Result, Wait};
 
 /// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].
@@ -51,7 +52,9 @@ opaque_debug!(Consumer<T, C: ?Sized>);
 
 impl<T, C: ?Sized> Consumer<T, C> {
     pub(super) fn new(request: Request) -> Self {
+        let attendance = request.engine.attend(&request.queue, request.consumer.as_deref(), None);
         let plan = Plan {
+            attendance: attendance.into(),
             request,
             must_subscribe: true,
             follows_groups: false,
@@ -77,6 +80,14 @@ impl<T, C: ?Sized> Consumer<T, C> {
     /// Applies a stored transformation, instead of the subscriber's own.
     pub fn transform(mut self, name: impl Into<String>) -> Self {
         self.plan().request.transform = Some(name.into());
+        self
+    }
+
+    /// Says who this is among the queue's [live consumers](crate::Admin::live_consumers), such as
+    /// the peer that a server consumes for.
+    pub fn label(mut self, label: &str) -> Self {
+        let Request { engine, queue, consumer, .. } = &self.plan.request;
+        self.plan().attendance = engine.attend(queue, consumer.as_deref(), Some(label)).into();
         self
     }
 
@@ -146,7 +157,7 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     /// The next delivery, or `None` if none comes within `wait`. Dropping the future loses nothing.
     pub async fn receive(&mut self, wait: impl Into<Wait>) -> Result<Option<Delivery<T, C>>> {
         let deadline = wait.into().deadline();
-        Ok(self.feed()?.next(1, deadline).await?.map(Delivery::new))
+        Ok(self.feed()?.next(1, deadline).await?.map(hand_out))
     }
 
     /// For a server that passes messages on: as [`receive`](Self::receive), but claims up to
@@ -156,7 +167,7 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     pub async fn receive_batch(&mut self, count: usize, wait: Wait) -> Result<Vec<Delivery<T, C>>> {
         self.plan.request.is_relay = true;
         let leased = self.feed()?.next_batch(count, wait.deadline()).await?;
-        Ok(leased.into_iter().map(Delivery::new).collect())
+        Ok(leased.into_iter().map(hand_out).collect())
     }
 
     /// As [`release_prefetched`](Self::release_prefetched), but also waits for the return of what
@@ -196,6 +207,14 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     }
 }
 
+/// Its span marks the moment of delivery, since the wait before it may have lasted for days.
+fn hand_out<T, C: ?Sized>(leased: Leased<T>) -> Delivery<T, C> {
+    let (received, lease) = &leased;
+    let span = spans::receive_span(received.queue(), received.consumer());
+    spans::note_received(&lease.engine.config, &span, [received].into_iter());
+    Delivery::new(leased)
+}
+
 impl<T: FromBody, C: ?Sized> Stream for Consumer<T, C> {
     type Item = Result<Delivery<T, C>>;
 
@@ -212,7 +231,7 @@ impl<T: FromBody, C: ?Sized> Stream for Consumer<T, C> {
         this.ended = !matches!(next, Ok(Some(_)));
         Poll::Ready(match next {
             Err(error) if error.kind() == ErrorKind::Closed => None,
-            next => next.transpose().map(|leased| leased.map(Delivery::new)),
+            next => next.transpose().map(|leased| leased.map(hand_out)),
         })
     }
 }

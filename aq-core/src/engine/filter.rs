@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::expr::{LikePattern, Rule, Subject};
-use crate::{DeliveryModes, Error, Limits, MessageId, Received, Result, name};
+use crate::{DeadReason, DeliveryModes, Error, Limits, MessageId, Received, Result, name};
 
 /// A choice as the caller wrote it.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,26 @@ pub(crate) struct Filter {
     pub(crate) rules: Vec<Rule>,
     pub(crate) modes: DeliveryModes,
     pub(crate) except: BTreeSet<MessageId>,
+    pub(crate) cause: Cause,
+}
+
+/// A choice among messages that have failed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cause {
+    pub(crate) original_queue: Option<String>,
+    pub(crate) reason: Option<DeadReason>,
+    pub(crate) last_error: Option<Option<String>>,
+}
+
+impl Cause {
+    fn matches(&self, received: &Received) -> bool {
+        let letter = received.dead_letter();
+        let came_from =
+            |queue: &String| letter.is_some_and(|l| l.original_queue.eq_ignore_ascii_case(queue));
+        self.original_queue.as_ref().is_none_or(came_from)
+            && self.reason.is_none_or(|reason| letter.is_some_and(|l| l.reason == reason))
+            && self.last_error.as_ref().is_none_or(|e| e.as_deref() == received.last_error())
+    }
 }
 
 /// A checked and compiled [`Filter`].
@@ -24,6 +44,8 @@ pub(crate) struct Matcher {
     correlation: Option<LikePattern>,
     rules: Vec<Rule>,
     except: BTreeSet<MessageId>,
+    /// Never set for a claim.
+    cause: Cause,
 }
 
 impl Filter {
@@ -46,6 +68,7 @@ impl Filter {
             correlation,
             rules,
             except: self.except.clone(),
+            cause: self.cause.clone(),
         })
     }
 }
@@ -80,6 +103,7 @@ impl Matcher {
             |pattern: &LikePattern| received.correlation().is_some_and(|c| pattern.matches(c));
         self.modes.admits(received.is_buffered())
             && !self.except.contains(&received.id())
+            && self.cause.matches(received)
             && self.correlation.as_ref().is_none_or(correlated)
             && self.rules.iter().all(|rule| rule.matches(&subject))
     }

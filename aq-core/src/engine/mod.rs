@@ -11,6 +11,7 @@ mod prepare;
 mod presence;
 mod propagation;
 mod queues;
+mod roster;
 mod runner;
 mod scan;
 mod send;
@@ -27,11 +28,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use filter::{Filter, Matcher};
+pub(crate) use lease::detached::Untold;
 pub(crate) use lease::{Lease, failure};
 pub(crate) use members::HeldMembers;
 pub(crate) use notification::{Memory, Sink, Watch};
 pub(crate) use propagation::route_checkpoint;
 pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
+pub(crate) use roster::Attendance;
 pub(crate) use runner::{Duties, Progress};
 pub(crate) use scan::{Pager, Seen};
 pub(crate) use send::SendOptions;
@@ -56,6 +59,7 @@ pub(crate) struct Engine {
     /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
     pub(crate) presence: presence::Presence,
+    register: Arc<roster::Register>,
     queues: queues::QueueCache,
     transforms: transforms::TransformCache,
     leases: lease::Leases,
@@ -71,11 +75,19 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
+        let engine = Self::onlooker(store, config).await?;
+        engine.start_time_manager();
+        engine.start_sweeper();
+        Ok(engine)
+    }
+
+    /// One that expires no message, and ends no lease or reservation of others.
+    pub(crate) async fn onlooker(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
         config.check()?;
         let runtime = Handle::try_current()
             .map_err(|_| Error::invalid("AQ must be used inside a tokio runtime"))?;
         store.install().await?;
-        let engine = Arc::new(Self {
+        Ok(Arc::new(Self {
             store,
             config,
             signals: Arc::default(),
@@ -83,6 +95,7 @@ impl Engine {
             workers: TaskTracker::new(),
             admin_turn: tokio::sync::Mutex::default(),
             presence: presence::Presence::default(),
+            register: Arc::default(),
             queues: queues::QueueCache::default(),
             transforms: transforms::TransformCache::default(),
             leases: lease::Leases::new(),
@@ -93,10 +106,7 @@ impl Engine {
             writes: TaskTracker::new(),
             runtime,
             closed: tokio::sync::OnceCell::new(),
-        });
-        engine.start_time_manager();
-        engine.start_sweeper();
-        Ok(engine)
+        }))
     }
 
     /// Stops fetching, lets the workers finish, hands back what is still held, and closes the store.

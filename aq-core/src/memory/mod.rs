@@ -3,7 +3,9 @@
 mod catalog;
 mod checkpoints;
 mod copies;
+mod monitoring;
 mod reads;
+mod transfer;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -11,15 +13,17 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use tokio::sync::mpsc::Sender;
 use tokio::sync::{Notify, broadcast};
 
 use crate::api::opaque_debug;
 use crate::store::{
-    self, Catalog, Change, Checkpoint, Claim, CopyKey, DefinitionRecord, FailureRecord, Failures,
-    Found, Maintain, Micros, NewMessage, Position, PutCheckpoint, QueueId, QueueRecord, Scan,
-    Settle, Signals, Store, StoreTransaction, TableRecord, Tx,
+    self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord,
+    DefinitionRecord, FailureRecord, Failures, Found, Kept, Maintain, Micros, NewMessage, Position,
+    PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
+    StoreTransaction, TableRecord, Tx,
 };
-use crate::{AnyConnection, Direction, Error, MessageId, Result, Stats, lock};
+use crate::{AnyConnection, Body, Direction, Error, MessageId, Result, Stats, lock};
 
 /// A store for tests, with real transactions and a clock that can be moved. Its URL is `memory:`.
 ///
@@ -43,6 +47,8 @@ struct Shared {
     db: Mutex<Db>,
     wake_ups: broadcast::Sender<QueueId>,
     transaction_ended: Notify,
+    /// The store that a rehearsal is for.
+    real: Option<Arc<dyn Store>>,
 }
 
 impl Default for Shared {
@@ -51,6 +57,7 @@ impl Default for Shared {
             db: Mutex::default(),
             wake_ups: broadcast::Sender::new(1024),
             transaction_ended: Notify::new(),
+            real: None,
         }
     }
 }
@@ -79,6 +86,8 @@ struct Db {
     transactions: HashMap<TxId, writes::OpenTransaction>,
     /// When each client's heartbeat lapses.
     clients: HashMap<i64, Micros>,
+    rosters: HashMap<i64, ClientRecord>,
+    snapshots: BTreeMap<Micros, Vec<Sample>>,
     /// Enqueued and dequeued, for each queue and, under a name, each consumer.
     totals: HashMap<(QueueId, Option<String>), (u64, u64)>,
     failures: VecDeque<(i64, QueueId, FailureRecord)>,
@@ -244,6 +253,24 @@ impl Store for MemoryStore {
         Ok(())
     }
 
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+        self.write(|db| {
+            let (roster, renewed_at) = (roster.clone(), db.now());
+            db.clients.insert(client, renewed_at + micros(ttl));
+            db.rosters.retain(|id, _| db.clients.contains_key(id));
+            db.rosters.insert(client, ClientRecord { roster, renewed_at, ..Default::default() });
+        });
+        Ok(())
+    }
+
+    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        Ok(self.read().live_clients(queue.map(|queue| queue.id)))
+    }
+
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        Ok(self.read().dead_groups(queue.id, most))
+    }
+
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
         let db = self.read();
         let is_dead = |client: &i64| db.clients.get(client).is_none_or(|lapse| *lapse <= db.now());
@@ -257,6 +284,39 @@ impl Store for MemoryStore {
     async fn maintain(&self, _: Maintain) -> Result<Option<Maintain>> {
         self.write(Db::maintain);
         Ok(None)
+    }
+
+    async fn call_function(
+        &self,
+        name: &str,
+        bodies: Vec<Body>,
+        time: Duration,
+    ) -> Result<Vec<Result<Body>>> {
+        let real = self.shared.real.as_ref().ok_or_else(|| store::no_functions(name))?;
+        real.call_function(name, bodies, time).await
+    }
+
+    async fn check_procedure(&self, name: &str) -> Result<String> {
+        let real = self.shared.real.as_ref().ok_or_else(|| store::no_functions(name))?;
+        real.check_procedure(name).await
+    }
+
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        let contents = self.read().dump(queue);
+        for kept in contents {
+            to.send(kept).await.map_err(|_| crate::engine::closed())?;
+        }
+        Ok(())
+    }
+
+    async fn restore(
+        &self,
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        all: &[Kept],
+    ) -> Result<()> {
+        let tx = self.transaction_id(Some(tx))?.unwrap_or_default();
+        self.write(|db| db.restore(tx, queue, all))
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {
@@ -292,6 +352,18 @@ impl Store for MemoryStore {
                 None => ended.await,
             }
         }
+    }
+
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        Ok(self.read().snapshots.keys().copied().collect())
+    }
+
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        Ok(self.read().samples(times, queue))
+    }
+
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        Ok(self.write(|db| db.put_snapshot(put)))
     }
 
     async fn close(&self) {}

@@ -8,7 +8,8 @@ use futures::FutureExt;
 
 use super::{Transform, only};
 use crate::error::panic_text;
-use crate::{BodyKind, Error, ErrorKind, Message, Result};
+use crate::trace::TraceContext;
+use crate::{BodyKind, Error, ErrorKind, Limits, Message, Result};
 
 /// A transformation that gets only bodies of its source type, whose failures carry its name and
 /// whose panics are failures.
@@ -17,13 +18,18 @@ pub(crate) struct Checked {
     label: String,
     sources: Vec<BodyKind>,
     inner: Arc<dyn Transform>,
+    limits: Limits,
 }
 
 impl Checked {
-    pub(crate) fn around(inner: Arc<dyn Transform>, name: Option<&str>) -> Arc<dyn Transform> {
+    pub(crate) fn around(
+        inner: Arc<dyn Transform>,
+        name: Option<&str>,
+        limits: Limits,
+    ) -> Arc<dyn Transform> {
         let label =
             name.map_or("the transformation".to_owned(), |name| format!("transformation {name:?}"));
-        Arc::new(Self { label, sources: inner.sources(), inner })
+        Arc::new(Self { label, sources: inner.sources(), inner, limits })
     }
 
     /// One result for each message, or a cause that may lie in any of them.
@@ -46,6 +52,13 @@ impl Checked {
         Ok(results)
     }
 
+    fn still_in(&self, trace: Option<TraceContext>, mut message: Message) -> Message {
+        if let Some(trace) = trace {
+            message.stay_in(&trace, &self.limits);
+        }
+        message
+    }
+
     fn blame(&self, error: &Error) -> Error {
         let text = format!("{} failed: {}", self.label, error.text());
         Error::new(ErrorKind::TransformFailed, text).with_ora(25229)
@@ -64,7 +77,8 @@ impl Transform for Checked {
     }
 
     async fn apply_all(&self, mut messages: Vec<Message>) -> Result<Vec<Result<Message>>> {
-        let kinds: Vec<BodyKind> = messages.iter().map(|message| message.body().kind()).collect();
+        let given = messages.iter().map(|message| (message.body().kind(), message.trace_context()));
+        let given: Vec<_> = given.collect();
         messages.retain(|message| self.takes(message.body().kind()));
         let results = match messages.len() {
             0 => Vec::new(),
@@ -76,11 +90,12 @@ impl Transform for Checked {
             },
         };
         let mut results = results.into_iter();
-        let result_for = |kind| match self.takes(kind).then(|| results.next()).flatten() {
-            Some(result) => result.map_err(|error| self.blame(&error)),
+        let result_for = |(kind, trace)| match self.takes(kind).then(|| results.next()).flatten() {
+            Some(Ok(message)) => Ok(self.still_in(trace, message)),
+            Some(Err(error)) => Err(self.blame(&error)),
             None => Err(self.refuse(kind)),
         };
-        Ok(kinds.into_iter().map(result_for).collect())
+        Ok(given.into_iter().map(result_for).collect())
     }
 
     fn takes(&self, source: BodyKind) -> bool {

@@ -1,11 +1,14 @@
 //! The commands. Each module has its options beside what they do.
 
+mod apply;
 mod bench;
 mod browse;
 mod child;
 mod consume;
 mod definition;
+mod demo;
 mod dequeue;
+mod doctor;
 mod enqueue;
 mod filters;
 mod grants;
@@ -15,12 +18,15 @@ mod notification;
 mod propagation;
 mod queue;
 mod queue_report;
+mod report;
 mod rule;
 mod serve;
 mod serve_amqp;
+mod serve_http;
 mod source;
 mod subscriber;
 mod table;
+mod transfer;
 mod transform;
 mod user;
 mod watch;
@@ -29,7 +35,7 @@ mod xslt;
 use std::time::Duration;
 
 use aq::Aq;
-use clap::Subcommand;
+use clap::{CommandFactory, Subcommand};
 use tokio_util::sync::CancellationToken;
 
 use crate::exit::{Exit, Outcome};
@@ -61,8 +67,9 @@ impl App {
         let subscribes =
             queue.subscribers.iter().any(|known| known.name.eq_ignore_ascii_case(name));
         if queue.table.multi_consumer && !queue.is_exception && !subscribes {
+            let hint = crate::suggestions::hint(name, queue.subscribers.iter().map(|s| &s.name));
             crate::diagnostics::note(format_args!(
-                "{name:?} is not a subscriber of queue {:?}, so it gets only messages that name it",
+                "{name:?} is not a subscriber of queue {:?}, so it gets only messages that name it{hint}",
                 queue.name
             ));
         }
@@ -80,6 +87,8 @@ pub(crate) enum Command {
     Connected(Box<Connected>),
     #[command(flatten)]
     Offline(Offline),
+    /// Say what is wrong and what to do; exit status 1 if anything is
+    Doctor(doctor::Doctor),
 }
 
 #[derive(Subcommand)]
@@ -90,6 +99,14 @@ pub(crate) enum Connected {
     /// Manage the subscribers of a multi-consumer queue
     #[command(subcommand)]
     Subscriber(subscriber::Command),
+    /// Bring queues, subscribers, transformations and links to what a TOML file declares
+    Apply(apply::Apply),
+    /// Write all definitions and messages to a file
+    Export(transfer::Export),
+    /// Store what an export holds, in a database of any kind
+    Import(transfer::Import),
+    /// Show the console with live traffic, in a temporary database
+    Demo(demo::Demo),
     /// Manage stored transformations
     #[command(subcommand)]
     Transform(transform::Command),
@@ -129,6 +146,10 @@ pub(crate) enum Connected {
     Listen(watch::Listen),
     /// Print failed attempts and dead letters as they happen
     Failures(watch::Failures),
+    /// Print the rates of queues and subscribers between two times
+    Report(report::Report),
+    /// Show or change how snapshots of the statistics are kept, or take one
+    Snapshots(report::Snapshots),
     /// Measure this database, on a queue of its own
     Bench(bench::Bench),
     /// Manage the users who log in to `serve`
@@ -147,14 +168,22 @@ impl Connected {
     pub(crate) fn is_a_trial(&self) -> bool {
         match self {
             Self::Transform(command) => command.is_a_trial(),
-            other => matches!(other, Self::Rule(_)),
+            other => matches!(other, Self::Rule(_) | Self::Demo(_)),
         }
+    }
+
+    /// Whether it would give a misleading answer for a database that a mistyped URL has just made.
+    pub(crate) fn needs_an_installation(&self) -> bool {
+        matches!(self, Self::Export(_) | Self::Apply(apply::Apply { dry_run: true, .. }))
     }
 
     pub(crate) async fn run(self, app: &App) -> Outcome {
         let ends_by_itself = matches!(
             self,
             Self::Dequeue(_)
+                | Self::Apply(_)
+                | Self::Import(_)
+                | Self::Demo(_)
                 | Self::Consume(_)
                 | Self::Failures(_)
                 | Self::Bench(_)
@@ -173,6 +202,10 @@ impl Connected {
         match self {
             Self::Queue(command) => command.run(app).await,
             Self::Subscriber(command) => command.run(app).await,
+            Self::Apply(command) => command.run(app).await,
+            Self::Export(command) => command.run(app).await,
+            Self::Demo(command) => command.run(app).await,
+            Self::Import(command) => command.run(app).await,
             Self::Transform(command) => command.run(app).await,
             Self::Link(command) => command.run(app).await,
             Self::Propagation(command) => command.run(app).await,
@@ -189,6 +222,8 @@ impl Connected {
             Self::Replay(command) => command.run(app).await,
             Self::Listen(command) => command.run(app).await,
             Self::Failures(command) => command.run(app).await,
+            Self::Report(command) => command.run(app).await,
+            Self::Snapshots(command) => command.run(app).await,
             Self::Bench(command) => command.run(app).await,
             Self::User(command) => command.run(app).await,
             Self::Grant(target) => Ok(app.aq.admin().grant(target.into()).await?),
@@ -205,12 +240,19 @@ pub(crate) enum Offline {
     Schema,
     /// Apply an XSLT stylesheet to an XML document
     Xslt(xslt::Xslt),
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Offline {
     pub(crate) async fn run(self, out: &Output) -> Outcome {
         match self {
             Self::Xslt(command) => command.run(out).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "aqctl", &mut script);
+                Ok(out.write(script).await?)
+            }
             Self::Schema if out.is_json => {
                 Ok(out.row(Record::default().field("sql", aq::postgres::install_sql())).await?)
             }

@@ -9,6 +9,7 @@ use futures::future::OptionFuture;
 use rustls::ServerConfig;
 
 use super::serve_amqp::Amqp;
+use super::serve_http::Http;
 use super::{App, with_flags};
 use crate::exit::Outcome;
 use crate::tls;
@@ -30,6 +31,8 @@ pub(crate) struct Serve {
     no_notifications: bool,
     #[command(flatten)]
     amqp: Amqp,
+    #[command(flatten)]
+    http: Http,
     #[command(flatten)]
     access: AccessFlags,
 }
@@ -79,6 +82,7 @@ impl Serve {
         let runner = with_flags!(runner, { without_propagation: self.no_propagation, without_notifications: self.no_notifications });
         let access = self.access.load(app)?;
         let amqp = self.amqp.bind(app, &access).await?;
+        let http = self.http.bind(app, &access).await?;
 
         // A runner that fails takes the servers with it.
         let stop = app.stop.child_token();
@@ -87,6 +91,7 @@ impl Serve {
             runner.run_until(stop.cancelled()).await
         };
         let amqp = OptionFuture::from(amqp.map(|listener| listener.run_until(stop.cancelled())));
-        Ok(tokio::join!(running, amqp).0?)
+        let http = OptionFuture::from(http.map(|server| server.run_until(stop.clone())));
+        Ok(tokio::join!(running, amqp, http).0?)
     }
 }

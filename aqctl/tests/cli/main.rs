@@ -6,16 +6,21 @@
 mod both;
 
 mod administration;
+mod apply;
 mod bad_input;
 mod bench;
 mod consume;
+mod demo;
 mod endpoints;
 mod files;
 mod harness;
 mod messages;
+mod monitoring;
+mod moving;
 mod notifications;
 mod processes;
 mod propagation;
+mod terminal;
 mod transforms;
 mod users;
 mod xslt;

@@ -12,7 +12,7 @@ use crate::store::{Catalog, Change, DefinitionRecord};
 use crate::{Config, Error, ErrorKind, Result, Secret, name};
 
 /// PostgreSQL shows this category only to administrators.
-const LINKS: &str = "link";
+pub(in crate::admin) const LINKS: &str = "link";
 
 /// Describes a named connection to another database or to a broker, for propagation.
 #[derive(Clone)]

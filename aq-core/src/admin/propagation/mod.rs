@@ -7,6 +7,7 @@ mod sources;
 mod status;
 
 pub use forward::Forward;
+pub(super) use links::LINKS;
 pub(crate) use links::LinkRecord;
 pub use links::{Link, LinkInfo};
 pub(crate) use schedules::{Gate, Timetable};
