@@ -144,9 +144,9 @@ impl RawOptions {
 }
 
 fn typed(entries: &BTreeMap<String, Box<RawValue>>) -> Answer<BTreeMap<String, Value>> {
-    let read = |(name, json): (&String, &Box<RawValue>)| match Value::from_json(json.get()) {
+    let read = |name: &String, json: &RawValue| match Value::from_json(json.get()) {
         Ok(value) => Ok((name.clone(), value)),
         Err(error) => Err(error.context(format_args!("the value of {name:?}")).into()),
     };
-    entries.iter().map(read).collect()
+    entries.iter().map(|(name, json)| read(name, json)).collect()
 }
