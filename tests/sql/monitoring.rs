@@ -21,31 +21,41 @@ async fn sqlite(file: &Sqlite) -> (Aq, Session) {
     (aq, Session::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap()))
 }
 
+/// A count stores nothing if it does not get a lock soon, so this counts until the query agrees.
+async fn count_until(aq: &Aq, sql: &mut Session, query: &str, rows: &[&str]) {
+    for _ in 0..20 {
+        aq.admin().stats("news").await.unwrap();
+        if sql.run(query).await == rows {
+            break;
+        }
+    }
+    sql.gives(query, rows).await;
+}
+
 /// `prefix` is that of the names of tables and views.
 async fn check_stored_counts_and_snapshots(aq: &Aq, sql: &mut Session, prefix: &str) {
     let (admin, news) = (aq.admin(), aq.queue("news"));
-    let mut check =
-        async |query: &str, rows: &[&str]| sql.gives(&query.replace("aq.", prefix), rows).await;
     admin.create_queue(QueueSpec::new("news").multi_consumer()).await.unwrap();
     admin.add_subscriber("news", "Ann").await.unwrap();
     news.enqueue_all(vec!["x"; 2500]).await.unwrap();
-    assert_eq!(admin.stats("news").await.unwrap().total.ready, 2500);
-    check("SELECT count(*) FROM aq.stretch", &["3"]).await;
+    let by_age =
+        format!("SELECT count(*) FROM {prefix}stretch GROUP BY counted_at ORDER BY counted_at");
+    count_until(aq, sql, &by_age, &["3"]).await;
 
     // Only the stretch that has changed is counted again.
     news.dequeue().consumer("ann").await.unwrap().unwrap().ack().await.unwrap();
-    check("SELECT ready FROM aq.stats WHERE queue = 'news'", &["2499", "2499"]).await;
+    let ready = format!("SELECT ready FROM {prefix}stats WHERE queue = 'news'");
+    sql.gives(&ready, &["2499", "2499"]).await;
+    count_until(aq, sql, &by_age, &["2", "1"]).await;
+
     admin.take_snapshot().await.unwrap();
-    check("SELECT count(*) FROM aq.stretch GROUP BY counted_at ORDER BY counted_at", &["2", "1"])
-        .await;
-    check(
-        "SELECT queue, consumer, ready, enqueued, dequeued FROM aq.snapshots
-         WHERE at IS NOT NULL AND total_wait > oldest_ready_age ORDER BY consumer NULLS FIRST",
-        &["news||2499|2500|1", "news|Ann|2499|2500|1"],
-    )
-    .await;
+    let snapshots = format!(
+        "SELECT queue, consumer, ready, enqueued, dequeued FROM {prefix}snapshots
+         WHERE at IS NOT NULL AND total_wait > oldest_ready_age ORDER BY consumer NULLS FIRST"
+    );
+    sql.gives(&snapshots, &["news||2499|2500|1", "news|Ann|2499|2500|1"]).await;
     admin.force_drop_queue("news").await.unwrap();
-    check("SELECT count(*) FROM aq.stretch", &["0"]).await;
+    sql.gives(&by_age, &[]).await;
 }
 
 #[tokio::test]

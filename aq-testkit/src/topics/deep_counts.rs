@@ -171,7 +171,9 @@ pub(super) async fn counts_add_up_while_messages_come_and_go(db: &Db) -> Verdict
     let scattered =
         |count| Vec::from_iter((0..count).map(|number: i32| ranked("x", number * 37 % 101)));
     jobs.enqueue_all(scattered(2500)).await?;
-    let others = db.brisk_client().await?.queue("jobs");
+    // Its time manager runs often.
+    db.brisk_client().await?;
+    let others = db.client().await?.queue("jobs");
     let traffic = async {
         for _ in 0..40 {
             others.enqueue_all(scattered(10)).await?;
