@@ -30,8 +30,8 @@ function describe(finding) {
     href && h("a", { class: "button", href }, "Look"));
 }
 
-/** @param {AbortSignal} signal */
-export function findingsSection(signal) {
+/** @param {AbortSignal} signal @param {Promise<void>} start */
+export function findingsSection(signal, start) {
   let showsAll = false;
   const toggle = () => {
     showsAll = !showsAll;
@@ -43,6 +43,6 @@ export function findingsSection(signal) {
     findings.slice(0, showsAll ? undefined : FIRST_FEW).map(describe),
     findings.length > FIRST_FEW &&
       button(showsAll ? "Show fewer" : `Show ${plural(findings.length - FIRST_FEW, "more finding")}`, toggle, { style: "quiet" }));
-  const part = live(signal, 15, () => get("doctor"), draw);
+  const part = live(signal, 15, () => start.then(() => get("doctor")), draw);
   return part.element;
 }

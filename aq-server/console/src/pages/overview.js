@@ -76,18 +76,20 @@ export function overviewPage(visit) {
 
     const key = /** @type {keyof QueueRow} */ (params.get("sort") ?? "ready");
     const isFalling = (key !== "name") !== params.has("reverse");
-    found.sort((a, b) => (key === "name" ? a.name.localeCompare(b.name) : Number(a[key]) - Number(b[key])) * (isFalling ? -1 : 1));
+    found.sort((a, b) => (key === "name" ? a.name.localeCompare(b.name, "en", { numeric: true }) : Number(a[key]) - Number(b[key])) * (isFalling ? -1 : 1));
     /** @param {string} sort */
     const choose = (sort) => change({ sort, reverse: sort === key && !params.has("reverse") ? "yes" : "" });
     const page = pageOf(found, Number(params.get("offset")), PAGE);
     return [table(COLUMNS, page.items, { key, isFalling, choose }), pager(page, (offset) => change({ offset: String(offset) }))];
   }
 
-  const list = live(signal, 5, () => get("overview"), draw);
+  // The doctor counts every queue too, so it waits rather than slow the list down.
+  const listed = /** @type {PromiseWithResolvers<void>} */ (Promise.withResolvers());
+  const list = live(signal, 5, () => get("overview").finally(listed.resolve), draw);
   return [
     heading("Overview", session.manages ? "Every queue in this database." : "The queues on which you have a privilege."),
     figures,
-    session.manages && [findingsSection(signal), historySection(visit, "history")],
+    session.manages && [findingsSection(signal, listed.promise), historySection(visit, "history")],
     card("Queues", searchBox("Find a queue", params.get("find") ?? "", (find) => change({ find })), list.element),
   ];
 }

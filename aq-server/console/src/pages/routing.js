@@ -19,7 +19,7 @@ const KINDS = /** @type {const} */ ([
 function columnWidths(column) {
   if (column.length === 0) return [];
   /** @param {RouteNode} node */
-  const needed = ({ kind, name, detail }) => 62 + Math.max(name.length * 7.4, kind === "remote" ? 100 : detail.length * 6);
+  const needed = ({ kind, name, detail }) => 64 + Math.max(name.length * 8.4, kind === "remote" ? 0 : detail.length * 6.6, 84);
   const widest = column.reduce((most, node) => Math.max(most, needed(node)), 0);
   return [Math.round(Math.min(widest, 240)), ...columnWidths(column.flatMap(({ children }) => children))];
 }

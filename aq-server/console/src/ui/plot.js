@@ -7,7 +7,7 @@ import { card } from "./parts.js";
 /** A round number, not below `most`, whose half is round too. @param {number} most */
 function ceiling(most) {
   const power = 10 ** Math.floor(Math.log10(Math.max(most, 2)));
-  return power * ([1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= Math.max(most, 2)) ?? 10);
+  return power * ([1, 1.2, 1.6, 2, 3, 4, 6, 8, 10].find((step) => step * power >= Math.max(most, 2)) ?? 10);
 }
 
 /** @param {number} time @param {number} length Of the whole axis. */
