@@ -95,7 +95,7 @@ impl Command {
     }
 }
 
-fn place(source: &SourceStatus) -> String {
+pub(super) fn place(source: &SourceStatus) -> String {
     format!("{}@{}", source.address, source.link)
 }
 

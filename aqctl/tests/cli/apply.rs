@@ -116,6 +116,20 @@ fn no_secret_is_printed(db: &Db) {
 }
 
 #[test]
+fn a_source_keeps_its_link_and_queues_from_being_pruned() {
+    let db = Db::sqlite();
+    db.ok("queue create payments");
+    db.ok("link add legacy amqp://127.0.0.1:1");
+    let file = "[sources.old]\nfrom = 'payments@legacy'\nto = 'payments'";
+    assert!(applied(&db, file, "--prune").contains("+ source old"));
+    assert!(applied(&db, file, "--prune").contains("nothing to change"));
+    assert_eq!(db.counts("old.rejects"), [0; 5]);
+
+    applied(&db, "[queues.payments]", "--prune");
+    assert_eq!([db.ok("--json source list").len(), db.ok("--json link list").len()], [0, 0]);
+}
+
+#[test]
 fn a_fault_anywhere_names_its_line_and_nothing_is_changed() {
     let db = Db::sqlite();
     for (right, wrong, expected) in [

@@ -93,6 +93,30 @@ impl Drop for Server {
     }
 }
 
+/// Puts TLS before a server, and gives the port and the certificate, which is for 127.0.0.1.
+pub(crate) fn behind_tls(server: &Server) -> (u16, String) {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = made.signing_key.serialize_der().try_into().unwrap();
+    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let config = config.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let (listener, inner) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.address);
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        for stream in listener.incoming().flatten() {
+            let passing = async {
+                stream.set_nonblocking(true)?;
+                let mut outer = acceptor.accept(tokio::net::TcpStream::from_std(stream)?).await?;
+                let mut inner = tokio::net::TcpStream::connect(inner).await?;
+                tokio::io::copy_bidirectional(&mut outer, &mut inner).await
+            };
+            runtime.block_on(passing).ok();
+        }
+    });
+    (port, made.cert.pem())
+}
+
 fn line(reader: &mut impl BufRead) -> io::Result<String> {
     reader.lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
 }
@@ -131,9 +155,13 @@ fn speak_smtp(mut stream: TcpStream, arrivals: &mpsc::Sender<Arrival>) -> io::Re
                 let (opening, stream) = (std::mem::take(&mut envelope), stream.try_clone()?);
                 arrivals.send(Arrival { opening, headers, body, stream }).ok();
             }
+            hello if hello.starts_with("EHLO") => {
+                stream.write_all(b"250-ok\r\n250 AUTH PLAIN\r\n")?
+            }
             command => {
-                envelope += if command.starts_with("EHLO") { "" } else { command };
-                stream.write_all(b"250 ok\r\n")?;
+                envelope += command;
+                let code = if command.starts_with("AUTH") { 235 } else { 250 };
+                write!(stream, "{code} ok\r\n")?;
             }
         }
     }

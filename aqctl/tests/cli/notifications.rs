@@ -3,7 +3,7 @@
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::json;
 
-use crate::endpoints::Server;
+use crate::endpoints::{Server, behind_tls};
 use crate::harness::{Db, Running};
 
 on_both_databases!(
@@ -127,6 +127,36 @@ fn an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken(db: &Db) {
     mail.answer_smtp("250 taken");
     let second = fail_one();
     assert!(server.next().body.contains(&second));
+}
+
+#[test]
+fn tls_is_spoken_only_to_servers_that_are_trusted() {
+    let db = Db::sqlite();
+    let (web, mail) = (Server::http(Server::free_address()), Server::smtp(Server::free_address()));
+    let ((web_port, web_cert), (mail_port, mail_cert)) = (behind_tls(&web), behind_tls(&mail));
+    db.write("key", "s3cret");
+    db.ok("queue create jobs");
+    db.ok(&format!(
+        "notification register desk jobs --webhook https://127.0.0.1:{web_port}/ --key-file key"
+    ));
+    db.ok("notification register ops jobs --email ops@example.com");
+    let id = db.ok("enqueue jobs a").remove(0);
+    let serve_trusting = |certificate: &str| {
+        db.write("trusted.pem", certificate);
+        let smtp =
+            format!("--smtp smtps://aq:s3cret@127.0.0.1:{mail_port} --mail-from aq@example.com");
+        let mut command = db.command(&format!("--lease-time 1s serve {smtp}"));
+        command.env("SSL_CERT_FILE", "trusted.pem").env_remove("SSL_CERT_DIR");
+        Running::of(command)
+    };
+
+    let mut serve = serve_trusting(&web_cert);
+    assert_eq!(web.next().json()["id"], id);
+    until_it_says(&mut serve, "invalid peer certificate");
+    drop(serve);
+    let _serve = serve_trusting(&mail_cert);
+    let sent = mail.next();
+    assert!(sent.opening.starts_with("AUTH PLAIN AGFxAHMzY3JldA==") && sent.body.contains(&id));
 }
 
 fn bad_endpoints_are_refused(db: &Db) {

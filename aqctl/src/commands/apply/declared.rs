@@ -140,6 +140,9 @@ impl Source<'_> {
         for (name, keys) in as_written(file.notifications) {
             self.add_named(Kind::Notification, &name, registration(keys))?;
         }
+        for (name, keys) in as_written(file.sources) {
+            self.add_named(Kind::Source, &name, Ok(source(name.get_ref(), keys)))?;
+        }
         Ok(())
     }
 
@@ -229,6 +232,15 @@ fn schedule(keys: file::Schedule) -> Action {
         window: keys.window.map(|span| span.0),
         every: keys.every.map(|span| span.0),
         latency: keys.latency.map(|span| span.0),
+    }))
+}
+
+fn source(name: &str, keys: file::Source) -> Action {
+    Action::Source(with_options!(aq::Source::new(name, keys.from, keys.to), {
+        selector: keys.selector,
+        rule: keys.rule,
+        transform: keys.transform,
+        rejects: keys.rejects,
     }))
 }
 

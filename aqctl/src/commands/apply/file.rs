@@ -22,6 +22,7 @@ pub(super) struct File {
     pub(super) links: Named<Link>,
     pub(super) schedules: Vec<Spanned<Schedule>>,
     pub(super) notifications: Named<Notification>,
+    pub(super) sources: Named<Source>,
 }
 
 #[derive(Default, Deserialize)]
@@ -110,4 +111,15 @@ pub(super) struct Notification {
     pub(super) function: Option<String>,
     pub(super) context: Option<String>,
     pub(super) time_limit: Option<Typed<Duration>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with from and to")]
+pub(super) struct Source {
+    pub(super) from: String,
+    pub(super) to: String,
+    pub(super) selector: Option<String>,
+    pub(super) rule: Option<String>,
+    pub(super) transform: Option<String>,
+    pub(super) rejects: Option<String>,
 }

@@ -23,7 +23,7 @@ use plan::Plan;
 
 #[derive(Args)]
 pub(crate) struct Apply {
-    /// A TOML file of queues, subscribers, transformations, links, schedules and notifications
+    /// A TOML file of queues, subscribers, transformations, links, sources, schedules and notifications
     file: PathBuf,
     /// Check the file and print the plan, but change nothing
     #[arg(long)]

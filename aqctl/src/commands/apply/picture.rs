@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::step::{Kind, Subject};
 use crate::commands::definition::step_types;
+use crate::commands::source::place;
 use crate::record::duration_text;
 
 pub(super) struct Picture(pub(super) BTreeMap<(Kind, String), (Subject, Settings)>);
@@ -99,6 +100,16 @@ impl Picture {
                 .with(&registration.kind, registration.address)
                 .with("context", registration.context);
             all.push((Subject::new(Kind::Notification, &registration.name), settings));
+        }
+        for source in admin.sources().await? {
+            let settings = Settings::default()
+                .with("from", place(&source))
+                .with("to", source.queue)
+                .with("selector", source.selector)
+                .with("rule", source.rule)
+                .with("transform", source.transform)
+                .with("rejects", source.rejects);
+            all.push((Subject::new(Kind::Source, &source.name), settings));
         }
         Ok(Self(all.into_iter().map(|entry| (entry.0.key(), entry)).collect()))
     }

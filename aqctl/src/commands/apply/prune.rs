@@ -35,6 +35,8 @@ fn needs(subject: &Subject, its: &Settings) -> Vec<Subject> {
             named(Kind::Table, "table"),
             named(Kind::Queue, "exception_queue"),
             named(Kind::Queue, "queue"),
+            named(Kind::Queue, "to"),
+            named(Kind::Queue, "rejects"),
             named(Kind::Transform, "transform"),
         ]
         .into_iter()
@@ -45,6 +47,8 @@ fn needs(subject: &Subject, its: &Settings) -> Vec<Subject> {
         Some(link) => Subject::new(Kind::Link, link),
         None => Subject::new(Kind::Queue, target.queue()),
     }));
+    let origin = its.get("from").as_str().and_then(|from| from.rsplit_once('@'));
+    needed.extend(origin.map(|(_, link)| Subject::new(Kind::Link, link)));
     if let Some((queue, name)) = its.get("queue").as_str().zip(its.get("consumer").as_str()) {
         needed.push(Subject::subscriber(queue, name));
     }

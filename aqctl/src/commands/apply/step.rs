@@ -10,6 +10,7 @@ use crate::exit::{Exit, Outcome};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Kind {
+    Source,
     Notification,
     Schedule,
     Subscriber,
@@ -22,6 +23,7 @@ pub(super) enum Kind {
 impl Kind {
     pub(super) fn as_str(self) -> &'static str {
         match self {
+            Self::Source => "source",
             Self::Notification => "notification",
             Self::Schedule => "schedule",
             Self::Subscriber => "subscriber",
@@ -104,6 +106,7 @@ pub(super) enum Action {
     Subscriber(Subscriber),
     Schedule(Schedule),
     Notification(Registration, Endpoint),
+    Source(aq::Source),
     Remove,
 }
 
@@ -144,6 +147,8 @@ impl Step {
             (Action::Notification(terms, to), _) => {
                 admin.ensure_registration(name, terms, to).await
             }
+            (Action::Source(source), _) => admin.ensure_source(source).await,
+            (Action::Remove, Kind::Source) => admin.remove_source(name).await,
             (Action::Remove, Kind::Notification) => admin.unregister(name).await,
             (Action::Remove, Kind::Schedule) => {
                 admin.unschedule_propagation(self.subject.scope()?).await
