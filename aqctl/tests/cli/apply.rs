@@ -198,7 +198,9 @@ fn an_interrupted_prune_leaves_the_queue_as_it_was() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
         pruning.signal(rustix::process::Signal::INT);
-        assert_ends(&pruning.finish(), 1, "interrupted");
+        let mut output = pruning.finish();
+        assert!(std::mem::take(&mut output.stdout).ends_with(b"- queue news\n"));
+        assert_ends(&output, 1, "interrupted");
         open.commit().await.unwrap();
     });
     db.ok("enqueue news b");
