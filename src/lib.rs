@@ -20,6 +20,8 @@
 #[cfg(feature = "opentelemetry")]
 mod opentelemetry;
 
+#[cfg(feature = "amqp")]
+pub use aq_amqp as amqp;
 pub use aq_core::*;
 #[cfg(feature = "jms")]
 pub use aq_jms as jms;
@@ -70,8 +72,14 @@ fn with_enabled_features(config: Config) -> Config {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[cfg(feature = "amqp")]
+    #[doc = include_str!("../docs/amqp.md")]
+    struct Amqp;
     #[doc = include_str!("../docs/queues.md")]
     struct Queues;
+    #[cfg(feature = "amqp")]
+    #[doc = include_str!("../docs/brokers.md")]
+    struct Brokers;
     #[cfg(feature = "http")]
     #[doc = include_str!("../docs/http.md")]
     struct Http;

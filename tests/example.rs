@@ -123,6 +123,14 @@ fn the_alerts_example_runs_with_no_set_up() {
     assert_eq!(output_of("alerts", None), told);
 }
 
+#[test]
+#[cfg(feature = "amqp")]
+fn the_broker_example_runs_with_no_set_up() {
+    let shipped = "  shipped 1 × lamp\n  shipped 3 × teapot\n";
+    let told = format!("On an AQ queue:\n{shipped}On a broker:\n{shipped}");
+    assert_eq!(output_of("broker", None), told);
+}
+
 fn check_the_jms_examples(url: Option<&str>) {
     assert_eq!(output_of("jms_request_reply", url), REQUEST_REPLY);
     assert_eq!(output_of("jms_durable_subscription", url), DURABLE_SUBSCRIPTION);

@@ -7,6 +7,7 @@ mod named_enum;
 
 mod admin;
 mod api;
+pub mod bridge;
 mod config;
 mod engine;
 mod error;
@@ -34,6 +35,7 @@ pub use admin::{
 pub use admin::{Authenticator, Identity, Rights, UserInfo};
 pub use admin::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
+    Source, SourceStatus,
 };
 pub use admin::{Traffic, Transfer};
 pub use api::Runner;

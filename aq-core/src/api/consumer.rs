@@ -13,7 +13,7 @@ use super::{
 };
 use crate::engine::{Filter, Leased};
 use crate::trace::spans;
-use crate::{Body, ErrorKind, FromBody, Result, Wait};
+use crate::{Body, ErrorKind, FromBody, MessageId, Result, Wait};
 
 /// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].
 ///
@@ -157,7 +157,39 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     /// The next delivery, or `None` if none comes within `wait`. Dropping the future loses nothing.
     pub async fn receive(&mut self, wait: impl Into<Wait>) -> Result<Option<Delivery<T, C>>> {
         let deadline = wait.into().deadline();
-        Ok(self.feed()?.next(deadline).await?.map(hand_out))
+        Ok(self.feed()?.next(1, deadline).await?.map(hand_out))
+    }
+
+    /// For a server that passes messages on: as [`receive`](Self::receive), but claims up to
+    /// `count` at once. Those who wait together share what there is evenly, and while messages come
+    /// fast they wait a few milliseconds for more.
+    #[doc(hidden)]
+    pub async fn receive_batch(&mut self, count: usize, wait: Wait) -> Result<Vec<Delivery<T, C>>> {
+        self.plan.request.is_relay = true;
+        let leased = self.feed()?.next_batch(count, wait.deadline()).await?;
+        Ok(leased.into_iter().map(hand_out).collect())
+    }
+
+    /// As [`release_prefetched`](Self::release_prefetched), but also waits for the return of what
+    /// a dropped receive is still claiming.
+    #[doc(hidden)]
+    pub async fn pause(&mut self) -> Result<()> {
+        if let Some(feed) = &mut self.feed {
+            feed.finish_fetch().await;
+        }
+        self.release_prefetched().await
+    }
+
+    /// Leaves this message to other consumers from now on, unless it does so with 1,000 already.
+    /// Gives whether it will. Call it while [paused](Self::pause).
+    #[doc(hidden)]
+    pub fn pass_over(&mut self, id: MessageId) -> bool {
+        let except = &mut self.plan.request.filter.except;
+        if except.len() >= 1000 {
+            return false;
+        }
+        except.insert(id);
+        self.feed.as_mut().is_none_or(|feed| feed.refilter(&self.plan).is_ok())
     }
 
     /// Hands back what was [prefetched](Self::prefetch), with no attempt counted.

@@ -1,5 +1,7 @@
 //! The ways to choose among messages, which dequeue, browse, purge and redrive share.
 
+use std::collections::BTreeSet;
+
 use crate::expr::{LikePattern, Rule, Subject};
 use crate::{DeadReason, DeliveryModes, Error, Limits, MessageId, Received, Result, name};
 
@@ -11,6 +13,7 @@ pub(crate) struct Filter {
     pub(crate) conditions: Vec<String>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) modes: DeliveryModes,
+    pub(crate) except: BTreeSet<MessageId>,
     pub(crate) cause: Cause,
 }
 
@@ -40,6 +43,7 @@ pub(crate) struct Matcher {
     pub(crate) modes: DeliveryModes,
     correlation: Option<LikePattern>,
     rules: Vec<Rule>,
+    except: BTreeSet<MessageId>,
     /// Never set for a claim.
     cause: Cause,
 }
@@ -63,6 +67,7 @@ impl Filter {
             modes: self.modes,
             correlation,
             rules,
+            except: self.except.clone(),
             cause: self.cause.clone(),
         })
     }
@@ -71,13 +76,16 @@ impl Filter {
 impl Matcher {
     /// Whether a store can apply it alone, in a claim.
     pub(crate) fn takes_the_first(&self) -> bool {
-        self.id.is_none() && self.correlation.is_none() && self.rules.is_empty()
+        self.id.is_none()
+            && self.correlation.is_none()
+            && self.rules.is_empty()
+            && self.except.is_empty()
     }
 
     /// Equal for two matchers only if they give the same verdicts.
     pub(super) fn identity(&self) -> String {
         let rules: Vec<_> = self.rules.iter().map(Rule::identity).collect();
-        format!("{:?}", (self.id, self.modes, &self.correlation, rules))
+        format!("{:?}", (self.id, self.modes, &self.correlation, rules, &self.except))
     }
 
     pub(crate) fn reads_body(&self) -> bool {
@@ -94,6 +102,7 @@ impl Matcher {
         let correlated =
             |pattern: &LikePattern| received.correlation().is_some_and(|c| pattern.matches(c));
         self.modes.admits(received.is_buffered())
+            && !self.except.contains(&received.id())
             && self.cause.matches(received)
             && self.correlation.as_ref().is_none_or(correlated)
             && self.rules.iter().all(|rule| rule.matches(&subject))

@@ -2,11 +2,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use aq::Authenticator;
+use aq::amqp::BrokerConnector;
 use aq::server::{Mailer, Webhooks};
 use clap::{ArgGroup, Args};
 use futures::future::OptionFuture;
 use rustls::ServerConfig;
 
+use super::serve_amqp::Amqp;
 use super::serve_http::Http;
 use super::{App, with_flags};
 use crate::exit::Outcome;
@@ -27,6 +29,8 @@ pub(crate) struct Serve {
     /// Leave notifications to other runners
     #[arg(long, conflicts_with = "smtp")]
     no_notifications: bool,
+    #[command(flatten)]
+    amqp: Amqp,
     #[command(flatten)]
     http: Http,
     #[command(flatten)]
@@ -70,12 +74,14 @@ impl Serve {
         // It fails only if one is installed already.
         #[allow(deprecated, reason = "sqlx uses ring too, and one provider is enough to build")]
         rustls::crypto::ring::default_provider().install_default().ok();
-        let mut runner = app.aq.runner().notifier(Webhooks::new()?);
+        let mut runner =
+            app.aq.runner().notifier(Webhooks::new()?).connector(BrokerConnector::new());
         if let Some((url, from)) = self.smtp.zip(self.mail_from) {
             runner = runner.notifier(Mailer::new(&url, &from)?);
         }
         let runner = with_flags!(runner, { without_propagation: self.no_propagation, without_notifications: self.no_notifications });
         let access = self.access.load(app)?;
+        let amqp = self.amqp.bind(app, &access).await?;
         let http = self.http.bind(app, &access).await?;
 
         // A runner that fails takes the servers with it.
@@ -84,7 +90,8 @@ impl Serve {
             let _stopping = stop.drop_guard_ref();
             runner.run_until(stop.cancelled()).await
         };
+        let amqp = OptionFuture::from(amqp.map(|listener| listener.run_until(stop.cancelled())));
         let http = OptionFuture::from(http.map(|server| server.run_until(stop.clone())));
-        Ok(tokio::join!(running, http).0?)
+        Ok(tokio::join!(running, amqp, http).0?)
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::future::{OptionFuture, join};
 
+use super::destination::{Attempt, Destination};
 use super::source::Source;
-use super::target::Target;
 use crate::engine::lease::{random_id, storable};
 use crate::engine::runner::Turn;
 use crate::engine::{Seen, failure};
@@ -25,6 +25,8 @@ pub(super) struct Batch<'a> {
     /// A time of the source's before the claim.
     claimed_after: Micros,
     found: Found,
+    /// Why the next batch could not be claimed, which is reported once this one is done.
+    claim_failure: Option<Error>,
 }
 
 type Leases = Vec<(CopyKey, i64)>;
@@ -32,16 +34,11 @@ type Leases = Vec<(CopyKey, i64)>;
 /// What becomes of the copies that do not go to the target.
 type Fates = HashMap<Outcome, Leases>;
 
-enum Attempt {
-    /// After an error, only the receipt can say whether the batch arrived.
-    Committed(Result<()>),
-    Refused(Vec<(usize, Error)>),
-}
-
 impl<'a> Batch<'a> {
     pub(super) async fn claim(source: &'a Source<'a>, turn: &'a Turn, limit: u32) -> Result<Self> {
         let (token, claimed_after) = (random_id(), turn.saved_at());
-        Ok(Self { source, turn, token, claimed_after, found: source.claim(token, limit).await? })
+        let found = source.claim(token, limit).await?;
+        Ok(Self { source, turn, token, claimed_after, found, claim_failure: None })
     }
 
     pub(super) fn found(&self) -> &Found {
@@ -60,7 +57,7 @@ impl<'a> Batch<'a> {
     /// Given a limit for the next batch, it may claim that one while the target is at work.
     pub(super) async fn hand_over(
         mut self,
-        target: &mut Target,
+        target: &mut Destination,
         next_limit: Option<u32>,
     ) -> Result<Option<Self>> {
         let (all, mut next) = (self.leases(), None);
@@ -76,7 +73,8 @@ impl<'a> Batch<'a> {
         if let Some(next) = next.take_if(|_| handed_over.is_err()) {
             next.release().await.ok();
         }
-        handed_over.map(|()| next.filter(|next| !next.found.copies.is_empty()))
+        handed_over?;
+        self.claim_failure.map_or(Ok(next.filter(|next| !next.found.copies.is_empty())), Err)
     }
 
     async fn finish(&self, gone: Leases) -> Result<()> {
@@ -92,7 +90,7 @@ impl<'a> Batch<'a> {
     /// under the token, since the receipt speaks for all of them.
     async fn send(
         &mut self,
-        target: &mut Target,
+        target: &mut Destination,
         next_limit: Option<u32>,
         next: &mut Option<Self>,
     ) -> Result<(Result<()>, Leases)> {
@@ -112,16 +110,32 @@ impl<'a> Batch<'a> {
                 }
                 self.sync_holding(going.len()).await?;
             }
+            // Preparing may have taken so long that another runner has taken over.
+            self.turn.confirm().await?;
             let claiming =
                 next_limit.take().map(|limit| Self::claim(self.source, self.turn, limit));
-            let (attempt, claimed) =
-                join(self.attempt(target, &messages), OptionFuture::from(claiming)).await;
-            // Whatever a failed claim has leased fails the next check of what is held.
-            *next = claimed.and_then(Result::ok);
+            let (attempt, claimed) = join(
+                target.attempt(self.token, self.turn, &messages),
+                OptionFuture::from(claiming),
+            )
+            .await;
+            match claimed.transpose() {
+                Ok(claimed) => *next = claimed,
+                // Whatever it has leased is left to the recovery.
+                Err(error) => self.claim_failure = Some(error),
+            }
             match attempt? {
                 Attempt::Committed(committed) => {
                     self.turn.progress(|progress| progress.looped += looped);
                     return Ok((committed, going));
+                }
+                Attempt::Unexplained(error) => {
+                    // A route starts again with one message, so one that is at fault gets here
+                    // alone until its retries are used up, while the others wait.
+                    if going.len() == 1 {
+                        self.source.settle(going, failure(&error.to_string(), Some(0))).await?;
+                    }
+                    return Err(error);
                 }
                 Attempt::Refused(refused) => {
                     for (index, error) in refused.into_iter().rev() {
@@ -132,15 +146,6 @@ impl<'a> Batch<'a> {
                 }
             }
         }
-    }
-
-    async fn attempt(&self, target: &mut Target, messages: &[Message]) -> Result<Attempt> {
-        Ok(match target.stage(self.token, messages).await? {
-            (staged, refused) if refused.is_empty() => {
-                Attempt::Committed(target.commit(staged).await)
-            }
-            (_, refused) => Attempt::Refused(refused),
-        })
     }
 
     /// Makes sure that no crash can change what is leased. A claim or a settlement may not be
@@ -162,7 +167,7 @@ impl<'a> Batch<'a> {
     async fn prepare(
         &self,
         copies: Vec<StoredCopy>,
-        target: &Target,
+        target: &Destination,
         fates: &mut Fates,
     ) -> Result<(Leases, Vec<Message>, u64)> {
         let (mut leases, mut messages) = (Vec::new(), Vec::new());
@@ -180,7 +185,7 @@ impl<'a> Batch<'a> {
                 _ if is_excess => Outcome::Release,
                 Err(error) => Outcome::Reject { error: storable(&error) },
                 Ok(false) => Outcome::Discard,
-                Ok(true) if path.contains(&target.identity) => {
+                Ok(true) if target.is_on(&path) => {
                     looped += 1;
                     Outcome::Discard
                 }
@@ -226,7 +231,7 @@ impl<'a> Batch<'a> {
                 }
                 Ok(mut message) => {
                     message.headers.origin = Some(Box::new(origin));
-                    message.headers.recipients = target.recipient.iter().cloned().collect();
+                    message.headers.recipients = Vec::from_iter(target.recipient());
                     going.push(lease);
                     messages.push(message);
                 }

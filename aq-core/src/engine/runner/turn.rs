@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::lease::{random_id, storable};
+use crate::engine::propagation::Refusals;
 use crate::engine::{Engine, Memory, is_transient};
 use crate::store::{self, Checkpoint, Micros, PutCheckpoint, QueueRecord, to_json};
 use crate::time::to_micros;
@@ -26,6 +27,10 @@ pub(crate) struct Progress {
     ttl: Micros,
     pub(crate) sent: u64,
     pub(crate) looped: u64,
+    pub(crate) repeats: u64,
+    pub(crate) rejected: u64,
+    pub(crate) skipped: u64,
+    pub(crate) refusals: Refusals,
     pub(crate) failures: u32,
     pub(crate) last_error: Option<String>,
     pub(crate) last_error_at: Option<Micros>,

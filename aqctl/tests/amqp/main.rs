@@ -1,0 +1,20 @@
+//! The AMQP listener, frame by frame: what no well-behaved client would show. `interop/` has the
+//! tests with real clients.
+#![cfg(unix)]
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+#[path = "../cli/both.rs"]
+mod both;
+
+mod access;
+mod client;
+mod command;
+mod delivery;
+#[allow(dead_code, reason = "it is shared with the tests of the command line")]
+#[path = "../cli/harness.rs"]
+mod harness;
+mod limits;
+mod server;
+mod sharing;
+mod transactions;
