@@ -9,13 +9,13 @@ use super::target::IMPORTS;
 use super::writer::Writer;
 use super::{Traffic, Transfer};
 use crate::admin::Admin;
-use crate::admin::propagation::LINKS;
+use crate::admin::propagation::{LINKS, SOURCES};
 use crate::notify::REGISTRATIONS;
 use crate::store::{Catalog, Kept, KeptCopy, LASTING_CLIENTS, Micros, QueueRecord};
 use crate::{Direction, Error, ErrorKind, Result, State, name};
 
 /// The categories of definitions that make a runner tell the world of messages, or take the world's.
-const OUTWARD: [&str; 2] = [REGISTRATIONS, "source"];
+const OUTWARD: [&str; 2] = [REGISTRATIONS, SOURCES];
 
 impl Admin {
     /// Writes all definitions and messages in a form that [`import`](Self::import) reads on any
