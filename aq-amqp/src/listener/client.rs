@@ -22,6 +22,8 @@ pub(super) struct Client {
     pub(super) wire: Arc<Wire>,
     pub(super) identity: Identity,
     pub(super) peer: Peer,
+    /// How it is shown among a queue's live consumers.
+    pub(super) label: String,
     /// What each link must go on being allowed.
     pub(super) needs: Mutex<HashMap<LinkId, (Privilege, Destination)>>,
     /// What its open transactions may still take, in bytes.
