@@ -84,6 +84,9 @@ impl Admin {
             let sheet = sheets.entry(sample.at).or_default();
             sheet.insert((sample.queue, sample.consumer), sample.stats);
         }
+        // A snapshot that was thinned out meanwhile would pass for an empty queue.
+        let left = store.snapshots().await?;
+        times.retain(|at| left.binary_search(at).is_ok());
         let (mut points, mut before) = (Vec::new(), None::<(Micros, Sheet)>);
         for at in times {
             let sheet = match sheets.remove(&at) {
