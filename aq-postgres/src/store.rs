@@ -198,6 +198,11 @@ impl Store for PostgresStore {
         monitoring::clients(&self.connections, queue).await
     }
 
+    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+        let call = Function::open("prolong").arg(client).arg(rows::micros(ttl)).writing()?;
+        get(only(&self.connections.run_as_service(call).await?)?, 0)
+    }
+
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
         let call = Function::guarded("dead_clients").arg(clients).reading()?;
         get(only(&self.connections.run_as_service(call).await?)?, 0)

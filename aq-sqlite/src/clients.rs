@@ -39,6 +39,19 @@ impl Clients {
             .map(drop)
     }
 
+    pub(crate) async fn prolong(
+        &self,
+        connections: &Connections,
+        client: i64,
+        ttl: Duration,
+    ) -> Result<bool> {
+        let mut connection = self.pool(connections).await?.acquire().await.or_aq()?;
+        let now = now();
+        let prolong = query(sql!("clients/prolong")).bind(client);
+        let prolong = prolong.bind(now.saturating_add(micros(ttl))).bind(now);
+        Ok(prolong.execute(&mut *connection).await.or_aq()?.rows_affected() > 0)
+    }
+
     pub(crate) async fn live(
         &self,
         connections: &Connections,

@@ -124,6 +124,10 @@ impl Store for SqliteStore {
         monitoring::clients(self, queue.map(|queue| queue.id)).await
     }
 
+    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+        self.clients.prolong(&self.connections, client, ttl).await
+    }
+
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
         self.clients.dead_among(&self.connections, clients).await
     }

@@ -119,8 +119,8 @@ impl<T, C: ?Sized> Queue<T, C> {
         self.engine.settle_receipts(self.name(), receipts, verdict).await
     }
 
-    /// Makes [detached](Batch::detach) leases end `time` from now, each for all the messages that
-    /// share it. Gives for each receipt whether it still held.
+    /// Makes [detached](Batch::detach) leases last at least `time` from now, each for all the
+    /// messages that share it. Gives for each receipt whether it still held.
     pub async fn extend(&self, receipts: &[Receipt], time: Duration) -> Result<Vec<bool>> {
         self.engine.extend_receipts(self.name(), receipts, time).await
     }

@@ -271,6 +271,14 @@ impl Store for MemoryStore {
         Ok(self.read().dead_groups(queue.id, most))
     }
 
+    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+        Ok(self.write(|db| {
+            let now = db.now();
+            let lapse = db.clients.get_mut(&client).filter(|lapse| **lapse > now);
+            lapse.map(|lapse| *lapse = now.saturating_add(micros(ttl)).max(*lapse)).is_some()
+        }))
+    }
+
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
         let db = self.read();
         let is_dead = |client: &i64| db.clients.get(client).is_none_or(|lapse| *lapse <= db.now());

@@ -168,6 +168,12 @@ pub trait Store: Send + Sync + 'static {
         self.heartbeat(client, Some(ttl)).await
     }
 
+    /// Keeps a live client alive for at least `ttl` from now. Gives false, and changes nothing, if
+    /// its heartbeat has lapsed. Detached leases need it.
+    async fn prolong(&self, _client: i64, _ttl: Duration) -> Result<bool> {
+        Err(unsupported(&"detached leases"))
+    }
+
     /// The live clients. With a queue, it tells what each holds there, and may leave out the rest.
     async fn clients(&self, _queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
         Ok(Vec::new())

@@ -16,6 +16,17 @@ LANGUAGE sql STABLE AS $$
     SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint) + ttl
 $$;
 
+-- Never shortens a client's time, and never revives one, whose leases a sweep may be failing.
+CREATE OR REPLACE FUNCTION aq.prolong(client_id bigint, client_ttl bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    now bigint := aq.now();
+BEGIN
+    UPDATE aq.client SET renewed_at = now, ttl = greatest(client_ttl, aq.lapses_at(renewed_at, ttl) - now)
+    WHERE id = client_id AND aq.lapses_at(renewed_at, ttl) > now;
+    RETURN FOUND;
+END $$;
+
 CREATE OR REPLACE FUNCTION aq.dead_clients(caller aq.caller, clients bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -39,12 +39,13 @@ export function queuePath(queue) {
  * Gives the answer's text.
  * @param {string} method
  * @param {string} path
- * @param {{params?: Params, body?: string, type?: string, signal?: AbortSignal}} options
+ * @param {{params?: Params, body?: string, type?: string, key?: string, signal?: AbortSignal}} options
  */
-export async function send(method, path, { params = {}, body, type = "application/json", signal } = {}) {
+export async function send(method, path, { params = {}, body, type = "application/json", key, signal } = {}) {
   const headers = new Headers({ "x-requested-with": "aq-console", "content-type": type });
   const login = sessionStorage.getItem(LOGIN);
   if (login) headers.set("authorization", login);
+  if (key) headers.set("idempotency-key", key);
   const response = await fetch(`../api/${path}${query(params)}`, { method, headers, body, signal }).catch(() => {
     throw new ApiError(0, "The server cannot be reached.");
   });

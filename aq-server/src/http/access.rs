@@ -13,6 +13,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::HttpLimits;
 use super::error::{Answer, Problem};
+use super::guesses::{Guess, Guesses, Ruling};
 use super::throttle::Throttle;
 
 const PROXY_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
@@ -21,8 +22,7 @@ pub(super) struct Gate {
     pub(super) authenticator: Authenticator,
     hosts: Vec<String>,
     requests: Throttle,
-    failures_by_name: Throttle,
-    failures: Throttle,
+    guesses: Guesses,
 }
 
 impl Gate {
@@ -31,13 +31,11 @@ impl Gate {
         hosts: Vec<String>,
         limits: &HttpLimits,
     ) -> Self {
-        let (minute, failures) = (Duration::from_secs(60), limits.failed_logins_per_minute);
         Self {
             authenticator,
             hosts,
             requests: Throttle::new(limits.requests_per_second, Duration::from_secs(1)),
-            failures_by_name: Throttle::new(failures, minute),
-            failures: Throttle::new(failures.saturating_mul(10), minute),
+            guesses: Guesses::new(limits.failed_logins_per_minute),
         }
     }
 
@@ -71,20 +69,22 @@ impl Gate {
     async fn log_in(&self, request: &Parts, header: &[u8]) -> Answer<Identity> {
         let malformed = Error::new(ErrorKind::PermissionDenied, "the login is not HTTP Basic");
         let (name, password) = basic_login(header).ok_or_else(|| unauthenticated(malformed))?;
-        let (network, folded) = (network(request), name.to_ascii_lowercase());
-        let check_failures = || {
-            let may_try = self.failures.has_room(network)
-                && self.failures_by_name.has_room((network, &folded));
-            let refusal = || Problem::too_many("too many logins have failed; wait a minute");
-            may_try.then_some(()).ok_or_else(refusal)
-        };
-        check_failures()?;
+        let folded = name.to_ascii_lowercase();
+        let guess = Guess { network: network(request), name: &folded, password: &password };
+        match self.guesses.charge(&guess) {
+            Ruling::Check => {}
+            Ruling::Wrong => {
+                let cause = "the user name or the password is wrong";
+                return Err(unauthenticated(Error::new(ErrorKind::PermissionDenied, cause)));
+            }
+            Ruling::TooMany => {
+                return Err(Problem::too_many("too many logins have failed; wait a minute"));
+            }
+        }
         let identity = self.authenticator.log_in(&name, &password).await;
-        // Again, or guesses that are made all at once would each get their answer.
-        check_failures()?;
-        if identity.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
-            self.failures.take(network);
-            self.failures_by_name.take((network, &folded));
+        match identity.as_ref().map_err(Error::kind) {
+            Err(ErrorKind::PermissionDenied) => self.guesses.confirm(&guess),
+            _ => self.guesses.refund(&guess),
         }
         identity.map_err(unauthenticated)
     }

@@ -25,7 +25,10 @@ pub(super) struct Problem {
     /// The place of the fault in an expression, in characters counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     position: Option<usize>,
-    /// The messages or receipts that were refused, counted from 0.
+    /// The message or receipt, counted from 0, for which the whole request was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<usize>,
+    /// The receipts that no longer held, counted from 0. The others took effect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     refused: Vec<usize>,
 }
@@ -33,7 +36,8 @@ pub(super) struct Problem {
 impl Problem {
     pub(super) fn new(status: StatusCode, kind: &'static str, cause: impl Into<String>) -> Self {
         let retryable = status == StatusCode::TOO_MANY_REQUESTS;
-        Self { status, kind, cause: cause.into(), retryable, position: None, refused: Vec::new() }
+        let cause = cause.into();
+        Self { status, kind, cause, retryable, position: None, index: None, refused: Vec::new() }
     }
 
     pub(super) fn of(kind: ErrorKind, cause: impl Into<String>) -> Self {
@@ -46,6 +50,10 @@ impl Problem {
 
     pub(super) fn too_many(cause: impl Into<String>) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_requests", cause)
+    }
+
+    pub(super) fn blaming(self, index: usize) -> Self {
+        Self { index: Some(index), ..self }
     }
 
     pub(super) fn refusing(self, refused: Vec<usize>) -> Self {
@@ -87,7 +95,7 @@ impl From<Error> for Problem {
         Self {
             retryable: error.is_retryable() || error.kind() == ErrorKind::Closed,
             position: error.position(),
-            refused: Vec::from_iter(error.index()),
+            index: error.index(),
             ..Self::new(status, kind, error.to_string())
         }
     }

@@ -2,9 +2,11 @@
 
 mod access;
 mod api;
+mod capped;
 mod console;
 mod error;
 mod exchange;
+mod guesses;
 mod openapi;
 mod route;
 mod serve;

@@ -8,11 +8,13 @@ use std::time::Duration;
 use axum::extract::ConnectInfo;
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -32,6 +34,7 @@ struct Server {
     tls: Option<TlsAcceptor>,
     patience: Duration,
     stop: Stop,
+    is_full: watch::Receiver<bool>,
 }
 
 impl HttpApi {
@@ -39,10 +42,12 @@ impl HttpApi {
     pub async fn serve(self, listener: TcpListener, tls: Option<Arc<ServerConfig>>) {
         let (stop, limits) = (self.stop.clone(), self.limits.clone());
         let (tls, patience) = (tls.map(TlsAcceptor::from), limits.patience);
-        let server = Server { router: self.into_router(), tls, patience, stop };
+        let (fullness, is_full) = watch::channel(false);
+        let server = Server { router: self.into_router(), tls, patience, stop, is_full };
         let mut connections = JoinSet::new();
         loop {
             let has_room = connections.len() < limits.connections as usize;
+            fullness.send_if_modified(|is_full| std::mem::replace(is_full, !has_room) == has_room);
             tokio::select! {
                 () = server.stop.comes() => break,
                 Some(_) = connections.join_next() => {}
@@ -73,14 +78,28 @@ impl Server {
     }
 
     /// When the peer closes the connection, its request is dropped; so a long poll ends.
-    async fn converse(self, socket: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) {
+    async fn converse(mut self, socket: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) {
         let service = TowerToHyperService::new(Extension(ConnectInfo(peer)).layer(self.router));
+        let first_request = Notify::new();
+        let service = service_fn(|request| {
+            first_request.notify_one();
+            service.call(request)
+        });
+        // A full server keeps no connection alive, but each gets its first answer.
+        let crowded_out = async {
+            first_request.notified().await;
+            self.is_full.wait_for(|is_full| *is_full).await.ok();
+        };
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_buf_size(LONGEST_HEAD);
         let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
-        if self.stop.cuts_short(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            connection.await.ok();
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => return,
+            () = self.stop.comes() => {}
+            () = crowded_out => {}
         }
+        connection.as_mut().graceful_shutdown();
+        connection.await.ok();
     }
 }

@@ -32,6 +32,13 @@ impl Throttle {
         self.try_to_add(key, self.cost, Instant::now())
     }
 
+    pub(super) fn give_back(&self, key: impl Hash) {
+        let mut buckets = self.clear_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(clear_at) = buckets.get_mut(&(self.hasher.hash_one(key) % BUCKETS)) {
+            *clear_at = clear_at.checked_sub(self.cost).unwrap_or(*clear_at);
+        }
+    }
+
     fn try_to_add(&self, key: impl Hash, debt: Duration, now: Instant) -> bool {
         let mut buckets = self.clear_at.lock().unwrap_or_else(PoisonError::into_inner);
         let clear_at = buckets.entry(self.hasher.hash_one(key) % BUCKETS).or_insert(now);

@@ -201,6 +201,10 @@ impl Store for FaultyStore {
         self.faults.pass(Call::Heartbeat, self.real.heartbeat(client, ttl)).await
     }
 
+    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+        self.faults.pass(Call::Heartbeat, self.real.prolong(client, ttl)).await
+    }
+
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
         self.faults.pass(Call::Other, self.real.dead_clients(clients)).await
     }

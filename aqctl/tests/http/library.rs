@@ -14,7 +14,10 @@ use tokio_util::sync::CancellationToken;
 use crate::client::Client;
 use crate::harness::Db;
 
-on_both_databases!(a_detached_lease_that_nobody_hears_of_costs_no_attempt);
+on_both_databases!(
+    a_detached_lease_that_nobody_hears_of_costs_no_attempt,
+    a_lapsed_heartbeat_is_not_prolonged,
+);
 
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     Runtime::new().unwrap().block_on(work)
@@ -33,6 +36,7 @@ fn a_detached_lease_that_nobody_hears_of_costs_no_attempt(db: &Db) {
 #[test]
 fn a_detached_lease_works_in_memory() {
     block_on(drop_detached_leases("memory:"));
+    block_on(extend_too_late("memory:"));
 }
 
 async fn drop_detached_leases(url: &str) {
@@ -59,6 +63,22 @@ async fn drop_detached_leases(url: &str) {
     assert_eq!(queue.extend(&receipts, hour).await.unwrap(), [true]);
     assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [true]);
     assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [false]);
+    aq.close().await;
+}
+
+fn a_lapsed_heartbeat_is_not_prolonged(db: &Db) {
+    block_on(extend_too_late(&full_url(db)));
+}
+
+async fn extend_too_late(url: &str) {
+    let aq = aq::connect(url).await.unwrap();
+    aq.admin().create_queue("q").await.unwrap();
+    let (queue, instant) = (aq.queue("q"), Duration::from_millis(1));
+    queue.enqueue("one").await.unwrap();
+    let detached = queue.dequeue().batch(1).await.unwrap().detach(instant).await.unwrap();
+    let receipts = [detached.into_receipts().remove(0).1];
+    std::thread::sleep(instant * 5);
+    assert_eq!(queue.extend(&receipts, Duration::from_secs(3600)).await.unwrap(), [false]);
     aq.close().await;
 }
 

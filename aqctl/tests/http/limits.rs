@@ -38,7 +38,8 @@ fn guessing_one_password_is_stopped_and_locks_nobody_else_out() {
     add_user(&db, "ann", &[]);
     add_user(&db, "bo", &[]);
     let (_server, api) = serve(&db, "");
-    let guess = || api.logged_in("ann", "wrong").call("GET /api/session");
+    let mut passwords = (0..).map(|number| format!("wrong{number}"));
+    let mut guess = || api.logged_in("ann", &passwords.next().unwrap()).call("GET /api/session");
     (0..10).for_each(|_| drop(guess().fails(401, "unauthenticated", "is wrong")));
     // Even the right one is refused, or the guessing could go on.
     eventually(|| {
@@ -63,4 +64,29 @@ fn a_client_that_stalls_loses_its_connection_to_the_next() {
     in_its_head.read_to_end(&mut Vec::new()).unwrap();
     Reply::read(in_its_body).fails(408, "timeout", "slowly");
     assert_eq!(db.counts("q")[0], 1);
+}
+
+#[test]
+fn one_stale_password_locks_nobody_out() {
+    let db = Db::sqlite();
+    add_user(&db, "ann", &[]);
+    let (_server, api) = serve(&db, "");
+    for _ in 0..40 {
+        let stale = api.logged_in("ann", "stale").call("GET /api/session");
+        stale.fails(401, "unauthenticated", "is wrong");
+    }
+    api.user("ann").call("GET /api/session").ok();
+}
+
+#[test]
+fn an_idle_connection_gives_way_when_the_server_is_full() {
+    let db = Db::sqlite();
+    let (_server, api) = serve(&db, "--http-idle-timeout 1h --http-max-connections 2");
+    let _kept_alive = [(); 2].map(|()| {
+        let mut socket = api.connect();
+        socket.write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
+        socket.read_exact(&mut [0]).unwrap();
+        socket
+    });
+    assert_eq!(api.call("GET /healthz").text, "ok\n");
 }

@@ -31,3 +31,4 @@ mod leases;
 mod library;
 mod limits;
 mod messages;
+mod slips;

@@ -119,7 +119,7 @@ fn a_batch_is_stored_whole_and_once(db: &Db) {
     ];
     let keyed = api.with("idempotency-key", "\"k\"");
     let refused = keyed.json("POST /api/queues/q/batch", json!({"messages": messages}));
-    assert_eq!(refused.fails(400, "invalid_payload", "message 5 of 5")["refused"], json!([4]));
+    assert_eq!(refused.fails(400, "invalid_payload", "message 5 of 5")["index"], 4);
     assert_eq!(db.counts("q")[0], 0);
 
     messages.pop();

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Lease, OnDrop, failure, random_id, storable};
 use crate::engine::{Engine, QueueState, closed};
@@ -11,6 +11,9 @@ use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
 use crate::time::to_micros;
 use crate::trace::spans;
 use crate::{DeliveryModes, Error, ErrorKind, Receipt, Result, Verdict};
+
+/// How long a transfer may wait for the database before the lease's own time begins.
+const TRANSFER_TIME: Duration = Duration::from_secs(60);
 
 /// Copies under a detached lease that nobody has been told of. Dropping it hands them back uncounted.
 pub(crate) struct Untold {
@@ -69,14 +72,15 @@ impl Engine {
             return Err(Error::invalid("only the deliveries of one dequeue can share a lease"));
         }
         let token = Receipt::token_from(random_id());
-        let taken = loop {
-            self.store.heartbeat(token, Some(time)).await?;
+        let (started, taken) = loop {
+            let started = Instant::now();
+            self.store.heartbeat(token, Some(time.max(TRANSFER_TIME))).await?;
             match self.transfer(&queue, &leases, token).await {
                 Err(error) if error.kind() == ErrorKind::Stale => {
                     queue = self.load_queue(None, queue.name()).await?;
                     queue.check_dequeue_enabled()?;
                 }
-                taken => break taken?,
+                taken => break (started, taken?),
             }
         };
         let receipt_for = |mut lease: Lease| {
@@ -88,7 +92,15 @@ impl Engine {
             taken.contains(&lease.key).then_some(receipt)
         };
         let receipts = leases.into_iter().map(receipt_for).collect();
-        Ok(Untold { engine: self, queue, receipts })
+        let untold = Untold { engine: self.clone(), queue, receipts };
+        self.store.heartbeat(token, Some(time)).await?;
+        if started.elapsed() >= time.max(TRANSFER_TIME) {
+            return Err(Error::new(
+                ErrorKind::Busy,
+                "the lease lapsed while the database was busy",
+            ));
+        }
+        Ok(untold)
     }
 
     /// One transaction, so that no other consumer sees the copies free.
@@ -184,8 +196,9 @@ impl Engine {
             // Before, so that a made-up receipt moves no client's heartbeat; and after, since the
             // lease may just have lapsed.
             let leases = self.store.leases(&queue.record, token).await?;
-            if leases.iter().any(|(_, known)| *known == token) {
-                self.store.heartbeat(token, Some(time)).await?;
+            if leases.iter().any(|(_, known)| *known == token)
+                && self.store.prolong(token, time).await?
+            {
                 held.extend(self.store.leases(&queue.record, token).await?);
             }
         }

@@ -43,7 +43,7 @@ function groupView(session, queue, group) {
       h("small", {}, `Enqueued ${times.join(" to ")}`)),
     row(
       h("a", { class: "button", href: queueHref(queue.name, "messages", { state: "dead", ...filters }) }, "View"),
-      session.manages && deadLetterButtons(queue.name, filters, `this group of ${plural(count, "dead letter")}`)));
+      session.manages && deadLetterButtons(queue.name, { ...filters, expect: count }, `this group of ${plural(count, "dead letter")}`)));
 }
 
 /** @param {Visit} visit @param {Queue} queue */

@@ -18,10 +18,16 @@ export function openSendDialog(queue) {
   const correlation = input({});
   const priority = input({ type: "number", step: 1, placeholder: "0" });
   const delay = input({ type: "number", min: 0, step: "any", placeholder: "0" });
+  // A retry keeps its key, so a lost answer doubles nothing. An edit makes another message.
+  /** @type {Map<string, string>} */
+  const keys = new Map();
   async function act() {
     const given = Object.entries({ properties, correlation, priority, delay }).map(([name, { value }]) => [name, value || null]);
     const options = { params: Object.fromEntries(given), body: body.value, type: type.value };
-    return `Sent message ${JSON.parse(await send("POST", `${queuePath(queue.name)}/messages`, options)).id}.`;
+    const content = JSON.stringify(options);
+    const key = keys.get(content) ?? `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+    keys.set(content, key);
+    return `Sent message ${JSON.parse(await send("POST", `${queuePath(queue.name)}/messages`, { ...options, key })).id}.`;
   }
   ask({ title: `Send a message to ${queue.name}`, verb: "Send", act },
     h("p", {}, "It is a real message, which consumers will get."),

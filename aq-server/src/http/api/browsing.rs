@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use aq_core::Browser;
+use axum::http::StatusCode;
 use futures::TryStreamExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::filters::{by_cause, with_causes};
-use super::message::StoredMessage;
-use crate::http::error::Answer;
+use super::message::{StoredMessage, weight};
+use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Routes, routes};
 use crate::http::values::{Seconds, State, Time, with_flags, with_options, within};
@@ -48,7 +50,7 @@ with_causes! {
 #[derive(Default, Serialize, JsonSchema)]
 struct Page {
     messages: Vec<StoredMessage>,
-    /// The `offset` of the next page, if there is one.
+    /// The `offset` of the next page, unless the search reached the end.
     next_offset: Option<usize>,
     /// Whether the time limit ended the search, so that more may match.
     timed_out: bool,
@@ -69,14 +71,31 @@ async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>>
                 page.next_offset = Some(position);
                 break;
             } else if position >= asked.offset as usize {
-                bytes += message.body().as_bytes().len();
+                bytes += weight(&message);
                 page.messages.push(StoredMessage::of(&message));
             }
         }
         aq_core::Result::<()>::Ok(())
     };
     page.timed_out = timeout(time, reading).await.ok().transpose()?.is_none();
+    if page.timed_out {
+        page.next_offset = Some(asked.offset as usize + page.messages.len());
+    }
     Ok(Json(page))
+}
+
+async fn check_count(chosen: Browser, expected: Option<u64>) -> Answer<()> {
+    let Some(expected) = expected else { return Ok(()) };
+    let (mut dead_letters, mut found) = (chosen.dead().without_body(), 0);
+    while found <= expected && dead_letters.try_next().await?.is_some() {
+        found += 1;
+    }
+    if found == expected {
+        return Ok(());
+    }
+    let side = if found > expected { "more" } else { "fewer" };
+    let cause = format!("{side} dead letters match than the {expected} expected; look again");
+    Err(Problem::new(StatusCode::CONFLICT, "count_differs", cause))
 }
 
 with_causes! {
@@ -84,6 +103,8 @@ with_causes! {
         /// Deletes dead letters instead.
         #[serde(default)]
         dead: bool,
+        /// Deletes nothing unless this many dead letters match.
+        expect: Option<u64>,
     }
 }
 
@@ -93,12 +114,23 @@ struct Purged {
 }
 
 async fn purge(call: Call, Query(asked): Query<Purging>) -> Answer<Json<Purged>> {
+    let has_cause = asked.original_queue.is_some() || asked.dead_reason.is_some();
+    let has_error = asked.last_error.is_some() || asked.no_last_error;
+    if !asked.dead && (has_cause || has_error || asked.expect.is_some()) {
+        return Err(Problem::invalid(
+            "original_queue, dead_reason, last_error, no_last_error and expect need dead=true",
+        ));
+    }
+    check_count(by_cause!(call.queue().browse(), asked), asked.expect).await?;
     let purge = by_cause!(call.admin().purge(call.name("queue")), asked);
     Ok(Json(Purged { purged: with_flags!(purge, { dead: asked.dead }).await? }))
 }
 
 with_causes! {
-    struct Redriving {}
+    struct Redriving {
+        /// Sends nothing back unless this many dead letters match.
+        expect: Option<u64>,
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -107,6 +139,7 @@ struct Redriven {
 }
 
 async fn redrive(call: Call, Query(asked): Query<Redriving>) -> Answer<Json<Redriven>> {
+    check_count(by_cause!(call.queue().browse(), asked), asked.expect).await?;
     Ok(Json(Redriven {
         redriven: by_cause!(call.admin().redrive(call.name("queue")), asked).await?,
     }))

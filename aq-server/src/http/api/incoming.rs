@@ -41,8 +41,10 @@ macro_rules! with_headers {
         }
 
         impl $name {
-            fn around(&self, body: Body) -> Message {
-                with_options!(with_flags!(Message::new(body), { buffered: self.buffered }), {
+            fn around(&self, body: Body) -> Answer<Message> {
+                not_empty("dedup_key", self.dedup_key.as_deref())?;
+                not_empty("group", self.group.as_deref())?;
+                Ok(with_options!(with_flags!(Message::new(body), { buffered: self.buffered }), {
                     with_priority: self.priority,
                     with_correlation: &self.correlation,
                     with_message_type: &self.message_type,
@@ -53,7 +55,7 @@ macro_rules! with_headers {
                     with_expiration: self.expiration.map(|span| span.0),
                     with_dedup_key: &self.dedup_key,
                     with_exception_queue: &self.exception_queue,
-                })
+                }))
             }
         }
     };
@@ -94,7 +96,7 @@ with_headers! {
 
 impl NewMessage {
     pub(super) fn to_message(&self) -> Answer<Message> {
-        let mut message = self.around(self.to_body()?);
+        let mut message = self.around(self.to_body()?)?;
         *message.properties_mut() = typed(&self.properties)?;
         Ok(self.recipients.iter().fold(message, Message::with_recipient))
     }
@@ -133,13 +135,21 @@ impl NewMessage {
 
 impl RawOptions {
     pub(super) fn to_message(&self, body: Body) -> Answer<Message> {
-        let mut message = self.around(body);
+        let mut message = self.around(body)?;
         if let Some(json) = &self.properties {
             let bad = |error| Problem::invalid(format!("properties is not a JSON object: {error}"));
             *message.properties_mut() = typed(&serde_json::from_str(json).map_err(bad)?)?;
         }
         let recipients = self.recipients.iter().flat_map(|names| names.split(','));
         Ok(recipients.fold(message, Message::with_recipient))
+    }
+}
+
+/// An empty key most often comes from a variable that is not set, and all such messages would share it.
+fn not_empty(name: &str, key: Option<&str>) -> Answer<()> {
+    match key {
+        Some("") => Err(Problem::invalid(format!("{name} is empty; leave it out"))),
+        _ => Ok(()),
     }
 }
 

@@ -127,3 +127,13 @@ fn tag(value: &Value) -> Option<&'static str> {
         _ => return None,
     })
 }
+
+/// About how many bytes a message's body and properties hold.
+pub(super) fn weight(message: &Message) -> usize {
+    let of_property = |(name, value): (&String, &Value)| match value {
+        Value::String(text) => name.len() + text.len(),
+        Value::Bytes(bytes) => name.len() + bytes.len(),
+        _ => name.len() + size_of::<Value>(),
+    };
+    message.body().as_bytes().len() + message.properties().iter().map(of_property).sum::<usize>()
+}

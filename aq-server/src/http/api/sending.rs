@@ -1,10 +1,11 @@
 use aq_core::trace::TraceContext;
 use aq_core::{Body, BodyKind, ErrorKind, Message};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 
 use super::incoming::{NewMessage, RawOptions};
+use crate::http::capped::capped;
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Input, Json, Query};
 use crate::http::openapi::Operation;
@@ -24,12 +25,17 @@ pub(super) fn add(routes: &mut Routes) {
 #[serde(deny_unknown_fields)]
 struct Batch {
     #[schemars(length(min = 1, max = LONGEST_BATCH))]
+    #[serde(deserialize_with = "message_list")]
     messages: Vec<NewMessage>,
     /// A stored transformation to apply first.
     transform: Option<String>,
     /// Lets a message that no subscriber wants go nowhere.
     #[serde(default)]
     allow_no_recipients: bool,
+}
+
+fn message_list<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<NewMessage>, D::Error> {
+    capped(json, "messages", LONGEST_BATCH)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -68,7 +74,7 @@ impl Input for Envelope {
     }
 
     fn describe(operation: &mut Operation<'_>) {
-        let key = "The deduplication key; in a batch, the Nth message gets KEY#N.";
+        let key = "The deduplication key. A batch goes by place, so its retry must be identical.";
         operation.takes_header("Idempotency-Key", key);
         operation
             .takes_header("traceparent", "The W3C trace context, for messages that have none.");
@@ -86,7 +92,8 @@ impl Envelope {
                 return Err(Problem::invalid("give either Idempotency-Key or dedup_key"));
             }
             (Some(key), None) => message.with_dedup_key(key),
-            (Some(key), Some(ordinal)) => message.with_dedup_key(format!("{key}#{ordinal}")),
+            // No header can hold a line break, so this is no other request's key.
+            (Some(key), Some(ordinal)) => message.with_dedup_key(format!("{key}\n{ordinal}")),
         })
     }
 }
@@ -176,8 +183,8 @@ async fn enqueue_batch(
     let read = |(index, new): (usize, NewMessage)| {
         let message = new.to_message().and_then(|message| envelope.apply(message, Some(index + 1)));
         message.map_err(|problem| match count {
-            1 => problem.refusing(vec![index]),
-            _ => problem.context(format!("message {} of {count}", index + 1)).refusing(vec![index]),
+            1 => problem.blaming(index),
+            _ => problem.context(format!("message {} of {count}", index + 1)).blaming(index),
         })
     };
     let messages: Vec<_> =

@@ -6,16 +6,18 @@ use aq_core::{Batch, ErrorKind, Receipt, Verdict};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::filters::{filtered, with_filters};
-use super::message::StoredMessage;
+use super::message::{StoredMessage, weight};
+use crate::http::capped::capped;
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Need, Routes, routes};
 use crate::http::values::{Seconds, with_options, within};
 
 const MOST_MESSAGES: usize = 256;
+const ANSWER_BYTES: usize = 8 << 20;
 const MOST_RECEIPTS: usize = 1024;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const USUAL_LEASE: Duration = Duration::from_secs(30);
@@ -34,7 +36,7 @@ pub(super) fn add(routes: &mut Routes) {
 
 with_filters! {
     struct Taking {
-        /// The most messages to take: 1 by default. The wait is never to fill the batch.
+        /// The most messages to take: 1 by default, and none after 8 MiB. The wait is never to fill the batch.
         #[schemars(range(min = 1, max = MOST_MESSAGES))]
         count: Option<usize>,
         /// How long to wait for a message: not at all by default, and up to 60 s.
@@ -63,6 +65,7 @@ macro_rules! with_receipts {
         #[serde(deny_unknown_fields)]
         struct $name {
             #[schemars(length(min = 1, max = MOST_RECEIPTS))]
+            #[serde(deserialize_with = "receipt_list")]
             receipts: Vec<String>,
             $($fields)*
         }
@@ -80,9 +83,13 @@ with_receipts! {
         reason: String,
     }
     struct Extension {
-        /// Counted from now, for all the messages that came in one dequeue with these.
+        /// The least time left, for all the messages that came in one dequeue with these: 30 s by default.
         lease_time: Option<Seconds>,
     }
+}
+
+fn receipt_list<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<String>, D::Error> {
+    capped(json, "receipts", MOST_RECEIPTS)
 }
 
 fn lease_time(asked: Option<Seconds>) -> Answer<Duration> {
@@ -115,7 +122,19 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
             true => Batch::from_iter(dequeue.group().await?.into_iter().flatten()),
             false => dequeue.batch(count).await?,
         };
-        batch.detach(lease_time).await
+        let mut bytes = 0;
+        let (fitting, excess): (Vec<_>, Vec<_>) = batch.into_iter().partition(|delivery| {
+            let fits = asked.whole_group || bytes <= ANSWER_BYTES;
+            bytes += weight(delivery);
+            fits
+        });
+        // Both start before any wait, so neither part is charged an attempt if this is dropped.
+        let releasing = (!excess.is_empty()).then(|| Batch::from_iter(excess).release());
+        let detaching = Batch::from_iter(fitting).detach(lease_time);
+        if let Some(releasing) = releasing {
+            releasing.await.ok();
+        }
+        detaching.await
     };
     let Some(taken) = call.shared.stop.cuts_short(taking).await.transpose()? else {
         return Ok(Json(Vec::new()));
@@ -142,7 +161,7 @@ fn read_receipts(call: &Call, texts: &[String]) -> Answer<Vec<Receipt>> {
         let foreign = || Problem::of(ErrorKind::PermissionDenied, "the receipt is another user's");
         (user == holder(call)).then_some(receipt).ok_or_else(foreign)
     };
-    let blame = |(index, text)| read(text).map_err(|problem| problem.refusing(vec![index]));
+    let blame = |(index, text)| read(text).map_err(|problem| problem.blaming(index));
     texts.iter().enumerate().map(blame).collect()
 }
 
