@@ -2,23 +2,9 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used)]
 
-/// Makes two tests of each function that takes a [`Db`](harness::Db).
-macro_rules! on_both_databases {
-    ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            #[test]
-            fn sqlite() {
-                super::$name(&crate::harness::Db::sqlite());
-            }
-
-            #[test]
-            #[ignore = "needs PostgreSQL: run scripts/test"]
-            fn postgres() {
-                super::$name(&crate::harness::Db::postgres());
-            }
-        }
-    )*};
-}
+#[macro_use]
+#[path = "../cli/both.rs"]
+mod both;
 
 mod access;
 mod administration;
