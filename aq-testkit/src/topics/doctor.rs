@@ -103,6 +103,16 @@ pub(super) async fn propagation_that_is_unserved_disabled_or_failing_is_found(db
     Ok(until(NOTHING, async || verdicts(db).await).await?)
 }
 
+pub(super) async fn a_source_that_is_unserved_or_failing_is_found(db: &Db) -> Verdict {
+    db.jobs(jobs()).await?;
+    db.admin().add_link(aq_core::Link::new("broker", "amqp://127.0.0.1:1")).await?;
+    db.admin().add_source(aq_core::Source::new("old", "jobs@broker", "jobs")).await?;
+    assert_eq!(verdicts(db).await?, ["warning no_runner jobs"]);
+    db.admin().force_drop_queue("jobs").await?;
+    assert_eq!(verdicts(db).await?, ["warning source_failing jobs"]);
+    Ok(())
+}
+
 pub(super) async fn a_registration_that_is_unserved_or_failing_is_found(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs()).await?;
     db.admin()

@@ -31,9 +31,11 @@ pub enum FindingKind {
     PropagationFailing,
     /// A remote subscriber has a backlog, and its schedule is disabled.
     PropagationDisabled,
+    /// A source's latest try failed.
+    SourceFailing,
     /// A registration's latest notification failed.
     NotificationFailing,
-    /// No runner serves a remote subscriber or a registration.
+    /// No runner serves a remote subscriber, a source or a registration.
     NoRunner,
     /// No snapshot has been taken lately.
     NoSnapshots,
@@ -53,7 +55,7 @@ named_enum!(FindingKind, "kind of finding", {
     NoConsumer => "no_consumer", SlowConsumer => "slow_consumer", StoppedQueue => "stopped_queue",
     DeadLettersGrowing => "dead_letters_growing", DeadLetters => "dead_letters",
     PropagationFailing => "propagation_failing", PropagationDisabled => "propagation_disabled",
-    NotificationFailing => "notification_failing", NoRunner => "no_runner",
+    SourceFailing => "source_failing", NotificationFailing => "notification_failing", NoRunner => "no_runner",
     NoSnapshots => "no_snapshots", OldTransaction => "old_transaction",
     ReplicationSlot => "replication_slot", DatabaseSetting => "database_setting",
     LargeLog => "large_log", SchemaVersion => "schema_version"

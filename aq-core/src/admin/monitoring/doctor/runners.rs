@@ -1,20 +1,21 @@
-//! Propagation and stored notifications.
+//! Propagation, sources and stored notifications.
 
 use std::time::Duration;
 
 use super::finding::counted;
 use super::{Finding, FindingKind, Severity};
 use crate::notify::RegistrationInfo;
-use crate::{Admin, ErrorKind, PropagationState, PropagationStatus, Result};
+use crate::{Admin, ErrorKind, PropagationState, PropagationStatus, Result, SourceStatus};
 
 pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
     let routes = match admin.propagations().await {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
         routes => routes?,
     };
-    let registrations = admin.registrations().await?;
+    let (sources, registrations) = (admin.sources().await?, admin.registrations().await?);
     let of_routes = routes.iter().filter_map(|route| propagation(route, patience));
-    Ok(of_routes.chain(registrations.iter().filter_map(notification)).collect())
+    let of_sources = sources.iter().filter_map(source);
+    Ok(of_routes.chain(of_sources).chain(registrations.iter().filter_map(notification)).collect())
 }
 
 fn propagation(route: &PropagationStatus, patience: Duration) -> Option<Finding> {
@@ -53,6 +54,29 @@ fn propagation(route: &PropagationStatus, patience: Duration) -> Option<Finding>
         _ => return None,
     };
     Some(finding.at(&route.queue, Some(&route.subscriber)))
+}
+
+fn source(source: &SourceStatus) -> Option<Finding> {
+    let SourceStatus { name, address, link, .. } = source;
+    let finding = match source.state {
+        PropagationState::Failing => Finding::new(
+            FindingKind::SourceFailing,
+            Severity::Warning,
+            format!(
+                "Source {name} cannot take from {address}@{link}: {}",
+                source.last_error.as_deref().unwrap_or_default()
+            ),
+            "Mend the link or the queue. A runner keeps trying, and messages stay at the broker.",
+        ),
+        PropagationState::Unattended => Finding::new(
+            FindingKind::NoRunner,
+            Severity::Warning,
+            format!("No runner serves the source {name}."),
+            "Keep a runner going that can reach brokers, such as `aqctl serve`.",
+        ),
+        _ => return None,
+    };
+    Some(finding.at(&source.queue, None))
 }
 
 fn notification(registration: &RegistrationInfo) -> Option<Finding> {
