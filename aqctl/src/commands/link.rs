@@ -22,7 +22,7 @@ pub(crate) enum Command {
 #[derive(Args)]
 pub(crate) struct Definition {
     pub(super) name: String,
-    /// As the runner will open it: sqlite:FILE, postgres://USER@HOST/DATABASE or amqp[s]://USER@HOST
+    /// As the runner will open it: sqlite:FILE, postgres://USER@HOST/DATABASE, amqp://HOST or amqps://HOST
     #[arg(value_name = "URL")]
     pub(super) link_url: String,
     /// The runner finds the password in this variable
