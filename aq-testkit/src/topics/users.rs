@@ -19,6 +19,9 @@ pub(super) async fn a_login_holds_until_its_password_or_its_user_goes(db: &Db) -
         fails(door.log_in(name, password).await, PermissionDenied);
     }
 
+    admin.create_user("till", "first").await?;
+    door.log_in("till", "first").await?;
+
     admin.set_password("shop", "second").await?;
     until(true, async || Ok(first.rights().await.is_err())).await?;
     fails(door.log_in("shop", "first").await, PermissionDenied);
@@ -48,7 +51,7 @@ pub(super) async fn a_user_may_do_only_what_it_was_granted(db: &Db) -> Verdict {
     db.jobs(jobs()).await?;
     until(true, async || Ok(shop.require(Enqueue, "jobs").await.is_err())).await?;
     admin.grant_user(Grant::on_any_queue(Manage, "shop")).await?;
-    until(true, async || Ok(shop.require(Dequeue, "jobs").await.is_ok())).await?;
+    shop.require(Dequeue, "jobs").await?;
     admin.revoke_user(Grant::on_any_queue(Manage, "shop")).await?;
     assert_eq!(admin.users().await?[0].grants, []);
     Ok(())

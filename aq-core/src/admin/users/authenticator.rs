@@ -45,8 +45,13 @@ struct Shared {
     digests: RandomState,
 }
 
-/// When the users were read, and what came of it.
-type Read = (Instant, Result<Arc<Users>>);
+#[derive(Clone)]
+struct Read {
+    began: Instant,
+    ended: Instant,
+    users: Result<Arc<Users>>,
+}
+
 type Reading = future::Shared<BoxFuture<'static, Read>>;
 
 /// By folded name.
@@ -91,14 +96,17 @@ impl Authenticator {
     /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied), alike for a wrong name and a
     /// wrong password.
     pub async fn log_in(&self, name: &str, password: &str) -> Result<Identity> {
-        let (shared, user) = (&self.shared, self.users().await?.get(&name::fold(name)).cloned());
-        let hash = user.as_ref().map(|user| user.hash.as_str());
-        let digest = shared.digests.hash_one((hash, password));
-        let is_proven = user.is_some() && lock(&shared.proven).contains(&digest);
-        if !is_proven && !passwords::matches(password, hash).await? {
-            return Err(denied("the user name or the password is wrong"));
+        let (shared, key) = (&self.shared, name::fold(name));
+        let digest = |user: &User| shared.digests.hash_one((&user.hash, password));
+        let is_proven = |user: &User| lock(&shared.proven).contains(&digest(user));
+        let mut user = self.users().await?.get(&key).cloned().filter(is_proven);
+        if user.is_none() {
+            user = self.current_users().await?.get(&key).cloned();
+            if !passwords::matches(password, user.as_ref().map(|user| user.hash.as_str())).await? {
+                return Err(denied("the user name or the password is wrong"));
+            }
+            lock(&shared.proven).extend(user.as_ref().map(digest));
         }
-        lock(&shared.proven).insert(digest);
         Ok(Identity { authenticator: self.clone(), user })
     }
 
@@ -117,19 +125,27 @@ impl Authenticator {
         Ok(!self.users().await?.is_empty())
     }
 
-    /// However many ask at once, there is one read.
     async fn users(&self) -> Result<Arc<Users>> {
-        let is_fresh = |(at, _): &Read| at.elapsed() < FRESH_FOR;
+        self.read_until(|read| read.ended.elapsed() < FRESH_FOR).await
+    }
+
+    /// Before a refusal, so that a new user or grant works at once.
+    async fn current_users(&self) -> Result<Arc<Users>> {
+        let asked = Instant::now();
+        self.read_until(|read| read.began >= asked).await
+    }
+
+    /// However many ask at once, there is one read at a time.
+    async fn read_until(&self, will_do: impl Fn(&Read) -> bool) -> Result<Arc<Users>> {
         loop {
             let reading = {
                 let mut latest = lock(&self.shared.latest);
-                latest.take_if(|latest| latest.peek().is_some_and(|read| !is_fresh(read)));
+                latest.take_if(|latest| latest.peek().is_some_and(|read| !will_do(read)));
                 latest.get_or_insert_with(|| start_reading(&self.shared.admin)).clone()
             };
-            // One that nobody waited for may have ended long ago.
             let read = reading.await;
-            if is_fresh(&read) {
-                return read.1;
+            if will_do(&read) {
+                return read.users;
             }
         }
     }
@@ -137,17 +153,17 @@ impl Authenticator {
 
 /// In a task, or a caller that is no longer polled would keep the heartbeat's connection.
 fn start_reading(admin: &Admin) -> Reading {
-    let reader = admin.clone();
+    let (reader, began) = (admin.clone(), Instant::now());
+    let ending = move |users| Read { began, ended: Instant::now(), users };
     let task = admin.engine.spawn_write(async move {
-        let users = reader.read_accounts().await.map(|accounts| {
+        ending(reader.read_accounts().await.map(|accounts| {
             Arc::new(Users::from_iter(accounts.by_key.into_iter().map(|(key, account)| {
                 let rights = Rights(account.info().grants.into());
                 (key, User { name: account.name, hash: account.hash, rights })
             })))
-        });
-        (Instant::now(), users)
+        }))
     });
-    task.map(|read| read.unwrap_or_else(|_| (Instant::now(), Err(closed())))).boxed().shared()
+    task.map(move |read| read.unwrap_or_else(|_| ending(Err(closed())))).boxed().shared()
 }
 
 impl Identity {
@@ -173,14 +189,22 @@ impl Identity {
 
     /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied) unless it has the privilege.
     pub async fn require(&self, privilege: Privilege, queue: &str) -> Result<()> {
-        let is_allowed = self.rights().await?.allows(privilege, queue);
+        let is_allowed = self.has(|rights| rights.allows(privilege, queue)).await?;
         self.allowed(is_allowed, format_args!("{privilege} on queue {queue:?}"))
     }
 
     /// As [`require`](Self::require), for the privilege to administer.
     pub async fn require_manage(&self) -> Result<()> {
-        let is_allowed = self.rights().await?.manages();
+        let is_allowed = self.has(Rights::manages).await?;
         self.allowed(is_allowed, format_args!("{}", Privilege::Manage))
+    }
+
+    async fn has(&self, right: impl Fn(&Rights) -> bool) -> Result<bool> {
+        if right(&self.rights().await?) {
+            return Ok(true);
+        }
+        self.authenticator.current_users().await?;
+        Ok(right(&self.rights().await?))
     }
 
     fn allowed(&self, is_allowed: bool, what: std::fmt::Arguments<'_>) -> Result<()> {
