@@ -15,7 +15,7 @@ use crate::protocol::Verdict;
 
 /// Those that nobody waits for are stored on this beat. All links share it, so that theirs become
 /// one statement.
-const BEAT_MICROS: u32 = 5000;
+const BEAT_MICROS: u32 = 20_000;
 
 pub(super) struct Acks {
     wire: Arc<Wire>,

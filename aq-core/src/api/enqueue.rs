@@ -85,6 +85,13 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
         self
     }
 
+    /// For a server: sends that come from several clients wait a moment for each other.
+    #[doc(hidden)]
+    pub fn sent_from_afar(mut self) -> Self {
+        self.options.is_from_afar = true;
+        self
+    }
+
     /// For the JMS layer: a message keeps the id that its sender gave it, and a JSON or XML queue
     /// takes text that parses.
     #[doc(hidden)]

@@ -18,7 +18,10 @@ pub(super) type ClaimMerger = Merger<(QueueId, i64, String, bool), PendingClaim>
 /// A claim that empties its queue of this many shows that messages are coming fast. If it was for
 /// relays, the next waits for more to gather: a statement costs the database more than a message.
 const BRISK: usize = 4;
-const GATHERING: Duration = Duration::from_millis(3);
+/// The wait is so much for each message just claimed, so it grows only while waiting brings more.
+/// Clients that each await a reply before they send again keep it short.
+const GATHERING_EACH: Duration = Duration::from_micros(350);
+const LONGEST_GATHERING: Duration = Duration::from_millis(20);
 
 pub(super) struct PendingClaim {
     limit: u32,
@@ -82,10 +85,10 @@ impl Engine {
                 return Vec::new();
             }
         };
-        let is_brisk = (BRISK..asked).contains(&leased.len());
+        let count = leased.len();
         let mut shares: Vec<_> = batch.iter().map(|pending| pending.limit as usize).collect();
         if for_relays {
-            shares = deal(leased.len(), &shares);
+            shares = deal(count, &shares);
         }
         let (mut waiting, mut shares) = (batch.into_iter(), shares.into_iter());
         while leased.len() > 0
@@ -94,8 +97,9 @@ impl Engine {
             let items = leased.by_ref().take(share).collect();
             drop(pending.reply.send(Ok(Look { items, retry_in: None })));
         }
-        if for_relays && is_brisk {
-            tokio::time::sleep(GATHERING).await;
+        if for_relays && (BRISK..asked).contains(&count) {
+            let gathering = GATHERING_EACH.saturating_mul(count.try_into().unwrap_or(u32::MAX));
+            tokio::time::sleep(gathering.min(LONGEST_GATHERING)).await;
         }
         waiting.collect()
     }

@@ -3,14 +3,18 @@
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 use std::sync::Mutex;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use crate::lock;
 
 const MOST_ITEMS: usize = 1000;
 const MOST_BYTES: usize = 4 << 20;
+const LONGEST_RETURN: Duration = Duration::from_millis(1);
 
-/// Lines of pending items, each drained by a bounded number of flushers. There is no timer: a
-/// lone item leaves at once.
+/// Lines of pending items, each drained by a bounded number of flushers. A lone item leaves at
+/// once.
 pub(super) struct Merger<K, I> {
     lines: Mutex<HashMap<K, Line<I>>>,
 }
@@ -18,6 +22,8 @@ pub(super) struct Merger<K, I> {
 struct Line<I> {
     pending: VecDeque<(I, usize)>,
     flushers: usize,
+    /// How many items a flusher is waiting for. Dropping the sender ends its wait.
+    awaited: Option<(usize, oneshot::Sender<()>)>,
 }
 
 impl<K, I> Default for Merger<K, I> {
@@ -31,11 +37,31 @@ impl<K: Hash + Eq, I> Merger<K, I> {
     /// until it gives `None`.
     pub(super) fn push(&self, key: K, item: I, bytes: usize, most_flushers: usize) -> bool {
         let mut lines = lock(&self.lines);
-        let line = lines.entry(key).or_insert(Line { pending: VecDeque::new(), flushers: 0 });
+        let line = lines.entry(key).or_insert(Line {
+            pending: VecDeque::new(),
+            flushers: 0,
+            awaited: None,
+        });
         line.pending.push_back((item, bytes));
+        line.awaited.take_if(|(wanted, _)| line.pending.len() >= *wanted);
         let needs_flusher = line.flushers < most_flushers;
         line.flushers += usize::from(needs_flusher);
         needs_flusher
+    }
+
+    /// For a line's only flusher: gives those whom it has just served a moment to come back, so that
+    /// writers who each await an answer stay in one batch.
+    pub(super) async fn await_return(&self, key: &K, served: usize) {
+        let (filling, filled) = oneshot::channel();
+        match lock(&self.lines).get_mut(key) {
+            Some(line) if served + line.pending.len() > 1 => {
+                // Not all, or each batch would wait for the slowest.
+                let wanted = (3 * (served + line.pending.len())).div_ceil(4);
+                line.awaited = (line.pending.len() < wanted).then_some((wanted, filling));
+            }
+            _ => return,
+        }
+        tokio::time::timeout(LONGEST_RETURN, filled).await.ok();
     }
 
     /// For a flusher: these go first in the next batch.
@@ -73,5 +99,43 @@ impl super::Engine {
     /// A second flusher prepares its batch while the first waits for the disk.
     pub(super) fn most_flushers(&self) -> usize {
         if self.store.has_single_writer() { 1 } else { 2 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::Merger;
+
+    fn flushed_once() -> Merger<(), u8> {
+        let merger = Merger::default();
+        assert!(merger.push((), 0, 0, 1));
+        crate::lock(&merger.lines).values_mut().for_each(|line| line.pending.clear());
+        merger
+    }
+
+    #[tokio::test]
+    async fn a_lone_writer_is_never_waited_for() {
+        assert!(flushed_once().await_return(&(), 1).now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn the_wait_ends_when_most_writers_are_back() {
+        let merger = flushed_once();
+        let mut waiting = merger.await_return(&(), 8).boxed();
+        for writer in 0..6 {
+            assert!((&mut waiting).now_or_never().is_none());
+            assert!(!merger.push((), writer, 0, 1));
+        }
+        assert!(waiting.now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_writer_goes_on_without_those_that_have_left() {
+        let merger = flushed_once();
+        merger.push((), 7, 0, 1);
+        merger.await_return(&(), 8).await;
+        assert_eq!(merger.gather(&()).await, Some(vec![7]));
     }
 }

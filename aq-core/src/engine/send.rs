@@ -24,10 +24,20 @@ pub(crate) struct SendOptions {
     pub(crate) allow_no_recipients: bool,
     /// JMS has only text for JSON and XML.
     pub(crate) is_from_jms: bool,
+    /// Whether the sender is a server's client, whose next message is a round trip away.
+    pub(crate) is_from_afar: bool,
 }
 
-/// Sends merge if they were routed by the same definition and need the same durability.
-pub(super) type SendMerger = Merger<(QueueId, i64, bool), PendingSend>;
+pub(super) type SendMerger = Merger<SendLine, PendingSend>;
+
+/// What sends must share in order to merge.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct SendLine {
+    queue: QueueId,
+    version: i64,
+    is_buffered: bool,
+    is_from_afar: bool,
+}
 
 pub(super) struct PendingSend {
     message: NewMessage,
@@ -96,7 +106,9 @@ impl Engine {
         let new_ids: Vec<MessageId> = routed.iter().map(|new| new.message.id).collect();
         let stored_ids = match tx {
             Some(_) => self.store.enqueue(tx, &queue.record, &routed).await?,
-            None => self.commit_alone(queue, routed).await?.unwrap_or_else(|| new_ids.clone()),
+            None => {
+                self.commit_alone(queue, routed, options).await?.unwrap_or_else(|| new_ids.clone())
+            }
         };
         let pairs = stored_ids.into_iter().zip(new_ids);
         Ok(pairs.map(|(id, new_id)| Enqueued { id, is_duplicate: id != new_id }).collect())
@@ -138,13 +150,14 @@ impl Engine {
         self: &Arc<Self>,
         queue: &Arc<QueueState>,
         mut routed: Vec<NewMessage>,
+        options: &SendOptions,
     ) -> Result<Option<Vec<MessageId>>> {
         // A deduplication key may have to wait for another transaction, which must not hold up
         // other senders; and on a queue that groups by transaction each call is its own group.
         let merges = !queue.record.table.settings.group_by_transaction
             && matches!(&routed[..], [only] if only.dedup_key.is_none());
         if merges && let Some(message) = routed.pop() {
-            return self.send_merged(queue, message).await.map(|()| None);
+            return self.send_merged(queue, message, options.is_from_afar).await.map(|()| None);
         }
         let _write = self.writes.token();
         let ids = self.store.enqueue(None, &queue.record, &routed).await?;
@@ -156,15 +169,23 @@ impl Engine {
         self: &Arc<Self>,
         queue: &Arc<QueueState>,
         message: NewMessage,
+        is_from_afar: bool,
     ) -> Result<()> {
-        let key = (queue.record.id, queue.record.version, message.message.buffered);
+        let (version, is_buffered) = (queue.record.version, message.message.buffered);
+        let line = SendLine { queue: queue.record.id, version, is_buffered, is_from_afar };
+        // Senders from afar come back one by one, and a second flusher would take them so.
+        let flushers = if is_from_afar { 1 } else { self.most_flushers() };
         let bytes = message.message.body.len();
         let (reply, replied) = oneshot::channel();
-        if self.sends.push(key, PendingSend { message, reply }, bytes, self.most_flushers()) {
+        if self.sends.push(line, PendingSend { message, reply }, bytes, flushers) {
             let (engine, queue) = (self.clone(), queue.clone());
             let flush = async move {
-                while let Some(batch) = engine.sends.gather(&key).await {
+                while let Some(batch) = engine.sends.gather(&line).await {
+                    let served = batch.len();
                     engine.flush_sends(&queue, batch).await;
+                    if is_from_afar {
+                        engine.sends.await_return(&line, served).await;
+                    }
                 }
             };
             self.writes.spawn_on(flush, &self.runtime);

@@ -37,7 +37,7 @@ impl Peer {
     /// Stores the messages in order, all or none.
     pub async fn send(&self, Route(route): &Route, messages: Vec<Message>) -> Result<()> {
         let marked = messages.into_iter().map(|message| self.link.mark(route, message, false));
-        let sent = route.admit(route.queue.enqueue_all(marked)).await;
+        let sent = route.admit(route.queue.enqueue_all(marked).sent_from_afar()).await;
         sent.map(drop).map_err(|error| self.link.refusal(route, error))
     }
 
