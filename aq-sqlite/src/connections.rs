@@ -9,13 +9,14 @@ use aq_core::{AnyConnection, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
 use sqlx::pool::PoolConnection;
+use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{
     AssertSqlSafe, Connection, Executor, Sqlite, SqliteConnection, SqlitePool, Transaction,
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::BUSY_TIMEOUT;
-use crate::error::{OrAq, busy};
+use crate::error::{OrAq, busy, rolled_back};
 
 #[derive(Debug)]
 pub(crate) struct Connections {
@@ -37,7 +38,8 @@ pub(crate) enum Durability {
 impl Connections {
     pub(crate) fn new(pool: SqlitePool) -> Self {
         let sibling = |size| {
-            let options = pool.connect_options().as_ref().clone().busy_timeout(BUSY_TIMEOUT);
+            let options = pool.connect_options().as_ref().clone();
+            let options = with_true_syncs(options).busy_timeout(BUSY_TIMEOUT);
             let sized = pool.options().clone().min_connections(0).max_connections(size);
             sized
                 .test_before_acquire(false)
@@ -98,6 +100,11 @@ impl Connections {
         self.writer.close().await;
         self.readers.close().await;
     }
+}
+
+/// On macOS a plain sync leaves the data in the drive's cache.
+pub(crate) fn with_true_syncs(options: SqliteConnectOptions) -> SqliteConnectOptions {
+    options.pragma("fullfsync", "ON")
 }
 
 /// Finds the connection in whatever was passed to `in_tx`.
@@ -188,6 +195,11 @@ pub(crate) struct Savepoint<'c> {
 
 impl<'c> Savepoint<'c> {
     async fn new(connection: &'c mut SqliteConnection) -> Result<Self> {
+        // sqlx does not notice that SQLite has rolled a transaction back, and a savepoint would then
+        // commit by itself. This pragma is refused inside a transaction, and does nothing outside.
+        if connection.execute("PRAGMA temp.synchronous = OFF").await.is_ok() {
+            return Err(rolled_back());
+        }
         connection.execute("SAVEPOINT aq").await.or_aq()?;
         Ok(Self { connection, keep: false })
     }

@@ -35,6 +35,12 @@ pub(crate) fn busy() -> Error {
     Error::new(ErrorKind::Busy, text)
 }
 
+pub(crate) fn rolled_back() -> Error {
+    let text = "SQLite has rolled this transaction back, as it does after a full disk or a \
+                conflict with OR ROLLBACK; its work is undone, so begin a new one";
+    Error::new(ErrorKind::Storage, text)
+}
+
 pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Storage, format!("AQ's data in the SQLite file is damaged: {error}"))
 }

@@ -92,6 +92,7 @@ impl SqliteStore {
             .create_if_missing(true)
             .synchronous(SqliteSynchronous::Full)
             .busy_timeout(BUSY_TIMEOUT);
+        let options = connections::with_true_syncs(options);
         let pool = SqlitePoolOptions::new().test_before_acquire(false).connect_lazy_with(options);
         Ok(Self { owns_pool: true, ..Self::new(pool) })
     }

@@ -57,7 +57,7 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
         .bind(None::<&str>);
     bury.execute(&mut *write).await.or_aq()?;
 
-    let sweep = query(sql!("maintain/sweep")).bind(now).bind(oldest_failure).bind(BATCH);
+    let sweep = query(sql!("maintain/sweep")).bind(now).bind(BATCH).bind(oldest_failure);
     let swept = sweep.execute(&mut *write).await.or_aq()?.rows_affected();
     write.finish().await?;
     let most = swept.max(lapsed.len().max(expired.len()) as u64);

@@ -83,6 +83,21 @@ on_postgres! {
         }
     }
 
+    async fn a_group_stays_whole_while_the_time_manager_ends_its_delay(db) {
+        let ((aq, mut sql), mut sweeper) = (db.open().await, db.session().await);
+        // Its time manager would end the delay too soon.
+        aq.close().await;
+        sql.run("SELECT aq.create_queue('q', group_by_transaction => true)").await;
+        sql.run("SELECT aq.enqueue('q', unnest('{a,b,c}'::text[]), delay => '1 ms')").await;
+        sql.run("BEGIN").await;
+        while sql.run("SELECT 1 FROM aq.dequeue('q', mode => 'locked')").await.is_empty() {}
+        sweeper.run("BEGIN; SELECT aq.maintain()").await;
+        tokio::join!(sql.gives("SELECT payload_text FROM aq.dequeue('q', count => 9)", &["a", "b", "c"]), async {
+            sweeper.sees_waiting_for("transactionid").await;
+            sweeper.run("COMMIT").await;
+        });
+    }
+
     async fn a_wait_ends_with_a_message_a_stop_or_its_time(db) {
         let ((aq, mut sql), mut other) = (db.open().await, db.session().await);
         aq.admin().create_queue("q").await.unwrap();

@@ -35,6 +35,18 @@ on_postgres! {
         aq.admin().force_drop_queue("q").await.unwrap();
     }
 
+    async fn granted_roles_are_served_where_new_functions_are_closed_to_the_public(db) {
+        db.session().await.run("ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC").await;
+        let ((aq, mut sql), app) = (db.open().await, db.role("").await);
+        aq.admin().create_queue("q").await.unwrap();
+        aq.admin().grant(Grant::on_queue(Privilege::Enqueue, "q", &app.name)).await.unwrap();
+        let (restricted, mut restricted_sql) = app.open().await;
+        restricted.queue("q").enqueue("from Rust").await.unwrap();
+        restricted_sql.run("SELECT aq.enqueue('q', 'from SQL')").await;
+        assert_eq!(drain(&aq, "q", None).await, ["from Rust", "from SQL"]);
+        sql.gives("SELECT has_function_privilege('public', 'aq.t1_stamp()', 'EXECUTE')", &["f"]).await;
+    }
+
     async fn the_manual_s_examples_run(db) {
         let ((_aq, mut sql), role) = (db.open().await, db.role("").await);
         let script = manual_examples("```sql\n").concat().replace("shop_app", &role.name);

@@ -7,6 +7,7 @@ mod own_server;
 mod plain_transactions;
 mod postgres;
 mod postgres_crash;
+mod postgres_multixacts;
 mod postgres_plans;
 mod sqlite;
 

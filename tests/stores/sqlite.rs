@@ -87,6 +87,40 @@ async fn a_late_acknowledgement_undoes_the_work_with_or_without_foreign_keys() {
 }
 
 #[tokio::test]
+async fn nothing_is_sent_or_consumed_in_a_transaction_that_sqlite_has_rolled_back() {
+    let file = Sqlite::create().await;
+    let (aq, pool) = shop(&file, true).await;
+    let jobs = aq.queue("jobs");
+    jobs.enqueue_all(["leased", "ready"]).await.unwrap();
+    let leased = jobs.dequeue().await.unwrap().unwrap();
+
+    let mut tx = pool.begin().await.unwrap();
+    let conflict = "INSERT OR ROLLBACK INTO shipment (rowid) VALUES (1), (1)";
+    tx.execute(conflict).await.unwrap_err();
+    for error in [
+        jobs.enqueue("stray").in_tx(&mut tx).await.unwrap_err(),
+        jobs.dequeue().in_tx(&mut tx).await.unwrap_err(),
+        leased.ack().in_tx(&mut tx).await.unwrap_err(),
+    ] {
+        assert!(error.to_string().contains("rolled this transaction back"), "{error}");
+    }
+    let total = aq.admin().stats("jobs").await.unwrap().total;
+    assert_eq!((total.enqueued, total.dequeued), (2, 0));
+}
+
+#[tokio::test]
+async fn old_failures_leave_the_log() {
+    let file = Sqlite::create().await;
+    let (aq, pool) = shop(&file, true).await;
+    aq.queue("jobs").enqueue("job").await.unwrap();
+    aq.queue("jobs").dequeue().await.unwrap().unwrap().reject("no").await.unwrap();
+    assert_eq!(pool.execute("UPDATE aq_failure SET at = 0").await.unwrap().rows_affected(), 1);
+    let is_left = || query_scalar::<_, bool>("SELECT count(*) FROM aq_failure").fetch_one(&pool);
+    let emptying = async { while is_left().await.unwrap() {} };
+    tokio::time::timeout(crate::PATIENCE, emptying).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_transaction_that_outlasts_the_lease_time_costs_no_client_its_lease() {
     let file = Sqlite::create().await;
     let lease_time = Duration::from_secs(1);

@@ -135,6 +135,20 @@ BEGIN
     END IF;
 END $$;
 
+-- The functions check privileges themselves, so anyone must be able to call them, also where the
+-- owner's default privileges say otherwise. A function with no list of privileges has the usual ones.
+CREATE OR REPLACE FUNCTION aq.open_functions(prefix text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    closed regprocedure;
+BEGIN
+    FOR closed IN SELECT oid FROM pg_proc
+                  WHERE proname >= prefix AND proname < prefix || '~' AND pronamespace = 'aq'::regnamespace
+                    AND proacl IS NOT NULL AND prorettype <> 'trigger'::regtype
+                    AND NOT has_function_privilege('public', oid, 'EXECUTE') LOOP
+        EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', closed);
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION aq.run_template(template_name text, table_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -153,6 +167,7 @@ BEGIN
     INSERT INTO aq.queue_table (id, name, settings) VALUES (table_id, table_name, table_settings);
     PERFORM aq.run_template('tables', table_id);
     PERFORM aq.run_template('functions', table_id);
+    PERFORM aq.open_functions(format('t%s_', table_id));
     IF table_settings ->> 'sort_order' IN ('commit_time', 'priority_commit_time') THEN
         EXECUTE format('CREATE CONSTRAINT TRIGGER stamp AFTER INSERT ON aq.t%1$s_message
                         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION aq.t%1$s_stamp()',

@@ -11,7 +11,7 @@ DECLARE
     page aq.candidate[];
     after aq.candidate := ROW(NULL, NULL, -2147483648, 0, '', NULL)::aq.candidate;
     turns aq.candidate[];
-    members tid[];
+    members bigint[];
 BEGIN
     LOOP
         IF take = 'among' THEN
@@ -77,14 +77,17 @@ BEGIN
     END LOOP;
 
     IF take = 'first_group' AND coalesce(held, marked) IS NOT NULL THEN
+        -- By key, since the time manager may move a member to another ctid at any moment.
         members := aq.t0_due_members((coalesce(held, marked))[1], now);
         marked := nullif(ARRAY(
-            SELECT ctid FROM aq.t0_copy WHERE ctid = ANY (members) AND heed_marks AND xmax <> 0
-              AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole)), '{}');
+            SELECT c.tid FROM unnest(members) member, LATERAL (
+                SELECT ctid AS tid FROM aq.t0_copy WHERE queue_id = source AND seq = member AND consumer = who
+                  AND heed_marks AND xmax <> 0 AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) OFFSET 0) c), '{}');
         IF marked IS NULL AND held IS NOT NULL THEN
-            held := ARRAY(SELECT ctid FROM aq.t0_copy
-                          WHERE ctid = ANY (members[:least(most, cardinality(members))])
-                            AND aq.is_due(state, due_at, now, false) FOR UPDATE);
+            held := ARRAY(
+                SELECT c.tid FROM unnest(members[:least(most, cardinality(members))]) member, LATERAL (
+                    SELECT ctid AS tid FROM aq.t0_copy WHERE queue_id = source AND seq = member AND consumer = who
+                      AND (location = source AND aq.is_due(state, due_at, now, false)) IS TRUE FOR UPDATE) c);
         END IF;
     END IF;
 END $$;
@@ -131,12 +134,12 @@ BEGIN
                    WHERE NOT is_leased AND (out_of_turn OR arrival = place));
 END $$;
 
--- The members of a copy's group, in order, up to the first that is not due.
-CREATE OR REPLACE FUNCTION aq.t0_due_members(leader tid, now bigint) RETURNS tid[] LANGUAGE plpgsql AS $$
+-- The numbers of the members of a copy's group, in order, up to the first that is not due.
+CREATE OR REPLACE FUNCTION aq.t0_due_members(leader tid, now bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT m.tid FROM aq.t0_copy l, LATERAL (
-            SELECT ctid AS tid, bool_and(aq.is_due(state, due_at, now, false)) OVER (ORDER BY arrival) AS is_due
+        SELECT m.seq FROM aq.t0_copy l, LATERAL (
+            SELECT seq, bool_and(aq.is_due(state, due_at, now, false)) OVER (ORDER BY arrival) AS is_due
             FROM aq.t0_copy WHERE location = l.location AND reader = l.reader AND group_key = l.group_key AND holder IS NULL
             ORDER BY arrival) m
         WHERE l.ctid = leader AND m.is_due);

@@ -59,7 +59,9 @@ BEGIN
         ) candidate, LATERAL (
             SELECT CASE
                 WHEN view NOT IN ('takeable', 'due') THEN true
-                WHEN NOT in_transaction AND c.xmax <> 0 AND aq.xact_status(c.xmax, aq.next_xid()) = 'in progress' THEN false
+                -- A number that no transaction has had yet is that of a multixact, which may be long over.
+                WHEN NOT in_transaction AND c.xmax <> 0 AND age(c.xmax) > 0
+                     AND aq.xact_status(c.xmax, aq.next_xid()) = 'in progress' THEN false
                 WHEN c.group_key IS NULL THEN true
                 ELSE (SELECT NOT is_leased AND arrival = c.arrival FROM aq.t0_turn(source, who, c.group_key, NULL, NULL))
                 END AS is_free
