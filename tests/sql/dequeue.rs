@@ -88,9 +88,9 @@ on_postgres! {
         // Its time manager would end the delay too soon.
         aq.close().await;
         sql.run("SELECT aq.create_queue('q', group_by_transaction => true)").await;
-        sql.run("SELECT aq.enqueue('q', unnest('{a,b,c}'::text[]), delay => '1 ms')").await;
-        sql.run("BEGIN").await;
-        while sql.run("SELECT 1 FROM aq.dequeue('q', mode => 'locked')").await.is_empty() {}
+        sql.run("SELECT aq.enqueue('q', unnest('{a,b,c}'::text[]), delay => '1 hour')").await;
+        sql.run("UPDATE aq.t1_copy SET due_at = 0").await;
+        sql.gives("BEGIN; SELECT payload_text FROM aq.dequeue('q', mode => 'locked')", &["a"]).await;
         sweeper.run("BEGIN; SELECT aq.maintain()").await;
         tokio::join!(sql.gives("SELECT payload_text FROM aq.dequeue('q', count => 9)", &["a", "b", "c"]), async {
             sweeper.sees_waiting_for("transactionid").await;

@@ -71,6 +71,11 @@ pub(crate) fn failure(error: &str, delay: Option<Micros>) -> Outcome {
     Outcome::Fail { error: storable(error), delay }
 }
 
+/// A dead letter has no retry schedule, and must not spin in a consumer that keeps failing.
+fn failure_in(queue: &QueueState, error: &str, delay: Option<Micros>) -> Outcome {
+    failure(error, delay.or(queue.record.settings.is_exception.then_some(1_000_000)))
+}
+
 pub(super) fn storable(error: impl std::fmt::Display) -> String {
     error
         .to_string()
@@ -111,14 +116,7 @@ impl Lease {
 
     /// Starts to settle at once, and goes on if the future is dropped.
     pub(crate) fn settle(mut self, outcome: Outcome) -> impl Future<Output = Result<()>> + use<> {
-        let operation = match outcome {
-            Outcome::Consumed => "ack",
-            Outcome::Fail { .. } => "nack",
-            Outcome::Reject { .. } => "reject",
-            Outcome::Release => "release",
-            _ => "discard",
-        };
-        let span = self.span(operation, std::slice::from_ref(&self));
+        let span = self.span(&outcome, std::slice::from_ref(&self));
         let replied = self.submit(outcome);
         async move { spans::traced(&span, async { replied.await.map_err(|_| closed())? }).await }
     }
@@ -128,9 +126,8 @@ impl Lease {
         error: &str,
         delay: Option<Micros>,
     ) -> impl Future<Output = Result<()>> + use<> {
-        // A dead letter has no retry schedule, and must not spin in a consumer that keeps failing.
-        let pause = self.queue.record.settings.is_exception.then_some(1_000_000);
-        self.settle(failure(error, delay.or(pause)))
+        let outcome = failure_in(&self.queue, error, delay);
+        self.settle(outcome)
     }
 
     pub(crate) fn reject(self, error: &str) -> impl Future<Output = Result<()>> + use<> {
@@ -144,13 +141,13 @@ impl Lease {
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
         let settle = Settle { copies, proof: Proof::Lease, outcome: Outcome::Consumed };
         let settling = first.engine.store.settle(Some(connection), &first.queue.record, &settle);
-        spans::traced(&first.span("ack", leases), settling).await.map(drop)
+        spans::traced(&first.span(&settle.outcome, leases), settling).await.map(drop)
     }
 
-    fn span(&self, operation: &str, all: &[Self]) -> tracing::Span {
+    fn span(&self, outcome: &Outcome, all: &[Self]) -> tracing::Span {
         let subscriber = self.queue.subscriber(&self.key.consumer);
         let consumer = subscriber.map_or(&self.key.consumer, |subscriber| &subscriber.name);
-        spans::settle_span(operation, self.queue.name(), consumer, all.iter().map(|lease| lease.id))
+        spans::settle_span(outcome, self.queue.name(), consumer, all.iter().map(|lease| lease.id))
     }
 
     /// Lets go of a lease whose fate only the store knows.

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use tracing::field::{Empty, display};
 use tracing::{Instrument, Level, Span};
 
+use crate::store::Outcome;
 use crate::{Config, Enqueued, Message, MessageId, Received, Result};
 
 /// Tracing systems drop the links past about this many.
@@ -111,11 +112,18 @@ pub(crate) fn process_span<T>(config: &Config, received: &Received<T>) -> Span {
 }
 
 pub(crate) fn settle_span(
-    operation: &str,
+    outcome: &Outcome,
     queue: &str,
     consumer: &str,
     ids: impl ExactSizeIterator<Item = MessageId>,
 ) -> Span {
+    let operation = match outcome {
+        Outcome::Consumed => "ack",
+        Outcome::Fail { .. } => "nack",
+        Outcome::Reject { .. } => "reject",
+        Outcome::Release => "release",
+        _ => "discard",
+    };
     let consumer = Some(consumer).filter(|name| !name.is_empty());
     let span = messaging_span!("settle", operation, "client", queue, consumer);
     note_ids(&span, ids);

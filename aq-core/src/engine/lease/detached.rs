@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Lease, OnDrop, failure, random_id, storable};
+use super::{Lease, OnDrop, failure_in, random_id, storable};
 use crate::engine::{Engine, QueueState, closed};
 use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
 use crate::time::to_micros;
@@ -142,19 +142,17 @@ impl Engine {
     ) -> Result<Vec<bool>> {
         self.check_can_write()?;
         let queue = self.load_queue(None, queue).await?;
-        let (operation, outcome) = match verdict {
-            Verdict::Ack => ("ack", Outcome::Consumed),
-            Verdict::Release => ("release", Outcome::Release),
-            Verdict::Reject { reason } => ("reject", Outcome::Reject { error: storable(reason) }),
+        let outcome = match verdict {
+            Verdict::Ack => Outcome::Consumed,
+            Verdict::Release => Outcome::Release,
+            Verdict::Reject { reason } => Outcome::Reject { error: storable(reason) },
             Verdict::Nack { reason, retry_after } => {
                 let delay = retry_after.map(|delay| to_micros("retry delay", delay)).transpose()?;
-                // As in `Lease::fail`.
-                let pause = queue.record.settings.is_exception.then_some(1_000_000);
-                ("nack", failure(&reason, delay.or(pause)))
+                failure_in(&queue, &reason, delay)
             }
         };
         // A receipt does not hold its message's id.
-        let span = spans::settle_span(operation, queue.name(), "", std::iter::empty());
+        let span = spans::settle_span(&outcome, queue.name(), "", std::iter::empty());
         span.record("messaging.batch.message_count", i64::try_from(receipts.len()).ok());
         spans::traced(&span, self.settle_detached(&queue, receipts, outcome)).await
     }

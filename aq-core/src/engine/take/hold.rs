@@ -1,0 +1,149 @@
+//! Holding the chosen copies, reading them, and putting aside those that cannot be handed over.
+
+use std::sync::Arc;
+
+use super::{Held, Source, Taker};
+use crate::engine::transforms::transform_held;
+use crate::engine::{HeldMembers, Lease, Look, QueueState, Seen, failure, lend};
+use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
+use crate::transform::Transform;
+use crate::{Body, Error, ErrorKind, FromBody, Received, Result};
+
+impl Taker<'_, '_> {
+    /// Claims until something can be handed over or nothing is left.
+    pub(super) async fn hold_and_read<T: FromBody>(
+        &mut self,
+        queue: &Arc<QueueState>,
+        claim: &Claim,
+        transform: Option<&Arc<dyn Transform>>,
+    ) -> Result<Look<Held<T>>> {
+        loop {
+            let held = self.hold(queue, claim).await?;
+            let mut look = Look::nothing(held.retry_in);
+            if held.items.is_empty() {
+                return Ok(look);
+            }
+            let mut receipts = Vec::new();
+            let mut transformed = match transform_held(transform, &held.items).await {
+                Ok(transformed) => transformed.into_iter(),
+                Err(error) => {
+                    let keys = held.items.into_iter().map(|(seen, _)| seen.key).collect();
+                    self.spare_from_counting(queue, claim, keys).await;
+                    return Err(error);
+                }
+            };
+            for (seen, lease) in held.items {
+                let receipt = seen.receipt();
+                match self.read(seen, transformed.next().flatten()) {
+                    Ok(Some(received)) => {
+                        look.items.push((received, lease));
+                        receipts.push(receipt);
+                    }
+                    Ok(None) => self.put_aside(queue, receipt, lease, None).await?,
+                    Err(error) => self.put_aside(queue, receipt, lease, Some(error)).await?,
+                }
+            }
+            if self.hold == Hold::Remove && !receipts.is_empty() {
+                // Nothing is awaited after this, so no cancellation can hide a removal.
+                self.settle_locked(queue, receipts, Outcome::Consumed).await?;
+            }
+            if !look.items.is_empty() || self.unreadable.is_some() {
+                return Ok(look);
+            }
+        }
+    }
+
+    /// Turns a claim for removal into a mere lock, so that the rollback after a fault that is not
+    /// the messages' own counts no attempt.
+    async fn spare_from_counting(&mut self, queue: &QueueState, claim: &Claim, keys: Vec<CopyKey>) {
+        if self.tx.is_some() && self.hold == Hold::Remove {
+            let take = Take::Among { keys, early: true, out_of_turn: true };
+            let lock = Claim { hold: Hold::Lock, take, bodies: false, ..claim.clone() };
+            self.engine.store.claim(lend(&mut self.tx), &queue.record, &lock).await.ok();
+        }
+    }
+
+    async fn hold(
+        &mut self,
+        queue: &Arc<QueueState>,
+        claim: &Claim,
+    ) -> Result<Look<(Seen, Option<Lease>)>> {
+        if self.tx.is_some() {
+            let found = self.engine.store.claim(lend(&mut self.tx), &queue.record, claim).await?;
+            let items = found.copies.into_iter().map(|copy| (Seen::new(queue, copy), None));
+            return Ok(Look { items: items.collect(), retry_in: found.retry_in });
+        }
+        let held_members = self.selection.held_members.as_ref();
+        let holding = held_members.map(HeldMembers::seqs).unwrap_or_default();
+        let claim = Claim { holding, ..claim.clone() };
+        let leased = self.engine.lease(queue, claim, self.is_idle, self.selection.is_relay).await?;
+        let items = leased.items.into_iter().map(|(copy, mut lease)| {
+            if let Some(held) = held_members.filter(|_| copy.message.group_key.is_some()) {
+                lease.list_in(held);
+            }
+            (Seen::new(queue, copy), Some(lease))
+        });
+        Ok(Look { items: items.collect(), retry_in: leased.retry_in })
+    }
+
+    /// Gives `None` for a copy that its subscriber's rule does not want.
+    fn read<T: FromBody>(
+        &self,
+        seen: Seen,
+        transformed: Option<Result<crate::Message>>,
+    ) -> Result<Option<Received<T>>> {
+        match seen.damage.clone().map_or_else(|| seen.is_wanted(), Err) {
+            Ok(false) => return Ok(None),
+            // An exception queue is the last stop, so it gives whatever can be read.
+            Err(error) if seen.received.dead_letter().is_none() => return Err(error),
+            _ => {}
+        }
+        let mut received = seen.received;
+        if !self.selection.bodies {
+            received.message.body = Body::empty();
+        } else if let Some(transformed) = transformed {
+            received.message = transformed?;
+        }
+        received.decode().map(Some)
+    }
+
+    /// Counts an attempt for a copy that could not be read, or without an error discards it.
+    async fn put_aside(
+        &mut self,
+        queue: &Arc<QueueState>,
+        receipt: (CopyKey, i64),
+        lease: Option<Lease>,
+        error: Option<Error>,
+    ) -> Result<()> {
+        let reason = error.as_ref().map(Error::to_string);
+        if let Some(error) = error {
+            tracing::warn!(%error, queue = queue.name(), "a message could not be read");
+            self.unreadable = (self.source == Source::Call).then_some(error);
+        }
+        let settled = match (lease, reason) {
+            (Some(lease), Some(reason)) => lease.fail(&reason, None).await,
+            (Some(lease), None) => lease.settle(Outcome::Discard).await,
+            (None, Some(reason)) => {
+                self.settle_locked(queue, vec![receipt], failure(&reason, None)).await
+            }
+            (None, None) => self.settle_locked(queue, vec![receipt], Outcome::Discard).await,
+        };
+        settled
+            .or_else(|error| if error.kind() == ErrorKind::LeaseLost { Ok(()) } else { Err(error) })
+    }
+
+    async fn settle_locked(
+        &mut self,
+        queue: &Arc<QueueState>,
+        copies: Vec<(CopyKey, i64)>,
+        outcome: Outcome,
+    ) -> Result<()> {
+        let Some(connection) = lend(&mut self.tx) else { return Ok(()) };
+        let settle = Settle { copies, proof: Proof::Lock, outcome };
+        self.engine.store.settle(Some(&mut *connection), &queue.record, &settle).await?;
+        if settle.outcome != Outcome::Discard {
+            self.engine.note_removed(connection, queue, &settle.copies);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! The dequeue path: choose, hold, transform, decode; and wait while there is nothing.
+
+mod hold;
+mod look;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::{Backoff, Engine, HeldMembers, Lease, Matcher, closed, is_transient, would_deadlock};
+use crate::store::{Hold, Tx};
+use crate::time::Deadline;
+use crate::trace::spans;
+use crate::{AnyConnection, Error, FromBody, Received, Result, Wait};
+
+/// Where messages come from and how they are to look.
+#[derive(Debug)]
+pub(crate) struct Selection {
+    pub(crate) queue: String,
+    pub(crate) consumer: Option<String>,
+    pub(crate) matcher: Matcher,
+    pub(crate) transform: Option<String>,
+    pub(crate) bodies: bool,
+    /// Set for a consumer that may hold several members of a group.
+    pub(crate) held_members: Option<HeldMembers>,
+    /// Whether it is a server's, which passes batches on to a client that may be slow.
+    pub(crate) is_relay: bool,
+    /// Has the calls that are under way end empty rather than wait any more.
+    pub(crate) hurry: Notify,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Amount {
+    UpTo(u32),
+    WholeGroup,
+}
+
+/// Who is asking, which decides what counts as an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// One call, which hears of everything.
+    Call,
+    /// A long-lived consumer. It sits out a stop and passes over messages that it cannot read.
+    Consumer { must_subscribe: bool },
+}
+
+pub(crate) type Leased<T> = (Received<T>, Lease);
+
+/// A message with its lease, or with none when a transaction holds it.
+type Held<T> = (Received<T>, Option<Lease>);
+
+/// One call's way of taking messages.
+struct Taker<'a, 'c> {
+    engine: &'a Arc<Engine>,
+    tx: Tx<'c>,
+    /// What the transaction does, if there is one.
+    hold: Hold,
+    selection: &'a Selection,
+    amount: Amount,
+    source: Source,
+    /// Why a message that was taken could not be handed over.
+    unreadable: Option<Error>,
+    /// Whether it has slept and will sleep again, so that another's empty look will do.
+    is_idle: bool,
+}
+
+impl Engine {
+    pub(crate) async fn take_leased<T: FromBody>(
+        self: &Arc<Self>,
+        selection: &Selection,
+        amount: Amount,
+        source: Source,
+        deadline: Deadline,
+    ) -> Result<Vec<Leased<T>>> {
+        self.check_can_write()?;
+        let hold = Hold::Remove;
+        let taker = Taker {
+            engine: self,
+            tx: None,
+            hold,
+            selection,
+            amount,
+            source,
+            unreadable: None,
+            is_idle: false,
+        };
+        let held = taker.run(deadline).await?;
+        Ok(held.into_iter().filter_map(|(received, lease)| Some((received, lease?))).collect())
+    }
+
+    /// `hold` is [`Hold::Remove`] or [`Hold::Lock`].
+    pub(crate) async fn take_in_tx<T: FromBody>(
+        self: &Arc<Self>,
+        connection: &mut AnyConnection,
+        hold: Hold,
+        selection: &Selection,
+        amount: Amount,
+        wait: Wait,
+    ) -> Result<Vec<Received<T>>> {
+        if wait != Wait::No && self.store.has_single_writer() {
+            return Err(would_deadlock(
+                "nothing could arrive while this transaction waits; wait outside it, \
+                 take the message with a lease, and acknowledge it with in_tx",
+            ));
+        }
+        if selection.matcher.modes == crate::DeliveryModes::Buffered {
+            let text = "buffered messages cannot be asked for inside a transaction; take them with a lease";
+            return Err(Error::invalid(text).with_ora(25298));
+        }
+        let (tx, source) = (Some(connection), Source::Call);
+        let taker = Taker {
+            engine: self,
+            tx,
+            hold,
+            selection,
+            amount,
+            source,
+            unreadable: None,
+            is_idle: false,
+        };
+        let held = taker.run(wait.deadline()).await?;
+        Ok(held.into_iter().map(|(received, _)| received).collect())
+    }
+}
+
+impl Taker<'_, '_> {
+    /// A long-lived consumer is listed and traced by its handle, not for each of its fetches.
+    async fn run<T: FromBody>(mut self, deadline: Deadline) -> Result<Vec<Held<T>>> {
+        let (engine, Selection { queue, consumer, .. }) = (self.engine, self.selection);
+        let (_attendance, span) = match (self.source, consumer.as_deref()) {
+            (Source::Call, name) => {
+                (Some(engine.attend_call(queue, name)), spans::receive_span(queue, name))
+            }
+            _ => (None, tracing::Span::none()),
+        };
+        let held = spans::traced(&span, pin!(self.take(deadline))).await?;
+        spans::note_received(&engine.config, &span, held.iter().map(|(received, _)| received));
+        Ok(held)
+    }
+
+    async fn take<T: FromBody>(&mut self, deadline: Deadline) -> Result<Vec<Held<T>>> {
+        let engine = self.engine;
+        if self.amount == Amount::UpTo(0) {
+            return Err(
+                Error::invalid("a batch must have room for one message or more").with_ora(25327)
+            );
+        }
+        if self.selection.matcher.id.is_some() && self.amount != Amount::UpTo(1) {
+            return Err(Error::invalid("a message id selects one message, not a batch or a group"));
+        }
+        let (selection, mut backoff) = (self.selection, Backoff::default());
+        let mut hurried = pin!(selection.hurry.notified());
+        loop {
+            if engine.closing.is_cancelled() {
+                return Err(closed());
+            }
+            let (alarm, look) = match self.look_afresh().await {
+                Ok(seen) => seen,
+                Err(error)
+                    if is_transient(&error) && self.tx.is_none() && !deadline.has_passed() =>
+                {
+                    tracing::warn!(%error, queue = self.selection.queue, "a dequeue failed, and will try again");
+                    tokio::select! {
+                        biased;
+                        () = &mut hurried => return Ok(Vec::new()),
+                        slept = engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline) => slept?,
+                    }
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            if !look.items.is_empty() {
+                return Ok(look.items);
+            }
+            if let Some(error) = self.unreadable.take() {
+                return Err(error);
+            }
+            if deadline.has_passed() {
+                return Ok(Vec::new());
+            }
+            tokio::select! {
+                biased;
+                () = &mut hurried => return Ok(Vec::new()),
+                slept = engine.sleep(vec![alarm], look.retry_in, deadline) => slept?,
+            }
+            self.is_idle = !deadline.has_passed();
+        }
+    }
+}
