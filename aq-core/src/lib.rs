@@ -12,6 +12,9 @@ mod config;
 mod engine;
 mod error;
 pub mod expr;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod limits;
 mod memory;
 mod message;
