@@ -110,18 +110,27 @@ BEGIN
 END $$;
 
 -- The cursor is a snapshot, so that a failure is read once however late it commits. The first row
--- has only the next cursor.
+-- has only the next cursor. Transaction ids mean nothing once a dump is restored in another cluster,
+-- so the cursor also has the time, and a row whose id is yet to come is found by that alone.
 CREATE OR REPLACE FUNCTION aq.read_failures(caller aq.caller, of_queue bigint, since text)
 RETURNS TABLE (next_cursor text, message_id uuid, consumer text, attempts integer, error text,
                dead_reason text, at bigint)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    now bigint := aq.now();
+    seen pg_snapshot := split_part(since, '@', 1);
+    seen_at bigint := split_part(since, '@', 2);
 BEGIN
     PERFORM aq.require(caller, of_queue, 'dequeue');
-    next_cursor := pg_current_snapshot();
+    next_cursor := format('%s@%s', pg_current_snapshot(), now);
     RETURN NEXT;
     RETURN QUERY
-    SELECT NULL::text, f.message_id, f.consumer, f.attempts, f.error, f.dead_reason, f.at FROM aq.failure f
-    WHERE f.queue_id = of_queue AND f.xid >= pg_snapshot_xmin(since::pg_snapshot)
-      AND NOT pg_visible_in_snapshot(f.xid, since::pg_snapshot)
+    SELECT NULL::text, f.message_id, f.consumer, f.attempts, f.error, f.dead_reason, f.at FROM (
+        SELECT * FROM aq.failure late
+        WHERE late.queue_id = of_queue AND late.xid >= pg_snapshot_xmin(seen)
+          AND NOT pg_visible_in_snapshot(late.xid, seen) AND pg_visible_in_snapshot(late.xid, pg_current_snapshot())
+        UNION
+        SELECT * FROM aq.failure recent
+        WHERE recent.at > seen_at AND recent.at <= now AND (recent.queue_id = of_queue) IS TRUE) f -- by the index on time
     ORDER BY f.seq;
 END $$;

@@ -16,9 +16,10 @@ BEGIN
         WHERE (queue_id, consumer, version) = (source, pending.consumer, pending.version)
           AND horizon <= pg_snapshot_xmin(pg_current_snapshot());
         PERFORM aq.t0_withdraw(source, pending.consumer, pending.version);
+        -- A horizon that is yet to come was restored from another cluster.
         UPDATE aq.withdrawal SET horizon = pg_current_xact_id()
         WHERE (queue_id, consumer, version) = (source, pending.consumer, pending.version)
-          AND horizon IS NULL AND removed_at < now - 10000000;
+          AND (horizon < pg_snapshot_xmax(pg_current_snapshot())) IS NOT TRUE AND removed_at < now - 10000000;
     END LOOP;
 
     dead_clients := ARRAY(
