@@ -19,9 +19,12 @@ macro_rules! sql {
     };
 }
 
-/// Each entry takes the format one version further. A released one never changes, and any change
-/// to the functions below needs a new one.
+/// Each entry takes the format one version further. A released one never changes.
 const MIGRATIONS: &[&str] = &[sql!("migrations/0001_tables")];
+
+/// Rises with each release that changes the functions, views or templates below. Within one format,
+/// every client must work with every edition; a change that cannot needs a migration.
+const EDITION: i32 = 1;
 
 const FUNCTIONS: &str = sql!(
     "shared/basics",
@@ -92,20 +95,23 @@ fn script(from_format: usize) -> String {
         .ok();
     }
     script
-        + sql!("migrations/renew_storage")
-        + &format!("UPDATE aq.state SET format = {};\n\n", MIGRATIONS.len())
+        + sql!("migrations/renew_storage", "migrations/renew_queues")
+        + &format!("UPDATE aq.state SET format = {}, edition = {EDITION};\n\n", MIGRATIONS.len())
 }
 
 /// Behind a pooler only simple queries are used.
 pub(crate) async fn install(pool: &PgPool, has_pooler: bool) -> Result<()> {
     let mut tx = begin(pool).await?;
-    if format(&mut tx).await? < MIGRATIONS.len() {
+    if outdated_format(&mut tx).await?.is_some() {
         tx.execute(sql!("migrations/lock")).await.map_err(failed)?;
-        let format = format(&mut tx).await?;
-        if format < MIGRATIONS.len() {
+        if let Some(format) = outdated_format(&mut tx).await? {
             check_server(&mut tx).await?;
-            let installed = tx.execute(AssertSqlSafe(script(format))).await;
-            installed.map_err(|error| failed(error).context("cannot install AQ's schema"))?;
+            let (start, trouble) = match format {
+                0 => ("", "cannot install AQ's schema"),
+                _ => (sql!("migrations/begin_upgrade"), "cannot upgrade AQ's schema as its owner"),
+            };
+            let installed = tx.execute(AssertSqlSafe(start.to_owned() + &script(format))).await;
+            installed.map_err(|error| failed(error).context(trouble))?;
         }
     }
     check_driver(&mut tx, has_pooler).await?;
@@ -144,14 +150,26 @@ async fn stored_format(connection: &mut PgConnection) -> Result<Format> {
         true => value(connection, "SELECT aq.format()").await?,
         false => 0,
     };
-    Ok(Format { found: found.into(), known: MIGRATIONS.len().try_into().unwrap_or(i64::MAX) })
+    Ok(Format { found: found.into(), known: known_format() })
 }
 
-/// The number of migrations that have run.
-async fn format(connection: &mut PgConnection) -> Result<usize> {
-    let Format { found, known } = stored_format(connection).await?;
-    let count = usize::try_from(found).ok().filter(|_| found <= known);
-    count.ok_or_else(|| store::newer_format(found, known))
+/// The number of migrations that have run, if there is anything to install. A role that cannot
+/// replace the functions works with the edition that is there.
+async fn outdated_format(connection: &mut PgConnection) -> Result<Option<usize>> {
+    let format = check_format(stored_format(connection).await?.found)?;
+    let is_outdated = format < MIGRATIONS.len()
+        || value::<i32>(connection, "SELECT aq.edition()").await? < EDITION
+            && value(connection, sql!("migrations/may_renew")).await?;
+    Ok(is_outdated.then_some(format))
+}
+
+pub(crate) fn check_format(found: i64) -> Result<usize> {
+    let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
+    known.ok_or_else(|| store::newer_format(found, known_format()))
+}
+
+fn known_format() -> i64 {
+    MIGRATIONS.len().try_into().unwrap_or(i64::MAX)
 }
 
 async fn check_server(connection: &mut PgConnection) -> Result<()> {

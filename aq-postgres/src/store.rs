@@ -324,5 +324,6 @@ fn reading_catalog(names: Option<&[String]>) -> Result<Call> {
 }
 
 fn catalog(rows: &[PgRow]) -> Result<Catalog> {
-    serde_json::from_str(get(only(rows)?, 0)?).map_err(damaged)
+    let catalog: Catalog = serde_json::from_str(get(only(rows)?, 0)?).map_err(damaged)?;
+    install::check_format(catalog.format).map(|_| catalog)
 }

@@ -3,7 +3,7 @@ use aq_core::{Error, ErrorKind, Result};
 use sqlx::{SqliteConnection, query, query_scalar};
 
 use crate::error::{OrAq, damaged};
-use crate::to_json;
+use crate::{install, to_json};
 
 pub(crate) async fn read(
     connection: &mut SqliteConnection,
@@ -12,7 +12,8 @@ pub(crate) async fn read(
     let names = names.as_ref().map(to_json).transpose()?;
     let json: String =
         query_scalar(sql!("catalog/read")).bind(names).fetch_one(connection).await.or_aq()?;
-    serde_json::from_str(&json).map_err(damaged)
+    let catalog: Catalog = serde_json::from_str(&json).map_err(damaged)?;
+    install::check_format(catalog.format).map(|_| catalog)
 }
 
 pub(crate) async fn change(

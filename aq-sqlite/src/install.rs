@@ -2,31 +2,53 @@ use std::time::{Duration, Instant};
 
 use aq_core::store::{self, Format};
 use aq_core::{Error, ErrorKind, Result};
-use sqlx::{Executor, SqliteConnection, query, query_scalar};
+use sqlx::{AssertSqlSafe, Executor, SqliteConnection, query, query_scalar};
 
 use crate::connections::{Connections, Durability};
 use crate::error::OrAq;
 
 /// Each entry takes the format one version further. A released one never changes.
-const MIGRATIONS: &[&str] = &[concat!(
-    sql!("migrations/0001_tables"),
-    sql!("interface/views", "interface/runner_views"),
-    sql!("interface/enqueue")
-)];
+const MIGRATIONS: &[&str] = &[sql!("migrations/0001_tables")];
+
+/// The views, and the triggers on them, which an upgrade replaces.
+const INTERFACE: &str =
+    concat!(sql!("interface/views", "interface/runner_views"), sql!("interface/enqueue"));
+
+/// Rises with each release that changes the interface.
+const EDITION: i64 = 1;
 
 pub(crate) async fn install(connections: &Connections) -> Result<()> {
     let mut reader = connections.reader().await?;
-    let is_current = format(&mut reader).await? == MIGRATIONS.len();
+    let is_installed = is_current(&mut reader).await?;
     switch_to_wal(&mut reader, connections.busy_timeout).await?;
-    if is_current {
+    if is_installed {
         return Ok(());
     }
     let mut write = connections.write(None, Durability::Synced).await?;
-    for migration in MIGRATIONS.iter().skip(format(&mut write).await?) {
-        write.execute(*migration).await.or_aq()?;
+    if !is_current(&mut write).await? {
+        upgrade(&mut write).await?;
     }
-    query(sql!("migrations/set_format")).bind(known_format()).execute(&mut *write).await.or_aq()?;
     write.finish().await
+}
+
+async fn is_current(connection: &mut SqliteConnection) -> Result<bool> {
+    if format(connection).await? < MIGRATIONS.len() {
+        return Ok(false);
+    }
+    let edition = query_scalar::<_, i64>(sql!("migrations/edition")).fetch_one(connection);
+    Ok(edition.await.or_aq()? >= EDITION)
+}
+
+async fn upgrade(connection: &mut SqliteConnection) -> Result<()> {
+    for migration in MIGRATIONS.iter().skip(format(connection).await?) {
+        connection.execute(*migration).await.or_aq()?;
+    }
+    for view in INTERFACE.split("CREATE VIEW ").skip(1).filter_map(|rest| rest.split(' ').next()) {
+        connection.execute(AssertSqlSafe(format!("DROP VIEW IF EXISTS {view}"))).await.or_aq()?;
+    }
+    connection.execute(INTERFACE).await.or_aq()?;
+    let finish = query(sql!("migrations/set_format")).bind(known_format()).bind(EDITION);
+    finish.execute(connection).await.or_aq().map(drop)
 }
 
 fn known_format() -> i64 {
@@ -52,8 +74,11 @@ async fn stored_format(connection: &mut SqliteConnection) -> Result<i64> {
 }
 
 /// The number of migrations that have run.
-async fn format(connection: &mut SqliteConnection) -> Result<usize> {
-    let found = stored_format(connection).await?;
+pub(crate) async fn format(connection: &mut SqliteConnection) -> Result<usize> {
+    check_format(stored_format(connection).await?)
+}
+
+pub(crate) fn check_format(found: i64) -> Result<usize> {
     let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
     known.ok_or_else(|| store::newer_format(found, known_format()))
 }

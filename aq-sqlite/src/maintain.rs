@@ -7,7 +7,7 @@ use sqlx::{query, query_as, query_scalar};
 use crate::connections::Durability;
 use crate::error::OrAq;
 use crate::settle::{apply, key, keys_json};
-use crate::{SqliteStore, now, to_json};
+use crate::{SqliteStore, install, now, to_json};
 
 const BATCH: u32 = 1000;
 
@@ -37,6 +37,8 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
         Err(error) if error.kind() == ErrorKind::Busy => return Ok(None),
         write => write?,
     };
+    // A newer format may keep what this one would delete.
+    install::format(&mut write).await?;
     let lapsed = query_as(sql!("maintain/lapsed")).bind(to_json(&dead_clients)?).bind(BATCH);
     let lapsed: Vec<CopyKey> =
         lapsed.fetch_all(&mut *write).await.or_aq()?.into_iter().map(key).collect();

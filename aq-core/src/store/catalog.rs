@@ -10,6 +10,10 @@ use crate::{BodyKind, DeliveryModes, Grant, SortOrder};
 #[derive(Clone, Debug, Default, Deserialize)]
 #[non_exhaustive]
 pub struct Catalog {
+    /// The database's [format](super::Format), by which a store notices that a newer program has
+    /// upgraded it. The engine does not read it.
+    #[serde(default)]
+    pub format: i64,
     /// Differs after every change.
     pub revision: i64,
     /// Queue tables.

@@ -37,6 +37,8 @@ CREATE SEQUENCE aq.seq;
 CREATE TABLE aq.state (
     id       boolean PRIMARY KEY DEFAULT true CHECK (id),
     format   integer NOT NULL,
+    -- Of the functions and views.
+    edition  integer NOT NULL DEFAULT 0,
     revision bigint NOT NULL
 );
 INSERT INTO aq.state (format, revision) VALUES (0, 0);

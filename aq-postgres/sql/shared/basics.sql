@@ -4,6 +4,10 @@ CREATE OR REPLACE FUNCTION aq.format() RETURNS integer
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$ SELECT format FROM aq.state $$;
 
+CREATE OR REPLACE FUNCTION aq.edition() RETURNS integer
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT edition FROM aq.state $$;
+
 -- For a client to test its driver, with the kinds of argument that a removal has.
 CREATE OR REPLACE FUNCTION aq.mark_driver_check(marks text[], numbers bigint[]) RETURNS text LANGUAGE sql
 AS $$ SELECT set_config('aq.driver_check', marks[1], true) $$;

@@ -4,6 +4,7 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 BEGIN
     RETURN json_build_object(
+        'format', (SELECT format FROM aq.state),
         'revision', (SELECT revision FROM aq.state),
         'tables', ARRAY(
             SELECT to_json(t) FROM aq.queue_table t

@@ -6,6 +6,7 @@ WITH wanted AS (
     UNION ALL SELECT name FROM aq_definition WHERE ?1 IS NULL
 )
 SELECT json_object(
+    'format', format,
     'revision', revision,
     'tables', json((
         SELECT json_group_array(json_object('id', id, 'name', name, 'settings', json(settings)))

@@ -3,10 +3,12 @@
 CREATE TABLE aq_state (
     id       INTEGER PRIMARY KEY CHECK (id = 1),
     format   INTEGER NOT NULL,
+    -- Of the views and their triggers.
+    edition  INTEGER NOT NULL,
     revision INTEGER NOT NULL,
     last_seq INTEGER NOT NULL
 );
-INSERT INTO aq_state VALUES (1, 0, 0, 0);
+INSERT INTO aq_state VALUES (1, 0, 0, 0, 0);
 
 CREATE TABLE aq_queue_table (
     id       INTEGER PRIMARY KEY AUTOINCREMENT,

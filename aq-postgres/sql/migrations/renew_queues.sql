@@ -1,0 +1,3 @@
+-- Running clients then read the catalog again, and with it the format.
+UPDATE aq.state SET revision = nextval('aq.seq');
+UPDATE aq.queue SET version = (SELECT revision FROM aq.state);

@@ -1,0 +1,1 @@
+SELECT edition FROM aq_state
