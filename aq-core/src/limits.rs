@@ -27,6 +27,13 @@ pub struct Limits {
     pub transform_time: Duration,
     /// The size of what a transformation makes of one message: 256 MiB.
     pub transform_bytes: usize,
+    /// How deeply the elements of XML may nest: 1,000.
+    pub element_depth: usize,
+    /// The bytes that the entities of XML may expand to, if that is more than ten times the
+    /// document: 1 MiB.
+    pub entity_expansion: usize,
+    /// How deeply a stylesheet's template calls may nest: 3,000.
+    pub call_depth: usize,
 }
 
 impl Default for Limits {
@@ -40,14 +47,28 @@ impl Default for Limits {
             subscribers: 10_000,
             transform_time: Duration::from_secs(10),
             transform_bytes: 256 << 20,
+            element_depth: 1000,
+            entity_expansion: 1 << 20,
+            call_depth: 3000,
         }
     }
 }
 
 impl Limits {
     /// For definitions that are already stored: whoever wrote them may have had higher limits.
-    pub(crate) fn for_stored() -> Self {
-        Self { expression_bytes: usize::MAX, expression_depth: usize::MAX, ..Self::default() }
+    pub(crate) fn for_stored(&self) -> Self {
+        Self { expression_bytes: usize::MAX, expression_depth: usize::MAX, ..self.clone() }
+    }
+
+    /// The same bounds, for the XML parser, XPath and XSLT.
+    #[cfg(feature = "xml")]
+    pub fn for_xml(&self) -> aq_xml::Limits {
+        aq_xml::Limits::new()
+            .element_depth(self.element_depth)
+            .entity_expansion(10, self.entity_expansion)
+            .call_depth(self.call_depth)
+            .output_bytes(self.transform_bytes)
+            .time(self.transform_time)
     }
 }
 

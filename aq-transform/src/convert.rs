@@ -34,6 +34,9 @@ pub(crate) struct Spec {
     type_name: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     entries: BTreeMap<String, ValueType>,
+    /// Those of the client that has compiled it.
+    #[serde(skip)]
+    limits: Limits,
 }
 
 /// The type of an entry of a map or stream body. The variants are those of [`Value`].
@@ -58,7 +61,12 @@ pub enum ValueType {
 impl Convert {
     /// To any kind but an object, for which there is [`to_object`](Self::to_object).
     pub fn to(kind: BodyKind) -> Self {
-        Self(Spec { to: kind, type_name: None, entries: BTreeMap::new() })
+        Self(Spec {
+            to: kind,
+            type_name: None,
+            entries: BTreeMap::new(),
+            limits: Limits::default(),
+        })
     }
 
     /// To an object body with this name for its type.
@@ -97,7 +105,8 @@ impl ValueType {
 }
 
 impl Spec {
-    pub(crate) fn compile(self, _: &Limits) -> Result<Self> {
+    pub(crate) fn compile(mut self, limits: &Limits) -> Result<Self> {
+        self.limits = limits.clone();
         let is_index = |name: &String| name.parse::<usize>().is_ok_and(|n| n.to_string() == *name);
         Err(invalid(match self.to {
             BodyKind::Object if self.type_name.is_none() => "an object needs the name of its type",
@@ -123,8 +132,10 @@ impl Spec {
             }
             BodyKind::Bytes => Body::bytes(text_of(body)?.into_owned()),
             BodyKind::Text => Body::text(text_of(body)?),
-            BodyKind::Xml if body.kind() == BodyKind::Bytes => xml_of(body.as_bytes())?,
-            BodyKind::Xml => Body::xml(text_of(body)?)?,
+            BodyKind::Xml if body.kind() == BodyKind::Bytes => {
+                xml_of(body.as_bytes(), &self.limits)?
+            }
+            BodyKind::Xml => Body::xml_within(text_of(body)?, &self.limits)?,
             BodyKind::Json => Body::json_text(json_of(body)?)?,
             BodyKind::Object => {
                 let json = RawValue::from_string(json_of(body)?)
@@ -205,10 +216,10 @@ fn json_of(body: &Body) -> Result<String> {
     }
 }
 
-fn xml_of(bytes: &[u8]) -> Result<Body> {
+fn xml_of(bytes: &[u8], limits: &Limits) -> Result<Body> {
     let text = aq_xml::Parser::new().decode(bytes);
     let text = text.map_err(|error| from_xml(error, ErrorKind::TransformFailed))?;
-    Body::xml(crate::xslt::declared_as_utf8(text.into_owned()))
+    Body::xml_within(crate::xslt::declared_as_utf8(text.into_owned()), limits)
 }
 
 impl Local for Spec {

@@ -10,8 +10,6 @@ use crate::json::Json;
 use crate::stage::{Local, check_bytes, check_deadline};
 use crate::{failure, invalid};
 
-/// As deep as the XML parser reads.
-const MOST_LEVELS: usize = 1000;
 /// The name for the items of an array that is not the value of a field.
 const ITEM: &str = "item";
 
@@ -65,14 +63,14 @@ impl Spec {
         }
         aq_xml::Document::parse_str(&format!("<a{declarations}/>"))
             .map_err(|error| invalid(format!("the namespaces are wrong: {}", error.message())))?;
-        Ok(Compiled { root: self.root, declarations, most_bytes: limits.transform_bytes })
+        Ok(Compiled { root: self.root, declarations, limits: limits.clone() })
     }
 }
 
 pub(crate) struct Compiled {
     root: Option<String>,
     declarations: String,
-    most_bytes: usize,
+    limits: Limits,
 }
 
 impl Local for Compiled {
@@ -92,8 +90,8 @@ impl Local for Compiled {
             }
         }
         // The parser has the last word on names, prefixes and characters.
-        let body =
-            Body::xml(writer.xml).map_err(|error| error.context("the JSON has no XML form"))?;
+        let body = Body::xml_within(writer.xml, &self.limits)
+            .map_err(|error| error.context("the JSON has no XML form"))?;
         Ok(message.with_body(body))
     }
 
@@ -128,12 +126,15 @@ impl Writer<'_> {
 
     fn element(&mut self, name: &str, value: Json<'_>) -> Result<()> {
         check_name(name)?;
-        check_bytes(self.xml.len(), self.step.most_bytes)?;
+        check_bytes(self.xml.len(), self.step.limits.transform_bytes)?;
         if matches!(value, Json::Array(_) | Json::Object(_)) {
             check_deadline(self.deadline)?;
         }
-        if self.depth == MOST_LEVELS {
-            return Err(failure(format!("the body is nested over {MOST_LEVELS} deep")));
+        if self.depth == self.step.limits.element_depth {
+            let depth = self.depth;
+            return Err(failure(format!(
+                "the body is nested over {depth} deep (Limits::element_depth)"
+            )));
         }
         self.xml.extend(["<", name, if self.depth == 0 { &self.step.declarations } else { "" }]);
         if let Json::Object(fields) = &value {

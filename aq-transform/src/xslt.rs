@@ -136,7 +136,9 @@ impl Spec {
             Some(text) => Ok(["\u{feff}", files::without_mark(text)].concat().into_bytes()),
             None => Err(io::Error::other("it is not stored with the stylesheet")),
         };
-        let bounds = aq_xml::Limits::new().output_bytes(limits.transform_bytes);
+        // A short time for each message is no reason to fail the compilation.
+        let bounds =
+            limits.for_xml().time(limits.transform_time.max(Limits::default().transform_time));
         let builder = Stylesheet::builder().name(self.main).limits(bounds).resolver(resolver);
         let stylesheet = builder.compile_str(&main).map_err(refuse)?;
         stylesheet.check_supported().map_err(refuse)?;
@@ -158,7 +160,7 @@ impl Spec {
             None | Some(Method::Xml) => Some(BodyKind::Xml),
             Some(_) => Some(BodyKind::Text),
         };
-        Ok(Compiled { stylesheet, params, gives })
+        Ok(Compiled { stylesheet, params, gives, limits: limits.clone() })
     }
 }
 
@@ -166,11 +168,12 @@ pub(crate) struct Compiled {
     stylesheet: Stylesheet,
     params: Vec<(String, Expression)>,
     gives: Option<BodyKind>,
+    limits: Limits,
 }
 
 impl Local for Compiled {
     fn run(&self, message: Message, deadline: Instant) -> Result<Message> {
-        let document = parse(message.body(), deadline)?;
+        let document = parse(message.body(), &self.limits, deadline)?;
         let subject = Subject::new(&message).with_deadline(deadline);
         let mut transformation = self.stylesheet.transformation();
         for (name, expression) in &self.params {
@@ -187,7 +190,7 @@ impl Local for Compiled {
         let is_xml =
             self.gives.map_or(output.method() == Method::Xml, |kind| kind == BodyKind::Xml);
         let body = if is_xml {
-            Body::xml(declared_as_utf8(output.into_string())).map_err(|error| {
+            Body::xml_within(declared_as_utf8(output.into_string()), &self.limits).map_err(|error| {
                 failure(format!("the result is not one XML document, so it needs another method in xsl:output: {error}"))
             })?
         } else if output.method() == Method::Html {
@@ -220,8 +223,8 @@ fn parameter(json: &str) -> Result<Option<aq_xml::Value<'static>>> {
     })
 }
 
-pub(crate) fn parse(body: &Body, deadline: Instant) -> Result<Document> {
-    let limits = aq_xml::Limits::new().time(deadline.saturating_duration_since(Instant::now()));
+pub(crate) fn parse(body: &Body, limits: &Limits, deadline: Instant) -> Result<Document> {
+    let limits = limits.for_xml().time(deadline.saturating_duration_since(Instant::now()));
     Parser::new().limits(limits).parse_str(body.as_text()?).map_err(|error| {
         from_xml(error, ErrorKind::TransformFailed).context("the body cannot be read as XML")
     })

@@ -6,6 +6,7 @@ mod diagnostics;
 mod exit;
 mod help;
 mod input;
+mod limits;
 mod message_view;
 mod output;
 mod progress;
@@ -39,6 +40,10 @@ struct Cli {
     #[arg(long, global = true, help_heading = GLOBAL, env = "AQ_LEASE_TIME")]
     #[arg(value_name = "D", value_parser = values::duration)]
     lease_time: Option<Duration>,
+    /// Raise or lower a limit on input, such as body_bytes=100000000 or transform_time=1m
+    #[arg(long = "limit", global = true, help_heading = GLOBAL, env = "AQ_LIMITS")]
+    #[arg(value_name = "NAME=VALUE", value_delimiter = ',', value_parser = values::assignment)]
+    limits: Vec<(String, String)>,
     #[command(subcommand)]
     command: Command,
 }
@@ -68,12 +73,13 @@ fn start(cli: Cli) -> Outcome {
 
 async fn run(cli: Cli) -> Outcome {
     let out = Output::new(cli.json)?;
+    let limits = limits::with_changes(&cli.limits)?;
     let command = match cli.command {
-        Command::Offline(command) => return command.run(&out).await,
+        Command::Offline(command) => return command.run(&limits, &out).await,
         Command::Doctor(command) => return command.run(&cli.url, &out).await,
         Command::Connected(command) => command,
     };
-    let mut config = aq::Config::default();
+    let mut config = aq::Config::default().limits(limits);
     if let Some(lease_time) = cli.lease_time {
         config = config.lease_time(lease_time);
     }

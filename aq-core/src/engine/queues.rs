@@ -42,6 +42,8 @@ pub(crate) struct QueueState {
     pub(crate) schema: Option<Result<Arc<dyn Transform>>>,
     /// The transformations that calls have named. A change to any renews every queue.
     pub(super) named_transforms: Mutex<HashMap<String, Arc<dyn Transform>>>,
+    /// What its stored rules are read with.
+    pub(super) limits: Limits,
     /// Whether this process has done the queue's timed work before calling it empty.
     pub(super) tidied: AtomicBool,
     /// How many more buffered messages each sender may send before the backlog is counted again.
@@ -227,10 +229,11 @@ impl Engine {
             [] => Vec::new(),
             names => self.store.catalog(tx, Some(names)).await?.definitions,
         };
+        let limits = self.config.limits.for_stored();
         let mut subscribers = Vec::with_capacity(record.subscribers.len());
         for subscriber in &record.subscribers {
             let settings = &subscriber.settings;
-            let rule = settings.compile_rule(&Limits::for_stored());
+            let rule = settings.compile_rule(&limits);
             subscribers.push(Subscription {
                 key: name::fold(&subscriber.name),
                 name: subscriber.name.clone(),
@@ -253,6 +256,7 @@ impl Engine {
             subscribers,
             schema: schema.map(|schema| self.compile_stored(JSON_SCHEMA, schema)),
             named_transforms: Mutex::default(),
+            limits,
             record,
             tidied: AtomicBool::new(false),
             buffered_credit: Mutex::default(),

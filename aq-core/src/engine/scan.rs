@@ -24,7 +24,7 @@ pub(crate) struct Seen {
     pub(crate) damage: Option<Error>,
     /// Whether a claim would pass over it, unless it is out of turn or for its group's holder.
     pub(crate) is_blocked: bool,
-    unchecked: Option<String>,
+    unchecked: Option<Box<(String, Limits)>>,
 }
 
 impl Seen {
@@ -54,16 +54,16 @@ impl Seen {
             state: copy.state,
             damage,
             is_blocked: copy.is_blocked,
-            unchecked: copy.unchecked,
+            unchecked: copy.unchecked.map(|settings| Box::new((settings, queue.limits.clone()))),
         }
     }
 
     /// Judges a copy that SQL stored without being able to evaluate its subscriber's rule.
     pub(crate) fn is_wanted(&self) -> Result<bool> {
-        let Some(settings) = &self.unchecked else { return Ok(true) };
+        let Some((settings, limits)) = self.unchecked.as_deref() else { return Ok(true) };
         let settings: SubscriberSettings = serde_json::from_str(settings)
             .map_err(|error| Error::payload(format!("the stored rule is damaged: {error}")))?;
-        let rule = settings.compile_rule(&Limits::for_stored())?;
+        let rule = settings.compile_rule(limits)?;
         Ok(rule.is_none_or(|rule| rule.matches(&Subject::received(&self.received))))
     }
 

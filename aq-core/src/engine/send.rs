@@ -258,7 +258,9 @@ fn check_headers(queue: &QueueState, message: &Message, in_tx: bool) -> Result<(
 fn as_document(queue: &QueueState, message: &Message) -> Result<Option<Message>> {
     let read = match (message.body().kind(), queue.record.table.settings.payload) {
         (BodyKind::Text, Some(BodyKind::Json)) => Body::json_text(message.body().as_text()?),
-        (BodyKind::Text, Some(BodyKind::Xml)) => Body::xml(message.body().as_text()?),
+        (BodyKind::Text, Some(BodyKind::Xml)) => {
+            Body::xml_within(message.body().as_text()?, &queue.limits)
+        }
         _ => return Ok(None),
     };
     let body =

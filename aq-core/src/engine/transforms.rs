@@ -83,7 +83,7 @@ impl Engine {
     }
 
     pub(super) fn compile_stored(&self, kind: &str, source: &str) -> Result<Compiled> {
-        self.compile(kind, source, &self.context(self.limits_for_stored(), Purpose::Running))
+        self.compile(kind, source, &self.context(self.config.limits.for_stored(), Purpose::Running))
     }
 
     /// Checks a definition that is to be stored. Also gives the stored functions that it calls.
@@ -107,16 +107,11 @@ impl Engine {
         if to.table.settings.payload.is_none() {
             return Ok(());
         }
-        let context = self.context(self.limits_for_stored(), Purpose::Checking);
+        let context = self.context(self.config.limits.for_stored(), Purpose::Checking);
         match self.compile(&stored.kind, &stored.source, &context) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
             compiled => check_source(&stored.name, &*compiled?, to),
         }
-    }
-
-    fn limits_for_stored(&self) -> Limits {
-        let Limits { transform_time, transform_bytes, .. } = self.config.limits;
-        Limits { transform_time, transform_bytes, ..Limits::for_stored() }
     }
 
     fn context(&self, limits: Limits, purpose: Purpose) -> Context<'_> {

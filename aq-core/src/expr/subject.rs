@@ -64,9 +64,9 @@ impl<'a> Subject<'a> {
 
     /// An XML body, or a text body that holds XML, as a tree.
     #[cfg(feature = "xml")]
-    pub(super) fn xml(&self) -> Outcome<&aq_xml::Document> {
+    pub(super) fn xml(&self, limits: aq_xml::Limits) -> Outcome<&aq_xml::Document> {
         let text = || self.message.body().as_text().map_err(unreadable);
-        let parse = || super::xml::parse(text()?, self.deadline).map(Box::new);
+        let parse = || super::xml::parse(text()?, limits, self.deadline).map(Box::new);
         self.xml.get_or_init(parse).as_deref().map_err(Fault::clone)
     }
 

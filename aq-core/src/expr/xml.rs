@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Instant;
 
-use aq_xml::{Document, Node, NodeKind, Parser, Value, XPath};
+use aq_xml::{Document, Limits, Node, NodeKind, Parser, Value, XPath};
 
 use super::ast::Expr;
 use super::datum::{Datum, Fault, Outcome};
@@ -15,6 +15,8 @@ pub(super) struct Query {
     pub(super) operand: Expr,
     pub(super) xpath: XPath,
     pub(super) wanted: Wanted,
+    /// For the documents that it parses.
+    pub(super) limits: Limits,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +36,9 @@ impl Query {
         let subject = evaluator.subject;
         let is_body = matches!(&self.operand, Expr::Payload(steps) if steps.is_empty());
         let datum = match subject.message.body().kind() {
-            BodyKind::Xml | BodyKind::Text if is_body => self.ask(subject.xml()?, subject.deadline),
+            BodyKind::Xml | BodyKind::Text if is_body => {
+                self.ask(subject.xml(self.limits)?, subject.deadline)
+            }
             BodyKind::Bytes if is_body => Err(Fault::new("a bytes body is not XML")),
             _ => {
                 let operand = evaluator.value(&self.operand)?;
@@ -43,7 +47,7 @@ impl Query {
                 }
                 let text = operand.as_str().ok_or_else(|| operand.is_not("XML"))?;
                 evaluator.budget.spend(text.len())?;
-                self.ask(&parse(text, subject.deadline)?, subject.deadline)
+                self.ask(&parse(text, self.limits, subject.deadline)?, subject.deadline)
             }
         }?;
         evaluator.budget.spend(datum.owned_bytes()).map(|()| datum)
@@ -91,8 +95,11 @@ fn fragment(nodes: &[Node<'_>]) -> Outcome<String> {
     Ok(text)
 }
 
-pub(super) fn parse(text: &str, deadline: Option<Instant>) -> Outcome<Document> {
-    let mut limits = aq_xml::Limits::new();
+pub(super) fn parse(
+    text: &str,
+    mut limits: Limits,
+    deadline: Option<Instant>,
+) -> Outcome<Document> {
     if let Some(deadline) = deadline {
         limits = limits.time(deadline.saturating_duration_since(Instant::now()));
     }

@@ -7,7 +7,7 @@ use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::value::{Typed, Value};
-use crate::{Error, Result};
+use crate::{Error, Limits, Result};
 
 /// The kind of a message body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -75,12 +75,24 @@ impl Body {
     }
 
     /// An XML document, kept exactly as written. With the feature `xml`, which is on by default,
-    /// it must be well-formed.
+    /// it must be well-formed and within the default [`Limits`].
     pub fn xml(text: impl Into<String>) -> Result<Self> {
+        Self::xml_within(text, &Limits::default())
+    }
+
+    /// As [`xml`](Self::xml), with other limits on nesting and entities.
+    #[cfg_attr(not(feature = "xml"), allow(unused_variables, reason = "nothing is parsed"))]
+    pub fn xml_within(text: impl Into<String>, limits: &Limits) -> Result<Self> {
         let text = text.into();
         #[cfg(feature = "xml")]
-        aq_xml::Document::parse_str(&text)
-            .map_err(|error| Error::payload(format!("the body is not well-formed XML: {error}")))?;
+        if let Err(error) = aq_xml::Parser::new().limits(limits.for_xml()).parse_str(&text) {
+            return Err(match error.kind() {
+                aq_xml::ErrorKind::Limit => {
+                    Error::new(crate::ErrorKind::LimitExceeded, format!("in the body, {error}"))
+                }
+                _ => Error::payload(format!("the body is not well-formed XML: {error}")),
+            });
+        }
         Ok(Self::from_parts(BodyKind::Xml, text.into(), None))
     }
 

@@ -98,18 +98,19 @@ impl Spec {
                 "`{place:.200}` is an attribute, which is never an array"
             )));
         }
-        Ok(Compiled { spec: self, most_bytes: limits.transform_bytes })
+        Ok(Compiled { spec: self, most_bytes: limits.transform_bytes, limits: limits.clone() })
     }
 }
 
 pub(crate) struct Compiled {
     spec: Spec,
     most_bytes: usize,
+    limits: Limits,
 }
 
 impl Local for Compiled {
     fn run(&self, message: Message, deadline: Instant) -> Result<Message> {
-        let document = xslt::parse(message.body(), deadline)?;
+        let document = xslt::parse(message.body(), &self.limits, deadline)?;
         let json = writer::write(self, &document, deadline)?;
         Ok(message.with_body(Body::json_text(json)?))
     }

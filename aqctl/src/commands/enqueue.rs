@@ -102,7 +102,7 @@ impl Enqueue {
             }
             None => payload.and_then(BodyType::of),
         };
-        let (bodies, origin) = self.source.read(usual, app.aq.limits().body_bytes).await?;
+        let (bodies, origin) = self.source.read(usual, app.aq.limits()).await?;
         if bodies.is_empty() {
             return Ok(());
         }

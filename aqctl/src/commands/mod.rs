@@ -245,9 +245,9 @@ pub(crate) enum Offline {
 }
 
 impl Offline {
-    pub(crate) async fn run(self, out: &Output) -> Outcome {
+    pub(crate) async fn run(self, limits: &aq::Limits, out: &Output) -> Outcome {
         match self {
-            Self::Xslt(command) => command.run(out).await,
+            Self::Xslt(command) => command.run(limits, out).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "aqctl", &mut script);

@@ -31,7 +31,7 @@ impl Command {
         let Self::Test { rule, source, labels, selector } = self;
         let parse = if selector { Rule::parse_selector } else { Rule::parse };
         let rule = parse(&rule, app.aq.limits())?;
-        let (bodies, origin) = source.read(None, app.aq.limits().body_bytes).await?;
+        let (bodies, origin) = source.read(None, app.aq.limits()).await?;
         let template = labels.apply(Message::empty());
         let (mut lines, mut outcome) = (String::new(), Err(Exit::NoMessage));
         for (index, body) in bodies.into_iter().enumerate() {

@@ -141,7 +141,8 @@ impl Test {
         let limit = app.aq.limits().body_bytes;
         let definition = self.steps.read(self.pipeline.as_deref(), limit).await?;
         let needs_database = step_types(&definition).iter().any(|step| step == "stored_function");
-        let aq = if needs_database { aq::connect(&app.url).await? } else { app.aq.clone() };
+        let config = aq::Config::default().limits(app.aq.limits().clone());
+        let aq = if needs_database { config.connect(&app.url).await? } else { app.aq.clone() };
         let outcome = match aq.compile_transform(definition) {
             Ok(transformer) => print_results(app, &transformer, self.source, self.labels).await,
             Err(error) => Err(error.into()),
@@ -158,7 +159,7 @@ async fn print_results(
     labels: Labels,
 ) -> Outcome {
     let usual = BodyType::for_transform(&transformer.sources().await?, None);
-    let (bodies, origin) = source.read(usual, app.aq.limits().body_bytes).await?;
+    let (bodies, origin) = source.read(usual, app.aq.limits()).await?;
     let template = labels.apply(Message::empty());
     let messages = bodies.into_iter().map(|body| template.clone().with_body(body)).collect();
     let results = transformer.apply_all(messages).await.map_err(|error| origin.blame(&error))?;

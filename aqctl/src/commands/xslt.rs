@@ -1,7 +1,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use aq::xml::{LocalFiles, Parser, Stylesheet};
+use aq::xml::{Limits, LocalFiles, Parser, Stylesheet};
 use clap::Args;
 
 use crate::exit::{Exit, Outcome};
@@ -20,22 +20,23 @@ pub(crate) struct Xslt {
 }
 
 impl Xslt {
-    pub(crate) async fn run(self, out: &Output) -> Outcome {
+    pub(crate) async fn run(self, limits: &aq::Limits, out: &Output) -> Outcome {
         if out.is_json {
             return Err(Exit::Usage(
                 "error: xslt prints what the stylesheet makes, so --json does not apply\n".into(),
             ));
         }
-        Ok(out.write(self.transform()?).await?)
+        Ok(out.write(self.transform(limits.for_xml())?).await?)
     }
 
-    fn transform(self) -> Outcome<Vec<u8>> {
+    fn transform(self, limits: Limits) -> Outcome<Vec<u8>> {
         let stylesheet = Stylesheet::builder()
             .name(self.stylesheet.to_string_lossy())
+            .limits(limits)
             .resolver(LocalFiles::new());
         let stylesheet = stylesheet.compile(read(&self.stylesheet)?).map_err(Exit::failed)?;
         let parser = Parser::new().name(self.input.to_string_lossy()).resolver(LocalFiles::new());
-        let input = parser.parse(read(&self.input)?).map_err(Exit::failed)?;
+        let input = parser.limits(limits).parse(read(&self.input)?).map_err(Exit::failed)?;
         let mut transformation = stylesheet
             .transformation()
             .on_message(|text| diagnostics::write(&(printable(text.as_bytes()) + "\n")));

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use aq::{Body, BodyKind};
+use aq::{Body, BodyKind, Limits};
 use clap::{Args, ValueEnum};
 
 use crate::exit::{Exit, Outcome};
@@ -71,15 +71,16 @@ impl BodySource {
     pub(crate) async fn read(
         mut self,
         usual: Option<BodyType>,
-        limit: usize,
+        limits: &Limits,
     ) -> Outcome<(Vec<Body>, Origin)> {
         let body_type = self.body_type.or(usual);
         let (bodies, lines) = match self.lines.take() {
             Some(path) => {
-                let (numbers, bodies) = read_lines(&path, body_type).await?.into_iter().unzip();
+                let (numbers, bodies) =
+                    read_lines(&path, body_type, limits).await?.into_iter().unzip();
                 (bodies, Some((path, numbers)))
             }
-            None => (vec![self.read_one(body_type, limit).await?], None),
+            None => (vec![self.read_one(body_type, limits).await?], None),
         };
         let origin = Origin { lines };
         if body_type.is_none() {
@@ -88,31 +89,35 @@ impl BodySource {
         Ok((bodies, origin))
     }
 
-    async fn read_one(self, body_type: Option<BodyType>, limit: usize) -> Outcome<Body> {
+    async fn read_one(self, body_type: Option<BodyType>, limits: &Limits) -> Outcome<Body> {
         let is_unnamed = self.body.is_none() && self.file.is_none();
         let path = match self.body {
             Some(body) if body != STANDARD_INPUT => {
-                return to_body(body.into_encoded_bytes(), body_type);
+                return to_body(body.into_encoded_bytes(), body_type, limits);
             }
             None if is_unnamed && io::stdin().is_terminal() => return Ok(Body::empty()),
             _ => self.file.unwrap_or(STANDARD_INPUT.into()),
         };
-        let data = read_file(&path, "the size of a body", limit).await?;
+        let data = read_file(&path, "the size of a body", limits.body_bytes).await?;
         match body_type {
             _ if is_unnamed && data.is_empty() => Ok(Body::empty()),
             Some(BodyType::Bytes) => Ok(Body::bytes(data)),
-            Some(BodyType::Xml) if str::from_utf8(&data).is_err() => recode_xml(&data),
+            Some(BodyType::Xml) if str::from_utf8(&data).is_err() => recode_xml(&data, limits),
             None if str::from_utf8(&data).is_err() => {
-                recode_xml(&data).or_else(|_| to_body(to_utf8(data)?, None))
+                recode_xml(&data, limits).or_else(|_| to_body(to_utf8(data)?, None, limits))
             }
-            _ => to_utf8(data).and_then(|data| to_body(data, body_type)),
+            _ => to_utf8(data).and_then(|data| to_body(data, body_type, limits)),
         }
         .map_err(|exit| exit.context(name_of(&path)))
     }
 }
 
 /// Each line that is not blank as a body, with its number.
-async fn read_lines(path: &Path, body_type: Option<BodyType>) -> Outcome<Vec<(usize, Body)>> {
+async fn read_lines(
+    path: &Path,
+    body_type: Option<BodyType>,
+    limits: &Limits,
+) -> Outcome<Vec<(usize, Body)>> {
     let is_text = body_type != Some(BodyType::Bytes);
     let mut data = read_file(path, "the size of a file of lines", MOST_BYTES_OF_LINES).await?;
     if is_text {
@@ -129,7 +134,7 @@ async fn read_lines(path: &Path, body_type: Option<BodyType>) -> Outcome<Vec<(us
             }
         }
         if !line.trim_ascii().is_empty() {
-            let body = to_body(line.to_vec(), body_type);
+            let body = to_body(line.to_vec(), body_type, limits);
             bodies.push((number, body.map_err(|exit| exit.context(line_of(path, number)))?));
         }
     }
@@ -187,17 +192,19 @@ fn to_utf8(data: Vec<u8>) -> Outcome<Vec<u8>> {
 
 /// An XML file names its own encoding. Its content is written anew, so that no declaration is left
 /// which the UTF-8 of a body would belie.
-fn recode_xml(data: &[u8]) -> Outcome<Body> {
-    let document = aq::xml::Document::parse(data)
+fn recode_xml(data: &[u8], limits: &Limits) -> Outcome<Body> {
+    let document = aq::xml::Parser::new()
+        .limits(limits.for_xml())
+        .parse(data)
         .map_err(|error| Exit::failed(format!("the body is not well-formed XML: {error}")))?;
-    Ok(Body::xml(document.root().to_xml())?)
+    Ok(Body::xml_within(document.root().to_xml(), limits)?)
 }
 
 fn without_mark(data: &[u8]) -> &[u8] {
     data.strip_prefix(BYTE_ORDER_MARK.encode_utf8(&mut [0; 3]).as_bytes()).unwrap_or(data)
 }
 
-fn to_body(data: Vec<u8>, body_type: Option<BodyType>) -> Outcome<Body> {
+fn to_body(data: Vec<u8>, body_type: Option<BodyType>, limits: &Limits) -> Outcome<Body> {
     let text = |data| {
         String::from_utf8(data).map_err(|error| {
             not_text(&format!("byte {} is not UTF-8", error.utf8_error().valid_up_to() + 1))
@@ -207,8 +214,8 @@ fn to_body(data: Vec<u8>, body_type: Option<BodyType>) -> Outcome<Body> {
         Some(BodyType::Bytes) => Body::bytes(data),
         Some(BodyType::Text) => Body::text(text(data)?),
         Some(BodyType::Json) => Body::json_text(text(data)?)?,
-        Some(BodyType::Xml) => Body::xml(from_the_declaration(&text(data)?))?,
-        None => sniff(text(data)?),
+        Some(BodyType::Xml) => Body::xml_within(from_the_declaration(&text(data)?), limits)?,
+        None => sniff(text(data)?, limits),
     })
 }
 
@@ -217,9 +224,9 @@ fn from_the_declaration(xml: &str) -> &str {
     Some(xml.trim_ascii_start()).filter(|rest| rest.starts_with("<?xml")).unwrap_or(xml)
 }
 
-fn sniff(text: String) -> Body {
+fn sniff(text: String, limits: &Limits) -> Body {
     let parsed = if text.trim_start().starts_with('<') {
-        Body::xml(from_the_declaration(&text))
+        Body::xml_within(from_the_declaration(&text), limits)
     } else {
         Body::json_text(&*text)
     };

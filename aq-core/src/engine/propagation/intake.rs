@@ -18,7 +18,7 @@ use crate::engine::runner::Turn;
 use crate::engine::send::check_accepts_messages;
 use crate::engine::{Engine, SendOptions};
 use crate::expr::{Rule, Subject};
-use crate::{Error, Limits, Message, Result, name};
+use crate::{Error, Message, Result, name};
 
 /// The property that says why a message is in the queue of rejects.
 const REASON: &str = "AQ_RejectReason";
@@ -92,7 +92,8 @@ impl Intake {
     }
 
     async fn take_in(&self, inlet: &mut dyn Inlet, turn: &Turn, failures: &mut u32) -> Result<()> {
-        let rule = self.source.rule.as_deref().map(|rule| Rule::parse(rule, &Limits::for_stored()));
+        let limits = self.engine.config.limits.for_stored();
+        let rule = self.source.rule.as_deref().map(|rule| Rule::parse(rule, &limits));
         let rule = rule.transpose()?;
         // When the status is next stored, if it has changed.
         let soon = || Some(Instant::now() + self.engine.config.tick());

@@ -78,6 +78,8 @@ struct Parser<'s> {
     /// The brackets, calls, `CASE`s and prefix operators that are open, and their limit.
     nesting: usize,
     max_nesting: usize,
+    #[cfg(feature = "xml")]
+    xml_limits: aq_xml::Limits,
     /// How many calls of `expression` are under way.
     depth: usize,
     /// The depth of the lowest leaf of the innermost of those calls.
@@ -103,6 +105,8 @@ impl<'s> Parser<'s> {
             leading_path: Vec::new(),
             nesting: 0,
             max_nesting: limits.expression_depth,
+            #[cfg(feature = "xml")]
+            xml_limits: limits.for_xml(),
             depth: 0,
             height: 0,
         };

@@ -38,7 +38,7 @@ impl Parser<'_> {
             name if name.is("extractValue") => Wanted::Text,
             _ => self.getter()?,
         };
-        Ok(Expr::Xml(Box::new(Query { operand, xpath, wanted })))
+        Ok(Expr::Xml(Box::new(Query { operand, xpath, wanted, limits: self.xml_limits })))
     }
 
     fn getter(&mut self) -> Parsed<Wanted> {

@@ -95,13 +95,13 @@ with_headers! {
 }
 
 impl NewMessage {
-    pub(super) fn to_message(&self) -> Answer<Message> {
-        let mut message = self.around(self.to_body()?)?;
+    pub(super) fn to_message(&self, limits: &aq_core::Limits) -> Answer<Message> {
+        let mut message = self.around(self.to_body(limits)?)?;
         *message.properties_mut() = typed(&self.properties)?;
         Ok(self.recipients.iter().fold(message, Message::with_recipient))
     }
 
-    fn to_body(&self) -> Answer<Body> {
+    fn to_body(&self, limits: &aq_core::Limits) -> Answer<Body> {
         let usual = if self.body.is_some() { BodyKind::Json } else { BodyKind::Empty };
         let kind = self.r#type.map_or(usual, |kind| kind.0);
         let raw = self.body.as_deref().unwrap_or(RawValue::NULL);
@@ -114,7 +114,7 @@ impl NewMessage {
             }
             (BodyKind::Json, _) => Body::json_text(raw.get())?,
             (BodyKind::Text, _) => Body::text(text()?),
-            (BodyKind::Xml, _) => Body::xml(text()?)?,
+            (BodyKind::Xml, _) => Body::xml_within(text()?, limits)?,
             (BodyKind::Bytes, _) => {
                 Body::bytes(BASE64.decode(text()?).map_err(|_| needs("Base64"))?)
             }

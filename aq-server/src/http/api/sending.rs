@@ -151,14 +151,16 @@ impl Raw {
         let text = str::from_utf8(&call.body).map_err(|error| {
             Problem::of(ErrorKind::InvalidPayload, format!("the body is not UTF-8: {error}"))
         });
+        let limits = call.shared.aq.limits();
         Ok(match (kind, text) {
             (Some(BodyKind::Bytes), _) | (None, Err(_)) => Body::bytes(call.body.clone()),
             (Some(BodyKind::Json), text) => Body::json_text(text?)?,
-            (Some(BodyKind::Xml), text) => Body::xml(text?)?,
+            (Some(BodyKind::Xml), text) => Body::xml_within(text?, limits)?,
             (Some(_), text) => Body::text(text?),
             (None, Ok(text)) => {
                 let is_markup = text.trim_start().starts_with('<');
-                let parsed = if is_markup { Body::xml(text) } else { Body::json_text(text) };
+                let parsed =
+                    if is_markup { Body::xml_within(text, limits) } else { Body::json_text(text) };
                 parsed.unwrap_or_else(|_| Body::text(text))
             }
         })
@@ -181,7 +183,9 @@ async fn enqueue_batch(
 ) -> Answer<Json<Vec<Enqueued>>> {
     let count = within("the number of messages", batch.messages.len(), 1..=LONGEST_BATCH)?;
     let read = |(index, new): (usize, NewMessage)| {
-        let message = new.to_message().and_then(|message| envelope.apply(message, Some(index + 1)));
+        let message = new
+            .to_message(call.shared.aq.limits())
+            .and_then(|message| envelope.apply(message, Some(index + 1)));
         message.map_err(|problem| match count {
             1 => problem.blaming(index),
             _ => problem.context(format!("message {} of {count}", index + 1)).blaming(index),

@@ -35,7 +35,7 @@ async fn sample(
     stored: Option<Reference>,
 ) -> Answer<Message> {
     let Reference { queue, id: Id(id) } = match (message, stored) {
-        (Some(message), None) => return message.to_message(),
+        (Some(message), None) => return message.to_message(call.shared.aq.limits()),
         (None, Some(stored)) => stored,
         _ => return Err(Problem::invalid("give either message or stored")),
     };
