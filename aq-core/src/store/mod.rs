@@ -5,7 +5,8 @@
 //! *copy* for each consumer. The crate `aq-testkit` checks a store against the contract.
 //!
 //! The records here can gain fields: start from `Default` to make one. A store answers a variant
-//! that it does not know with [`unsupported`].
+//! that it does not know with [`unsupported`]. A call that a later release adds to [`Store`] has a
+//! default.
 
 mod catalog;
 mod checkpoint;
@@ -19,7 +20,8 @@ mod signals;
 use std::any::Any;
 use std::time::Duration;
 
-use async_trait::async_trait;
+/// The attribute that an implementation of [`Store`] needs.
+pub use async_trait::async_trait;
 use tokio::sync::mpsc::Sender;
 
 pub use catalog::{
@@ -75,18 +77,27 @@ pub trait Store: Send + Sync + 'static {
     where
         Self: Sized;
 
+    /// The store that this one wraps. Calls that have a default then pass to it, as will those that
+    /// later releases add, so a wrapper writes only the required ones and those that it changes.
+    fn wrapped(&self) -> Option<&dyn Store> {
+        None
+    }
+
     /// Creates or migrates the schema. Any number of processes may do so at once.
     async fn install(&self) -> Result<()>;
 
     /// The schema's version, if it has versions. It works before [`install`](Store::install), and
     /// creates nothing.
     async fn format(&self) -> Result<Option<Format>> {
-        Ok(None)
+        match self.wrapped() {
+            Some(inner) => inner.format().await,
+            None => Ok(None),
+        }
     }
 
     /// Whether one open write transaction keeps all other writers out.
     fn has_single_writer(&self) -> bool {
-        false
+        self.wrapped().is_some_and(Store::has_single_writer)
     }
 
     /// Opens a transaction on a connection of the type [`Store::Connection`].
@@ -146,8 +157,11 @@ pub trait Store: Send + Sync + 'static {
     }
 
     /// The copies of [`View::Dead`] in groups: the largest first, and then the latest.
-    async fn dead_groups(&self, _queue: &QueueRecord, _most: u32) -> Result<Vec<DeadGroupRecord>> {
-        Err(unsupported(&"groups of dead letters"))
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        match self.wrapped() {
+            Some(inner) => inner.dead_groups(queue, most).await,
+            None => Err(unsupported(&"groups of dead letters")),
+        }
     }
 
     /// How many buffered messages from this sender are unread.
@@ -164,24 +178,36 @@ pub trait Store: Send + Sync + 'static {
     async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()>;
 
     /// A [`heartbeat`](Store::heartbeat) that also replaces the client's roster, in the same row.
-    async fn heartbeat_with(&self, client: i64, ttl: Duration, _roster: &Roster) -> Result<()> {
-        self.heartbeat(client, Some(ttl)).await
+    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+        match self.wrapped() {
+            Some(inner) => inner.heartbeat_with(client, ttl, roster).await,
+            None => self.heartbeat(client, Some(ttl)).await,
+        }
     }
 
     /// Keeps a live client alive for at least `ttl` from now. Gives false, and changes nothing, if
     /// its heartbeat has lapsed. Detached leases need it.
-    async fn prolong(&self, _client: i64, _ttl: Duration) -> Result<bool> {
-        Err(unsupported(&"detached leases"))
+    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+        match self.wrapped() {
+            Some(inner) => inner.prolong(client, ttl).await,
+            None => Err(unsupported(&"detached leases")),
+        }
     }
 
     /// The live clients. With a queue, it tells what each holds there, and may leave out the rest.
-    async fn clients(&self, _queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
-        Ok(Vec::new())
+    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        match self.wrapped() {
+            Some(inner) => inner.clients(queue).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Those of the clients whose heartbeat has lapsed, or that are gone. Reservations need it.
-    async fn dead_clients(&self, _clients: &[i64]) -> Result<Vec<i64>> {
-        Err(unsupported(&"reservations"))
+    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+        match self.wrapped() {
+            Some(inner) => inner.dead_clients(clients).await,
+            None => Err(unsupported(&"reservations")),
+        }
     }
 
     /// The copies in the queue that the client has leased, with their tokens.
@@ -193,18 +219,24 @@ pub trait Store: Send + Sync + 'static {
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>>;
 
     /// Sends all that is kept with the queue as of one moment, its messages in the order of arrival.
-    async fn dump(&self, _queue: &QueueRecord, _to: Sender<Kept>) -> Result<()> {
-        Err(unsupported(&"exports"))
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        match self.wrapped() {
+            Some(inner) => inner.dump(queue, to).await,
+            None => Err(unsupported(&"exports")),
+        }
     }
 
     /// Stores what some store has dumped, as it is and in order, even if the queue is stopped.
     async fn restore(
         &self,
-        _tx: &mut AnyConnection,
-        _queue: &QueueRecord,
-        _contents: &[Kept],
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        contents: &[Kept],
     ) -> Result<()> {
-        Err(unsupported(&"imports"))
+        match self.wrapped() {
+            Some(inner) => inner.restore(tx, queue, contents).await,
+            None => Err(unsupported(&"imports")),
+        }
     }
 
     /// Reports changes, by any process, that may give a waiting consumer something to take. It
@@ -217,16 +249,22 @@ pub trait Store: Send + Sync + 'static {
     async fn call_function(
         &self,
         name: &str,
-        _bodies: Vec<Body>,
-        _time: Duration,
+        bodies: Vec<Body>,
+        time: Duration,
     ) -> Result<Vec<Result<Body>>> {
-        Err(no_functions(name))
+        match self.wrapped() {
+            Some(inner) => inner.call_function(name, bodies, time).await,
+            None => Err(no_functions(name)),
+        }
     }
 
     /// Checks that the current role may register a stored function for notifications, and gives its
     /// full name.
     async fn check_procedure(&self, name: &str) -> Result<String> {
-        Err(no_functions(name))
+        match self.wrapped() {
+            Some(inner) => inner.check_procedure(name).await,
+            None => Err(no_functions(name)),
+        }
     }
 
     /// Calls such a function with a JSON argument, for at most `time` and only with the rights of its
@@ -234,22 +272,31 @@ pub trait Store: Send + Sync + 'static {
     /// gave the registration's definition. The function's own failure is [`ErrorKind::HandlerFailed`].
     async fn call_procedure(
         &self,
-        _name: &str,
-        _registrant: &str,
-        _argument: &str,
-        _time: Duration,
+        name: &str,
+        registrant: &str,
+        argument: &str,
+        time: Duration,
     ) -> Result<Box<dyn StoreTransaction>> {
-        Err(unsupported(&"stored functions"))
+        match self.wrapped() {
+            Some(inner) => inner.call_procedure(name, registrant, argument, time).await,
+            None => Err(unsupported(&"stored functions")),
+        }
     }
 
     /// The database's time. Only runners and monitoring need this and what follows.
     async fn now(&self) -> Result<Micros> {
-        Err(unsupported(&"schedules"))
+        match self.wrapped() {
+            Some(inner) => inner.now().await,
+            None => Err(unsupported(&"schedules")),
+        }
     }
 
     /// Reads a checkpoint of the queue as it is committed.
-    async fn checkpoint(&self, _queue: &QueueRecord, _name: &str) -> Result<Checkpoint> {
-        Err(unsupported(&"checkpoints"))
+    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
+        match self.wrapped() {
+            Some(inner) => inner.checkpoint(queue, name).await,
+            None => Err(unsupported(&"checkpoints")),
+        }
     }
 
     /// Writes a checkpoint and gives the time, or `None` if it is not at the version expected. It
@@ -257,32 +304,47 @@ pub trait Store: Send + Sync + 'static {
     /// together with every earlier commit.
     async fn put_checkpoint(
         &self,
-        _tx: Tx<'_>,
-        _queue: &QueueRecord,
-        _put: &PutCheckpoint,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        put: &PutCheckpoint,
     ) -> Result<Option<Micros>> {
-        Err(unsupported(&"checkpoints"))
+        match self.wrapped() {
+            Some(inner) => inner.put_checkpoint(tx, queue, put).await,
+            None => Err(unsupported(&"checkpoints")),
+        }
     }
 
     /// The times of the snapshots, oldest first.
     async fn snapshots(&self) -> Result<Vec<Micros>> {
-        Ok(Vec::new())
+        match self.wrapped() {
+            Some(inner) => inner.snapshots().await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// The lines of the snapshots with these times, for one queue or for all.
-    async fn samples(&self, _times: &[Micros], _queue: Option<QueueId>) -> Result<Vec<Sample>> {
-        Ok(Vec::new())
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        match self.wrapped() {
+            Some(inner) => inner.samples(times, queue).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Stores a snapshot and deletes the outdated ones, or gives false if the latest is no longer
     /// the one that it names as previous.
-    async fn put_snapshot(&self, _put: &PutSnapshot) -> Result<bool> {
-        Err(unsupported(&"snapshots"))
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        match self.wrapped() {
+            Some(inner) => inner.put_snapshot(put).await,
+            None => Err(unsupported(&"snapshots")),
+        }
     }
 
     /// What is wrong with the database itself. `patience` is how old a transaction may be.
-    async fn diagnose(&self, _patience: Duration) -> Result<Vec<Finding>> {
-        Ok(Vec::new())
+    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
+        match self.wrapped() {
+            Some(inner) => inner.diagnose(patience).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Closes the connections that the store opened itself.
