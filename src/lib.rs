@@ -80,6 +80,8 @@ mod manual {
     #[cfg(feature = "amqp")]
     #[doc = include_str!("../docs/brokers.md")]
     struct Brokers;
+    #[doc = include_str!("../docs/expressions.md")]
+    struct Expressions;
     #[cfg(feature = "http")]
     #[doc = include_str!("../docs/http.md")]
     struct Http;
@@ -98,4 +100,7 @@ mod manual {
     #[cfg(feature = "users")]
     #[doc = include_str!("../docs/users.md")]
     struct Users;
+    #[cfg(feature = "xml")]
+    #[doc = include_str!("../docs/xml.md")]
+    struct Xml;
 }

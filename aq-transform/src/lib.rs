@@ -65,7 +65,3 @@ fn from_xml(error: aq_xml::Error, otherwise: ErrorKind) -> Error {
     let kind = if is_limit { ErrorKind::LimitExceeded } else { otherwise };
     Error::new(kind, error.to_string()).with_source(error)
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/expressions.md")]
-struct ExpressionsPage;

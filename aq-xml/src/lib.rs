@@ -21,8 +21,3 @@ pub use resolver::{LocalFiles, Resolver};
 pub use tree::{Document, Node, NodeKind};
 pub use xpath::{FunctionResult, Value, XPath, XPathBuilder};
 pub use xslt::{Stylesheet, StylesheetBuilder, Transformation};
-
-/// Runs the code in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/xml.md")]
-struct Manual;
