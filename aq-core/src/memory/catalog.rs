@@ -12,6 +12,7 @@ impl Db {
             QueueRecord { table, ..queue.clone() }
         };
         Catalog {
+            format: 0,
             revision: self.revision,
             tables: self.tables.values().filter(|table| wanted(&table.name)).cloned().collect(),
             queues: self
