@@ -63,5 +63,7 @@ fn invalid(cause: impl Into<String>) -> Error {
 fn from_xml(error: aq_xml::Error, otherwise: ErrorKind) -> Error {
     let is_limit = error.kind() == aq_xml::ErrorKind::Limit;
     let kind = if is_limit { ErrorKind::LimitExceeded } else { otherwise };
-    Error::new(kind, error.to_string()).with_source(error)
+    // The setting has another name for a transformation.
+    let text = error.to_string().replace("(Limits::output_bytes)", "(Limits::transform_bytes)");
+    Error::new(kind, text).with_source(error)
 }
