@@ -112,6 +112,20 @@ fn a_bad_url_or_an_unreachable_database_is_named_and_its_password_is_not() {
 }
 
 #[test]
+fn a_limit_can_be_raised_or_lowered() {
+    let db = Db::sqlite();
+    db.ok("queue create q --payload xml");
+    db.write("deep", "<a>".repeat(1001) + &"</a>".repeat(1001));
+    db.fails("enqueue q --file deep", 1, "element_depth");
+    db.ok("enqueue q --file deep --limit element_depth=1001,transform_time=1m");
+    let lowered = db.command("enqueue q <a/>").env("AQ_LIMITS", "body_bytes=3").output().unwrap();
+    assert_ends(&lowered, 1, "body_bytes");
+    db.fails("queue list --limit size=1", 2, "the limits are body_bytes, ");
+    db.fails("queue list --limit properties=many", 2, "whole number");
+    assert_eq!(db.counts("q"), [1, 0, 0, 0, 0]);
+}
+
+#[test]
 fn an_error_shows_control_characters_instead_of_obeying_them() {
     Db::sqlite().fails("rule test TRUE --file '\x1b[2J'", 1, r"cannot read \u001b[2J");
 }
