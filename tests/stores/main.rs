@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod fixtures;
+mod keeping;
+mod limits;
 mod own_server;
 mod plain_transactions;
 mod postgres;

@@ -1,0 +1,54 @@
+//! What a release has stored keeps opening: the samples in `tests/released`, backups and upgrades.
+
+mod backups;
+mod checks;
+mod contents;
+mod databases;
+mod samples;
+mod upgrades;
+mod uses;
+
+use std::time::Duration;
+
+use aq::{Aq, Received, Result};
+use futures::TryStreamExt;
+
+use crate::PATIENCE;
+
+/// A time that no test will see the end of.
+const AGES: Duration = Duration::from_secs(900 * 365 * 86_400);
+
+/// Where a sample was written.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Sqlite,
+    Postgres,
+    Export,
+}
+
+async fn until(mut is_so: impl AsyncFnMut() -> Result<bool>) {
+    let waiting = async {
+        while !is_so().await.unwrap() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, waiting).await.expect("it happens in time");
+}
+
+fn text(message: &Received) -> String {
+    String::from_utf8_lossy(message.body().as_bytes()).into_owned()
+}
+
+async fn all(browser: aq::Browser) -> Result<Vec<Received>> {
+    browser.try_collect().await
+}
+
+/// Consumes all that is ready, and gives the bodies.
+async fn drain(aq: &Aq, queue: &str, consumer: Option<&str>) -> Result<Vec<String>> {
+    let mut bodies = Vec::new();
+    while let Some(message) = aq.queue(queue).dequeue().consumer(consumer).await? {
+        bodies.push(text(&message));
+        message.ack().await?;
+    }
+    Ok(bodies)
+}

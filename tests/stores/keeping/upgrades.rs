@@ -1,0 +1,107 @@
+//! Programs of different releases on one database.
+
+use aq::{ErrorKind, Grant, Privilege, Result};
+use aq_testkit::Fixture;
+
+use super::databases::{is_sqlite, schema, sql};
+use super::drain;
+use crate::fixtures::{Postgres, Sqlite};
+
+/// Runs SQL that names AQ's tables as on PostgreSQL.
+async fn on_tables(url: &str, text: &str) {
+    sql(url, &text.replace("aq.", if is_sqlite(url) { "aq_" } else { "aq." })).await;
+}
+
+async fn sorted_schema(url: &str) -> Vec<String> {
+    let mut schema = schema(url).await;
+    schema.sort();
+    schema
+}
+
+/// `other_edition` changes the functions or views, as another release would have them.
+async fn editions_and_formats(url: &str, other_edition: &str) -> Result<()> {
+    let running = aq::connect(url).await?;
+    running.admin().create_queue("q").await?;
+    running.queue("q").enqueue("before").await?;
+    let current = sorted_schema(url).await;
+    let start_a_program = async || aq::connect(url).await.unwrap().close().await;
+
+    sql(url, other_edition).await;
+    on_tables(url, "UPDATE aq.state SET edition = 999").await;
+    start_a_program().await;
+    assert!(sorted_schema(url).await != current, "a newer edition is left alone");
+
+    on_tables(url, "UPDATE aq.state SET edition = 0").await;
+    start_a_program().await;
+    assert!(sorted_schema(url).await == current, "an older edition is replaced");
+    running.queue("q").enqueue_all(["after", "held"]).await?;
+    let held = running.queue("q").dequeue().batch(3).await?;
+    assert_eq!(held.len(), 3);
+
+    // What an upgrade to a later format leaves.
+    on_tables(
+        url,
+        "UPDATE aq.state SET format = 999; UPDATE aq.queue SET version = version + 1000",
+    )
+    .await;
+    let refused = running.queue("q").enqueue("late").await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::IncompatibleFormat);
+    held.ack().await?;
+    let work = async |_: aq::Received| Ok::<_, aq::Error>(());
+    let stopped = running.queue("q").consumer(None).process_without_tx(work).await.unwrap_err();
+    assert_eq!(stopped.kind(), ErrorKind::IncompatibleFormat);
+    running.close().await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_sqlite_an_edition_is_shared_and_a_newer_format_stops_running_clients() -> Result<()> {
+    let database = Sqlite::create().await;
+    editions_and_formats(&database.url(), "DROP VIEW aq_stats; CREATE VIEW aq_stats AS SELECT 1")
+        .await
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn on_postgres_an_edition_is_shared_and_a_newer_format_stops_running_clients() -> Result<()> {
+    let database = Postgres::create().await;
+    let other_edition = "ALTER FUNCTION aq.t1_next_due COST 7; ALTER FUNCTION aq.wake COST 7;
+                         UPDATE aq.template SET sql = sql || ' '";
+    editions_and_formats(database.url.as_str(), other_edition).await?;
+    database.destroy().await;
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_upgrade_is_the_owner_s_whoever_runs_it_and_other_roles_do_without() -> Result<()> {
+    let database = Postgres::create().await;
+    let (url, name) = (database.url.as_str(), &database.name);
+    let [owner, app] = ["owner", "app"].map(|role| format!("{name}_{role}"));
+    let url_of = |role: &str| {
+        let mut url = database.url.clone();
+        url.set_username(role).and(url.set_password(Some("p"))).unwrap();
+        url.to_string()
+    };
+    let roles =
+        format!("CREATE ROLE {owner} LOGIN PASSWORD 'p'; CREATE ROLE {app} LOGIN PASSWORD 'p'");
+    sql(url, &format!("{roles}; GRANT CREATE ON DATABASE {name} TO {owner}")).await;
+    let aq = aq::connect(&url_of(&owner)).await?;
+    aq.admin().create_queue("q").await?;
+    aq.admin().grant(Grant::on_queue(Privilege::Enqueue, "q", &app)).await?;
+    sql(url, "UPDATE aq.state SET edition = 0; DROP FUNCTION aq.put_snapshot").await;
+
+    let restricted = aq::connect(&url_of(&app)).await?;
+    restricted.queue("q").enqueue("x").await?;
+    restricted.close().await;
+    let owners =
+        "SELECT pg_get_userbyid(proowner)::text FROM pg_proc WHERE proname = 'put_snapshot'";
+    assert_eq!(sql(url, owners).await, [""; 0]);
+    aq::connect(url).await?.close().await;
+    assert_eq!(sql(url, owners).await, [owner.as_str()]);
+    assert_eq!(drain(&aq, "q", None).await?, ["x"]);
+    aq.close().await;
+    database.destroy().await;
+    Postgres::run_on_server(format!("DROP ROLE {owner}, {app}")).await;
+    Ok(())
+}
