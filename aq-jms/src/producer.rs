@@ -106,7 +106,8 @@ impl Producer {
     }
 }
 
-/// A message keeps its own priority, delay and expiration unless the producer sets them.
+/// A message keeps its own priority, delay and expiration unless the producer sets them. As with
+/// any send, it gets a new `JMSMessageID`.
 #[async_trait]
 impl MessageProducer for Producer {
     async fn send(&self, message: aq_core::Message) -> aq_core::Result<MessageId> {

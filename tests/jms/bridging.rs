@@ -84,6 +84,30 @@ async fn code_written_against_the_traits_runs_natively_and_in_every_mode(db: &Db
     Ok(())
 }
 
+/// Under one id, a source downstream would keep only the first.
+async fn messages_made_of_a_relayed_one_get_ids_of_their_own(db: &Db) -> Verdict {
+    for mode in [AutoAcknowledge, Transacted] {
+        let context = db.context(mode).await?;
+        let commit = async || if mode == Transacted { context.commit().await } else { Ok(()) };
+        let producer = Session::create_producer(&context, jobs()).await?;
+        let mut consumer = context.create_consumer(jobs()).await?;
+        let foreign = aq::Message::text("a").with_annotation("jms.message_id", "ID:java:1");
+        db.aq.queue("jobs").enqueue(foreign).relayed().await?;
+        let got = next(&mut consumer).await?;
+        assert_eq!(got.message_id(), "ID:java:1");
+
+        let ids = producer.send_all(vec![got.native().clone().into_message(); 2]).await?;
+        commit().await?;
+        for id in ids {
+            let own = format!("ID:{:032X}", u128::from_be_bytes(*id.as_bytes()));
+            assert_eq!(next(&mut consumer).await?.message_id(), own);
+        }
+        commit().await?;
+        context.close().await?;
+    }
+    Ok(())
+}
+
 async fn a_transformation_that_cannot_run_here_costs_no_attempt(db: &Db) -> Verdict {
     let (admin, context) = (db.aq.admin(), db.context(AutoAcknowledge).await?);
     admin.create_transform("t", aq::Mapping::new().set("n", "0")).await?;
@@ -100,6 +124,7 @@ on_every_store!(
     a_native_message_reads_as_its_kind_and_survives_forwarding,
     native_times_and_json_read_as_jms_and_objects_read_natively,
     code_written_against_the_traits_runs_natively_and_in_every_mode,
+    messages_made_of_a_relayed_one_get_ids_of_their_own,
     a_transformation_that_cannot_run_here_costs_no_attempt,
 );
 

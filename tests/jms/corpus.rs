@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use aq::MessageProducer;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -61,7 +60,7 @@ impl Case {
         Ok(self.headers.message_type.iter().fold(message, Message::with_message_type))
     }
 
-    async fn send(&self, mut producer: Producer) -> Result<()> {
+    async fn send(&self, mut producer: Producer, db: &Db) -> Result<()> {
         let Headers { delivery_mode, priority, timestamp, message_id, .. } = &self.headers;
         producer = priority.iter().copied().fold(producer, Producer::with_priority);
         if delivery_mode.as_deref() == Some("NON_PERSISTENT") {
@@ -70,11 +69,16 @@ impl Case {
         if timestamp.is_none() && message_id.is_none() {
             return producer.send(self.message()?).await.map(drop);
         }
-        // A JMS send chooses these two itself, so they are given as a bridge would give them.
+        // A JMS send chooses these two itself, so they are given as a remote client gives them.
         let mut native = self.message()?.into_native()?;
+        native = priority.iter().fold(native, |m, p| m.with_priority(4 - i32::from(*p)));
+        native = delivery_mode
+            .iter()
+            .fold(native, |m, mode| m.with_annotation("jms.delivery_mode", &**mode));
         native = timestamp.iter().fold(native, |m, at| m.with_annotation("jms.timestamp", *at));
         native = message_id.iter().fold(native, |m, id| m.with_annotation("jms.message_id", &**id));
-        Ok(MessageProducer::send(&producer, native).await.map(drop)?)
+        let send = db.aq.queue(producer.destination().name()).enqueue(native);
+        Ok(send.relayed().allow_no_recipients().await.map(drop)?)
     }
 
     /// `match`, `no-match` or `invalid`.
@@ -85,7 +89,7 @@ impl Case {
             Err(error) if error.kind() == InvalidSelector => return Ok("invalid"),
             consumer => consumer?,
         };
-        self.send(producer.clone()).await?;
+        self.send(producer.clone(), db).await?;
         let is_match = consumer.receive_no_wait().await?.is_some();
         consumer.close().await?;
         if !is_match && matches!(destination, Destination::Queue(_)) {

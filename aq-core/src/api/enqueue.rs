@@ -42,6 +42,7 @@ pub struct Enqueue<'a, R, C: ?Sized> {
     options: SendOptions,
     tx: Tx<'a>,
     immediate: bool,
+    is_relayed: bool,
     types: Types<R, C>,
 }
 
@@ -54,7 +55,8 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
         messages: Result<Vec<Message>>,
     ) -> Self {
         let options = SendOptions::default();
-        Self { engine, queue, messages, options, tx: None, immediate: false, types: PhantomData }
+        let (immediate, is_relayed, types) = (false, false, PhantomData);
+        Self { engine, queue, messages, options, tx: None, immediate, is_relayed, types }
     }
 
     /// Makes the send part of an open transaction. A refusal leaves that transaction usable.
@@ -62,8 +64,9 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
     where
         C: StoreConnection,
     {
-        let Self { engine, queue, messages, options, immediate, types, .. } = self;
-        Enqueue { engine, queue, messages, options, tx: Some(tx.erase()), immediate, types }
+        let Self { engine, queue, messages, options, immediate, is_relayed, types, .. } = self;
+        let tx = Some(tx.erase());
+        Enqueue { engine, queue, messages, options, tx, immediate, is_relayed, types }
     }
 
     /// Commits the send by itself even after [`in_tx`](Self::in_tx), so that it outlives a
@@ -85,18 +88,24 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
         self
     }
 
-    /// For the JMS layer: a message keeps the id that its sender gave it, and a JSON or XML queue
-    /// takes text that parses.
+    /// For the JMS layer: a JSON or XML queue takes text that parses.
     #[doc(hidden)]
     pub fn for_jms(mut self) -> Self {
         self.options.is_from_jms = true;
         self
     }
 
+    /// For a server that stores a client's message once: it keeps the id that the client gave it.
+    #[doc(hidden)]
+    pub fn relayed(mut self) -> Self {
+        self.is_relayed = true;
+        self
+    }
+
     /// What an application makes of a received message is a new one. Under the old id, a receiver
     /// would take it for a repeat.
     fn drop_senders_ids(&mut self) {
-        for message in self.messages.iter_mut().flatten().filter(|_| !self.options.is_from_jms) {
+        for message in self.messages.iter_mut().flatten().filter(|_| !self.is_relayed) {
             message.headers.annotations.retain(|name, _| !SENDERS_ID.contains(&name.as_str()));
         }
     }

@@ -46,6 +46,6 @@ impl<C: ?Sized> Queue<Body, C> {
         &self,
         messages: impl IntoIterator<Item = Prepared>,
     ) -> Enqueue<'static, Vec<Enqueued>, C> {
-        self.enqueue_all(messages.into_iter().map(Prepared::into_message))
+        self.enqueue_all(messages.into_iter().map(Prepared::into_message)).relayed()
     }
 }

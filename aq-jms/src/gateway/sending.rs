@@ -37,14 +37,15 @@ impl Peer {
     /// Stores the messages in order, all or none.
     pub async fn send(&self, Route(route): &Route, messages: Vec<Message>) -> Result<()> {
         let marked = messages.into_iter().map(|message| self.link.mark(route, message, false));
-        let sent = route.admit(route.queue.enqueue_all(marked)).await;
+        let sent = route.admit(route.queue.enqueue_all(marked).relayed()).await;
         sent.map(drop).map_err(|error| self.link.refusal(route, error))
     }
 
     /// Checks a message that is sent in a transaction.
     pub async fn prepare(&self, Route(route): &Route, message: Message) -> Result<Uncommitted> {
         let enqueue = route.admit(route.queue.enqueue(self.link.mark(route, message, true)));
-        let message = enqueue.prepare().await.map_err(|error| self.link.refusal(route, error))?;
+        let message =
+            enqueue.relayed().prepare().await.map_err(|error| self.link.refusal(route, error))?;
         Ok(Uncommitted(work::Uncommitted { route: route.clone(), message }))
     }
 
