@@ -31,7 +31,7 @@ async fn main() -> aq::Result<()> {
         None => {
             let listener = Listener::bind(&aq, "127.0.0.1:0").await?;
             let url = format!("amqp://{}", listener.local_addr());
-            tokio::spawn(listener.run_until(std::future::pending()));
+            tokio::spawn(listener.run_until(std::future::pending::<()>()));
             url
         }
     };

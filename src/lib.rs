@@ -23,8 +23,6 @@ mod opentelemetry;
 #[cfg(feature = "amqp")]
 pub use aq_amqp as amqp;
 pub use aq_core::*;
-#[cfg(feature = "jms")]
-pub use aq_jms as jms;
 #[cfg(feature = "postgres")]
 pub use aq_postgres::{self as postgres, PostgresStore};
 #[cfg(feature = "server")]
@@ -35,12 +33,32 @@ pub use aq_sqlite::SqliteStore;
 pub use aq_transform::Mapping;
 #[cfg(feature = "xml")]
 pub use aq_xml as xml;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[doc(no_inline)]
+pub use sqlx;
+
+// A private item keeps a glob from re-exporting its namesake, which is only for AQ's own crates.
+#[expect(hidden_glob_reexports)]
+mod internal {}
+
+/// The Jakarta Messaging (JMS) API in Rust shapes, on the same queues. Start from
+/// [`ConnectionFactory`](jms::ConnectionFactory).
+#[cfg(feature = "jms")]
+pub mod jms {
+    pub use aq_jms::*;
+
+    #[expect(hidden_glob_reexports)]
+    mod gateway {}
+}
 
 /// Transformations: pipelines and their steps, and the means to run them apart from a queue.
 #[cfg(feature = "transform")]
 pub mod transform {
     pub use aq_core::transform::*;
-    pub use aq_transform::*;
+    pub use aq_transform::{
+        Convert, Function, Headers, JsonSchema, JsonToXml, Mapping, Pipeline, Step, ValueType,
+        XmlToJson, Xslt,
+    };
 }
 
 /// Opens the database that `url` names, and installs AQ's schema there if need be.
@@ -51,7 +69,7 @@ pub async fn connect(url: &str) -> Result<Aq> {
     Config::default().connect(url).await
 }
 
-inventory::submit!(aq_core::Defaults(with_enabled_features));
+inventory::submit!(aq_core::internal::Defaults(with_enabled_features));
 
 fn with_enabled_features(config: Config) -> Config {
     #[cfg(feature = "sqlite")]
@@ -66,6 +84,18 @@ fn with_enabled_features(config: Config) -> Config {
     let config = config.trace_bridge(opentelemetry::OpenTelemetry);
     config
 }
+
+/// What is only for AQ's own crates cannot be named here.
+///
+/// ```compile_fail,E0603
+/// use aq::internal;
+/// ```
+///
+/// ```compile_fail
+/// use aq::jms::gateway;
+/// ```
+#[cfg(doctest)]
+struct Hidden;
 
 /// Compiles and runs the Rust in the manual.
 #[cfg(doctest)]

@@ -7,6 +7,8 @@ mod protocol;
 
 pub use adapter::{Broker, BrokerConnector, BrokerConsumer, BrokerProducer, OpenConsumer};
 pub use listener::Listener;
+#[doc(no_inline)]
+pub use rustls;
 
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -1,6 +1,4 @@
 //! What a [`Runner`](crate::Runner) needs in order to exchange messages with outside brokers.
-//!
-//! Applications only pass a [`Connector`] to [`Runner::connector`](crate::Runner::connector).
 
 use std::time::Duration;
 

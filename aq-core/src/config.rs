@@ -27,7 +27,6 @@ pub struct Config {
 type Opener = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Arc<dyn Store>>> + Send + Sync>;
 
 /// Adds to every default [`Config`]. The facade registers its stores and transformations this way.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct Defaults(pub fn(Config) -> Config);
 

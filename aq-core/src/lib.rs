@@ -1,17 +1,20 @@
 //! The heart of AQ: messages, rules, the queue engine and the contract that a store fulfils.
 //!
-//! Applications depend on the `aq-sdk` crate, which re-exports all of this and adds the databases.
+//! Applications depend on the `aq-sdk` crate, which re-exports this and adds the databases.
+//! What it does not re-export, and whatever is hidden from its documentation, may change in any release.
 
 #[macro_use]
 mod named_enum;
 
 mod admin;
 mod api;
-pub mod bridge;
+mod bridge;
 mod config;
 mod engine;
 mod error;
 pub mod expr;
+#[doc(hidden)]
+pub mod internal;
 mod limits;
 mod memory;
 mod message;
@@ -29,10 +32,10 @@ pub use admin::monitoring;
 pub use admin::{
     Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
     Reservation, ReservationSpec, Retention, RetryDelay, SortOrder, Stats, Subscriber,
-    SubscriberInfo, TableInfo, TableSpec,
+    SubscriberInfo, TableInfo, TableSpec, TransformInfo,
 };
 #[cfg(feature = "users")]
-pub use admin::{Authenticator, Identity, Rights, UserInfo};
+pub use admin::{Authenticator, Identity, UserInfo};
 pub use admin::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
     Source, SourceStatus,
@@ -42,10 +45,9 @@ pub use api::Runner;
 pub use api::{
     Acknowledge, AnyConnection, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure,
     FailureStream, FromReceived, Heard, Incoming, Listener, MessageConsumer, MessageProducer,
-    Prepared, Queue, StoreConnection, Transaction, Worker,
+    Queue, StoreConnection, Transaction, Worker,
 };
-pub use api::{Detached, Receipt, Verdict};
-pub use config::{Config, Defaults};
+pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 pub use limits::Limits;
 pub use memory::{MemoryConnection, MemoryStore};
@@ -56,9 +58,13 @@ pub use message::{
 pub use secret::Secret;
 pub use time::Wait;
 
+// Crates below version 1 whose items appear in this API.
+#[doc(no_inline)]
+pub use {async_trait::async_trait, futures, tracing};
+
 /// The calls that take options before they are awaited. They are seldom named.
 pub mod calls {
-    pub use crate::admin::{Purge, Redrive};
+    pub use crate::admin::{Purge, Redrive, Replay};
     pub use crate::api::{Ack, Dequeue, DequeueInTx, Enqueue, Nack, SendableHandler};
 }
 

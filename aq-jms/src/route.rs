@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use aq_core::calls::Enqueue;
-use aq_core::{
-    AnyConnection, Enqueued, ErrorKind as Native, Message, Prepared, QueueInfo, QueueSpec,
-};
+use aq_core::internal::Prepared;
+use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Message, QueueInfo, QueueSpec};
 
 use crate::link::Link;
 use crate::message::ORIGIN;

@@ -14,6 +14,7 @@ use crate::{
 
 /// When a session's messages count as consumed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SessionMode {
     /// As a receive returns. The acknowledgement is stored before the next receive or `close`
     /// returns, so after a crash only the last message can come again.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use aq_core::Result;
-use aq_core::monitoring::{Finding, FindingKind, Severity, roughly};
+use aq_core::internal::roughly;
+use aq_core::monitoring::{Finding, FindingKind, Severity};
 use sqlx::postgres::PgRow;
 
 use crate::calls::Function;

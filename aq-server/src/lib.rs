@@ -26,7 +26,12 @@ mod mail;
 mod webhooks;
 
 use aq_core::{Error, ErrorKind, Result};
+#[cfg(feature = "http")]
+#[doc(no_inline)]
+pub use axum;
 pub use mail::{Mailer, email};
+#[doc(no_inline)]
+pub use rustls;
 pub use webhooks::{Webhooks, webhook};
 
 /// Without one, the libraries below would panic.

@@ -45,6 +45,7 @@ pub use xml_to_json::XmlToJson;
 pub use xslt::Xslt;
 
 /// Every kind of transformation in this crate, for a client to register.
+#[doc(hidden)]
 pub fn kinds() -> Vec<Arc<dyn TransformKind>> {
     vec![Arc::new(pipeline::PipelineKind), Arc::new(json_schema::QueueSchemaKind)]
 }

@@ -32,14 +32,14 @@ pub(crate) fn with_content(record: Record, message: &Message) -> Record {
         None => record.field("body", base64(message.body())).field("body_encoding", "base64"),
     };
     record
-        .field("type", message.body().kind())
+        .field("body_type", message.body().kind())
         .field("type_name", message.body().type_name())
         .field("priority", message.priority())
         .field("correlation", message.correlation())
         .field("properties", message.properties())
         .field("message_type", message.message_type())
         .field("reply_to", message.reply_to())
-        .field("group", message.group_key())
+        .field("group_key", message.group_key())
         .field("sender", message.sender())
         .field("buffered", message.is_buffered())
         .duration("delay", message.delay())
@@ -55,7 +55,7 @@ pub(crate) fn summary(received: &Received) -> Record {
         (_, Some(json)) => Some(json.get().to_owned()),
         (_, None) => Some(base64(body)),
     };
-    let reason = received.dead_letter().map(|dead| dead.reason.as_str());
+    let reason = received.dead_reason().map(aq::DeadReason::as_str);
     let trouble: Vec<&str> = reason.into_iter().chain(received.last_error()).collect();
     Record::default()
         .field("id", received.id().to_string())

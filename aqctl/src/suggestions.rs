@@ -42,7 +42,7 @@ async fn hint_for(cause: &str, admin: &Admin) -> Option<String> {
     let known: Vec<String> = match what.rsplit(' ').next()? {
         "queue" => admin.queues().await.ok()?.into_iter().map(|queue| queue.name).collect(),
         "table" => admin.tables().await.ok()?.into_iter().map(|table| table.name).collect(),
-        "transformation" => admin.transforms().await.ok()?.into_iter().map(|t| t.0).collect(),
+        "transformation" => admin.transforms().await.ok()?.into_iter().map(|t| t.name).collect(),
         "link" => admin.links().await.ok()?.into_iter().map(|link| link.name).collect(),
         "registration" => admin.registrations().await.ok()?.into_iter().map(|r| r.name).collect(),
         "user" => admin.users().await.ok()?.into_iter().map(|user| user.name).collect(),

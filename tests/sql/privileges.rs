@@ -49,7 +49,7 @@ on_postgres! {
 
     async fn only_an_administrator_reads_the_users_and_nobody_takes_them_for_absent(db) {
         let (owner, _sql) = db.open().await;
-        owner.admin().create_user("shop", "secret").await.unwrap();
+        owner.admin().add_user("shop", "secret").await.unwrap();
         let (aq, mut sql) = db.role("IN ROLE aq_user").await.open().await;
         sql.gives("SELECT aq.read_catalog(current_user, NULL) LIKE '%argon2%'", &["f"]).await;
         let stranger = aq::Authenticator::new(&aq).anonymous([127, 0, 0, 1].into()).await;

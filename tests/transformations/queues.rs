@@ -183,7 +183,7 @@ impl TransformKind for Counting {
 
     fn compile(&self, source: &str, context: &Context<'_>) -> Result<Arc<dyn Transform>> {
         self.0.fetch_add(1, Ordering::Relaxed);
-        let real = aq::transform::kinds().into_iter().find(|kind| kind.name() == self.name());
+        let real = aq_transform::kinds().into_iter().find(|kind| kind.name() == self.name());
         real.unwrap().compile(source, context)
     }
 }

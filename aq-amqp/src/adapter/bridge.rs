@@ -1,6 +1,6 @@
 //! Producers and consumers in the shape that a runner needs.
 
-use aq_core::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
+use aq_core::internal::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use aq_core::{Message, MessageId, Result, Wait};
 use aq_jms::{Destination, Queue, Topic};
 use async_trait::async_trait;

@@ -184,11 +184,11 @@ impl Listener {
     /// Serves until `stop` is ready. It then delivers no more, gives clients about a second to
     /// settle, stores what it has taken in, hands back the unsettled messages and closes each
     /// connection. If this future is dropped, that goes on in the background.
-    pub async fn run_until(self, stop: impl Future<Output = ()>) {
+    pub async fn run_until(self, stop: impl Future) {
         let (Self { socket, server, .. }, connections) = (self, TaskTracker::new());
         let (stopping, server) = (server.stop.clone().drop_guard(), Arc::new(server));
         tokio::select! {
-            () = stop => {}
+            _ = stop => {}
             () = accept(socket, server, &connections) => {}
         }
         drop(stopping);

@@ -32,33 +32,11 @@ impl Admin {
         Redrive { choice: Choice::new(self, queue) }
     }
 
-    /// Gives a subscriber the retained messages that were enqueued at `since` or later and match
-    /// its rule, also those from before it subscribed. Gives their number.
-    pub async fn replay(
-        &self,
-        queue: &str,
-        subscriber: Option<&str>,
-        since: SystemTime,
-    ) -> Result<u64> {
-        let current = self.engine.current_queue(queue).await?;
-        let consumer = current.queue.consumer_key(subscriber)?;
-        let mut filter = Filter::default();
-        if let Some(name) = subscriber {
-            let subscriber =
-                current.queue.subscriber(&consumer).ok_or_else(|| not_a_subscriber(name, queue))?;
-            filter.rules.extend(subscriber.rule.clone());
-            filter.modes = subscriber.modes;
-        }
-        let pager =
-            Pager::new(View::Stored, None, filter.compile(&self.engine.config.limits)?, false);
-        let mut last_message = None;
-        let is_due = |seen: &Seen| {
-            seen.state == State::Processed
-                && seen.received.dead_letter().is_none()
-                && seen.received.enqueued_at() >= since
-                && last_message.replace(seen.key.seq) != Some(seen.key.seq)
-        };
-        self.settle_pages(current, pager, is_due, Outcome::Replay { consumer }).await
+    /// Gives a consumer, when awaited, the retained messages that were enqueued at `since` or later
+    /// and match its rule, also those from before it subscribed. Gives their number.
+    pub fn replay(&self, queue: &str, consumer: Option<&str>, since: SystemTime) -> Replay {
+        let choice = Choice { consumer: consumer.map(str::to_owned), ..Choice::new(self, queue) };
+        Replay { choice, since }
     }
 
     async fn settle_pages(
@@ -87,7 +65,7 @@ impl Admin {
     }
 }
 
-/// Which messages a purge or a redrive is about.
+/// Which messages a purge, a redrive or a replay is about.
 struct Choice {
     admin: Admin,
     name: String,
@@ -203,5 +181,56 @@ impl IntoFuture for Redrive {
     fn into_future(self) -> Self::IntoFuture {
         async move { self.choice.settle(&self.choice.name, View::Dead, Outcome::Redrive).await }
             .boxed()
+    }
+}
+
+/// The call that [`Admin::replay`] gives.
+#[must_use = "nothing is replayed until this is awaited"]
+pub struct Replay {
+    choice: Choice,
+    since: SystemTime,
+}
+
+opaque_debug!(Replay);
+
+impl Replay {
+    /// Only messages for which this expression is true as well.
+    pub fn condition(mut self, condition: impl Into<String>) -> Self {
+        self.choice.filter.conditions.push(condition.into());
+        self
+    }
+
+    async fn run(self) -> Result<u64> {
+        let Self { choice: Choice { admin, name: queue, consumer: name, mut filter }, since } =
+            self;
+        let current = admin.engine.current_queue(&queue).await?;
+        let consumer = current.queue.consumer_key(name.as_deref())?;
+        if let Some(name) = &name {
+            let subscriber = current
+                .queue
+                .subscriber(&consumer)
+                .ok_or_else(|| not_a_subscriber(name, &queue))?;
+            filter.rules.extend(subscriber.rule.clone());
+            filter.modes = subscriber.modes;
+        }
+        let pager =
+            Pager::new(View::Stored, None, filter.compile(&admin.engine.config.limits)?, false);
+        let mut last_message = None;
+        let is_due = |seen: &Seen| {
+            seen.state == State::Processed
+                && seen.received.dead_letter().is_none()
+                && seen.received.enqueued_at() >= since
+                && last_message.replace(seen.key.seq) != Some(seen.key.seq)
+        };
+        admin.settle_pages(current, pager, is_due, Outcome::Replay { consumer }).await
+    }
+}
+
+impl IntoFuture for Replay {
+    type Output = Result<u64>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
     }
 }

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 pub use grants::{Grant, Privilege};
 pub use info::{QueueInfo, QueueStats, Stats, SubscriberInfo, TableInfo};
-pub use messages::{Purge, Redrive};
+pub use messages::{Purge, Redrive, Replay};
 pub use options::{DeliveryModes, Direction, Retention, RetryDelay, SortOrder};
 pub use propagation::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
@@ -35,6 +35,7 @@ pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;
 pub(crate) use subscribers::not_a_subscriber;
 pub use transfer::{Traffic, Transfer};
+pub use transforms::TransformInfo;
 #[cfg(feature = "users")]
 pub use users::{Authenticator, Identity, Rights, UserInfo};
 

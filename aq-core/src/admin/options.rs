@@ -76,6 +76,7 @@ named_enum!(Direction, "direction", { Enqueue => "enqueue", Dequeue => "dequeue"
 
 /// How long consumed messages are kept. A [`Duration`] converts into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Retention {
     /// This long after the dequeue.
     For(Duration),

@@ -114,7 +114,7 @@ impl Admin {
                 context: terms.context,
                 kind: endpoint.kind,
                 address: endpoint.shown,
-                is_one_shot: terms.is_one_shot,
+                is_once: terms.is_one_shot,
                 expires_at: terms.expires_at.map(to_system_time),
                 is_attended: progress.is_attended(&checkpoint),
                 sent: progress.sent,

@@ -20,6 +20,7 @@ impl Admin {
     /// assert_eq!(admin.queue("jobs").await?.max_retries, 5);
     /// # Ok(()) }
     /// ```
+    #[doc(hidden)]
     pub async fn rehearsal(&self) -> Result<Self> {
         let catalog = self.read(None).await?.without_holders();
         let store = MemoryStore::standing_in(self.engine.store.clone(), catalog);
@@ -27,6 +28,7 @@ impl Admin {
     }
 
     /// A number that differs after every change to a definition.
+    #[doc(hidden)]
     pub async fn revision(&self) -> Result<i64> {
         Ok(self.read(Some(&[])).await?.revision)
     }

@@ -297,6 +297,12 @@ impl QueueSpec {
     }
 }
 
+impl From<String> for QueueSpec {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
 impl From<&str> for QueueSpec {
     fn from(name: &str) -> Self {
         Self::new(name)

@@ -99,6 +99,12 @@ impl Subscriber {
     }
 }
 
+impl From<String> for Subscriber {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
 impl From<&str> for Subscriber {
     fn from(name: &str) -> Self {
         Self::new(name)

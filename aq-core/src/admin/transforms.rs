@@ -4,6 +4,16 @@ use crate::store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRec
 use crate::transform::Definition;
 use crate::{Error, ErrorKind, Result, name};
 
+/// A stored transformation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransformInfo {
+    /// Its name.
+    pub name: String,
+    /// What it does.
+    pub definition: Definition,
+}
+
 impl Admin {
     /// Stores a transformation, and fails if it does not compile or the name is taken.
     pub async fn create_transform(
@@ -53,12 +63,13 @@ impl Admin {
         .await
     }
 
-    /// All transformations with their names, by name.
-    pub async fn transforms(&self) -> Result<Vec<(String, Definition)>> {
+    /// All transformations, by name.
+    pub async fn transforms(&self) -> Result<Vec<TransformInfo>> {
         let stored =
             self.read(None).await?.definitions.into_iter().filter(|d| d.category == TRANSFORMS);
-        let transforms = stored.map(|d| (d.name, Definition::new(d.kind, d.source)));
-        Ok(sorted_by_name(transforms.collect(), |(name, _)| name))
+        let transforms = stored
+            .map(|d| TransformInfo { name: d.name, definition: Definition::new(d.kind, d.source) });
+        Ok(sorted_by_name(transforms.collect(), |transform| &transform.name))
     }
 
     /// One transformation's definition.

@@ -193,6 +193,7 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     }
 
     /// Hands back what was [prefetched](Self::prefetch), with no attempt counted.
+    #[doc(hidden)]
     pub fn release_prefetched(&mut self) -> futures::future::BoxFuture<'static, Result<()>> {
         let unseen = self.feed.iter_mut().flat_map(|feed| feed.take_unseen());
         unseen.map(Delivery::<T, C>::new).collect::<super::Batch<T, C>>().release()

@@ -220,6 +220,7 @@ impl Nack {
 
     /// Retries at once, unless the queue was given a retry delay of its own or is an exception
     /// queue, where attempts have no limit. JMS redelivers so.
+    #[doc(hidden)]
     pub fn retry_promptly(mut self) -> Self {
         self.delay = RetryWhen::AtOnceByDefault;
         self

@@ -106,6 +106,7 @@ impl<T, C: ?Sized> Batch<T, C> {
     /// assert_eq!(jobs.settle(&[text.parse()?], Verdict::Ack).await?, [true]);
     /// # Ok(()) }
     /// ```
+    #[doc(hidden)]
     pub fn detach(self, time: Duration) -> impl Future<Output = Result<Detached<T>>> {
         let (messages, leases) = self.into_iter().map(super::Delivery::into_parts).unzip();
         let detaching = Lease::detach_all(leases, time);
@@ -115,12 +116,14 @@ impl<T, C: ?Sized> Batch<T, C> {
 
 impl<T, C: ?Sized> Queue<T, C> {
     /// Ends [detached](Batch::detach) leases. Gives for each receipt whether it still held.
+    #[doc(hidden)]
     pub async fn settle(&self, receipts: &[Receipt], verdict: Verdict) -> Result<Vec<bool>> {
         self.engine.settle_receipts(self.name(), receipts, verdict).await
     }
 
     /// Makes [detached](Batch::detach) leases last at least `time` from now, each for all the
     /// messages that share it. Gives for each receipt whether it still held.
+    #[doc(hidden)]
     pub async fn extend(&self, receipts: &[Receipt], time: Duration) -> Result<Vec<bool>> {
         self.engine.extend_receipts(self.name(), receipts, time).await
     }

@@ -122,6 +122,7 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
 impl<C: ?Sized> Enqueue<'static, Enqueued, C> {
     /// Transforms and checks the message and gives it its id, but leaves the send to
     /// [`Queue::enqueue_prepared`](crate::Queue::enqueue_prepared). It must not be buffered.
+    #[doc(hidden)]
     pub async fn prepare(mut self) -> Result<Prepared> {
         self.drop_senders_ids();
         if self.tx.is_some() || self.immediate {

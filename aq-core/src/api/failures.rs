@@ -24,7 +24,7 @@ pub struct Failure {
     /// What the consumer or the queue said; an expiry says nothing.
     pub error: Option<String>,
     /// Set if the copy has now moved to the exception queue.
-    pub dead: Option<DeadReason>,
+    pub dead_reason: Option<DeadReason>,
     /// When it happened, by the database's clock.
     pub at: SystemTime,
 }
@@ -78,7 +78,7 @@ fn describe(queue: &QueueState, record: FailureRecord) -> Failure {
         consumer: queue.consumer_name(&consumer),
         attempts,
         error,
-        dead,
+        dead_reason: dead,
         at: to_system_time(at),
     }
 }

@@ -42,6 +42,7 @@ impl Prepared {
 impl<C: ?Sized> Queue<Body, C> {
     /// As [`enqueue_all`](Self::enqueue_all). The messages keep their ids, and their delays and
     /// expirations count from when they were prepared. They are checked again and routed now.
+    #[doc(hidden)]
     pub fn enqueue_prepared(
         &self,
         messages: impl IntoIterator<Item = Prepared>,

@@ -55,7 +55,8 @@ impl Runner {
     }
 
     /// Also serves the links to brokers: the subscribers that forward over them, and the
-    /// [sources](crate::Source). A runner without a connector leaves those to others.
+    /// [sources](crate::Source). A runner without a connector leaves those to others. Give it
+    /// `aq::amqp::BrokerConnector`, which is the only one.
     pub fn connector(mut self, connector: impl Connector) -> Self {
         self.duties.connector = Some(Arc::new(connector));
         self
@@ -82,11 +83,12 @@ impl Runner {
     /// Runs until the client is closed. It sits out databases and endpoints that are down, and
     /// fails only if it cannot start. Dropping the future stops the runner in good order.
     pub async fn run(self) -> Result<()> {
-        self.run_until(std::future::pending()).await
+        self.run_until(std::future::pending::<()>()).await
     }
 
-    /// As [`run`](Self::run), but stops when `shutdown` ends. What is under way gets 5 s to finish.
-    pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<()> {
+    /// As [`run`](Self::run), but stops when `shutdown` completes, such as
+    /// `tokio::signal::ctrl_c()`. What is under way gets 5 s to finish.
+    pub async fn run_until(self, shutdown: impl Future) -> Result<()> {
         self.engine.check_open()?;
         let stop = self.engine.closing.child_token();
         let guard = stop.clone().drop_guard();
@@ -94,7 +96,7 @@ impl Runner {
             self.engine.workers.spawn(self.engine.clone().supervise(self.duties, stop));
         tokio::select! {
             ended = &mut running => return ended.map_err(|_| closed())?,
-            () = shutdown => drop(guard),
+            _ = shutdown => drop(guard),
         }
         running.await.map_err(|_| closed())?
     }

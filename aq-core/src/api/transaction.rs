@@ -13,27 +13,16 @@ use crate::store::ROLLED_BACK;
 /// on one, use its `downcast_mut`.
 pub type AnyConnection = dyn Any + Send;
 
-/// A connection type: that of a store, or [`AnyConnection`].
-pub trait StoreConnection: Send + 'static {
+/// A connection type: that of a store, or [`AnyConnection`]. It is sealed, and every type that a
+/// store could use has it already.
+pub trait StoreConnection: sealed::Restore + Send + 'static {
     /// The same connection, for a handle that does not know its store.
     fn erase(&mut self) -> &mut AnyConnection;
-    #[doc(hidden)]
-    fn restore(connection: &AnyConnection) -> Option<&Self>;
-    #[doc(hidden)]
-    fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self>;
 }
 
 impl<C: Any + Send> StoreConnection for C {
     fn erase(&mut self) -> &mut AnyConnection {
         self
-    }
-
-    fn restore(connection: &AnyConnection) -> Option<&Self> {
-        connection.downcast_ref()
-    }
-
-    fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self> {
-        connection.downcast_mut()
     }
 }
 
@@ -46,13 +35,34 @@ impl StoreConnection for AnyConnection {
         }
         self
     }
+}
 
-    fn restore(connection: &AnyConnection) -> Option<&Self> {
-        Some(connection)
+mod sealed {
+    use super::{Any, AnyConnection};
+
+    pub trait Restore {
+        fn restore(connection: &AnyConnection) -> Option<&Self>;
+        fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self>;
     }
 
-    fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self> {
-        Some(connection)
+    impl<C: Any + Send> Restore for C {
+        fn restore(connection: &AnyConnection) -> Option<&Self> {
+            connection.downcast_ref()
+        }
+
+        fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self> {
+            connection.downcast_mut()
+        }
+    }
+
+    impl Restore for AnyConnection {
+        fn restore(connection: &AnyConnection) -> Option<&Self> {
+            Some(connection)
+        }
+
+        fn restore_mut(connection: &mut AnyConnection) -> Option<&mut Self> {
+            Some(connection)
+        }
     }
 }
 
@@ -61,6 +71,7 @@ impl StoreConnection for AnyConnection {
 ///
 /// A plain sqlx transaction works with `in_tx` too. The gain here is that AQ sees the rollback,
 /// so messages taken in it return at once, with the attempt counted, on every store.
+#[must_use = "a transaction that is dropped is rolled back"]
 pub struct Transaction<C: ?Sized = AnyConnection> {
     open: OwnTransaction,
     types: Types<(), C>,

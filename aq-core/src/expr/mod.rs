@@ -14,7 +14,7 @@ mod ast;
 mod budget;
 mod datum;
 mod decimal;
-mod editor;
+pub(crate) mod editor;
 mod eval;
 mod function;
 mod header;
@@ -24,7 +24,7 @@ mod jsonpath;
 mod lexer;
 mod like;
 mod parser;
-mod path;
+pub(crate) mod path;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -34,9 +34,8 @@ mod xml;
 use std::fmt;
 use std::sync::Arc;
 
-pub use editor::JsonEditor;
 pub(crate) use like::LikePattern;
-pub use path::{FieldName, FieldPath, PathStep};
+use path::{FieldName, FieldPath, PathStep};
 pub use subject::Subject;
 
 use crate::{Limits, Result, Value};
@@ -79,6 +78,7 @@ impl Rule {
     }
 
     /// TRUE, FALSE or UNKNOWN, and the first run-time error on the way, for trying a rule out.
+    #[doc(hidden)]
     pub fn explain(&self, subject: &Subject<'_>) -> (Option<bool>, Option<crate::Error>) {
         let mut evaluator = Evaluator::new(subject, self.0.dialect);
         let truth = evaluator.truth(&self.0.root).unwrap_or(None);
@@ -95,6 +95,7 @@ impl Rule {
     }
 
     /// Whether the answer can depend on the body.
+    #[doc(hidden)]
     pub fn reads_body(&self) -> bool {
         self.0.reads_body
     }
@@ -106,6 +107,7 @@ impl Rule {
     /// `priority`, `correlation`, `sender`, `group_key` and `message_type` (`null` if unset),
     /// `properties` (an object of plain values) and `body` (the body as JSON if it has fields, a
     /// string if it is text, and otherwise `null`).
+    #[doc(hidden)]
     pub fn to_jsonpath(&self) -> Option<String> {
         jsonpath::compile(&self.0)
     }
@@ -130,8 +132,9 @@ impl Expression {
         parser::parse(source, Dialect::Mapping, limits).map(|program| Self(Arc::new(program)))
     }
 
-    /// Parses the value for a field of a [`JsonEditor`]. For each `[*]` in the field, its paths may
+    /// Parses the value for a field of a `JsonEditor`. For each `[*]` in the field, its paths may
     /// have one, which stands for the same index.
+    #[doc(hidden)]
     pub fn parse_for(field: &FieldPath, source: &str, limits: &Limits) -> Result<Self> {
         let most_each = path::count_each(field.steps());
         let program = parser::parse_with_each(source, Dialect::Mapping, most_each, limits)?;

@@ -183,6 +183,11 @@ impl<T> Received<T> {
         self.facts.dead_letter.as_ref()
     }
 
+    /// Why it is in an exception queue, if it is.
+    pub fn dead_reason(&self) -> Option<DeadReason> {
+        self.dead_letter().map(|letter| letter.reason)
+    }
+
     /// The message alone, to send it onward for instance.
     pub fn into_message(self) -> Message<T> {
         self.message

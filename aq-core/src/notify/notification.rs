@@ -144,7 +144,7 @@ impl Notification {
             body_type: pushed.map(Body::kind),
             body: pushed.and_then(body_as_json),
             error: failure.and_then(|failure| failure.error.as_deref()),
-            dead_reason: failure.and_then(|failure| failure.dead),
+            dead_reason: failure.and_then(|failure| failure.dead_reason),
         };
         // Only plain data is in it, which always serialises.
         serde_json::to_string(&json).unwrap_or_default()

@@ -172,7 +172,7 @@ pub struct RegistrationInfo {
     /// The endpoint's address; of a URL, only the scheme, host and port.
     pub address: String,
     /// Whether it ends after one notification.
-    pub is_one_shot: bool,
+    pub is_once: bool,
     /// When it ends.
     pub expires_at: Option<SystemTime>,
     /// Whether a runner is serving it.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use aq_core::{AnyConnection, Aq, Batch, Delivery, Prepared};
+use aq_core::internal::Prepared;
+use aq_core::{AnyConnection, Aq, Batch, Delivery};
 use futures::FutureExt;
 
 use super::{Open, Work, let_go};

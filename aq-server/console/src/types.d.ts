@@ -19,7 +19,7 @@ interface QueueTraits {
 }
 interface QueueRow extends QueueTraits, Counts, Rates { live_consumers: number }
 interface Queue extends QueueTraits, Counts {
-  table: string; payload: string; sort: string; group_by_transaction: boolean; max_retries: number;
+  table: string; payload: string; sort_order: string; group_by_transaction: boolean; max_retries: number;
   retry_delay: number[]; retention: number | "forever"; exception_queue: string | null; dedup_window: number;
   comment: string | null; subscribers: (Counts & { name: string })[]; live_consumers: LiveConsumer[];
 }
@@ -41,9 +41,9 @@ interface Finding {
 }
 /** `body` and `properties` are JSON text, so that their numbers stay exact. */
 interface Content {
-  body: string; body_encoding?: string; type: string; type_name: string | null; priority: number;
+  body: string; body_encoding?: string; body_type: string; type_name: string | null; priority: number;
   correlation: string | null; properties: string; property_types?: Record<string, string>;
-  message_type: string | null; reply_to: string | null; group: string | null; sender: string | null;
+  message_type: string | null; reply_to: string | null; group_key: string | null; sender: string | null;
   buffered: boolean; delay: number; expiration: number | null;
 }
 interface Message extends Content {
@@ -56,7 +56,7 @@ interface Progress {
   last_success_at: string | null; failures: number; last_error_at: string | null; last_error: string | null;
 }
 interface Propagation extends Progress {
-  queue: string; subscriber: string; target: string; state: string; forwarded: number; pending: number;
+  queue: string; subscriber: string; forward_to: string; state: string; forwarded: number; pending: number;
   lag: number | null; dead: number; next_window: string | null;
 }
 interface Schedule {

@@ -56,9 +56,9 @@ walk("HTML in a message stays text, and numbers stay exact", {}, async (page, go
   await api("POST", "queues", { name: "markup", comment: HTML });
   const properties = { [HTML]: HTML };
   await api("POST", "queues/markup/batch", { messages: [
-    { type: "text", body: HTML, properties, correlation: HTML },
+    { body_type: "text", body: HTML, properties, correlation: HTML },
     { body: { [HTML]: HTML }, properties },
-    { type: "xml", body: `<a b="1"><script>alert(1)</script><c><![CDATA[${HTML}]]></c></a>`, properties },
+    { body_type: "xml", body: `<a b="1"><script>alert(1)</script><c><![CDATA[${HTML}]]></c></a>`, properties },
   ] });
   await reject("markup", "count=3", HTML);
   await api("POST", "queues/markup/messages?properties=%7B%22id%22:9007199254740993%7D", '{"2": 12345678901234567890.10, "1": []}');

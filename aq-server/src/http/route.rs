@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aq_core::{Admin, ErrorKind, Identity, Privilege, Queue, Rights};
+use aq_core::internal::Rights;
+use aq_core::{Admin, ErrorKind, Identity, Privilege, Queue};
 use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequestParts, RawPathParams, Request};

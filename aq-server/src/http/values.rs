@@ -126,7 +126,7 @@ impl From<Retention> for Kept {
     fn from(retention: Retention) -> Self {
         match retention {
             Retention::For(span) => Self::For(Seconds(span)),
-            Retention::Forever => Self::Forever(Forever::Forever),
+            _ => Self::Forever(Forever::Forever),
         }
     }
 }

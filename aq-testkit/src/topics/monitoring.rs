@@ -117,7 +117,7 @@ pub(super) async fn dead_letters_are_grouped_and_a_group_is_dealt_with(db: &Db) 
     let admin = db.admin();
     let groups = admin.dead_letter_groups("news", 10).await?;
     let words = |g: &DeadLetterGroup| {
-        format!("{} {} {} {:?}", g.count, g.consumer.as_ref().unwrap(), g.reason, g.last_error)
+        format!("{} {} {} {:?}", g.count, g.consumer.as_ref().unwrap(), g.dead_reason, g.last_error)
     };
     let expected = [
         r#"3 Ann rejected Some("100% 'odd'")"#,

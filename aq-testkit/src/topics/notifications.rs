@@ -226,10 +226,13 @@ pub(super) async fn failures_and_dead_letters_are_reported_to_a_later_runner(db:
     ear.serve(&db.brisk_client().await?);
     let heard = ear.until(&["y2", "x1"]).await?;
     let failure = heard[1].failure().unwrap();
-    assert_eq!((heard[1].consumer(), failure.attempts, failure.dead), (Some("x"), 1, None));
+    assert_eq!((heard[1].consumer(), failure.attempts, failure.dead_reason), (Some("x"), 1, None));
 
     news.take_as("x").await?.nack("x2").await?;
-    assert_eq!(dead.until(&["x2"]).await?[0].failure().unwrap().dead, Some(DeadReason::MaxRetries));
+    assert_eq!(
+        dead.until(&["x2"]).await?[0].failure().unwrap().dead_reason,
+        Some(DeadReason::MaxRetries)
+    );
     news.enqueue(expiring("b", MOMENT)).await?;
     dead.until(&["x2", "dead_letter"]).await?;
     ear.until(&["y2", "x1", "x2"]).await?;

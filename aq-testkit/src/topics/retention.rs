@@ -60,6 +60,7 @@ pub(super) async fn a_replay_starts_at_a_point_in_time(db: &Db) -> Verdict {
     jobs.enqueue("pending").await?;
 
     let since = jobs.browse().id(first).only().await?.enqueued_at();
+    assert_eq!(db.admin().replay("jobs", None, since).condition("priority = 9").await?, 0);
     assert_eq!(db.admin().replay("jobs", None, since).await?, 2);
     assert_eq!(db.admin().replay("jobs", None, since).await?, 0);
     assert_eq!(jobs.drain().await?, ["a", "b", "pending"]);

@@ -133,7 +133,7 @@ pub(super) async fn every_failure_from_now_on_is_reported_to_a_watcher(db: &Db) 
 
     let seen: Vec<_> = failures.take(2).try_collect().await?;
     assert!(seen.iter().all(|seen| seen.id == id && seen.consumer.as_deref() == Some("Ann")));
-    let seen = seen.iter().map(|seen| (seen.attempts, seen.error.as_deref(), seen.dead));
+    let seen = seen.iter().map(|seen| (seen.attempts, seen.error.as_deref(), seen.dead_reason));
     let expected = [(2, Some("second"), None), (3, Some("third"), Some(DeadReason::MaxRetries))];
     assert_eq!(Vec::from_iter(seen), expected);
     Ok(())

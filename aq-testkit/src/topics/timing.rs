@@ -121,7 +121,10 @@ pub(super) async fn any_running_client_expires_messages_unasked(db: &Db) -> Verd
     let id = sender.queue("jobs").enqueue(expiring("a", MOMENT)).await?.id();
     sender.close().await;
     let expiry = failures.try_next().await?.unwrap();
-    assert_eq!((expiry.id, expiry.dead, expiry.error), (id, Some(DeadReason::Expired), None));
+    assert_eq!(
+        (expiry.id, expiry.dead_reason, expiry.error),
+        (id, Some(DeadReason::Expired), None)
+    );
     Ok(())
 }
 

@@ -147,7 +147,7 @@ pub(super) async fn definitions_find_their_queues_under_other_numbers(db: &Db) -
     let (admin, new) = (db.admin(), new_database(db).await?);
     new.admin().create_queue("takes_the_first_numbers").await?;
     let news = db.news(&["ann"]).await?;
-    admin.create_user("shop", "secret").await?;
+    admin.add_user("shop", "secret").await?;
     admin.grant_user(Grant::on_queue(Privilege::Enqueue, "news", "shop")).await?;
     let dead = Registration::new("news").on(Event::DeadLetter);
     admin.register("alarm", dead, Endpoint::new("ear", "up")).await?;

@@ -125,7 +125,15 @@ pub(super) async fn only_sound_definitions_are_stored_and_only_unused_ones_dropp
     fails(admin.add_subscriber("news", dangling).await, NotFound).ora(24185);
     fails(admin.drop_transform("shout").await, InUse).naming("loud");
     admin.drop_transform("ASK").await?;
-    assert_eq!(admin.transforms().await?, [("shout".to_owned(), suffix("!"))]);
+    assert_eq!(
+        admin
+            .transforms()
+            .await?
+            .into_iter()
+            .map(|it| (it.name, it.definition))
+            .collect::<Vec<_>>(),
+        [("shout".to_owned(), suffix("!"))]
+    );
     Ok(())
 }
 

@@ -9,9 +9,9 @@ use crate::support::*;
 
 pub(super) async fn a_login_holds_until_its_password_or_its_user_goes(db: &Db) -> Verdict {
     let admin = db.admin();
-    admin.create_user("Shop", "first").await?;
-    fails(admin.create_user("shop", "other").await, AlreadyExists);
-    fails(admin.create_user("till", "").await, InvalidInput);
+    admin.add_user("Shop", "first").await?;
+    fails(admin.add_user("shop", "other").await, AlreadyExists);
+    fails(admin.add_user("till", "").await, InvalidInput);
     let door = Authenticator::new(&*db.client().await?);
     let first = door.log_in("SHOP", "first").await?;
     assert_eq!(first.name(), Some("Shop"));
@@ -19,23 +19,23 @@ pub(super) async fn a_login_holds_until_its_password_or_its_user_goes(db: &Db) -
         fails(door.log_in(name, password).await, PermissionDenied);
     }
 
-    admin.create_user("till", "first").await?;
+    admin.add_user("till", "first").await?;
     door.log_in("till", "first").await?;
 
     admin.set_password("shop", "second").await?;
     until(true, async || Ok(first.rights().await.is_err())).await?;
     fails(door.log_in("shop", "first").await, PermissionDenied);
     let second = door.log_in("shop", "second").await?;
-    admin.drop_user("shop").await?;
+    admin.remove_user("shop").await?;
     until(true, async || Ok(second.rights().await.is_err())).await?;
-    fails(admin.drop_user("shop").await, NotFound);
+    fails(admin.remove_user("shop").await, NotFound);
     Ok(())
 }
 
 pub(super) async fn a_user_may_do_only_what_it_was_granted(db: &Db) -> Verdict {
     let admin = db.admin();
     db.jobs(jobs()).await?;
-    admin.create_user("shop", "secret").await?;
+    admin.add_user("shop", "secret").await?;
     admin.grant_user(Grant::on_queue(Enqueue, "JOBS", "shop")).await?;
     fails(admin.grant_user(Grant::on_queue(Enqueue, "news", "shop")).await, NotFound);
     fails(admin.grant_user(Grant::on_queue(Manage, "jobs", "shop")).await, InvalidInput);
@@ -67,7 +67,7 @@ pub(super) async fn strangers_come_in_only_from_this_machine_and_while_there_is_
     let stranger = door.anonymous(near).await?;
     stranger.require_manage().await?;
 
-    db.admin().create_user("shop", "secret").await?;
+    db.admin().add_user("shop", "secret").await?;
     until(true, async || Ok(stranger.require_manage().await.is_err())).await?;
     fails(door.anonymous(near).await, PermissionDenied);
     door.allow_anonymous().anonymous(far).await?.require_manage().await?;

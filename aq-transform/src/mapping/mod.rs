@@ -3,7 +3,8 @@
 mod compiled;
 mod typed;
 
-use aq_core::expr::{Expression, FieldPath};
+use aq_core::expr::Expression;
+use aq_core::internal::FieldPath;
 use aq_core::{Limits, Result};
 use serde::{Deserialize, Serialize};
 

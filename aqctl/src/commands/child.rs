@@ -127,7 +127,7 @@ fn environment(message: &Received) -> [(&'static str, Option<String>); 10] {
         ("AQ_BODY_TYPE", Some(message.body().kind().to_string())),
         ("AQ_PRIORITY", Some(message.priority().to_string())),
         ("AQ_CORRELATION", message.correlation().map(str::to_owned)),
-        ("AQ_GROUP", message.group_key().map(str::to_owned)),
+        ("AQ_GROUP_KEY", message.group_key().map(str::to_owned)),
         ("AQ_SENDER", message.sender().map(str::to_owned)),
         ("AQ_PROPERTIES", properties.filter(|json| json.len() <= MOST_PROPERTY_BYTES)),
     ]

@@ -19,7 +19,7 @@ pub(super) struct Filters {
     pub(super) id: Option<MessageId>,
     /// Only persistent messages, or only buffered ones
     #[arg(long, value_name = "persistent|buffered")]
-    pub(super) mode: Option<DeliveryModes>,
+    pub(super) delivery_mode: Option<DeliveryModes>,
 }
 
 /// Narrows a dequeue, browse, purge or redrive. They share these methods, but no trait.
@@ -30,7 +30,7 @@ macro_rules! filtered {
             condition: &filters.condition,
             correlation: &filters.correlation,
             id: filters.id,
-            modes: filters.mode,
+            modes: filters.delivery_mode,
         })
     }};
 }

@@ -31,7 +31,7 @@ impl From<Target> for Grant {
 pub(super) async fn list(app: &App) -> Outcome {
     let describe = |grant: Grant| {
         Record::default()
-            .field("role", grant.grantee)
+            .field("grantee", grant.grantee)
             .field("privilege", grant.privilege)
             .field("queue", &grant.queue)
             .shown_as(grant.queue.unwrap_or("(any)".to_owned()))

@@ -110,7 +110,7 @@ fn describe(registration: RegistrationInfo) -> Record {
         .field("kind", registration.kind)
         .field("address", registration.address)
         .field("context", registration.context)
-        .field("once", registration.is_one_shot)
+        .field("once", registration.is_once)
         .time("expires_at", registration.expires_at)
         .field("attended", registration.is_attended)
         .field("sent", registration.sent)

@@ -86,7 +86,7 @@ fn status(status: PropagationStatus) -> Record {
     Record::default()
         .field("queue", status.queue)
         .field("subscriber", status.subscriber)
-        .field("target", status.target.to_string())
+        .field("forward_to", status.forward_to.to_string())
         .field("state", status.state)
         .field("forwarded", status.forwarded)
         .field("pending", status.pending)

@@ -77,7 +77,7 @@ fn settings(queue: &QueueInfo) -> Record {
         .shown_as(steps.iter().copied().map(duration_text).collect::<Vec<_>>().join(","));
     match queue.retention {
         Retention::For(span) => record.duration("retention", span),
-        Retention::Forever => record.field("retention", "forever"),
+        _ => record.field("retention", "forever"),
     }
     .field("exception_queue", &queue.exception_queue)
     .duration("dedup_window", queue.dedup_window)

@@ -59,10 +59,10 @@ fn describe(record: Record, line: &ReportLine) -> Record {
 pub(crate) struct Snapshots {
     /// Have runners take one this often [at first: 1m]
     #[arg(long, value_name = "D", value_parser = values::duration)]
-    every: Option<Duration>,
+    interval: Option<Duration>,
     /// Keep them for this long [at first: 7d]
     #[arg(long, value_name = "D", value_parser = values::duration)]
-    keep: Option<Duration>,
+    retention: Option<Duration>,
     /// Take one now
     #[arg(long)]
     take: bool,
@@ -72,9 +72,9 @@ impl Snapshots {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let admin = app.aq.admin();
         let old = admin.snapshot_settings().await?;
-        let (every, keep) =
-            (self.every.unwrap_or(old.interval()), self.keep.unwrap_or(old.retention()));
-        let new = SnapshotSettings::new(every, keep)?;
+        let (interval, retention) =
+            (self.interval.unwrap_or(old.interval()), self.retention.unwrap_or(old.retention()));
+        let new = SnapshotSettings::new(interval, retention)?;
         if new != old {
             admin.set_snapshot_settings(new).await?;
         }
@@ -83,7 +83,9 @@ impl Snapshots {
         }
         Ok(app
             .out
-            .table([Record::default().duration("every", every).duration("keep", keep)])
+            .table([Record::default()
+                .duration("interval", interval)
+                .duration("retention", retention)])
             .await?)
     }
 }

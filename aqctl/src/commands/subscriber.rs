@@ -15,7 +15,7 @@ pub(crate) enum Command {
         settings: Settings,
         /// Only persistent messages, or only buffered ones; this cannot change later
         #[arg(long, value_name = "persistent|buffered")]
-        mode: Option<DeliveryModes>,
+        delivery_mode: Option<DeliveryModes>,
         /// Have a runner move its messages to another queue, or to ADDRESS@LINK at a broker; this cannot change later
         #[arg(long, value_name = "QUEUE[:CONSUMER][@LINK]")]
         forward_to: Option<Forward>,
@@ -73,9 +73,8 @@ impl Command {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let admin = app.aq.admin();
         match self {
-            Self::Add { queue, name, settings, mode, forward_to } => {
-                let subscriber =
-                    with_options!(Subscriber::new(name), { modes: mode, forward_to: forward_to });
+            Self::Add { queue, name, settings, delivery_mode, forward_to } => {
+                let subscriber = with_options!(Subscriber::new(name), { modes: delivery_mode, forward_to: forward_to });
                 admin.add_subscriber(&queue, settings.apply(subscriber)).await?;
             }
             Self::List { queue } => {
@@ -103,7 +102,7 @@ fn describe(queue: &str, subscriber: &SubscriberInfo) -> Record {
     Record::default()
         .field("queue", queue)
         .field("name", &subscriber.name)
-        .field("mode", subscriber.modes)
+        .field("delivery_mode", subscriber.modes)
         .field("transform", transform)
         .field("forward_to", subscriber.forward_to.as_ref().map(Forward::to_string))
         .field("rule", rule)

@@ -53,7 +53,7 @@ pub(crate) struct Traits {
     schema: Option<PathBuf>,
     /// priority (the default), arrival, commit_time or priority_commit_time
     #[arg(long, value_name = "ORDER")]
-    pub(super) sort: Option<SortOrder>,
+    pub(super) sort_order: Option<SortOrder>,
     /// Make all that one transaction enqueues a group, which one consumer takes
     #[arg(long)]
     pub(super) group_by_transaction: bool,
@@ -100,7 +100,7 @@ macro_rules! with_traits {
         $crate::commands::with_options!(spec, {
             payload: $traits.payload.and_then($crate::commands::table::Payload::kind),
             schema: $traits.read_schema($app).await?,
-            sort_order: $traits.sort,
+            sort_order: $traits.sort_order,
         })
     }};
 }
@@ -139,7 +139,7 @@ pub(super) fn describe_traits(record: Record, table: &TableInfo) -> Record {
     record
         .field("multi_consumer", table.multi_consumer)
         .field("payload", table.payload.map_or("any", BodyKind::as_str))
-        .field("sort", table.sort_order)
+        .field("sort_order", table.sort_order)
         .field("group_by_transaction", table.group_by_transaction)
         .field("schema", &table.schema)
         .shown_as(table.schema.as_ref().map(|_| "yes".to_owned()))

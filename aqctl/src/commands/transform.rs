@@ -105,7 +105,7 @@ impl Command {
 async fn list(app: &App) -> Outcome {
     let admin = app.aq.admin();
     let queues = admin.queues().await?;
-    let describe = |(name, definition): (String, Definition)| {
+    let describe = |aq::TransformInfo { name, definition, .. }| {
         let users = queues.iter().flat_map(|queue| {
             let users = queue.subscribers.iter().filter(|it| it.transform.as_ref() == Some(&name));
             users.map(|subscriber| format!("{}:{}", queue.name, subscriber.name))

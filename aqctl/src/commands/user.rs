@@ -34,14 +34,14 @@ impl Command {
         let admin = app.aq.admin();
         match self {
             Self::Add { name, admin: manages } => {
-                admin.create_user(&name, &password().await?).await?;
+                admin.add_user(&name, &password().await?).await?;
                 if manages {
                     admin.grant_user(Grant::on_any_queue(Privilege::Manage, name)).await?;
                 }
             }
             Self::Passwd { name } => admin.set_password(&name, &password().await?).await?,
             Self::List => app.out.table(admin.users().await?.into_iter().map(describe)).await?,
-            Self::Remove { name } => admin.drop_user(&name).await?,
+            Self::Remove { name } => admin.remove_user(&name).await?,
             Self::Grant(target) => admin.grant_user(target.into()).await?,
             Self::Revoke(target) => admin.revoke_user(target.into()).await?,
         }

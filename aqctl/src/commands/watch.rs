@@ -25,7 +25,7 @@ pub(crate) struct Listen {
     condition: Option<String>,
     /// Only persistent messages, or only buffered ones
     #[arg(long, value_name = "persistent|buffered")]
-    mode: Option<DeliveryModes>,
+    delivery_mode: Option<DeliveryModes>,
 }
 
 impl Listen {
@@ -39,7 +39,8 @@ impl Listen {
                 None => listener.on(agent, None),
             }
         });
-        let mut listener = with_options!(listener, { condition: self.condition, modes: self.mode });
+        let mut listener =
+            with_options!(listener, { condition: self.condition, modes: self.delivery_mode });
         let heard = listener.next(self.wait).await?.ok_or(Exit::NoMessage)?;
         let line = match heard.consumer {
             consumer if app.out.is_json => Record::default()
@@ -89,6 +90,6 @@ fn describe(failure: Failure) -> Record {
         .field("id", failure.id.to_string())
         .field("consumer", failure.consumer)
         .field("attempts", failure.attempts)
-        .field("dead_reason", failure.dead)
+        .field("dead_reason", failure.dead_reason)
         .field("error", failure.error)
 }

@@ -27,7 +27,7 @@ const PASSWORD: &str = "correct horse";
 /// All users must be added before the first login, or the listener may not have seen them yet.
 fn add_user(server: &Server, name: &str, grants: &[(Privilege, &str)]) {
     let admin = server.aq.admin();
-    server.wait(admin.create_user(name, PASSWORD)).unwrap();
+    server.wait(admin.add_user(name, PASSWORD)).unwrap();
     for (privilege, queue) in grants {
         server.wait(admin.grant_user(Grant::on_queue(*privilege, *queue, name))).unwrap();
     }
@@ -84,7 +84,7 @@ fn open_links_follow_their_grants(db: &Db) {
     assert_rejected(ann.outcome(), DENIED, "rolled back");
     assert_eq!(server.contents("r"), ["relayed"]);
 
-    server.wait(admin.drop_user("ann")).unwrap();
+    server.wait(admin.remove_user("ann")).unwrap();
     ann.gets_closed(DENIED, "was removed");
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::SystemTime;
 
-use aq::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use aq::{
     Aq, Direction, Error, ErrorKind, Link, Message, MessageId, QueueSpec, Received, Result, Source,
     Subscriber,
 };
+use aq_core::internal::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 

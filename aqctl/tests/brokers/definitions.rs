@@ -32,7 +32,7 @@ fn an_address_at_a_broker_need_not_be_a_name_of_ours() {
     for (name, address) in addresses.iter().enumerate() {
         db.ok(&format!("subscriber add orders s{name} --forward-to {address}"));
     }
-    assert_eq!(db.column("propagation status", "target"), json!(addresses));
+    assert_eq!(db.column("propagation status", "forward_to"), json!(addresses));
     db.fails("subscriber add orders bad --forward-to /queues/a@hub", 1, "not a valid queue name");
     db.fails("subscriber add orders bad --forward-to topic://@far", 1, "is empty");
     db.fails("link alter far sqlite:other.db", 1, "between a database and a broker");

@@ -11,12 +11,14 @@ on_both_databases!(
 );
 
 fn a_queue_shows_what_it_was_created_and_altered_with(db: &Db) {
-    db.ok("queue create Orders --payload json --sort arrival --max-retries 2 --retry-delay 30s \
-           --retention 14d --exception-queue failed --comment 'two\nlines'");
+    db.ok(
+        "queue create Orders --payload json --sort-order arrival --max-retries 2 --retry-delay 30s \
+           --retention 14d --exception-queue failed --comment 'two\nlines'",
+    );
     db.ok("queue alter orders --retry-delay 1s,2m --dedup-window 1h --buffered-limit 9");
     let shown = db.json("queue show orders").remove(0);
     let expected = json!({
-        "name": "Orders", "payload": "json", "sort": "arrival", "max_retries": 2,
+        "name": "Orders", "payload": "json", "sort_order": "arrival", "max_retries": 2,
         "retry_delay": [1.0, 120.0], "retention": 1_209_600.0, "exception_queue": "failed",
         "dedup_window": 3600.0, "buffered_limit": 9, "comment": "two\nlines",
     });
@@ -52,14 +54,14 @@ fn a_queue_stops_by_direction_and_drops_only_when_stopped_or_forced(db: &Db) {
 }
 
 fn queues_share_a_table_and_purges_follow_their_conditions(db: &Db) {
-    db.ok("table create shop --payload json --sort commit_time");
+    db.ok("table create shop --payload json --sort-order commit_time");
     db.ok("table alter shop --comment tills");
     assert_eq!(db.column("table list", "comment"), json!(["tills"]));
     for queue in ["a", "b"] {
         db.ok(&format!("queue create {queue} --table shop"));
         lines(db.feed(&format!("enqueue {queue} --lines -"), "{\"n\":1}\n{\"n\":2}\n{\"n\":3}"));
     }
-    assert_eq!(db.column("queue show b", "sort"), json!(["commit_time"]));
+    assert_eq!(db.column("queue show b", "sort_order"), json!(["commit_time"]));
     assert_eq!(db.ok("queue purge a --where 'tab.user_data.n > 1'"), ["2"]);
     assert_eq!(db.ok("table purge shop --where 'tab.user_data.n = 1'"), ["2"]);
     assert_eq!((db.counts("a")[0], db.counts("b")[0]), (0, 2));
@@ -121,8 +123,8 @@ fn grants_are_given_listed_and_taken_back() {
     db.ok("grant dequeue public --any-queue");
     db.ok("revoke dequeue public --any-queue");
     let mut grants = db.json("grants");
-    grants.retain(|grant| grant["role"] == "public");
-    assert_eq!(grants, [json!({"role": "public", "privilege": "enqueue", "queue": "q"})]);
+    grants.retain(|grant| grant["grantee"] == "public");
+    assert_eq!(grants, [json!({"grantee": "public", "privilege": "enqueue", "queue": "q"})]);
 }
 
 #[test]

@@ -61,12 +61,12 @@ fn a_body_takes_the_queues_type_or_else_the_one_it_parses_as(db: &Db) {
         db.ok(&format!("enqueue any {body}"));
     }
     assert_eq!(
-        db.column("browse any", "type"),
+        db.column("browse any", "body_type"),
         json!(["json", "json", "xml", "text", "text", "empty"])
     );
 
     db.ok("enqueue any '<3 you' --correlation heart");
-    assert_eq!(db.column("browse any --correlation heart", "type"), json!(["text"]));
+    assert_eq!(db.column("browse any --correlation heart", "body_type"), json!(["text"]));
     db.fails("enqueue any '<a><b></a>' --type xml", 1, "XML");
 
     let broken = db.feed("enqueue any --lines -", "plain\n{,}");
@@ -124,7 +124,7 @@ fn filters_choose_and_browsing_changes_nothing(db: &Db) {
     assert_eq!(db.column("browse q --where 'n = 5' --no-body", "body"), json!([null]));
     assert_eq!(db.counts("q"), [4, 1, 0, 0, 0]);
 
-    assert_eq!(db.ok("dequeue q --mode buffered"), ["d"]);
+    assert_eq!(db.ok("dequeue q --delivery-mode buffered"), ["d"]);
     assert_eq!(db.ok("dequeue q --where 'n > 4'"), ["b"]);
     assert_eq!(db.ok("dequeue q --correlation 'red%'"), ["a"]);
     assert_eq!(db.ok(&format!("dequeue q --id {delayed} --no-body")), [&*delayed]);

@@ -81,8 +81,11 @@ fn a_report_counts_from_the_snapshots_of_serve(db: &Db) {
     db.ok("subscriber add orders Billing");
     db.ok("enqueue orders early");
     db.fails("report", 1, "no snapshot");
-    db.fails("snapshots --every 1h --keep 1m", 1, "at least the interval");
-    assert_eq!(db.json("snapshots --every 1h"), [json!({"every": 3600.0, "keep": 604_800.0})]);
+    db.fails("snapshots --interval 1h --retention 1m", 1, "at least the interval");
+    assert_eq!(
+        db.json("snapshots --interval 1h"),
+        [json!({"interval": 3600.0, "retention": 604_800.0})]
+    );
 
     let mut serve = db.spawn("serve");
     until(|| db.run("report").status.success());

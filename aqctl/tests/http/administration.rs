@@ -25,7 +25,7 @@ fn assert_alike(api: &Client, route: &str, db: &Db, command: &str, length: usize
 fn everything_can_be_defined_and_reads_as_in_aqctl(db: &Db) {
     let definition = doubling(db);
     let (_server, api) = serve(db, "--allow-anonymous");
-    let queue = json!({"name": "q", "multi_consumer": true, "payload": "json", "sort": "arrival", "retry_delay": [0.5, 2], "stopped": true});
+    let queue = json!({"name": "q", "multi_consumer": true, "payload": "json", "sort_order": "arrival", "retry_delay": [0.5, 2], "stopped": true});
     api.json("POST /api/queues", queue.clone()).ok();
     api.json("POST /api/queues", queue).fails(409, "already_exists", "\"q\"");
     api.json(
@@ -39,7 +39,7 @@ fn everything_can_be_defined_and_reads_as_in_aqctl(db: &Db) {
     let shown = &assert_alike(&api, "queues", db, "queue list", 1)[0];
     let settings = [
         "payload",
-        "sort",
+        "sort_order",
         "retry_delay",
         "max_retries",
         "retention",
@@ -175,7 +175,8 @@ fn no_definition_can_name_a_file_of_the_server() {
         (reading("string(/a)"), "not stored"),
         (json!({"type": "json_schema", "schema": schema}), "private.json"),
     ] {
-        let message = json!({"type": "xml", "body": format!("<a>{}</a>", file("private.xml"))});
+        let message =
+            json!({"body_type": "xml", "body": format!("<a>{}</a>", file("private.xml"))});
         let test = json!({"definition": {"source": json!({"steps": [step]}).to_string()}, "message": message});
         let reply = api.json("POST /api/test/transform", test);
         assert!(

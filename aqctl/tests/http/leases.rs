@@ -193,8 +193,7 @@ fn subscribers_groups_and_dead_letters_can_be_leased(db: &Db) {
     db.ok("subscriber add q bo");
     db.ok("queue create groups --group-by-transaction");
     let (_server, api) = serve(db, "");
-    let members =
-        json!({"messages": [{"body": {"n": 1}, "group": "g"}, {"body": {"n": 2}, "group": "g"}]});
+    let members = json!({"messages": [{"body": {"n": 1}, "group_key": "g"}, {"body": {"n": 2}, "group_key": "g"}]});
     api.json("POST /api/queues/q/batch", members).ok();
     let take = |consumer: &str| api.call(&format!("{TAKE}&count=9&consumer={consumer}")).ok();
     let (ann, bo) = (take("ann"), take("bo"));

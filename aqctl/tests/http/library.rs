@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use aq::server::http::HttpApi;
-use aq::{ErrorKind, Verdict, Wait};
+use aq::{ErrorKind, Wait};
+use aq_core::internal::Verdict;
 use axum::extract::ConnectInfo;
 use axum::{Extension, Router};
 use futures::FutureExt;

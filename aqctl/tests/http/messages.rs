@@ -33,7 +33,7 @@ fn a_raw_body_takes_the_type_that_its_header_or_its_queue_names(db: &Db) {
             api.with("content-type", content_type).send("POST /api/queues/q/messages", body).ok();
         let taken = &api.call("POST /api/queues/q/dequeue").ok()[0];
         assert_eq!(
-            (&taken["id"], &taken["type"], &taken["body"]),
+            (&taken["id"], &taken["body_type"], &taken["body"]),
             (&sent["id"], &json!(kind), &shown)
         );
     }
@@ -55,7 +55,7 @@ fn headers_properties_and_numbers_arrive_exactly(db: &Db) {
     db.ok("queue create q --multi-consumer");
     let (_server, api) = serve(db, "");
     let body = r#"{"z":12345678901234567890123,"a":0.10000000000000000000001,"e":1e400}"#;
-    let rest = r#""priority": -3, "correlation": "c", "message_type": "t", "reply_to": "r", "group": "g",
+    let rest = r#""priority": -3, "correlation": "c", "message_type": "t", "reply_to": "r", "group_key": "g",
         "sender": "s", "expiration": 9000.5, "recipients": ["ann"],
         "properties": {"long": 9007199254740993, "int": {"int": 5}, "bytes": {"bytes": "AQI="}, "no": null}"#;
     api.send(
@@ -82,7 +82,7 @@ fn headers_properties_and_numbers_arrive_exactly(db: &Db) {
         "correlation",
         "message_type",
         "reply_to",
-        "group",
+        "group_key",
         "sender",
         "expiration",
         "consumer",
@@ -111,11 +111,11 @@ fn a_batch_is_stored_whole_and_once(db: &Db) {
     db.ok("queue create q");
     let (_server, api) = serve(db, "");
     let mut messages = vec![
-        json!({"type": "map", "body": {"n": {"short": 1}}}),
-        json!({"type": "stream", "body": [1, "a"]}),
-        json!({"type": "object", "type_name": "Order", "body": {}}),
+        json!({"body_type": "map", "body": {"n": {"short": 1}}}),
+        json!({"body_type": "stream", "body": [1, "a"]}),
+        json!({"body_type": "object", "type_name": "Order", "body": {}}),
         json!({"body": null}),
-        json!({"type": "xml", "body": "<broken"}),
+        json!({"body_type": "xml", "body": "<broken"}),
     ];
     let keyed = api.with("idempotency-key", "\"k\"");
     let refused = keyed.json("POST /api/queues/q/batch", json!({"messages": messages}));
@@ -130,7 +130,10 @@ fn a_batch_is_stored_whole_and_once(db: &Db) {
         (column(&first, "duplicate"), column(&again, "duplicate")),
         (json!([false; 4].to_vec()), json!([true; 4].to_vec()))
     );
-    assert_eq!(db.column("dequeue q --all", "type"), json!(["map", "stream", "object", "json"]));
+    assert_eq!(
+        db.column("dequeue q --all", "body_type"),
+        json!(["map", "stream", "object", "json"])
+    );
 
     let single =
         [(); 2].map(|()| keyed.send("POST /api/queues/q/messages", "x").ok()["duplicate"].take());

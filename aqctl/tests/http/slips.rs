@@ -73,7 +73,7 @@ fn keys_are_not_shared_by_accident() {
     db.ok("queue create q");
     let (_server, api) = serve(&db, "");
     let (one, batch) = ("POST /api/queues/q/messages", "POST /api/queues/q/batch");
-    for key in ["dedup_key", "group"] {
+    for key in ["dedup_key", "group_key"] {
         api.send(&format!("{one}?{key}="), "1").fails(400, "invalid_input", "is empty");
         api.json(batch, json!({"messages": [{key: ""}]})).fails(400, "invalid_input", "is empty");
     }

@@ -13,7 +13,7 @@ pub struct DeadLetterGroup {
     /// The consumer that missed them; `None` on a single-consumer queue.
     pub consumer: Option<String>,
     /// Why they died.
-    pub reason: DeadReason,
+    pub dead_reason: DeadReason,
     /// Their last error; `None` if they expired untried.
     pub last_error: Option<String>,
     /// How many they are.
@@ -42,7 +42,7 @@ impl Admin {
     ///     .redrive("orders")
     ///     .original_queue(&largest.original_queue)
     ///     .consumer(largest.consumer.as_deref())
-    ///     .dead_reason(largest.reason)
+    ///     .dead_reason(largest.dead_reason)
     ///     .last_error(largest.last_error.as_deref())
     ///     .await?;
     /// assert_eq!(redriven, largest.count);
@@ -55,7 +55,7 @@ impl Admin {
         let groups = groups.into_iter().map(|group| DeadLetterGroup {
             consumer: queue.consumer_name(&group.consumer),
             original_queue: group.original_queue,
-            reason: group.reason,
+            dead_reason: group.reason,
             last_error: group.last_error,
             count: group.count,
             first_enqueued_at: to_system_time(group.enqueued.0),

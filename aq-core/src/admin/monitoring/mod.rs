@@ -17,15 +17,13 @@
 
 mod consumers;
 mod dead_letters;
-mod doctor;
+pub(crate) mod doctor;
 mod history;
 mod overview;
 mod snapshots;
 
 pub use consumers::LiveConsumer;
 pub use dead_letters::DeadLetterGroup;
-#[doc(hidden)]
-pub use doctor::roughly;
 pub use doctor::{Doctor, Finding, FindingKind, Severity};
 pub use history::{Point, Report, ReportLine};
 pub use overview::{Overview, QueueOverview, Rates};

@@ -48,7 +48,7 @@ pub struct PropagationStatus {
     /// The subscriber.
     pub subscriber: String,
     /// Where its messages go.
-    pub target: Forward,
+    pub forward_to: Forward,
     /// What it is doing.
     pub state: PropagationState,
     /// When the next window opens, if it is [closed](PropagationState::Closed).
@@ -93,7 +93,7 @@ impl Admin {
                 all.push(PropagationStatus {
                     queue: queue.name.clone(),
                     subscriber: subscriber.name.clone(),
-                    target: Forward::of(to),
+                    forward_to: Forward::of(to),
                     state,
                     next_window: next_window.map(to_system_time),
                     forwarded: stats.dequeued,

@@ -7,6 +7,7 @@ use crate::store::{Catalog, Change};
 
 impl Admin {
     /// All that was made for reservations: a queue, or a queue and one of its subscribers.
+    #[doc(hidden)]
     pub async fn reserved(&self) -> Result<Vec<(String, Option<String>)>> {
         let (catalog, mut all) = (self.read(None).await?, Vec::new());
         for reservation in catalog.reservations() {

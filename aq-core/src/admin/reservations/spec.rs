@@ -40,6 +40,7 @@ impl ReservationSpec {
     /// Says what it is for. While the name is held or has a durable subscriber, any other kind
     /// is refused with [`InUse`](ErrorKind::InUse).
     #[must_use]
+    #[doc(hidden)]
     pub fn kind(mut self, kind: impl Into<String>) -> Self {
         self.kind = kind.into();
         self
@@ -66,6 +67,7 @@ impl ReservationSpec {
     /// If an administrator has added a subscriber of exactly this name, that one serves as it is,
     /// and is never removed.
     #[must_use]
+    #[doc(hidden)]
     pub fn durable_subscriber(self, queue: &str, subscriber: impl Into<Subscriber>) -> Self {
         self.subscriber(queue, subscriber.into(), true)
     }

@@ -23,7 +23,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 /// # use aq_core::*;
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
 /// # let aq = Aq::new(MemoryStore::new()).await?;
-/// aq.admin().create_user("shop", "correct horse").await?;
+/// aq.admin().add_user("shop", "correct horse").await?;
 /// aq.admin().grant_user(Grant::on_any_queue(Privilege::Enqueue, "shop")).await?;
 ///
 /// let shop = Authenticator::new(&aq).log_in("shop", "correct horse").await?;
@@ -173,6 +173,7 @@ impl Identity {
     }
 
     /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied) once the login no longer holds.
+    #[doc(hidden)]
     pub async fn rights(&self) -> Result<Rights> {
         let authenticator = &self.authenticator;
         let Some(User { name, hash, .. }) = &self.user else {

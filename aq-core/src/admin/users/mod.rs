@@ -29,11 +29,11 @@ impl Admin {
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
     /// # let admin = Aq::new(MemoryStore::new()).await?.admin();
     /// # admin.create_queue("orders").await?;
-    /// admin.create_user("shop", "correct horse").await?;
+    /// admin.add_user("shop", "correct horse").await?;
     /// admin.grant_user(Grant::on_queue(Privilege::Enqueue, "orders", "shop")).await?;
     /// # Ok(()) }
     /// ```
-    pub async fn create_user(&self, name: &str, password: &str) -> Result<()> {
+    pub async fn add_user(&self, name: &str, password: &str) -> Result<()> {
         let (key, hash) = (name::key("user", name)?, passwords::hash(password).await?);
         self.edit_accounts(None, |_, accounts| {
             let account = Account { name: name.into(), hash: hash.clone(), grants: Vec::new() };
@@ -54,7 +54,7 @@ impl Admin {
     }
 
     /// Removes a user with its grants, and ends its logins.
-    pub async fn drop_user(&self, name: &str) -> Result<()> {
+    pub async fn remove_user(&self, name: &str) -> Result<()> {
         self.edit_accounts(None, |_, accounts| {
             accounts.named(name)?;
             accounts.by_key.remove(&name::fold(name));

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Lease, OnDrop, failure, random_id, storable};
+use crate::api::{Receipt, Verdict};
 use crate::engine::{Engine, QueueState, closed};
 use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
 use crate::time::to_micros;
 use crate::trace::spans;
-use crate::{DeliveryModes, Error, ErrorKind, Receipt, Result, Verdict};
+use crate::{DeliveryModes, Error, ErrorKind, Result};
 
 /// How long a transfer may wait for the database before the lease's own time begins.
 const TRANSFER_TIME: Duration = Duration::from_secs(60);

@@ -25,7 +25,14 @@ pub(super) struct Unsent {
 impl Unsent {
     fn to_failure(&self) -> Result<Failure> {
         let Self { id, consumer, attempts, error, dead, at } = self.clone();
-        Ok(Failure { id: id.parse()?, consumer, attempts, error, dead, at: to_system_time(at) })
+        Ok(Failure {
+            id: id.parse()?,
+            consumer,
+            attempts,
+            error,
+            dead_reason: dead,
+            at: to_system_time(at),
+        })
     }
 }
 

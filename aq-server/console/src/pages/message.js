@@ -16,7 +16,7 @@ export function contentView(content) {
   const properties = Object.entries(parseKeeping(content.properties, 1, () => true));
   const types = new Map(Object.entries(content.property_types ?? {}));
   return [
-    row(h("h3", {}, "Body"), badge(content.type), content.type_name, content.body_encoding && muted("in Base64")),
+    row(h("h3", {}, "Body"), badge(content.body_type), content.type_name, content.body_encoding && muted("in Base64")),
     bodyView(content),
     properties.length > 0 && table([
       { title: "Property", style: "tight", cell: ([name]) => name },
@@ -31,7 +31,7 @@ export function headerFacts(content) {
     ["Priority", content.priority],
     ["Correlation", content.correlation],
     ["Message type", content.message_type],
-    ["Group", content.group],
+    ["Group key", content.group_key],
     ["Sender", content.sender],
     ["Reply to", content.reply_to],
     ["Delay", content.delay > 0 && span(content.delay)],

@@ -11,7 +11,7 @@ import { LAST_SUCCESS, lastError } from "./progress.js";
 const ROUTES = [
   {
     title: "Route", style: "wide",
-    cell: (it) => [link(queueHref(it.queue), it.queue), muted(` : ${it.subscriber} → `), it.target, lastError(it)],
+    cell: (it) => [link(queueHref(it.queue), it.queue), muted(` : ${it.subscriber} → `), it.forward_to, lastError(it)],
   },
   { title: "State", cell: (it) => [stateBadge(it.state), it.next_window && h("small", { class: "under" }, `until ${moment(it.next_window)}`)] },
   { title: "Pending", style: "number", cell: (it) => amount(it.pending) },

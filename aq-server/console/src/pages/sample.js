@@ -21,11 +21,11 @@ function checkedJson(what, text) {
 
 /** The message as a request describes one. Its id would not do, since a consumer may take it. @param {Content} message */
 function describe(message) {
-  const { type, type_name, priority, correlation, message_type, reply_to, group, sender } = message;
+  const { body_type, type_name, priority, correlation, message_type, reply_to, group_key, sender } = message;
   const types = new Map(Object.entries(message.property_types ?? {}));
   const properties = Object.entries(parseKeeping(message.properties, 1, () => true))
     .map(([name, json]) => `${JSON.stringify(name)}:${types.has(name) ? `{"${types.get(name)}":${json}}` : json}`);
-  const headers = JSON.stringify({ type, type_name, priority, correlation, message_type, reply_to, group, sender });
+  const headers = JSON.stringify({ body_type, type_name, priority, correlation, message_type, reply_to, group_key, sender });
   return `{"body":${message.body},"properties":{${properties}},${headers.slice(1)}`;
 }
 
@@ -35,7 +35,7 @@ function typedSample() {
   const properties = input({ class: "mono", value: "{}" });
   function json() {
     const content = type.value === "json" ? checkedJson("body", body.value) : JSON.stringify(body.value);
-    return `{"type":"${type.value}","body":${content},"properties":${checkedJson("set of properties", properties.value || "{}")}}`;
+    return `{"body_type":"${type.value}","body":${content},"properties":${checkedJson("set of properties", properties.value || "{}")}}`;
   }
   return { json, content: [field("Type", type), field("Body", body), field("Properties", properties)] };
 }

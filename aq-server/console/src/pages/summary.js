@@ -61,7 +61,7 @@ function settings(queue) {
   return facts([
     ["Queue table", queue.table],
     ["Payload", queue.payload],
-    ["Order", words(queue.sort) + (queue.group_by_transaction ? ", grouped by transaction" : "")],
+    ["Order", words(queue.sort_order) + (queue.group_by_transaction ? ", grouped by transaction" : "")],
     ["Retention", queue.retention === "forever" ? "For ever" : queue.retention ? span(queue.retention) : "None"],
     ["Retries", !queue.exception && queue.max_retries],
     ["Retry delay", !queue.exception && queue.retry_delay.map(span).join(", ")],

@@ -46,17 +46,17 @@ function laidOutXml(xml) {
 }
 
 /** The body as it is stored, or in Base64. @param {Content} content @returns {string} */
-export function bodyText({ body, type, body_encoding }) {
-  if (type === "empty") return "";
-  return type === "text" || type === "xml" || body_encoding ? JSON.parse(body) : body;
+export function bodyText({ body, body_type, body_encoding }) {
+  if (body_type === "empty") return "";
+  return body_type === "text" || body_type === "xml" || body_encoding ? JSON.parse(body) : body;
 }
 
 /** @param {Content} content */
 export function bodyView(content) {
   const text = bodyText(content);
-  if (content.type === "empty") return muted("This message has no body.");
-  const isPlain = content.type === "text" || content.body_encoding || text.length > LONGEST;
-  const shown = isPlain ? text.slice(0, LONGEST) : content.type === "xml" ? laidOutXml(text) : laidOutJson(text);
+  if (content.body_type === "empty") return muted("This message has no body.");
+  const isPlain = content.body_type === "text" || content.body_encoding || text.length > LONGEST;
+  const shown = isPlain ? text.slice(0, LONGEST) : content.body_type === "xml" ? laidOutXml(text) : laidOutJson(text);
   const rest = text.length > LONGEST && muted(`\n… and ${count(text.length - LONGEST)} more characters`);
   return h("pre", { class: "code", tabindex: 0, "aria-label": "Body" }, shown, rest);
 }

@@ -45,7 +45,7 @@ async fn dead_letter_groups(
     let describe = |group: aq_core::monitoring::DeadLetterGroup| DeadLetterGroup {
         original_queue: group.original_queue,
         consumer: group.consumer,
-        dead_reason: Reason(group.reason),
+        dead_reason: Reason(group.dead_reason),
         last_error: group.last_error,
         count: group.count,
         first_enqueued_at: Time(group.first_enqueued_at),

@@ -28,7 +28,7 @@ macro_rules! with_filters {
             /// Only this message.
             id: Option<$crate::http::values::Id>,
             /// Only persistent messages, or only buffered ones.
-            mode: Option<$crate::http::values::Mode>,
+            delivery_mode: Option<$crate::http::values::Mode>,
         }
     };
 }
@@ -40,7 +40,7 @@ macro_rules! filtered {
             condition: super::filters::not_blank($query.r#where.as_deref())?,
             correlation: &$query.correlation,
             id: $query.id.map(|id| id.0),
-            modes: $query.mode.map(|mode| mode.0),
+            modes: $query.delivery_mode.map(|mode| mode.0),
         })
     };
 }

@@ -27,7 +27,7 @@ macro_rules! with_headers {
             message_type: Option<String>,
             reply_to: Option<String>,
             /// Members of a group go out one at a time, in order.
-            group: Option<String>,
+            group_key: Option<String>,
             sender: Option<String>,
             delay: Option<Seconds>,
             /// Counted from the end of the delay.
@@ -43,13 +43,13 @@ macro_rules! with_headers {
         impl $name {
             fn around(&self, body: Body) -> Answer<Message> {
                 not_empty("dedup_key", self.dedup_key.as_deref())?;
-                not_empty("group", self.group.as_deref())?;
+                not_empty("group_key", self.group_key.as_deref())?;
                 Ok(with_options!(with_flags!(Message::new(body), { buffered: self.buffered }), {
                     with_priority: self.priority,
                     with_correlation: &self.correlation,
                     with_message_type: &self.message_type,
                     with_reply_to: &self.reply_to,
-                    with_group_key: &self.group,
+                    with_group_key: &self.group_key,
                     with_sender: &self.sender,
                     with_delay: self.delay.map(|delay| delay.0),
                     with_expiration: self.expiration.map(|span| span.0),
@@ -68,7 +68,7 @@ with_headers! {
         #[serde(default, deserialize_with = "given")]
         body: Option<Box<RawValue>>,
         /// By default `json`, or `empty` if there is no body.
-        r#type: Option<Kind>,
+        body_type: Option<Kind>,
         /// The name of an `object` body's type.
         type_name: Option<String>,
         /// Each is null, a boolean, a string, a number, or a typed value such as `{"int": 5}`.
@@ -103,14 +103,16 @@ impl NewMessage {
 
     fn to_body(&self) -> Answer<Body> {
         let usual = if self.body.is_some() { BodyKind::Json } else { BodyKind::Empty };
-        let kind = self.r#type.map_or(usual, |kind| kind.0);
+        let kind = self.body_type.map_or(usual, |kind| kind.0);
         let raw = self.body.as_deref().unwrap_or(RawValue::NULL);
         let needs = |form: &str| Problem::invalid(format!("a body of type {kind} must be {form}"));
         let text = || serde_json::from_str::<String>(raw.get()).map_err(|_| needs("a string"));
         Ok(match (kind, &self.type_name) {
             (BodyKind::Object, Some(name)) => Body::object(name, raw)?,
             (BodyKind::Object, None) | (_, Some(_)) => {
-                return Err(Problem::invalid("type_name and the type object go only together"));
+                return Err(Problem::invalid(
+                    "type_name and the body_type object go only together",
+                ));
             }
             (BodyKind::Json, _) => Body::json_text(raw.get())?,
             (BodyKind::Text, _) => Body::text(text()?),

@@ -19,7 +19,7 @@ pub(super) struct Content {
     /// `base64`, for a body of bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     body_encoding: Option<&'static str>,
-    r#type: Kind,
+    body_type: Kind,
     type_name: Option<String>,
     priority: i32,
     correlation: Option<String>,
@@ -30,7 +30,7 @@ pub(super) struct Content {
     property_types: BTreeMap<String, &'static str>,
     message_type: Option<String>,
     reply_to: Option<String>,
-    group: Option<String>,
+    group_key: Option<String>,
     sender: Option<String>,
     buffered: bool,
     delay: Seconds,
@@ -66,7 +66,7 @@ impl Content {
         Self {
             body_encoding: json.is_none().then_some("base64"),
             body: json.unwrap_or_else(encoded),
-            r#type: Kind(body.kind()),
+            body_type: Kind(body.kind()),
             type_name: owned(body.type_name()),
             priority: message.priority(),
             correlation: owned(message.correlation()),
@@ -74,7 +74,7 @@ impl Content {
             property_types: message.properties().iter().filter_map(tagged).collect(),
             message_type: owned(message.message_type()),
             reply_to: owned(message.reply_to()),
-            group: owned(message.group_key()),
+            group_key: owned(message.group_key()),
             sender: owned(message.sender()),
             buffered: message.is_buffered(),
             delay: Seconds(message.delay()),

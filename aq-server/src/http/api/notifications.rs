@@ -46,7 +46,7 @@ async fn list_registrations(call: Call, (): ()) -> Answer<Json<Vec<Registration>
         kind: info.kind,
         address: info.address,
         context: info.context,
-        once: info.is_one_shot,
+        once: info.is_once,
         expires_at: info.expires_at.map(Time),
         attended: info.is_attended,
         sent: info.sent,

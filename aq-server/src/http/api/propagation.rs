@@ -22,7 +22,7 @@ pub(super) fn add(routes: &mut Routes) {
 struct Propagation {
     queue: String,
     subscriber: String,
-    target: String,
+    forward_to: String,
     /// `running`, `failing`, `unattended`, `closed` or `disabled`.
     state: &'static str,
     forwarded: u64,
@@ -41,7 +41,7 @@ async fn propagation_status(call: Call, (): ()) -> Answer<Json<Vec<Propagation>>
     let describe = |status: PropagationStatus| Propagation {
         queue: status.queue,
         subscriber: status.subscriber,
-        target: status.target.to_string(),
+        forward_to: status.forward_to.to_string(),
         state: status.state.as_str(),
         forwarded: status.forwarded,
         pending: status.pending,

@@ -13,7 +13,7 @@ pub(super) struct QueueSettings {
     multi_consumer: bool,
     /// The one type of body that it takes, or `any`.
     payload: &'static str,
-    sort: Order,
+    sort_order: Order,
     group_by_transaction: bool,
     schema: Option<String>,
     /// Whether it is an exception queue.
@@ -36,7 +36,7 @@ impl From<QueueInfo> for QueueSettings {
             table: queue.table.name,
             multi_consumer: queue.table.multi_consumer,
             payload: queue.table.payload.map_or("any", BodyKind::as_str),
-            sort: Order(queue.table.sort_order),
+            sort_order: Order(queue.table.sort_order),
             group_by_transaction: queue.table.group_by_transaction,
             schema: queue.table.schema,
             exception: queue.is_exception,

@@ -112,7 +112,7 @@ with_settings! {
         payload: Option<Kind>,
         /// The text of a JSON Schema for its bodies.
         schema: Option<String>,
-        sort: Option<Order>,
+        sort_order: Option<Order>,
         #[serde(default)]
         group_by_transaction: bool,
         /// Makes it an exception queue of its table.
@@ -135,7 +135,7 @@ async fn create_queue(call: Call, Json(new): Json<NewQueue>) -> Answer<Created> 
     let spec = with_options!(new.apply(spec), {
         payload: new.payload.map(|kind| kind.0),
         schema: new.schema,
-        sort_order: new.sort.map(|order| order.0),
+        sort_order: new.sort_order.map(|order| order.0),
     });
     let spec = with_flags!(spec, {
         multi_consumer: new.multi_consumer,

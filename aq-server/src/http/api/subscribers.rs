@@ -21,7 +21,7 @@ pub(super) fn add(routes: &mut Routes) {
 struct Subscriber {
     queue: String,
     name: String,
-    mode: Mode,
+    delivery_mode: Mode,
     transform: Option<String>,
     forward_to: Option<String>,
     rule: Option<String>,
@@ -37,7 +37,7 @@ fn describe(queue: QueueInfo) -> impl Iterator<Item = Subscriber> {
         Subscriber {
             queue: queue.name.clone(),
             name,
-            mode: Mode(modes),
+            delivery_mode: Mode(modes),
             transform,
             forward_to,
             rule,
@@ -63,7 +63,7 @@ struct NewSubscriber {
     /// As `rule`, in the language of JMS selectors.
     selector: Option<String>,
     transform: Option<String>,
-    mode: Option<Mode>,
+    delivery_mode: Option<Mode>,
     /// `QUEUE[:CONSUMER][@LINK]`, to have a runner move its messages there.
     forward_to: Option<String>,
     /// If it exists, makes it as described instead of failing.
@@ -86,7 +86,7 @@ async fn add_subscriber(call: Call, Json(new): Json<NewSubscriber>) -> Answer<Cr
     let subscriber = with_rule(aq_core::Subscriber::new(new.name), new.rule, new.selector)?;
     let subscriber = with_options!(subscriber, {
         transform: new.transform,
-        modes: new.mode.map(|mode| mode.0),
+        modes: new.delivery_mode.map(|mode| mode.0),
         forward_to: new.forward_to.as_deref(),
     });
     match new.ensure {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use aq_core::{Batch, ErrorKind, Receipt, Verdict};
+use aq_core::internal::{Receipt, Verdict};
+use aq_core::{Batch, ErrorKind};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use schemars::JsonSchema;

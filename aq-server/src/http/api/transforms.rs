@@ -30,7 +30,7 @@ struct Transform {
 
 async fn list_transforms(call: Call, (): ()) -> Answer<Json<Vec<Transform>>> {
     let queues = call.admin().queues().await?;
-    let describe = |(name, definition): (String, Definition)| {
+    let describe = |aq_core::TransformInfo { name, definition, .. }| {
         let users = queues.iter().flat_map(|queue| {
             let users = queue.subscribers.iter().filter(|it| it.transform.as_ref() == Some(&name));
             users.map(|subscriber| format!("{}:{}", queue.name, subscriber.name))

@@ -54,7 +54,7 @@ struct NewUser {
 }
 
 async fn add_user(call: Call, Json(new): Json<NewUser>) -> Answer<Created> {
-    call.admin().create_user(&new.name, &new.password).await?;
+    call.admin().add_user(&new.name, &new.password).await?;
     if new.admin {
         let manage = aq_core::Grant::on_any_queue(aq_core::Privilege::Manage, new.name);
         call.admin().grant_user(manage).await?;
@@ -63,7 +63,7 @@ async fn add_user(call: Call, Json(new): Json<NewUser>) -> Answer<Created> {
 }
 
 async fn remove_user(call: Call, (): ()) -> Answer<()> {
-    Ok(call.admin().drop_user(call.name("user")).await?)
+    Ok(call.admin().remove_user(call.name("user")).await?)
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -69,7 +69,7 @@ macro_rules! with_shared_keys {
         with_options!(spec, {
             payload: $keys.payload.and_then(|kind| kind.0),
             schema: $source.read_schema($keys.schema.as_deref()).await?,
-            sort_order: $keys.sort,
+            sort_order: $keys.sort_order,
             comment: $keys.comment,
         })
     }};
@@ -199,7 +199,7 @@ impl Source<'_> {
     }
 
     fn subscriber(&self, name: &str, keys: file::Subscriber) -> Outcome<Action> {
-        let subscriber = with_options!(Subscriber::new(name).modes(keys.mode), {
+        let subscriber = with_options!(Subscriber::new(name).modes(keys.delivery_mode), {
             transform: keys.transform,
             forward_to: keys.forward_to.map(|target| target.0),
         });

@@ -31,7 +31,7 @@ pub(super) struct Table {
     pub(super) multi_consumer: Option<bool>,
     pub(super) payload: Option<Typed<Option<BodyKind>>>,
     pub(super) schema: Option<PathBuf>,
-    pub(super) sort: Option<SortOrder>,
+    pub(super) sort_order: Option<SortOrder>,
     pub(super) group_by_transaction: Option<bool>,
     pub(super) comment: Option<String>,
 }
@@ -45,7 +45,7 @@ pub(super) struct Queue {
     pub(super) multi_consumer: Option<bool>,
     pub(super) payload: Option<Typed<Option<BodyKind>>>,
     pub(super) schema: Option<PathBuf>,
-    pub(super) sort: Option<SortOrder>,
+    pub(super) sort_order: Option<SortOrder>,
     pub(super) group_by_transaction: Option<bool>,
     pub(super) comment: Option<String>,
     pub(super) max_retries: Option<u32>,
@@ -63,7 +63,7 @@ pub(super) struct Subscriber {
     pub(super) rule: Option<Spanned<String>>,
     pub(super) selector: Option<Spanned<String>>,
     pub(super) transform: Option<String>,
-    pub(super) mode: DeliveryModes,
+    pub(super) delivery_mode: DeliveryModes,
     pub(super) forward_to: Option<Typed<Forward>>,
 }
 

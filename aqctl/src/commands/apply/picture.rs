@@ -73,7 +73,7 @@ impl Picture {
                 subscribers.map(|s| (Subject::subscriber(&queue.name, &s.name), of_subscriber(s))),
             );
         }
-        for (name, definition) in admin.transforms().await? {
+        for aq::TransformInfo { name, definition, .. } in admin.transforms().await? {
             all.push((Subject::new(Kind::Transform, &name), of_transform(&definition)));
         }
         for link in admin.links().await? {
@@ -128,14 +128,14 @@ fn traits(settings: Settings, table: &TableInfo) -> Settings {
         .unless("multi_consumer", table.multi_consumer, false)
         .with("payload", table.payload)
         .with("schema", &table.schema)
-        .unless("sort", table.sort_order, aq::SortOrder::default())
+        .unless("sort_order", table.sort_order, aq::SortOrder::default())
         .unless("group_by_transaction", table.group_by_transaction, false)
 }
 
 fn of_queue(queue: &QueueInfo) -> Settings {
     let retention = match queue.retention {
         Retention::For(span) => duration_text(span),
-        Retention::Forever => "forever".to_owned(),
+        _ => "forever".to_owned(),
     };
     let delays = |delay: &RetryDelay| {
         delay.as_steps().iter().copied().map(duration_text).collect::<Vec<_>>().join(", ")
@@ -167,7 +167,7 @@ fn of_subscriber(subscriber: &SubscriberInfo) -> Settings {
     Settings::default()
         .with(if subscriber.is_selector { "selector" } else { "rule" }, &subscriber.rule)
         .with("transform", &subscriber.transform)
-        .unless("mode", subscriber.modes, aq::DeliveryModes::default())
+        .unless("delivery_mode", subscriber.modes, aq::DeliveryModes::default())
         .with("forward_to", subscriber.forward_to.as_ref().map(ToString::to_string))
 }
 

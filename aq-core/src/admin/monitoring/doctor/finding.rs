@@ -2,6 +2,7 @@ use std::time::Duration;
 
 /// How bad a [`Finding`] is. They sort from the least to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Severity {
     /// Worth knowing, but nothing is going wrong.
     Note,

@@ -19,7 +19,7 @@ pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Fin
 }
 
 fn propagation(route: &PropagationStatus, patience: Duration) -> Option<Finding> {
-    let (target, pending) = (&route.target, counted(route.pending, "message"));
+    let (target, pending) = (&route.forward_to, counted(route.pending, "message"));
     let is_late = route.lag.is_some_and(|lag| lag >= patience);
     let severity = if is_late { Severity::Critical } else { Severity::Warning };
     let finding = match route.state {
