@@ -168,7 +168,7 @@ on_postgres! {
         let queues = aq.admin().overview().await.unwrap().queues;
         assert_eq!((queues.len(), queues.iter().map(|queue| queue.stats.total.ready).sum()), (132, 366_u64));
         sql.gives(
-            "BEGIN; SELECT sum(ready) FROM aq.stats; SELECT sum(held) FROM aq.consumers HAVING count(*) > 0;
+            "BEGIN; SELECT sum(ready) FROM aq.stats; SELECT sum(held) FROM aq.live_consumers HAVING count(*) > 0;
              SELECT count(*) < 50 FROM pg_locks WHERE pid = pg_backend_pid(); COMMIT",
             &["366", "t"],
         ).await;
@@ -189,7 +189,7 @@ on_postgres! {
 
         let look = format!(
             "SELECT queue, role = '{}', pid, instances, labels, held, since <= clock_timestamp()
-             FROM aq.consumers ORDER BY 1", role.name
+             FROM aq.live_consumers ORDER BY 1", role.name
         );
         let pid = std::process::id();
         let all = [format!("jobs|t|{pid}|1|{{\"till 4\"}}|1|t"), format!("secret|f|{pid}|1|{{}}|0|t")];

@@ -104,7 +104,7 @@ on_postgres! {
         sql.gives(
             "SELECT delayed_until - enqueued_at, expiration, enqueued_by = current_user FROM aq.messages WHERE state = 'waiting';
              SELECT dequeued_by = current_user FROM aq.messages WHERE state = 'processed';
-             SELECT retry_delays[3], dedup_window FROM aq.queues WHERE name = 'Orders'",
+             SELECT retry_delay[3], dedup_window FROM aq.queues WHERE name = 'Orders'",
             &["01:00:00|00:01:30|t", "t", "00:00:04|24:00:00"],
         ).await;
     }

@@ -1,4 +1,4 @@
-CREATE OR REPLACE VIEW aq.consumers WITH (security_barrier) AS
+CREATE OR REPLACE VIEW aq.live_consumers WITH (security_barrier) AS
 SELECT q.name AS queue, coalesce(s.name, nullif(n.key, '')) AS consumer, c.roster ->> 'host' AS host,
        (c.roster ->> 'pid')::bigint AS pid, c.roster ->> 'program' AS program, c.role,
        aq.to_time(c.renewed_at - n.age) AS since, coalesce(n.instances, 0) AS instances,
@@ -18,4 +18,4 @@ SELECT aq.to_time(n.at) AS at, q.name AS queue, coalesce(s.name, nullif(n.consum
 FROM aq.queue q CROSS JOIN aq.read_samples(current_user, (SELECT aq.read_snapshots()), q.id) n
 LEFT JOIN aq.subscriber s ON s.queue_id = q.id AND s.key = n.consumer;
 
-GRANT SELECT ON aq.consumers, aq.snapshots TO PUBLIC;
+GRANT SELECT ON aq.live_consumers, aq.snapshots TO PUBLIC;

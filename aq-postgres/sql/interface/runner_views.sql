@@ -50,7 +50,7 @@ WHERE aq.caller_may(current_user, NULL, 'manage');
 CREATE OR REPLACE VIEW aq.registrations WITH (security_barrier) AS
 SELECT d.name, q.name AS queue, r #>> '{terms,consumer}' AS consumer, r #>> '{terms,event}' AS event,
        r #>> '{terms,context}' AS context, r #>> '{endpoint,kind}' AS kind, r #>> '{endpoint,shown}' AS address,
-       d.kind AS registrant, (r #> '{terms,is_one_shot}')::boolean AS is_one_shot,
+       d.kind AS registrant, (r #> '{terms,is_one_shot}')::boolean AS is_once,
        aq.to_time((r #>> '{terms,expires_at}')::bigint) AS expires_at,
        p.attended, p.sent, p.failures, p.last_error, p.last_error_at, p.last_success_at
 FROM (SELECT name, kind, source::jsonb AS r FROM aq.definition WHERE category = 'registration' OFFSET 0) d

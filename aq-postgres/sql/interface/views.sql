@@ -7,7 +7,7 @@ AS $$ SELECT aq.may(caller, on_queue, wanted) $$;
 CREATE OR REPLACE VIEW aq.queues WITH (security_barrier) AS
 SELECT q.name, t.name AS queue_table, q.id, s.is_exception, (t.settings -> 'multi_consumer')::boolean AS multi_consumer,
        s.enqueue_enabled, s.dequeue_enabled, s.max_retries,
-       ARRAY(SELECT aq.to_interval(step) FROM unnest(s.retry_delays) step) AS retry_delays,
+       ARRAY(SELECT aq.to_interval(step) FROM unnest(s.retry_delays) step) AS retry_delay,
        aq.to_interval(s.retention) AS retention, aq.to_interval(s.dedup_window) AS dedup_window,
        s.buffered_limit, s.exception_queue, s.comment
 FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id,

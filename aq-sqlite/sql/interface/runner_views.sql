@@ -41,7 +41,7 @@ LEFT JOIN aq_progress p ON p.name = 'source/' || (source ->> 'id');
 CREATE VIEW aq_registrations AS
 SELECT d.name, q.name AS queue, source ->> '$.terms.consumer' AS consumer, source ->> '$.terms.event' AS event,
        source ->> '$.terms.context' AS context, source ->> '$.endpoint.kind' AS kind,
-       source ->> '$.endpoint.shown' AS address, source ->> '$.terms.is_one_shot' AS is_one_shot,
+       source ->> '$.endpoint.shown' AS address, source ->> '$.terms.is_one_shot' AS is_once,
        strftime('%Y-%m-%d %H:%M:%f', (source ->> '$.terms.expires_at') / 1e6, 'unixepoch') AS expires_at,
        p.attended, p.sent, p.failures, p.last_error, p.last_error_at, p.last_success_at
 FROM (SELECT name, source FROM aq_definition WHERE category = 'registration' LIMIT -1) d

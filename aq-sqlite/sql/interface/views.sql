@@ -14,7 +14,7 @@ CREATE VIEW aq_queues AS
 SELECT q.name, t.name AS queue_table, q.id, q.settings ->> 'is_exception' AS is_exception,
        t.settings ->> 'multi_consumer' AS multi_consumer, q.settings ->> 'enqueue_enabled' AS enqueue_enabled,
        q.settings ->> 'dequeue_enabled' AS dequeue_enabled, q.settings ->> 'max_retries' AS max_retries,
-       (SELECT json_group_array(value / 1e6) FROM json_each(q.settings, '$.retry_delays')) AS retry_delays,
+       (SELECT json_group_array(value / 1e6) FROM json_each(q.settings, '$.retry_delays')) AS retry_delay,
        (q.settings ->> 'retention') / 1e6 AS retention, (q.settings ->> 'dedup_window') / 1e6 AS dedup_window,
        q.settings ->> 'buffered_limit' AS buffered_limit, q.settings ->> 'exception_queue' AS exception_queue,
        q.settings ->> 'comment' AS comment
