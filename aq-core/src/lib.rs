@@ -12,6 +12,7 @@ mod config;
 mod engine;
 mod error;
 pub mod expr;
+mod hosts;
 mod limits;
 mod memory;
 mod message;
@@ -47,6 +48,8 @@ pub use api::{
 pub use api::{Detached, Receipt, Verdict};
 pub use config::{Config, Defaults};
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use hosts::one_url_per_host;
 pub use limits::Limits;
 pub use memory::{MemoryConnection, MemoryStore};
 pub use message::{

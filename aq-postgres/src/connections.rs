@@ -1,10 +1,10 @@
 //! Which connection a call runs on, and what its failure means.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use aq_core::store::{self, StoreTransaction, Tx};
-use aq_core::{AnyConnection, Error, ErrorKind, Result};
-use async_trait::async_trait;
+use aq_core::store::{self, Tx};
+use aq_core::{AnyConnection, ErrorKind, Result};
 use futures::FutureExt;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
 use sqlx::{
@@ -12,20 +12,28 @@ use sqlx::{
     query_with,
 };
 
-use crate::error::{Stakes, convert, failed, is_conflict, timed_out};
-use crate::warm::{Loan, WarmConnections};
+use crate::error::{Stakes, convert, failed, is_conflict, is_read_only, timed_out};
+use crate::lock;
+use crate::pools::{self, Pools, Purpose, Retirement};
+use crate::transactions::{OpenTransactions, OwnTransaction};
+use crate::warm::Loan;
 
 /// How long AQ's own connections may stay silent before they are replaced.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+
+pub(crate) const READ_COMMITTED: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 const MOST_CONFLICTS: u32 = 50;
 
 #[derive(Clone)]
 pub(crate) struct Connections {
+    /// The one that the application has. After a move AQ uses another, which is like it.
     pub(crate) pool: PgPool,
     pub(crate) has_pooler: bool,
-    service: PgPool,
-    warm: WarmConnections,
+    /// Set if the pool is AQ's own.
+    retirement: Option<Retirement>,
+    current: Arc<Mutex<Arc<Pools>>>,
+    transactions: OpenTransactions,
 }
 
 /// One statement with its arguments.
@@ -47,48 +55,101 @@ impl Call {
 
 impl Connections {
     pub(crate) fn new(pool: PgPool) -> Self {
-        let service = sibling(&pool, None);
-        Self { pool, has_pooler: false, service, warm: WarmConnections::default() }
+        let current = Arc::new(Mutex::new(Arc::new(Pools::new(pool.clone()))));
+        let transactions = OpenTransactions::default();
+        Self { pool, has_pooler: false, retirement: None, current, transactions }
+    }
+
+    pub(crate) fn with_own_pool(size: u32, options: PgConnectOptions) -> Self {
+        let retirement = Retirement::new();
+        let pool = retirement.own_pool(size, options);
+        Self { retirement: Some(retirement), ..Self::new(pool) }
+    }
+
+    pub(crate) fn pools(&self) -> Arc<Pools> {
+        lock(&self.current).clone()
+    }
+
+    /// Gives up every connection, with whatever waits on it, for new ones to this server.
+    pub(crate) fn move_to(&self, server: PgConnectOptions) {
+        self.pool.set_connect_options(server.clone());
+        self.retirement.iter().for_each(Retirement::retire_all);
+        let pools = Arc::new(Pools::new(self.pool.options().clone().connect_lazy_with(server)));
+        let before = std::mem::replace(&mut *lock(&self.current), pools);
+        before.left.cancel();
+    }
+
+    /// Gets a connection from the pool for `purpose`, and starts again if the primary moves.
+    async fn open<T, F>(
+        &self,
+        purpose: Purpose,
+        get: impl Fn(PgPool) -> F,
+    ) -> Result<(T, Arc<Pools>)>
+    where
+        F: Future<Output = sqlx::Result<T>>,
+    {
+        loop {
+            let pools = self.pools();
+            let Some(opened) = pools.left.run_until_cancelled(get(pools.of(purpose))).await else {
+                continue;
+            };
+            if purpose == Purpose::Service && matches!(opened, Err(sqlx::Error::PoolTimedOut)) {
+                pools.forget(purpose);
+            }
+            return Ok((opened.map_err(failed)?, pools));
+        }
     }
 
     /// Runs a call in the caller's transaction, or by itself on the pool.
     pub(crate) async fn run(&self, tx: Tx<'_>, call: Call) -> Result<Vec<PgRow>> {
         if let Some(connection) = tx {
-            return self.fetch(callers(connection)?, call).await.map_err(failed);
+            let connection = callers(connection)?;
+            let pools = self.transactions.pools_of(connection);
+            return on(pools, self.fetch(connection, call)).await;
         }
         let patience = if call.may_wait { Duration::MAX } else { PATIENCE * 4 };
-        let loan = match self.warm.take() {
-            Some(loan) => loan,
-            None => Loan::from(&self.pool).await.map_err(failed)?,
+        let pools = self.pools();
+        let (loan, pools) = match pools.warm.take() {
+            Some(loan) => (loan, pools),
+            None => self.open(Purpose::Main, Loan::from).await?,
         };
-        let (rows, loan) = self.run_alone(loan, call, patience).await?;
-        self.warm.keep(&self.pool, loan);
+        let (rows, loan) = self.run_alone(&pools, loan, call, patience).await?;
+        pools.warm.keep(&pools.main, loan);
         Ok(rows)
     }
 
     /// Runs a call on the connection that applications never hold.
     pub(crate) async fn run_as_service(&self, call: Call) -> Result<Vec<PgRow>> {
-        self.run_on_sibling(&self.service, call).await
+        self.run_on_sibling(Purpose::Service, call).await
     }
 
-    pub(crate) async fn run_on_sibling(&self, sibling: &PgPool, call: Call) -> Result<Vec<PgRow>> {
-        if sibling.size() == 0 {
-            // The application may have given its pool a new password or host.
-            sibling.set_connect_options(self.pool.connect_options().as_ref().clone());
-        }
+    pub(crate) async fn run_on_sibling(&self, purpose: Purpose, call: Call) -> Result<Vec<PgRow>> {
         let patience = if call.may_wait { PATIENCE * 40 } else { PATIENCE };
-        let loan = Loan::from(sibling).await.map_err(failed)?;
-        Ok(self.run_alone(loan, call, patience).await?.0)
+        let (loan, pools) = self.open(purpose, Loan::from).await?;
+        Ok(self.run_alone(&pools, loan, call, patience).await?.0)
+    }
+
+    /// Runs a call in the caller's transaction, as [`send_without_waiting`] does.
+    pub(crate) async fn send(
+        &self,
+        tx: &mut AnyConnection,
+        call: Call,
+        as_text: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let connection = callers(tx)?;
+        let pools = self.transactions.pools_of(connection);
+        on(pools, send_without_waiting(connection, self.has_pooler, call, as_text)).await
     }
 
     async fn run_alone(
         &self,
+        pools: &Pools,
         mut loan: Loan,
         call: Call,
         patience: Duration,
     ) -> Result<(Vec<PgRow>, Loan)> {
         let stakes = call.stakes;
-        let fetched = tokio::time::timeout(patience, async {
+        let fetching = pools.unless_left(async {
             // Where the default isolation is stricter than READ COMMITTED, calls conflict often.
             for _ in 0..MOST_CONFLICTS {
                 match self.commit(&mut loan.connection, call.clone()).await {
@@ -98,13 +159,21 @@ impl Connections {
             }
             self.commit(&mut loan.connection, call).await
         });
-        let error = match fetched.await.unwrap_or_else(|_| Err(timed_out())) {
-            Ok(rows) => return Ok((rows, loan)),
-            Err(error) => convert(error, stakes),
+        let (error, is_alone) = match tokio::time::timeout(patience, fetching).await {
+            Ok(Ok(rows)) => return Ok((rows, loan)),
+            Ok(Err(error)) => {
+                let is_alone = !is_read_only(&error);
+                (convert(error, stakes), is_alone)
+            }
+            Err(_) => (convert(timed_out(), stakes), false),
         };
         if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) {
             // It may lead to a server that is no longer the primary.
             drop(loan.connection.detach());
+        }
+        if !is_alone {
+            // So may the others, and each would fail a call or a handler before it was found out.
+            self.retirement.iter().for_each(Retirement::retire_all);
         }
         Err(error)
     }
@@ -126,29 +195,39 @@ impl Connections {
             .await
     }
 
-    pub(crate) async fn begin(&self) -> Result<OwnTransaction> {
-        self.pool.begin().await.map(OwnTransaction).map_err(failed)
+    pub(crate) async fn begin(
+        &self,
+        purpose: Purpose,
+        statement: &'static str,
+    ) -> Result<Box<OwnTransaction>> {
+        let begin = |pool: PgPool| async move { pool.begin_with(statement).await };
+        let (tx, pools) = self.open(purpose, begin).await?;
+        Ok(self.transactions.add(tx, pools))
     }
 
     pub(crate) async fn close(&self) {
-        while self.warm.take().is_some() {}
-        tokio::time::timeout(PATIENCE, self.service.close()).await.ok();
+        let pools = self.pools();
+        pools.close_siblings().await;
+        if self.retirement.is_some() {
+            tokio::join!(pools::close(pools.main.clone()), pools::close(self.pool.clone()));
+        }
     }
 }
 
-/// A pool of one connection, set up like the application's.
-pub(crate) fn sibling(pool: &PgPool, options: Option<&PgConnectOptions>) -> PgPool {
-    let options = options.cloned().unwrap_or_else(|| pool.connect_options().as_ref().clone());
-    pool.options()
-        .clone()
-        .min_connections(0)
-        .max_connections(1)
-        .acquire_timeout(PATIENCE)
-        .connect_lazy_with(options)
+/// Awaits a statement in a transaction, whose server is known if AQ opened it.
+async fn on<T>(
+    pools: Option<Arc<Pools>>,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> Result<T> {
+    match pools {
+        Some(pools) => pools.unless_left(work).await,
+        None => work.await,
+    }
+    .map_err(failed)
 }
 
 /// Finds the connection in whatever was passed to `in_tx`.
-pub(crate) fn callers(connection: &mut AnyConnection) -> Result<&mut PgConnection> {
+fn callers(connection: &mut AnyConnection) -> Result<&mut PgConnection> {
     let connection = if connection.is::<PgConnection>() {
         connection.downcast_mut()
     } else {
@@ -169,44 +248,15 @@ pub(crate) async fn send_without_waiting(
     has_pooler: bool,
     call: Call,
     as_text: impl FnOnce() -> String,
-) -> Result<()> {
-    connection.flush().await.map_err(failed)?;
+) -> sqlx::Result<()> {
+    connection.flush().await?;
     let sql = AssertSqlSafe(call.sql).into_sql_str();
     if !has_pooler && connection.cached_statements_size() > 0 {
-        connection.prepare_with(sql.clone(), &call.types).await.map_err(failed)?;
+        connection.prepare_with(sql.clone(), &call.types).await?;
         connection.execute(query_with(sql, call.arguments)).now_or_never()
     } else {
         connection.execute(AssertSqlSafe(as_text())).now_or_never()
     }
     .transpose()
     .map(drop)
-    .map_err(failed)
-}
-
-pub(crate) struct OwnTransaction(pub(crate) Transaction<'static, Postgres>);
-
-#[async_trait]
-impl StoreTransaction for OwnTransaction {
-    fn connection(&self) -> &AnyConnection {
-        &*self.0
-    }
-
-    fn connection_mut(&mut self) -> &mut AnyConnection {
-        &mut *self.0
-    }
-
-    async fn commit(mut self: Box<Self>) -> Result<()> {
-        // PostgreSQL answers the COMMIT of a failed transaction with a silent rollback.
-        if let Err(error) = self.0.execute("SELECT").await {
-            self.0.rollback().await.ok();
-            return Err(Error::context(failed(error), "the transaction was rolled back"));
-        }
-        self.0.commit().await.map_err(|error| convert(error, Stakes::MayHaveCommitted))
-    }
-
-    async fn rollback(mut self: Box<Self>) -> Result<()> {
-        // The failure of a statement that was not waited for would take the place of the rollback.
-        self.0.flush().await.ok();
-        self.0.rollback().await.map_err(failed)
-    }
 }

@@ -1,16 +1,16 @@
 //! Statistics, by the functions of `sql/shared/counts.sql`.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use aq_core::store::{Counts, QueueId, QueueRecord};
+use aq_core::store::{Counts, QueueId, QueueRecord, StoreTransaction};
 use aq_core::{ErrorKind, Result};
 use sqlx::postgres::PgRow;
-use sqlx::{Connection, PgPool, query_scalar};
+use sqlx::query_scalar;
 
 use crate::calls::Function;
-use crate::connections::{Connections, sibling};
+use crate::connections::{Connections, READ_COMMITTED};
 use crate::error::failed;
+use crate::pools::Purpose;
 use crate::rows::{self, get};
 
 /// Each table takes a dozen locks, of which the server has a few thousand.
@@ -19,44 +19,25 @@ const TABLES_IN_A_CALL: usize = 64;
 const READ_BUDGET: i64 = 200;
 const MOST_SHARES: usize = 200;
 
-pub(crate) struct Counter {
-    /// For counting many tables. A session's first visit to one costs far more than later ones.
-    sweeper: PgPool,
-}
-
-impl Counter {
-    pub(crate) fn new(pool: &PgPool) -> Self {
-        let one = sibling(pool, None);
-        let options = one.options().clone().acquire_timeout(Duration::from_secs(120));
-        let options = options.idle_timeout(Duration::from_secs(600)).max_lifetime(None);
-        Self { sweeper: options.connect_lazy_with(one.connect_options().as_ref().clone()) }
+pub(crate) async fn count(
+    connections: &Connections,
+    queues: &[QueueRecord],
+) -> Result<Vec<Counts>> {
+    let mut queues: Vec<_> = queues.iter().map(|queue| (queue.table.id, queue.id)).collect();
+    queues.sort_unstable();
+    let tables: Vec<_> = queues.chunk_by(|a, b| a.0 == b.0).collect();
+    let purpose = if tables.len() > TABLES_IN_A_CALL { Purpose::Counting } else { Purpose::Main };
+    let (reader, mut all) = (Reader { connections, purpose }, Vec::new());
+    for page in tables.chunks(TABLES_IN_A_CALL) {
+        let ids: Vec<_> = page.iter().copied().flatten().map(|(_, queue)| *queue).collect();
+        all.extend(reader.count(&ids).await?);
     }
-
-    pub(crate) async fn count(
-        &self,
-        connections: &Connections,
-        queues: &[QueueRecord],
-    ) -> Result<Vec<Counts>> {
-        let mut queues: Vec<_> = queues.iter().map(|queue| (queue.table.id, queue.id)).collect();
-        queues.sort_unstable();
-        let tables: Vec<_> = queues.chunk_by(|a, b| a.0 == b.0).collect();
-        let sweeper = (tables.len() > TABLES_IN_A_CALL).then_some(&self.sweeper);
-        let (reader, mut all) = (Reader { connections, sweeper }, Vec::new());
-        for page in tables.chunks(TABLES_IN_A_CALL) {
-            let ids: Vec<_> = page.iter().copied().flatten().map(|(_, queue)| *queue).collect();
-            all.extend(reader.count(&ids).await?);
-        }
-        Ok(all)
-    }
-
-    pub(crate) async fn close(&self) {
-        tokio::time::timeout(Duration::from_millis(250), self.sweeper.close()).await.ok();
-    }
+    Ok(all)
 }
 
 struct Reader<'a> {
     connections: &'a Connections,
-    sweeper: Option<&'a PgPool>,
+    purpose: Purpose,
 }
 
 impl Reader<'_> {
@@ -98,25 +79,22 @@ impl Reader<'_> {
 
     async fn call(&self, queues: &[QueueId], budget: Option<i64>) -> Result<Vec<PgRow>> {
         let call = Function::guarded("count_queues").arg(queues).arg(budget).reading()?.unhurried();
-        match self.sweeper {
-            Some(sweeper) => self.connections.run_on_sibling(sweeper, call).await,
-            None => self.connections.run(None, call).await,
+        match self.purpose {
+            Purpose::Main => self.connections.run(None, call).await,
+            purpose => self.connections.run_on_sibling(purpose, call).await,
         }
     }
 
     async fn store(&self, queue: QueueId) -> Result<()> {
-        let pool = self.sweeper.unwrap_or(&self.connections.pool);
-        let mut connection = pool.acquire().await.map_err(failed)?;
         let mut from = 0_i64;
         for _ in 0..MOST_SHARES {
-            let begun = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED");
-            let mut tx = begun.await.map_err(failed)?;
+            let mut own = self.connections.begin(self.purpose, READ_COMMITTED).await?;
             let share = query_scalar("SELECT aq.store_stretches(current_user, $1, $2)")
                 .bind(queue)
                 .bind(from);
-            let next: Option<i64> =
-                share.persistent(false).fetch_one(&mut *tx).await.map_err(failed)?;
-            tx.commit().await.map_err(failed)?;
+            let storing = share.persistent(false).fetch_one(&mut *own.tx);
+            let next: Option<i64> = own.pools.unless_left(storing).await.map_err(failed)?;
+            own.commit().await?;
             let Some(next) = next else { break };
             from = next;
         }

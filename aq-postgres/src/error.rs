@@ -57,6 +57,10 @@ pub(crate) fn is_conflict(error: &SqlxError) -> bool {
     matches!(code.as_deref(), Some("40001" | "40P01"))
 }
 
+pub(crate) fn is_read_only(error: &SqlxError) -> bool {
+    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == "25006")
+}
+
 /// For an error that cannot have left a commit behind.
 pub(crate) fn failed(error: SqlxError) -> Error {
     convert(error, Stakes::NothingCommitted)
@@ -71,6 +75,11 @@ pub(crate) fn timed_out() -> SqlxError {
         std::io::ErrorKind::TimedOut,
         "the server has stopped answering",
     ))
+}
+
+pub(crate) fn left_behind() -> SqlxError {
+    let text = "the server has restarted, or another has become the primary";
+    SqlxError::Io(std::io::Error::new(std::io::ErrorKind::ConnectionAborted, text))
 }
 
 pub(crate) fn silent() -> Error {

@@ -3,25 +3,23 @@
 //! It runs on connections of its own. On the caller's, a failure would abort the transaction; and
 //! the application's pool may be used up by the very handlers that wait for the result.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
+use aq_core::store::StoreTransaction;
 use aq_core::{Body, BodyKind, Error, ErrorKind, Result};
 use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, Transaction};
+use sqlx::{AssertSqlSafe, PgConnection};
 
-use crate::connections::PATIENCE;
-use crate::error::{failed, silent};
+use crate::connections::{Connections, PATIENCE};
+use crate::error::failed;
+use crate::pools::Purpose;
 use crate::rows::get;
+use crate::transactions::OwnTransaction;
 
 /// A lost connection, a conflict, a full disk, a lock that was not had, or a shutdown.
 const SERVER_TROUBLE: [&str; 5] = ["08", "40", "53100", "55P03", "57P"];
 
-const MOST_CONNECTIONS: u32 = 4;
 const DESCRIBE: &str = include_str!("../sql/functions/describe.sql");
-
-#[derive(Default)]
-pub(crate) struct Functions(OnceLock<PgPool>);
 
 /// A function from one body to another.
 struct Function {
@@ -30,54 +28,34 @@ struct Function {
     gives: BodyKind,
 }
 
-impl Functions {
-    pub(crate) async fn call(
-        &self,
-        main: &PgPool,
-        name: &str,
-        bodies: Vec<Body>,
-        time: Duration,
-    ) -> Result<Vec<Result<Body>>> {
-        let pool = self.0.get_or_init(|| {
-            let options = main.options().clone().min_connections(0);
-            let settings = main.connect_options().as_ref().clone();
-            options.max_connections(MOST_CONNECTIONS).connect_lazy_with(settings)
-        });
-        // The application may have given its pool a new password or host.
-        pool.set_connect_options(main.connect_options().as_ref().clone());
-
-        let mut tx = begin(pool, PATIENCE).await?;
-        let function = Function::find(&mut tx, name).await?;
-        limit_statements(&mut tx, time).await?;
-        let mut results = Vec::with_capacity(bodies.len());
-        for body in &bodies {
-            let running = function.run(&mut tx, body);
-            let ran = tokio::time::timeout(time.saturating_add(PATIENCE), running).await;
-            let result = ran.map_err(|_| silent())??;
-            if result.is_err() {
-                tx.rollback().await.map_err(failed)?;
-                tx = begin(pool, time).await?;
-            }
-            results.push(result);
+pub(crate) async fn call(
+    connections: &Connections,
+    name: &str,
+    bodies: Vec<Body>,
+    time: Duration,
+) -> Result<Vec<Result<Body>>> {
+    let mut own = begin(connections, PATIENCE).await?;
+    let finding = async {
+        let function = Function::find(&mut own.tx, name).await?;
+        limit_statements(&mut own.tx, time).await.map(|()| function)
+    };
+    let function = own.pools.within(PATIENCE, finding).await?;
+    let mut results = Vec::with_capacity(bodies.len());
+    for body in &bodies {
+        let result = own.pools.within(time, function.run(&mut own.tx, body)).await?;
+        if result.is_err() {
+            own.rollback().await?;
+            own = begin(connections, time).await?;
         }
-        tx.rollback().await.map_err(failed)?;
-        Ok(results)
+        results.push(result);
     }
-
-    pub(crate) async fn close(&self) {
-        if let Some(pool) = self.0.get() {
-            tokio::time::timeout(Duration::from_millis(250), pool.close()).await.ok();
-        }
-    }
+    own.rollback().await.map(|()| results)
 }
 
-/// The transaction opens in a task of its own: dropped half way, it would stay open in the pool.
-async fn begin(pool: &PgPool, time: Duration) -> Result<Transaction<'static, Postgres>> {
-    let pool = pool.clone();
-    let opening =
-        async move { pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY").await };
-    let mut tx = tokio::spawn(opening).await.map_err(|_| silent())?.map_err(failed)?;
-    limit_statements(&mut tx, time).await.map(|()| tx)
+async fn begin(connections: &Connections, time: Duration) -> Result<Box<OwnTransaction>> {
+    let statement = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY";
+    let mut own = connections.begin(Purpose::Functions, statement).await?;
+    own.pools.within(PATIENCE, limit_statements(&mut own.tx, time)).await.map(|()| own)
 }
 
 pub(crate) async fn limit_statements(connection: &mut PgConnection, time: Duration) -> Result<()> {

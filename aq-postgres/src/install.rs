@@ -8,8 +8,9 @@ use sqlx::{
     Transaction,
 };
 
+use crate::addresses::label;
 use crate::calls::Function;
-use crate::connections::{PATIENCE, send_without_waiting};
+use crate::connections::{READ_COMMITTED, send_without_waiting};
 use crate::error::{failed, silent};
 
 /// The text of one or more files under `sql/`, end to end.
@@ -97,8 +98,8 @@ fn script(from_format: usize) -> String {
 }
 
 /// Behind a pooler only simple queries are used.
-pub(crate) async fn install(pool: &PgPool, has_pooler: bool) -> Result<()> {
-    let mut tx = begin(pool).await?;
+pub(crate) async fn install(pool: &PgPool, patience: Duration, has_pooler: bool) -> Result<()> {
+    let mut tx = begin(pool, patience).await?;
     if format(&mut tx).await? < MIGRATIONS.len() {
         tx.execute(sql!("migrations/lock")).await.map_err(failed)?;
         let format = format(&mut tx).await?;
@@ -112,12 +113,12 @@ pub(crate) async fn install(pool: &PgPool, has_pooler: bool) -> Result<()> {
     tx.commit().await.map_err(failed)
 }
 
-async fn begin(pool: &PgPool) -> Result<Transaction<'static, Postgres>> {
+async fn begin(pool: &PgPool, patience: Duration) -> Result<Transaction<'static, Postgres>> {
     // A pool keeps trying a server that is down, and then does not say why it gave up.
     let options = pool.connect_options();
     let probe = async {
         tokio::time::sleep(Duration::from_millis(300)).await;
-        match tokio::time::timeout(PATIENCE, options.connect()).await {
+        match tokio::time::timeout(patience, options.connect()).await {
             Ok(Ok(_)) => None,
             Ok(Err(error)) => Some(failed(error)),
             Err(_) => Some(silent()),
@@ -125,16 +126,14 @@ async fn begin(pool: &PgPool) -> Result<Transaction<'static, Postgres>> {
     };
     // What was installed while this waited for the lock must be visible afterwards.
     let begun = tokio::select! {
-        begun = pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED") => begun.map_err(failed),
+        begun = pool.begin_with(READ_COMMITTED) => begun.map_err(failed),
         Some(error) = probe => Err(error),
     };
-    begun.map_err(|error| {
-        error.context(format!("cannot connect to {}:{}", options.get_host(), options.get_port()))
-    })
+    begun.map_err(|error| error.context(format!("cannot connect to {}", label(&options))))
 }
 
-pub(crate) async fn read_format(pool: &PgPool) -> Result<Format> {
-    let mut tx = begin(pool).await?;
+pub(crate) async fn read_format(pool: &PgPool, patience: Duration) -> Result<Format> {
+    let mut tx = begin(pool, patience).await?;
     let format = stored_format(&mut tx).await?;
     tx.commit().await.map_err(failed).map(|()| format)
 }
@@ -178,7 +177,7 @@ async fn check_driver(connection: &mut PgConnection, has_pooler: bool) -> Result
     }
     let mark = Function::open("mark_driver_check").arg(&["on"][..]).arg(&[0_i64][..]).reading()?;
     let as_text = || "SELECT aq.mark_driver_check('{on}', '{0}')".to_owned();
-    send_without_waiting(connection, has_pooler, mark, as_text).await?;
+    send_without_waiting(connection, has_pooler, mark, as_text).await.map_err(failed)?;
     if value(connection, IS_MARKED).await? {
         return Ok(());
     }

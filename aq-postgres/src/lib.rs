@@ -3,19 +3,23 @@
 //! Everything lives in the schema `aq`. Its tables are private: clients call functions, which check
 //! the caller's privileges. To use TLS, switch on one of sqlx's `tls-` features in your program.
 
+mod addresses;
 mod calls;
 mod checkpoints;
 mod connections;
 mod counts;
 mod error;
+mod failover;
 mod floors;
 mod functions;
 mod health;
 mod install;
 mod monitoring;
+mod pools;
 mod procedures;
 mod rows;
 mod store;
+mod transactions;
 mod transfer;
 mod warm;
 mod watch;
@@ -23,12 +27,13 @@ mod watch;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use aq_core::{Error, ErrorKind, Result};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection, PgPool};
-use url::Url;
+use aq_core::Result;
+use sqlx::PgPool;
+use sqlx::postgres::PgConnectOptions;
 
-use connections::Connections;
+use addresses::{Addresses, bad_url, bad_value, positive};
+use connections::{Connections, PATIENCE};
+use failover::Failover;
 pub use install::install_sql;
 use watch::Wakeups;
 
@@ -49,12 +54,10 @@ use watch::Wakeups;
 /// ```
 pub struct PostgresStore {
     connections: Connections,
-    counter: counts::Counter,
+    connect_timeout: Duration,
+    failover: Option<Failover>,
     floors: floors::Floors,
-    functions: functions::Functions,
-    procedures: procedures::Procedures,
     wakeups: Wakeups,
-    owns_pool: bool,
 }
 
 impl std::fmt::Debug for PostgresStore {
@@ -72,63 +75,47 @@ impl PostgresStore {
     /// Transformations that call stored functions get up to four more, notifications up to 16, and
     /// the statistics of more than 64 queue tables one.
     pub fn new(pool: PgPool) -> Self {
+        Self::on(Connections::new(pool))
+    }
+
+    fn on(connections: Connections) -> Self {
         Self {
-            functions: functions::Functions::default(),
-            procedures: procedures::Procedures::default(),
-            counter: counts::Counter::new(&pool),
-            connections: Connections::new(pool),
+            connections,
+            connect_timeout: PATIENCE,
+            failover: None,
             floors: floors::Floors::default(),
             wakeups: Wakeups::Listen(None),
-            owns_pool: false,
         }
     }
 
     /// A store with a pool of its own, which connects when it is first used.
     ///
+    /// With several hosts, as in `postgres://shop@first:5432,second:5432/shop`, it finds the one
+    /// that takes writes, and follows a failover.
+    ///
     /// Beside sqlx's parameters, the URL may have `aq_pool_size` (20 by default), `aq_pooler=true`
     /// for [`behind_pooler`](Self::behind_pooler), `aq_listen_url` for
     /// [`listen_on`](Self::listen_on) and `aq_poll_ms` for [`poll_every`](Self::poll_every).
     pub fn from_url(url: &str) -> Result<Self> {
-        let mut url = parse_url(url)?;
-        let (ours, theirs): (Vec<_>, Vec<_>) =
-            url.query_pairs().into_owned().partition(|(name, _)| name.starts_with("aq_"));
-        if !ours.is_empty() {
-            url.query_pairs_mut().clear().extend_pairs(theirs);
-        }
+        let (addresses, ours) = Addresses::parse(url)?;
         let (mut size, mut has_pooler, mut wakeups) = (20, false, None);
         for (name, value) in ours {
-            let bad_value = || bad_url(format!("the value of {name} is not valid"));
-            let positive = || {
-                value
-                    .parse::<u32>()
-                    .ok()
-                    .filter(|n| (1..=1 << 20).contains(n))
-                    .ok_or_else(bad_value)
-            };
             match name.as_str() {
-                "aq_pool_size" => size = positive()?,
-                "aq_pooler" => has_pooler = value.parse().map_err(|_| bad_value())?,
+                "aq_pool_size" => size = positive(&name, &value)?,
+                "aq_pooler" => has_pooler = value.parse().map_err(|_| bad_value(&name))?,
                 "aq_poll_ms" => {
-                    wakeups = Some(Wakeups::Poll(Duration::from_millis(positive()?.into())))
+                    let interval = Duration::from_millis(positive(&name, &value)?.into());
+                    wakeups = Some(Wakeups::Poll(interval));
                 }
                 "aq_listen_url" => {
-                    wakeups = Some(Wakeups::Listen(Some(Box::new(options(&parse_url(&value)?)?))))
+                    wakeups = Some(Wakeups::Listen(Some(Addresses::parse(&value)?.0)))
                 }
                 _ => return Err(bad_url(format!("it has the unknown parameter {name:?}"))),
             }
         }
-        let pool = PgPoolOptions::new()
-            .max_connections(size)
-            .idle_timeout(Duration::from_secs(30))
-            .test_before_acquire(false)
-            // Only a connection that has been lying about is worth the round trip of a test.
-            .before_acquire(|connection, age| {
-                Box::pin(async move {
-                    Ok(age.idle_for < Duration::from_secs(1) || connection.ping().await.is_ok())
-                })
-            })
-            .connect_lazy_with(options(&url)?);
-        let mut store = Self { owns_pool: true, ..Self::new(pool) };
+        let mut store = Self::on(Connections::with_own_pool(size, addresses.all[0].clone()));
+        store.connect_timeout = addresses.connect_timeout.unwrap_or(PATIENCE);
+        store.failover = addresses.wants_primary.then(|| Failover::new(addresses));
         if has_pooler {
             store = store.behind_pooler();
         }
@@ -151,7 +138,7 @@ impl PostgresStore {
     /// Listens for notifications on a connection with these options, which bypasses any pooler.
     #[must_use]
     pub fn listen_on(mut self, options: PgConnectOptions) -> Self {
-        self.wakeups = Wakeups::Listen(Some(Box::new(options)));
+        self.wakeups = Wakeups::Listen(Some(Addresses::one(options)));
         self
     }
 
@@ -163,25 +150,21 @@ impl PostgresStore {
         self
     }
 
-    /// The pool, for the application's own statements.
+    /// The pool, for the application's own statements. If the URL has several hosts, it leads to
+    /// the primary from the time that a client is started on this store.
     pub fn pool(&self) -> &PgPool {
         &self.connections.pool
+    }
+
+    /// The pool for a client's first call, which has to find the primary.
+    async fn first_contact(&self) -> Result<PgPool> {
+        if let Some(failover) = &self.failover {
+            failover.start(&self.connections).await?;
+        }
+        Ok(self.connections.pools().main.clone())
     }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn parse_url(url: &str) -> Result<Url> {
-    url.parse().map_err(bad_url)
-}
-
-fn options(url: &Url) -> Result<PgConnectOptions> {
-    // Poolers refuse this start-up parameter, and AQ reads no floats.
-    Ok(PgConnectOptions::from_url(url).map_err(bad_url)?.extra_float_digits(None))
-}
-
-fn bad_url(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("bad PostgreSQL URL: {cause}"))
 }

@@ -16,25 +16,33 @@ use tokio::sync::mpsc::Sender;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
-use crate::connections::{Call, OwnTransaction, callers, send_without_waiting};
+use crate::connections::Call;
 use crate::error::damaged;
+use crate::pools::Purpose;
 use crate::rows::{self, get, only};
-use crate::{PostgresStore, checkpoints, health, install, monitoring, watch};
+use crate::{
+    PostgresStore, checkpoints, counts, functions, health, install, monitoring, procedures, watch,
+};
 
 #[async_trait]
 impl Store for PostgresStore {
     type Connection = PgConnection;
 
     async fn install(&self) -> Result<()> {
-        install::install(self.pool(), self.connections.has_pooler).await
+        install::install(
+            &self.first_contact().await?,
+            self.connect_timeout,
+            self.connections.has_pooler,
+        )
+        .await
     }
 
     async fn format(&self) -> Result<Option<Format>> {
-        install::read_format(self.pool()).await.map(Some)
+        install::read_format(&self.first_contact().await?, self.connect_timeout).await.map(Some)
     }
 
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
-        Ok(Box::new(self.connections.begin().await?))
+        Ok(self.connections.begin(Purpose::Main, "BEGIN").await?)
     }
 
     async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
@@ -111,13 +119,10 @@ impl Store for PostgresStore {
     ) -> Result<Vec<CopyKey>> {
         let rows = match (tx, settle.proof, &settle.outcome) {
             (Some(connection), Proof::Lock, Outcome::Consumed) => {
-                send_without_waiting(
-                    callers(connection)?,
-                    self.connections.has_pooler,
-                    calls::settle(queue, settle, true)?,
-                    || calls::remove_locked(queue, &settle.copies),
-                )
-                .await?;
+                let as_text = || calls::remove_locked(queue, &settle.copies);
+                self.connections
+                    .send(connection, calls::settle(queue, settle, true)?, as_text)
+                    .await?;
                 return Ok(settle.copies.iter().map(|(key, _)| key.clone()).collect());
             }
             (None, Proof::AbandonedLease, _) => {
@@ -159,7 +164,7 @@ impl Store for PostgresStore {
     }
 
     async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
-        self.counter.count(&self.connections, queues).await
+        counts::count(&self.connections, queues).await
     }
 
     async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
@@ -248,7 +253,7 @@ impl Store for PostgresStore {
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {
-        watch::watch(self.pool(), &self.wakeups, signals).await
+        watch::watch(&self.connections.pools(), &self.wakeups, signals).await
     }
 
     async fn call_function(
@@ -257,11 +262,11 @@ impl Store for PostgresStore {
         bodies: Vec<aq_core::Body>,
         time: Duration,
     ) -> Result<Vec<Result<aq_core::Body>>> {
-        self.functions.call(self.pool(), name, bodies, time).await
+        functions::call(&self.connections, name, bodies, time).await
     }
 
     async fn check_procedure(&self, name: &str) -> Result<String> {
-        self.procedures.check(self.pool(), name).await
+        procedures::check(&self.connections, name).await
     }
 
     async fn call_procedure(
@@ -271,8 +276,7 @@ impl Store for PostgresStore {
         argument: &str,
         time: Duration,
     ) -> Result<Box<dyn StoreTransaction>> {
-        let tx = self.procedures.call(self.pool(), name, registrant, argument, time).await?;
-        Ok(Box::new(OwnTransaction(tx)))
+        Ok(procedures::call(&self.connections, name, registrant, argument, time).await?)
     }
 
     async fn now(&self) -> Result<Micros> {
@@ -309,13 +313,10 @@ impl Store for PostgresStore {
     }
 
     async fn close(&self) {
-        self.functions.close().await;
-        self.procedures.close().await;
-        tokio::join!(self.connections.close(), self.floors.close(), self.counter.close());
-        if self.owns_pool {
-            // Closing starts at once; it would end only when the application's transactions do.
-            tokio::time::timeout(Duration::from_millis(250), self.pool().close()).await.ok();
+        if let Some(failover) = &self.failover {
+            failover.close().await;
         }
+        tokio::join!(self.connections.close(), self.floors.close());
     }
 }
 

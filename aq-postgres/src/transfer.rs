@@ -10,6 +10,7 @@ use tokio::sync::mpsc::Sender;
 use crate::calls::Function;
 use crate::connections::Connections;
 use crate::error::{damaged, failed};
+use crate::pools::Purpose;
 use crate::rows::{check_refusal, get, only};
 
 pub(crate) async fn dump(
@@ -17,15 +18,16 @@ pub(crate) async fn dump(
     queue: &QueueRecord,
     to: Sender<Kept>,
 ) -> Result<()> {
-    let (call, mut own) = (Function::of(queue, "dump").reading()?, connections.begin().await?);
+    let call = Function::of(queue, "dump").reading()?;
+    let mut own = connections.begin(Purpose::Main, "BEGIN").await?;
     let mut rows = query_with(AssertSqlSafe(call.sql), call.arguments)
         .persistent(!connections.has_pooler)
-        .fetch(&mut *own.0);
-    while let Some(row) = rows.try_next().await.map_err(failed)? {
+        .fetch(&mut *own.tx);
+    while let Some(row) = own.pools.unless_left(rows.try_next()).await.map_err(failed)? {
         to.send(Kept::from_json(get(&row, 0)?, get(&row, 1)?)?).await.map_err(damaged)?;
     }
     drop(rows);
-    own.0.commit().await.map_err(failed)
+    own.pools.unless_left(own.tx.commit()).await.map_err(failed)
 }
 
 pub(crate) async fn restore(

@@ -32,7 +32,7 @@ pub(crate) struct Loan {
 }
 
 impl Loan {
-    pub(crate) async fn from(pool: &PgPool) -> sqlx::Result<Self> {
+    pub(crate) async fn from(pool: PgPool) -> sqlx::Result<Self> {
         Ok(Self { connection: pool.acquire().await?, since: Instant::now() })
     }
 }

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use aq_core::Result;
 use aq_core::store::{QueueId, Signals};
-use sqlx::postgres::{PgConnectOptions, PgListener};
-use sqlx::{PgPool, query_as};
+use sqlx::postgres::PgListener;
+use sqlx::query_as;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::connections::{PATIENCE, sibling};
-use crate::error::{failed, silent};
+use crate::addresses::Addresses;
+use crate::connections::PATIENCE;
+use crate::error::{failed, left_behind, silent};
+use crate::failover::find_primary;
+use crate::pools::Pools;
 
 /// How often a queue is polled while a producer that will not notify is in a transaction.
 const WHILE_UNSURE: Duration = Duration::from_millis(50);
@@ -18,8 +21,8 @@ const WHILE_UNSURE: Duration = Duration::from_millis(50);
 const REVIEW: Duration = Duration::from_secs(1);
 
 pub(crate) enum Wakeups {
-    /// On a connection with these options, or else with the pool's.
-    Listen(Option<Box<PgConnectOptions>>),
+    /// On a connection to these addresses, or else like the pool's.
+    Listen(Option<Addresses>),
     Poll(Duration),
 }
 
@@ -31,18 +34,30 @@ enum Watch {
     Sure,
 }
 
-pub(crate) async fn watch(pool: &PgPool, wakeups: &Wakeups, signals: &Signals) -> Result<()> {
+pub(crate) async fn watch(pools: &Pools, wakeups: &Wakeups, signals: &Signals) -> Result<()> {
     match wakeups {
-        Wakeups::Listen(options) => {
-            // The session's locks must end with it, and dropping its pool sees to that.
-            let pool = sibling(pool, options.as_deref());
-            listen(PgListener::connect_with(&pool).await.map_err(failed)?, signals).await
+        Wakeups::Listen(addresses) => {
+            let listening =
+                async { listen(connect(pools, addresses.as_ref()).await?, signals).await };
+            let ended = pools.left.run_until_cancelled(listening).await;
+            ended.unwrap_or_else(|| Err(failed(left_behind())))
         }
         Wakeups::Poll(interval) => loop {
             signals.wake_all();
             sleep(*interval).await;
         },
     }
+}
+
+async fn connect(pools: &Pools, addresses: Option<&Addresses>) -> Result<PgListener> {
+    let options = match addresses {
+        Some(addresses) if addresses.wants_primary => find_primary(addresses, 0).await?.options,
+        Some(addresses) => addresses.all[0].clone(),
+        None => pools.main.connect_options().as_ref().clone(),
+    };
+    // The session's locks must end with it, and dropping its pool sees to that.
+    let pool = pools.sized(1).acquire_timeout(PATIENCE).connect_lazy_with(options);
+    PgListener::connect_with(&pool).await.map_err(failed)
 }
 
 async fn listen(mut listener: PgListener, signals: &Signals) -> Result<()> {

@@ -14,7 +14,7 @@ use tracing::{Instrument, Span};
 
 use super::feed::{Feed, Plan};
 use super::{AnyConnection, FromReceived, SendableHandler, StoreConnection, Transaction, Types};
-use crate::engine::{Backoff, Engine, Leased, closed, is_transient};
+use crate::engine::{Backoff, Engine, Leased, OwnTransaction, closed, is_transient};
 use crate::error::panic_text;
 use crate::store::Outcome;
 use crate::trace::spans;
@@ -235,11 +235,17 @@ where
     H: for<'a> SendableHandler<'a, A, C, E>,
 {
     let engine = lease.engine.clone();
-    let mut tx = begin::<C>(&engine).await?;
+    let open = begin(&engine).await?;
+    let (lost, mut tx) = (open.lost(), Transaction::<C>::new(open));
     lease.hand_over();
     let connection: &mut C = &mut tx;
     let handling = async { handler(A::from_received(received), connection).await };
-    let settled = match engine.inside_handler(verdict(&span, handling)).await {
+    let handled = tokio::select! {
+        biased;
+        handled = engine.inside_handler(verdict(&span, handling)) => handled,
+        error = lost => Err(error.to_string()),
+    };
+    let settled = match handled {
         Ok(()) => match engine.acknowledge_in((*tx).erase(), vec![lease]).await {
             Ok(()) => tx.commit().await,
             Err(error) => tx.rollback_because(error.to_string()).await.and(Err(error)),
@@ -253,7 +259,7 @@ where
     Ok(())
 }
 
-async fn begin<C: ?Sized>(engine: &Arc<Engine>) -> Result<Transaction<C>> {
+async fn begin(engine: &Arc<Engine>) -> Result<OwnTransaction> {
     let mut backoff = Backoff::default();
     loop {
         match engine.begin().await {
@@ -261,7 +267,7 @@ async fn begin<C: ?Sized>(engine: &Arc<Engine>) -> Result<Transaction<C>> {
                 tracing::warn!(%error, "could not begin a handler's transaction, and will try again");
                 tokio::time::sleep(backoff.next_pause()).await;
             }
-            begun => return begun.map(Transaction::new),
+            begun => return begun,
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use futures::future::BoxFuture;
+
 use super::{Engine, Lease, QueueState, closed, failure};
 use crate::store::{CopyKey, Proof, ROLLED_BACK, Settle, StoreTransaction};
-use crate::{AnyConnection, ErrorKind, Result, lock};
+use crate::{AnyConnection, Error, ErrorKind, Result, lock};
 
 tokio::task_local! {
     /// The engine whose transaction the current handler holds.
@@ -57,6 +59,10 @@ impl OwnTransaction {
 
     pub(crate) fn connection_mut(&mut self) -> &mut AnyConnection {
         self.open.as_mut().expect("open until consumed").connection_mut()
+    }
+
+    pub(crate) fn lost(&self) -> BoxFuture<'static, Error> {
+        self.open.as_ref().expect("open until consumed").lost()
     }
 
     /// Commits or, given a reason, rolls back. This goes on if the future is dropped.

@@ -20,6 +20,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use tokio::sync::mpsc::Sender;
 
 pub use catalog::{
@@ -297,6 +298,12 @@ pub trait StoreTransaction: Send + 'static {
 
     /// The connection, to run statements on.
     fn connection_mut(&mut self) -> &mut AnyConnection;
+
+    /// Completes if the store learns that the transaction can never commit, as after a failover.
+    /// A worker then cancels its handler, which may be waiting for a server that is gone.
+    fn lost(&self) -> BoxFuture<'static, Error> {
+        Box::pin(std::future::pending())
+    }
 
     /// Commits, or fails if the transaction can only be rolled back.
     async fn commit(self: Box<Self>) -> Result<()>;

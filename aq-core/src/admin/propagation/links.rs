@@ -1,7 +1,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use url::Url;
+use url::{Position, Url, form_urlencoded};
 
 use super::schedules::removing_schedules_of_link;
 use super::{SourceRecord, renewals};
@@ -9,7 +9,7 @@ use crate::admin::{Admin, Put, sorted_by_name};
 use crate::bridge::{Remote, is_broker_url, parse_address};
 use crate::secret::Source;
 use crate::store::{Catalog, Change, DefinitionRecord};
-use crate::{Config, Error, ErrorKind, Result, Secret, name};
+use crate::{Config, Error, ErrorKind, Result, Secret, name, one_url_per_host};
 
 /// PostgreSQL shows this category only to administrators.
 pub(in crate::admin) const LINKS: &str = "link";
@@ -63,15 +63,19 @@ pub(crate) struct LinkRecord {
 impl LinkRecord {
     fn of(Link { url, password, .. }: Link) -> Result<Self> {
         name::check_text("URL", &url)?;
-        let mut parsed = parse(&url)?;
+        let mut each = parse(&url)?;
+        let parsed = &each[0];
         let password = password.map(|secret| secret.0);
         let has_own =
             parsed.password().is_some() || parsed.query_pairs().any(|(k, _)| k == "password");
         let takes_one = parsed.scheme() != "sqlite";
+        let has_stray = parsed.path().contains('@')
+            || parsed.fragment().is_some()
+            || parsed.query_pairs().any(|(name, _)| name.contains('@'));
         let fault = match &password {
             _ if parsed.scheme() == "memory" => "names a store that nobody else could read",
             // What was meant as a password would be shown as part of the address.
-            _ if takes_one && (parsed.path().contains('@') || parsed.fragment().is_some()) => {
+            _ if takes_one && has_stray => {
                 "has a stray @ or #; write / ? # @ in a password as %2F %3F %23 %40"
             }
             Some(_) if has_own => "has a password, and another is given beside it",
@@ -82,9 +86,14 @@ impl LinkRecord {
             return Err(Error::invalid(format!("the link's URL {fault}")));
         }
         password.iter().try_for_each(Source::check)?;
-        parsed.set_query(None);
-        parsed.set_password(None).ok();
-        Ok(Self { url, address: parsed.into(), password })
+        for parsed in &mut each {
+            parsed.set_query(None);
+            parsed.set_password(None).ok();
+        }
+        let hosts: Vec<_> =
+            each.iter().map(|url| &url[Position::BeforeHost..Position::AfterPort]).collect();
+        let (before, after) = (&each[0][..Position::BeforeHost], &each[0][Position::AfterPort..]);
+        Ok(Self { address: format!("{before}{}{after}", hosts.join(",")), url, password })
     }
 
     pub(crate) fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a DefinitionRecord> {
@@ -104,14 +113,20 @@ impl LinkRecord {
     /// The URL with its password.
     pub(crate) async fn reveal(&self) -> Result<String> {
         let Some(source) = self.password.clone() else { return Ok(self.url.clone()) };
-        let (mut url, password) = (parse(&self.url)?, Secret(source).reveal().await?);
-        url.query_pairs_mut().append_pair("password", &password);
-        Ok(url.into())
+        let password = Secret(source).reveal().await?;
+        let encoded: String = form_urlencoded::byte_serialize(password.as_bytes()).collect();
+        let url = self.url.trim_end();
+        Ok(format!("{url}{}password={encoded}", if url.contains('?') { '&' } else { '?' }))
     }
 }
 
-fn parse(url: &str) -> Result<Url> {
-    Url::parse(url).map_err(|error| Error::invalid(format!("the link's URL is not valid: {error}")))
+/// Gives one URL for each host, of which only a database server may have several.
+fn parse(url: &str) -> Result<Vec<Url>> {
+    let is_a_file = Url::parse(url).is_ok_and(|url| url.scheme() == "sqlite");
+    let each =
+        if is_a_file || is_broker_url(url) { vec![url.to_owned()] } else { one_url_per_host(url) };
+    let invalid = |error| Error::invalid(format!("the link's URL is not valid: {error}"));
+    each.iter().map(|url| Url::parse(url).map_err(invalid)).collect()
 }
 
 fn check_unused(catalog: &Catalog, name: &str) -> Result<()> {
