@@ -7,7 +7,8 @@ use crc::{CRC_32_ISO_HDLC, Crc};
 use futures::FutureExt;
 use serde::de::IgnoredAny;
 
-use crate::expr::{Expression, FieldPath, JsonEditor, Rule, Subject};
+use crate::expr::{Expression, Rule, Subject};
+use crate::internal::{FieldPath, JsonEditor};
 use crate::store::StoredMessage;
 use crate::{Body, BodyKind, Limits, Message, MessageId, Received, Result, Transfer, Value};
 

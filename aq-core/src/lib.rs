@@ -16,6 +16,7 @@ pub mod expr;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+mod hosts;
 #[doc(hidden)]
 pub mod internal;
 mod limits;
@@ -52,6 +53,8 @@ pub use api::{
 };
 pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use hosts::one_url_per_host;
 pub use limits::Limits;
 pub use memory::{MemoryConnection, MemoryStore};
 pub use message::{

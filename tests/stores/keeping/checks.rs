@@ -135,7 +135,13 @@ async fn for_runners(admin: &Admin, origin: Origin) -> Result<()> {
 
     let (routes, registrations) = (admin.propagations().await?, admin.registrations().await?);
     let targets = lines(&routes, |r| {
-        line_of!(r.subscriber, r.target.queue(), r.target.consumer(), r.target.link(), r.pending)
+        line_of!(
+            r.subscriber,
+            r.forward_to.queue(),
+            r.forward_to.consumer(),
+            r.forward_to.link(),
+            r.pending
+        )
     });
     assert_eq!(
         targets,
@@ -150,7 +156,7 @@ async fn for_runners(admin: &Admin, origin: Origin) -> Result<()> {
             r.context,
             r.kind,
             r.address,
-            r.is_one_shot,
+            r.is_once,
             r.expires_at.is_some()
         )
     });

@@ -94,7 +94,7 @@ pub(super) async fn fill(url: &str) -> Result<()> {
     transforms(&admin).await?;
     queues(&admin).await?;
     for_runners(&admin).await?;
-    admin.create_user("shop", "correct horse").await?;
+    admin.add_user("shop", "correct horse").await?;
     admin.grant_user(Grant::on_queue(Privilege::Enqueue, "orders", "shop")).await?;
     admin.grant_user(Grant::on_any_queue(Privilege::Dequeue, "shop")).await?;
     if !is_sqlite(url) {
