@@ -10,10 +10,11 @@ BEGIN
     END IF;
 END $$;
 
--- Time in which the server was down does not count against a client.
+-- Time in which the server was down, recovering or a standby does not count against a client.
 CREATE OR REPLACE FUNCTION aq.lapses_at(renewed_at bigint, ttl bigint) RETURNS bigint
 LANGUAGE sql STABLE AS $$
-    SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint) + ttl
+    SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint,
+                    coalesce(aq.era_start(), (date_part('epoch', statement_timestamp()) * 1000000)::bigint)) + ttl
 $$;
 
 -- Never shortens a client's time, and never revives one, whose leases a sweep may be failing.
@@ -48,6 +49,7 @@ BEGIN
     ELSIF NOT pg_try_advisory_xact_lock(aq.lock_key('sweep', storage)) THEN
         RETURN false;
     END IF;
+    PERFORM aq.open_era();
     queues := ARRAY(SELECT id FROM aq.queue WHERE table_id = storage ORDER BY id);
     IF queues <> '{}' THEN
         EXECUTE format('SELECT bool_or(aq.t%s_maintain(id)) FROM unnest($1) id', storage)
@@ -88,6 +90,7 @@ BEGIN
     IF NOT pg_try_advisory_xact_lock(aq.lock_key('sweep', 0)) THEN
         RETURN false;
     END IF;
+    PERFORM aq.open_era();
     PERFORM aq.fold_tally();
 
     -- A removed subscriber's numbers live on only in those of its queue.
@@ -110,18 +113,27 @@ BEGIN
 END $$;
 
 -- The cursor is a snapshot, so that a failure is read once however late it commits. The first row
--- has only the next cursor.
+-- has only the next cursor. Transaction ids mean nothing once a dump is restored in another cluster,
+-- so the cursor also has the time, and a row whose id is yet to come is found by that alone.
 CREATE OR REPLACE FUNCTION aq.read_failures(caller aq.caller, of_queue bigint, since text)
 RETURNS TABLE (next_cursor text, message_id uuid, consumer text, attempts integer, error text,
                dead_reason text, at bigint)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    now bigint := aq.now();
+    seen pg_snapshot := split_part(since, '@', 1);
+    seen_at bigint := split_part(since, '@', 2);
 BEGIN
     PERFORM aq.require(caller, of_queue, 'dequeue');
-    next_cursor := pg_current_snapshot();
+    next_cursor := format('%s@%s', pg_current_snapshot(), now);
     RETURN NEXT;
     RETURN QUERY
-    SELECT NULL::text, f.message_id, f.consumer, f.attempts, f.error, f.dead_reason, f.at FROM aq.failure f
-    WHERE f.queue_id = of_queue AND f.xid >= pg_snapshot_xmin(since::pg_snapshot)
-      AND NOT pg_visible_in_snapshot(f.xid, since::pg_snapshot)
+    SELECT NULL::text, f.message_id, f.consumer, f.attempts, f.error, f.dead_reason, f.at FROM (
+        SELECT * FROM aq.failure late
+        WHERE late.queue_id = of_queue AND late.xid >= pg_snapshot_xmin(seen)
+          AND NOT pg_visible_in_snapshot(late.xid, seen) AND pg_visible_in_snapshot(late.xid, pg_current_snapshot())
+        UNION
+        SELECT * FROM aq.failure recent
+        WHERE recent.at > seen_at AND recent.at <= now AND (recent.queue_id = of_queue) IS TRUE) f -- by the index on time
     ORDER BY f.seq;
 END $$;

@@ -60,9 +60,28 @@ pub(super) async fn a_replay_starts_at_a_point_in_time(db: &Db) -> Verdict {
     jobs.enqueue("pending").await?;
 
     let since = jobs.browse().id(first).only().await?.enqueued_at();
+    assert_eq!(db.admin().replay("jobs", None, since).condition("priority = 9").await?, 0);
     assert_eq!(db.admin().replay("jobs", None, since).await?, 2);
     assert_eq!(db.admin().replay("jobs", None, since).await?, 0);
     assert_eq!(jobs.drain().await?, ["a", "b", "pending"]);
+    Ok(())
+}
+
+pub(super) async fn a_replay_includes_what_was_committed_after_an_earlier_one(db: &Db) -> Verdict {
+    if db.cannot_overlap() {
+        return Ok(());
+    }
+    let jobs = db.jobs(jobs().retention(Retention::Forever)).await?;
+    let replay = async || db.admin().replay("jobs", None, std::time::UNIX_EPOCH).await;
+    let mut slow = db.begin().await?;
+    jobs.enqueue("slow").in_tx(&mut slow).await?;
+    jobs.enqueue("quick").await?;
+    jobs.drain().await?;
+    assert_eq!(replay().await?, 1);
+    slow.commit().await?;
+    jobs.drain().await?;
+    assert_eq!(replay().await?, 2);
+    assert_eq!(sorted(jobs.drain().await?), ["quick", "slow"]);
     Ok(())
 }
 
