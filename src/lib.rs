@@ -16,6 +16,10 @@
 //! }
 //! # Ok(()) }
 //! ```
+//!
+//! [`Aq`](Aq#cancelling) says what dropping a future does. The crates below version 1 that appear in
+//! this API are re-exported: the methods of streams, for one, are in [`futures::TryStreamExt`].
+//! Whatever is hidden from this documentation may change in any release.
 
 #[cfg(feature = "opentelemetry")]
 mod opentelemetry;
@@ -65,6 +69,12 @@ pub mod transform {
 ///
 /// The URL is `sqlite:FILE`, `postgres://…` or `memory:`. For other settings, use
 /// [`Config::connect`]; to share the application's pool, use [`Aq::new`].
+///
+/// ```no_run
+/// # async fn example() -> aq::Result<()> {
+/// let aq = aq::connect("postgres://shop@localhost/shop").await?;
+/// # Ok(()) }
+/// ```
 pub async fn connect(url: &str) -> Result<Aq> {
     Config::default().connect(url).await
 }

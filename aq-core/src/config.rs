@@ -12,6 +12,14 @@ use crate::transform::{Transform, TransformKind};
 use crate::{Aq, Error, Limits, MemoryStore, Result};
 
 /// How one client behaves. Nothing here is stored in the database.
+///
+/// ```
+/// # use aq_core::*;
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// let aq = Config::default().lease_time(Duration::from_secs(10)).connect("memory:").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Config {
     pub(crate) limits: Limits,

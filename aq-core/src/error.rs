@@ -57,6 +57,15 @@ pub enum ErrorKind {
 }
 
 /// An error with a matchable [`kind`](Error::kind) and a text that names the cause.
+///
+/// ```
+/// # use aq_core::*;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// let error = aq.queue("missing").enqueue("lost").await.unwrap_err();
+/// assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::NotFound, false));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}{}", .ora.map(|code| format!(" (ORA-{code:05})")).unwrap_or_default())]
 pub struct Error {

@@ -8,6 +8,15 @@ use crate::link::Link;
 use crate::{Context, Error, MetaData, Result, Session, SessionMode, opaque_debug};
 
 /// The way into the JMS API, on an AQ client. Clones are cheap.
+///
+/// ```
+/// # use aq_jms::*;
+/// # async fn example(aq: aq_core::Aq) -> Result<()> {
+/// let connection = ConnectionFactory::new(aq).with_client_id("shop").create_connection().await?;
+/// let session = connection.create_session(SessionMode::ClientAcknowledge).await?;
+/// connection.start().await?;
+/// # Ok(()) }
+/// ```
 pub struct ConnectionFactory<C: ?Sized = AnyConnection> {
     aq: Aq<C>,
     client_id: Option<String>,
@@ -127,7 +136,9 @@ impl<C: ?Sized> Connection<C> {
     }
 
     /// [Closes](Session::close) all its sessions, deletes its temporary destinations and frees its
-    /// client id. The AQ client stays open. Once polled, this goes on if the future is dropped.
+    /// client id. The AQ client stays open.
+    ///
+    /// Cancelling: [run to its end](aq_core::Aq#cancelling).
     pub async fn close(&self) -> Result<()> {
         self.link.close().await
     }

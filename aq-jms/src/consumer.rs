@@ -20,8 +20,10 @@ const FREE_REFUSALS: u32 = 4;
 
 /// Receives from a queue or a subscription: by its methods, as a `Stream`, or through a listener.
 ///
-/// Dropping a pending receive loses nothing, in any mode. The stream ends when the session is
-/// closed, and after an error. Dropping the consumer closes it in the background.
+/// The stream ends when the session is closed, and after an error. Dropping the consumer closes it
+/// in the background.
+///
+/// Cancelling: every receive is [cancel safe](aq_core::Aq#cancelling), in any mode.
 pub struct Consumer {
     next: Arc<Parked>,
     has_ended: bool,
@@ -41,6 +43,16 @@ impl Consumer {
     }
 
     /// Waits for the next message. `None` means that the session was closed meanwhile.
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(session: Session) -> Result<()> {
+    /// let mut consumer = session.create_consumer(&Queue::new("jobs")).selector("urgent").await?;
+    /// while let Some(job) = consumer.receive().await? {
+    ///     println!("{}", job.text()?);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn receive(&mut self) -> Result<Option<ReceivedMessage>> {
         self.source().receive(Wait::Forever).await
     }

@@ -76,7 +76,17 @@ impl Producer {
     }
 
     /// Sends a message. It is durable on return or, in a transacted session, after the commit.
-    /// If the future is dropped, the message is sent once or not at all.
+    ///
+    /// Cancelling: [all or nothing](aq_core::Aq#cancelling).
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(session: Session) -> Result<()> {
+    /// let producer = session.create_producer(&Queue::new("jobs")).await?;
+    /// let sent = producer.with_priority(7).send(TextMessage::new("sweep the yard")).await?;
+    /// println!("sent as {}", sent.message_id());
+    /// # Ok(()) }
+    /// ```
     pub async fn send(&self, message: impl IntoMessage) -> Result<Sent> {
         let message = message.into_message()?.into_native()?;
         self.session.send(&self.route, &self.settings, message).await
@@ -86,6 +96,9 @@ impl Producer {
     ///
     /// The session's sends of both kinds are stored in the order of the calls. This waits only
     /// while about 1,000 messages or 16 MiB are under way.
+    ///
+    /// Cancelling: [all or nothing](aq_core::Aq#cancelling). Once it has returned, the send goes on
+    /// without its [`Completion`].
     ///
     /// ```
     /// # use aq_jms::*;

@@ -11,6 +11,9 @@ use crate::{
 ///
 /// Replies come to a temporary destination of the same kind. After a request that timed out or was
 /// dropped, the next one gets a new destination, so a late reply is never taken for its answer.
+///
+/// Cancelling: a request's send is [all or nothing](aq_core::Aq#cancelling), and its reply is
+/// discarded.
 pub struct Requestor {
     session: Session,
     producer: Producer,
@@ -34,6 +37,14 @@ impl Requestor {
     }
 
     /// Sends the message with its `JMSReplyTo` set, and waits for the first reply.
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(session: Session) -> Result<()> {
+    /// let mut quotes = session.create_requestor(&Queue::new("quotes")).await?;
+    /// println!("{}", quotes.request("teapot").await?.text()?);
+    /// # Ok(()) }
+    /// ```
     pub async fn request(&mut self, message: impl IntoMessage) -> Result<ReceivedMessage> {
         self.exchange(message.into_message()?, None).await?.ok_or_else(|| Error::closed("session"))
     }

@@ -33,6 +33,10 @@ pub enum SessionMode {
 /// It holds no database connection, so many run side by side, even on SQLite. `C` is the store's
 /// connection type, which [`commit_in`](Self::commit_in) takes. Clones are cheap and are the same
 /// session. Any number of tasks may send through one, but give each receiving task its own.
+///
+/// Cancelling: `acknowledge`, `recover`, `commit`, `rollback` and `close` are
+/// [run to their end](aq_core::Aq#cancelling). The failure of a dropped `acknowledge` or
+/// `commit` goes to the [exception listener](crate::Connection::set_exception_listener).
 pub struct Session<C: ?Sized = AnyConnection> {
     pub(crate) work: Arc<Work>,
     /// Whether creating a consumer starts the connection.
@@ -91,6 +95,14 @@ impl<C: ?Sized> Session<C> {
     /// Without a client id it is the topic's AQ subscriber of this name. One that an administrator
     /// added is never deleted: it keeps its messages, its transformation and, unless a selector is
     /// given, its rule.
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(session: Session) -> Result<()> {
+    /// let orders = Topic::new("orders");
+    /// let europe = session.create_shared_durable_consumer(&orders, "europe").selector("region = 'EU'").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn create_shared_durable_consumer(
         &self,
         topic: &Topic,
@@ -114,6 +126,17 @@ impl<C: ?Sized> Session<C> {
     }
 
     /// A browser of a queue, when awaited.
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # use futures::TryStreamExt;
+    /// # async fn example(session: Session) -> Result<()> {
+    /// let mut browser = session.create_browser(&Queue::new("jobs")).await?;
+    /// while let Some(job) = browser.try_next().await? {
+    ///     println!("{}", job.message_id());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn create_browser(&self, queue: &Queue) -> CreateBrowser {
         CreateBrowser::new(self.work.clone(), queue.into(), None)
     }
@@ -155,8 +178,14 @@ impl<C: ?Sized> Session<C> {
 
     /// Publishes the sends and consumes the receives, as one step.
     ///
-    /// Once polled, the commit goes on if the future is dropped, and a failure then goes to the
-    /// [exception listener](crate::Connection::set_exception_listener).
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(session: Session, mut orders: Consumer, invoices: Producer) -> Result<()> {
+    /// let order = orders.receive().await?.expect("the session is open");
+    /// invoices.send(format!("please pay for {}", order.text()?)).await?;
+    /// session.commit().await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn commit(&self) -> Result<()> {
         self.work.commit().await
     }
@@ -201,7 +230,7 @@ impl<C: ?Sized> Session<C> {
     }
 
     /// Ends pending receives, waits for running listeners and asynchronous sends, and rolls back or
-    /// hands back what is unsettled. Once polled, this goes on if the future is dropped.
+    /// hands back what is unsettled.
     ///
     /// Every later call but this one is an [`IllegalState`](crate::ErrorKind::IllegalState) error,
     /// and so is this one from the session's own listener.

@@ -13,8 +13,10 @@ use crate::mapping::{Kind, MESSAGE_ID, encode_message, jms_id, new_id};
 ///
 /// A send returns once the broker has accepted the message. If the connection breaks after the
 /// message has left, the error is [`OutcomeUnknown`](ErrorKind::OutcomeUnknown); after any other,
-/// the broker does not have it. A send that is dropped is made once or not at all. Clones share the
-/// connection, and sends that are made at the same time do not wait for each other.
+/// the broker does not have it. Clones share the connection, and sends that are made at the same
+/// time do not wait for each other.
+///
+/// Cancelling: a send is [all or nothing](aq_core::Aq#cancelling).
 #[derive(Clone, Debug)]
 pub struct BrokerProducer {
     requests: mpsc::UnboundedSender<Request>,

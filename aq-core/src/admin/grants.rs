@@ -56,6 +56,13 @@ impl Grant {
 
 impl Admin {
     /// Gives a privilege, which the database then enforces. Only PostgreSQL has roles to give it to.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # async fn example(admin: Admin) -> Result<()> {
+    /// admin.grant(Grant::on_queue(Privilege::Enqueue, "orders", "shop")).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn grant(&self, grant: Grant) -> Result<()> {
         self.change_grant(grant, |grant| Change::Grant { grant }).await
     }

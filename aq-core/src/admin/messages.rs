@@ -16,6 +16,17 @@ use crate::{MessageId, Result, State, name};
 impl Admin {
     /// Deletes a queue's messages, when awaited, and gives the number of copies deleted. Messages
     /// that a consumer holds are left to it.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// assert_eq!(aq.admin().purge("jobs").condition("priority = 0").await?, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn purge(&self, queue: &str) -> Purge {
         Purge { choice: Choice::new(self, queue), dead: false, whole_table: false }
     }
@@ -28,12 +39,38 @@ impl Admin {
     /// Sends dead letters back, when awaited, each to the consumer that missed it, with its
     /// attempts reset and no expiry. Name the queue that they came from, or the exception queue
     /// that they are in. Gives their number.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// # let job = jobs.dequeue().await?.expect("just sent");
+    /// job.reject("no broom").await?;
+    /// assert_eq!(aq.admin().redrive("jobs").last_error("no broom").await?, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn redrive(&self, queue: &str) -> Redrive {
         Redrive { choice: Choice::new(self, queue) }
     }
 
     /// Gives a consumer, when awaited, the retained messages that were enqueued at `since` or later
     /// and match its rule, also those from before it subscribed. Gives their number.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// aq.admin().alter_queue(QueueSpec::new("jobs").retention(Retention::Forever)).await?;
+    /// jobs.dequeue().await?.expect("just sent").ack().await?;
+    /// assert_eq!(aq.admin().replay("jobs", None, std::time::UNIX_EPOCH).await?, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn replay(&self, queue: &str, consumer: Option<&str>, since: SystemTime) -> Replay {
         let choice = Choice { consumer: consumer.map(str::to_owned), ..Choice::new(self, queue) };
         Replay { choice, since }
@@ -95,7 +132,7 @@ impl Choice {
 
 macro_rules! choice_methods {
     () => {
-        /// Only this consumer's copies.
+        /// Only this consumer's copies; `None` is everyone's.
         pub fn consumer<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
             self.choice.consumer = name.into().map(str::to_owned);
             self

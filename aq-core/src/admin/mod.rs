@@ -49,6 +49,10 @@ use crate::{Error, ErrorKind, Result, name};
 /// Each call commits by itself, and running clients in every process follow it at once. The
 /// `ensure_` calls suit an application's start-up: they write nothing if nothing differs.
 ///
+/// Cancelling: a change to a definition is [all or nothing](crate::Aq#cancelling). A purge, a
+/// redrive, a replay, an import and a `force_drop_` call are done in steps. A queue that a
+/// dropped call has stopped stays stopped.
+///
 /// ```
 /// # use aq_core::*;
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {

@@ -14,6 +14,17 @@ impl Admin {
 
     /// Creates a queue, or gives the one that exists the settings that the spec names. It fails if
     /// they differ in something that cannot change.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # let admin = aq.admin();
+    /// admin.ensure_queue(QueueSpec::new("jobs").max_retries(2)).await?;
+    /// admin.ensure_queue("jobs").await?;
+    /// assert_eq!(admin.queue("jobs").await?.max_retries, 2);
+    /// # Ok(()) }
+    /// ```
     pub async fn ensure_queue(&self, spec: impl Into<QueueSpec>) -> Result<()> {
         self.put_queue(spec.into(), Put::Ensure).await
     }
@@ -51,6 +62,17 @@ impl Admin {
 
     /// Drops a queue that is stopped in both directions, with its subscribers, messages and dead
     /// letters. A table that was made for it goes with its last queue.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # let admin = aq.admin();
+    /// admin.create_queue("jobs").await?;
+    /// admin.stop_queue("jobs", Direction::Both).await?;
+    /// admin.drop_queue("jobs").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn drop_queue(&self, name: &str) -> Result<()> {
         let catalog = self.read(None).await?;
         name::queue_key(name)?;
@@ -81,6 +103,17 @@ impl Admin {
     }
 
     /// Counts a queue's messages by state, in all and for each consumer.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// assert_eq!(aq.admin().stats("jobs").await?.total.ready, 1);
+    /// # Ok(()) }
+    /// ```
     pub async fn stats(&self, name: &str) -> Result<QueueStats> {
         let queue = self.engine.load_queue(None, name).await?;
         self.engine.tidy(&queue).await?;

@@ -13,6 +13,15 @@ impl Admin {
     /// Stores a registration under a name, for a [`Runner`](crate::Runner) to serve, or replaces the
     /// one that has the name. If the queue, subscriber and event stay the same, what the old one
     /// had yet to send goes to the new endpoint.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # use aq_core::notify::*;
+    /// # async fn example(admin: Admin) -> Result<()> {
+    /// let failures = Registration::new("orders").on(Event::Failure);
+    /// admin.register("alarm", failures, Endpoint::function("ops.raise_alarm")).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn register(
         &self,
         name: &str,

@@ -121,7 +121,21 @@ impl Admin {
         self.put_subscriber(queue, subscriber.into(), Put::Create).await
     }
 
-    /// Adds a subscriber, or makes the one that exists exactly as described.
+    /// Adds a subscriber, or makes the one that exists exactly as described: unlike with
+    /// [`alter_subscriber`](Self::alter_subscriber), a rule or a transformation that is not named
+    /// **is removed**.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # let admin = aq.admin();
+    /// # admin.ensure_queue(QueueSpec::new("orders").multi_consumer()).await?;
+    /// admin.ensure_subscriber("orders", Subscriber::new("europe").rule("region = 'EU'")).await?;
+    /// aq.queue("orders").enqueue(Message::text("a lamp").with_property("region", "EU")).await?;
+    /// assert!(aq.queue("orders").dequeue().consumer("europe").await?.is_some());
+    /// # Ok(()) }
+    /// ```
     pub async fn ensure_subscriber(
         &self,
         queue: &str,

@@ -6,6 +6,16 @@ impl Admin {
     /// Creates a queue table with its default exception queue, `AQ$_<table>_E`.
     ///
     /// This is needed only for a table that should outlive its queues.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # let admin = aq.admin();
+    /// admin.create_table(TableSpec::new("shop").payload(BodyKind::Json)).await?;
+    /// admin.create_queue(QueueSpec::new("orders").table("shop")).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn create_table(&self, spec: TableSpec) -> Result<()> {
         self.put_table(spec, Put::Create).await
     }

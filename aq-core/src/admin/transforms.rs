@@ -25,6 +25,14 @@ impl Admin {
     }
 
     /// Stores a transformation, or replaces the one that exists.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # async fn example(admin: Admin, mapping: transform::Definition) -> Result<()> {
+    /// admin.ensure_transform("in_euros", mapping).await?; // a `Mapping`, a `Pipeline` or any step
+    /// admin.ensure_subscriber("orders", Subscriber::new("europe").transform("in_euros")).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn ensure_transform(
         &self,
         name: &str,

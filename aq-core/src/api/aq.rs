@@ -29,6 +29,19 @@ use crate::{Admin, Body, Config, Error, Limits, Received, Result};
 /// aq.close().await;
 /// # Ok(()) }
 /// ```
+///
+/// # Cancelling
+///
+/// Any future may be dropped, by a timeout or a `select!` for instance. That loses no message and
+/// leaks no lock, transaction or task. What becomes of the call is one of four things, which its
+/// documentation names. A call that only reads is cancel safe, and does not say so.
+///
+/// | A call that is | when dropped |
+/// | --- | --- |
+/// | **cancel safe** | has taken and changed nothing, and can be made again |
+/// | **all or nothing** | takes effect whole or not at all, perhaps a moment later; nothing says which |
+/// | **run to its end** | goes on in the background, if it was polled once; only its result is lost |
+/// | **done in steps** | keeps the steps that it has made; make it again for the rest |
 pub struct Aq<C: ?Sized = AnyConnection> {
     engine: Arc<Engine>,
     types: Types<(), C>,
@@ -44,6 +57,9 @@ impl<C: ?Sized> Clone for Aq<C> {
 
 impl<C: Any + Send> Aq<C> {
     /// Starts a client on a store, and installs the schema if need be.
+    ///
+    /// Cancelling: [done in steps](crate::Aq#cancelling); the schema is installed whole or not at
+    /// all.
     pub async fn new<S: Store<Connection = C>>(store: S) -> Result<Self> {
         Self::with_config(store, Config::default()).await
     }
@@ -85,6 +101,23 @@ impl<C: ?Sized> Aq<C> {
     }
 
     /// A handle to a queue whose bodies are the serde type `T`, as JSON.
+    ///
+    /// Even a `String` or a `Vec<u8>` is sent as JSON. A worker reads the type that its handler takes,
+    /// whatever `T` is, since a transformation may change it.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("orders").await?;
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Order { id: u32 }
+    ///
+    /// let orders = aq.typed_queue::<Order>("orders");
+    /// orders.enqueue(Order { id: 7 }).await?;
+    /// assert_eq!(orders.dequeue().await?.expect("just sent").body().id, 7);
+    /// # Ok(()) }
+    /// ```
     pub fn typed_queue<T>(&self, name: impl Into<String>) -> Queue<T, C> {
         Queue::new(self.engine.clone(), name.into())
     }
@@ -139,6 +172,21 @@ impl<C: ?Sized> Aq<C> {
     }
 
     /// Opens a database transaction. On SQLite it takes the write lock at once.
+    ///
+    /// Cancelling: [cancel safe](crate::Aq#cancelling).
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// let mut tx = aq.begin().await?;
+    /// jobs.enqueue("never seen").in_tx(&mut tx).await?;
+    /// tx.rollback().await?;
+    /// assert!(jobs.dequeue().await?.is_none());
+    /// # Ok(()) }
+    /// ```
     pub async fn begin(&self) -> Result<Transaction<C>> {
         self.engine.begin().await.map(Transaction::new)
     }
@@ -165,6 +213,9 @@ impl<C: ?Sized> Aq<C> {
     /// Waiting calls end, workers finish their handlers within their grace time, messages still
     /// held go back, and the background tasks stop. A pool that the application gave stays open.
     /// Without this call, messages still held at exit return within the lease time.
+    ///
+    /// Cancelling: [done in steps](crate::Aq#cancelling). Waiting calls and workers are told to end
+    /// by the first.
     pub async fn close(&self) {
         self.engine.close().await;
     }

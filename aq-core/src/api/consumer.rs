@@ -19,8 +19,10 @@ use crate::{Body, ErrorKind, FromBody, MessageId, Result, Wait};
 ///
 /// It sits out a database that is down and a queue that is stopped. A message that cannot be
 /// transformed or read as `T` counts as a failed attempt and is passed over. The stream ends when
-/// the client is closed, and after an error. Dropping a pending `next` loses nothing: a
-/// message that it had claimed comes with the next call, or goes back when the consumer is dropped.
+/// the client is closed, and after an error.
+///
+/// Cancelling: `next` and `receive` are [cancel safe](crate::Aq#cancelling). A message that one
+/// had claimed comes with the next call, or goes back when the consumer is dropped.
 ///
 /// ```
 /// # use aq_core::*;
@@ -154,7 +156,22 @@ impl<T, C: ?Sized> Consumer<T, C> {
 }
 
 impl<T: FromBody, C: ?Sized> Consumer<T, C> {
-    /// The next delivery, or `None` if none comes within `wait`. Dropping the future loses nothing.
+    /// The next delivery, or `None` if none comes within `wait`.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// let mut consumer = jobs.consumer(None);
+    /// while let Some(job) = consumer.receive(Duration::from_millis(10)).await? {
+    ///     job.ack().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn receive(&mut self, wait: impl Into<Wait>) -> Result<Option<Delivery<T, C>>> {
         let deadline = wait.into().deadline();
         Ok(self.feed()?.next(1, deadline).await?.map(hand_out))

@@ -16,6 +16,9 @@ use crate::{Body, Received, Result};
 ///
 /// The lease lasts as long as the process lives. Dropping the delivery hands the message back as a
 /// failed attempt.
+///
+/// Cancelling: a call that settles it is [run to its end](crate::Aq#cancelling), unless it is
+/// [in a transaction](Ack::in_tx). One that is never polled drops the delivery.
 #[must_use = "a delivery that is dropped counts as a failed attempt"]
 pub struct Delivery<T = Body, C: ?Sized = AnyConnection> {
     received: Received<T>,
@@ -34,17 +37,59 @@ impl<T, C: ?Sized> Delivery<T, C> {
     }
 
     /// Consumes the message, when awaited: alone, or [`in_tx`](Ack::in_tx) with other work.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// # let job = jobs.dequeue().await?.expect("just sent");
+    /// let mut tx = aq.begin().await?;
+    /// // … the work …
+    /// job.ack().in_tx(&mut tx).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn ack(self) -> Ack<'static, C> {
         Batch(vec![self]).ack()
     }
 
     /// Hands the message back as a failed attempt, when awaited. It is retried after the queue's
     /// retry delay or, with no retries left, moves to the exception queue with this reason.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// # let job = jobs.dequeue().await?.expect("just sent");
+    /// job.nack("the yard is flooded").retry_after(Duration::from_secs(60)).await?;
+    /// assert_eq!(aq.admin().stats("jobs").await?.total.waiting, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn nack(self, reason: impl fmt::Display) -> Nack {
         Batch(vec![self]).nack(reason)
     }
 
     /// Moves the message to the exception queue at once, because no retry can help.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// # let job = jobs.dequeue().await?.expect("just sent");
+    /// job.reject("there is no such yard").await?;
+    /// assert_eq!(aq.admin().stats("jobs").await?.total.dead, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn reject(self, reason: impl fmt::Display) -> BoxFuture<'static, Result<()>> {
         let reason = format!("{reason:#}");
         settle_all(vec![self.lease], move |lease| lease.reject(&reason))
@@ -165,6 +210,8 @@ opaque_debug!(Ack<'a, C: ?Sized>);
 impl<C: StoreConnection + ?Sized> Ack<'_, C> {
     /// Makes it part of an open transaction. If that is rolled back, the message returns with the
     /// attempt counted: at once if [`Aq::begin`](crate::Aq::begin) opened it, else within seconds.
+    ///
+    /// Cancelling: the transaction may hold some of the acknowledgements, so roll it back.
     pub fn in_tx(self, tx: &mut C) -> Ack<'_, C> {
         Ack { leases: self.leases, tx: Some(tx.erase()), types: PhantomData }
     }

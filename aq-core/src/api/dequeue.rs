@@ -59,8 +59,10 @@ fn up_to(count: usize) -> Amount {
 /// A dequeue. Awaiting it gives one leased [`Delivery`], or `None` if there is nothing to take.
 ///
 /// If a message cannot be transformed or read as `T`, that counts as an attempt for it; the call
-/// fails with that error unless it has other messages to give. If the future is dropped, whatever
-/// it had claimed goes back uncounted.
+/// fails with that error unless it has other messages to give.
+///
+/// Cancelling: [cancel safe](crate::Aq#cancelling). Whatever it had claimed goes back
+/// uncounted.
 #[must_use = "nothing is taken until this is awaited"]
 pub struct Dequeue<T, C: ?Sized> {
     request: Request,
@@ -113,6 +115,7 @@ impl<T, C: ?Sized> Dequeue<T, C> {
     }
 
     /// Takes the message inside an open transaction: a commit consumes it, a rollback restores it.
+    /// Give the other options first.
     pub fn in_tx(self, tx: &mut C) -> DequeueInTx<'_, T>
     where
         C: StoreConnection,
@@ -125,11 +128,36 @@ impl<T, C: ?Sized> Dequeue<T, C> {
 impl<T: FromBody, C: ?Sized> Dequeue<T, C> {
     /// Takes up to `count` messages. It waits only while there are none, never to fill the batch.
     /// On a queue that groups by transaction, a batch stays within one group.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// jobs.enqueue_all(["sweep", "mop", "dust"]).await?;
+    /// let batch = jobs.dequeue().batch(10).await?;
+    /// assert_eq!(batch.len(), 3);
+    /// batch.ack().await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn batch(self, count: usize) -> Result<Batch<T, C>> {
         self.take(up_to(count)).await.map(Batch::from_iter)
     }
 
     /// Takes all that one transaction enqueued, from a queue that groups by transaction.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// aq.admin().ensure_queue(QueueSpec::new("lines").group_by_transaction()).await?;
+    /// aq.queue("lines").enqueue_all(["teapot", "cups"]).await?;
+    /// let order = aq.queue("lines").dequeue().group().await?.expect("just sent");
+    /// assert_eq!(order.len(), 2);
+    /// order.ack().await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn group(self) -> Result<Option<Batch<T, C>>> {
         let group = Batch::from_iter(self.take(Amount::WholeGroup).await?);
         Ok((!group.is_empty()).then_some(group))
@@ -153,7 +181,8 @@ impl<T: FromBody, C: ?Sized + 'static> IntoFuture for Dequeue<T, C> {
 
 /// A dequeue inside the caller's transaction, which sees that transaction's own enqueues.
 ///
-/// If the future is dropped, no message is removed, even if the transaction then commits.
+/// Cancelling: [cancel safe](crate::Aq#cancelling). No message is removed, even if the
+/// transaction then commits.
 #[must_use = "nothing is taken until this is awaited"]
 pub struct DequeueInTx<'a, T> {
     request: Request,

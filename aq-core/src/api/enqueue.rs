@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Message, MessageId, Result};
 /// The annotations by which a message goes out under its first sender's id, or under none.
 const SENDERS_ID: [&str; 2] = ["jms.message_id", "jms.plain_to"];
 
-/// The receipt for one message.
+/// What a send says of one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Enqueued {
     pub(crate) id: MessageId,
@@ -33,7 +33,8 @@ impl Enqueued {
 
 /// A send. Without [`in_tx`](Self::in_tx) it commits by itself, and is durable when it returns.
 ///
-/// If the future is dropped, all the messages are sent or none.
+/// Cancelling: [all or nothing](crate::Aq#cancelling). To send again safely, give each message
+/// a [deduplication key](Message::with_dedup_key). In a transaction, roll that back.
 #[must_use = "nothing is sent until this is awaited"]
 pub struct Enqueue<'a, R, C: ?Sized> {
     engine: Arc<Engine>,

@@ -67,6 +67,8 @@ impl Listener {
     filter_methods!();
 
     /// The next queue with a message, or `None` if none has one within `wait`.
+    ///
+    /// Cancelling: [cancel safe](crate::Aq#cancelling).
     pub async fn next(&mut self, wait: impl Into<Wait>) -> Result<Option<Heard>> {
         let deadline = wait.into().deadline();
         if self.agents.is_empty() {

@@ -10,6 +10,8 @@ use crate::store::Outcome;
 use crate::{Body, Message, MessageId, Received, Result, Wait};
 
 /// Something that messages can be sent to.
+///
+/// Cancelling: `send` is [all or nothing](crate::Aq#cancelling).
 #[async_trait]
 pub trait MessageProducer: Send + Sync {
     /// Sends one message, and gives its id.
@@ -27,6 +29,28 @@ pub trait MessageProducer: Send + Sync {
 }
 
 /// Something that messages can be received from.
+///
+/// Cancelling: `receive` must be [cancel safe](crate::Aq#cancelling).
+///
+/// ```
+/// # use aq_core::*;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// # aq.admin().ensure_queue("jobs").await?;
+/// # let jobs = aq.queue("jobs");
+/// # jobs.enqueue("sweep").await?;
+/// # aq.admin().ensure_queue("done").await?;
+/// async fn pass_on(from: &mut dyn MessageConsumer, to: &dyn MessageProducer) -> Result<()> {
+///     while let Some(incoming) = from.receive(Wait::No).await? {
+///         to.send(incoming.clone().into_message()).await?;
+///         incoming.ack().await?;
+///     }
+///     Ok(())
+/// }
+/// # pass_on(&mut jobs.consumer(None), &aq.queue("done")).await?;
+/// # assert_eq!(aq.admin().stats("done").await?.total.ready, 1);
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait MessageConsumer: Send {
     /// The next message, or `None` if none comes within `wait`.

@@ -59,6 +59,17 @@ impl<T, C: ?Sized> Queue<T, C> {
     }
 
     /// Sends the messages in order, all or none, when awaited.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// let sent = jobs.enqueue_all(["sweep", "mop"]).await?;
+    /// assert_eq!(sent.len(), 2);
+    /// # Ok(()) }
+    /// ```
     pub fn enqueue_all<M: Into<Message<T>>>(
         &self,
         messages: impl IntoIterator<Item = M>,
@@ -109,6 +120,22 @@ impl<T, C: ?Sized> Queue<T, C> {
     }
 
     /// A `Stream` of every failed attempt and dead letter from now on, in any process.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # use futures::TryStreamExt;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// # let job = jobs.dequeue().await?.expect("just sent");
+    /// let mut failures = jobs.failures().await?;
+    /// job.reject("no broom").await?;
+    /// let failure = failures.try_next().await?.expect("the client is open");
+    /// assert_eq!(failure.dead_reason, Some(DeadReason::Rejected));
+    /// # Ok(()) }
+    /// ```
     pub async fn failures(&self) -> Result<FailureStream> {
         FailureStream::start(self.engine.clone(), &self.name).await
     }

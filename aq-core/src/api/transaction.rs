@@ -71,6 +71,8 @@ mod sealed {
 ///
 /// A plain sqlx transaction works with `in_tx` too. The gain here is that AQ sees the rollback,
 /// so messages taken in it return at once, with the attempt counted, on every store.
+///
+/// Cancelling: `commit` and `rollback` are [run to their end](crate::Aq#cancelling).
 #[must_use = "a transaction that is dropped is rolled back"]
 pub struct Transaction<C: ?Sized = AnyConnection> {
     open: OwnTransaction,
@@ -84,7 +86,7 @@ impl<C: ?Sized> Transaction<C> {
         Self { open, types: PhantomData }
     }
 
-    /// Commits. Once polled, the commit goes on even if the future is dropped.
+    /// Commits.
     pub async fn commit(self) -> Result<()> {
         self.open.end(None).await
     }

@@ -30,8 +30,10 @@ const MOST_UNACKNOWLEDGED: usize = 256;
 ///
 /// A handler that returns `Err` or panics fails its own message only, which is retried and in the
 /// end moves to the exception queue with that error. The worker stops when its shutdown signal
-/// comes, the client is closed, or the consumer's limit or idle time is reached. Dropping its
-/// future cancels the running handlers, whose messages return with the attempt counted.
+/// comes, the client is closed, or the consumer's limit or idle time is reached.
+///
+/// Cancelling: dropping its future cancels the running handlers, whose messages return with the
+/// attempt counted. To let them finish, use [`shutdown_on`](Self::shutdown_on).
 ///
 /// ```
 /// # use aq_core::*;
@@ -67,6 +69,25 @@ impl<C: ?Sized> Worker<C> {
     }
 
     /// Stops when `signal` completes, such as `tokio::signal::ctrl_c()`.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    /// let worker = jobs.consumer(None).concurrency(8).shutdown_on(stopped);
+    /// let running = tokio::spawn(worker.process_without_tx(async |job: String| {
+    ///     println!("{job}");
+    ///     Ok::<_, Error>(())
+    /// }));
+    /// // …
+    /// drop(stop);
+    /// running.await.expect("the worker does not panic")?;
+    /// # Ok(()) }
+    /// ```
     pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
         self.shutdown = signal.map(drop).boxed();
         self
@@ -80,6 +101,9 @@ impl<C: ?Sized> Worker<C> {
 
     /// Gives each handler a transaction. `Ok` commits its work and the removal of the message
     /// together, so the work happens exactly once. On SQLite such handlers run one at a time.
+    ///
+    /// Pass the transaction to each send with `in_tx`. A send without it is refused on SQLite; on
+    /// PostgreSQL it commits by itself, and is repeated by each retry.
     pub async fn process<A, E, H>(mut self, handler: H) -> Result<()>
     where
         C: StoreConnection,

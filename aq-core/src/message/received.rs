@@ -188,7 +188,9 @@ impl<T> Received<T> {
         self.dead_letter().map(|letter| letter.reason)
     }
 
-    /// The message alone, to send it onward for instance.
+    /// The message alone, to send it onward for instance. It keeps its headers, so its delay and
+    /// expiration start again and a buffered one stays buffered. It has no deduplication key and
+    /// no recipients.
     pub fn into_message(self) -> Message<T> {
         self.message
     }

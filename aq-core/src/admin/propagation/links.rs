@@ -135,6 +135,15 @@ impl Admin {
 
     /// Adds a link, or replaces the one that exists. A new URL must lead to the same database, or
     /// the batch that is under way may reach both.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # async fn example(admin: Admin) -> Result<()> {
+    /// let paris = Link::new("paris", "postgres://hub@paris.example/shop");
+    /// admin.ensure_link(paris.password(Secret::env("PARIS_PASSWORD"))).await?;
+    /// admin.ensure_subscriber("orders", Subscriber::new("out").forward_to("orders@paris")).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn ensure_link(&self, link: Link) -> Result<()> {
         self.put_link(link, Put::Ensure).await
     }

@@ -232,6 +232,18 @@ impl Catalog {
 impl Admin {
     /// Sets or replaces a schedule. One that is disabled stays so. Without a start, it keeps the
     /// one that it had if the window and the interval are the same, and otherwise starts now.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # let admin = aq.admin();
+    /// # admin.ensure_queue(QueueSpec::new("orders").multi_consumer()).await?;
+    /// let hourly = Schedule::new().window(Duration::from_secs(300)).every(Duration::from_secs(3600));
+    /// admin.schedule_propagation(Scope::queue("orders"), hourly).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn schedule_propagation(&self, scope: Scope, schedule: Schedule) -> Result<()> {
         self.engine.check_open()?;
         let new = schedule.to_timing(self.engine.store.now().await?)?;

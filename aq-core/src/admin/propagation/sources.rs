@@ -198,6 +198,14 @@ impl Admin {
 
     /// Adds a source, or makes the one that exists exactly as described. Its address, link and
     /// queue cannot change, nor the selector of a topic, for which a broker would drop its messages.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # async fn example(admin: Admin) -> Result<()> {
+    /// admin.ensure_link(Link::new("legacy", "amqp://broker.example")).await?;
+    /// admin.ensure_source(Source::new("returns", "returns@legacy", "inbox")).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn ensure_source(&self, source: Source) -> Result<()> {
         self.put_source(source, Put::Ensure).await
     }

@@ -21,6 +21,9 @@ impl Admin {
     /// Writes all definitions and messages in a form that [`import`](Self::import) reads on any
     /// store. It removes nothing. The file holds whatever secrets are stored.
     ///
+    /// Cancelling: the file is cut short, and no import of it completes. Queues that it has stopped
+    /// stay stopped.
+    ///
     /// ```
     /// # use aq_core::*;
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
