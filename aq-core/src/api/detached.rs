@@ -93,7 +93,7 @@ impl<T, C: ?Sized> Batch<T, C> {
     /// If this fails or is dropped, they go back uncounted.
     ///
     /// ```
-    /// # use aq_core::*;
+    /// # use aq_core::{internal::Verdict, *};
     /// # use std::time::Duration;
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
     /// # let aq = Aq::new(MemoryStore::new()).await?;
