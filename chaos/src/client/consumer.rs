@@ -1,0 +1,119 @@
+//! Takes messages in every way. The ways compete, on every queue.
+
+use std::time::Duration;
+
+use aq::{AnyConnection, Message, Received};
+use fastrand::Rng;
+use futures::future::{join, join_all};
+use tokio::time::sleep;
+
+use super::transaction::{Transaction, limited};
+use super::{Client, cancel, note_failure, rest_after, watched};
+use crate::Result;
+use crate::database::execute;
+use crate::journal::Event;
+use crate::workload::{Item, MAILER, Number, Queue, Taking, is_intact};
+
+const LARGEST_BATCH: usize = 400;
+/// A worker commits each message by itself, so it works in short shifts, or a run would take hours.
+const SHIFT: u64 = 16;
+
+pub(super) async fn run(client: &Client, mut rng: Rng) {
+    let takers = Queue::ALL.into_iter().flat_map(|queue| Taking::ALL.map(|way| (queue, way)));
+    let takers = takers.map(|(queue, way)| keep_taking(client, queue, way, rng.fork()));
+    join(join_all(takers), mail(client)).await;
+}
+
+async fn keep_taking(client: &Client, queue: Queue, way: Taking, mut rng: Rng) {
+    let what = format!("taking from {queue:?} by {way:?}");
+    while !client.is_stopping() {
+        let choices = rng.fork();
+        let step = async {
+            match way {
+                Taking::Worker => work_a_shift(client, queue).await,
+                Taking::Lease => take_by_lease(client, queue, choices).await,
+                Taking::InTransaction => take_in_transaction(client, queue, choices).await,
+            }
+        };
+        match watched(&what, cancel::sometimes(&mut rng, step)).await {
+            Some(Ok(taken)) if taken < 50 => sleep(Duration::from_millis(rng.u64(50..400))).await,
+            Some(Err(error)) => rest_after(&*error).await,
+            _ => {}
+        }
+    }
+}
+
+async fn work_a_shift(client: &Client, queue: Queue) -> Result<usize> {
+    let consumer = queue.on(&client.aq).consumer(queue.bookkeeper());
+    let worker = consumer.stop_after(SHIFT).stop_when_idle(Duration::from_secs(1)).concurrency(2);
+    let worked = worker.process(async move |received: Received<Item>, tx| {
+        let written = write_effects(tx, queue, Taking::Worker, vec![&received]).await;
+        written.inspect_err(|error| note_failure(&**error))?;
+        let refuses = received.attempts() == 0 && received.body().number.place % 50 == 7;
+        if refuses { Result::Err("the handler changed its mind".into()) } else { Ok(()) }
+    });
+    worked.await?;
+    Ok(0)
+}
+
+async fn take_by_lease(client: &Client, queue: Queue, mut rng: Rng) -> Result<usize> {
+    let dequeue = queue.on(&client.aq).dequeue().consumer(queue.bookkeeper());
+    let batch = dequeue.wait(Duration::from_secs(1)).batch(rng.usize(1..=LARGEST_BATCH)).await?;
+    let taken = batch.len();
+    if taken > 0 {
+        let mut tx = client.begin(rng.bool()).await?;
+        let messages = batch.iter().map(|delivery| &***delivery).collect();
+        write_effects(tx.connection(), queue, Taking::Lease, messages).await?;
+        limited(batch.ack().in_tx(tx.connection()).into_future()).await?;
+        mostly_commit(tx, rng).await?;
+    }
+    Ok(taken)
+}
+
+async fn take_in_transaction(client: &Client, queue: Queue, mut rng: Rng) -> Result<usize> {
+    let mut tx = client.begin(rng.bool()).await?;
+    let dequeue = queue.on(&client.aq).dequeue().consumer(queue.bookkeeper());
+    let taking = limited(dequeue.in_tx(tx.connection()).batch(rng.usize(1..=LARGEST_BATCH)));
+    // A dequeue that is dropped must remove nothing, although its transaction goes on to commit.
+    let batch = cancel::sometimes(&mut rng, taking).await.transpose()?.unwrap_or_default();
+    let messages = batch.iter().map(|received| &**received).collect();
+    write_effects(tx.connection(), queue, Taking::InTransaction, messages).await?;
+    mostly_commit(tx, rng).await.map(|()| batch.len())
+}
+
+async fn mostly_commit(tx: Transaction, mut rng: Rng) -> Result {
+    if rng.u8(..25) == 0 { tx.rollback().await } else { tx.commit().await }
+}
+
+pub(super) async fn write_effects(
+    tx: &mut AnyConnection,
+    queue: Queue,
+    way: Taking,
+    messages: Vec<&Message<Item>>,
+) -> Result {
+    if messages.is_empty() {
+        return Ok(());
+    }
+    let row = |message: &&Message<Item>| {
+        let Number { send, place } = message.body().number;
+        let is_intact = u8::from(is_intact(message, queue));
+        format!("({send}, {place}, {}, {}, {is_intact})", queue as u8, way as u8)
+    };
+    let rows = messages.iter().map(row).collect::<Vec<_>>().join(", ");
+    let insert = format!("INSERT INTO effect (send, place, queue, way, is_intact) VALUES {rows}");
+    limited(execute(tx, insert)).await
+}
+
+/// One worker for the life of the process, which must sit out every fault.
+async fn mail(client: &Client) {
+    let consumer = Queue::Events.on(&client.aq).consumer(MAILER).prefetch(200);
+    let worker = consumer.concurrency(64).shutdown_on(client.stopping());
+    let worked = worker.process_without_tx(async |message: Message<Item>| {
+        let is_intact = is_intact(&message, Queue::Events);
+        Event::Mailed { number: message.body().number, is_intact }.record();
+        Result::Ok(())
+    });
+    if let Err(error) = worked.await {
+        Event::Broke(format!("a worker gave up: {error}")).record();
+    }
+}

@@ -1,0 +1,104 @@
+//! Sends in every way, and records each send before it starts and when it ends.
+
+use std::time::Duration;
+
+use aq::{AnyConnection, Message};
+use fastrand::Rng;
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use super::transaction::limited;
+use super::{Client, cancel, rest_after, watched};
+use crate::Result;
+use crate::database::execute;
+use crate::journal::{Event, Intent, Outcome};
+use crate::workload::{Item, Sending};
+
+const SINGLE_SENDERS: usize = 12;
+const LARGEST_BATCH: i64 = 200;
+
+pub(super) async fn run(client: &Client, process: i64, mut rng: Rng) {
+    let batches = [Sending::Batch, Sending::Deduplicated, Sending::InTransaction];
+    let ways = batches.into_iter().chain([Sending::Single; SINGLE_SENDERS]);
+    let senders = ways.zip(0..).map(|(way, sender)| {
+        keep_sending(client, way, (process * 100 + sender) * 1_000_000_000, rng.fork())
+    });
+    join_all(senders).await;
+}
+
+async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng) {
+    let mut series = first_id;
+    for id in (first_id..).take_while(|_| !client.is_stopping()) {
+        let open = rng.choice(client.open_queues.borrow().iter().copied());
+        let Some(queue) = open else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let count = if way == Sending::Single { 1 } else { rng.i64(1..=LARGEST_BATCH) };
+        let intent = Intent { id, queue, way, count, series };
+        Event::Sending(intent).record();
+        let outcome = match way {
+            Sending::Deduplicated => send_until_confirmed(client, intent, &mut rng).await,
+            _ => attempt(client, intent, &mut rng).await,
+        };
+        Event::Sent(id, outcome).record();
+        if outcome == Outcome::Unknown {
+            // It may yet commit, after later ones.
+            series = id + 1;
+        }
+        if way == Sending::Single {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+async fn send_until_confirmed(client: &Client, intent: Intent, rng: &mut Rng) -> Outcome {
+    // Now and then even a confirmed send is repeated.
+    while attempt(client, intent, rng).await != Outcome::Confirmed || rng.u8(..20) == 0 {}
+    Outcome::Confirmed
+}
+
+async fn attempt(client: &Client, intent: Intent, rng: &mut Rng) -> Outcome {
+    let (is_plain, rolls_back) = (rng.bool(), rng.u8(..8) == 0);
+    let mut may_commit = false;
+    let sending = async {
+        if intent.way != Sending::InTransaction {
+            may_commit = true;
+            intent.queue.on(&client.aq).enqueue_all(messages(intent)).await?;
+            return Ok(Outcome::Confirmed);
+        }
+        let mut tx = client.begin(is_plain).await?;
+        limited(send_with_ledger_row(client, intent, tx.connection())).await?;
+        if rolls_back {
+            return tx.rollback().await.map(|()| Outcome::Undone);
+        }
+        may_commit = true;
+        tx.commit().await.map(|()| Outcome::Confirmed)
+    };
+    match watched("a send", cancel::sometimes(rng, sending)).await {
+        Some(Ok(outcome)) => return outcome,
+        Some(Err(error)) => {
+            may_commit &= !error.downcast_ref().is_some_and(aq::Error::is_retryable);
+            rest_after(&*error).await;
+        }
+        None => {}
+    }
+    if may_commit { Outcome::Unknown } else { Outcome::Undone }
+}
+
+pub(super) fn messages(intent: Intent) -> Vec<Message<Item>> {
+    let messages = intent.numbers().map(|number| match intent.way {
+        Sending::Deduplicated => number.message(intent.queue).with_dedup_key(number.to_string()),
+        _ => number.message(intent.queue),
+    });
+    messages.collect()
+}
+
+pub(super) async fn send_with_ledger_row(
+    client: &Client,
+    intent: Intent,
+    tx: &mut AnyConnection,
+) -> Result {
+    intent.queue.on(&client.aq).enqueue_all(messages(intent)).in_tx(tx).await?;
+    execute(tx, format!("INSERT INTO ledger VALUES ({})", intent.id)).await
+}

@@ -1,0 +1,154 @@
+//! The kinds of fault, and how each is dealt.
+
+mod disk;
+mod proxy;
+mod server;
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use crate::database::Database;
+use crate::fleet::Fleet;
+use crate::journal::Journal;
+use crate::workload::LEASE_TIME;
+use crate::{Result, lock};
+use disk::Ballast;
+use proxy::{Harm, Moment, Proxy};
+use server::Server;
+
+/// The first clients are never killed alone, so that a hang or a leak in them has time to show.
+const SURVIVORS: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fault {
+    KillClient,
+    /// What a crash is to SQLite: the next process to come recovers the file.
+    KillAllClients,
+    FreezeBriefly,
+    FreezePastLease,
+    FullDisk,
+    CrashServer,
+    KillBackend,
+    TerminateBackends,
+    Cut(Moment),
+    Stall(Moment),
+    /// A stall that never ends.
+    Silence(Moment),
+}
+
+/// What the faults act on, apart from the clients.
+pub(crate) struct Targets {
+    database: Database,
+    postgres: Option<(Server, Proxy)>,
+    disk: Option<PathBuf>,
+}
+
+impl Targets {
+    pub(crate) async fn new(
+        database: &Database,
+        disk: Option<PathBuf>,
+        logs: &Path,
+    ) -> Result<Self> {
+        let mut postgres = None;
+        if database.is_postgres() {
+            let server = Server::adopt(database, logs.join("server.log")).await?;
+            postgres = Some((server, Proxy::start(&database.url).await?));
+        }
+        Ok(Self { database: database.clone(), postgres, disk })
+    }
+
+    pub(crate) fn url_for_clients(&self) -> String {
+        self.postgres.as_ref().map_or(&self.database.url, |(_, proxy)| &proxy.url).clone()
+    }
+
+    /// One fault of each kind that applies, and more of those that are cheap.
+    pub(crate) fn deck(&self, has_endless_stalls: bool) -> Vec<Fault> {
+        let mut deck = vec![
+            Fault::KillClient,
+            Fault::KillClient,
+            Fault::FreezeBriefly,
+            Fault::FreezePastLease,
+        ];
+        deck.extend(self.disk.as_ref().map(|_| Fault::FullDisk));
+        if self.postgres.is_none() {
+            deck.extend([
+                Fault::KillClient,
+                Fault::KillClient,
+                Fault::FreezeBriefly,
+                Fault::KillAllClients,
+            ]);
+            return deck;
+        }
+        deck.extend([Fault::CrashServer, Fault::KillBackend, Fault::TerminateBackends]);
+        for moment in [Moment::Anywhere, Moment::BeforeCommit, Moment::AfterCommit] {
+            deck.extend([Fault::Cut(moment), Fault::Stall(moment)]);
+            deck.extend(has_endless_stalls.then_some(Fault::Silence(moment)));
+        }
+        deck
+    }
+
+    /// Gives whether the fault hit anything. A freeze or a stall goes on after this returns.
+    pub(crate) async fn deal(
+        &self,
+        fault: Fault,
+        fleet: &Mutex<Fleet>,
+        journal: &Mutex<Journal>,
+        mut rng: Rng,
+    ) -> Result<bool> {
+        let clients = lock(fleet).len();
+        let brief = LEASE_TIME.mul_f64(0.05 + rng.f64() * 0.4);
+        let long = LEASE_TIME.mul_f64(1.25 + rng.f64() * 0.75);
+        let postgres = || self.postgres.as_ref().ok_or("that fault needs PostgreSQL");
+        let (moment, harm) = match fault {
+            Fault::KillClient => {
+                let place = rng.usize(SURVIVORS..clients);
+                return lock(fleet).kill(place..place + 1);
+            }
+            Fault::KillAllClients => return lock(fleet).kill(0..clients),
+            Fault::FreezeBriefly => return Ok(lock(fleet).freeze(rng.usize(..clients), brief)),
+            Fault::FreezePastLease => return Ok(lock(fleet).freeze(rng.usize(..clients), long)),
+            Fault::FullDisk => return self.fill_disk(journal, brief).await,
+            Fault::CrashServer => {
+                return postgres()?.0.crash(if rng.u8(..4) == 0 { long } else { brief }).await;
+            }
+            Fault::KillBackend => return postgres()?.0.kill_backend().await,
+            Fault::TerminateBackends => return Ok(postgres()?.0.terminate_backends().await),
+            Fault::Cut(moment) => (moment, Harm::Cut),
+            Fault::Stall(moment) => (moment, Harm::Delay(long)),
+            Fault::Silence(moment) => (moment, Harm::Silence),
+        };
+        Ok(postgres()?.1.trap(moment, rng.u8(..3) == 0, harm).await)
+    }
+
+    /// It hits when a client is told that the disk is full, and then lasts a while longer.
+    async fn fill_disk(&self, journal: &Mutex<Journal>, linger: Duration) -> Result<bool> {
+        if self.postgres.is_none() {
+            // A long log has room inside it for many writes.
+            self.database.rows::<0>("PRAGMA wal_checkpoint(TRUNCATE)").await.ok();
+        }
+        let mut ballast = Ballast::on(self.disk.as_ref().ok_or("that fault needs a disk")?)?;
+        let errors = lock(journal).full_disk_errors;
+        let (mut ends_at, mut has_hit) = (Instant::now() + Duration::from_secs(5), false);
+        while Instant::now() < ends_at {
+            ballast.grow();
+            if !has_hit && lock(journal).full_disk_errors > errors {
+                (ends_at, has_hit) = (Instant::now() + linger, true);
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+        drop(ballast);
+        self.revive().await.map(|()| has_hit)
+    }
+
+    /// A full disk can make PostgreSQL give up.
+    pub(crate) async fn revive(&self) -> Result {
+        match &self.postgres {
+            Some((server, _)) => server.revive().await,
+            None => Ok(()),
+        }
+    }
+}

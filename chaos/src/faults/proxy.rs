@@ -1,0 +1,131 @@
+//! A proxy between the clients and PostgreSQL, in which a trap breaks one connection.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use crate::workload::{BODY_MARK, LEASE_TIME};
+use crate::{Result, lock};
+
+const COMMIT: &[u8] = b"Q\0\0\0\x0bCOMMIT\0";
+/// The server's last word in an exchange that leaves no transaction open.
+const IDLE: &[u8] = b"Z\0\0\0\x05I";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Moment {
+    Anywhere,
+    /// The server has yet to get the request that commits.
+    BeforeCommit,
+    /// The server has committed, and the client has yet to hear of it.
+    AfterCommit,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Harm {
+    Cut,
+    /// Nothing passes for this long, and then all goes on.
+    Delay(Duration),
+    /// The server gives up on the connection, as its keepalive would. The client is never told.
+    Silence,
+}
+
+struct Trap {
+    moment: Moment,
+    /// Whether it waits for a send that commits by itself, or for a `COMMIT`.
+    wants_lone_send: bool,
+    harm: Harm,
+    sprung: oneshot::Sender<()>,
+}
+
+type Slot = Arc<Mutex<Option<Trap>>>;
+
+pub(super) struct Proxy {
+    pub(super) url: String,
+    trap: Slot,
+}
+
+impl Proxy {
+    pub(super) async fn start(server_url: &str) -> Result<Self> {
+        let mut url: Url = server_url.parse()?;
+        let server = *url.socket_addrs(|| Some(5432))?.first().ok_or("the URL has no address")?;
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        url.set_host(Some("127.0.0.1"))?;
+        url.set_port(Some(listener.local_addr()?.port())).map_err(|()| "the URL has no host")?;
+        // The traps read the traffic.
+        url.query_pairs_mut().append_pair("sslmode", "disable");
+        let trap = Slot::default();
+        let slot = trap.clone();
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let slot = slot.clone();
+                tokio::spawn(async move {
+                    relay(client, TcpStream::connect(server).await?, slot).await
+                });
+            }
+        });
+        Ok(Self { url: url.into(), trap })
+    }
+
+    /// Gives whether a connection fell into the trap.
+    pub(super) async fn trap(&self, moment: Moment, wants_lone_send: bool, harm: Harm) -> bool {
+        let (sprung, has_sprung) = oneshot::channel();
+        *lock(&self.trap) = Some(Trap { moment, wants_lone_send, harm, sprung });
+        let has_sprung = timeout(Duration::from_secs(5), has_sprung).await;
+        *lock(&self.trap) = None;
+        matches!(has_sprung, Ok(Ok(())))
+    }
+}
+
+async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let (mut request, mut answer) = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
+    let (mut is_idle, mut awaiting_commit) = (false, None::<Trap>);
+    loop {
+        let read = tokio::select! {
+            read = client.read_buf(&mut request) => read?,
+            read = server.read_buf(&mut answer) => read?,
+        };
+        if read == 0 {
+            return Ok(());
+        }
+        let is_caught = |trap: &mut Trap| match trap.moment {
+            _ if awaiting_commit.is_some() => false,
+            Moment::Anywhere => true,
+            _ if trap.wants_lone_send => {
+                is_idle && request.windows(BODY_MARK.len()).any(|bytes| bytes == BODY_MARK)
+            }
+            _ => request.ends_with(COMMIT),
+        };
+        let mut trap = lock(&slot).take_if(is_caught);
+        if let Some(later) = trap.take_if(|trap| trap.moment == Moment::AfterCommit) {
+            awaiting_commit = Some(later);
+        }
+        if !answer.is_empty() {
+            is_idle = answer.ends_with(IDLE);
+            trap = trap.or_else(|| awaiting_commit.take_if(|_| is_idle));
+        }
+        if let Some(Trap { harm, sprung, .. }) = trap {
+            sprung.send(()).ok();
+            match harm {
+                Harm::Cut => return Ok(()),
+                Harm::Delay(time) => sleep(time).await,
+                Harm::Silence => {
+                    sleep(LEASE_TIME * 2).await;
+                    drop(server);
+                    return tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop);
+                }
+            }
+        }
+        server.write_all(&request).await?;
+        client.write_all(&answer).await?;
+        request.clear();
+        answer.clear();
+    }
+}

@@ -1,0 +1,50 @@
+//! Runs producer and consumer processes through faults, and then checks the database against what
+//! they were told. `scripts/chaos` gives it a server and a disk; `docs/testing.md` has the whole.
+
+mod check;
+mod client;
+mod database;
+mod faults;
+mod fleet;
+mod journal;
+mod report;
+mod run;
+mod workload;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Parser)]
+#[command(about)]
+enum Command {
+    /// Runs clients through faults on an empty database, and exits 1 if a guarantee is broken.
+    #[command(args_override_self = true)]
+    Run(run::Options),
+    #[command(hide = true)]
+    Client(client::Options),
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(options) => tokio::select! {
+            result = run::run(options) => result,
+            _ = tokio::signal::ctrl_c() => Err("interrupted".into()),
+        },
+        Command::Client(options) => client::run(options).await,
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("FAILED: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

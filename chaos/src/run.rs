@@ -1,0 +1,201 @@
+//! One run: traffic with faults, a drain, and the check.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use crate::check::Evidence;
+use crate::client::{Plant, Role};
+use crate::database::Database;
+use crate::faults::{Fault, Targets};
+use crate::fleet::{self, Fleet};
+use crate::journal::Journal;
+use crate::workload::HUNG_AFTER;
+use crate::{Result, lock, report};
+
+const CLIENTS: [Role; 6] = [
+    Role::Producer,
+    Role::Consumer,
+    Role::Producer,
+    Role::Consumer,
+    Role::Producer,
+    Role::Consumer,
+];
+const MOST_MISSES: u32 = 30;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// A new SQLite file, or a server of scripts/with-postgres.
+    #[arg(env = "AQ_TEST_POSTGRES_URL", hide_env_values = true)]
+    url: String,
+    /// Go on until this many messages are confirmed.
+    #[arg(long, default_value_t = 1_050_000)]
+    messages: i64,
+    /// Go on until this many faults have hit, in whole rounds of every kind.
+    #[arg(long, default_value_t = 210)]
+    faults: u32,
+    /// Chooses the faults and the clients' calls, but cannot fix their timing.
+    #[arg(long, default_value_t = fastrand::u64(..1_000_000), hide_default_value = true)]
+    seed: u64,
+    /// Producers pause while a queue has this many rows.
+    #[arg(long, default_value_t = 10_000)]
+    backlog: i64,
+    /// Let every stall end. Clients take up to a minute to give up on one that does not.
+    #[arg(long)]
+    no_endless_stalls: bool,
+    /// A small file system that holds the database and nothing else, and may be filled.
+    #[arg(long)]
+    disk: Option<PathBuf>,
+    /// Break a guarantee on purpose.
+    #[arg(long)]
+    plant: Option<Plant>,
+}
+
+struct Run {
+    options: Options,
+    database: Database,
+    targets: Targets,
+    fleet: Mutex<Fleet>,
+    journal: Arc<Mutex<Journal>>,
+}
+
+pub(crate) async fn run(options: Options) -> Result {
+    let mut logs = tempfile::Builder::new().prefix("aq-chaos.").tempdir()?;
+    let result = run_with_logs(options, logs.path()).await;
+    logs.disable_cleanup(result.is_err());
+    result.map_err(|error| format!("{error}; the logs are in {}", logs.path().display()).into())
+}
+
+async fn run_with_logs(options: Options, logs: &Path) -> Result {
+    let (started, mut rng) = (Instant::now(), Rng::with_seed(options.seed));
+    let database = Database { url: options.url.clone() };
+    let name = if database.is_postgres() { "PostgreSQL" } else { "SQLite" };
+    println!("{name}, seed {}", options.seed);
+    if options.disk.is_none() && options.faults > 0 {
+        eprintln!("NOT RUN: the full disk, because {name} has no small disk of its own");
+    }
+    let targets = Targets::new(&database, options.disk.clone(), logs).await?;
+    database.prepare().await?;
+    let journal = Arc::<Mutex<Journal>>::default();
+    let log = File::options().create(true).append(true).open(logs.join("clients.log"))?;
+    let fleet = Fleet::new(targets.url_for_clients(), log, journal.clone(), rng.fork());
+    let run = Run { options, database, targets, fleet: Mutex::new(fleet), journal };
+
+    let mut hits = BTreeMap::new();
+    tokio::select! {
+        driven = run.drive(&mut hits, rng) => driven?,
+        failed = run.throttle() => failed?,
+        () = run.tend() => {}
+    }
+    let evidence = Evidence::read(&run.database).await?;
+    let journal = lock(&run.journal);
+    let findings = evidence.check(&journal);
+    report::print(&journal, &hits, &evidence, &findings);
+    if !findings.0.is_empty() {
+        return Err(format!("{name} broke a guarantee").into());
+    }
+    println!("{name} kept every guarantee, in {} s", started.elapsed().as_secs());
+    Ok(())
+}
+
+impl Run {
+    async fn drive(&self, hits: &mut BTreeMap<Fault, u32>, rng: Rng) -> Result {
+        if let Some(planter) = self.options.plant.map(Role::Planter) {
+            lock(&self.fleet).start(planter)?;
+            fleet::stop(&self.fleet, planter).await;
+        }
+        CLIENTS.into_iter().try_for_each(|role| lock(&self.fleet).start(role))?;
+        self.deal_faults(hits, rng).await?;
+        // The producers must also show that they have got over the last fault.
+        self.await_messages(self.options.messages).await;
+        fleet::stop(&self.fleet, Role::Producer).await;
+        self.drain().await?;
+        fleet::stop(&self.fleet, Role::Consumer).await;
+        Ok(())
+    }
+
+    /// Spreads the faults over the messages, so that a slow machine gets the same mix.
+    async fn deal_faults(&self, hits: &mut BTreeMap<Fault, u32>, mut rng: Rng) -> Result {
+        let Options { messages, faults, no_endless_stalls, .. } = self.options;
+        let mut plan = VecDeque::new();
+        while plan.len() < faults as usize {
+            let mut deck = self.targets.deck(!no_endless_stalls);
+            rng.shuffle(&mut deck);
+            plan.extend(deck.into_iter().map(|fault| (fault, rng.fork())));
+        }
+        let share = messages / i64::try_from(plan.len() + 1)?;
+        for ((fault, mut rng), turn) in plan.into_iter().zip(1..) {
+            for misses in 0.. {
+                if !self.await_messages(share * turn).await {
+                    return Ok(());
+                }
+                sleep(Duration::from_millis(rng.u64(..200))).await;
+                if self.targets.deal(fault, &self.fleet, &self.journal, rng.fork()).await? {
+                    break;
+                } else if misses == MOST_MISSES {
+                    return Err(format!("{fault:?} does not hit").into());
+                }
+            }
+            *hits.entry(fault).or_default() += 1;
+            if turn % 20 == 0 {
+                eprintln!("{turn} faults, {} messages", lock(&self.journal).confirmed_messages);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for this many confirmed messages, and for at least one more than now. Gives false if
+    /// the clients have broken down.
+    async fn await_messages(&self, count: i64) -> bool {
+        let mut latest = (lock(&self.journal).confirmed_messages, Instant::now());
+        let count = count.max(latest.0 + 1);
+        loop {
+            sleep(Duration::from_millis(10)).await;
+            let mut journal = lock(&self.journal);
+            if journal.confirmed_messages > latest.0 {
+                latest = (journal.confirmed_messages, Instant::now());
+            } else if latest.1.elapsed() > HUNG_AFTER {
+                journal.breakdowns.push(format!("no send was confirmed for {HUNG_AFTER:?}"));
+            }
+            if latest.0 >= count || !journal.breakdowns.is_empty() {
+                return journal.breakdowns.is_empty();
+            }
+        }
+    }
+
+    /// Waits until the queues are empty or have stopped shrinking.
+    async fn drain(&self) -> Result {
+        let mut fewest = (i64::MAX, Instant::now());
+        while fewest.0 > 0 && fewest.1.elapsed() < HUNG_AFTER {
+            let rows = self.database.stored().await?.iter().map(|(_, rows)| rows).sum();
+            if rows < fewest.0 {
+                fewest = (rows, Instant::now());
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    }
+
+    async fn throttle(&self) -> Result {
+        loop {
+            // The faults hit this count too.
+            if let Ok(stored) = self.database.stored().await {
+                let open = stored.into_iter().filter(|(_, rows)| *rows < self.options.backlog);
+                lock(&self.fleet).open(&open.map(|(queue, _)| queue).collect::<Vec<_>>())?;
+            }
+            sleep(Duration::from_millis(400)).await;
+        }
+    }
+
+    async fn tend(&self) {
+        loop {
+            lock(&self.fleet).tend();
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
