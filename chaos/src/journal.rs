@@ -72,7 +72,7 @@ impl Journal {
     pub(crate) fn add(&mut self, event: Event) {
         match event {
             Event::Sending(intent) => {
-                drop(self.sends.insert(intent.id, (intent, Outcome::Unknown)))
+                self.sends.insert(intent.id, (intent, Outcome::Unknown));
             }
             Event::Sent(id, outcome) => {
                 let send = self.sends.get_mut(&id).expect("a send is announced first");
