@@ -99,8 +99,11 @@ BEGIN
     FOR i IN SELECT n FROM generate_subscripts(keys, 1) n WHERE keys[n] IS NOT NULL
              ORDER BY keys[n] COLLATE "C", n LOOP
         LOOP
+            -- The lock is a write, which makes this commit wait for the disk and the standby. The
+            -- first send may be visible without having reached either, if its own wait was cut short.
             SELECT message_id INTO first_id FROM aq.dedup_key
-            WHERE queue_id = target AND key = keys[i] AND (expires_at > now) IS TRUE; -- not by the index on time
+            WHERE queue_id = target AND key = keys[i] AND (expires_at > now) IS TRUE -- not by the index on time
+            FOR KEY SHARE;
             EXIT WHEN FOUND;
             INSERT INTO aq.dedup_key AS d VALUES (target, keys[i], ids[i], now + kept_for)
             ON CONFLICT (queue_id, key) DO UPDATE

@@ -1,16 +1,33 @@
+-- When the server was first seen to take writes after a crash or a promotion; NULL until then.
+CREATE OR REPLACE FUNCTION aq.era_start() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    -- A standby cannot read an unlogged table.
+    IF pg_is_in_recovery() THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT number FROM aq.era);
+END $$;
+
 CREATE OR REPLACE FUNCTION aq.read_era() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    era bigint := (SELECT number + (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint FROM aq.era);
+    era bigint := aq.era_start() + (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint;
 BEGIN
     PERFORM set_config('aq.era', era::text, false) WHERE era IS NOT NULL;
     RETURN era;
 END $$;
 
 -- Changes whenever commits may have been undone: by a crash, a failover or a new installation. It
--- is NULL until the next call of aq.horizon. No session outlives a crash, so each reads it once.
+-- is NULL until the next call of aq.open_era. No session outlives a crash, so each reads it once.
 CREATE OR REPLACE FUNCTION aq.era() RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT coalesce(nullif(current_setting('aq.era', true), '')::bigint, aq.read_era()) + 'aq.era'::regclass::oid::bigint
 $$;
+
+CREATE OR REPLACE FUNCTION aq.open_era() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF aq.era() IS NULL THEN
+        INSERT INTO aq.era (number) VALUES (date_part('epoch', clock_timestamp()) * 1000000) ON CONFLICT DO NOTHING;
+    END IF;
+END $$;
 
 -- The open transactions that have enqueued to the queue.
 CREATE OR REPLACE FUNCTION aq.senders(source bigint) RETURNS text[] LANGUAGE plpgsql AS $$
@@ -28,9 +45,7 @@ CREATE OR REPLACE FUNCTION aq.horizon(caller aq.caller, source bigint, OUT era b
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM aq.require(caller, source, 'dequeue');
-    IF aq.era() IS NULL THEN
-        INSERT INTO aq.era (number) VALUES (random() * 1e15) ON CONFLICT DO NOTHING;
-    END IF;
+    PERFORM aq.open_era();
     era := aq.era();
     mark := nextval('aq.seq');
     senders := aq.senders(source);

@@ -2,6 +2,8 @@
 CREATE OR REPLACE FUNCTION aq.heartbeat_with(caller aq.caller, client_id bigint, client_ttl bigint, roster jsonb)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    -- A renewal must not wait for a standby that is down, and a crash that undoes it gives new time.
+    PERFORM set_config('synchronous_commit', 'off', true) FROM aq.client WHERE id = client_id;
     INSERT INTO aq.client
     VALUES (client_id, aq.now(), client_ttl, caller, roster ->> 'host', (roster ->> 'pid')::bigint, roster ->> 'program',
             ARRAY(SELECT entry FROM jsonb_populate_recordset(NULL::aq.roster_entry, roster -> 'consumers') entry))

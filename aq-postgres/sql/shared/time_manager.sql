@@ -10,10 +10,11 @@ BEGIN
     END IF;
 END $$;
 
--- Time in which the server was down does not count against a client.
+-- Time in which the server was down, recovering or a standby does not count against a client.
 CREATE OR REPLACE FUNCTION aq.lapses_at(renewed_at bigint, ttl bigint) RETURNS bigint
 LANGUAGE sql STABLE AS $$
-    SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint) + ttl
+    SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint,
+                    coalesce(aq.era_start(), (date_part('epoch', statement_timestamp()) * 1000000)::bigint)) + ttl
 $$;
 
 -- Never shortens a client's time, and never revives one, whose leases a sweep may be failing.
@@ -48,6 +49,7 @@ BEGIN
     ELSIF NOT pg_try_advisory_xact_lock(aq.lock_key('sweep', storage)) THEN
         RETURN false;
     END IF;
+    PERFORM aq.open_era();
     queues := ARRAY(SELECT id FROM aq.queue WHERE table_id = storage ORDER BY id);
     IF queues <> '{}' THEN
         EXECUTE format('SELECT bool_or(aq.t%s_maintain(id)) FROM unnest($1) id', storage)
@@ -88,6 +90,7 @@ BEGIN
     IF NOT pg_try_advisory_xact_lock(aq.lock_key('sweep', 0)) THEN
         RETURN false;
     END IF;
+    PERFORM aq.open_era();
     PERFORM aq.fold_tally();
 
     -- A removed subscriber's numbers live on only in those of its queue.
