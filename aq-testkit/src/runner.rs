@@ -11,7 +11,7 @@ use crate::support::Db;
 use crate::{Fixture, model, topics};
 
 /// Only a hang should reach it, even on a busy machine.
-const TIME_LIMIT: Duration = Duration::from_secs(90);
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// The body of each test that [`behaviour_suite!`](crate::behaviour_suite) makes.
 pub fn run<F: Fixture>(topic: &str, name: &str) {

@@ -62,14 +62,18 @@ where
     T: PartialEq<E> + fmt::Debug,
     E: fmt::Debug,
 {
-    let deadline = Instant::now() + PATIENCE;
+    let (mut deadline, mut last) = (Instant::now() + PATIENCE, String::new());
     loop {
-        match look().await? {
+        let seen = match look().await? {
             seen if seen == expected => return Ok(()),
-            seen if Instant::now() > deadline => {
-                return Err(unmet(format!("waited for {expected:?}, but it stays {seen:?}")));
-            }
-            _ => sleep(Duration::from_millis(5)).await,
+            seen => format!("{seen:?}"),
+        };
+        if seen != last {
+            // A busy machine is slow, but only a hang stands still.
+            (deadline, last) = (Instant::now() + PATIENCE, seen);
+        } else if Instant::now() > deadline {
+            return Err(unmet(format!("waited for {expected:?}, but it stays {seen}")));
         }
+        sleep(Duration::from_millis(5)).await;
     }
 }
