@@ -4,6 +4,7 @@ mod backlog;
 mod drain;
 mod flow;
 mod jms;
+mod notifying;
 mod propagation;
 mod senders;
 mod transactions;
@@ -34,6 +35,7 @@ pub enum Case {
     Condition,
     WakeUp,
     Idle,
+    Notifying,
     Sqlite,
     Buffered,
     Memory,
@@ -60,6 +62,7 @@ impl Case {
             Self::Condition => backlog::rare_matches(options, report).await,
             Self::WakeUp => waiting::wake_up(options, report).await,
             Self::Idle => waiting::idle(options, report).await,
+            Self::Notifying => notifying::run(options, report).await,
             Self::Sqlite => senders::sqlite(options, report).await,
             Self::Buffered => senders::buffered(options, report).await,
             Self::Jms => jms::run(options, report).await,
