@@ -2,16 +2,41 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod cable;
 mod fixtures;
 mod own_server;
 mod plain_transactions;
 mod postgres;
+mod postgres_clock;
 mod postgres_crash;
+mod postgres_failover;
+mod postgres_manners;
+mod postgres_outages;
 mod postgres_plans;
+mod postgres_standby;
+mod replicas;
+mod shop;
 mod sqlite;
 
 /// How long a test waits for something that must happen.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// Waits for something that must happen.
+async fn until(what: &str, mut has_happened: impl AsyncFnMut() -> bool) {
+    let polling = async {
+        while !has_happened().await {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE * 2, polling).await.expect(what);
+}
+
+/// The program and arguments that run the current test again, as a process of its own.
+fn this_test_again() -> [std::ffi::OsString; 5] {
+    let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
+    let test = test.name().unwrap().into();
+    [program.into(), test, "--exact".into(), "--include-ignored".into(), "--nocapture".into()]
+}
 
 mod on_sqlite {
     aq_testkit::behaviour_suite!(crate::fixtures::Sqlite);

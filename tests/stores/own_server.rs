@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 pub(crate) struct OwnServer {
     script: Child,
     pub(crate) url: String,
-    data: String,
+    pub(crate) data: String,
     options: String,
 }
 
@@ -33,11 +33,14 @@ impl OwnServer {
         Self { script, url, data, options }
     }
 
+    pub(crate) fn program(&self, name: &str) -> String {
+        format!("{}/{name}", self.options.split_once("/postgres ").unwrap().0)
+    }
+
     /// `action` is one of `pg_ctl`. A stop is a crash.
     #[allow(dead_code, reason = "not every test binary needs it")]
     pub(crate) async fn control(&self, action: &str) {
-        let folder = self.options.split_once("/postgres ").unwrap().0;
-        let program = format!("{folder}/pg_ctl");
+        let program = self.program("pg_ctl");
         let is_root = tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0;
         let words = ["runuser", "-u", "nobody", "--", &program, action, "-w", "-m", "immediate"];
         let words = &words[if is_root { 0 } else { 4 }..];

@@ -6,77 +6,11 @@ use aq::{Aq, Config, ErrorKind, Message, PostgresStore, QueueSpec, State, Wait};
 use aq_testkit::Fixture;
 use futures::TryStreamExt;
 use sqlx::postgres::{PgListener, PgPoolOptions};
-use sqlx::{Acquire, Executor, PgConnection, PgPool, query_scalar};
+use sqlx::{Acquire, Executor, PgConnection, query_scalar};
 
 use crate::PATIENCE;
 use crate::fixtures::Postgres;
-
-struct Shop {
-    database: Postgres,
-    pool: PgPool,
-    aq: Aq<PgConnection>,
-}
-
-/// Consumers that are not woken sleep past any test's patience.
-fn unpolled() -> Config {
-    Config::default().poll_interval(Duration::from_secs(3600))
-}
-
-impl Shop {
-    /// The queue `jobs` has one consumer; `news` has the subscribers `a` and `b`.
-    async fn open() -> Self {
-        let database = Postgres::create().await;
-        let pool = PgPool::connect(database.url.as_str()).await.unwrap();
-        let aq = Aq::with_config(PostgresStore::new(pool.clone()), unpolled()).await.unwrap();
-        let (admin, spec) =
-            (aq.admin(), |name| QueueSpec::new(name).max_retries(2).retry_delay(Duration::ZERO));
-        admin.create_queue(spec("jobs")).await.unwrap();
-        admin.create_queue(spec("news").multi_consumer()).await.unwrap();
-        for subscriber in ["a", "b"] {
-            admin.add_subscriber("news", subscriber).await.unwrap();
-        }
-        Self { database, pool, aq }
-    }
-
-    async fn other_client(&self) -> Aq<PgConnection> {
-        Aq::with_config(self.database.open().await, unpolled()).await.unwrap()
-    }
-
-    async fn attempts(&self, queue: &str) -> Vec<(State, u32)> {
-        let all = self.aq.queue(queue).browse().states([State::Ready, State::Waiting, State::Dead]);
-        all.map_ok(|copy| (copy.state(), copy.attempts())).try_collect().await.unwrap()
-    }
-
-    async fn until(&self, condition: &'static str) {
-        let polling = async {
-            while !query_scalar::<_, bool>(condition).fetch_one(&self.pool).await.unwrap() {}
-        };
-        tokio::time::timeout(PATIENCE, polling).await.expect(condition);
-    }
-
-    async fn until_someone_waits(&self) {
-        self.until("SELECT NOT aq.is_unlocked(aq.lock_key('awaited', id)) FROM aq.queue WHERE name = 'jobs'").await;
-    }
-
-    async fn wait_for_a_job(&self) -> tokio::task::JoinHandle<String> {
-        let dequeue =
-            self.other_client().await.typed_queue::<String>("jobs").dequeue().wait(PATIENCE * 2);
-        tokio::spawn(async { dequeue.await.unwrap().unwrap().body().clone() })
-    }
-}
-
-macro_rules! tests {
-    ($(async fn $name:ident($shop:ident) $body:block)*) => {$(
-        #[tokio::test]
-        #[ignore = "needs PostgreSQL: run scripts/test"]
-        async fn $name() {
-            let $shop = Shop::open().await;
-            tokio::time::timeout(PATIENCE, async { $body }).await.expect("the test ends in time");
-            $shop.aq.close().await;
-            $shop.database.destroy().await;
-        }
-    )*};
-}
+use crate::shop::{tests, unpolled};
 
 tests! {
     async fn each_rollback_of_a_plain_transaction_counts_once_until_the_message_is_dead(shop) {
@@ -352,6 +286,8 @@ tests! {
 async fn a_bad_url_or_a_server_that_is_down_is_named_without_the_password() {
     let closed_port =
         std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let twice = format!("127.0.0.1:{closed_port},127.0.0.1:{closed_port}");
+    let with = |parameter| format!("postgres://shop:s3cret@{twice}/shop?{parameter}");
     for (url, kind, cause) in [
         (
             format!("postgres://shop:s3cret@127.0.0.1:{closed_port}/shop"),
@@ -364,6 +300,13 @@ async fn a_bad_url_or_a_server_that_is_down_is_named_without_the_password() {
             ErrorKind::InvalidInput,
             "aq_pool_size",
         ),
+        (format!("postgres://shop:s3cret@{twice}/shop"), ErrorKind::Unavailable, "; 127.0.0.1:"),
+        (format!("postgres://shop:s3cret@{twice},/shop"), ErrorKind::InvalidInput, "host"),
+        (format!("postgres://shop:s3cret@{twice}x/shop"), ErrorKind::InvalidInput, "port"),
+        (format!("postgres://{twice}/s3cret@127.0.0.1/shop"), ErrorKind::InvalidInput, "stray @"),
+        (with("target_session_attrs=standby"), ErrorKind::InvalidInput, "read-write or primary"),
+        (with("connect_timeout=0"), ErrorKind::InvalidInput, "connect_timeout"),
+        (with("host=127.0.0.1"), ErrorKind::InvalidInput, "several hosts"),
         ("postgress://shop:s3cret@127.0.0.1/shop".to_owned(), ErrorKind::InvalidInput, "postgress"),
     ] {
         let error = aq::connect(&url).await.unwrap_err();

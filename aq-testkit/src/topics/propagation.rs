@@ -451,7 +451,13 @@ pub(super) async fn bad_links_targets_and_schedules_are_refused(db: &Db) -> Verd
     fails(admin.remove_link("far").await, InUse).naming("\"out\"");
     fails(admin.add_link(Link::new("FAR", "far://b")).await, AlreadyExists);
 
-    for url in ["far://u:s3cret@h:x/", "far://u:1/s3cret@h/", "other://u:s3cret@h/", "memory:"] {
+    for url in [
+        "far://u:s3cret@h:x/",
+        "far://u:1/s3cret@h/",
+        "far://u:1,s3cret?x@h/",
+        "other://u:s3cret@h/",
+        "memory:",
+    ] {
         let error = admin.add_link(Link::new("bad", url)).await.unwrap_err();
         assert!(
             error.kind() == InvalidInput && !format!("{error:?}").contains("s3cret"),
@@ -462,6 +468,8 @@ pub(super) async fn bad_links_targets_and_schedules_are_refused(db: &Db) -> Verd
     fails(admin.add_link(twice).await, InvalidInput).naming("password");
     admin.ensure_link(Link::new("far", "far://u:s3cret@h/db?password=s3cret")).await?;
     assert_eq!(admin.links().await?[0].address, "far://u@h/db");
+    admin.ensure_link(Link::new("far", "far://u:s3,cret@h:1,[::1]:2/db?x=1")).await?;
+    assert_eq!(admin.links().await?[0].address, "far://u@h:1,[::1]:2/db");
 
     let schedule = async |schedule| admin.schedule_propagation(Scope::link("far"), schedule).await;
     fails(schedule(Schedule::new().every(HOUR)).await, InvalidInput).naming("needs a window");

@@ -66,6 +66,24 @@ pub(super) async fn a_replay_starts_at_a_point_in_time(db: &Db) -> Verdict {
     Ok(())
 }
 
+pub(super) async fn a_replay_includes_what_was_committed_after_an_earlier_one(db: &Db) -> Verdict {
+    if db.cannot_overlap() {
+        return Ok(());
+    }
+    let jobs = db.jobs(jobs().retention(Retention::Forever)).await?;
+    let replay = async || db.admin().replay("jobs", None, std::time::UNIX_EPOCH).await;
+    let mut slow = db.begin().await?;
+    jobs.enqueue("slow").in_tx(&mut slow).await?;
+    jobs.enqueue("quick").await?;
+    jobs.drain().await?;
+    assert_eq!(replay().await?, 1);
+    slow.commit().await?;
+    jobs.drain().await?;
+    assert_eq!(replay().await?, 2);
+    assert_eq!(sorted(jobs.drain().await?), ["quick", "slow"]);
+    Ok(())
+}
+
 pub(super) async fn a_late_subscriber_replays_the_history_that_fits_its_rule(db: &Db) -> Verdict {
     let (news, admin) = (db.news_as(news().retention(HOUR), &["ann", "bob"]).await?, db.admin());
     news.enqueue_all([ranked("a", 0), ranked("b", 1), ranked("c", 2)]).await?;

@@ -187,6 +187,8 @@ fn no_definition_can_name_a_file_of_the_server() {
         "sqlite:private.db",
         "postgres:///db",
         "postgres://%2Fprivate/db",
+        "postgres://far.invalid:1,%2Fprivate/db",
+        "postgres://far.invalid,/db",
         "postgres://far.invalid/db?host=/private",
         "postgres://far.invalid/db?sslcert=private.xml",
     ] {

@@ -1,0 +1,104 @@
+//! Servers that fall silent or take no writes, behind connections that stay open.
+
+use std::time::Duration;
+
+use aq::{Aq, ErrorKind, PostgresStore, State, Wait};
+use aq_testkit::Fixture;
+use sqlx::{Executor, PgConnection};
+use tokio::sync::mpsc::unbounded_channel;
+
+use crate::cable::{Cable, End, through};
+use crate::fixtures::Postgres;
+use crate::shop::{Shop, tests, unpolled};
+use crate::until;
+
+async fn cable_to(shop: &Shop) -> (Cable, End) {
+    let end = End::Port(shop.database.url.port().unwrap_or(5432));
+    (Cable::to(end).await, end)
+}
+
+/// A busy machine may miss a short `connect_timeout`.
+async fn client(url: &str) -> Aq<PgConnection> {
+    loop {
+        match Aq::with_config(PostgresStore::from_url(url).unwrap(), unpolled()).await {
+            Err(error) if error.is_retryable() => {}
+            started => return started.unwrap(),
+        }
+    }
+}
+
+tests! {
+    async fn whatever_waits_on_a_silent_server_moves_to_the_other_address(shop) {
+        let ((first, server), second) = (cable_to(&shop).await, Cable::to(End::Nothing).await);
+        let url = through(&shop.database.url, &[first.port, second.port]) + "?connect_timeout=2&aq_pool_size=4";
+        let aq = client(&url).await;
+        let (started, mut starts) = unbounded_channel();
+        let handler = async move |job: aq::Received, tx: &mut PgConnection| {
+            started.send(()).ok();
+            tx.execute(if job.attempts() == 0 { "SELECT pg_sleep(600)" } else { "SELECT" }).await.map(drop)
+        };
+        shop.aq.queue("news").enqueue("stuck").await.unwrap();
+        let worker = tokio::spawn(aq.queue("news").consumer("a").concurrency(1).process(handler));
+        starts.recv().await.unwrap();
+        let waiting = tokio::spawn(aq.typed_queue::<String>("jobs").dequeue().wait(Wait::Forever).into_future());
+        shop.until_someone_waits().await;
+        let (mut busy, mut idle) = (aq.begin().await.unwrap(), aq.begin().await.unwrap());
+
+        first.lead_to(End::Silence);
+        first.silence_open_connections();
+        second.lead_to(server);
+        let (alone, in_tx) = tokio::join!(aq.queue("jobs").enqueue("alone"), aq.queue("jobs").enqueue("in").in_tx(&mut busy));
+        assert_eq!(in_tx.unwrap_err().kind(), ErrorKind::Unavailable);
+        let late = aq.queue("jobs").enqueue("late").in_tx(&mut idle).await;
+        assert_eq!(late.unwrap_err().kind(), ErrorKind::Unavailable);
+        assert_eq!(idle.commit().await.unwrap_err().kind(), ErrorKind::Unavailable);
+        drop(busy);
+        // It may have had to wait for a connection, and then went to the new address.
+        if let Err(error) = alone {
+            assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
+            shop.aq.queue("jobs").enqueue("alone").await.unwrap();
+        }
+        assert_eq!(waiting.await.unwrap().unwrap().unwrap().body(), "alone");
+        until("the handler runs again", async || shop.aq.admin().stats("news").await.unwrap().consumers["a"].dequeued == 1).await;
+
+        let newcomer = client(&url).await;
+        tokio::join!(newcomer.close(), aq.close());
+        worker.await.unwrap().unwrap();
+    }
+
+    async fn a_waiting_consumer_replaces_connections_that_have_fallen_silent(shop) {
+        let (cable, _) = cable_to(&shop).await;
+        let aq = client(&through(&shop.database.url, &[cable.port])).await;
+        let waiting = tokio::spawn(aq.typed_queue::<String>("jobs").dequeue().wait(Wait::Forever).into_future());
+        shop.until_someone_waits().await;
+        shop.until("SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()
+                    AND query LIKE 'SELECT * FROM aq.t1_claim%' AND state_change > now() - interval '1.5 s')").await;
+        cable.silence_open_connections();
+        shop.aq.queue("jobs").enqueue("unheard").await.unwrap();
+        assert_eq!(waiting.await.unwrap().unwrap().unwrap().body(), "unheard");
+    }
+
+    async fn a_worker_sits_out_a_read_only_server_on_either_kind_of_pool(shop) {
+        let name = &shop.database.name;
+        let set = |value| Postgres::run_on_server(format!("ALTER DATABASE {name} SET default_transaction_read_only = {value}"));
+        for is_the_applications in [true, false] {
+            shop.aq.queue("jobs").enqueue("job").await.unwrap();
+            // Sessions that start now stay read-only, so only new ones can help.
+            set("on").await;
+            let store = match is_the_applications {
+                true => PostgresStore::new(sqlx::PgPool::connect(shop.database.url.as_str()).await.unwrap()),
+                false => shop.database.open().await,
+            };
+            let aq = Aq::with_config(store, unpolled()).await.unwrap();
+            let refused = aq.queue("jobs").enqueue("refused").await.unwrap_err();
+            assert!(refused.kind() == ErrorKind::Unavailable && refused.to_string().contains("read-only"), "{refused}");
+            let worker = aq.queue("jobs").consumer(None).stop_after(1);
+            let worker = tokio::spawn(worker.process(async |_: String, _: &mut PgConnection| Ok::<_, aq::Error>(())));
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            set("off").await;
+            worker.await.unwrap().unwrap();
+            assert_eq!(shop.attempts("jobs").await, [(State::Ready, 0); 0]);
+            aq.close().await;
+        }
+    }
+}
