@@ -50,7 +50,8 @@ async fn clients_leave_a_read_only_server_and_keep_their_leases() {
     let switchover = async {
         let before: i64 = query_scalar("SELECT aq.now()").fetch_one(&mut standby).await.unwrap();
         replicas.promote().await;
-        until("the pool moves", async || port().await.is_ok_and(|p| p == i32::from(ports[1]))).await;
+        until("the pool moves", async || port().await.is_ok_and(|p| p == i32::from(ports[1])))
+            .await;
         aq.queue("later").enqueue("moved").await.unwrap();
         before
     };
