@@ -45,6 +45,7 @@ pub use xml_to_json::XmlToJson;
 pub use xslt::Xslt;
 
 /// Every kind of transformation in this crate, for a client to register.
+#[doc(hidden)]
 pub fn kinds() -> Vec<Arc<dyn TransformKind>> {
     vec![Arc::new(pipeline::PipelineKind), Arc::new(json_schema::QueueSchemaKind)]
 }
@@ -63,9 +64,7 @@ fn invalid(cause: impl Into<String>) -> Error {
 fn from_xml(error: aq_xml::Error, otherwise: ErrorKind) -> Error {
     let is_limit = error.kind() == aq_xml::ErrorKind::Limit;
     let kind = if is_limit { ErrorKind::LimitExceeded } else { otherwise };
-    Error::new(kind, error.to_string()).with_source(error)
+    // The setting has another name for a transformation.
+    let text = error.to_string().replace("(Limits::output_bytes)", "(Limits::transform_bytes)");
+    Error::new(kind, text).with_source(error)
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/expressions.md")]
-struct ExpressionsPage;

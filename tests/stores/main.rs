@@ -4,6 +4,8 @@
 
 mod cable;
 mod fixtures;
+mod keeping;
+mod limits;
 mod own_server;
 mod plain_transactions;
 mod postgres;
