@@ -92,6 +92,7 @@ impl Function {
             types: self.types,
             stakes,
             may_wait: false,
+            extra_time: std::time::Duration::ZERO,
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use aq_core::store::{self, Tx};
+use aq_core::store::{self, NewMessage, Tx};
 use aq_core::{AnyConnection, ErrorKind, Result};
 use futures::FutureExt;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
@@ -15,21 +15,25 @@ use sqlx::{
 use crate::error::{Stakes, convert, failed, is_conflict, is_read_only, timed_out};
 use crate::lock;
 use crate::pools::{self, Pools, Purpose, Retirement};
-use crate::transactions::{OpenTransactions, OwnTransaction};
+use crate::transactions::{OpenTransactions, OwnTransaction, Watchdog, answer_within};
 use crate::warm::Loan;
 
 /// How long AQ's own connections may stay silent before they are replaced.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) const READ_COMMITTED: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 const MOST_CONFLICTS: u32 = 50;
+/// 100 kB a second.
+const SLOWEST_BYTE: Duration = Duration::from_micros(10);
 
 #[derive(Clone)]
 pub(crate) struct Connections {
     /// The one that the application has. After a move AQ uses another, which is like it.
     pub(crate) pool: PgPool,
     pub(crate) has_pooler: bool,
+    pub(crate) answer_timeout: Duration,
     /// Set if the pool is AQ's own.
     retirement: Option<Retirement>,
     current: Arc<Mutex<Arc<Pools>>>,
@@ -45,11 +49,18 @@ pub(crate) struct Call {
     pub(crate) stakes: Stakes,
     /// Whether it can rightly take any time, so that silence says nothing about the connection.
     pub(crate) may_wait: bool,
+    pub(crate) extra_time: Duration,
 }
 
 impl Call {
     pub(crate) fn unhurried(self) -> Self {
         Self { may_wait: true, ..self }
+    }
+
+    /// Allows for the time that these bodies take on a slow line.
+    pub(crate) fn carrying(self, messages: &[NewMessage]) -> Self {
+        let bytes: usize = messages.iter().map(|new| new.message.body.len()).sum();
+        Self { extra_time: SLOWEST_BYTE * bytes.try_into().unwrap_or(u32::MAX), ..self }
     }
 }
 
@@ -57,7 +68,14 @@ impl Connections {
     pub(crate) fn new(pool: PgPool) -> Self {
         let current = Arc::new(Mutex::new(Arc::new(Pools::new(pool.clone()))));
         let transactions = OpenTransactions::default();
-        Self { pool, has_pooler: false, retirement: None, current, transactions }
+        Self {
+            pool,
+            has_pooler: false,
+            answer_timeout: ANSWER_TIMEOUT,
+            retirement: None,
+            current,
+            transactions,
+        }
     }
 
     pub(crate) fn with_own_pool(size: u32, options: PgConnectOptions) -> Self {
@@ -102,12 +120,13 @@ impl Connections {
 
     /// Runs a call in the caller's transaction, or by itself on the pool.
     pub(crate) async fn run(&self, tx: Tx<'_>, call: Call) -> Result<Vec<PgRow>> {
+        let extra_time = if call.may_wait { Duration::MAX } else { call.extra_time };
+        let patience = self.answer_timeout.saturating_add(extra_time);
         if let Some(connection) = tx {
             let connection = callers(connection)?;
-            let pools = self.transactions.pools_of(connection);
-            return on(pools, self.fetch(connection, call)).await;
+            let watchdog = self.transactions.watchdog_of(connection);
+            return on(watchdog, patience, self.fetch(connection, call)).await;
         }
-        let patience = if call.may_wait { Duration::MAX } else { PATIENCE * 4 };
         let pools = self.pools();
         let (loan, pools) = match pools.warm.take() {
             Some(loan) => (loan, pools),
@@ -137,8 +156,9 @@ impl Connections {
         as_text: impl FnOnce() -> String,
     ) -> Result<()> {
         let connection = callers(tx)?;
-        let pools = self.transactions.pools_of(connection);
-        on(pools, send_without_waiting(connection, self.has_pooler, call, as_text)).await
+        let watchdog = self.transactions.watchdog_of(connection);
+        let sending = send_without_waiting(connection, self.has_pooler, call, as_text);
+        on(watchdog, self.answer_timeout, sending).await
     }
 
     async fn run_alone(
@@ -200,9 +220,13 @@ impl Connections {
         purpose: Purpose,
         statement: &'static str,
     ) -> Result<Box<OwnTransaction>> {
-        let begin = |pool: PgPool| async move { pool.begin_with(statement).await };
+        let begin = |pool: PgPool| async move {
+            let patience = pool.options().get_acquire_timeout().saturating_add(self.answer_timeout);
+            let begun = answer_within(patience, &self.retirement, pool.begin_with(statement)).await;
+            begun.unwrap_or_else(|| Err(timed_out()))
+        };
         let (tx, pools) = self.open(purpose, begin).await?;
-        Ok(self.transactions.add(tx, pools))
+        Ok(self.transactions.add(tx, pools, self.retirement.clone(), self.answer_timeout))
     }
 
     pub(crate) async fn close(&self) {
@@ -214,13 +238,14 @@ impl Connections {
     }
 }
 
-/// Awaits a statement in a transaction, whose server is known if AQ opened it.
+/// Awaits a statement in a transaction, which has a watchdog if AQ opened it.
 async fn on<T>(
-    pools: Option<Arc<Pools>>,
+    watchdog: Option<Arc<Watchdog>>,
+    patience: Duration,
     work: impl Future<Output = sqlx::Result<T>>,
 ) -> Result<T> {
-    match pools {
-        Some(pools) => pools.unless_left(work).await,
+    match watchdog {
+        Some(watchdog) => watchdog.wait(patience, work).await,
         None => work.await,
     }
     .map_err(failed)

@@ -32,7 +32,7 @@ use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
 
 use addresses::{Addresses, bad_url, bad_value, positive};
-use connections::{Connections, PATIENCE};
+use connections::{ANSWER_TIMEOUT, Connections, PATIENCE};
 use failover::Failover;
 pub use install::install_sql;
 use watch::Wakeups;
@@ -95,10 +95,12 @@ impl PostgresStore {
     ///
     /// Beside sqlx's parameters, the URL may have `aq_pool_size` (20 by default), `aq_pooler=true`
     /// for [`behind_pooler`](Self::behind_pooler), `aq_listen_url` for
-    /// [`listen_on`](Self::listen_on) and `aq_poll_ms` for [`poll_every`](Self::poll_every).
+    /// [`listen_on`](Self::listen_on), `aq_poll_ms` for [`poll_every`](Self::poll_every) and
+    /// `aq_answer_timeout_ms` for [`answer_timeout`](Self::answer_timeout).
     pub fn from_url(url: &str) -> Result<Self> {
         let (addresses, ours) = Addresses::parse(url)?;
         let (mut size, mut has_pooler, mut wakeups) = (20, false, None);
+        let mut answer_timeout = ANSWER_TIMEOUT;
         for (name, value) in ours {
             match name.as_str() {
                 "aq_pool_size" => size = positive(&name, &value)?,
@@ -106,6 +108,9 @@ impl PostgresStore {
                 "aq_poll_ms" => {
                     let interval = Duration::from_millis(positive(&name, &value)?.into());
                     wakeups = Some(Wakeups::Poll(interval));
+                }
+                "aq_answer_timeout_ms" => {
+                    answer_timeout = Duration::from_millis(positive(&name, &value)?.into());
                 }
                 "aq_listen_url" => {
                     wakeups = Some(Wakeups::Listen(Some(Addresses::parse(&value)?.0)))
@@ -120,7 +125,7 @@ impl PostgresStore {
             store = store.behind_pooler();
         }
         store.wakeups = wakeups.unwrap_or(store.wakeups);
-        Ok(store)
+        Ok(store.answer_timeout(answer_timeout))
     }
 
     /// Works through a pooler in transaction mode, such as PgBouncer, by keeping no state in any
@@ -147,6 +152,17 @@ impl PostgresStore {
     #[must_use]
     pub fn poll_every(mut self, interval: Duration) -> Self {
         self.wakeups = Wakeups::Poll(interval);
+        self
+    }
+
+    /// How long a send, a take, an acknowledgement or a commit may go unanswered before AQ gives
+    /// up on its connection: 60 s by default, and for a send a second more for each 100 kB.
+    ///
+    /// The error is `OutcomeUnknown` if the call may have committed, and otherwise `Unavailable`.
+    /// There is no limit in a transaction that the application opened with sqlx.
+    #[must_use]
+    pub fn answer_timeout(mut self, timeout: Duration) -> Self {
+        self.connections.answer_timeout = timeout;
         self
     }
 

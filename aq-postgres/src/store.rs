@@ -70,11 +70,12 @@ impl Store for PostgresStore {
         messages: &[NewMessage],
     ) -> Result<Vec<MessageId>> {
         if let Some(call) = calls::enqueue_one(queue, messages) {
-            let rows = self.connections.run(tx, call?.unhurried()).await?;
+            let rows = self.connections.run(tx, call?.carrying(messages)).await?;
             rows::check_refusal(get(only(&rows)?, 0)?, queue, "enqueue")?;
             return Ok(messages.iter().map(|new| new.message.id).collect());
         }
-        let rows = self.connections.run(tx, calls::enqueue(queue, messages)?.unhurried()).await?;
+        let rows =
+            self.connections.run(tx, calls::enqueue(queue, messages)?.carrying(messages)).await?;
         let row = only(&rows)?;
         rows::check_refusal(get(row, "refusal")?, queue, "enqueue")?;
         let ids: Option<Vec<Uuid>> = get(row, "stored_ids")?;

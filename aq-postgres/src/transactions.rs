@@ -1,7 +1,10 @@
 //! Transactions that AQ opens.
 
 use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use aq_core::store::StoreTransaction;
 use aq_core::{AnyConnection, Error, Result};
@@ -10,17 +13,56 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
 
-use crate::error::{Stakes, convert, failed, left_behind};
+use crate::error::{Stakes, convert, failed, left_behind, timed_out};
 use crate::lock;
-use crate::pools::Pools;
+use crate::pools::{Pools, Retirement};
 
-/// The server of each, by the address of its connection: `in_tx` gets nothing but the connection.
+/// Ends AQ's own waits on one transaction's connection when no answer is going to come.
+pub(crate) struct Watchdog {
+    pools: Arc<Pools>,
+    retirement: Option<Retirement>,
+    /// The statement that went unanswered may have worked, so no commit may follow it.
+    has_given_up: AtomicBool,
+}
+
+impl Watchdog {
+    pub(crate) async fn wait<T>(
+        &self,
+        patience: Duration,
+        work: impl Future<Output = sqlx::Result<T>>,
+    ) -> sqlx::Result<T> {
+        if self.has_given_up.load(Ordering::Relaxed) {
+            return Err(timed_out());
+        }
+        let answer = answer_within(patience, &self.retirement, self.pools.unless_left(work)).await;
+        self.has_given_up.store(answer.is_none(), Ordering::Relaxed);
+        answer.unwrap_or_else(|| Err(timed_out()))
+    }
+}
+
+/// A silent connection is retired before `work` lets go of it, or its pool would wait for it for ever.
+pub(crate) async fn answer_within<T>(
+    patience: Duration,
+    retirement: &Option<Retirement>,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let mut work = pin!(work);
+    let answer = tokio::time::timeout(patience, &mut work).await.ok();
+    if answer.is_none() {
+        retirement.iter().for_each(Retirement::retire_all);
+    }
+    answer
+}
+
+/// The watchdog of each, by the address of its connection: `in_tx` gets nothing but the connection.
 #[derive(Clone, Default)]
-pub(crate) struct OpenTransactions(Arc<Mutex<HashMap<usize, Arc<Pools>>>>);
+pub(crate) struct OpenTransactions(Arc<Mutex<HashMap<usize, Arc<Watchdog>>>>);
 
 pub(crate) struct OwnTransaction {
     pub(crate) tx: Transaction<'static, Postgres>,
     pub(crate) pools: Arc<Pools>,
+    watchdog: Arc<Watchdog>,
+    patience: Duration,
     _listing: Option<Listing>,
 }
 
@@ -41,15 +83,19 @@ impl OpenTransactions {
         &self,
         tx: Transaction<'static, Postgres>,
         pools: Arc<Pools>,
+        retirement: Option<Retirement>,
+        patience: Duration,
     ) -> Box<OwnTransaction> {
-        let mut own = Box::new(OwnTransaction { tx, pools: pools.clone(), _listing: None });
-        lock(&self.0).insert(address(&own.tx), pools);
+        let has_given_up = AtomicBool::new(false);
+        let watchdog = Arc::new(Watchdog { pools: pools.clone(), retirement, has_given_up });
+        let mut own = Box::new(OwnTransaction { tx, pools, watchdog, patience, _listing: None });
+        lock(&self.0).insert(address(&own.tx), own.watchdog.clone());
         own._listing = Some(Listing(self.clone(), address(&own.tx)));
         own
     }
 
     /// `None` for a transaction of the application's, which may be on any server.
-    pub(crate) fn pools_of(&self, connection: &PgConnection) -> Option<Arc<Pools>> {
+    pub(crate) fn watchdog_of(&self, connection: &PgConnection) -> Option<Arc<Watchdog>> {
         lock(&self.0).get(&address(connection)).cloned()
     }
 }
@@ -70,17 +116,17 @@ impl StoreTransaction for OwnTransaction {
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
         // PostgreSQL answers the COMMIT of a failed transaction with a silent rollback.
-        if let Err(error) = self.pools.unless_left(self.tx.execute("SELECT")).await {
-            self.pools.unless_left(self.tx.rollback()).await.ok();
+        if let Err(error) = self.watchdog.wait(self.patience, self.tx.execute("SELECT")).await {
+            self.watchdog.wait(self.patience, self.tx.rollback()).await.ok();
             return Err(Error::context(failed(error), "the transaction was rolled back"));
         }
-        let committed = self.pools.unless_left(self.tx.commit()).await;
+        let committed = self.watchdog.wait(self.patience, self.tx.commit()).await;
         committed.map_err(|error| convert(error, Stakes::MayHaveCommitted))
     }
 
     async fn rollback(mut self: Box<Self>) -> Result<()> {
         // The failure of a statement that was not waited for would take the place of the rollback.
-        self.pools.unless_left(self.tx.flush()).await.ok();
-        self.pools.unless_left(self.tx.rollback()).await.map_err(failed)
+        self.watchdog.wait(self.patience, self.tx.flush()).await.ok();
+        self.watchdog.wait(self.patience, self.tx.rollback()).await.map_err(failed)
     }
 }

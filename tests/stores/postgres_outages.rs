@@ -78,6 +78,46 @@ tests! {
         assert_eq!(waiting.await.unwrap().unwrap().unwrap().body(), "unheard");
     }
 
+    async fn a_transaction_gives_up_on_a_connection_that_has_fallen_silent(shop) {
+        let (cable, _) = cable_to(&shop).await;
+        let aq = client(&(through(&shop.database.url, &[cable.port]) + "?aq_pool_size=3&aq_answer_timeout_ms=3000")).await;
+        let begin = async || loop {
+            match aq.begin().await {
+                Err(error) if error.is_retryable() => {}
+                begun => break begun.unwrap(),
+            }
+        };
+        let jobs = aq.queue("jobs");
+        while jobs.enqueue("first").await.is_err() {}
+        let (committing, rolling_back, mut sending) = (begin().await, begin().await, begin().await);
+
+        cable.silence_open_connections();
+        let sent = jobs.enqueue("unheard").in_tx(&mut sending);
+        let (committed, rolled_back, sent) = tokio::join!(committing.commit(), rolling_back.rollback(), sent);
+        for result in [committed, rolled_back, sent.map(drop), sending.commit().await] {
+            let error = result.unwrap_err();
+            assert!(error.is_retryable() && error.to_string().contains("stopped answering"), "{error}");
+        }
+        // These would wait for ever if the pool had lost a place.
+        drop((begin().await, begin().await, begin().await));
+    }
+
+    async fn a_send_that_is_not_answered_has_an_unknown_outcome(shop) {
+        let (cable, _) = cable_to(&shop).await;
+        let aq = client(&(through(&shop.database.url, &[cable.port]) + "?aq_answer_timeout_ms=3000")).await;
+        let jobs = aq.queue("jobs");
+        // On a busy machine the pool may test the silent connection first, and open another.
+        let error = loop {
+            while jobs.enqueue("heard").await.is_err() {}
+            cable.silence_open_connections();
+            if let Err(error) = jobs.enqueue("unheard").await {
+                break error;
+            }
+        };
+        assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
+        while jobs.enqueue("heard again").await.is_err() {}
+    }
+
     async fn a_worker_sits_out_a_read_only_server_on_either_kind_of_pool(shop) {
         let name = &shop.database.name;
         let set = |value| Postgres::run_on_server(format!("ALTER DATABASE {name} SET default_transaction_read_only = {value}"));
