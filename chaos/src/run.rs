@@ -42,12 +42,9 @@ pub(crate) struct Options {
     /// Chooses the faults and the clients' calls, but cannot fix their timing.
     #[arg(long, default_value_t = fastrand::u64(..1_000_000), hide_default_value = true)]
     seed: u64,
-    /// Producers pause while a queue has this many rows.
-    #[arg(long, default_value_t = 10_000)]
+    /// Producers pause while a queue has this many rows, or a tenth of it in the queue with groups.
+    #[arg(long, default_value_t = 20_000)]
     backlog: i64,
-    /// Let every stall end. Clients take up to a minute to give up on one that does not.
-    #[arg(long)]
-    no_endless_stalls: bool,
     /// A small file system that holds the database and nothing else, and may be filled.
     #[arg(long)]
     disk: Option<PathBuf>,
@@ -111,7 +108,6 @@ impl Run {
         }
         CLIENTS.into_iter().try_for_each(|role| lock(&self.fleet).start(role))?;
         self.deal_faults(hits, rng).await?;
-        // The producers must also show that they have got over the last fault.
         self.await_messages(self.options.messages).await;
         fleet::stop(&self.fleet, Role::Producer).await;
         self.drain().await?;
@@ -121,10 +117,10 @@ impl Run {
 
     /// Spreads the faults over the messages, so that a slow machine gets the same mix.
     async fn deal_faults(&self, hits: &mut BTreeMap<Fault, u32>, mut rng: Rng) -> Result {
-        let Options { messages, faults, no_endless_stalls, .. } = self.options;
+        let Options { messages, faults, .. } = self.options;
         let mut plan = VecDeque::new();
         while plan.len() < faults as usize {
-            let mut deck = self.targets.deck(!no_endless_stalls);
+            let mut deck = self.targets.deck();
             rng.shuffle(&mut deck);
             plan.extend(deck.into_iter().map(|fault| (fault, rng.fork())));
         }
@@ -185,7 +181,9 @@ impl Run {
         loop {
             // The faults hit this count too.
             if let Ok(stored) = self.database.stored().await {
-                let open = stored.into_iter().filter(|(_, rows)| *rows < self.options.backlog);
+                let open = stored
+                    .into_iter()
+                    .filter(|(queue, rows)| *rows < queue.share_of(self.options.backlog));
                 lock(&self.fleet).open(&open.map(|(queue, _)| queue).collect::<Vec<_>>())?;
             }
             sleep(Duration::from_millis(400)).await;

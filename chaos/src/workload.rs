@@ -38,6 +38,11 @@ impl Queue {
         aq.typed_queue(self.name())
     }
 
+    /// A deep backlog of blocked group members would slow every claim on SQLite.
+    pub(crate) fn share_of(self, backlog: i64) -> i64 {
+        if self == Self::Accounts { backlog / 10 } else { backlog }
+    }
+
     /// The consumer name whose effects are rows in the database.
     pub(crate) fn bookkeeper(self) -> Option<&'static str> {
         (self == Self::Events).then_some("billing")

@@ -14,9 +14,9 @@ use crate::database::execute;
 use crate::journal::Event;
 use crate::workload::{Item, MAILER, Number, Queue, Taking, is_intact};
 
-const LARGEST_BATCH: usize = 400;
+const LARGEST_BATCH: usize = 800;
 /// A worker commits each message by itself, so it works in short shifts, or a run would take hours.
-const SHIFT: u64 = 16;
+const SHIFT: u64 = 8;
 
 pub(super) async fn run(client: &Client, mut rng: Rng) {
     let takers = Queue::ALL.into_iter().flat_map(|queue| Taking::ALL.map(|way| (queue, way)));
@@ -36,7 +36,7 @@ async fn keep_taking(client: &Client, queue: Queue, way: Taking, mut rng: Rng) {
             }
         };
         match watched(&what, cancel::sometimes(&mut rng, step)).await {
-            Some(Ok(taken)) if taken < 50 => sleep(Duration::from_millis(rng.u64(50..400))).await,
+            Some(Ok(taken)) if taken < 50 => sleep(Duration::from_millis(rng.u64(100..800))).await,
             Some(Err(error)) => rest_after(&*error).await,
             _ => {}
         }

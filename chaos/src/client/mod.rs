@@ -73,7 +73,7 @@ pub(crate) async fn run(options: Options) -> Result {
 async fn connect(url: &str) -> Result<(Aq, Pool)> {
     let config = Config::default().lease_time(LEASE_TIME);
     if url.starts_with("postgres") {
-        let store = PostgresStore::from_url(url)?;
+        let store = PostgresStore::from_url(url)?.answer_timeout(Duration::from_secs(5));
         let pool = Pool::Postgres(store.pool().clone());
         Ok((Aq::with_config(store, config).await?.erased(), pool))
     } else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aq::{AnyConnection, Message};
 use fastrand::Rng;
 use futures::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::transaction::limited;
 use super::{Client, cancel, rest_after, watched};
@@ -15,7 +15,7 @@ use crate::journal::{Event, Intent, Outcome};
 use crate::workload::{Item, Sending};
 
 const SINGLE_SENDERS: usize = 12;
-const LARGEST_BATCH: i64 = 200;
+const LARGEST_BATCH: i64 = 400;
 
 pub(super) async fn run(client: &Client, process: i64, mut rng: Rng) {
     let batches = [Sending::Batch, Sending::Deduplicated, Sending::InTransaction];
@@ -28,6 +28,8 @@ pub(super) async fn run(client: &Client, process: i64, mut rng: Rng) {
 
 async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng) {
     let mut series = first_id;
+    let mut beat = interval(Duration::from_millis(250));
+    beat.set_missed_tick_behavior(MissedTickBehavior::Skip);
     for id in (first_id..).take_while(|_| !client.is_stopping()) {
         let open = rng.choice(client.open_queues.borrow().iter().copied());
         let Some(queue) = open else {
@@ -47,7 +49,8 @@ async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng
             series = id + 1;
         }
         if way == Sending::Single {
-            sleep(Duration::from_millis(50)).await;
+            // All wake together, so that their sends merge.
+            beat.tick().await;
         }
     }
 }

@@ -66,7 +66,7 @@ impl Targets {
     }
 
     /// One fault of each kind that applies, and more of those that are cheap.
-    pub(crate) fn deck(&self, has_endless_stalls: bool) -> Vec<Fault> {
+    pub(crate) fn deck(&self) -> Vec<Fault> {
         let mut deck = vec![
             Fault::KillClient,
             Fault::KillClient,
@@ -85,8 +85,7 @@ impl Targets {
         }
         deck.extend([Fault::CrashServer, Fault::KillBackend, Fault::TerminateBackends]);
         for moment in [Moment::Anywhere, Moment::BeforeCommit, Moment::AfterCommit] {
-            deck.extend([Fault::Cut(moment), Fault::Stall(moment)]);
-            deck.extend(has_endless_stalls.then_some(Fault::Silence(moment)));
+            deck.extend([Fault::Cut(moment), Fault::Stall(moment), Fault::Silence(moment)]);
         }
         deck
     }
