@@ -1,5 +1,6 @@
 //! Which connection a call runs on, and what its failure means.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,7 +13,9 @@ use sqlx::{
     query_with,
 };
 
-use crate::error::{Stakes, convert, failed, is_conflict, is_read_only, timed_out};
+use crate::error::{
+    Stakes, convert, failed, is_conflict, is_read_only, is_unserializable, timed_out,
+};
 use crate::lock;
 use crate::pools::{self, Pools, Purpose, Retirement};
 use crate::transactions::{OpenTransactions, OwnTransaction, Watchdog, answer_within};
@@ -37,6 +40,7 @@ pub(crate) struct Connections {
     /// Set if the pool is AQ's own.
     retirement: Option<Retirement>,
     current: Arc<Mutex<Arc<Pools>>>,
+    has_stricter_default: Arc<AtomicBool>,
     transactions: OpenTransactions,
 }
 
@@ -74,6 +78,7 @@ impl Connections {
             answer_timeout: ANSWER_TIMEOUT,
             retirement: None,
             current,
+            has_stricter_default: Arc::default(),
             transactions,
         }
     }
@@ -86,6 +91,11 @@ impl Connections {
 
     pub(crate) fn pools(&self) -> Arc<Pools> {
         lock(&self.current).clone()
+    }
+
+    /// At a stricter isolation, claims abort each other, and each abort looks like a failed attempt.
+    pub(crate) fn insist_on_read_committed(&self) {
+        self.has_stricter_default.store(true, Ordering::Relaxed);
     }
 
     /// Gives up every connection, with whatever waits on it, for new ones to this server.
@@ -170,9 +180,10 @@ impl Connections {
     ) -> Result<(Vec<PgRow>, Loan)> {
         let stakes = call.stakes;
         let fetching = pools.unless_left(async {
-            // Where the default isolation is stricter than READ COMMITTED, calls conflict often.
             for _ in 0..MOST_CONFLICTS {
                 match self.commit(&mut loan.connection, call.clone()).await {
+                    // The default may have changed since this client started.
+                    Err(error) if is_unserializable(&error) => self.insist_on_read_committed(),
                     Err(error) if is_conflict(&error) => {}
                     fetched => return fetched,
                 }
@@ -199,11 +210,11 @@ impl Connections {
     }
 
     async fn commit(&self, connection: &mut PgConnection, call: Call) -> sqlx::Result<Vec<PgRow>> {
-        if !self.has_pooler {
+        // A statement is parsed and run in two exchanges, which a pooler must send to one server.
+        if !self.has_pooler && !self.has_stricter_default.load(Ordering::Relaxed) {
             return self.fetch(connection, call).await;
         }
-        // A statement is parsed and run in two exchanges, which must reach the same server.
-        let mut tx = connection.begin().await?;
+        let mut tx = connection.begin_with(READ_COMMITTED).await?;
         let rows = self.fetch(&mut tx, call).await?;
         tx.commit().await.map(|()| rows)
     }

@@ -53,12 +53,19 @@ fn kind(error: &SqlxError, code: &str) -> ErrorKind {
 
 /// A serialisation failure or a deadlock, after which the same statement may well succeed.
 pub(crate) fn is_conflict(error: &SqlxError) -> bool {
-    let code = error.as_database_error().and_then(|error| error.code());
-    matches!(code.as_deref(), Some("40001" | "40P01"))
+    is_unserializable(error) || has_code(error, "40P01")
+}
+
+pub(crate) fn is_unserializable(error: &SqlxError) -> bool {
+    has_code(error, "40001")
 }
 
 pub(crate) fn is_read_only(error: &SqlxError) -> bool {
-    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == "25006")
+    has_code(error, "25006")
+}
+
+fn has_code(error: &SqlxError, wanted: &str) -> bool {
+    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == wanted)
 }
 
 /// For an error that cannot have left a commit behind.

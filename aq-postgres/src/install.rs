@@ -10,7 +10,7 @@ use sqlx::{
 
 use crate::addresses::label;
 use crate::calls::Function;
-use crate::connections::{READ_COMMITTED, send_without_waiting};
+use crate::connections::{Connections, READ_COMMITTED, send_without_waiting};
 use crate::error::{failed, silent};
 
 /// The text of one or more files under `sql/`, end to end.
@@ -101,7 +101,11 @@ fn script(from_format: usize) -> String {
 }
 
 /// Behind a pooler only simple queries are used.
-pub(crate) async fn install(pool: &PgPool, patience: Duration, has_pooler: bool) -> Result<()> {
+pub(crate) async fn install(
+    pool: &PgPool,
+    patience: Duration,
+    connections: &Connections,
+) -> Result<()> {
     let mut tx = begin(pool, patience).await?;
     if outdated_format(&mut tx).await?.is_some() {
         tx.execute(sql!("migrations/lock")).await.map_err(failed)?;
@@ -115,7 +119,10 @@ pub(crate) async fn install(pool: &PgPool, patience: Duration, has_pooler: bool)
             installed.map_err(|error| failed(error).context(trouble))?;
         }
     }
-    check_driver(&mut tx, has_pooler).await?;
+    check_driver(&mut tx, connections.has_pooler).await?;
+    if value::<String>(&mut tx, "SHOW default_transaction_isolation").await? != "read committed" {
+        connections.insist_on_read_committed();
+    }
     tx.commit().await.map_err(failed)
 }
 

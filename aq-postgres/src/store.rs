@@ -29,12 +29,8 @@ impl Store for PostgresStore {
     type Connection = PgConnection;
 
     async fn install(&self) -> Result<()> {
-        install::install(
-            &self.first_contact().await?,
-            self.connect_timeout,
-            self.connections.has_pooler,
-        )
-        .await
+        install::install(&self.first_contact().await?, self.connect_timeout, &self.connections)
+            .await
     }
 
     async fn format(&self) -> Result<Option<Format>> {

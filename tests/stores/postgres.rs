@@ -145,7 +145,9 @@ tests! {
             client.admin().ensure_queue("strict").await?;
             for _ in 0..30 {
                 client.queue("strict").enqueue("job").await?;
-                client.queue("strict").dequeue().wait(PATIENCE).await?.unwrap().ack().await?;
+                let job = client.queue("strict").dequeue().wait(PATIENCE).await?.unwrap();
+                assert_eq!(job.attempts(), 0);
+                job.ack().await?;
             }
             Ok::<_, aq::Error>(())
         };
