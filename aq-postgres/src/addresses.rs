@@ -27,8 +27,9 @@ impl Addresses {
         let urls = one_url_per_host(url).into_iter().map(|url| url.parse().map_err(bad_url));
         let urls: Vec<Url> = urls.collect::<Result<_>>()?;
         let has_several = urls.len() > 1;
-        if has_several {
-            urls.iter().try_for_each(check_one_of_several)?;
+        urls.iter().try_for_each(|url| check_host(url, has_several))?;
+        if has_several && std::env::var_os("PGHOSTADDR").is_some() {
+            return Err(bad_url("PGHOSTADDR would take the place of all its hosts; unset it"));
         }
         let mut addresses =
             Self { all: Vec::new(), wants_primary: has_several, connect_timeout: None };
@@ -47,7 +48,9 @@ impl Addresses {
                     addresses.connect_timeout =
                         Some(Duration::from_secs(positive(&name, &value)?.into()));
                 }
-                "host" | "hostaddr" if has_several || is_list(&value) => {
+                // sqlx would ignore it, and log its value.
+                "sslpassword" => return Err(bad_url("sslpassword is not supported")),
+                "host" | "hostaddr" | "port" if has_several || is_list(&value) => {
                     return Err(bad_url(format!(
                         "the parameter {name} cannot go with several hosts; \
                          write them as postgres://USER@FIRST:PORT,SECOND:PORT/DATABASE"
@@ -71,12 +74,12 @@ fn is_list(hosts: &str) -> bool {
     hosts.contains(',') && !hosts.starts_with('/')
 }
 
-fn check_one_of_several(url: &Url) -> Result<()> {
+fn check_host(url: &Url, has_several: bool) -> Result<()> {
     // What was meant as a password would be looked up, and shown, as a host.
     let is_in_a_name = url.query_pairs().any(|(name, _)| name.contains('@'));
     if url.path().contains('@') || url.fragment().is_some() || is_in_a_name {
         Err(bad_url("it has a stray @ or #; write / ? # @ in a password as %2F %3F %23 %40"))
-    } else if url.host_str().is_none_or(str::is_empty) {
+    } else if has_several && url.host_str().is_none_or(str::is_empty) {
         Err(bad_url("its list of hosts has an empty host"))
     } else {
         Ok(())

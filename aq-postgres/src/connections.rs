@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use aq_core::store::{self, NewMessage, Tx};
+use aq_core::store::{self, Tx};
 use aq_core::{AnyConnection, ErrorKind, Result};
 use futures::FutureExt;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
@@ -61,9 +61,8 @@ impl Call {
         Self { may_wait: true, ..self }
     }
 
-    /// Allows for the time that these bodies take on a slow line.
-    pub(crate) fn carrying(self, messages: &[NewMessage]) -> Self {
-        let bytes: usize = messages.iter().map(|new| new.message.body.len()).sum();
+    /// Allows for the time that this much takes on a slow line.
+    pub(crate) fn carrying(self, bytes: usize) -> Self {
         Self { extra_time: SLOWEST_BYTE * bytes.try_into().unwrap_or(u32::MAX), ..self }
     }
 }
@@ -121,7 +120,9 @@ impl Connections {
             let Some(opened) = pools.left.run_until_cancelled(get(pools.of(purpose))).await else {
                 continue;
             };
-            if purpose == Purpose::Service && matches!(opened, Err(sqlx::Error::PoolTimedOut)) {
+            if matches!(purpose, Purpose::Service | Purpose::Heartbeat)
+                && matches!(opened, Err(sqlx::Error::PoolTimedOut))
+            {
                 pools.forget(purpose);
             }
             return Ok((opened.map_err(failed)?, pools));
@@ -150,6 +151,16 @@ impl Connections {
     /// Runs a call on the connection that applications never hold.
     pub(crate) async fn run_as_service(&self, call: Call) -> Result<Vec<PgRow>> {
         self.run_on_sibling(Purpose::Service, call).await
+    }
+
+    /// Opens another connection rather than let a lease of this length lapse.
+    pub(crate) async fn run_heartbeat(&self, call: Call, ttl: Duration) -> Result<Vec<PgRow>> {
+        let usual = tokio::time::timeout(ttl / 8, self.open(Purpose::Service, Loan::from)).await;
+        let (loan, pools) = match usual {
+            Ok(opened) => opened?,
+            Err(_) => self.open(Purpose::Heartbeat, Loan::from).await?,
+        };
+        Ok(self.run_alone(&pools, loan, call, PATIENCE).await?.0)
     }
 
     pub(crate) async fn run_on_sibling(&self, purpose: Purpose, call: Call) -> Result<Vec<PgRow>> {

@@ -8,7 +8,7 @@ use sqlx::postgres::PgRow;
 use sqlx::query_scalar;
 
 use crate::calls::Function;
-use crate::connections::{Connections, READ_COMMITTED};
+use crate::connections::{Connections, PATIENCE, READ_COMMITTED};
 use crate::error::failed;
 use crate::pools::Purpose;
 use crate::rows::{self, get};
@@ -93,7 +93,8 @@ impl Reader<'_> {
                 .bind(queue)
                 .bind(from);
             let storing = share.persistent(false).fetch_one(&mut *own.tx);
-            let next: Option<i64> = own.pools.unless_left(storing).await.map_err(failed)?;
+            let next: Option<i64> =
+                own.watchdog.wait(PATIENCE * 40, storing).await.map_err(failed)?;
             own.commit().await?;
             let Some(next) = next else { break };
             from = next;

@@ -1,5 +1,6 @@
 use aq_core::{Error, ErrorKind, store};
 use sqlx::Error as SqlxError;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
 
 /// Whether a statement that was cut off may have committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,7 +16,9 @@ pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
         error.as_database_error().map_or_else(|| error.to_string(), |e| e.message().to_owned());
     let is_cut_off = matches!(error, SqlxError::Io(_) | SqlxError::Tls(_) | SqlxError::Protocol(_))
         || code.starts_with("08")
-        || code.starts_with("57P");
+        || code.starts_with("57P")
+        // A server that fails to write a commit record stops, and may find it whole in recovery.
+        || stakes == Stakes::MayHaveCommitted && ends_the_session(&error);
     let (kind, text) = match (&error, code.as_str()) {
         (_, "AQ001") => return store::lease_lost(),
         _ if is_cut_off && stakes == Stakes::MayHaveCommitted => (
@@ -34,6 +37,11 @@ pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
         (_, code) => (kind(&error, code), format!("PostgreSQL: {cause}")),
     };
     Error::new(kind, text).with_source(error)
+}
+
+fn ends_the_session(error: &SqlxError) -> bool {
+    let error = error.as_database_error().and_then(|e| e.try_downcast_ref::<PgDatabaseError>());
+    error.is_some_and(|error| matches!(error.severity(), PgSeverity::Fatal | PgSeverity::Panic))
 }
 
 fn kind(error: &SqlxError, code: &str) -> ErrorKind {

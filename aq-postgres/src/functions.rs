@@ -39,10 +39,10 @@ pub(crate) async fn call(
         let function = Function::find(&mut own.tx, name).await?;
         limit_statements(&mut own.tx, time).await.map(|()| function)
     };
-    let function = own.pools.within(PATIENCE, finding).await?;
+    let function = own.watchdog.within(PATIENCE, finding).await?;
     let mut results = Vec::with_capacity(bodies.len());
     for body in &bodies {
-        let result = own.pools.within(time, function.run(&mut own.tx, body)).await?;
+        let result = own.watchdog.within(time, function.run(&mut own.tx, body)).await?;
         if result.is_err() {
             own.rollback().await?;
             own = begin(connections, time).await?;
@@ -55,7 +55,7 @@ pub(crate) async fn call(
 async fn begin(connections: &Connections, time: Duration) -> Result<Box<OwnTransaction>> {
     let statement = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY";
     let mut own = connections.begin(Purpose::Functions, statement).await?;
-    own.pools.within(PATIENCE, limit_statements(&mut own.tx, time)).await.map(|()| own)
+    own.watchdog.within(PATIENCE, limit_statements(&mut own.tx, time)).await.map(|()| own)
 }
 
 pub(crate) async fn limit_statements(connection: &mut PgConnection, time: Duration) -> Result<()> {

@@ -4,14 +4,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use aq_core::Result;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgPool};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::connections::PATIENCE;
-use crate::error::{failed, left_behind, timed_out};
+use crate::error::left_behind;
 use crate::lock;
 use crate::warm::WarmConnections;
 
@@ -25,6 +24,8 @@ pub(crate) enum Purpose {
     Main,
     /// Heartbeats and timed work.
     Service,
+    /// Heartbeats, while timed work is held up, as by a missing standby.
+    Heartbeat,
     /// Counting many tables. A session's first visit to one costs far more than later ones.
     Counting,
     Functions,
@@ -60,6 +61,7 @@ impl Pools {
         }
         let pool = match purpose {
             Purpose::Main | Purpose::Service => self.sized(1).acquire_timeout(PATIENCE),
+            Purpose::Heartbeat => self.sized(1).acquire_timeout(PATIENCE).idle_timeout(PATIENCE),
             Purpose::Counting => (self.sized(1).acquire_timeout(Duration::from_secs(120)))
                 .idle_timeout(Duration::from_secs(600))
                 .max_lifetime(None),
@@ -89,22 +91,12 @@ impl Pools {
         self.left.run_until_cancelled(work).await.unwrap_or_else(|| Err(left_behind()))
     }
 
-    /// The same for work that the server itself ends after `time`.
-    pub(crate) async fn within<T>(
-        &self,
-        time: Duration,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let work =
-            async { timeout(time.saturating_add(PATIENCE), work).await.map_err(|_| timed_out()) };
-        self.unless_left(work).await.map_err(failed)?
-    }
-
     pub(crate) async fn close_siblings(&self) {
         while self.warm.take().is_some() {}
         // Made now if need be, so that a late call finds it closed.
         let service = self.of(Purpose::Service);
-        let others = [Purpose::Counting, Purpose::Functions, Purpose::Procedures];
+        let others =
+            [Purpose::Heartbeat, Purpose::Counting, Purpose::Functions, Purpose::Procedures];
         let others = futures::future::join_all(others.map(|purpose| close(self.of(purpose))));
         let _ = tokio::join!(timeout(PATIENCE, service.close()), others);
     }

@@ -27,7 +27,7 @@ struct Procedure {
 
 pub(crate) async fn check(connections: &Connections, name: &str) -> Result<String> {
     let mut own = connections.begin(Purpose::Procedures, READ_COMMITTED).await?;
-    Ok(own.pools.within(PATIENCE, Procedure::find(&mut own.tx, name, None)).await?.quoted)
+    Ok(own.watchdog.within(PATIENCE, Procedure::find(&mut own.tx, name, None)).await?.quoted)
 }
 
 pub(crate) async fn call(
@@ -62,7 +62,7 @@ pub(crate) async fn call(
         );
         Err(refusal(ErrorKind::PermissionDenied, name, &why))
     };
-    own.pools.within(time, calling).await.map(|()| own)
+    own.watchdog.within(time, calling).await.map(|()| own)
 }
 
 impl Procedure {

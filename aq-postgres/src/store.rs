@@ -65,13 +65,14 @@ impl Store for PostgresStore {
         queue: &QueueRecord,
         messages: &[NewMessage],
     ) -> Result<Vec<MessageId>> {
+        let bytes = messages.iter().map(|new| new.message.body.len()).sum();
         if let Some(call) = calls::enqueue_one(queue, messages) {
-            let rows = self.connections.run(tx, call?.carrying(messages)).await?;
+            let rows = self.connections.run(tx, call?.carrying(bytes)).await?;
             rows::check_refusal(get(only(&rows)?, 0)?, queue, "enqueue")?;
             return Ok(messages.iter().map(|new| new.message.id).collect());
         }
         let rows =
-            self.connections.run(tx, calls::enqueue(queue, messages)?.carrying(messages)).await?;
+            self.connections.run(tx, calls::enqueue(queue, messages)?.carrying(bytes)).await?;
         let row = only(&rows)?;
         rows::check_refusal(get(row, "refusal")?, queue, "enqueue")?;
         let ids: Option<Vec<Uuid>> = get(row, "stored_ids")?;
@@ -193,7 +194,7 @@ impl Store for PostgresStore {
 
     async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
         let call = Function::guarded("heartbeat_with").arg(client).arg(rows::micros(ttl));
-        self.connections.run_as_service(call.arg(Json(roster)).writing()?).await.map(drop)
+        self.connections.run_heartbeat(call.arg(Json(roster)).writing()?, ttl).await.map(drop)
     }
 
     async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {

@@ -13,7 +13,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
 
-use crate::error::{Stakes, convert, failed, left_behind, timed_out};
+use crate::connections::PATIENCE;
+use crate::error::{Stakes, convert, failed, is_read_only, left_behind, timed_out};
 use crate::lock;
 use crate::pools::{Pools, Retirement};
 
@@ -36,7 +37,19 @@ impl Watchdog {
         }
         let answer = answer_within(patience, &self.retirement, self.pools.unless_left(work)).await;
         self.has_given_up.store(answer.is_none(), Ordering::Relaxed);
+        if matches!(&answer, Some(Err(error)) if is_read_only(error)) {
+            self.retirement.iter().for_each(Retirement::retire_all);
+        }
         answer.unwrap_or_else(|| Err(timed_out()))
+    }
+
+    /// The same for work that the server itself ends after `time`.
+    pub(crate) async fn within<T>(
+        &self,
+        time: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.wait(time.saturating_add(PATIENCE), work.map(Ok)).await.map_err(failed)?
     }
 }
 
@@ -60,8 +73,7 @@ pub(crate) struct OpenTransactions(Arc<Mutex<HashMap<usize, Arc<Watchdog>>>>);
 
 pub(crate) struct OwnTransaction {
     pub(crate) tx: Transaction<'static, Postgres>,
-    pub(crate) pools: Arc<Pools>,
-    watchdog: Arc<Watchdog>,
+    pub(crate) watchdog: Arc<Watchdog>,
     patience: Duration,
     _listing: Option<Listing>,
 }
@@ -87,8 +99,8 @@ impl OpenTransactions {
         patience: Duration,
     ) -> Box<OwnTransaction> {
         let has_given_up = AtomicBool::new(false);
-        let watchdog = Arc::new(Watchdog { pools: pools.clone(), retirement, has_given_up });
-        let mut own = Box::new(OwnTransaction { tx, pools, watchdog, patience, _listing: None });
+        let watchdog = Arc::new(Watchdog { pools, retirement, has_given_up });
+        let mut own = Box::new(OwnTransaction { tx, watchdog, patience, _listing: None });
         lock(&self.0).insert(address(&own.tx), own.watchdog.clone());
         own._listing = Some(Listing(self.clone(), address(&own.tx)));
         own
@@ -111,7 +123,7 @@ impl StoreTransaction for OwnTransaction {
     }
 
     fn lost(&self) -> BoxFuture<'static, Error> {
-        self.pools.left.clone().cancelled_owned().map(|()| failed(left_behind())).boxed()
+        self.watchdog.pools.left.clone().cancelled_owned().map(|()| failed(left_behind())).boxed()
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {

@@ -23,11 +23,13 @@ pub(crate) async fn dump(
     let mut rows = query_with(AssertSqlSafe(call.sql), call.arguments)
         .persistent(!connections.has_pooler)
         .fetch(&mut *own.tx);
-    while let Some(row) = own.pools.unless_left(rows.try_next()).await.map_err(failed)? {
+    // The server gathers the whole queue before it sends the first row.
+    let patience = connections.answer_timeout.saturating_mul(60);
+    while let Some(row) = own.watchdog.wait(patience, rows.try_next()).await.map_err(failed)? {
         to.send(Kept::from_json(get(&row, 0)?, get(&row, 1)?)?).await.map_err(damaged)?;
     }
     drop(rows);
-    own.pools.unless_left(own.tx.commit()).await.map_err(failed)
+    own.watchdog.wait(connections.answer_timeout, own.tx.commit()).await.map_err(failed)
 }
 
 pub(crate) async fn restore(
@@ -40,6 +42,11 @@ pub(crate) async fn restore(
         .arg(queue.version)
         .arg(Json(contents))
         .arg(contents.iter().map(Kept::body).collect::<Vec<_>>());
-    let rows = connections.run(Some(tx), call.writing()?).await?;
+    let rows = connections
+        .run(
+            Some(tx),
+            call.writing()?.carrying(contents.iter().map(|kept| kept.body().len()).sum()),
+        )
+        .await?;
     check_refusal(get(only(&rows)?, 0)?, queue, "manage")
 }

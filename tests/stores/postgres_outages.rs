@@ -118,6 +118,54 @@ tests! {
         while jobs.enqueue("heard again").await.is_err() {}
     }
 
+    async fn a_claim_that_commits_long_after_it_was_given_up_goes_back(shop) {
+        let lease_time = Duration::from_secs(1);
+        let url = format!("{}?aq_answer_timeout_ms=2000", shop.database.url);
+        let aq = unpolled().lease_time(lease_time).connect(&url).await.unwrap();
+        shop.aq.queue("jobs").enqueue("late").await.unwrap();
+        let mut gate = shop.pool.begin().await.unwrap();
+        shop.pool.execute("CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+                               AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NEW; END';
+                           CREATE TRIGGER stall BEFORE INSERT ON aq.t1_copy FOR EACH ROW EXECUTE FUNCTION stall()").await.unwrap();
+        gate.execute("SELECT pg_advisory_xact_lock(7)").await.unwrap();
+        assert_eq!(aq.queue("jobs").dequeue().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+        tokio::time::sleep(lease_time * 3).await;
+        gate.rollback().await.unwrap();
+        shop.until("SELECT state = 'ready' FROM aq.t1_copy").await;
+        aq.close().await;
+    }
+
+    async fn a_session_that_ends_with_a_retryable_error_leaves_the_outcome_unknown(shop) {
+        let url = format!("{}?options=-c%20exit_on_error=on", shop.database.url);
+        let aq = client(&url).await;
+        shop.pool.execute("CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+                           CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON aq.t1_copy INITIALLY DEFERRED
+                               FOR EACH ROW EXECUTE FUNCTION fail()").await.unwrap();
+        assert_eq!(shop.aq.queue("jobs").enqueue("refused").await.unwrap_err().kind(), ErrorKind::Unavailable);
+        assert_eq!(aq.queue("jobs").enqueue("cut off").await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+        aq.close().await;
+    }
+
+    async fn heartbeats_go_on_while_timed_work_is_held_up(shop) {
+        let aq = unpolled().lease_time(Duration::from_secs(2)).connect(shop.database.url.as_str()).await.unwrap();
+        aq.queue("jobs").enqueue("held").await.unwrap();
+        let held = aq.queue("jobs").dequeue().await.unwrap().unwrap();
+        let mut gate = shop.pool.begin().await.unwrap();
+        gate.execute("SELECT pg_advisory_xact_lock(7)").await.unwrap();
+        shop.pool.execute("ALTER FUNCTION aq.maintain RENAME TO usual_maintain;
+                           CREATE FUNCTION aq.maintain(bigint) RETURNS bigint LANGUAGE sql
+                               AS 'SELECT NULL::bigint FROM pg_advisory_xact_lock_shared(7)'").await.unwrap();
+        shop.until("SELECT count(*) = 2 FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND NOT granted
+                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())").await;
+        let renewed = async || sqlx::query_scalar::<_, i64>("SELECT max(renewed_at) FROM aq.client").fetch_one(&shop.pool).await.unwrap();
+        let before = renewed().await;
+        let beats = until("a heartbeat", async || renewed().await > before);
+        tokio::time::timeout(Duration::from_secs(10), beats).await.expect("it comes before the timed work gives up");
+        gate.rollback().await.unwrap();
+        held.ack().await.unwrap();
+        aq.close().await;
+    }
+
     async fn a_worker_sits_out_a_read_only_server_on_either_kind_of_pool(shop) {
         let name = &shop.database.name;
         let set = |value| Postgres::run_on_server(format!("ALTER DATABASE {name} SET default_transaction_read_only = {value}"));

@@ -1,9 +1,8 @@
 //! The leases that this client holds, and how each one ends.
 //!
-//! The ledger here says what the application still has in hand. Whatever the store has leased to
-//! this client beyond that is abandoned and goes back: this is how a rolled-back acknowledgement,
-//! a failed write and a claim whose answer was lost are all put right.
+//! The ledger here says what the application still has in hand.
 
+mod abandoned;
 pub(super) mod detached;
 
 use std::collections::{HashMap, HashSet};
@@ -12,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use self::abandoned::Doubt;
 use super::claims::Claimed;
 use super::merger::Merger;
 use super::{Backoff, Engine, HeldMembers, Look, QueueState, closed, is_transient};
@@ -20,7 +20,6 @@ use crate::trace::spans;
 use crate::{AnyConnection, Error, ErrorKind, MessageId, Result, lock};
 
 const DROPPED: &str = "the delivery was dropped without an acknowledgement";
-const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
 
 pub(super) struct Leases {
     pub(super) client: i64,
@@ -39,13 +38,6 @@ struct ClaimEntry {
     queue: Arc<QueueState>,
     /// For each copy, whether the application has seen it; `None` while the claim is under way.
     held: Option<HashMap<CopyKey, bool>>,
-}
-
-struct Doubt {
-    queue: Arc<QueueState>,
-    until: Instant,
-    /// Tokens whose copies the application never saw, so that they go back uncounted.
-    unseen: HashSet<i64>,
 }
 
 struct PendingSettlement {
@@ -231,7 +223,7 @@ impl Engine {
 
     fn record_claim(&self, queue: &Arc<QueueState>, token: i64, found: &Result<Found>) {
         if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-            self.doubt(queue, Some(token));
+            self.doubt_claim(queue, token);
         }
         let copies = found.iter().flat_map(|found| &found.copies);
         let held: HashMap<_, _> = copies.map(|copy| (copy.position.key.clone(), false)).collect();
@@ -295,87 +287,6 @@ impl Engine {
             if held.is_empty() {
                 ledger.claims.remove(&token);
             }
-        }
-    }
-
-    fn doubt(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
-        let until = Instant::now() + self.config.lease_time;
-        let mut ledger = lock(&self.leases.ledger);
-        let new = || Doubt { queue: queue.clone(), until, unseen: HashSet::new() };
-        let doubt = ledger.doubts.entry(queue.record.id).or_insert_with(new);
-        doubt.until = until;
-        doubt.unseen.extend(unseen_token);
-    }
-
-    /// Returns the leases that the store has but the ledger does not.
-    pub(super) async fn return_abandoned_leases(&self) -> Result<()> {
-        let started = Instant::now();
-        let doubted: Vec<_> =
-            lock(&self.leases.ledger).doubts.values().map(|doubt| doubt.queue.clone()).collect();
-        let mut result = Ok(());
-        for queue in doubted {
-            match self.return_abandoned_in(&queue).await {
-                Ok(0) => lock(&self.leases.ledger)
-                    .doubts
-                    .retain(|id, doubt| *id != queue.record.id || doubt.until > started),
-                // Some may be in a transaction that is still open.
-                Ok(_) => self.doubt(&queue, None),
-                Err(error) => result = Err(error),
-            }
-        }
-        result
-    }
-
-    async fn return_abandoned_in(&self, queue: &QueueState) -> Result<usize> {
-        // Read first: a lease that this shows is in the ledger by now, unless it is abandoned.
-        let mut leased = self.store.leases(&queue.record, self.leases.client).await?;
-        let (unseen, seen): (Vec<_>, Vec<_>) = {
-            let ledger = lock(&self.leases.ledger);
-            leased.retain(|(key, token)| match ledger.claims.get(token) {
-                Some(claim) => claim.held.as_ref().is_some_and(|held| !held.contains_key(key)),
-                None => true,
-            });
-            let doubt = ledger.doubts.get(&queue.record.id);
-            leased
-                .into_iter()
-                .partition(|(_, token)| doubt.is_some_and(|d| d.unseen.contains(token)))
-        };
-        let count = unseen.len() + seen.len();
-        self.hand_back(queue, unseen, Outcome::Release).await?;
-        self.hand_back(queue, seen, failure(UNCONFIRMED, None)).await?;
-        Ok(count)
-    }
-
-    async fn hand_back(
-        &self,
-        queue: &QueueState,
-        copies: Vec<(CopyKey, i64)>,
-        outcome: Outcome,
-    ) -> Result<()> {
-        if !copies.is_empty() {
-            let settle = Settle { copies, proof: Proof::AbandonedLease, outcome };
-            self.store.settle(None, &queue.record, &settle).await?;
-            self.signals.wake(queue.record.id);
-        }
-        Ok(())
-    }
-
-    /// For closing. What fails here returns when the client's heartbeat has lapsed.
-    pub(super) async fn return_all_leases(&self) {
-        let claims = std::mem::take(&mut lock(&self.leases.ledger).claims);
-        let returning = async {
-            for (token, claim) in claims {
-                let (mut seen, mut unseen) = (Vec::new(), Vec::new());
-                for (key, was_seen) in claim.held.into_iter().flatten() {
-                    if was_seen { &mut seen } else { &mut unseen }.push((key, token));
-                }
-                self.hand_back(&claim.queue, unseen, Outcome::Release).await?;
-                self.hand_back(&claim.queue, seen, failure(DROPPED, None)).await?;
-            }
-            self.return_abandoned_leases().await
-        };
-        if let Err(error) = returning.await {
-            tracing::warn!(%error, "could not hand back all messages while closing");
         }
     }
 }
