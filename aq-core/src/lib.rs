@@ -71,7 +71,7 @@ pub use {async_trait::async_trait, futures, tracing};
 /// The calls that take options before they are awaited. They are seldom named.
 pub mod calls {
     pub use crate::admin::{Purge, Redrive, Replay};
-    pub use crate::api::{Ack, Dequeue, DequeueInTx, Enqueue, Nack, SendableHandler};
+    pub use crate::api::{Ack, Dequeue, DequeueInTx, Enqueue, HandledAs, Nack, SendableHandler};
 }
 
 /// No lock here is held across a call that can panic, so poisoning carries no news.

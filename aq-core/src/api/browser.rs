@@ -103,7 +103,11 @@ impl<T: FromBody> Stream for Browser<T> {
             let walk = Walk::start(request.clone(), states.clone());
             let steps = |walk| futures::stream::unfold(walk, Walk::step);
             let received = futures::stream::once(walk).map_ok(steps).try_flatten();
-            received.map(|received| received?.decode()).boxed()
+            let decode = |received: Received| {
+                let id = received.id();
+                received.decode().map_err(|error| error.context(format!("message {id}")))
+            };
+            received.map(move |received| decode(received?)).boxed()
         };
         stream.get_or_insert_with(start).poll_next_unpin(cx)
     }

@@ -9,7 +9,8 @@ use futures::Stream;
 use super::dequeue::Request;
 use super::feed::{Feed, Plan};
 use super::{
-    AnyConnection, Delivery, FromReceived, SendableHandler, StoreConnection, Types, Worker,
+    AnyConnection, Delivery, FromReceived, HandledAs, SendableHandler, StoreConnection, Types,
+    Worker,
 };
 use crate::engine::{Filter, Leased};
 use crate::trace::spans;
@@ -128,8 +129,13 @@ impl<T, C: ?Sized> Consumer<T, C> {
     }
 
     /// A worker that runs up to this many handlers at a time.
-    pub fn concurrency(self, handlers: usize) -> Worker<C> {
+    pub fn concurrency(self, handlers: usize) -> Worker<T, C> {
         Worker::new(self.plan, handlers)
+    }
+
+    /// A worker with one handler at a time, as [`Worker::shutdown_on`] gives it.
+    pub fn shutdown_on(self, signal: impl Future + Send + 'static) -> Worker<T, C> {
+        self.concurrency(1).shutdown_on(signal)
     }
 
     /// [`Worker::process`] with one handler at a time.
@@ -137,6 +143,7 @@ impl<T, C: ?Sized> Consumer<T, C> {
     where
         C: StoreConnection,
         A: FromReceived,
+        T: HandledAs<A::Body>,
         E: Display + 'static,
         H: AsyncFnOnce(A, &mut C) -> Result<(), E> + for<'a> SendableHandler<'a, A, C, E>,
     {
@@ -147,6 +154,7 @@ impl<T, C: ?Sized> Consumer<T, C> {
     pub async fn process_without_tx<A, E, H, F>(self, handler: H) -> Result<()>
     where
         A: FromReceived,
+        T: HandledAs<A::Body>,
         E: Display,
         H: FnOnce(A) -> F + Clone + Send + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,

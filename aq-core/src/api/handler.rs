@@ -44,6 +44,18 @@ impl<T: FromBody> FromReceived for Received<T> {
     }
 }
 
+/// Says that a queue of `Self` may have a handler whose body is a `B`: its own type, or any type if
+/// the queue is untyped.
+#[diagnostic::on_unimplemented(
+    message = "the queue has messages of `{Self}`, but this handler takes `{B}`",
+    note = "to read them as another type, consume from `aq.queue(name)`"
+)]
+pub trait HandledAs<B> {}
+
+impl<B> HandledAs<B> for Body {}
+
+impl<T: DeserializeOwned> HandledAs<T> for T {}
+
 /// An async closure or function whose future can move between threads.
 ///
 /// `AsyncFnOnce` alone cannot say that. Every fitting handler has this trait already.

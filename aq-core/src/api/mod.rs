@@ -94,7 +94,7 @@ pub use dequeue::{Dequeue, DequeueInTx};
 pub use detached::{Detached, Receipt, Verdict};
 pub use enqueue::{Enqueue, Enqueued};
 pub use failures::{Failure, FailureStream};
-pub use handler::{FromReceived, SendableHandler};
+pub use handler::{FromReceived, HandledAs, SendableHandler};
 pub use listener::{Heard, Listener};
 pub use messaging::{Acknowledge, Incoming, MessageConsumer, MessageProducer};
 pub use prepared::Prepared;

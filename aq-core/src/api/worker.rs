@@ -13,12 +13,14 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use super::feed::{Feed, Plan};
-use super::{AnyConnection, FromReceived, SendableHandler, StoreConnection, Transaction, Types};
+use super::{
+    AnyConnection, FromReceived, HandledAs, SendableHandler, StoreConnection, Transaction, Types,
+};
 use crate::engine::{Backoff, Engine, Leased, OwnTransaction, closed, is_transient};
 use crate::error::panic_text;
 use crate::store::Outcome;
 use crate::trace::spans;
-use crate::{Error, ErrorKind, FromBody, Result, Wait};
+use crate::{Body, Error, ErrorKind, FromBody, Result, Wait};
 
 /// The right to run one handler.
 type Slot = OwnedSemaphorePermit;
@@ -51,18 +53,27 @@ const MOST_UNACKNOWLEDGED: usize = 256;
 /// # assert_eq!(aq.admin().stats("invoices").await?.total.ready, 1);
 /// # Ok(()) }
 /// ```
+///
+/// The handler of a typed queue must take that type:
+///
+/// ```compile_fail,E0277
+/// # async fn work(aq: aq_core::Aq) -> aq_core::Result<()> {
+/// let totals = aq.typed_queue::<u32>("totals").consumer(None);
+/// totals.process_without_tx(async |_: String| Ok::<_, aq_core::Error>(())).await
+/// # }
+/// ```
 #[must_use = "a worker does nothing until process is awaited"]
-pub struct Worker<C: ?Sized = AnyConnection> {
+pub struct Worker<T = Body, C: ?Sized = AnyConnection> {
     plan: Plan,
     concurrency: usize,
     shutdown: BoxFuture<'static, ()>,
     grace: Duration,
-    types: Types<(), C>,
+    types: Types<T, C>,
 }
 
-opaque_debug!(Worker<C: ?Sized>);
+opaque_debug!(Worker<T, C: ?Sized>);
 
-impl<C: ?Sized> Worker<C> {
+impl<T, C: ?Sized> Worker<T, C> {
     pub(super) fn new(plan: Plan, concurrency: usize) -> Self {
         let (shutdown, grace) = (std::future::pending().boxed(), Duration::from_secs(30));
         Self { plan, concurrency, shutdown, grace, types: PhantomData }
@@ -108,6 +119,7 @@ impl<C: ?Sized> Worker<C> {
     where
         C: StoreConnection,
         A: FromReceived,
+        T: HandledAs<A::Body>,
         E: Display + 'static,
         H: AsyncFnOnce(A, &mut C) -> Result<(), E> + for<'a> SendableHandler<'a, A, C, E>,
     {
@@ -126,6 +138,7 @@ impl<C: ?Sized> Worker<C> {
     pub async fn process_without_tx<A, E, H, F>(self, handler: H) -> Result<()>
     where
         A: FromReceived,
+        T: HandledAs<A::Body>,
         E: Display,
         H: FnOnce(A) -> F + Clone + Send + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,
@@ -151,9 +164,9 @@ impl<C: ?Sized> Worker<C> {
         .await
     }
 
-    async fn run<T: FromBody>(
+    async fn run<B: FromBody>(
         self,
-        start: impl FnMut(Leased<T>, Slot, Span) -> BoxFuture<'static, Result<()>> + Send + 'static,
+        start: impl FnMut(Leased<B>, Slot, Span) -> BoxFuture<'static, Result<()>> + Send + 'static,
     ) -> Result<()> {
         let Self { plan, concurrency, shutdown, grace, .. } = self;
         if concurrency == 0 {

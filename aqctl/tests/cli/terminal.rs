@@ -11,7 +11,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::harness::{Db, Running, assert_ends, lines};
 
-/// A command whose output and errors go to a terminal of 70 columns.
+/// A command whose output and errors go to a terminal of 80 columns.
 pub(crate) struct Terminal {
     screen: File,
     shown: Vec<u8>,
@@ -23,7 +23,7 @@ impl Terminal {
         let screen =
             openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
-        tcsetwinsize(&screen, Winsize { ws_row: 24, ws_col: 70, ws_xpixel: 0, ws_ypixel: 0 })
+        tcsetwinsize(&screen, Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let line = rustix::fs::open(ptsname(&screen, Vec::new()).unwrap(), flags, Mode::empty());
@@ -57,7 +57,7 @@ fn a_long_cell_is_cut_only_on_a_terminal() {
     assert!(db.ok("subscriber list")[1].contains(&rule));
     let shown = Terminal::run(db.command("subscriber list")).until("  -\r\n");
     assert!(shown.contains('…'), "{shown}");
-    assert!(shown.lines().all(|line| unicode_width::UnicodeWidthStr::width(line) <= 70), "{shown}");
+    assert!(shown.lines().all(|line| unicode_width::UnicodeWidthStr::width(line) <= 80), "{shown}");
 }
 
 #[test]

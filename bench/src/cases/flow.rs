@@ -53,7 +53,7 @@ pub enum Consumers {
 }
 
 pub async fn handle_all<A: FromReceived>(
-    worker: Worker<PgConnection>,
+    worker: Worker<aq::Body, PgConnection>,
     ledger: &Ledger,
     number_of: fn(A) -> Result<usize>,
 ) -> Result<()> {
