@@ -171,7 +171,7 @@ pub(crate) fn claim(
     repair: bool,
 ) -> Result<Call> {
     let (hold, lease) = match claim.hold {
-        Hold::Lease { client, token } => ("lease", Some((client, token))),
+        Hold::Lease { client, token, .. } => ("lease", Some((client, token))),
         Hold::Remove => ("remove", None),
         Hold::Lock => ("lock", None),
         other => return Err(store::unsupported(&other)),
@@ -179,7 +179,7 @@ pub(crate) fn claim(
     let (take, keys, early, out_of_turn) = match &claim.take {
         Take::First => ("first", &[][..], false, false),
         Take::FirstGroup => ("first_group", &[][..], false, false),
-        Take::Among { keys, early, out_of_turn } => ("among", &keys[..], *early, *out_of_turn),
+        Take::Among { keys, early, out_of_turn, .. } => ("among", &keys[..], *early, *out_of_turn),
         other => return Err(store::unsupported(other)),
     };
     Function::of(queue, "claim")
@@ -215,10 +215,10 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         }
         Outcome::Discard => ("discard", None, None),
         Outcome::Release => ("release", None, None),
-        Outcome::Fail { error, delay } => ("fail", Some(error), *delay),
-        Outcome::Reject { error } => ("reject", Some(error), None),
+        Outcome::Fail { error, delay, .. } => ("fail", Some(error), *delay),
+        Outcome::Reject { error, .. } => ("reject", Some(error), None),
         Outcome::Redrive => ("redrive", None, None),
-        Outcome::Replay { consumer } => ("replay", Some(consumer), None),
+        Outcome::Replay { consumer, .. } => ("replay", Some(consumer), None),
         other => return Err(store::unsupported(other)),
     };
     settling(queue, "settle", proof, &settle.copies)

@@ -163,7 +163,7 @@ impl Survey {
         let senders: Vec<Option<String>> = get(row, "senders")?;
         if self.known.horizon.is_none_or(|horizon| horizon.era != era) {
             self.known.by_rank.values_mut().for_each(|floor| *floor = 0);
-            (self.known.horizon, self.promised) = (Some(Horizon { era, arrival: 0 }), None);
+            (self.known.horizon, self.promised) = (Some(Horizon::new(era, 0)), None);
         }
         let reached = match self.promised.take() {
             _ if senders.is_empty() => mark,
@@ -177,7 +177,7 @@ impl Survey {
                 earlier_mark
             }
         };
-        self.known.horizon = Some(Horizon { era, arrival: reached });
+        self.known.horizon = Some(Horizon::new(era, reached));
         Ok(())
     }
 }

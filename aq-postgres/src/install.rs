@@ -107,23 +107,39 @@ pub(crate) async fn install(
     connections: &Connections,
 ) -> Result<()> {
     let mut tx = begin(pool, patience).await?;
-    if outdated_format(&mut tx).await?.is_some() {
-        tx.execute(sql!("migrations/lock")).await.map_err(failed)?;
-        if let Some(format) = outdated_format(&mut tx).await? {
-            check_server(&mut tx).await?;
-            let (start, trouble) = match format {
-                0 => ("", "cannot install AQ's schema"),
-                _ => (sql!("migrations/begin_upgrade"), "cannot upgrade AQ's schema as its owner"),
-            };
-            let installed = tx.execute(AssertSqlSafe(start.to_owned() + &script(format))).await;
-            installed.map_err(|error| failed(error).context(trouble))?;
-        }
+    match outdated_format(&mut tx).await? {
+        Some(format) if format < MIGRATIONS.len() => upgrade(&mut tx).await?,
+        Some(_) => renew(&mut tx).await?,
+        None => {}
     }
     check_driver(&mut tx, connections.has_pooler).await?;
     if value::<String>(&mut tx, "SHOW default_transaction_isolation").await? != "read committed" {
         connections.insist_on_read_committed();
     }
     tx.commit().await.map_err(failed)
+}
+
+async fn upgrade(connection: &mut PgConnection) -> Result<()> {
+    connection.execute(sql!("migrations/lock")).await.map_err(failed)?;
+    let Some(format) = outdated_format(connection).await? else { return Ok(()) };
+    check_server(connection).await?;
+    let (start, trouble) = match format {
+        0 => ("", "cannot install AQ's schema"),
+        _ => (sql!("migrations/begin_upgrade"), "cannot upgrade AQ's schema as its owner"),
+    };
+    let installed = connection.execute(AssertSqlSafe(start.to_owned() + &script(format))).await;
+    installed.map(drop).map_err(|error| failed(error).context(trouble))
+}
+
+/// The edition that is there will do, so anything in the way leaves this to a later start.
+async fn renew(connection: &mut PgConnection) -> Result<()> {
+    connection.execute(sql!("migrations/begin_renewal")).await.map_err(failed)?;
+    match upgrade(connection).await {
+        Err(error) if error.kind() == ErrorKind::Busy => {
+            connection.execute("ROLLBACK TO renewal").await.map(drop).map_err(failed)
+        }
+        renewed => renewed,
+    }
 }
 
 async fn begin(pool: &PgPool, patience: Duration) -> Result<Transaction<'static, Postgres>> {
@@ -156,7 +172,7 @@ async fn stored_format(connection: &mut PgConnection) -> Result<Format> {
         true => value(connection, "SELECT aq.format()").await?,
         false => 0,
     };
-    Ok(Format { found: found.into(), known: known_format() })
+    Ok(Format::new(found.into(), known_format()))
 }
 
 /// The number of migrations that have run, if there is anything to install. A role that cannot

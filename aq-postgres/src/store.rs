@@ -322,6 +322,11 @@ fn reading_catalog(names: Option<&[String]>) -> Result<Call> {
 }
 
 fn catalog(rows: &[PgRow]) -> Result<Catalog> {
-    let catalog: Catalog = serde_json::from_str(get(only(rows)?, 0)?).map_err(damaged)?;
+    let json = get(only(rows)?, 0)?;
+    let catalog: Catalog = serde_json::from_str(json).or_else(|error| {
+        // What a newer format has stored is not damaged.
+        Catalog::format_in(json).map(install::check_format).transpose()?;
+        Err(damaged(error))
+    })?;
     install::check_format(catalog.format).map(|_| catalog)
 }

@@ -10,10 +10,16 @@ pub(crate) async fn read(
     names: Option<&[String]>,
 ) -> Result<Catalog> {
     let names = names.as_ref().map(to_json).transpose()?;
-    let json: String =
-        query_scalar(sql!("catalog/read")).bind(names).fetch_one(connection).await.or_aq()?;
-    let catalog: Catalog = serde_json::from_str(&json).map_err(damaged)?;
-    install::check_format(catalog.format).map(|_| catalog)
+    let json =
+        query_scalar::<_, String>(sql!("catalog/read")).bind(names).fetch_one(&mut *connection);
+    match json
+        .await
+        .or_aq()
+        .and_then(|json| serde_json::from_str::<Catalog>(&json).map_err(damaged))
+    {
+        Ok(catalog) => install::check_format(catalog.format).map(|_| catalog),
+        Err(error) => Err(install::explain(connection, error).await),
+    }
 }
 
 pub(crate) async fn change(

@@ -24,7 +24,12 @@ pub(crate) async fn install(connections: &Connections) -> Result<()> {
     if is_installed {
         return Ok(());
     }
-    let mut write = connections.write(None, Durability::Synced).await?;
+    let is_usable = format(&mut reader).await? == MIGRATIONS.len();
+    let mut write = match connections.write(None, Durability::Synced).await {
+        // The edition that is there will do.
+        Err(error) if is_usable && error.kind() == ErrorKind::Busy => return Ok(()),
+        write => write?,
+    };
     if !is_current(&mut write).await? {
         upgrade(&mut write).await?;
     }
@@ -51,7 +56,7 @@ async fn upgrade(connection: &mut SqliteConnection) -> Result<()> {
     finish.execute(connection).await.or_aq().map(drop)
 }
 
-fn known_format() -> i64 {
+pub(crate) fn known_format() -> i64 {
     MIGRATIONS.len().try_into().unwrap_or(i64::MAX)
 }
 
@@ -63,7 +68,7 @@ pub(crate) async fn read_format(connections: &Connections) -> Result<Format> {
         true => stored_format(&mut *connections.reader().await?).await?,
         false => 0,
     };
-    Ok(Format { found, known: known_format() })
+    Ok(Format::new(found, known_format()))
 }
 
 async fn stored_format(connection: &mut SqliteConnection) -> Result<i64> {
@@ -76,6 +81,14 @@ async fn stored_format(connection: &mut SqliteConnection) -> Result<i64> {
 /// The number of migrations that have run.
 pub(crate) async fn format(connection: &mut SqliteConnection) -> Result<usize> {
     check_format(stored_format(connection).await?)
+}
+
+/// Blames a failure on a newer format, if there is one: its tables and settings may be anything.
+pub(crate) async fn explain(connection: &mut SqliteConnection, error: Error) -> Error {
+    match format(connection).await {
+        Err(newer) if newer.kind() == ErrorKind::IncompatibleFormat => newer,
+        _ => error,
+    }
 }
 
 pub(crate) fn check_format(found: i64) -> Result<usize> {

@@ -42,13 +42,7 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
     let lapsed = query_as(sql!("maintain/lapsed")).bind(to_json(&dead_clients)?).bind(BATCH);
     let lapsed: Vec<CopyKey> =
         lapsed.fetch_all(&mut *write).await.or_aq()?.into_iter().map(key).collect();
-    apply(
-        &mut write,
-        &lapsed,
-        &Outcome::Fail { error: store::LAPSED.to_owned(), delay: None },
-        now,
-    )
-    .await?;
+    apply(&mut write, &lapsed, &Outcome::fail(store::LAPSED), now).await?;
 
     let expired = query_as(sql!("maintain/expired")).bind(now).bind(BATCH);
     let expired: Vec<CopyKey> =

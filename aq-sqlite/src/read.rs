@@ -102,7 +102,7 @@ pub(crate) async fn scan(
     let mut found = found(select.run(connection, queue, now).await?, outlook.due_in);
     // A transaction does not see what it has removed, which a rollback would bring back.
     let arrival = if connection.is_in_transaction() { 0 } else { outlook.next_seq };
-    found.horizon = Some(Horizon { era: 0, arrival });
+    found.horizon = Some(Horizon::new(0, arrival));
     Ok(found)
 }
 
@@ -128,7 +128,7 @@ pub(crate) async fn claim(
     let mut retry_in = None;
     if copies.is_empty() {
         retry_in = outlook(&mut write, queue, &claim.consumer, now).await?.due_in;
-    } else if let Hold::Lease { client, token } = claim.hold {
+    } else if let Hold::Lease { client, token, .. } = claim.hold {
         let keys = keys_json(copies.iter().map(|copy| &copy.position.key))?;
         query(sql!("settle/lease"))
             .bind(keys)
@@ -174,7 +174,7 @@ async fn choose(
                 ..first
             }
         }
-        Take::Among { keys, early, out_of_turn } => Select {
+        Take::Among { keys, early, out_of_turn, .. } => Select {
             statement: sql!("read/from_keys", "read/select"),
             sought: Some(keys_json(keys)?),
             early: *early,

@@ -6,7 +6,7 @@ use sqlx::{Executor, SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::{Connections, Durability, callers};
 use crate::error::OrAq;
-use crate::{now, to_json};
+use crate::{install, now, to_json};
 
 pub(crate) type KeyRow = (QueueId, i64, String);
 
@@ -44,7 +44,7 @@ pub(crate) async fn settle(
         }
         return Err(store::lease_lost());
     }
-    if let Outcome::Replay { consumer } = &settle.outcome {
+    if let Outcome::Replay { consumer, .. } = &settle.outcome {
         let replay = query_scalar(sql!("settle/replay")).bind(keys_json(&keys)?).bind(consumer);
         let replayed: HashSet<i64> =
             replay.fetch_all(&mut *write).await.or_aq()?.into_iter().collect();
@@ -83,8 +83,17 @@ async fn prove(
         .bind(by_token)
         .bind(processed)
         .bind(live)
-        .bind(dead);
-    Ok(prove.fetch_all(connection).await.or_aq()?.into_iter().map(key).collect())
+        .bind(dead)
+        .bind(install::known_format());
+    let proven = match prove.fetch_all(&mut *connection).await.or_aq() {
+        Ok(proven) => proven,
+        Err(error) => return Err(install::explain(connection, error).await),
+    };
+    // No proof holds in a newer format, so only then is it worth another statement.
+    if proven.is_empty() {
+        install::format(connection).await?;
+    }
+    Ok(proven.into_iter().map(key).collect())
 }
 
 pub(crate) async fn apply(
@@ -101,10 +110,10 @@ pub(crate) async fn apply(
         Outcome::Discard => (sql!("settle/discard"), None, None, None),
         Outcome::Release => (sql!("settle/release"), None, None, None),
         Outcome::Redrive => (sql!("settle/redrive"), None, None, None),
-        Outcome::Fail { error, delay } => {
+        Outcome::Fail { error, delay, .. } => {
             (sql!("settle/fail", "settle/bury"), Some(error), *delay, None)
         }
-        Outcome::Reject { error } => (
+        Outcome::Reject { error, .. } => (
             sql!("settle/fail", "settle/bury"),
             Some(error),
             None,

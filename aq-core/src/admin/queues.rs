@@ -233,8 +233,9 @@ fn altering(catalog: &Catalog, queue: &QueueRecord, spec: &QueueSpec) -> Result<
     }
     let mut settings = queue.settings.clone();
     if spec.resets {
-        let QueueSettings { enqueue_enabled, dequeue_enabled, .. } = settings;
-        settings = QueueSettings { enqueue_enabled, dequeue_enabled, ..spec.defaults(table)? };
+        let QueueSettings { enqueue_enabled, dequeue_enabled, unknown, .. } = settings;
+        settings =
+            QueueSettings { enqueue_enabled, dequeue_enabled, unknown, ..spec.defaults(table)? };
     }
     let update = queue.updating(spec.apply(settings)?);
     Ok(providing_exception_queue(catalog, spec, table)?.into_iter().chain(update).collect())

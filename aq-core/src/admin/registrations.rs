@@ -5,7 +5,7 @@ use crate::engine::{Memory, Progress, QueueState};
 use crate::notify::{
     Endpoint, Event, FUNCTION, REGISTRATIONS, Record, Registration, RegistrationInfo,
 };
-use crate::store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord, to_json};
+use crate::store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord, Unknown, to_json};
 use crate::time::to_system_time;
 use crate::{Error, Result, lock, name};
 
@@ -57,7 +57,8 @@ impl Admin {
             endpoint.shown.clone_from(&endpoint.address);
         }
         let edition = uuid::Uuid::new_v4().simple().to_string();
-        let mut new = Record { id: edition.clone(), edition, terms, endpoint };
+        let mut new =
+            Record { id: edition.clone(), edition, terms, endpoint, unknown: Unknown::default() };
         let watches = |r: &Record| (r.terms.queue_id, r.terms.consumer.clone(), r.terms.event);
         let old = self
             .read(Some(&names))
@@ -65,11 +66,15 @@ impl Admin {
             .find_definition(REGISTRATIONS, name)
             .map(DefinitionRecord::parse::<Record>);
         if let Some(old) = old.transpose()?.filter(|old| watches(old) == watches(&new)) {
+            new.terms.unknown.clone_from(&old.terms.unknown);
+            if new.endpoint.kind == old.endpoint.kind {
+                new.endpoint.unknown.clone_from(&old.endpoint.unknown);
+            }
             let content = |of: &Record| to_json(&(&of.terms, &of.endpoint));
             if put == Put::Ensure && content(&old)? == content(&new)? {
                 return Ok(());
             }
-            new.id = old.id;
+            (new.id, new.unknown) = (old.id, old.unknown);
         }
         // First, so that no runner finds the registration without its starting point; and again,
         // since the old one may have ended meanwhile and taken that along.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Retention, RetryDelay, SortOrder};
 use crate::engine::{Engine, JSON_SCHEMA};
-use crate::store::{QueueSettings, TableSettings};
+use crate::store::{QueueSettings, TableSettings, Unknown};
 use crate::time::to_micros;
 use crate::{BodyKind, Error, Result, name};
 
@@ -93,8 +93,7 @@ impl Traits {
             schema: self.schema.clone(),
             sort_order: self.sort_order.unwrap_or_default(),
             group_by_transaction: self.group_by_transaction.unwrap_or(false),
-            implicit: false,
-            comment: None,
+            ..TableSettings::default()
         }
     }
 
@@ -251,6 +250,7 @@ impl QueueSpec {
             exception_queue: (!self.is_exception).then(|| name::default_exception_queue(table)),
             buffered_limit: 10_000,
             comment: None,
+            unknown: Unknown::default(),
         })
     }
 

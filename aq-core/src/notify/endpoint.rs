@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Notification;
 use crate::secret::Source;
+use crate::store::Unknown;
 use crate::{Error, Result, Secret, name};
 
 pub(crate) const FUNCTION: &str = "function";
@@ -28,6 +29,8 @@ pub(crate) struct EndpointRecord {
     pub(crate) shown: String,
     secret: Option<Source>,
     time_limit: Duration,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 impl Endpoint {
@@ -106,7 +109,7 @@ impl Endpoint {
                 )
             },
         );
-        Ok(EndpointRecord { kind, address, shown, secret, time_limit })
+        Ok(EndpointRecord { kind, address, shown, secret, time_limit, unknown: Unknown::default() })
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Event;
 use super::endpoint::EndpointRecord;
 use crate::engine::{Engine, QueueState};
-use crate::store::{Micros, QueueId};
+use crate::store::{Micros, QueueId, Unknown};
 use crate::time::to_micros;
 use crate::{Error, Result, limits, name};
 
@@ -112,7 +112,16 @@ impl Registration {
         };
         let (name, queue_id) = (queue.name().to_owned(), queue.record.id);
         Ok((
-            Terms { queue: name, queue_id, consumer, event, context, is_one_shot, expires_at },
+            Terms {
+                queue: name,
+                queue_id,
+                consumer,
+                event,
+                context,
+                is_one_shot,
+                expires_at,
+                unknown: Unknown::default(),
+            },
             queue,
         ))
     }
@@ -134,6 +143,8 @@ pub(crate) struct Terms {
     pub(crate) context: Option<String>,
     pub(crate) is_one_shot: bool,
     pub(crate) expires_at: Option<Micros>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// A stored registration.
@@ -145,6 +156,8 @@ pub(crate) struct Record {
     pub(crate) edition: String,
     pub(crate) terms: Terms,
     pub(crate) endpoint: EndpointRecord,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 impl Record {

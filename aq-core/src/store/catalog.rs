@@ -1,12 +1,12 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Micros, QueueId};
+use super::{Micros, QueueId, Unknown};
 use crate::{BodyKind, DeliveryModes, Grant, SortOrder};
 
 /// Some or all of what is defined in a database.
 ///
 /// Names are kept as written and matched by their lower-case form. The serde form of the settings
-/// is their stored format.
+/// is their stored format, and keeps the fields that only a later release knows.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[non_exhaustive]
 pub struct Catalog {
@@ -58,6 +58,8 @@ pub struct TableSettings {
     pub implicit: bool,
     /// A note for people.
     pub comment: Option<String>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// A queue with its table and subscribers.
@@ -104,6 +106,8 @@ pub struct QueueSettings {
     pub buffered_limit: u32,
     /// A note for people.
     pub comment: Option<String>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 impl QueueSettings {
@@ -144,6 +148,8 @@ pub struct SubscriberSettings {
     /// Whether it was made for a reservation. No other is ever removed by one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reserved: bool,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// The target of a remote subscriber.
@@ -158,6 +164,8 @@ pub struct ForwardRecord {
     pub consumer: Option<String>,
     /// The link; `None` for the same database.
     pub link: Option<String>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// A named text that a store keeps without reading it.
@@ -181,25 +189,36 @@ pub struct DefinitionRecord {
 #[allow(missing_docs, reason = "the fields are those of the records")]
 pub enum Change {
     /// Creates a queue table, or replaces the settings of the one with that name.
+    #[non_exhaustive]
     PutTable { name: String, settings: TableSettings },
     /// Drops a queue table that has no queues left.
+    #[non_exhaustive]
     DropTable { table: i64 },
     /// Creates a queue in the named table.
+    #[non_exhaustive]
     CreateQueue { name: String, table: String, settings: QueueSettings },
     /// Replaces a queue's settings.
+    #[non_exhaustive]
     UpdateQueue { queue: QueueId, settings: QueueSettings },
     /// Drops a queue, with everything that is in it or was sent to it.
+    #[non_exhaustive]
     DropQueue { queue: QueueId },
     /// Adds or replaces a subscriber.
+    #[non_exhaustive]
     PutSubscriber { queue: QueueId, subscriber: SubscriberRecord },
     /// Removes the subscriber with this folded name and withdraws its pending copies.
+    #[non_exhaustive]
     RemoveSubscriber { queue: QueueId, consumer: String },
     /// Adds or replaces a definition.
+    #[non_exhaustive]
     PutDefinition { definition: DefinitionRecord },
     /// Removes the definition with this folded name.
+    #[non_exhaustive]
     DropDefinition { category: String, name: String },
     /// Gives a privilege.
+    #[non_exhaustive]
     Grant { grant: Grant },
     /// Takes a privilege away.
+    #[non_exhaustive]
     Revoke { grant: Grant },
 }

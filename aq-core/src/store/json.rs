@@ -1,10 +1,17 @@
 //! The engine's own records, which stores keep as JSON text.
 
-use serde::Serialize;
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Change, Checkpoint, DefinitionRecord};
 use crate::{Error, ErrorKind, Result};
+
+/// The fields that a later release has added to a record, which must survive its being rewritten.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Unknown(BTreeMap<String, serde_json::Value>);
 
 pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| Error::invalid(error.to_string()))
@@ -32,6 +39,15 @@ impl DefinitionRecord {
 }
 
 impl Catalog {
+    /// The `format` in a catalog's serde form, even if the rest cannot be read.
+    pub fn format_in(json: &str) -> Option<i64> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: i64,
+        }
+        serde_json::from_str(json).ok().map(|Head { format }| format)
+    }
+
     pub(crate) fn defined(&self, category: &str) -> impl Iterator<Item = &DefinitionRecord> {
         self.definitions.iter().filter(move |stored| stored.category == category)
     }

@@ -14,6 +14,7 @@ pub enum Kept {
     /// A message that was sent to the queue, wherever its copies are.
     Message(Box<KeptMessage>),
     /// A deduplication key that is still remembered.
+    #[non_exhaustive]
     DedupKey {
         /// The key.
         key: String,
@@ -24,6 +25,7 @@ pub enum Kept {
         expires_at: Micros,
     },
     /// A [`Checkpoint`](super::Checkpoint).
+    #[non_exhaustive]
     Checkpoint {
         /// Its name.
         name: String,
@@ -35,6 +37,16 @@ pub enum Kept {
 }
 
 impl Kept {
+    /// A [`Kept::DedupKey`].
+    pub fn dedup_key(key: String, id: MessageId, expires_at: Micros) -> Self {
+        Self::DedupKey { key, id, expires_at }
+    }
+
+    /// A [`Kept::Checkpoint`].
+    pub fn checkpoint(name: String, version: i64, state: String) -> Self {
+        Self::Checkpoint { name, version, state }
+    }
+
     /// From its serde form, which has no body.
     pub fn from_json(json: &str, body: Vec<u8>) -> Result<Self> {
         let mut kept = super::json::from_json("message", json)?;

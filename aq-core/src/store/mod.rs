@@ -4,9 +4,9 @@
 //! as data; a store applies them atomically and keeps the clock. A message is stored once, with one
 //! *copy* for each consumer. The crate `aq-testkit` checks a store against the contract.
 //!
-//! The records here can gain fields: start from `Default` to make one. A store answers a variant
-//! that it does not know with [`unsupported`]. A call that a later release adds to [`Store`] has a
-//! default.
+//! Records and variants can gain fields, so match them with `..`. Those that a store makes have
+//! `Default` or a constructor; requests come only from the engine. A store answers a variant that it
+//! does not know with [`unsupported`]. A call that a later release adds to [`Store`] has a default.
 
 mod catalog;
 mod checkpoint;
@@ -30,7 +30,7 @@ pub use catalog::{
     SubscriberSettings, TableRecord, TableSettings,
 };
 pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
-pub(crate) use json::to_json;
+pub(crate) use json::{Unknown, to_json};
 pub use kept::{Kept, KeptCopy, KeptMessage};
 pub use monitoring::{
     ALL_QUEUES, ClientRecord, Counts, DeadGroupRecord, Format, PutSnapshot, Roster, RosterEntry,
@@ -78,8 +78,11 @@ pub trait Store: Send + Sync + 'static {
     where
         Self: Sized;
 
-    /// The store that this one wraps. Calls that have a default then pass to it, as will those that
-    /// later releases add, so a wrapper writes only the required ones and those that it changes.
+    /// The store that this one wraps. Every call that has a default then passes to it, as will those
+    /// that later releases add, so a wrapper writes only the required ones and those that it changes.
+    ///
+    /// To change `catalog`, `stats` or `heartbeat` for all callers, also write
+    /// `catalog_in_background`, `stats_of_all` or `heartbeat_with`.
     fn wrapped(&self) -> Option<&dyn Store> {
         None
     }
@@ -109,7 +112,10 @@ pub trait Store: Send + Sync + 'static {
 
     /// As [`catalog`](Store::catalog), for a routine look that should need no pooled connection.
     async fn catalog_in_background(&self, names: &[String]) -> Result<Catalog> {
-        self.catalog(None, Some(names)).await
+        match self.wrapped() {
+            Some(inner) => inner.catalog_in_background(names).await,
+            None => self.catalog(None, Some(names)).await,
+        }
     }
 
     /// Applies all the changes, or none. Fails with [`ErrorKind::Stale`] unless the catalog is
@@ -149,6 +155,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// As [`stats`](Store::stats) for each queue. One that is gone may be left out.
     async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+        if let Some(inner) = self.wrapped() {
+            return inner.stats_of_all(queues).await;
+        }
         let mut all = Vec::new();
         for queue in queues {
             let counts = self.stats(queue).await?.into_iter();

@@ -131,9 +131,17 @@ pub struct PutSnapshot {
 
 /// Which version of AQ's schema a database has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Format {
     /// The database's; 0 if AQ is not installed.
     pub found: i64,
     /// The one that the store installs.
     pub known: i64,
+}
+
+impl Format {
+    /// The database's version, and the store's.
+    pub fn new(found: i64, known: i64) -> Self {
+        Self { found, known }
+    }
 }

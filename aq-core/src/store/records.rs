@@ -120,11 +120,19 @@ pub struct Found {
 /// A promise about *fresh* copies: those that have been ready, and never leased or failed, since
 /// their enqueue. No fresh copy that the scan could not see will ever be seen below `arrival`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Horizon {
     /// Another value withdraws all earlier promises.
     pub era: i64,
     /// In the terms of [`Position::arrival`]; 0 promises nothing new.
     pub arrival: i64,
+}
+
+impl Horizon {
+    /// A promise for all below `arrival`, within an era.
+    pub fn new(era: i64, arrival: i64) -> Self {
+        Self { era, arrival }
+    }
 }
 
 /// An entry of a queue's failure log.

@@ -32,6 +32,7 @@ pub struct Claim {
 #[non_exhaustive]
 pub enum Hold {
     /// Outside any transaction, until they are settled or the client dies.
+    #[non_exhaustive]
     Lease {
         /// The client whose heartbeat keeps the lease.
         client: i64,
@@ -53,6 +54,7 @@ pub enum Take {
     /// The first one, and those that follow it in its group.
     FirstGroup,
     /// The first ones among `keys`.
+    #[non_exhaustive]
     Among {
         /// The candidates.
         keys: Vec<CopyKey>,
@@ -102,6 +104,7 @@ pub enum Outcome {
     Release,
     /// An attempt is counted and logged; the copy then waits or is dead, as the queue's settings
     /// say. One that is dead already only waits for `delay`.
+    #[non_exhaustive]
     Fail {
         /// Why.
         error: String,
@@ -109,6 +112,7 @@ pub enum Outcome {
         delay: Option<Micros>,
     },
     /// As `Fail`, but it is dead at once.
+    #[non_exhaustive]
     Reject {
         /// Why.
         error: String,
@@ -117,10 +121,18 @@ pub enum Outcome {
     Redrive,
     /// The message of a retained copy becomes ready for `consumer`, unless it is pending for that
     /// consumer already or dead.
+    #[non_exhaustive]
     Replay {
         /// The folded name.
         consumer: String,
     },
+}
+
+impl Outcome {
+    /// An [`Outcome::Fail`] that waits as the queue's settings say, as for a lapsed lease.
+    pub fn fail(error: impl Into<String>) -> Self {
+        Self::Fail { error: error.into(), delay: None }
+    }
 }
 
 /// Which copies to read.

@@ -35,6 +35,7 @@ pub(super) async fn everything(aq: &Aq, origin: Origin) -> Result<()> {
     access(&admin, origin).await?;
     kinds(aq, origin).await?;
     states(aq).await?;
+    outbox(aq).await?;
     history(&admin, origin).await
 }
 
@@ -69,12 +70,14 @@ async fn queues(admin: &Admin) -> Result<()> {
             "AQ$_plain_E | plain | - | false | true",
             "AQ$_topics_E | topics | - | false | true",
             "archive | plain | AQ$_plain_E | true | true",
+            "inbox | plain | AQ$_plain_E | true | true",
             "kinds | plain | AQ$_plain_E | true | true",
             "leased | plain | AQ$_plain_E | true | true",
             "ledger | ledger | AQ$_ledger_E | true | true",
             "letters | plain | AQ$_plain_E | true | true",
             "morgue | plain | - | false | true",
             "orders | topics | AQ$_topics_E | true | true",
+            "outbox | topics | AQ$_topics_E | true | true",
             "rejects | plain | AQ$_plain_E | true | true",
             "States | plain | morgue | true | true",
             "stopped | plain | AQ$_plain_E | false | false",
@@ -145,7 +148,11 @@ async fn for_runners(admin: &Admin, origin: Origin) -> Result<()> {
     });
     assert_eq!(
         targets,
-        ["to_paris | inbox | billing | paris | 0", "to_archive | archive | - | - | 1"]
+        [
+            "to_paris | inbox | billing | paris | 0",
+            "to_archive | archive | - | - | 1",
+            "to_inbox | inbox | - | - | 1"
+        ]
     );
     let terms = lines(&registrations, |r| {
         line_of!(
@@ -264,6 +271,16 @@ async fn states(aq: &Aq) -> Result<()> {
             "expired | Expired | States | 0 | -",
         ]
     );
+    Ok(())
+}
+
+async fn outbox(aq: &Aq) -> Result<()> {
+    let counts = aq.admin().stats("outbox").await?.total;
+    assert_eq!([counts.ready, counts.in_flight, counts.dead], [0, 1, 1]);
+    assert_eq!(lines(&all(aq.queue("inbox").browse()).await?, text), ["in doubt"]);
+    let [dead] = all(aq.queue("AQ$_topics_E").browse()).await?.try_into().unwrap();
+    let line = line_of!(text(&dead), dead.dead_letter().unwrap().original_queue, dead.last_error());
+    assert_eq!(line, "in doubt | outbox | unsigned");
     Ok(())
 }
 

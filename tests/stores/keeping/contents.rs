@@ -9,7 +9,7 @@ use aq::transform::{Function, Pipeline, Step, Xslt};
 use aq::{
     Admin, Aq, Body, BodyKind, Config, DeliveryModes, Grant, Link, Mapping, Message, Privilege,
     QueueSpec, Result, Retention, RetryDelay, Schedule, Scope, Secret, SortOrder, Source,
-    Subscriber, TableSpec, Value,
+    Subscriber, TableSpec, Traffic, Value,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -61,6 +61,20 @@ const TO_XML: &str = r#"
     root = "sum"
     namespaces = { "" = "urn:shop" }"#;
 
+/// Keeps a batch that has reached its target from being consumed, as a runner's death would.
+const SQLITE_STALL: [&str; 2] = [
+    "CREATE TRIGGER stall BEFORE DELETE ON aq_copy WHEN old.consumer = 'to_inbox'
+     BEGIN SELECT RAISE(ABORT, 'stalled'); END",
+    "DROP TRIGGER stall",
+];
+
+const POSTGRES_STALL: [&str; 2] = [
+    "CREATE FUNCTION public.stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'stalled'; END $$;
+     CREATE TRIGGER stall BEFORE DELETE OR UPDATE ON aq.t1_copy FOR EACH ROW
+     WHEN (old.consumer = 'to_inbox' AND old.state = 'in_flight') EXECUTE FUNCTION public.stall()",
+    "DROP FUNCTION public.stall CASCADE",
+];
+
 pub(super) async fn open(url: &str) -> Aq {
     let double = Function::new(|number: i64| number.checked_mul(2).ok_or("too large"));
     Config::default().transform_function("double", double).connect(url).await.unwrap()
@@ -110,7 +124,9 @@ pub(super) async fn fill(url: &str) -> Result<()> {
     kinds(&aq).await?;
     states(&aq).await?;
     through_jms(&aq).await?;
+    outbox(&aq).await?;
     orders(&aq, url).await?;
+    import_nothing(&admin).await?;
     admin.set_snapshot_settings(SnapshotSettings::new(HOUR, AGES)?).await?;
     admin.take_snapshot().await?;
 
@@ -151,7 +167,7 @@ async fn queues(admin: &Admin) -> Result<()> {
     admin.create_table(TableSpec::new("plain")).await?;
     admin.create_queue(QueueSpec::exception("morgue", "plain")).await?;
     let plain = |name| QueueSpec::new(name).table("plain");
-    for name in ["kinds", "leased", "archive", "rejects", "letters"] {
+    for name in ["kinds", "leased", "archive", "rejects", "letters", "inbox"] {
         admin.create_queue(plain(name)).await?;
     }
     admin.create_queue(plain("stopped").stopped().retention(HOUR)).await?;
@@ -168,7 +184,7 @@ async fn queues(admin: &Admin) -> Result<()> {
     admin
         .create_queue(ledger.sort_order(SortOrder::PriorityCommitTime).group_by_transaction())
         .await?;
-    for name in ["orders", "alerts"] {
+    for name in ["orders", "alerts", "outbox"] {
         admin.create_queue(QueueSpec::new(name).table("topics")).await?;
     }
     for subscriber in [
@@ -291,6 +307,22 @@ async fn through_jms(aq: &Aq) -> jms::Result<()> {
     context.close().await
 }
 
+/// One copy is a named subscriber's dead letter, and the runner leaves the other in an open batch.
+async fn outbox(aq: &Aq) -> Result<()> {
+    aq.admin().add_subscriber("outbox", "Auditor").await?;
+    aq.admin().add_subscriber("outbox", Subscriber::new("to_inbox").forward_to("inbox")).await?;
+    aq.queue("outbox").enqueue("in doubt").await?;
+    aq.queue("outbox").dequeue().consumer("auditor").await?.unwrap().reject("unsigned").await
+}
+
+/// An import reads the markers of earlier ones, and leaves its own.
+pub(super) async fn import_nothing(admin: &Admin) -> Result<()> {
+    let (empty, mut export) = (aq::connect("memory:").await?, Vec::new());
+    empty.admin().export(&mut export, Traffic::Stop).await?;
+    empty.close().await;
+    admin.import(&export[..]).await.map(drop)
+}
+
 /// The first is forwarded, which leaves checkpoints. The second comes from SQL, and is unchecked.
 async fn orders(aq: &Aq, url: &str) -> Result<()> {
     let order = Message::new(Body::json_text(r#"{"price": 10}"#)?).with_property("region", "EU");
@@ -300,9 +332,17 @@ async fn orders(aq: &Aq, url: &str) -> Result<()> {
         let sent: Vec<u64> = admin.registrations().await?.iter().map(|it| it.sent).collect();
         Ok(sent[0] >= 4
             && sent[1] >= 1
-            && admin.propagations().await?.iter().any(|it| it.forwarded == 1))
+            && admin.stats("inbox").await?.total.ready == 1
+            && admin
+                .propagations()
+                .await?
+                .iter()
+                .any(|it| it.subscriber == "to_archive" && it.forwarded == 1))
     };
+    let [stall, unstall] = if is_sqlite(url) { SQLITE_STALL } else { POSTGRES_STALL };
+    sql(url, stall).await;
     aq.runner().without_snapshots().notifier(Ear::new().0).run_until(until(is_done)).await?;
+    sql(url, unstall).await;
     let insert = match is_sqlite(url) {
         true => {
             r#"INSERT INTO aq_enqueue (queue, payload, properties) VALUES ('orders', '{"price": 4}', '{"region": "uk"}')"#

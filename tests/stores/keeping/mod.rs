@@ -4,6 +4,7 @@ mod backups;
 mod checks;
 mod contents;
 mod databases;
+mod later_fields;
 mod samples;
 mod upgrades;
 mod uses;

@@ -64,7 +64,7 @@ async fn check_and_use(url: &str, origin: Origin) -> Result<()> {
 async fn assert_has_passing_states(url: &str) {
     let copies =
         if is_sqlite(url) { "aq_copy" } else { "(TABLE aq.t1_copy UNION ALL TABLE aq.t2_copy) c" };
-    for condition in ["state = 'in_flight'", "unchecked IS NOT NULL"] {
+    for condition in ["state = 'in_flight' AND consumer = ''", "unchecked IS NOT NULL"] {
         let found = sql(url, &format!("SELECT consumer FROM {copies} WHERE {condition}")).await;
         assert!(!found.is_empty(), "no copy has {condition}");
     }
@@ -73,7 +73,7 @@ async fn assert_has_passing_states(url: &str) {
 async fn import_and_use(release: &Path, url: &str) -> Result<()> {
     let aq = contents::open(url).await;
     let imported = aq.admin().import(&std::fs::read(release.join(EXPORT)).unwrap()[..]).await?;
-    assert_eq!((imported.queues, imported.messages), (10, 27));
+    assert_eq!((imported.queues, imported.messages), (12, 29));
     aq.close().await;
     check_and_use(url, Origin::Export).await
 }
@@ -148,11 +148,19 @@ async fn sqlite_s_schema_and_the_encodings_are_as_released() -> Result<()> {
     let fresh = Sqlite::create().await;
     contents::fill(&fresh.url()).await?;
     let latest = sqlite_of(&releases().pop().unwrap()).await;
+    let current = encodings(&fresh.url()).await;
+    let format = async |of: &Sqlite| sql(&of.url(), "SELECT format || '' FROM aq_state").await;
     let remedy =
         "Something is stored in another form, which needs a new migration and new samples.";
-    assert_same(encodings(&latest.url()).await, encodings(&fresh.url()).await, remedy);
+    assert_same(encodings(&latest.url()).await, current.clone(), remedy);
     for release in releases() {
         let sample = sqlite_of(&release).await;
+        // New samples do not excuse a change: within a format, there are only additions.
+        if format(&sample).await == format(&fresh).await {
+            for encoding in encodings(&sample.url()).await {
+                assert!(current.contains(&encoding), "{remedy}\n\nin {release:?}: {encoding}");
+            }
+        }
         assert_upgrades_to_the_schema_of(&fresh.url(), &sample.url()).await;
     }
     Ok(())

@@ -2,9 +2,11 @@
 
 use aq::{ErrorKind, Grant, Privilege, Result};
 use aq_testkit::Fixture;
+use sqlx::{Connection, Executor, PgConnection};
 
 use super::databases::{is_sqlite, schema, sql};
 use super::drain;
+use crate::PATIENCE;
 use crate::fixtures::{Postgres, Sqlite};
 
 /// Runs SQL that names AQ's tables as on PostgreSQL.
@@ -46,10 +48,23 @@ async fn editions_and_formats(url: &str, other_edition: &str) -> Result<()> {
     .await;
     let refused = running.queue("q").enqueue("late").await.unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::IncompatibleFormat);
-    held.ack().await?;
+    // PostgreSQL settles by the newer release's own functions.
+    let refusal = held.ack().await.err().map(|error| error.kind());
+    assert_eq!(refusal, is_sqlite(url).then_some(ErrorKind::IncompatibleFormat));
     let work = async |_: aq::Received| Ok::<_, aq::Error>(());
     let stopped = running.queue("q").consumer(None).process_without_tx(work).await.unwrap_err();
     assert_eq!(stopped.kind(), ErrorKind::IncompatibleFormat);
+
+    on_tables(url, r#"UPDATE aq.queue SET settings = '{"max_retries": "many"}'"#).await;
+    let unreadable = running.admin().queues().await.unwrap_err();
+    assert_eq!(unreadable.kind(), ErrorKind::IncompatibleFormat);
+    if is_sqlite(url) {
+        sql(url, "DROP TABLE aq_definition").await;
+        let unreadable = running.admin().queues().await.unwrap_err();
+        assert_eq!(unreadable.kind(), ErrorKind::IncompatibleFormat);
+    }
+    on_tables(url, "UPDATE aq.state SET format = 1").await;
+    assert_eq!(running.admin().queues().await.unwrap_err().kind(), ErrorKind::Storage);
     running.close().await;
     Ok(())
 }
@@ -103,5 +118,31 @@ async fn an_upgrade_is_the_owner_s_whoever_runs_it_and_other_roles_do_without() 
     aq.close().await;
     database.destroy().await;
     Postgres::run_on_server(format!("DROP ROLE {owner}, {app}")).await;
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_edition_that_would_wait_for_a_lock_is_left_to_a_later_start() -> Result<()> {
+    let database = Postgres::create().await;
+    let url = database.url.as_str();
+    let edition = async || sql(url, "SELECT aq.edition()::text").await;
+    let first = aq::connect(url).await?;
+    first.admin().create_queue("q").await?;
+    first.close().await;
+    sql(url, "UPDATE aq.state SET edition = 0").await;
+
+    let mut report = PgConnection::connect(url).await.unwrap();
+    report.execute("BEGIN; SELECT FROM aq.queues").await.unwrap();
+    let aq = tokio::time::timeout(PATIENCE, aq::connect(url)).await.expect("it does not wait")?;
+    aq.queue("q").enqueue("x").await?;
+    assert_eq!(drain(&aq, "q", None).await?, ["x"]);
+    aq.close().await;
+    assert_eq!(edition().await, ["0"]);
+
+    report.execute("COMMIT").await.unwrap();
+    aq::connect(url).await?.close().await;
+    assert_ne!(edition().await, ["0"]);
+    database.destroy().await;
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use aq::jms::{self, ConnectionFactory, DeliveryMode, Destination, JavaObjectMessage, Topic};
 use aq::{Aq, Authenticator, ErrorKind, Message, Privilege, Result, Value};
 
-use super::contents::Ear;
+use super::contents::{Ear, import_nothing};
 use super::{AGES, Origin, drain, text, until};
 use crate::PATIENCE;
 
@@ -18,6 +18,7 @@ pub(super) async fn everything(aq: &Aq, origin: Origin) -> Result<()> {
     subscribers(aq).await?;
     runner(aq).await?;
     through_jms(aq).await?;
+    import_nothing(&aq.admin()).await?;
 
     let lapsed = aq.queue("leased").dequeue().wait(PATIENCE).await?.unwrap();
     assert_eq!((text(&lapsed), lapsed.attempts()), ("leased".into(), 1));
@@ -85,6 +86,8 @@ async fn states(aq: &Aq) -> Result<()> {
 }
 
 async fn subscribers(aq: &Aq) -> Result<()> {
+    assert_eq!(aq.admin().redrive("outbox").await?, 1);
+    assert_eq!(drain(aq, "outbox", Some("auditor")).await?, ["in doubt"]);
     let order = Message::json(&serde_json::json!({"price": 6}))?;
     aq.queue("orders").enqueue(order.with_property("region", "EU")).await?;
     for (name, prices) in
@@ -104,14 +107,17 @@ fn prices(bodies: Vec<String>) -> String {
 async fn runner(aq: &Aq) -> Result<()> {
     let id = aq.queue("states").enqueue("fails").await?.id();
     aq.queue("states").dequeue().await?.unwrap().nack("again").await?;
+    aq.queue("outbox").enqueue("next").await?;
     let (ear, mut heard) = Ear::new();
     let work = async {
         let told = async { while heard.recv().await.unwrap() != ("alarm".into(), Some(id)) {} };
         tokio::time::timeout(PATIENCE, told).await.expect("the failure is told");
         until(async || Ok(aq.admin().stats("archive").await?.total.ready >= 3)).await;
+        until(async || Ok(aq.admin().stats("inbox").await?.total.ready >= 2)).await;
     };
     aq.runner().notifier(ear).run_until(work).await?;
     assert_eq!(prices(drain(aq, "archive", None).await?), "10 4 6");
+    assert_eq!(drain(aq, "inbox", None).await?, ["in doubt", "next"]);
     Ok(())
 }
 

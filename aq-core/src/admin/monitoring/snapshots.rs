@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::overview::{growth, line};
 use crate::admin::Admin;
-use crate::store::{ALL_QUEUES, Catalog, Micros, PutSnapshot, Sample};
+use crate::store::{ALL_QUEUES, Catalog, Micros, PutSnapshot, Sample, Unknown};
 use crate::time::{to_duration, to_micros};
 use crate::{Error, Result, Stats, name};
 
@@ -25,6 +25,14 @@ const DENSITY: Micros = 30;
 pub struct SnapshotSettings {
     pub(super) interval: Micros,
     retention: Micros,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    #[serde(flatten)]
+    settings: SnapshotSettings,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl Default for SnapshotSettings {
@@ -87,7 +95,9 @@ impl Admin {
     /// Changes that, for all runners.
     pub async fn set_snapshot_settings(&self, settings: SnapshotSettings) -> Result<()> {
         self.edit(Some(&[NAME.to_owned()]), |catalog| {
-            Ok(Vec::from_iter(catalog.defining(CATEGORY, NAME, &settings)?))
+            let old = catalog.find_definition(CATEGORY, NAME).and_then(|old| old.parse().ok());
+            let record = Record { settings, ..old.unwrap_or_default() };
+            Ok(Vec::from_iter(catalog.defining(CATEGORY, NAME, &record)?))
         })
         .await
     }

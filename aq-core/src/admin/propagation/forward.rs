@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use super::LinkRecord;
 use crate::bridge::parse_address;
-use crate::store::{Catalog, DefinitionRecord, ForwardRecord, QueueRecord};
+use crate::store::{Catalog, DefinitionRecord, ForwardRecord, QueueRecord, Unknown};
 use crate::{Error, Result, name};
 
 /// Where a remote subscriber's messages go. As text it is `QUEUE[:CONSUMER][@LINK]`.
@@ -100,6 +100,7 @@ impl Forward {
             queue,
             consumer,
             link: link.map(|stored| stored.name.clone()),
+            unknown: Unknown::default(),
         })
     }
 }

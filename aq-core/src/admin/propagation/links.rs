@@ -8,7 +8,7 @@ use super::{SourceRecord, renewals};
 use crate::admin::{Admin, Put, sorted_by_name};
 use crate::bridge::{Remote, is_broker_url, parse_address};
 use crate::secret::Source;
-use crate::store::{Catalog, Change, DefinitionRecord};
+use crate::store::{Catalog, Change, DefinitionRecord, Unknown};
 use crate::{Config, Error, ErrorKind, Result, Secret, name, one_url_per_host};
 
 /// PostgreSQL shows this category only to administrators.
@@ -58,6 +58,8 @@ pub(crate) struct LinkRecord {
     url: String,
     address: String,
     password: Option<Source>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl LinkRecord {
@@ -93,7 +95,8 @@ impl LinkRecord {
         let hosts: Vec<_> =
             each.iter().map(|url| &url[Position::BeforeHost..Position::AfterPort]).collect();
         let (before, after) = (&each[0][..Position::BeforeHost], &each[0][Position::AfterPort..]);
-        Ok(Self { address: format!("{before}{}{after}", hosts.join(",")), url, password })
+        let address = format!("{before}{}{after}", hosts.join(","));
+        Ok(Self { address, url, password, unknown: Unknown::default() })
     }
 
     pub(crate) fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a DefinitionRecord> {
@@ -205,11 +208,14 @@ impl Admin {
                 let text = format!("link {name:?} already exists");
                 return Err(Error::new(ErrorKind::AlreadyExists, text));
             }
-            if let Ok(old) = LinkRecord::named(catalog, &name)
-                && old.parse::<LinkRecord>()?.is_broker() != record.is_broker()
-            {
-                let fixed = "a link in use cannot change between a database and a broker";
-                check_unused(catalog, &name).map_err(|error| error.context(fixed))?;
+            let mut record = record.clone();
+            if let Ok(old) = LinkRecord::named(catalog, &name) {
+                let old: LinkRecord = old.parse()?;
+                if old.is_broker() != record.is_broker() {
+                    let fixed = "a link in use cannot change between a database and a broker";
+                    check_unused(catalog, &name).map_err(|error| error.context(fixed))?;
+                }
+                record.unknown = old.unknown;
             }
             let Some(change) = catalog.defining(LINKS, &name, &record)? else {
                 return Ok(Vec::new());

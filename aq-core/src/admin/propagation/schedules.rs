@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{LINKS, LinkRecord, renewals};
 use crate::admin::Admin;
-use crate::store::{Catalog, Change, DefinitionRecord, ForwardRecord, Micros, QueueRecord};
+use crate::store::{
+    Catalog, Change, DefinitionRecord, ForwardRecord, Micros, QueueRecord, Unknown,
+};
 use crate::time::{to_duration, to_micros, to_system_time};
 use crate::{Error, Result, name};
 
@@ -111,6 +113,7 @@ impl Schedule {
             window: self.window.map(|span| to_micros("window", span)).transpose()?,
             every: self.every.map(|span| to_micros("interval", span)).transpose()?,
             latency: to_micros("latency", self.latency)?,
+            unknown: Unknown::default(),
         })
     }
 }
@@ -135,12 +138,14 @@ pub struct ScheduleInfo {
     pub latency: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Timing {
     start: Micros,
     window: Option<Micros>,
     every: Option<Micros>,
     latency: Micros,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -148,6 +153,14 @@ struct Record {
     scope: Scope,
     enabled: bool,
     timing: Option<Timing>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+impl Record {
+    fn new(scope: Scope) -> Self {
+        Self { scope, enabled: true, timing: None, unknown: Unknown::default() }
+    }
 }
 
 /// What all the schedules together say about one remote subscriber.
@@ -177,7 +190,7 @@ impl Timetable {
         let records: Vec<Record> = stored.map(DefinitionRecord::parse).collect::<Result<_>>()?;
         Ok(Self {
             enabled: queue.settings.dequeue_enabled && records.iter().all(|record| record.enabled),
-            timing: records.iter().find_map(|record| record.timing).unwrap_or_default(),
+            timing: records.into_iter().find_map(|record| record.timing).unwrap_or_default(),
         })
     }
 
@@ -217,9 +230,8 @@ impl Catalog {
         for scope in Vec::from_iter(self.defined(LINKS).map(|link| Scope::link(&link.name))) {
             let key = scope.key();
             let old = self.find_definition(SCHEDULES, &key).map(DefinitionRecord::parse::<Record>);
-            let timing = old.transpose()?.and_then(|old| old.timing);
-            let change =
-                self.defining(SCHEDULES, &key, &Record { scope, enabled: false, timing })?;
+            let old = old.transpose()?.unwrap_or_else(|| Record::new(scope));
+            let change = self.defining(SCHEDULES, &key, &Record { enabled: false, ..old })?;
             if let Some(Change::PutDefinition { definition }) = change {
                 self.definitions.retain(|d| d.category != SCHEDULES || d.name != definition.name);
                 self.definitions.push(definition);
@@ -249,8 +261,10 @@ impl Admin {
         let new = schedule.to_timing(self.engine.store.now().await?)?;
         let is_alike = |old: &Timing| (old.window, old.every) == (new.window, new.every);
         self.edit_schedule(scope, |record| {
-            let kept = record.timing.filter(|old| schedule.start.is_none() && is_alike(old));
-            record.timing = Some(Timing { start: kept.unwrap_or(new).start, ..new });
+            let old = record.timing.take().unwrap_or_else(|| new.clone());
+            let start =
+                if schedule.start.is_none() && is_alike(&old) { old.start } else { new.start };
+            record.timing = Some(Timing { start, unknown: old.unknown, ..new });
         })
         .await
     }
@@ -281,9 +295,9 @@ impl Admin {
     /// All schedules. On PostgreSQL only an administrator sees any.
     pub async fn schedules(&self) -> Result<Vec<ScheduleInfo>> {
         let describe = |stored: &DefinitionRecord| {
-            let Record { scope: Scope { queue, link }, enabled, timing } = stored.parse()?;
+            let Record { scope: Scope { queue, link }, enabled, timing, .. } = stored.parse()?;
+            let start = timing.as_ref().map(|timing| to_system_time(timing.start));
             let Timing { window, every, latency, .. } = timing.unwrap_or_default();
-            let start = timing.map(|timing| to_system_time(timing.start));
             let (window, every) = (window.map(to_duration), every.map(to_duration));
             let latency = to_duration(latency);
             Ok(ScheduleInfo { queue, link, enabled, start, window, every, latency })
@@ -301,7 +315,7 @@ impl Admin {
             }
             scope.link.iter().try_for_each(|link| LinkRecord::named(catalog, link).map(drop))?;
             let old = catalog.find_definition(SCHEDULES, &scope.key());
-            let new = || Ok(Record { scope: scope.clone(), enabled: true, timing: None });
+            let new = || Ok(Record::new(scope.clone()));
             let mut record = old.map_or_else(new, DefinitionRecord::parse)?;
             edit(&mut record);
             let change = if record.enabled && record.timing.is_none() {
@@ -323,8 +337,11 @@ mod tests {
     #[test]
     fn windows_open_at_the_start_and_after_each_interval() {
         let gate = |window, every, now| {
-            Timetable { enabled: true, timing: Timing { start: 100, window, every, latency: 0 } }
-                .gate(now)
+            Timetable {
+                enabled: true,
+                timing: Timing { start: 100, window, every, ..Timing::default() },
+            }
+            .gate(now)
         };
         assert_eq!(gate(None, None, 99), Gate::Closed { until: Some(100) });
         assert_eq!(gate(None, None, 100), Gate::Open { until: None });

@@ -9,7 +9,7 @@ use crate::admin::{Admin, Put, sorted_by_name};
 use crate::bridge::parse_address;
 use crate::engine::Progress;
 use crate::expr::Rule;
-use crate::store::{Catalog, Change, DefinitionRecord};
+use crate::store::{Catalog, Change, DefinitionRecord, Unknown};
 use crate::time::to_system_time;
 use crate::{Error, ErrorKind, Limits, Result, name};
 
@@ -84,7 +84,8 @@ impl Source {
         selector.as_deref().map(|selector| Rule::parse_selector(selector, limits)).transpose()?;
         let id = uuid::Uuid::new_v4().simple().to_string();
         let (address, link) = (address.to_owned(), link.to_owned());
-        Ok(SourceRecord { id, address, link, queue, selector, rule, transform, rejects })
+        let unknown = Unknown::default();
+        Ok(SourceRecord { id, address, link, queue, selector, rule, transform, rejects, unknown })
     }
 }
 
@@ -100,6 +101,8 @@ pub(crate) struct SourceRecord {
     pub(crate) rule: Option<String>,
     pub(crate) transform: Option<String>,
     pub(crate) rejects: String,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl SourceRecord {
@@ -283,7 +286,7 @@ impl Admin {
                          a topic's selector; add another source"
                     )));
                 }
-                new.id = old.id;
+                (new.id, new.unknown) = (old.id, old.unknown);
             }
             Ok(Vec::from_iter(catalog.defining(SOURCES, &name, &new)?))
         };

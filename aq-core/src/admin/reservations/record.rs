@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
-use crate::store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord};
+use crate::store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, Unknown};
 use crate::{Error, ErrorKind, Result, lock, name};
 
 /// PostgreSQL shows the categories that start with this only to administrators.
@@ -32,6 +32,8 @@ pub(super) struct Record {
     pub(super) terms: Option<String>,
     pub(super) holders: Vec<Holder>,
     pub(super) owned: Option<Owned>,
+    #[serde(flatten)]
+    pub(super) unknown: Unknown,
 }
 
 /// A queue, or one of its subscribers, that was made for a reservation.
@@ -43,6 +45,8 @@ pub(super) struct Owned {
     pub(super) queue_id: Option<QueueId>,
     pub(super) subscriber: Option<String>,
     pub(super) is_durable: bool,
+    #[serde(flatten)]
+    pub(super) unknown: Unknown,
 }
 
 /// The catalog ignores the case of names, so capitals are escaped.

@@ -4,7 +4,7 @@ use super::record::{Holder, Owned, Record, key};
 use crate::admin::subscribers::subscribable;
 use crate::admin::{QueueSpec, Subscriber, already_exists, queues};
 use crate::engine::Engine;
-use crate::store::{Catalog, Change, DefinitionRecord, SubscriberRecord};
+use crate::store::{Catalog, Change, DefinitionRecord, SubscriberRecord, Unknown};
 use crate::{Error, ErrorKind, Result, limits, name};
 
 /// Describes a [`Reservation`](crate::Reservation): a name, and at most one queue or subscriber
@@ -122,7 +122,7 @@ impl Wish {
         old: Option<Record>,
         holder: Holder,
     ) -> Result<(Vec<Change>, Option<String>)> {
-        let (mut holders, mut owned) = (Vec::new(), None);
+        let (mut holders, mut owned, mut unknown) = (Vec::new(), None, Unknown::default());
         let mut changes = Vec::new();
         if let Some(old) = old {
             let old_owned = old.owned.clone().filter(|owned| owned.queue_in(catalog).is_some());
@@ -131,7 +131,7 @@ impl Wish {
             }
             holders = old.holders;
             if old.terms == self.terms {
-                owned = old_owned;
+                (owned, unknown) = (old_owned, old.unknown);
             } else {
                 changes.extend(old_owned.and_then(|owned| owned.removing(catalog)));
             }
@@ -145,7 +145,8 @@ impl Wish {
             (None, _) => None,
         };
         holders.push(holder);
-        let record = Record { kind: self.kind.clone(), terms: self.terms.clone(), holders, owned };
+        let record =
+            Record { kind: self.kind.clone(), terms: self.terms.clone(), holders, owned, unknown };
         changes.push(record.storing(&key(&self.name)?)?);
         changes.extend(catalog.editing_holding_clients(|all| all.insert(holder.client))?);
         Ok((changes, subscriber))
@@ -171,7 +172,13 @@ impl Wish {
                 }
                 changes.extend(queues::creating(catalog, spec)?);
                 let queue = spec.name.clone();
-                Ok(Some(Owned { queue, queue_id: None, subscriber: None, is_durable: false }))
+                Ok(Some(Owned {
+                    queue,
+                    queue_id: None,
+                    subscriber: None,
+                    is_durable: false,
+                    unknown: Unknown::default(),
+                }))
             }
             Some(Dependent::Subscriber { queue, subscriber, is_durable }) => {
                 let (queue, name) = (subscribable(catalog, queue)?, &subscriber.name);
@@ -203,6 +210,7 @@ impl Wish {
                     queue_id: Some(queue.id),
                     subscriber: Some(name.clone()),
                     is_durable: *is_durable,
+                    unknown: Unknown::default(),
                 }))
             }
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::UserInfo;
 use crate::admin::Admin;
-use crate::store::{Catalog, Change, QueueId, QueueRecord};
+use crate::store::{Catalog, Change, QueueId, QueueRecord, Unknown};
 use crate::{Error, ErrorKind, Grant, Privilege, Result, name};
 
 /// The definition's category and name. PostgreSQL shows its text only to administrators.
@@ -24,6 +24,8 @@ pub(super) struct Account {
     /// In the PHC string format.
     pub(super) hash: String,
     pub(super) grants: Vec<Granted>,
+    #[serde(flatten)]
+    pub(super) unknown: Unknown,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod passwords;
 pub use authenticator::{Authenticator, Identity, Rights};
 
 use super::Admin;
+use crate::store::Unknown;
 use crate::{Error, ErrorKind, Grant, Result, name};
 use accounts::{Account, Granted};
 
@@ -36,7 +37,12 @@ impl Admin {
     pub async fn add_user(&self, name: &str, password: &str) -> Result<()> {
         let (key, hash) = (name::key("user", name)?, passwords::hash(password).await?);
         self.edit_accounts(None, |_, accounts| {
-            let account = Account { name: name.into(), hash: hash.clone(), grants: Vec::new() };
+            let account = Account {
+                name: name.into(),
+                hash: hash.clone(),
+                grants: Vec::new(),
+                unknown: Unknown::default(),
+            };
             let taken =
                 || Error::new(ErrorKind::AlreadyExists, format!("user {name:?} already exists"));
             accounts.by_key.insert(key.clone(), account).map_or(Ok(()), |_| Err(taken()))

@@ -17,7 +17,7 @@ pub(crate) use sink::Sink;
 use super::runner::{Turn, overdue};
 use super::{Engine, QueueState};
 use crate::notify::{Event, Terms};
-use crate::store::DefinitionRecord;
+use crate::store::{DefinitionRecord, Unknown};
 use crate::{Admin, ErrorKind, Result};
 
 /// What a registration must remember from one runner to the next.
@@ -29,6 +29,8 @@ pub(crate) struct Memory {
     cursor: Option<String>,
     /// Failures that have been read from the log, which forgets them after an hour.
     unsent: std::collections::VecDeque<failures::Unsent>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl Memory {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::MessageId;
+use crate::store::Unknown;
 
 /// A route that has nothing to send keeps this many apart.
 const MOST_AT_REST: usize = 64;
@@ -22,6 +23,8 @@ pub(crate) struct Refusals {
     recent: BTreeMap<String, u64>,
     /// Stands for the older ones: the greatest of their ids, and the count when they were merged.
     merged: Option<(String, u64)>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl Refusals {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::engine::lease::{random_id, storable};
 use crate::engine::propagation::Refusals;
 use crate::engine::{Engine, Memory, is_transient};
-use crate::store::{self, Checkpoint, Micros, PutCheckpoint, QueueRecord, to_json};
+use crate::store::{self, Checkpoint, Micros, PutCheckpoint, QueueRecord, Unknown, to_json};
 use crate::time::to_micros;
 use crate::{Error, ErrorKind, Result};
 
@@ -36,6 +36,8 @@ pub(crate) struct Progress {
     pub(crate) last_error_at: Option<Micros>,
     pub(crate) last_success_at: Option<Micros>,
     pub(crate) memory: Memory,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl Progress {
