@@ -18,10 +18,15 @@ impl Findings {
 }
 
 struct Effect {
+    serial: i64,
     number: Number,
     queue: i64,
     way: i64,
     is_intact: bool,
+    /// The same for all that one holder wrote together.
+    turn: i64,
+    /// The serial of the group's last effect that had committed when this one was written.
+    seen: i64,
 }
 
 /// What a run has left in the database.
@@ -34,14 +39,18 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     pub(crate) async fn read(database: &Database) -> Result<Self> {
-        let effects = "SELECT send, place, queue, way, is_intact FROM effect ORDER BY serial";
+        let effects = "SELECT serial, send, place, queue, way, is_intact, turn, seen FROM effect ORDER BY serial";
         let effects = database.rows(effects).await?.into_iter();
-        let effects = effects.map(|[send, place, queue, way, is_intact]| Effect {
-            number: Number { send, place },
-            queue,
-            way,
-            is_intact: is_intact == 1,
-        });
+        let effects =
+            effects.map(|[serial, send, place, queue, way, is_intact, turn, seen]| Effect {
+                serial,
+                number: Number { send, place },
+                queue,
+                way,
+                is_intact: is_intact == 1,
+                turn,
+                seen,
+            });
         let ledger = database.rows("SELECT send FROM ledger").await?;
         let ledger = tally(ledger.into_iter().map(|[send]| send));
         Ok(Self { effects: effects.collect(), ledger, stored: database.stored().await? })
@@ -56,6 +65,10 @@ impl Evidence {
         self.check_sends(journal, &mut findings);
         self.check_deliveries(journal, &mut findings);
         self.check_order(journal, &mut findings);
+        self.check_holders(&mut findings);
+        for send in &journal.stored_again {
+            findings.add("stored again", format!("send {send}"));
+        }
         for (queue, rows) in self.stored.iter().filter(|(_, rows)| *rows > 0) {
             findings.add("left in a queue", format!("{rows} rows in {queue:?}"));
         }
@@ -117,14 +130,30 @@ impl Evidence {
     }
 
     fn check_order(&self, journal: &Journal, findings: &mut Findings) {
-        let mut latest = HashMap::new();
+        let (mut of_sender, mut of_send) = (HashMap::new(), HashMap::new());
         for &Effect { number, .. } in &self.effects {
-            if let Some(intent) = intent_of(journal, number)
-                && let Some(group) = number.group(intent.queue)
-                && let Some(before) = latest.insert((intent.series, group), number)
-                && before > number
-            {
+            let Some(&(intent, outcome)) = journal.sends.get(&number.send) else { continue };
+            let Some(group) = number.group(intent.queue) else { continue };
+            let in_send = of_send.insert((intent.id, group), number);
+            let highest = of_sender.entry((intent.sender, group)).or_insert(number);
+            *highest = number.max(*highest);
+            // A send of unknown outcome may commit after later ones, but not before earlier ones.
+            let before = if outcome == Outcome::Unknown { in_send } else { Some(*highest) };
+            if let Some(before) = before.filter(|before| *before > number) {
                 findings.add("out of order", format!("{number} after {before}, in group {group}"));
+            }
+        }
+    }
+
+    /// Whoever takes a group over must see the last holder's work committed.
+    fn check_holders(&self, findings: &mut Findings) {
+        let mut latest = HashMap::new();
+        for effect in self.effects.iter().filter(|effect| effect.queue == Queue::Accounts as i64) {
+            if let Some(before) = latest.insert(effect.number.group(Queue::Accounts), effect)
+                && before.turn != effect.turn
+                && effect.seen < before.serial
+            {
+                findings.add("two holders", format!("{} beside {}", effect.number, before.number));
             }
         }
     }
@@ -139,4 +168,57 @@ fn tally<T: std::hash::Hash + Eq>(items: impl Iterator<Item = T>) -> HashMap<T, 
     let mut counts = HashMap::new();
     items.for_each(|item| *counts.entry(item).or_default() += 1);
     counts
+}
+
+/// What a planted run cannot bring about on SQLite, or only by luck.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::Event;
+
+    /// One sender's sends of one message each, all of one group, with these outcomes. Each effect
+    /// is the index of its send and the serial that it saw; serials count from 1.
+    fn found(
+        outcomes: &[Outcome],
+        effects: &[(usize, i64)],
+        stored_again: bool,
+    ) -> Vec<&'static str> {
+        let queue = Queue::Accounts;
+        let numbers = (0..).map(|send| Number { send, place: 0 });
+        let numbers = Vec::from_iter(numbers.filter(|n| n.group(queue) == Some(0)).take(3));
+        let mut journal = Journal::default();
+        for (Number { send: id, .. }, outcome) in numbers.iter().zip(outcomes) {
+            let intent = Intent { id: *id, queue, way: Sending::Single, count: 1, sender: 0 };
+            journal.add(Event::Sending(intent));
+            journal.add(Event::Sent(*id, *outcome));
+        }
+        if stored_again {
+            journal.add(Event::StoredAgain(numbers[0].send));
+        }
+        let effects = effects.iter().zip(1..).map(|(&(send, seen), serial)| {
+            let (number, queue) = (numbers[send], queue as i64);
+            Effect { serial, number, queue, way: 0, is_intact: true, turn: serial, seen }
+        });
+        let stored = Queue::ALL.map(|queue| (queue, 0));
+        let evidence = Evidence { effects: effects.collect(), ledger: HashMap::new(), stored };
+        evidence.check(&journal).0.into_keys().collect()
+    }
+
+    #[test]
+    fn only_a_send_of_unknown_outcome_may_be_overtaken() {
+        let sends = [Outcome::Confirmed, Outcome::Unknown, Outcome::Confirmed];
+        assert!(found(&sends, &[(0, 0), (2, 1), (1, 2)], false).is_empty());
+        assert_eq!(found(&sends, &[(2, 0), (0, 1)], false), ["out of order"]);
+        assert_eq!(found(&sends, &[(1, 0), (0, 1), (2, 2)], false), ["out of order"]);
+    }
+
+    #[test]
+    fn work_that_overlaps_in_a_group_is_found() {
+        assert_eq!(found(&[Outcome::Confirmed; 2], &[(0, 0), (1, 0)], false), ["two holders"]);
+    }
+
+    #[test]
+    fn a_repeat_that_restores_a_batch_is_found() {
+        assert_eq!(found(&[Outcome::Confirmed], &[(0, 0)], true), ["stored again"]);
+    }
 }

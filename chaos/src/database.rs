@@ -37,8 +37,11 @@ impl Database {
         workload::define_queues(&aq).await?;
         aq.close().await;
         let serial = if self.is_postgres() { "bigserial" } else { "INTEGER PRIMARY KEY" };
-        let columns = "send bigint, place bigint, queue bigint, way bigint, is_intact bigint";
+        let columns = "send bigint, place bigint, queue bigint, way bigint, is_intact bigint,
+                       group_key bigint, turn bigint, seen bigint";
         self.rows::<0>(&format!("CREATE TABLE effect (serial {serial}, {columns})")).await?;
+        let index = "CREATE INDEX by_group ON effect (group_key, serial) WHERE group_key >= 0";
+        self.rows::<0>(index).await?;
         self.rows::<0>("CREATE TABLE ledger (send bigint)").await.map(drop)
     }
 

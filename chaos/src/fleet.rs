@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::ops::Range;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -115,16 +116,22 @@ impl Fleet {
         Ok(())
     }
 
-    /// Kills these clients, and then starts others in their places.
-    pub(crate) fn kill(&mut self, places: std::ops::Range<usize>) -> Result<bool> {
+    pub(crate) fn places_of(&self, role: Role) -> Vec<usize> {
+        (0..self.len()).filter(|place| self.processes[*place].role == role).collect()
+    }
+
+    /// Kills these clients, and then starts others in their places. Gives whether all were alive.
+    fn kill(&mut self, places: Range<usize>) -> Result<bool> {
         self.tend();
+        let victims = self.processes[places.clone()].iter_mut();
+        let killed = victims.map(|process| process.signal(Signal::KILL)).filter(|hit| *hit).count();
         let roles: Vec<Role> =
             self.processes.drain(places.clone()).map(|process| process.role).collect();
         for (place, role) in places.zip(&roles) {
             let process = self.spawn(*role)?;
             self.processes.insert(place, process);
         }
-        Ok(!roles.is_empty())
+        Ok(killed == roles.len())
     }
 
     pub(crate) fn freeze(&mut self, place: usize, time: Duration) -> bool {
@@ -154,6 +161,14 @@ impl Fleet {
             }
         }
     }
+}
+
+/// Waits for these clients to thaw first, since a freeze that is cut short proves nothing.
+pub(crate) async fn kill(fleet: &Mutex<Fleet>, places: Range<usize>) -> Result<bool> {
+    while lock(fleet).processes[places.clone()].iter().any(|process| process.thaws_at.is_some()) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    lock(fleet).kill(places)
 }
 
 /// Asks the clients of one role to finish, and waits until they have.

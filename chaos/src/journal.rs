@@ -12,8 +12,8 @@ pub(crate) struct Intent {
     pub(crate) queue: Queue,
     pub(crate) way: Sending,
     pub(crate) count: i64,
-    /// The sends of one series each ended before the next began, so their order is promised.
-    pub(crate) series: i64,
+    /// One sender's sends each end before the next begins.
+    pub(crate) sender: i64,
 }
 
 impl Intent {
@@ -35,6 +35,8 @@ pub(crate) enum Outcome {
 pub(crate) enum Event {
     Sending(Intent),
     Sent(i64, Outcome),
+    /// The repeat of a confirmed send was not known for a duplicate.
+    StoredAgain(i64),
     Mailed {
         number: Number,
         is_intact: bool,
@@ -60,6 +62,7 @@ impl Event {
 pub(crate) struct Journal {
     pub(crate) sends: BTreeMap<i64, (Intent, Outcome)>,
     pub(crate) confirmed_messages: i64,
+    pub(crate) stored_again: Vec<i64>,
     pub(crate) mailed: Vec<(Number, bool)>,
     pub(crate) cancelled: u64,
     /// For each kind of error, how many there were and the latest text.
@@ -81,6 +84,7 @@ impl Journal {
                     self.confirmed_messages += send.0.count;
                 }
             }
+            Event::StoredAgain(id) => self.stored_again.push(id),
             Event::Mailed { number, is_intact } => self.mailed.push((number, is_intact)),
             Event::Cancelled => self.cancelled += 1,
             Event::Failed { kind, text } => {

@@ -14,8 +14,8 @@ use crate::client::{Plant, Role};
 use crate::database::Database;
 use crate::faults::{Fault, Targets};
 use crate::fleet::{self, Fleet};
-use crate::journal::Journal;
-use crate::workload::HUNG_AFTER;
+use crate::journal::{Journal, Outcome};
+use crate::workload::{HUNG_AFTER, Sending, Taking};
 use crate::{Result, lock, report};
 
 const CLIENTS: [Role; 6] = [
@@ -27,6 +27,8 @@ const CLIENTS: [Role; 6] = [
     Role::Consumer,
 ];
 const MOST_MISSES: u32 = 30;
+/// The confirmed sends, or the effects, that each way of sending or taking must reach.
+const FEWEST_PER_WAY: usize = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -108,7 +110,9 @@ impl Run {
         }
         CLIENTS.into_iter().try_for_each(|role| lock(&self.fleet).start(role))?;
         self.deal_faults(hits, rng).await?;
-        self.await_messages(self.options.messages).await;
+        if self.await_messages(self.options.messages).await && self.options.plant.is_none() {
+            self.await_every_way().await?;
+        }
         fleet::stop(&self.fleet, Role::Producer).await;
         self.drain().await?;
         fleet::stop(&self.fleet, Role::Consumer).await;
@@ -162,6 +166,35 @@ impl Run {
                 return journal.breakdowns.is_empty();
             }
         }
+    }
+
+    /// The ways compete, so the others would cover for one that always fails.
+    async fn await_every_way(&self) -> Result {
+        let give_up_at = Instant::now() + HUNG_AFTER;
+        loop {
+            let lagging = self.lagging_ways().await?;
+            if lagging.is_empty() || Instant::now() > give_up_at {
+                lock(&self.journal).breakdowns.extend(lagging);
+                return Ok(());
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    async fn lagging_ways(&self) -> Result<Vec<String>> {
+        let effects = self.database.rows("SELECT way, count(*) FROM effect GROUP BY way").await?;
+        let taken = Taking::ALL.map(|way| {
+            let count = effects.iter().find(|[by, _]| *by == way as i64).map_or(0, |[_, n]| *n);
+            (format!("taking by {way:?}"), usize::try_from(count).unwrap_or(0))
+        });
+        let journal = lock(&self.journal);
+        let sent = Sending::ALL.map(|way| {
+            let sends = journal.sends.values().filter(|(intent, _)| intent.way == way);
+            let count = sends.filter(|(_, outcome)| *outcome == Outcome::Confirmed).count();
+            (format!("sending by {way:?}"), count)
+        });
+        let lagging = sent.into_iter().chain(taken).filter(|(_, count)| *count < FEWEST_PER_WAY);
+        Ok(lagging.map(|(way, count)| format!("{way} worked only {count} times")).collect())
     }
 
     /// Waits until the queues are empty or have stopped shrinking.

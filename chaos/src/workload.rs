@@ -135,6 +135,11 @@ pub(crate) enum Sending {
     InTransaction,
 }
 
+impl Sending {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Single, Self::Batch, Self::Deduplicated, Self::InTransaction];
+}
+
 /// The ways to take a message so that its effect happens exactly once.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Taking {

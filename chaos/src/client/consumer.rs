@@ -95,12 +95,19 @@ pub(super) async fn write_effects(
         return Ok(());
     }
     let row = |message: &&Message<Item>| {
-        let Number { send, place } = message.body().number;
+        let number @ Number { send, place } = message.body().number;
         let is_intact = u8::from(is_intact(message, queue));
-        format!("({send}, {place}, {}, {}, {is_intact})", queue as u8, way as u8)
+        let group = number.group(queue).map_or(-1, u64::cast_signed);
+        format!("({send}, {place}, {is_intact}, {group})")
     };
     let rows = messages.iter().map(row).collect::<Vec<_>>().join(", ");
-    let insert = format!("INSERT INTO effect (send, place, queue, way, is_intact) VALUES {rows}");
+    let (queue, way, turn) = (queue as u8, way as u8, fastrand::i64(0..));
+    let insert = format!(
+        "INSERT INTO effect (send, place, is_intact, group_key, queue, way, turn, seen)
+         SELECT taken.*, {queue}, {way}, {turn}, coalesce((
+             SELECT max(serial) FROM effect WHERE group_key = column4 AND group_key >= 0), 0)
+         FROM (VALUES {rows}) AS taken"
+    );
     limited(execute(tx, insert)).await
 }
 

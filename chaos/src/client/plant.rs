@@ -32,7 +32,7 @@ impl Plant {
     /// Runs before any other client, so the queues hold only what it sends.
     pub(super) async fn run(self, client: &Client) -> Result {
         let way = if self == Self::Unrecorded { Sending::InTransaction } else { Sending::Batch };
-        let intent = Intent { id: 1, queue: Queue::Accounts, way, count: 100, series: 1 };
+        let intent = Intent { id: 1, queue: Queue::Accounts, way, count: 100, sender: 1 };
         let queue = intent.queue.on(&client.aq);
         let mut batch = messages(intent);
         Event::Sending(intent).record();

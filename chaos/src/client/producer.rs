@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aq::{AnyConnection, Message};
+use aq::{AnyConnection, Enqueued, Message};
 use fastrand::Rng;
 use futures::future::join_all;
 use tokio::time::{MissedTickBehavior, interval, sleep};
@@ -27,7 +27,6 @@ pub(super) async fn run(client: &Client, process: i64, mut rng: Rng) {
 }
 
 async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng) {
-    let mut series = first_id;
     let mut beat = interval(Duration::from_millis(250));
     beat.set_missed_tick_behavior(MissedTickBehavior::Skip);
     for id in (first_id..).take_while(|_| !client.is_stopping()) {
@@ -37,16 +36,12 @@ async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng
             continue;
         };
         let count = if way == Sending::Single { 1 } else { rng.i64(1..=LARGEST_BATCH) };
-        let intent = Intent { id, queue, way, count, series };
+        let intent = Intent { id, queue, way, count, sender: first_id };
         Event::Sending(intent).record();
-        let outcome = match way {
-            Sending::Deduplicated => send_until_confirmed(client, intent, &mut rng).await,
-            _ => attempt(client, intent, &mut rng).await,
-        };
-        Event::Sent(id, outcome).record();
-        if outcome == Outcome::Unknown {
-            // It may yet commit, after later ones.
-            series = id + 1;
+        if way == Sending::Deduplicated {
+            send_until_confirmed(client, intent, &mut rng).await;
+        } else {
+            Event::Sent(id, attempt(client, intent, &mut rng).await).record();
         }
         if way == Sending::Single {
             // All wake together, so that their sends merge.
@@ -55,10 +50,29 @@ async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng
     }
 }
 
-async fn send_until_confirmed(client: &Client, intent: Intent, rng: &mut Rng) -> Outcome {
-    // Now and then even a confirmed send is repeated.
-    while attempt(client, intent, rng).await != Outcome::Confirmed || rng.u8(..20) == 0 {}
-    Outcome::Confirmed
+async fn send_until_confirmed(client: &Client, intent: Intent, rng: &mut Rng) {
+    let first = answer_to(client, intent, rng).await;
+    Event::Sent(intent.id, Outcome::Confirmed).record();
+    if rng.u8(..20) == 0 {
+        // A repeat would restore a lost batch. The ids show that even if its own answer is lost.
+        let repeat = answer_to(client, intent, rng).await;
+        let is_known = |(a, b): (&Enqueued, &Enqueued)| b.is_duplicate() && a.id() == b.id();
+        if !first.iter().zip(&repeat).all(is_known) {
+            Event::StoredAgain(intent.id).record();
+        }
+    }
+}
+
+async fn answer_to(client: &Client, intent: Intent, rng: &mut Rng) -> Vec<Enqueued> {
+    let queue = intent.queue.on(&client.aq);
+    loop {
+        let sending = queue.enqueue_all(messages(intent)).into_future();
+        match watched("a send", cancel::sometimes(rng, sending)).await {
+            Some(Ok(answer)) => return answer,
+            Some(Err(error)) => rest_after(&error).await,
+            None => {}
+        }
+    }
 }
 
 async fn attempt(client: &Client, intent: Intent, rng: &mut Rng) -> Outcome {

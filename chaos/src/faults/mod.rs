@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tokio::time::sleep;
 
+use crate::client::Role;
 use crate::database::Database;
-use crate::fleet::Fleet;
+use crate::fleet::{self, Fleet};
 use crate::journal::Journal;
 use crate::workload::LEASE_TIME;
 use crate::{Result, lock};
@@ -105,11 +106,15 @@ impl Targets {
         let (moment, harm) = match fault {
             Fault::KillClient => {
                 let place = rng.usize(SURVIVORS..clients);
-                return lock(fleet).kill(place..place + 1);
+                return fleet::kill(fleet, place..place + 1).await;
             }
-            Fault::KillAllClients => return lock(fleet).kill(0..clients),
+            Fault::KillAllClients => return fleet::kill(fleet, 0..clients).await,
             Fault::FreezeBriefly => return Ok(lock(fleet).freeze(rng.usize(..clients), brief)),
-            Fault::FreezePastLease => return Ok(lock(fleet).freeze(rng.usize(..clients), long)),
+            Fault::FreezePastLease => {
+                // Only a consumer has leases to lose.
+                let place = rng.choice(lock(fleet).places_of(Role::Consumer));
+                return Ok(place.is_some_and(|place| lock(fleet).freeze(place, long)));
+            }
             Fault::FullDisk => return self.fill_disk(journal, brief).await,
             Fault::CrashServer => {
                 return postgres()?.0.crash(if rng.u8(..4) == 0 { long } else { brief }).await;

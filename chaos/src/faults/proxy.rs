@@ -14,8 +14,6 @@ use crate::workload::{BODY_MARK, LEASE_TIME};
 use crate::{Result, lock};
 
 const COMMIT: &[u8] = b"Q\0\0\0\x0bCOMMIT\0";
-/// The server's last word in an exchange that leaves no transaction open.
-const IDLE: &[u8] = b"Z\0\0\0\x05I";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Moment {
@@ -82,11 +80,48 @@ impl Proxy {
     }
 }
 
+/// Follows the server's side of a connection, message by message.
+#[derive(Default)]
+struct Answers {
+    unread: Vec<u8>,
+    has_succeeded: bool,
+    /// No transaction is open.
+    is_idle: bool,
+}
+
+impl Answers {
+    /// If a transaction ends in these bytes, gives whether it committed.
+    fn read(&mut self, bytes: &[u8]) -> Option<bool> {
+        self.unread.extend_from_slice(bytes);
+        let (mut rest, mut has_committed) = (&self.unread[..], None);
+        while let Some((&[kind, ref length @ ..], after)) = rest.split_first_chunk::<5>()
+            && let Ok(length) = usize::try_from(u32::from_be_bytes(*length).saturating_sub(4))
+            && let Some((body, after)) = after.split_at_checked(length)
+        {
+            match kind {
+                // The COMMIT of a failed transaction is answered with this tag.
+                b'C' => self.has_succeeded = body != b"ROLLBACK\0",
+                b'E' => self.has_succeeded = false,
+                b'Z' => {
+                    self.is_idle = body == b"I";
+                    let has_succeeded = std::mem::take(&mut self.has_succeeded);
+                    has_committed = has_committed.or(self.is_idle.then_some(has_succeeded));
+                }
+                _ => {}
+            }
+            rest = after;
+        }
+        let read = self.unread.len() - rest.len();
+        self.unread.drain(..read);
+        has_committed
+    }
+}
+
 async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::Result<()> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (mut request, mut answer) = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
-    let (mut is_idle, mut awaiting_commit) = (false, None::<Trap>);
+    let (mut answers, mut awaiting_commit) = (Answers::default(), None::<Trap>);
     loop {
         let read = tokio::select! {
             read = client.read_buf(&mut request) => read?,
@@ -99,7 +134,7 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::
             _ if awaiting_commit.is_some() => false,
             Moment::Anywhere => true,
             _ if trap.wants_lone_send => {
-                is_idle && request.windows(BODY_MARK.len()).any(|bytes| bytes == BODY_MARK)
+                answers.is_idle && request.windows(BODY_MARK.len()).any(|bytes| bytes == BODY_MARK)
             }
             _ => request.ends_with(COMMIT),
         };
@@ -107,9 +142,9 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::
         if let Some(later) = trap.take_if(|trap| trap.moment == Moment::AfterCommit) {
             awaiting_commit = Some(later);
         }
-        if !answer.is_empty() {
-            is_idle = answer.ends_with(IDLE);
-            trap = trap.or_else(|| awaiting_commit.take_if(|_| is_idle));
+        if let Some(has_committed) = answers.read(&answer) {
+            // A trap that is dropped has missed.
+            trap = trap.or(awaiting_commit.take().filter(|_| has_committed));
         }
         if let Some(Trap { harm, sprung, .. }) = trap {
             sprung.send(()).ok();
@@ -127,5 +162,27 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::
         client.write_all(&answer).await?;
         request.clear();
         answer.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_success_that_ends_a_transaction_is_a_commit() {
+        let (idle, open) = (&b"Z\0\0\0\x05I"[..], &b"Z\0\0\0\x05T"[..]);
+        let (done, error) = (&b"C\0\0\0\x0dSELECT 1\0"[..], &b"E\0\0\0\x05\0"[..]);
+        for (answer, expected) in [
+            ([done, idle].concat(), Some(true)),
+            ([done, open].concat(), None),
+            ([done, error, idle].concat(), Some(false)),
+            ([b"C\0\0\0\x0dROLLBACK\0", idle].concat(), Some(false)),
+            ([done, open, idle].concat(), Some(false)),
+        ] {
+            assert_eq!(Answers::default().read(&answer), expected);
+            let mut answers = Answers::default();
+            assert_eq!(answer.chunks(1).find_map(|byte| answers.read(byte)), expected);
+        }
     }
 }
