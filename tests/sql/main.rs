@@ -12,6 +12,7 @@ mod administration;
 mod dequeue;
 mod enqueue;
 mod installation;
+mod limits;
 mod monitoring;
 mod notifications;
 mod privileges;

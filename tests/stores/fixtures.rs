@@ -109,7 +109,8 @@ impl Fixture for Postgres {
 /// PostgreSQL behind a PgBouncer of its own, in transaction mode.
 pub(crate) struct Pooled {
     database: Postgres,
-    url: Url,
+    /// Through the pooler alone, with no way to listen.
+    pub(crate) url: Url,
     _pgbouncer: Child,
     _folder: TempDir,
 }

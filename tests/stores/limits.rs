@@ -11,29 +11,38 @@ use crate::fixtures::Sqlite;
 const MIB: usize = 1 << 20;
 const MOST_KIB: usize = 2 << 20;
 const MOST_CPU_SECONDS: u32 = 600;
-const IS_CAPPED: &str = "AQ_TEST_IS_CAPPED";
+/// For input far past a limit, so that a refusal which first does the work fails.
+const REFUSAL_CPU_SECONDS: u32 = 15;
+const CAPPED_PART: &str = "AQ_TEST_CAPPED_PART";
 
-/// Runs the current test again, under the caps, unless this is that run.
-fn capped(test: impl Future<Output = ()>) {
-    if std::env::var_os(IS_CAPPED).is_some() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        return runtime.unwrap().block_on(test);
+/// Runs this part of the current test in a process of its own, under the caps.
+fn capped(part: &str, cpu_seconds: u32, test: impl Future<Output = ()>) {
+    if let Some(wanted) = std::env::var_os(CAPPED_PART) {
+        if wanted == part {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.unwrap().block_on(test);
+        }
+        return;
     }
     // The cap is on data, since the address space counts what threads merely reserve.
-    let script = format!(r#"ulimit -d {MOST_KIB} && ulimit -t {MOST_CPU_SECONDS} && exec "$@""#);
+    let script = format!(r#"ulimit -d {MOST_KIB} && ulimit -t {cpu_seconds} && exec "$@""#);
     let mut command = std::process::Command::new("sh");
     command.args(["-c", &script, "sh"]).arg(std::env::current_exe().unwrap());
     command.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored"]);
-    let output = command.env(IS_CAPPED, "1").output().unwrap();
+    let output = command.env(CAPPED_PART, part).output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && said.contains(" 1 passed"), "{}: {said}", output.status);
+    assert!(
+        output.status.success() && said.contains(" 1 passed"),
+        "{part}: {}: {said}",
+        output.status
+    );
 }
 
-/// `attempt` works at the size `most`, is refused by the limit's name at each size in `past`, and
-/// works at the first of those once the limit is raised.
-async fn probe(
+/// `attempt` works at the size `most`, is refused by the limit's name just past it and far past
+/// it, and works just past it once the limit is raised.
+fn probe(
     name: &str,
-    (most, past): (usize, &[usize]),
+    (most, [just_past, far_past]): (usize, [usize; 2]),
     raise: fn(&mut Limits),
     attempt: impl AsyncFn(&Aq, usize) -> Result<()>,
 ) {
@@ -54,17 +63,23 @@ async fn probe(
         aq.close().await;
         result
     };
-    run(Limits::default(), most).await.unwrap();
-    for size in past {
-        let refusal = run(Limits::default(), *size).await.unwrap_err().to_string();
+    let is_refused = async |size| {
+        let refusal = run(Limits::default(), size).await.unwrap_err().to_string();
         assert!(
             refusal.contains(&format!("Limits::{name})")) && refusal.len() < 500,
             "{size}: {refusal:.500}"
         );
-    }
-    let mut raised = Limits::default();
-    raise(&mut raised);
-    run(raised, past[0]).await.unwrap();
+    };
+    capped("at the limit", MOST_CPU_SECONDS, async {
+        run(Limits::default(), most).await.unwrap();
+        is_refused(just_past).await;
+        let mut raised = Limits::default();
+        raise(&mut raised);
+        run(raised, just_past).await.unwrap();
+    });
+    // Output can be refused only once that much of it has been made.
+    let seconds = if name == "transform_bytes" { MOST_CPU_SECONDS } else { REFUSAL_CPU_SECONDS };
+    capped("far past the limit", seconds, is_refused(far_past));
 }
 
 /// Has a subscriber take the message, and gives it as delivered.
@@ -115,46 +130,46 @@ async fn recurse(aq: &Aq, times: usize, output: &str) -> Result<String> {
 
 #[test]
 fn body_bytes() {
-    let sizes = (64 * MIB, &[64 * MIB + 1, 1024 * MIB][..]);
-    capped(probe(
+    let sizes = (64 * MIB, [64 * MIB + 1, 1024 * MIB]);
+    probe(
         "body_bytes",
         sizes,
         |it| it.body_bytes *= 2,
         async |aq, size| round_trip(aq, Message::bytes(vec![0; size])).await,
-    ));
+    );
 }
 
 #[test]
 fn properties() {
-    capped(probe(
+    probe(
         "properties",
-        (1024, &[1025, 100_000]),
+        (1024, [1025, 100_000]),
         |it| it.properties *= 2,
         async |aq, count| {
             let message =
                 (0..count).fold(Message::empty(), |m, n| m.with_property(format!("p{n}"), 1));
             round_trip(aq, message).await
         },
-    ));
+    );
 }
 
 #[test]
 fn property_bytes() {
-    let sizes = (MIB, &[MIB + 1, 100 * MIB][..]);
-    capped(probe(
+    let sizes = (MIB, [MIB + 1, 100 * MIB]);
+    probe(
         "property_bytes",
         sizes,
         |it| it.property_bytes *= 2,
         async |aq, size| {
             round_trip(aq, Message::empty().with_property("p", "x".repeat(size - 1))).await
         },
-    ));
+    );
 }
 
 #[test]
 fn expression_bytes() {
-    let sizes = (64 << 10, &[(64 << 10) + 1, 64 * MIB][..]);
-    capped(probe(
+    let sizes = (64 << 10, [(64 << 10) + 1, 64 * MIB]);
+    probe(
         "expression_bytes",
         sizes,
         |it| it.expression_bytes *= 2,
@@ -162,26 +177,26 @@ fn expression_bytes() {
             let text = "1 = 2 OR ".repeat(size / 9 - 1) + "1 = 1";
             in_each_dialect(aq, " ".repeat(size - text.len()) + &text).await
         },
-    ));
+    );
 }
 
 #[test]
 fn expression_depth() {
-    capped(probe(
+    probe(
         "expression_depth",
-        (200, &[201, 30_000]),
+        (200, [201, 30_000]),
         |it| it.expression_depth = 300,
         async |aq, depth| {
             in_each_dialect(aq, "(".repeat(depth) + "1 = 1" + &")".repeat(depth)).await
         },
-    ));
+    );
 }
 
 #[test]
 fn recipients() {
-    capped(probe(
+    probe(
         "subscribers",
-        (10_000, &[10_001, 1_000_000]),
+        (10_000, [10_001, 1_000_000]),
         |it| it.subscribers *= 2,
         async |aq, count| {
             let message =
@@ -195,12 +210,12 @@ fn recipients() {
                 .ack()
                 .await
         },
-    ));
+    );
 }
 
 #[test]
 fn subscribers() {
-    capped(async {
+    capped("all", MOST_CPU_SECONDS, async {
         let database = Sqlite::create().await;
         let aq = aq::connect(&database.url()).await.unwrap();
         aq.admin().create_queue(QueueSpec::new("q").multi_consumer()).await.unwrap();
@@ -223,20 +238,20 @@ fn subscribers() {
 
 #[test]
 fn element_depth() {
-    capped(probe(
+    probe(
         "element_depth",
-        (1000, &[1001, 5_000_000]),
+        (1000, [1001, 5_000_000]),
         |it| it.element_depth *= 2,
         async |aq, depth| through_xml(aq, "<a>".repeat(depth) + &"</a>".repeat(depth)).await,
-    ));
+    );
 }
 
 #[test]
 fn entity_expansion() {
     // The entities of level n expand to 2^n KiB.
-    capped(probe(
+    probe(
         "entity_expansion",
-        (9, &[11, 60]),
+        (9, [11, 60]),
         |it| it.entity_expansion *= 4,
         async |aq, levels| {
             let doubling = |n| format!("<!ENTITY e{} '&e{n};&e{n};'>", n + 1);
@@ -244,19 +259,35 @@ fn entity_expansion() {
                 + &String::from_iter((0..levels).map(doubling));
             through_xml(aq, format!("<!DOCTYPE a [{entities}]><a>&e{levels};</a>")).await
         },
-    ));
+    );
+}
+
+#[test]
+fn entity_expansion_of_a_large_input() {
+    // Each reference adds 1,000 bytes to an input of 200,000.
+    probe(
+        "entity_expansion",
+        (2000, [2001, 60_000]),
+        |it| it.entity_expansion *= 4,
+        async |aq, references| {
+            let (text, references) = ("x".repeat(1000), "&e;".repeat(references));
+            let start = format!("<!DOCTYPE a [<!ENTITY e '{text}'>]><a>{references}");
+            let padding = "y".repeat(200_000 - start.len() - "</a>".len());
+            through_xml(aq, start + &padding + "</a>").await
+        },
+    );
 }
 
 #[test]
 fn call_depth() {
-    capped(probe(
+    probe(
         "call_depth",
-        (3000, &[3001, 1_000_000_000]),
+        (3000, [3001, 1_000_000_000]),
         |it| it.call_depth *= 2,
         async |aq, calls| {
             recurse(aq, calls, "<text>x</text>").await.map(|made| assert_eq!(made.len(), calls))
         },
-    ));
+    );
 }
 
 #[tokio::test]
@@ -279,23 +310,23 @@ mod on_request {
     #[test]
     #[ignore = "slow: AQ_SLOW_TESTS=1 scripts/test limits::"]
     fn transform_bytes() {
-        capped(probe(
+        probe(
             "transform_bytes",
-            (256, &[257, 2900]),
+            (256, [257, 2900]),
             |it| it.transform_bytes *= 2,
             async |aq, mib| {
                 recurse(aq, mib, &format!("<text>{}</text>", "x".repeat(MIB)))
                     .await
                     .map(|made| assert_eq!(made.len(), mib * MIB))
             },
-        ));
+        );
     }
 
     #[test]
     #[ignore = "slow: AQ_SLOW_TESTS=1 scripts/test limits::"]
     fn transform_time() {
-        let times = (8000, &[11_000, 1_000_000_000][..]);
-        capped(probe(
+        let times = (8000, [11_000, 1_000_000_000]);
+        probe(
             "transform_time",
             times,
             |it| it.transform_time *= 6,
@@ -303,6 +334,6 @@ mod on_request {
                 let sleep = aq.compile_transform(Pipeline::new().then(Step::function("sleep")))?;
                 sleep.apply(Message::json(&millis)?).await.map(drop)
             },
-        ));
+        );
     }
 }

@@ -16,6 +16,7 @@ mod postgres_manners;
 mod postgres_multixacts;
 mod postgres_outages;
 mod postgres_plans;
+mod postgres_pooler;
 mod postgres_standby;
 mod replicas;
 mod shop;

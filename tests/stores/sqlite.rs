@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aq::{Aq, Config, ErrorKind, QueueSpec, SqliteStore, Wait};
 use aq_testkit::Fixture;
-use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{Executor, SqliteConnection, SqlitePool, query_scalar};
 
 use crate::fixtures::Sqlite;
@@ -31,6 +31,28 @@ async fn the_file_is_put_in_wal_mode_and_everything_in_it_has_the_prefix() {
         query_scalar::<_, String>("PRAGMA journal_mode").fetch_one(&pool).await.unwrap(),
         "wal"
     );
+}
+
+#[tokio::test]
+async fn a_persistent_send_is_synced_whatever_the_applications_pool_says() {
+    let file = Sqlite::create().await;
+    let options: SqliteConnectOptions = file.url().parse().unwrap();
+    let options = options.create_if_missing(true).synchronous(SqliteSynchronous::Off);
+    let pool = SqlitePool::connect_lazy_with(options);
+    let aq = Aq::new(SqliteStore::new(pool.clone())).await.unwrap();
+    aq.admin().create_queue("jobs").await.unwrap();
+    // A trigger runs on the connection that writes.
+    let spy = "CREATE TABLE seen (level INTEGER);
+               CREATE TRIGGER spy AFTER INSERT ON aq_message
+               BEGIN INSERT INTO seen SELECT synchronous FROM pragma_synchronous; END";
+    pool.execute(spy).await.unwrap();
+    let persistent = aq::Message::text("a");
+    for message in [persistent.clone(), persistent.clone().buffered(), persistent] {
+        aq.queue("jobs").enqueue(message).await.unwrap();
+    }
+    let levels = query_scalar::<_, i64>("SELECT level FROM seen ORDER BY rowid");
+    let (normal, full) = (1, 2);
+    assert_eq!(levels.fetch_all(&pool).await.unwrap(), [full, normal, full]);
 }
 
 #[tokio::test]

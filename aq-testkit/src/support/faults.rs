@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aq_core::monitoring::Finding;
 use aq_core::store::{
@@ -50,7 +50,7 @@ struct Plan {
     once: HashMap<Call, Fault>,
     blocked: Vec<Call>,
     is_down: bool,
-    struck: usize,
+    struck_at: Vec<Instant>,
 }
 
 impl Faults {
@@ -74,7 +74,18 @@ impl Faults {
 
     /// How many calls have been made to fail.
     pub(crate) fn struck(&self) -> usize {
-        self.plan.lock().unwrap().struck
+        self.plan.lock().unwrap().struck_at.len()
+    }
+
+    /// Waits for failed calls, and checks that each pause between them is at least that long. A
+    /// busy machine can only lengthen a pause.
+    pub(crate) async fn expect_pauses(&self, millis: &[u64]) -> Result<()> {
+        super::until(true, async || Ok(self.struck() > millis.len())).await?;
+        let times = self.plan.lock().unwrap().struck_at.clone();
+        let pauses = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
+        let is_long = |(pause, least): (&Duration, &u64)| *pause >= Duration::from_millis(*least);
+        assert!(pauses.iter().zip(millis).all(is_long), "{pauses:?}, not {millis:?} ms");
+        Ok(())
     }
 
     /// Returns once a call of this client has found nothing and is waiting.
@@ -95,7 +106,7 @@ impl Faults {
         let mut plan = self.plan.lock().unwrap();
         let is_blocked = plan.is_down || plan.blocked.contains(&call);
         let fault = if is_blocked { Some(Fault::Refused) } else { plan.once.remove(&call) };
-        plan.struck += usize::from(fault.is_some());
+        plan.struck_at.extend(fault.map(|_| Instant::now()));
         fault
     }
 

@@ -155,7 +155,11 @@ pub(super) async fn a_client_that_is_closed_or_dropped_leaves_no_task_behind(db:
         // Every task of a client holds its store.
         let store = std::sync::Arc::downgrade(&client.store);
         drop(client);
-        until(0, async || Ok(store.strong_count())).await?;
+        if closes {
+            assert_eq!(store.strong_count(), 0, "a task has outlived close");
+        } else {
+            until(0, async || Ok(store.strong_count())).await?;
+        }
     }
     Ok(())
 }

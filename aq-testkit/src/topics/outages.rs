@@ -78,6 +78,16 @@ pub(super) async fn a_stream_sits_out_an_outage(db: &Db) -> Verdict {
     Ok(())
 }
 
+pub(super) async fn a_stream_tries_ever_more_rarely_during_an_outage(db: &Db) -> Verdict {
+    let mut consumer = db.jobs_holding(&["a"]).await?.consumer(None);
+    db.faults.block(Call::Claim);
+    let outage = async {
+        db.faults.expect_pauses(&[20, 40, 80, 160, 320]).await.map(|()| db.faults.clear())
+    };
+    let (taken, ()) = futures::try_join!(consumer.try_next(), outage)?;
+    Ok(taken.unwrap().ack().await?)
+}
+
 pub(super) async fn a_worker_does_each_job_once_through_faults_of_every_kind(db: &Db) -> Verdict {
     let (jobs, done) = (db.jobs(jobs().max_retries(100)).await?, db.plain("done").await?);
     let flaky = db.brisk_client().await?;

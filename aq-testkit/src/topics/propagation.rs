@@ -261,6 +261,15 @@ pub(super) async fn a_target_that_is_down_missing_or_stopped_costs_no_attempt(db
     Ok(until((0, 0), async || status(db).await.map(|s| (s.failures, s.dead))).await?)
 }
 
+pub(super) async fn a_failing_target_is_tried_ever_more_rarely(db: &Db) -> Verdict {
+    let (far, near) = db.linked().await?;
+    far.admin().create_queue("inbox").await?;
+    forwarding(db, "inbox@far").await?.enqueue("a").await?;
+    far.faults.block(Call::Enqueue);
+    run(&near);
+    Ok(far.faults.expect_pauses(&[100, 200, 400]).await?)
+}
+
 pub(super) async fn a_target_that_falls_silent_is_given_up_on_and_tried_again(db: &Db) -> Verdict {
     let (far, near) = db.linked().await?;
     far.admin().create_queue("inbox").await?;

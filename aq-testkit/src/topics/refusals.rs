@@ -108,6 +108,42 @@ pub(super) async fn input_at_a_limit_passes_and_past_it_names_the_limit(db: &Db)
     Ok(())
 }
 
+pub(super) async fn a_label_may_have_512_characters_of_any_size(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs()).await?;
+    // Varied, so that no store can compress them.
+    let wide = (0..).filter_map(|n: u32| char::from_u32(0x1_0000 + n * n * 7919 % 0xF_0000));
+    let label: String = wide.take(512).collect();
+    let mut full = Message::text("a");
+    for (what, set) in [
+        ("group key", Message::with_group_key as fn(Message, String) -> Message),
+        ("deduplication key", Message::with_dedup_key),
+        ("sender", Message::with_sender),
+        ("message type", Message::with_message_type),
+        ("reply-to address", Message::with_reply_to),
+    ] {
+        let refused = jobs.enqueue(set(Message::empty(), "x".repeat(513))).await;
+        fails(refused, InvalidInput).naming(what).naming("at most 512");
+        full = set(full, label.clone());
+    }
+    jobs.enqueue(full.clone()).await?;
+    assert!(jobs.enqueue(full).await?.is_duplicate());
+    let got = jobs.browse().only().await?;
+    let labels = [got.group_key(), got.sender(), got.message_type(), got.reply_to()];
+    assert_eq!(labels, [Some(label.as_str()); 4]);
+    Ok(())
+}
+
+pub(super) async fn the_reason_of_a_failure_is_cut_at_2000_characters(db: &Db) -> Verdict {
+    let jobs = db.jobs_holding(&["a"]).await?;
+    let kept = "é".repeat(2000);
+    jobs.take().await?.nack(format!("{kept}!")).await?;
+    let again = jobs.take().await?;
+    assert_eq!(again.last_error(), Some(kept.as_str()));
+    again.reject("ü".repeat(2001)).await?;
+    assert_eq!(jobs.browse().dead().only().await?.last_error(), Some("ü".repeat(2000).as_str()));
+    Ok(())
+}
+
 pub(super) async fn a_refused_message_leaves_the_transaction_usable(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs().payload(BodyKind::Text)).await?;
     let mut tx = db.begin_foreign().await?;

@@ -9,6 +9,7 @@ on_both_databases!(
     a_batch_is_stored_whole_and_once,
     a_request_s_trace_context_reaches_the_consumer,
     browsing_filters_and_pages,
+    browsing_counts_no_attempt_and_holds_nothing,
     dead_letters_are_chosen_by_their_group,
 );
 
@@ -190,6 +191,18 @@ fn browsing_filters_and_pages(db: &Db) {
     api.call("POST /api/queues/q/purge?where=").fails(400, "invalid_input", "blank");
     assert_eq!(api.call("POST /api/queues/q/purge?correlation=c0").ok(), json!({"purged": 4}));
     assert_eq!(page(""), json!([[1, 3, 5], null]));
+}
+
+fn browsing_counts_no_attempt_and_holds_nothing(db: &Db) {
+    db.ok("queue create q --max-retries 0");
+    let (_server, api) = serve(db, "");
+    api.send("POST /api/queues/q/messages", "a").ok();
+    for query in ["", "?where=priority%3D0", ""] {
+        let page = api.call(&format!("GET /api/queues/q/messages{query}")).ok();
+        assert_eq!(column(&page["messages"], "attempts"), json!([0]));
+        assert_eq!(column(&page["messages"], "state"), json!(["ready"]));
+    }
+    assert_eq!(db.ok("dequeue q --all"), ["a"]);
 }
 
 fn dead_letters_are_chosen_by_their_group(db: &Db) {
