@@ -1,11 +1,18 @@
 //! What AQ's other crates need and applications do not. It may change in any release, and so may
 //! every method that is hidden from the documentation. The facade does not re-export it.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 #[cfg(feature = "users")]
 pub use crate::admin::Rights;
-pub use crate::admin::monitoring::doctor::roughly;
+pub use crate::admin::monitoring::doctor::{counted, roughly};
 pub use crate::api::{Detached, Prepared, Receipt, Verdict};
 pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 pub use crate::config::Defaults;
 pub use crate::expr::editor::JsonEditor;
 pub use crate::expr::path::{FieldName, FieldPath, PathStep};
+
+/// AQ holds no lock across a call that can panic, so poisoning carries no news.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

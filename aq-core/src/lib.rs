@@ -30,8 +30,6 @@ mod time;
 pub mod trace;
 pub mod transform;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use admin::monitoring;
 pub use admin::{
     Admin, DeliveryModes, Direction, Grant, Privilege, QueueInfo, QueueSpec, QueueStats,
@@ -55,6 +53,7 @@ pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use hosts::one_url_per_host;
+use internal::lock;
 pub use limits::Limits;
 pub use memory::{MemoryConnection, MemoryStore};
 pub use message::{
@@ -72,9 +71,4 @@ pub use {async_trait::async_trait, futures, tracing};
 pub mod calls {
     pub use crate::admin::{Purge, Redrive, Replay};
     pub use crate::api::{Ack, Dequeue, DequeueInTx, Enqueue, HandledAs, Nack, SendableHandler};
-}
-
-/// No lock here is held across a call that can panic, so poisoning carries no news.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -49,7 +49,7 @@ mod subscription;
 mod temporary;
 mod work;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use aq_core::internal::lock;
 
 #[doc(no_inline)]
 pub use aq_core::Value;
@@ -78,11 +78,6 @@ pub mod calls {
     pub use crate::browser::CreateBrowser;
     pub use crate::create::{CreateConsumer, Shared, Unshared};
     pub use crate::remote::CreateRemoteSubscriber;
-}
-
-/// No lock here is held across a call that can panic, so poisoning carries no news.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `Debug` for a handle whose insides say nothing to its user.

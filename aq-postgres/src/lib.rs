@@ -24,10 +24,10 @@ mod transfer;
 mod warm;
 mod watch;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aq_core::Result;
+use aq_core::internal::lock;
 use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
 
@@ -179,8 +179,4 @@ impl PostgresStore {
         }
         Ok(self.connections.pools().main.clone())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -36,14 +36,17 @@ pub(crate) async fn settle(
             .await
             .or_aq()?;
     }
-    let mut keys = prove(&mut write, queue, settle).await?;
-    if in_callers && settle.proof == Proof::Lease && keys.len() < settle.copies.len() {
+    let proven = prove(&mut write, queue, settle).await;
+    let is_whole = proven.as_ref().is_ok_and(|keys| keys.len() == settle.copies.len());
+    if in_callers && settle.proof == Proof::Lease && !is_whole {
         drop(write);
-        if let Some(connection) = tx {
-            keep_from_committing(callers(connection)?).await?;
-        }
-        return Err(store::lease_lost());
+        let kept = match tx {
+            Some(connection) => keep_from_committing(callers(connection)?).await,
+            None => Ok(()),
+        };
+        return proven.and(kept).and(Err(store::lease_lost()));
     }
+    let mut keys = proven?;
     if let Outcome::Replay { consumer, .. } = &settle.outcome {
         let replay = query_scalar(sql!("settle/replay")).bind(keys_json(&keys)?).bind(consumer);
         let replayed: HashSet<i64> =

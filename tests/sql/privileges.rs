@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use aq::{Aq, ErrorKind, Grant, Privilege, QueueSpec, Received};
+use aq::{Aq, Config, ErrorKind, Grant, Privilege, QueueSpec, Received};
 use futures::TryStreamExt;
 
 use crate::support::{Database, Session, browse, drain};
@@ -138,6 +138,23 @@ on_postgres! {
              CREATE TRIGGER stamp AFTER INSERT ON own FOR EACH ROW EXECUTE FUNCTION aq.t1_stamp()",
             "42501",
         ).await;
+    }
+
+    async fn a_lease_that_a_revoke_strands_goes_back_with_the_next_grant(db) {
+        let (owner, _) = with_a_secret(db).await;
+        let reader = db.role("").await;
+        let taking = Grant::on_queue(Privilege::Dequeue, "vault", &reader.name);
+        owner.admin().grant(taking.clone()).await.unwrap();
+        let lease_time = Duration::from_secs(1);
+        let aq = Config::default().lease_time(lease_time).connect(reader.url.as_str()).await.unwrap();
+        let held = aq.queue("vault").dequeue().await.unwrap().unwrap();
+
+        owner.admin().revoke(taking.clone()).await.unwrap();
+        assert_eq!(held.ack().await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        tokio::time::sleep(lease_time * 3).await;
+        owner.admin().grant(taking).await.unwrap();
+        let again = owner.queue("vault").dequeue().wait(Duration::from_secs(30)).await.unwrap();
+        assert_eq!(again.unwrap().attempts(), 1);
     }
 
     async fn a_grant_gives_one_privilege_on_one_queue_until_it_is_revoked(db) {

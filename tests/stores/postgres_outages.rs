@@ -123,16 +123,24 @@ tests! {
         let url = format!("{}?aq_answer_timeout_ms=2000", shop.database.url);
         let aq = unpolled().lease_time(lease_time).connect(&url).await.unwrap();
         shop.aq.queue("jobs").enqueue("late").await.unwrap();
-        let mut gate = shop.pool.begin().await.unwrap();
         shop.pool.execute("CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
                                AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NEW; END';
                            CREATE TRIGGER stall BEFORE INSERT ON aq.t1_copy FOR EACH ROW EXECUTE FUNCTION stall()").await.unwrap();
-        gate.execute("SELECT pg_advisory_xact_lock(7)").await.unwrap();
-        assert_eq!(aq.queue("jobs").dequeue().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
-        tokio::time::sleep(lease_time * 3).await;
-        gate.rollback().await.unwrap();
+        let claim_late = async || {
+            let mut gate = shop.pool.begin().await.unwrap();
+            gate.execute("SELECT pg_advisory_xact_lock(7)").await.unwrap();
+            assert_eq!(aq.queue("jobs").dequeue().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+            tokio::time::sleep(lease_time * 3).await;
+            gate.rollback().await.unwrap();
+            // The claim has this lock until it commits.
+            shop.pool.execute("SELECT pg_advisory_xact_lock(7)").await.unwrap();
+        };
+        claim_late().await;
         shop.until("SELECT state = 'ready' FROM aq.t1_copy").await;
+        claim_late().await;
         aq.close().await;
+        let copy = sqlx::query_as::<_, (String, i64)>("SELECT state::text, attempts::int8 FROM aq.t1_copy");
+        assert_eq!(copy.fetch_one(&shop.pool).await.unwrap(), ("ready".into(), 0));
     }
 
     async fn a_session_that_ends_with_a_retryable_error_leaves_the_outcome_unknown(shop) {

@@ -109,6 +109,20 @@ async fn a_late_acknowledgement_undoes_the_work_with_or_without_foreign_keys() {
 }
 
 #[tokio::test]
+async fn an_acknowledgement_that_meets_a_newer_format_undoes_the_work() {
+    let file = Sqlite::create().await;
+    let (aq, pool) = shop(&file, true).await;
+    aq.queue("jobs").enqueue("held").await.unwrap();
+    let job = aq.queue("jobs").dequeue().await.unwrap().unwrap();
+    pool.execute("UPDATE aq_state SET format = 999").await.unwrap();
+
+    let mut tx = pool.begin().await.unwrap();
+    tx.execute("INSERT INTO shipment VALUES (1)").await.unwrap();
+    assert_eq!(job.ack().in_tx(&mut tx).await.unwrap_err().kind(), ErrorKind::IncompatibleFormat);
+    tx.commit().await.unwrap_err();
+}
+
+#[tokio::test]
 async fn nothing_is_sent_or_consumed_in_a_transaction_that_sqlite_has_rolled_back() {
     let file = Sqlite::create().await;
     let (aq, pool) = shop(&file, true).await;

@@ -25,6 +25,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_core::internal::lock;
 use aq_core::{Aq, Authenticator, Error, ErrorKind, Result};
 use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -231,9 +232,4 @@ async fn serve(
         Some(Ok(Err(error))) => tracing::debug!(%error, %from, "a TLS handshake failed"),
         Some(Err(_)) | None => {}
     }
-}
-
-/// No lock here is held across a call that can panic, so poisoning carries no news.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

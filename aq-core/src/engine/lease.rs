@@ -223,7 +223,7 @@ impl Engine {
 
     fn record_claim(&self, queue: &Arc<QueueState>, token: i64, found: &Result<Found>) {
         if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-            self.doubt_claim(queue, token);
+            self.doubt_for_good(queue, Some(token));
         }
         let copies = found.iter().flat_map(|found| &found.copies);
         let held: HashMap<_, _> = copies.map(|copy| (copy.position.key.clone(), false)).collect();
@@ -250,8 +250,11 @@ impl Engine {
         }
         for PendingSettlement { key, token, reply } in batch {
             let result = if settled.contains(&key) { Ok(()) } else { Err(error.clone()) };
-            if result.is_err() && error.kind() != ErrorKind::LeaseLost {
-                self.doubt(queue, (*outcome == Outcome::Release).then_some(token));
+            let unseen_token = (*outcome == Outcome::Release).then_some(token);
+            match result.as_ref().map_err(Error::kind) {
+                Ok(()) | Err(ErrorKind::LeaseLost) => {}
+                Err(ErrorKind::PermissionDenied) => self.doubt_for_good(queue, unseen_token),
+                Err(_) => self.doubt(queue, unseen_token),
             }
             self.strike(token, &key);
             reply.send(result).ok();

@@ -18,16 +18,18 @@ pub(super) struct Doubt {
     until: Instant,
     /// Tokens whose copies the application never saw, so that they go back uncounted.
     unseen: HashSet<i64>,
-    /// Such a claim can commit at any later time, so this doubt only ever rests.
-    has_unanswered_claim: bool,
+    /// Such a doubt only ever rests.
+    is_lasting: bool,
     rests_until: Instant,
 }
 
 impl Engine {
-    pub(super) fn doubt_claim(&self, queue: &Arc<QueueState>, token: i64) {
-        self.doubt(queue, Some(token));
+    /// For a lease that can show at any later time: an unanswered claim commits, or a privilege
+    /// is granted again.
+    pub(super) fn doubt_for_good(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
+        self.doubt(queue, unseen_token);
         if let Some(doubt) = lock(&self.leases.ledger).doubts.get_mut(&queue.record.id) {
-            doubt.has_unanswered_claim = true;
+            doubt.is_lasting = true;
         }
     }
 
@@ -38,7 +40,7 @@ impl Engine {
             queue: queue.clone(),
             until: now,
             unseen: HashSet::new(),
-            has_unanswered_claim: false,
+            is_lasting: false,
             rests_until: now,
         });
         (doubt.until, doubt.rests_until) = (now + self.config.lease_time, now);
@@ -73,7 +75,7 @@ impl Engine {
     fn calm_doubt(&self, queue: QueueId, looked_at: Instant) {
         let doubts = &mut lock(&self.leases.ledger).doubts;
         match doubts.get_mut(&queue).filter(|doubt| doubt.until <= looked_at) {
-            Some(old) if old.has_unanswered_claim => {
+            Some(old) if old.is_lasting => {
                 old.rests_until = looked_at + self.config.lease_time;
             }
             Some(_) => drop(doubts.remove(&queue)),
@@ -126,6 +128,9 @@ impl Engine {
                 }
                 self.hand_back(&claim.queue, unseen, Outcome::Release).await?;
                 self.hand_back(&claim.queue, seen, failure(DROPPED, None)).await?;
+            }
+            for doubt in lock(&self.leases.ledger).doubts.values_mut() {
+                doubt.rests_until = Instant::now();
             }
             self.return_abandoned_leases().await
         };

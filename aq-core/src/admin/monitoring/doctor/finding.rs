@@ -108,6 +108,7 @@ pub fn roughly(span: Duration) -> String {
     }
 }
 
-pub(super) fn counted(count: u64, thing: &str) -> String {
+/// A number with its noun, as in "1 queue" and "2 queues".
+pub fn counted(count: u64, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

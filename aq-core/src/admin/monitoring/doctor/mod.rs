@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-pub use finding::{Finding, FindingKind, Severity, roughly};
+pub use finding::{Finding, FindingKind, Severity, counted, roughly};
 
 use crate::api::opaque_debug;
 use crate::engine::Engine;
