@@ -8,6 +8,7 @@ use crate::{Error, ErrorKind, Result, name};
 
 impl Admin {
     /// Creates a queue, and fails if the name is taken.
+    /// See [`ensure_queue`](Self::ensure_queue) for an example.
     pub async fn create_queue(&self, spec: impl Into<QueueSpec>) -> Result<()> {
         self.put_queue(spec.into(), Put::Create).await
     }

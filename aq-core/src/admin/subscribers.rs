@@ -113,6 +113,7 @@ impl From<&str> for Subscriber {
 
 impl Admin {
     /// Adds a subscriber, and fails if the queue has one of that name.
+    /// See [`ensure_subscriber`](Self::ensure_subscriber) for an example.
     pub async fn add_subscriber(
         &self,
         queue: &str,

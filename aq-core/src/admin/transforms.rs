@@ -16,6 +16,7 @@ pub struct TransformInfo {
 
 impl Admin {
     /// Stores a transformation, and fails if it does not compile or the name is taken.
+    /// See [`ensure_transform`](Self::ensure_transform) for an example.
     pub async fn create_transform(
         &self,
         name: &str,

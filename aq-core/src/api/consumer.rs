@@ -138,7 +138,7 @@ impl<T, C: ?Sized> Consumer<T, C> {
         self.concurrency(1).shutdown_on(signal)
     }
 
-    /// [`Worker::process`] with one handler at a time.
+    /// [`Worker::process`] with one handler at a time. See [`Worker`] for an example.
     pub async fn process<A, E, H>(self, handler: H) -> Result<()>
     where
         C: StoreConnection,

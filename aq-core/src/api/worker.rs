@@ -115,6 +115,8 @@ impl<T, C: ?Sized> Worker<T, C> {
     ///
     /// Pass the transaction to each send with `in_tx`. A send without it is refused on SQLite; on
     /// PostgreSQL it commits by itself, and is repeated by each retry.
+    ///
+    /// See [`Worker`] for an example.
     pub async fn process<A, E, H>(mut self, handler: H) -> Result<()>
     where
         C: StoreConnection,
