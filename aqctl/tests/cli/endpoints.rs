@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -56,7 +56,10 @@ impl Server {
 
     /// Below the ports that the system hands out, so that it stays free while a server is down.
     pub(crate) fn free_address() -> SocketAddr {
-        let port = || 30_000 + u16::try_from(uuid::Uuid::new_v4().as_u128() % 2700).unwrap();
+        // Counted, since another test's port looks free too while its server is down.
+        static TAKEN: AtomicU32 = AtomicU32::new(0);
+        let next = || std::process::id() * 50 + TAKEN.fetch_add(1, Ordering::Relaxed);
+        let port = || 30_000 + u16::try_from(next() % 2700).unwrap();
         let bind =
             |_| TcpListener::bind(("127.0.0.1", port())).and_then(|bound| bound.local_addr()).ok();
         (0..20).find_map(bind).unwrap()
