@@ -49,12 +49,15 @@ fn kind(error: &SqlxError, code: &str) -> ErrorKind {
         (SqlxError::PoolClosed, _) => ErrorKind::Closed,
         (SqlxError::Configuration(_), _) => ErrorKind::InvalidInput,
         (_, "40001" | "40P01" | "55P03" | "57014") => ErrorKind::Busy,
-        // Read-only after a failover, or out of disk, memory or connections.
-        (_, "25006" | "53100" | "53200" | "53300") => ErrorKind::Unavailable,
+        // Read-only after a failover, or out of files, disk, memory or connections.
+        (_, "25006" | "53000" | "53100" | "53200" | "53300") => ErrorKind::Unavailable,
         (_, "42501" | "28000" | "28P01") => ErrorKind::PermissionDenied,
         (_, "3D000" | "42704") => ErrorKind::NotFound,
         (_, "54000") => ErrorKind::LimitExceeded,
         (_, "0A000") => ErrorKind::Unsupported,
+        // Class 22 is a bad setting. Any other session may be refused just for now: on a full disk
+        // one fails to start with the code of an internal error.
+        _ if ends_the_session(error) && !code.starts_with("22") => ErrorKind::Unavailable,
         _ => ErrorKind::Storage,
     }
 }

@@ -66,6 +66,31 @@ tests! {
         worker.await.unwrap().unwrap();
     }
 
+    async fn a_worker_outlasts_a_server_that_starts_no_session(shop) {
+        let aq = client(shop.database.url.as_str()).await;
+        let (handled, mut jobs) = unbounded_channel();
+        let handler = async move |job: String, _: &mut PgConnection| handled.send(job);
+        let worker = tokio::spawn(aq.queue("jobs").consumer(None).process(handler));
+        let name = &shop.database.name;
+        let alter = async |change| Postgres::run_on_server(format!("ALTER DATABASE {name} {change}")).await;
+        for (fault, remedy) in [
+            ("ALLOW_CONNECTIONS false", "ALLOW_CONNECTIONS true"),
+            ("SET session_preload_libraries = 'missing'", "RESET ALL"),
+        ] {
+            alter(fault).await;
+            Postgres::run_on_server(format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")).await;
+            let refusal = aq::connect(shop.database.url.as_str()).await.unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::Unavailable, "{refusal}");
+            alter(remedy).await;
+            let sender = client(shop.database.url.as_str()).await;
+            sender.queue("jobs").enqueue(fault).await.unwrap();
+            assert_eq!(jobs.recv().await.unwrap(), fault);
+            sender.close().await;
+        }
+        aq.close().await;
+        worker.await.unwrap().unwrap();
+    }
+
     async fn a_waiting_consumer_replaces_connections_that_have_fallen_silent(shop) {
         let (cable, _) = cable_to(&shop).await;
         let aq = client(&through(&shop.database.url, &[cable.port])).await;
