@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use aq::calls::HandledAs;
 use aq::{FromReceived, IntoBody, Message, QueueSpec, Subscriber, Worker};
 use futures::TryStreamExt;
 use pgmq::PGMQueueExt;
@@ -52,8 +53,8 @@ pub enum Consumers {
     Streams,
 }
 
-pub async fn handle_all<A: FromReceived>(
-    worker: Worker<aq::Body, PgConnection>,
+pub async fn handle_all<T: HandledAs<A::Body>, A: FromReceived>(
+    worker: Worker<T, PgConnection>,
     ledger: &Ledger,
     number_of: fn(A) -> Result<usize>,
 ) -> Result<()> {
