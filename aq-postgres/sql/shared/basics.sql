@@ -85,10 +85,16 @@ CREATE OR REPLACE FUNCTION aq.next_xid() RETURNS bigint LANGUAGE sql STABLE
 AS $$ SELECT txid_snapshot_xmax(txid_current_snapshot()) $$;
 
 -- What has become of the transaction in a row's xmax: 'in progress', 'committed' or 'aborted'.
-CREATE OR REPLACE FUNCTION aq.xact_status(short xid, next_xid bigint) RETURNS text LANGUAGE sql VOLATILE AS $$
-    SELECT CASE WHEN (next_xid - short::text::bigint - 1) & 4294967295 < least(next_xid, 2147483647)
-                THEN txid_status(next_xid - ((next_xid - short::text::bigint) & 4294967295)) ELSE 'in progress' END
-$$;
+-- A SQL function would be inlined and read xmax twice, and another session can change it in between.
+CREATE OR REPLACE FUNCTION aq.xact_status(short xid, next_xid bigint) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    behind bigint := (next_xid - short::text::bigint) & 4294967295;
+BEGIN
+    IF behind BETWEEN 1 AND least(next_xid, 2147483647) THEN
+        RETURN txid_status(next_xid - behind);
+    END IF;
+    RETURN 'in progress';
+END $$;
 
 -- Gives for each message its own id or, if its key is taken, that of the first. A key that an open
 -- transaction has stored is waited for; they are taken in order, so that two batches cannot deadlock.

@@ -1,9 +1,12 @@
-//! A row's `xmax` may hold the number of a set of lockers, which looks like a transaction's.
+//! A row's `xmax` may change while a statement reads it, or hold the number of a set of lockers,
+//! which looks like a transaction's.
 
 use aq::{Aq, PostgresStore};
+use aq_testkit::Fixture;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use crate::own_server::OwnServer;
+use crate::shop::tests;
 
 /// Locks rows in 4,096 combinations, which is more than a new server has had transactions.
 async fn run_multixacts_ahead(url: &str, sql: &mut PgConnection) {
@@ -34,4 +37,17 @@ async fn a_message_that_a_finished_transaction_had_locked_twice_is_found_by_a_co
     assert!(aq.queue("jobs").dequeue().condition("priority = 0").await.unwrap().is_some());
     aq.close().await;
     server.destroy().await;
+}
+
+tests! {
+    async fn a_row_that_is_locked_while_it_is_judged_is_judged_by_one_locker(shop) {
+        // As cheap and as stable as a column, to the planner: first an old number, then a future one.
+        let changing_xmax = "
+            CREATE SEQUENCE lockers START 2 INCREMENT 1000000000;
+            CREATE FUNCTION xmax() RETURNS xid LANGUAGE plpgsql STABLE COST 1
+            AS 'BEGIN RETURN nextval(''lockers'')::text::xid; END'";
+        shop.pool.execute(changing_xmax).await.unwrap();
+        let status = sqlx::query_scalar::<_, String>("SELECT aq.xact_status(xmax(), aq.next_xid())");
+        assert_eq!(status.fetch_one(&shop.pool).await.unwrap(), "committed");
+    }
 }
