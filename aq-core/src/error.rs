@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The result of an AQ call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -74,6 +75,7 @@ pub struct Error {
     ora: Option<u32>,
     position: Option<usize>,
     index: Option<usize>,
+    retry_after: Option<Duration>,
     #[source]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -81,7 +83,15 @@ pub struct Error {
 impl Error {
     /// A new error, for those who write a store, a transformation or an adapter.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), ora: None, position: None, index: None, source: None }
+        Self {
+            kind,
+            message: message.into(),
+            ora: None,
+            position: None,
+            index: None,
+            retry_after: None,
+            source: None,
+        }
     }
 
     /// Records the number of the corresponding Oracle error.
@@ -95,6 +105,13 @@ impl Error {
     #[must_use]
     pub fn with_position(mut self, position: usize) -> Self {
         self.position = Some(position);
+        self
+    }
+
+    /// Records how long the other side has asked to be left alone, as by HTTP's `Retry-After`.
+    #[must_use]
+    pub fn with_retry_after(mut self, pause: Duration) -> Self {
+        self.retry_after = Some(pause);
         self
     }
 
@@ -130,6 +147,11 @@ impl Error {
     /// The index of the message that was refused, if a send failed because of one message.
     pub fn index(&self) -> Option<usize> {
         self.index
+    }
+
+    /// How long the other side has asked to be left alone, if it has.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
     }
 
     /// Whether nothing was changed and the same call may succeed later.

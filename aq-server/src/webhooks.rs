@@ -7,7 +7,8 @@ use aq_core::notify::{Endpoint, Notification, Notifier};
 use aq_core::{Error, ErrorKind, Result, Secret};
 use async_trait::async_trait;
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::{Client, Url, redirect};
+use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
+use reqwest::{Client, StatusCode, Url, redirect};
 use sha2::Sha256;
 
 use crate::{check_tls_provider, invalid};
@@ -62,7 +63,9 @@ impl Notifier for Webhooks {
             .secret()
             .ok_or_else(|| invalid("the webhook has no key to sign with"))?
             .reveal()
-            .await?;
+            .await
+            // The endpoint is not to be probed with other messages for a fault on this side.
+            .map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;
         let body = notification.to_json();
         let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
         // No header holds any text of a message's.
@@ -72,17 +75,29 @@ impl Notifier for Webhooks {
             .header("content-type", "application/json")
             .header("aq-signature", signature(&key, &timestamp, &body)?)
             .header("aq-timestamp", timestamp);
-        let status = request.body(body).send().await.map_err(failed)?.status();
-        let kind = match status.as_u16() {
-            200..=299 => return Ok(()),
-            // These say nothing about the message.
-            300..=399 | 401 | 403..=405 | 407 | 408 | 410 | 429 | 502..=504 => {
-                ErrorKind::Unavailable
-            }
+        let answer = request.body(body).send().await.map_err(failed)?;
+        let kind = match answer.status() {
+            status if status.is_success() => return Ok(()),
+            StatusCode::TOO_MANY_REQUESTS => ErrorKind::FlowControl,
+            // Any status can be about one message: a firewall's 403, or the 502 of a crash.
             _ => ErrorKind::HandlerFailed,
         };
-        Err(Error::new(kind, format!("the webhook answered {status}")))
+        let error = Error::new(kind, format!("the webhook answered {}", answer.status()));
+        Err(retry_after(answer.headers(), SystemTime::now())
+            .into_iter()
+            .fold(error, Error::with_retry_after))
     }
+}
+
+/// A date counts from the answer's own `Date`, since the two machines' clocks may differ.
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let asked = text(RETRY_AFTER).filter(|asked| !asked.is_empty())?;
+    if asked.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(Duration::from_secs(asked.parse().unwrap_or(u64::MAX)));
+    }
+    let date = |text| httpdate::parse_http_date(text).ok();
+    Some(date(asked)?.duration_since(text(DATE).and_then(date).unwrap_or(now)).unwrap_or_default())
 }
 
 fn signature(key: &str, timestamp: &str, body: &str) -> Result<String> {
@@ -112,11 +127,33 @@ fn failed(error: reqwest::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_else_ignored() {
+        // Sun, 06 Nov 1994 08:49:37 GMT
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(784_111_777);
+        for (value, seconds) in [
+            ("120", Some(120)),
+            ("99999999999999999999999", Some(u64::MAX)),
+            ("Sun, 06 Nov 1994 08:50:37 GMT", Some(60)),
+            ("Sunday, 06-Nov-94 08:50:37 GMT", Some(60)),
+            ("Sun, 06 Nov 1994 08:00:00 GMT", Some(0)),
+            ("-1", None),
+            ("", None),
+            ("soon", None),
+        ] {
+            let value = reqwest::header::HeaderValue::from_static(value);
+            let headers = HeaderMap::from_iter([(RETRY_AFTER, value)]);
+            assert_eq!(retry_after(&headers, now), seconds.map(Duration::from_secs), "{headers:?}");
+        }
+    }
+
     /// From `printf 1700000000.{} | openssl dgst -sha256 -hmac key`.
     #[test]
     fn the_signature_is_that_of_openssl() {
         assert_eq!(
-            super::signature("key", "1700000000", "{}").ok().as_deref(),
+            signature("key", "1700000000", "{}").ok().as_deref(),
             Some("sha256=9d713ed406bb7076d4123f0dc2c39d2df5c654ed4b0cd56b52c8b4c940bd63ae")
         );
     }

@@ -59,16 +59,29 @@ on_postgres! {
     async fn a_pushed_message_is_consumed_by_the_functions_commit(db) {
         let (owner, mut sql) = db.open().await;
         let (_, aq, _) = registrant(db, &owner, &mut sql).await;
-        let endpoint = Endpoint::function("hear").with_time_limit(PATIENCE / 10);
+        let endpoint = Endpoint::function("hear").with_time_limit(PATIENCE / 40);
         aq.admin().register("desk", Registration::new("jobs").on(Event::Push), endpoint).await.unwrap();
-        owner.queue("jobs").enqueue_all(["a", "poison", "slow", "climb", "b"]).await.unwrap();
+        owner.queue("jobs").enqueue_all(["a", "poison", "b", "slow", "c", "climb", "d"]).await.unwrap();
         tokio::spawn(owner.runner().run());
-        until(&mut sql, "SELECT ready + in_flight, dequeued, dead FROM aq.stats WHERE queue = 'jobs'", "0|2|3").await;
-        sql.gives("SELECT news ->> 'body' FROM heard ORDER BY n", &["a", "b"]).await;
+        until(&mut sql, "SELECT ready + in_flight, dequeued, dead FROM aq.stats WHERE queue = 'jobs'", "0|4|3").await;
+        sql.gives("SELECT news ->> 'body' FROM heard ORDER BY n", &["a", "b", "c", "d"]).await;
         let errors = sql.value("SELECT last_error FROM aq.messages").await;
         for cause in ["it is poison", "statement timeout", "within security-definer function"] {
             assert!(errors.contains(cause), "{errors}");
         }
+        owner.close().await;
+    }
+
+    async fn a_function_that_fails_on_everything_costs_no_attempt(db) {
+        let (owner, mut sql) = db.open().await;
+        let (_, aq, mut own) = registrant(db, &owner, &mut sql).await;
+        own.run("ALTER TABLE heard RENAME TO mislaid").await;
+        aq.admin().register("desk", Registration::new("jobs").on(Event::Push), Endpoint::function("hear")).await.unwrap();
+        owner.queue("jobs").enqueue_all(["a", "b", "c"]).await.unwrap();
+        tokio::spawn(owner.runner().run());
+        until(&mut sql, "SELECT failures >= 3 FROM aq.registrations", "t").await;
+        own.run("ALTER TABLE mislaid RENAME TO heard").await;
+        until(&mut sql, "SELECT count(*), max(news ->> 'attempts') FROM heard", "3|0").await;
         owner.close().await;
     }
 

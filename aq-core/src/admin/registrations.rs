@@ -118,7 +118,7 @@ impl Admin {
                 continue;
             };
             let checkpoint = self.engine.store.checkpoint(queue, &record.checkpoint()).await?;
-            let (progress, Record { terms, endpoint, .. }) =
+            let (progress, Record { terms, endpoint, edition, .. }) =
                 (checkpoint.parse::<Progress>()?, record);
             all.push(RegistrationInfo {
                 name: stored.name.clone(),
@@ -136,6 +136,10 @@ impl Admin {
                 last_error: progress.last_error,
                 last_error_at: progress.last_error_at.map(to_system_time),
                 last_success_at: progress.last_success_at.map(to_system_time),
+                paused_until: progress
+                    .memory
+                    .paused_until(&edition, checkpoint.now)
+                    .map(to_system_time),
             });
         }
         Ok(sorted_by_name(all, |info| &info.name))

@@ -133,8 +133,15 @@ pub trait Notifier: Send + Sync + 'static {
 
     /// Sends one notification. It is dropped at the endpoint's time limit.
     ///
-    /// [`HandlerFailed`](crate::ErrorKind::HandlerFailed) says that the endpoint got it and failed,
-    /// which for a pushed message counts as an attempt. No other error does. Errors are logged and
-    /// stored, so they must not quote a secret.
+    /// The kind of an error decides what becomes of a pushed message:
+    ///
+    /// - [`Unavailable`](crate::ErrorKind::Unavailable): the endpoint has not seen it. It is sent
+    ///   again, and none overtakes it.
+    /// - [`HandlerFailed`](crate::ErrorKind::HandlerFailed): the endpoint got it and failed. Later
+    ///   ones are tried, and it is charged an attempt if they get through while it does not.
+    /// - Any other: later ones are tried, but it is never charged.
+    ///
+    /// An error [`with_retry_after`](Error::with_retry_after) pauses the registration, for a day at
+    /// most, and charges nothing. Errors are logged and stored, so they must not quote a secret.
     async fn send(&self, to: &Endpoint, notification: &Notification) -> Result<()>;
 }

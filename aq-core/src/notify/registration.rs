@@ -200,4 +200,6 @@ pub struct RegistrationInfo {
     pub last_error_at: Option<SystemTime>,
     /// When the latest success was.
     pub last_success_at: Option<SystemTime>,
+    /// While the endpoint has asked for a pause, as by `Retry-After`: when that ends.
+    pub paused_until: Option<SystemTime>,
 }

@@ -66,7 +66,7 @@ interface Schedule {
 interface Link { name: string; address: string }
 interface Registration extends Progress {
   name: string; queue: string; consumer: string | null; event: string; kind: string; address: string;
-  attended: boolean; sent: number;
+  attended: boolean; sent: number; paused_until: string | null;
 }
 interface Transform { name: string; steps: string[] }
 

@@ -22,6 +22,7 @@ mod outages;
 mod preparing;
 mod propagation;
 mod purging;
+mod pushing;
 mod refusals;
 mod reservations;
 mod retention;

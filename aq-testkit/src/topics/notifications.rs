@@ -177,6 +177,25 @@ pub(super) async fn a_successor_sends_what_a_dead_runner_had_not(db: &Db) -> Ver
     Ok(())
 }
 
+pub(super) async fn a_message_redriven_while_no_runner_is_up_is_announced_again(
+    db: &Db,
+) -> Verdict {
+    let (jobs, ear, first) = (db.jobs(jobs()).await?, Ear::default(), db.brisk_client().await?);
+    db.admin().register("desk", "jobs", at("desk")).await?;
+    jobs.enqueue_all([note("a"), note("b")]).await?;
+    ear.serve(&first);
+    ear.until(&["a", "b"]).await?;
+    first.close().await;
+
+    jobs.take().await?.reject("no").await?;
+    db.admin().redrive("jobs").await?;
+    ear.serve(&db.brisk_client().await?);
+    ear.until(&["a", "b", "a"]).await?;
+    jobs.enqueue(note("c")).await?;
+    ear.until(&["a", "b", "a", "c"]).await?;
+    Ok(())
+}
+
 pub(super) async fn a_dead_endpoint_delays_no_other_and_keeps_its_backlog(db: &Db) -> Verdict {
     let (jobs, ear, admin) = (db.jobs(jobs()).await?, Ear::default(), db.admin());
     admin.register("down", "jobs", at("down")).await?;
@@ -196,7 +215,7 @@ pub(super) async fn a_dead_endpoint_delays_no_other_and_keeps_its_backlog(db: &D
 
 pub(super) async fn push_consumes_and_only_a_handlers_failure_costs_an_attempt(db: &Db) -> Verdict {
     let (news, ear, admin) =
-        (db.news_as(news().max_retries(1), &[]).await?, Ear::default(), db.admin());
+        (db.news_as(news().max_retries(0), &[]).await?, Ear::default(), db.admin());
     admin.create_transform("shout", suffix("!")).await?;
     admin.add_subscriber("news", Subscriber::new("out").transform("shout")).await?;
     news.enqueue_all([note("a"), Message::text("x").with_correlation("poison"), note("b")]).await?;
@@ -210,7 +229,7 @@ pub(super) async fn push_consumes_and_only_a_handlers_failure_costs_an_attempt(d
     assert!(heard[0].to_json().contains(r#""attempts":0,"#), "{}", heard[0].to_json());
     assert!(heard[0].to_json().ends_with(r#""body_type":"text","body":"a!"}"#));
     db.until_census("news", "1 dead").await?;
-    assert_eq!(db.queue(DEAD_NEWS).browse().attempts().await?, [2]);
+    assert_eq!(db.queue(DEAD_NEWS).browse().attempts().await?, [1]);
     Ok(())
 }
 

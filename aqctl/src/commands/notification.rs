@@ -115,6 +115,7 @@ fn describe(registration: RegistrationInfo) -> Record {
         .field("attended", registration.is_attended)
         .field("sent", registration.sent)
         .time("last_success_at", registration.last_success_at)
+        .time("paused_until", registration.paused_until)
         .field("failures", registration.failures)
         .time("last_error_at", registration.last_error_at)
         .field("last_error", registration.last_error)

@@ -4,11 +4,13 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde_json::json;
 
 use crate::endpoints::{Server, behind_tls};
-use crate::harness::{Db, Running};
+use crate::harness::{Db, Running, lines};
 
 on_both_databases!(
     a_webhook_is_signed_and_tried_until_it_succeeds,
     a_pushed_message_is_consumed_only_by_a_2xx,
+    a_message_that_a_webhook_always_refuses_blocks_no_other,
+    retry_after_pauses_a_registration_and_shows_in_its_status,
     an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken,
     bad_endpoints_are_refused,
 );
@@ -72,28 +74,69 @@ fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
 }
 
 fn a_pushed_message_is_consumed_only_by_a_2xx(db: &Db) {
-    let server = Server::http(Server::free_address());
     db.ok("queue create jobs --retry-delay 0");
-    db.write("key", "s3cret");
     db.ok(r#"enqueue jobs '{"price": 1.10}'"#);
-    db.ok("enqueue jobs hi --type bytes");
-    db.ok(&format!(
-        "notification register desk jobs --on push --webhook http://{} --key-file key",
-        server.address
-    ));
-    let _serve = db.spawn("serve");
-    for (attempts, answer) in [(0, "503 Away"), (0, "422 No"), (1, "200 OK")] {
+    let (server, _serve) = (push_jobs(db), db.spawn("serve"));
+    for answer in ["503 Away", "500 Oops", "422 No", "200 OK"] {
         let request = server.next();
-        assert_eq!(request.json()["attempts"], attempts);
+        assert_eq!(request.json()["attempts"], 0);
         assert!(request.body.contains("1.10}"), "{}", request.body);
         request.answer_http(answer);
     }
+    db.ok("enqueue jobs hi --type bytes");
     let second = server.next();
     assert_eq!(
         json!([second.json()["body_type"], second.json()["body"]]),
         json!(["bytes", "aGk="])
     );
     assert_eq!(db.counts("jobs"), [0, 0, 1, 0, 0]);
+}
+
+/// Registers `desk`, which pushes the queue `jobs` to a new server.
+fn push_jobs(db: &Db) -> Server {
+    let server = Server::http(Server::free_address());
+    db.write("key", "s3cret");
+    let webhook = format!("--webhook http://{} --key-file key", server.address);
+    db.ok(&format!("notification register desk jobs --on push {webhook}"));
+    server
+}
+
+/// Each message's text is the status that it is answered with.
+fn a_message_that_a_webhook_always_refuses_blocks_no_other(db: &Db) {
+    db.ok("queue create jobs --payload text --max-retries 0");
+    lines(db.feed("enqueue jobs --lines -", "502\n403\n429\n".to_owned() + &"200\n".repeat(8)));
+    let (server, _serve) = (push_jobs(db), db.spawn("serve"));
+    let (mut accepted, mut refusals) = (0, 0);
+    while accepted < 8 {
+        let request = server.next();
+        let status = request.json()["body"].as_str().unwrap().to_owned();
+        *if status == "200" { &mut accepted } else { &mut refusals } += 1;
+        assert!(refusals < 40 && (accepted > 0 || refusals < 8), "the queue is blocked");
+        request.answer_http(&format!("{status} Said"));
+    }
+    assert_eq!(db.column("browse jobs --dead", "body"), json!(["502", "403"]));
+    assert_eq!(server.next().json()["body"], "429");
+}
+
+fn retry_after_pauses_a_registration_and_shows_in_its_status(db: &Db) {
+    db.ok("queue create jobs");
+    db.ok("enqueue jobs a");
+    let dated = "date: Sun, 06 Nov 1994 08:49:37 GMT\r\nretry-after: Sun, 06 Nov 1994 10:49:37 GMT";
+    let mut serve = db.spawn("serve");
+    for (headers, hours) in [("retry-after: 3600", 1), (dated, 2), ("retry-after: 9999999999", 24)]
+    {
+        // Registering again ends the pause before.
+        let server = push_jobs(db);
+        server.next().answer_http(&format!("503 Away\r\n{headers}"));
+        until_it_says(&mut serve, "answered 503");
+        let status = || Some(db.json("notification list").remove(0));
+        let paused = (0..100).find_map(|_| status().filter(|it| it["paused_until"].is_string()));
+        let paused = paused.expect("the status shows the pause");
+        let time = |key: &str| humantime::parse_rfc3339(paused[key].as_str().unwrap()).unwrap();
+        let pause = time("paused_until").duration_since(time("last_error_at")).unwrap();
+        assert_eq!(pause.as_secs(), hours * 3600);
+    }
+    assert_eq!(db.column("notification list", "failures"), json!([3]));
 }
 
 fn an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken(db: &Db) {

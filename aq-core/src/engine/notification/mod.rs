@@ -1,9 +1,12 @@
 //! Serves one registration: finds what there is to tell, and tells it until that succeeds.
 
 mod failures;
+mod pause;
+mod push;
 mod ready;
 mod session;
 mod sink;
+mod suspects;
 
 use std::sync::Arc;
 
@@ -16,7 +19,7 @@ pub(crate) use sink::Sink;
 
 use super::runner::{Turn, overdue};
 use super::{Engine, QueueState};
-use crate::notify::{Event, Terms};
+use crate::notify::{Event, Record, Terms};
 use crate::store::{DefinitionRecord, Unknown};
 use crate::{Admin, ErrorKind, Result};
 
@@ -29,6 +32,9 @@ pub(crate) struct Memory {
     cursor: Option<String>,
     /// Failures that have been read from the log, which forgets them after an hour.
     unsent: std::collections::VecDeque<failures::Unsent>,
+    /// How far a pushed endpoint is from being trusted to judge messages.
+    doubt: u32,
+    pause: Option<pause::Pause>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -41,10 +47,11 @@ impl Memory {
         terms: &Terms,
     ) -> Result<Self> {
         let mut memory = Self::default();
-        match terms.event {
-            Event::Ready => memory.announced = ready::already_queued(engine, queue, terms).await?,
-            Event::Push => {}
-            _ => memory.cursor = Some(engine.store.failures(&queue.record, None).await?.cursor),
+        if terms.event != Event::Push {
+            memory.cursor = Some(engine.store.failures(&queue.record, None).await?.cursor);
+        }
+        if terms.event == Event::Ready {
+            memory.announced = ready::already_queued(engine, queue, terms).await?;
         }
         Ok(memory)
     }
@@ -112,11 +119,12 @@ impl Watch {
         if last.version == 0 {
             return Ok(());
         }
+        let edition = stored.parse::<Record>()?.edition;
         let taking = Turn::take_from(&self.engine, &queue.record, checkpoint.to_owned(), last);
         let Some(turn) = taking.await? else { return Ok(()) };
         let work = async {
             let memory = turn.progress(|progress| progress.memory.clone());
-            *is_over = Session::new(self, Some(&turn), memory).serve(queue).await?;
+            *is_over = Session::new(self, Some((&turn, &edition)), memory).serve(queue).await?;
             // Within the turn, so that no other runner sends it again.
             if *is_over { admin.retire_registration(stored).await } else { Ok(()) }
         };

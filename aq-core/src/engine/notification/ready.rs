@@ -1,7 +1,7 @@
 //! Announces ready messages. It keeps the set of those that it has announced and that are still
 //! queued, since a highest number would miss a message whose transaction commits late.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::session::Session;
 use crate::engine::{Engine, QueueState, Reloads, Seen};
 use crate::notify::{News, Terms};
 use crate::store::{self, Found, Position, Scan, StoredCopy, View};
-use crate::{Body, Result, State, Wait};
+use crate::{Body, MessageId, Result, State, Wait};
 
 const PAGE: u32 = 500;
 
@@ -133,6 +133,7 @@ impl Session<'_> {
 
     async fn pass(&mut self, current: &mut Reloads, after: Option<Position>) -> Result<Pass> {
         let (is_whole, mut present) = (after.is_none(), BTreeSet::new());
+        let deaths = if is_whole { Some(self.deaths(&current.queue).await?) } else { None };
         let mut pass = Pass { last: after, ..Pass::default() };
         loop {
             let started = Instant::now();
@@ -147,6 +148,10 @@ impl Session<'_> {
                 }
                 pass.last = Some(copy.position.clone());
                 present.insert(mark(&copy));
+                // One that has died and been redriven since the last pass has its old mark again.
+                if deaths.as_ref().is_some_and(|(dead, _)| dead.contains(&copy.message.id)) {
+                    self.memory.announced.0.remove(&mark(&copy));
+                }
                 // One that fails is left to the next pass, so that it holds up no other.
                 pass.has_failed |= !self.announce(&current.queue, copy).await?;
             }
@@ -158,7 +163,26 @@ impl Session<'_> {
             self.memory.announced.0.retain(|mark| present.contains(mark));
             self.note_change();
         }
+        if let Some((_, cursor)) = deaths {
+            self.memory.cursor = Some(cursor);
+        }
         Ok(pass)
+    }
+
+    /// The messages that have died since the last whole pass, and the end of the failure log.
+    async fn deaths(&mut self, queue: &QueueState) -> Result<(HashSet<MessageId>, String)> {
+        let consumer = queue.consumer_key(self.watch.terms.consumer.as_deref())?;
+        let (mut dead, mut cursor) = (HashSet::new(), self.memory.cursor.clone());
+        loop {
+            let read = self.watch.engine.store.failures(&queue.record, cursor.as_deref()).await?;
+            if read.failures.is_empty() {
+                return Ok((dead, read.cursor));
+            }
+            let own = read.failures.iter().filter(|failure| failure.consumer == consumer);
+            dead.extend(own.filter(|failure| failure.dead.is_some()).map(|failure| failure.id));
+            cursor = Some(read.cursor);
+            self.note_change();
+        }
     }
 
     /// Gives false if it must be tried again.

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::pause::{self, Pause};
+use super::sink::Pushed;
 use super::{Memory, Watch};
+use crate::engine::QueueState;
 use crate::engine::runner::Turn;
-use crate::engine::{Amount, Lease, Matcher, QueueState, Selection, Source};
 use crate::notify::{Event, News, Notification};
-use crate::time::to_duration;
-use crate::{Body, Result, Wait};
+use crate::time::{to_duration, to_micros};
+use crate::{Error, Result, Wait};
 
 /// What was sent since the last save is sent again after a crash.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -23,15 +25,38 @@ pub(super) struct Session<'a> {
     /// Cancelled when nothing more is to be sent.
     pub(super) ending: CancellationToken,
     turn: Option<&'a Turn>,
+    /// That of the stored registration.
+    edition: &'a str,
     failures: u32,
+    /// Nothing is sent before this: the end of a backoff, or of a pause that the endpoint asked for.
+    resume_at: Instant,
     has_fired: bool,
     unsaved_since: Option<Instant>,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(watch: &'a Watch, turn: Option<&'a Turn>, memory: Memory) -> Self {
-        let ending = watch.stop.child_token();
-        Self { watch, memory, ending, turn, failures: 0, has_fired: false, unsaved_since: None }
+    /// A stored registration comes with its turn and its edition.
+    pub(super) fn new(
+        watch: &'a Watch,
+        stored: Option<(&'a Turn, &'a str)>,
+        memory: Memory,
+    ) -> Self {
+        let (turn, edition) = stored.unzip();
+        let pause = stored.and_then(|(turn, edition)| {
+            let now = turn.saved_at();
+            Some(to_duration(memory.paused_until(edition, now)? - now))
+        });
+        Self {
+            watch,
+            memory,
+            ending: watch.stop.child_token(),
+            turn,
+            edition: edition.unwrap_or_default(),
+            failures: 0,
+            resume_at: Instant::now() + pause.unwrap_or_default(),
+            has_fired: false,
+            unsaved_since: None,
+        }
     }
 
     /// Gives whether the registration has run its course, rather than been told to stop.
@@ -60,106 +85,100 @@ impl<'a> Session<'a> {
             return Ok(true);
         }
         watched?;
-        if self.watch.stop.is_cancelled() {
-            return Ok(false);
-        }
+        self.give_last_notice().await
+    }
+
+    /// Gives false if it was told to stop first, which leaves the notice to the next runner.
+    async fn give_last_notice(&mut self) -> Result<bool> {
+        let Watch { engine, sink, stop, .. } = self.watch;
         for tries in 1..=LAST_NOTICE_TRIES {
-            if self
-                .watch
-                .sink
-                .send(&self.watch.engine, self.notification(Event::Expiry, News::None), None)
-                .await
-                .is_ok()
-            {
-                break;
+            stop.run_until_cancelled(sleep_until(self.resume_at)).await;
+            if stop.is_cancelled() {
+                return Ok(false);
             }
-            sleep(self.watch.engine.pause_after(tries)).await;
+            let notice = self.notification(Event::Expiry, News::None);
+            let Err(error) = sink.send(engine, notice, None).await else { break };
+            self.note_failure(&error);
+            self.save().await?;
+            self.resume_at = self.resume_at.max(Instant::now() + engine.pause_after(tries));
         }
         Ok(true)
     }
 
     async fn watch_until_ending(&mut self, queue: Arc<QueueState>) -> Result<()> {
+        self.sit_out_pause().await;
         match self.watch.terms.event {
             Event::Ready => self.announce_ready(queue).await,
-            Event::Push => self.push().await,
+            Event::Push => self.push(queue).await,
             _ => self.report_failures(&queue).await,
         }
     }
 
-    async fn push(&mut self) -> Result<()> {
-        let (Watch { engine, terms, .. }, mut wait) = (self.watch, Wait::No);
-        let selection = Selection {
-            queue: terms.queue.clone(),
-            consumer: terms.consumer.clone(),
-            matcher: Matcher::default(),
-            transform: None,
-            bodies: true,
-            held_members: None,
-            is_relay: false,
-            hurry: tokio::sync::Notify::new(),
-        };
-        let label = self.watch.name.as_ref().map(|name| format!("registration {name}"));
-        let _attendance = engine.attend(&terms.queue, terms.consumer.as_deref(), label.as_deref());
-        while !self.ending.is_cancelled() {
-            let source = Source::Consumer { must_subscribe: false };
-            let taking =
-                engine.take_leased::<Body>(&selection, Amount::UpTo(1), source, wait.deadline());
-            let Some(taken) = self.ending.run_until_cancelled(taking).await else { break };
-            wait = Wait::No;
-            match taken?.pop() {
-                // A later queue of the same name is not the one that was registered for.
-                Some((_, lease)) if lease.queue.record.id != terms.queue_id => {
-                    return Err(crate::store::stale());
-                }
-                Some((message, lease)) => {
-                    let is_sent = self.send(News::Message(Box::new(message)), Some(lease)).await;
-                    self.go_on(is_sent).await?;
-                }
-                None => {
-                    self.save().await?;
-                    wait = Wait::Forever;
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Makes one try, and gives whether it succeeded.
-    pub(super) async fn send(&mut self, news: News, lease: Option<Lease>) -> bool {
-        let Watch { engine, terms, sink, name, .. } = self.watch;
-        let sent = sink.send(engine, self.notification(terms.event, news), lease).await;
-        if let Some(turn) = self.turn {
-            let now = turn.now();
-            turn.progress(|progress| match &sent {
-                Ok(()) => {
-                    progress.sent += 1;
-                    progress.note_success(now);
-                }
-                Err(error) => progress.note_failure(error, now),
-            });
-        }
-        self.note_change();
-        if let Err(error) = &sent {
-            tracing::warn!(%error, queue = terms.queue, registration = name.as_deref(), "a notification failed");
-        } else if terms.is_one_shot {
-            self.has_fired = true;
-            self.ending.cancel();
+    pub(super) async fn send(&mut self, news: News, pushed: Option<Pushed<'_>>) -> bool {
+        let Watch { engine, terms, sink, .. } = self.watch;
+        let sent = sink.send(engine, self.notification(terms.event, news), pushed).await;
+        match &sent {
+            Ok(()) => self.note_success(),
+            Err(error) => self.note_failure(error),
         }
         sent.is_ok()
     }
 
-    /// To follow each try, once the memory shows its result. After a failure it backs off.
+    fn note_success(&mut self) {
+        if let Some(turn) = self.turn {
+            let now = turn.now();
+            turn.progress(|progress| {
+                progress.sent += 1;
+                progress.note_success(now);
+            });
+        }
+        self.memory.pause = None;
+        self.note_change();
+        if self.watch.terms.is_one_shot {
+            self.has_fired = true;
+            self.ending.cancel();
+        }
+    }
+
+    fn note_failure(&mut self, error: &Error) {
+        let (queue, registration) = (&self.watch.terms.queue, self.watch.name.as_deref());
+        tracing::warn!(%error, queue, registration, "a notification failed");
+        let pause = pause::asked_for(error);
+        self.resume_at = Instant::now() + pause.unwrap_or_default();
+        if let Some(turn) = self.turn {
+            let now = turn.now();
+            turn.progress(|progress| progress.note_failure(error, now));
+            let until = pause.and_then(|pause| Some(now + to_micros("pause", pause).ok()?));
+            self.memory.pause =
+                until.map(|until| Pause { until, edition: self.edition.to_owned() });
+        }
+        self.note_change();
+    }
+
+    /// As [`after_try`](Self::after_try), and after a failure it backs off.
     pub(super) async fn go_on(&mut self, is_sent: bool) -> Result<()> {
         self.failures = if is_sent { 0 } else { self.failures.saturating_add(1) };
+        if !is_sent {
+            let backoff = self.watch.engine.pause_after(self.failures);
+            self.resume_at = self.resume_at.max(Instant::now() + backoff);
+        }
+        self.after_try(is_sent).await
+    }
+
+    /// To follow each try, once the memory shows its result.
+    pub(super) async fn after_try(&mut self, is_sent: bool) -> Result<()> {
         if !is_sent || self.unsaved_since.is_some_and(|since| since.elapsed() > SAVE_EVERY) {
             self.save().await?;
         }
-        if !is_sent {
-            self.ending
-                .run_until_cancelled(sleep(self.watch.engine.pause_after(self.failures)))
-                .await;
-        }
+        self.sit_out_pause().await;
         Ok(())
+    }
+
+    async fn sit_out_pause(&self) {
+        if Instant::now() < self.resume_at {
+            self.ending.run_until_cancelled(sleep_until(self.resume_at)).await;
+        }
     }
 
     pub(super) fn note_change(&mut self) {

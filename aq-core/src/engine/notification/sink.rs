@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 
+use super::suspects::{Sending, Suspects};
 use crate::api::CallbackError;
 use crate::engine::{Engine, Lease};
 use crate::error::panic_text;
@@ -19,6 +21,40 @@ pub(crate) enum Sink {
     Callback(Arc<Function>),
     Procedure { endpoint: Endpoint, registrant: String },
     Notifier { endpoint: Endpoint, notifier: Arc<dyn Notifier> },
+}
+
+/// A message that a notification takes along.
+pub(super) struct Pushed<'a> {
+    pub(super) lease: Lease,
+    pub(super) message: Sending,
+    pub(super) suspects: &'a mut Suspects,
+}
+
+impl Pushed<'_> {
+    /// `work` is a stored function's, and commits with the removal.
+    async fn consume(self, engine: &Engine, work: Option<Box<dyn StoreTransaction>>) -> Result<()> {
+        let Self { lease, message, suspects } = self;
+        let consuming = async {
+            let Some(mut tx) = work else { return lease.settle(Outcome::Consumed).await };
+            engine.acknowledge_in(tx.connection_mut(), vec![lease]).await?;
+            tx.commit().await
+        };
+        let consumed = consuming.await;
+        match consumed {
+            Ok(()) => suspects.succeeded(message, Instant::now()),
+            Err(_) => suspects.was_unreachable(Instant::now()),
+        }
+        consumed
+    }
+
+    async fn hand_back(self, error: &Error) {
+        let Self { lease, message, suspects } = self;
+        // A lease that cannot be settled now is handed back later.
+        match suspects.failed(message, error, Instant::now()) {
+            true => lease.fail(&error.to_string(), None).await.ok(),
+            false => lease.settle(Outcome::Release).await.ok(),
+        };
+    }
 }
 
 impl Sink {
@@ -40,29 +76,20 @@ impl Sink {
         &self,
         engine: &Engine,
         notification: Notification,
-        lease: Option<Lease>,
+        pushed: Option<Pushed<'_>>,
     ) -> Result<()> {
         let called = AssertUnwindSafe(self.call(engine, notification)).catch_unwind().await;
         let called = called
             .unwrap_or_else(|panic| Err(failed(format!("it panicked: {}", panic_text(&*panic)))));
-        match (called, lease) {
-            (Ok(Some(mut tx)), lease) => {
-                engine.acknowledge_in(tx.connection_mut(), Vec::from_iter(lease)).await?;
-                tx.commit().await
-            }
-            (Ok(None), Some(lease)) => lease.settle(Outcome::Consumed).await,
+        match (called, pushed) {
+            (Ok(work), Some(pushed)) => pushed.consume(engine, work).await,
+            (Ok(Some(work)), None) => work.commit().await,
             (Ok(None), None) => Ok(()),
-            (Err(error), lease) => {
-                // A lease that cannot be settled now is handed back later.
-                match lease {
-                    Some(lease) if error.kind() == ErrorKind::HandlerFailed => {
-                        lease.fail(&error.to_string(), None).await.ok()
-                    }
-                    Some(lease) => lease.settle(Outcome::Release).await.ok(),
-                    None => None,
-                };
+            (Err(error), Some(pushed)) => {
+                pushed.hand_back(&error).await;
                 Err(error)
             }
+            (Err(error), None) => Err(error),
         }
     }
 

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { words } from "../format.js";
+import { moment, words } from "../format.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
 import { amount, badge, card, empty, heading, link, muted, queueHref, row, stateBadge } from "../ui/parts.js";
@@ -12,7 +12,13 @@ const COLUMNS = [
     title: "Registration", style: "wide",
     cell: (it) => [row(h("strong", {}, it.name), badge(it.kind), h("code", {}, it.address)), lastError(it)],
   },
-  { title: "State", cell: (it) => stateBadge(it.failures ? "failing" : it.attended ? "running" : "unattended") },
+  {
+    title: "State",
+    cell: (it) => [
+      stateBadge(it.failures ? "failing" : it.attended ? "running" : "unattended"),
+      it.paused_until && h("small", { class: "under" }, `Paused until ${moment(it.paused_until)}`),
+    ],
+  },
   { title: "Queue", style: "tight optional", cell: (it) => [link(queueHref(it.queue), it.queue), it.consumer && muted(` : ${it.consumer}`)] },
   { title: "Event", style: "tight optional", cell: (it) => words(it.event) },
   { title: "Sent", style: "number", cell: (it) => amount(it.sent) },

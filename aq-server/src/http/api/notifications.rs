@@ -32,6 +32,8 @@ struct Registration {
     attended: bool,
     sent: u64,
     last_success_at: Option<Time>,
+    /// While the endpoint has asked for a pause, as by `Retry-After`: when that ends.
+    paused_until: Option<Time>,
     failures: u32,
     last_error_at: Option<Time>,
     last_error: Option<String>,
@@ -51,6 +53,7 @@ async fn list_registrations(call: Call, (): ()) -> Answer<Json<Vec<Registration>
         attended: info.is_attended,
         sent: info.sent,
         last_success_at: info.last_success_at.map(Time),
+        paused_until: info.paused_until.map(Time),
         failures: info.failures,
         last_error_at: info.last_error_at.map(Time),
         last_error: info.last_error,
