@@ -172,8 +172,9 @@ impl Stream for Consumer {
     }
 }
 
-/// As on a native queue, each message is settled by its own `ack` or `nack`, whatever the session's
-/// mode. In a transacted session an `ack` takes effect with the commit.
+/// As on a native queue, whatever the session's mode: each message is settled by itself, and one
+/// that is nacked or dropped waits for the queue's retry delay. In a transacted session an `ack`
+/// takes effect with the commit, as the session's sends do.
 #[async_trait]
 impl MessageConsumer for Consumer {
     async fn receive(&mut self, wait: Wait) -> aq_core::Result<Option<Incoming>> {
@@ -193,7 +194,6 @@ struct Unsettled {
 #[async_trait]
 impl Acknowledge for Unsettled {
     async fn ack(self: Box<Self>) -> aq_core::Result<()> {
-        self.session.check_open()?;
         match self.session.mode {
             SessionMode::Transacted => Ok(self.session.hold(self.held)?),
             _ => self.held.delivery.ack().await,
@@ -201,7 +201,7 @@ impl Acknowledge for Unsettled {
     }
 
     async fn nack(self: Box<Self>, reason: &str) -> aq_core::Result<()> {
-        let returned = self.held.delivery.nack(reason).retry_promptly().await;
+        let returned = self.held.delivery.nack(reason).await;
         self.session.note_recovery();
         returned
     }

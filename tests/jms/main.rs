@@ -28,4 +28,5 @@ mod selectors;
 mod sending;
 mod subscriptions;
 mod temporaries;
+mod traits;
 mod transactions;

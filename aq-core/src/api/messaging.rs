@@ -97,7 +97,8 @@ impl Incoming {
         self.source.nack(reason).await
     }
 
-    pub(crate) async fn release(self, reason: &str) -> Result<()> {
+    /// Hands the message back through no fault of its own. AQ's queues count no attempt.
+    pub async fn release(self, reason: &str) -> Result<()> {
         self.source.release(reason).await
     }
 

@@ -1,0 +1,74 @@
+//! `MessageConsumer` means the same on a JMS consumer, in every session mode, as on a native one.
+
+use aq::{Incoming, MessageConsumer};
+
+use crate::support::*;
+
+/// Runs `check` on a native consumer of `jobs` and on a JMS one in each mode, each time with one
+/// message in the queue.
+async fn on_every_consumer(
+    db: &Db,
+    check: impl AsyncFn(&mut dyn MessageConsumer, &str) -> Verdict,
+) -> Verdict {
+    db.send(jobs(), &["a"]).await?;
+    check(&mut db.aq.queue("jobs").consumer(None), "native").await?;
+    for mode in MODES {
+        db.aq.admin().purge("jobs").await?;
+        db.send(jobs(), &["a"]).await?;
+        let context = db.context(mode).await?;
+        check(&mut context.create_consumer(jobs()).await?, &format!("{mode:?}")).await?;
+        context.close().await?;
+    }
+    Ok(())
+}
+
+async fn take(consumer: &mut dyn MessageConsumer) -> aq::Result<Incoming> {
+    Ok(consumer.receive(PATIENCE.into()).await?.expect("a message comes"))
+}
+
+/// By default the first retry comes at once, and the second after a second.
+async fn a_nack_backs_off_as_the_queue_says(db: &Db) -> Verdict {
+    on_every_consumer(db, async |consumer, name| {
+        take(consumer).await?.nack("first").await?;
+        let (again, nacked_at) = (take(consumer).await?, std::time::Instant::now());
+        again.nack("second").await?;
+        let last = take(consumer).await?;
+        assert!(nacked_at.elapsed() > Duration::from_millis(900), "{name} did not back off");
+        assert_eq!((last.attempts(), last.last_error()), (2, Some("second")), "{name}");
+        Ok(last.release("done").await?)
+    })
+    .await
+}
+
+async fn a_release_counts_no_attempt_and_a_drop_counts_one(db: &Db) -> Verdict {
+    on_every_consumer(db, async |consumer, name| {
+        take(consumer).await?.release("not now").await?;
+        let released = take(consumer).await?;
+        assert_eq!((released.attempts(), released.last_error()), (0, None), "{name}");
+        drop(released);
+        let dropped = take(consumer).await?;
+        assert_eq!(dropped.attempts(), 1, "{name}");
+        assert!(dropped.last_error().is_some_and(|error| error.contains("dropped")), "{name}");
+        Ok(dropped.release("done").await?)
+    })
+    .await
+}
+
+async fn an_ack_outlives_its_session_unless_it_needs_a_commit(db: &Db) -> Verdict {
+    for mode in MODES {
+        db.send(jobs(), &["a"]).await?;
+        let context = db.context(mode).await?;
+        let incoming = take(&mut context.create_consumer(jobs()).await?).await?;
+        context.close().await?;
+        assert_eq!(incoming.ack().await.is_ok(), mode != Transacted, "{mode:?}");
+    }
+    let left = take(&mut db.aq.queue("jobs").consumer(None)).await?;
+    assert_eq!((left.attempts(), db.counts("jobs").await?), (0, (0, 1, 3)));
+    Ok(())
+}
+
+on_every_store!(
+    a_nack_backs_off_as_the_queue_says,
+    a_release_counts_no_attempt_and_a_drop_counts_one,
+    an_ack_outlives_its_session_unless_it_needs_a_commit,
+);
