@@ -42,6 +42,7 @@ pub use admin::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
     Source, SourceStatus,
 };
+pub use admin::{Losses, Removal};
 pub use admin::{Traffic, Transfer};
 pub use api::Runner;
 pub use api::{

@@ -103,7 +103,7 @@ on_postgres! {
             sql.refuses(&format!("SELECT aq.dequeue('q', {options})"), "cannot judge it by the rule").await;
         }
         // The copies keep the rule that they were sent under.
-        aq.admin().ensure_subscriber("q", "plain").await.unwrap();
+        aq.admin().ensure_subscriber("q", aq::Subscriber::new("plain").without_rule()).await.unwrap();
         sql.refuses("SELECT aq.dequeue('q', 'plain')", "cannot judge it by the rule").await;
         sql.gives("SELECT aq.maintain(); SELECT max(attempts) FROM aq.messages", &["", "0"]).await;
         assert_eq!(drain(&aq, "q", Some("computed")).await, [bodies[0], bodies[2]]);

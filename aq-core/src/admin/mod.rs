@@ -10,6 +10,7 @@ mod propagation;
 mod queues;
 mod registrations;
 mod rehearsal;
+mod removal;
 mod reservations;
 mod spec;
 mod subscribers;
@@ -30,6 +31,7 @@ pub use propagation::{
     Source, SourceStatus,
 };
 pub(crate) use propagation::{Gate, LinkRecord, SOURCES, SourceRecord, Timetable};
+pub use removal::{Losses, Removal};
 pub use reservations::{Reservation, ReservationSpec};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;

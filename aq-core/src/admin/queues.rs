@@ -63,6 +63,7 @@ impl Admin {
 
     /// Drops a queue that is stopped in both directions, with its subscribers, messages and dead
     /// letters. A table that was made for it goes with its last queue.
+    /// [`remove_if_empty`](Self::remove_if_empty) deletes no message.
     ///
     /// ```
     /// # use aq_core::*;
@@ -75,13 +76,17 @@ impl Admin {
     /// # Ok(()) }
     /// ```
     pub async fn drop_queue(&self, name: &str) -> Result<()> {
-        let catalog = self.read(None).await?;
-        name::queue_key(name)?;
-        dropping(&catalog, name, false)?;
-        self.wait_until_idle(catalog.queue(name)?, Direction::Both).await?;
+        self.wait_until_idle(&self.droppable_queue(name).await?, Direction::Both).await?;
         self.edit(None, |catalog| dropping(catalog, name, false)).await?;
         self.engine.forget_queue(name);
         Ok(())
+    }
+
+    pub(super) async fn droppable_queue(&self, name: &str) -> Result<QueueRecord> {
+        let catalog = self.read(None).await?;
+        name::queue_key(name)?;
+        dropping(&catalog, name, false)?;
+        catalog.queue(name).cloned()
     }
 
     /// Stops a queue and drops it.
@@ -273,7 +278,6 @@ fn dropping(catalog: &Catalog, name: &str, will_stop: bool) -> Result<Vec<Change
             "{name:?} is a default exception queue, which goes with its table"
         )));
     }
-    let mut others = catalog.queues_in(&queue.table).filter(|other| other.id != queue.id);
     let sends_here = |other: &&QueueRecord| {
         other
             .settings
@@ -288,8 +292,14 @@ fn dropping(catalog: &Catalog, name: &str, will_stop: bool) -> Result<Vec<Change
         let text = format!("queue {name:?} is not stopped; stop it first, or force the drop");
         return Err(in_use(text).with_ora(24011));
     }
-    if queue.table.settings.implicit && others.all(|other| other.settings.is_exception) {
+    if takes_its_table_along(catalog, queue) {
         return Ok(tables::dropping(catalog, &queue.table));
     }
     Ok(vec![Change::DropQueue { queue: queue.id }])
+}
+
+/// Whether it is the last queue, exception queues aside, of a table that was made for a queue.
+pub(super) fn takes_its_table_along(catalog: &Catalog, queue: &QueueRecord) -> bool {
+    let mut others = catalog.queues_in(&queue.table).filter(|other| other.id != queue.id);
+    queue.table.settings.implicit && others.all(|other| other.settings.is_exception)
 }

@@ -56,14 +56,14 @@ impl Subscriber {
         self
     }
 
-    /// Has no rule or selector. For [`Admin::alter_subscriber`], which otherwise keeps it.
+    /// Has no rule or selector. A subscriber that exists otherwise keeps the one that it has.
     #[must_use]
     pub fn without_rule(mut self) -> Self {
         (self.settings.rule, self.settings.is_selector, self.names_rule) = (None, false, true);
         self
     }
 
-    /// Has no transformation. For [`Admin::alter_subscriber`], which otherwise keeps it.
+    /// Has no transformation. A subscriber that exists otherwise keeps the one that it has.
     #[must_use]
     pub fn without_transform(mut self) -> Self {
         (self.settings.transform, self.names_transform) = (None, true);
@@ -122,9 +122,9 @@ impl Admin {
         self.put_subscriber(queue, subscriber.into(), Put::Create).await
     }
 
-    /// Adds a subscriber, or makes the one that exists exactly as described: unlike with
-    /// [`alter_subscriber`](Self::alter_subscriber), a rule or a transformation that is not named
-    /// **is removed**.
+    /// Adds a subscriber, or gives the one that exists the rule and the transformation that are
+    /// named. What is not named stays, so a name alone changes nothing. It fails if they differ in
+    /// where the subscriber forwards to, or in delivery modes that are named.
     ///
     /// ```
     /// # use aq_core::*;
@@ -156,6 +156,7 @@ impl Admin {
     }
 
     /// Removes a subscriber and withdraws its pending messages. Its dead letters stay.
+    /// [`remove_if_empty`](Self::remove_if_empty) deletes no message.
     pub async fn remove_subscriber(&self, queue: &str, name: &str) -> Result<()> {
         let consumer = name::key("subscriber", name)?;
         self.edit(Some(&[name::queue_key(queue)?]), |catalog| {
@@ -215,10 +216,10 @@ impl Admin {
                     new.settings.modes = old.settings.modes;
                     new.settings.is_reserved = old.settings.is_reserved;
                     new.settings.unknown.clone_from(&old.settings.unknown);
-                    if put == Put::Alter && !names_transform {
+                    if !names_transform {
                         new.settings.transform.clone_from(&old.settings.transform);
                     }
-                    if put == Put::Alter && !names_rule {
+                    if !names_rule {
                         let transform = new.settings.transform;
                         new.settings = SubscriberSettings { transform, ..old.settings.clone() };
                     }

@@ -33,20 +33,7 @@ impl Admin {
     /// Drops a queue table in which only exception queues are left.
     pub async fn drop_table(&self, name: &str) -> Result<()> {
         name::key("queue table", name)?;
-        self.edit(None, |catalog| {
-            let table = catalog.table(name)?;
-            match catalog.queues_in(table).find(|queue| !queue.settings.is_exception) {
-                None => Ok(dropping(catalog, table)),
-                Some(queue) => {
-                    let text = format!(
-                        "queue table {name:?} still has the queue {:?}; drop that first",
-                        queue.name
-                    );
-                    Err(Error::new(ErrorKind::InUse, text).with_ora(24012))
-                }
-            }
-        })
-        .await
+        self.edit(None, |catalog| dropping_unused(catalog, name)).await
     }
 
     /// Stops and drops a queue table's queues, with their messages, and then the table.
@@ -115,4 +102,14 @@ pub(super) fn creating_exception_queue(name: &str, table: &str) -> Result<Change
 pub(super) fn dropping(catalog: &Catalog, table: &TableRecord) -> Vec<Change> {
     let queues = catalog.queues_in(table).map(|queue| Change::DropQueue { queue: queue.id });
     queues.chain([Change::DropTable { table: table.id }]).collect()
+}
+
+pub(super) fn dropping_unused(catalog: &Catalog, name: &str) -> Result<Vec<Change>> {
+    let table = catalog.table(name)?;
+    let Some(queue) = catalog.queues_in(table).find(|queue| !queue.settings.is_exception) else {
+        return Ok(dropping(catalog, table));
+    };
+    let text =
+        format!("queue table {name:?} still has the queue {:?}; drop that first", queue.name);
+    Err(Error::new(ErrorKind::InUse, text).with_ora(24012))
 }

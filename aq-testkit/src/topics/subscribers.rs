@@ -102,10 +102,33 @@ pub(super) async fn altering_replaces_rule_and_transformation_but_not_the_modes(
     let full = ann.clone().rule("x = 1").transform("shout").modes(DeliveryModes::Persistent);
     admin.add_subscriber("news", full).await?;
     fails(admin.alter_subscriber("news", ann.modes(DeliveryModes::Both)).await, InvalidInput);
-    admin.ensure_subscriber("news", "ann").await?;
+    admin
+        .alter_subscriber("news", Subscriber::new("ann").without_rule().without_transform())
+        .await?;
 
     let ann = admin.queue("news").await?.subscribers.remove(0);
     assert_eq!((ann.rule, ann.transform, ann.modes), (None, None, DeliveryModes::Persistent));
+    Ok(())
+}
+
+pub(super) async fn ensuring_a_subscriber_keeps_what_is_not_named(db: &Db) -> Verdict {
+    db.news(&[]).await?;
+    let (admin, ann) = (db.admin(), || Subscriber::new("ann"));
+    admin.create_transform("shout", suffix("!")).await?;
+    admin.add_subscriber("news", ann().selector("x = 1").transform("shout")).await?;
+    for (asked, rule, is_selector, transform) in [
+        (ann(), Some("x = 1"), true, Some("shout")),
+        (ann().rule("x = 2"), Some("x = 2"), false, Some("shout")),
+        (ann().without_transform(), Some("x = 2"), false, None),
+        (ann().transform("shout").without_rule(), None, false, Some("shout")),
+    ] {
+        admin.ensure_subscriber("news", asked).await?;
+        let got = admin.queue("news").await?.subscribers.remove(0);
+        assert_eq!(
+            (got.rule.as_deref(), got.is_selector, got.transform.as_deref()),
+            (rule, is_selector, transform)
+        );
+    }
     Ok(())
 }
 

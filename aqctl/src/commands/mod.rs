@@ -18,6 +18,7 @@ mod notification;
 mod propagation;
 mod queue;
 mod queue_report;
+mod removal;
 mod report;
 mod rule;
 mod serve;

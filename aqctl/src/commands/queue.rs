@@ -1,8 +1,9 @@
 use std::time::Duration;
 
-use aq::{Direction, QueueSpec, Retention, RetryDelay};
+use aq::{Direction, QueueSpec, Removal, Retention, RetryDelay};
 use clap::{ArgGroup, Args, Subcommand};
 
+use super::removal::remove_if_empty;
 use super::table::{Payload, Traits, with_traits};
 use super::{App, messages, queue_report, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
@@ -44,12 +45,12 @@ pub(crate) enum Command {
     },
     /// Delete a queue's messages, except those that a consumer holds
     Purge(messages::Purge),
-    /// Drop a stopped queue, with its subscribers and messages
+    /// Drop a stopped queue that has no messages, with its subscribers
     Drop {
         name: String,
-        /// Stop it first
-        #[arg(long)]
-        force: bool,
+        /// Stop it first, and delete its messages and dead letters too
+        #[arg(long, visible_alias = "force")]
+        drop_messages: bool,
     },
 }
 
@@ -138,11 +139,11 @@ impl Command {
                 admin.try_stop_queue(&name, directions.into()).await?;
             }
             Self::Purge(purge) => purge.run_on_queue(app).await?,
-            Self::Drop { name, force: true } => {
+            Self::Drop { name, drop_messages: true } => {
                 progress::during("dropping", admin.force_drop_queue(&name)).await?
             }
-            Self::Drop { name, force: false } => {
-                progress::during("dropping", admin.drop_queue(&name)).await?
+            Self::Drop { name, drop_messages: false } => {
+                progress::during("dropping", remove_if_empty(app, Removal::Queue(&name))).await?
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
-use aq::{DeliveryModes, Forward, Subscriber, SubscriberInfo};
+use aq::{DeliveryModes, Forward, Removal, Subscriber, SubscriberInfo};
 use clap::{ArgGroup, Args, Subcommand};
 
+use super::removal::remove_if_empty;
 use super::{App, with_flags, with_options};
 use crate::exit::Outcome;
 use crate::record::Record;
@@ -40,8 +41,14 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "transform")]
         no_transform: bool,
     },
-    /// Remove a subscriber, with its pending messages
-    Remove { queue: String, name: String },
+    /// Remove a subscriber that has no pending messages
+    Remove {
+        queue: String,
+        name: String,
+        /// Delete its pending messages too
+        #[arg(long, visible_alias = "force")]
+        drop_messages: bool,
+    },
 }
 
 #[derive(Args)]
@@ -91,7 +98,12 @@ impl Command {
                 let subscriber = with_flags!(Subscriber::new(name), { without_rule: no_rule, without_transform: no_transform });
                 admin.alter_subscriber(&queue, settings.apply(subscriber)).await?;
             }
-            Self::Remove { queue, name } => admin.remove_subscriber(&queue, &name).await?,
+            Self::Remove { queue, name, drop_messages: true } => {
+                admin.remove_subscriber(&queue, &name).await?
+            }
+            Self::Remove { queue, name, drop_messages: false } => {
+                remove_if_empty(app, Removal::Subscriber { queue: &queue, name: &name }).await?;
+            }
         }
         Ok(())
     }

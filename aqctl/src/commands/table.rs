@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 
-use aq::{Admin, BodyKind, SortOrder, TableInfo, TableSpec};
+use aq::{Admin, BodyKind, Removal, SortOrder, TableInfo, TableSpec};
 use clap::{Args, Subcommand, ValueEnum};
 
+use super::removal::remove_if_empty;
 use super::{App, messages, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::record::Record;
@@ -30,12 +31,12 @@ pub(crate) enum Command {
     },
     /// Delete messages from all its queues
     Purge(messages::Purge),
-    /// Drop a queue table that has no queues left
+    /// Drop a queue table that has no queues or messages left
     Drop {
         name: String,
         /// Stop and drop its queues first, with their messages
-        #[arg(long)]
-        force: bool,
+        #[arg(long, visible_alias = "force")]
+        drop_messages: bool,
     },
 }
 
@@ -126,10 +127,12 @@ impl Command {
                 admin.alter_table(TableSpec::new(name).comment(comment)).await?;
             }
             Self::Purge(purge) => purge.run(app, Admin::purge_table).await?,
-            Self::Drop { name, force: true } => {
+            Self::Drop { name, drop_messages: true } => {
                 progress::during("dropping", admin.force_drop_table(&name)).await?
             }
-            Self::Drop { name, force: false } => admin.drop_table(&name).await?,
+            Self::Drop { name, drop_messages: false } => {
+                remove_if_empty(app, Removal::Table(&name)).await?
+            }
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ mod moving;
 mod notifications;
 mod processes;
 mod propagation;
+mod removal;
 mod terminal;
 mod transforms;
 mod users;

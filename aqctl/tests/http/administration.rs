@@ -6,6 +6,7 @@ use crate::harness::Db;
 on_both_databases!(
     everything_can_be_defined_and_reads_as_in_aqctl,
     rules_and_transformations_can_be_tried,
+    nothing_that_has_messages_is_deleted_unasked,
 );
 
 /// What `aqctl transform show` prints is what the API takes.
@@ -203,4 +204,27 @@ fn no_definition_can_name_a_file_of_the_server() {
     api.json("PUT /api/links/l", link).fails(400, "invalid_input", "password_file");
     let hook = json!({"queue": "q", "webhook": "https://far.invalid", "key_file": "private.xml"});
     api.json("PUT /api/notifications/n", hook).fails(400, "invalid_input", "key_file");
+}
+
+fn nothing_that_has_messages_is_deleted_unasked(db: &Db) {
+    let (_server, api) = serve(db, "");
+    for flag in ["drop_messages", "force"] {
+        db.ok("queue create q --multi-consumer");
+        db.ok("subscriber add q europe --rule 'priority = 0'");
+        db.ok("subscriber add q asia");
+        db.ok("enqueue q a");
+        db.ok("queue stop q");
+        api.json("POST /api/queues/q/subscribers", json!({"name": "europe", "ensure": true})).ok();
+        assert!(db.ok("subscriber list q").concat().contains("priority = 0"));
+        for route in ["queues/q/subscribers/europe", "queues/q"] {
+            let refused = api.call(&format!("DELETE /api/{route}"));
+            refused.fails(409, "in_use", "1 pending message; add drop_messages=true");
+            assert_eq!(db.counts("q")[0], 1);
+            api.call(&format!("DELETE /api/{route}?{flag}=true")).ok();
+        }
+    }
+    let paths = &api.call("GET /openapi.json").ok()["paths"];
+    for path in ["/api/queues/{queue}", "/api/queues/{queue}/subscribers/{subscriber}"] {
+        assert!(paths[path]["delete"]["parameters"].to_string().contains("drop_messages"));
+    }
 }

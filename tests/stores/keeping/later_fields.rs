@@ -46,7 +46,7 @@ async fn they_survive_an_alter_an_ensure_and_a_runner_s_turn() -> Result<()> {
     admin.ensure_table(TableSpec::new("plain").comment("changed")).await?;
     admin.alter_queue(QueueSpec::new("kinds").max_retries(9)).await?;
     admin.alter_subscriber("orders", Subscriber::new("to_archive").rule("TRUE")).await?;
-    admin.ensure_subscriber("orders", Subscriber::new("europe")).await?;
+    admin.ensure_subscriber("orders", Subscriber::new("europe").without_rule()).await?;
     admin.ensure_link(Link::new("paris", "postgres://other@paris.invalid/shop")).await?;
     admin.schedule_propagation(Scope::link("paris"), Schedule::new().latency(minute)).await?;
     let source = Source::new("intake", "topic://news@legacy", "letters").selector("a = 1");

@@ -12,6 +12,7 @@ mod notifications;
 mod propagation;
 mod queue_forms;
 mod queues;
+mod removal;
 mod sending;
 mod service;
 mod subscribers;

@@ -1,8 +1,9 @@
-use aq_core::{QueueSpec, Retention, RetryDelay};
+use aq_core::{QueueSpec, Removal, Retention, RetryDelay};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::queue_forms::{Counts, LiveConsumer, QueueSettings, is_default_exception_queue};
+use super::removal::{Removing, remove_if_empty};
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json, Query};
 use crate::http::route::{Call, Routes, routes};
@@ -14,7 +15,7 @@ pub(super) fn add(routes: &mut Routes) {
         POST "/api/queues" Manage create_queue "Create a queue";
         GET "/api/queues/{queue}" AnyOnQueue show_queue "Show a queue's settings, its counts in all and by subscriber, and its live consumers";
         PATCH "/api/queues/{queue}" Manage alter_queue "Change a queue's settings";
-        DELETE "/api/queues/{queue}" Manage drop_queue "Drop a stopped queue, with its subscribers and messages";
+        DELETE "/api/queues/{queue}" Manage drop_queue "Drop a stopped queue that has no messages, with its subscribers";
         POST "/api/queues/{queue}/start" Manage start_queue "Start a queue";
         POST "/api/queues/{queue}/stop" Manage stop_queue "Stop a queue, and wait for transactions that use it";
     });
@@ -153,18 +154,10 @@ async fn alter_queue(call: Call, Json(change): Json<QueueChange>) -> Answer<()> 
     Ok(call.admin().alter_queue(change.apply(QueueSpec::new(call.name("queue")))).await?)
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Dropping {
-    /// Stops it first.
-    #[serde(default)]
-    force: bool,
-}
-
-async fn drop_queue(call: Call, Query(asked): Query<Dropping>) -> Answer<()> {
-    match asked.force {
+async fn drop_queue(call: Call, Query(asked): Query<Removing>) -> Answer<()> {
+    match asked.drops_messages() {
         true => Ok(call.admin().force_drop_queue(call.name("queue")).await?),
-        false => Ok(call.admin().drop_queue(call.name("queue")).await?),
+        false => remove_if_empty(&call, Removal::Queue(call.name("queue"))).await,
     }
 }
 

@@ -1,9 +1,10 @@
-use aq_core::{Forward, QueueInfo, SubscriberInfo};
+use aq_core::{Forward, QueueInfo, Removal, SubscriberInfo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::removal::{Removing, remove_if_empty};
 use crate::http::error::{Answer, Problem};
-use crate::http::exchange::{Created, Json};
+use crate::http::exchange::{Created, Json, Query};
 use crate::http::route::{Call, Routes, routes};
 use crate::http::values::{Mode, given, with_options};
 
@@ -13,7 +14,7 @@ pub(super) fn add(routes: &mut Routes) {
         GET "/api/queues/{queue}/subscribers" AnyOnQueue list_subscribers "List a queue's subscribers";
         POST "/api/queues/{queue}/subscribers" Manage add_subscriber "Add a subscriber, which gets the messages enqueued from now on";
         PATCH "/api/queues/{queue}/subscribers/{subscriber}" Manage alter_subscriber "Change a subscriber; what is not named stays, and null removes";
-        DELETE "/api/queues/{queue}/subscribers/{subscriber}" Manage remove_subscriber "Remove a subscriber, with its pending messages";
+        DELETE "/api/queues/{queue}/subscribers/{subscriber}" Manage remove_subscriber "Remove a subscriber that has no pending messages";
     });
 }
 
@@ -66,7 +67,7 @@ struct NewSubscriber {
     delivery_mode: Option<Mode>,
     /// `QUEUE[:CONSUMER][@LINK]`, to have a runner move its messages there.
     forward_to: Option<String>,
-    /// If it exists, makes it as described instead of failing.
+    /// If it exists, gives it what is named here instead of failing.
     #[serde(default)]
     ensure: bool,
 }
@@ -119,6 +120,10 @@ async fn alter_subscriber(call: Call, Json(change): Json<SubscriberChange>) -> A
     Ok(call.admin().alter_subscriber(call.name("queue"), subscriber).await?)
 }
 
-async fn remove_subscriber(call: Call, (): ()) -> Answer<()> {
-    Ok(call.admin().remove_subscriber(call.name("queue"), call.name("subscriber")).await?)
+async fn remove_subscriber(call: Call, Query(asked): Query<Removing>) -> Answer<()> {
+    let (queue, name) = (call.name("queue"), call.name("subscriber"));
+    match asked.drops_messages() {
+        true => Ok(call.admin().remove_subscriber(queue, name).await?),
+        false => remove_if_empty(&call, Removal::Subscriber { queue, name }).await,
+    }
 }

@@ -77,7 +77,9 @@ impl Changer {
             self.going = Some(admin.queue(&subject.name).await?);
             admin.stop_queue(&subject.name, Direction::Enqueue).await?;
         }
-        if !self.may_drop && subject.messages(admin).await? > 0 {
+        if let Some(removal) = subject.removal().filter(|_| !self.may_drop)
+            && admin.losses(removal).await?.total() > 0
+        {
             return Err(step.blame(Exit::failed("it has got messages meanwhile, so it stays")));
         }
         step.take(admin).await?;

@@ -199,7 +199,8 @@ impl Source<'_> {
     }
 
     fn subscriber(&self, name: &str, keys: file::Subscriber) -> Outcome<Action> {
-        let subscriber = with_options!(Subscriber::new(name).modes(keys.delivery_mode), {
+        let plain = Subscriber::new(name).without_rule().without_transform();
+        let subscriber = with_options!(plain.modes(keys.delivery_mode), {
             transform: keys.transform,
             forward_to: keys.forward_to.map(|target| target.0),
         });

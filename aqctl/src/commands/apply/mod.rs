@@ -32,7 +32,7 @@ pub(crate) struct Apply {
     #[arg(long)]
     prune: bool,
     /// Let --prune remove queues and subscribers that still have messages
-    #[arg(long, requires = "prune")]
+    #[arg(long, visible_alias = "force", requires = "prune")]
     drop_messages: bool,
 }
 

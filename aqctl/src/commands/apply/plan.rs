@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use aq::Admin;
+use aq::{Admin, Removal};
 use serde_json::{Value, json};
 
 use super::picture::{Picture, Settings};
@@ -86,9 +86,9 @@ impl Plan {
             if holds_queues && !is_there {
                 continue;
             }
-            let (step, mut messages) =
-                (Step::removing(subject.clone()), subject.messages(admin).await?);
+            let step = Step::removing(subject.clone());
             step.take(rehearsal).await?;
+            let mut table = None;
             if holds_queues {
                 let old = std::mem::replace(&mut queues, rehearsal.queues().await?);
                 let others = old.iter().filter(|old| old.is_exception && old.name != subject.name);
@@ -98,9 +98,13 @@ impl Plan {
                         let text = format!("{taken_along} would go with it; declare their table");
                         return Err(step.blame(Exit::failed(text)));
                     }
-                    messages += admin.stats(&gone.name).await?.total.processed;
+                    table = Some(gone.table.name.clone());
                 }
             }
+            let messages = match table.as_deref().map(Removal::Table).or(subject.removal()) {
+                Some(removal) => admin.losses(removal).await?.total(),
+                None => 0,
+            };
             let before = picture.get(&subject).cloned();
             self.changes.push(Change { step, before, after: None, messages });
         }

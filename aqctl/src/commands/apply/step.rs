@@ -4,7 +4,7 @@ use std::fmt;
 
 use aq::notify::{Endpoint, Registration};
 use aq::transform::Definition;
-use aq::{Admin, ErrorKind, Link, QueueSpec, Schedule, Scope, Stats, Subscriber, TableSpec};
+use aq::{Admin, ErrorKind, Link, QueueSpec, Removal, Schedule, Scope, Subscriber, TableSpec};
 
 use crate::exit::{Exit, Outcome};
 
@@ -74,20 +74,15 @@ impl Subject {
         }
     }
 
-    /// How many messages would go with it.
-    pub(super) async fn messages(&self, admin: &Admin) -> aq::Result<u64> {
-        let pending = |stats: &Stats| stats.ready + stats.waiting + stats.in_flight;
-        let (queue, subscriber) = self.queue_and_subscriber();
-        Ok(match self.kind {
-            Kind::Queue => {
-                let total = admin.stats(queue).await?.total;
-                pending(&total) + total.processed + total.dead
-            }
-            Kind::Subscriber => {
-                admin.stats(queue).await?.consumers.get(subscriber).map_or(0, pending)
-            }
-            _ => 0,
-        })
+    /// `None` for what holds no messages.
+    pub(super) fn removal(&self) -> Option<Removal<'_>> {
+        let (queue, name) = self.queue_and_subscriber();
+        match self.kind {
+            Kind::Queue => Some(Removal::Queue(&self.name)),
+            Kind::Table => Some(Removal::Table(&self.name)),
+            Kind::Subscriber => Some(Removal::Subscriber { queue, name }),
+            _ => None,
+        }
     }
 }
 
