@@ -12,6 +12,7 @@ mod output;
 mod progress;
 mod record;
 mod signals;
+mod starting;
 mod suggestions;
 mod tls;
 mod values;
@@ -86,12 +87,12 @@ async fn run(cli: Cli) -> Outcome {
     let stop = signals::watch();
     let stop = stop.map_err(|error| Exit::failed(format!("cannot watch for signals: {error}")))?;
     let url = if command.is_a_trial() { "memory:" } else { &cli.url };
-    let connecting = async {
+    let connecting = starting::patiently(command.wait(), || async {
         match command.needs_an_installation() {
-            true => config.connect_existing(url).await,
-            false => config.connect(url).await,
+            true => config.clone().connect_existing(url).await,
+            false => config.clone().connect(url).await,
         }
-    };
+    });
     let aq = stop.run_until_cancelled(connecting).await;
     let aq = aq.ok_or_else(|| Exit::failed("interrupted while connecting"))??;
     let outcome = match command.run(&App { aq: aq.clone(), url: cli.url, out, stop }).await {

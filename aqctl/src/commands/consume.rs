@@ -24,7 +24,7 @@ pub(crate) struct Consume {
     count: Option<NonZeroU64>,
     /// Stop when no message has come for this long
     #[arg(long, value_name = "D|forever", value_parser = values::wait, default_value = "forever")]
-    wait: Wait,
+    pub(super) wait: Wait,
     /// Only messages for which this is true
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,

@@ -32,7 +32,7 @@ pub(crate) struct Dequeue {
     all: bool,
     /// Wait this long for each next message [default: 0s]
     #[arg(long, value_name = "D|forever", value_parser = values::wait)]
-    wait: Option<Wait>,
+    pub(super) wait: Option<Wait>,
     /// Apply a stored transformation, instead of the subscriber's own
     #[arg(long, value_name = "NAME")]
     transform: Option<String>,

@@ -35,7 +35,7 @@ mod xslt;
 
 use std::time::Duration;
 
-use aq::Aq;
+use aq::{Aq, Wait};
 use clap::{CommandFactory, Subcommand};
 use tokio_util::sync::CancellationToken;
 
@@ -64,7 +64,11 @@ impl App {
     /// often a slip.
     async fn warn_of_a_stranger(&self, queue: &str, consumer: Option<&str>) -> Outcome {
         let Some(name) = consumer else { return Ok(()) };
-        let queue = self.aq.admin().queue(queue).await?;
+        let queue = match self.aq.admin().queue(queue).await {
+            // The command itself sits this out or reports it.
+            Err(error) if error.is_retryable() => return Ok(()),
+            queue => queue?,
+        };
         let subscribes =
             queue.subscribers.iter().any(|known| known.name.eq_ignore_ascii_case(name));
         if queue.table.multi_consumer && !queue.is_exception && !subscribes {
@@ -176,6 +180,18 @@ impl Connected {
     /// Whether it would give a misleading answer for a database that a mistyped URL has just made.
     pub(crate) fn needs_an_installation(&self) -> bool {
         matches!(self, Self::Export(_) | Self::Apply(apply::Apply { dry_run: true, .. }))
+    }
+
+    /// How long it waits for messages, and so also for a database that is busy at its start.
+    pub(crate) fn wait(&self) -> Wait {
+        match self {
+            Self::Serve(_) => Wait::Forever,
+            Self::Consume(command) => command.wait,
+            Self::Listen(command) => command.wait,
+            Self::Dequeue(command) => command.wait.unwrap_or_default(),
+            Self::Failures(command) => command.patience(),
+            _ => Wait::No,
+        }
     }
 
     pub(crate) async fn run(self, app: &App) -> Outcome {

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use super::{App, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::record::Record;
-use crate::{diagnostics, values};
+use crate::{diagnostics, starting, values};
 
 #[derive(Args)]
 pub(crate) struct Listen {
@@ -19,7 +19,7 @@ pub(crate) struct Listen {
     agents: Vec<String>,
     /// Give up after this long
     #[arg(long, value_name = "D|forever", value_parser = values::wait, default_value = "forever")]
-    wait: Wait,
+    pub(super) wait: Wait,
     /// Only messages for which this is true
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,
@@ -67,12 +67,17 @@ pub(crate) struct Failures {
 }
 
 impl Failures {
+    pub(super) fn patience(&self) -> Wait {
+        self.wait.map_or(Wait::Forever, Wait::from)
+    }
+
     pub(super) async fn run(self, app: &App) -> Outcome {
         app.stop.run_until_cancelled(self.follow(app)).await.unwrap_or(Ok(()))
     }
 
     async fn follow(self, app: &App) -> Outcome {
-        let mut failures = app.aq.queue(&self.queue).failures().await?;
+        let queue = app.aq.queue(&self.queue);
+        let mut failures = starting::patiently(self.patience(), || queue.failures()).await?;
         diagnostics::note(format_args!("watching queue {:?} from now on", self.queue));
         let patience = self.wait.unwrap_or(Duration::MAX);
         for _ in 0..self.count.map_or(u64::MAX, NonZeroU64::get) {

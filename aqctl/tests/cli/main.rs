@@ -21,6 +21,7 @@ mod notifications;
 mod processes;
 mod propagation;
 mod removal;
+mod starting;
 mod terminal;
 mod transforms;
 mod users;
