@@ -19,6 +19,7 @@ final class Relay implements AutoCloseable {
   private final ServerSocket listener = new ServerSocket(0, 50, LOOPBACK);
   private final Set<Socket> sockets = ConcurrentHashMap.newKeySet();
   private Server server;
+  private volatile boolean losesAnswers;
 
   Relay(Server server) throws IOException {
     this.server = server;
@@ -39,11 +40,17 @@ final class Relay implements AutoCloseable {
     this.server = server;
   }
 
+  /** Until the next cut, what the server says is lost. */
+  void loseAnswers() {
+    losesAnswers = true;
+  }
+
   /** Drops every connection, with no goodbye in AMQP. */
   synchronized void cut() throws IOException {
     for (Socket socket : sockets) {
       socket.close();
     }
+    losesAnswers = false;
   }
 
   @Override
@@ -61,22 +68,26 @@ final class Relay implements AutoCloseable {
     try {
       Socket upstream = new Socket(LOOPBACK, server.port());
       sockets.addAll(Set.of(client, upstream));
-      Threads.start(() -> copy(client, upstream, () -> {}));
-      Threads.start(() -> copy(upstream, client, heard::release));
+      Threads.start(() -> copy(client, upstream, false));
+      Threads.start(() -> copy(upstream, client, true));
     } catch (IOException serverIsDown) {
       client.close();
     }
   }
 
-  private void copy(Socket from, Socket to, Runnable onData) throws IOException {
+  private void copy(Socket from, Socket to, boolean isFromServer) throws IOException {
     try (from;
         to) {
       to.setTcpNoDelay(true);
       InputStream input = from.getInputStream();
       byte[] buffer = new byte[16_384];
       for (int count = input.read(buffer); count >= 0; count = input.read(buffer)) {
-        to.getOutputStream().write(buffer, 0, count);
-        onData.run();
+        if (!(isFromServer && losesAnswers)) {
+          to.getOutputStream().write(buffer, 0, count);
+        }
+        if (isFromServer) {
+          heard.release();
+        }
       }
     } finally {
       sockets.removeAll(Set.of(from, to));
