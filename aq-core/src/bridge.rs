@@ -54,9 +54,11 @@ pub struct Subscription {
 #[async_trait]
 pub trait Outlet: Send + Sync {
     /// Sends the messages in order, and gives the broker's verdict on each. The broker should drop
-    /// a repeat of a deduplication key. An error of the kind `InvalidInput`, `InvalidPayload` or `LimitExceeded`
-    /// refuses its message for good. `Storage` says that the broker did not take it, and that the
-    /// fault may be either's.
+    /// a repeat of a deduplication key.
+    ///
+    /// An error of the kind `InvalidInput`, `InvalidPayload` or `LimitExceeded` blames its message,
+    /// which goes to the exception queue. After any other the message waits, and is sent again. It
+    /// then has the same key, except after `Storage`: a rejection whose cause is not known.
     async fn send(&mut self, messages: Vec<(MessageId, Message)>) -> Vec<Result<()>>;
 }
 
@@ -66,9 +68,12 @@ pub trait Inlet: Send {
     /// Waits for a message, and gives it with those that have come behind it.
     async fn receive(&mut self) -> Result<Vec<Arrival>>;
 
-    /// Tells the broker which messages are stored. `stored` has an entry for each that the last
-    /// `receive` gave, and the others are handed back without a failed attempt.
+    /// Tells the broker which messages are stored. `stored` has an entry for each that `receive`
+    /// gave and that is not yet accepted. The others stay held.
     async fn accept(&mut self, stored: &[bool]) -> Result<()>;
+
+    /// Fails if the broker has taken back the held messages, as when the connection has ended.
+    fn check_held(&self) -> Result<()>;
 
     /// Hands back what was not accepted, without a failed attempt.
     async fn close(self: Box<Self>) -> Result<()>;
@@ -79,13 +84,15 @@ pub trait Inlet: Send {
 pub struct Arrival {
     pub(crate) encoded: Bytes,
     pub(crate) read: Result<Received>,
-    pub(crate) key: Option<MessageId>,
+    pub(crate) key: String,
 }
 
 impl Arrival {
-    /// `encoded` is the message as it came, which is what is kept if it could not be `read`. Messages
-    /// with the same `key` are repeats.
-    pub fn new(encoded: Bytes, read: Result<Received>, key: Option<MessageId>) -> Self {
+    /// `encoded` is the message as it came, which is what is kept if it could not be `read`.
+    /// Messages with the same `fingerprint` are repeats, so it must cover both id and content.
+    pub fn new(encoded: Bytes, read: Result<Received>, fingerprint: Option<String>) -> Self {
+        // A key of its own still makes it safe to store this delivery again after an unknown outcome.
+        let key = fingerprint.unwrap_or_else(|| MessageId::generate().to_string());
         Self { encoded, read, key }
     }
 }

@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
 use futures::future::{join_all, try_join_all};
 
-use super::consumer::{Settler, read};
+use super::consumer::{Settler, lease_lost, read};
 use super::{Broker, BrokerConsumer, BrokerProducer};
-use crate::mapping::MESSAGE_ID;
+use crate::mapping::{MESSAGE_ID, fingerprint};
 
 /// The most messages in one commit. As many again arrive meanwhile.
 const BATCH: u16 = 128;
@@ -34,7 +34,7 @@ impl BrokerConnector {
 
 fn locate(remote: &Remote) -> Result<(Broker, Destination)> {
     let mut broker = Broker::new(&remote.url)?.timeout(remote.patience);
-    broker.reconnects = false;
+    broker.is_bridge = true;
     let name = &remote.address;
     Ok((broker, if remote.is_topic { Topic::new(name).into() } else { Queue::new(name).into() }))
 }
@@ -69,7 +69,8 @@ impl Outlet for Outbound {
             if !message.annotations().contains_key(MESSAGE_ID) {
                 message = message.with_annotation(MESSAGE_ID, crate::mapping::jms_id(id));
             }
-            self.0.start(&message, id)
+            let key = message.dedup_key().filter(|_| !self.0.to.product.may_spend_key_of(&message));
+            self.0.start(&message, id, key)
         });
         join_all(sends.collect::<Vec<_>>()).await
     }
@@ -101,23 +102,21 @@ impl Inlet for Inbound {
         let mut arrivals = Vec::new();
         for (payload, settler) in first.into_iter().chain(behind).take(BATCH.into()) {
             self.held.0.push(settler);
-            let read = read(&payload);
-            let named =
-                read.as_ref().ok().filter(|read| read.annotations().contains_key(MESSAGE_ID));
-            let key = named.map(|read| read.id());
-            arrivals.push(Arrival::new(payload, read, key));
+            let (read, fingerprint) = (read(&payload), fingerprint(&payload));
+            arrivals.push(Arrival::new(payload, read, fingerprint));
         }
         Ok(arrivals)
     }
 
     async fn accept(&mut self, stored: &[bool]) -> Result<()> {
-        let settled = self.held.0.drain(..).enumerate().map(|(index, settler)| {
-            settler.settle(match stored.get(index) {
-                Some(true) => DeliveryState::Accepted(Accepted {}),
-                _ => DeliveryState::Released(Released {}),
-            })
-        });
+        let mut stored = stored.iter();
+        let done = self.held.0.extract_if(.., |_| stored.next() == Some(&true));
+        let settled = done.map(|settler| settler.settle(DeliveryState::Accepted(Accepted {})));
         try_join_all(settled.collect::<Vec<_>>()).await.map(drop)
+    }
+
+    fn check_held(&self) -> Result<()> {
+        if self.held.0.iter().any(Settler::is_void) { Err(lease_lost()) } else { Ok(()) }
     }
 
     async fn close(self: Box<Self>) -> Result<()> {

@@ -14,11 +14,13 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
-use super::errors::{invalid, unavailable};
+use super::connection::Connection;
+use super::errors::{invalid, silent, unavailable};
 use super::link::Link;
 use super::terminus::{Durable, Terminus};
 use super::wire::Stream;
-use super::{BrokerProducer, OpenConsumer};
+use super::{BrokerProducer, OpenConsumer, rabbitmq};
+use crate::mapping::Product;
 
 /// An outside AMQP 1.0 broker: where it is, and how to log in.
 ///
@@ -42,18 +44,19 @@ use super::{BrokerProducer, OpenConsumer};
 pub struct Broker {
     pub(super) host: String,
     port: u16,
+    pub(super) virtual_host: Option<String>,
     uses_tls: bool,
     ca_file: Option<PathBuf>,
     user: Option<String>,
     password: Option<Secret>,
     pub(super) timeout: Duration,
-    /// A bridge's runner does that itself, and shows each failure.
-    pub(super) reconnects: bool,
+    /// A bridge does not reconnect, because its runner does that and shows each failure.
+    pub(super) is_bridge: bool,
 }
 
 impl Broker {
-    /// Reads `amqp://[USER[:PASSWORD]@]HOST[:PORT]`, or the same with `amqps` for TLS. Nothing is
-    /// connected yet.
+    /// Reads `amqp://[USER[:PASSWORD]@]HOST[:PORT][/VHOST]`, or the same with `amqps` for TLS.
+    /// `VHOST` is a virtual host of RabbitMQ. Nothing is connected yet.
     ///
     /// With TLS the program must have installed a provider for rustls. The system's certificate
     /// authorities are trusted, or with `?ca=FILE` only those in that PEM file.
@@ -66,8 +69,11 @@ impl Broker {
             "amqps" => true,
             _ => return Err(fault(&"must start with amqp:// or amqps://")),
         };
-        if !matches!(url.path(), "" | "/") || url.fragment().is_some() {
-            return Err(fault(&"has a path; write / ? # @ in a password as %2F %3F %23 %40"));
+        let path = url.path().strip_prefix('/').unwrap_or_default();
+        if path.contains(['/', '@']) || url.fragment().is_some() {
+            let text = "has a stray / @ or #; write / ? # @ in a password or a virtual host as \
+                        %2F %3F %23 %40";
+            return Err(fault(&text));
         }
         let host = match url.host().ok_or_else(|| fault(&"has no host"))? {
             Host::Ipv6(address) => address.to_string(),
@@ -75,17 +81,18 @@ impl Broker {
         };
         let decoded = |text| match percent_decode_str(text).decode_utf8() {
             Ok(text) => Ok(Some(text.into_owned()).filter(|text| !text.is_empty())),
-            Err(_) => Err(fault(&"has a user or password that is not UTF-8")),
+            Err(_) => Err(fault(&"has a user, password or virtual host that is not UTF-8")),
         };
         let mut broker = Self {
             host,
             port: url.port().unwrap_or(if uses_tls { 5671 } else { 5672 }),
+            virtual_host: decoded(path)?,
             uses_tls,
             ca_file: None,
             user: decoded(url.username())?,
             password: decoded(url.password().unwrap_or_default())?.map(Secret::text),
             timeout: Duration::from_secs(30),
-            reconnects: true,
+            is_bridge: false,
         };
         for (name, value) in url.query_pairs() {
             match &*name {
@@ -126,7 +133,22 @@ impl Broker {
     /// Deletes a [durable](OpenConsumer::durable) subscription with its messages.
     pub async fn unsubscribe(&self, client_id: &str, name: &str) -> Result<()> {
         let durable = Durable { client_id: client_id.to_owned(), name: name.to_owned() };
-        Link::open(self, &Terminus::subscription(durable)).await?.close(true).await
+        let terminus = Terminus::subscription(durable.clone());
+        self.patiently(async {
+            let mut connection = Connection::open(self, &terminus).await?;
+            if connection.product == Product::RabbitMq {
+                rabbitmq::unsubscribe(&mut connection.wire, &durable).await?;
+                return connection.close().await;
+            }
+            Link::attach(connection, &terminus, &terminus.address).await?.close(true).await
+        })
+        .await
+    }
+
+    /// Limits an exchange with the broker to the timeout, and names the broker in its error.
+    pub(super) async fn patiently<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let done = tokio::time::timeout(self.timeout, work).await;
+        done.unwrap_or_else(|_| Err(silent(self.timeout))).map_err(|error| self.blame(error))
     }
 
     /// The user and the password, unless the login is anonymous.

@@ -194,6 +194,11 @@ pub(super) struct Settler {
 }
 
 impl Settler {
+    /// Whether the delivery's connection has ended, so that the broker has taken it back.
+    pub(super) fn is_void(&self) -> bool {
+        self.tag.as_ref().is_none_or(Tag::is_void)
+    }
+
     /// The outcome is sent whether or not the future is awaited, which ends once it has been.
     pub(super) fn settle(mut self, state: DeliveryState) -> impl Future<Output = Result<()>> {
         let tag = self.tag.take().filter(|tag| !tag.is_void());

@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use aq_core::{Error, ErrorKind};
-use fe2o3_amqp_types::definitions::{self, AmqpError, ErrorCondition};
+use fe2o3_amqp_types::definitions;
+use fe2o3_amqp_types::performatives::Performative;
 use serde_amqp::Value;
 
 pub(super) fn invalid(text: impl Display) -> Error {
@@ -13,6 +14,10 @@ pub(super) fn invalid(text: impl Display) -> Error {
 
 pub(super) fn unavailable(text: impl Display) -> Error {
     Error::new(ErrorKind::Unavailable, text.to_string())
+}
+
+pub(super) fn unsupported(text: impl Display) -> Error {
+    Error::new(ErrorKind::Unsupported, text.to_string())
 }
 
 pub(super) fn silent(timeout: Duration) -> Error {
@@ -27,51 +32,91 @@ pub(super) fn disconnected() -> Error {
     unavailable("the connection to the broker has ended")
 }
 
-/// `otherwise` is the kind for a condition that is absent or not of the standard.
+fn name_of(error: &definitions::Error) -> String {
+    match serde_amqp::to_value(&error.condition) {
+        Ok(Value::Symbol(name)) => name.0,
+        Ok(Value::String(name)) => name,
+        _ => String::new(),
+    }
+}
+
+/// The conditions of the standard, and those of Azure Service Bus.
+fn kind_of(name: &str) -> Option<ErrorKind> {
+    Some(match name {
+        "amqp:not-found" | "amqp:resource-deleted" => ErrorKind::NotFound,
+        "amqp:unauthorized-access" | "amqp:not-allowed" => ErrorKind::PermissionDenied,
+        "amqp:resource-limit-exceeded" | "com.microsoft:server-busy" => ErrorKind::FlowControl,
+        "amqp:resource-locked" => ErrorKind::InUse,
+        "amqp:link:message-size-exceeded" => ErrorKind::LimitExceeded,
+        "amqp:decode-error" => ErrorKind::InvalidPayload,
+        "amqp:invalid-field"
+        | "com.microsoft:argument-error"
+        | "com.microsoft:argument-out-of-range" => ErrorKind::InvalidInput,
+        "amqp:not-implemented" => ErrorKind::Unsupported,
+        "com.microsoft:entity-disabled" => ErrorKind::Stopped,
+        "amqp:internal-error"
+        | "amqp:illegal-state"
+        | "amqp:connection:forced"
+        | "amqp:link:detach-forced"
+        | "com.microsoft:timeout" => ErrorKind::Unavailable,
+        _ => return None,
+    })
+}
+
+fn quoting(kind: ErrorKind, what: &str, error: &definitions::Error) -> Error {
+    let said = format!("{} {}", name_of(error), error.description.as_deref().unwrap_or_default());
+    let said: String = said.trim_end().chars().take(500).collect();
+    Error::new(kind, format!("{what}: {said:?}"))
+}
+
+/// `otherwise` is the kind for a condition that is absent or unknown.
 pub(super) fn condition(
     what: &str,
     error: Option<definitions::Error>,
     otherwise: ErrorKind,
 ) -> Error {
-    let Some(error) = error else { return Error::new(otherwise, what) };
-    let name = match serde_amqp::to_value(&error.condition) {
-        Ok(Value::Symbol(name)) => name.0,
-        Ok(Value::String(name)) => name,
-        _ => String::new(),
-    };
-    let kind = match name.strip_prefix("amqp:").unwrap_or_default() {
-        "not-found" | "resource-deleted" => ErrorKind::NotFound,
-        "unauthorized-access" | "not-allowed" => ErrorKind::PermissionDenied,
-        "resource-limit-exceeded" => ErrorKind::FlowControl,
-        "resource-locked" => ErrorKind::InUse,
-        "link:message-size-exceeded" => ErrorKind::LimitExceeded,
-        "decode-error" => ErrorKind::InvalidPayload,
-        "invalid-field" => ErrorKind::InvalidInput,
-        "not-implemented" => ErrorKind::Unsupported,
-        "internal-error" | "illegal-state" | "connection:forced" | "link:detach-forced" => {
-            ErrorKind::Unavailable
-        }
-        _ => otherwise,
-    };
-    let said = format!("{name} {}", error.description.unwrap_or_default());
-    let said: String = said.trim_end().chars().take(500).collect();
-    Error::new(kind, format!("{what}: {said:?}"))
+    match error {
+        Some(error) => quoting(kind_of(&name_of(&error)).unwrap_or(otherwise), what, &error),
+        None => Error::new(otherwise, what),
+    }
 }
 
-/// Why a broker has rejected a message.
+/// Why a broker has rejected a message. The kinds `InvalidInput`, `InvalidPayload` and
+/// `LimitExceeded` make a forwarded message dead, so only a condition that blames it gets those.
 pub(super) fn rejection(error: Option<definitions::Error>) -> Error {
-    let internal = ErrorCondition::AmqpError(AmqpError::InternalError);
-    match &error {
-        // Its commit may have been cut off.
-        Some(cause) if cause.condition == internal => {
-            let what = "the message may or may not have arrived";
-            let said = condition(what, error, ErrorKind::OutcomeUnknown);
-            Error::new(ErrorKind::OutcomeUnknown, said.to_string())
-        }
-        // Artemis says `failed` of a fault of its own, and of a message that it cannot store.
-        Some(_) => condition("it refused the message", error, ErrorKind::Storage),
-        None => Error::new(ErrorKind::InvalidPayload, "it refused the message"),
+    let Some(error) = error else {
+        return Error::new(ErrorKind::Storage, "it refused the message, and gave no reason");
+    };
+    let name = name_of(&error);
+    if matches!(&*name, "amqp:internal-error" | "com.microsoft:timeout") {
+        // The broker's commit may have been cut off.
+        return quoting(
+            ErrorKind::OutcomeUnknown,
+            "the message may or may not have arrived",
+            &error,
+        );
     }
+    let kind = if has_oversized_headers(&error) { Some(ErrorKind::LimitExceeded) } else { None };
+    let kind = kind.or_else(|| kind_of(&name)).unwrap_or(ErrorKind::Storage);
+    quoting(kind, "it refused the message", &error)
+}
+
+/// Artemis, and RabbitMQ from 4.3, give this the same condition as faults of their own.
+fn has_oversized_headers(error: &definitions::Error) -> bool {
+    let reason = error.info.as_ref().and_then(|info| info.get("reason"));
+    error.description.as_ref().is_some_and(|text| text.starts_with("AMQ149005:"))
+        || reason == Some(&Value::Symbol("property-limit-exceeded".into()))
+}
+
+/// The error for a frame with which the work cannot go on.
+pub(super) fn ending(frame: Performative) -> Error {
+    let (what, error) = match frame {
+        Performative::Detach(detach) => ("it ended the link", detach.error),
+        Performative::End(end) => ("it ended the session", end.error),
+        Performative::Close(close) => ("it closed the connection", close.error),
+        _ => return breach("a frame is out of place"),
+    };
+    condition(what, error, ErrorKind::Unavailable)
 }
 
 /// The pause after this many failed connections in a row: from 0.1 s, doubling up to 5 s.

@@ -1,22 +1,20 @@
 //! A connection with its one session and one link.
 
-use std::time::Duration;
-
-use aq_core::{Error, ErrorKind, Result};
+use aq_core::{ErrorKind, Result};
 use bytes::Bytes;
 use fe2o3_amqp_types::definitions::{Handle, Role};
 use fe2o3_amqp_types::messaging::DeliveryState;
 use fe2o3_amqp_types::performatives::{
-    Begin, ChannelMax, Close, Detach, Disposition, Flow, MaxFrameSize, Open, Performative, Transfer,
+    Begin, Close, Detach, Disposition, Flow, Performative, Transfer,
 };
-use fe2o3_amqp_types::sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome};
 use tokio::time::timeout;
 
-use super::Broker;
-use super::errors::{breach, condition, invalid, silent, unavailable};
-use super::terminus::{Terminus, unique_name};
+use super::connection::Connection;
+use super::errors::{breach, condition, ending, silent};
+use super::terminus::Terminus;
 use super::wire::{LARGEST_FRAME, Wire};
-use crate::protocol::frame::Layer;
+use super::{Broker, rabbitmq};
+use crate::mapping::Product;
 
 /// How many frames the broker may send ahead.
 const WINDOW: u32 = 512;
@@ -35,6 +33,7 @@ pub(super) enum Event {
 
 pub(super) struct Link {
     pub(super) wire: Wire,
+    pub(super) product: Product,
     is_receiver: bool,
     /// The most payload in a frame.
     pub(super) chunk: usize,
@@ -57,25 +56,28 @@ fn ahead(number: u32, of: u32) -> u32 {
 
 impl Link {
     pub(super) async fn open(broker: &Broker, terminus: &Terminus) -> Result<Self> {
-        let opened = timeout(broker.timeout, Self::handshake(broker, terminus)).await;
-        opened.unwrap_or_else(|_| Err(silent(broker.timeout))).map_err(|error| broker.blame(error))
+        let opening = async {
+            let mut connection = Connection::open(broker, terminus).await?;
+            let address = match connection.product {
+                Product::RabbitMq => {
+                    rabbitmq::prepare(&mut connection.wire, terminus, broker.is_bridge).await?
+                }
+                _ => connection.prefixed(terminus),
+            };
+            Self::attach(connection, terminus, &address).await
+        };
+        broker.patiently(opening).await
     }
 
-    async fn handshake(broker: &Broker, terminus: &Terminus) -> Result<Self> {
-        let login = broker.login().await?;
-        let mut wire = Wire::new(broker.dial().await?, broker.timeout);
-        log_in(&mut wire, &broker.host, login).await?;
-        wire.start(Layer::Amqp);
-        let client_id = terminus.durable.as_ref().map(|durable| durable.client_id.clone());
-        wire.send(&open(broker, client_id.unwrap_or_else(unique_name)), &[])?;
-        let theirs = match wire.frame().await? {
-            Performative::Open(open) => open,
-            other => return Err(ending(other)),
-        };
-        let idle = theirs.idle_time_out.filter(|millis| *millis > 0);
-        wire.heartbeat = idle.map(|millis| Duration::from_millis((millis / 2).max(10).into()));
+    /// `address` is the broker's own for the terminus.
+    pub(super) async fn attach(
+        connection: Connection,
+        terminus: &Terminus,
+        address: &str,
+    ) -> Result<Self> {
+        let Connection { mut wire, product, theirs } = connection;
         wire.send(&begin(), &[])?;
-        wire.send(&terminus.attach(theirs.properties.as_ref()), &[])?;
+        wire.send(&terminus.attach(address), &[])?;
         let session = match wire.frame().await? {
             Performative::Begin(begin) => begin,
             other => return Err(ending(other)),
@@ -83,6 +85,7 @@ impl Link {
         let frame = theirs.max_frame_size.0.clamp(512, LARGEST_FRAME);
         let mut link = Self {
             wire,
+            product,
             is_receiver: terminus.is_source,
             chunk: (frame - TRANSFER_OVERHEAD) as usize,
             largest_message: None,
@@ -241,49 +244,7 @@ impl Link {
     }
 }
 
-async fn log_in(wire: &mut Wire, host: &str, login: Option<(&str, String)>) -> Result<()> {
-    let denied = |text: String| Error::new(ErrorKind::PermissionDenied, text);
-    wire.start(Layer::Sasl);
-    let offered = wire.frame::<SaslMechanisms>().await?.sasl_server_mechanisms.0;
-    let (mechanism, response) = match &login {
-        Some((user, password)) if user.contains('\0') || password.contains('\0') => {
-            return Err(invalid("the user or the password contains a NUL character"));
-        }
-        Some((user, password)) => ("PLAIN", format!("\0{user}\0{password}")),
-        None => ("ANONYMOUS", String::new()),
-    };
-    if !offered.iter().any(|name| name.0 == mechanism) {
-        let names: Vec<&str> = offered.iter().map(|name| name.as_str()).take(10).collect();
-        return Err(denied(format!("it takes no {mechanism} login, only {names:?}")));
-    }
-    let (initial_response, hostname) = (Some(response.into_bytes().into()), Some(host.to_owned()));
-    wire.send(&SaslInit { mechanism: mechanism.into(), initial_response, hostname }, &[])?;
-    match wire.frame::<SaslOutcome>().await?.code {
-        SaslCode::Ok => Ok(()),
-        SaslCode::Auth => Err(denied(match login {
-            Some((user, _)) => format!("it refused the login of {user:?}"),
-            None => "it refused an anonymous login".to_owned(),
-        })),
-        _ => Err(unavailable("it could not check the login")),
-    }
-}
-
-fn open(broker: &Broker, container_id: String) -> Open {
-    Open {
-        container_id,
-        hostname: Some(broker.host.clone()),
-        max_frame_size: MaxFrameSize(LARGEST_FRAME),
-        channel_max: ChannelMax(1),
-        idle_time_out: (broker.timeout / 2).as_millis().try_into().ok(),
-        outgoing_locales: None,
-        incoming_locales: None,
-        offered_capabilities: None,
-        desired_capabilities: None,
-        properties: None,
-    }
-}
-
-fn begin() -> Begin {
+pub(super) fn begin() -> Begin {
     Begin {
         remote_channel: None,
         next_outgoing_id: 0,
@@ -294,15 +255,4 @@ fn begin() -> Begin {
         desired_capabilities: None,
         properties: None,
     }
-}
-
-/// The error for a frame with which the work cannot go on.
-fn ending(frame: Performative) -> Error {
-    let (what, error) = match frame {
-        Performative::Detach(detach) => ("it ended the link", detach.error),
-        Performative::End(end) => ("it ended the session", end.error),
-        Performative::Close(close) => ("it closed the connection", close.error),
-        _ => return breach("a frame is out of place"),
-    };
-    condition(what, error, ErrorKind::Unavailable)
 }

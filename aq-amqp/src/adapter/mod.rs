@@ -5,10 +5,13 @@
 
 mod bridge;
 mod broker;
+mod connection;
 mod consumer;
 mod errors;
 mod link;
+mod management;
 mod producer;
+mod rabbitmq;
 mod receiving;
 mod sending;
 mod terminus;

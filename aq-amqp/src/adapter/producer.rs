@@ -3,11 +3,11 @@ use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Broker;
-use super::errors::{disconnected, invalid};
+use super::errors::{disconnected, invalid, unsupported};
 use super::link::Link;
 use super::sending::{Request, Sending};
 use super::terminus::Terminus;
-use crate::mapping::{Kind, MESSAGE_ID, encode_message, jms_id, new_id};
+use crate::mapping::{MESSAGE_ID, Product, Recipient, encode_message, jms_id, new_id};
 
 /// Sends to a queue or topic of a [`Broker`], and connects again when it must.
 ///
@@ -20,8 +20,7 @@ use crate::mapping::{Kind, MESSAGE_ID, encode_message, jms_id, new_id};
 #[derive(Clone, Debug)]
 pub struct BrokerProducer {
     requests: mpsc::UnboundedSender<Request>,
-    address: String,
-    kind: Kind,
+    pub(super) to: Recipient,
 }
 
 impl BrokerProducer {
@@ -31,9 +30,10 @@ impl BrokerProducer {
         }
         let link = Link::open(&broker, &target).await?;
         let (requests, queued) = mpsc::unbounded_channel();
-        let (address, kind) = (target.address.clone(), target.kind);
+        let to =
+            Recipient { address: target.address.clone(), kind: target.kind, product: link.product };
         tokio::spawn(Sending::new(broker, target, queued).run(link));
-        Ok(Self { requests, address, kind })
+        Ok(Self { requests, to })
     }
 
     /// Queues the message at once, so that messages leave in the order of the calls.
@@ -41,9 +41,10 @@ impl BrokerProducer {
         &self,
         message: &Message,
         id: MessageId,
+        dedup_key: Option<&str>,
     ) -> impl Future<Output = Result<()>> + use<> {
         let (reply, replied) = oneshot::channel();
-        let queued = encode_message(message, id, &self.address, self.kind).and_then(|payload| {
+        let queued = encode_message(message, id, dedup_key, &self.to).and_then(|payload| {
             let queued = self.requests.send(Request::new(payload, reply));
             queued.map_err(|_| disconnected())
         });
@@ -59,11 +60,14 @@ impl BrokerProducer {
 impl MessageProducer for BrokerProducer {
     async fn send(&self, message: Message) -> Result<MessageId> {
         if !message.recipients().is_empty() {
-            return Err(Error::new(ErrorKind::Unsupported, "a broker takes no recipient list"));
+            return Err(unsupported("a broker takes no recipient list"));
+        }
+        if self.to.product == Product::RabbitMq && !message.delay().is_zero() {
+            return Err(unsupported("RabbitMQ cannot delay a message"));
         }
         // As in JMS, one that is sent onward gets a new id, and so is not taken for a repeat.
         let id = new_id();
         let message = message.with_annotation(MESSAGE_ID, jms_id(id));
-        self.start(&message, id).await.map(|()| id)
+        self.start(&message, id, message.dedup_key()).await.map(|()| id)
     }
 }

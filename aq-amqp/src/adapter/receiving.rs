@@ -15,6 +15,7 @@ use super::consumer::lease_lost;
 use super::errors::{breach, pause_after, silent};
 use super::link::{Event, Link};
 use super::terminus::Terminus;
+use crate::mapping::Product;
 
 /// The broker is made to pause while this much has arrived and is not yet taken.
 const READY_BYTES: usize = 32 << 20;
@@ -134,11 +135,11 @@ impl Receiving {
         let mut failures = 0_u32;
         while !self.is_stopping {
             failures = failures.saturating_add(1);
-            if broker.reconnects {
+            if !broker.is_bridge {
                 tracing::warn!(%error, "a consumer has no connection, and will try again");
             }
             let connecting = async {
-                if !broker.reconnects {
+                if broker.is_bridge {
                     std::future::pending::<()>().await;
                 }
                 sleep(pause_after(failures)).await;
@@ -149,7 +150,7 @@ impl Receiving {
             let may_pass = error.is_retryable() || error.kind() == ErrorKind::InUse;
             while !self.is_stopping {
                 let failure = Err(error.clone());
-                if !(may_pass && broker.reconnects) {
+                if !may_pass || broker.is_bridge {
                     answer(self.wanted.take(), &failure);
                 }
                 tokio::select! {
@@ -219,6 +220,13 @@ impl Receiving {
                 flight.ready_bytes -= flight.ready.pop_front().map_or(0, |(_, size)| size);
             }
             Command::Settle(tag, _, reply) if tag.is_void() => answer(reply, &Err(lease_lost())),
+            // RabbitMQ would delete the message. Unsettled, it goes back when the link ends.
+            Command::Settle(_, DeliveryState::Modified(modified), reply)
+                if modified.undeliverable_here == Some(true)
+                    && link.product == Product::RabbitMq =>
+            {
+                answer(reply, &Ok(()));
+            }
             Command::Settle(tag, state, reply) => {
                 link.settle(tag.id, Some(state))?;
                 flight.unflushed.extend(reply);

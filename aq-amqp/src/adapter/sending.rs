@@ -9,10 +9,11 @@ use fe2o3_amqp_types::performatives::Disposition;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::Broker;
 use super::errors::{pause_after, rejection, silent, unavailable};
 use super::link::{Event, Link};
 use super::terminus::Terminus;
+use super::{Broker, rabbitmq};
+use crate::mapping::Product;
 
 /// No more is handed to the wire while it has this much to write.
 const BACKLOG: usize = 256 << 10;
@@ -83,7 +84,7 @@ impl Sending {
                 reply.send(Err(verdict.clone())).ok();
             }
             (self.next_id, self.rest) = (0, Bytes::new());
-            if !self.broker.reconnects {
+            if self.broker.is_bridge {
                 self.requests.close();
                 // Whatever the kind, it is no fault of the messages that are waiting.
                 return self.refuse(&unavailable(error), |_| true);
@@ -158,7 +159,7 @@ impl Sending {
                     }
                     let text = format!("it has had no room for a message in {patience:?}");
                     let full = self.broker.blame(Error::new(ErrorKind::FlowControl, text));
-                    if !self.broker.reconnects {
+                    if self.broker.is_bridge {
                         return Err(full);
                     }
                     self.refuse(&full, |request| request.made_at.elapsed() >= patience);
@@ -195,17 +196,9 @@ impl Sending {
     }
 
     fn hear(&mut self, link: &mut Link, disposition: &Disposition) -> Result<()> {
-        let outcome = match disposition.state.clone() {
-            Some(DeliveryState::Accepted(_)) => Ok(()),
-            Some(DeliveryState::Rejected(rejected)) => Err(rejection(rejected.error)),
-            Some(DeliveryState::Released(_) | DeliveryState::Modified(_)) => {
-                Err(unavailable("it handed the message back"))
-            }
-            _ if !disposition.settled => return Ok(()),
-            _ => {
-                Err(Error::new(ErrorKind::OutcomeUnknown, "it did not say if it took the message"))
-            }
-        };
+        let own = disposition.state.as_ref().filter(|_| link.product == Product::RabbitMq);
+        let own = own.and_then(|state| rabbitmq::result_of(state, &self.target));
+        let Some(outcome) = own.or_else(|| result_of(disposition)) else { return Ok(()) };
         let outcome = outcome.map_err(|error| self.broker.blame(error));
         let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
         // The ids wrap round.
@@ -222,4 +215,17 @@ impl Sending {
         (self.moved_at, self.failures) = (Instant::now(), 0);
         Ok(())
     }
+}
+
+/// The result of a send by the standard; `None` while the broker has yet to decide.
+fn result_of(disposition: &Disposition) -> Option<Result<()>> {
+    Some(match disposition.state.clone() {
+        Some(DeliveryState::Accepted(_)) => Ok(()),
+        Some(DeliveryState::Rejected(rejected)) => Err(rejection(rejected.error)),
+        Some(DeliveryState::Released(_) | DeliveryState::Modified(_)) => {
+            Err(unavailable("it handed the message back"))
+        }
+        _ if !disposition.settled => return None,
+        _ => Err(Error::new(ErrorKind::OutcomeUnknown, "it did not say if it took the message")),
+    })
 }

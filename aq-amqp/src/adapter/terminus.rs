@@ -1,8 +1,8 @@
 //! The broker's end of a link, as a JMS client would ask for it.
 
-use aq_core::{Error, ErrorKind, Result};
+use aq_core::Result;
 use aq_jms::Destination;
-use fe2o3_amqp_types::definitions::{Fields, Handle, ReceiverSettleMode, Role, SenderSettleMode};
+use fe2o3_amqp_types::definitions::{Handle, ReceiverSettleMode, Role, SenderSettleMode};
 use fe2o3_amqp_types::messaging::{
     Modified, Outcome, Source, Target, TerminusDurability, TerminusExpiryPolicy,
 };
@@ -12,6 +12,7 @@ use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 use serde_amqp::primitives::{Array, Symbol};
 
+use super::errors::unsupported;
 use crate::mapping::Kind;
 
 const SELECTOR_KEY: &str = "jms-selector";
@@ -57,16 +58,11 @@ impl Terminus {
         Self { durable: Some(durable), ..Self::source(&aq_jms::Topic::new("").into()) }
     }
 
-    /// `hints` are the properties of the broker's `open`.
-    pub(super) fn attach(&self, hints: Option<&Fields>) -> Attach {
+    /// `address` is the broker's own for the queue or topic.
+    pub(super) fn attach(&self, address: &str) -> Attach {
         let kind = if self.kind.is_topic() { "topic" } else { "queue" };
-        let address = match hints.and_then(|hints| hints.get(&*format!("{kind}-prefix"))) {
-            Some(Value::String(prefix)) if !self.address.starts_with(prefix) => {
-                format!("{prefix}{}", self.address)
-            }
-            _ => self.address.clone(),
-        };
-        let (address, capabilities) = (Some(address), Some(Array(vec![Symbol::from(kind)])));
+        let (address, capabilities) =
+            (Some(address.to_owned()), Some(Array(vec![Symbol::from(kind)])));
         let outcomes = Some(Array(OUTCOMES.map(Symbol::from).into()));
         let mut source = Source { outcomes, ..Source::default() };
         let mut target = Target::default();
@@ -112,7 +108,7 @@ impl Terminus {
         }
         let Some(source) = &answer.source else { return Ok(false) };
         if self.selector.is_some() && source.filter.as_ref().is_none_or(|all| all.is_empty()) {
-            return Err(Error::new(ErrorKind::Unsupported, "it would ignore the selector"));
+            return Err(unsupported("it would ignore the selector"));
         }
         Ok(true)
     }

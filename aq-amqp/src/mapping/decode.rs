@@ -86,17 +86,17 @@ fn bytes(data: &[u8]) -> Value {
 }
 
 #[derive(Default)]
-struct Sections<'a> {
+pub(super) struct Sections<'a> {
     header: Items<'a>,
     annotations: Items<'a>,
-    properties: Items<'a>,
-    application_properties: Items<'a>,
-    body: &'a [u8],
+    pub(super) properties: Items<'a>,
+    pub(super) application_properties: Items<'a>,
+    pub(super) body: &'a [u8],
     footer: Option<&'a [u8]>,
 }
 
 impl<'a> Sections<'a> {
-    fn read(payload: &'a [u8]) -> Result<Self> {
+    pub(super) fn read(payload: &'a [u8]) -> Result<Self> {
         check_all(payload)?;
         let (mut sections, mut last, mut end) = (Self::default(), 0, 0);
         for item in Items(payload) {

@@ -7,10 +7,10 @@ use bytes::Bytes;
 
 use super::body::Form;
 use super::names::{self, section, wire};
-use super::reader::Item;
+use super::reader::{Item, Items};
 use super::values::{nearest, stored_bytes, stored_item, stored_text};
 use super::writer::Writer;
-use super::{Kind, ids, span_millis, to_millis};
+use super::{Kind, Product, ids, span_millis, to_millis};
 
 /// Room for the sections before the body of a usual message.
 const HEADROOM: usize = 384;
@@ -34,17 +34,26 @@ pub(crate) fn encode(received: &Received, address: &str, kind: Kind) -> Result<B
         ttl: end.map(|end| end - now),
         expiry: end.map(|end| stored(names::EXPIRATION).unwrap_or(end)),
         delivery_count: received.attempts(),
-        is_send: false,
+        dedup_key: received.dedup_key(),
+        broker: None,
     };
     envelope.write()
 }
 
-/// Writes a message that is being sent to `address`. One that came with an id keeps that.
+/// The queue or topic of a broker that a message is sent to.
+#[derive(Clone, Debug)]
+pub(crate) struct Recipient {
+    pub(crate) address: String,
+    pub(crate) kind: Kind,
+    pub(crate) product: Product,
+}
+
+/// Writes a message that is being sent to a broker. One that came with an id keeps that.
 pub(crate) fn encode_message(
     message: &Message,
     id: MessageId,
-    address: &str,
-    kind: Kind,
+    dedup_key: Option<&str>,
+    to: &Recipient,
 ) -> Result<Bytes> {
     let (now, stored) = (to_millis(SystemTime::now()), |name| stored_time(message, name));
     let due = now.saturating_add(span_millis(message.delay()));
@@ -55,14 +64,15 @@ pub(crate) fn encode_message(
     let envelope = Envelope {
         message,
         id,
-        address,
-        kind,
+        address: &to.address,
+        kind: to.kind,
         created: now,
         delivery_time: if due > now { Some(due) } else { past },
         ttl: end.map(|end| (end - now).max(1)),
         expiry: end.map(|end| kept(end).unwrap_or(end)),
         delivery_count: 0,
-        is_send: true,
+        dedup_key,
+        broker: Some(to.product),
     };
     envelope.write()
 }
@@ -82,7 +92,9 @@ struct Envelope<'a> {
     ttl: Option<i64>,
     expiry: Option<i64>,
     delivery_count: u32,
-    is_send: bool,
+    dedup_key: Option<&'a str>,
+    /// Where a send goes; `None` for a delivery to a client.
+    broker: Option<Product>,
 }
 
 impl Envelope<'_> {
@@ -93,9 +105,18 @@ impl Envelope<'_> {
         out.map_section(section::ANNOTATIONS, |out| self.annotations(out, &form));
         out.section(section::PROPERTIES).list(|out| self.fields(out, &form));
         out.map_section(section::APPLICATION_PROPERTIES, |out| self.properties(out));
+        let head = out.bytes.len();
         form.write(&mut out, message.body())?;
+        if out.bytes.len() == head && self.broker.is_some_and(Product::needs_body) {
+            out.section(section::VALUE).value(&Value::Null);
+        }
         if let Some(footer) = stored_item(message, names::FOOTER).filter(|f| f.map().is_some()) {
-            out.section(section::FOOTER).raw(footer.raw);
+            let entries = || footer.map().unwrap_or_default();
+            if entries().pairs().all(|(key, _)| self.may_annotate(key)) {
+                out.section(section::FOOTER).raw(footer.raw);
+            } else {
+                out.map_section(section::FOOTER, |out| self.copy(out, entries(), |_| false));
+            }
         }
         if u32::try_from(out.bytes.len()).is_err() {
             return Err(Error::new(ErrorKind::LimitExceeded, "the message is over 4 GiB in AMQP"));
@@ -107,13 +128,33 @@ impl Envelope<'_> {
         self.message.annotations().contains_key(annotation)
     }
 
+    fn may_annotate(&self, key: Item<'_>) -> bool {
+        self.broker.is_none_or(|product| product.takes_annotation(key.symbol()))
+    }
+
+    /// Copies the annotations that came with the message and may go with it.
+    fn copy(&self, out: &mut Writer, entries: Items<'_>, is_written: impl Fn(&str) -> bool) {
+        for (key, value) in entries.pairs() {
+            if self.may_annotate(key) && !key.text().is_some_and(&is_written) {
+                out.raw(key.raw);
+                out.raw(value.raw);
+            }
+        }
+    }
+
+    /// Otherwise the sender's user travels as the property `JMSXUserID`.
+    fn has_user_field(&self) -> bool {
+        self.broker.is_none_or(Product::takes_any_user_id)
+    }
+
     fn priority(&self) -> i32 {
         names::DEFAULT_PRIORITY.saturating_sub(self.message.priority())
     }
 
     fn header(&self, out: &mut Writer) {
         let mode = stored_text(self.message, names::DELIVERY_MODE);
-        out.value(&Value::Bool(mode != Some(names::NON_PERSISTENT)));
+        // Once a broker has accepted a send, its copy may be the only one.
+        out.value(&Value::Bool(self.broker.is_some() || mode != Some(names::NON_PERSISTENT)));
         out.ubyte(self.priority().max(0).try_into().unwrap_or(u8::MAX));
         out.field(self.ttl.and_then(|ttl| ttl.try_into().ok()), Writer::uint);
         out.value(&Value::Bool(false));
@@ -160,15 +201,11 @@ impl Envelope<'_> {
                 }
             });
         }
-        let is_written =
-            |key| own().any(|(name, _)| name == key) || has_native && key == wire::ANNOTATIONS;
+        let is_written = |key: &str| {
+            own().any(|(name, _)| name == key) || has_native && key == wire::ANNOTATIONS
+        };
         let others = stored_item(message, names::ANNOTATIONS).and_then(Item::map);
-        for (key, value) in others.unwrap_or_default().pairs() {
-            if !key.text().is_some_and(is_written) {
-                out.raw(key.raw);
-                out.raw(value.raw);
-            }
-        }
+        self.copy(out, others.unwrap_or_default(), is_written);
     }
 
     fn fields(&self, out: &mut Writer, form: &Form<'_>) {
@@ -178,7 +215,8 @@ impl Envelope<'_> {
             None => out.field((!is_plain).then(|| ids::jms_id(self.id)).as_deref(), Writer::string),
         }
         let user = message.property(names::USER).and_then(Value::as_str).map(str::as_bytes);
-        out.field(user.or_else(|| stored_bytes(message, names::USER_ID)), Writer::binary);
+        let user = user.or_else(|| stored_bytes(message, names::USER_ID));
+        out.field(user.filter(|_| self.has_user_field()), Writer::binary);
         let to = if is_plain { stored_text(message, names::PLAIN_TO) } else { Some(self.address) };
         out.field(to, Writer::string);
         out.field(message.message_type(), Writer::string);
@@ -203,7 +241,7 @@ impl Envelope<'_> {
         let message = self.message;
         let headers = [
             (names::EXCEPTION_QUEUE, message.exception_queue()),
-            (names::DUPLICATE_ID, message.dedup_key()),
+            (names::DUPLICATE_ID, self.dedup_key),
         ];
         let headers = || headers.iter().filter_map(|(name, text)| Some((*name, (*text)?)));
         for (name, text) in headers() {
@@ -213,14 +251,13 @@ impl Envelope<'_> {
         let mut annotations = message.annotations().keys();
         let has_encoded = annotations.any(|name| name.starts_with(names::ENCODED_PROPERTY));
         for (name, value) in message.properties() {
-            let is_left_out = matches!(
-                (name.as_str(), value),
-                (names::ORIGIN, _)
-                    | (names::USER, Value::String(_))
-                    | (names::GROUP_SEQUENCE, Value::Int(_))
-            );
+            let is_left_out = match (name.as_str(), value) {
+                (names::ORIGIN, _) | (names::GROUP_SEQUENCE, Value::Int(_)) => true,
+                (names::USER, Value::String(_)) => self.has_user_field(),
+                _ => false,
+            };
             // It is the key of an earlier send, so the broker would drop this one.
-            let is_stale = self.is_send && name == names::DUPLICATE_ID;
+            let is_stale = self.broker.is_some() && name == names::DUPLICATE_ID;
             if is_left_out || is_stale || headers().any(|(header, _)| header == name) {
                 continue;
             }

@@ -18,7 +18,7 @@ pub(crate) fn check_value(input: &[u8]) -> Result<usize> {
 }
 
 /// As [`check_value`], for values that follow each other to the end of `input`.
-pub(super) fn check_all(mut input: &[u8]) -> Result<()> {
+pub(crate) fn check_all(mut input: &[u8]) -> Result<()> {
     let mut walk = Walk { elements: input.len() };
     while !input.is_empty() {
         walk.value(&mut input, 0)?;

@@ -6,9 +6,11 @@
 mod body;
 mod decode;
 mod encode;
+mod fingerprint;
 mod guard;
 mod ids;
 mod names;
+mod product;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -20,10 +22,12 @@ use std::time::SystemTime;
 use aq_core::{Error, ErrorKind, Message};
 
 pub(crate) use decode::{decode, decode_delivery};
-pub(crate) use encode::{encode, encode_message};
-pub(crate) use guard::check_value;
+pub(crate) use encode::{Recipient, encode, encode_message};
+pub(crate) use fingerprint::fingerprint;
+pub(crate) use guard::{check_all, check_value};
 pub(crate) use ids::{id_of, jms_id, new_id};
 pub(crate) use names::{DUPLICATE_ID, MESSAGE_ID, TIMESTAMP};
+pub(crate) use product::Product;
 
 /// What an address names, in JMS's terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

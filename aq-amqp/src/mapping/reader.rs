@@ -115,6 +115,10 @@ impl<'a> Item<'a> {
         matches!(self.code, 0xa1 | 0xb1).then(|| self.text())?
     }
 
+    pub(super) fn symbol(self) -> Option<&'a str> {
+        matches!(self.code, 0xa3 | 0xb3).then(|| self.text())?
+    }
+
     /// A string or a symbol.
     pub(super) fn text(self) -> Option<&'a str> {
         matches!(self.code, 0xa1 | 0xb1 | 0xa3 | 0xb3).then(|| str::from_utf8(self.data).ok())?

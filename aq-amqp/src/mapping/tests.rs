@@ -17,6 +17,11 @@ use serde_amqp::primitives::{Array, Timestamp};
 use super::names::section::*;
 use super::*;
 
+fn send(message: &Message, id: MessageId, address: &str, kind: Kind) -> aq_core::Result<Bytes> {
+    let to = super::Recipient { address: address.to_owned(), kind, product: super::Product::Aq };
+    encode_message(message, id, message.dedup_key(), &to)
+}
+
 fn wire(sections: &[(u8, Amqp)]) -> Bytes {
     let section = |(number, value): &(u8, Amqp)| {
         [vec![0, 0x53, *number], serde_amqp::to_vec(value).unwrap()].concat()
@@ -216,7 +221,7 @@ proptest! {
     #[test]
     fn a_native_message_comes_back_as_it_went(message in any_message()) {
         let id = MessageId::from_bytes([7; 16]);
-        let decoded = decode(encode_message(&message, id, "news", Kind::Topic).unwrap()).unwrap();
+        let decoded = decode(send(&message, id, "news", Kind::Topic).unwrap()).unwrap();
         prop_assert_eq!(id_of(&decoded.message), id);
         let timestamp = decoded.message.annotations()[TIMESTAMP].clone();
         let sent = message.with_annotation(MESSAGE_ID, jms_id(id));
@@ -248,7 +253,7 @@ proptest! {
         bytes.truncate(cut.map_or(usize::MAX, |at| at.index(bytes.len())));
         match decode(bytes.into()) {
             Ok(Decoded { message, .. }) => {
-                let again = encode_message(&message, MessageId::default(), "q", Kind::Queue);
+                let again = send(&message, MessageId::default(), "q", Kind::Queue);
                 let again = decode(again.unwrap()).unwrap().message;
                 prop_assert_eq!(again.body(), message.body());
             }
@@ -339,7 +344,7 @@ fn a_changed_body_or_property_beats_its_kept_encoding() {
 fn times_become_spans_and_a_message_past_its_time_does_not_say_so() {
     let hour = Duration::from_secs(3600);
     let message = Message::empty().with_delay(hour).with_expiration(hour * 2);
-    let encoded = encode_message(&message, MessageId::default(), "q", Kind::Queue).unwrap();
+    let encoded = send(&message, MessageId::default(), "q", Kind::Queue).unwrap();
     let message = decode(encoded).unwrap().message;
     assert!(message.delay().abs_diff(hour) < hour / 10);
     assert!(message.expiration().unwrap().abs_diff(hour * 2) < hour / 10);

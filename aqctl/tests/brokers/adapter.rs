@@ -8,20 +8,20 @@ use aq::{Body, ErrorKind, Message, MessageConsumer, MessageProducer, Secret, Val
 use futures::FutureExt;
 use futures::future::try_join_all;
 
-use crate::peer::{PASSWORD, Peer};
+use crate::peer::{PASSWORD, Peer, Product};
 use crate::{assert_empty, next, numbers, texts};
 
-on_both_brokers!(shared:
+on_brokers!([Listener, Artemis, RabbitMq] shared:
     every_kind_of_message_comes_back_unchanged,
     sends_made_together_keep_their_order,
     a_message_that_is_not_acknowledged_comes_again,
     closing_hands_back_what_was_prefetched_at_no_cost,
     a_dropped_receive_loses_nothing,
-    the_broker_applies_selectors_delays_and_keys,
     a_durable_subscription_keeps_what_a_plain_one_misses,
     a_refusal_names_its_cause_and_no_password,
 );
-on_both_brokers!(with_tls: tls_trusts_only_the_right_certificate);
+on_brokers!([Listener, Artemis] shared: the_broker_applies_selectors_delays_and_keys);
+on_brokers!([Listener, Artemis] with_tls: tls_trusts_only_the_right_certificate);
 
 async fn every_kind_of_message_comes_back_unchanged(peer: &Peer) {
     let values: Vec<Value> = vec![
@@ -59,6 +59,13 @@ async fn every_kind_of_message_comes_back_unchanged(peer: &Peer) {
         let received = next(&mut consumer).await;
         for stamp in ["jms.message_id", "jms.timestamp"] {
             sent = sent.with_annotation(stamp, received.annotations()[stamp].clone());
+        }
+        if peer.product() == Product::RabbitMq {
+            // RabbitMQ adds annotations of its own, and an empty body travels as a null value.
+            for (name, value) in received.annotations().iter().filter(|a| a.0.starts_with("amqp."))
+            {
+                sent = sent.with_annotation(name, value.clone());
+            }
         }
         assert_eq!((received.id(), &**received), (id, &sent));
         received.ack().await.unwrap();
@@ -217,7 +224,7 @@ async fn tls_trusts_only_the_right_certificate(peer: &Peer) {
 fn a_bad_url_is_refused_without_being_quoted() {
     for (url, fault) in [
         ("http://app:s3cret@host", "must start with"),
-        ("amqp://app:12/s3cret@host", "has a path"),
+        ("amqp://app:12/s3cret@host", "has a stray"),
         ("amqp://app:s3cret/@host", "not valid"),
         ("amqp://app:1?s3cret@host", "unknown parameter"),
         ("amqp://host?ca=s3cret", "only amqps"),

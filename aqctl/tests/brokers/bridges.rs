@@ -12,11 +12,14 @@ use crate::harness::Db;
 use crate::peer::{Peer, Product};
 use crate::{assert_empty, next, run, texts, until};
 
-on_both_brokers!(shared:
-    a_subscriber_forwards_by_its_rule_and_transformation,
+// These need a broker that has selectors, drops repeats or limits the size of properties.
+on_brokers!([Listener, Artemis] shared:
     a_batch_whose_answer_is_lost_arrives_once,
     a_message_that_is_refused_for_good_goes_to_the_exception_queue,
     a_source_keeps_what_it_cannot_let_in,
+);
+on_brokers!([Listener, Artemis, RabbitMq] shared:
+    a_subscriber_forwards_by_its_rule_and_transformation,
     a_source_drops_what_comes_again,
     a_source_subscribes_to_a_topic,
     messages_made_of_a_received_one_are_no_repeats,
@@ -26,7 +29,7 @@ on_both_brokers!(shared:
 
 /// A database with the link `far`, the multi-consumer queue `out`, the JSON queue `in`, the
 /// transformation `double`, and a runner.
-async fn home_at(url: &str, peer: &Peer) -> Aq {
+pub(crate) async fn home_at(url: &str, peer: &Peer) -> Aq {
     let aq = aq::connect(url).await.unwrap();
     let admin = aq.admin();
     admin.add_link(Link::new("far", peer.url())).await.unwrap();
@@ -38,21 +41,21 @@ async fn home_at(url: &str, peer: &Peer) -> Aq {
     aq
 }
 
-async fn home(peer: &Peer) -> Aq {
+pub(crate) async fn home(peer: &Peer) -> Aq {
     home_at("memory:", peer).await
 }
 
-fn priced(price: impl serde::Serialize) -> Message {
+pub(crate) fn priced(price: impl serde::Serialize) -> Message {
     Message::json(&json!({"price": price})).unwrap()
 }
 
-async fn source_when(aq: &Aq, is_so: impl Fn(&SourceStatus) -> bool) -> SourceStatus {
+pub(crate) async fn source_when(aq: &Aq, is_so: impl Fn(&SourceStatus) -> bool) -> SourceStatus {
     let status = async || aq.admin().sources().await.unwrap().remove(0);
     until(async || is_so(&status().await)).await;
     status().await
 }
 
-async fn forwarded(aq: &Aq, count: u64) {
+pub(crate) async fn forwarded(aq: &Aq, count: u64) {
     let all = async || aq.admin().propagations().await.unwrap();
     until(async || all().await.iter().map(|status| status.forwarded).sum::<u64>() == count).await;
 }
@@ -308,6 +311,7 @@ async fn a_stopped_queue_costs_the_brokers_messages_no_attempt(peer: &Peer) {
     producer.send(priced(2)).await.unwrap();
     let status = source_when(&aq, |status| status.failures >= 2).await;
     assert!(status.last_error.as_ref().unwrap().contains("stopped"), "{status:?}");
+    aq.admin().remove_source("legacy").await.unwrap();
     let waiting = next(&mut peer.broker().consumer(&queue).await.unwrap()).await;
     assert_eq!((waiting.body(), waiting.attempts()), (priced(2).body(), 0));
 }

@@ -10,6 +10,7 @@ use aq_core::internal::{Arrival, Connector, Inlet, Outlet, Remote, Subscription}
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::outbound::route_when;
 use crate::until;
 
 const RETRIES: u32 = 2;
@@ -70,10 +71,6 @@ fn a_message_keeps_its_key_until_it_is_refused() {
         assert_eq!(key_of_next(Some(ErrorKind::InvalidPayload)).await.unwrap(), first);
         until(async || aq.admin().redrive("out").await.unwrap() == 1).await;
         assert_ne!(key_of_next(None).await.unwrap(), first);
-
-        let bulky = Message::empty().with_property("a", "a".repeat(100_000));
-        aq.queue("out").enqueue(bulky).await.unwrap();
-        assert_eq!(key_of_next(None).await, None);
     });
 }
 
@@ -98,16 +95,13 @@ impl Offers {
 }
 
 #[test]
-fn a_refusal_leaves_the_keys_of_other_messages_alone() {
+fn only_a_message_in_doubt_is_sent_again_and_with_its_key() {
     crate::run(async {
         let mut offers = Offers::of(&forwarding().await, &["first", "a", "bad", "c"]).await;
         offers.answer("first", None).await;
-        let a = offers.answer("a", None).await;
-        let bad = offers.answer("bad", Some(ErrorKind::InvalidPayload)).await;
+        offers.answer("a", None).await;
+        offers.answer("bad", Some(ErrorKind::InvalidPayload)).await;
         let c = offers.answer("c", Some(ErrorKind::OutcomeUnknown)).await;
-
-        assert_eq!(offers.answer("a", None).await, a);
-        assert_ne!(offers.answer("bad", None).await, bad);
         assert_eq!(offers.answer("c", None).await, c);
     });
 }
@@ -129,26 +123,53 @@ fn every_one_of_many_refused_messages_gets_a_new_key() {
 }
 
 #[test]
-fn messages_wait_for_a_broker_that_fails_on_all_of_them() {
+fn a_rejection_that_does_not_blame_the_message_counts_no_attempt() {
     crate::run(async {
         let (aq, failed) = (forwarding().await, Some(ErrorKind::Storage));
-        let mut offers = Offers::of(&aq, &["first", "a", "bad", "c"]).await;
+        let mut offers = Offers::of(&aq, &["first", "a", "b", "c"]).await;
         offers.answer("first", None).await;
-        let mut keys = Vec::new();
-        for text in ["a", "bad", "c", "a"] {
-            keys.push(offers.answer(text, failed).await);
-        }
-        assert!(!keys.contains(&offers.answer("a", None).await));
-        offers.answer("bad", failed).await;
-        offers.answer("c", None).await;
-        until(async || aq.admin().propagations().await.unwrap()[0].pending == 0).await;
-
-        // With none behind it to show that the broker works, it uses up its retries.
-        assert_eq!(aq.admin().redrive("out").await.unwrap(), 1);
+        let mut keys = vec![offers.answer("a", failed).await];
+        offers.answer("b", None).await;
+        offers.answer("c", failed).await;
         for _ in 0..=RETRIES {
-            offers.answer("bad", failed).await;
+            let key = offers.answer("a", failed).await;
+            assert!(!keys.contains(&key));
+            keys.push(key);
         }
-        until(async || aq.admin().propagations().await.unwrap()[0].pending == 0).await;
+        offers.answer("a", None).await;
+        offers.answer("c", None).await;
+        let status = route_when(&aq, |status| status.pending == 0).await;
+        assert_eq!((status.forwarded, status.dead), (4, 0));
+    });
+}
+
+#[test]
+fn after_a_broker_has_turned_a_message_away_none_overtakes_another() {
+    crate::run(async {
+        let full = Some(ErrorKind::FlowControl);
+        let mut offers = Offers::of(&forwarding().await, &["a", "b", "c"]).await;
+        for (text, fault) in [("a", full), ("a", None), ("b", full), ("b", None), ("c", None)] {
+            offers.answer(text, fault).await;
+        }
+    });
+}
+
+#[test]
+fn a_successor_sends_an_open_batch_with_the_same_keys() {
+    crate::run(async {
+        let (aq, (offer, offers)) = (forwarding().await, mpsc::unbounded_channel());
+        let mut offers = Offers(offers);
+        let runner = || tokio::spawn(aq.runner().connector(Puppet(offer.clone())).run());
+        let first = runner();
+        aq.queue("out").enqueue("a").await.unwrap();
+        offers.answer("a", None).await;
+        route_when(&aq, |status| status.last_success_at.is_some()).await;
+
+        aq.queue("out").enqueue("b").await.unwrap();
+        let (unanswered, _reply) = offers.0.recv().await.unwrap();
+        first.abort();
+        runner();
+        assert_eq!(Some(&*offers.answer("b", None).await), unanswered.dedup_key());
     });
 }
 
@@ -180,6 +201,10 @@ impl Inlet for Feeder {
         Ok(())
     }
 
+    fn check_held(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn close(self: Box<Self>) -> Result<()> {
         Ok(())
     }
@@ -194,5 +219,6 @@ fn what_is_stored_is_accepted_though_a_reject_cannot_be_kept() {
         aq.admin().stop_queue("legacy.rejects", Direction::Enqueue).await.unwrap();
         tokio::spawn(aq.runner().connector(Feeder(accept)).run());
         assert_eq!(accepted.recv().await.unwrap(), [true, false]);
+        assert_eq!(accepted.recv().await.unwrap(), [false]);
     });
 }

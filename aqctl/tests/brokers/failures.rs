@@ -1,5 +1,6 @@
 //! Broken connections, and brokers and runners that are killed.
 
+use std::collections::HashSet;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
@@ -7,14 +8,14 @@ use aq::{ErrorKind, Message, MessageConsumer, MessageProducer, Wait};
 use futures::TryStreamExt;
 
 use crate::harness::Db;
-use crate::peer::{PASSWORD, Peer};
+use crate::peer::{PASSWORD, Peer, Product};
 use crate::{assert_empty, next, numbers, texts, until};
 
-on_both_brokers!(shared:
+on_brokers!([Listener, Artemis, RabbitMq] shared:
     a_send_says_whether_its_message_may_have_arrived,
     a_consumer_sits_out_an_outage_and_gets_its_message_again,
 );
-on_both_brokers!(own: killing_the_broker_and_the_bridge_loses_and_doubles_nothing);
+on_brokers!([Listener, Artemis, RabbitMq] own: killing_the_broker_and_the_bridge_loses_and_doubles_nothing);
 
 async fn a_send_says_whether_its_message_may_have_arrived(peer: &Peer) {
     let queue = peer.queue();
@@ -107,8 +108,16 @@ async fn killing_the_broker_and_the_bridge_loses_and_doubles_nothing(peer: &Peer
     until(async || aq.admin().propagations().await.unwrap().iter().all(|to| to.pending == 0)).await;
 
     let mut consumer = peer.broker().consumer(&one_way).prefetch(500).await.unwrap();
-    assert_eq!(texts(&mut consumer, all.len()).await, all);
-    assert_empty(&mut consumer).await;
+    if peer.product() == Product::RabbitMq {
+        // RabbitMQ drops no repeats, so only the way back, through the source, is free of them.
+        let mut missing = HashSet::<_>::from_iter(&all);
+        while !missing.is_empty() {
+            missing.remove(&texts(&mut consumer, 1).await[0]);
+        }
+    } else {
+        assert_eq!(texts(&mut consumer, all.len()).await, all);
+        assert_empty(&mut consumer).await;
+    }
     let mut back = Vec::new();
     let mut browser = aq.queue("in").browse();
     while let Some(message) = browser.try_next().await.unwrap() {

@@ -1,27 +1,39 @@
-//! The adapter and the bridges. Each behaviour is written once, and run against a real Artemis and
-//! against AQ's own listener.
+//! The adapter and the bridges. Each behaviour is written once, and run against AQ's own listener, a
+//! real Artemis and a real RabbitMQ.
 #![cfg(unix)]
 #![allow(clippy::unwrap_used)]
 
-/// Makes two tests of each async function that takes a [`Peer`](peer::Peer), which is `shared` or,
-/// if the test kills it, its `own`.
-macro_rules! on_both_brokers {
-    ($start:ident: $($name:ident),* $(,)?) => {$(
+/// Makes a test for each of the listed brokers, out of each async function that takes a
+/// [`Peer`](peer::Peer). `$start` is the constructor of the peer: `shared`, `own` or `with_tls`.
+macro_rules! on_brokers {
+    ($brokers:tt $start:ident: $($name:ident),* $(,)?) => {$(
         mod $name {
-            use crate::peer::{Peer, Product};
-
-            #[test]
-            fn on_the_listener() {
-                crate::run(super::$name(&Peer::$start(Product::Listener)));
-            }
-
-            #[test]
-            #[ignore = "needs Artemis: run scripts/interop"]
-            fn on_artemis() {
-                crate::run(super::$name(&Peer::$start(Product::Artemis)));
-            }
+            on_brokers!(@each $brokers $start $name);
         }
     )*};
+    (@each [$($broker:ident),*] $start:ident $name:ident) => {$(
+        on_brokers!(@one $broker super::$name, crate::peer::Peer::$start);
+    )*};
+    (@one Listener $test:path, $start:path) => {
+        #[test]
+        fn on_the_listener() {
+            crate::run($test(&$start(crate::peer::Product::Listener)));
+        }
+    };
+    (@one Artemis $test:path, $start:path) => {
+        #[test]
+        #[ignore = "needs Artemis: run scripts/interop"]
+        fn on_artemis() {
+            crate::run($test(&$start(crate::peer::Product::Artemis)));
+        }
+    };
+    (@one RabbitMq $test:path, $start:path) => {
+        #[test]
+        #[ignore = "needs RabbitMQ: run scripts/interop"]
+        fn on_rabbitmq() {
+            crate::run($test(&$start(crate::peer::Product::RabbitMq)));
+        }
+    };
 }
 
 mod adapter;
@@ -30,10 +42,15 @@ mod cable;
 mod connector;
 mod definitions;
 mod failures;
+mod frames;
 #[allow(dead_code, reason = "shared with the other tests of the command line")]
 #[path = "../cli/harness.rs"]
 mod harness;
+mod inbound;
+mod outbound;
 mod peer;
+mod rabbitmq;
+mod rabbitmq_node;
 mod scripted;
 
 use std::time::Duration;

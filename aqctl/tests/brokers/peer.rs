@@ -10,6 +10,7 @@ use aq::jms::{Queue, Topic};
 
 use crate::cable::Cable;
 use crate::harness::{Db, lines};
+use crate::rabbitmq_node::{self, Epmd};
 
 pub(crate) const PASSWORD: &str = "s3cret/@ é";
 const PASSWORD_IN_A_URL: &str = "s3cret%2F%40%20%C3%A9";
@@ -18,6 +19,7 @@ const PASSWORD_IN_A_URL: &str = "s3cret%2F%40%20%C3%A9";
 pub(crate) enum Product {
     Listener,
     Artemis,
+    RabbitMq,
 }
 
 /// One test's view of a broker, through a cable of its own.
@@ -29,7 +31,7 @@ pub(crate) struct Peer {
 impl Peer {
     /// It runs for as long as some test uses it.
     pub(crate) fn shared(product: Product) -> Self {
-        static SERVERS: [Mutex<Weak<Mutex<Server>>>; 2] = [const { Mutex::new(Weak::new()) }; 2];
+        static SERVERS: [Mutex<Weak<Mutex<Server>>>; 3] = [const { Mutex::new(Weak::new()) }; 3];
         let mut running = SERVERS[product as usize].lock().unwrap();
         let peer = Self::of(
             running
@@ -55,6 +57,10 @@ impl Peer {
         Self { server, cable }
     }
 
+    pub(crate) fn product(&self) -> Product {
+        self.server.lock().unwrap().product
+    }
+
     pub(crate) fn url(&self) -> String {
         format!("amqp://app:{PASSWORD_IN_A_URL}@127.0.0.1:{}", self.cable.port)
     }
@@ -76,6 +82,28 @@ impl Peer {
 
     pub(crate) fn queue(&self) -> Queue {
         Queue::new(self.server.lock().unwrap().add("queue"))
+    }
+
+    /// It rejects messages while it holds about five. The listener has none.
+    pub(crate) fn small_queue(&self) -> Queue {
+        Queue::new(self.server.lock().unwrap().add("small"))
+    }
+
+    /// A queue of one of the kinds in [`rabbitmq_node::declaration`].
+    pub(crate) fn rabbitmq_queue(&self, kind: &str) -> Queue {
+        Queue::new(self.server.lock().unwrap().add(kind))
+    }
+
+    /// Evaluates an Erlang expression in RabbitMQ, and gives its value.
+    pub(crate) fn evaluate(&self, expression: &str) -> String {
+        self.server.lock().unwrap().evaluate(expression)
+    }
+
+    /// Sends as another program would, with its own ids and headers.
+    pub(crate) fn send_foreign(&self, to: &Queue, messages: Vec<crate::frames::Foreign>) {
+        let prefix = if self.product() == Product::RabbitMq { "/queues/" } else { "" };
+        let port = self.server.lock().unwrap().port;
+        crate::frames::send(port, &format!("{prefix}{}", to.name()), messages);
     }
 
     /// Only the listener has one.
@@ -119,6 +147,7 @@ impl Drop for Process {
 
 struct Server {
     process: Option<Process>,
+    epmd: Option<Epmd>,
     folder: Db,
     product: Product,
     uses_tls: bool,
@@ -153,8 +182,17 @@ impl Server {
                 lines(java("keytool", &folder).args(line.split(' ')).output().unwrap());
             }
         }
-        let mut server =
-            Self { process: None, folder, product, uses_tls, options, port: 0, destinations: 0 };
+        let epmd = (product == Product::RabbitMq).then(Epmd::start);
+        let mut server = Self {
+            process: None,
+            epmd,
+            folder,
+            product,
+            uses_tls,
+            options,
+            port: 0,
+            destinations: 0,
+        };
         server.start();
         server
     }
@@ -165,6 +203,8 @@ impl Server {
         if self.product == Product::Listener {
             let tls = tls("--tls-cert cert.pem --tls-key key.pem");
             command = self.folder.command(&format!("{} serve --amqp 0 {tls}", self.options));
+        } else if let Some(epmd) = &self.epmd {
+            command = rabbitmq_node::command(&self.folder, epmd);
         } else {
             let path =
                 std::env::var("AQ_INTEROP_CLASSPATH").expect("AQ_INTEROP_CLASSPATH is not set");
@@ -194,11 +234,20 @@ impl Server {
             };
             self.folder
                 .ok(&format!("queue create {name} --max-retries 100 --retry-delay 0s {more}"));
+        } else if self.product == Product::RabbitMq {
+            self.evaluate(&rabbitmq_node::declaration(kind, "/", &name));
         } else {
             let process = self.process.as_mut().unwrap();
             writeln!(process.0.stdin.as_mut().unwrap(), "{kind} {name}").unwrap();
             process.line_after("created ");
         }
         name
+    }
+
+    fn evaluate(&mut self, expression: &str) -> String {
+        let process = self.process.as_mut().unwrap();
+        writeln!(process.0.stdin.as_mut().unwrap(), "{}.", expression.replace('\n', " ")).unwrap();
+        let answer = process.line_after("evaluated ");
+        answer.strip_prefix("ok ").unwrap_or_else(|| panic!("{expression}: {answer}")).to_owned()
     }
 }

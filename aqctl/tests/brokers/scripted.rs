@@ -25,6 +25,11 @@ fn scripted(script: impl Into<Vec<u8>>) -> (Broker, UnboundedReceiver<Heard>) {
 
 /// After the script, it gives the answer to the message `ping`.
 fn answering(script: Vec<u8>, answer: Vec<u8>) -> (Broker, UnboundedReceiver<Heard>) {
+    let (url, heard) = serve(script, answer);
+    (Broker::new(&url).unwrap().timeout(PATIENCE), heard)
+}
+
+fn serve(script: Vec<u8>, answer: Vec<u8>) -> (String, UnboundedReceiver<Heard>) {
     let (tell, heard) = unbounded_channel();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("amqp://{}", listener.local_addr().unwrap());
@@ -44,7 +49,7 @@ fn answering(script: Vec<u8>, answer: Vec<u8>) -> (Broker, UnboundedReceiver<Hea
             }
         }
     });
-    (Broker::new(&url).unwrap().timeout(PATIENCE), heard)
+    (url, heard)
 }
 
 fn frame(layer: u8, descriptor: u8, count: u8, fields: &[u8]) -> Vec<u8> {
@@ -132,6 +137,13 @@ async fn a_selector_that_would_be_ignored_is_an_error() {
 }
 
 #[tokio::test]
+async fn a_virtual_host_that_would_be_ignored_is_an_error() {
+    let (url, _heard) = serve(handshake(), Vec::new());
+    let error = Broker::new(&format!("{url}/shop")).unwrap().producer(orders()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+}
+
+#[tokio::test]
 async fn a_message_that_cannot_be_read_does_not_hold_up_the_next() {
     let script =
         [handshake(), transfer(0, b"\0\x53\x77\xa1\x09a"), transfer(1, b"\0\x53\x77\xa1\x01b")];
@@ -147,6 +159,8 @@ async fn a_rejection_says_whether_the_message_may_have_arrived() {
         ("amqp:internal-error", ErrorKind::OutcomeUnknown),
         ("amqp:decode-error", ErrorKind::InvalidPayload),
         ("failed", ErrorKind::Storage),
+        ("com.microsoft:server-busy", ErrorKind::FlowControl),
+        ("com.microsoft:timeout", ErrorKind::OutcomeUnknown),
     ] {
         let credit = frame(0, 0x13, 7, b"\x43\x52\x64\x43\x52\x64\x43\x43\x52\x0a");
         let rejected = [b"\x41\x43\x40\x41", &*described(0x25, &error(condition))].concat();

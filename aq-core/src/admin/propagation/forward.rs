@@ -110,7 +110,7 @@ impl ForwardRecord {
         self.link.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(link))
     }
 
-    pub(in crate::admin) fn has_same_address(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_address(&self, other: &Self) -> bool {
         Forward::of(self).to_string().eq_ignore_ascii_case(&Forward::of(other).to_string())
     }
 }

@@ -17,7 +17,8 @@ use crate::{Error, ErrorKind, Limits, Result, name};
 pub(crate) const SOURCES: &str = "source";
 
 /// Describes a queue or topic at a broker, whose messages a [`Runner`](crate::Runner) moves into a
-/// queue here. A repeat of a message id within that queue's deduplication window is dropped.
+/// queue here. A message with the same id and content as one within that queue's deduplication
+/// window is dropped as a repeat.
 #[derive(Clone, Debug)]
 pub struct Source {
     name: String,
@@ -177,7 +178,7 @@ pub struct SourceStatus {
     pub state: PropagationState,
     /// Messages that were stored in its queue.
     pub received: u64,
-    /// Messages that were dropped because their ids had come before.
+    /// Messages that were dropped because they had come before, with the same id and content.
     pub repeats: u64,
     /// Messages that went to its queue of rejects.
     pub rejected: u64,

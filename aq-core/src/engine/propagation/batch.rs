@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::{OptionFuture, join};
 
+use super::broker::{Verdict, Verdicts};
 use super::destination::{Attempt, Destination};
 use super::source::Source;
 use crate::engine::lease::{random_id, storable};
@@ -95,7 +96,14 @@ impl<'a> Batch<'a> {
         next: &mut Option<Self>,
     ) -> Result<(Result<()>, Leases)> {
         let copies = std::mem::take(&mut self.found.copies);
+        let ids = || copies.iter().map(|copy| copy.message.id);
+        let may_hold_replay = target.is_broker()
+            && self.turn.progress(|progress| progress.refusals.note_batch(ids()));
         self.sync_holding(copies.len()).await?;
+        // Only now can no crash bring back an earlier batch, which would need its old keys.
+        if may_hold_replay && self.turn.progress(|progress| progress.refusals.renew(ids())) {
+            self.turn.save().await?;
+        }
         // The next batch would pass over the other members of a group that this one holds.
         let mut next_limit =
             next_limit.filter(|_| copies.iter().all(|copy| copy.message.group_key.is_none()));
@@ -129,13 +137,8 @@ impl<'a> Batch<'a> {
                     self.turn.progress(|progress| progress.looped += looped);
                     return Ok((committed, going));
                 }
-                Attempt::Unexplained(error) => {
-                    // A route starts again with one message, so one that is at fault gets here
-                    // alone until its retries are used up, while the others wait.
-                    if going.len() == 1 {
-                        self.source.settle(going, failure(&error.to_string(), Some(0))).await?;
-                    }
-                    return Err(error);
+                Attempt::Judged(verdicts) => {
+                    return Ok((self.settle_each(going, verdicts).await, Leases::new()));
                 }
                 Attempt::Refused(refused) => {
                     for (index, error) in refused.into_iter().rev() {
@@ -146,6 +149,30 @@ impl<'a> Batch<'a> {
                 }
             }
         }
+    }
+
+    /// Whatever a failure leaves leased here, the next recovery treats as in doubt.
+    async fn settle_each(&self, going: Leases, verdicts: Verdicts) -> Result<()> {
+        let (mut accepted, mut fates) = (Leases::new(), Fates::new());
+        for (lease, verdict) in going.into_iter().zip(verdicts.each) {
+            let copies = match verdict {
+                Verdict::Accepted => &mut accepted,
+                Verdict::Refused(error) => {
+                    fates.entry(Outcome::Reject { error: storable(&error) }).or_default()
+                }
+                Verdict::Waiting => fates.entry(Outcome::Release).or_default(),
+            };
+            copies.push(lease);
+        }
+        self.finish(accepted).await?;
+        if !fates.is_empty() {
+            // The keys of their next try depend on what the verdicts have added to the progress.
+            self.turn.save().await?;
+        }
+        for (outcome, copies) in fates {
+            self.source.settle(copies, outcome).await?;
+        }
+        verdicts.failure.map_or(Ok(()), Err)
     }
 
     /// Makes sure that no crash can change what is leased. A claim or a settlement may not be

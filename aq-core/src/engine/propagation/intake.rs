@@ -1,7 +1,10 @@
 //! Moves one source's messages from its broker to a queue.
 //!
-//! The broker hears that a batch is accepted only after the commit. What it sends again after a
-//! failure has the same deduplication keys, so two runners at once do no harm either.
+//! The broker hears that a message is accepted only after the commit. What it sends again after a
+//! failure has the same deduplication key, so two runners at once do no harm either.
+//!
+//! Some brokers count every message that is handed back, and delete it at a limit. So a source
+//! attaches only once it is able to work, and after a failure it holds its batch and tries again here.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,18 +13,16 @@ use futures::future::OptionFuture;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Links;
+use super::admission::Admission;
+use super::{Links, id_keys};
 use crate::admin::{LinkRecord, SourceRecord};
-use crate::bridge::{Arrival, Inlet, Subscription, is_refusal};
-use crate::engine::lease::storable;
+use crate::bridge::{Arrival, Inlet, Subscription};
 use crate::engine::runner::Turn;
 use crate::engine::send::check_accepts_messages;
-use crate::engine::{Engine, SendOptions};
-use crate::expr::{Rule, Subject};
-use crate::{Error, Message, Result, name};
+use crate::engine::{Engine, is_transient};
+use crate::expr::Rule;
+use crate::{Error, ErrorKind, Result, name};
 
-/// The property that says why a message is in the queue of rejects.
-const REASON: &str = "AQ_RejectReason";
 /// How long a failing runner waits for the broker to take its messages back.
 const FAREWELL: Duration = Duration::from_secs(3);
 
@@ -32,10 +33,6 @@ pub(in crate::engine) struct Intake {
     pub(in crate::engine) source: SourceRecord,
     pub(in crate::engine) stop: CancellationToken,
 }
-
-type Rejects<'a> = Vec<(&'a Arrival, Error)>;
-/// The arrivals that the broker need not send again.
-type Done<'a> = Vec<&'a Arrival>;
 
 impl Intake {
     pub(in crate::engine) async fn run(self) {
@@ -56,14 +53,18 @@ impl Intake {
     async fn serve(&self, failures: &mut u32) -> Result<()> {
         let taking = async {
             let queue = self.engine.load_queue(None, &self.source.queue).await?;
-            Turn::take(&self.engine, &queue.record, self.source.checkpoint()).await
+            let turn = Turn::take(&self.engine, &queue.record, self.source.checkpoint()).await?;
+            Ok::<_, Error>(turn.inspect(|turn| id_keys::note_deadline(turn, &queue.record)))
         };
         let taken = self.stop.run_until_cancelled(taking).await.transpose()?;
         let Some(turn) = taken.flatten() else { return Ok(()) };
         let mut inlet = None;
         let work = async {
-            match self.stop.run_until_cancelled(self.connect()).await.transpose()? {
-                Some(opened) => self.take_in(&mut **inlet.insert(opened), &turn, failures).await,
+            let attaching = async { Ok::<_, Error>((self.check().await?, self.connect().await?)) };
+            match self.stop.run_until_cancelled(attaching).await.transpose()? {
+                Some((rule, opened)) => {
+                    self.take_in(&mut **inlet.insert(opened), rule.as_ref(), &turn, failures).await
+                }
                 None => Ok(()),
             }
         };
@@ -74,9 +75,20 @@ impl Intake {
         result
     }
 
+    /// Fails if every message would, and gives the rule.
+    async fn check(&self) -> Result<Option<Rule>> {
+        let queue = self.engine.load_queue(None, &self.source.queue).await?;
+        check_accepts_messages(&queue)?;
+        queue.schema.clone().transpose()?;
+        if let Some(name) = &self.source.transform {
+            self.engine.transform(name).await?;
+        }
+        let limits = self.engine.config.limits.for_stored();
+        self.source.rule.as_deref().map(|rule| Rule::parse(rule, &limits)).transpose()
+    }
+
     async fn connect(&self) -> Result<Box<dyn Inlet>> {
         let (engine, source) = (&self.engine, &self.source);
-        check_accepts_messages(&*engine.load_queue(None, &source.queue).await?)?;
         let catalog = engine.store.catalog(None, Some(&[name::fold(&source.link)])).await?;
         let link: LinkRecord = LinkRecord::named(&catalog, &source.link)?.parse()?;
         let subscription = Subscription {
@@ -91,148 +103,89 @@ impl Intake {
         connecting.await.map_err(|error| error.context(format!("link {:?}", source.link)))
     }
 
-    async fn take_in(&self, inlet: &mut dyn Inlet, turn: &Turn, failures: &mut u32) -> Result<()> {
-        let limits = self.engine.config.limits.for_stored();
-        let rule = self.source.rule.as_deref().map(|rule| Rule::parse(rule, &limits));
-        let rule = rule.transpose()?;
+    async fn take_in(
+        &self,
+        inlet: &mut dyn Inlet,
+        rule: Option<&Rule>,
+        turn: &Turn,
+        failures: &mut u32,
+    ) -> Result<()> {
         // When the status is next stored, if it has changed.
         let soon = || Some(Instant::now() + self.engine.config.tick());
         let mut due = soon();
         loop {
-            let arrivals = tokio::select! {
+            let mut held = tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return Ok(()),
                 Some(()) = OptionFuture::from(due.map(sleep_until)) => {
                     turn.progress(|progress| progress.failures = 0);
                     (due, *failures) = (None, 0);
-                    turn.save().await?;
+                    save_status(turn).await?;
                     continue;
                 }
                 arrivals = inlet.receive() => arrivals?,
             };
-            turn.confirm().await?;
-            let mut done = Done::new();
-            if let Err(error) = self.store(&arrivals, rule.as_ref(), turn, &mut done).await {
-                // Those without a key would be stored again on every try.
-                let is_done = |one: &Arrival| done.iter().any(|done| std::ptr::eq(*done, one));
-                let stored: Vec<bool> = arrivals.iter().map(is_done).collect();
-                timeout(FAREWELL, inlet.accept(&stored)).await.ok();
-                return Err(error);
+            while let Err(error) = self.store(inlet, &mut held, rule, turn).await? {
+                self.pause_with_batch(error, turn, failures).await?;
+                if self.stop.is_cancelled() {
+                    return Ok(());
+                }
+                // The broker will send them again, and one without an id would then be stored twice.
+                inlet.check_held()?;
             }
-            let now = turn.now();
-            turn.progress(|progress| progress.note_success(now));
             (due, *failures) = (due.or_else(soon), 0);
-            inlet.accept(&vec![true; arrivals.len()]).await?;
         }
     }
 
-    async fn store<'a>(
+    /// Stores and accepts what it can, and leaves the rest in `held`. The outer error ends the
+    /// connection; the inner one says why some are left.
+    async fn store(
         &self,
-        arrivals: &'a [Arrival],
+        inlet: &mut dyn Inlet,
+        held: &mut Vec<Arrival>,
         rule: Option<&Rule>,
         turn: &Turn,
-        done: &mut Done<'a>,
-    ) -> Result<()> {
-        let (mut wanted, mut messages, mut rejects) = (Vec::new(), Vec::new(), Rejects::new());
-        let mut skipped = 0;
-        for arrival in arrivals {
-            match &arrival.read {
-                Ok(read) if rule.is_none_or(|rule| rule.matches(&Subject::received(read))) => {
-                    wanted.push(arrival);
-                    messages.push(read.message.clone());
-                }
-                // This copy was made for the source alone.
-                Ok(_) if self.source.is_topic() => skipped += 1,
-                Ok(_) => rejects.push((arrival, Error::invalid("it does not match the rule"))),
-                Err(error) => rejects.push((arrival, error.clone())),
-            }
+    ) -> Result<Result<()>> {
+        match turn.confirm().await {
+            Err(error) if is_outage(&error) => return Ok(Err(error)),
+            confirmed => confirmed?,
         }
-        let results = match &self.source.transform {
-            Some(name) => self.engine.transform(name).await?.apply_all(messages).await?,
-            None => messages.into_iter().map(Ok).collect(),
-        };
-        if results.len() != wanted.len() {
-            return Err(crate::store::unsupported(&"a transformation that leaves messages out"));
+        let mut admission = Admission::new(self, turn, held);
+        let stored = admission.run(rule).await;
+        let (done, now) = (admission.into_done(), turn.now());
+        if stored.is_ok() {
+            turn.progress(|progress| progress.note_success(now));
         }
-        let mut going = Vec::new();
-        for (arrival, result) in wanted.into_iter().zip(results) {
-            match result {
-                Ok(message) => going.push((arrival, message)),
-                Err(error) if error.is_retryable() => return Err(error),
-                Err(error) => rejects.push((arrival, error)),
-            }
+        inlet.accept(&done).await?;
+        let mut done = done.into_iter();
+        held.retain(|_| done.next() == Some(false));
+        Ok(stored)
+    }
+
+    /// Shows the failure and waits for the next try. Fails if this runner should give up its turn.
+    async fn pause_with_batch(&self, error: Error, turn: &Turn, failures: &mut u32) -> Result<()> {
+        match error.kind() {
+            ErrorKind::Closed => return Err(error),
+            // Another runner may have what this one lacks, such as a Rust function.
+            ErrorKind::Unsupported => drop(self.check().await?),
+            _ => {}
         }
-        let (sent, repeats) = self.enqueue(&self.source.queue, going, &mut rejects, done).await?;
-        turn.progress(|progress| {
-            progress.sent += sent;
-            progress.repeats += repeats;
-        });
-        let (rejected, repeats) = self.set_aside(rejects, done).await?;
-        turn.progress(|progress| {
-            progress.rejected += rejected;
-            progress.repeats += repeats;
-            progress.skipped += skipped;
-        });
+        tracing::warn!(%error, source = self.name, "a source holds its batch, and will try again");
+        *failures = failures.saturating_add(1);
+        let now = turn.now();
+        turn.progress(|progress| progress.note_failure(&error, now));
+        save_status(turn).await?;
+        self.stop.run_until_cancelled(sleep(self.engine.pause_after(*failures))).await;
         Ok(())
     }
+}
 
-    /// Keeps each message as it came or, if not even that can be stored, as its encoding.
-    async fn set_aside<'a>(&self, rejects: Rejects<'a>, done: &mut Done<'a>) -> Result<(u64, u64)> {
-        let (queue, mut counts) = (&self.source.rejects, (0, 0));
-        for (arrival, reason) in rejects {
-            let read = arrival.read.iter().map(|read| read.message.clone());
-            let mut refusals = Rejects::new();
-            for mut message in read.chain([Message::bytes(arrival.encoded.clone())]) {
-                (message.headers.delay, message.headers.expiration) = (Duration::ZERO, None);
-                let message = message.with_property(REASON, storable(&reason));
-                refusals.clear();
-                let (stored, repeats) =
-                    self.enqueue(queue, vec![(arrival, message)], &mut refusals, done).await?;
-                counts = (counts.0 + stored, counts.1 + repeats);
-                if refusals.is_empty() {
-                    break;
-                }
-            }
-            if let Some((_, error)) = refusals.pop() {
-                return Err(error.context(format!("queue {queue:?} cannot keep a reject")));
-            }
-        }
-        Ok(counts)
-    }
+/// Whether a write of the turn failed for a passing cause, and not because the turn is lost.
+fn is_outage(error: &Error) -> bool {
+    is_transient(error) && error.kind() != ErrorKind::Stale
+}
 
-    /// Stores all that the queue takes, and gives how many were new and how many were repeats.
-    async fn enqueue<'a>(
-        &self,
-        queue: &str,
-        mut going: Vec<(&'a Arrival, Message)>,
-        refused: &mut Rejects<'a>,
-        done: &mut Done<'a>,
-    ) -> Result<(u64, u64)> {
-        let state = self.engine.load_queue(None, queue).await?;
-        // That is no message's fault.
-        state.schema.clone().transpose()?;
-        // Messages that are stored together there would become one group.
-        let most = if state.record.table.settings.group_by_transaction { 1 } else { usize::MAX };
-        for (arrival, message) in &mut going {
-            let key = arrival.key.map(|key| format!("source:{}:{key}", name::fold(&self.name)));
-            (message.headers.dedup_key, message.headers.buffered) = (key, false);
-        }
-        let options = SendOptions { is_from_jms: true, ..SendOptions::default() };
-        let (mut stored, mut repeats) = (0, 0);
-        while !going.is_empty() {
-            let messages = going.iter().take(most).map(|(_, message)| message.clone()).collect();
-            match self.engine.send(None, queue, messages, &options).await {
-                Ok(sent) => {
-                    let new = sent.iter().filter(|one| !one.is_duplicate).count();
-                    (stored, repeats) = (stored + new as u64, repeats + (sent.len() - new) as u64);
-                    done.extend(going.drain(..sent.len()).map(|(arrival, _)| arrival));
-                }
-                Err(error) => match error.index().filter(|_| is_refusal(&error)) {
-                    Some(index) => refused.push((going.remove(index).0, error)),
-                    None => return Err(error),
-                },
-            }
-        }
-        Ok((stored, repeats))
-    }
+/// After an outage, the turn's next renewal stores the status.
+async fn save_status(turn: &Turn) -> Result<()> {
+    turn.save().await.or_else(|error| if is_outage(&error) { Ok(()) } else { Err(error) })
 }

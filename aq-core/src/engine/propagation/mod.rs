@@ -9,8 +9,11 @@
 //!
 //! A broker keeps no receipt, so there an open batch is always sent again.
 
+mod admission;
 mod batch;
+mod broker;
 mod destination;
+mod id_keys;
 mod intake;
 mod links;
 mod refusals;
@@ -24,7 +27,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use batch::Batch;
-use destination::{BrokerTarget, Destination};
+use broker::BrokerTarget;
+use destination::Destination;
 pub(super) use intake::Intake;
 pub(super) use links::Links;
 pub(crate) use refusals::Refusals;
@@ -112,7 +116,7 @@ impl Route {
             let source = Source::open(&self.engine, &plan.queue, &self.consumer).await?;
             let target = match (&plan.link, &self.to.link) {
                 (Some(link), Some(name)) if link.is_broker() => {
-                    let reaching = self.reach_broker(&source, link).await;
+                    let reaching = self.reach_broker(&turn, &source, link).await;
                     reaching.map_err(|error| error.context(format!("link {name:?}")))?
                 }
                 (Some(link), Some(name)) => {
@@ -211,11 +215,21 @@ impl Route {
         Ok(open)
     }
 
-    async fn reach_broker(&self, source: &Source<'_>, link: &LinkRecord) -> Result<Destination> {
-        source.settle(self.open_leases(source).await?, Outcome::Release).await?;
+    async fn reach_broker(
+        &self,
+        turn: &Turn,
+        source: &Source<'_>,
+        link: &LinkRecord,
+    ) -> Result<Destination> {
+        let open = self.open_leases(source).await?;
+        if !open.is_empty() {
+            turn.progress(|progress| progress.refusals.note_doubt());
+            turn.save().await?;
+            source.settle(open, Outcome::Release).await?;
+        }
         let remote = link.remote(&self.engine.config, &self.to.queue).await?;
         let outlet = self.links.connector()?.outlet(&remote).await?;
-        Ok(Destination::Broker(BrokerTarget::new(outlet, &self.to.id)))
+        Ok(Destination::Broker(BrokerTarget::new(outlet, &source.queue.record, &self.to)))
     }
 
     /// Settles the open leases by the target's receipt.

@@ -31,6 +31,9 @@ pub(crate) struct Progress {
     pub(crate) rejected: u64,
     pub(crate) skipped: u64,
     pub(crate) refusals: Refusals,
+    /// Until when a source's queue may hold keys that were made of a message's id alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) id_keys_until: Option<Micros>,
     pub(crate) failures: u32,
     pub(crate) last_error: Option<String>,
     pub(crate) last_error_at: Option<Micros>,
@@ -76,6 +79,8 @@ pub(crate) struct Turn {
     name: String,
     runner: i64,
     ttl: Duration,
+    /// Whether no runner has had a turn at this job before.
+    pub(crate) is_first: bool,
     progress: std::sync::Mutex<Progress>,
     version: Mutex<i64>,
     /// When the last write began, and the database's time of it.
@@ -116,6 +121,7 @@ impl Turn {
             name,
             runner,
             ttl,
+            is_first: checkpoint.version == 0,
             progress: progress.into(),
             version: put.version.into(),
             written: (began, now).into(),

@@ -23,6 +23,7 @@ import org.apache.activemq.artemis.core.server.ActiveMQServer;
 import org.apache.activemq.artemis.core.server.ActiveMQServers;
 import org.apache.activemq.artemis.core.server.JournalType;
 import org.apache.activemq.artemis.core.server.impl.AddressInfo;
+import org.apache.activemq.artemis.core.settings.impl.AddressFullMessagePolicy;
 import org.apache.activemq.artemis.core.settings.impl.AddressSettings;
 import org.apache.activemq.artemis.spi.core.security.ActiveMQSecurityManager;
 
@@ -136,12 +137,19 @@ public final class Artemis {
         .setDefaultQueueRoutingType(RoutingType.ANYCAST);
   }
 
-  /** Answers the lines `queue NAME` and `topic NAME` until standard input ends. */
+  /** Answers the lines `queue NAME`, `small NAME` and `topic NAME` until standard input ends. */
   private static void createOnRequest(ActiveMQServer server) throws Exception {
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line = input.readLine(); line != null; line = input.readLine()) {
       String[] words = line.split(" ", 2);
       SimpleString name = SimpleString.of(words[1]);
+      if (words[0].equals("small")) {
+        AddressSettings small =
+            addressSettings(false)
+                .setMaxSizeMessages(5)
+                .setAddressFullMessagePolicy(AddressFullMessagePolicy.FAIL);
+        server.getAddressSettingsRepository().addMatch(words[1], small);
+      }
       if (words[0].equals("topic")) {
         server.addAddressInfo(new AddressInfo(name, RoutingType.MULTICAST));
       } else {

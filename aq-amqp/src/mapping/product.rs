@@ -1,0 +1,56 @@
+//! The brokers whose ways a send has to allow for.
+
+use aq_core::{Message, Value};
+
+/// Artemis rejects headers that do not fit its journal's buffer, of 490 KiB by default.
+const ARTEMIS_PROPERTY_BYTES: usize = 64 << 10;
+
+/// What a broker calls itself when a connection opens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Product {
+    Aq,
+    Artemis,
+    RabbitMq,
+    Other,
+}
+
+impl Product {
+    pub(crate) fn named(name: &str) -> Self {
+        match name {
+            "AQ" => Self::Aq,
+            "RabbitMQ" => Self::RabbitMq,
+            _ if name.contains("artemis") => Self::Artemis,
+            _ => Self::Other,
+        }
+    }
+
+    /// A broker that checks `user-id` against the login refuses another sender's message.
+    pub(super) fn takes_any_user_id(self) -> bool {
+        matches!(self, Self::Aq | Self::Artemis)
+    }
+
+    /// RabbitMQ ends the link if a message has no body section.
+    pub(super) fn needs_body(self) -> bool {
+        self == Self::RabbitMq
+    }
+
+    /// RabbitMQ ends the session for a key that AMQP reserves, which is any but a symbol that starts
+    /// with `x-`. It reads `x-cc` as more routing keys, which would put a copy in other queues.
+    pub(super) fn takes_annotation(self, symbol: Option<&str>) -> bool {
+        self != Self::RabbitMq || symbol.is_some_and(|key| key.starts_with("x-") && key != "x-cc")
+    }
+
+    /// Whether the broker may reject the message for its headers and still remember its
+    /// deduplication key. If that rejection went unheard, it would accept the next try and drop it.
+    /// An unknown product may be a router before Artemis.
+    pub(crate) fn may_spend_key_of(self, message: &Message) -> bool {
+        let size = |(name, value): (&String, &Value)| match value {
+            Value::String(text) => name.len() + text.len(),
+            Value::Bytes(data) => name.len() + data.len(),
+            _ => name.len() + size_of::<i64>(),
+        };
+        let headers = message.properties().iter().chain(message.annotations());
+        matches!(self, Self::Artemis | Self::Other)
+            && headers.map(size).sum::<usize>() > ARTEMIS_PROPERTY_BYTES
+    }
+}

@@ -1,0 +1,42 @@
+//! The deduplication keys of release 0.1.0, which were made of a message's id alone.
+//!
+//! A source that ran under that release may have committed a batch which the broker sends again after
+//! the upgrade. So it also looks for the old keys, until the queue has forgotten them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::engine::runner::Turn;
+use crate::store::{NewMessage, QueueRecord};
+use crate::{Message, MessageId, Result};
+
+/// Fixes until when a source looks for old keys, at its first turn under a later release.
+pub(super) fn note_deadline(turn: &Turn, queue: &QueueRecord) {
+    let window = queue.settings.dedup_window;
+    let until = if turn.is_first { 0 } else { turn.saved_at().saturating_add(window) };
+    turn.progress(|progress| progress.id_keys_until = progress.id_keys_until.or(Some(until)));
+}
+
+pub(super) fn may_remain(turn: &Turn) -> bool {
+    turn.progress(|progress| progress.id_keys_until).is_some_and(|until| turn.saved_at() < until)
+}
+
+/// Says of each key whether the queue has it. A store finds keys only by enqueuing them, so they are
+/// enqueued for no consumer, in a transaction that is rolled back.
+pub(super) async fn find(
+    engine: &Arc<Engine>,
+    queue: &QueueRecord,
+    keys: impl Iterator<Item = String>,
+) -> Result<Vec<bool>> {
+    let mut probes = Vec::new();
+    for key in keys {
+        let message = Message::empty().to_stored(MessageId::generate(), &engine.config.limits)?;
+        probes.push(NewMessage { message, rank: 0, dedup_key: Some(key), consumers: Vec::new() });
+    }
+    let mut tx = engine.begin().await?;
+    let owners = engine.store.enqueue(Some(tx.connection_mut()), queue, &probes).await?;
+    tx.end(Some("it only looked for keys".to_owned())).await?;
+    let probes: HashSet<MessageId> = probes.iter().map(|probe| probe.message.id).collect();
+    Ok(owners.iter().map(|owner| !probes.contains(owner)).collect())
+}
