@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use aq_core::store::{
-    self, Claim, CopyKey, Hold, NewMessage, Outcome, Proof, QueueRecord, Scan, Settle, Take, View,
+    self, Claim, CopyKey, Hold, Loss, NewMessage, Outcome, Proof, QueueRecord, Scan, Settle, Take,
+    View,
 };
 use aq_core::{DeliveryModes, Result};
 use sqlx::postgres::{PgArguments, PgTypeInfo};
@@ -198,6 +199,8 @@ pub(crate) fn claim(
         .arg(out_of_turn)
         .arg(&claim.holding)
         .floors(floors)
+        .arg(i64::try_from(claim.max_bytes).ok())
+        .arg(claim.suspect_from.and_then(|losses| i32::try_from(losses).ok()))
         .writing()
 }
 
@@ -221,11 +224,13 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         Outcome::Replay { consumer, .. } => ("replay", Some(consumer), None),
         other => return Err(store::unsupported(other)),
     };
+    let loss = if let Outcome::Fail { loss, .. } = settle.outcome { loss } else { None };
     settling(queue, "settle", proof, &settle.copies)
         .arg(outcome)
         .arg(detail)
         .arg(delay)
         .arg(all_or_abort)
+        .arg(loss.map(Loss::as_str))
         .writing()
 }
 
@@ -318,5 +323,6 @@ pub(crate) fn scan(
         .arg(in_transaction)
         .arg(scan.fresh_from)
         .floors(floors)
+        .arg(i64::try_from(scan.max_bytes).ok())
         .reading()
 }

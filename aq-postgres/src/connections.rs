@@ -13,6 +13,7 @@ use sqlx::{
     query_with,
 };
 
+use crate::abandoned::{self, WayOut};
 use crate::error::{
     Stakes, convert, failed, is_conflict, is_read_only, is_unserializable, timed_out,
 };
@@ -26,6 +27,12 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) const READ_COMMITTED: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+/// Frees the rest of a transaction from the server's time limits, for work that grows with a queue.
+pub(crate) const NO_TIMEOUTS: &str = include_str!("../sql/functions/no_timeouts.sql");
+/// A condition that always holds, and has this transaction's commit wait for the disk even where
+/// `synchronous_commit` is off. A function that stores nothing persistent switches that off again.
+pub(crate) const DURABLY: &str = " WHERE (SELECT current_setting('synchronous_commit') <> 'off' \
+                                  OR set_config('synchronous_commit', 'on', true) = 'on')";
 
 const MOST_CONFLICTS: u32 = 50;
 /// 100 kB a second.
@@ -41,6 +48,7 @@ pub(crate) struct Connections {
     retirement: Option<Retirement>,
     current: Arc<Mutex<Arc<Pools>>>,
     has_stricter_default: Arc<AtomicBool>,
+    has_connection_checks: Arc<AtomicBool>,
     transactions: OpenTransactions,
 }
 
@@ -51,7 +59,8 @@ pub(crate) struct Call {
     pub(crate) arguments: PgArguments,
     pub(crate) types: Vec<PgTypeInfo>,
     pub(crate) stakes: Stakes,
-    /// Whether it can rightly take any time, so that silence says nothing about the connection.
+    /// Whether it can rightly take any time, so that silence says nothing about the connection
+    /// and the server's time limits do not apply.
     pub(crate) may_wait: bool,
     pub(crate) extra_time: Duration,
 }
@@ -78,6 +87,7 @@ impl Connections {
             retirement: None,
             current,
             has_stricter_default: Arc::default(),
+            has_connection_checks: Arc::default(),
             transactions,
         }
     }
@@ -95,6 +105,11 @@ impl Connections {
     /// At a stricter isolation, claims abort each other, and each abort looks like a failed attempt.
     pub(crate) fn insist_on_read_committed(&self) {
         self.has_stricter_default.store(true, Ordering::Relaxed);
+    }
+
+    /// For a server that can notice in the middle of a statement that its client has gone.
+    pub(crate) fn rely_on_connection_checks(&self) {
+        self.has_connection_checks.store(true, Ordering::Relaxed);
     }
 
     /// Gives up every connection, with whatever waits on it, for new ones to this server.
@@ -186,10 +201,13 @@ impl Connections {
         &self,
         pools: &Pools,
         mut loan: Loan,
-        call: Call,
+        mut call: Call,
         patience: Duration,
     ) -> Result<(Vec<PgRow>, Loan)> {
         let stakes = call.stakes;
+        if stakes == Stakes::MayHaveCommitted {
+            call.sql.push_str(DURABLY);
+        }
         let fetching = pools.unless_left(async {
             for _ in 0..MOST_CONFLICTS {
                 match self.commit(&mut loan.connection, call.clone()).await {
@@ -222,10 +240,14 @@ impl Connections {
 
     async fn commit(&self, connection: &mut PgConnection, call: Call) -> sqlx::Result<Vec<PgRow>> {
         // A statement is parsed and run in two exchanges, which a pooler must send to one server.
-        if !self.has_pooler && !self.has_stricter_default.load(Ordering::Relaxed) {
+        let needs_begin = self.has_pooler || self.has_stricter_default.load(Ordering::Relaxed);
+        if !needs_begin && !call.may_wait {
             return self.fetch(connection, call).await;
         }
         let mut tx = connection.begin_with(READ_COMMITTED).await?;
+        if call.may_wait {
+            tx.execute(NO_TIMEOUTS).await?;
+        }
         let rows = self.fetch(&mut tx, call).await?;
         tx.commit().await.map(|()| rows)
     }
@@ -249,6 +271,20 @@ impl Connections {
         };
         let (tx, pools) = self.open(purpose, begin).await?;
         Ok(self.transactions.add(tx, pools, self.retirement.clone(), self.answer_timeout))
+    }
+
+    /// A transaction for the application's own statements, which it may abandon while they run.
+    pub(crate) async fn begin_for_application(&self) -> Result<Box<OwnTransaction>> {
+        if self.has_connection_checks.load(Ordering::Relaxed) {
+            let mut own = self.begin(Purpose::Main, abandoned::BEGIN_WITH_CHECKS).await?;
+            own.way_out = Some(WayOut::Disconnect);
+            return Ok(own);
+        }
+        let mut own = self.begin(Purpose::Main, "BEGIN").await?;
+        let asking = abandoned::backend_of(&mut own.tx);
+        let backend = own.watchdog.wait(self.answer_timeout, asking).await.map_err(failed)?;
+        own.way_out = Some(WayOut::Cancel { backend });
+        Ok(own)
     }
 
     pub(crate) async fn close(&self) {

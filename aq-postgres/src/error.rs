@@ -1,3 +1,5 @@
+use std::error::Error as _;
+
 use aq_core::{Error, ErrorKind, store};
 use sqlx::Error as SqlxError;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
@@ -73,6 +75,12 @@ pub(crate) fn is_unserializable(error: &SqlxError) -> bool {
 
 pub(crate) fn is_read_only(error: &SqlxError) -> bool {
     has_code(error, "25006")
+}
+
+/// Whether the server ended the statement, as `statement_timeout` does.
+pub(crate) fn was_cancelled(error: &Error) -> bool {
+    let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    causes.any(|cause| cause.downcast_ref().is_some_and(|error| has_code(error, "57014")))
 }
 
 fn has_code(error: &SqlxError, wanted: &str) -> bool {

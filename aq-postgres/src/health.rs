@@ -88,7 +88,11 @@ fn blocker(row: &PgRow, dead_rows: u64) -> Result<Finding> {
 
 fn setting(name: &str, table: Option<&str>) -> Finding {
     let (severity, effect) = match name {
-        "fsync" | "synchronous_commit" => (Severity::Note, "a crash can lose committed messages"),
+        "fsync" => (Severity::Note, "a crash can lose committed messages"),
+        "synchronous_commit" => (
+            Severity::Note,
+            "a crash can undo the application's own transactions, with their messages",
+        ),
         _ => (Severity::Warning, "consumed rows pile up"),
     };
     let place = table.map(|table| format!(" for {table}")).unwrap_or_default();

@@ -10,7 +10,7 @@ use sqlx::{
 
 use crate::addresses::label;
 use crate::calls::Function;
-use crate::connections::{Connections, READ_COMMITTED, send_without_waiting};
+use crate::connections::{Connections, NO_TIMEOUTS, READ_COMMITTED, send_without_waiting};
 use crate::error::{failed, silent};
 
 /// The text of one or more files under `sql/`, end to end.
@@ -21,7 +21,8 @@ macro_rules! sql {
 }
 
 /// Each entry takes the format one version further. A released one never changes.
-const MIGRATIONS: &[&str] = &[sql!("migrations/0001_tables")];
+const MIGRATIONS: &[&str] =
+    &[sql!("migrations/0001_tables"), sql!("migrations/0002_losses_and_home")];
 
 /// Rises with each release that changes the functions, views or templates below. Within one format,
 /// every client must work with every edition; a change that cannot needs a migration.
@@ -34,6 +35,10 @@ const FUNCTIONS: &str = sql!(
     "shared/catalog",
     "shared/checkpoints",
     "shared/counts",
+    "shared/leases",
+    "shared/failures",
+    "shared/home",
+    "shared/sequence",
     "shared/time_manager",
     "shared/monitoring",
     "shared/health"
@@ -42,6 +47,7 @@ const FUNCTIONS: &str = sql!(
 /// The functions and views that are for people and other languages.
 const INTERFACE: &str = sql!(
     "interface/checks",
+    "interface/characters",
     "interface/payloads",
     "interface/enqueue",
     "interface/copies",
@@ -96,16 +102,16 @@ fn script(from_format: usize) -> String {
         .ok();
     }
     script
-        + sql!("migrations/renew_storage", "migrations/renew_queues")
+        + sql!("migrations/renew_storage", "migrations/renew_queues", "migrations/set_home")
         + &format!("UPDATE aq.state SET format = {}, edition = {EDITION};\n\n", MIGRATIONS.len())
 }
 
-/// Behind a pooler only simple queries are used.
+/// Gives whether some client's heartbeat is overdue. Behind a pooler only simple queries are used.
 pub(crate) async fn install(
     pool: &PgPool,
     patience: Duration,
     connections: &Connections,
-) -> Result<()> {
+) -> Result<bool> {
     let mut tx = begin(pool, patience).await?;
     match outdated_format(&mut tx).await? {
         Some(format) if format < MIGRATIONS.len() => upgrade(&mut tx).await?,
@@ -116,10 +122,16 @@ pub(crate) async fn install(
     if value::<String>(&mut tx, "SHOW default_transaction_isolation").await? != "read committed" {
         connections.insist_on_read_committed();
     }
-    tx.commit().await.map_err(failed)
+    let start = tx.fetch_one(sql!("migrations/start_client")).await.map_err(failed)?;
+    if start.try_get("watches_connections").map_err(failed)? {
+        connections.rely_on_connection_checks();
+    }
+    tx.commit().await.map_err(failed)?;
+    start.try_get("has_overdue_clients").map_err(failed)
 }
 
 async fn upgrade(connection: &mut PgConnection) -> Result<()> {
+    connection.execute(NO_TIMEOUTS).await.map_err(failed)?;
     connection.execute(sql!("migrations/lock")).await.map_err(failed)?;
     let Some(format) = outdated_format(connection).await? else { return Ok(()) };
     check_server(connection).await?;

@@ -3,6 +3,7 @@
 //! Everything lives in the schema `aq`. Its tables are private: clients call functions, which check
 //! the caller's privileges. To use TLS, switch on one of sqlx's `tls-` features in your program.
 
+mod abandoned;
 mod addresses;
 mod calls;
 mod checkpoints;
@@ -19,6 +20,7 @@ mod pools;
 mod procedures;
 mod rows;
 mod store;
+mod time_manager;
 mod transactions;
 mod transfer;
 mod warm;
@@ -57,6 +59,7 @@ pub struct PostgresStore {
     connect_timeout: Duration,
     failover: Option<Failover>,
     floors: floors::Floors,
+    time_manager: time_manager::TimeManager,
     wakeups: Wakeups,
 }
 
@@ -84,6 +87,7 @@ impl PostgresStore {
             connect_timeout: PATIENCE,
             failover: None,
             floors: floors::Floors::default(),
+            time_manager: time_manager::TimeManager::default(),
             wakeups: Wakeups::Listen(None),
         }
     }

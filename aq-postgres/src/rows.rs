@@ -97,6 +97,7 @@ pub(crate) fn found(
             check_refusal(get(row, "refusal")?, queue, "dequeue")?;
             let era: Option<i64> = get(row, "era")?;
             found.horizon = horizon.filter(|horizon| era == Some(horizon.era));
+            found.is_cut = get(row, "is_cut")?;
             found.retry_in = get::<Option<Micros>>(row, "retry_in")?.map(duration);
         }
     }
@@ -112,6 +113,8 @@ fn copy(row: &PgRow) -> Result<StoredCopy> {
         state => copy.state = str::parse(state)?,
     }
     copy.attempts = attempts(row)?;
+    copy.shared_losses = get::<i32>(row, "shared_losses")?.try_into().map_err(damaged)?;
+    copy.is_unsubscribed = get(row, "is_unsubscribed")?;
     copy.enqueued_at = get(row, "enqueued_at")?;
     copy.enqueued_by = get(row, "enqueued_by")?;
     copy.dequeued_at = get(row, "dequeued_at")?;

@@ -18,7 +18,6 @@ use uuid::Uuid;
 use crate::calls::{self, Function};
 use crate::connections::Call;
 use crate::error::damaged;
-use crate::pools::Purpose;
 use crate::rows::{self, get, only};
 use crate::{
     PostgresStore, checkpoints, counts, functions, health, install, monitoring, procedures, watch,
@@ -29,8 +28,11 @@ impl Store for PostgresStore {
     type Connection = PgConnection;
 
     async fn install(&self) -> Result<()> {
-        install::install(&self.first_contact().await?, self.connect_timeout, &self.connections)
-            .await
+        let pool = self.first_contact().await?;
+        if install::install(&pool, self.connect_timeout, &self.connections).await? {
+            self.time_manager.await_reports();
+        }
+        Ok(())
     }
 
     async fn format(&self) -> Result<Option<Format>> {
@@ -38,7 +40,7 @@ impl Store for PostgresStore {
     }
 
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
-        Ok(self.connections.begin(Purpose::Main, "BEGIN").await?)
+        Ok(self.connections.begin_for_application().await?)
     }
 
     async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
@@ -207,8 +209,12 @@ impl Store for PostgresStore {
     }
 
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
-        let call = Function::guarded("dead_clients").arg(clients).reading()?;
-        get(only(&self.connections.run_as_service(call).await?)?, 0)
+        self.time_manager.dead_clients(&self.connections, clients).await
+    }
+
+    async fn excuse_clients(&self, outage: Duration) -> Result<()> {
+        let call = Function::guarded("excuse_clients").arg(rows::micros(outage)).writing()?;
+        self.connections.run_as_service(call).await.map(drop)
     }
 
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
@@ -220,21 +226,7 @@ impl Store for PostgresStore {
     }
 
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
-        match share {
-            Maintain::Table(table) => {
-                let call = Function::open("maintain_table").arg(table).arg(true).reading()?;
-                Ok(get::<bool>(only(&self.connections.run(None, call).await?)?, 0)?
-                    .then_some(share))
-            }
-            Maintain::From(table) => {
-                let rows = self
-                    .connections
-                    .run_as_service(Function::open("maintain").arg(table).reading()?)
-                    .await?;
-                Ok(get::<Option<i64>>(only(&rows)?, 0)?.map(Maintain::From))
-            }
-            other => Err(store::unsupported(&other)),
-        }
+        self.time_manager.maintain(&self.connections, share).await
     }
 
     async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
@@ -275,6 +267,15 @@ impl Store for PostgresStore {
         time: Duration,
     ) -> Result<Box<dyn StoreTransaction>> {
         Ok(procedures::call(&self.connections, name, registrant, argument, time).await?)
+    }
+
+    async fn is_copy(&self) -> Result<bool> {
+        let call = Function::open("is_copy").reading()?;
+        get(only(&self.connections.run_as_service(call).await?)?, 0)
+    }
+
+    async fn adopt(&self) -> Result<()> {
+        self.connections.run(None, Function::guarded("adopt").writing()?).await.map(drop)
     }
 
     async fn now(&self) -> Result<Micros> {

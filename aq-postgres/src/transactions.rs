@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use aq_core::store::StoreTransaction;
+use aq_core::store::{self, StoreTransaction};
 use aq_core::{AnyConnection, Error, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use sqlx::{Connection, Executor, PgConnection, Postgres, Transaction};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Transaction};
 
-use crate::connections::PATIENCE;
+use crate::abandoned::{self, WayOut};
+use crate::connections::{DURABLY, PATIENCE};
 use crate::error::{Stakes, convert, failed, is_read_only, left_behind, timed_out};
 use crate::lock;
 use crate::pools::{Pools, Retirement};
@@ -74,6 +75,8 @@ pub(crate) struct OpenTransactions(Arc<Mutex<HashMap<usize, Arc<Watchdog>>>>);
 pub(crate) struct OwnTransaction {
     pub(crate) tx: Transaction<'static, Postgres>,
     pub(crate) watchdog: Arc<Watchdog>,
+    /// How to end a statement that the application abandons, if it has the transaction.
+    pub(crate) way_out: Option<WayOut>,
     patience: Duration,
     _listing: Option<Listing>,
 }
@@ -100,7 +103,8 @@ impl OpenTransactions {
     ) -> Box<OwnTransaction> {
         let has_given_up = AtomicBool::new(false);
         let watchdog = Arc::new(Watchdog { pools, retirement, has_given_up });
-        let mut own = Box::new(OwnTransaction { tx, watchdog, patience, _listing: None });
+        let mut own =
+            Box::new(OwnTransaction { tx, watchdog, way_out: None, patience, _listing: None });
         lock(&self.0).insert(address(&own.tx), own.watchdog.clone());
         own._listing = Some(Listing(self.clone(), address(&own.tx)));
         own
@@ -126,9 +130,24 @@ impl StoreTransaction for OwnTransaction {
         self.watchdog.pools.left.clone().cancelled_owned().map(|()| failed(left_behind())).boxed()
     }
 
+    async fn await_idle(&mut self) -> Result<()> {
+        let waiting = abandoned::await_idle(&mut self.tx).map(Option::transpose);
+        if self.watchdog.wait(PATIENCE, waiting).await.map_err(failed)?.is_some() {
+            return Ok(());
+        }
+        if let Some(way_out) = self.way_out.take() {
+            let ending = way_out.take(&self.watchdog.pools, &mut self.tx);
+            if let Err(error) = self.watchdog.wait(PATIENCE, ending).await {
+                tracing::warn!(%error, "could not end a statement that was abandoned");
+            }
+        }
+        Err(store::still_running())
+    }
+
     async fn commit(mut self: Box<Self>) -> Result<()> {
         // PostgreSQL answers the COMMIT of a failed transaction with a silent rollback.
-        if let Err(error) = self.watchdog.wait(self.patience, self.tx.execute("SELECT")).await {
+        let probe = self.tx.execute(AssertSqlSafe(format!("SELECT{DURABLY}")));
+        if let Err(error) = self.watchdog.wait(self.patience, probe).await {
             self.watchdog.wait(self.patience, self.tx.rollback()).await.ok();
             return Err(Error::context(failed(error), "the transaction was rolled back"));
         }
@@ -137,6 +156,9 @@ impl StoreTransaction for OwnTransaction {
     }
 
     async fn rollback(mut self: Box<Self>) -> Result<()> {
+        if self.way_out.is_some() {
+            self.await_idle().await.ok();
+        }
         // The failure of a statement that was not waited for would take the place of the rollback.
         self.watchdog.wait(self.patience, self.tx.flush()).await.ok();
         self.watchdog.wait(self.patience, self.tx.rollback()).await.map_err(failed)

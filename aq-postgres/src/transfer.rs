@@ -4,11 +4,11 @@ use aq_core::store::{Kept, QueueRecord};
 use aq_core::{AnyConnection, Result};
 use futures::TryStreamExt;
 use sqlx::types::Json;
-use sqlx::{AssertSqlSafe, query_with};
+use sqlx::{AssertSqlSafe, Executor, query_with};
 use tokio::sync::mpsc::Sender;
 
 use crate::calls::Function;
-use crate::connections::Connections;
+use crate::connections::{Connections, NO_TIMEOUTS};
 use crate::error::{damaged, failed};
 use crate::pools::Purpose;
 use crate::rows::{check_refusal, get, only};
@@ -20,6 +20,8 @@ pub(crate) async fn dump(
 ) -> Result<()> {
     let call = Function::of(queue, "dump").reading()?;
     let mut own = connections.begin(Purpose::Main, "BEGIN").await?;
+    let lifting = own.tx.execute(NO_TIMEOUTS);
+    own.watchdog.wait(connections.answer_timeout, lifting).await.map_err(failed)?;
     let mut rows = query_with(AssertSqlSafe(call.sql), call.arguments)
         .persistent(!connections.has_pooler)
         .fetch(&mut *own.tx);

@@ -2,10 +2,11 @@
 //! by an application for longer than any lease.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aq_core::Result;
 use aq_core::store::{ClientRecord, Micros, Roster};
+use aq_core::{Error, Result};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use sqlx::{Executor, SqlitePool, query, query_as, query_scalar};
 use tokio::sync::OnceCell;
@@ -15,7 +16,13 @@ use crate::error::{OrAq, damaged};
 use crate::{BUSY_TIMEOUT, micros, now, to_json};
 
 #[derive(Debug, Default)]
-pub(crate) struct Clients(OnceCell<SqlitePool>);
+pub(crate) struct Clients(OnceCell<SideFile>);
+
+#[derive(Debug)]
+struct SideFile {
+    path: PathBuf,
+    pool: SqlitePool,
+}
 
 impl Clients {
     pub(crate) async fn heartbeat(
@@ -25,18 +32,12 @@ impl Clients {
         ttl: Option<Duration>,
         roster: Option<&Roster>,
     ) -> Result<()> {
-        let pool = self.pool(connections).await?;
+        let file = self.file(connections).await?;
         let now = now();
         let lapses_at = ttl.map_or(0, |ttl| now.saturating_add(micros(ttl)));
-        query(sql!("clients/heartbeat"))
-            .bind(client)
-            .bind(lapses_at)
-            .bind(now)
-            .bind(roster.map(to_json).transpose()?)
-            .execute(pool)
-            .await
-            .or_aq()
-            .map(drop)
+        let heartbeat = query(sql!("clients/heartbeat")).bind(client).bind(lapses_at).bind(now);
+        let heartbeat = heartbeat.bind(roster.map(to_json).transpose()?);
+        file.named(heartbeat.execute(&file.pool).await).map(drop)
     }
 
     pub(crate) async fn prolong(
@@ -45,11 +46,18 @@ impl Clients {
         client: i64,
         ttl: Duration,
     ) -> Result<bool> {
-        let mut connection = self.pool(connections).await?.acquire().await.or_aq()?;
+        let file = self.file(connections).await?;
+        let mut connection = file.named(file.pool.acquire().await)?;
         let now = now();
         let prolong = query(sql!("clients/prolong")).bind(client);
         let prolong = prolong.bind(now.saturating_add(micros(ttl))).bind(now);
-        Ok(prolong.execute(&mut *connection).await.or_aq()?.rows_affected() > 0)
+        Ok(file.named(prolong.execute(&mut *connection).await)?.rows_affected() > 0)
+    }
+
+    pub(crate) async fn excuse(&self, connections: &Connections, outage: Duration) -> Result<()> {
+        let file = self.file(connections).await?;
+        let excuse = query(sql!("clients/excuse")).bind(micros(outage)).bind(now());
+        file.named(excuse.execute(&file.pool).await).map(drop)
     }
 
     pub(crate) async fn live(
@@ -62,8 +70,9 @@ impl Clients {
             client.renewed_at = renewed_at;
             Ok((id, client))
         };
-        let live = query_as(sql!("clients/live")).bind(now());
-        live.fetch_all(self.pool(connections).await?).await.or_aq()?.into_iter().map(read).collect()
+        let file = self.file(connections).await?;
+        let live = query_as(sql!("clients/live")).bind(now()).fetch_all(&file.pool).await;
+        file.named(live)?.into_iter().map(read).collect()
     }
 
     pub(crate) async fn dead_among(
@@ -74,34 +83,62 @@ impl Clients {
         if clients.is_empty() {
             return Ok(Vec::new());
         }
-        let pool = self.pool(connections).await?;
-        query_scalar(sql!("clients/dead"))
-            .bind(to_json(&clients)?)
-            .bind(now())
-            .fetch_all(pool)
-            .await
-            .or_aq()
+        let file = self.file(connections).await?;
+        let dead = query_scalar(sql!("clients/dead")).bind(to_json(&clients)?).bind(now());
+        file.named(dead.fetch_all(&file.pool).await)
     }
 
     pub(crate) async fn close(&self) {
-        if let Some(pool) = self.0.get() {
-            pool.close().await;
+        if let Some(file) = self.0.get() {
+            file.pool.close().await;
         }
     }
 
-    async fn pool(&self, connections: &Connections) -> Result<&SqlitePool> {
+    async fn file(&self, connections: &Connections) -> Result<&SideFile> {
         let open = async || {
-            // SQLite's own path is the same in every process, however each spelt it.
-            let main_file = query_scalar::<_, String>(sql!("clients/main_file"));
-            let main_file = main_file.fetch_one(&mut *connections.reader().await?).await.or_aq()?;
+            let main_file = connections.main_file().await?;
+            let mut path = main_file.clone().into_os_string();
+            path.push("-aq-clients");
+            // If this fails, the file exists already or SQLite is about to say why it cannot.
+            create_like(&main_file, path.as_ref()).ok();
             let options = SqliteConnectOptions::new()
-                .filename(format!("{main_file}-aq-clients"))
+                .filename(&path)
                 .create_if_missing(true)
                 .busy_timeout(BUSY_TIMEOUT);
             let pool = SqlitePoolOptions::new().max_connections(1).connect_lazy_with(options);
-            pool.execute(sql!("clients/install")).await.or_aq()?;
-            Ok(pool)
+            let file = SideFile { path: path.into(), pool };
+            file.named(file.pool.execute(sql!("clients/install")).await)?;
+            Ok::<_, Error>(file)
         };
         self.0.get_or_try_init(open).await
     }
+}
+
+impl SideFile {
+    fn named<T>(&self, result: sqlx::Result<T>) -> Result<T> {
+        result.or_aq().map_err(|error| {
+            let path = &self.path;
+            error.context(format!("cannot use {path:?}, which every client must be able to write"))
+        })
+    }
+}
+
+/// Creates an empty file with the mode, group and owner of `model`, as SQLite does for its own side
+/// files. Otherwise one command by root would lock the service out.
+#[cfg(unix)]
+fn create_like(model: &Path, path: &Path) -> std::io::Result<()> {
+    use std::os::unix::fs::{MetadataExt, fchown};
+
+    let model = model.metadata()?;
+    let file = std::fs::File::create_new(path)?;
+    file.set_permissions(model.permissions())?;
+    // Any member of the group may give the file to the group, but only root to its owner.
+    fchown(&file, None, Some(model.gid()))?;
+    fchown(&file, Some(model.uid()), None)
+}
+
+/// A new file inherits its folder's permissions there.
+#[cfg(not(unix))]
+fn create_like(_: &Path, _: &Path) -> std::io::Result<()> {
+    Ok(())
 }

@@ -1,22 +1,24 @@
 //! Who gets which connection, and how a write is made atomic.
 
 use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_core::store::{self, StoreTransaction, Tx};
+use aq_core::store::{self, Tx};
 use aq_core::{AnyConnection, Result};
-use async_trait::async_trait;
 use futures::FutureExt;
 use sqlx::pool::PoolConnection;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{
     AssertSqlSafe, Connection, Executor, Sqlite, SqliteConnection, SqlitePool, Transaction,
+    query_scalar,
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::BUSY_TIMEOUT;
 use crate::error::{OrAq, busy, rolled_back};
+use crate::transaction::OwnTransaction;
 
 #[derive(Debug)]
 pub(crate) struct Connections {
@@ -60,6 +62,18 @@ impl Connections {
             .map_err(|error| error.context(format!("cannot open {:?}", file())))
     }
 
+    /// A connection for rows of any size. The others read dozens of rows ahead.
+    pub(crate) async fn frugal_reader(&self) -> Result<PoolConnection<Sqlite>> {
+        let options = self.readers.connect_options().as_ref().clone().row_buffer_size(4);
+        self.readers.options().clone().connect_lazy_with(options).acquire().await.or_aq()
+    }
+
+    /// The file's path as SQLite has it, which is the same in every process however each spelt it.
+    pub(crate) async fn main_file(&self) -> Result<PathBuf> {
+        let path = query_scalar::<_, String>(sql!("main_file"));
+        Ok(path.fetch_one(&mut *self.reader().await?).await.or_aq()?.into())
+    }
+
     /// A write in the caller's transaction, or in one of its own.
     pub(crate) async fn write<'c>(&self, tx: Tx<'c>, durability: Durability) -> Result<Write<'c>> {
         match tx {
@@ -80,16 +94,13 @@ impl Connections {
         let begin =
             format!("PRAGMA synchronous = {sync}; PRAGMA busy_timeout = {millis}; BEGIN IMMEDIATE");
         let tx = self.writer.begin_with(AssertSqlSafe(begin)).await.or_aq()?;
-        Ok(Write::Own(OwnTransaction { tx, _turn: turn }))
+        Ok(Write::Own { tx, _turn: turn })
     }
 
     /// A transaction for the application, on its pool.
     pub(crate) async fn begin(&self) -> Result<OwnTransaction> {
         let turn = self.take_turn(self.busy_timeout).await?;
-        Ok(OwnTransaction {
-            tx: self.pool.begin_with("BEGIN IMMEDIATE; SAVEPOINT aq_begin").await.or_aq()?,
-            _turn: turn,
-        })
+        OwnTransaction::begin(&self.pool, turn).await
     }
 
     async fn take_turn(&self, patience: Duration) -> Result<OwnedMutexGuard<()>> {
@@ -119,37 +130,9 @@ pub(crate) fn callers(connection: &mut AnyConnection) -> Result<&mut SqliteConne
         .ok_or_else(store::not_a_transaction::<SqliteConnection>)
 }
 
-pub(crate) struct OwnTransaction {
-    tx: Transaction<'static, Sqlite>,
-    _turn: OwnedMutexGuard<()>,
-}
-
-#[async_trait]
-impl StoreTransaction for OwnTransaction {
-    fn connection(&self) -> &AnyConnection {
-        &*self.tx
-    }
-
-    fn connection_mut(&mut self) -> &mut AnyConnection {
-        &mut *self.tx
-    }
-
-    async fn commit(self: Box<Self>) -> Result<()> {
-        self.tx.commit().await.or_aq()
-    }
-
-    async fn restart(&mut self) -> bool {
-        self.tx.execute("ROLLBACK TO aq_begin").await.is_ok()
-    }
-
-    async fn rollback(self: Box<Self>) -> Result<()> {
-        self.tx.rollback().await.or_aq()
-    }
-}
-
 /// Statements that take effect together, if [`finish`](Self::finish) is reached, or not at all.
 pub(crate) enum Write<'c> {
-    Own(OwnTransaction),
+    Own { tx: Transaction<'static, Sqlite>, _turn: OwnedMutexGuard<()> },
     Callers(Savepoint<'c>),
 }
 
@@ -158,7 +141,7 @@ impl Write<'_> {
     /// effect and its result.
     pub(crate) async fn finish(self) -> Result<()> {
         match self {
-            Self::Own(own) => own.tx.commit().await.or_aq(),
+            Self::Own { tx, _turn } => tx.commit().await.or_aq(),
             Self::Callers(mut savepoint) => {
                 savepoint.keep = true;
                 Ok(())
@@ -172,7 +155,7 @@ impl Deref for Write<'_> {
 
     fn deref(&self) -> &SqliteConnection {
         match self {
-            Self::Own(own) => &own.tx,
+            Self::Own { tx, .. } => tx,
             Self::Callers(savepoint) => savepoint.connection,
         }
     }
@@ -181,7 +164,7 @@ impl Deref for Write<'_> {
 impl DerefMut for Write<'_> {
     fn deref_mut(&mut self) -> &mut SqliteConnection {
         match self {
-            Self::Own(own) => &mut own.tx,
+            Self::Own { tx, .. } => tx,
             Self::Callers(savepoint) => savepoint.connection,
         }
     }

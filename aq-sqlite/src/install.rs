@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use aq_core::store::{self, Format};
@@ -6,9 +7,14 @@ use sqlx::{AssertSqlSafe, Executor, SqliteConnection, query, query_scalar};
 
 use crate::connections::{Connections, Durability};
 use crate::error::OrAq;
+use crate::home;
 
 /// Each entry takes the format one version further. A released one never changes.
-const MIGRATIONS: &[&str] = &[sql!("migrations/0001_tables")];
+const MIGRATIONS: &[&str] =
+    &[sql!("migrations/0001_tables"), sql!("migrations/0002_losses_and_home")];
+
+/// Earlier formats do not say which file is the original, so the one that is upgraded is.
+const FIRST_WITH_HOME: usize = 2;
 
 /// The views, and the triggers on them, which an upgrade replaces.
 const INTERFACE: &str =
@@ -25,13 +31,15 @@ pub(crate) async fn install(connections: &Connections) -> Result<()> {
         return Ok(());
     }
     let is_usable = format(&mut reader).await? == MIGRATIONS.len();
+    drop(reader);
+    let file = connections.main_file().await?;
     let mut write = match connections.write(None, Durability::Synced).await {
         // The edition that is there will do.
         Err(error) if is_usable && error.kind() == ErrorKind::Busy => return Ok(()),
         write => write?,
     };
     if !is_current(&mut write).await? {
-        upgrade(&mut write).await?;
+        upgrade(&mut write, &file).await?;
     }
     write.finish().await
 }
@@ -44,9 +52,13 @@ async fn is_current(connection: &mut SqliteConnection) -> Result<bool> {
     Ok(edition.await.or_aq()? >= EDITION)
 }
 
-async fn upgrade(connection: &mut SqliteConnection) -> Result<()> {
-    for migration in MIGRATIONS.iter().skip(format(connection).await?) {
+async fn upgrade(connection: &mut SqliteConnection, file: &Path) -> Result<()> {
+    let from_format = format(connection).await?;
+    for migration in MIGRATIONS.iter().skip(from_format) {
         connection.execute(*migration).await.or_aq()?;
+    }
+    if from_format < FIRST_WITH_HOME {
+        home::adopt(connection, file).await?;
     }
     for view in INTERFACE.split("CREATE VIEW ").skip(1).filter_map(|rest| rest.split(' ').next()) {
         connection.execute(AssertSqlSafe(format!("DROP VIEW IF EXISTS {view}"))).await.or_aq()?;

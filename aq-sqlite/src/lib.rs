@@ -18,12 +18,14 @@ mod connections;
 mod counts;
 mod enqueue;
 mod error;
+mod home;
 mod install;
 mod maintain;
 mod monitoring;
 mod read;
 mod settle;
 mod store;
+mod transaction;
 mod transfer;
 mod watch;
 

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use aq_core::store::{self, CopyKey, Maintain, Outcome};
+use aq_core::store::{self, CopyKey, Loss, Maintain, Micros, Outcome};
 use aq_core::{ErrorKind, Result};
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::Durability;
 use crate::error::OrAq;
@@ -18,15 +18,17 @@ pub(crate) const SHORT_WAIT: Duration = Duration::from_millis(250);
 pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Option<Maintain>> {
     let connections = &store.connections;
     let now = now();
-    let oldest_failure = now - store::FAILURE_LOG_TIME;
     let mut reader = connections.reader().await?;
-    let has_work = query_scalar(sql!("maintain/has_work")).bind(now).bind(oldest_failure);
+    let has_work = query_scalar(sql!("maintain/has_work")).bind(now);
     let has_work: bool = has_work.fetch_one(&mut *reader).await.or_aq()?;
+    let old_failures =
+        query_scalar(sql!("maintain/old_failures")).bind(now - store::FAILURE_LOG_TIME).bind(BATCH);
+    let old_failures: Vec<i64> = old_failures.fetch_all(&mut *reader).await.or_aq()?;
     let holders: Vec<i64> =
         query_scalar(sql!("maintain/holders")).fetch_all(&mut *reader).await.or_aq()?;
     drop(reader);
     let dead_clients = store.clients.dead_among(connections, &holders).await?;
-    if !has_work && dead_clients.is_empty() {
+    if !has_work && old_failures.is_empty() && dead_clients.is_empty() {
         return Ok(None);
     }
 
@@ -39,10 +41,7 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
     };
     // A newer format may keep what this one would delete.
     install::format(&mut write).await?;
-    let lapsed = query_as(sql!("maintain/lapsed")).bind(to_json(&dead_clients)?).bind(BATCH);
-    let lapsed: Vec<CopyKey> =
-        lapsed.fetch_all(&mut *write).await.or_aq()?.into_iter().map(key).collect();
-    apply(&mut write, &lapsed, &Outcome::fail(store::LAPSED), now).await?;
+    fail_leases_of(&mut write, &dead_clients, now).await?;
 
     let expired = query_as(sql!("maintain/expired")).bind(now).bind(BATCH);
     let expired: Vec<CopyKey> =
@@ -53,9 +52,25 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
         .bind(None::<&str>);
     bury.execute(&mut *write).await.or_aq()?;
 
-    let sweep = query(sql!("maintain/sweep")).bind(now).bind(BATCH).bind(oldest_failure);
+    let sweep = query(sql!("maintain/sweep")).bind(now).bind(BATCH).bind(to_json(&old_failures)?);
     let swept = sweep.execute(&mut *write).await.or_aq()?.rows_affected();
     write.finish().await?;
-    let most = swept.max(lapsed.len().max(expired.len()) as u64);
+    let most = swept.max(expired.len() as u64);
     Ok((most >= BATCH.into()).then_some(share))
+}
+
+/// Fails all of a client's leases in one step, or the last of them would seem to be lost alone.
+async fn fail_leases_of(
+    connection: &mut SqliteConnection,
+    dead_clients: &[i64],
+    now: Micros,
+) -> Result<()> {
+    let lapsed = query_as(sql!("maintain/lapsed")).bind(to_json(&dead_clients)?);
+    let lapsed: Vec<(i64, i64, String, u32)> = lapsed.fetch_all(&mut *connection).await.or_aq()?;
+    for loss in [Loss::Alone, Loss::Shared] {
+        let alike = lapsed.iter().filter(|(.., held)| Loss::of(*held as usize) == loss);
+        let keys = alike.map(|(queue, seq, consumer, _)| key((*queue, *seq, consumer.clone())));
+        apply(connection, &Vec::from_iter(keys), &Outcome::lapse(loss), now).await?;
+    }
+    Ok(())
 }

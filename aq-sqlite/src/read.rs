@@ -25,6 +25,8 @@ struct Select<'a> {
     id: Option<MessageId>,
     correlation: Option<&'a str>,
     limit: u32,
+    max_bytes: u64,
+    suspect_from: Option<u32>,
     bodies: bool,
     modes: DeliveryModes,
     early: bool,
@@ -36,12 +38,45 @@ struct Select<'a> {
 }
 
 impl Select<'_> {
+    /// Gives the copies that fit, and whether any was left out.
+    ///
+    /// sqlx reads dozens of rows ahead, so the statement itself must not load too much. At first it
+    /// loads only messages so small that a full page of them fits. If a larger one is among those
+    /// that fit, it runs again for just those.
     async fn run(
-        self,
+        mut self,
         connection: &mut SqliteConnection,
         queue: &QueueRecord,
         now: Micros,
-    ) -> Result<Vec<StoredCopy>> {
+    ) -> Result<(Vec<StoredCopy>, bool)> {
+        let is_bounded = self.limit > 1 && self.max_bytes < u64::MAX;
+        let mut loaded = if is_bounded { self.max_bytes / u64::from(self.limit) } else { u64::MAX };
+        let mut is_cut = false;
+        loop {
+            let rows = self.fetch(connection, queue, now, loaded).await?;
+            let sized = rows.iter().map(|row| Ok((get::<u64>(row, "size")?, copy(row)?)));
+            let mut sized = sized.collect::<Result<Vec<_>>>()?;
+            let sizes =
+                sized.iter().map(|(size, copy)| (*size, copy.is_suspect(self.suspect_from)));
+            sized.truncate(store::fitting(self.max_bytes, sizes));
+            is_cut |= sized.len() < rows.len();
+            match sized.iter().map(|(size, _)| *size).max() {
+                Some(largest) if largest > loaded => {
+                    (loaded, self.limit) = (largest, sized.len().try_into().map_err(damaged)?);
+                }
+                Some(_) => return Ok((sized.into_iter().map(|(_, copy)| copy).collect(), is_cut)),
+                None => return Ok((Vec::new(), false)),
+            }
+        }
+    }
+
+    async fn fetch(
+        &self,
+        connection: &mut SqliteConnection,
+        queue: &QueueRecord,
+        now: Micros,
+        largest: u64,
+    ) -> Result<Vec<SqliteRow>> {
         let select = query(self.statement)
             .bind(queue.id)
             .bind(self.consumer)
@@ -60,11 +95,12 @@ impl Select<'_> {
             )
             .bind(self.early)
             .bind(self.out_of_turn)
-            .bind(self.sought)
+            .bind(&self.sought)
             .bind(self.fresh_from)
             .bind(to_json(&self.holding)?)
-            .bind(self.client);
-        select.fetch_all(connection).await.or_aq()?.iter().map(copy).collect()
+            .bind(self.client)
+            .bind(i64::try_from(largest).unwrap_or(i64::MAX));
+        select.fetch_all(connection).await.or_aq()
     }
 }
 
@@ -93,13 +129,16 @@ pub(crate) async fn scan(
         id: scan.id,
         correlation: scan.correlation.as_deref(),
         limit: scan.limit,
+        max_bytes: scan.max_bytes,
         bodies: scan.bodies,
         fresh_from: scan.fresh_from,
         ..Select::default()
     };
     let now = now();
     let outlook = outlook(connection, queue, select.consumer.unwrap_or_default(), now).await?;
-    let mut found = found(select.run(connection, queue, now).await?, outlook.due_in);
+    let (copies, is_cut) = select.run(connection, queue, now).await?;
+    let mut found = found(copies, outlook.due_in);
+    found.is_cut = is_cut;
     // A transaction does not see what it has removed, which a rollback would bring back.
     let arrival = if connection.is_in_transaction() { 0 } else { outlook.next_seq };
     found.horizon = Some(Horizon::new(0, arrival));
@@ -154,6 +193,8 @@ async fn choose(
         consumer: Some(&claim.consumer),
         view: "takeable",
         limit: claim.limit,
+        max_bytes: claim.max_bytes,
+        suspect_from: claim.suspect_from,
         bodies: claim.bodies,
         modes: claim.modes,
         holding: &claim.holding,
@@ -163,7 +204,7 @@ async fn choose(
     let select = match &claim.take {
         Take::First => first,
         Take::FirstGroup => {
-            let leader = Select { limit: 1, bodies: false, ..first.clone() }
+            let (leader, _) = Select { limit: 1, bodies: false, ..first.clone() }
                 .run(connection, queue, now)
                 .await?;
             let sought = leader.into_iter().next().and_then(|leader| leader.message.group_key);
@@ -183,7 +224,7 @@ async fn choose(
         },
         other => return Err(store::unsupported(other)),
     };
-    select.run(connection, queue, now).await
+    Ok(select.run(connection, queue, now).await?.0)
 }
 
 struct Outlook {
@@ -237,6 +278,8 @@ fn copy(row: &SqliteRow) -> Result<StoredCopy> {
     copy.state = get::<&str>(row, "state")?.parse()?;
     copy.is_blocked = get(row, "is_blocked")?;
     copy.attempts = get(row, "attempts")?;
+    copy.shared_losses = get(row, "shared_losses")?;
+    copy.is_unsubscribed = get(row, "is_unsubscribed")?;
     copy.enqueued_at = get(row, "enqueued_at")?;
     copy.dequeued_at = get(row, "dequeued_at")?;
     copy.last_error = get(row, "last_error")?;
@@ -265,7 +308,7 @@ pub(crate) async fn failures(
     queue: &QueueRecord,
     cursor: Option<&str>,
 ) -> Result<Failures> {
-    const PAGE: i64 = 10_000;
+    const PAGE: i64 = 1000;
     let read = |row: &SqliteRow| {
         let mut failure = FailureRecord::default();
         failure.id = message_id(get(row, "message_id")?)?;
@@ -276,19 +319,16 @@ pub(crate) async fn failures(
         failure.at = get(row, "at")?;
         Ok(failure)
     };
-    let newest: i64 =
-        query_scalar(sql!("read/last_failure")).fetch_one(&mut *connection).await.or_aq()?;
-    let after = cursor.map_or(Ok(newest), str::parse).map_err(damaged)?;
-    let last = newest.clamp(after, after + PAGE);
-    let rows = query(sql!("read/failures"))
-        .bind(queue.id)
-        .bind(after)
-        .bind(last)
-        .fetch_all(connection)
-        .await
-        .or_aq()?;
     let mut page = Failures::default();
+    let Some(cursor) = cursor else {
+        let newest = query_scalar::<_, i64>(sql!("read/last_failure")).fetch_one(connection);
+        page.cursor = newest.await.or_aq()?.to_string();
+        return Ok(page);
+    };
+    let after: i64 = cursor.parse().map_err(damaged)?;
+    let rows = query(sql!("read/failures")).bind(queue.id).bind(after).bind(PAGE);
+    let rows = rows.fetch_all(connection).await.or_aq()?;
     page.failures = rows.iter().map(read).collect::<Result<_>>()?;
-    page.cursor = last.to_string();
+    page.cursor = rows.last().map_or(Ok(after), |row| get(row, "id"))?.to_string();
     Ok(page)
 }

@@ -1,6 +1,8 @@
 use std::collections::HashSet;
 
-use aq_core::store::{self, CopyKey, Micros, Outcome, Proof, QueueId, QueueRecord, Settle, Tx};
+use aq_core::store::{
+    self, CopyKey, Loss, Micros, Outcome, Proof, QueueId, QueueRecord, Settle, Tx,
+};
 use aq_core::{DeadReason, Result};
 use sqlx::{Executor, SqliteConnection, query, query_as, query_scalar};
 
@@ -108,25 +110,22 @@ pub(crate) async fn apply(
     if keys.is_empty() {
         return Ok(());
     }
-    let (statement, error, delay, verdict) = match outcome {
-        Outcome::Consumed => (sql!("settle/consume"), None, None, None),
-        Outcome::Discard => (sql!("settle/discard"), None, None, None),
-        Outcome::Release => (sql!("settle/release"), None, None, None),
-        Outcome::Redrive => (sql!("settle/redrive"), None, None, None),
-        Outcome::Fail { error, delay, .. } => {
-            (sql!("settle/fail", "settle/bury"), Some(error), *delay, None)
+    let (statement, error, delay, verdict, loss) = match outcome {
+        Outcome::Consumed => (sql!("settle/consume"), None, None, None, None),
+        Outcome::Discard => (sql!("settle/discard"), None, None, None, None),
+        Outcome::Release => (sql!("settle/release"), None, None, None, None),
+        Outcome::Redrive => (sql!("settle/redrive"), None, None, None, None),
+        Outcome::Fail { error, delay, loss, .. } => {
+            (sql!("settle/fail", "settle/bury"), Some(error), *delay, None, loss.map(Loss::as_str))
         }
-        Outcome::Reject { error, .. } => (
-            sql!("settle/fail", "settle/bury"),
-            Some(error),
-            None,
-            Some(DeadReason::Rejected.as_str()),
-        ),
+        Outcome::Reject { error, .. } => {
+            let verdict = Some(DeadReason::Rejected.as_str());
+            (sql!("settle/fail", "settle/bury"), Some(error), None, verdict, None)
+        }
         other => return Err(store::unsupported(other)),
     };
-    let apply =
-        query(statement).bind(keys_json(keys)?).bind(now).bind(error).bind(delay).bind(verdict);
-    apply.execute(connection).await.or_aq().map(drop)
+    let apply = query(statement).bind(keys_json(keys)?).bind(now).bind(error).bind(delay);
+    apply.bind(verdict).bind(loss).execute(connection).await.or_aq().map(drop)
 }
 
 async fn keep_from_committing(connection: &mut SqliteConnection) -> Result<()> {

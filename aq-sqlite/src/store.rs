@@ -15,7 +15,7 @@ use crate::connections::{Durability, callers};
 use crate::error::OrAq;
 use crate::maintain::SHORT_WAIT;
 use crate::{
-    SqliteStore, catalog, checkpoints, counts, enqueue, install, maintain, monitoring, read,
+    SqliteStore, catalog, checkpoints, counts, enqueue, home, install, maintain, monitoring, read,
     settle, watch,
 };
 
@@ -132,6 +132,10 @@ impl Store for SqliteStore {
         self.clients.dead_among(&self.connections, clients).await
     }
 
+    async fn excuse_clients(&self, outage: Duration) -> Result<()> {
+        self.clients.excuse(&self.connections, outage).await
+    }
+
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
         let leases = query_as(sql!("read/leases")).bind(queue.id).bind(client);
         let leases = leases.fetch_all(&mut *self.connections.reader().await?).await.or_aq()?;
@@ -158,6 +162,17 @@ impl Store for SqliteStore {
 
     async fn watch(&self, signals: &Signals) -> Result<()> {
         watch::watch(&self.connections, signals).await
+    }
+
+    async fn is_copy(&self) -> Result<bool> {
+        home::is_copy(&self.connections).await
+    }
+
+    async fn adopt(&self) -> Result<()> {
+        let file = self.connections.main_file().await?;
+        let mut write = self.connections.write(None, Durability::Synced).await?;
+        home::adopt(&mut write, &file).await?;
+        write.finish().await
     }
 
     async fn now(&self) -> Result<Micros> {

@@ -15,7 +15,7 @@ pub(crate) async fn dump(
     queue: &QueueRecord,
     to: Sender<Kept>,
 ) -> Result<()> {
-    let mut reader = connections.reader().await?;
+    let mut reader = connections.frugal_reader().await?;
     let mut rows = query(sql!("transfer/dump")).bind(queue.id).bind(now()).fetch(&mut *reader);
     while let Some(row) = rows.try_next().await.or_aq()? {
         // SQLite lets a trigger store any bytes as text.

@@ -18,5 +18,6 @@ mod notifications;
 mod privileges;
 mod propagation;
 mod rollbacks;
+mod settings;
 mod sqlite;
 mod views;

@@ -108,7 +108,7 @@ impl Fixture for Postgres {
 
 /// PostgreSQL behind a PgBouncer of its own, in transaction mode.
 pub(crate) struct Pooled {
-    database: Postgres,
+    pub(crate) database: Postgres,
     /// Through the pooler alone, with no way to listen.
     pub(crate) url: Url,
     _pgbouncer: Child,

@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod abandoned;
 mod cable;
+mod copies;
 mod fixtures;
 mod keeping;
 mod limits;
@@ -12,6 +14,7 @@ mod postgres;
 mod postgres_clock;
 mod postgres_crash;
 mod postgres_failover;
+mod postgres_logical;
 mod postgres_manners;
 mod postgres_outages;
 mod postgres_plans;

@@ -39,7 +39,7 @@ tests! {
         let job = shop.aq.queue("jobs").dequeue().await.unwrap().unwrap();
         let mut tx = shop.pool.begin().await.unwrap();
         job.ack().in_tx(&mut tx).await.unwrap();
-        let sweep = "SELECT pg_advisory_xact_lock(aq.lock_key('sweep', 1)); DELETE FROM aq.client; SELECT aq.maintain_table(1, true)";
+        let sweep = "SELECT pg_advisory_xact_lock(aq.lock_key('sweep', 1)); DELETE FROM aq.client; SELECT aq.maintain_queues(0, 1)";
         shop.pool.execute(sweep).await.unwrap();
         tx.commit().await.unwrap();
         shop.pool.execute(sweep).await.unwrap();

@@ -185,8 +185,8 @@ tests! {
         let held = aq.queue("jobs").dequeue().await.unwrap().unwrap();
         let mut gate = shop.pool.begin().await.unwrap();
         gate.execute("SELECT pg_advisory_xact_lock(7)").await.unwrap();
-        shop.pool.execute("ALTER FUNCTION aq.maintain RENAME TO usual_maintain;
-                           CREATE FUNCTION aq.maintain(bigint) RETURNS bigint LANGUAGE sql
+        shop.pool.execute("ALTER FUNCTION aq.maintain_queues RENAME TO usual_maintain;
+                           CREATE FUNCTION aq.maintain_queues(bigint, bigint) RETURNS bigint LANGUAGE sql
                                AS 'SELECT NULL::bigint FROM pg_advisory_xact_lock_shared(7)'").await.unwrap();
         shop.until("SELECT count(*) = 2 FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND NOT granted
                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())").await;

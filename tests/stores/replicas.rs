@@ -12,7 +12,7 @@ use crate::own_server::OwnServer;
 use crate::until;
 
 /// A killed server would leave any other kind of shared memory behind.
-const OPTIONS: &str = "-c fsync=off -c dynamic_shared_memory_type=mmap";
+pub(crate) const OPTIONS: &str = "-c fsync=off -c dynamic_shared_memory_type=mmap";
 
 pub(crate) struct Replicas {
     pub(crate) primary: Url,
@@ -43,11 +43,17 @@ fn command(server: &OwnServer, program: &str) -> Command {
     command
 }
 
-async fn start_standby(server: &OwnServer) -> (Child, u16) {
-    let data = format!("{}/../standby", server.data);
+/// Gives the folder of the backup.
+pub(crate) async fn base_backup(server: &OwnServer, name: &str, options: &[&str]) -> String {
+    let data = format!("{}/../{name}", server.data);
     let mut copy = command(server, "pg_basebackup");
-    copy.args(["-d", &server.url, "-D", &data, "-R", "--checkpoint=fast", "--no-sync"]);
+    copy.args(["-d", &server.url, "-D", &data, "--checkpoint=fast", "--no-sync"]).args(options);
     assert!(copy.status().await.unwrap().success());
+    data
+}
+
+/// Starts a server on a base backup, and gives it with its port once it takes connections.
+pub(crate) async fn start_on(server: &OwnServer, data: &str) -> (Child, u16) {
     // Another process may take the free port first.
     for _ in 0..5 {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -56,11 +62,11 @@ async fn start_standby(server: &OwnServer) -> (Child, u16) {
              -c max_connections=400"
         );
         let mut standby = command(server, "postgres");
-        standby.args(["-D", &data]).args(options.split(' ')).stderr(Stdio::piped());
+        standby.args(["-D", data]).args(options.split(' ')).stderr(Stdio::piped());
         let mut standby = standby.spawn().unwrap();
         let mut log = BufReader::new(standby.stderr.take().unwrap()).lines();
         while let Some(line) = log.next_line().await.unwrap() {
-            if line.contains("ready to accept read") {
+            if line.contains("ready to accept") {
                 tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
                 return (standby, port);
             }
@@ -69,7 +75,7 @@ async fn start_standby(server: &OwnServer) -> (Child, u16) {
     panic!("the standby does not start");
 }
 
-async fn signal(name: &str, processes: &str) {
+pub(crate) async fn signal(name: &str, processes: &str) {
     // Some may have ended since they were listed.
     let kill = format!("kill -s {name} {processes} 2>/dev/null");
     Command::new("sh").args(["-c", &kill]).status().await.unwrap();
@@ -78,7 +84,8 @@ async fn signal(name: &str, processes: &str) {
 impl Replicas {
     pub(crate) async fn create() -> Self {
         let server = OwnServer::create(OPTIONS).await;
-        let (standby_process, port) = start_standby(&server).await;
+        let (standby_process, port) =
+            start_on(&server, &base_backup(&server, "standby", &["-R"]).await).await;
         let primary: Url = server.url.parse().unwrap();
         let mut standby = primary.clone();
         standby.set_port(Some(port)).unwrap();

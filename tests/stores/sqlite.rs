@@ -243,3 +243,32 @@ async fn what_cannot_be_a_queue_file_is_refused_with_the_cause() {
         assert!(error.contains(cause), "{url}: {error}");
     }
 }
+
+#[tokio::test]
+async fn the_side_file_takes_the_main_file_s_owner_and_mode() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+
+    let file = Sqlite::create().await;
+    let main = file.url()["sqlite:".len()..].to_owned();
+    std::fs::File::create(&main)
+        .unwrap()
+        .set_permissions(PermissionsExt::from_mode(0o660))
+        .unwrap();
+    if chown(&main, Some(4242), Some(4243)).is_err() {
+        eprintln!("NOT RUN: a main file of another owner, which only root can make");
+    }
+    let (aq, _pool) = shop(&file, true).await;
+    aq.queue("jobs").dequeue().await.unwrap();
+    let access =
+        |path: &str| std::fs::metadata(path).map(|m| (m.uid(), m.gid(), m.mode())).unwrap();
+    assert_eq!(access(&format!("{main}-aq-clients")), access(&main));
+}
+
+#[tokio::test]
+async fn a_side_file_that_cannot_be_used_is_named() {
+    let file = Sqlite::create().await;
+    std::fs::create_dir(format!("{}-aq-clients", &file.url()["sqlite:".len()..])).unwrap();
+    let (aq, _pool) = shop(&file, true).await;
+    let error = aq.queue("jobs").dequeue().await.unwrap_err();
+    assert!(error.to_string().contains("test.db-aq-clients"), "{error}");
+}

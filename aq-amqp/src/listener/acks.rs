@@ -31,7 +31,10 @@ impl Acks {
     }
 
     pub(super) fn add(&mut self, verdicts: Vec<Verdict<Token>>) {
-        let is_awaited = verdicts.iter().any(|verdict| !verdict.ticket.is_settled);
+        // A message that has failed before may be a suspect, behind which the next ones wait.
+        let has_failed = |token: &Token| token.as_ref().is_some_and(|held| held.attempts() > 0);
+        let is_awaited =
+            verdicts.iter().any(|verdict| !verdict.ticket.is_settled || has_failed(&verdict.token));
         self.waiting.extend(verdicts);
         if is_awaited {
             self.start();

@@ -150,7 +150,7 @@ impl Client {
         }
         reading.may_administer = self.identity.require_manage().await.is_ok();
         let (consumer, subscribed) = self.peer.consume(&destination, &reading).await?;
-        let consumer = consumer.label(&self.label);
+        let consumer = consumer.label(&self.label).held_by(&self.holder);
         Ok((Supply::Consumer(consumer, Arc::new(subscribed)), destination, reading.subscription))
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use aq_core::internal::Holder;
 use aq_core::{ErrorKind, Identity, Privilege};
 use aq_jms::Destination;
 use aq_jms::gateway::{Peer, Route};
@@ -29,6 +30,8 @@ pub(super) struct Client {
     /// What its open transactions may still take, in bytes.
     pub(super) transaction_room: AtomicUsize,
     pub(super) ledger: Ledger,
+    /// Its consumers' messages are lost together, and apart from other connections'.
+    pub(super) holder: Holder,
 }
 
 impl Client {

@@ -36,7 +36,7 @@ pub(super) async fn serve(
     from: SocketAddr,
     mut seat: OwnedSemaphorePermit,
 ) {
-    let wire = Arc::new(Wire::new(server.limits.clone()));
+    let wire = Arc::new(Wire::new(server.limits.clone(), server.stop.clone()));
     let dispatching = async {
         if let Some(client) = shake_hands(&server, &wire, from, &mut seat).await? {
             Dispatcher::new(client).run().await;
@@ -117,6 +117,7 @@ async fn open_for(
         needs: Default::default(),
         transaction_room: server.transaction_bytes.into(),
         ledger: Default::default(),
+        holder: Default::default(),
     };
     Ok((client, seat))
 }

@@ -207,7 +207,7 @@ fn is_undeliverable_here(outcome: &Outcome) -> bool {
 }
 
 fn is_passing(cause: &aq_core::Error) -> bool {
-    cause.is_retryable() || cause.kind() == ErrorKind::OutcomeUnknown
+    cause.is_retryable() || matches!(cause.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Storage)
 }
 
 fn ends_link(refusal: &Error) -> bool {

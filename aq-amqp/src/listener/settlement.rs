@@ -8,15 +8,19 @@ use futures::future::join_all;
 use super::wire::{Token, Wire};
 use crate::protocol::{Verdict, error, failed};
 
-const FAILED: &str = "an AMQP client failed on it, rolled it back or was lost while it had it";
+const FAILED: &str = "an AMQP client failed on it or rolled it back";
+const LOST: &str = "an AMQP client was lost while it had it";
 
 /// Stores the outcomes, and then tells the client of those that it has left for this side to settle.
 pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
-    let mut settling = Vec::new();
+    let (mut settling, mut lost) = (Vec::new(), Vec::new());
     let (mut accepted, mut released, mut retried) = (Vec::new(), Vec::new(), Vec::new());
     for verdict in &mut verdicts {
         let Some(delivery) = verdict.token.take().map(|delivery| *delivery) else { continue };
         match &verdict.outcome {
+            // The listener has cut the client off, which is no message's fault.
+            _ if verdict.is_lost && wire.is_stopping() => released.push(delivery),
+            _ if verdict.is_lost => lost.push(delivery),
             Outcome::Accepted(_) => accepted.push(delivery),
             Outcome::Rejected(rejected) => settling.push(delivery.reject(reason(rejected))),
             Outcome::Modified(how) if how.delivery_failed == Some(true) => retried.push(delivery),
@@ -27,6 +31,7 @@ pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
     // The rest go back whether or not that is stored.
     let finals = settling.len();
     settling.push(Batch::from_iter(retried).nack(FAILED).retry_promptly().into_future());
+    settling.push(Batch::from_iter(lost).nack(LOST).retry_promptly().lost().into_future());
     settling.push(Batch::from_iter(released).release());
     let stored = join_all(settling).await;
     if let Some(cause) = stored.iter().take(finals).find_map(|stored| stored.as_ref().err()) {

@@ -37,11 +37,16 @@ impl Supply {
             }
             Self::Browser(None) if wait == Wait::Forever => std::future::pending().await,
             Self::Browser(open) => {
-                let mut shown = Vec::new();
-                while let Some(browser) = open.as_mut().filter(|_| shown.len() < count) {
+                let (mut shown, mut bytes) = (Vec::new(), 0);
+                while let Some(browser) =
+                    open.as_mut().filter(|_| shown.len() < count && bytes < BATCH_BYTES)
+                {
                     match browser.try_next().await? {
                         Some(received) if received.state() == State::InFlight => {}
-                        Some(received) => shown.push((received, None)),
+                        Some(received) => {
+                            bytes += received.body().as_bytes().len();
+                            shown.push((received, None));
+                        }
                         None => *open = None,
                     }
                 }

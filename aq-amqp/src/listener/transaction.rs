@@ -87,7 +87,7 @@ impl<'a> Transactions<'a> {
             Ok(Control::Discharge { id, fails }) => match self.open.remove(&id) {
                 None => rejected(unknown()),
                 Some(transaction) if fails => {
-                    transaction.roll_back().await;
+                    transaction.roll_back(false).await;
                     Accepted {}.into()
                 }
                 Some(transaction) => match Box::pin(transaction.commit()).await {
@@ -149,11 +149,11 @@ impl<'a> Transactions<'a> {
         transaction.received.push(verdict);
     }
 
-    /// Rolls back those that were declared on these links.
+    /// Rolls back those that were declared on these links, which have gone.
     pub(super) async fn roll_back(&mut self, is_meant: impl Fn(LinkId) -> bool) {
         let meant: Vec<_> = self.open.extract_if(|_, open| is_meant(open.declared_on)).collect();
         for (_, transaction) in meant {
-            transaction.roll_back().await;
+            transaction.roll_back(true).await;
         }
     }
 }
@@ -183,13 +183,14 @@ impl Transaction<'_> {
     }
 
     /// What the client has settled goes back as a failed attempt; the rest is still the client's.
-    async fn roll_back(self) {
+    /// `is_lost` says that the client went away without ending the transaction.
+    async fn roll_back(self, is_lost: bool) {
         let wire = &self.room.client.wire;
         let returned = wire.with(|connection| {
             let restore = |Verdict { mut ticket, token, .. }| {
                 let token = connection.restore(ticket, token)?;
                 ticket.is_settled = true;
-                Some(Verdict { ticket, token, outcome: failed(), transaction: None })
+                Some(Verdict { ticket, token, outcome: failed(), is_lost, transaction: None })
             };
             self.received.into_iter().filter_map(restore).collect()
         });
@@ -209,7 +210,7 @@ impl Transaction<'_> {
     async fn commit(mut self) -> Option<Result<(), Error>> {
         let client = self.room.client;
         if let Err(refusal) = self.check().await {
-            self.roll_back().await;
+            self.roll_back(false).await;
             return Some(Err(rolled_back(refusal)));
         }
         let accepted = self.received.iter_mut().filter(|verdict| verdict.outcome.is_accepted());

@@ -9,6 +9,7 @@ use aq_core::Delivery;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::lock;
 use crate::protocol::{Connection, Event, Limits};
@@ -31,6 +32,7 @@ pub(super) struct Wire {
     for_output: Notify,
     for_clock: Notify,
     finished: Notify,
+    stop: CancellationToken,
 }
 
 fn now() -> std::time::Instant {
@@ -38,10 +40,15 @@ fn now() -> std::time::Instant {
 }
 
 impl Wire {
-    pub(super) fn new(limits: Limits) -> Self {
+    /// `stop` is cancelled when the listener is told to stop.
+    pub(super) fn new(limits: Limits, stop: CancellationToken) -> Self {
         let connection = Mutex::new(Connection::new(limits, now()));
         let (for_events, for_input, for_output, for_clock, finished) = Default::default();
-        Self { connection, for_events, for_input, for_output, for_clock, finished }
+        Self { connection, for_events, for_input, for_output, for_clock, finished, stop }
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stop.is_cancelled()
     }
 
     /// Acts on the connection, and wakes whoever has something to do after that.

@@ -103,6 +103,8 @@ pub(crate) struct Verdict<T> {
     pub(crate) ticket: Ticket,
     pub(crate) token: T,
     pub(crate) outcome: Outcome,
+    /// Whether the peer was lost while it had the message, and so gave no outcome.
+    pub(crate) is_lost: bool,
     /// If there is one, the outcome waits for its commit.
     pub(crate) transaction: Option<TransactionId>,
 }

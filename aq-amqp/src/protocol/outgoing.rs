@@ -110,7 +110,8 @@ impl<T> Session<T> {
                 link.queued -= 1;
             }
             let link = self.link_id(parcel.handle);
-            shared.events.push_back(own_verdict(link, 0, parcel.token, &Released {}.into()));
+            let verdict = own_verdict(link, 0, parcel.token, &Released {}.into());
+            shared.events.push_back(Event::Verdict(verdict));
         }
     }
 
@@ -154,7 +155,8 @@ impl<T> Session<T> {
         link.queued -= 1;
         let (is_last, token) = (link.queued == 0, self.backlog.pop_front()?.token);
         if is_presettled {
-            let verdict = own_verdict(self.link_id(handle), id, token, &Accepted {}.into());
+            let verdict =
+                Event::Verdict(own_verdict(self.link_id(handle), id, token, &Accepted {}.into()));
             shared.events.push_back(verdict);
         } else {
             self.unsettled.insert(id, Unsettled { handle, token: Some(token), transaction: None });

@@ -159,6 +159,7 @@ impl<T> Session<T> {
             }
             let Some(token) = token else { continue };
             shared.events.push_back(Event::Verdict(Verdict {
+                is_lost: false,
                 ticket: Ticket { link: self.link_id(handle), id, is_settled: settled },
                 token,
                 outcome: outcome.clone().unwrap_or_else(|| self.default_outcome(handle)),
@@ -203,16 +204,19 @@ impl<T> Session<T> {
         for (id, entry) in self.unsettled.extract_if(.., |_, entry| is_meant(entry.handle)) {
             shared.unsettled -= 1;
             let link = LinkId { channel, handle: entry.handle };
-            shared.events.extend(entry.token.map(|token| own_verdict(link, id, token, &outcome)));
+            let verdict = entry.token.map(|token| own_verdict(link, id, token, &outcome));
+            shared
+                .events
+                .extend(verdict.map(|own| Event::Verdict(Verdict { is_lost: !is_orderly, ..own })));
         }
         self.unqueue(|parcel| is_meant(parcel.handle), shared);
     }
 }
 
 /// A verdict that the peer did not give, and is not told of.
-pub(super) fn own_verdict<T>(link: LinkId, id: u32, token: T, outcome: &Outcome) -> Event<T> {
+pub(super) fn own_verdict<T>(link: LinkId, id: u32, token: T, outcome: &Outcome) -> Verdict<T> {
     let ticket = Ticket { link, id, is_settled: true };
-    Event::Verdict(Verdict { ticket, token, outcome: outcome.clone(), transaction: None })
+    Verdict { ticket, token, outcome: outcome.clone(), is_lost: false, transaction: None }
 }
 
 /// An id has at most 32 bytes, so one more is enough to keep a longer one unknown.

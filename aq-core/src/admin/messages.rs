@@ -1,17 +1,18 @@
 //! Administration of the messages themselves. Each call commits page by page, so it holds no lock
 //! for long, and may have done part of its work if it fails or is dropped.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::SystemTime;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::monitoring::doctor::counted;
 use super::{Admin, not_a_subscriber};
 use crate::api::{cause_methods, filter_methods, opaque_debug};
 use crate::engine::{Filter, Pager, Reloads, Seen};
-use crate::store::{Outcome, Proof, Settle, View};
-use crate::{MessageId, Result, State, name};
+use crate::store::{CopyKey, Outcome, Proof, Settle, View};
+use crate::{Error, MessageId, Result, State, name};
 
 impl Admin {
     /// Deletes a queue's messages, when awaited, and gives the number of copies deleted. Messages
@@ -39,6 +40,9 @@ impl Admin {
     /// Sends dead letters back, when awaited, each to the consumer that missed it, with its
     /// attempts reset and no expiry. Name the queue that they came from, or the exception queue
     /// that they are in. Gives their number.
+    ///
+    /// Those whose subscriber has been removed stay dead. The call then sends the others back, and
+    /// fails with [`NotFound`](crate::ErrorKind::NotFound) and both numbers.
     ///
     /// ```
     /// # use aq_core::*;
@@ -120,13 +124,19 @@ impl Choice {
         }
     }
 
-    async fn settle(&self, queue: &str, view: View, outcome: Outcome) -> Result<u64> {
+    async fn settle(
+        &self,
+        queue: &str,
+        view: View,
+        is_chosen: impl FnMut(&Seen) -> bool,
+        outcome: Outcome,
+    ) -> Result<u64> {
         let engine = &self.admin.engine;
         let matcher = self.filter.compile(&engine.config.limits)?;
         let consumer =
             self.consumer.as_deref().map(|name| name::key("consumer", name)).transpose()?;
         let pager = Pager::new(view, consumer, matcher, false).with_unwanted();
-        self.admin.settle_pages(engine.current_queue(queue).await?, pager, |_| true, outcome).await
+        self.admin.settle_pages(engine.current_queue(queue).await?, pager, is_chosen, outcome).await
     }
 }
 
@@ -182,9 +192,8 @@ impl Purge {
         }
         let mut purged = 0;
         for queue in queues {
-            purged += choice
-                .settle(&queue, if dead { View::Dead } else { View::Stored }, Outcome::Discard)
-                .await?;
+            let view = if dead { View::Dead } else { View::Stored };
+            purged += choice.settle(&queue, view, |_| true, Outcome::Discard).await?;
         }
         Ok(purged)
     }
@@ -209,6 +218,38 @@ opaque_debug!(Redrive);
 
 impl Redrive {
     choice_methods!();
+
+    async fn run(self) -> Result<u64> {
+        let Self { choice } = self;
+        let catalog = choice.admin.read(None).await?;
+        let (mut stranded, mut removed) = (0, BTreeSet::new());
+        // A name that was never a subscriber's is a recipient's, which needs none.
+        let has_consumer = |seen: &Seen| {
+            let CopyKey { queue, consumer, .. } = &seen.key;
+            let is_back = || {
+                let homes = catalog.queues.iter().filter(|home| home.id == *queue);
+                homes
+                    .flat_map(|home| &home.subscribers)
+                    .any(|s| s.name.eq_ignore_ascii_case(consumer))
+            };
+            let is_stranded = seen.is_unsubscribed && !is_back();
+            if is_stranded {
+                stranded += 1;
+                removed.insert(format!("{consumer:?}"));
+            }
+            !is_stranded
+        };
+        let sent = choice.settle(&choice.name, View::Dead, has_consumer, Outcome::Redrive).await?;
+        if stranded == 0 {
+            return Ok(sent);
+        }
+        Err(Error::not_found(format!(
+            "sent back {} and left {stranded} dead, whose subscriber was removed: {}; add it again, \
+             or purge its dead letters",
+            counted(sent, "message"),
+            Vec::from_iter(removed.into_iter().take(10)).join(", "),
+        )))
+    }
 }
 
 impl IntoFuture for Redrive {
@@ -216,8 +257,7 @@ impl IntoFuture for Redrive {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        async move { self.choice.settle(&self.choice.name, View::Dead, Outcome::Redrive).await }
-            .boxed()
+        self.run().boxed()
     }
 }
 

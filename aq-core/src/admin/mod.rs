@@ -1,6 +1,7 @@
 //! Administration. Every change is checked here against one revision of the catalog, and the store
 //! applies it only if that revision still stands.
 
+mod adoption;
 mod grants;
 mod info;
 mod messages;
@@ -22,6 +23,7 @@ mod users;
 
 use std::sync::Arc;
 
+pub(crate) use adoption::{HOW_TO_ADOPT, IS_COPY};
 pub use grants::{Grant, Privilege};
 pub use info::{QueueInfo, QueueStats, Stats, SubscriberInfo, TableInfo};
 pub use messages::{Purge, Redrive, Replay};

@@ -12,13 +12,13 @@ use super::{
     AnyConnection, Delivery, FromReceived, HandledAs, SendableHandler, StoreConnection, Types,
     Worker,
 };
-use crate::engine::{Filter, Leased};
+use crate::engine::{Filter, Holder, Leased};
 use crate::trace::spans;
 use crate::{Body, ErrorKind, FromBody, MessageId, Result, Wait};
 
 /// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].
 ///
-/// It sits out a database that is down and a queue that is stopped. A message that cannot be
+/// It sits out a database that is down or failing, and a queue that is stopped. A message that cannot be
 /// transformed or read as `T` counts as a failed attempt and is passed over. The stream ends when
 /// the client is closed, and after an error.
 ///
@@ -91,6 +91,14 @@ impl<T, C: ?Sized> Consumer<T, C> {
     pub fn label(mut self, label: &str) -> Self {
         let Request { engine, queue, consumer, .. } = &self.plan.request;
         self.plan().attendance = engine.attend(queue, consumer.as_deref(), Some(label)).into();
+        self
+    }
+
+    /// For a server: the consumer is lost together with the others of this holder, such as one
+    /// connection's, and not only with this process.
+    #[doc(hidden)]
+    pub fn held_by(mut self, holder: &Holder) -> Self {
+        self.plan().request.holder = holder.clone();
         self
     }
 

@@ -141,6 +141,7 @@ impl<T, C: ?Sized> Batch<T, C> {
             leases: self.into_leases(),
             reason: format!("{reason:#}"),
             delay: RetryWhen::Scheduled,
+            is_loss: false,
         }
     }
 
@@ -173,7 +174,11 @@ impl<T, C: ?Sized> IntoIterator for Batch<T, C> {
 
 impl<T, C: ?Sized> FromIterator<Delivery<T, C>> for Batch<T, C> {
     fn from_iter<I: IntoIterator<Item = Delivery<T, C>>>(deliveries: I) -> Self {
-        Self(deliveries.into_iter().collect())
+        let mut deliveries = Vec::from_iter(deliveries);
+        if deliveries.len() > 1 {
+            deliveries.iter_mut().for_each(|delivery| delivery.lease.share_fate());
+        }
+        Self(deliveries)
     }
 }
 
@@ -247,6 +252,7 @@ pub struct Nack {
     leases: Vec<Lease>,
     reason: String,
     delay: RetryWhen,
+    is_loss: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -259,7 +265,7 @@ enum RetryWhen {
 opaque_debug!(Nack);
 
 impl Nack {
-    /// Retries after this long, whatever the queue's retry delay.
+    /// Retries after this long, whatever the queue's retry delay, but not before the message was due.
     pub fn retry_after(mut self, delay: Duration) -> Self {
         self.delay = RetryWhen::After(delay);
         self
@@ -272,6 +278,13 @@ impl Nack {
         self.delay = RetryWhen::AtOnceByDefault;
         self
     }
+
+    /// For a server whose client is lost, and so has not said which message it failed on.
+    #[doc(hidden)]
+    pub fn lost(mut self) -> Self {
+        self.is_loss = true;
+        self
+    }
 }
 
 impl IntoFuture for Nack {
@@ -279,7 +292,7 @@ impl IntoFuture for Nack {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { leases, reason, delay } = self;
+        let Self { leases, reason, delay, is_loss } = self;
         let chosen = match delay {
             RetryWhen::After(delay) => match to_micros("retry delay", delay) {
                 Ok(micros) => Some(micros),
@@ -292,7 +305,11 @@ impl IntoFuture for Nack {
             let is_prompt = matches!(delay, RetryWhen::AtOnceByDefault)
                 && !settings.has_own_retry_delays
                 && !settings.is_exception;
-            lease.fail(&reason, chosen.or(is_prompt.then_some(0)))
+            let delay = chosen.or(is_prompt.then_some(0));
+            match is_loss {
+                true => lease.lose(&reason, delay).left_future(),
+                false => lease.fail(&reason, delay).right_future(),
+            }
         })
     }
 }

@@ -5,7 +5,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::{AnyConnection, Batch, Delivery, StoreConnection, Types};
-use crate::engine::{Amount, Engine, Filter, Selection, Source};
+use crate::engine::{Amount, Engine, Filter, Holder, Selection, Source};
 use crate::store::Hold;
 use crate::{Body, Error, FromBody, MessageId, Received, Result, Wait};
 
@@ -19,12 +19,14 @@ pub(super) struct Request {
     pub(super) transform: Option<String>,
     pub(super) bodies: bool,
     pub(super) is_relay: bool,
+    pub(super) holder: Holder,
 }
 
 impl Request {
     pub(super) fn new(engine: Arc<Engine>, queue: &str, consumer: Option<&str>) -> Self {
         let (queue, consumer) = (queue.to_owned(), consumer.map(str::to_owned));
         Self {
+            holder: engine.holder.clone(),
             engine,
             queue,
             consumer,
@@ -47,6 +49,7 @@ impl Request {
             bodies: self.bodies,
             held_members: None,
             is_relay: self.is_relay,
+            member: self.holder.member(),
             hurry: tokio::sync::Notify::new(),
         })
     }
@@ -126,7 +129,8 @@ impl<T, C: ?Sized> Dequeue<T, C> {
 }
 
 impl<T: FromBody, C: ?Sized> Dequeue<T, C> {
-    /// Takes up to `count` messages. It waits only while there are none, never to fill the batch.
+    /// Takes up to `count` messages. It waits only while there are none, never to fill the batch, and
+    /// it ends with the message that brings it to 16 MiB.
     /// On a queue that groups by transaction, a batch stays within one group.
     ///
     /// ```

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::engine::{Engine, QueueState, is_transient};
+use crate::engine::{Engine, QueueState, is_worth_retrying};
 use crate::store::FailureRecord;
 use crate::time::to_system_time;
 use crate::{DeadReason, MessageId, Result};
@@ -61,7 +61,7 @@ async fn next_page(
                 let failures = page.failures.into_iter().map(|record| describe(&queue, record));
                 return Ok(Some((failures.collect(), page.cursor)));
             }
-            Err(error) if is_transient(&error) || engine.closing.is_cancelled() => {
+            Err(error) if is_worth_retrying(&error) || engine.closing.is_cancelled() => {
                 tracing::warn!(%error, "could not read the failure log");
             }
             Err(error) => return Err(error),

@@ -61,8 +61,9 @@ impl<T: FromBody> Feed<T> {
 
     /// Goes by the plan's filter from the next fetch on.
     pub(super) fn refilter(&mut self, plan: &Plan) -> Result<()> {
-        let held_members = self.selection.held_members.clone();
-        self.selection = Arc::new(Selection { held_members, ..plan.request.selection()? });
+        let (held_members, member) =
+            (self.selection.held_members.clone(), self.selection.member.clone());
+        self.selection = Arc::new(Selection { held_members, member, ..plan.request.selection()? });
         Ok(())
     }
 

@@ -96,6 +96,10 @@ impl<C: ?Sized> Transaction<C> {
         self.rollback_because(ROLLED_BACK.to_owned()).await
     }
 
+    pub(super) async fn await_idle(&mut self) -> Result<()> {
+        self.open.await_idle().await
+    }
+
     pub(super) async fn rollback_because(self, reason: String) -> Result<()> {
         self.open.end(Some(reason)).await
     }

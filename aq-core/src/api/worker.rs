@@ -16,7 +16,7 @@ use super::feed::{Feed, Plan};
 use super::{
     AnyConnection, FromReceived, HandledAs, SendableHandler, StoreConnection, Transaction, Types,
 };
-use crate::engine::{Backoff, Engine, Leased, OwnTransaction, closed, is_transient};
+use crate::engine::{Backoff, Engine, Leased, OwnTransaction, closed, is_worth_retrying};
 use crate::error::panic_text;
 use crate::store::Outcome;
 use crate::trace::spans;
@@ -149,6 +149,7 @@ impl<T, C: ?Sized> Worker<T, C> {
             let handler = handler.clone();
             async move {
                 lease.hand_over();
+                lease.share_fate();
                 let settled =
                     match verdict(&span, async { handler(A::from_received(received)).await }).await
                     {
@@ -277,12 +278,17 @@ where
     let open = begin(&engine).await?;
     let (lost, mut tx) = (open.lost(), Transaction::<C>::new(open));
     lease.hand_over();
+    lease.share_fate();
     let connection: &mut C = &mut tx;
     let handling = async { handler(A::from_received(received), connection).await };
     let handled = tokio::select! {
         biased;
         handled = engine.inside_handler(verdict(&span, handling)) => handled,
         error = lost => Err(error.to_string()),
+    };
+    let handled = match handled {
+        Ok(()) => tx.await_idle().await.map_err(|error| error.to_string()),
+        failed => failed,
     };
     let settled = match handled {
         Ok(()) => match engine.acknowledge_in((*tx).erase(), vec![lease]).await {
@@ -302,7 +308,7 @@ async fn begin(engine: &Arc<Engine>) -> Result<OwnTransaction> {
     let mut backoff = Backoff::default();
     loop {
         match engine.begin().await {
-            Err(error) if is_transient(&error) => {
+            Err(error) if is_worth_retrying(&error) => {
                 tracing::warn!(%error, "could not begin a handler's transaction, and will try again");
                 tokio::time::sleep(backoff.next_pause()).await;
             }

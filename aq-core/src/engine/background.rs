@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::outage::Outage;
 use super::roster::Register;
 use super::{Backoff, Engine, QueueState, closed};
 use crate::store::{Maintain, Store};
@@ -49,12 +50,15 @@ struct Heartbeat {
     ttl: Duration,
     last_sent: Arc<Mutex<Option<Instant>>>,
     register: Arc<Register>,
+    outage: Arc<Outage>,
 }
 
 impl Heartbeat {
     async fn send(&self) -> Result<()> {
         let sent = Instant::now();
-        self.store.heartbeat_with(self.client, self.ttl, &self.register.roster(self.ttl)).await?;
+        let roster = self.register.roster(self.ttl);
+        let beat = self.store.heartbeat_with(self.client, self.ttl, &roster);
+        self.outage.watch(&*self.store, beat).await?;
         *lock(&self.last_sent) = Some(sent);
         Ok(())
     }
@@ -72,7 +76,7 @@ impl Engine {
             let mut share = Maintain::From(0);
             while let Some(engine) = weak.upgrade() {
                 let started = Instant::now();
-                let maintained = engine.store.maintain(share).await;
+                let maintained = engine.maintain(share).await;
                 engine.presence.note_contact(maintained.as_ref().err());
                 let next = maintained.unwrap_or_else(|error| {
                     tracing::warn!(%error, "the time manager failed, and will try again");
@@ -92,11 +96,20 @@ impl Engine {
         });
     }
 
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        self.outage.watch(&*self.store, self.store.maintain(share)).await
+    }
+
+    /// Those of the clients whose heartbeat has lapsed, other than by an outage.
+    pub(crate) async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+        self.outage.watch(&*self.store, self.store.dead_clients(clients)).await
+    }
+
     /// Does the timed work of one queue now, for a process that may not live to the next tick.
     pub(crate) async fn tidy(&self, queue: &QueueState) -> Result<()> {
         let mut share = Some(Maintain::Table(queue.record.table.id));
         while let Some(now) = share {
-            share = self.store.maintain(now).await?;
+            share = self.maintain(now).await?;
         }
         Ok(())
     }
@@ -131,6 +144,7 @@ impl Engine {
             ttl: self.heartbeat_ttl(),
             last_sent: self.background.last_heartbeat.clone(),
             register: self.register.clone(),
+            outage: self.outage.clone(),
         }
     }
 
@@ -156,6 +170,10 @@ impl Engine {
                     tokio::time::timeout(heartbeat.ttl / 5, changed).await.ok();
                     if let Err(error) = heartbeat.send().await {
                         tracing::warn!(%error, "could not renew this client's leases");
+                        // Soon, so that the end of an outage is reported before anyone else acts.
+                        while heartbeat.send().await.is_err() {
+                            sleep(gathering / 2).await;
+                        }
                     }
                 }
             });

@@ -13,9 +13,12 @@ use tokio::time::Instant;
 
 use self::abandoned::Doubt;
 use super::claims::Claimed;
+use super::holder::Holding;
 use super::merger::Merger;
 use super::{Backoff, Engine, HeldMembers, Look, QueueState, closed, is_transient};
-use crate::store::{self, Claim, CopyKey, Found, Hold, Micros, Outcome, Proof, QueueId, Settle};
+use crate::store::{
+    self, Claim, CopyKey, Found, Hold, Loss, Micros, Outcome, Proof, QueueId, Settle,
+};
 use crate::trace::spans;
 use crate::{AnyConnection, Error, ErrorKind, MessageId, Result, lock};
 
@@ -43,6 +46,7 @@ struct ClaimEntry {
 struct PendingSettlement {
     key: CopyKey,
     token: i64,
+    holding: Option<Arc<Holding>>,
     reply: oneshot::Sender<Result<()>>,
 }
 
@@ -60,12 +64,20 @@ pub(super) fn random_id() -> i64 {
 
 /// A failed attempt, with a text that every store can keep.
 pub(crate) fn failure(error: &str, delay: Option<Micros>) -> Outcome {
-    Outcome::Fail { error: storable(error), delay }
+    Outcome::Fail { error: storable(error), delay, loss: None }
 }
 
 /// A dead letter has no retry schedule, and must not spin in a consumer that keeps failing.
 fn failure_in(queue: &QueueState, error: &str, delay: Option<Micros>) -> Outcome {
     failure(error, delay.or(queue.record.settings.is_exception.then_some(1_000_000)))
+}
+
+/// Turns a failure into the loss of the copy's holder.
+fn lost(mut failure: Outcome, kind: Loss) -> Outcome {
+    if let Outcome::Fail { loss, .. } = &mut failure {
+        *loss = Some(kind);
+    }
+    failure
 }
 
 pub(super) fn storable(error: impl std::fmt::Display) -> String {
@@ -86,12 +98,14 @@ pub(crate) struct Lease {
     token: i64,
     on_drop: OnDrop,
     listed_in: Option<HeldMembers>,
+    pub(super) holding: Option<Arc<Holding>>,
 }
 
 #[derive(Clone, Copy)]
 enum OnDrop {
     Release,
     Fail,
+    Lose,
     Nothing,
 }
 
@@ -104,6 +118,12 @@ impl Lease {
         if let Some(seen) = held.and_then(|held| held.get_mut(&self.key)) {
             *seen = true;
         }
+    }
+
+    /// For a lease that the application has, and that would be dropped together with others, as in a
+    /// batch or by a worker that is cancelled.
+    pub(crate) fn share_fate(&mut self) {
+        self.on_drop = OnDrop::Lose;
     }
 
     /// Starts to settle at once, and goes on if the future is dropped.
@@ -120,6 +140,20 @@ impl Lease {
     ) -> impl Future<Output = Result<()>> + use<> {
         let outcome = failure_in(&self.queue, error, delay);
         self.settle(outcome)
+    }
+
+    /// As [`fail`](Self::fail), for a holder that is lost.
+    pub(crate) fn lose(
+        self,
+        error: &str,
+        delay: Option<Micros>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let outcome = lost(failure_in(&self.queue, error, delay), self.loss());
+        self.settle(outcome)
+    }
+
+    fn loss(&self) -> Loss {
+        self.holding.as_ref().map_or(Loss::Alone, |holding| holding.loss())
     }
 
     pub(crate) fn reject(self, error: &str) -> impl Future<Output = Result<()>> + use<> {
@@ -170,7 +204,8 @@ impl Lease {
             return replied;
         }
         let line = (self.queue.record.id, outcome);
-        let pending = PendingSettlement { key: self.key.clone(), token: self.token, reply };
+        let (key, holding) = (self.key.clone(), self.holding.take());
+        let pending = PendingSettlement { key, token: self.token, holding, reply };
         if engine.leases.settlements.push(line.clone(), pending, 0, engine.most_flushers()) {
             let (flusher, queue) = (engine.clone(), self.queue.clone());
             let flush = async move {
@@ -189,6 +224,7 @@ impl Drop for Lease {
         match self.on_drop {
             OnDrop::Release => drop(self.submit(Outcome::Release)),
             OnDrop::Fail => drop(self.submit(failure(DROPPED, None))),
+            OnDrop::Lose => drop(self.submit(lost(failure(DROPPED, None), self.loss()))),
             OnDrop::Nothing => self.unlist(false),
         }
     }
@@ -216,7 +252,7 @@ impl Engine {
         let leased = found.copies.into_iter().map(|copy| {
             let (engine, queue, key) = (self.clone(), queue.clone(), copy.position.key.clone());
             let (id, on_drop) = (copy.message.id, OnDrop::Release);
-            (copy, Lease { engine, queue, id, key, token, on_drop, listed_in: None })
+            (copy, Lease { engine, queue, id, key, token, on_drop, listed_in: None, holding: None })
         });
         Ok(Look { items: leased.collect(), retry_in: found.retry_in })
     }
@@ -248,7 +284,7 @@ impl Engine {
         if *outcome != Outcome::Consumed {
             self.signals.wake(queue.record.id);
         }
-        for PendingSettlement { key, token, reply } in batch {
+        for PendingSettlement { key, token, holding, reply } in batch {
             let result = if settled.contains(&key) { Ok(()) } else { Err(error.clone()) };
             let unseen_token = (*outcome == Outcome::Release).then_some(token);
             match result.as_ref().map_err(Error::kind) {
@@ -257,6 +293,7 @@ impl Engine {
                 Err(_) => self.doubt(queue, unseen_token),
             }
             self.strike(token, &key);
+            drop(holding);
             reply.send(result).ok();
         }
     }

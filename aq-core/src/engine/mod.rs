@@ -3,10 +3,12 @@
 mod background;
 mod claims;
 mod filter;
+mod holder;
 mod lease;
 mod members;
 mod merger;
 mod notification;
+mod outage;
 mod prepare;
 mod presence;
 mod propagation;
@@ -28,6 +30,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use filter::{Filter, Matcher};
+pub use holder::Holder;
+pub(crate) use holder::Member;
 pub(crate) use lease::detached::Untold;
 pub(crate) use lease::{Lease, failure};
 pub(crate) use members::HeldMembers;
@@ -59,6 +63,9 @@ pub(crate) struct Engine {
     /// Serialises this process's changes to the catalog, which would otherwise undo each other's reads.
     pub(crate) admin_turn: tokio::sync::Mutex<()>,
     pub(crate) presence: presence::Presence,
+    /// This process, as the holder of its consumers' leases.
+    pub(crate) holder: Holder,
+    outage: Arc<outage::Outage>,
     register: Arc<roster::Register>,
     queues: queues::QueueCache,
     transforms: transforms::TransformCache,
@@ -76,6 +83,7 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
         let engine = Self::onlooker(store, config).await?;
+        crate::Admin::new(engine.clone()).notice_copy().await;
         engine.start_time_manager();
         engine.start_sweeper();
         Ok(engine)
@@ -95,6 +103,8 @@ impl Engine {
             workers: TaskTracker::new(),
             admin_turn: tokio::sync::Mutex::default(),
             presence: presence::Presence::default(),
+            holder: Holder::default(),
+            outage: Arc::default(),
             register: Arc::default(),
             queues: queues::QueueCache::default(),
             transforms: transforms::TransformCache::default(),
@@ -162,4 +172,10 @@ pub(crate) fn lend<'a>(tx: &'a mut Tx<'_>) -> Tx<'a> {
 /// Whether a loop that outlives single calls should try again.
 pub(crate) fn is_transient(error: &Error) -> bool {
     error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown
+}
+
+/// Whether a consumer or a runner should report the error and try again. Nobody can tell whether an
+/// unknown failure of the database will pass, and a service that has stopped helps in neither case.
+pub(crate) fn is_worth_retrying(error: &Error) -> bool {
+    is_transient(error) || error.kind() == ErrorKind::Storage
 }

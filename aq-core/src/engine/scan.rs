@@ -12,7 +12,8 @@ use crate::{Error, Limits, Message, Received, Result, State};
 
 const FIRST_PAGE: u32 = 8;
 const LONGEST_PAGE: u32 = 512;
-const PAGE_BYTES: usize = 4 << 20;
+/// A page ends with the message that brings it to this size.
+pub(super) const PAGE_BYTES: u64 = 4 << 20;
 
 /// A stored copy, decoded.
 pub(crate) struct Seen {
@@ -24,6 +25,8 @@ pub(crate) struct Seen {
     pub(crate) damage: Option<Error>,
     /// Whether a claim would pass over it, unless it is out of turn or for its group's holder.
     pub(crate) is_blocked: bool,
+    /// Whether its subscriber was removed while it was dead.
+    pub(crate) is_unsubscribed: bool,
     unchecked: Option<Box<(String, Limits)>>,
 }
 
@@ -54,6 +57,7 @@ impl Seen {
             state: copy.state,
             damage,
             is_blocked: copy.is_blocked,
+            is_unsubscribed: copy.is_unsubscribed,
             unchecked: copy.unchecked.map(|settings| Box::new((settings, queue.limits.clone()))),
         }
     }
@@ -73,7 +77,7 @@ impl Seen {
     }
 }
 
-/// A place in a scan. Pages start short and grow while their messages are small.
+/// A place in a scan. Pages start short, and grow.
 #[derive(Clone, Debug)]
 pub(crate) struct Pager {
     scan: Scan,
@@ -101,6 +105,7 @@ impl Pager {
             after: None,
             fresh_from: 0,
             limit: FIRST_PAGE,
+            max_bytes: PAGE_BYTES,
             bodies: bodies || matcher.reads_body(),
         };
         Self { scan, matcher, finished: false, with_unwanted: false, sifting: None, retry_in: None }
@@ -148,13 +153,10 @@ impl Pager {
         engine.check_open()?;
         let found = engine.store.scan(lend(&mut tx), &queue.record, &self.scan).await?;
         self.retry_in = found.retry_in;
-        self.finished = found.copies.len() < self.scan.limit as usize;
+        self.finished = !found.is_cut && found.copies.len() < self.scan.limit as usize;
         self.scan.after = found.copies.last().map(|copy| copy.position.clone());
-        let bytes: usize = found.copies.iter().map(|copy| copy.message.body.len()).sum();
-        self.scan.limit = match bytes {
-            0..PAGE_BYTES => (self.scan.limit * 2).min(LONGEST_PAGE),
-            _ => self.scan.limit.div_ceil(2),
-        };
+        let count = found.copies.len().try_into().unwrap_or(LONGEST_PAGE);
+        self.scan.limit = (count * 2).clamp(1, LONGEST_PAGE);
         let (mut page, mut verdicts) = (Vec::new(), Vec::with_capacity(found.copies.len()));
         for copy in found.copies {
             let position = copy.position.clone();

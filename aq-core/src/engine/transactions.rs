@@ -65,6 +65,10 @@ impl OwnTransaction {
         self.open.as_ref().expect("open until consumed").lost()
     }
 
+    pub(crate) async fn await_idle(&mut self) -> Result<()> {
+        self.open.as_mut().expect("open until consumed").await_idle().await
+    }
+
     /// Commits or, given a reason, rolls back. This goes on if the future is dropped.
     pub(crate) async fn end(mut self, rollback: Option<String>) -> Result<()> {
         self.start_ending(rollback).ok_or_else(closed)?.await.map_err(|_| closed())?

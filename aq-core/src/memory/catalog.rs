@@ -79,6 +79,10 @@ impl Db {
                     queue.subscribers.retain(|s| name::fold(&s.name) != consumer)
                 });
                 self.totals.remove(&(queue, Some(consumer.clone())));
+                for entry in self.copies.values_mut().filter(|entry| entry.is_dead()) {
+                    let key = entry.key();
+                    entry.copy.is_unsubscribed |= key.queue == queue && key.consumer == consumer;
+                }
                 let lane = (queue, consumer);
                 self.remove_where(|entry| {
                     entry.lane() == lane && entry.copy.state != State::Processed

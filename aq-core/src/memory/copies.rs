@@ -1,8 +1,10 @@
 //! One copy's life: where it is kept, and what each outcome does to it.
 
+use std::collections::{HashMap, HashSet};
+
 use super::{Db, Lane, TxId};
 use crate::store::{
-    self, CopyKey, FailureRecord, Micros, Outcome, QueueId, QueueRecord, StoredCopy,
+    self, CopyKey, FailureRecord, Loss, Micros, Outcome, QueueId, QueueRecord, StoredCopy,
 };
 use crate::{DeadLetter, DeadReason, State};
 
@@ -130,9 +132,11 @@ impl Db {
         entry.copy.state = State::Ready;
         match outcome {
             Outcome::Consumed => return self.consume(entry),
-            Outcome::Fail { error, delay } => self.fail(&mut entry, error, *delay, None),
+            Outcome::Fail { error, delay, loss } => {
+                self.fail(&mut entry, error, *delay, *loss, None)
+            }
             Outcome::Reject { error } => {
-                self.fail(&mut entry, error, None, Some(DeadReason::Rejected))
+                self.fail(&mut entry, error, None, None, Some(DeadReason::Rejected))
             }
             Outcome::Redrive => renew(&mut entry),
             _ => {}
@@ -163,18 +167,27 @@ impl Db {
         entry: &mut Entry,
         error: &str,
         delay: Option<Micros>,
+        loss: Option<Loss>,
         verdict: Option<DeadReason>,
     ) {
         let now = self.now();
         if entry.is_dead() {
-            entry.due_at = now + delay.unwrap_or(0);
+            entry.due_at = entry.due_at.max(now + delay.unwrap_or(0));
             return;
         }
-        entry.copy.attempts = entry.copy.attempts.saturating_add(1);
-        entry.copy.last_error = Some(error.to_owned());
-        let settings = self.queues.get(&entry.location).map(|queue| &queue.settings);
-        let scheduled = settings.and_then(|settings| settings.retry_delay(entry.copy.attempts));
-        entry.due_at = now + delay.or(scheduled).unwrap_or(0);
+        let copy = &mut entry.copy;
+        copy.attempts = copy.attempts.saturating_add(1);
+        copy.shared_losses = copy.shared_losses.saturating_add((loss == Some(Loss::Shared)).into());
+        copy.last_error = Some(error.to_owned());
+        let scheduled =
+            self.queues.get(&entry.location).and_then(|QueueRecord { settings, .. }| {
+                settings.retry_delay(settings.charged_attempts(
+                    copy.attempts,
+                    copy.shared_losses,
+                    loss,
+                ))
+            });
+        entry.due_at = entry.due_at.max(now + delay.or(scheduled).unwrap_or(0));
         let dead = verdict.or(scheduled.is_none().then_some(DeadReason::MaxRetries));
         self.log_failure(entry, Some(error), dead);
     }
@@ -223,18 +236,11 @@ impl Db {
         let now = self.now();
         self.clients.retain(|_, lapses_at| *lapses_at > now);
         self.dedup_keys.retain(|_, key| key.expires_at > now);
-        self.failures.retain(|(_, _, failure)| failure.at > now - store::FAILURE_LOG_TIME);
+        self.trim_failure_log(now);
         self.lanes.retain(|_, lane| !lane.is_empty());
         self.remove_where(|entry| entry.copy.state == State::Processed && entry.due_at <= now);
 
-        let has_lapsed = |entry: &Entry| {
-            entry.lease.is_some_and(|(client, _)| {
-                !self.clients.contains_key(&client) && !store::LASTING_CLIENTS.contains(&client)
-            })
-        };
-        for key in self.keys_where(|entry| entry.locked_by.is_none() && has_lapsed(entry)) {
-            self.apply(&key, &Outcome::Fail { error: store::LAPSED.to_owned(), delay: None });
-        }
+        self.fail_lapsed_leases();
         let is_unheld =
             |entry: &Entry| entry.locked_by.is_none() && entry.copy.state == State::Ready;
         for key in self.keys_where(|entry| is_unheld(entry) && entry.has_expired(now)) {
@@ -245,6 +251,51 @@ impl Db {
             }
         }
     }
+
+    fn fail_lapsed_leases(&mut self) {
+        let is_dead = |client: &i64| {
+            !self.clients.contains_key(client) && !store::LASTING_CLIENTS.contains(client)
+        };
+        let mut lapsed: HashMap<i64, Vec<&Entry>> = HashMap::new();
+        for entry in self.copies.values() {
+            if let Some(client) = entry.lease.map(|(client, _)| client).filter(is_dead) {
+                lapsed.entry(client).or_default().push(entry);
+            }
+        }
+        let mut losses = Vec::new();
+        for held in lapsed.into_values() {
+            let units = held.iter().map(|entry| match self.transaction_group(entry) {
+                Some(group) => Ok(group),
+                None => Err(entry.key()),
+            });
+            let loss = Loss::of(units.collect::<HashSet<_>>().len());
+            let free = held.iter().filter(|entry| entry.locked_by.is_none());
+            losses.extend(free.map(|entry| (entry.key().clone(), loss)));
+        }
+        losses.sort_by(|a, b| a.0.cmp(&b.0));
+        for (key, loss) in losses {
+            self.apply(&key, &Outcome::lapse(loss));
+        }
+    }
+
+    fn transaction_group(&self, entry: &Entry) -> Option<(Lane, String)> {
+        let table = &self.queues.get(&entry.location)?.table;
+        entry.group().filter(|_| table.settings.group_by_transaction)
+    }
+
+    fn trim_failure_log(&mut self, now: Micros) {
+        let is_old = |failure: &FailureRecord| failure.at <= now - store::FAILURE_LOG_TIME;
+        if !self.failures.front().is_some_and(|(_, _, failure)| is_old(failure)) {
+            return;
+        }
+        let cursors = self.checkpoints.iter().filter_map(|((queue, name), checkpoint)| {
+            Some((*queue, checkpoint.failure_cursor(name)?.parse::<i64>().ok()?))
+        });
+        let cursors = Vec::from_iter(cursors);
+        self.failures.retain(|(number, queue, failure)| {
+            !is_old(failure) || cursors.iter().any(|(of, read)| of == queue && read < number)
+        });
+    }
 }
 
 /// Makes a copy ready in its own queue, as if it had never been taken.
@@ -252,6 +303,7 @@ fn renew(entry: &mut Entry) {
     entry.location = entry.key().queue;
     (entry.due_at, entry.expires_at) = (0, None);
     let copy = &mut entry.copy;
-    (copy.state, copy.attempts) = (State::Ready, 0);
+    (copy.state, copy.attempts, copy.shared_losses) = (State::Ready, 0, 0);
+    copy.is_unsubscribed = false;
     (copy.last_error, copy.dead_letter, copy.dequeued_at) = (None, None, None);
 }

@@ -62,6 +62,8 @@ impl Default for Shared {
     }
 }
 
+const FAILURES_IN_A_PAGE: usize = 1000;
+
 type TxId = i64;
 
 /// A queue and the name under which it is read.
@@ -234,8 +236,12 @@ impl Store for MemoryStore {
         let db = self.read();
         let after = cursor.and_then(|cursor| cursor.parse().ok()).unwrap_or(db.counter);
         let new = db.failures.iter().filter(|(number, of, _)| *number > after && *of == queue.id);
-        let failures = new.map(|(_, _, failure)| failure.clone()).collect();
-        Ok(Failures { failures, cursor: db.counter.to_string() })
+        let page = Vec::from_iter(new.take(FAILURES_IN_A_PAGE));
+        let cursor = page.last().map_or(after, |(number, ..)| *number).to_string();
+        Ok(Failures {
+            failures: page.iter().map(|(.., failure)| failure.clone()).collect(),
+            cursor,
+        })
     }
 
     async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool> {
@@ -283,6 +289,19 @@ impl Store for MemoryStore {
         let db = self.read();
         let is_dead = |client: &i64| db.clients.get(client).is_none_or(|lapse| *lapse <= db.now());
         Ok(clients.iter().copied().filter(is_dead).collect())
+    }
+
+    async fn excuse_clients(&self, outage: Duration) -> Result<()> {
+        self.write(|db| {
+            let now = db.now();
+            for (client, lapses_at) in &mut db.clients {
+                let Some(record) = db.rosters.get_mut(client) else { continue };
+                let excused = micros(outage).min(now - record.renewed_at).max(0);
+                *lapses_at += excused;
+                record.renewed_at += excused;
+            }
+        });
+        Ok(())
     }
 
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::copies::Entry;
 use super::{Db, Lane, TxId};
 use crate::store::{
-    CopyKey, Found, Micros, Position, QueueId, QueueRecord, Scan, StoredCopy, View,
+    self, CopyKey, Found, Micros, Position, QueueId, QueueRecord, Scan, StoredCopy, View,
 };
 use crate::time::to_duration;
 use crate::{Result, State, Stats};
@@ -112,10 +112,14 @@ impl Db {
             is_blocked: scan.view == View::Due && !is_takeable(entry),
             ..entry.to_stored(now, scan.bodies)
         };
-        let copies: Vec<_> = page.map(stored).collect();
-        let is_short = copies.len() < scan.limit as usize;
+        let mut copies: Vec<_> = page.map(stored).collect();
+        let fitting =
+            store::fitting(scan.max_bytes, copies.iter().map(|copy| (copy.size(), false)));
+        let is_cut = fitting < copies.len();
+        copies.truncate(fitting);
+        let is_short = !is_cut && copies.len() < scan.limit as usize;
         let retry_in = is_short.then(|| self.next_due(&lane, now)).flatten();
-        Ok(Found { copies, retry_in, horizon: None })
+        Ok(Found { copies, is_cut, retry_in, horizon: None })
     }
 
     pub(super) fn stats(&self, queue: QueueId) -> Vec<(Option<String>, Stats)> {

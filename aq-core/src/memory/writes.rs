@@ -226,7 +226,10 @@ impl Db {
                 among
             }
         };
-        chosen.into_iter().map(|entry| entry.key().clone()).collect()
+        let copies = chosen.iter().map(|entry| entry.to_stored(now, claim.bodies));
+        let sizes = copies.map(|copy| (copy.size(), copy.is_suspect(claim.suspect_from)));
+        let fitting = store::fitting(claim.max_bytes, sizes);
+        chosen[..fitting].iter().map(|entry| entry.key().clone()).collect()
     }
 
     pub(super) fn settle(

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Micros, QueueId, Unknown};
+use super::{Loss, Micros, QueueId, Unknown};
 use crate::{BodyKind, DeliveryModes, Grant, SortOrder};
 
 /// Some or all of what is defined in a database.
@@ -111,6 +111,19 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
+    /// The number by which [`retry_delay`](Self::retry_delay) judges a failure, given the copy's
+    /// counts with that failure in them.
+    ///
+    /// Shared losses count against a copy only once it has been lost alone too. So a message that
+    /// was merely near a crash keeps all its retries, and the one that caused it gets no more.
+    pub fn charged_attempts(&self, attempts: u32, shared_losses: u32, loss: Option<Loss>) -> u32 {
+        match loss {
+            None => attempts.saturating_sub(shared_losses),
+            Some(Loss::Alone) => attempts,
+            Some(Loss::Shared) => attempts.min(self.max_retries),
+        }
+    }
+
     /// The wait after a copy's failure number `attempts`, or `None` if the copy is then dead.
     pub fn retry_delay(&self, attempts: u32) -> Option<Micros> {
         let delay = self.retry_delays.iter().take(attempts as usize).next_back();
@@ -206,7 +219,8 @@ pub enum Change {
     /// Adds or replaces a subscriber.
     #[non_exhaustive]
     PutSubscriber { queue: QueueId, subscriber: SubscriberRecord },
-    /// Removes the subscriber with this folded name and withdraws its pending copies.
+    /// Removes the subscriber with this folded name and withdraws its pending copies. Its dead ones
+    /// stay, marked as [unsubscribed](super::StoredCopy::is_unsubscribed).
     #[non_exhaustive]
     RemoveSubscriber { queue: QueueId, consumer: String },
     /// Adds or replaces a definition.

@@ -23,6 +23,16 @@ pub struct Checkpoint {
     pub now: Micros,
 }
 
+impl Checkpoint {
+    /// How far a stored registration has read its queue's failure log: the text at `memory.cursor`
+    /// in a checkpoint whose name starts with `registration/`.
+    pub fn failure_cursor(&self, name: &str) -> Option<String> {
+        let state = self.state.as_deref().filter(|_| name.starts_with("registration/"))?;
+        let state: serde_json::Value = serde_json::from_str(state).ok()?;
+        Some(state["memory"]["cursor"].as_str()?.to_owned())
+    }
+}
+
 /// A write to a [`Checkpoint`], which happens only if nobody else has written it meanwhile.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

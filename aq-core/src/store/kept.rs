@@ -103,6 +103,8 @@ pub struct KeptCopy {
     /// Never [`State::Dead`].
     pub state: State,
     pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_losses: u32,
     pub buffered: bool,
     /// When a waiting copy is ready, or a processed one goes; without it, that one stays.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,12 +124,18 @@ pub struct KeptCopy {
     /// The exception queue that a dead copy is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_in: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unsubscribed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dequeued_at: Option<Micros>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dequeued_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unchecked: Option<String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 mod id_as_text {

@@ -40,7 +40,9 @@ pub use records::{
     CopyKey, FailureRecord, Failures, Found, Horizon, NewMessage, Position, StoredCopy,
     StoredMessage,
 };
-pub use requests::{Claim, Hold, Maintain, Outcome, Proof, Scan, Settle, Take, View};
+pub use requests::{
+    Claim, Hold, Loss, Maintain, Outcome, Proof, Scan, Settle, Take, View, fitting,
+};
 pub(crate) use signals::Alarm;
 pub use signals::Signals;
 
@@ -56,7 +58,8 @@ pub type QueueId = i64;
 /// The caller's open transaction, or `None` for an operation that commits by itself.
 pub type Tx<'a> = Option<&'a mut AnyConnection>;
 
-/// How long a failed attempt stays available to [`Store::failures`].
+/// How long a failed attempt stays available to [`Store::failures`]. It stays longer while one of
+/// its queue's [`Checkpoint::failure_cursor`]s has yet to pass it.
 pub const FAILURE_LOG_TIME: Micros = 3_600_000_000;
 
 /// The error that a store records for a lease whose holder died.
@@ -220,12 +223,21 @@ pub trait Store: Send + Sync + 'static {
         }
     }
 
+    /// Gives the clients back the time of an outage that has just ended, in which they could send
+    /// no heartbeat. Nobody gets more than a heartbeat at this moment would give.
+    async fn excuse_clients(&self, outage: Duration) -> Result<()> {
+        match self.wrapped() {
+            Some(inner) => inner.excuse_clients(outage).await,
+            None => Ok(()),
+        }
+    }
+
     /// The copies in the queue that the client has leased, with their tokens.
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>>;
 
     /// Does a bounded share of the timed work: ends delays, expires copies, fails the leases of
-    /// dead clients (never of the [`LASTING_CLIENTS`]) and deletes what is no longer kept. Gives
-    /// the share to do next, if any is left.
+    /// dead clients (never of the [`LASTING_CLIENTS`]) by [`Outcome::lapse`], and deletes what is no
+    /// longer kept. Gives the share to do next, if any is left.
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>>;
 
     /// Sends all that is kept with the queue as of one moment, its messages in the order of arrival.
@@ -290,6 +302,23 @@ pub trait Store: Send + Sync + 'static {
         match self.wrapped() {
             Some(inner) => inner.call_procedure(name, registrant, argument, time).await,
             None => Err(unsupported(&"stored functions")),
+        }
+    }
+
+    /// Whether this database is a copy of the one that stored its contents, such as a restored
+    /// backup, and has not been [adopted](Store::adopt) since. A restart or a failover makes no copy.
+    async fn is_copy(&self) -> Result<bool> {
+        match self.wrapped() {
+            Some(inner) => inner.is_copy().await,
+            None => Ok(false),
+        }
+    }
+
+    /// Makes this database the original.
+    async fn adopt(&self) -> Result<()> {
+        match self.wrapped() {
+            Some(inner) => inner.adopt().await,
+            None => Ok(()),
         }
     }
 
@@ -376,6 +405,12 @@ pub trait StoreTransaction: Send + 'static {
         Box::pin(std::future::pending())
     }
 
+    /// Gives a statement whose future was dropped a moment to finish. If it does not, this fails
+    /// with [`still_running`], and the transaction must be rolled back.
+    async fn await_idle(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Commits, or fails if the transaction can only be rolled back.
     async fn commit(self: Box<Self>) -> Result<()>;
 
@@ -385,7 +420,7 @@ pub trait StoreTransaction: Send + 'static {
         false
     }
 
-    /// Rolls back.
+    /// Rolls back. A statement whose future was dropped is ended, within a second or two.
     async fn rollback(self: Box<Self>) -> Result<()>;
 }
 
@@ -409,6 +444,11 @@ pub fn lease_lost() -> Error {
     let message = "the lease is lost: the message was reclaimed or withdrawn, \
                    so any work in the same transaction must be rolled back";
     Error::new(ErrorKind::LeaseLost, message)
+}
+
+/// The error for a transaction whose last statement was abandoned, and is still running.
+pub fn still_running() -> Error {
+    Error::new(ErrorKind::Busy, "the handler returned while one of its statements was running")
 }
 
 /// The error for an `in_tx` argument that is not an open transaction of type `C`.

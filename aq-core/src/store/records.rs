@@ -86,6 +86,8 @@ pub struct StoredCopy {
     pub is_blocked: bool,
     /// How often it has failed.
     pub attempts: u32,
+    /// How many of those failures were [shared losses](super::Loss::Shared).
+    pub shared_losses: u32,
     /// When it was enqueued.
     pub enqueued_at: Micros,
     /// The role that enqueued it.
@@ -98,9 +100,23 @@ pub struct StoredCopy {
     pub last_error: Option<String>,
     /// Set while it is in an exception queue.
     pub dead_letter: Option<DeadLetter>,
+    /// Whether its subscriber was removed while it was dead.
+    pub is_unsubscribed: bool,
     /// Set if it was enqueued from SQL, which could not judge the subscriber's rule: the
     /// subscriber's settings at that time, as JSON.
     pub unchecked: Option<String>,
+}
+
+impl StoredCopy {
+    /// Its [size](super::fitting) in a claim or a scan, with as much of the body as was read.
+    pub fn size(&self) -> u64 {
+        (self.message.body.len() + self.message.attributes.as_ref().map_or(0, String::len)) as u64
+    }
+
+    /// Whether it is a suspect by a claim's [`suspect_from`](super::Claim::suspect_from).
+    pub fn is_suspect(&self, suspect_from: Option<u32>) -> bool {
+        suspect_from.is_some_and(|losses| self.shared_losses >= losses)
+    }
 }
 
 /// What a claim or a scan found.
@@ -109,6 +125,9 @@ pub struct StoredCopy {
 pub struct Found {
     /// The copies, in order.
     pub copies: Vec<StoredCopy>,
+    /// For a scan: whether [`max_bytes`](super::Scan::max_bytes) ended the page, so that more
+    /// may follow although it is short.
+    pub is_cut: bool,
     /// If there were too few: when to look again although nothing has been signalled, as when a
     /// delay ends.
     pub retry_in: Option<Duration>,
@@ -159,6 +178,6 @@ pub struct FailureRecord {
 pub struct Failures {
     /// The failures, oldest first.
     pub failures: Vec<FailureRecord>,
-    /// Where to go on.
+    /// Where to go on. A store gives a bounded page, and an empty one only at the end of the log.
     pub cursor: String,
 }

@@ -12,6 +12,11 @@ pub struct Claim {
     pub consumer: String,
     /// The most copies to take.
     pub limit: u32,
+    /// The claim ends with the copy that brings its size to this many bytes. See [`fitting`].
+    pub max_bytes: u64,
+    /// A copy with this many [shared losses](Loss::Shared) is a *suspect*. It is claimed only by
+    /// itself: the claim ends before it or, if it comes first, with it.
+    pub suspect_from: Option<u32>,
     /// How they are held.
     pub hold: Hold,
     /// Which to take.
@@ -25,6 +30,23 @@ pub struct Claim {
     pub holding: Vec<i64>,
     /// A hint that this is a routine look by a consumer that nothing has woken.
     pub expects_nothing: bool,
+}
+
+/// How many copies of a claim or a scan go into its answer. Each is given in order, as its size and
+/// whether it is a [suspect](Claim::suspect_from). The first always fits.
+///
+/// A copy's size is that of its message's attributes, and of the body if that is read. A store must
+/// neither hold nor load the copies that do not fit.
+pub fn fitting(max_bytes: u64, copies: impl IntoIterator<Item = (u64, bool)>) -> usize {
+    let (mut count, mut bytes) = (0, 0_u64);
+    for (size, is_suspect) in copies {
+        if count > 0 && (is_suspect || bytes >= max_bytes) {
+            break;
+        }
+        count += 1;
+        bytes = if is_suspect { u64::MAX } else { bytes.saturating_add(size) };
+    }
+    count
 }
 
 /// How claimed copies are held.
@@ -103,13 +125,15 @@ pub enum Outcome {
     /// It is as it was before the claim, with no attempt counted.
     Release,
     /// An attempt is counted and logged; the copy then waits or is dead, as the queue's settings
-    /// say. One that is dead already only waits for `delay`.
+    /// say. One that is dead already only waits for `delay`. None becomes due earlier than it was.
     #[non_exhaustive]
     Fail {
         /// Why.
         error: String,
         /// A wait to use instead of the queue's.
         delay: Option<Micros>,
+        /// Set if the holder gave no verdict, because it died, was cut off or was cancelled.
+        loss: Option<Loss>,
     },
     /// As `Fail`, but it is dead at once.
     #[non_exhaustive]
@@ -129,9 +153,33 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// An [`Outcome::Fail`] that waits as the queue's settings say, as for a lapsed lease.
+    /// An [`Outcome::Fail`] that waits as the queue's settings say.
     pub fn fail(error: impl Into<String>) -> Self {
-        Self::Fail { error: error.into(), delay: None }
+        Self::Fail { error: error.into(), delay: None, loss: None }
+    }
+
+    /// The [`Outcome::Fail`] for a lease whose client has died.
+    pub fn lapse(loss: Loss) -> Self {
+        Self::Fail { error: super::LAPSED.to_owned(), delay: None, loss: Some(loss) }
+    }
+}
+
+/// Whether a copy can be blamed for the loss of its holder. The members of one transaction group
+/// count as one copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Loss {
+    /// The holder had no other copy, in any queue.
+    Alone,
+    /// The holder had others too, and any of them may be the cause. This is never the fatal attempt.
+    Shared,
+}
+
+named_enum!(Loss, "kind of loss", { Alone => "alone", Shared => "shared" });
+
+impl Loss {
+    /// For a holder that had this many copies.
+    pub fn of(held: usize) -> Self {
+        if held > 1 { Self::Shared } else { Self::Alone }
     }
 }
 
@@ -155,6 +203,8 @@ pub struct Scan {
     pub fresh_from: i64,
     /// The most copies to read.
     pub limit: u32,
+    /// The page ends with the copy that brings its size to this many bytes. See [`fitting`].
+    pub max_bytes: u64,
     /// Whether to read the bodies.
     pub bodies: bool,
 }
@@ -181,6 +231,6 @@ pub enum View {
 pub enum Maintain {
     /// At least this queue table, for a caller that is waiting: locks are not waited for long.
     Table(i64),
-    /// The queue tables whose number is this or more.
+    /// All queues: from the start with 0, or else from where the store said to go on.
     From(i64),
 }

@@ -48,9 +48,9 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.check_label(what text, label text, longest integer) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF length(label) > longest THEN
+    IF aq.count_characters(label) > longest THEN
         PERFORM aq.refuse('string_data_right_truncation', NULL, 'the %s has %s characters; at most %s are allowed',
-                          what, length(label)::text, longest::text);
+                          what, aq.count_characters(label)::text, longest::text);
     END IF;
 END $$;
 

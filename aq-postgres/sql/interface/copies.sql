@@ -40,12 +40,14 @@ BEGIN
             coalesce(array_agg(c ORDER BY c.rank, c.arrival, c.consumer COLLATE "C") FILTER (WHERE c.seq IS NOT NULL), '{}') END
         FROM aq.t%s_claim($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, $7, true, $8,
                           ARRAY(SELECT queue_id FROM unnest($9)), ARRAY(SELECT seq FROM unnest($9)),
-                          ARRAY(SELECT consumer FROM unnest($9)), $10, $11) c$query$, queue.table_id)
+                          ARRAY(SELECT consumer FROM unnest($9)), $10, $11, most_bytes => $12) c$query$, queue.table_id)
     INTO claimed
     USING caller, queue.id, queue.version, who, most, CASE mode WHEN 'locked' THEN 'lock' ELSE 'remove' END,
           mode <> 'remove_nodata',
           CASE WHEN among IS NOT NULL THEN 'among' WHEN by_transaction THEN 'first_group' ELSE 'first' END,
-          among, early, by_transaction AND among IS NOT NULL;
+          among, early, by_transaction AND among IS NOT NULL,
+          -- SQL has no other way to take a whole transaction group than a count that is large enough.
+          CASE WHEN NOT by_transaction THEN 16::bigint << 20 END;
     RETURN claimed;
 END $$;
 

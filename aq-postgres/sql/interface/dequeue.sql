@@ -70,7 +70,7 @@ BEGIN
     LOOP
         page := ARRAY(SELECT c FROM aq.scan_copies(caller, queue, view, who, page_size, mode = 'browse', NULL,
                                                    CASE WHEN pattern !~ '[%_]' THEN pattern END, after) c);
-        matches := matches || ARRAY(SELECT c FROM unnest(page) c WHERE pattern IS NULL OR c.correlation LIKE pattern ESCAPE '');
+        matches := matches || ARRAY(SELECT c FROM unnest(page) c WHERE pattern IS NULL OR aq.is_like(c.correlation, pattern));
         EXIT WHEN cardinality(matches) >= most OR cardinality(page) < page_size;
         after := page[cardinality(page)];
         page_size := least(page_size * 4, CASE mode WHEN 'browse' THEN 16 ELSE 1024 END);

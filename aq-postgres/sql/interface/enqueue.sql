@@ -9,6 +9,7 @@ BEGIN
     IF jsonb_typeof(properties) <> 'object' OR properties ? '' THEN
         PERFORM aq.refuse('invalid_parameter_value', NULL, 'the properties must be a JSON object with no empty name');
     END IF;
+    PERFORM aq.count_characters(properties::text) WHERE getdatabaseencoding() = 'SQL_ASCII';
     SELECT jsonb_object_agg(key, seen), count(*), min(key) FILTER (WHERE seen IS NULL),
            sum(octet_length(key) + CASE jsonb_typeof(seen) WHEN 'string' THEN octet_length(seen #>> '{}') ELSE 8 END)
     INTO plain, total, faulty, size FROM jsonb_each(properties), aq.property_value(value) seen;
@@ -64,18 +65,23 @@ CREATE OR REPLACE FUNCTION aq.route(target bigint, headers jsonb, kind text, con
 LANGUAGE plpgsql AS $$
 DECLARE
     document jsonb;
+    is_split boolean;
 BEGIN
     IF EXISTS (SELECT FROM aq.subscriber WHERE queue_id = target AND settings ->> 'jsonpath' IS NOT NULL) THEN
         document := jsonb_set(headers, '{body}',
             CASE kind WHEN 'json' THEN aq.try_jsonb(content) WHEN 'text' THEN to_jsonb(content) ELSE 'null' END);
+        is_split := getdatabaseencoding() = 'SQL_ASCII' AND aq.has_split_characters(document::text);
     END IF;
     SELECT array_agg(key), array_agg(CASE WHEN is_wanted IS NULL THEN settings::text END)
     INTO consumers, unchecked_rules FROM (
         SELECT key, settings, CASE
             WHEN settings ->> 'rule' IS NULL THEN true
-            WHEN settings ->> 'jsonpath' IS NOT NULL AND document IS NOT NULL
-            THEN jsonb_path_match(document, (settings ->> 'jsonpath')::jsonpath, silent => true) IS TRUE END AS is_wanted
-        FROM aq.subscriber WHERE queue_id = target AND settings ->> 'modes' <> 'buffered' OFFSET 0) judged
+            WHEN path IS NULL OR document IS NULL THEN NULL
+            WHEN NOT is_split THEN jsonb_path_match(document, path::jsonpath, silent => true) IS TRUE
+            WHEN aq.narrow(path, path) IS NOT NULL THEN jsonb_path_match(
+                aq.narrow(document::text, path)::jsonb, aq.narrow(path, path)::jsonpath, silent => true) IS TRUE END AS is_wanted
+        FROM aq.subscriber, jsonb_extract_path_text(settings, 'jsonpath') path
+        WHERE queue_id = target AND settings ->> 'modes' <> 'buffered' OFFSET 0) judged
     WHERE is_wanted IS NOT FALSE;
 END $$;
 

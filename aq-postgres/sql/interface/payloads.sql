@@ -100,7 +100,7 @@ BEGIN
     END IF;
     spelling := plain #>> '{}';
     IF jsonb_typeof(plain) = 'string' THEN
-        RETURN CASE WHEN tag = 'char' AND length(spelling) = 1 THEN plain
+        RETURN CASE WHEN tag = 'char' AND aq.count_characters(spelling) = 1 THEN plain
                     WHEN tag <> 'bytes' THEN NULL
                     WHEN replace(encode(decode(spelling, 'base64'), 'base64'), E'\n', '') = spelling THEN plain END;
     ELSIF jsonb_typeof(plain) <> 'number' THEN

@@ -11,7 +11,7 @@ CREATE OR REPLACE FUNCTION aq.make_change(change text, details jsonb) RETURNS vo
 DECLARE
     new_revision bigint;
 BEGIN
-    UPDATE aq.state SET revision = nextval('aq.seq') RETURNING revision INTO new_revision;
+    UPDATE aq.state SET revision = aq.number_above(revision) RETURNING revision INTO new_revision;
     PERFORM aq.apply_change(details || jsonb_build_object('change', change), new_revision);
 END $$;
 

@@ -22,11 +22,12 @@ AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint $$;
 --   signalling shared by each transaction that has looked at "awaited"
 --   sweep      held while a queue table's timed work is done
 --   commit     held from the stamping of commit-time order to the commit
+--   sequence   held while aq.seq is moved ahead
 CREATE OR REPLACE FUNCTION aq.lock_key(purpose text, id bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT x'6171000000000000'::bigint | (id & x'fffffffffff'::bigint) | (CASE purpose
         WHEN 'enqueue' THEN 1 WHEN 'awaited' THEN 2 WHEN 'signalling' THEN 3 WHEN 'sweep' THEN 4
-        WHEN 'commit' THEN 5 WHEN 'dequeue' THEN 6 END::bigint << 44)
+        WHEN 'commit' THEN 5 WHEN 'dequeue' THEN 6 WHEN 'sequence' THEN 7 END::bigint << 44)
 $$;
 
 CREATE OR REPLACE FUNCTION aq.is_unlocked(key bigint) RETURNS boolean LANGUAGE sql VOLATILE
@@ -70,14 +71,15 @@ BEGIN
     RETURN (SELECT name FROM aq.queue WHERE id = queue_id);
 END $$;
 
-CREATE OR REPLACE FUNCTION aq.remark(retry_in bigint, refusal text, era bigint DEFAULT NULL) RETURNS aq.found
-LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION aq.remark(retry_in bigint, refusal text, era bigint DEFAULT NULL, is_cut boolean DEFAULT false)
+RETURNS aq.found LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     remark aq.found;
 BEGIN
     remark.retry_in := retry_in;
     remark.refusal := refusal;
     remark.era := era;
+    remark.is_cut := is_cut;
     RETURN remark;
 END $$;
 

@@ -44,7 +44,7 @@ DECLARE
     change jsonb;
 BEGIN
     PERFORM aq.require(caller, NULL, 'manage');
-    UPDATE aq.state SET revision = nextval('aq.seq') WHERE revision = known_revision
+    UPDATE aq.state SET revision = aq.number_above(revision) WHERE revision = known_revision
     RETURNING revision INTO new_revision;
     IF NOT FOUND THEN
         RETURN false;
@@ -90,8 +90,8 @@ BEGIN
         DELETE FROM aq.stretch WHERE queue_id = target;
         DELETE FROM aq.queue WHERE id = target;
     WHEN 'put_subscriber' THEN
-        INSERT INTO aq.subscriber (queue_id, name, settings)
-        VALUES (target, change #>> '{subscriber,name}', change #> '{subscriber,settings}')
+        INSERT INTO aq.subscriber (queue_id, name, key, settings)
+        VALUES (target, change #>> '{subscriber,name}', lower(change #>> '{subscriber,name}' COLLATE "C"), change #> '{subscriber,settings}')
         ON CONFLICT (queue_id, key) DO UPDATE SET settings = excluded.settings;
     WHEN 'remove_subscriber' THEN
         DELETE FROM aq.subscriber WHERE queue_id = target AND key = change ->> 'consumer';
@@ -100,8 +100,9 @@ BEGIN
         EXECUTE format('SELECT aq.t%s_withdraw($1, $2, $3)', storage)
         USING target, change ->> 'consumer', new_revision;
     WHEN 'put_definition' THEN
-        INSERT INTO aq.definition (category, name, kind, source)
-        SELECT * FROM jsonb_to_record(change -> 'definition') AS d(category text, name text, kind text, source text)
+        INSERT INTO aq.definition (category, name, kind, source, key)
+        SELECT *, lower(name COLLATE "C")
+        FROM jsonb_to_record(change -> 'definition') AS d(category text, name text, kind text, source text)
         ON CONFLICT (key, category) DO UPDATE SET kind = excluded.kind, source = excluded.source;
     WHEN 'drop_definition' THEN
         DELETE FROM aq.definition WHERE key = change ->> 'name' AND category = change ->> 'category';
@@ -153,7 +154,7 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.run_template(template_name text, table_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE (SELECT regexp_replace(sql, '\mt0_', format('t%s_', table_id), 'g')
+    EXECUTE (SELECT regexp_replace(sql, E'\\mt0_', format('t%s_', table_id), 'g')
              FROM aq.template WHERE name = template_name);
 END $$;
 

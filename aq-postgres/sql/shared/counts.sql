@@ -193,18 +193,20 @@ BEGIN
     RETURN stopped_at;
 END $$;
 
--- Adds the tally to the totals, and deletes the stretches that it touches. Under the lock "sweep" 0.
-CREATE OR REPLACE FUNCTION aq.fold_tally() RETURNS void LANGUAGE plpgsql AS $$
+-- Adds up to "most" rows of the tally to the totals, deletes the stretches that they touch, and gives
+-- whether more are left. Under the lock "sweep" 0.
+CREATE OR REPLACE FUNCTION aq.fold_tally(most integer) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
+    batch tid[] := ARRAY(SELECT ctid FROM aq.tally LIMIT most);
     noted record;
     touched bigint[];
 BEGIN
-    IF current_setting('transaction_isolation') <> 'read committed' AND EXISTS (SELECT FROM aq.tally) THEN
+    IF current_setting('transaction_isolation') <> 'read committed' AND batch <> '{}' THEN
         -- This fails if stretches have been stored since the snapshot, which could not delete them.
         PERFORM FROM aq.stretch_turn FOR SHARE;
     END IF;
     FOR noted IN
-        WITH folded AS (DELETE FROM aq.tally RETURNING *), added AS (
+        WITH folded AS (DELETE FROM aq.tally WHERE ctid = ANY (batch) RETURNING *), added AS (
             INSERT INTO aq.total AS t
             SELECT queue_id, consumer, sum(messages_gone), sum(copies_gone), sum(dequeued) FROM folded
             WHERE queue_id IN (SELECT id FROM aq.queue) GROUP BY queue_id, consumer
@@ -218,4 +220,5 @@ BEGIN
         touched := aq.stretches_with(noted.queue_id, noted.seqs);
         DELETE FROM aq.stretch WHERE queue_id = noted.queue_id AND low = ANY (touched);
     END LOOP;
+    RETURN cardinality(batch) = most;
 END $$;

@@ -14,7 +14,7 @@ RETURNS TABLE (kind text, name text, detail text, age bigint, behind integer, lo
         WHERE pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker' AND leader_pid IS NULL
           -- A role that may not see the type still sees that autovacuum has no user.
           AND (usesysid IS NOT NULL OR backend_type = 'walsender')
-          AND (query ~* '^\s*vacuum') IS NOT TRUE
+          AND (query ~* '^[[:space:]]*vacuum') IS NOT TRUE
           -- A write in another database holds back every snapshot in this one.
           AND (backend_xid IS NOT NULL OR backend_xmin IS NOT NULL AND (datname <> current_database()) IS NOT TRUE)
         UNION ALL

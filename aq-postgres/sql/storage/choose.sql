@@ -3,7 +3,8 @@
 CREATE OR REPLACE FUNCTION aq.t0_choose(
     source bigint, who text, most bigint, take text, homes bigint[], seqs bigint[], consumers text[], early boolean,
     out_of_turn boolean, only_buffered boolean, client bigint, holding bigint[], ranks integer[], floors bigint[],
-    heed_marks boolean, now bigint, INOUT held tid[], OUT marked tid[], OUT saw_any boolean)
+    heed_marks boolean, now bigint, bodies boolean, most_bytes bigint, suspect_from integer,
+    INOUT held tid[], OUT marked tid[], OUT saw_any boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     wanted bigint := CASE take WHEN 'first_group' THEN 1 ELSE most END;
@@ -12,7 +13,16 @@ DECLARE
     after aq.candidate := ROW(NULL, NULL, -2147483648, 0, '', NULL)::aq.candidate;
     turns aq.candidate[];
     members bigint[];
+    -- Below, a suspect weighs as much as a whole claim may, and any other copy at least one byte.
+    room bigint := CASE WHEN wanted > 1 THEN coalesce(most_bytes, 1::bigint << 40) END;
+    used bigint := 0;
+    -- The place in the page of the first candidate that did not fit.
+    cut_at bigint;
 BEGIN
+    IF held IS NOT NULL THEN
+        SELECT sum(CASE WHEN shared_losses >= suspect_from THEN room ELSE greatest(bytes, 1) END) INTO used
+        FROM aq.t0_copy c, aq.t0_size(c.ctid, bodies) WHERE c.ctid = ANY (held);
+    END IF;
     LOOP
         IF take = 'among' THEN
             page := ARRAY(
@@ -36,38 +46,51 @@ BEGIN
         EXIT WHEN cardinality(page) = 0;
         saw_any := true;
 
-        -- The lateral joins lock candidates one by one, in order, until the limit is met.
-        SELECT held || array_agg(tid) FILTER (WHERE NOT is_marked), array_agg(tid) FILTER (WHERE is_marked)
-        INTO held, marked FROM (
-            SELECT coalesce(locked.tid, k.tid) AS tid, k.is_marked
-            FROM (
-                SELECT tid FROM (SELECT tid, group_key = lag(group_key) OVER () AND rank = lag(rank) OVER () AS follows
-                                 FROM unnest(page)) neighbours
-                WHERE (take = 'among' OR follows IS NOT TRUE) AND (tid = ANY (held)) IS NOT TRUE OFFSET 0
-            ) listed CROSS JOIN LATERAL (
-                SELECT ctid AS tid, arrival, group_key,
-                       heed_marks AND xmax <> 0 AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) AS is_marked
-                FROM aq.t0_copy c
-                WHERE ctid = listed.tid AND CASE
-                    WHEN NOT aq.is_due(state, due_at, now, early) OR expires_at <= now OR buffered <> only_buffered THEN false
-                    WHEN group_key IS NULL THEN true
-                    -- t0_hold_group repeats this test, with what is committed by then.
-                    ELSE (SELECT NOT is_leased AND (out_of_turn OR arrival = c.arrival)
-                          FROM aq.t0_turn(source, who, c.group_key, client, holding)) END
-                OFFSET 0
-            ) k LEFT JOIN LATERAL (
-                SELECT c.ctid AS tid FROM aq.t0_copy c
-                WHERE c.ctid = k.tid
-                  AND CASE WHEN k.is_marked OR c.location <> source OR c.reader <> who
-                                OR NOT aq.is_due(c.state, c.due_at, now, early) THEN false
-                           WHEN k.group_key IS NULL THEN true
-                           ELSE aq.t0_hold_group(source, who, k.group_key, k.arrival, out_of_turn, client, holding) END
-                FOR UPDATE SKIP LOCKED
-            ) locked ON true
-            WHERE k.is_marked OR locked.tid IS NOT NULL
-            LIMIT wanted - coalesce(cardinality(held), 0)
-        ) chosen;
-        EXIT WHEN take = 'among' OR cardinality(page) < page_size OR marked IS NOT NULL OR cardinality(held) = wanted;
+        LOOP
+            -- The lateral joins lock candidates one by one, in order, until the limit is met.
+            SELECT held || array_agg(tid) FILTER (WHERE is_locked), array_agg(tid) FILTER (WHERE is_marked AND fits),
+                   used + coalesce(sum(weight) FILTER (WHERE is_locked), 0), min(place) FILTER (WHERE NOT fits)
+            INTO held, marked, used, cut_at FROM (
+                SELECT coalesce(locked.tid, k.tid) AS tid, locked.tid IS NOT NULL AS is_locked, is_marked, fits, weight, place
+                FROM (
+                    SELECT eligible.*, place, (used + sum(weight) OVER (ROWS UNBOUNDED PRECEDING) - weight
+                                               >= CASE WHEN is_suspect THEN 1 ELSE room END) IS NOT TRUE AS fits
+                    FROM (
+                        SELECT tid, place FROM (
+                            SELECT tid, ordinality AS place,
+                                   group_key = lag(group_key) OVER () AND rank = lag(rank) OVER () AS follows
+                            FROM unnest(page) WITH ORDINALITY) neighbours
+                        WHERE (take = 'among' OR follows IS NOT TRUE) AND (tid = ANY (held) OR place < cut_at) IS NOT TRUE OFFSET 0
+                    ) listed CROSS JOIN LATERAL (
+                        SELECT ctid AS tid, arrival, group_key, shared_losses >= suspect_from AS is_suspect,
+                               heed_marks AND xmax <> 0 AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) AS is_marked,
+                               CASE WHEN room IS NULL OR shared_losses >= suspect_from THEN room
+                                    ELSE (SELECT greatest(bytes, 1) FROM aq.t0_size(c.ctid, bodies)) END AS weight
+                        FROM aq.t0_copy c
+                        WHERE ctid = listed.tid AND CASE
+                            WHEN NOT aq.is_due(state, due_at, now, early) OR expires_at <= now OR buffered <> only_buffered THEN false
+                            WHEN group_key IS NULL THEN true
+                            -- t0_hold_group repeats this test, with what is committed by then.
+                            ELSE (SELECT NOT is_leased AND (out_of_turn OR arrival = c.arrival)
+                                  FROM aq.t0_turn(source, who, c.group_key, client, holding)) END
+                        OFFSET 0) eligible
+                ) k LEFT JOIN LATERAL (
+                    SELECT c.ctid AS tid FROM aq.t0_copy c
+                    WHERE c.ctid = k.tid
+                      AND CASE WHEN k.is_marked OR NOT k.fits OR c.location <> source OR c.reader <> who
+                                    OR NOT aq.is_due(c.state, c.due_at, now, early) THEN false
+                               WHEN k.group_key IS NULL THEN true
+                               ELSE aq.t0_hold_group(source, who, k.group_key, k.arrival, out_of_turn, client, holding) END
+                    FOR UPDATE SKIP LOCKED
+                ) locked ON true
+                WHERE k.is_marked OR locked.tid IS NOT NULL OR NOT k.fits
+                LIMIT wanted - coalesce(cardinality(held), 0)
+            ) chosen;
+            -- Otherwise all the room went to copies that others have locked, so it goes on behind them.
+            EXIT WHEN cut_at IS NULL OR coalesce(held, marked) IS NOT NULL;
+        END LOOP;
+        EXIT WHEN take = 'among' OR cardinality(page) < page_size OR marked IS NOT NULL OR cardinality(held) = wanted
+               OR cut_at IS NOT NULL;
 
         -- Blocked members of groups may be in the way. Either passing over them or visiting each
         -- group can be the shorter road, so both are tried, with growing patience.
@@ -84,8 +107,18 @@ BEGIN
                 SELECT ctid AS tid FROM aq.t0_copy WHERE queue_id = source AND seq = member AND consumer = who
                   AND heed_marks AND xmax <> 0 AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) OFFSET 0) c), '{}');
         IF marked IS NULL AND held IS NOT NULL THEN
+            members := members[:least(most, cardinality(members))];
+            IF most_bytes IS NOT NULL THEN
+                members := ARRAY(
+                    SELECT member FROM (
+                        SELECT member, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS ahead
+                        FROM unnest(members) member, LATERAL (
+                            SELECT bytes FROM aq.t0_copy c, aq.t0_size(c.ctid, bodies)
+                            WHERE queue_id = source AND seq = member AND consumer = who OFFSET 0) size) sized
+                    WHERE ahead < most_bytes);
+            END IF;
             held := ARRAY(
-                SELECT c.tid FROM unnest(members[:least(most, cardinality(members))]) member, LATERAL (
+                SELECT c.tid FROM unnest(members) member, LATERAL (
                     SELECT ctid AS tid FROM aq.t0_copy WHERE queue_id = source AND seq = member AND consumer = who
                       AND (location = source AND aq.is_due(state, due_at, now, false)) IS TRUE FOR UPDATE) c);
         END IF;

@@ -1,11 +1,13 @@
 -- hold: 'lease', 'remove' or 'lock'. take: 'first', 'first_group', or 'among' the keys given.
+-- most_bytes and suspect_from bound it as store::fitting does, and no copy beyond them is locked.
 -- A copy whose last removal was rolled back has that counted before it is taken: here if "repair"
 -- is set, and otherwise by the caller, to whom it is reported, on a connection that will commit.
 CREATE OR REPLACE FUNCTION aq.t0_claim(
     caller aq.caller, source bigint, known_version bigint, who text, most bigint, hold text,
     client bigint, lease_token bigint, only_buffered boolean, bodies boolean, repair boolean,
     take text, homes bigint[], seqs bigint[], consumers text[], early boolean, out_of_turn boolean,
-    holding bigint[] DEFAULT NULL, era bigint DEFAULT NULL, ranks integer[] DEFAULT NULL, floors bigint[] DEFAULT NULL)
+    holding bigint[] DEFAULT NULL, era bigint DEFAULT NULL, ranks integer[] DEFAULT NULL, floors bigint[] DEFAULT NULL,
+    most_bytes bigint DEFAULT NULL, suspect_from integer DEFAULT NULL)
 RETURNS SETOF aq.found LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
@@ -29,17 +31,22 @@ BEGIN
     END IF;
 
     -- The usual case in one short statement: only fresh copies are due, and those at the head have
-    -- no group and no mark. The lateral join locks them one by one, in order, until the limit is met.
+    -- no group and no mark, and fit. The lateral join locks them one by one, in order, until the limit
+    -- is met. It locks none behind one that is not plain, which could otherwise be overtaken.
     IF take = 'first' AND only_buffered IS NULL THEN
         SELECT array_agg(tid) FILTER (WHERE tid IS NOT NULL), bool_and(tid IS NOT NULL) INTO held, is_plain FROM (
-            SELECT locked.tid FROM generate_subscripts(ranks, 1) i, LATERAL (
-                SELECT ctid AS tid,
-                       group_key IS NULL AND (xmax = 0 OR aq.xact_status(xmax, next_xid) <> 'aborted') IS TRUE AS is_plain
-                FROM aq.t0_copy
-                WHERE location = source AND state = 'fresh' AND reader = who
-                  AND (rank, arrival) >= (ranks[i], floors[i]) AND rank <= coalesce(ranks[i + 1] - 1, 2147483647)
-                  AND (expires_at <= now) IS NOT TRUE
-                ORDER BY rank, arrival OFFSET 0
+            SELECT locked.tid FROM (
+                SELECT tid, bool_and(head.is_plain) OVER ahead AND (sum(size) OVER ahead - size >= most_bytes) IS NOT TRUE AS is_plain
+                FROM generate_subscripts(ranks, 1) i, LATERAL (
+                    SELECT ctid AS tid,
+                           group_key IS NULL AND (xmax = 0 OR aq.xact_status(xmax, next_xid) <> 'aborted') IS TRUE AS is_plain,
+                           CASE WHEN most > 1 THEN (SELECT bytes FROM aq.t0_size(c.ctid, bodies)) END AS size
+                    FROM aq.t0_copy c
+                    WHERE location = source AND state = 'fresh' AND reader = who
+                      AND (rank, arrival) >= (ranks[i], floors[i]) AND rank <= coalesce(ranks[i + 1] - 1, 2147483647)
+                      AND (expires_at <= now) IS NOT TRUE
+                    ORDER BY rank, arrival OFFSET 0) head
+                WINDOW ahead AS (ROWS UNBOUNDED PRECEDING)
             ) k LEFT JOIN LATERAL (
                 SELECT ctid AS tid FROM aq.t0_copy WHERE ctid = k.tid AND k.is_plain AND (state = 'fresh') IS TRUE
                 FOR UPDATE SKIP LOCKED
@@ -55,7 +62,7 @@ BEGIN
     WHILE is_plain IS NOT TRUE LOOP
         SELECT * INTO held, marked, saw_any
         FROM aq.t0_choose(source, who, most, take, homes, seqs, consumers, early, out_of_turn, only_buffered,
-                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now,
+                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now, bodies, most_bytes, suspect_from,
                           CASE WHEN take <> 'first_group' THEN held END);
         EXIT WHEN marked IS NULL;
         -- An older snapshot could not see a repair that is committed elsewhere.
@@ -80,10 +87,10 @@ BEGIN
         WITH taken AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (held) RETURNING *), leased AS (
             INSERT INTO aq.t0_copy (state, holder, token, queue_id, seq, consumer, location, reader, rank, arrival,
                                     version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-                                    group_key, dead_reason, last_error, unchecked)
+                                    group_key, dead_reason, last_error, unchecked, shared_losses, is_unsubscribed)
             SELECT 'in_flight', client, lease_token, queue_id, seq, consumer, location, reader, rank, arrival,
                    version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-                   group_key, dead_reason, last_error, unchecked
+                   group_key, dead_reason, last_error, unchecked, shared_losses, is_unsubscribed
             FROM taken)
         SELECT * FROM aq.t0_read(held, bodies, now, 'in_flight');
         -- A lease that a crash undoes only makes the message ready again.

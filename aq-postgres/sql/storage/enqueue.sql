@@ -18,6 +18,7 @@ DECLARE
     now bigint := aq.now();
     scheduled_at bigint := now;
     leader jsonb;
+    first_number bigint;
     seqs bigint[];
     ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
 BEGIN
@@ -25,12 +26,13 @@ BEGIN
     IF refusal IS NOT NULL OR total = 0 THEN
         RETURN;
     END IF;
+    first_number := aq.number_above(known_version);
     stored_ids := CASE WHEN dedup_keys IS NULL THEN ids ELSE aq.deduplicate(target, ids, dedup_keys) END;
 
     IF by_transaction THEN
         leader := nullif(current_setting('aq.group_leader_' || target, true), '');
         IF leader IS NULL THEN
-            leader := jsonb_build_object('key', 'tx:' || nextval('aq.seq'), 'at', now, 'rank', ranks[1],
+            leader := jsonb_build_object('key', 'tx:' || first_number, 'at', now, 'rank', ranks[1],
                 'priority', priorities[1], 'delay', delays[1], 'expiration', expirations[1]);
             ignored := set_config('aq.group_leader_' || target, leader::text, true);
         END IF;
@@ -80,6 +82,8 @@ DECLARE
 BEGIN
     IF refusal IS NOT NULL THEN
         RETURN refusal;
+    ELSIF seq <= known_version THEN
+        seq := aq.number_above(known_version);
     END IF;
     INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
                                correlation, group_key, sender, exception_queue, attributes, body)

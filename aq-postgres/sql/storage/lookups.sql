@@ -7,10 +7,18 @@ RETURNS SETOF aq.found LANGUAGE sql STABLE AS $$
            c.unchecked, c.buffered, m.id, m.kind, m.priority, m.delay, m.expiration, m.correlation,
            m.group_key, m.sender, m.exception_queue, m.attributes,
            CASE WHEN bodies OR c.unchecked IS NOT NULL THEN m.body ELSE '' END,
-           NULL::bigint, NULL::bigint, NULL::text
+           NULL::bigint, NULL::bigint, NULL::text, c.shared_losses, c.is_unsubscribed, NULL::boolean
     FROM aq.t0_copy c,
          LATERAL (SELECT * FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq OFFSET 0) m
     WHERE c.ctid = ANY (tids)
+$$;
+
+-- What a copy adds to the size of an answer, as store::fitting measures it. It loads no body.
+CREATE OR REPLACE FUNCTION aq.t0_size(copy tid, bodies boolean) RETURNS TABLE (bytes bigint) LANGUAGE sql STABLE AS $$
+    SELECT (SELECT coalesce(octet_length(attributes), 0)::bigint
+                   + CASE WHEN bodies OR c.unchecked IS NOT NULL THEN octet_length(body) ELSE 0 END
+            FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq)
+    FROM aq.t0_copy c WHERE c.ctid = copy
 $$;
 
 -- The copies that are due for one reader, in order of delivery and without reading past what the

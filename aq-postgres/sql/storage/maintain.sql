@@ -3,13 +3,19 @@ CREATE OR REPLACE FUNCTION aq.t0_maintain(source bigint) RETURNS boolean
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
 SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
-    batch constant integer := 2000;
+    batch constant integer := 500;
     now bigint := aq.now();
     has_more boolean := false;
     dead_clients bigint[];
     tids tid[];
     pending aq.withdrawal;
+    lapsed record;
+    failed integer := 0;
 BEGIN
+    IF EXISTS (SELECT FROM aq.t0_message WHERE queue_id = source AND seq > (SELECT last_value FROM aq.seq)) THEN
+        PERFORM aq.mend_sequence();
+    END IF;
+
     FOR pending IN SELECT * FROM aq.withdrawal WHERE queue_id = source FOR UPDATE SKIP LOCKED LOOP
         -- In this order: whatever was open at the horizon has ended before the last look.
         DELETE FROM aq.withdrawal
@@ -27,11 +33,18 @@ BEGIN
           AND holder NOT BETWEEN 0 AND 65535 -- the lasting clients, which hold propagation's batches
         EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > now);
     IF dead_clients <> '{}' THEN
-        tids := ARRAY(SELECT ctid FROM aq.t0_copy
-                      WHERE state = 'in_flight' AND location = source AND holder = ANY (dead_clients)
-                      LIMIT batch FOR UPDATE SKIP LOCKED);
-        PERFORM aq.t0_fail(tids, 'the consumer died or stopped answering', NULL, NULL);
-        has_more := cardinality(tids) = batch;
+        FOR lapsed IN
+            SELECT holder, array_agg(tid) AS tids, bool_and(holder = token) AS is_detached FROM (
+                SELECT ctid AS tid, holder, token FROM aq.t0_copy
+                WHERE state = 'in_flight' AND location = source AND holder = ANY (dead_clients)
+                LIMIT batch FOR UPDATE SKIP LOCKED) leases
+            GROUP BY holder
+        LOOP
+            PERFORM aq.t0_fail(lapsed.tids, 'the consumer died or stopped answering', NULL, NULL,
+                               aq.kind_of_loss(lapsed.holder, source, lapsed.is_detached));
+            failed := failed + cardinality(lapsed.tids);
+        END LOOP;
+        has_more := failed = batch;
     END IF;
 
     PERFORM aq.t0_count_head_rollbacks(source, 'fresh'), aq.t0_count_head_rollbacks(source, 'ready');
@@ -128,7 +141,8 @@ BEGIN
     RETURN (cardinality(tids) = batch OR left_elsewhere OR cardinality(seqs_left) >= 4 * batch) IS TRUE;
 END $$;
 
--- Discards a consumer's pending copies that were routed before the given version of the queue.
+-- Discards a consumer's pending copies that were routed before the given version of the queue, and
+-- marks its dead ones.
 CREATE OR REPLACE FUNCTION aq.t0_withdraw(source bigint, who text, before_version bigint) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = on AS $$
 DECLARE
@@ -136,7 +150,15 @@ DECLARE
         SELECT ctid FROM aq.t0_copy
         WHERE (location = source AND state IN ('fresh', 'ready', 'in_flight') AND reader = who
                OR location = source AND state = 'waiting' AND reader = who) AND version < before_version);
+    dead tid[] := ARRAY(
+        SELECT ctid FROM aq.t0_copy WHERE dead_reason IS NOT NULL AND consumer = who
+          AND (queue_id = source AND version < before_version AND NOT is_unsubscribed) IS TRUE); -- by the index of the dead
 BEGIN
+    IF dead <> '{}' THEN
+        PERFORM aq.t0_sign_marks();
+        UPDATE aq.t0_copy SET is_unsubscribed = true
+        WHERE ctid = ANY (ARRAY(SELECT ctid FROM aq.t0_copy WHERE ctid = ANY (dead) FOR UPDATE SKIP LOCKED));
+    END IF;
     IF tids <> '{}' THEN
         PERFORM aq.t0_sign_marks();
         PERFORM aq.t0_discard(ARRAY(

@@ -4,7 +4,8 @@ CREATE OR REPLACE FUNCTION aq.t0_scan(
     caller aq.caller, source bigint, known_version bigint, view text, who text, only_id uuid,
     only_correlation text, after_rank integer, after_arrival bigint, after_seq bigint,
     after_consumer text, most bigint, bodies boolean, is_exception boolean, in_transaction boolean,
-    fresh_from bigint DEFAULT 0, era bigint DEFAULT NULL, ranks integer[] DEFAULT NULL, floors bigint[] DEFAULT NULL)
+    fresh_from bigint DEFAULT 0, era bigint DEFAULT NULL, ranks integer[] DEFAULT NULL, floors bigint[] DEFAULT NULL,
+    most_bytes bigint DEFAULT NULL)
 RETURNS SETOF aq.found LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
@@ -19,6 +20,7 @@ DECLARE
     tids tid[];
     blocked tid[];
     is_full boolean;
+    is_cut boolean;
 BEGIN
     IF refusal IS NOT NULL THEN
         RETURN NEXT aq.remark(NULL, refusal);
@@ -33,9 +35,10 @@ BEGIN
             way := 'reader';
         END IF;
     END IF;
-    SELECT array_agg(tid) FILTER (WHERE is_free), array_agg(tid) FILTER (WHERE NOT is_free), count(*) = most
-    INTO tids, blocked, is_full FROM (
-        SELECT candidate.tid, is_free FROM (
+    SELECT array_agg(tid) FILTER (WHERE is_free AND fits), array_agg(tid) FILTER (WHERE NOT is_free AND fits),
+           count(*) = most, bool_or(NOT fits) IS TRUE
+    INTO tids, blocked, is_full, is_cut FROM (
+        SELECT candidate.tid, is_free, (sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size >= most_bytes) IS NOT TRUE AS fits FROM (
             (SELECT c.tid FROM (
                  SELECT queue_id, seq FROM aq.t0_message WHERE id = only_id
                  UNION ALL
@@ -64,7 +67,8 @@ BEGIN
                      AND aq.xact_status(c.xmax, aq.next_xid()) = 'in progress' THEN false
                 WHEN c.group_key IS NULL THEN true
                 ELSE (SELECT NOT is_leased AND arrival = c.arrival FROM aq.t0_turn(source, who, c.group_key, NULL, NULL))
-                END AS is_free
+                END AS is_free,
+                CASE WHEN most_bytes IS NOT NULL THEN (SELECT bytes FROM aq.t0_size(c.ctid, bodies)) END AS size
             FROM aq.t0_copy c WHERE c.ctid = candidate.tid AND CASE
                 WHEN by_key THEN
                     (c.seq, c.consumer) > (after_seq, after_consumer) AND (c.consumer = who) IS NOT FALSE
@@ -84,12 +88,15 @@ BEGIN
     IF blocked IS NOT NULL THEN
         RETURN QUERY SELECT * FROM aq.t0_read(blocked, bodies, now, 'blocked');
     END IF;
-    IF NOT by_key THEN
+    IF by_key THEN
+        RETURN NEXT aq.remark(NULL, NULL, NULL, is_cut);
+    ELSE
         -- The era vouches that neither an older snapshot nor the transaction's own removals hid anything.
         RETURN NEXT aq.remark(
-            CASE WHEN NOT is_full THEN aq.t0_retry_in(source, who, now, ranks, floors) END, NULL,
+            CASE WHEN NOT (is_full OR is_cut) THEN aq.t0_retry_in(source, who, now, ranks, floors) END, NULL,
             CASE WHEN NOT in_transaction OR pg_current_xact_id_if_assigned() IS NULL
-                      AND current_setting('transaction_isolation') = 'read committed' THEN aq.era() END);
+                      AND current_setting('transaction_isolation') = 'read committed' THEN aq.era() END,
+            is_cut);
     END IF;
 END $$;
 

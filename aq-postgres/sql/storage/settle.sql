@@ -3,7 +3,7 @@
 -- an error if any was not.
 CREATE OR REPLACE FUNCTION aq.t0_settle(
     caller aq.caller, source bigint, proof text, homes bigint[], seqs bigint[], consumers text[],
-    numbers bigint[], outcome text, detail text, own_delay bigint, all_or_abort boolean)
+    numbers bigint[], outcome text, detail text, own_delay bigint, all_or_abort boolean, loss text DEFAULT NULL)
 RETURNS integer[] LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
@@ -69,7 +69,7 @@ BEGIN
         WHERE ctid = ANY (tids);
         PERFORM aq.wake(source);
     WHEN 'fail', 'reject' THEN
-        PERFORM aq.t0_fail(tids, detail, own_delay, CASE outcome WHEN 'reject' THEN 'rejected' END);
+        PERFORM aq.t0_fail(tids, detail, own_delay, CASE outcome WHEN 'reject' THEN 'rejected' END, loss);
     WHEN 'redrive' THEN
         PERFORM aq.t0_redrive(tids);
     WHEN 'replay' THEN
@@ -87,19 +87,22 @@ BEGIN
 END $$;
 
 -- Counts and logs a failure of each copy, which then waits or dies as its queue's settings say.
--- With a verdict it dies at once, and the verdict 'expired' counts no attempt.
-CREATE OR REPLACE FUNCTION aq.t0_fail(tids tid[], error text, own_delay bigint, verdict text)
+-- With a verdict it dies at once, and the verdict 'expired' counts no attempt. "loss" is 'alone'
+-- or 'shared' if the holder was lost.
+CREATE OR REPLACE FUNCTION aq.t0_fail(tids tid[], error text, own_delay bigint, verdict text, loss text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     now bigint := aq.now();
     c record;
     reason text;
-    pause bigint;
+    charged integer;
+    due bigint;
     destination bigint;
 BEGIN
     PERFORM aq.t0_touch(tids);
     FOR c IN
-        SELECT k.ctid AS tid, k.seq, k.location, k.consumer, k.dead_reason, m.id, m.exception_queue, q.table_id, q.settings,
+        SELECT k.ctid AS tid, k.seq, k.location, k.consumer, k.dead_reason, k.due_at, m.id, m.exception_queue,
+               q.table_id, q.settings, least(k.shared_losses, 2147483646) + (loss = 'shared' IS TRUE)::integer AS shared_losses,
                least(k.attempts::bigint + (verdict IS DISTINCT FROM 'expired')::integer, 2147483647)::integer AS attempts
         FROM aq.t0_copy k,
              LATERAL (SELECT * FROM aq.t0_message WHERE queue_id = k.queue_id AND seq = k.seq OFFSET 0) m,
@@ -108,21 +111,28 @@ BEGIN
     LOOP
         PERFORM aq.wake(c.location);
         IF c.dead_reason IS NOT NULL THEN
-            UPDATE aq.t0_copy SET holder = NULL, token = NULL, due_at = now + own_delay,
-                state = CASE WHEN own_delay > 0 THEN 'waiting'::aq.copy_state ELSE 'ready' END
+            due := greatest(c.due_at, now + own_delay);
+            UPDATE aq.t0_copy SET holder = NULL, token = NULL, due_at = due,
+                state = CASE WHEN due > now THEN 'waiting'::aq.copy_state ELSE 'ready' END
             WHERE ctid = c.tid;
             CONTINUE;
         END IF;
+        -- The twin of QueueSettings::charged_attempts.
+        charged := CASE loss WHEN 'alone' THEN c.attempts
+                             WHEN 'shared' THEN least(c.attempts, (c.settings ->> 'max_retries')::integer)
+                             ELSE c.attempts - c.shared_losses END;
         reason := coalesce(verdict,
-            CASE WHEN c.attempts > (c.settings ->> 'max_retries')::integer THEN 'max_retries_exceeded' END);
+            CASE WHEN charged > (c.settings ->> 'max_retries')::integer THEN 'max_retries_exceeded' END);
         INSERT INTO aq.failure (queue_id, message_id, consumer, attempts, error, dead_reason, at)
         VALUES (c.location, c.id, c.consumer, c.attempts, error, reason, now);
 
         IF reason IS NULL THEN
-            pause := coalesce(own_delay, (c.settings -> 'retry_delays' ->> (c.attempts - 1))::bigint,
-                              (c.settings -> 'retry_delays' ->> -1)::bigint);
-            UPDATE aq.t0_copy SET attempts = c.attempts, last_error = error, holder = NULL, token = NULL,
-                due_at = now + pause, state = CASE WHEN pause > 0 THEN 'waiting'::aq.copy_state ELSE 'ready' END
+            due := greatest(c.due_at, now + coalesce(
+                own_delay, CASE WHEN charged = 0 THEN 0 ELSE (c.settings -> 'retry_delays' ->> (charged - 1))::bigint END,
+                (c.settings -> 'retry_delays' ->> -1)::bigint));
+            UPDATE aq.t0_copy SET attempts = c.attempts, shared_losses = c.shared_losses, last_error = error,
+                holder = NULL, token = NULL, due_at = due,
+                state = CASE WHEN due > now THEN 'waiting'::aq.copy_state ELSE 'ready' END
             WHERE ctid = c.tid;
         ELSE
             destination := coalesce(
@@ -158,6 +168,7 @@ BEGIN
     PERFORM aq.wake(queue_id) FROM aq.t0_copy WHERE ctid = ANY (tids) GROUP BY queue_id;
     UPDATE aq.t0_copy c SET
         state = 'ready', location = queue_id, reader = consumer, attempts = 0, dead_reason = NULL,
+        shared_losses = 0, is_unsubscribed = false,
         due_at = NULL, last_error = NULL, version = (SELECT version FROM aq.queue WHERE id = c.queue_id),
         group_key = (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq)
     WHERE ctid = ANY (tids);
@@ -180,8 +191,8 @@ BEGIN
             (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq))
     ON CONFLICT (queue_id, seq, consumer) DO UPDATE SET
         (location, version, state, reader, group_key, attempts, dequeued_at, dequeued_by, dead_reason,
-         last_error, unchecked, due_at)
-        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL, NULL)
+         last_error, unchecked, due_at, shared_losses, is_unsubscribed)
+        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, false)
     WHERE earlier.state = 'processed';
     RETURN FOUND AND aq.wake(c.queue_id) IS NOT NULL;
 END $$;

@@ -50,6 +50,10 @@ CREATE TABLE aq.t0_copy (
     last_error  text,
     -- The subscriber's settings, if its rule has yet to be judged.
     unchecked   text,
+    -- How many of its attempts ended with a holder that had other copies too.
+    shared_losses   integer NOT NULL DEFAULT 0,
+    -- Whether its subscriber was removed while it was dead.
+    is_unsubscribed boolean NOT NULL DEFAULT false,
     PRIMARY KEY (queue_id, seq, consumer)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);

@@ -2,13 +2,18 @@
 -- ?1 queue, ?2 consumer, ?3 now, ?4 view, ?5 ?6 ?7 the rank, seq and consumer to start after,
 -- ?8 id, ?9 correlation, ?10 limit, ?11 bodies, ?12 buffered, ?13 early, ?14 out of turn,
 -- ?15 what the from_* file looks for, ?16 the seq from which fresh copies of rank ?5 are read,
--- ?17 the seqs that the asker is holding, ?18 its client
+-- ?17 the seqs that the asker is holding, ?18 its client,
+-- ?19 the size above which attributes or a body are only measured, and left out
 SELECT c.queue_id, c.seq, c.consumer, c.rank,
        iif(c.state = 'fresh' OR c.state = 'waiting' AND c.due_at <= ?3, 'ready', c.state) AS state,
        c.attempts, c.enqueued_at, c.dequeued_at, c.last_error, c.dead_reason, c.unchecked, c.buffered,
+       c.shared_losses, c.is_unsubscribed,
        iif(c.dead_reason IS NULL, NULL, (SELECT name FROM aq_queue WHERE id = c.queue_id)) AS origin,
        m.id, m.kind, m.priority, m.delay, m.expiration, m.correlation, m.group_key, m.sender,
-       m.exception_queue, m.attributes, iif(?11 OR c.unchecked IS NOT NULL, m.body, x'') AS body,
+       m.exception_queue,
+       coalesce(octet_length(m.attributes), 0) + iif(?11 OR c.unchecked IS NOT NULL, octet_length(m.body), 0) AS size,
+       iif(coalesce(octet_length(m.attributes), 0) <= ?19, m.attributes, NULL) AS attributes,
+       iif((?11 OR c.unchecked IS NOT NULL) AND octet_length(m.body) <= ?19, m.body, x'') AS body,
        CASE WHEN c.group_key IS NULL OR ?4 NOT IN ('takeable', 'due') THEN false
        ELSE NOT ?14 AND EXISTS (
                 SELECT 1 FROM aq_copy e INDEXED BY aq_copy_grouped

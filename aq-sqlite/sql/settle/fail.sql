@@ -1,18 +1,27 @@
--- ?1 keys, ?2 now, ?3 error, ?4 a delay to use instead of the queue's, ?5 a reason to die at once.
--- bury.sql follows.
+-- ?1 keys, ?2 now, ?3 error, ?4 a delay to use instead of the queue's, ?5 a reason to die at once,
+-- ?6 the kind of loss, if it is one. bury.sql follows.
 UPDATE aq_copy SET
-    state = iif(?4 > 0, 'waiting', 'ready'), due_at = ?2 + ?4, holder = NULL, token = NULL
+    (state, due_at) = (
+        SELECT iif(due > ?2, 'waiting', 'ready'), due
+        FROM (SELECT max(coalesce(aq_copy.due_at, 0), ?2 + coalesce(?4, 0)) AS due)),
+    holder = NULL, token = NULL
 WHERE (queue_id, seq, consumer) IN (SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?1))
   AND dead_reason IS NOT NULL;
 
+-- `charged` is the twin of QueueSettings::charged_attempts.
 UPDATE aq_copy SET
-    attempts = attempts + 1, last_error = ?3, holder = NULL, token = NULL,
+    attempts = attempts + 1, shared_losses = shared_losses + (?6 IS 'shared'),
+    last_error = ?3, holder = NULL, token = NULL,
     (state, due_at, dead_reason) = (
-        SELECT iif(delay > 0, 'waiting', 'ready'), ?2 + delay,
-               coalesce(?5, iif(aq_copy.attempts >= max_retries, 'max_retries_exceeded', NULL))
-        FROM (SELECT settings ->> 'max_retries' AS max_retries,
-                     coalesce(?4, settings -> 'retry_delays' ->> aq_copy.attempts,
-                              settings ->> '$.retry_delays[#-1]') AS delay
-              FROM aq_queue WHERE id = aq_copy.location))
+        SELECT iif(due > ?2, 'waiting', 'ready'), due, coalesce(?5, iif(is_fatal, 'max_retries_exceeded', NULL))
+        FROM (
+            SELECT charged > settings ->> 'max_retries' AS is_fatal,
+                   max(coalesce(aq_copy.due_at, 0), ?2 + coalesce(
+                       ?4, iif(charged = 0, 0, settings -> 'retry_delays' ->> (charged - 1)),
+                       settings ->> '$.retry_delays[#-1]')) AS due
+            FROM (SELECT settings, CASE ?6 WHEN 'alone' THEN aq_copy.attempts + 1
+                                           WHEN 'shared' THEN min(aq_copy.attempts + 1, settings ->> 'max_retries')
+                                           ELSE aq_copy.attempts + 1 - aq_copy.shared_losses END AS charged
+                  FROM aq_queue WHERE id = aq_copy.location)))
 WHERE (queue_id, seq, consumer) IN (SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?1))
   AND dead_reason IS NULL;

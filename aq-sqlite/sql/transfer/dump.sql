@@ -9,6 +9,7 @@ SELECT json_object('message', json_object(
                'consumer', c.consumer,
                'state', iif(c.state = 'fresh' OR c.state = 'waiting' AND c.due_at <= ?2, 'ready', c.state),
                'attempts', c.attempts, 'buffered', json(iif(c.buffered, 'true', 'false')),
+               'shared_losses', c.shared_losses, 'is_unsubscribed', json(iif(c.is_unsubscribed, 'true', 'false')),
                'due_at', c.due_at, 'expires_at', c.expires_at, 'holder', c.holder, 'token', c.token,
                'last_error', c.last_error, 'dead_reason', c.dead_reason,
                'dead_in', (SELECT name FROM aq_queue WHERE id = c.location AND id <> ?1),

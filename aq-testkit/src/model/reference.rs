@@ -325,7 +325,8 @@ impl Reference {
         let (now, Retries { most, delays }) = (self.now, self.setup.retries.clone());
         let Some(entry) = self.contents.entries.get_mut(&key) else { return };
         let usual_delay = delays[(entry.attempts as usize).min(delays.len() - 1)];
-        (entry.phase, entry.due_at) = (Phase::Queued, now + chosen_delay.unwrap_or(usual_delay));
+        let retry_at = now + chosen_delay.unwrap_or(usual_delay);
+        (entry.phase, entry.due_at) = (Phase::Queued, retry_at.max(entry.due_at));
         entry.attempts += 1;
         if entry.attempts > most {
             entry.die(DeadReason::MaxRetries);

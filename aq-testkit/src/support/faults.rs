@@ -33,6 +33,8 @@ pub(crate) enum Call {
 pub(crate) enum Fault {
     /// The call does not reach the database.
     Refused,
+    /// The database answers with an error that AQ does not know.
+    Broken,
     /// The call takes effect, but the caller does not learn of it.
     AnswerLost,
     /// Nothing comes back, as over a cut cable.
@@ -116,6 +118,7 @@ impl Faults {
         match self.draw(call) {
             None => real.await,
             Some(Fault::Refused) => Err(Error::new(ErrorKind::Unavailable, "a simulated outage")),
+            Some(Fault::Broken) => Err(Error::new(ErrorKind::Storage, "a simulated failure")),
             Some(Fault::Silence) => std::future::pending().await,
             Some(Fault::AnswerLost) => {
                 real.await?;
@@ -218,6 +221,18 @@ impl Store for FaultyStore {
 
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
         self.faults.pass(Call::Other, self.real.dead_clients(clients)).await
+    }
+
+    async fn excuse_clients(&self, outage: Duration) -> Result<()> {
+        self.faults.pass(Call::Heartbeat, self.real.excuse_clients(outage)).await
+    }
+
+    async fn is_copy(&self) -> Result<bool> {
+        self.faults.pass(Call::Other, self.real.is_copy()).await
+    }
+
+    async fn adopt(&self) -> Result<()> {
+        self.faults.pass(Call::Other, self.real.adopt()).await
     }
 
     async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
@@ -346,6 +361,10 @@ impl StoreTransaction for FaultyTransaction {
             refused.rollback().await?;
         }
         committed
+    }
+
+    async fn await_idle(&mut self) -> Result<()> {
+        self.real.await_idle().await
     }
 
     async fn restart(&mut self) -> bool {

@@ -131,3 +131,27 @@ pub(super) async fn two_redrives_at_once_send_each_message_back_once(db: &Db) ->
     assert_eq!(jobs.browse().labels().await?, sent);
     Ok(())
 }
+
+pub(super) async fn a_dead_letter_stays_dead_while_its_subscriber_is_gone(db: &Db) -> Verdict {
+    let news = db.news(&["gone", "stays"]).await?;
+    news.enqueue("a").await?;
+    news.enqueue(Message::text("b").with_recipient("guest")).await?;
+    for name in ["gone", "stays", "guest"] {
+        news.take_as(name).await?.reject("no").await?;
+    }
+    db.admin().remove_subscriber("news", "gone").await?;
+
+    fails(db.admin().redrive(DEAD_NEWS).await, NotFound).naming("2 messages").naming("\"gone\"");
+    assert_eq!(db.census("news").await?, "2 ready, 1 dead");
+    assert_eq!(news.drain_as("guest").await?, ["b"]);
+
+    let mut file = Vec::new();
+    db.admin().export(&mut file, aq_core::Traffic::Stop).await?;
+    let new = db.clients_of_a_new_database(1).await?.remove(0);
+    new.admin().import(&file[..]).await?;
+    fails(new.admin().redrive("news").await, NotFound).naming("left 1 dead");
+    new.admin().add_subscriber("news", "Gone").await?;
+    assert_eq!(new.admin().redrive("news").await?, 1);
+    assert_eq!(new.queue("news").drain_as("gone").await?, ["a"]);
+    Ok(())
+}

@@ -111,3 +111,32 @@ pub(super) async fn a_worker_does_each_job_once_through_faults_of_every_kind(db:
     assert_eq!(done.drain().await?, sent);
     Ok(())
 }
+
+pub(super) async fn a_worker_goes_on_after_an_unknown_failure_of_the_database(db: &Db) -> Verdict {
+    let jobs = db.jobs_holding(&["a"]).await?;
+    db.faults.fail_next(Call::Claim, Fault::Broken);
+    db.faults.fail_next(Call::Begin, Fault::Broken);
+    jobs.consumer(None).stop_after(1).process(async |_: String, _| Result::<()>::Ok(())).await?;
+    assert_eq!((db.faults.struck(), db.census("jobs").await?), (2, "empty".to_owned()));
+    Ok(())
+}
+
+pub(super) async fn an_outage_for_everyone_costs_nobody_a_lease(db: &Db) -> Verdict {
+    let jobs = db.jobs_holding(&["a"]).await?;
+    let lease_time = Duration::from_secs(3);
+    let brisk = || db.client_with(config().lease_time(lease_time));
+    let (holder, rival) = (brisk().await?, brisk().await?);
+    jobs.enqueue("b").await?;
+    let (held, own) = (holder.queue("jobs").take().await?, rival.queue("jobs").take().await?);
+    db.close().await;
+    holder.faults.cut_off();
+    rival.faults.cut_off();
+    tokio::time::sleep(lease_time).await;
+
+    // The rival is back first, and a browse does the timed work.
+    rival.faults.clear();
+    assert_eq!(rival.queue("jobs").browse().attempts().await?, [0, 0]);
+    holder.faults.clear();
+    held.ack().await?;
+    Ok(own.ack().await?)
+}

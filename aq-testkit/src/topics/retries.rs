@@ -138,3 +138,19 @@ pub(super) async fn every_failure_from_now_on_is_reported_to_a_watcher(db: &Db) 
     assert_eq!(Vec::from_iter(seen), expected);
     Ok(())
 }
+
+pub(super) async fn a_failed_attempt_never_makes_a_message_due_earlier(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs()).await?;
+    let id = jobs.enqueue(delayed("reminder", 720 * HOUR)).await?.id();
+    let mut tx = db.begin().await?;
+    jobs.dequeue().id(id).in_tx(&mut tx).one().await?;
+    tx.rollback().await?;
+    jobs.dequeue().id(id).one().await?.nack("not yet").await?;
+    jobs.dequeue().id(id).one().await?.nack("not yet").retry_after(HOUR).await?;
+
+    db.advance_clock(719 * HOUR).await;
+    assert_eq!(db.census("jobs").await?, "1 waiting");
+    db.advance_clock(HOUR).await;
+    assert_eq!(jobs.take().await?.attempts(), 3);
+    Ok(())
+}

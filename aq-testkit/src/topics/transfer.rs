@@ -351,3 +351,16 @@ pub(super) async fn each_import_knows_its_own_queues(db: &Db) -> Verdict {
     fails(admin.import(&file[..]).await, AlreadyExists).naming("AQ$_shop_E");
     Ok(())
 }
+
+pub(super) async fn an_export_that_fails_starts_what_it_has_stopped(db: &Db) -> Verdict {
+    let jobs = db.jobs_holding(&["a"]).await?;
+    let full_disk = || std::io::Cursor::new([0; 10].to_vec().into_boxed_slice());
+    fails(db.admin().export(full_disk(), Traffic::Stop).await, Storage);
+    jobs.enqueue("b").await?;
+
+    // These messages may be in another database by now.
+    db.admin().export(Vec::new(), Traffic::Stop).await?;
+    fails(db.admin().export(full_disk(), Traffic::Stop).await, Storage);
+    fails(jobs.dequeue().await, Stopped);
+    Ok(())
+}

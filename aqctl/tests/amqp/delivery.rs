@@ -14,6 +14,7 @@ on_both_databases! {
     no_more_is_claimed_than_the_credit,
     each_outcome_is_stored_before_it_is_confirmed,
     what_is_unsettled_counts_only_if_the_client_is_lost,
+    a_client_that_keeps_crashing_on_one_message_kills_no_other,
     stopping_stores_what_came_and_hands_back_what_is_unsettled,
     a_link_ends_with_its_queue,
     leaving_tells_of_an_outcome_that_was_not_stored,
@@ -118,6 +119,32 @@ fn what_is_unsettled_counts_only_if_the_client_is_lost(db: &Db) {
     assert_eq!(server.contents("q"), ["b!"]);
 }
 
+fn a_client_that_keeps_crashing_on_one_message_kills_no_other(db: &Db) {
+    let server = Server::on(db);
+    let texts: Vec<_> = (0..200).map(|number| number.to_string()).collect();
+    server.enqueue("q", &Vec::from_iter(texts.iter().map(String::as_str)));
+    let prefetching = || {
+        let mut client = server.client();
+        client.attach(&receiver(0, "q"));
+        client.allow(0, 1000, false);
+        client
+    };
+    for prefetched in [200, 200, 1, 1, 1, 1] {
+        assert_eq!(prefetching().receive(prefetched).1[0], "0");
+        server.until(|server| server.stats("q").in_flight == 0);
+    }
+    assert_eq!((server.stats("q").ready, server.stats("q").dead), (199, 1));
+
+    let mut client = prefetching();
+    for text in &texts[1..] {
+        let (ids, got) = client.receive(1);
+        assert_eq!(got, [text.as_str()]);
+        client.dispose(ids[0], true, Accepted {});
+    }
+    client.close();
+    assert_eq!(server.stats("q").dequeued, 199);
+}
+
 fn stopping_stores_what_came_and_hands_back_what_is_unsettled(db: &Db) {
     let mut server = Server::on(db);
     server.enqueue("q", &["held"]);
@@ -135,7 +162,7 @@ fn stopping_stores_what_came_and_hands_back_what_is_unsettled(db: &Db) {
     server.stop();
     closing.join().unwrap();
     assert_eq!(server.stats("q").ready, 1);
-    assert_eq!([server.contents("q"), server.contents("r")], [["held!"], ["sent"]]);
+    assert_eq!([server.contents("q"), server.contents("r")], [["held"], ["sent"]]);
 }
 
 fn a_link_ends_with_its_queue(db: &Db) {

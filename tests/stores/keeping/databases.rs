@@ -33,7 +33,7 @@ pub(super) fn is_sqlite(url: &str) -> bool {
 }
 
 /// Runs SQL, and gives the one column of text that it selects.
-pub(super) async fn sql(url: &str, sql: &str) -> Vec<String> {
+pub(crate) async fn sql(url: &str, sql: &str) -> Vec<String> {
     let sql = AssertSqlSafe(sql.to_owned());
     if is_sqlite(url) {
         let mut connection = SqliteConnection::connect(url).await.unwrap();
@@ -54,7 +54,7 @@ pub(super) async fn schema(url: &str) -> Vec<String> {
 }
 
 /// Gives what a program makes of `input`.
-pub(super) async fn pipe(program: impl AsRef<Path>, arguments: &[&str], input: &[u8]) -> Vec<u8> {
+pub(crate) async fn pipe(program: impl AsRef<Path>, arguments: &[&str], input: &[u8]) -> Vec<u8> {
     let mut command = Command::new(program.as_ref());
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
@@ -67,7 +67,7 @@ pub(super) async fn pipe(program: impl AsRef<Path>, arguments: &[&str], input: &
 }
 
 /// A plain dump, less the lines that only some versions of the server and of psql know.
-pub(super) async fn pg_dump(url: &str) -> String {
+pub(crate) async fn pg_dump(url: &str) -> String {
     // A pg_dump refuses a server that is newer than itself.
     let folder = sql(url, "SELECT setting FROM pg_config WHERE name = 'BINDIR'").await.remove(0);
     let beside_server = Some(Path::new(&folder).join("pg_dump")).filter(|path| path.exists());
@@ -79,7 +79,7 @@ pub(super) async fn pg_dump(url: &str) -> String {
         .collect()
 }
 
-pub(super) async fn restore(url: &str, dump: &[u8]) {
+pub(crate) async fn restore(url: &str, dump: &[u8]) {
     let script = [ROLES.as_bytes(), b"BEGIN;\n", dump, b"COMMIT;\n"].concat();
     pipe("psql", &["-X", "-q", "-v", "ON_ERROR_STOP=1", url], &script).await;
 }

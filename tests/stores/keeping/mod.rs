@@ -3,7 +3,7 @@
 mod backups;
 mod checks;
 mod contents;
-mod databases;
+pub(crate) mod databases;
 mod later_fields;
 mod samples;
 mod upgrades;

@@ -63,7 +63,7 @@ async fn editions_and_formats(url: &str, other_edition: &str) -> Result<()> {
         let unreadable = running.admin().queues().await.unwrap_err();
         assert_eq!(unreadable.kind(), ErrorKind::IncompatibleFormat);
     }
-    on_tables(url, "UPDATE aq.state SET format = 1").await;
+    on_tables(url, "UPDATE aq.state SET format = 2").await;
     assert_eq!(running.admin().queues().await.unwrap_err().kind(), ErrorKind::Storage);
     running.close().await;
     Ok(())

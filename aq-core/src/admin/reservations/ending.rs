@@ -85,7 +85,7 @@ impl Admin {
     async fn dead_among(&self, clients: impl IntoIterator<Item = i64>) -> Result<Vec<i64>> {
         let own = self.engine.client();
         let others: Vec<i64> = clients.into_iter().filter(|client| *client != own).collect();
-        if others.is_empty() { Ok(others) } else { self.engine.store.dead_clients(&others).await }
+        if others.is_empty() { Ok(others) } else { self.engine.dead_clients(&others).await }
     }
 
     fn has_gone(&self, holder: &Holder, dead: &[i64]) -> bool {

@@ -21,6 +21,8 @@ impl Admin {
     /// Writes all definitions and messages in a form that [`import`](Self::import) reads on any
     /// store. It removes nothing. The file holds whatever secrets are stored.
     ///
+    /// If it fails, it starts the queues again that it has stopped.
+    ///
     /// Cancelling: the file is cut short, and no import of it completes. Queues that it has stopped
     /// stay stopped.
     ///
@@ -38,9 +40,23 @@ impl Admin {
     pub async fn export(&self, to: impl AsyncWrite + Unpin, traffic: Traffic) -> Result<Transfer> {
         // Only an administrator may ask this, and any other role would see a part of the catalog.
         self.engine.store.is_idle(&QueueRecord::default(), Direction::Both).await?;
-        if traffic == Traffic::Stop {
-            self.stop_everything().await?;
+        let stopped = if traffic == Traffic::Stop { self.stop_everything().await? } else { vec![] };
+        match self.write_export(to, traffic).await {
+            // An import may get this last line although writing it fails, so the queues stay stopped.
+            Ok((writer, transfer)) => writer.finish().await.map(|()| transfer),
+            Err(error) => Err(match self.start_again(&stopped).await {
+                Ok(()) => error,
+                Err(_) => error.context("the queues are left stopped"),
+            }),
         }
+    }
+
+    /// Writes all but the last line, without which no import completes.
+    async fn write_export<W: AsyncWrite + Unpin>(
+        &self,
+        to: W,
+        traffic: Traffic,
+    ) -> Result<(Writer<W>, Transfer)> {
         let whole = self.read(None).await?;
         let mut catalog = whole.without_temporaries()?;
         let is_live = traffic == Traffic::Allow;
@@ -83,7 +99,7 @@ impl Admin {
             let text = "a queue was started, created or changed during the export; export again";
             return Err(Error::new(ErrorKind::InUse, text));
         }
-        writer.finish().await.map(|()| transfer)
+        Ok((writer, transfer))
     }
 
     async fn export_queue(

@@ -12,7 +12,7 @@ use crate::store::{
 };
 use crate::{Error, ErrorKind, Result, State, name};
 
-pub(super) const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
 /// A batch ends once it has this many lines or bytes.
 pub(super) const BATCH_LINES: usize = 1000;
 pub(super) const BATCH_BYTES: usize = 4 << 20;
@@ -138,6 +138,7 @@ impl Head {
                 && (copy.state != State::Waiting || copy.due_at.is_some())
                 && [copy.due_at, copy.expires_at, copy.dequeued_at].into_iter().all(is_time)
                 && i32::try_from(copy.attempts).is_ok()
+                && copy.shared_losses <= copy.attempts
                 && copy.token.is_some() == is_leased
                 && copy.holder.map_or(!is_leased, |by| is_leased && LASTING_CLIENTS.contains(&by))
                 && copy.dead_reason.is_some() == copy.dead_in.is_some()

@@ -61,7 +61,9 @@ impl Catalog {
 }
 
 impl Admin {
-    pub(super) async fn stop_everything(&self) -> Result<()> {
+    /// Gives the queues that were running.
+    pub(super) async fn stop_everything(&self) -> Result<Vec<QueueId>> {
+        let running = self.read(None).await?.running_queues().map(|queue| queue.id).collect();
         self.edit(None, |catalog| {
             let mut before = catalog.stops()?;
             let mut changes = Vec::new();
@@ -76,6 +78,24 @@ impl Admin {
         .await?;
         self.edit(None, |catalog| {
             Ok(Vec::from_iter(catalog.defining(STOPPED, STOPPED, &catalog.stops()?)?))
+        })
+        .await?;
+        Ok(running)
+    }
+
+    /// Undoes the stop of those of these queues that nobody has changed since.
+    pub(super) async fn start_again(&self, queues: &[QueueId]) -> Result<()> {
+        if queues.is_empty() {
+            return Ok(());
+        }
+        self.edit(None, |catalog| {
+            let (mut stops, mut changes) = (catalog.stops()?, Vec::new());
+            for queue in catalog.queues.iter().filter(|queue| queues.contains(&queue.id)) {
+                let Some(stop) = stops.remove(&queue.id) else { continue };
+                changes.extend(queue.updating(queue.settings.switched(stop.switches)));
+            }
+            changes.extend(catalog.defining(STOPPED, STOPPED, &stops)?);
+            Ok(changes)
         })
         .await
     }

@@ -58,11 +58,13 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
         self.sum.update(&self.line);
         let first: serde_json::Value = serde_json::from_slice(&self.line).unwrap_or_default();
         match first["aq_export"]["version"].as_u64() {
-            Some(VERSION) => Header::deserialize(&first["aq_export"])
+            Some(1..=VERSION) => Header::deserialize(&first["aq_export"])
                 .map_err(|_| self.damaged("it is not a whole header")),
             Some(other) => Err(Error::new(
                 ErrorKind::IncompatibleFormat,
-                format!("the export has format {other}, but this program knows only {VERSION}"),
+                format!(
+                    "the export has format {other}, but this program knows only up to {VERSION}"
+                ),
             )),
             None => Err(Error::invalid(
                 "this is not an export of AQ, which is UTF-8 text that starts with {\"aq_export\"",

@@ -1,14 +1,14 @@
 //! Whatever the store has leased to this client beyond its ledger is abandoned, and goes back. This
 //! puts right a rolled-back acknowledgement, a failed write and a claim whose answer was lost.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{DROPPED, failure};
+use super::{DROPPED, failure, lost};
 use crate::engine::{Engine, QueueState, is_transient};
-use crate::store::{CopyKey, Outcome, Proof, QueueId, Settle};
+use crate::store::{CopyKey, Loss, Outcome, Proof, QueueId, Settle};
 use crate::{ErrorKind, Result, lock};
 
 const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
@@ -120,6 +120,7 @@ impl Engine {
     /// For closing. What fails here returns when the client's heartbeat has lapsed.
     pub(in crate::engine) async fn return_all_leases(&self) {
         let claims = std::mem::take(&mut lock(&self.leases.ledger).claims);
+        let loss = Loss::of(claims.values().flat_map(|claim| &claim.held).map(HashMap::len).sum());
         let returning = async {
             for (token, claim) in claims {
                 let (mut seen, mut unseen) = (Vec::new(), Vec::new());
@@ -127,7 +128,7 @@ impl Engine {
                     if was_seen { &mut seen } else { &mut unseen }.push((key, token));
                 }
                 self.hand_back(&claim.queue, unseen, Outcome::Release).await?;
-                self.hand_back(&claim.queue, seen, failure(DROPPED, None)).await?;
+                self.hand_back(&claim.queue, seen, lost(failure(DROPPED, None), loss)).await?;
             }
             for doubt in lock(&self.leases.ledger).doubts.values_mut() {
                 doubt.rests_until = Instant::now();

@@ -69,6 +69,10 @@ impl Session<'_> {
         let (store, terms) = (&self.watch.engine.store, &self.watch.terms);
         let read = store.failures(&queue.record, self.memory.cursor.as_deref()).await?;
         self.memory.cursor = Some(read.cursor);
+        if !read.failures.is_empty() {
+            // Even if none is wanted, since the log keeps all that the stored cursor has not passed.
+            self.note_change();
+        }
         for FailureRecord { id, consumer, attempts, error, dead, at } in read.failures {
             let is_wanted = match terms.event {
                 Event::DeadLetter => dead.is_some(),
@@ -79,7 +83,6 @@ impl Session<'_> {
             {
                 let (id, consumer) = (id.to_string(), queue.consumer_name(&consumer));
                 self.memory.unsent.push_back(Unsent { id, consumer, attempts, error, dead, at });
-                self.note_change();
             }
         }
         Ok(())

@@ -131,6 +131,7 @@ impl Session<'_> {
             transform: None,
             bodies: true,
             held_members: None,
+            member: engine.holder.member(),
             is_relay: false,
             hurry: tokio::sync::Notify::new(),
         };

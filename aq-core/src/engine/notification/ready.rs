@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::session::Session;
+use crate::engine::scan::PAGE_BYTES;
 use crate::engine::{Engine, QueueState, Reloads, Seen};
 use crate::notify::{News, Terms};
 use crate::store::{self, Found, Position, Scan, StoredCopy, View};
@@ -54,6 +55,10 @@ fn mark(copy: &StoredCopy) -> Mark {
     (copy.position.key.consumer.clone(), copy.attempts, copy.position.key.seq)
 }
 
+fn is_last_page(found: &Found) -> bool {
+    !found.is_cut && found.copies.len() < PAGE as usize
+}
+
 /// Reads the due and the leased copies, without their bodies.
 async fn page(
     engine: &Engine,
@@ -69,6 +74,7 @@ async fn page(
         after,
         fresh_from: 0,
         limit: PAGE,
+        max_bytes: PAGE_BYTES,
         bodies: false,
     };
     while current.queue.record.id == terms.queue_id {
@@ -90,10 +96,12 @@ pub(super) async fn already_queued(
 ) -> Result<Announced> {
     let (mut current, mut marks, mut after) = (Reloads::of(queue), BTreeSet::new(), None);
     loop {
-        let copies = page(engine, &mut current, terms, after).await?.copies;
-        marks.extend(copies.iter().map(mark));
-        let Some(last) = copies.get(PAGE as usize - 1) else { return Ok(Announced(marks)) };
-        after = Some(last.position.clone());
+        let found = page(engine, &mut current, terms, after).await?;
+        marks.extend(found.copies.iter().map(mark));
+        if is_last_page(&found) {
+            return Ok(Announced(marks));
+        }
+        after = found.copies.last().map(|last| last.position.clone());
     }
 }
 
@@ -141,7 +149,7 @@ impl Session<'_> {
                 page(&self.watch.engine, current, &self.watch.terms, pass.last.clone()).await?;
             pass.reading_time += started.elapsed();
             pass.retry_in = found.retry_in;
-            let is_last = found.copies.len() < PAGE as usize;
+            let is_last = is_last_page(&found);
             for copy in found.copies {
                 if self.ending.is_cancelled() {
                     return Ok(pass);

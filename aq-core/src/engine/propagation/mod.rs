@@ -32,21 +32,18 @@ use destination::Destination;
 pub(super) use intake::Intake;
 pub(super) use links::Links;
 pub(crate) use refusals::Refusals;
-use source::Source;
+use source::{BATCH_BYTES, Source, size_of_all};
 use target::Target;
 
 use super::runner::Turn;
 use super::{Engine, QueueState};
 use crate::admin::{Gate, LinkRecord, Timetable};
-use crate::store::{
-    self, CopyKey, ForwardRecord, Found, Outcome, QueueRecord, StoredCopy, SubscriberRecord,
-};
+use crate::store::{self, CopyKey, ForwardRecord, Found, Outcome, QueueRecord, SubscriberRecord};
 use crate::time::{Deadline, to_duration};
 use crate::{ErrorKind, Forward, Result, Wait, name};
 
+/// Batches start with one message, and grow to this many.
 const LARGEST_BATCH: u32 = 1000;
-/// Batches start with one message and grow while they are smaller than this.
-const BATCH_BYTES: usize = 2 << 20;
 
 pub(crate) fn route_checkpoint(to: &ForwardRecord) -> String {
     format!("route/{}", to.id)
@@ -190,8 +187,9 @@ impl Route {
                 let rest = self.rest(plan, alarm, *retry_in);
                 self.stop.run_until_cancelled(rest).await.transpose()?;
             } else {
-                let is_full = copies.len() >= limit as usize;
-                limit = if target.groups_by_transaction() { 1 } else { next_limit(limit, copies) };
+                let is_full = copies.len() >= limit as usize || size_of_all(copies) >= BATCH_BYTES;
+                limit =
+                    if target.groups_by_transaction() { 1 } else { LARGEST_BATCH.min(limit * 8) };
                 next = batch.hand_over(&mut target, is_full.then_some(limit)).await?;
                 has_news = true;
             }
@@ -264,10 +262,4 @@ impl Route {
         }
         Ok(())
     }
-}
-
-fn next_limit(limit: u32, last: &[StoredCopy]) -> u32 {
-    let bytes: usize = last.iter().map(|copy| copy.message.body.len()).sum();
-    let fitting = BATCH_BYTES.saturating_mul(last.len()) / bytes.max(1);
-    u32::try_from(fitting).unwrap_or(u32::MAX).clamp(1, (limit * 8).min(LARGEST_BATCH))
 }

@@ -11,6 +11,12 @@ use crate::{DeliveryModes, Result};
 
 /// How many groups one batch follows beyond their first members.
 const MOST_GROUPS: usize = 32;
+/// A batch ends with the message that brings it to this size, unless it is a transaction group.
+pub(super) const BATCH_BYTES: u64 = 2 << 20;
+
+pub(super) fn size_of_all(copies: &[StoredCopy]) -> u64 {
+    copies.iter().map(StoredCopy::size).sum()
+}
 
 pub(super) struct Source<'a> {
     engine: &'a Engine,
@@ -52,6 +58,8 @@ impl<'a> Source<'a> {
         let mut claim = Claim {
             consumer: self.consumer.to_owned(),
             limit: if whole_group { u32::MAX } else { limit },
+            max_bytes: if whole_group { u64::MAX } else { BATCH_BYTES },
+            suspect_from: None,
             hold: Hold::Lease { client: self.client, token },
             take: if whole_group { Take::FirstGroup } else { Take::First },
             modes: DeliveryModes::Both,
@@ -65,8 +73,9 @@ impl<'a> Source<'a> {
             let grouped = found.copies.iter().filter(|copy| copy.message.group_key.is_some());
             claim.holding = grouped.map(|copy| copy.position.key.seq).collect();
             claim.limit = limit.saturating_sub(found.copies.len().try_into().unwrap_or(limit));
+            claim.max_bytes = BATCH_BYTES.saturating_sub(size_of_all(&found.copies));
             claim.take = Take::FirstGroup;
-            if claim.holding.is_empty() || claim.limit == 0 {
+            if claim.holding.is_empty() || claim.limit == 0 || claim.max_bytes == 0 {
                 break;
             }
             match store.claim(None, record, &claim).await?.copies {

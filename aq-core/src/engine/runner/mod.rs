@@ -14,8 +14,8 @@ use tokio_util::task::TaskTracker;
 pub(crate) use turn::{Progress, Turn, overdue};
 
 use super::propagation::{Intake, Links, Route};
-use super::{Engine, Sink, Watch, is_transient};
-use crate::admin::{LinkRecord, SOURCES, SourceRecord};
+use super::{Engine, Sink, Watch, is_worth_retrying};
+use crate::admin::{HOW_TO_ADOPT, IS_COPY, LinkRecord, SOURCES, SourceRecord};
 use crate::bridge::Connector;
 use crate::notify::{Notifier, REGISTRATIONS, Record};
 use crate::store::{Catalog, DefinitionRecord};
@@ -36,6 +36,8 @@ struct Supervisor {
     stop: CancellationToken,
     links: Arc<Links>,
     revision: Option<i64>,
+    /// Whether the database is a copy, whose jobs must not reach beyond it.
+    is_copy: bool,
     /// By the id of the job. Dropping a guard tells its task to stop.
     jobs: HashMap<String, DropGuard>,
     tasks: TaskTracker,
@@ -54,6 +56,7 @@ impl Engine {
             duties,
             stop: stop.clone(),
             revision: None,
+            is_copy: false,
             jobs: HashMap::new(),
             tasks: TaskTracker::new(),
         };
@@ -70,7 +73,7 @@ impl Supervisor {
         loop {
             match self.look().await {
                 Ok(()) => {}
-                Err(error) if is_transient(&error) || self.revision.is_some() => {
+                Err(error) if is_worth_retrying(&error) || self.revision.is_some() => {
                     tracing::warn!(%error, "the runner could not read the catalog, and will try again");
                 }
                 Err(error) => return Err(error),
@@ -81,7 +84,9 @@ impl Supervisor {
 
     async fn look(&mut self) -> Result<()> {
         let store = &self.engine.store;
+        let is_copy = store.is_copy().await?;
         match self.revision {
+            Some(_) if is_copy != self.is_copy => {}
             Some(known) if known == store.catalog(None, Some(&[])).await?.revision => return Ok(()),
             Some(_) => {}
             // No revision is negative, so this changes nothing. A role that may not administer
@@ -92,7 +97,10 @@ impl Supervisor {
             },
         }
         let catalog = store.catalog(None, None).await?;
-        self.revision = Some(catalog.revision);
+        if is_copy && !self.is_copy {
+            tracing::warn!("{IS_COPY} {HOW_TO_ADOPT}");
+        }
+        (self.revision, self.is_copy) = (Some(catalog.revision), is_copy);
         self.adjust(&catalog);
         Ok(())
     }
@@ -114,11 +122,16 @@ impl Supervisor {
             });
         }
         for queue in catalog.queues.iter().filter(|_| self.duties.propagates) {
-            for (subscriber, to) in queue.forwards() {
+            for (subscriber, to) in
+                queue.forwards().filter(|(_, to)| to.link.is_none() || !self.is_copy)
+            {
                 keep(&to.id, &|stop| {
                     Route::new(engine, &self.links, queue, subscriber, to, stop).run().boxed()
                 });
             }
+        }
+        if self.is_copy {
+            return;
         }
         let has_connector = |_: &_| self.duties.propagates && self.links.connector().is_ok();
         for stored in catalog.defined(SOURCES).filter(has_connector) {

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Held, Source, Taker};
+use futures::future::join_all;
+
+use super::{Held, Selection, Source, Taker};
+use crate::engine::claims::Claimed;
+use crate::engine::holder::{Permit, trial_time};
 use crate::engine::transforms::transform_held;
-use crate::engine::{HeldMembers, Lease, Look, QueueState, Seen, failure, lend};
+use crate::engine::{HeldMembers, Lease, Look, QueueState, Seen, closed, failure, lend};
 use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
 use crate::transform::Transform;
 use crate::{Body, Error, ErrorKind, FromBody, Received, Result};
@@ -74,9 +78,7 @@ impl Taker<'_, '_> {
             return Ok(Look { items: items.collect(), retry_in: found.retry_in });
         }
         let held_members = self.selection.held_members.as_ref();
-        let holding = held_members.map(HeldMembers::seqs).unwrap_or_default();
-        let claim = Claim { holding, ..claim.clone() };
-        let leased = self.engine.lease(queue, claim, self.is_idle, self.selection.is_relay).await?;
+        let leased = self.lease(queue, claim).await?;
         let items = leased.items.into_iter().map(|(copy, mut lease)| {
             if let Some(held) = held_members.filter(|_| copy.message.group_key.is_some()) {
                 lease.list_in(held);
@@ -84,6 +86,51 @@ impl Taker<'_, '_> {
             (Seen::new(queue, copy), Some(lease))
         });
         Ok(Look { items: items.collect(), retry_in: leased.retry_in })
+    }
+
+    /// Claims by a lease, in a way that lets a [suspect](crate::engine::holder) be alone.
+    async fn lease(&mut self, queue: &Arc<QueueState>, claim: &Claim) -> Result<Claimed> {
+        let (engine, selection, settings) = (self.engine, self.selection, &queue.record.settings);
+        loop {
+            let Some(permit) = self.await_permit().await? else { return Ok(Look::nothing(None)) };
+            let holding =
+                selection.held_members.as_ref().map(HeldMembers::seqs).unwrap_or_default();
+            let claim = Claim { holding, ..claim.clone() };
+            let mut leased = engine.lease(queue, claim, self.is_idle, selection.is_relay).await?;
+
+            let losses = leased.items.iter().map(|(copy, _)| copy.shared_losses).max();
+            let further_losses =
+                losses.zip(settings.suspect_from()).and_then(|(n, from)| n.checked_sub(from));
+            let is_admitted =
+                permit.admits(further_losses.map(|n| trial_time(engine.config.lease_time, n)));
+            let is_one_group =
+                queue.record.table.settings.group_by_transaction && !settings.is_exception;
+            let of_group = is_one_group.then(|| permit.count_lease());
+            for (_, lease) in &mut leased.items {
+                lease.holding = Some(of_group.clone().unwrap_or_else(|| permit.count_lease()));
+            }
+            if is_admitted {
+                return Ok(leased);
+            }
+            // What cannot go back now does when the database is there again.
+            join_all(leased.items.into_iter().map(|(_, lease)| lease.settle(Outcome::Release)))
+                .await;
+        }
+    }
+
+    /// A trial holds a call up beyond its wait, or the queue would seem empty. But a consumer that has
+    /// leases itself, or a server's client, may settle them only once it hears that no more is coming.
+    async fn await_permit(&mut self) -> Result<Option<Permit>> {
+        let Selection { member, is_relay, .. } = self.selection;
+        tokio::select! {
+            biased;
+            permit = member.permit() => return Ok(Some(permit)),
+            () = self.engine.closing.cancelled() => return Err(closed()),
+            () = self.hurried.as_mut() => {}
+            () = self.deadline.passed(), if *is_relay || member.has_leases() => {}
+        }
+        self.was_kept_out = true;
+        Ok(None)
     }
 
     /// Gives `None` for a copy that its subscriber's rule does not want.

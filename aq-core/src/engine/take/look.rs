@@ -9,6 +9,9 @@ use crate::store::{Alarm, Claim, CopyKey, Take, View};
 use crate::transform::Transform;
 use crate::{Error, ErrorKind, FromBody, Result, State};
 
+/// A claim ends with the message that brings it to this size.
+const CLAIM_BYTES: u64 = 16 << 20;
+
 impl Taker<'_, '_> {
     /// Looks once by the current definition. The alarm is set before the look.
     pub(super) async fn look_afresh<'e, T: FromBody>(
@@ -56,6 +59,7 @@ impl Taker<'_, '_> {
         let is_stranger = queue.has_named_consumers() && queue.subscriber(&consumer).is_none();
         if is_stranger
             && look.items.is_empty()
+            && !self.was_kept_out
             && self.source == (Source::Consumer { must_subscribe: true })
         {
             let name = self.selection.consumer.as_deref().unwrap_or_default();
@@ -90,6 +94,10 @@ impl Taker<'_, '_> {
         let claim = Claim {
             consumer: consumer.to_owned(),
             limit,
+            max_bytes: if self.amount == Amount::WholeGroup { u64::MAX } else { CLAIM_BYTES },
+            suspect_from: (take == Take::First && self.tx.is_none())
+                .then(|| queue.record.settings.suspect_from())
+                .flatten(),
             hold: self.hold,
             take,
             modes: selection.matcher.modes,

@@ -3,12 +3,16 @@
 mod hold;
 mod look;
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
-use super::{Backoff, Engine, HeldMembers, Lease, Matcher, closed, is_transient, would_deadlock};
+use super::{
+    Backoff, Engine, HeldMembers, Lease, Matcher, Member, closed, is_transient, is_worth_retrying,
+    would_deadlock,
+};
 use crate::store::{Hold, Tx};
 use crate::time::Deadline;
 use crate::trace::spans;
@@ -26,6 +30,8 @@ pub(crate) struct Selection {
     pub(crate) held_members: Option<HeldMembers>,
     /// Whether it is a server's, which passes batches on to a client that may be slow.
     pub(crate) is_relay: bool,
+    /// Its place among the consumers that would be lost together.
+    pub(crate) member: Arc<Member>,
     /// Has the calls that are under way end empty rather than wait any more.
     pub(crate) hurry: Notify,
 }
@@ -59,6 +65,10 @@ struct Taker<'a, 'c> {
     selection: &'a Selection,
     amount: Amount,
     source: Source,
+    deadline: Deadline,
+    hurried: Pin<Box<Notified<'a>>>,
+    /// Whether it has stopped waiting for a suspect's trial, and so has not seen the queue empty.
+    was_kept_out: bool,
     /// Why a message that was taken could not be handed over.
     unreadable: Option<Error>,
     /// Whether it has slept and will sleep again, so that another's empty look will do.
@@ -74,18 +84,7 @@ impl Engine {
         deadline: Deadline,
     ) -> Result<Vec<Leased<T>>> {
         self.check_can_write()?;
-        let hold = Hold::Remove;
-        let taker = Taker {
-            engine: self,
-            tx: None,
-            hold,
-            selection,
-            amount,
-            source,
-            unreadable: None,
-            is_idle: false,
-        };
-        let held = taker.run(deadline).await?;
+        let held = Taker::new(self, selection, amount, source, deadline).run().await?;
         Ok(held.into_iter().filter_map(|(received, lease)| Some((received, lease?))).collect())
     }
 
@@ -108,25 +107,37 @@ impl Engine {
             let text = "buffered messages cannot be asked for inside a transaction; take them with a lease";
             return Err(Error::invalid(text).with_ora(25298));
         }
-        let (tx, source) = (Some(connection), Source::Call);
-        let taker = Taker {
-            engine: self,
-            tx,
-            hold,
-            selection,
-            amount,
-            source,
-            unreadable: None,
-            is_idle: false,
-        };
-        let held = taker.run(wait.deadline()).await?;
+        let taker = Taker::new(self, selection, amount, Source::Call, wait.deadline());
+        let held = Taker { tx: Some(connection), hold, ..taker }.run().await?;
         Ok(held.into_iter().map(|(received, _)| received).collect())
     }
 }
 
-impl Taker<'_, '_> {
+impl<'a> Taker<'a, '_> {
+    fn new(
+        engine: &'a Arc<Engine>,
+        selection: &'a Selection,
+        amount: Amount,
+        source: Source,
+        deadline: Deadline,
+    ) -> Self {
+        Self {
+            engine,
+            tx: None,
+            hold: Hold::Remove,
+            selection,
+            amount,
+            source,
+            deadline,
+            hurried: Box::pin(selection.hurry.notified()),
+            was_kept_out: false,
+            unreadable: None,
+            is_idle: false,
+        }
+    }
+
     /// A long-lived consumer is listed and traced by its handle, not for each of its fetches.
-    async fn run<T: FromBody>(mut self, deadline: Deadline) -> Result<Vec<Held<T>>> {
+    async fn run<T: FromBody>(mut self) -> Result<Vec<Held<T>>> {
         let (engine, Selection { queue, consumer, .. }) = (self.engine, self.selection);
         let (_attendance, span) = match (self.source, consumer.as_deref()) {
             (Source::Call, name) => {
@@ -134,13 +145,13 @@ impl Taker<'_, '_> {
             }
             _ => (None, tracing::Span::none()),
         };
-        let held = spans::traced(&span, pin!(self.take(deadline))).await?;
+        let held = spans::traced(&span, pin!(self.take())).await?;
         spans::note_received(&engine.config, &span, held.iter().map(|(received, _)| received));
         Ok(held)
     }
 
-    async fn take<T: FromBody>(&mut self, deadline: Deadline) -> Result<Vec<Held<T>>> {
-        let engine = self.engine;
+    async fn take<T: FromBody>(&mut self) -> Result<Vec<Held<T>>> {
+        let (engine, deadline) = (self.engine, self.deadline);
         if self.amount == Amount::UpTo(0) {
             return Err(
                 Error::invalid("a batch must have room for one message or more").with_ora(25327)
@@ -149,21 +160,19 @@ impl Taker<'_, '_> {
         if self.selection.matcher.id.is_some() && self.amount != Amount::UpTo(1) {
             return Err(Error::invalid("a message id selects one message, not a batch or a group"));
         }
-        let (selection, mut backoff) = (self.selection, Backoff::default());
-        let mut hurried = pin!(selection.hurry.notified());
+        let mut backoff = Backoff::default();
+        let sits_out = if self.source == Source::Call { is_transient } else { is_worth_retrying };
         loop {
             if engine.closing.is_cancelled() {
                 return Err(closed());
             }
             let (alarm, look) = match self.look_afresh().await {
                 Ok(seen) => seen,
-                Err(error)
-                    if is_transient(&error) && self.tx.is_none() && !deadline.has_passed() =>
-                {
+                Err(error) if sits_out(&error) && self.tx.is_none() && !deadline.has_passed() => {
                     tracing::warn!(%error, queue = self.selection.queue, "a dequeue failed, and will try again");
                     tokio::select! {
                         biased;
-                        () = &mut hurried => return Ok(Vec::new()),
+                        () = self.hurried.as_mut() => return Ok(Vec::new()),
                         slept = engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline) => slept?,
                     }
                     continue;
@@ -181,7 +190,7 @@ impl Taker<'_, '_> {
             }
             tokio::select! {
                 biased;
-                () = &mut hurried => return Ok(Vec::new()),
+                () = self.hurried.as_mut() => return Ok(Vec::new()),
                 slept = engine.sleep(vec![alarm], look.retry_in, deadline) => slept?,
             }
             self.is_idle = !deadline.has_passed();

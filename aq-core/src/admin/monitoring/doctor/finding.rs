@@ -50,6 +50,8 @@ pub enum FindingKind {
     LargeLog,
     /// AQ's schema is missing, or of another version than this program's.
     SchemaVersion,
+    /// The database is a copy, whose links, sources and registrations are held until it is adopted.
+    DatabaseCopy,
 }
 
 named_enum!(FindingKind, "kind of finding", {
@@ -59,7 +61,7 @@ named_enum!(FindingKind, "kind of finding", {
     SourceFailing => "source_failing", NotificationFailing => "notification_failing", NoRunner => "no_runner",
     NoSnapshots => "no_snapshots", OldTransaction => "old_transaction",
     ReplicationSlot => "replication_slot", DatabaseSetting => "database_setting",
-    LargeLog => "large_log", SchemaVersion => "schema_version"
+    LargeLog => "large_log", SchemaVersion => "schema_version", DatabaseCopy => "database_copy"
 });
 
 /// Something that is wrong, and what to do about it. Its texts may quote errors and names from

@@ -125,7 +125,6 @@ fn judge_format(format: Option<Format>) -> Option<Finding> {
 mod tests {
     use super::*;
 
-    /// No database can have an older format while there is only one.
     #[test]
     fn an_older_format_is_told_from_a_missing_one() {
         let judged = |found| judge_format(Some(Format { found, known: 2 })).unwrap();

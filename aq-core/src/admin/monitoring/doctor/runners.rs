@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::finding::counted;
 use super::{Finding, FindingKind, Severity};
+use crate::admin::{HOW_TO_ADOPT, IS_COPY};
 use crate::notify::RegistrationInfo;
 use crate::{Admin, ErrorKind, PropagationState, PropagationStatus, Result, SourceStatus};
 
@@ -13,6 +14,12 @@ pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Fin
         routes => routes?,
     };
     let (sources, registrations) = (admin.sources().await?, admin.registrations().await?);
+    if admin.is_held().await? {
+        let copy =
+            Finding::new(FindingKind::DatabaseCopy, Severity::Critical, IS_COPY, HOW_TO_ADOPT);
+        let local = routes.iter().filter(|route| route.forward_to.link().is_none());
+        return Ok(local.filter_map(|route| propagation(route, patience)).chain([copy]).collect());
+    }
     let of_routes = routes.iter().filter_map(|route| propagation(route, patience));
     let of_sources = sources.iter().filter_map(source);
     Ok(of_routes.chain(of_sources).chain(registrations.iter().filter_map(notification)).collect())

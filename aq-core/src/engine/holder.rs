@@ -1,0 +1,207 @@
+//! Finds the message that crashes its consumer, without killing those that were merely near it.
+//!
+//! A *holder* is whatever is lost as a whole: this process, or one remote connection of a server.
+//! When it is lost with several leases, nobody knows which message was at fault. Each has an attempt
+//! counted, but that [shared loss](Loss::Shared) is never fatal. After two of them a copy is a
+//! *suspect*: the store gives it out only in a claim of its own, and here it gets a *trial*.
+//!
+//! 1. A consumer claims a suspect. If the holder has other leases, the suspect goes back, and no
+//!    consumer of the holder may claim until those are settled. Then that consumer claims again.
+//! 2. The suspect is handed out, and nobody claims until it is settled. If the holder is lost now,
+//!    the suspect was alone, and dies once its attempts are used up.
+//!
+//! So with 200 messages prefetched and a crash on the first, all 200 are lost twice. The first is
+//! then lost four times by itself and is dead, and the others go through one at a time.
+//!
+//! An application may wait for a further message before it settles any. Each step therefore has a
+//! time limit, after which trials are off until the holder has no lease left. The limit grows with
+//! each further shared loss, so a message that takes long to crash is still found in the end.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::lock;
+use crate::store::{Loss, QueueSettings};
+
+/// The shared losses that make a copy a suspect. One is common, as at any kill, and trials are slow.
+const SUSPECT_FROM: u32 = 2;
+/// How often the time limit of a trial is multiplied by four, at most.
+const MOST_EXTENSIONS: u32 = 4;
+
+/// What is lost as a whole, with all its leases, such as one connection of a server's client.
+#[derive(Clone, Debug, Default)]
+pub struct Holder(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Notify,
+    last_member: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    leases: usize,
+    /// The claims that are under way.
+    claims: usize,
+    trial: Option<Trial>,
+    /// A trial has run out of time. This and the next last until there is no lease left.
+    has_given_up: bool,
+    /// Keeps the last of several leases that are lost together from seeming alone.
+    has_shared_loss: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    /// The member that waits to claim the suspect again; `None` once that is handed out.
+    reserved_for: Option<u64>,
+    until: Instant,
+}
+
+impl QueueSettings {
+    /// An exception queue counts no attempts, and so has no suspects.
+    pub(super) fn suspect_from(&self) -> Option<u32> {
+        (!self.is_exception).then_some(self.max_retries.clamp(1, SUSPECT_FROM))
+    }
+}
+
+/// The time limit for each step of a trial, after this many losses as a suspect.
+pub(super) fn trial_time(lease_time: Duration, further_losses: u32) -> Duration {
+    lease_time / 6 * 4_u32.pow(further_losses.min(MOST_EXTENSIONS))
+}
+
+impl Holder {
+    pub(crate) fn member(&self) -> Arc<Member> {
+        let id = self.0.last_member.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Member { holder: self.0.clone(), id, leases: AtomicUsize::new(0) })
+    }
+}
+
+impl Shared {
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = lock(&self.state);
+        let may_be_awaited = state.trial.is_some();
+        let result = change(&mut state);
+        drop(state);
+        if may_be_awaited {
+            self.changed.notify_waiters();
+        }
+        result
+    }
+}
+
+/// One of a holder's consumers, or a single dequeue.
+#[derive(Debug)]
+pub(crate) struct Member {
+    holder: Arc<Shared>,
+    id: u64,
+    leases: AtomicUsize,
+}
+
+impl Member {
+    pub(super) fn has_leases(&self) -> bool {
+        self.leases.load(Ordering::Relaxed) > 0
+    }
+
+    /// Waits until no trial keeps this member from claiming.
+    pub(super) async fn permit(self: &Arc<Self>) -> Permit {
+        loop {
+            let changed = self.holder.changed.notified();
+            match self.try_to_enter() {
+                Ok(()) => return Permit(self.clone()),
+                Err(until) => drop(timeout_at(until, changed).await),
+            }
+        }
+    }
+
+    /// Gives the end of the trial that is in the way.
+    fn try_to_enter(&self) -> Result<(), Instant> {
+        let mut state = lock(&self.holder.state);
+        if state.trial.take_if(|trial| trial.until <= Instant::now()).is_some() {
+            state.has_given_up = state.leases > 0;
+        }
+        let is_clear = state.leases + state.claims == 0;
+        match state.trial {
+            Some(trial) if !is_clear || trial.reserved_for != Some(self.id) => Err(trial.until),
+            _ => {
+                state.claims += 1;
+                Ok(())
+            }
+        }
+    }
+
+    fn cancel_reservation(&self, state: &mut State) {
+        state.trial.take_if(|trial| trial.reserved_for == Some(self.id));
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.holder.change(|state| self.cancel_reservation(state));
+    }
+}
+
+/// The right to make one claim.
+pub(super) struct Permit(Arc<Member>);
+
+impl Permit {
+    /// Whether what was claimed may be handed out. `trial_time` is given for a suspect.
+    pub(super) fn admits(&self, trial_time: Option<Duration>) -> bool {
+        let member = &self.0;
+        member.holder.change(|state| {
+            let Some(time) = trial_time.filter(|_| !state.has_given_up) else {
+                member.cancel_reservation(state);
+                return true;
+            };
+            let until = Instant::now() + time;
+            let is_alone = state.leases == 0 && state.claims == 1;
+            if is_alone {
+                state.trial = Some(Trial { reserved_for: None, until });
+            } else {
+                state.trial.get_or_insert(Trial { reserved_for: Some(member.id), until });
+            }
+            is_alone
+        })
+    }
+
+    /// Counts one lease that the claim has brought.
+    pub(super) fn count_lease(&self) -> Arc<Holding> {
+        self.0.leases.fetch_add(1, Ordering::Relaxed);
+        lock(&self.0.holder.state).leases += 1;
+        Arc::new(Holding(self.0.clone()))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.holder.change(|state| state.claims -= 1);
+    }
+}
+
+/// Counts a lease until its settlement is stored. The members of a transaction group share one.
+pub(super) struct Holding(Arc<Member>);
+
+impl Holding {
+    pub(super) fn loss(&self) -> Loss {
+        let mut state = lock(&self.0.holder.state);
+        state.has_shared_loss |= state.leases > 1;
+        if state.has_shared_loss { Loss::Shared } else { Loss::Alone }
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        self.0.leases.fetch_sub(1, Ordering::Relaxed);
+        self.0.holder.change(|state| {
+            state.leases -= 1;
+            if state.leases == 0 {
+                (state.has_given_up, state.has_shared_loss) = (false, false);
+                state.trial.take_if(|trial| trial.reserved_for.is_none());
+            }
+        });
+    }
+}

@@ -1,0 +1,39 @@
+//! Time in which the database took no writes must not count against any client's leases.
+//!
+//! Nobody can store that an outage is going on. So a client that sees its heartbeat or its timed work
+//! fail remembers since when, and has the store give that time back to all clients before it next
+//! sends a heartbeat or declares anyone dead.
+
+use std::sync::Mutex;
+
+use tokio::time::Instant;
+
+use super::is_transient;
+use crate::store::Store;
+use crate::{Result, lock};
+
+#[derive(Default)]
+pub(super) struct Outage {
+    since: Mutex<Option<Instant>>,
+}
+
+impl Outage {
+    /// Runs a heartbeat or timed work, once any outage that this client has seen is reported.
+    pub(super) async fn watch<T>(
+        &self,
+        store: &dyn Store,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let seen = *lock(&self.since);
+        if let Some(since) = seen {
+            store.excuse_clients(since.elapsed()).await?;
+            lock(&self.since).take_if(|unreported| *unreported == since);
+        }
+        let started = Instant::now();
+        let result = work.await;
+        if result.as_ref().is_err_and(is_transient) {
+            lock(&self.since).get_or_insert(started);
+        }
+        result
+    }
+}

@@ -1,0 +1,2 @@
+-- Only a database that does not say where its original is becomes the original itself.
+INSERT INTO aq.home SELECT * FROM aq.whereabouts() ON CONFLICT DO NOTHING;

@@ -1,0 +1,78 @@
+//! Timed work, and the end of dead clients' leases.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use aq_core::Result;
+use aq_core::store::{self, Maintain};
+use tokio::time::{Instant, sleep_until};
+
+use crate::calls::Function;
+use crate::connections::{Call, Connections};
+use crate::error::was_cancelled;
+use crate::rows::{get, only};
+
+/// Clients that have sat out an outage try the database several times in this span.
+const TIME_TO_REPORT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct TimeManager {
+    declares_dead_from: OnceLock<Instant>,
+}
+
+impl TimeManager {
+    /// For a client that starts while others are overdue. It cannot know whether they are dead or
+    /// an outage has just ended, so it first lets them report that.
+    pub(crate) fn await_reports(&self) {
+        self.declares_dead_from.get_or_init(|| Instant::now() + TIME_TO_REPORT);
+    }
+
+    pub(crate) async fn dead_clients(
+        &self,
+        connections: &Connections,
+        clients: &[i64],
+    ) -> Result<Vec<i64>> {
+        self.until_reports_are_in().await;
+        let call = Function::guarded("dead_clients").arg(clients).reading()?;
+        get(only(&connections.run_as_service(call).await?)?, 0)
+    }
+
+    pub(crate) async fn maintain(
+        &self,
+        connections: &Connections,
+        share: Maintain,
+    ) -> Result<Option<Maintain>> {
+        self.until_reports_are_in().await;
+        match share {
+            Maintain::From(place) => Ok(step(connections, place, None).await?.map(Maintain::From)),
+            Maintain::Table(table) => {
+                let mut next = Some(0);
+                while let Some(place) = next {
+                    next = step(connections, place, Some(table)).await?;
+                }
+                Ok(None)
+            }
+            other => Err(store::unsupported(&other)),
+        }
+    }
+
+    async fn until_reports_are_in(&self) {
+        if let Some(time) = self.declares_dead_from.get().filter(|time| **time > Instant::now()) {
+            sleep_until(*time).await;
+        }
+    }
+}
+
+async fn step(connections: &Connections, place: i64, table: Option<i64>) -> Result<Option<i64>> {
+    let call = Function::open("maintain_queues").arg(place).arg(table).reading()?;
+    let run = async |call: Call| match table {
+        Some(_) => connections.run(None, call).await,
+        None => connections.run_as_service(call).await,
+    };
+    let rows = match run(call.clone()).await {
+        // A statement_timeout that is too short for one step would stop the work for good.
+        Err(error) if was_cancelled(&error) => run(call.unhurried()).await?,
+        rows => rows?,
+    };
+    get(only(&rows)?, 0)
+}

@@ -1,0 +1,1 @@
+UPDATE aq_state SET inode = ?1, created_at = ?2

@@ -1,0 +1,1 @@
+SELECT inode, created_at FROM aq_state
