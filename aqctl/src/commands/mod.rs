@@ -1,5 +1,6 @@
 //! The commands. Each module has its options beside what they do.
 
+mod adopt;
 mod apply;
 mod bench;
 mod browse;
@@ -110,6 +111,8 @@ pub(crate) enum Connected {
     Export(transfer::Export),
     /// Store what an export holds, in a database of any kind
     Import(transfer::Import),
+    /// Let a restored copy replace the original: serve its links, sources and notifications again
+    Adopt,
     /// Show the console with live traffic, in a temporary database
     Demo(demo::Demo),
     /// Manage stored transformations
@@ -179,7 +182,7 @@ impl Connected {
 
     /// Whether it would give a misleading answer for a database that a mistyped URL has just made.
     pub(crate) fn needs_an_installation(&self) -> bool {
-        matches!(self, Self::Export(_) | Self::Apply(apply::Apply { dry_run: true, .. }))
+        matches!(self, Self::Export(_) | Self::Adopt | Self::Apply(apply::Apply { dry_run: true, .. }))
     }
 
     /// How long it waits for messages, and so also for a database that is busy at its start.
@@ -223,6 +226,7 @@ impl Connected {
             Self::Export(command) => command.run(app).await,
             Self::Demo(command) => command.run(app).await,
             Self::Import(command) => command.run(app).await,
+            Self::Adopt => adopt::run(app).await,
             Self::Transform(command) => command.run(app).await,
             Self::Link(command) => command.run(app).await,
             Self::Propagation(command) => command.run(app).await,

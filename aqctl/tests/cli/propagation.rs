@@ -67,3 +67,27 @@ fn no_password_is_ever_shown(db: &Db) {
     db.write("key", "s3cret\n");
     until_it_says("cannot connect");
 }
+
+#[test]
+fn a_copy_says_that_it_is_held_and_forwards_once_it_is_adopted() {
+    let db = Db::sqlite();
+    db.ok("queue create orders --multi-consumer");
+    db.ok("--url sqlite:far.db queue create inbox");
+    db.ok("link add far sqlite:far.db");
+    db.ok("subscriber add orders out --forward-to inbox@far");
+    db.ok("enqueue orders first");
+    assert_eq!(db.ok("adopt"), ["this database is the original already"]);
+    std::fs::copy(db.path("test.db"), db.path("copy.db")).unwrap();
+
+    let mut serve = db.spawn("--url sqlite:copy.db --lease-time 1s serve");
+    let warning = serve.next_error_line();
+    assert!(warning.contains("is a copy") && warning.contains("aqctl adopt"), "{warning}");
+    db.finds_nothing("--url sqlite:far.db dequeue inbox --wait 1s");
+    let doctor = db.run("--url sqlite:copy.db --json doctor");
+    assert!(String::from_utf8(doctor.stdout).unwrap().contains("database_copy"));
+    assert_eq!(doctor.status.code(), Some(1));
+
+    assert_eq!(db.column("--url sqlite:copy.db adopt", "was_copy"), json!([true]));
+    assert_eq!(db.ok("--url sqlite:far.db dequeue inbox --wait 60s"), ["first"]);
+    db.fails("--url sqlite:slip.db adopt", 1, "slip.db");
+}

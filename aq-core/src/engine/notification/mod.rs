@@ -30,7 +30,7 @@ pub(crate) struct Memory {
     announced: ready::Announced,
     /// The place in the failure log.
     cursor: Option<String>,
-    /// Failures that have been read from the log, which forgets them after an hour.
+    /// Failures that have been read from the log, which may forget them from then on.
     unsent: std::collections::VecDeque<failures::Unsent>,
     /// How far a pushed endpoint is from being trusted to judge messages.
     doubt: u32,
