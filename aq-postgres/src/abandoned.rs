@@ -12,7 +12,7 @@ use std::time::Duration;
 use sqlx::{Connection, Executor, PgConnection, Row, query};
 use tokio::time::timeout;
 
-use crate::pools::Pools;
+use crate::pools::{Pools, Purpose};
 
 pub(crate) const BEGIN_WITH_CHECKS: &str =
     "BEGIN; SET LOCAL client_connection_check_interval = 250";
@@ -40,8 +40,13 @@ pub(crate) async fn await_idle(connection: &mut PgConnection) -> Option<sqlx::Re
 impl WayOut {
     /// Leaves the connection in no transaction, or in one that has failed or soon will.
     pub(crate) async fn take(self, pools: &Pools, stuck: &mut PgConnection) -> sqlx::Result<()> {
-        let spare = pools.sized(1).connect_lazy_with(pools.main.connect_options().as_ref().clone());
-        let mut spare = spare.acquire().await?.detach();
+        let options = pools.main.connect_options().as_ref().clone();
+        let spare = pools.sized(1).acquire_timeout(GRACE).connect_lazy_with(options);
+        let mut spare = match spare.acquire().await {
+            Ok(new) => new.detach(),
+            // The server may be full, of just such statements. The time manager will connect anew.
+            Err(_) => pools.of(Purpose::Service).acquire().await?.detach(),
+        };
         match self {
             // sqlx lets nobody close a transaction's connection, so another goes back to the pool.
             Self::Disconnect => drop(std::mem::replace(stuck, spare)),

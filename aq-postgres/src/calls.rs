@@ -200,7 +200,7 @@ pub(crate) fn claim(
         .arg(&claim.holding)
         .floors(floors)
         .arg(i64::try_from(claim.max_bytes).ok())
-        .arg(claim.suspect_from.and_then(|losses| i32::try_from(losses).ok()))
+        .arg(claim.isolates_suspects)
         .writing()
 }
 

@@ -14,6 +14,7 @@ mod failover;
 mod floors;
 mod functions;
 mod health;
+mod home;
 mod install;
 mod monitoring;
 mod pools;

@@ -113,6 +113,7 @@ fn copy(row: &PgRow) -> Result<StoredCopy> {
         state => copy.state = str::parse(state)?,
     }
     copy.attempts = attempts(row)?;
+    copy.is_suspect = get(row, "is_suspect")?;
     copy.shared_losses = get::<i32>(row, "shared_losses")?.try_into().map_err(damaged)?;
     copy.is_unsubscribed = get(row, "is_unsubscribed")?;
     copy.enqueued_at = get(row, "enqueued_at")?;

@@ -20,7 +20,8 @@ use crate::connections::Call;
 use crate::error::damaged;
 use crate::rows::{self, get, only};
 use crate::{
-    PostgresStore, checkpoints, counts, functions, health, install, monitoring, procedures, watch,
+    PostgresStore, checkpoints, counts, functions, health, home, install, monitoring, procedures,
+    watch,
 };
 
 #[async_trait]
@@ -270,12 +271,11 @@ impl Store for PostgresStore {
     }
 
     async fn is_copy(&self) -> Result<bool> {
-        let call = Function::open("is_copy").reading()?;
-        get(only(&self.connections.run_as_service(call).await?)?, 0)
+        home::is_copy(&self.connections).await
     }
 
     async fn adopt(&self) -> Result<()> {
-        self.connections.run(None, Function::guarded("adopt").writing()?).await.map(drop)
+        home::adopt(&self.connections).await
     }
 
     async fn now(&self) -> Result<Micros> {

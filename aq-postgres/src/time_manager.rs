@@ -1,16 +1,17 @@
 //! Timed work, and the end of dead clients' leases.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use aq_core::Result;
-use aq_core::store::{self, Maintain};
+use aq_core::store::{self, Maintain, Micros};
 use tokio::time::{Instant, sleep_until};
 
 use crate::calls::Function;
 use crate::connections::{Call, Connections};
 use crate::error::was_cancelled;
 use crate::rows::{get, only};
+use crate::{home, lock};
 
 /// Clients that have sat out an outage try the database several times in this span.
 const TIME_TO_REPORT: Duration = Duration::from_secs(1);
@@ -18,6 +19,8 @@ const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct TimeManager {
     declares_dead_from: OnceLock<Instant>,
+    /// The server's time in its last answer, and when that came.
+    last_answer: Mutex<Option<(Micros, Instant)>>,
 }
 
 impl TimeManager {
@@ -33,7 +36,8 @@ impl TimeManager {
         clients: &[i64],
     ) -> Result<Vec<i64>> {
         self.until_reports_are_in().await;
-        let call = Function::guarded("dead_clients").arg(clients).reading()?;
+        let call =
+            Function::guarded("dead_clients").arg(clients).arg(self.server_time()).reading()?;
         get(only(&connections.run_as_service(call).await?)?, 0)
     }
 
@@ -44,11 +48,13 @@ impl TimeManager {
     ) -> Result<Option<Maintain>> {
         self.until_reports_are_in().await;
         match share {
-            Maintain::From(place) => Ok(step(connections, place, None).await?.map(Maintain::From)),
+            Maintain::From(place) => {
+                Ok(self.step(connections, place, None).await?.map(Maintain::From))
+            }
             Maintain::Table(table) => {
                 let mut next = Some(0);
                 while let Some(place) = next {
-                    next = step(connections, place, Some(table)).await?;
+                    next = self.step(connections, place, Some(table)).await?;
                 }
                 Ok(None)
             }
@@ -61,18 +67,32 @@ impl TimeManager {
             sleep_until(*time).await;
         }
     }
-}
 
-async fn step(connections: &Connections, place: i64, table: Option<i64>) -> Result<Option<i64>> {
-    let call = Function::open("maintain_queues").arg(place).arg(table).reading()?;
-    let run = async |call: Call| match table {
-        Some(_) => connections.run(None, call).await,
-        None => connections.run_as_service(call).await,
-    };
-    let rows = match run(call.clone()).await {
-        // A statement_timeout that is too short for one step would stop the work for good.
-        Err(error) if was_cancelled(&error) => run(call.unhurried()).await?,
-        rows => rows?,
-    };
-    get(only(&rows)?, 0)
+    /// Never ahead of the server's clock, unless that has been set back.
+    fn server_time(&self) -> Option<Micros> {
+        let (at, answered) = (*lock(&self.last_answer))?;
+        at.checked_add(answered.elapsed().as_micros().try_into().ok()?)
+    }
+
+    async fn step(
+        &self,
+        connections: &Connections,
+        place: i64,
+        table: Option<i64>,
+    ) -> Result<Option<i64>> {
+        let function = Function::open("maintain_for_client").arg(place).arg(table);
+        let call = function.arg(self.server_time()).arg(home::address(connections)).reading()?;
+        let run = async |call: Call| match table {
+            Some(_) => connections.run(None, call).await,
+            None => connections.run_as_service(call).await,
+        };
+        let rows = match run(call.clone()).await {
+            // A statement_timeout that is too short for one step would stop the work for good.
+            Err(error) if was_cancelled(&error) => run(call.unhurried()).await?,
+            rows => rows?,
+        };
+        let row = only(&rows)?;
+        *lock(&self.last_answer) = Some((get(row, "at")?, Instant::now()));
+        get(row, "next_place")
+    }
 }

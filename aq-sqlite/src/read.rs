@@ -26,7 +26,7 @@ struct Select<'a> {
     correlation: Option<&'a str>,
     limit: u32,
     max_bytes: u64,
-    suspect_from: Option<u32>,
+    isolates_suspects: bool,
     bodies: bool,
     modes: DeliveryModes,
     early: bool,
@@ -57,7 +57,7 @@ impl Select<'_> {
             let sized = rows.iter().map(|row| Ok((get::<u64>(row, "size")?, copy(row)?)));
             let mut sized = sized.collect::<Result<Vec<_>>>()?;
             let sizes =
-                sized.iter().map(|(size, copy)| (*size, copy.is_suspect(self.suspect_from)));
+                sized.iter().map(|(size, copy)| (*size, copy.is_suspect && self.isolates_suspects));
             sized.truncate(store::fitting(self.max_bytes, sizes));
             is_cut |= sized.len() < rows.len();
             match sized.iter().map(|(size, _)| *size).max() {
@@ -194,7 +194,7 @@ async fn choose(
         view: "takeable",
         limit: claim.limit,
         max_bytes: claim.max_bytes,
-        suspect_from: claim.suspect_from,
+        isolates_suspects: claim.isolates_suspects,
         bodies: claim.bodies,
         modes: claim.modes,
         holding: &claim.holding,
@@ -279,6 +279,7 @@ fn copy(row: &SqliteRow) -> Result<StoredCopy> {
     copy.is_blocked = get(row, "is_blocked")?;
     copy.attempts = get(row, "attempts")?;
     copy.shared_losses = get(row, "shared_losses")?;
+    copy.is_suspect = get(row, "is_suspect")?;
     copy.is_unsubscribed = get(row, "is_unsubscribed")?;
     copy.enqueued_at = get(row, "enqueued_at")?;
     copy.dequeued_at = get(row, "dequeued_at")?;

@@ -126,7 +126,8 @@ on_postgres! {
         let definers = "SELECT proname FROM pg_proc WHERE pronamespace = 'aq'::regnamespace AND prosecdef";
         sql.gives(
             &format!("{definers} AND proargtypes[0] IS DISTINCT FROM 'aq.caller'::regtype AND prorettype <> 'trigger'::regtype ORDER BY 1"),
-            &["edition", "format", "heartbeat", "maintain", "maintain_table", "prolong", "read_snapshots"],
+            &["check_sequence", "edition", "format", "has_overdue_clients", "heartbeat", "is_copy",
+              "maintain_for_client", "maintain_queues", "prolong", "read_snapshots"],
         ).await;
         sql.gives(&format!("{definers} AND ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE"), &[]).await;
     }

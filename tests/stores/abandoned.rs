@@ -53,13 +53,17 @@ async fn the_statement_is_ended(aq: Aq) -> Result<()> {
 async fn on_postgres_by(url: &str, mut direct: PgConnection) -> Result<()> {
     direct.execute("SELECT pg_advisory_lock(7)").await.unwrap();
     the_statement_is_ended(aq::connect(url).await?).await?;
+    until_none_waits(&mut direct).await;
+    Ok(())
+}
+
+async fn until_none_waits(direct: &mut PgConnection) {
     let waiting =
         "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND NOT granted
                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
     let mut waiting =
-        async || query_scalar::<_, i64>(waiting).fetch_one(&mut direct).await.unwrap();
+        async || query_scalar::<_, i64>(waiting).fetch_one(&mut *direct).await.unwrap();
     until("the server has ended the statements", async || waiting().await == 0).await;
-    Ok(())
 }
 
 #[tokio::test]
@@ -73,6 +77,25 @@ async fn on_sqlite_an_abandoned_statement_is_ended() -> Result<()> {
 async fn on_postgres_an_abandoned_statement_is_ended() -> Result<()> {
     let database = Postgres::create().await;
     on_postgres_by(database.url.as_str(), database.connect().await).await?;
+    database.destroy().await;
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_statement_is_ended_although_the_server_takes_no_more_connections() -> Result<()> {
+    let database = Postgres::create().await;
+    let mut direct = database.connect().await;
+    direct.execute("SELECT pg_advisory_lock(7)").await.unwrap();
+    let aq = aq::connect(database.url.as_str()).await?;
+    let mut tx = aq.begin().await?;
+    timeout(Duration::from_millis(200), run_endless_statement(&mut *tx)).await.unwrap_err();
+    let allow = |any| format!("ALTER DATABASE {} ALLOW_CONNECTIONS {any}", database.name);
+    Postgres::run_on_server(allow(false)).await;
+    tx.rollback().await.ok();
+    until_none_waits(&mut direct).await;
+    Postgres::run_on_server(allow(true)).await;
+    aq.close().await;
     database.destroy().await;
     Ok(())
 }

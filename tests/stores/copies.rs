@@ -142,15 +142,17 @@ async fn a_base_backup_makes_a_copy_and_a_restart_does_not() -> Result<()> {
         let mut sql = connect(&url).await;
         until("it is recovered", async || holds(&mut sql, "SELECT NOT pg_is_in_recovery()").await)
             .await;
-        // As on a machine of its own, where only its timeline gives it away.
-        let same_port = "UPDATE aq.home SET port = current_setting('port')::integer
-                         WHERE timeline <> (aq.whereabouts()).timeline RETURNING true";
-        assert_eq!(holds(&mut sql, same_port).await, data.ends_with('b'));
         assert!(is_copy(url.as_str()).await, "{data}");
         signal("QUIT", &copy.id().unwrap().to_string()).await;
         copy.wait().await.unwrap();
     }
     server.control("restart").await;
+    assert!(!is_copy(&server.url).await);
+
+    // Patroni starts a primary as a standby and then promotes it.
+    std::fs::write(format!("{}/standby.signal", server.data), "").unwrap();
+    server.control("restart").await;
+    assert!(holds(&mut connect(&server.url.parse().unwrap()).await, "SELECT pg_promote()").await);
     assert!(!is_copy(&server.url).await);
     server.destroy().await;
     Ok(())

@@ -186,7 +186,7 @@ tests! {
         let mut gate = shop.pool.begin().await.unwrap();
         gate.execute("SELECT pg_advisory_xact_lock(7)").await.unwrap();
         shop.pool.execute("ALTER FUNCTION aq.maintain_queues RENAME TO usual_maintain;
-                           CREATE FUNCTION aq.maintain_queues(bigint, bigint) RETURNS bigint LANGUAGE sql
+                           CREATE FUNCTION aq.maintain_queues(bigint, bigint, bigint) RETURNS bigint LANGUAGE sql
                                AS 'SELECT NULL::bigint FROM pg_advisory_xact_lock_shared(7)'").await.unwrap();
         shop.until("SELECT count(*) = 2 FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND NOT granted
                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())").await;
@@ -196,6 +196,29 @@ tests! {
         tokio::time::timeout(Duration::from_secs(10), beats).await.expect("it comes before the timed work gives up");
         gate.rollback().await.unwrap();
         held.ack().await.unwrap();
+        aq.close().await;
+    }
+
+    async fn timed_work_that_hung_with_the_heartbeats_declares_nobody_dead(shop) {
+        let aq = unpolled().lease_time(Duration::from_secs(3)).connect(shop.database.url.as_str()).await.unwrap();
+        aq.queue("jobs").enqueue("held").await.unwrap();
+        let held = aq.queue("jobs").dequeue().await.unwrap().unwrap();
+        let mut gate = shop.database.connect().await;
+        gate.execute("SELECT pg_advisory_lock(7);
+                      ALTER FUNCTION aq.maintain_queues RENAME TO usual_maintain;
+                      CREATE FUNCTION aq.maintain_queues(bigint, bigint, bigint) RETURNS bigint LANGUAGE sql
+                          AS 'SELECT pg_advisory_xact_lock_shared(7); SELECT aq.usual_maintain($1, $2, $3)'").await.unwrap();
+        shop.until("SELECT count(*) = 2 FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND NOT granted
+                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())").await;
+        let mut no_heartbeats = shop.pool.begin().await.unwrap();
+        no_heartbeats.execute("SELECT FROM aq.client FOR UPDATE").await.unwrap();
+        shop.until("SELECT bool_or(aq.lapses_at(renewed_at, ttl) < aq.now()) FROM aq.client").await;
+
+        // Only the calls that were waiting get through.
+        gate.execute("SELECT pg_advisory_unlock(7); SELECT pg_advisory_lock(7)").await.unwrap();
+        held.ack().await.unwrap();
+        no_heartbeats.rollback().await.unwrap();
+        drop(gate);
         aq.close().await;
     }
 

@@ -1,6 +1,8 @@
 //! What a standby does to clients before and after its promotion, and while it is missing.
 
-use aq::{Aq, ErrorKind, Message, PostgresStore};
+use std::time::Duration;
+
+use aq::{Aq, Config, ErrorKind, Message, PostgresStore};
 use sqlx::{Executor, PgPool, query_scalar};
 use url::Url;
 
@@ -101,5 +103,29 @@ async fn without_its_standby_a_server_confirms_no_repeated_send_but_takes_heartb
     let renewing = async { connect(&careful).await.execute(heartbeat).await };
     tokio::time::timeout(PATIENCE, renewing).await.unwrap().unwrap();
     local.close().await;
+    server.destroy().await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_read_only_spell_costs_no_client_its_lease() {
+    let server = OwnServer::create("-c fsync=off").await;
+    let (lease_time, mut holders) = (Duration::from_secs(4), Vec::new());
+    for _ in 0..8 {
+        let aq = Config::default().lease_time(lease_time).connect(&server.url).await.unwrap();
+        aq.admin().ensure_queue("jobs").await.unwrap();
+        aq.queue("jobs").enqueue("running").await.unwrap();
+        holders.push((aq.queue("jobs").dequeue().await.unwrap().unwrap(), aq));
+    }
+    let mut sql = connect(&server.url.parse().unwrap()).await;
+    alter_system(&mut sql, "ALTER SYSTEM SET default_transaction_read_only = on").await;
+    tokio::time::sleep(lease_time * 3 / 2).await;
+    alter_system(&mut sql, "ALTER SYSTEM SET default_transaction_read_only = off").await;
+    let are_back = "SELECT count(*) = 8 FROM aq.client WHERE renewed_at > aq.now() - 2000000";
+    until("all have sent a heartbeat", async || holds(&mut sql, are_back).await).await;
+    for (running, aq) in holders {
+        running.ack().await.unwrap();
+        aq.close().await;
+    }
     server.destroy().await;
 }

@@ -174,11 +174,7 @@ impl<T, C: ?Sized> IntoIterator for Batch<T, C> {
 
 impl<T, C: ?Sized> FromIterator<Delivery<T, C>> for Batch<T, C> {
     fn from_iter<I: IntoIterator<Item = Delivery<T, C>>>(deliveries: I) -> Self {
-        let mut deliveries = Vec::from_iter(deliveries);
-        if deliveries.len() > 1 {
-            deliveries.iter_mut().for_each(|delivery| delivery.lease.share_fate());
-        }
-        Self(deliveries)
+        Self(deliveries.into_iter().collect())
     }
 }
 

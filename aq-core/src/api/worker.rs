@@ -149,7 +149,6 @@ impl<T, C: ?Sized> Worker<T, C> {
             let handler = handler.clone();
             async move {
                 lease.hand_over();
-                lease.share_fate();
                 let settled =
                     match verdict(&span, async { handler(A::from_received(received)).await }).await
                     {
@@ -278,7 +277,6 @@ where
     let open = begin(&engine).await?;
     let (lost, mut tx) = (open.lost(), Transaction::<C>::new(open));
     lease.hand_over();
-    lease.share_fate();
     let connection: &mut C = &mut tx;
     let handling = async { handler(A::from_received(received), connection).await };
     let handled = tokio::select! {

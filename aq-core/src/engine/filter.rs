@@ -82,6 +82,10 @@ impl Matcher {
             && self.except.is_empty()
     }
 
+    pub(super) fn names_a_message(&self) -> bool {
+        self.id.is_some() || self.correlation.is_some()
+    }
+
     /// Equal for two matchers only if they give the same verdicts.
     pub(super) fn identity(&self) -> String {
         let rules: Vec<_> = self.rules.iter().map(Rule::identity).collect();

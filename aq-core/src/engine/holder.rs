@@ -13,11 +13,12 @@
 //! So with 200 messages prefetched and a crash on the first, all 200 are lost twice. The first is
 //! then lost four times by itself and is dead, and the others go through one at a time.
 //!
-//! An application may wait for a further message before it settles any. Each step therefore has a
-//! time limit, after which trials are off until the holder has no lease left. The limit grows with
-//! each further shared loss, so a message that takes long to crash is still found in the end.
+//! An application may wait for a further message before it settles any, as a handler does for a reply.
+//! So a call for one id or correlation is never held up, and each step has a time limit, after which
+//! trials are off until the holder is idle. The limit grows with each further shared loss, so a message
+//! that takes long to crash is still found in the end.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,10 +26,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::lock;
-use crate::store::{Loss, QueueSettings};
+use crate::store::Loss;
 
-/// The shared losses that make a copy a suspect. One is common, as at any kill, and trials are slow.
-const SUSPECT_FROM: u32 = 2;
 /// How often the time limit of a trial is multiplied by four, at most.
 const MOST_EXTENSIONS: u32 = 4;
 
@@ -46,13 +45,21 @@ struct Shared {
 #[derive(Debug, Default)]
 struct State {
     leases: usize,
+    /// Those of the leases that the application has been given.
+    handed_over: usize,
     /// The claims that are under way.
     claims: usize,
     trial: Option<Trial>,
-    /// A trial has run out of time. This and the next last until there is no lease left.
+    /// A trial has run out of time, and the holder has not been idle since.
     has_given_up: bool,
     /// Keeps the last of several leases that are lost together from seeming alone.
     has_shared_loss: bool,
+}
+
+impl State {
+    fn is_idle(&self) -> bool {
+        self.leases + self.claims == 0
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,16 +69,9 @@ struct Trial {
     until: Instant,
 }
 
-impl QueueSettings {
-    /// An exception queue counts no attempts, and so has no suspects.
-    pub(super) fn suspect_from(&self) -> Option<u32> {
-        (!self.is_exception).then_some(self.max_retries.clamp(1, SUSPECT_FROM))
-    }
-}
-
-/// The time limit for each step of a trial, after this many losses as a suspect.
-pub(super) fn trial_time(lease_time: Duration, further_losses: u32) -> Duration {
-    lease_time / 6 * 4_u32.pow(further_losses.min(MOST_EXTENSIONS))
+/// The time limit for each step of the trial of a suspect with this many shared losses.
+pub(super) fn trial_time(lease_time: Duration, shared_losses: u32) -> Duration {
+    lease_time / 6 * 4_u32.pow(shared_losses.saturating_sub(2).min(MOST_EXTENSIONS))
 }
 
 impl Holder {
@@ -86,6 +86,7 @@ impl Shared {
         let mut state = lock(&self.state);
         let may_be_awaited = state.trial.is_some();
         let result = change(&mut state);
+        state.has_given_up &= !state.is_idle();
         drop(state);
         if may_be_awaited {
             self.changed.notify_waiters();
@@ -118,15 +119,25 @@ impl Member {
         }
     }
 
+    /// For a claim that must not wait for a trial, and starts none.
+    pub(super) fn permit_at_once(self: &Arc<Self>) -> Permit {
+        lock(&self.holder.state).claims += 1;
+        Permit(self.clone())
+    }
+
     /// Gives the end of the trial that is in the way.
     fn try_to_enter(&self) -> Result<(), Instant> {
         let mut state = lock(&self.holder.state);
         if state.trial.take_if(|trial| trial.until <= Instant::now()).is_some() {
-            state.has_given_up = state.leases > 0;
+            tracing::warn!(
+                "stopped waiting to deliver alone a message that may have crashed a consumer"
+            );
+            state.has_given_up = !state.is_idle();
         }
-        let is_clear = state.leases + state.claims == 0;
         match state.trial {
-            Some(trial) if !is_clear || trial.reserved_for != Some(self.id) => Err(trial.until),
+            Some(trial) if !state.is_idle() || trial.reserved_for != Some(self.id) => {
+                Err(trial.until)
+            }
             _ => {
                 state.claims += 1;
                 Ok(())
@@ -172,7 +183,7 @@ impl Permit {
     pub(super) fn count_lease(&self) -> Arc<Holding> {
         self.0.leases.fetch_add(1, Ordering::Relaxed);
         lock(&self.0.holder.state).leases += 1;
-        Arc::new(Holding(self.0.clone()))
+        Arc::new(Holding { member: self.0.clone(), is_handed_over: AtomicBool::new(false) })
     }
 }
 
@@ -183,23 +194,35 @@ impl Drop for Permit {
 }
 
 /// Counts a lease until its settlement is stored. The members of a transaction group share one.
-pub(super) struct Holding(Arc<Member>);
+pub(super) struct Holding {
+    member: Arc<Member>,
+    is_handed_over: AtomicBool,
+}
 
 impl Holding {
+    pub(super) fn hand_over(&self) {
+        if !self.is_handed_over.swap(true, Ordering::Relaxed) {
+            lock(&self.member.holder.state).handed_over += 1;
+        }
+    }
+
+    /// For a loss that this process lives to see, so that a lease which is only prefetched is innocent.
     pub(super) fn loss(&self) -> Loss {
-        let mut state = lock(&self.0.holder.state);
-        state.has_shared_loss |= state.leases > 1;
+        let mut state = lock(&self.member.holder.state);
+        state.has_shared_loss |= state.handed_over > 1;
         if state.has_shared_loss { Loss::Shared } else { Loss::Alone }
     }
 }
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        self.0.leases.fetch_sub(1, Ordering::Relaxed);
-        self.0.holder.change(|state| {
+        let was_handed_over = *self.is_handed_over.get_mut();
+        self.member.leases.fetch_sub(1, Ordering::Relaxed);
+        self.member.holder.change(|state| {
             state.leases -= 1;
+            state.handed_over -= usize::from(was_handed_over);
+            state.has_shared_loss &= state.handed_over > 0;
             if state.leases == 0 {
-                (state.has_given_up, state.has_shared_loss) = (false, false);
                 state.trial.take_if(|trial| trial.reserved_for.is_none());
             }
         });

@@ -104,26 +104,21 @@ pub(crate) struct Lease {
 #[derive(Clone, Copy)]
 enum OnDrop {
     Release,
-    Fail,
     Lose,
     Nothing,
 }
 
 impl Lease {
-    /// From now on the attempt counts.
+    /// From now on the attempt counts. A drop is a loss, since one error or panic can drop all that
+    /// the application holds.
     pub(crate) fn hand_over(&mut self) {
-        self.on_drop = OnDrop::Fail;
+        self.on_drop = OnDrop::Lose;
+        self.holding.iter().for_each(|holding| holding.hand_over());
         let mut ledger = lock(&self.engine.leases.ledger);
         let held = ledger.claims.get_mut(&self.token).and_then(|claim| claim.held.as_mut());
         if let Some(seen) = held.and_then(|held| held.get_mut(&self.key)) {
             *seen = true;
         }
-    }
-
-    /// For a lease that the application has, and that would be dropped together with others, as in a
-    /// batch or by a worker that is cancelled.
-    pub(crate) fn share_fate(&mut self) {
-        self.on_drop = OnDrop::Lose;
     }
 
     /// Starts to settle at once, and goes on if the future is dropped.
@@ -223,7 +218,6 @@ impl Drop for Lease {
     fn drop(&mut self) {
         match self.on_drop {
             OnDrop::Release => drop(self.submit(Outcome::Release)),
-            OnDrop::Fail => drop(self.submit(failure(DROPPED, None))),
             OnDrop::Lose => drop(self.submit(lost(failure(DROPPED, None), self.loss()))),
             OnDrop::Nothing => self.unlist(false),
         }

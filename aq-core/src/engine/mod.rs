@@ -39,6 +39,7 @@ pub(crate) use notification::{Memory, Sink, Watch};
 pub(crate) use propagation::route_checkpoint;
 pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
 pub(crate) use roster::Attendance;
+pub use roster::host_name;
 pub(crate) use runner::{Duties, Progress};
 pub(crate) use scan::{Pager, Seen};
 pub(crate) use send::SendOptions;

@@ -142,3 +142,8 @@ impl Drop for Attendance {
         }
     }
 }
+
+/// The name of this machine.
+pub fn host_name() -> &'static str {
+    &PROCESS.host
+}

@@ -179,14 +179,11 @@ impl Db {
         copy.attempts = copy.attempts.saturating_add(1);
         copy.shared_losses = copy.shared_losses.saturating_add((loss == Some(Loss::Shared)).into());
         copy.last_error = Some(error.to_owned());
-        let scheduled =
-            self.queues.get(&entry.location).and_then(|QueueRecord { settings, .. }| {
-                settings.retry_delay(settings.charged_attempts(
-                    copy.attempts,
-                    copy.shared_losses,
-                    loss,
-                ))
-            });
+        let settings = self.queues.get(&entry.location).map(|queue| &queue.settings);
+        copy.is_suspect = settings.is_some_and(|it| it.is_suspect_after(copy.shared_losses, loss));
+        let scheduled = settings.and_then(|settings| {
+            settings.retry_delay(settings.charged_attempts(copy.attempts, copy.shared_losses, loss))
+        });
         entry.due_at = entry.due_at.max(now + delay.or(scheduled).unwrap_or(0));
         let dead = verdict.or(scheduled.is_none().then_some(DeadReason::MaxRetries));
         self.log_failure(entry, Some(error), dead);
@@ -303,7 +300,7 @@ fn renew(entry: &mut Entry) {
     entry.location = entry.key().queue;
     (entry.due_at, entry.expires_at) = (0, None);
     let copy = &mut entry.copy;
-    (copy.state, copy.attempts, copy.shared_losses) = (State::Ready, 0, 0);
+    (copy.state, copy.attempts, copy.shared_losses, copy.is_suspect) = (State::Ready, 0, 0, false);
     copy.is_unsubscribed = false;
     (copy.last_error, copy.dead_letter, copy.dequeued_at) = (None, None, None);
 }

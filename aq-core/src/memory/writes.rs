@@ -227,7 +227,7 @@ impl Db {
             }
         };
         let copies = chosen.iter().map(|entry| entry.to_stored(now, claim.bodies));
-        let sizes = copies.map(|copy| (copy.size(), copy.is_suspect(claim.suspect_from)));
+        let sizes = copies.map(|copy| (copy.size(), copy.is_suspect && claim.isolates_suspects));
         let fitting = store::fitting(claim.max_bytes, sizes);
         chosen[..fitting].iter().map(|entry| entry.key().clone()).collect()
     }

@@ -124,6 +124,14 @@ impl QueueSettings {
         }
     }
 
+    /// Whether a copy is a suspect after a failure, given its shared losses with that failure in them.
+    ///
+    /// One shared loss is common, as at any kill, so it takes two unless retries are scarce. A copy
+    /// whose holder lives to report a failure has shown that it crashes nobody.
+    pub fn is_suspect_after(&self, shared_losses: u32, loss: Option<Loss>) -> bool {
+        loss.is_some() && shared_losses >= self.max_retries.clamp(1, 2)
+    }
+
     /// The wait after a copy's failure number `attempts`, or `None` if the copy is then dead.
     pub fn retry_delay(&self, attempts: u32) -> Option<Micros> {
         let delay = self.retry_delays.iter().take(attempts as usize).next_back();

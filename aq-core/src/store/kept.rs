@@ -105,6 +105,8 @@ pub struct KeptCopy {
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared_losses: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_suspect: bool,
     pub buffered: bool,
     /// When a waiting copy is ready, or a processed one goes; without it, that one stays.
     #[serde(skip_serializing_if = "Option::is_none")]

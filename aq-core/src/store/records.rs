@@ -88,6 +88,10 @@ pub struct StoredCopy {
     pub attempts: u32,
     /// How many of those failures were [shared losses](super::Loss::Shared).
     pub shared_losses: u32,
+    /// Whether it may be what crashes its holders, by [`QueueSettings::is_suspect_after`].
+    ///
+    /// [`QueueSettings::is_suspect_after`]: super::QueueSettings::is_suspect_after
+    pub is_suspect: bool,
     /// When it was enqueued.
     pub enqueued_at: Micros,
     /// The role that enqueued it.
@@ -111,11 +115,6 @@ impl StoredCopy {
     /// Its [size](super::fitting) in a claim or a scan, with as much of the body as was read.
     pub fn size(&self) -> u64 {
         (self.message.body.len() + self.message.attributes.as_ref().map_or(0, String::len)) as u64
-    }
-
-    /// Whether it is a suspect by a claim's [`suspect_from`](super::Claim::suspect_from).
-    pub fn is_suspect(&self, suspect_from: Option<u32>) -> bool {
-        suspect_from.is_some_and(|losses| self.shared_losses >= losses)
     }
 }
 

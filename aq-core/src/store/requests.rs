@@ -14,9 +14,9 @@ pub struct Claim {
     pub limit: u32,
     /// The claim ends with the copy that brings its size to this many bytes. See [`fitting`].
     pub max_bytes: u64,
-    /// A copy with this many [shared losses](Loss::Shared) is a *suspect*. It is claimed only by
-    /// itself: the claim ends before it or, if it comes first, with it.
-    pub suspect_from: Option<u32>,
+    /// Whether a [suspect](super::StoredCopy::is_suspect) is claimed only by itself: the claim ends
+    /// before it or, if it comes first, with it.
+    pub isolates_suspects: bool,
     /// How they are held.
     pub hold: Hold,
     /// Which to take.
@@ -33,7 +33,7 @@ pub struct Claim {
 }
 
 /// How many copies of a claim or a scan go into its answer. Each is given in order, as its size and
-/// whether it is a [suspect](Claim::suspect_from). The first always fits.
+/// whether it is a [suspect to isolate](Claim::isolates_suspects). The first always fits.
 ///
 /// A copy's size is that of its message's attributes, and of the body if that is read. A store must
 /// neither hold nor load the copies that do not fit.

@@ -2,18 +2,20 @@
 
 CREATE OR REPLACE FUNCTION aq.scan_copies(
     caller aq.caller, queue aq.queue, view text, who text, most bigint, bodies boolean, only_id uuid DEFAULT NULL,
-    only_correlation text DEFAULT NULL, after aq.found DEFAULT NULL, with_held boolean DEFAULT true)
+    only_correlation text DEFAULT NULL, after aq.found DEFAULT NULL, with_held boolean DEFAULT true,
+    most_bytes bigint DEFAULT NULL)
 RETURNS SETOF aq.found LANGUAGE plpgsql AS $$
 DECLARE
     c aq.found;
 BEGIN
     <<attempt>>
     WHILE queue.id IS NOT NULL LOOP
-        FOR c IN EXECUTE format('SELECT * FROM aq.t%s_scan($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+        FOR c IN EXECUTE format('SELECT * FROM aq.t%s_scan($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+                                                           most_bytes => $16)
                                  ORDER BY rank, arrival, consumer COLLATE "C"', queue.table_id)
         USING caller, queue.id, queue.version, view, who, only_id, only_correlation, coalesce(after.rank, -2147483648),
               coalesce(after.arrival, 0), coalesce(after.seq, 0), coalesce(after.consumer, ''), most, bodies,
-              (queue.settings -> 'is_exception')::boolean, with_held
+              (queue.settings -> 'is_exception')::boolean, with_held, most_bytes
         LOOP
             IF c.refusal = 'stale' THEN
                 SELECT * INTO queue FROM aq.queue q WHERE q.id = queue.id;

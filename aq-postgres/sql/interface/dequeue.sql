@@ -64,14 +64,17 @@ DECLARE
     view text := CASE WHEN mode = 'browse' OR (aq.traits_of(queue) -> 'group_by_transaction')::boolean
                       THEN 'queued' ELSE 'takeable' END;
     page_size bigint := most;
+    -- Only a browse reads bodies here.
+    most_bytes bigint := CASE mode WHEN 'browse' THEN 16 << 20 END;
     page aq.found[];
     matches aq.found[] := '{}';
 BEGIN
     LOOP
         page := ARRAY(SELECT c FROM aq.scan_copies(caller, queue, view, who, page_size, mode = 'browse', NULL,
-                                                   CASE WHEN pattern !~ '[%_]' THEN pattern END, after) c);
+                                                   CASE WHEN pattern !~ '[%_]' THEN pattern END, after, true, most_bytes) c);
         matches := matches || ARRAY(SELECT c FROM unnest(page) c WHERE pattern IS NULL OR aq.is_like(c.correlation, pattern));
-        EXIT WHEN cardinality(matches) >= most OR cardinality(page) < page_size;
+        EXIT WHEN cardinality(matches) >= most OR cardinality(page) < CASE mode WHEN 'browse' THEN 1 ELSE page_size END
+               OR (SELECT sum(octet_length(body)) FROM unnest(matches)) >= most_bytes;
         after := page[cardinality(page)];
         page_size := least(page_size * 4, CASE mode WHEN 'browse' THEN 16 ELSE 1024 END);
     END LOOP;

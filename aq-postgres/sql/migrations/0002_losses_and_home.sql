@@ -3,7 +3,8 @@ ALTER TABLE aq.subscriber ALTER key DROP EXPRESSION;
 ALTER TABLE aq.definition ALTER key DROP EXPRESSION;
 
 -- "is_cut" belongs to a remark.
-ALTER TYPE aq.found ADD ATTRIBUTE shared_losses integer, ADD ATTRIBUTE is_unsubscribed boolean, ADD ATTRIBUTE is_cut boolean;
+ALTER TYPE aq.found ADD ATTRIBUTE shared_losses integer, ADD ATTRIBUTE is_suspect boolean,
+                    ADD ATTRIBUTE is_unsubscribed boolean, ADD ATTRIBUTE is_cut boolean;
 
 -- One row, which says where the original of this database is (see home.sql).
 CREATE TABLE aq.home (
@@ -12,9 +13,15 @@ CREATE TABLE aq.home (
     database   oid NOT NULL,
     home_table oid NOT NULL,
     started_at timestamptz NOT NULL,
-    port       integer NOT NULL,
     cluster    bigint,
-    timeline   text
+    addresses  text[] NOT NULL
+);
+
+-- Times in which the database took no writes, as clients have reported them (see leases.sql).
+CREATE TABLE aq.outage (
+    ended_at bigint,
+    length   bigint,
+    PRIMARY KEY (ended_at, length)
 );
 
 -- Dead clients that held several copies (see leases.sql), with the queue where that was found.
@@ -36,11 +43,12 @@ DECLARE
 BEGIN
     FOR table_id IN SELECT id FROM aq.queue_table LOOP
         EXECUTE format('ALTER TABLE aq.t%s_copy ADD shared_losses integer NOT NULL DEFAULT 0,
+                                                ADD is_suspect boolean NOT NULL DEFAULT false,
                                                 ADD is_unsubscribed boolean NOT NULL DEFAULT false', table_id);
     END LOOP;
     -- These are gone, or have other arguments now.
     FOR outdated IN SELECT oid FROM pg_proc WHERE pronamespace = 'aq'::regnamespace
-                      AND proname ~ '^(t[0-9]+_(claim|choose|scan|settle|fail)|maintain|maintain_table|fold_tally|remark)$' LOOP
+                      AND proname ~ '^(t[0-9]+_(claim|choose|scan|settle|fail|maintain)|maintain(_table|_shared)?|fold_tally|remark|dead_clients|scan_copies)$' LOOP
         EXECUTE format('DROP FUNCTION %s', outdated);
     END LOOP;
 END $$;

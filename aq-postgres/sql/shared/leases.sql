@@ -10,11 +10,12 @@ BEGIN
     END IF;
 END $$;
 
--- Time in which the server was down, recovering or a standby does not count against a client.
+-- Time in which the server was down, recovering, read-only or a standby does not count against a client.
 CREATE OR REPLACE FUNCTION aq.lapses_at(renewed_at bigint, ttl bigint) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint,
-                    coalesce(aq.era_start(), (date_part('epoch', statement_timestamp()) * 1000000)::bigint)) + ttl
+                    coalesce(aq.era_start(), (date_part('epoch', statement_timestamp()) * 1000000)::bigint),
+                    (SELECT max(least(ended_at, renewed_at + length)) FROM aq.outage WHERE ended_at > renewed_at)) + ttl
 $$;
 
 -- Never shortens a client's time, and never revives one, whose leases a sweep may be failing.
@@ -28,16 +29,16 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-CREATE OR REPLACE FUNCTION aq.dead_clients(caller aq.caller, clients bigint[]) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION aq.dead_clients(caller aq.caller, clients bigint[], as_of bigint) RETURNS bigint[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM aq.require(caller, NULL, 'manage');
     RETURN ARRAY(SELECT unnest(clients)
-                 EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > aq.now());
+                 EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > least(aq.now(), as_of));
 END $$;
 
 -- For a client that has just come through an outage of this length. Whoever can hold a lease may
--- say so, since the others had no way to send a heartbeat either.
+-- say so, since the others had no way to send a heartbeat either. It locks no client's row.
 CREATE OR REPLACE FUNCTION aq.excuse_clients(caller aq.caller, outage bigint) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -46,8 +47,7 @@ BEGIN
     IF EXISTS (SELECT FROM aq.queue WHERE aq.may(caller, id, 'any')) THEN
         -- As for a heartbeat, a standby that is down must not hold this up.
         PERFORM set_config('synchronous_commit', 'off', true);
-        UPDATE aq.client SET renewed_at = least(now, renewed_at + greatest(0, least(outage, now)))
-        WHERE id = ANY (ARRAY(SELECT id FROM aq.client WHERE renewed_at < now ORDER BY id FOR UPDATE));
+        INSERT INTO aq.outage VALUES (now, greatest(0, least(outage, now))) ON CONFLICT DO NOTHING;
     END IF;
 END $$;
 

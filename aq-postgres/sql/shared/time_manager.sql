@@ -4,7 +4,10 @@
 -- A pass visits the queues in order and gives each one batch, so that a deep backlog in one delays
 -- no other. "place" is twice the next queue's number, plus one if some queue needs another pass.
 -- With "only_table" it waits for whoever is at work on that table, and otherwise passes over it.
-CREATE OR REPLACE FUNCTION aq.maintain_queues(place bigint, only_table bigint) RETURNS bigint
+--
+-- Clients are judged "as_of" the time at which the call was sent. If the server hung since then,
+-- their heartbeats have been waiting with it.
+CREATE OR REPLACE FUNCTION aq.maintain_queues(place bigint, only_table bigint, as_of bigint DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Each table takes a dozen locks, of which the server has a few thousand.
@@ -29,11 +32,11 @@ BEGIN
         tables := array_remove(tables, visited.table_id) || visited.table_id;
         -- The queue and its table may have been dropped before the lock was had.
         IF EXISTS (SELECT FROM aq.queue WHERE id = visited.id) THEN
-            EXECUTE format('SELECT aq.t%s_maintain($1)', visited.table_id) INTO has_more USING visited.id;
+            EXECUTE format('SELECT aq.t%s_maintain($1, $2)', visited.table_id) INTO has_more USING visited.id, as_of;
             is_unfinished := is_unfinished OR has_more;
         END IF;
     END LOOP;
-    IF only_table IS NULL AND aq.maintain_shared() THEN
+    IF only_table IS NULL AND aq.maintain_shared(as_of) THEN
         is_unfinished := true;
     END IF;
     RETURN CASE WHEN is_unfinished THEN 0 END;
@@ -42,8 +45,18 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.maintain(place bigint DEFAULT 0) RETURNS bigint
 LANGUAGE sql AS $$ SELECT aq.maintain_queues(place, NULL) $$;
 
+-- For a Rust client, which also says by what address it came, and learns the time for its next "as_of".
+CREATE OR REPLACE FUNCTION aq.maintain_for_client(place bigint, only_table bigint, as_of bigint, address text,
+                                                  OUT next_place bigint, OUT at bigint)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    next_place := aq.maintain_queues(place, only_table, as_of);
+    PERFORM aq.is_copy(address);
+    at := aq.now();
+END $$;
+
 -- The timed work that belongs to no queue table. Gives whether more is left.
-CREATE OR REPLACE FUNCTION aq.maintain_shared() RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION aq.maintain_shared(as_of bigint DEFAULT NULL) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     batch constant integer := 10000;
     hour constant bigint := 3600000000;
@@ -55,7 +68,7 @@ BEGIN
         RETURN false;
     END IF;
     has_more := aq.fold_tally(batch);
-    PERFORM aq.is_copy();
+    PERFORM aq.is_copy(NULL);
 
     -- A removed subscriber's numbers live on only in those of its queue.
     WITH gone AS (
@@ -66,7 +79,8 @@ BEGIN
     INSERT INTO aq.tally SELECT queue_id, '', messages_gone, 0, dequeued FROM gone;
 
     DELETE FROM aq.client WHERE id = ANY (ARRAY(
-        SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) <= now FOR UPDATE SKIP LOCKED));
+        SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) <= least(now, as_of) FOR UPDATE SKIP LOCKED));
+    DELETE FROM aq.outage WHERE ended_at <= ALL (SELECT renewed_at FROM aq.client);
     DELETE FROM aq.shared_loss WHERE at <= now - hour;
     DELETE FROM aq.dedup_key WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM aq.dedup_key WHERE expires_at <= now ORDER BY expires_at LIMIT batch FOR UPDATE SKIP LOCKED));

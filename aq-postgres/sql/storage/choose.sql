@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION aq.t0_choose(
     source bigint, who text, most bigint, take text, homes bigint[], seqs bigint[], consumers text[], early boolean,
     out_of_turn boolean, only_buffered boolean, client bigint, holding bigint[], ranks integer[], floors bigint[],
-    heed_marks boolean, now bigint, bodies boolean, most_bytes bigint, suspect_from integer,
+    heed_marks boolean, now bigint, bodies boolean, most_bytes bigint, isolates_suspects boolean,
     INOUT held tid[], OUT marked tid[], OUT saw_any boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -20,7 +20,7 @@ DECLARE
     cut_at bigint;
 BEGIN
     IF held IS NOT NULL THEN
-        SELECT sum(CASE WHEN shared_losses >= suspect_from THEN room ELSE greatest(bytes, 1) END) INTO used
+        SELECT sum(CASE WHEN isolates_suspects AND c.is_suspect THEN room ELSE greatest(bytes, 1) END) INTO used
         FROM aq.t0_copy c, aq.t0_size(c.ctid, bodies) WHERE c.ctid = ANY (held);
     END IF;
     LOOP
@@ -62,9 +62,9 @@ BEGIN
                             FROM unnest(page) WITH ORDINALITY) neighbours
                         WHERE (take = 'among' OR follows IS NOT TRUE) AND (tid = ANY (held) OR place < cut_at) IS NOT TRUE OFFSET 0
                     ) listed CROSS JOIN LATERAL (
-                        SELECT ctid AS tid, arrival, group_key, shared_losses >= suspect_from AS is_suspect,
+                        SELECT ctid AS tid, arrival, group_key, isolates_suspects AND c.is_suspect AS is_suspect,
                                heed_marks AND xmax <> 0 AND aq.t0_was_rolled_back(xmax, queue_id, seq, is_sole) AS is_marked,
-                               CASE WHEN room IS NULL OR shared_losses >= suspect_from THEN room
+                               CASE WHEN room IS NULL OR isolates_suspects AND c.is_suspect THEN room
                                     ELSE (SELECT greatest(bytes, 1) FROM aq.t0_size(c.ctid, bodies)) END AS weight
                         FROM aq.t0_copy c
                         WHERE ctid = listed.tid AND CASE

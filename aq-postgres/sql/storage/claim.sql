@@ -1,5 +1,5 @@
 -- hold: 'lease', 'remove' or 'lock'. take: 'first', 'first_group', or 'among' the keys given.
--- most_bytes and suspect_from bound it as store::fitting does, and no copy beyond them is locked.
+-- most_bytes and isolates_suspects bound it as store::fitting does, and no copy beyond them is locked.
 -- A copy whose last removal was rolled back has that counted before it is taken: here if "repair"
 -- is set, and otherwise by the caller, to whom it is reported, on a connection that will commit.
 CREATE OR REPLACE FUNCTION aq.t0_claim(
@@ -7,7 +7,7 @@ CREATE OR REPLACE FUNCTION aq.t0_claim(
     client bigint, lease_token bigint, only_buffered boolean, bodies boolean, repair boolean,
     take text, homes bigint[], seqs bigint[], consumers text[], early boolean, out_of_turn boolean,
     holding bigint[] DEFAULT NULL, era bigint DEFAULT NULL, ranks integer[] DEFAULT NULL, floors bigint[] DEFAULT NULL,
-    most_bytes bigint DEFAULT NULL, suspect_from integer DEFAULT NULL)
+    most_bytes bigint DEFAULT NULL, isolates_suspects boolean DEFAULT false)
 RETURNS SETOF aq.found LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
@@ -62,7 +62,7 @@ BEGIN
     WHILE is_plain IS NOT TRUE LOOP
         SELECT * INTO held, marked, saw_any
         FROM aq.t0_choose(source, who, most, take, homes, seqs, consumers, early, out_of_turn, only_buffered,
-                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now, bodies, most_bytes, suspect_from,
+                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now, bodies, most_bytes, isolates_suspects,
                           CASE WHEN take <> 'first_group' THEN held END);
         EXIT WHEN marked IS NULL;
         -- An older snapshot could not see a repair that is committed elsewhere.
@@ -87,10 +87,10 @@ BEGIN
         WITH taken AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (held) RETURNING *), leased AS (
             INSERT INTO aq.t0_copy (state, holder, token, queue_id, seq, consumer, location, reader, rank, arrival,
                                     version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-                                    group_key, dead_reason, last_error, unchecked, shared_losses, is_unsubscribed)
+                                    group_key, dead_reason, last_error, unchecked, shared_losses, is_suspect, is_unsubscribed)
             SELECT 'in_flight', client, lease_token, queue_id, seq, consumer, location, reader, rank, arrival,
                    version, enqueued_at, due_at, expires_at, attempts, is_sole, buffered,
-                   group_key, dead_reason, last_error, unchecked, shared_losses, is_unsubscribed
+                   group_key, dead_reason, last_error, unchecked, shared_losses, is_suspect, is_unsubscribed
             FROM taken)
         SELECT * FROM aq.t0_read(held, bodies, now, 'in_flight');
         -- A lease that a crash undoes only makes the message ready again.

@@ -1,5 +1,5 @@
 -- One queue's share of the timed work, under its table's "sweep" lock. Gives whether more is left.
-CREATE OR REPLACE FUNCTION aq.t0_maintain(source bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION aq.t0_maintain(source bigint, as_of bigint) RETURNS boolean
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
 SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
@@ -31,7 +31,7 @@ BEGIN
     dead_clients := ARRAY(
         SELECT holder FROM aq.t0_copy WHERE state = 'in_flight' AND location = source
           AND holder NOT BETWEEN 0 AND 65535 -- the lasting clients, which hold propagation's batches
-        EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > now);
+        EXCEPT SELECT id FROM aq.client WHERE aq.lapses_at(renewed_at, ttl) > least(now, as_of));
     IF dead_clients <> '{}' THEN
         FOR lapsed IN
             SELECT holder, array_agg(tid) AS tids, bool_and(holder = token) AS is_detached FROM (

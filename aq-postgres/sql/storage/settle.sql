@@ -117,7 +117,7 @@ BEGIN
             WHERE ctid = c.tid;
             CONTINUE;
         END IF;
-        -- The twin of QueueSettings::charged_attempts.
+        -- This and is_suspect repeat QueueSettings::charged_attempts and is_suspect_after.
         charged := CASE loss WHEN 'alone' THEN c.attempts
                              WHEN 'shared' THEN least(c.attempts, (c.settings ->> 'max_retries')::integer)
                              ELSE c.attempts - c.shared_losses END;
@@ -131,6 +131,7 @@ BEGIN
                 own_delay, CASE WHEN charged = 0 THEN 0 ELSE (c.settings -> 'retry_delays' ->> (charged - 1))::bigint END,
                 (c.settings -> 'retry_delays' ->> -1)::bigint));
             UPDATE aq.t0_copy SET attempts = c.attempts, shared_losses = c.shared_losses, last_error = error,
+                is_suspect = loss IS NOT NULL AND c.shared_losses >= greatest(1, least(2, (c.settings ->> 'max_retries')::integer)),
                 holder = NULL, token = NULL, due_at = due,
                 state = CASE WHEN due > now THEN 'waiting'::aq.copy_state ELSE 'ready' END
             WHERE ctid = c.tid;
@@ -168,7 +169,7 @@ BEGIN
     PERFORM aq.wake(queue_id) FROM aq.t0_copy WHERE ctid = ANY (tids) GROUP BY queue_id;
     UPDATE aq.t0_copy c SET
         state = 'ready', location = queue_id, reader = consumer, attempts = 0, dead_reason = NULL,
-        shared_losses = 0, is_unsubscribed = false,
+        shared_losses = 0, is_suspect = false, is_unsubscribed = false,
         due_at = NULL, last_error = NULL, version = (SELECT version FROM aq.queue WHERE id = c.queue_id),
         group_key = (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq)
     WHERE ctid = ANY (tids);
@@ -191,8 +192,8 @@ BEGIN
             (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq))
     ON CONFLICT (queue_id, seq, consumer) DO UPDATE SET
         (location, version, state, reader, group_key, attempts, dequeued_at, dequeued_by, dead_reason,
-         last_error, unchecked, due_at, shared_losses, is_unsubscribed)
-        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, false)
+         last_error, unchecked, due_at, shared_losses, is_suspect, is_unsubscribed)
+        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, false, false)
     WHERE earlier.state = 'processed';
     RETURN FOUND AND aq.wake(c.queue_id) IS NOT NULL;
 END $$;

@@ -52,6 +52,8 @@ CREATE TABLE aq.t0_copy (
     unchecked   text,
     -- How many of its attempts ended with a holder that had other copies too.
     shared_losses   integer NOT NULL DEFAULT 0,
+    -- Whether it may be what crashes its holders.
+    is_suspect      boolean NOT NULL DEFAULT false,
     -- Whether its subscriber was removed while it was dead.
     is_unsubscribed boolean NOT NULL DEFAULT false,
     PRIMARY KEY (queue_id, seq, consumer)

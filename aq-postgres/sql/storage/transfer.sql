@@ -19,7 +19,7 @@ BEGIN
                  json_agg(json_build_object(
                      'consumer', c.consumer,
                      'state', CASE WHEN aq.is_due(c.state, c.due_at, now, false) THEN 'ready' ELSE c.state::text END,
-                     'shared_losses', c.shared_losses, 'is_unsubscribed', c.is_unsubscribed,
+                     'shared_losses', c.shared_losses, 'is_suspect', c.is_suspect, 'is_unsubscribed', c.is_unsubscribed,
                      'attempts', c.attempts, 'buffered', c.buffered, 'due_at', c.due_at, 'expires_at', c.expires_at,
                      'holder', c.holder, 'token', c.token, 'last_error', c.last_error, 'dead_reason', c.dead_reason,
                      'dead_in', CASE WHEN c.location <> source THEN aq.queue_name(c.location) END,
@@ -61,7 +61,7 @@ BEGIN
 
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at, holder, token,
                             dequeued_at, rank, attempts, state, is_sole, buffered, consumer, reader, group_key,
-                            dequeued_by, dead_reason, last_error, unchecked, shared_losses, is_unsubscribed)
+                            dequeued_by, dead_reason, last_error, unchecked, shared_losses, is_suspect, is_unsubscribed)
     SELECT target, seqs[e.n],
            CASE WHEN c.dead_reason IS NULL THEN target
                 ELSE (SELECT id FROM aq.queue WHERE key = lower(one ->> 'dead_in' COLLATE "C")) END,
@@ -73,7 +73,8 @@ BEGIN
            jsonb_array_length(m -> 'copies') = 1, c.buffered, c.consumer,
            CASE WHEN c.dead_reason IS NULL THEN c.consumer ELSE '' END,
            CASE WHEN c.dead_reason IS NULL AND c.state <> 'processed' THEN m ->> 'group_key' END,
-           c.dequeued_by, c.dead_reason, c.last_error, c.unchecked, coalesce(c.shared_losses, 0), c.is_unsubscribed IS TRUE
+           c.dequeued_by, c.dead_reason, c.last_error, c.unchecked, coalesce(c.shared_losses, 0), c.is_suspect IS TRUE,
+           c.is_unsubscribed IS TRUE
     FROM jsonb_array_elements(contents) WITH ORDINALITY e (kept, n), jsonb_extract_path(e.kept, 'message') m,
          jsonb_array_elements(m -> 'copies') one, jsonb_populate_record(NULL::aq.t0_copy, one) c;
     -- An exception queue's horizon does not wait for this transaction.

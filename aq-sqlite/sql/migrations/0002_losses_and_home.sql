@@ -1,5 +1,7 @@
 -- How many of a copy's attempts ended with a holder that had other copies too.
 ALTER TABLE aq_copy ADD COLUMN shared_losses INTEGER NOT NULL DEFAULT 0;
+-- Whether it may be what crashes its holders.
+ALTER TABLE aq_copy ADD COLUMN is_suspect INTEGER NOT NULL DEFAULT 0;
 -- Whether its subscriber was removed while it was dead.
 ALTER TABLE aq_copy ADD COLUMN is_unsubscribed INTEGER NOT NULL DEFAULT 0;
 

@@ -8,9 +8,11 @@ UPDATE aq_copy SET
 WHERE (queue_id, seq, consumer) IN (SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?1))
   AND dead_reason IS NOT NULL;
 
--- `charged` is the twin of QueueSettings::charged_attempts.
+-- `charged` and is_suspect repeat QueueSettings::charged_attempts and is_suspect_after.
 UPDATE aq_copy SET
     attempts = attempts + 1, shared_losses = shared_losses + (?6 IS 'shared'),
+    is_suspect = ?6 IS NOT NULL AND shared_losses + (?6 IS 'shared') >= (
+        SELECT max(1, min(2, settings ->> 'max_retries')) FROM aq_queue WHERE id = aq_copy.location),
     last_error = ?3, holder = NULL, token = NULL,
     (state, due_at, dead_reason) = (
         SELECT iif(due > ?2, 'waiting', 'ready'), due, coalesce(?5, iif(is_fatal, 'max_retries_exceeded', NULL))

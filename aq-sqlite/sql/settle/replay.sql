@@ -7,6 +7,6 @@ WHERE (queue_id, seq, consumer) IN (SELECT value ->> 0, value ->> 1, value ->> 2
 ON CONFLICT DO UPDATE SET
     state = 'ready', location = queue_id, reader = consumer, group_key = excluded.group_key,
     attempts = 0, expires_at = NULL, dequeued_at = NULL, dead_reason = NULL, last_error = NULL,
-    due_at = NULL, unchecked = NULL, shared_losses = 0, is_unsubscribed = false
+    due_at = NULL, unchecked = NULL, shared_losses = 0, is_suspect = false, is_unsubscribed = false
 WHERE state = 'processed'
 RETURNING seq

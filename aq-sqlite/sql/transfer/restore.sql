@@ -11,7 +11,7 @@ FROM kept JOIN place USING (n) WHERE m IS NOT NULL;
 
 INSERT INTO aq_copy (queue_id, seq, consumer, location, reader, rank, state, enqueued_at, due_at, expires_at,
                      group_key, buffered, attempts, holder, token, dequeued_at, dead_reason, last_error, unchecked,
-                     shared_losses, is_unsubscribed)
+                     shared_losses, is_suspect, is_unsubscribed)
 WITH kept AS (
     SELECT e.key AS n, jsonb_extract(e.value, '$.message') AS m, jsonb(c.value) AS c,
            c.value ->> 'state' AS state, c.value ->> 'dead_in' AS dead_in
@@ -23,7 +23,7 @@ SELECT ?1, ?3 + n, c ->> 'consumer', iif(dead_in IS NULL, ?1, (SELECT id FROM aq
        m ->> 'enqueued_at', coalesce(c ->> 'due_at', iif(state = 'processed', 1 << 62, NULL)), c ->> 'expires_at',
        iif(dead_in IS NULL AND state <> 'processed', m ->> 'group_key', NULL), c ->> 'buffered', c ->> 'attempts',
        c ->> 'holder', c ->> 'token', c ->> 'dequeued_at', c ->> 'dead_reason', c ->> 'last_error', c ->> 'unchecked',
-       coalesce(c ->> 'shared_losses', 0), coalesce(c ->> 'is_unsubscribed', false)
+       coalesce(c ->> 'shared_losses', 0), coalesce(c ->> 'is_suspect', false), coalesce(c ->> 'is_unsubscribed', false)
 FROM kept;
 
 INSERT OR REPLACE INTO aq_dedup_key (queue_id, key, message_id, expires_at)

@@ -19,6 +19,8 @@ struct Entry {
     expires_at: Option<u32>,
     attempts: u32,
     phase: Phase,
+    /// Whether its subscriber was removed while it was dead.
+    is_unsubscribed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,7 +108,15 @@ impl Entry {
 
     fn revived(&self, consumer: Name) -> Self {
         let (due_at, expires_at, attempts, phase) = (0, None, 0, Phase::Queued);
-        Self { consumer, due_at, expires_at, attempts, phase, ..self.clone() }
+        Self {
+            consumer,
+            due_at,
+            expires_at,
+            attempts,
+            phase,
+            is_unsubscribed: false,
+            ..self.clone()
+        }
     }
 }
 
@@ -155,6 +165,9 @@ impl Reference {
             Step::RemoveSubscriber(name) => {
                 self.subscribers.remove(name).ok_or(ErrorKind::NotFound)?;
                 self.delete(|entry| entry.is_pending() && entry.consumer == Some(name));
+                for entry in self.contents.entries.values_mut().filter(|entry| entry.is_dead()) {
+                    entry.is_unsubscribed |= entry.consumer == Some(name);
+                }
             }
             Step::SwitchEnqueue(on) => self.takes_messages = on,
             Step::SwitchDequeue(on) => self.gives_messages = on,
@@ -165,7 +178,7 @@ impl Reference {
                     !is_held && entry.is_dead() == dead && entry.fits(consumer, choice)
                 })));
             }
-            Step::Redrive { consumer, choice } => return Ok(self.redrive(consumer, choice)),
+            Step::Redrive { consumer, choice } => return self.redrive(consumer, choice),
             Step::Replay { consumer, since_hour_of } => {
                 return self.replay(consumer, since_hour_of);
             }
@@ -241,6 +254,7 @@ impl Reference {
                 expires_at: draft.expiration.map(|hours| due_at + hours),
                 attempts: 0,
                 phase: Phase::Queued,
+                is_unsubscribed: false,
             });
         }
         draft.number
@@ -343,10 +357,18 @@ impl Reference {
         if commits { Answer::CommitFailed } else { Answer::Done }
     }
 
-    fn redrive(&mut self, consumer: Name, choice: Choice) -> Answer {
+    fn redrive(&mut self, consumer: Name, choice: Choice) -> Result<Answer, ErrorKind> {
         let dead = self.entries().filter(|entry| entry.is_dead() && entry.fits(consumer, choice));
-        let revived: Vec<_> = dead.map(|entry| entry.revived(entry.consumer)).collect();
-        Answer::Counted(revived.into_iter().map(|entry| self.put(entry)).count())
+        let is_back =
+            |entry: &Entry| entry.consumer.is_some_and(|n| self.subscribers.contains_key(n));
+        let (stranded, wanted): (Vec<_>, Vec<_>) =
+            dead.cloned().partition(|entry| entry.is_unsubscribed && !is_back(entry));
+        wanted.iter().for_each(|entry| self.put(entry.revived(entry.consumer)));
+        if stranded.is_empty() {
+            Ok(Answer::Counted(wanted.len()))
+        } else {
+            Err(ErrorKind::NotFound)
+        }
     }
 
     fn replay(&mut self, consumer: Name, since_hour_of: Number) -> Result<Answer, ErrorKind> {

@@ -194,3 +194,59 @@ pub(super) async fn a_move_carries_what_is_known_of_a_suspect(db: &Db) -> Verdic
     assert_eq!(labels(&batch), ["a"]);
     Ok(batch.ack().await?)
 }
+
+pub(super) async fn a_suspect_that_fails_by_itself_holds_nothing_up_again(db: &Db) -> Verdict {
+    let jobs = db.jobs_holding(&["a", "b"]).await?;
+    make_suspects(db, 2).await?;
+    let first = jobs.take().await?;
+    jobs.enqueue(ranked("ahead", -1)).await?;
+    first.nack("no").await?;
+    let batch = jobs.dequeue().batch(10).await?;
+    assert_eq!(labels(&batch), ["ahead", "a"]);
+    Ok(batch.ack().await?)
+}
+
+pub(super) async fn the_handler_of_a_suspect_gets_its_reply(db: &Db) -> Verdict {
+    db.jobs_holding(&["a", "b"]).await?;
+    make_suspects(db, 2).await?;
+    db.plain("answers").await?.enqueue(Message::text("5.00").with_correlation("a")).await?;
+    let client = patient_client(db).await?;
+    let suspect = client.queue("jobs").take().await?;
+    client.queue("answers").dequeue().correlation("a").await?.unwrap().ack().await?;
+    Ok(suspect.ack().await?)
+}
+
+pub(super) async fn a_fetch_that_nobody_polls_does_not_keep_a_suspect_back(db: &Db) -> Verdict {
+    db.jobs_holding(&["a", "b"]).await?;
+    make_suspects(db, 2).await?;
+    db.plain("idle").await?;
+    let client = db.brisk_client().await?;
+    let mut parked = client.queue("idle").consumer(None);
+    assert!(parked.receive(Wait::No).await?.is_none());
+    assert!(parked.try_next().now_or_never().is_none());
+    Ok(client.queue("jobs").take().await?.ack().await?)
+}
+
+pub(super) async fn of_a_stream_s_concurrent_handlers_only_the_one_that_fails_dies(
+    db: &Db,
+) -> Verdict {
+    let jobs = db.jobs(jobs().max_retries(0)).await?;
+    jobs.enqueue_all(["culprit", "bystander"]).await?;
+    let mut consumer = jobs.consumer(None);
+    drop([consumer.try_next().await?, consumer.try_next().await?]);
+    drop(consumer);
+    db.until_census("jobs", "2 ready").await?;
+    drop(jobs.take().await?);
+    Ok(db.until_census("jobs", "1 ready, 1 dead").await?)
+}
+
+pub(super) async fn transaction_groups_in_one_filtered_batch_share_its_loss(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs().group_by_transaction().max_retries(0)).await?;
+    jobs.enqueue("a").await?;
+    jobs.enqueue("b").await?;
+    for (taken, left) in [(2, "2 ready"), (1, "1 ready, 1 dead")] {
+        assert_eq!(jobs.dequeue().condition("priority = 0").batch(10).await?.len(), taken);
+        db.until_census("jobs", left).await?;
+    }
+    Ok(())
+}

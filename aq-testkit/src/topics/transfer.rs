@@ -189,8 +189,9 @@ pub(super) async fn a_running_queue_or_a_held_message_is_copied_only_on_request(
 
     let impatient = db.client_with(config().lease_time(MOMENT)).await?;
     fails(export(&impatient, Traffic::Stop).await, InUse).naming("is stopped, but");
-    fails(jobs.enqueue("b").await, Stopped);
     held.ack().await?;
+    export(db, Traffic::Stop).await?;
+    fails(jobs.enqueue("b").await, Stopped);
     db.admin().start_queue(DEAD_JOBS, Direction::Both).await?;
     let last = new_database(db).await?;
     assert_eq!(last.admin().import(&export(db, Traffic::Refuse).await?[..]).await?.messages, 0);

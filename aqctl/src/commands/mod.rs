@@ -182,7 +182,10 @@ impl Connected {
 
     /// Whether it would give a misleading answer for a database that a mistyped URL has just made.
     pub(crate) fn needs_an_installation(&self) -> bool {
-        matches!(self, Self::Export(_) | Self::Adopt | Self::Apply(apply::Apply { dry_run: true, .. }))
+        matches!(
+            self,
+            Self::Export(_) | Self::Adopt | Self::Apply(apply::Apply { dry_run: true, .. })
+        )
     }
 
     /// How long it waits for messages, and so also for a database that is busy at its start.

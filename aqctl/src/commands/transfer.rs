@@ -63,7 +63,9 @@ impl Export {
             _ => Traffic::Refuse,
         };
         if self.stop {
-            diagnostics::note("stopping all queues, exception queues too; they stay stopped once it is written");
+            diagnostics::note(
+                "stopping all queues, exception queues too; they stay stopped once it is written",
+            );
         }
         let to = progress::bytes("exporting", None).wrap_async_write(to);
         let exported = app.aq.admin().export(BufWriter::with_capacity(BUFFER, to), traffic).await;

@@ -206,7 +206,7 @@ fn stopping_stores_the_acknowledgements_that_have_come() {
     let closing = std::thread::spawn(|| client.gets_closed("amqp:connection:forced", "stopping"));
     server.stop();
     closing.join().unwrap();
-    assert_eq!(server.contents("q"), ["held!"]);
+    assert_eq!(server.contents("q"), ["held"]);
 }
 
 fn leaving_tells_of_an_outcome_that_was_not_stored(db: &Db) {

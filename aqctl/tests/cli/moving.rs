@@ -119,7 +119,7 @@ fn it_refuses_what_could_lose_messages(db: &Db) {
     for (content, cause) in [
         (&file[..file.rfind("{\"end").unwrap()], "cut short"),
         (&file.replace("\"text\":\"a\"", "\"text\":\"b\""), "have been changed"),
-        (&file.replace("\"version\":1", "\"version\":2"), "format 2"),
+        (&file.replace("\"version\":2", "\"version\":3"), "format 3"),
         ("id,body\n1,a\n", "not an export"),
     ] {
         new.write("bad.aq", content);

@@ -89,5 +89,5 @@ fn a_copy_says_that_it_is_held_and_forwards_once_it_is_adopted() {
 
     assert_eq!(db.column("--url sqlite:copy.db adopt", "was_copy"), json!([true]));
     assert_eq!(db.ok("--url sqlite:far.db dequeue inbox --wait 60s"), ["first"]);
-    db.fails("--url sqlite:slip.db adopt", 1, "slip.db");
+    db.fails("--url sqlite:slip.db adopt", 1, "not installed");
 }

@@ -120,7 +120,7 @@ impl Engine {
             consumer: reader.map(|key| key.consumer.clone()).unwrap_or_default(),
             limit: keys.len().try_into().unwrap_or(u32::MAX),
             max_bytes: u64::MAX,
-            suspect_from: None,
+            isolates_suspects: false,
             hold: Hold::Lease { client: token, token },
             take: Take::Among { keys, early: true, out_of_turn: true },
             modes: DeliveryModes::Both,

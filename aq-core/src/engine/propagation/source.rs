@@ -59,7 +59,7 @@ impl<'a> Source<'a> {
             consumer: self.consumer.to_owned(),
             limit: if whole_group { u32::MAX } else { limit },
             max_bytes: if whole_group { u64::MAX } else { BATCH_BYTES },
-            suspect_from: None,
+            isolates_suspects: false,
             hold: Hold::Lease { client: self.client, token },
             take: if whole_group { Take::FirstGroup } else { Take::First },
             modes: DeliveryModes::Both,

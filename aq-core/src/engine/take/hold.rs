@@ -1,10 +1,11 @@
 //! Holding the chosen copies, reading them, and putting aside those that cannot be handed over.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::{Held, Selection, Source, Taker};
+use super::{Amount, Held, Selection, Source, Taker};
 use crate::engine::claims::Claimed;
 use crate::engine::holder::{Permit, trial_time};
 use crate::engine::transforms::transform_held;
@@ -91,23 +92,34 @@ impl Taker<'_, '_> {
     /// Claims by a lease, in a way that lets a [suspect](crate::engine::holder) be alone.
     async fn lease(&mut self, queue: &Arc<QueueState>, claim: &Claim) -> Result<Claimed> {
         let (engine, selection, settings) = (self.engine, self.selection, &queue.record.settings);
+        let by_transaction = queue.record.table.settings.group_by_transaction;
+        // An exception queue counts no attempts, and the handler of a suspect may await a reply.
+        let has_trials = !settings.is_exception && !self.asks_for_one_message();
         loop {
-            let Some(permit) = self.await_permit().await? else { return Ok(Look::nothing(None)) };
+            let permit = match self.asks_for_one_message() {
+                true => Some(selection.member.permit_at_once()),
+                false => self.await_permit().await?,
+            };
+            let Some(permit) = permit else { return Ok(Look::nothing(None)) };
             let holding =
                 selection.held_members.as_ref().map(HeldMembers::seqs).unwrap_or_default();
             let claim = Claim { holding, ..claim.clone() };
             let mut leased = engine.lease(queue, claim, self.is_idle, selection.is_relay).await?;
 
-            let losses = leased.items.iter().map(|(copy, _)| copy.shared_losses).max();
-            let further_losses =
-                losses.zip(settings.suspect_from()).and_then(|(n, from)| n.checked_sub(from));
-            let is_admitted =
-                permit.admits(further_losses.map(|n| trial_time(engine.config.lease_time, n)));
-            let is_one_group =
-                queue.record.table.settings.group_by_transaction && !settings.is_exception;
-            let of_group = is_one_group.then(|| permit.count_lease());
-            for (_, lease) in &mut leased.items {
-                lease.holding = Some(of_group.clone().unwrap_or_else(|| permit.count_lease()));
+            let copies = leased.items.iter().map(|(copy, _)| copy);
+            let suspects = copies.filter(|copy| has_trials && copy.is_suspect);
+            let times =
+                suspects.map(|copy| trial_time(engine.config.lease_time, copy.shared_losses));
+            let is_admitted = permit.admits(times.max());
+            let mut groups = HashMap::new();
+            for (copy, lease) in &mut leased.items {
+                lease.holding =
+                    Some(match copy.message.group_key.clone().filter(|_| by_transaction) {
+                        Some(key) => {
+                            groups.entry(key).or_insert_with(|| permit.count_lease()).clone()
+                        }
+                        None => permit.count_lease(),
+                    });
             }
             if is_admitted {
                 return Ok(leased);
@@ -116,6 +128,11 @@ impl Taker<'_, '_> {
             join_all(leased.items.into_iter().map(|(_, lease)| lease.settle(Outcome::Release)))
                 .await;
         }
+    }
+
+    fn asks_for_one_message(&self) -> bool {
+        (self.source, self.amount) == (Source::Call, Amount::UpTo(1))
+            && self.selection.matcher.names_a_message()
     }
 
     /// A trial holds a call up beyond its wait, or the queue would seem empty. But a consumer that has

@@ -95,9 +95,10 @@ impl Taker<'_, '_> {
             consumer: consumer.to_owned(),
             limit,
             max_bytes: if self.amount == Amount::WholeGroup { u64::MAX } else { CLAIM_BYTES },
-            suspect_from: (take == Take::First && self.tx.is_none())
-                .then(|| queue.record.settings.suspect_from())
-                .flatten(),
+            // A transaction group goes as a whole, unless a filter picks members from several.
+            isolates_suspects: (take == Take::First || !selection.matcher.takes_the_first())
+                && self.tx.is_none()
+                && !queue.record.settings.is_exception,
             hold: self.hold,
             take,
             modes: selection.matcher.modes,
