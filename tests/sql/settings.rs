@@ -23,7 +23,8 @@ async fn use_sql_ascii(db: &Database) {
 
 async fn until_dead(aq: &Aq, queue: &str, count: u64) {
     // Unlike a browse, this does none of the timed work itself.
-    while aq.admin().stats(queue).await.unwrap().total.dead < count {
+    // A busy machine may take even that past a short statement_timeout.
+    while !aq.admin().stats(queue).await.is_ok_and(|stats| stats.total.dead == count) {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
@@ -114,10 +115,13 @@ on_postgres! {
         for queue in 1..=12 {
             until_dead(&aq, &format!("q{queue}"), 600).await;
         }
+        aq.close().await;
 
+        set(db, &["statement_timeout = '3s'", "idle_in_transaction_session_timeout = '3s'"]).await;
+        let aq = aq::connect(db.fixture.url.as_str()).await.unwrap();
         sql.run("ALTER FUNCTION aq.t1_dump RENAME TO usual_dump;
                  CREATE FUNCTION aq.t1_dump(caller aq.caller, source bigint) RETURNS TABLE (kept text, content bytea)
-                 LANGUAGE sql AS 'SELECT pg_sleep(0.4) WHERE aq.queue_name(source) = ''q1''; SELECT * FROM aq.usual_dump(caller, source)'").await;
+                 LANGUAGE sql AS 'SELECT pg_sleep(3.2) WHERE aq.queue_name(source) = ''q1''; SELECT * FROM aq.usual_dump(caller, source)'").await;
         assert_eq!(aq.admin().export(Vec::new(), Traffic::Stop).await.unwrap().messages, 7200);
         aq.close().await;
     }
