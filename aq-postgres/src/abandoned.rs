@@ -40,22 +40,22 @@ pub(crate) async fn await_idle(connection: &mut PgConnection) -> Option<sqlx::Re
 impl WayOut {
     /// Leaves the connection in no transaction, or in one that has failed or soon will.
     pub(crate) async fn take(self, pools: &Pools, stuck: &mut PgConnection) -> sqlx::Result<()> {
-        let options = pools.main.connect_options().as_ref().clone();
-        let spare = pools.sized(1).acquire_timeout(GRACE).connect_lazy_with(options);
-        let mut spare = match spare.acquire().await {
-            Ok(new) => new.detach(),
-            // The server may be full, of just such statements. The time manager will connect anew.
-            Err(_) => pools.of(Purpose::Service).acquire().await?.detach(),
-        };
         match self {
-            // sqlx lets nobody close a transaction's connection, so another goes back to the pool.
-            Self::Disconnect => drop(std::mem::replace(stuck, spare)),
+            Self::Disconnect => {
+                // The server may be full, of just such statements, so an idle connection comes first.
+                let options = pools.main.connect_options().as_ref().clone();
+                let spare = match pools.main.try_acquire() {
+                    Some(idle) => idle.detach(),
+                    None => pools.sized(1).connect_lazy_with(options).acquire().await?.detach(),
+                };
+                // sqlx lets nobody close a transaction's connection, so another goes back to the pool.
+                drop(std::mem::replace(stuck, spare));
+            }
             Self::Cancel { backend } => {
-                let mut tx = spare.begin().await?;
+                let mut tx = pools.of(Purpose::Service).begin().await?;
                 let cancel = query("SELECT pg_cancel_backend($1)").bind(backend).persistent(false);
                 cancel.execute(&mut *tx).await?;
                 tx.commit().await?;
-                spare.close().await?;
             }
         }
         Ok(())

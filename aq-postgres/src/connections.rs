@@ -44,6 +44,8 @@ pub(crate) struct Connections {
     pub(crate) pool: PgPool,
     pub(crate) has_pooler: bool,
     pub(crate) answer_timeout: Duration,
+    /// Those of all the hosts in the URL, if the pool was made from one.
+    pub(crate) addresses: Option<Arc<[String]>>,
     /// Set if the pool is AQ's own.
     retirement: Option<Retirement>,
     current: Arc<Mutex<Arc<Pools>>>,
@@ -84,6 +86,7 @@ impl Connections {
             pool,
             has_pooler: false,
             answer_timeout: ANSWER_TIMEOUT,
+            addresses: None,
             retirement: None,
             current,
             has_stricter_default: Arc::default(),

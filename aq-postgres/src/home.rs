@@ -2,27 +2,35 @@
 
 use aq_core::Result;
 use aq_core::internal::host_name;
+use sqlx::postgres::PgConnectOptions;
 
 use crate::calls::Function;
 use crate::connections::Connections;
 use crate::rows::{get, only};
 
 pub(crate) async fn is_copy(connections: &Connections) -> Result<bool> {
-    let call = Function::open("is_copy").arg(address(connections)).reading()?;
+    let call = Function::open("is_copy").arg(addresses(connections)).reading()?;
     get(only(&connections.run_as_service(call).await?)?, 0)
 }
 
 pub(crate) async fn adopt(connections: &Connections) -> Result<()> {
-    let call = Function::guarded("adopt").arg(address(connections)).writing()?;
+    let call = Function::guarded("adopt").arg(addresses(connections)).writing()?;
     connections.run(None, call).await.map(drop)
 }
 
-/// How this client reaches the server. Every machine has a `localhost`, so that takes its name.
-pub(crate) fn address(connections: &Connections) -> String {
-    let options = connections.pools().main.connect_options();
+/// All the ways by which this client may reach the database.
+pub(crate) fn addresses(connections: &Connections) -> Vec<String> {
+    let of_pool = || addresses_of(&connections.pool.connect_options());
+    connections.addresses.as_deref().map_or_else(of_pool, <[String]>::to_vec)
+}
+
+/// The database's name is part of an address, since a pooler can lead to another server by it.
+pub(crate) fn addresses_of(options: &PgConnectOptions) -> Vec<String> {
     let host = options.get_host().trim_matches(['[', ']']);
     let is_local = options.get_socket().is_some()
         || host.starts_with('/')
         || matches!(host, "localhost" | "127.0.0.1" | "::1");
-    format!("{}:{}", if is_local { host_name() } else { host }, options.get_port())
+    let database = options.get_database().unwrap_or(options.get_username());
+    let hosts = if is_local { vec![host_name(), "localhost"] } else { vec![host] };
+    hosts.iter().map(|host| format!("{host}:{}/{database}", options.get_port())).collect()
 }

@@ -124,6 +124,8 @@ impl PostgresStore {
             }
         }
         let mut store = Self::on(Connections::with_own_pool(size, addresses.all[0].clone()));
+        store.connections.addresses =
+            Some(addresses.all.iter().flat_map(home::addresses_of).collect());
         store.connect_timeout = addresses.connect_timeout.unwrap_or(PATIENCE);
         store.failover = addresses.wants_primary.then(|| Failover::new(addresses));
         if has_pooler {

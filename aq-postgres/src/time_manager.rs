@@ -81,7 +81,7 @@ impl TimeManager {
         table: Option<i64>,
     ) -> Result<Option<i64>> {
         let function = Function::open("maintain_for_client").arg(place).arg(table);
-        let call = function.arg(self.server_time()).arg(home::address(connections)).reading()?;
+        let call = function.arg(self.server_time()).arg(home::addresses(connections)).reading()?;
         let run = async |call: Call| match table {
             Some(_) => connections.run(None, call).await,
             None => connections.run_as_service(call).await,

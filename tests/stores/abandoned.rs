@@ -88,7 +88,8 @@ async fn a_statement_is_ended_although_the_server_takes_no_more_connections() ->
     let mut direct = database.connect().await;
     direct.execute("SELECT pg_advisory_lock(7)").await.unwrap();
     let aq = aq::connect(database.url.as_str()).await?;
-    let mut tx = aq.begin().await?;
+    let (mut tx, other) = (aq.begin().await?, aq.begin().await?);
+    other.commit().await?;
     timeout(Duration::from_millis(200), run_endless_statement(&mut *tx)).await.unwrap_err();
     let allow = |any| format!("ALTER DATABASE {} ALLOW_CONNECTIONS {any}", database.name);
     Postgres::run_on_server(allow(false)).await;

@@ -10,6 +10,7 @@ use aq_testkit::Fixture;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use url::Url;
 
+use crate::cable::{Cable, End, through};
 use crate::fixtures::{Postgres, Sqlite};
 use crate::keeping::databases::{pg_dump, restore, sql};
 use crate::own_server::OwnServer;
@@ -168,4 +169,40 @@ async fn a_failover_makes_no_copy() -> Result<()> {
     assert!(!is_copy(replicas.standby.as_str()).await);
     replicas.destroy().await;
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn any_host_of_a_url_may_become_the_original() -> Result<()> {
+    let (server, far) = (OwnServer::create(OPTIONS).await, Sqlite::create().await);
+    let (url, relay) = (server.url.parse::<Url>().unwrap(), Cable::to(End::Nothing).await);
+    fill(&through(&url, &[url.port().unwrap(), relay.port]), &far).await?;
+    let (mut successor, port) = start_on(&server, &base_backup(&server, "a", &[]).await).await;
+    relay.lead_to(End::Port(port));
+    assert!(is_copy(&through(&url, &[port])).await);
+    assert!(!is_copy(&through(&url, &[relay.port])).await);
+    signal("QUIT", &successor.id().unwrap().to_string()).await;
+    successor.wait().await.unwrap();
+    server.destroy().await;
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_container_with_a_new_name_is_trusted_after_a_restart_but_not_after_a_recovery() {
+    let server = OwnServer::create(OPTIONS).await;
+    let is_copy_for = async |container: &str| {
+        let addresses = format!("{{{container}:5432/shop,localhost:5432/shop}}");
+        sql(&server.url, &format!("SELECT aq.is_copy('{addresses}')::text")).await == ["true"]
+    };
+    let restart_cleanly = async || server.control_in_mode("restart", "fast").await;
+    aq::connect(&server.url).await.unwrap().close().await;
+    assert!(!is_copy_for("first").await);
+    restart_cleanly().await;
+    assert!(!is_copy_for("second").await);
+    server.control("restart").await;
+    assert!(is_copy_for("elsewhere").await);
+    restart_cleanly().await;
+    assert!(is_copy_for("elsewhere").await && !is_copy_for("second").await);
+    server.destroy().await;
 }

@@ -40,9 +40,14 @@ impl OwnServer {
     /// `action` is one of `pg_ctl`. A stop is a crash.
     #[allow(dead_code, reason = "not every test binary needs it")]
     pub(crate) async fn control(&self, action: &str) {
+        self.control_in_mode(action, "immediate").await;
+    }
+
+    #[allow(dead_code, reason = "not every test binary needs it")]
+    pub(crate) async fn control_in_mode(&self, action: &str, mode: &str) {
         let program = self.program("pg_ctl");
         let is_root = tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0;
-        let words = ["runuser", "-u", "nobody", "--", &program, action, "-w", "-m", "immediate"];
+        let words = ["runuser", "-u", "nobody", "--", &program, action, "-w", "-m", mode];
         let words = &words[if is_root { 0 } else { 4 }..];
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).args(["-D", &self.data, "-l", &format!("{}/../log", self.data)]);

@@ -148,7 +148,7 @@ impl<T, C: ?Sized> Worker<T, C> {
         self.run(move |(received, mut lease): Leased<A::Body>, slot, span| {
             let handler = handler.clone();
             async move {
-                lease.hand_over();
+                lease.hand_to_worker();
                 let settled =
                     match verdict(&span, async { handler(A::from_received(received)).await }).await
                     {
@@ -276,7 +276,7 @@ where
     let engine = lease.engine.clone();
     let open = begin(&engine).await?;
     let (lost, mut tx) = (open.lost(), Transaction::<C>::new(open));
-    lease.hand_over();
+    lease.hand_to_worker();
     let connection: &mut C = &mut tx;
     let handling = async { handler(A::from_received(received), connection).await };
     let handled = tokio::select! {

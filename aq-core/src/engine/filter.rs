@@ -83,7 +83,7 @@ impl Matcher {
     }
 
     pub(super) fn names_a_message(&self) -> bool {
-        self.id.is_some() || self.correlation.is_some()
+        self.id.is_some() || self.exact_correlation().is_some()
     }
 
     /// Equal for two matchers only if they give the same verdicts.

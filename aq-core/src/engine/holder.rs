@@ -14,22 +14,27 @@
 //! then lost four times by itself and is dead, and the others go through one at a time.
 //!
 //! An application may wait for a further message before it settles any, as a handler does for a reply.
-//! So a call for one id or correlation is never held up, and each step has a time limit, after which
-//! trials are off until the holder is idle. The limit grows with each further shared loss, so a message
-//! that takes long to crash is still found in the end.
+//! So a call for one id or correlation passes a trial, unless the suspect has shared a further loss.
+//! Each step also has a time limit, after which trials are off until the holder is idle. The limit grows
+//! with each further shared loss, so a message that takes long to crash is still found in the end.
+//!
+//! One error can also drop all the deliveries that an application has in hand, and the process lives on.
+//! That is a shared loss too. A [`Dropped`] tells it from the drop of one delivery among several.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::lock;
 use crate::store::Loss;
 
 /// How often the time limit of a trial is multiplied by four, at most.
 const MOST_EXTENSIONS: u32 = 4;
+/// Deliveries that are dropped within this time of each other are dropped together.
+const TOGETHER: Duration = Duration::from_millis(100);
 
 /// What is lost as a whole, with all its leases, such as one connection of a server's client.
 #[derive(Clone, Debug, Default)]
@@ -54,6 +59,7 @@ struct State {
     has_given_up: bool,
     /// Keeps the last of several leases that are lost together from seeming alone.
     has_shared_loss: bool,
+    last_drop: Option<Arc<Dropped>>,
 }
 
 impl State {
@@ -67,11 +73,19 @@ struct Trial {
     /// The member that waits to claim the suspect again; `None` once that is handed out.
     reserved_for: Option<u64>,
     until: Instant,
+    lets_replies_pass: bool,
 }
 
-/// The time limit for each step of the trial of a suspect with this many shared losses.
-pub(super) fn trial_time(lease_time: Duration, shared_losses: u32) -> Duration {
-    lease_time / 6 * 4_u32.pow(shared_losses.saturating_sub(2).min(MOST_EXTENSIONS))
+impl Trial {
+    fn of_suspect(shared_losses: u32, lease_time: Duration) -> Self {
+        let further_losses = shared_losses.saturating_sub(2);
+        let time = lease_time / 6 * 4_u32.pow(further_losses.min(MOST_EXTENSIONS));
+        Self {
+            reserved_for: None,
+            until: Instant::now() + time,
+            lets_replies_pass: further_losses == 0,
+        }
+    }
 }
 
 impl Holder {
@@ -109,24 +123,18 @@ impl Member {
     }
 
     /// Waits until no trial keeps this member from claiming.
-    pub(super) async fn permit(self: &Arc<Self>) -> Permit {
+    pub(super) async fn permit(self: &Arc<Self>, is_for_reply: bool) -> Permit {
         loop {
             let changed = self.holder.changed.notified();
-            match self.try_to_enter() {
+            match self.try_to_enter(is_for_reply) {
                 Ok(()) => return Permit(self.clone()),
                 Err(until) => drop(timeout_at(until, changed).await),
             }
         }
     }
 
-    /// For a claim that must not wait for a trial, and starts none.
-    pub(super) fn permit_at_once(self: &Arc<Self>) -> Permit {
-        lock(&self.holder.state).claims += 1;
-        Permit(self.clone())
-    }
-
     /// Gives the end of the trial that is in the way.
-    fn try_to_enter(&self) -> Result<(), Instant> {
+    fn try_to_enter(&self, is_for_reply: bool) -> Result<(), Instant> {
         let mut state = lock(&self.holder.state);
         if state.trial.take_if(|trial| trial.until <= Instant::now()).is_some() {
             tracing::warn!(
@@ -134,7 +142,7 @@ impl Member {
             );
             state.has_given_up = !state.is_idle();
         }
-        match state.trial {
+        match state.trial.filter(|trial| !(is_for_reply && trial.lets_replies_pass)) {
             Some(trial) if !state.is_idle() || trial.reserved_for != Some(self.id) => {
                 Err(trial.until)
             }
@@ -160,30 +168,31 @@ impl Drop for Member {
 pub(super) struct Permit(Arc<Member>);
 
 impl Permit {
-    /// Whether what was claimed may be handed out. `trial_time` is given for a suspect.
-    pub(super) fn admits(&self, trial_time: Option<Duration>) -> bool {
+    /// Whether what was claimed may be handed out. `shared_losses` are given for a suspect.
+    pub(super) fn admits(&self, shared_losses: Option<u32>, lease_time: Duration) -> bool {
         let member = &self.0;
         member.holder.change(|state| {
-            let Some(time) = trial_time.filter(|_| !state.has_given_up) else {
+            let Some(losses) = shared_losses.filter(|_| !state.has_given_up) else {
                 member.cancel_reservation(state);
                 return true;
             };
-            let until = Instant::now() + time;
+            let trial = Trial::of_suspect(losses, lease_time);
             let is_alone = state.leases == 0 && state.claims == 1;
             if is_alone {
-                state.trial = Some(Trial { reserved_for: None, until });
+                state.trial = Some(trial);
             } else {
-                state.trial.get_or_insert(Trial { reserved_for: Some(member.id), until });
+                state.trial.get_or_insert(Trial { reserved_for: Some(member.id), ..trial });
             }
             is_alone
         })
     }
 
     /// Counts one lease that the claim has brought.
-    pub(super) fn count_lease(&self) -> Arc<Holding> {
+    pub(super) fn count_lease(&self, is_suspect: bool) -> Arc<Holding> {
         self.0.leases.fetch_add(1, Ordering::Relaxed);
         lock(&self.0.holder.state).leases += 1;
-        Arc::new(Holding { member: self.0.clone(), is_handed_over: AtomicBool::new(false) })
+        let (handed_over_at, dropped) = Default::default();
+        Arc::new(Holding { member: self.0.clone(), is_suspect, handed_over_at, dropped })
     }
 }
 
@@ -196,17 +205,58 @@ impl Drop for Permit {
 /// Counts a lease until its settlement is stored. The members of a transaction group share one.
 pub(super) struct Holding {
     member: Arc<Member>,
-    is_handed_over: AtomicBool,
+    is_suspect: bool,
+    handed_over_at: OnceLock<Instant>,
+    dropped: OnceLock<Arc<Dropped>>,
+}
+
+/// The drop of a delivery, which the drop of another may yet join.
+#[derive(Debug)]
+pub(super) struct Dropped {
+    at: Instant,
+    has_neighbours: bool,
+    is_shared: AtomicBool,
+}
+
+impl Dropped {
+    /// `None` while another delivery may yet be dropped with it.
+    pub(super) fn known_loss(&self) -> Option<Loss> {
+        match self.is_shared.load(Ordering::Relaxed) {
+            true => Some(Loss::Shared),
+            false => (!self.has_neighbours).then_some(Loss::Alone),
+        }
+    }
+
+    pub(super) async fn loss(&self) -> Loss {
+        sleep_until(self.at + TOGETHER).await;
+        self.known_loss().unwrap_or(Loss::Alone)
+    }
 }
 
 impl Holding {
     pub(super) fn hand_over(&self) {
-        if !self.is_handed_over.swap(true, Ordering::Relaxed) {
+        if self.handed_over_at.set(Instant::now()).is_ok() {
             lock(&self.member.holder.state).handed_over += 1;
         }
     }
 
-    /// For a loss that this process lives to see, so that a lease which is only prefetched is innocent.
+    /// A suspect that is dropped shares nothing: if it had no trial, it would otherwise never die.
+    pub(super) fn note_drop(&self) -> Arc<Dropped> {
+        let noting = || {
+            let (mut state, at) = (lock(&self.member.holder.state), Instant::now());
+            let was_in_hand_at =
+                |time| self.handed_over_at.get().is_some_and(|since| *since <= time);
+            let joined = (state.last_drop.take())
+                .filter(|last| was_in_hand_at(last.at) && at < last.at + TOGETHER)
+                .inspect(|last| last.is_shared.store(true, Ordering::Relaxed));
+            let is_shared = AtomicBool::new(joined.is_some() && !self.is_suspect);
+            let has_neighbours = state.handed_over > 1 && !self.is_suspect;
+            state.last_drop.insert(Arc::new(Dropped { at, has_neighbours, is_shared })).clone()
+        };
+        self.dropped.get_or_init(noting).clone()
+    }
+
+    /// For the loss of all that the holder has in hand. What is only prefetched is innocent.
     pub(super) fn loss(&self) -> Loss {
         let mut state = lock(&self.member.holder.state);
         state.has_shared_loss |= state.handed_over > 1;
@@ -216,7 +266,7 @@ impl Holding {
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        let was_handed_over = *self.is_handed_over.get_mut();
+        let was_handed_over = self.handed_over_at.get().is_some();
         self.member.leases.fetch_sub(1, Ordering::Relaxed);
         self.member.holder.change(|state| {
             state.leases -= 1;

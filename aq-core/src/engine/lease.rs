@@ -104,21 +104,29 @@ pub(crate) struct Lease {
 #[derive(Clone, Copy)]
 enum OnDrop {
     Release,
+    /// It is a loss, which is shared if other deliveries are dropped with it.
+    Fail,
+    /// It is a loss, which is shared if the holder has other deliveries.
     Lose,
     Nothing,
 }
 
 impl Lease {
-    /// From now on the attempt counts. A drop is a loss, since one error or panic can drop all that
-    /// the application holds.
+    /// From now on the attempt counts.
     pub(crate) fn hand_over(&mut self) {
-        self.on_drop = OnDrop::Lose;
+        self.on_drop = OnDrop::Fail;
         self.holding.iter().for_each(|holding| holding.hand_over());
         let mut ledger = lock(&self.engine.leases.ledger);
         let held = ledger.claims.get_mut(&self.token).and_then(|claim| claim.held.as_mut());
         if let Some(seen) = held.and_then(|held| held.get_mut(&self.key)) {
             *seen = true;
         }
+    }
+
+    /// For a worker's handler, whose lease is dropped only if the whole worker is cancelled.
+    pub(crate) fn hand_to_worker(&mut self) {
+        self.hand_over();
+        self.on_drop = OnDrop::Lose;
     }
 
     /// Starts to settle at once, and goes on if the future is dropped.
@@ -145,6 +153,29 @@ impl Lease {
     ) -> impl Future<Output = Result<()>> + use<> {
         let outcome = lost(failure_in(&self.queue, error, delay), self.loss());
         self.settle(outcome)
+    }
+
+    fn fail_as_dropped(&mut self) {
+        let dropped = self.holding.as_ref().map(|holding| holding.note_drop());
+        let Some(open) = dropped.clone().filter(|dropped| dropped.known_loss().is_none()) else {
+            let loss = dropped.and_then(|dropped| dropped.known_loss()).unwrap_or(Loss::Alone);
+            return drop(self.submit(lost(failure(DROPPED, None), loss)));
+        };
+        let mut later = Self {
+            engine: self.engine.clone(),
+            queue: self.queue.clone(),
+            key: self.key.clone(),
+            on_drop: OnDrop::Lose,
+            listed_in: None,
+            holding: self.holding.take(),
+            ..*self
+        };
+        self.unlist(true);
+        let failing = async move {
+            let loss = open.loss().await;
+            drop(later.submit(lost(failure(DROPPED, None), loss)));
+        };
+        self.engine.writes.spawn_on(failing, &self.engine.runtime);
     }
 
     fn loss(&self) -> Loss {
@@ -218,6 +249,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         match self.on_drop {
             OnDrop::Release => drop(self.submit(Outcome::Release)),
+            OnDrop::Fail => self.fail_as_dropped(),
             OnDrop::Lose => drop(self.submit(lost(failure(DROPPED, None), self.loss()))),
             OnDrop::Nothing => self.unlist(false),
         }

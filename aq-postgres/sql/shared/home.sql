@@ -8,9 +8,12 @@
 --   another start, at a known address     a restart, or a recovery in the original's place
 --   another start, at a new address       a copy: a base backup, a snapshot, a point-in-time recovery
 --
--- The last looks the same to the server as a crash does, so the client's address decides. That verdict
--- is not stored, since the next client may come by a known address. The others are, and by every time
--- manager at once: a promoted server forgets at its next restart that it was ever a standby.
+-- The last looks the same to the server as a crash does, so the client's addresses decide: all those in
+-- its URL. That verdict is not stored, since the next client may come by a known address. The others are,
+-- and by every time manager at once: a promoted server forgets at its next restart that it was a standby.
+--
+-- Every machine has a localhost, so such a client also gives its machine's name. Containers get new
+-- names, so "localhost" itself is known as well, until a server starts by recovery as a backup does.
 
 CREATE OR REPLACE FUNCTION aq.whereabouts() RETURNS aq.home LANGUAGE plpgsql AS $$
 DECLARE
@@ -26,42 +29,48 @@ BEGIN
     RETURN here;
 END $$;
 
-CREATE OR REPLACE FUNCTION aq.is_copy(address text) RETURNS boolean
+CREATE OR REPLACE FUNCTION aq.is_copy(client_addresses text[]) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     most_addresses constant integer := 1000;
     known aq.home := (SELECT h FROM aq.home h);
-    is_known_address boolean := (left(address, 300) = ANY (known.addresses)) IS TRUE;
+    given text[] := client_addresses[:100]::varchar(400)[];
     is_unchanged boolean := (known.started_at, known.home_table, known.database) = (
         pg_postmaster_start_time(), 'aq.home'::regclass::oid, (SELECT oid FROM pg_database WHERE datname = current_database()));
+    is_held boolean;
     here aq.home;
 BEGIN
-    IF known.is_copy OR pg_is_in_recovery() OR is_unchanged AND (is_known_address OR address IS NULL) THEN
+    IF known.is_copy OR pg_is_in_recovery() OR is_unchanged AND given <@ known.addresses THEN
         RETURN known.is_copy;
     END IF;
     here := aq.whereabouts();
     here.is_copy := ((here.home_table, here.database, here.cluster) <> (known.home_table, known.database, known.cluster)) IS TRUE;
-    IF NOT (here.is_copy OR is_unchanged OR is_known_address OR known.addresses = '{}'
-            OR pg_last_wal_receive_lsn() IS NOT NULL) THEN
-        RETURN true;
+    here.addresses := ARRAY(SELECT address FROM unnest(known.addresses) address
+                            WHERE is_unchanged OR pg_last_wal_replay_lsn() IS NULL OR address NOT LIKE 'localhost:%');
+    is_held := NOT (here.is_copy OR is_unchanged OR given && here.addresses OR here.addresses = '{}'
+                    OR pg_last_wal_receive_lsn() IS NOT NULL);
+    IF is_held THEN
+        here.started_at := known.started_at;
+    ELSE
+        here.addresses := (ARRAY(SELECT unnest(given) EXCEPT SELECT unnest(here.addresses)) || here.addresses)[:most_addresses];
     END IF;
-    here.addresses := CASE WHEN is_known_address OR address IS NULL THEN known.addresses
-                           ELSE (left(address, 300) || known.addresses)[:most_addresses] END;
-    IF current_setting('transaction_read_only') = 'off' THEN
+    IF current_setting('transaction_read_only') = 'off' AND here *<> known THEN
+        -- A client that connects must not wait for a standby that is down.
+        PERFORM set_config('synchronous_commit', 'local', true) WHERE given <> '{}';
         UPDATE aq.home SET (is_copy, database, home_table, started_at, cluster, addresses)
             = (here.is_copy, here.database, here.home_table, here.started_at, here.cluster, here.addresses)
         WHERE id = (SELECT id FROM aq.home h WHERE h *= known FOR UPDATE SKIP LOCKED);
     END IF;
-    RETURN here.is_copy;
+    RETURN here.is_copy OR is_held;
 END $$;
 
-CREATE OR REPLACE FUNCTION aq.adopt(caller aq.caller, address text) RETURNS void
+CREATE OR REPLACE FUNCTION aq.adopt(caller aq.caller, client_addresses text[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM aq.require(caller, NULL, 'manage');
-    IF aq.is_copy(address) IS NOT FALSE THEN
+    IF aq.is_copy(client_addresses) IS NOT FALSE THEN
         DELETE FROM aq.home;
         INSERT INTO aq.home SELECT * FROM aq.whereabouts();
-        PERFORM aq.is_copy(address);
+        PERFORM aq.is_copy(client_addresses);
     END IF;
 END $$;

@@ -15,7 +15,7 @@ CREATE OR REPLACE FUNCTION aq.lapses_at(renewed_at bigint, ttl bigint) RETURNS b
 LANGUAGE sql STABLE AS $$
     SELECT greatest(renewed_at, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint,
                     coalesce(aq.era_start(), (date_part('epoch', statement_timestamp()) * 1000000)::bigint),
-                    (SELECT max(least(ended_at, renewed_at + length)) FROM aq.outage WHERE ended_at > renewed_at)) + ttl
+                    (SELECT least(max(ended_at), renewed_at + sum(length))::bigint FROM aq.outage WHERE ended_at > renewed_at)) + ttl
 $$;
 
 -- Never shortens a client's time, and never revives one, whose leases a sweep may be failing.

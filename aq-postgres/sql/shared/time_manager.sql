@@ -45,13 +45,13 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.maintain(place bigint DEFAULT 0) RETURNS bigint
 LANGUAGE sql AS $$ SELECT aq.maintain_queues(place, NULL) $$;
 
--- For a Rust client, which also says by what address it came, and learns the time for its next "as_of".
-CREATE OR REPLACE FUNCTION aq.maintain_for_client(place bigint, only_table bigint, as_of bigint, address text,
+-- For a Rust client, which also says by what addresses it comes, and learns the time for its next "as_of".
+CREATE OR REPLACE FUNCTION aq.maintain_for_client(place bigint, only_table bigint, as_of bigint, addresses text[],
                                                   OUT next_place bigint, OUT at bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     next_place := aq.maintain_queues(place, only_table, as_of);
-    PERFORM aq.is_copy(address);
+    PERFORM aq.is_copy(addresses);
     at := aq.now();
 END $$;
 
@@ -68,7 +68,7 @@ BEGIN
         RETURN false;
     END IF;
     has_more := aq.fold_tally(batch);
-    PERFORM aq.is_copy(NULL);
+    PERFORM aq.is_copy('{}');
 
     -- A removed subscriber's numbers live on only in those of its queue.
     WITH gone AS (

@@ -250,3 +250,28 @@ pub(super) async fn transaction_groups_in_one_filtered_batch_share_its_loss(db: 
     }
     Ok(())
 }
+
+pub(super) async fn a_delivery_that_is_dropped_beside_one_that_is_kept_dies(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs().max_retries(2)).await?;
+    jobs.enqueue_all(["kept", "poison"]).await?;
+    let jobs: Queue = patient_client(db).await?.queue("jobs");
+    let kept = jobs.take().await?;
+    for _ in 0..3 {
+        drop(jobs.dequeue().wait(PATIENCE).await?.unwrap());
+    }
+    db.until_census("jobs", "1 in flight, 1 dead").await?;
+    Ok(kept.ack().await?)
+}
+
+pub(super) async fn a_suspect_that_is_taken_by_correlation_is_alone_too(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs()).await?;
+    jobs.enqueue_all(["a", "b"].map(|body| Message::text(body).with_correlation("eu"))).await?;
+    make_suspects(db, 2).await?;
+    let jobs: Queue = patient_client(db).await?.queue("jobs");
+    let take = async || Ok(jobs.dequeue().correlation("eu").wait(PATIENCE).await?.unwrap());
+    let first = take().await?;
+    let mut second = take().boxed_local();
+    stays_pending(&mut second).await;
+    first.ack().await?;
+    Ok(second.await?.ack().await?)
+}

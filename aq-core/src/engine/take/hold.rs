@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use super::{Amount, Held, Selection, Source, Taker};
 use crate::engine::claims::Claimed;
-use crate::engine::holder::{Permit, trial_time};
+use crate::engine::holder::Permit;
 use crate::engine::transforms::transform_held;
 use crate::engine::{HeldMembers, Lease, Look, QueueState, Seen, closed, failure, lend};
 use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
@@ -93,13 +93,11 @@ impl Taker<'_, '_> {
     async fn lease(&mut self, queue: &Arc<QueueState>, claim: &Claim) -> Result<Claimed> {
         let (engine, selection, settings) = (self.engine, self.selection, &queue.record.settings);
         let by_transaction = queue.record.table.settings.group_by_transaction;
-        // An exception queue counts no attempts, and the handler of a suspect may await a reply.
-        let has_trials = !settings.is_exception && !self.asks_for_one_message();
+        let mut is_for_reply = (self.source, self.amount) == (Source::Call, Amount::UpTo(1))
+            && selection.matcher.names_a_message();
         loop {
-            let permit = match self.asks_for_one_message() {
-                true => Some(selection.member.permit_at_once()),
-                false => self.await_permit().await?,
-            };
+            // If the first claim brings a suspect, the next waits like any other.
+            let permit = self.await_permit(std::mem::take(&mut is_for_reply)).await?;
             let Some(permit) = permit else { return Ok(Look::nothing(None)) };
             let holding =
                 selection.held_members.as_ref().map(HeldMembers::seqs).unwrap_or_default();
@@ -107,18 +105,17 @@ impl Taker<'_, '_> {
             let mut leased = engine.lease(queue, claim, self.is_idle, selection.is_relay).await?;
 
             let copies = leased.items.iter().map(|(copy, _)| copy);
-            let suspects = copies.filter(|copy| has_trials && copy.is_suspect);
-            let times =
-                suspects.map(|copy| trial_time(engine.config.lease_time, copy.shared_losses));
-            let is_admitted = permit.admits(times.max());
+            // An exception queue counts no attempts.
+            let suspects = copies.filter(|copy| copy.is_suspect && !settings.is_exception);
+            let losses = suspects.map(|copy| copy.shared_losses).max();
+            let is_admitted = permit.admits(losses, engine.config.lease_time);
             let mut groups = HashMap::new();
             for (copy, lease) in &mut leased.items {
+                let count = || permit.count_lease(copy.is_suspect);
                 lease.holding =
                     Some(match copy.message.group_key.clone().filter(|_| by_transaction) {
-                        Some(key) => {
-                            groups.entry(key).or_insert_with(|| permit.count_lease()).clone()
-                        }
-                        None => permit.count_lease(),
+                        Some(key) => groups.entry(key).or_insert_with(count).clone(),
+                        None => count(),
                     });
             }
             if is_admitted {
@@ -130,18 +127,13 @@ impl Taker<'_, '_> {
         }
     }
 
-    fn asks_for_one_message(&self) -> bool {
-        (self.source, self.amount) == (Source::Call, Amount::UpTo(1))
-            && self.selection.matcher.names_a_message()
-    }
-
     /// A trial holds a call up beyond its wait, or the queue would seem empty. But a consumer that has
     /// leases itself, or a server's client, may settle them only once it hears that no more is coming.
-    async fn await_permit(&mut self) -> Result<Option<Permit>> {
+    async fn await_permit(&mut self, is_for_reply: bool) -> Result<Option<Permit>> {
         let Selection { member, is_relay, .. } = self.selection;
         tokio::select! {
             biased;
-            permit = member.permit() => return Ok(Some(permit)),
+            permit = member.permit(is_for_reply) => return Ok(Some(permit)),
             () = self.engine.closing.cancelled() => return Err(closed()),
             () = self.hurried.as_mut() => {}
             () = self.deadline.passed(), if *is_relay || member.has_leases() => {}
