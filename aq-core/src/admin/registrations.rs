@@ -31,7 +31,8 @@ impl Admin {
         self.put_registration(name, registration.into(), endpoint, Put::Alter).await
     }
 
-    /// As [`register`](Self::register), but an equal one that is stored is left as it is.
+    /// As [`register`](Self::register), but one that is stored keeps its context, time limit and
+    /// secret unless others are named. If nothing else differs, it is left as it is.
     pub async fn ensure_registration(
         &self,
         name: &str,
@@ -45,12 +46,22 @@ impl Admin {
         &self,
         name: &str,
         registration: Registration,
-        endpoint: Endpoint,
+        mut endpoint: Endpoint,
         put: Put,
     ) -> Result<()> {
         self.engine.check_can_write()?;
         let (names, store) = ([name::key("registration", name)?], &self.engine.store);
-        let (terms, queue) = registration.into_terms(&self.engine).await?;
+        let names_context = registration.names_context;
+        let (mut terms, queue) = registration.into_terms(&self.engine).await?;
+        let catalog = self.read(Some(&names)).await?;
+        let old = catalog.find_definition(REGISTRATIONS, name);
+        let old = old.map(DefinitionRecord::parse::<Record>).transpose()?;
+        if let Some(old) = old.as_ref().filter(|_| put == Put::Ensure) {
+            endpoint.keep_settings_of(&old.endpoint);
+            if !names_context {
+                terms.context.clone_from(&old.terms.context);
+            }
+        }
         let mut endpoint = endpoint.into_record(terms.event == Event::Push)?;
         if endpoint.kind == FUNCTION {
             endpoint.address = store.check_procedure(&endpoint.address).await?;
@@ -60,12 +71,7 @@ impl Admin {
         let mut new =
             Record { id: edition.clone(), edition, terms, endpoint, unknown: Unknown::default() };
         let watches = |r: &Record| (r.terms.queue_id, r.terms.consumer.clone(), r.terms.event);
-        let old = self
-            .read(Some(&names))
-            .await?
-            .find_definition(REGISTRATIONS, name)
-            .map(DefinitionRecord::parse::<Record>);
-        if let Some(old) = old.transpose()?.filter(|old| watches(old) == watches(&new)) {
+        if let Some(old) = old.filter(|old| watches(old) == watches(&new)) {
             new.terms.unknown.clone_from(&old.terms.unknown);
             if new.endpoint.kind == old.endpoint.kind {
                 new.endpoint.unknown.clone_from(&old.endpoint.unknown);

@@ -18,7 +18,7 @@ pub struct Endpoint {
     kind: String,
     address: String,
     secret: Option<Secret>,
-    time_limit: Duration,
+    time_limit: Option<Duration>,
     takes_push: bool,
 }
 
@@ -34,6 +34,9 @@ pub(crate) struct EndpointRecord {
 }
 
 impl Endpoint {
+    /// How long one notification may take, unless the endpoint says otherwise.
+    pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
+
     /// A PostgreSQL function that takes the notification as one `jsonb`. It must be
     /// `SECURITY DEFINER` and owned by the role that registers it.
     pub fn function(name: impl Into<String>) -> Self {
@@ -43,7 +46,7 @@ impl Endpoint {
     /// An address for the [`Notifier`] of this kind.
     pub fn new(kind: impl Into<String>, address: impl Into<String>) -> Self {
         let (kind, address) = (kind.into(), address.into());
-        Self { kind, address, secret: None, time_limit: Duration::from_secs(10), takes_push: true }
+        Self { kind, address, secret: None, time_limit: None, takes_push: true }
     }
 
     /// A secret for the notifier, such as a key to sign with.
@@ -56,7 +59,7 @@ impl Endpoint {
     /// How long one notification may take: 10 s by default, and at most an hour.
     #[must_use]
     pub fn with_time_limit(mut self, time_limit: Duration) -> Self {
-        self.time_limit = time_limit;
+        self.time_limit = Some(time_limit);
         self
     }
 
@@ -79,11 +82,20 @@ impl Endpoint {
 
     /// How long one notification may take.
     pub fn time_limit(&self) -> Duration {
-        self.time_limit
+        self.time_limit.unwrap_or(Self::DEFAULT_TIME_LIMIT)
+    }
+
+    /// Takes what it does not name from a stored endpoint of the same kind.
+    pub(crate) fn keep_settings_of(&mut self, old: &EndpointRecord) {
+        if self.kind == old.kind {
+            self.time_limit.get_or_insert(old.time_limit);
+            self.secret = self.secret.take().or_else(|| old.secret.clone().map(Secret));
+        }
     }
 
     pub(crate) fn into_record(self, is_for_push: bool) -> Result<EndpointRecord> {
-        let Self { kind, address, secret, time_limit, takes_push } = self;
+        let time_limit = self.time_limit();
+        let Self { kind, address, secret, takes_push, .. } = self;
         name::key("endpoint kind", &kind)?;
         name::check_text("address", &address)?;
         let secret = secret.map(|secret| secret.0);
@@ -115,7 +127,11 @@ impl Endpoint {
 
 impl From<EndpointRecord> for Endpoint {
     fn from(EndpointRecord { kind, address, secret, time_limit, .. }: EndpointRecord) -> Self {
-        Self { secret: secret.map(Secret), time_limit, ..Self::new(kind, address) }
+        Self {
+            secret: secret.map(Secret),
+            time_limit: Some(time_limit),
+            ..Self::new(kind, address)
+        }
     }
 }
 

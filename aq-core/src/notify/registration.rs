@@ -19,6 +19,7 @@ pub struct Registration {
     consumer: Option<String>,
     event: Event,
     context: Option<String>,
+    pub(crate) names_context: bool,
     is_one_shot: bool,
     lifetime: Option<Duration>,
 }
@@ -27,7 +28,15 @@ impl Registration {
     /// For each message that becomes ready in this queue from now on.
     pub fn new(queue: impl Into<String>) -> Self {
         let (queue, event) = (queue.into(), Event::Ready);
-        Self { queue, consumer: None, event, context: None, is_one_shot: false, lifetime: None }
+        Self {
+            queue,
+            consumer: None,
+            event,
+            context: None,
+            names_context: false,
+            is_one_shot: false,
+            lifetime: None,
+        }
     }
 
     /// For one subscriber's messages. On a multi-consumer queue only failures and dead letters can
@@ -48,7 +57,15 @@ impl Registration {
     /// A text that comes back in each notification.
     #[must_use]
     pub fn context(mut self, context: impl Into<String>) -> Self {
-        self.context = Some(context.into());
+        (self.context, self.names_context) = (Some(context.into()), true);
+        self
+    }
+
+    /// Has no context. [`ensure_registration`](crate::Admin::ensure_registration) otherwise keeps
+    /// the one that is stored.
+    #[must_use]
+    pub fn without_context(mut self) -> Self {
+        (self.context, self.names_context) = (None, true);
         self
     }
 
@@ -71,7 +88,7 @@ impl Registration {
         self,
         engine: &Engine,
     ) -> Result<(Terms, std::sync::Arc<QueueState>)> {
-        let Self { queue, consumer, event, context, is_one_shot, lifetime } = self;
+        let Self { queue, consumer, event, context, is_one_shot, lifetime, .. } = self;
         let queue = engine.load_queue(None, &queue).await?;
         if event == Event::Expiry {
             return Err(Error::invalid(

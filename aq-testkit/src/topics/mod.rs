@@ -10,6 +10,7 @@ mod dead_letters;
 mod deduplication;
 mod deep_counts;
 mod doctor;
+mod ensuring;
 mod failure_log;
 mod groups;
 mod leases;

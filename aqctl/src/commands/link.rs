@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use aq::{Link, Secret};
 use clap::{Args, Subcommand};
 
-use super::{App, with_options};
+use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::record::Record;
 
@@ -11,8 +11,14 @@ use crate::record::Record;
 pub(crate) enum Command {
     /// Name another database or a broker, so that subscribers can forward to it
     Add(Definition),
-    /// Give a link another URL or password for the same database
-    Alter(Definition),
+    /// Give a link another URL or password for the same database; the same user keeps its password
+    Alter {
+        #[command(flatten)]
+        link: Definition,
+        /// Remove its password
+        #[arg(long, conflicts_with_all = ["password_env", "password_file"])]
+        no_password: bool,
+    },
     /// List links, without their passwords
     List,
     /// Remove a link that no subscriber or source uses
@@ -21,16 +27,16 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Definition {
-    pub(super) name: String,
+    name: String,
     /// As the runner will open it: sqlite:FILE, postgres://USER@HOST/DATABASE, amqp://HOST or amqps://HOST
     #[arg(value_name = "URL")]
-    pub(super) link_url: String,
+    link_url: String,
     /// The runner finds the password in this variable
     #[arg(long, value_name = "VARIABLE")]
-    pub(super) password_env: Option<String>,
+    password_env: Option<String>,
     /// The runner finds the password in this file
     #[arg(long, value_name = "FILE", conflicts_with = "password_env")]
-    pub(super) password_file: Option<PathBuf>,
+    password_file: Option<PathBuf>,
 }
 
 impl From<Definition> for Link {
@@ -45,12 +51,13 @@ impl Command {
         let admin = app.aq.admin();
         match self {
             Self::Add(link) => admin.add_link(link.into()).await?,
-            Self::Alter(link) => {
+            Self::Alter { link, no_password } => {
                 let links = admin.links().await?;
                 if !links.iter().any(|known| known.name.eq_ignore_ascii_case(&link.name)) {
                     return Err(Exit::failed(format!("link {:?} does not exist", link.name)));
                 }
-                admin.ensure_link(link.into()).await?;
+                let link = with_flags!(Link::from(link), { without_password: no_password });
+                admin.ensure_link(link).await?;
             }
             Self::List => {
                 let describe = |link: aq::LinkInfo| {

@@ -1,7 +1,7 @@
 use aq::{Source, SourceStatus};
 use clap::{ArgGroup, Args, Subcommand};
 
-use super::{App, with_options};
+use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::record::Record;
 
@@ -78,14 +78,12 @@ impl Command {
                 let missing = || Exit::failed(format!("source {name:?} does not exist"));
                 let old =
                     all.find(|old| old.name.eq_ignore_ascii_case(&name)).ok_or_else(missing)?;
-                let source = Source::new(&old.name, place(&old), old.queue);
-                let kept = Settings {
-                    selector: old.selector.filter(|_| !no_selector),
-                    rule: old.rule.filter(|_| !no_rule),
-                    transform: old.transform.filter(|_| !no_transform),
-                    rejects: Some(old.rejects),
-                };
-                admin.ensure_source(settings.apply(kept.apply(source))).await?;
+                let source = with_flags!(Source::new(&old.name, place(&old), &old.queue), {
+                    without_selector: no_selector,
+                    without_rule: no_rule,
+                    without_transform: no_transform,
+                });
+                admin.ensure_source(settings.apply(source)).await?;
             }
             Self::List => app.out.table(admin.sources().await?.into_iter().map(definition)).await?,
             Self::Status => app.out.table(admin.sources().await?.into_iter().map(status)).await?,

@@ -13,6 +13,37 @@ on_both_databases!(
     no_secret_is_printed,
 );
 
+#[test]
+fn what_is_taken_out_of_a_source_a_link_or_a_notification_is_removed() {
+    let db = Db::sqlite();
+    let file = |link: &str, source: &str, notification: &str| {
+        format!(
+            "[queues.q]\n[transforms.t]\nremove = ['a']\n[links.far]\nurl = 'amqp://app@far.invalid'\n{link}\n\
+             [sources.s]\nfrom = 'a@far'\nto = 'q'\n{source}\n\
+             [notifications.n]\nqueue = 'q'\nemail = 'ops@far.invalid'\n{notification}"
+        )
+    };
+    let (bare, with_password) = (file("", "", ""), file("password_env = 'P'", "", ""));
+    for full in [
+        &with_password,
+        &file("", "selector = 'a = 1'", ""),
+        &file("", "rule = 'a = 1'", ""),
+        &file("", "transform = 't'", ""),
+        &file("", "rejects = 'bin'", ""),
+        &file("", "", "context = 'desk'"),
+        &file("", "", "time_limit = '1m'"),
+    ] {
+        applied(&db, full, "");
+        assert!(applied(&db, &bare, "").ends_with("1 change made"), "{full}");
+    }
+
+    applied(&db, &with_password, "");
+    db.ok("link alter far amqp://app@far.invalid");
+    assert_eq!(applied(&db, &with_password, ""), "nothing to change");
+    db.ok("link alter far amqp://app@far.invalid --no-password");
+    assert_eq!(applied(&db, &bare, ""), "nothing to change");
+}
+
 fn applied(db: &Db, file: &str, options: &str) -> String {
     db.write("aq.toml", file);
     db.ok(&format!("apply aq.toml {options}")).join("\n")

@@ -20,19 +20,27 @@ pub struct Link {
     name: String,
     url: String,
     password: Option<Secret>,
+    names_password: bool,
 }
 
 impl Link {
     /// `url` is as for `connect`, or a broker's `amqp://` or `amqps://`, and must be good on the
     /// machine of each runner. A password in it is stored with the link.
     pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
-        Self { name: name.into(), url: url.into(), password: None }
+        Self { name: name.into(), url: url.into(), password: None, names_password: false }
     }
 
     /// Where a runner finds the password, each time that it connects.
     #[must_use]
     pub fn password(mut self, password: Secret) -> Self {
-        self.password = Some(password);
+        (self.password, self.names_password) = (Some(password), true);
+        self
+    }
+
+    /// Has no password, unless its URL has one. A link that exists otherwise keeps the one that it has.
+    #[must_use]
+    pub fn without_password(mut self) -> Self {
+        (self.password, self.names_password) = (None, true);
         self
     }
 }
@@ -68,8 +76,7 @@ impl LinkRecord {
         let mut each = parse(&url)?;
         let parsed = &each[0];
         let password = password.map(|secret| secret.0);
-        let has_own =
-            parsed.password().is_some() || parsed.query_pairs().any(|(k, _)| k == "password");
+        let has_own = password_in(parsed).is_some();
         let takes_one = parsed.scheme() != "sqlite";
         let has_stray = parsed.path().contains('@')
             || parsed.fragment().is_some()
@@ -97,6 +104,17 @@ impl LinkRecord {
         let (before, after) = (&each[0][..Position::BeforeHost], &each[0][Position::AfterPort..]);
         let address = format!("{before}{}{after}", hosts.join(","));
         Ok(Self { address, url, password, unknown: Unknown::default() })
+    }
+
+    /// Takes over the password of `old`, if this has none and is for the same user.
+    fn keep_password_of(&mut self, old: &Self) -> Result<()> {
+        let (url, old_url) = (&parse(&self.url)?[0], &parse(&old.url)?[0]);
+        let is_same_login = self.is_broker() == old.is_broker() && user_in(url) == user_in(old_url);
+        if is_same_login && url.scheme() != "sqlite" && password_in(url).is_none() {
+            let in_url = || password_in(old_url).filter(|text| !text.is_empty()).map(Source::Text);
+            self.password = old.password.clone().or_else(in_url);
+        }
+        Ok(())
     }
 
     pub(crate) fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a DefinitionRecord> {
@@ -132,6 +150,24 @@ fn parse(url: &str) -> Result<Vec<Url>> {
     each.iter().map(|url| Url::parse(url).map_err(invalid)).collect()
 }
 
+fn user_in(url: &Url) -> String {
+    parameter(url, "user").unwrap_or_else(|| percent_decoded(url.username()))
+}
+
+fn password_in(url: &Url) -> Option<String> {
+    parameter(url, "password").or_else(|| url.password().map(percent_decoded))
+}
+
+fn parameter(url: &Url, name: &str) -> Option<String> {
+    url.query_pairs().filter(|(key, _)| key == name).last().map(|(_, value)| value.into_owned())
+}
+
+/// Decodes a part of a URL in which, unlike in a parameter, `+` and `&` stand for themselves.
+fn percent_decoded(text: &str) -> String {
+    let parameter = format!("={}", text.replace('+', "%2B").replace('&', "%26"));
+    form_urlencoded::parse(parameter.as_bytes()).map(|(_, value)| value).collect()
+}
+
 fn check_unused(catalog: &Catalog, name: &str) -> Result<()> {
     for queue in &catalog.queues {
         if let Some((subscriber, _)) = queue.forwards().find(|(_, to)| to.is_over(name)) {
@@ -151,8 +187,9 @@ impl Admin {
         self.put_link(link, Put::Create).await
     }
 
-    /// Adds a link, or replaces the one that exists. A new URL must lead to the same database, or
-    /// the batch that is under way may reach both.
+    /// Adds a link, or gives the one that exists this URL. Its password stays unless another is
+    /// named or the user changes. A new URL must lead to the same database, or the batch that is
+    /// under way may reach both.
     ///
     /// ```
     /// # use aq_core::*;
@@ -191,7 +228,7 @@ impl Admin {
     }
 
     async fn put_link(&self, link: Link, put: Put) -> Result<()> {
-        let name = link.name.clone();
+        let (name, names_password) = (link.name.clone(), link.names_password);
         // A URL given in the place of the name must not come back in the error.
         if name.contains(':') {
             return Err(Error::invalid(
@@ -214,6 +251,9 @@ impl Admin {
                 if old.is_broker() != record.is_broker() {
                     let fixed = "a link in use cannot change between a database and a broker";
                     check_unused(catalog, &name).map_err(|error| error.context(fixed))?;
+                }
+                if !names_password {
+                    record.keep_password_of(&old)?;
                 }
                 record.unknown = old.unknown;
             }

@@ -24,11 +24,14 @@ pub struct Source {
     name: String,
     from: String,
     queue: String,
-    selector: Option<String>,
-    rule: Option<String>,
-    transform: Option<String>,
-    rejects: Option<String>,
+    selector: Setting,
+    rule: Setting,
+    transform: Setting,
+    rejects: Setting,
 }
+
+/// `None` if it is not named, and `Some(None)` if it is to be removed.
+type Setting = Option<Option<String>>;
 
 impl Source {
     /// `from` is `ADDRESS@LINK`, or `topic://ADDRESS@LINK` for a durable subscription to a topic.
@@ -40,7 +43,7 @@ impl Source {
     /// Has the broker send only what this JMS selector matches. The rest stays there.
     #[must_use]
     pub fn selector(mut self, selector: impl Into<String>) -> Self {
-        self.selector = Some(selector.into());
+        self.selector = Some(Some(selector.into()));
         self
     }
 
@@ -48,14 +51,14 @@ impl Source {
     /// [rejects](Self::rejects); others from a topic are skipped, as by any subscriber.
     #[must_use]
     pub fn rule(mut self, rule: impl Into<String>) -> Self {
-        self.rule = Some(rule.into());
+        self.rule = Some(Some(rule.into()));
         self
     }
 
     /// Passes each message through a stored transformation, after the rule.
     #[must_use]
     pub fn transform(mut self, name: impl Into<String>) -> Self {
-        self.transform = Some(name.into());
+        self.transform = Some(Some(name.into()));
         self
     }
 
@@ -64,21 +67,54 @@ impl Source {
     /// the property `AQ_RejectReason`.
     #[must_use]
     pub fn rejects(mut self, queue: impl Into<String>) -> Self {
-        self.rejects = Some(queue.into());
+        self.rejects = Some(Some(queue.into()));
         self
     }
 
-    fn into_record(self, limits: &Limits) -> Result<SourceRecord> {
+    /// Has no selector. A source that exists otherwise keeps the one that it has.
+    #[must_use]
+    pub fn without_selector(mut self) -> Self {
+        self.selector = Some(None);
+        self
+    }
+
+    /// Has no rule. A source that exists otherwise keeps the one that it has.
+    #[must_use]
+    pub fn without_rule(mut self) -> Self {
+        self.rule = Some(None);
+        self
+    }
+
+    /// Has no transformation. A source that exists otherwise keeps the one that it has.
+    #[must_use]
+    pub fn without_transform(mut self) -> Self {
+        self.transform = Some(None);
+        self
+    }
+
+    /// Sends its rejects to `NAME.rejects`. A source that exists otherwise keeps the queue that it has.
+    #[must_use]
+    pub fn default_rejects(mut self) -> Self {
+        self.rejects = Some(None);
+        self
+    }
+
+    /// What it does not name comes from `old`.
+    fn into_record(self, old: Option<&SourceRecord>, limits: &Limits) -> Result<SourceRecord> {
         let Self { name, from, queue, selector, rule, transform, rejects } = self;
         name::key("source", &name)?;
         let unlinked = || Error::invalid("a source is at ADDRESS@LINK, and this one names no link");
         let (address, link) = from.rsplit_once('@').ok_or_else(unlinked)?;
         name::key("link", link)?;
         parse_address(address)?;
+        let rejects = rejects.unwrap_or_else(|| Some(old?.rejects.clone()));
         let rejects = rejects.unwrap_or_else(|| format!("{name}.rejects"));
         if name::queue_key(&queue)? == name::queue_key(&rejects)? {
             return Err(Error::invalid("a source's rejects need a queue of their own"));
         }
+        let selector = selector.unwrap_or_else(|| old?.selector.clone());
+        let rule = rule.unwrap_or_else(|| old?.rule.clone());
+        let transform = transform.unwrap_or_else(|| old?.transform.clone());
         transform.as_deref().map(|name| name::key("transformation", name)).transpose()?;
         rule.iter().chain(&selector).try_for_each(|text| name::check_text("rule", text))?;
         rule.as_deref().map(|rule| Rule::parse(rule, limits)).transpose()?;
@@ -200,8 +236,9 @@ impl Admin {
         self.put_source(source, Put::Create).await
     }
 
-    /// Adds a source, or makes the one that exists exactly as described. Its address, link and
-    /// queue cannot change, nor the selector of a topic, for which a broker would drop its messages.
+    /// Adds a source, or gives the one that exists the settings that are named; the others stay.
+    /// Its address, link and queue cannot change, nor the selector of a topic, for which a broker
+    /// would drop its messages.
     ///
     /// ```
     /// # use aq_core::*;
@@ -267,16 +304,16 @@ impl Admin {
     }
 
     async fn put_source(&self, source: Source, put: Put) -> Result<()> {
-        let name = source.name.clone();
-        let asked = source.into_record(&self.engine.config.limits)?;
+        let (name, limits) = (&source.name, &self.engine.config.limits);
         let plan = |catalog: &Catalog| {
-            let mut new = asked.clone().resolved(catalog)?;
-            if let Some(old) = catalog.find_definition(SOURCES, &name) {
-                if put == Put::Create {
-                    let text = format!("source {:?} already exists", old.name);
-                    return Err(Error::new(ErrorKind::AlreadyExists, text));
-                }
-                let old: SourceRecord = old.parse()?;
+            let stored = catalog.find_definition(SOURCES, name);
+            if let Some(stored) = stored.filter(|_| put == Put::Create) {
+                let text = format!("source {:?} already exists", stored.name);
+                return Err(Error::new(ErrorKind::AlreadyExists, text));
+            }
+            let old = stored.map(DefinitionRecord::parse::<SourceRecord>).transpose()?;
+            let mut new = source.clone().into_record(old.as_ref(), limits)?.resolved(catalog)?;
+            if let Some(old) = old {
                 let lasting = |s: &SourceRecord| {
                     let selector = s.selector.clone().filter(|_| s.is_topic());
                     (s.address.clone(), name::fold(&s.link), name::fold(&s.queue), selector)
@@ -289,13 +326,16 @@ impl Admin {
                 }
                 (new.id, new.unknown) = (old.id, old.unknown);
             }
-            Ok(Vec::from_iter(catalog.defining(SOURCES, &name, &new)?))
+            Ok(new)
         };
         let catalog = self.read(None).await?;
-        plan(&catalog)?;
-        if catalog.find_queue(&asked.rejects).is_none() {
-            self.ensure_queue(asked.rejects.as_str()).await?;
+        let rejects = plan(&catalog)?.rejects;
+        if catalog.find_queue(&rejects).is_none() {
+            self.ensure_queue(rejects.as_str()).await?;
         }
-        self.edit(None, plan).await
+        self.edit(None, |catalog| {
+            Ok(Vec::from_iter(catalog.defining(SOURCES, name, &plan(catalog)?)?))
+        })
+        .await
     }
 }

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use aq::expr::Rule;
-use aq::notify::Registration;
-use aq::{Limits, QueueSpec, Schedule, Subscriber, TableSpec};
+use aq::notify::{Endpoint, Registration};
+use aq::{Limits, Link, QueueSpec, Schedule, Secret, Subscriber, TableSpec};
 use toml::Spanned;
 
 use super::file::{self, File, Named};
 use super::step::{Action, Kind, Step, Subject};
 use crate::commands::definition::Steps;
-use crate::commands::{link, notification, with_flags, with_options};
+use crate::commands::{notification, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::{input, suggestions};
 
@@ -223,8 +223,10 @@ fn link(name: &str, keys: file::Link) -> Outcome<Action> {
     if password_env.is_some() && password_file.is_some() {
         return Err(Exit::failed("it takes `password_env` or `password_file`, not both"));
     }
-    let name = name.to_owned();
-    Ok(Action::Link(link::Definition { name, link_url, password_env, password_file }.into()))
+    let password = password_env.map(Secret::env).or(password_file.map(Secret::file));
+    Ok(Action::Link(
+        with_options!(Link::new(name, link_url).without_password(), { password: password }),
+    ))
 }
 
 fn schedule(keys: file::Schedule) -> Action {
@@ -237,7 +239,8 @@ fn schedule(keys: file::Schedule) -> Action {
 }
 
 fn source(name: &str, keys: file::Source) -> Action {
-    Action::Source(with_options!(aq::Source::new(name, keys.from, keys.to), {
+    let plain = aq::Source::new(name, keys.from, keys.to).default_rejects();
+    Action::Source(with_options!(plain.without_selector().without_rule().without_transform(), {
         selector: keys.selector,
         rule: keys.rule,
         transform: keys.transform,
@@ -254,9 +257,9 @@ fn registration(keys: file::Notification) -> Outcome<Action> {
             "it needs one of: `webhook` with `key_env` or `key_file`, `email`, or `function`";
         return Err(Exit::failed(text));
     }
-    let time_limit = keys.time_limit.map(|limit| limit.0);
+    let time_limit = Some(keys.time_limit.map_or(Endpoint::DEFAULT_TIME_LIMIT, |limit| limit.0));
     let target = notification::Target { webhook, key_env, key_file, email, function, time_limit };
-    let registration = with_options!(Registration::new(keys.queue), {
+    let registration = with_options!(Registration::new(keys.queue).without_context(), {
         consumer: keys.consumer,
         on: keys.on,
         context: keys.context,
