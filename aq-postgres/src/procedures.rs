@@ -17,6 +17,7 @@ use crate::transactions::OwnTransaction;
 
 const DESCRIBE: &str = include_str!("../sql/functions/describe_procedure.sql");
 const DEFERRED_TRIGGER: &str = include_str!("../sql/functions/deferred_trigger.sql");
+const TRY_CONSTRAINTS: &str = include_str!("../sql/functions/try_constraints.sql");
 const TIDY_UP: &str = include_str!("../sql/functions/tidy_up.sql");
 
 #[derive(PartialEq)]
@@ -54,7 +55,8 @@ pub(crate) async fn call(
         }
         let trigger = query_scalar::<_, String>(DEFERRED_TRIGGER).persistent(false);
         let Some(trigger) = trigger.fetch_optional(&mut *tx).await.map_err(failed)? else {
-            return Ok(());
+            // A failure at the commit would count as a rollback, whoever is to blame.
+            return tx.execute(TRY_CONSTRAINTS).await.map(drop).map_err(|error| blame(name, error));
         };
         let why = format!(
             "writes to a table whose deferrable trigger {trigger:?} would run at the commit, \

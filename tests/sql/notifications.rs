@@ -85,6 +85,29 @@ on_postgres! {
         owner.close().await;
     }
 
+    async fn a_deferred_foreign_key_fails_a_function_as_any_error_does(db) {
+        let (owner, mut sql) = db.open().await;
+        let (_, aq, mut own) = registrant(db, &owner, &mut sql).await;
+        own.run(
+            "SELECT aq.create_queue('onward', sort_order => 'commit_time');
+             CREATE TABLE known (body text PRIMARY KEY);
+             CREATE TABLE used (body text REFERENCES known INITIALLY DEFERRED);
+             CREATE FUNCTION use(news jsonb) RETURNS void LANGUAGE sql SECURITY DEFINER AS $$
+                 INSERT INTO public.used VALUES (news ->> 'body');
+                 SELECT aq.enqueue('onward', news ->> 'body');
+             $$",
+        ).await;
+        aq.admin().register("desk", Registration::new("jobs").on(Event::Push), Endpoint::function("use")).await.unwrap();
+        owner.queue("jobs").enqueue_all(["a", "b"]).await.unwrap();
+        tokio::spawn(owner.runner().run());
+        until(&mut sql, "SELECT failures >= 3 OR dead > 0 FROM aq.registrations, aq.stats WHERE stats.queue = 'jobs' AND stats.consumer IS NULL", "t").await;
+        own.run("INSERT INTO known VALUES ('a'), ('b')").await;
+        until(&mut sql, "SELECT ready + in_flight, dequeued, dead FROM aq.stats WHERE queue = 'jobs'", "0|2|0").await;
+        sql.gives(&format!("SELECT ({ERROR}) LIKE '%violates foreign key%'"), &["t"]).await;
+        sql.gives("SELECT payload_text, attempts FROM aq.dequeue('onward', count => 9) ORDER BY 1", &["a|0", "b|0"]).await;
+        owner.close().await;
+    }
+
     async fn a_function_that_the_runner_may_not_call_costs_no_attempt(db) {
         let (owner, mut sql) = db.open().await;
         let (_, aq, mut own) = registrant(db, &owner, &mut sql).await;
