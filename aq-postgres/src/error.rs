@@ -2,6 +2,7 @@ use std::error::Error as _;
 
 use aq_core::{Error, ErrorKind, store};
 use sqlx::Error as SqlxError;
+use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
 
 /// Whether a statement that was cut off may have committed.
@@ -79,8 +80,18 @@ pub(crate) fn is_read_only(error: &SqlxError) -> bool {
 
 /// Whether the server ended the statement, as `statement_timeout` does.
 pub(crate) fn was_cancelled(error: &Error) -> bool {
+    answer_in(error).and_then(DatabaseError::code).is_some_and(|code| code == "57014")
+}
+
+/// Whether the error is for want of an answer, rather than the server's refusal or AQ's verdict on it.
+pub(crate) fn is_unanswered(error: &Error) -> bool {
+    error.source().is_some() && answer_in(error).is_none()
+}
+
+fn answer_in(error: &Error) -> Option<&dyn DatabaseError> {
+    // `Error` keeps sqlx's own error behind an `Arc`, which no downcast sees through.
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    causes.any(|cause| cause.downcast_ref().is_some_and(|error| has_code(error, "57014")))
+    causes.find_map(|cause| cause.downcast_ref::<Box<dyn DatabaseError>>()).map(AsRef::as_ref)
 }
 
 fn has_code(error: &SqlxError, wanted: &str) -> bool {

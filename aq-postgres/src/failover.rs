@@ -3,6 +3,7 @@
 //! A lookout asks the current one every second whether it still takes writes. Only when it does
 //! not say so, and a server that does has been found, are the connections to it given up.
 
+use std::error::Error as _;
 use std::time::Duration;
 
 use aq_core::{Error, ErrorKind, Result};
@@ -15,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::addresses::{Addresses, label};
 use crate::connections::Connections;
-use crate::error::{failed, silent};
+use crate::error::{failed, is_unanswered, silent};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -104,11 +105,16 @@ pub(crate) async fn find_primary(addresses: &Addresses, preferred: usize) -> Res
             Err(error) => refusals.push(error),
         }
     }
-    // A wrong password or database is more use to the caller than a server that is down.
-    let kind = refusals.iter().map(Error::kind).find(|kind| *kind != ErrorKind::Unavailable);
     let causes: Vec<_> = refusals.iter().map(Error::to_string).collect();
     let text = format!("found no server that takes writes: {}", causes.join("; "));
-    Err(Error::new(kind.unwrap_or(ErrorKind::Unavailable), text))
+    // A wrong password or database tells the caller most, and a server that is down least.
+    let rank = |error: &Error| (error.kind() == ErrorKind::Unavailable, is_unanswered(error));
+    Err(match refusals.into_iter().min_by_key(rank) {
+        Some(cause) if cause.source().is_some() => {
+            Error::new(cause.kind(), text).with_source(cause)
+        }
+        _ => Error::new(ErrorKind::Unavailable, text),
+    })
 }
 
 fn patience(addresses: &Addresses) -> Duration {

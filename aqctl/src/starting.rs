@@ -54,7 +54,9 @@ fn is_known_to_pass(error: &aq::Error) -> bool {
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let answer = causes.find_map(|cause| cause.downcast_ref::<Box<dyn DatabaseError>>());
     let answer = answer.and_then(|answer| answer.try_downcast_ref::<PgDatabaseError>());
+    // An error with no cause is the library's verdict on an answer: each server is read-only.
     error.kind() != ErrorKind::Unavailable
+        || error.source().is_none()
         || answer.is_some_and(|answer| match answer.code() {
             // PgBouncer has this one code for all that it refuses, a wrong password included.
             "08P01" => answer.message().contains("no more connections allowed"),

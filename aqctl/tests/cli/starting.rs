@@ -46,10 +46,10 @@ impl Drop for Rationed {
 }
 
 /// Waits for so many reports that any time of grace is over.
-fn until_it_has_kept_trying(command: &mut Running) {
+fn until_it_has_kept_trying(command: &mut Running, cause: &str) {
     for _ in 0..6 {
         let line = command.next_error_line();
-        assert!(line.contains("too many connections") && line.contains("try again"), "{line}");
+        assert!(line.contains(cause) && line.contains("try again"), "{line}");
     }
 }
 
@@ -59,13 +59,34 @@ fn commands_that_wait_sit_out_a_shortage_of_connections() {
     let db = Rationed::new();
     let mut commands =
         ["consume q --count 1 -- cat", "serve --http 0", "failures q"].map(|line| db.spawn(line));
-    commands.iter_mut().for_each(until_it_has_kept_trying);
+    commands
+        .iter_mut()
+        .for_each(|command| until_it_has_kept_trying(command, "too many connections"));
     db.limit_connections(-1);
 
     let [consume, mut serve, mut failures] = commands;
     assert_eq!(lines(consume.finish()), ["job"]);
     assert!(serve.next_line().starts_with("http listening"));
     while !failures.next_error_line().contains("watching") {}
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn one_of_several_hosts_that_is_full_or_read_only_is_sat_out_too() {
+    let (mut full, mut read_only) = (Rationed::new(), Rationed::new());
+    let alter = |db: &Rationed, how| execute(&db.server, format!("ALTER ROLE {} {how}", db.role));
+    alter(&read_only, "SET default_transaction_read_only = on").unwrap();
+    read_only.limit_connections(-1);
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut commands = [&mut full, &mut read_only].map(|db| {
+        db.url = db.url.replace('@', &format!("@{closed},"));
+        db.spawn("consume q --count 1 -- cat")
+    });
+    until_it_has_kept_trying(&mut commands[0], "too many connections");
+    until_it_has_kept_trying(&mut commands[1], "read-only");
+    full.limit_connections(-1);
+    alter(&read_only, "RESET ALL").unwrap();
+    assert_eq!(commands.map(|command| lines(command.finish())), [["job"], ["job"]]);
 }
 
 #[test]
