@@ -173,13 +173,16 @@ impl Stream for Consumer {
 }
 
 /// As on a native queue, whatever the session's mode: each message is settled by itself, and one
-/// that is nacked or dropped waits for the queue's retry delay. In a transacted session an `ack`
-/// takes effect with the commit, as the session's sends do.
+/// that is nacked or dropped waits for the queue's retry delay. A group's next member comes once
+/// the one before is acknowledged. In a transacted session an `ack` takes effect with the commit, as
+/// the session's sends do.
 #[async_trait]
 impl MessageConsumer for Consumer {
     async fn receive(&mut self, wait: Wait) -> aq_core::Result<Option<Incoming>> {
         let source = self.source();
         Ok(source.take(wait).await?.map(|held| {
+            // It may be handed back by itself, and must then come before the rest of its group.
+            held.delivery.block_group(true);
             let received = Received::clone(&held.delivery);
             Incoming::new(received, Unsettled { held, session: source.session.clone() })
         }))
@@ -195,7 +198,10 @@ struct Unsettled {
 impl Acknowledge for Unsettled {
     async fn ack(self: Box<Self>) -> aq_core::Result<()> {
         match self.session.mode {
-            SessionMode::Transacted => Ok(self.session.hold(self.held)?),
+            SessionMode::Transacted => {
+                self.held.delivery.block_group(false);
+                Ok(self.session.hold(self.held)?)
+            }
             _ => self.held.delivery.ack().await,
         }
     }

@@ -67,7 +67,34 @@ async fn an_ack_outlives_its_session_unless_it_needs_a_commit(db: &Db) -> Verdic
     Ok(())
 }
 
+async fn a_groups_next_member_waits_for_the_ack_of_the_one_before(db: &Db) -> Verdict {
+    for (mode, prefetch) in MODES.into_iter().flat_map(|mode| [(mode, 0), (mode, 5)]) {
+        let context = db.context(mode).await?;
+        let mut consumer = context.create_consumer(jobs()).prefetch(prefetch).await?;
+        let consumer: &mut dyn MessageConsumer = &mut consumer;
+        let group = ["a", "b", "c"].map(|text| aq::Message::text(text).with_group_key("g"));
+        db.aq.queue("jobs").enqueue_all(group).await?;
+
+        let mut held = take(consumer).await?;
+        for (failing, following) in [("a", "b"), ("b", "c")] {
+            assert!(consumer.receive(aq::Wait::No).await?.is_none(), "{mode:?} overtook {failing}");
+            held.nack("not yet").await?;
+            let again = take(consumer).await?;
+            assert_eq!(again.body().as_text()?, failing, "{mode:?}");
+            held = tokio::try_join!(take(consumer), again.ack())?.0;
+            assert_eq!(held.body().as_text()?, following, "{mode:?}");
+        }
+        held.ack().await?;
+        if mode == Transacted {
+            context.commit().await?;
+        }
+        context.close().await?;
+    }
+    Ok(())
+}
+
 on_every_store!(
+    a_groups_next_member_waits_for_the_ack_of_the_one_before,
     a_nack_backs_off_as_the_queue_says,
     a_release_counts_no_attempt_and_a_drop_counts_one,
     an_ack_outlives_its_session_unless_it_needs_a_commit,

@@ -36,6 +36,13 @@ impl<T, C: ?Sized> Delivery<T, C> {
         (self.received, self.lease)
     }
 
+    /// For a consumer that [follows groups](super::Consumer::follow_groups): whether it gets no
+    /// later member of this message's group while it holds this one.
+    #[doc(hidden)]
+    pub fn block_group(&self, is_blocking: bool) {
+        self.lease.block_group(is_blocking);
+    }
+
     /// Consumes the message, when awaited: alone, or [`in_tx`](Ack::in_tx) with other work.
     ///
     /// ```

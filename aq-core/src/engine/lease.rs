@@ -214,6 +214,18 @@ impl Lease {
         self.listed_in = Some(members.clone());
     }
 
+    /// Whether a consumer that follows groups must wait for this lease, as any other consumer does.
+    pub(crate) fn block_group(&self, is_blocking: bool) {
+        match &self.listed_in {
+            Some(members) if is_blocking => members.remove(self.key.seq, false),
+            Some(members) => {
+                members.add(self.key.seq);
+                self.engine.signals.wake(self.queue.record.id);
+            }
+            None => {}
+        }
+    }
+
     fn unlist(&mut self, goes_back: bool) {
         if let Some(members) = self.listed_in.take() {
             members.remove(self.key.seq, goes_back);
