@@ -10,6 +10,8 @@ mod limits;
 mod message_view;
 mod output;
 mod progress;
+#[cfg(unix)]
+mod reader;
 mod record;
 mod signals;
 mod starting;

@@ -46,6 +46,10 @@ pub(crate) struct Dequeue {
 
 impl Dequeue {
     pub(super) async fn run(self, app: &App) -> Outcome {
+        if app.out.was_closed() {
+            let advice = "to discard messages, add >/dev/null";
+            return Err(Exit::failed(format!("standard output is closed; {advice}")));
+        }
         let waits = self.wait.is_some_and(|wait| wait != Wait::No);
         if waits {
             app.warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref()).await?;
@@ -143,7 +147,8 @@ impl Dequeue {
     }
 }
 
-/// Gives how many of the texts were written in full, and why no more were.
+/// Gives how many of the texts were written in full and not left unread, and why no more were. Each
+/// waits until the one before is read, since a reader such as `head` drops what it has read ahead.
 async fn write_each(app: &App, texts: Vec<Vec<u8>>) -> (usize, io::Result<()>) {
     #[derive(Default)]
     struct Progress {
@@ -153,9 +158,12 @@ async fn write_each(app: &App, texts: Vec<Vec<u8>>) -> (usize, io::Result<()>) {
     let progress = Arc::new(Progress::default());
     let (out, shared) = (app.out.clone(), progress.clone());
     let writing = tokio::task::spawn_blocking(move || {
-        for text in texts.iter().take_while(|_| !shared.is_given_up.load(Ordering::SeqCst)) {
+        let is_given_up = || shared.is_given_up.load(Ordering::SeqCst);
+        for text in texts.iter().take_while(|_| !is_given_up()) {
             out.write_blocking(text)?;
-            shared.written.fetch_add(1, Ordering::SeqCst);
+            let before = shared.written.fetch_add(1, Ordering::SeqCst);
+            let read = out.wait_until_read(is_given_up);
+            read.inspect_err(|_| shared.written.store(before, Ordering::SeqCst))?;
         }
         Ok(())
     });

@@ -34,6 +34,8 @@ on_both_databases!(
     a_killed_consumers_message_returns_with_the_attempt_counted,
     output_that_cannot_be_written_consumes_nothing,
     a_dequeue_stopped_on_a_full_pipe_consumes_exactly_what_it_wrote,
+    a_closed_output_takes_nothing_and_dev_null_discards,
+    what_a_pipes_reader_leaves_unread_stays_queued,
 );
 
 fn four_producers_and_four_consumers_move_20000_messages_exactly_once(db: &Db) {
@@ -126,4 +128,38 @@ fn a_dequeue_stopped_on_a_full_pipe_consumes_exactly_what_it_wrote(db: &Db) {
     seen.extend(rest.lines().map(str::to_owned));
     seen.extend(db.ok("dequeue q --all"));
     assert!(seen == bodies, "{} bodies arrived, not each once and in order", seen.len());
+}
+
+/// Runs a shell's command line in which `"$0"` is `aqctl`.
+fn in_shell(db: &Db, line: &str) -> std::process::Output {
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", line, env!("CARGO_BIN_EXE_aqctl")]).env("AQ_URL", db.absolute_url());
+    shell.output().unwrap()
+}
+
+fn a_closed_output_takes_nothing_and_dev_null_discards(db: &Db) {
+    db.ok("queue create q");
+    lines(db.feed("enqueue q --lines -", numbers(0..3)));
+    assert_ends(&in_shell(db, r#""$0" dequeue q >&-"#), 1, "standard output is closed");
+    lines(in_shell(db, r#""$0" dequeue q >/dev/null"#));
+    assert_eq!(db.ok("dequeue q --all"), ["1", "2"]);
+}
+
+fn what_a_pipes_reader_leaves_unread_stays_queued(db: &Db) {
+    if !cfg!(target_os = "linux") {
+        return;
+    }
+    db.ok("queue create q");
+    lines(db.feed("enqueue q --lines -", numbers(0..100)));
+    assert_eq!(lines(in_shell(db, r#""$0" dequeue q --all | head -n 5"#)).len(), 5);
+
+    let mut dequeue = db.spawn("dequeue q");
+    let mut half_read = dequeue.child().stdout.take().unwrap();
+    half_read.read_exact(&mut [0]).unwrap();
+    drop(half_read);
+    assert_ends(&dequeue.finish(), 1, "its reader has left");
+
+    let left = db.json("dequeue q --all");
+    let left = Vec::from_iter(left.iter().map(|one| json!([one["body"], one["attempts"]])));
+    assert_eq!(left, Vec::from_iter((5..100).map(|number| json!([number, 0]))));
 }
