@@ -34,6 +34,12 @@ pub(crate) async fn change(
     }
     for change in changes {
         let json = to_json(change)?;
+        if let Change::RemoveSubscriber { if_empty: true, .. } = change {
+            let has_pending = query_scalar::<_, bool>(sql!("catalog/has_pending")).bind(&json);
+            if has_pending.fetch_one(&mut *connection).await.or_aq()? {
+                return Err(store::stale());
+            }
+        }
         for statement in [statement(change)?, sql!("catalog/renew_queue")] {
             query(statement).bind(&json).execute(&mut *connection).await.or_aq()?;
         }

@@ -2,12 +2,16 @@
 //! to delete any message.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::monitoring::doctor::counted;
 use super::subscribers::subscribable;
 use super::{Admin, Direction, Stats, not_a_subscriber, queues, tables};
-use crate::store::QueueRecord;
-use crate::{Result, name};
+use crate::store::{Change, QueueRecord};
+use crate::{ErrorKind, Result, name};
+
+/// The pause between tries to remove a subscriber, each of which may hold up its queue's senders.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// Something that can hold messages, and is to be removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +111,7 @@ impl Admin {
     /// Makes a removal unless it would delete messages. Then it changes nothing, and gives them.
     ///
     /// A queue must be stopped, and a table must have only exception queues left. A subscriber's
-    /// queue keeps running, so a message that is sent during this call may miss that subscriber.
+    /// queue keeps running. The call waits for open transactions that have sent to the queue.
     ///
     /// ```
     /// # use aq_core::*;
@@ -133,15 +137,35 @@ impl Admin {
             }
             Removal::Subscriber { .. } => {}
         }
-        let losses = self.losses(removal).await?;
-        match removal {
-            _ if losses.total() > 0 => Ok(Err(losses)),
-            Removal::Queue(name) => self.drop_queue(name).await.map(Ok),
-            Removal::Table(name) => self.drop_table(name).await.map(Ok),
-            Removal::Subscriber { queue, name } => {
-                self.remove_subscriber(queue, name).await.map(Ok)
+        loop {
+            let losses = self.losses(removal).await?;
+            match removal {
+                _ if losses.total() > 0 => return Ok(Err(losses)),
+                Removal::Queue(name) => return self.drop_queue(name).await.map(Ok),
+                Removal::Table(name) => return self.drop_table(name).await.map(Ok),
+                Removal::Subscriber { queue, name } => match self.remove_empty(queue, name).await {
+                    Err(error) if error.kind() == ErrorKind::Stale => {}
+                    removed => return removed.map(Ok),
+                },
             }
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// Fails as stale if the subscriber has got a message since it was counted.
+    async fn remove_empty(&self, queue: &str, name: &str) -> Result<()> {
+        self.engine.check_can_write()?;
+        let catalog = self.read(Some(&[name::queue_key(queue)?])).await?;
+        let queue = subscribable(&catalog, queue)?;
+        queue.find_subscriber(name).ok_or_else(|| not_a_subscriber(name, &queue.name))?;
+        let removal = Change::RemoveSubscriber {
+            queue: queue.id,
+            consumer: name::fold(name),
+            if_empty: true,
+        };
+        self.engine.store.change(catalog.revision, &[removal]).await?;
+        self.engine.signals.wake_all();
+        Ok(())
     }
 
     /// `queues` is one queue, or all of a table.

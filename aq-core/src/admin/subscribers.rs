@@ -162,7 +162,11 @@ impl Admin {
         self.edit(Some(&[name::queue_key(queue)?]), |catalog| {
             let queue = subscribable(catalog, queue)?;
             queue.find_subscriber(name).ok_or_else(|| not_a_subscriber(name, &queue.name))?;
-            Ok(vec![Change::RemoveSubscriber { queue: queue.id, consumer: consumer.clone() }])
+            Ok(vec![Change::RemoveSubscriber {
+                queue: queue.id,
+                consumer: consumer.clone(),
+                if_empty: false,
+            }])
         })
         .await
     }

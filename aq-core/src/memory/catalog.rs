@@ -27,7 +27,14 @@ impl Db {
     }
 
     pub(super) fn change(&mut self, revision: i64, changes: &[Change]) -> Result<()> {
-        if revision != self.revision {
+        let would_withdraw = |change: &Change| {
+            let Change::RemoveSubscriber { queue, consumer, if_empty: true } = change else {
+                return false;
+            };
+            let pending = self.copies.values().filter(|entry| entry.copy.state != State::Processed);
+            pending.map(|entry| entry.lane()).any(|lane| (&lane.0, &lane.1) == (queue, consumer))
+        };
+        if revision != self.revision || changes.iter().any(would_withdraw) {
             return Err(store::stale());
         }
         if changes
@@ -74,7 +81,7 @@ impl Db {
                 queue.subscribers.retain(|old| old.name != subscriber.name);
                 queue.subscribers.push(subscriber);
             }),
-            Change::RemoveSubscriber { queue, consumer } => {
+            Change::RemoveSubscriber { queue, consumer, .. } => {
                 self.edit_queue(queue, |queue| {
                     queue.subscribers.retain(|s| name::fold(&s.name) != consumer)
                 });

@@ -228,9 +228,10 @@ pub enum Change {
     #[non_exhaustive]
     PutSubscriber { queue: QueueId, subscriber: SubscriberRecord },
     /// Removes the subscriber with this folded name and withdraws its pending copies. Its dead ones
-    /// stay, marked as [unsubscribed](super::StoredCopy::is_unsubscribed).
+    /// stay, marked as [unsubscribed](super::StoredCopy::is_unsubscribed). With `if_empty` the
+    /// call is stale instead while it has a pending copy, or an open transaction may give it one.
     #[non_exhaustive]
-    RemoveSubscriber { queue: QueueId, consumer: String },
+    RemoveSubscriber { queue: QueueId, consumer: String, if_empty: bool },
     /// Adds or replaces a definition.
     #[non_exhaustive]
     PutDefinition { definition: DefinitionRecord },

@@ -35,7 +35,23 @@ BEGIN
                                     OR aq.may(caller, NULL, 'manage'))));
 END $$;
 
--- Gives false if the catalog has moved on from that revision.
+-- Whether a subscriber has no pending copy, and can get none before this transaction ends. Senders
+-- queue up behind the lock, so it is not waited for long.
+CREATE OR REPLACE FUNCTION aq.stays_empty(target bigint, who text) RETURNS boolean LANGUAGE plpgsql
+SET lock_timeout = '100ms' AS $$
+DECLARE
+    is_empty boolean;
+BEGIN
+    PERFORM pg_advisory_xact_lock(aq.lock_key('enqueue', target));
+    EXECUTE format($q$SELECT NOT EXISTS (SELECT FROM aq.t%s_copy WHERE location = $1 AND reader = $2
+                                           AND (state IN ('fresh', 'ready', 'in_flight') OR state = 'waiting'))$q$,
+                   (SELECT table_id FROM aq.queue WHERE id = target)) INTO is_empty USING target, who;
+    RETURN is_empty;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
+-- Gives false if the catalog has moved on from that revision, or a subscriber is not empty that must be.
 CREATE OR REPLACE FUNCTION aq.change_catalog(caller aq.caller, known_revision bigint, changes jsonb)
 RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET lock_timeout = '10s' AS $$
@@ -46,7 +62,8 @@ BEGIN
     PERFORM aq.require(caller, NULL, 'manage');
     UPDATE aq.state SET revision = aq.number_above(revision) WHERE revision = known_revision
     RETURNING revision INTO new_revision;
-    IF NOT FOUND THEN
+    IF NOT FOUND OR (SELECT bool_and(aq.stays_empty((one ->> 'queue')::bigint, one ->> 'consumer'))
+                     FROM jsonb_array_elements(changes) one WHERE one ->> 'if_empty' = 'true') IS FALSE THEN
         RETURN false;
     END IF;
     FOR change IN SELECT jsonb_array_elements(changes) LOOP

@@ -68,6 +68,13 @@ pub(crate) const DEAD_JOBS: &str = "AQ$_jobs_E";
 /// The exception queue that comes with `news`.
 pub(crate) const DEAD_NEWS: &str = "AQ$_news_E";
 
+/// Lets the other half of a race get this many steps ahead.
+pub(crate) async fn yield_times(steps: usize) {
+    for _ in 0..steps {
+        tokio::task::yield_now().await;
+    }
+}
+
 pub(crate) fn sorted(mut labels: Vec<String>) -> Vec<String> {
     labels.sort();
     labels

@@ -1,6 +1,6 @@
 //! Who gets a message on a multi-consumer queue.
 
-use aq_core::DeliveryModes;
+use aq_core::{DeliveryModes, Removal};
 
 use crate::support::*;
 
@@ -227,5 +227,38 @@ pub(super) async fn subscribers_finish_one_message_in_overlapping_transactions(d
 
     assert_eq!(db.census("news").await?, "empty");
     fails(news.dequeue().consumer("ann").id(id).await, NotFound).ora(25263);
+    Ok(())
+}
+
+const ANN: Removal<'_> = Removal::Subscriber { queue: "news", name: "ann" };
+
+pub(super) async fn a_send_that_races_a_careful_removal_is_kept_or_refused(db: &Db) -> Verdict {
+    let (news, admin) = (db.news(&[]).await?, db.admin());
+    for lead in 0..12 {
+        admin.ensure_subscriber("news", "ann").await?;
+        let sending = async {
+            yield_times(lead).await;
+            news.enqueue("a").await
+        };
+        match tokio::join!(admin.remove_if_empty(ANN), sending) {
+            (Ok(Ok(())), sent) => drop(fails(sent, NoRecipients)),
+            (refused, _) => assert_eq!(refused?.unwrap_err().pending, admin.purge("news").await?),
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn a_careful_removal_waits_for_an_open_send(db: &Db) -> Verdict {
+    if db.cannot_overlap() {
+        return Ok(());
+    }
+    let (news, admin) = (db.news(&["ann"]).await?, db.admin());
+    let mut tx = db.begin().await?;
+    news.enqueue("a").in_tx(&mut tx).await?;
+    let mut removing = std::pin::pin!(admin.remove_if_empty(ANN));
+    assert!(tokio::time::timeout(MOMENT * 4, &mut removing).await.is_err());
+    tx.commit().await?;
+    assert_eq!(removing.await?.unwrap_err().pending, 1);
+    assert_eq!(news.drain_as("ann").await?, ["a"]);
     Ok(())
 }

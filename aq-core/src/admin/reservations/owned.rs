@@ -40,7 +40,7 @@ impl Catalog {
                 match change {
                     Change::PutDefinition { definition } => rest.definitions.push(definition),
                     Change::DropQueue { queue } => rest.queues.retain(|other| other.id != queue),
-                    Change::RemoveSubscriber { queue, consumer } => {
+                    Change::RemoveSubscriber { queue, consumer, .. } => {
                         for queue in rest.queues.iter_mut().filter(|other| other.id == queue) {
                             queue.subscribers.retain(|s| !s.name.eq_ignore_ascii_case(&consumer));
                         }

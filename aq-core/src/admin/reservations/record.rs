@@ -89,7 +89,9 @@ impl Owned {
     pub(super) fn removing(&self, catalog: &Catalog) -> Option<Change> {
         let queue = self.queue_in(catalog)?.id;
         Some(match &self.subscriber {
-            Some(name) => Change::RemoveSubscriber { queue, consumer: name::fold(name) },
+            Some(name) => {
+                Change::RemoveSubscriber { queue, consumer: name::fold(name), if_empty: false }
+            }
             None => Change::DropQueue { queue },
         })
     }

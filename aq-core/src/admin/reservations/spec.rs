@@ -183,7 +183,7 @@ impl Wish {
             Some(Dependent::Subscriber { queue, subscriber, is_durable }) => {
                 let (queue, name) = (subscribable(catalog, queue)?, &subscriber.name);
                 let makes_way = changes.iter().any(|change| {
-                    matches!(change, Change::RemoveSubscriber { queue: of, consumer }
+                    matches!(change, Change::RemoveSubscriber { queue: of, consumer, .. }
                         if *of == queue.id && consumer.eq_ignore_ascii_case(name))
                 });
                 match queue.find_subscriber(name).filter(|_| !makes_way) {

@@ -1,6 +1,6 @@
 //! Carries out a plan so that no message is missed between two of its changes, or after a break.
 
-use aq::{Admin, Direction, ErrorKind, QueueInfo};
+use aq::{Admin, Direction, ErrorKind, QueueInfo, Removal};
 
 use super::plan::{Change, Plan};
 use super::step::{Action, Kind, Step};
@@ -77,12 +77,15 @@ impl Changer {
             self.going = Some(admin.queue(&subject.name).await?);
             admin.stop_queue(&subject.name, Direction::Enqueue).await?;
         }
-        if let Some(removal) = subject.removal().filter(|_| !self.may_drop)
-            && admin.losses(removal).await?.total() > 0
-        {
-            return Err(step.blame(Exit::failed("it has got messages meanwhile, so it stays")));
+        let stays = || step.blame(Exit::failed("it has got messages meanwhile, so it stays"));
+        match subject.removal().filter(|_| !self.may_drop) {
+            Some(removal @ Removal::Subscriber { .. }) => {
+                let removed = admin.remove_if_empty(removal).await;
+                removed.map_err(|error| step.blame(error.into()))?.map_err(|_| stays())?;
+            }
+            Some(removal) if admin.losses(removal).await?.total() > 0 => return Err(stays()),
+            _ => step.take(admin).await?,
         }
-        step.take(admin).await?;
         self.going = None;
         Ok(())
     }
