@@ -12,7 +12,7 @@ use super::{Admin, not_a_subscriber};
 use crate::api::{cause_methods, filter_methods, opaque_debug};
 use crate::engine::{Filter, Pager, Reloads, Seen};
 use crate::store::{CopyKey, Outcome, Proof, Settle, View};
-use crate::{Error, MessageId, Result, State, name};
+use crate::{Error, ErrorKind, MessageId, Result, State, name};
 
 impl Admin {
     /// Deletes a queue's messages, when awaited, and gives the number of copies deleted. Messages
@@ -112,6 +112,9 @@ struct Choice {
     name: String,
     consumer: Option<String>,
     filter: Filter,
+    expected: Option<u64>,
+    /// The copies that were counted, if a number is expected.
+    counted: Option<HashSet<CopyKey>>,
 }
 
 impl Choice {
@@ -121,22 +124,51 @@ impl Choice {
             name: name.to_owned(),
             consumer: None,
             filter: Filter::default(),
+            expected: None,
+            counted: None,
         }
+    }
+
+    fn pager(&self, view: View) -> Result<Pager> {
+        let matcher = self.filter.compile(&self.admin.engine.config.limits)?;
+        let consumer =
+            self.consumer.as_deref().map(|name| name::key("consumer", name)).transpose()?;
+        Ok(Pager::new(view, consumer, matcher, false).with_unwanted())
+    }
+
+    /// If a number is expected, checks it and narrows the choice to the copies that make it up.
+    async fn count(&mut self, queues: &[String], view: View) -> Result<()> {
+        let Some(expected) = self.expected else { return Ok(()) };
+        let (engine, mut keys) = (&self.admin.engine, HashSet::new());
+        for queue in queues {
+            let (mut pager, mut current) = (self.pager(view)?, engine.current_queue(queue).await?);
+            while keys.len() as u64 <= expected
+                && let Some(page) = pager.next_current_page(engine, &mut current).await?
+            {
+                keys.extend(page.into_iter().map(|seen| seen.key));
+            }
+        }
+        if keys.len() as u64 != expected {
+            let side = if keys.len() as u64 > expected { "more" } else { "fewer" };
+            let text = format!("{side} messages match than the {expected} expected; look again");
+            return Err(Error::new(ErrorKind::InUse, text));
+        }
+        self.counted = Some(keys);
+        Ok(())
     }
 
     async fn settle(
         &self,
         queue: &str,
         view: View,
-        is_chosen: impl FnMut(&Seen) -> bool,
+        mut is_chosen: impl FnMut(&Seen) -> bool,
         outcome: Outcome,
     ) -> Result<u64> {
-        let engine = &self.admin.engine;
-        let matcher = self.filter.compile(&engine.config.limits)?;
-        let consumer =
-            self.consumer.as_deref().map(|name| name::key("consumer", name)).transpose()?;
-        let pager = Pager::new(view, consumer, matcher, false).with_unwanted();
-        self.admin.settle_pages(engine.current_queue(queue).await?, pager, is_chosen, outcome).await
+        let (pager, current) = (self.pager(view)?, self.admin.engine.current_queue(queue).await?);
+        let is_chosen = |seen: &Seen| {
+            self.counted.as_ref().is_none_or(|keys| keys.contains(&seen.key)) && is_chosen(seen)
+        };
+        self.admin.settle_pages(current, pager, is_chosen, outcome).await
     }
 }
 
@@ -145,6 +177,13 @@ macro_rules! choice_methods {
         /// Only this consumer's copies; `None` is everyone's.
         pub fn consumer<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
             self.choice.consumer = name.into().map(str::to_owned);
+            self
+        }
+
+        /// Counts the matches first, and fails with [`InUse`](crate::ErrorKind::InUse) unless there
+        /// are this many. Only those that it has counted are included, whatever comes meanwhile.
+        pub fn exactly(mut self, count: u64) -> Self {
+            self.choice.expected = Some(count);
             self
         }
 
@@ -183,16 +222,16 @@ impl Purge {
     }
 
     async fn run(self) -> Result<u64> {
-        let Self { choice, dead, whole_table } = self;
+        let Self { mut choice, dead, whole_table } = self;
         let mut queues = vec![choice.name.clone()];
         if whole_table {
             let catalog = choice.admin.read(None).await?;
             let in_table = catalog.queues_in(catalog.table(&choice.name)?);
             queues = in_table.map(|queue| queue.name.clone()).collect();
         }
-        let mut purged = 0;
+        let (view, mut purged) = (if dead { View::Dead } else { View::Stored }, 0);
+        choice.count(&queues, view).await?;
         for queue in queues {
-            let view = if dead { View::Dead } else { View::Stored };
             purged += choice.settle(&queue, view, |_| true, Outcome::Discard).await?;
         }
         Ok(purged)
@@ -220,7 +259,8 @@ impl Redrive {
     choice_methods!();
 
     async fn run(self) -> Result<u64> {
-        let Self { choice } = self;
+        let Self { mut choice } = self;
+        choice.count(&[choice.name.clone()], View::Dead).await?;
         let catalog = choice.admin.read(None).await?;
         let (mut stranded, mut removed) = (0, BTreeSet::new());
         // A name that was never a subscriber's is a recipient's, which needs none.
@@ -278,7 +318,7 @@ impl Replay {
     }
 
     async fn run(self) -> Result<u64> {
-        let Self { choice: Choice { admin, name: queue, consumer: name, mut filter }, since } =
+        let Self { choice: Choice { admin, name: queue, consumer: name, mut filter, .. }, since } =
             self;
         let current = admin.engine.current_queue(&queue).await?;
         let consumer = current.queue.consumer_key(name.as_deref())?;

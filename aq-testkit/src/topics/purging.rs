@@ -56,3 +56,29 @@ pub(super) async fn purging_a_table_empties_its_queues_and_no_other(db: &Db) -> 
     }
     Ok(())
 }
+
+pub(super) async fn what_dies_after_the_count_is_neither_purged_nor_redriven(db: &Db) -> Verdict {
+    let (jobs, admin) = (db.jobs(jobs()).await?, db.admin());
+    for (lead, is_purge) in (0..8).flat_map(|lead| [(lead, true), (lead, false)]) {
+        jobs.enqueue_all(["seen", "unseen"]).await?;
+        jobs.take().await?.reject("no").await?;
+        let unseen = jobs.take().await?;
+        let settle = async |count| match is_purge {
+            true => admin.purge("jobs").dead().exactly(count).await,
+            false => admin.redrive("jobs").exactly(count).await,
+        };
+        fails(settle(2).await, InUse).naming("fewer");
+        let dying = async {
+            yield_times(lead).await;
+            unseen.reject("no").await
+        };
+        let (settled, died) = tokio::join!(settle(1), dying);
+        died?;
+        match settled {
+            Ok(_) => assert_eq!(jobs.browse().dead().labels().await?, ["unseen"]),
+            refused => drop(fails(refused, InUse).naming("more")),
+        }
+        admin.purge_table("jobs").await?;
+    }
+    Ok(())
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aq_core::Browser;
+use aq_core::{Error, ErrorKind};
 use axum::http::StatusCode;
 use futures::TryStreamExt;
 use schemars::JsonSchema;
@@ -84,18 +84,12 @@ async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>>
     Ok(Json(page))
 }
 
-async fn check_count(chosen: Browser, expected: Option<u64>) -> Answer<()> {
-    let Some(expected) = expected else { return Ok(()) };
-    let (mut dead_letters, mut found) = (chosen.dead().without_body(), 0);
-    while found <= expected && dead_letters.try_next().await?.is_some() {
-        found += 1;
+/// A purge or a redrive fails with `InUse` only if it finds another number than expected.
+fn with_count_differs(error: Error) -> Problem {
+    match error.kind() {
+        ErrorKind::InUse => Problem::new(StatusCode::CONFLICT, "count_differs", error.to_string()),
+        _ => error.into(),
     }
-    if found == expected {
-        return Ok(());
-    }
-    let side = if found > expected { "more" } else { "fewer" };
-    let cause = format!("{side} dead letters match than the {expected} expected; look again");
-    Err(Problem::new(StatusCode::CONFLICT, "count_differs", cause))
 }
 
 with_causes! {
@@ -121,9 +115,9 @@ async fn purge(call: Call, Query(asked): Query<Purging>) -> Answer<Json<Purged>>
             "original_queue, dead_reason, last_error, no_last_error and expect need dead=true",
         ));
     }
-    check_count(by_cause!(call.queue().browse(), asked), asked.expect).await?;
     let purge = by_cause!(call.admin().purge(call.name("queue")), asked);
-    Ok(Json(Purged { purged: with_flags!(purge, { dead: asked.dead }).await? }))
+    let purge = with_options!(with_flags!(purge, { dead: asked.dead }), { exactly: asked.expect });
+    Ok(Json(Purged { purged: purge.await.map_err(with_count_differs)? }))
 }
 
 with_causes! {
@@ -139,10 +133,9 @@ struct Redriven {
 }
 
 async fn redrive(call: Call, Query(asked): Query<Redriving>) -> Answer<Json<Redriven>> {
-    check_count(by_cause!(call.queue().browse(), asked), asked.expect).await?;
-    Ok(Json(Redriven {
-        redriven: by_cause!(call.admin().redrive(call.name("queue")), asked).await?,
-    }))
+    let redrive = by_cause!(call.admin().redrive(call.name("queue")), asked);
+    let redrive = with_options!(redrive, { exactly: asked.expect });
+    Ok(Json(Redriven { redriven: redrive.await.map_err(with_count_differs)? }))
 }
 
 #[derive(Deserialize, JsonSchema)]
