@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use aq_core::notify::{Callback, Endpoint, Event, Notification, Notifier, Registration};
-use aq_core::{Error, ErrorKind};
+use aq_core::{Error, ErrorKind, Traffic};
 use async_trait::async_trait;
 
 use crate::support::*;
@@ -255,6 +255,33 @@ pub(super) async fn failures_and_dead_letters_are_reported_to_a_later_runner(db:
     news.enqueue(expiring("b", MOMENT)).await?;
     dead.until(&["x2", "dead_letter"]).await?;
     ear.until(&["y2", "x1", "x2"]).await?;
+    Ok(())
+}
+
+pub(super) async fn a_move_carries_the_failures_that_are_not_reported_yet(db: &Db) -> Verdict {
+    let (jobs, ear, admin) = (db.jobs_holding(&["a"]).await?, Ear::default(), db.admin());
+    let (alarm, runner) = (Registration::new("jobs").on(Event::Failure), db.brisk_client().await?);
+    admin.register("alarm", alarm.clone(), at("desk")).await?;
+    ear.serve(&runner);
+    jobs.take().await?.nack("sent").await?;
+    ear.until(&["sent"]).await?;
+    runner.close().await;
+
+    let runner = db.brisk_client().await?;
+    admin.register("alarm", alarm.clone(), at("down")).await?;
+    jobs.take().await?.nack("tried").await?;
+    ear.serve(&runner);
+    until_error(db, "alarm", "it is down").await?;
+    runner.close().await;
+    admin.register("alarm", alarm, at("desk")).await?;
+    jobs.take().await?.nack("unread").await?;
+
+    let (new, mut file) = (db.clients_of_a_new_database(1).await?.remove(0), Vec::new());
+    admin.export(&mut file, Traffic::Stop).await?;
+    new.admin().import(&file[..]).await?;
+    new.queue("jobs").take().await?.nack("later").await?;
+    ear.serve(&new);
+    ear.until(&["sent", "tried", "unread", "later"]).await?;
     Ok(())
 }
 

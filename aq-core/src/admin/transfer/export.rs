@@ -93,6 +93,11 @@ impl Admin {
             let written = self.export_queue(queue, &choice, &mut writer).await;
             transfer.messages +=
                 written.map_err(|e| e.context(format!("queue {:?}", queue.name)))?;
+            // After the messages, so that none is dead in the file without its alarm.
+            for alarms in self.unsent_alarms(&catalog, queue).await? {
+                writer.add(&queue.name, alarms).await?;
+            }
+            writer.end_batch().await?;
         }
         let afterwards = self.read(None).await?.without_temporaries()?;
         if !is_live && !has_same_queues(&catalog, &afterwards) {
@@ -179,8 +184,7 @@ fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
         ),
         (
             carried.defined(REGISTRATIONS).next().is_some(),
-            "what notifications have told is not carried: queued messages are announced again, \
-             and earlier failures not at all",
+            "notifications announce the queued messages again",
         ),
         (true, "running totals, statistics and the log of failures are not carried"),
     ];

@@ -51,6 +51,7 @@ impl Admin {
         while let Some(batch) = reader.next_batch(&head).await? {
             transfer.messages += self.store_once(&head, batch).await?;
         }
+        self.resume_alarms(&head.definitions_for(&self.read(None).await?)?).await?;
         self.edit(None, |catalog| head.finishing(catalog)).await?;
         let mut queues = head.queues.iter().filter(|queue| !queue.settings.is_exception);
         if queues.any(|queue| queue.settings.switches() != (true, true)) {

@@ -1,5 +1,6 @@
 //! Moving a database's definitions and messages to another, of any kind, by way of a file.
 
+mod alarms;
 mod export;
 mod file;
 mod import;

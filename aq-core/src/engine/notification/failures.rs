@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Memory;
 use super::session::Session;
-use crate::engine::QueueState;
-use crate::notify::{Event, News};
+use crate::engine::{Engine, QueueState};
+use crate::notify::{Event, News, Terms};
 use crate::store::{FailureRecord, Micros};
 use crate::time::to_system_time;
 use crate::{DeadReason, Failure, Result};
@@ -39,8 +40,11 @@ impl Unsent {
 impl Session<'_> {
     pub(super) async fn report_failures(&mut self, queue: &QueueState) -> Result<()> {
         while !self.ending.is_cancelled() {
-            if self.memory.unsent.len() < MOST_UNSENT {
-                self.read_the_log(queue).await?;
+            if self.memory.unsent.len() < MOST_UNSENT
+                && self.memory.read_the_log(&self.watch.engine, queue, &self.watch.terms).await?
+            {
+                // Even if none is wanted, since the log keeps all that the stored cursor has not passed.
+                self.note_change();
             }
             if self.memory.unsent.is_empty() {
                 self.save().await?;
@@ -64,15 +68,35 @@ impl Session<'_> {
         }
         Ok(())
     }
+}
 
-    async fn read_the_log(&mut self, queue: &QueueState) -> Result<()> {
-        let (store, terms) = (&self.watch.engine.store, &self.watch.terms);
-        let read = store.failures(&queue.record, self.memory.cursor.as_deref()).await?;
-        self.memory.cursor = Some(read.cursor);
-        if !read.failures.is_empty() {
-            // Even if none is wanted, since the log keeps all that the stored cursor has not passed.
-            self.note_change();
-        }
+impl Memory {
+    /// The failures that are yet to be sent, without the place in this database's log.
+    pub(crate) async fn into_unsent(
+        mut self,
+        engine: &Engine,
+        queue: &QueueState,
+        terms: &Terms,
+    ) -> Result<Option<Self>> {
+        while self.read_the_log(engine, queue, terms).await? {}
+        Ok((!self.unsent.is_empty()).then(|| Self { unsent: self.unsent, ..Self::default() }))
+    }
+
+    /// Takes over what [`into_unsent`](Self::into_unsent) gave in another database.
+    pub(crate) fn set_unsent(&mut self, carried: Self) {
+        self.unsent = carried.unsent;
+    }
+
+    /// Reads a page of the log, and gives whether it had any entry.
+    async fn read_the_log(
+        &mut self,
+        engine: &Engine,
+        queue: &QueueState,
+        terms: &Terms,
+    ) -> Result<bool> {
+        let read = engine.store.failures(&queue.record, self.cursor.as_deref()).await?;
+        let has_any = !read.failures.is_empty();
+        self.cursor = Some(read.cursor);
         for FailureRecord { id, consumer, attempts, error, dead, at } in read.failures {
             let is_wanted = match terms.event {
                 Event::DeadLetter => dead.is_some(),
@@ -82,9 +106,9 @@ impl Session<'_> {
                 && terms.consumer.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(&consumer))
             {
                 let (id, consumer) = (id.to_string(), queue.consumer_name(&consumer));
-                self.memory.unsent.push_back(Unsent { id, consumer, attempts, error, dead, at });
+                self.unsent.push_back(Unsent { id, consumer, attempts, error, dead, at });
             }
         }
-        Ok(())
+        Ok(has_any)
     }
 }
