@@ -50,7 +50,8 @@ pub(crate) async fn settle(
     }
     let mut keys = proven?;
     if let Outcome::Replay { consumer, .. } = &settle.outcome {
-        let replay = query_scalar(sql!("settle/replay")).bind(keys_json(&keys)?).bind(consumer);
+        let replay =
+            query_scalar(sql!("settle/replay")).bind(keys_json(&keys)?).bind(consumer).bind(now());
         let replayed: HashSet<i64> =
             replay.fetch_all(&mut *write).await.or_aq()?.into_iter().collect();
         let forget = query(sql!("counts/forget")).bind(keys_json(&keys)?);

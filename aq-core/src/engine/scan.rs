@@ -42,7 +42,10 @@ impl Seen {
             attempts: copy.attempts,
             enqueued_at: to_system_time(copy.enqueued_at),
             enqueued_by: copy.enqueued_by,
-            dequeued_at: copy.dequeued_at.map(to_system_time),
+            dequeued_at: copy
+                .dequeued_at
+                .filter(|_| copy.state == State::Processed)
+                .map(to_system_time),
             dequeued_by: copy.dequeued_by,
             last_error: copy.last_error,
             dead_letter: copy.dead_letter,

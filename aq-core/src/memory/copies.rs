@@ -224,6 +224,7 @@ impl Db {
             return false;
         }
         renew(&mut entry);
+        entry.copy.dequeued_at = Some(self.now());
         self.woken.insert(entry.location);
         self.insert(entry);
         true
@@ -302,5 +303,5 @@ fn renew(entry: &mut Entry) {
     let copy = &mut entry.copy;
     (copy.state, copy.attempts, copy.shared_losses, copy.is_suspect) = (State::Ready, 0, 0, false);
     copy.is_unsubscribed = false;
-    (copy.last_error, copy.dead_letter, copy.dequeued_at) = (None, None, None);
+    (copy.last_error, copy.dead_letter) = (None, None);
 }

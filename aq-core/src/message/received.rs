@@ -77,6 +77,9 @@ pub(crate) struct Origin {
     pub(crate) id: String,
     /// The identities of the queues that it has left.
     pub(crate) path: Vec<i64>,
+    /// When it was replayed in the last queue. Only a route to a broker needs it.
+    #[serde(skip)]
+    pub(crate) replayed_at: Option<crate::store::Micros>,
 }
 
 /// What the queue, rather than the sender, says about a message.

@@ -96,7 +96,7 @@ pub struct StoredCopy {
     pub enqueued_at: Micros,
     /// The role that enqueued it.
     pub enqueued_by: Option<String>,
-    /// When it was consumed.
+    /// When it was consumed or, until it is consumed again, when it was replayed.
     pub dequeued_at: Option<Micros>,
     /// The role that consumed it.
     pub dequeued_by: Option<String>,
@@ -115,6 +115,11 @@ impl StoredCopy {
     /// Its [size](super::fitting) in a claim or a scan, with as much of the body as was read.
     pub fn size(&self) -> u64 {
         (self.message.body.len() + self.message.attributes.as_ref().map_or(0, String::len)) as u64
+    }
+
+    /// When it was replayed. That tells each delivery of a copy from the one before.
+    pub(crate) fn replayed_at(&self) -> Option<Micros> {
+        self.dequeued_at.filter(|_| self.state != State::Processed)
     }
 }
 

@@ -144,7 +144,7 @@ pub enum Outcome {
     /// A dead copy goes back to its queue and consumer, with no attempts and no expiry.
     Redrive,
     /// The message of a retained copy becomes ready for `consumer`, unless it is pending for that
-    /// consumer already or dead.
+    /// consumer already or dead. The copy's `dequeued_at` becomes the present time.
     #[non_exhaustive]
     Replay {
         /// The folded name.

@@ -80,7 +80,7 @@ LANGUAGE sql STABLE AS $$
            coalesce(aq.untagged(attributes -> 'properties'), '{}'),
            c.priority, c.correlation, attributes ->> 'message_type', attributes ->> 'reply_to', c.sender, c.group_key,
            c.exception_queue, c.buffered, aq.to_time(c.enqueued_at + nullif(c.delay, 0)), aq.to_interval(c.expiration),
-           aq.to_time(c.enqueued_at), c.enqueued_by, aq.to_time(c.dequeued_at), c.dequeued_by,
+           aq.to_time(c.enqueued_at), c.enqueued_by, aq.to_time(CASE c.state WHEN 'processed' THEN c.dequeued_at END), c.dequeued_by,
            c.attempts, c.last_error, c.origin, c.dead_reason, c.unchecked IS NOT NULL
     FROM aq.read_attributes(c.attributes) attributes
 $$;

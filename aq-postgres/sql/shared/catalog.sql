@@ -42,6 +42,10 @@ SET lock_timeout = '100ms' AS $$
 DECLARE
     is_empty boolean;
 BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        -- An older snapshot would hide copies. The client answers this by using READ COMMITTED.
+        RAISE serialization_failure;
+    END IF;
     PERFORM pg_advisory_xact_lock(aq.lock_key('enqueue', target));
     EXECUTE format($q$SELECT NOT EXISTS (SELECT FROM aq.t%s_copy WHERE location = $1 AND reader = $2
                                            AND (state IN ('fresh', 'ready', 'in_flight') OR state = 'waiting'))$q$,

@@ -186,14 +186,14 @@ BEGIN
     INSERT INTO aq.tally SELECT c.queue_id, who, 0, -1, 0
     WHERE NOT EXISTS (SELECT FROM aq.t0_copy WHERE queue_id = c.queue_id AND seq = c.seq AND consumer = who);
     INSERT INTO aq.t0_copy AS earlier (queue_id, seq, location, arrival, version, enqueued_at, rank, state,
-                                       is_sole, consumer, reader, group_key)
+                                       is_sole, consumer, reader, dequeued_at, group_key)
     VALUES (c.queue_id, c.seq, c.queue_id, c.arrival, (SELECT version FROM aq.queue WHERE id = c.queue_id),
-            c.enqueued_at, c.rank, 'ready', false, who, who,
+            c.enqueued_at, c.rank, 'ready', false, who, who, aq.now(),
             (SELECT group_key FROM aq.t0_message WHERE queue_id = c.queue_id AND seq = c.seq))
     ON CONFLICT (queue_id, seq, consumer) DO UPDATE SET
         (location, version, state, reader, group_key, attempts, dequeued_at, dequeued_by, dead_reason,
          last_error, unchecked, due_at, shared_losses, is_suspect, is_unsubscribed)
-        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, false, false)
+        = (excluded.location, excluded.version, 'ready', who, excluded.group_key, 0, aq.now(), NULL, NULL, NULL, NULL, NULL, 0, false, false)
     WHERE earlier.state = 'processed';
     RETURN FOUND AND aq.wake(c.queue_id) IS NOT NULL;
 END $$;

@@ -48,7 +48,7 @@ SELECT q.name AS queue,
        strftime('%Y-%m-%d %H:%M:%f', (c.enqueued_at + nullif(m.delay, 0)) / 1e6, 'unixepoch') AS delayed_until,
        m.expiration / 1e6 AS expiration,
        strftime('%Y-%m-%d %H:%M:%f', c.enqueued_at / 1e6, 'unixepoch') AS enqueued_at,
-       strftime('%Y-%m-%d %H:%M:%f', c.dequeued_at / 1e6, 'unixepoch') AS dequeued_at,
+       strftime('%Y-%m-%d %H:%M:%f', iif(c.state = 'processed', c.dequeued_at, NULL) / 1e6, 'unixepoch') AS dequeued_at,
        c.attempts, c.last_error,
        (SELECT name FROM aq_queue WHERE id = c.queue_id AND c.dead_reason IS NOT NULL) AS original_queue,
        c.dead_reason, c.unchecked IS NOT NULL AS unchecked

@@ -196,6 +196,24 @@ pub(super) async fn a_message_redriven_while_no_runner_is_up_is_announced_again(
     Ok(())
 }
 
+pub(super) async fn a_message_replayed_while_no_runner_is_up_is_announced_again(
+    db: &Db,
+) -> Verdict {
+    let (jobs, ear) = (db.jobs(jobs().retention(HOUR)).await?, Ear::default());
+    db.admin().register("desk", "jobs", at("desk")).await?;
+    jobs.enqueue_all([note("a"), note("b")]).await?;
+    for heard in [&["a", "b"][..], &["a", "b", "a"], &["a", "b", "a", "a"]] {
+        let runner = db.brisk_client().await?;
+        ear.serve(&runner);
+        assert_eq!(ear.until(heard).await?.last().unwrap().message().unwrap().dequeued_at(), None);
+        runner.close().await;
+        jobs.take().await?.ack().await?;
+        db.advance_clock(Duration::from_secs(1)).await;
+        assert_eq!(db.admin().replay("jobs", None, std::time::UNIX_EPOCH).await?, 1);
+    }
+    Ok(())
+}
+
 pub(super) async fn a_dead_endpoint_delays_no_other_and_keeps_its_backlog(db: &Db) -> Verdict {
     let (jobs, ear, admin) = (db.jobs(jobs()).await?, Ear::default(), db.admin());
     admin.register("down", "jobs", at("down")).await?;

@@ -21,7 +21,10 @@ on_brokers!([Listener, Artemis, RabbitMq] shared:
     a_missing_target_is_an_error_and_messages_wait,
 );
 on_brokers!([Artemis, RabbitMq] shared: a_full_queue_kills_and_doubles_nothing);
-on_brokers!([Listener] shared: a_message_with_large_properties_arrives_once);
+on_brokers!([Listener] shared:
+    a_message_with_large_properties_arrives_once,
+    a_replay_arrives_while_another_message_is_in_doubt,
+);
 
 /// Adds the subscriber `all` to the queue `out`.
 pub(crate) async fn forward_all(aq: &Aq, address: &str) {
@@ -164,5 +167,24 @@ async fn a_message_with_large_properties_arrives_once(peer: &Peer) {
     peer.cable.cut();
     peer.mend_cable();
     forwarded(&aq, 2).await;
+    assert_empty(&mut consumer).await;
+}
+
+async fn a_replay_arrives_while_another_message_is_in_doubt(peer: &Peer) {
+    let (aq, queue) = (home(peer).await, peer.queue());
+    aq.admin().alter_queue(QueueSpec::new("out").retention(Retention::Forever)).await.unwrap();
+    forward_all(&aq, queue.name()).await;
+    let mut consumer = peer.bypass().consumer(&queue).await.unwrap();
+    aq.queue("out").enqueue("replayed").await.unwrap();
+    forwarded(&aq, 1).await;
+
+    peer.cable.lose_answers();
+    aq.queue("out").enqueue("in doubt").await.unwrap();
+    assert_eq!(texts(&mut consumer, 2).await, ["replayed", "in doubt"]);
+    assert_eq!(aq.admin().replay("out", Some("all"), SystemTime::UNIX_EPOCH).await.unwrap(), 1);
+    peer.cable.cut();
+    peer.mend_cable();
+    forwarded(&aq, 3).await;
+    assert_eq!(texts(&mut consumer, 1).await, ["replayed"]);
     assert_empty(&mut consumer).await;
 }

@@ -12,12 +12,13 @@ use super::session::Session;
 use crate::engine::scan::PAGE_BYTES;
 use crate::engine::{Engine, QueueState, Reloads, Seen};
 use crate::notify::{News, Terms};
-use crate::store::{self, Found, Position, Scan, StoredCopy, View};
+use crate::store::{self, CopyKey, Found, Position, Scan, StoredCopy, View};
 use crate::{Body, MessageId, Result, State, Wait};
 
 const PAGE: u32 = 500;
 
-/// A copy's consumer, attempts and number. So a retry is news again.
+/// A copy's consumer with the time of any replay, its attempts and its number. So a replay or a retry
+/// is news again.
 type Mark = (String, u32, i64);
 
 /// Stored as runs of numbers, which keeps a long backlog short.
@@ -52,7 +53,10 @@ impl From<Vec<(Mark, i64)>> for Announced {
 }
 
 fn mark(copy: &StoredCopy) -> Mark {
-    (copy.position.key.consumer.clone(), copy.attempts, copy.position.key.seq)
+    let CopyKey { consumer, seq, .. } = &copy.position.key;
+    // To the millisecond, so that the copies of one replay make up runs.
+    let replay = copy.replayed_at().map(|at| format!("{consumer}@{}", at / 1000));
+    (replay.unwrap_or_else(|| consumer.clone()), copy.attempts, *seq)
 }
 
 fn is_last_page(found: &Found) -> bool {

@@ -96,14 +96,7 @@ impl<'a> Batch<'a> {
         next: &mut Option<Self>,
     ) -> Result<(Result<()>, Leases)> {
         let copies = std::mem::take(&mut self.found.copies);
-        let ids = || copies.iter().map(|copy| copy.message.id);
-        let may_hold_replay = target.is_broker()
-            && self.turn.progress(|progress| progress.refusals.note_batch(ids()));
         self.sync_holding(copies.len()).await?;
-        // Only now can no crash bring back an earlier batch, which would need its old keys.
-        if may_hold_replay && self.turn.progress(|progress| progress.refusals.renew(ids())) {
-            self.turn.save().await?;
-        }
         // The next batch would pass over the other members of a group that this one holds.
         let mut next_limit =
             next_limit.filter(|_| copies.iter().all(|copy| copy.message.group_key.is_none()));
@@ -204,7 +197,7 @@ impl<'a> Batch<'a> {
             let is_excess = bytes > MOST_BYTES && !self.source.groups_by_transaction();
             bytes += copy.message.body.len();
             let expiration = self.remaining_life(&copy);
-            let group = copy.message.group_key.clone();
+            let (group, replayed_at) = (copy.message.group_key.clone(), copy.replayed_at());
             let seen = Seen::new(self.source.queue, copy);
             let mut path =
                 seen.received.facts.origin.as_ref().map_or_else(Vec::new, |o| o.path.clone());
@@ -221,7 +214,7 @@ impl<'a> Batch<'a> {
                     leases.push((
                         lease,
                         group,
-                        Origin { id: seen.received.id().to_string(), path },
+                        Origin { id: seen.received.id().to_string(), path, replayed_at },
                     ));
                     let mut message = seen.received.into_message();
                     (message.headers.delay, message.headers.expiration) =

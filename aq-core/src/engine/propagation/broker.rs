@@ -81,7 +81,8 @@ impl BrokerTarget {
     }
 
     fn outgoing(&self, turn: &Turn, id: MessageId, message: &Message) -> (MessageId, Message) {
-        let key = turn.progress(|progress| progress.refusals.key(&self.route, id));
+        let replayed_at = message.headers.origin.as_ref().and_then(|origin| origin.replayed_at);
+        let key = turn.progress(|progress| progress.refusals.key(&self.route, id, replayed_at));
         let mut message = message.clone().with_dedup_key(key);
         let Some(mask) = self.id_mask else { return (id, message) };
         message.headers.annotations.remove(SENDERS_ID);
@@ -108,12 +109,9 @@ impl Verdicts {
         // A connection that breaks changes no order, so it is no reason to slow down.
         let has_answered =
             !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown);
-        turn.progress(|progress| {
-            progress.refusals.note_doubt();
-            if has_answered {
-                progress.refusals.note_turned_away(now);
-            }
-        });
+        if has_answered {
+            turn.progress(|progress| progress.refusals.note_turned_away(now));
+        }
         self.each.push(Verdict::Waiting);
         self.failure.get_or_insert_with(|| at_the_target(error.context(format!("message {id}"))));
     }

@@ -24,10 +24,6 @@ impl Destination {
         if let Self::Queue(target) = self { Some(target) } else { None }
     }
 
-    pub(super) fn is_broker(&self) -> bool {
-        self.queue().is_none()
-    }
-
     pub(super) fn groups_by_transaction(&self) -> bool {
         self.queue().is_some_and(Target::groups_by_transaction)
     }

@@ -113,7 +113,7 @@ impl Route {
             let source = Source::open(&self.engine, &plan.queue, &self.consumer).await?;
             let target = match (&plan.link, &self.to.link) {
                 (Some(link), Some(name)) if link.is_broker() => {
-                    let reaching = self.reach_broker(&turn, &source, link).await;
+                    let reaching = self.reach_broker(&source, link).await;
                     reaching.map_err(|error| error.context(format!("link {name:?}")))?
                 }
                 (Some(link), Some(name)) => {
@@ -213,16 +213,9 @@ impl Route {
         Ok(open)
     }
 
-    async fn reach_broker(
-        &self,
-        turn: &Turn,
-        source: &Source<'_>,
-        link: &LinkRecord,
-    ) -> Result<Destination> {
+    async fn reach_broker(&self, source: &Source<'_>, link: &LinkRecord) -> Result<Destination> {
         let open = self.open_leases(source).await?;
         if !open.is_empty() {
-            turn.progress(|progress| progress.refusals.note_doubt());
-            turn.save().await?;
             source.settle(open, Outcome::Release).await?;
         }
         let remote = link.remote(&self.engine.config, &self.to.queue).await?;

@@ -1,17 +1,14 @@
 //! What a route remembers of its broker's answers, and the deduplication keys that follow from it.
 //!
-//! A key is `ROUTE:ID` or `ROUTE:ID:NUMBER`. A message that the broker may already have must keep its
-//! key, so that the broker drops the repeat. Two kinds of message need a new one, or the broker would
-//! accept them and drop them:
+//! A key is `ROUTE:ID`, with a suffix where the message needs a new one. A message that the broker may
+//! already have must keep its key, so that the broker drops the repeat. Two kinds of message need a
+//! new one, or the broker would accept them and drop them:
 //!
 //! - One that was rejected, because Artemis can remember the key of a message that it did not store.
-//!   Each rejection gives its message a new number.
-//! - One that is replayed. A copy does not show that, so all keys are renewed whenever a batch
-//!   reaches back to an id that may have been sent. That is safe only while no message is in doubt:
-//!   from when the route has caught up until its next failure.
+//!   Each rejection gives its message a new `:NUMBER`.
+//! - One that is replayed. It has the time of that as `@TIME`.
 
 use std::collections::BTreeMap;
-use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,15 +31,6 @@ pub(crate) struct Refusals {
     recent: BTreeMap<String, u64>,
     /// Stands for older rejections: the greatest of their ids, and the number of all up to that.
     merged: Option<(String, u64)>,
-    /// The number of all other messages, once the keys have been renewed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    renewed: Option<u64>,
-    /// The greatest id that has been sent since the keys were renewed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    greatest_sent: Option<String>,
-    /// Whether the broker is known to have none of the messages that are still to be sent.
-    #[serde(skip_serializing_if = "Not::not")]
-    is_certain: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     turned_away_at: Option<Micros>,
     #[serde(flatten)]
@@ -50,12 +38,13 @@ pub(crate) struct Refusals {
 }
 
 impl Refusals {
-    pub(super) fn key(&self, route: &str, id: MessageId) -> String {
+    pub(super) fn key(&self, route: &str, id: MessageId, replayed_at: Option<Micros>) -> String {
         let id = id.to_string();
+        let replay = replayed_at.map(|at| format!("@{at}")).unwrap_or_default();
         let merged = self.merged.as_ref().filter(|(highest, _)| id <= *highest);
-        match self.recent.get(&id).or(merged.map(|(_, count)| count)).or(self.renewed.as_ref()) {
-            Some(count) => format!("{route}:{id}:{count}"),
-            None => format!("{route}:{id}"),
+        match self.recent.get(&id).or(merged.map(|(_, count)| count)) {
+            Some(count) => format!("{route}:{id}:{count}{replay}"),
+            None => format!("{route}:{id}{replay}"),
         }
     }
 
@@ -63,32 +52,6 @@ impl Refusals {
         self.merge_beyond(MOST);
         self.count += 1;
         self.recent.insert(id.to_string(), self.count);
-    }
-
-    /// Notes a batch that is about to be sent, and gives whether it may hold a replay.
-    pub(super) fn note_batch(&mut self, ids: impl Iterator<Item = MessageId>) -> bool {
-        let ids: Vec<String> = ids.map(|id| id.to_string()).collect();
-        let reaches_back = |id: &String| self.greatest_sent.as_ref().is_none_or(|sent| id <= sent);
-        let may_hold_replay = ids.iter().any(reaches_back);
-        self.greatest_sent = ids.into_iter().chain(self.greatest_sent.take()).max();
-        may_hold_replay
-    }
-
-    /// Gives every message a new key unless one is in doubt, and says whether it did. `batch` is the
-    /// first to be sent with the new keys.
-    pub(super) fn renew(&mut self, batch: impl Iterator<Item = MessageId>) -> bool {
-        if self.is_certain {
-            self.count += 1;
-            self.recent.clear();
-            (self.merged, self.renewed) = (None, Some(self.count));
-            self.greatest_sent = batch.map(|id| id.to_string()).max();
-        }
-        self.is_certain
-    }
-
-    /// Notes that the broker may have a message that will be sent again.
-    pub(super) fn note_doubt(&mut self) {
-        self.is_certain = false;
     }
 
     /// Notes that the broker did not take a message, for a cause of its own.
@@ -102,7 +65,6 @@ impl Refusals {
 
     /// Notes that the route has nothing to send, and so no message in doubt.
     pub(super) fn rest(&mut self) {
-        self.is_certain = true;
         self.merge_beyond(MOST_AT_REST);
     }
 
