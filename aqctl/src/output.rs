@@ -32,14 +32,6 @@ impl Output {
         }
     }
 
-    /// Whether there was no standard output, as after `>&-`. Writes succeed even so.
-    pub(crate) fn was_closed(&self) -> bool {
-        #[cfg(unix)]
-        return crate::reader::was_closed(&self.file);
-        #[cfg(not(unix))]
-        false
-    }
-
     /// Blocks until what was written has been read, as far as can be told. Fails if it never will be.
     #[cfg_attr(not(unix), expect(unused_variables))]
     pub(crate) fn wait_until_read(&self, is_given_up: impl Fn() -> bool) -> io::Result<()> {

@@ -46,10 +46,6 @@ pub(crate) struct Dequeue {
 
 impl Dequeue {
     pub(super) async fn run(self, app: &App) -> Outcome {
-        if app.out.was_closed() {
-            let advice = "to discard messages, add >/dev/null";
-            return Err(Exit::failed(format!("standard output is closed; {advice}")));
-        }
         let waits = self.wait.is_some_and(|wait| wait != Wait::No);
         if waits {
             app.warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref()).await?;

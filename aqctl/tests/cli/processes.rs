@@ -34,7 +34,7 @@ on_both_databases!(
     a_killed_consumers_message_returns_with_the_attempt_counted,
     output_that_cannot_be_written_consumes_nothing,
     a_dequeue_stopped_on_a_full_pipe_consumes_exactly_what_it_wrote,
-    a_closed_output_takes_nothing_and_dev_null_discards,
+    a_program_may_wait_for_the_exit_before_it_reads,
     what_a_pipes_reader_leaves_unread_stays_queued,
 );
 
@@ -137,12 +137,13 @@ fn in_shell(db: &Db, line: &str) -> std::process::Output {
     shell.output().unwrap()
 }
 
-fn a_closed_output_takes_nothing_and_dev_null_discards(db: &Db) {
+fn a_program_may_wait_for_the_exit_before_it_reads(db: &Db) {
     db.ok("queue create q");
     lines(db.feed("enqueue q --lines -", numbers(0..3)));
-    assert_ends(&in_shell(db, r#""$0" dequeue q >&-"#), 1, "standard output is closed");
-    lines(in_shell(db, r#""$0" dequeue q >/dev/null"#));
-    assert_eq!(db.ok("dequeue q --all"), ["1", "2"]);
+    let mut dequeue = db.spawn("dequeue q --all");
+    assert!(dequeue.child().wait().unwrap().success());
+    assert_eq!(lines(dequeue.finish()), ["0", "1", "2"]);
+    db.finds_nothing("dequeue q");
 }
 
 fn what_a_pipes_reader_leaves_unread_stays_queued(db: &Db) {
