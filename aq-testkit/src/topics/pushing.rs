@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use aq_core::notify::{Endpoint, Event, Notification, Notifier, Registration};
+use aq_core::store::Kept;
 use aq_core::{Error, ErrorKind};
 use async_trait::async_trait;
 use tokio::time::Instant;
@@ -113,6 +114,27 @@ fn grouped(text: &str, group: &str) -> Message {
 async fn attempts(db: &Db) -> Result<Vec<u32>> {
     let all = db.queue("jobs").browse().states([State::Ready, State::Waiting, State::InFlight]);
     all.map_ok(|message| message.attempts()).try_collect().await
+}
+
+/// Stores texts with their groups in `news`, as SQL does when it cannot judge a rule. The rule of
+/// the subscriber `desk` turns out not to want the text `unwanted`.
+async fn store_unchecked(db: &Db, messages: &[(&str, Option<&str>)]) -> Result<()> {
+    let queue = db.store.catalog(None, Some(&["news".to_owned()])).await?.queues.remove(0);
+    let (now, mut contents) = (db.store.now().await?, Vec::new());
+    for (number, (text, group)) in (1..).zip(messages) {
+        let rule = if *text == "unwanted" { "priority = 1" } else { "priority = 0" };
+        let settings = format!(r#"{{"rule":"{rule}","is_selector":false,"modes":"both"}}"#);
+        let group = group.map_or_else(String::new, |key| format!(r#""group_key":"{key}","#));
+        let json = format!(
+            r#"{{"message":{{"id":"00000000-0000-0000-0000-{number:012}","kind":"text",{group}
+            "priority":0,"rank":0,"delay":0,"enqueued_at":{now},"copies":[{{"consumer":"desk",
+            "state":"ready","attempts":0,"buffered":false,"unchecked":{settings:?}}}]}}}}"#
+        );
+        contents.push(Kept::from_json(&json, text.as_bytes().to_vec())?);
+    }
+    let mut tx = db.store.begin().await?;
+    db.store.restore(tx.connection_mut(), &queue, &contents).await?;
+    tx.commit().await
 }
 
 async fn paused_until(db: &Db) -> Result<Vec<SystemTime>> {
@@ -235,6 +257,41 @@ pub(super) async fn a_transactions_group_waits_behind_its_failing_member(db: &Db
     jobs.enqueue("other").await?;
     desk.serve(db).await?;
     desk.until_accepted(&["other", "g2"]).await?;
+    Ok(())
+}
+
+async fn check_push_past_an_unwanted_copy(db: &Db, group: Option<&str>) -> Verdict {
+    db.news_as(news().max_retries(0), &["desk"]).await?;
+    store_unchecked(db, &[("bad", None), ("unwanted", group), ("good", group)]).await?;
+    let (desk, pushes) = (Desk::picky(), Registration::new("news").consumer("desk"));
+    db.admin().register("desk", pushes.on(Event::Push), endpoint()).await?;
+    desk.start_runner(db).await?;
+    db.until_census("news", "1 dead").await?;
+    assert_eq!(desk.accepted(), ["good"]);
+    Ok(())
+}
+
+pub(super) async fn a_copy_that_the_rule_does_not_want_blocks_no_other(db: &Db) -> Verdict {
+    check_push_past_an_unwanted_copy(db, None).await
+}
+
+pub(super) async fn a_copy_that_the_rule_does_not_want_blocks_no_group(db: &Db) -> Verdict {
+    check_push_past_an_unwanted_copy(db, Some("g")).await
+}
+
+pub(super) async fn a_message_that_crashes_the_endpoint_dies_and_the_rest_pass(db: &Db) -> Verdict {
+    let mut is_down = false;
+    let desk = Desk::new(move |text| {
+        if std::mem::take(&mut is_down) {
+            return fail(Unavailable);
+        }
+        is_down = text == "poison";
+        if is_down { fail(HandlerFailed) } else { Ok(()) }
+    });
+    db.jobs(jobs().max_retries(0)).await?.enqueue_all(["poison", "a", "b"]).await?;
+    desk.serve(db).await?;
+    db.until_census("jobs", "1 dead").await?;
+    assert_eq!(desk.accepted(), ["a", "b"]);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Takes the messages of a push registration, in the order that [`Suspects`] asks for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
@@ -66,8 +67,8 @@ impl Session<'_> {
                 }
                 Next::Suspect(id) => {
                     // A take by id alone would cut short a delay, and let a group's member overtake.
-                    let look = self.find(current, self.only(id)?, |_| true).await?;
-                    match self.take_found(&look).await? {
+                    let mut look = self.find(current, self.only(id)?, |_| true).await?;
+                    match self.take_found(&mut look).await? {
                         None => drop(suspects.remove(id)),
                         taken => return Ok(taken),
                     }
@@ -77,8 +78,8 @@ impl Session<'_> {
                     let is_next = |seen: &Seen| {
                         !suspects.passes_over(seen.received.id(), seen.received.attempts())
                     };
-                    let look = self.find(current, Matcher::default(), is_next).await?;
-                    let taken = self.take_found(&look).await?;
+                    let mut look = self.find(current, Matcher::default(), is_next).await?;
+                    let taken = self.take_found(&mut look).await?;
                     if taken.is_some() || !may_wait {
                         return Ok(taken);
                     }
@@ -89,7 +90,8 @@ impl Session<'_> {
         }
     }
 
-    /// Finds the first such message that is due, unheld and first in its group.
+    /// Finds the first such message that is due, unheld and first in its group. It may be one that
+    /// the subscriber's rule does not want, since only a take discards that.
     async fn find(
         &self,
         current: &mut Reloads,
@@ -111,11 +113,13 @@ impl Session<'_> {
         Ok(Look::nothing(pager.retry_in))
     }
 
-    /// Gives `None` if nothing was found, or another consumer has taken it since.
-    async fn take_found(&self, look: &Look<MessageId>) -> Result<Option<Leased<Body>>> {
+    /// Gives `None` if nothing was found, or it is unwanted, or another consumer has taken it since.
+    async fn take_found(&self, look: &mut Look<MessageId>) -> Result<Option<Leased<Body>>> {
         let Some(id) = look.items.first() else { return Ok(None) };
         match self.take(self.only(*id)?, Wait::No).await {
             Err(error) if error.ora().is_some_and(|code| ORA_NO_SUCH_COPY.contains(&code)) => {
+                // The copy is out of the way, so the next look need not wait.
+                look.retry_in = Some(Duration::ZERO);
                 Ok(None)
             }
             taken => taken,

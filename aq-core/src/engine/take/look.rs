@@ -7,7 +7,7 @@ use super::{Amount, Held, Source, Taker};
 use crate::engine::{Look, Pager, QueueState, Seen, closed, lend};
 use crate::store::{Alarm, Claim, CopyKey, Take, View};
 use crate::transform::Transform;
-use crate::{Error, ErrorKind, FromBody, Result, State};
+use crate::{Error, ErrorKind, FromBody, MessageId, Result, State};
 
 /// A claim ends with the message that brings it to this size.
 const CLAIM_BYTES: u64 = 16 << 20;
@@ -122,8 +122,20 @@ impl Taker<'_, '_> {
     ) -> Result<Look<Held<T>>> {
         let matcher = self.selection.matcher.clone();
         let out_of_turn = claim.take == Take::FirstGroup;
-        if matcher.id.is_some() {
-            let keys = self.keys_by_id(queue, &claim.consumer).await?;
+        if let Some(id) = matcher.id {
+            let mut copies = self.copies_by_id(queue).await?;
+            let unwanted = copies.extract_if(.., |copy| copy.is_unwanted);
+            let own = unwanted.filter(|copy| copy.is_for(queue, &claim.consumer));
+            let keys: Vec<_> = own.map(|copy| copy.key).collect();
+            if !keys.is_empty() {
+                // Reading an unwanted copy discards it, which frees the rest of its group.
+                claim.take = Take::Among { keys, early: true, out_of_turn };
+                let look = self.hold_and_read(queue, &claim, transform).await?;
+                if !look.items.is_empty() {
+                    return Ok(look);
+                }
+            }
+            let keys = keys_to_take(queue, &claim.consumer, id, copies)?;
             claim.take = Take::Among { keys, early: true, out_of_turn };
             return self.hold_and_read(queue, &claim, transform).await;
         }
@@ -173,27 +185,52 @@ impl Taker<'_, '_> {
         self.engine.spawn_write(reading).await.map_err(|_| closed())?
     }
 
-    async fn keys_by_id(&mut self, queue: &QueueState, consumer: &str) -> Result<Vec<CopyKey>> {
+    /// Every consumer's copy of the chosen message, whether or not its rule wants it.
+    async fn copies_by_id(&mut self, queue: &QueueState) -> Result<Vec<CopyById>> {
         let matcher = self.selection.matcher.clone();
-        let id = matcher.id.unwrap_or_default();
-        let mut pager = Pager::new(View::Stored, None, matcher, false);
+        let mut pager = Pager::new(View::Stored, None, matcher, false).with_unwanted();
         let mut copies = Vec::new();
         while let Some(page) = pager.next_page(self.engine, lend(&mut self.tx), queue).await? {
-            copies.extend(page.into_iter().map(|seen| (seen.key, seen.state)));
+            copies.extend(page.into_iter().map(|seen| CopyById {
+                is_unwanted: matches!(seen.is_wanted(), Ok(false)),
+                key: seen.key,
+                state: seen.state,
+            }));
         }
-        let is_ours = |key: &CopyKey| !queue.has_named_consumers() || key.consumer == consumer;
-        if !copies.is_empty() && !copies.iter().any(|(key, _)| is_ours(key)) {
-            let text = format!(
-                "message {id} in queue {:?} is not for the consumer {consumer:?}",
-                queue.name()
-            );
-            return Err(Error::not_found(text).with_ora(25247));
-        }
-        copies.retain(|(key, state)| is_ours(key) && *state != State::Processed);
-        if copies.is_empty() {
-            let text = format!("queue {:?} has no message {id}", queue.name());
-            return Err(Error::not_found(text).with_ora(25263));
-        }
-        Ok(copies.into_iter().map(|(key, _)| key).collect())
+        Ok(copies)
     }
+}
+
+struct CopyById {
+    key: CopyKey,
+    state: State,
+    is_unwanted: bool,
+}
+
+impl CopyById {
+    fn is_for(&self, queue: &QueueState, consumer: &str) -> bool {
+        !queue.has_named_consumers() || self.key.consumer == consumer
+    }
+}
+
+/// Fails if the consumer has no unconsumed copy of the message.
+fn keys_to_take(
+    queue: &QueueState,
+    consumer: &str,
+    id: MessageId,
+    mut copies: Vec<CopyById>,
+) -> Result<Vec<CopyKey>> {
+    if !copies.is_empty() && !copies.iter().any(|copy| copy.is_for(queue, consumer)) {
+        let text = format!(
+            "message {id} in queue {:?} is not for the consumer {consumer:?}",
+            queue.name()
+        );
+        return Err(Error::not_found(text).with_ora(25247));
+    }
+    copies.retain(|copy| copy.is_for(queue, consumer) && copy.state != State::Processed);
+    if copies.is_empty() {
+        let text = format!("queue {:?} has no message {id}", queue.name());
+        return Err(Error::not_found(text).with_ora(25263));
+    }
+    Ok(copies.into_iter().map(|copy| copy.key).collect())
 }

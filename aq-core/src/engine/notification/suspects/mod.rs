@@ -10,6 +10,10 @@
 //!   retried or dead as its queue says. The fatal attempt takes several failures in a row.
 //! - While nothing gets through, the suspects are retried in turn, uncharged.
 //!
+//! A message may also crash the endpoint, which then cannot be reached for a while. So a message
+//! that is no suspect goes first after such an outage, and an outage between the failures of a fatal
+//! attempt does not excuse them.
+//!
 //! An endpoint that works only now and then produces witnesses too. So there is a count of *doubt*
 //! about the endpoint, and nothing is charged until it is zero. It rises when new messages fail
 //! one after another, and more when a message gets through that had failed. Each witness lowers it.
@@ -174,21 +178,24 @@ impl Suspects {
     pub(super) fn was_unreachable(&mut self, now: Instant) {
         self.since.unreachable = self.since.unreachable.saturating_add(1);
         self.quiet_until = now + (self.backoff)(self.since.unreachable);
+        // Otherwise a suspect that crashes the endpoint would be the first after every restart.
+        self.next_turn_at = self.next_turn_at.max(self.quiet_until + (self.backoff)(2));
     }
 
     /// Gives whether the message is to be charged an attempt.
     pub(super) fn failed(&mut self, message: Sending, error: &Error, now: Instant) -> bool {
+        // Counted from before the endpoint's own pause, a suspect's turn would always come first.
+        let now = now + pause::asked_for(error).unwrap_or_default();
         if error.kind() == ErrorKind::Unavailable {
             self.was_unreachable(now);
             return false;
         }
-        // Counted from before the endpoint's own pause, a suspect's turn would always come first.
-        let now = now + pause::asked_for(error).unwrap_or_default();
         self.since.failures = self.since.failures.saturating_add(1);
         let tries = self.repeat.take().map_or(1, |(_, failures)| failures + 1);
         let is_on_trial = self.is_on_trial(message.id);
         let is_to_blame = is_on_trial
-            && (self.doubt, self.since.unreachable) == (0, 0)
+            && self.doubt == 0
+            && (self.since.unreachable == 0 || tries > 1)
             && error.kind() == ErrorKind::HandlerFailed
             && error.retry_after().is_none();
         let is_new = !self.retrials.contains_key(&message.id);

@@ -18,8 +18,15 @@ fn id_of(number: u128) -> MessageId {
     uuid::Uuid::from_u128(number).to_string().parse().expect("a UUID is an id")
 }
 
-/// Pushes the messages 0 to `count` for up to a day. `accepts` gets a message's number and the time.
+/// As [`simulate_faults`], for an endpoint that can always be reached.
 fn simulate(count: u128, mut accepts: impl FnMut(u128, Duration) -> bool) -> Run {
+    simulate_faults(count, |number, now| {
+        (!accepts(number, now)).then_some(ErrorKind::HandlerFailed)
+    })
+}
+
+/// Pushes the messages 0 to `count` for up to a day. `fault` gets a message's number and the time.
+fn simulate_faults(count: u128, mut fault: impl FnMut(u128, Duration) -> Option<ErrorKind>) -> Run {
     let backoff =
         |failures: u32| LONGEST_PAUSE.min(Duration::from_millis(50 << failures.clamp(1, 20)));
     let (start, mut run) = (Instant::now(), Run::default());
@@ -46,13 +53,17 @@ fn simulate(count: u128, mut accepts: impl FnMut(u128, Duration) -> bool) -> Run
         let (number, id, attempts) = queue[place];
         let message = Sending { id, attempts, is_last_attempt: attempts == MAX_RETRIES };
         run.calls += 1;
-        if accepts(number, run.elapsed) {
-            suspects.succeeded(message, now);
-            run.accepted.push(queue.remove(place).0);
-        } else if suspects.failed(message, &Error::new(ErrorKind::HandlerFailed, "no"), now) {
-            run.charges += 1;
-            queue[place].2 += 1;
-            run.dead.extend(message.is_last_attempt.then(|| queue.remove(place).0));
+        match fault(number, run.elapsed) {
+            None => {
+                suspects.succeeded(message, now);
+                run.accepted.push(queue.remove(place).0);
+            }
+            Some(kind) if suspects.failed(message, &Error::new(kind, "no"), now) => {
+                run.charges += 1;
+                queue[place].2 += 1;
+                run.dead.extend(message.is_last_attempt.then(|| queue.remove(place).0));
+            }
+            Some(_) => {}
         }
         run.elapsed += Duration::from_millis(2);
     }
@@ -129,4 +140,43 @@ fn bad_messages_die_and_the_others_keep_their_order() {
 fn a_bad_message_dies_at_an_endpoint_that_fails_now_and_then() {
     let mut works = dice(1, 95);
     assert_eq!(simulate(200, |number, _| works() && number != 7).dead, [7]);
+}
+
+#[test]
+fn messages_that_crash_the_endpoint_die_and_the_others_keep_their_order() {
+    let runs: [fn(u128) -> bool; 3] =
+        [|number| number == 0, |number| number < 3, |number| number < 100 && number % 25 == 5];
+    for is_poison in runs {
+        for restart in [50, 300, 1000, 10_000, 100_000].map(Duration::from_millis) {
+            let mut up_at = Duration::ZERO;
+            let mut run = simulate_faults(400, |number, now| {
+                if now < up_at {
+                    return Some(ErrorKind::Unavailable);
+                }
+                is_poison(number).then(|| {
+                    up_at = now + restart;
+                    ErrorKind::HandlerFailed
+                })
+            });
+            run.dead.sort_unstable();
+            let expected = (0..400).partition(|number| is_poison(*number));
+            assert_eq!((run.dead, run.accepted), expected, "a restart takes {restart:?}");
+        }
+    }
+}
+
+#[test]
+fn no_repeating_pattern_of_answers_and_outages_kills_a_message() {
+    let faults = [None, Some(ErrorKind::HandlerFailed), Some(ErrorKind::Unavailable)];
+    for period in 2..=8 {
+        for pattern in 0..3_usize.pow(period) {
+            let answers = (0..period).map(|call| faults[pattern / 3_usize.pow(call) % 3]);
+            let answers: Vec<_> = answers.collect();
+            if answers.contains(&None) {
+                let mut calls = answers.iter().cycle();
+                let run = simulate_faults(20, |_, _| *calls.next()?);
+                assert_eq!(run.accepted.len(), 20, "{answers:?} killed {:?}", run.dead);
+            }
+        }
+    }
 }
