@@ -61,7 +61,7 @@ impl Filter {
         match &self.text {
             Some(rule) if self.is_condition => Subscriber::new(name).rule(rule),
             Some(selector) => Subscriber::new(name).selector(selector),
-            None => Subscriber::new(name),
+            None => Subscriber::new(name).without_rule(),
         }
     }
 

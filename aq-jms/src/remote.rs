@@ -73,7 +73,7 @@ impl CreateRemoteSubscriber {
             return Err(Error::new(ErrorKind::InvalidDestination, text));
         }
         let queue = session.link.look_up(&topic).await?;
-        let mut subscriber = filter.subscriber(&name).forward_to(target);
+        let mut subscriber = filter.subscriber(&name).without_transform().forward_to(target);
         if let Some(name) = transform {
             subscriber = subscriber.transform(name);
         }

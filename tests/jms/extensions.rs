@@ -187,6 +187,19 @@ async fn a_remote_subscriber_forwards_what_its_selector_chooses(db: &Db) -> Verd
     Ok(())
 }
 
+async fn a_remote_subscriber_that_is_created_again_keeps_only_its_messages(db: &Db) -> Verdict {
+    define_halving(db).await?;
+    let context = db.context(AutoAcknowledge).await?;
+    let remote = || context.create_remote_subscriber(&news(), "out", "jobs");
+    remote().selector("region = 'EU'").transform("halve").await?;
+    context.create_producer().send(news(), priced(2.0)?.with_property("region", "EU")).await?;
+    remote().await?;
+    let out = db.aq.admin().queue("news").await?.subscribers.remove(0);
+    assert_eq!((out.rule, out.transform), (None, None));
+    assert_eq!(db.counts("news").await?, (1, 0, 0));
+    Ok(())
+}
+
 on_every_store!(
     a_typed_queue_takes_and_gives_its_own_payload,
     a_recipient_list_replaces_the_subscriptions,
@@ -196,4 +209,5 @@ on_every_store!(
     an_administrators_subscriber_is_opened_as_it_is_and_never_deleted,
     properties_set_the_delay_and_the_exception_queue,
     a_remote_subscriber_forwards_what_its_selector_chooses,
+    a_remote_subscriber_that_is_created_again_keeps_only_its_messages,
 );
