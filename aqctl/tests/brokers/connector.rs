@@ -1,15 +1,17 @@
 //! What a runner hands to a connector, whose broker is played by the test.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aq::{
-    Aq, Direction, Error, ErrorKind, Link, Message, MessageId, QueueSpec, Received, Result, Source,
-    Subscriber,
+    Aq, Direction, Error, ErrorKind, Link, Message, MessageId, QueueSpec, Received, Result,
+    Retention, Source, Subscriber,
 };
 use aq_core::internal::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::definitions::ask;
+use crate::harness::Db;
 use crate::outbound::route_when;
 use crate::until;
 
@@ -45,10 +47,15 @@ impl Outlet for Puppet {
 }
 
 async fn forwarding() -> Aq {
-    let aq = aq::connect("memory:").await.unwrap();
+    forwarding_at("memory:").await
+}
+
+async fn forwarding_at(url: &str) -> Aq {
+    let aq = aq::connect(url).await.unwrap();
     let admin = aq.admin();
     admin.add_link(Link::new("far", "amqp://127.0.0.1:1")).await.unwrap();
-    admin.create_queue(QueueSpec::new("out").multi_consumer().max_retries(RETRIES)).await.unwrap();
+    let out = QueueSpec::new("out").multi_consumer().max_retries(RETRIES);
+    admin.create_queue(out.retention(Retention::Forever)).await.unwrap();
     admin.add_subscriber("out", Subscriber::new("all").forward_to("orders@far")).await.unwrap();
     aq
 }
@@ -85,13 +92,23 @@ impl Offers {
         Self(offers)
     }
 
-    /// Answers the next offer, and gives its key.
-    async fn answer(&mut self, text: &str, fault: Option<ErrorKind>) -> String {
+    /// Gives the key of the next offer, which waits for its answer.
+    async fn hold(&mut self, text: &str) -> (String, oneshot::Sender<Result<()>>) {
         let (message, reply) = self.0.recv().await.unwrap();
         assert_eq!(message.body().as_text().unwrap(), text);
-        reply.send(fault.map_or(Ok(()), |kind| Err(Error::new(kind, "no")))).unwrap();
-        message.dedup_key().unwrap().to_owned()
+        (message.dedup_key().unwrap().to_owned(), reply)
     }
+
+    /// Answers the next offer, and gives its key.
+    async fn answer(&mut self, text: &str, fault: Option<ErrorKind>) -> String {
+        let (key, reply) = self.hold(text).await;
+        reply.send(fault.map_or(Ok(()), |kind| Err(Error::new(kind, "no")))).unwrap();
+        key
+    }
+}
+
+async fn replay(aq: &Aq) -> u64 {
+    aq.admin().replay("out", Some("all"), SystemTime::UNIX_EPOCH).await.unwrap()
 }
 
 #[test]
@@ -150,6 +167,99 @@ fn after_a_broker_has_turned_a_message_away_none_overtakes_another() {
         let mut offers = Offers::of(&forwarding().await, &["a", "b", "c"]).await;
         for (text, fault) in [("a", full), ("a", None), ("b", full), ("b", None), ("c", None)] {
             offers.answer(text, fault).await;
+        }
+    });
+}
+
+#[test]
+fn a_batch_that_a_slow_broker_cuts_short_is_not_overtaken_by_the_next() {
+    crate::run(async {
+        let texts = crate::numbers(12);
+        let texts: Vec<_> = texts.iter().map(String::as_str).collect();
+        let mut offers = Offers::of(&forwarding().await, &texts).await;
+        offers.answer("0", Some(ErrorKind::FlowControl)).await;
+        offers.answer("0", None).await;
+        let (_, reply) = offers.hold("1").await;
+        // The broker takes longer over one message than a batch may last.
+        tokio::time::sleep(Duration::from_millis(1100)).await;
+        reply.send(Ok(())).unwrap();
+        for text in &texts[2..] {
+            offers.answer(text, None).await;
+        }
+    });
+}
+
+#[test]
+fn a_replay_gets_a_new_key_while_another_message_is_in_doubt() {
+    crate::run(async {
+        let (aq, unknown) = (forwarding().await, Some(ErrorKind::OutcomeUnknown));
+        let mut offers = Offers::of(&aq, &["a", "b"]).await;
+        let a = offers.answer("a", None).await;
+        let b = offers.answer("b", unknown).await;
+        let (again, reply) = offers.hold("b").await;
+        assert_eq!((again, replay(&aq).await), (b.clone(), 1));
+        reply.send(Err(Error::new(ErrorKind::OutcomeUnknown, "no"))).unwrap();
+        assert_ne!(offers.answer("a", None).await, a);
+        assert_eq!(offers.answer("b", None).await, b);
+    });
+}
+
+#[test]
+fn a_message_that_was_in_doubt_gets_a_new_key_when_it_is_replayed() {
+    crate::run(async {
+        let aq = forwarding().await;
+        let mut offers = Offers::of(&aq, &["a", "b"]).await;
+        let a = offers.answer("a", Some(ErrorKind::OutcomeUnknown)).await;
+        assert_eq!(offers.answer("a", None).await, a);
+        let (_, reply) = offers.hold("b").await;
+        assert_eq!(replay(&aq).await, 1);
+        reply.send(Ok(())).unwrap();
+        assert_ne!(offers.answer("a", None).await, a);
+    });
+}
+
+#[test]
+fn a_successor_gives_a_new_key_to_a_replay_that_was_claimed_and_not_sent() {
+    crate::run(async {
+        let (aq, (offer, offers)) = (forwarding().await, mpsc::unbounded_channel());
+        let mut offers = Offers(offers);
+        let runner = || tokio::spawn(aq.runner().connector(Puppet(offer.clone())).run());
+        let first = runner();
+        aq.queue("out").enqueue("old").await.unwrap();
+        let old = offers.answer("old", None).await;
+        route_when(&aq, |status| status.pending == 0).await;
+
+        // A route starts with a batch of one, and claims the next while that is being sent.
+        aq.admin().stop_queue("out", Direction::Dequeue).await.unwrap();
+        aq.queue("out").enqueue(Message::text("urgent").with_priority(-1)).await.unwrap();
+        assert_eq!(replay(&aq).await, 1);
+        aq.admin().start_queue("out", Direction::Dequeue).await.unwrap();
+        let (urgent, _reply) = offers.hold("urgent").await;
+        until(async || aq.admin().stats("out").await.unwrap().total.in_flight == 2).await;
+        first.abort();
+        runner();
+        assert_eq!(offers.answer("urgent", None).await, urgent);
+        assert_ne!(offers.answer("old", None).await, old);
+    });
+}
+
+/// That release kept no list of the messages in doubt, and gave a key no number.
+#[test]
+fn a_route_that_was_failing_under_release_0_1_0_keeps_its_keys() {
+    crate::run(async {
+        let db = Db::sqlite();
+        let aq = forwarding_at(&db.absolute_url()).await;
+        let checkpoint = r#"
+            INSERT INTO aq_checkpoint (queue_id, name, version, state, written_at)
+            SELECT queue_id, 'route/' || (settings ->> '$.forward.id'), 1, '{"failures":1}', 0
+            FROM aq_subscriber RETURNING substr(name, 7)"#;
+        let route = ask(&db.absolute_url(), checkpoint.to_owned()).await;
+        let sent = aq.queue("out").enqueue_all(["a", "b"]).await.unwrap();
+        let (offer, offers) = mpsc::unbounded_channel();
+        let mut offers = Offers(offers);
+        tokio::spawn(aq.runner().connector(Puppet(offer)).run());
+        for (text, sent) in ["a", "b"].into_iter().zip(sent) {
+            assert_eq!(offers.answer(text, None).await, format!("{route}:{}", sent.id()));
         }
     });
 }

@@ -131,7 +131,14 @@ impl<'a> Batch<'a> {
                     return Ok((committed, going));
                 }
                 Attempt::Judged(verdicts) => {
-                    return Ok((self.settle_each(going, verdicts).await, Leases::new()));
+                    let is_cut_short =
+                        verdicts.each.iter().any(|it| matches!(it, Verdict::Waiting));
+                    let mut settled = self.settle_each(going, verdicts).await;
+                    // The next batch would overtake the messages that wait.
+                    if let Some(next) = next.take_if(|_| is_cut_short) {
+                        settled = settled.and(next.release().await);
+                    }
+                    return Ok((settled, Leases::new()));
                 }
                 Attempt::Refused(refused) => {
                     for (index, error) in refused.into_iter().rev() {
