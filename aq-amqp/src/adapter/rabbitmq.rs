@@ -7,6 +7,8 @@
 //! RabbitMQ has no subscriptions, and delivers only from queues. A subscription is therefore a queue
 //! that is bound to the topic's exchange: an exclusive one that ends with the connection, or a
 //! durable one that is named after the subscription.
+//!
+//! RabbitMQ's older forms of address are translated, so that they create no queue either.
 
 use aq_core::{Error, ErrorKind, Result};
 use fe2o3_amqp_types::messaging::{DeliveryState, Rejected};
@@ -44,7 +46,7 @@ pub(super) async fn prepare(
         return Err(unsupported("RabbitMQ has no JMS selectors"));
     }
     let address = address_of(terminus);
-    let subscribes = terminus.is_source && terminus.kind.is_topic();
+    let subscribes = terminus.is_source && is_topic(terminus);
     if !(subscribes || is_bridge && address.starts_with(QUEUES)) {
         return Ok(address);
     }
@@ -75,7 +77,7 @@ pub(super) async fn unsubscribe(wire: &mut Wire, durable: &Durable) -> Result<()
 
 /// The result of a send, for the outcomes to which RabbitMQ gives a meaning of its own.
 pub(super) fn result_of(outcome: &DeliveryState, target: &Terminus) -> Option<Result<()>> {
-    let is_exchange = target.kind.is_topic() || target.address.starts_with(EXCHANGES);
+    let is_exchange = is_topic(target) || target.address.starts_with(EXCHANGES);
     let (kind, text) = match outcome {
         // As on any broker, a topic need not have a subscriber. A routing key names a target.
         DeliveryState::Released(_) if is_exchange && !target.address.contains('/') => {
@@ -94,18 +96,54 @@ pub(super) fn result_of(outcome: &DeliveryState, target: &Terminus) -> Option<Re
     Some(Err(Error::new(kind, text)))
 }
 
+/// What an address in one of RabbitMQ's older forms names.
+enum OldAddress {
+    Queue(String),
+    Exchange { name: String, key: String },
+}
+
+impl OldAddress {
+    fn read(address: &str) -> Option<Self> {
+        // These forms have no other escape.
+        let parts: Vec<_> = address.split('/').map(|part| part.replace("%2F", "/")).collect();
+        let exchange =
+            |name: &str, key: &str| Self::Exchange { name: name.into(), key: key.into() };
+        Some(match parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["", "queue", name] | ["", "amq", "queue", name] => Self::Queue(name.into()),
+            ["", "exchange", name] => exchange(name, ""),
+            ["", "exchange", name, key] => exchange(name, key),
+            ["", "topic", key] => exchange("amq.topic", key),
+            _ => return None,
+        })
+    }
+}
+
+fn is_topic(terminus: &Terminus) -> bool {
+    let old = OldAddress::read(&terminus.address);
+    old.map_or(terminus.kind.is_topic(), |old| matches!(old, OldAddress::Exchange { .. }))
+}
+
 fn address_of(terminus: &Terminus) -> String {
     let name = &terminus.address;
+    match OldAddress::read(name) {
+        Some(OldAddress::Queue(queue)) => return queue_address(&queue),
+        // RabbitMQ then routes by each message's subject, which no newer form can ask for.
+        Some(OldAddress::Exchange { key, .. }) if key.is_empty() => return name.clone(),
+        Some(OldAddress::Exchange { name, key }) => return exchange_address(&name, &key),
+        None => {}
+    }
     if name.starts_with(QUEUES) || name.starts_with(EXCHANGES) {
         return name.clone();
     }
     match (terminus.kind.is_topic(), name.split_once('/')) {
         (false, _) => queue_address(name),
         (true, None) => format!("{EXCHANGES}{}", escaped(name)),
-        (true, Some((exchange, key))) => {
-            format!("{EXCHANGES}{}/{}", escaped(exchange), escaped(key))
-        }
+        (true, Some((exchange, key))) => exchange_address(exchange, key),
     }
+}
+
+fn exchange_address(name: &str, key: &str) -> String {
+    format!("{EXCHANGES}{}/{}", escaped(name), escaped(key))
 }
 
 fn queue_address(name: &str) -> String {
@@ -172,10 +210,12 @@ fn check_topic(queue: &Value, topic: &str) -> Result<()> {
 }
 
 async fn bind(management: &mut Management<'_>, topic: &str, queue: &str) -> Result<()> {
-    // A topic exchange gives `#` everything, and a direct one gives the empty key what has none.
-    let (exchange, keys) = match topic.split_once('/') {
-        Some((exchange, key)) => (exchange, vec![key]),
-        None => (topic, vec!["#", ""]),
+    let old = OldAddress::read(topic);
+    let (exchange, keys) = match (&old, topic.split_once('/')) {
+        (Some(OldAddress::Exchange { name, key }), _) => (name.as_str(), vec![key.as_str()]),
+        (_, Some((exchange, key))) => (exchange, vec![key]),
+        // A topic exchange gives `#` everything, and a direct one gives the empty key what has none.
+        (_, None) => (topic, vec!["#", ""]),
     };
     for key in keys {
         let binding = map([

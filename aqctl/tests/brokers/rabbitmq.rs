@@ -16,6 +16,8 @@ use crate::{assert_empty, next, texts};
 on_brokers!([RabbitMq] shared:
     a_queue_is_known_by_its_name_or_by_rabbitmqs_address,
     a_topic_is_an_exchange_with_an_optional_routing_key,
+    a_bridge_reads_rabbitmqs_older_addresses_of_queues,
+    rabbitmqs_older_addresses_of_exchanges_route_as_they_did,
     a_refused_subscription_leaves_no_queue,
     a_url_names_a_virtual_host,
     no_header_blocks_a_route_or_leads_elsewhere,
@@ -68,6 +70,47 @@ async fn a_topic_is_an_exchange_with_an_optional_routing_key(peer: &Peer) {
     send("eu.fr").await.unwrap();
     assert_eq!(texts(&mut all, 2).await, ["us.ny", "eu.fr"]);
     assert_eq!(texts(&mut europe, 1).await, ["eu.fr"]);
+}
+
+async fn a_bridge_reads_rabbitmqs_older_addresses_of_queues(peer: &Peer) {
+    peer.evaluate(&declaration("classic", "/", "old/er 1%"));
+    let (queue, old) = ("/queue/old%2Fer 1%", "/amq/queue/old%2Fer 1%");
+    for (to, from) in [(queue, old), (old, queue), (&format!("topic://{queue}"), queue)] {
+        let aq = home(peer).await;
+        forward_all(&aq, to).await;
+        aq.queue("out").enqueue("1").await.unwrap();
+        let status = route_when(&aq, |status| status.failures > 0 || status.pending == 0).await;
+        assert_eq!(status.forwarded, 1, "{status:?}");
+        aq.admin().add_source(Source::new("s", format!("{from}@far"), "in")).await.unwrap();
+        let status = source_when(&aq, |status| status.failures > 0 || status.received > 0).await;
+        assert_eq!(status.received, 1, "{status:?}");
+        aq.close().await;
+    }
+}
+
+async fn rabbitmqs_older_addresses_of_exchanges_route_as_they_did(peer: &Peer) {
+    let (broker, exchange) = (peer.broker(), peer.topic());
+    let name = exchange.name();
+    let (old, keyed) = (format!("/exchange/{name}"), format!("/exchange/{name}/a%2Fb"));
+    for (to, from, topic) in [
+        (&*keyed, &*keyed, format!("{name}/a/b")),
+        ("/topic/old.key", "/topic/old.*", "amq.topic/old.key".to_owned()),
+        // Without a key, RabbitMQ routes by the subject.
+        (&old, &format!("{old}/subject"), format!("{name}/subject")),
+    ] {
+        let producer = broker.producer(Queue::new(to)).await.unwrap();
+        let send = || producer.send(Message::text("a").with_message_type("subject"));
+        assert_eq!(send().await.unwrap_err().kind(), ErrorKind::NotFound, "{to}");
+        let mut consumers = [
+            broker.consumer(Topic::new(topic)).await.unwrap(),
+            broker.consumer(Queue::new(from)).await.unwrap(),
+            broker.consumer(Topic::new(from)).await.unwrap(),
+        ];
+        send().await.unwrap();
+        for consumer in &mut consumers {
+            assert_eq!(texts(consumer, 1).await, ["a"]);
+        }
+    }
 }
 
 async fn a_refused_subscription_leaves_no_queue(peer: &Peer) {
