@@ -89,12 +89,19 @@ pub struct Arrival {
 
 impl Arrival {
     /// `encoded` is the message as it came, which is what is kept if it could not be `read`.
-    /// Messages with the same `fingerprint` are repeats, so it must cover both id and content.
+    /// Messages with the same `fingerprint` are repeats, so an id alone does not make one.
     pub fn new(encoded: Bytes, read: Result<Received>, fingerprint: Option<String>) -> Self {
         // A key of its own still makes it safe to store this delivery again after an unknown outcome.
         let key = fingerprint.unwrap_or_else(|| MessageId::generate().to_string());
         Self { encoded, read, key }
     }
+}
+
+/// Whether a deduplication key has the form of those that routes make: `ROUTE:ID[:NUMBER]`.
+pub fn is_route_key(key: &str) -> bool {
+    let mut parts = key.split(':');
+    parts.next().is_some_and(|route| route.len() == 32 && u128::from_str_radix(route, 16).is_ok())
+        && parts.next().is_some_and(|id| id.parse::<MessageId>().is_ok())
 }
 
 pub(crate) fn is_broker_url(url: &str) -> bool {

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use crate::admin::Rights;
 pub use crate::admin::monitoring::doctor::{counted, roughly};
 pub use crate::api::{Detached, Prepared, Receipt, Verdict};
-pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
+pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription, is_route_key};
 pub use crate::config::Defaults;
 pub use crate::engine::{Holder, host_name};
 pub use crate::expr::editor::JsonEditor;

@@ -97,12 +97,13 @@ impl Drop for Held {
 #[async_trait]
 impl Inlet for Inbound {
     async fn receive(&mut self) -> Result<Vec<Arrival>> {
+        let product = self.consumer.product;
         let first = self.consumer.next(Wait::Forever).await?;
         let behind = std::iter::from_fn(|| self.consumer.take_ready());
         let mut arrivals = Vec::new();
         for (payload, settler) in first.into_iter().chain(behind).take(BATCH.into()) {
             self.held.0.push(settler);
-            let (read, fingerprint) = (read(&payload), fingerprint(&payload));
+            let (read, fingerprint) = (read(&payload), fingerprint(&payload, product));
             arrivals.push(Arrival::new(payload, read, fingerprint));
         }
         Ok(arrivals)

@@ -13,7 +13,7 @@ use super::errors::{disconnected, invalid};
 use super::link::Link;
 use super::receiving::{Command, Delivery, Receiving, Tag};
 use super::terminus::{Durable, Terminus, failed};
-use crate::mapping::{self, DUPLICATE_ID, Decoded, TIMESTAMP};
+use crate::mapping::{self, DUPLICATE_ID, Decoded, Product, TIMESTAMP};
 
 /// Connects a [`BrokerConsumer`] when it is awaited.
 #[derive(Debug)]
@@ -58,10 +58,11 @@ impl OpenConsumer {
             return Err(invalid("only a topic has durable subscriptions"));
         }
         let link = Link::open(&broker, &source).await?;
+        let product = link.product;
         let ((commands, given), (delivered, deliveries)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         tokio::spawn(Receiving::new(broker, source, prefetch, given, delivered).run(link));
-        Ok(BrokerConsumer { commands, deliveries })
+        Ok(BrokerConsumer { commands, deliveries, product })
     }
 }
 
@@ -83,6 +84,7 @@ impl IntoFuture for OpenConsumer {
 pub struct BrokerConsumer {
     commands: mpsc::UnboundedSender<Command>,
     deliveries: mpsc::UnboundedReceiver<Delivery>,
+    pub(super) product: Product,
 }
 
 impl BrokerConsumer {

@@ -1,4 +1,4 @@
-//! The brokers whose ways a send has to allow for.
+//! The brokers whose ways a send or a source has to allow for.
 
 use aq_core::{Message, Value};
 
@@ -26,6 +26,12 @@ impl Product {
 
     /// A broker that checks `user-id` against the login refuses another sender's message.
     pub(super) fn takes_any_user_id(self) -> bool {
+        matches!(self, Self::Aq | Self::Artemis)
+    }
+
+    /// Whether the broker drops repeats by their deduplication key. Messages that it delivers with
+    /// one key are then different ones, such as the copies of two subscribers.
+    pub(super) fn drops_repeats(self) -> bool {
         matches!(self, Self::Aq | Self::Artemis)
     }
 

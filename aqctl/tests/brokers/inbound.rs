@@ -3,26 +3,31 @@
 use std::time::Duration;
 
 use aq::amqp::BrokerConnector;
+use aq::jms::Queue;
 use aq::transform::Step;
 use aq::{
-    Aq, Config, Direction, Limits, Link, Message, MessageProducer, PropagationState, Source, Wait,
+    Aq, Config, Direction, Limits, Link, Mapping, Message, MessageProducer, PropagationState,
+    Source, Subscriber, Wait,
 };
 use fe2o3_amqp_types::messaging::ApplicationProperties;
 use serde_amqp::primitives::Timestamp;
 
-use crate::bridges::source_when;
+use crate::bridges::{forwarded, home, priced, source_when};
 use crate::definitions::ask;
-use crate::frames::foreign;
+use crate::frames::{Foreign, foreign};
 use crate::harness::Db;
-use crate::peer::Peer;
+use crate::outbound::forward_all;
+use crate::peer::{Peer, Product};
 use crate::{next, numbers, texts};
 
 on_brokers!([Listener, Artemis, RabbitMq] shared:
     a_repeat_has_the_same_id_and_the_same_content,
+    a_senders_own_key_marks_a_repeat_whatever_its_id_and_content,
     a_message_too_large_for_any_queue_is_kept_in_parts,
     the_keys_of_release_0_1_0_go_on_working,
 );
 on_brokers!([RabbitMq] shared:
+    messages_that_inherit_the_key_of_a_forwarded_one_are_no_repeats,
     a_source_that_cannot_run_its_transformation_takes_nothing,
     a_source_holds_its_batch_through_a_failure,
 );
@@ -62,6 +67,73 @@ async fn a_repeat_has_the_same_id_and_the_same_content(peer: &Peer) {
     assert_eq!(stored.concat(), "abcdefaagg");
 }
 
+fn keyed(id: Option<u64>, text: &str, key: &str) -> Foreign {
+    let properties = ApplicationProperties::builder().insert("_AMQ_DUPL_ID", key).build();
+    Foreign { application_properties: Some(properties), ..foreign(id, text) }
+}
+
+/// What the source stores of the messages that are at the broker now.
+async fn stored_of(aq: &Aq, peer: &Peer, queue: &Queue) -> Vec<String> {
+    peer.send_foreign(queue, vec![foreign(None, "end")]);
+    start_runner(aq);
+    let (mut consumer, mut stored) = (aq.queue("in").consumer(None), Vec::new());
+    while stored.pop_if(|text| text == "end").is_none() {
+        stored.extend(texts(&mut consumer, 1).await);
+    }
+    stored
+}
+
+async fn a_senders_own_key_marks_a_repeat_whatever_its_id_and_content(peer: &Peer) {
+    let queue = peer.queue();
+    let aq = with_source(Config::default(), "memory:", peer, queue.name()).await;
+    let sends = [(Some(1), "a"), (Some(2), "a"), (Some(1), "changed"), (None, "a")];
+    peer.send_foreign(&queue, sends.map(|(id, text)| keyed(id, text, "first")).into());
+    peer.send_foreign(&queue, vec![keyed(Some(1), "a", "second")]);
+    assert_eq!(stored_of(&aq, peer, &queue).await, ["a", "a"]);
+}
+
+/// A program at the broker splits a message, and copies its properties to each part.
+async fn messages_that_inherit_the_key_of_a_forwarded_one_are_no_repeats(peer: &Peer) {
+    let (whole, parts, sender) = (peer.queue(), peer.queue(), home(peer).await);
+    forward_all(&sender, whole.name()).await;
+    let id = sender.queue("out").enqueue("a b").await.unwrap().id();
+    forwarded(&sender, 1).await;
+    let stored = peer.evaluate(&format!(
+        r#"{{ok, Q}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{}">>)),
+           {{ok, _, {{_, _, _, _, M}}, _}} =
+               rabbit_amqqueue:basic_get(Q, true, none, <<"t">>, rabbit_queue_type:init()),
+           binary_to_list(maps:get(<<"_AMQ_DUPL_ID">>, mc:routing_headers(M, [])))"#,
+        whole.name()
+    ));
+    let key = stored.trim_matches('"');
+    assert!(key.contains(&id.to_string()), "{key}");
+
+    let aq = with_source(Config::default(), "memory:", peer, parts.name()).await;
+    peer.send_foreign(&parts, vec![keyed(Some(1), "a", key), keyed(Some(2), "b", key)]);
+    assert_eq!(stored_of(&aq, peer, &parts).await, ["a", "b"]);
+}
+
+/// The listener keeps the key as a property, which each subscriber's copy then has.
+#[test]
+fn copies_that_share_a_key_which_the_broker_has_judged_are_no_repeats() {
+    let peer = Peer::shared(Product::Listener);
+    crate::run(async {
+        let (topic, queue) = (peer.topic(), peer.queue());
+        let hub = aq::connect(&peer.database_url()).await.unwrap();
+        hub.admin().create_transform("t", Mapping::new().set("price", "2")).await.unwrap();
+        for subscriber in [Subscriber::new("plain"), Subscriber::new("changed").transform("t")] {
+            let subscriber = subscriber.forward_to(queue.name());
+            hub.admin().add_subscriber(topic.name(), subscriber).await.unwrap();
+        }
+        let producer = peer.broker().producer(&topic).await.unwrap();
+        producer.send(priced(1).with_dedup_key("order-1")).await.unwrap();
+        forwarded(&hub, 2).await;
+
+        let aq = with_source(Config::default(), "memory:", &peer, queue.name()).await;
+        assert_eq!(stored_of(&aq, &peer, &queue).await.len(), 2);
+    });
+}
+
 async fn a_message_too_large_for_any_queue_is_kept_in_parts(peer: &Peer) {
     let (queue, mut limits) = (peer.queue(), Limits::default());
     limits.body_bytes = 1000;
@@ -85,11 +157,12 @@ async fn a_message_too_large_for_any_queue_is_kept_in_parts(peer: &Peer) {
 }
 
 /// Release 0.1.0 knew a message by its id alone. It has committed two, and was stopped before the
-/// broker heard so of the first.
+/// broker heard so of the first and before it had stored a third.
 async fn the_keys_of_release_0_1_0_go_on_working(peer: &Peer) {
     let (queue, db) = (peer.queue(), Db::sqlite());
     let aq = with_source(Config::default(), &db.absolute_url(), peer, queue.name()).await;
-    peer.send_foreign(&queue, vec![foreign(Some(1), "unaccepted"), foreign(Some(2), "accepted")]);
+    let sends = [(1, "unaccepted"), (2, "accepted"), (2, "handed back")];
+    peer.send_foreign(&queue, sends.map(|(id, text)| foreign(Some(id), text)).into());
     let mut consumer = peer.broker().consumer(&queue).await.unwrap();
     let (unaccepted, accepted) = (next(&mut consumer).await, next(&mut consumer).await);
     for received in [&unaccepted, &accepted] {
@@ -97,7 +170,7 @@ async fn the_keys_of_release_0_1_0_go_on_working(peer: &Peer) {
         aq.queue("in").enqueue(Message::clone(received).with_dedup_key(key)).await.unwrap();
     }
     accepted.ack().await.unwrap();
-    drop(unaccepted);
+    drop((unaccepted, next(&mut consumer).await));
     consumer.close().await.unwrap();
     let checkpoint = r#"
         INSERT INTO aq_checkpoint (queue_id, name, version, state, written_at)
@@ -108,11 +181,13 @@ async fn the_keys_of_release_0_1_0_go_on_working(peer: &Peer) {
 
     peer.send_foreign(&queue, vec![foreign(Some(2), "same id"), foreign(Some(3), "new")]);
     start_runner(&aq);
-    let status = source_when(&aq, |s| s.received + s.repeats + s.rejected == 3).await;
-    assert_eq!((status.received, status.repeats, status.rejected), (1, 1, 1));
+    let status = source_when(&aq, |s| s.received + s.repeats + s.rejected == 4).await;
+    assert_eq!((status.received, status.repeats, status.rejected), (1, 0, 3));
     let stored = texts(&mut aq.queue("in").consumer(None), 3).await;
     assert_eq!(stored, ["unaccepted", "accepted", "new"]);
-    assert_eq!(texts(&mut aq.queue("s.rejects").consumer(None), 1).await, ["same id"]);
+    let mut rejects = texts(&mut aq.queue("s.rejects").consumer(None), 3).await;
+    rejects.sort();
+    assert_eq!(rejects, ["handed back", "same id", "unaccepted"]);
 }
 
 /// A source that has had no failure for 0.2 s shows as running.

@@ -106,6 +106,11 @@ impl Peer {
         crate::frames::send(port, &format!("{prefix}{}", to.name()), messages);
     }
 
+    /// The database behind the listener.
+    pub(crate) fn database_url(&self) -> String {
+        self.server.lock().unwrap().folder.absolute_url()
+    }
+
     /// Only the listener has one.
     pub(crate) fn json_queue(&self) -> Queue {
         Queue::new(self.server.lock().unwrap().add("json"))

@@ -83,31 +83,22 @@ impl<'a> Admission<'a> {
         going
     }
 
-    /// An old key does not tell a repeat from another message with the same id. A redelivery is taken
-    /// for a repeat, and any other message goes to the rejects, so that it is neither lost nor doubled.
-    async fn heed_id_keys(&mut self, going: &mut Going, rejects: &mut Rejects) -> Result<()> {
+    /// An old key does not tell a repeat from another message with the same id, even if the broker
+    /// marks it as a redelivery. So it goes to the rejects, and is neither lost nor doubled.
+    async fn heed_id_keys(&self, going: &mut Going, rejects: &mut Rejects) -> Result<()> {
         let (engine, source) = (&self.intake.engine, &self.intake.source);
-        let arrivals = self.arrivals.iter().enumerate();
-        let readable = arrivals.filter_map(|(place, one)| Some((place, one.read.as_ref().ok()?)));
-        let open: Vec<_> = readable.filter(|(place, _)| !self.done[*place]).collect();
-        let keys: Vec<_> = open.iter().map(|(_, read)| self.dedup_key(read.id())).collect();
         for name in [&source.queue, &source.rejects] {
             let queue = match engine.load_queue(None, name).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 queue => queue?,
             };
-            let found = id_keys::find(engine, &queue.record, keys.iter().cloned()).await?;
-            for ((place, read), _) in open.iter().zip(found).filter(|(_, is_known)| *is_known) {
-                let was_going = going.extract_if(.., |(other, _)| other == place).count() > 0;
-                if read.attempts() > 0 && !self.done[*place] {
-                    rejects.retain(|(other, _)| other != place);
-                    self.finish(*place, |all| &mut all.repeats);
-                } else if was_going {
-                    let text =
-                        "it may be a repeat: release 0.1.0 stored a message with the same id";
-                    rejects.push((*place, Error::invalid(text)));
-                }
-            }
+            let reads =
+                going.iter().filter_map(|(place, _)| self.arrivals[*place].read.as_ref().ok());
+            let keys: Vec<_> = reads.map(|read| self.dedup_key(read.id())).collect();
+            let mut found = id_keys::find(engine, &queue.record, keys).await?.into_iter();
+            let text = "it may be a repeat: release 0.1.0 stored a message with the same id";
+            let known = going.extract_if(.., |_| found.next() == Some(true));
+            rejects.extend(known.map(|(place, _)| (place, Error::invalid(text))));
         }
         Ok(())
     }

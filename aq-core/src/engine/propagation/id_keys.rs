@@ -27,8 +27,11 @@ pub(super) fn may_remain(turn: &Turn) -> bool {
 pub(super) async fn find(
     engine: &Arc<Engine>,
     queue: &QueueRecord,
-    keys: impl Iterator<Item = String>,
+    keys: Vec<String>,
 ) -> Result<Vec<bool>> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut probes = Vec::new();
     for key in keys {
         let message = Message::empty().to_stored(MessageId::generate(), &engine.config.limits)?;
