@@ -97,9 +97,10 @@ impl Arrival {
     }
 }
 
-/// Whether a deduplication key has the form of those that routes make: `ROUTE:ID[:NUMBER]`.
+/// Whether a deduplication key has the form of those that routes make: `ROUTE:ID`, perhaps with a
+/// suffix `:NUMBER` or `@TIME`.
 pub fn is_route_key(key: &str) -> bool {
-    let mut parts = key.split(':');
+    let mut parts = key.split([':', '@']);
     parts.next().is_some_and(|route| route.len() == 32 && u128::from_str_radix(route, 16).is_ok())
         && parts.next().is_some_and(|id| id.parse::<MessageId>().is_ok())
 }

@@ -77,3 +77,24 @@ impl Refusals {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bridge::is_route_key;
+
+    #[test]
+    fn a_source_knows_every_form_of_a_routes_key() {
+        let id = MessageId::from_bytes([1; 16]);
+        let (route, mut refusals) =
+            (uuid::Uuid::new_v4().simple().to_string(), Refusals::default());
+        for _ in 0..2 {
+            for replayed_at in [None, Some(1)] {
+                let key = refusals.key(&route, id, replayed_at);
+                assert!(is_route_key(&key), "{key}");
+            }
+            refusals.note_rejected(id);
+        }
+        assert!(!is_route_key(&format!("order:{id}")));
+    }
+}
