@@ -21,8 +21,10 @@ macro_rules! sql {
 }
 
 /// Each entry takes the format one version further. A released one never changes.
-const MIGRATIONS: &[&str] =
-    &[sql!("migrations/0001_tables"), sql!("migrations/0002_losses_and_home")];
+const MIGRATIONS: &[&str] = &[
+    sql!("migrations/0001_tables"),
+    sql!("migrations/0002_losses_and_home", "migrations/0002_privileges"),
+];
 
 /// Rises with each release that changes the functions, views or templates below. Within one format,
 /// every client must work with every edition; a change that cannot needs a migration.
@@ -30,6 +32,7 @@ const EDITION: i32 = 1;
 
 const FUNCTIONS: &str = sql!(
     "shared/basics",
+    "shared/privileges",
     "shared/horizon",
     "shared/signals",
     "shared/catalog",

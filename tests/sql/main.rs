@@ -17,6 +17,7 @@ mod monitoring;
 mod notifications;
 mod privileges;
 mod propagation;
+mod roles;
 mod rollbacks;
 mod settings;
 mod sqlite;

@@ -114,7 +114,7 @@ on_postgres! {
         }
         for helper in [
             "t1_read('{\"(0,1)\"}', true, 0, NULL)".to_owned(), format!("t1_empty({id})"), format!("find_queue({forged}, 'vault', 'dequeue')"),
-            "set_privilege('manage', NULL, 'public', true)".to_owned(), "make_change('grant', '{}')".to_owned(),
+            "set_privilege('manage', NULL, NULL, 'public', true)".to_owned(), "make_change('grant', '{}')".to_owned(),
         ] {
             sql.refuses(&format!("SELECT aq.{helper}"), "42501").await;
         }
@@ -171,7 +171,7 @@ on_postgres! {
         sql.run("SELECT aq.enqueue('vault', 'x')").await;
         sql.refuses("SELECT aq.dequeue('vault', mode => 'browse')", "42501").await;
         sql.gives("SELECT name FROM aq.queues UNION ALL SELECT payload_text FROM aq.messages", &["vault"]).await;
-        sql.gives("SELECT * FROM aq.grants", &[&format!("{}|enqueue|vault", team.name)]).await;
+        sql.gives("SELECT grantee, privilege, queue FROM aq.grants", &[&format!("{}|enqueue|vault", team.name)]).await;
 
         owner_sql.run("SELECT aq.grant_queue_privilege('dequeue', 'vault', 'PUBLIC')").await;
         owner.admin().revoke(sending).await.unwrap();
@@ -184,9 +184,10 @@ on_postgres! {
         sql.gives("SELECT id FROM aq.messages", &[]).await;
     }
 
-    async fn system_privileges_and_the_administrator_role_cover_every_queue(db) {
-        let _owner = db.open().await;
-        let (admin, mut admin_sql) = db.role("IN ROLE aq_administrator").await.open().await;
+    async fn system_privileges_cover_every_queue(db) {
+        let ((owner, _), admins) = (db.open().await, db.role("").await);
+        owner.admin().grant(Grant::on_any_queue(Privilege::Manage, &admins.name)).await.unwrap();
+        let (admin, mut admin_sql) = db.role(&format!("IN ROLE {}", admins.name)).await.open().await;
         let (sender, reader) = (db.role("").await, db.role("").await);
         admin.admin().grant(Grant::on_any_queue(Privilege::Enqueue, &sender.name)).await.unwrap();
         admin_sql.run(&format!("SELECT aq.grant_system_privilege('dequeue', '{}'), aq.create_queue('later')", reader.name)).await;

@@ -67,14 +67,14 @@ BEGIN
 END $$;
 
 -- A role with no privilege on a queue is not told that it exists.
-CREATE OR REPLACE FUNCTION aq.find_queue(who name, queue_name text, wanted text) RETURNS aq.queue
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION aq.find_queue(who name, queue_name text, wanted text, consumers text[] DEFAULT NULL)
+RETURNS aq.queue LANGUAGE plpgsql AS $$
 DECLARE
     queue_key text := aq.name_key('queue', queue_name, CASE WHEN wanted <> 'manage' THEN 25200 END);
     queue aq.queue;
 BEGIN
     SELECT * INTO queue FROM aq.queue WHERE key = queue_key;
-    IF queue.id IS NOT NULL AND aq.may(who, queue.id, wanted) THEN
+    IF queue.id IS NOT NULL AND aq.may(who, queue.id, wanted, consumers) THEN
         RETURN queue;
     ELSIF queue.id IS NOT NULL AND aq.may(who, queue.id, 'any') THEN
         PERFORM aq.refuse('insufficient_privilege', NULL,

@@ -153,7 +153,7 @@ BEGIN
 
     LOOP
         will_wait := clock_timestamp() < deadline;
-        queue := aq.find_queue(caller, queue_name, 'dequeue');
+        queue := aq.find_queue(caller, queue_name, 'dequeue', ARRAY[lower(consumer_name COLLATE "C") COLLATE "default"]);
         who := aq.consumer_key(queue, consumer_name);
         subscription := (SELECT settings FROM aq.subscriber WHERE queue_id = queue.id AND key = who);
         IF mode <> 'browse' AND NOT (queue.settings -> 'dequeue_enabled')::boolean THEN

@@ -17,5 +17,3 @@ SELECT aq.to_time(n.at) AS at, q.name AS queue, coalesce(s.name, nullif(n.consum
        aq.to_interval(n.total_wait) AS total_wait, n.enqueued, n.dequeued
 FROM aq.queue q CROSS JOIN aq.read_samples(current_user, (SELECT aq.read_snapshots()), q.id) n
 LEFT JOIN aq.subscriber s ON s.queue_id = q.id AND s.key = n.consumer;
-
-GRANT SELECT ON aq.live_consumers, aq.snapshots TO PUBLIC;

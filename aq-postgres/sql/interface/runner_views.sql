@@ -57,5 +57,3 @@ FROM (SELECT name, kind, source::jsonb AS r FROM aq.definition WHERE category = 
 JOIN aq.queue q ON q.id = (r #>> '{terms,queue_id}')::bigint
 LEFT JOIN aq.progress p ON p.queue_id = q.id AND p.name = 'registration/' || (r ->> 'id')
 WHERE aq.caller_may(current_user, NULL, 'manage');
-
-GRANT SELECT ON aq.links, aq.schedules, aq.progress, aq.propagations, aq.sources, aq.registrations TO PUBLIC;

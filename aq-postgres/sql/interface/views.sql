@@ -31,9 +31,10 @@ SELECT q.name AS queue, q.queue_table, s.name, s.settings ->> 'rule' AS rule,
 FROM aq.queues q JOIN aq.subscriber s ON s.queue_id = q.id;
 
 CREATE OR REPLACE VIEW aq.grants WITH (security_barrier) AS
-SELECT coalesce(pg_get_userbyid(p.grantee)::text, 'public') AS grantee, p.privilege, q.name AS queue
+SELECT coalesce(pg_get_userbyid(holder)::text, 'public') AS grantee, p.privilege, q.name AS queue, s.name AS subscriber
 FROM aq.privilege p LEFT JOIN aq.queue q ON q.id = p.queue_id
-WHERE p.grantee IS NULL OR pg_has_role(p.grantee::oid, 'USAGE') OR aq.caller_may(current_user, NULL, 'manage');
+     LEFT JOIN aq.subscriber s ON (s.queue_id, s.key) = (p.queue_id, p.subscriber), aq.holder_of(p) holder
+WHERE p.grantee IS NULL OR holder IS NOT NULL AND (pg_has_role(holder, 'USAGE') OR aq.caller_may(current_user, NULL, 'manage'));
 
 -- A NULL consumer is the whole queue. Every subscriber has a row, and a recipient while it has messages.
 CREATE OR REPLACE FUNCTION aq.read_stats(caller aq.caller, source bigint)
@@ -76,7 +77,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     queue aq.queue := (SELECT q FROM aq.queue q WHERE q.id = source);
 BEGIN
-    IF aq.may(caller, source, 'dequeue') THEN
+    IF aq.may(caller, source, 'dequeue', '{}') THEN
         RETURN QUERY SELECT named.* FROM aq.scan_copies(caller, queue, 'stored', NULL, NULL, true) c, aq.with_consumer_name(c) named;
     ELSIF (queue.settings -> 'is_exception')::boolean THEN
         RETURN QUERY EXECUTE format($query$
@@ -91,5 +92,3 @@ END $$;
 -- The queue's name comes from the catalog, so that a condition on it spares reading other queues.
 CREATE OR REPLACE VIEW aq.messages WITH (security_barrier) AS
 SELECT m.* FROM aq.queue q, aq.read_copies(current_user, q.id) c, aq.as_message(q.name, c) m;
-
-GRANT SELECT ON aq.queues, aq.queue_tables, aq.subscribers, aq.grants, aq.stats, aq.messages TO PUBLIC;

@@ -231,23 +231,17 @@ CREATE TABLE aq.sample (
     PRIMARY KEY (at, queue_id, consumer)
 );
 
--- The roles are a convenience, which an owner who may not create roles does without.
+-- The role is a convenience, which an owner who may not create roles does without.
 DO $$
-DECLARE
-    role_name text;
 BEGIN
-    FOREACH role_name IN ARRAY ARRAY['aq_administrator', 'aq_user'] LOOP
-        BEGIN
-            IF to_regrole(role_name) IS NULL THEN
-                EXECUTE format('CREATE ROLE %I NOLOGIN', role_name);
-            END IF;
-        EXCEPTION WHEN insufficient_privilege OR duplicate_object OR unique_violation THEN
-            NULL;
-        END;
-        IF EXISTS (SELECT FROM pg_roles WHERE rolname = role_name) THEN
-            EXECUTE format('GRANT USAGE ON SCHEMA aq TO %I', role_name);
+    BEGIN
+        IF to_regrole('aq_user') IS NULL THEN
+            CREATE ROLE aq_user NOLOGIN;
         END IF;
-    END LOOP;
-    INSERT INTO aq.privilege (grantee, privilege)
-    SELECT oid, 'manage' FROM pg_roles WHERE rolname = 'aq_administrator';
+    EXCEPTION WHEN insufficient_privilege OR duplicate_object OR unique_violation THEN
+        NULL;
+    END;
+    IF EXISTS (SELECT FROM pg_roles WHERE rolname = 'aq_user') THEN
+        GRANT USAGE ON SCHEMA aq TO aq_user;
+    END IF;
 END $$;

@@ -1,2 +1,2 @@
 SELECT aq.run_template('functions', id) FROM aq.queue_table;
-SELECT aq.open_functions('');
+SELECT aq.reset_access(''), aq.follow_roles();

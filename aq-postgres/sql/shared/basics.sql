@@ -33,37 +33,12 @@ $$;
 CREATE OR REPLACE FUNCTION aq.is_unlocked(key bigint) RETURNS boolean LANGUAGE sql VOLATILE
 AS $$ SELECT CASE WHEN pg_try_advisory_lock(key) THEN pg_advisory_unlock(key) ELSE false END $$;
 
--- With a NULL queue, only privileges on every queue count.
-CREATE OR REPLACE FUNCTION aq.may(who name, on_queue bigint, wanted text) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
+-- Tells this cluster from any that a dump is restored into. Some hosted servers do not tell.
+CREATE OR REPLACE FUNCTION aq.cluster_id() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    -- Inside the functions that ask, the current user is the schema's owner.
-    IF pg_has_role(who, current_user, 'USAGE') THEN
-        RETURN true;
-    END IF;
-    RETURN who IS NOT NULL AND EXISTS (
-        SELECT FROM (SELECT * FROM aq.privilege WHERE queue_id = on_queue
-                     UNION ALL SELECT * FROM aq.privilege WHERE queue_id IS NULL) p
-        WHERE (p.privilege IN (wanted, 'manage') OR wanted = 'any')
-          AND (p.grantee IS NULL OR pg_has_role(who, p.grantee::oid, 'USAGE')));
-END $$;
-
-CREATE OR REPLACE FUNCTION aq.require(who name, on_queue bigint, wanted text) RETURNS void
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF NOT aq.may(who, on_queue, wanted) THEN
-        RAISE insufficient_privilege USING MESSAGE = format(
-            'role "%s" lacks the AQ privilege %s; an administrator can grant it', who, wanted);
-    END IF;
-END $$;
-
--- A refusal is an answer and not an error, so that the caller's transaction stays usable.
-CREATE OR REPLACE FUNCTION aq.refusal(who name, on_queue bigint, known_version bigint, wanted text)
-RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM FROM aq.queue WHERE id = on_queue AND version = known_version;
-    RETURN CASE WHEN NOT FOUND THEN 'stale' WHEN who = current_user THEN NULL
-                WHEN NOT aq.may(who, on_queue, wanted) THEN 'denied' END;
+    RETURN (pg_control_system()).system_identifier;
+EXCEPTION WHEN insufficient_privilege OR feature_not_supported THEN
+    RETURN NULL;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.queue_name(queue_id bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$

@@ -28,11 +28,12 @@ BEGIN
               AND (d.category !~ '^(reservation|link$|schedule$|source$|registration$)' OR aq.may(caller, NULL, 'manage'))),
         'grants', ARRAY(
             SELECT json_build_object(
-                'grantee', coalesce(pg_get_userbyid(p.grantee), 'public'), 'privilege', p.privilege,
-                'queue', (SELECT name FROM aq.queue WHERE id = p.queue_id))
-            FROM aq.privilege p
-            WHERE keys IS NULL AND (p.grantee IS NULL OR pg_has_role(caller, p.grantee::oid, 'USAGE')
-                                    OR aq.may(caller, NULL, 'manage'))));
+                'grantee', coalesce(pg_get_userbyid(holder), 'public'), 'privilege', p.privilege,
+                'queue', (SELECT name FROM aq.queue WHERE id = p.queue_id),
+                'subscriber', (SELECT name FROM aq.subscriber WHERE (queue_id, key) = (p.queue_id, p.subscriber)))
+            FROM aq.privilege p, aq.holder_of(p) holder
+            WHERE keys IS NULL AND (p.grantee IS NULL OR holder IS NOT NULL AND (
+                pg_has_role(caller, holder, 'USAGE') OR aq.may(caller, NULL, 'manage')))));
 END $$;
 
 -- Whether a subscriber has no pending copy, and can get none before this transaction ends. Senders
@@ -128,7 +129,7 @@ BEGIN
     WHEN 'drop_definition' THEN
         DELETE FROM aq.definition WHERE key = change ->> 'name' AND category = change ->> 'category';
     WHEN 'grant', 'revoke' THEN
-        PERFORM aq.set_privilege(change #>> '{grant,privilege}', change #>> '{grant,queue}',
+        PERFORM aq.set_privilege(change #>> '{grant,privilege}', change #>> '{grant,queue}', change #>> '{grant,subscriber}',
                                  change #>> '{grant,grantee}', change ->> 'change' = 'grant');
     ELSE
         RAISE feature_not_supported USING MESSAGE = format('unknown change %s', change -> 'change');
@@ -137,39 +138,6 @@ BEGIN
         UPDATE aq.queue SET version = new_revision WHERE id = target;
         PERFORM aq.wake(target);
     END IF;
-END $$;
-
-CREATE OR REPLACE FUNCTION aq.set_privilege(what text, queue_name text, role_name text, is_given boolean)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    target bigint := (SELECT id FROM aq.queue WHERE key = lower(queue_name COLLATE "C"));
-    role_id regrole := (SELECT oid FROM pg_roles WHERE rolname::text = role_name);
-BEGIN
-    IF role_id IS NULL AND lower(role_name) IS DISTINCT FROM 'public' THEN
-        RAISE undefined_object USING MESSAGE = format('role "%s" does not exist', role_name);
-    ELSIF target IS NULL AND queue_name IS NOT NULL THEN
-        RAISE undefined_object USING MESSAGE = format('queue "%s" does not exist', queue_name);
-    END IF;
-    DELETE FROM aq.privilege
-    WHERE (queue_id, grantee, privilege) IS NOT DISTINCT FROM (target, role_id, what);
-    IF is_given THEN
-        INSERT INTO aq.privilege (queue_id, grantee, privilege) VALUES (target, role_id, what);
-        EXECUTE format('GRANT USAGE ON SCHEMA aq TO %s', coalesce(role_id::text, 'PUBLIC'));
-    END IF;
-END $$;
-
--- The functions check privileges themselves, so anyone must be able to call them, also where the
--- owner's default privileges say otherwise. A function with no list of privileges has the usual ones.
-CREATE OR REPLACE FUNCTION aq.open_functions(prefix text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    closed regprocedure;
-BEGIN
-    FOR closed IN SELECT oid FROM pg_proc
-                  WHERE proname >= prefix AND proname < prefix || '~' AND pronamespace = 'aq'::regnamespace
-                    AND proacl IS NOT NULL AND prorettype <> 'trigger'::regtype
-                    AND NOT has_function_privilege('public', oid, 'EXECUTE') LOOP
-        EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', closed);
-    END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.run_template(template_name text, table_id bigint) RETURNS void
@@ -190,7 +158,7 @@ BEGIN
     INSERT INTO aq.queue_table (id, name, settings) VALUES (table_id, table_name, table_settings);
     PERFORM aq.run_template('tables', table_id);
     PERFORM aq.run_template('functions', table_id);
-    PERFORM aq.open_functions(format('t%s_', table_id));
+    PERFORM aq.reset_access(format('t%s_', table_id));
     IF table_settings ->> 'sort_order' IN ('commit_time', 'priority_commit_time') THEN
         EXECUTE format('CREATE CONSTRAINT TRIGGER stamp AFTER INSERT ON aq.t%1$s_message
                         DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION aq.t%1$s_stamp()',

@@ -15,19 +15,10 @@
 -- Every machine has a localhost, so such a client also gives its machine's name. Containers get new
 -- names, so "localhost" itself is known as well, until a server starts by recovery as a backup does.
 
-CREATE OR REPLACE FUNCTION aq.whereabouts() RETURNS aq.home LANGUAGE plpgsql AS $$
-DECLARE
-    here aq.home := (true, false, (SELECT oid FROM pg_database WHERE datname = current_database()), 'aq.home'::regclass::oid,
-                     pg_postmaster_start_time(), NULL::bigint, '{}'::text[]);
-BEGIN
-    BEGIN
-        here.cluster := (pg_control_system()).system_identifier;
-    EXCEPTION WHEN insufficient_privilege OR feature_not_supported THEN
-        -- Some hosted servers do not tell.
-        NULL;
-    END;
-    RETURN here;
-END $$;
+CREATE OR REPLACE FUNCTION aq.whereabouts() RETURNS aq.home LANGUAGE sql AS $$
+    SELECT true, false, (SELECT oid FROM pg_database WHERE datname = current_database()), 'aq.home'::text::regclass::oid,
+           pg_postmaster_start_time(), aq.cluster_id(), '{}'::text[]
+$$;
 
 CREATE OR REPLACE FUNCTION aq.is_copy(client_addresses text[]) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -60,6 +51,10 @@ BEGIN
         UPDATE aq.home SET (is_copy, database, home_table, started_at, cluster, addresses)
             = (here.is_copy, here.database, here.home_table, here.started_at, here.cluster, here.addresses)
         WHERE id = (SELECT id FROM aq.home h WHERE h *= known FOR UPDATE SKIP LOCKED);
+        -- A restore makes the tables anew, under the default privileges of that database.
+        IF FOUND AND here.is_copy THEN
+            PERFORM aq.reset_access('');
+        END IF;
     END IF;
     RETURN here.is_copy OR is_held;
 END $$;

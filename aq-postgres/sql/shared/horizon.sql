@@ -44,7 +44,7 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.horizon(caller aq.caller, source bigint, OUT era bigint, OUT mark bigint, OUT senders text[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM aq.require(caller, source, 'dequeue');
+    PERFORM aq.require(caller, source, 'dequeue', '{}');
     PERFORM aq.open_era();
     era := aq.era();
     mark := nextval('aq.seq');

@@ -38,7 +38,7 @@ BEGIN
         SELECT ARRAY(
             SELECT entry FROM unnest(c.consumers) entry, LATERAL (SELECT id FROM aq.queue WHERE key = entry.queue OFFSET 0) q
             WHERE CASE WHEN q.id <> source THEN false
-                       ELSE aq.may(caller, q.id, 'any') AND aq.may(r.rolname, q.id, 'dequeue') END) AS entries
+                       ELSE aq.may(caller, q.id, 'any') AND aq.may(r.rolname, q.id, 'dequeue', '{}') END) AS entries
         OFFSET 0) seen
     WHERE aq.lapses_at(c.renewed_at, ttl) > aq.now() AND (cardinality(seen.entries) > 0 OR holdings ? c.id::text);
 END $$;

@@ -68,7 +68,7 @@ BEGIN
         RETURN false;
     END IF;
     has_more := aq.fold_tally(batch);
-    PERFORM aq.is_copy('{}');
+    PERFORM aq.is_copy('{}'), aq.follow_roles();
 
     -- A removed subscriber's numbers live on only in those of its queue.
     WITH gone AS (

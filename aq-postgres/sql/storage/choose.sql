@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION aq.t0_choose(
     source bigint, who text, most bigint, take text, homes bigint[], seqs bigint[], consumers text[], early boolean,
     out_of_turn boolean, only_buffered boolean, client bigint, holding bigint[], ranks integer[], floors bigint[],
     heed_marks boolean, now bigint, bodies boolean, most_bytes bigint, isolates_suspects boolean,
-    INOUT held tid[], OUT marked tid[], OUT saw_any boolean)
+    only_checked boolean, INOUT held tid[], OUT marked tid[], OUT saw_any boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     wanted bigint := CASE take WHEN 'first_group' THEN 1 ELSE most END;
@@ -69,6 +69,7 @@ BEGIN
                         FROM aq.t0_copy c
                         WHERE ctid = listed.tid AND CASE
                             WHEN NOT aq.is_due(state, due_at, now, early) OR expires_at <= now OR buffered <> only_buffered THEN false
+                            WHEN only_checked AND unchecked IS NOT NULL THEN false
                             WHEN group_key IS NULL THEN true
                             -- t0_hold_group repeats this test, with what is committed by then.
                             ELSE (SELECT NOT is_leased AND (out_of_turn OR arrival = c.arrival)
@@ -120,7 +121,8 @@ BEGIN
             held := ARRAY(
                 SELECT c.tid FROM unnest(members) member, LATERAL (
                     SELECT ctid AS tid FROM aq.t0_copy WHERE queue_id = source AND seq = member AND consumer = who
-                      AND (location = source AND aq.is_due(state, due_at, now, false)) IS TRUE FOR UPDATE) c);
+                      AND (location = source AND aq.is_due(state, due_at, now, false)
+                           AND (unchecked IS NULL OR NOT only_checked)) IS TRUE FOR UPDATE) c);
         END IF;
     END IF;
 END $$;

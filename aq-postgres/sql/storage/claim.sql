@@ -13,7 +13,9 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bit
 SET enable_sort = off SET jit = off AS $$
 DECLARE
     ignored text := pg_advisory_xact_lock_shared(aq.lock_key('dequeue', source));
-    refusal text := aq.refusal(caller, source, known_version, 'dequeue');
+    refusal text := aq.refusal(caller, source, known_version, 'dequeue', ARRAY[who]);
+    -- An unchecked copy may not be the subscriber's, so it takes the privilege on the whole queue.
+    only_checked boolean := caller <> current_user AND NOT aq.may(caller, source, 'dequeue');
     now bigint := aq.now();
     next_xid bigint := aq.next_xid();
     heed_marks boolean;
@@ -39,7 +41,8 @@ BEGIN
                 SELECT tid, bool_and(head.is_plain) OVER ahead AND (sum(size) OVER ahead - size >= most_bytes) IS NOT TRUE AS is_plain
                 FROM generate_subscripts(ranks, 1) i, LATERAL (
                     SELECT ctid AS tid,
-                           group_key IS NULL AND (xmax = 0 OR aq.xact_status(xmax, next_xid) <> 'aborted') IS TRUE AS is_plain,
+                           group_key IS NULL AND (unchecked IS NULL OR NOT only_checked)
+                               AND (xmax = 0 OR aq.xact_status(xmax, next_xid) <> 'aborted') IS TRUE AS is_plain,
                            CASE WHEN most > 1 THEN (SELECT bytes FROM aq.t0_size(c.ctid, bodies)) END AS size
                     FROM aq.t0_copy c
                     WHERE location = source AND state = 'fresh' AND reader = who
@@ -63,7 +66,7 @@ BEGIN
         SELECT * INTO held, marked, saw_any
         FROM aq.t0_choose(source, who, most, take, homes, seqs, consumers, early, out_of_turn, only_buffered,
                           client, holding, ranks, floors, heed_marks IS NOT FALSE, now, bodies, most_bytes, isolates_suspects,
-                          CASE WHEN take <> 'first_group' THEN held END);
+                          only_checked, CASE WHEN take <> 'first_group' THEN held END);
         EXIT WHEN marked IS NULL;
         -- An older snapshot could not see a repair that is committed elsewhere.
         IF NOT repair AND current_setting('transaction_isolation') = 'read committed' THEN

@@ -13,7 +13,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN aq.t0_settle(caller, source, proof, homes, seqs, consumers, numbers, 'consumed', NULL, NULL, all_or_abort);
     ELSIF (caller = current_user) IS NOT TRUE THEN
-        PERFORM aq.require(caller, source, 'dequeue');
+        PERFORM aq.require(caller, source, 'dequeue', consumers);
     END IF;
 
     IF cardinality(seqs) = 1 THEN

@@ -115,5 +115,3 @@ BEGIN
     UPDATE aq.t0_copy SET arrival = stamp WHERE queue_id = new.queue_id AND seq = new.seq;
     RETURN NULL;
 END $$;
--- Otherwise anyone could fire it from a table of their own.
-REVOKE EXECUTE ON FUNCTION aq.t0_stamp() FROM PUBLIC;

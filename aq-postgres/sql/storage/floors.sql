@@ -11,7 +11,7 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bit
 SET enable_sort = off SET jit = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM aq.queue WHERE id = source) THEN
-        PERFORM aq.require(caller, source, 'dequeue');
+        PERFORM aq.require(caller, source, 'dequeue', ARRAY[who]);
         era := aq.era();
         firsts := ARRAY(
             SELECT (SELECT arrival FROM aq.t0_copy

@@ -10,7 +10,10 @@ RETURNS SETOF aq.found LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_ca
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
 DECLARE
-    refusal text := aq.refusal(caller, source, known_version, 'dequeue');
+    refusal text := aq.refusal(caller, source, known_version, 'dequeue', array_remove(ARRAY[who], NULL));
+    -- For a role that may read only some subscribers' copies. An unchecked one may not be theirs.
+    granted text[] := CASE WHEN caller <> current_user AND NOT aq.may(caller, source, 'dequeue')
+                           THEN aq.granted_subscribers(caller, source) END;
     now bigint := aq.now();
     by_key boolean := view IN ('stored', 'dead');
     -- Each way to the candidates has an index, and gives them in the view's order.
@@ -70,6 +73,7 @@ BEGIN
                 END AS is_free,
                 CASE WHEN most_bytes IS NOT NULL THEN (SELECT bytes FROM aq.t0_size(c.ctid, bodies)) END AS size
             FROM aq.t0_copy c WHERE c.ctid = candidate.tid AND CASE
+                WHEN granted IS NOT NULL AND (c.consumer <> ALL (granted) OR c.unchecked IS NOT NULL) THEN false
                 WHEN by_key THEN
                     (c.seq, c.consumer) > (after_seq, after_consumer) AND (c.consumer = who) IS NOT FALSE
                     AND CASE view
@@ -119,7 +123,7 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
 BEGIN
-    IF EXISTS (SELECT FROM aq.queue WHERE id = source) AND aq.may(caller, source, 'dequeue') THEN
+    IF EXISTS (SELECT FROM aq.queue WHERE id = source) AND aq.may(caller, source, 'dequeue', '{}') THEN
         RETURN QUERY SELECT c.queue_id, c.seq, c.consumer COLLATE "default", c.token FROM aq.t0_copy c
         WHERE c.state = 'in_flight' AND c.location = source AND c.holder = client;
     END IF;

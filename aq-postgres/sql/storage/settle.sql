@@ -15,7 +15,7 @@ BEGIN
     SELECT * INTO queue FROM aq.queue WHERE id = source;
     IF FOUND AND (caller = current_user) IS NOT TRUE THEN
         PERFORM aq.require(caller, source, CASE WHEN proof = 'unheld' AND outcome <> 'fail'
-            OR outcome IN ('redrive', 'replay') THEN 'manage' ELSE 'dequeue' END);
+            OR outcome IN ('redrive', 'replay') THEN 'manage' ELSE 'dequeue' END, consumers);
     END IF;
     IF queue.id IS NOT NULL AND (proof = 'unheld' AND outcome <> 'fail' OR outcome = 'replay') THEN
         -- This also keeps a message from being swept away while it gains a copy.

@@ -189,11 +189,7 @@ async fn access(admin: &Admin, origin: Origin) -> Result<()> {
     let [user] = admin.users().await?.try_into().unwrap();
     assert_eq!(sorted(user.grants), ["shop | Dequeue | -", "shop | Enqueue | orders"]);
     if origin == Origin::Postgres {
-        let expected = [
-            "aq_administrator | Manage | -",
-            "aq_user | Enqueue | orders",
-            "public | Dequeue | kinds",
-        ];
+        let expected = ["aq_user | Enqueue | orders", "public | Dequeue | kinds"];
         assert_eq!(sorted(admin.grants().await?), expected);
     }
     Ok(())

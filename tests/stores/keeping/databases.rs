@@ -68,10 +68,15 @@ pub(crate) async fn pipe(program: impl AsRef<Path>, arguments: &[&str], input: &
 
 /// A plain dump, less the lines that only some versions of the server and of psql know.
 pub(crate) async fn pg_dump(url: &str) -> String {
+    pg_dump_with(url, &["--no-owner"]).await
+}
+
+pub(super) async fn pg_dump_with(url: &str, options: &[&str]) -> String {
     // A pg_dump refuses a server that is newer than itself.
     let folder = sql(url, "SELECT setting FROM pg_config WHERE name = 'BINDIR'").await.remove(0);
     let beside_server = Some(Path::new(&folder).join("pg_dump")).filter(|path| path.exists());
-    let dump = pipe(beside_server.unwrap_or("pg_dump".into()), &["--no-owner", url], b"").await;
+    let dump =
+        pipe(beside_server.unwrap_or("pg_dump".into()), &[options, &[url]].concat(), b"").await;
     let particular = ["\\restrict ", "\\unrestrict ", "SET transaction_timeout ", "-- Dumped "];
     let dump = String::from_utf8(dump).unwrap();
     dump.split_inclusive('\n')

@@ -5,6 +5,7 @@ mod checks;
 mod contents;
 pub(crate) mod databases;
 mod later_fields;
+mod roles;
 mod samples;
 mod upgrades;
 mod uses;

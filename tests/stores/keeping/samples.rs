@@ -12,7 +12,7 @@ use crate::fixtures::{Postgres, Sqlite};
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released");
 const SQLITE: &str = "sqlite.db.gz";
-const POSTGRES: &str = "postgres.sql.gz";
+pub(super) const POSTGRES: &str = "postgres.sql.gz";
 const EXPORT: &str = "export.jsonl";
 
 /// All that is stored as text in a form of AQ's own.
@@ -24,7 +24,7 @@ const ENCODED: &str = "
     UNION SELECT name || ' ' || group_concat(key) FROM aq_checkpoint, json_each(state) GROUP BY queue_id, name";
 
 /// Oldest first.
-fn releases() -> Vec<PathBuf> {
+pub(super) fn releases() -> Vec<PathBuf> {
     let mut folders: Vec<_> =
         std::fs::read_dir(RELEASED).unwrap().map(|entry| entry.unwrap().path()).collect();
     folders.sort_by_key(|folder| {
@@ -35,7 +35,7 @@ fn releases() -> Vec<PathBuf> {
     folders
 }
 
-async fn unpacked(file: PathBuf) -> Vec<u8> {
+pub(super) async fn unpacked(file: PathBuf) -> Vec<u8> {
     pipe("gzip", &["-d"], &std::fs::read(file).unwrap()).await
 }
 

@@ -179,7 +179,7 @@ fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
             "temporary queues and subscriptions, with their messages, are not carried",
         ),
         (
-            whole.grants.iter().any(|grant| grant.grantee != "aq_administrator"),
+            !whole.grants.is_empty(),
             "the privileges of database roles are not carried; grant them again",
         ),
         (
