@@ -1,7 +1,7 @@
 //! AQ's queues in a PostgreSQL database, version 13 or later. It needs no extension and no superuser.
 //!
 //! Everything lives in the schema `aq`. Its tables are private: clients call functions, which check
-//! the caller's privileges. To use TLS, switch on one of sqlx's `tls-` features in your program.
+//! the caller's privileges. TLS needs the feature `tls`, which `aq-sdk` has by default.
 
 mod abandoned;
 mod addresses;

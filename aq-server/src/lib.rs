@@ -2,7 +2,8 @@
 //! API, the web console and the metrics.
 //!
 //! [`webhook`] and [`email`] make the endpoints to register, and a runner with [`Webhooks`] and a
-//! [`Mailer`] serves them. Both use rustls, for which the program must have installed a provider.
+//! [`Mailer`] serves them. Both use rustls, with the program's provider if it has installed one,
+//! and otherwise with ring.
 //!
 //! ```no_run
 //! use aq_core::Secret;
@@ -25,7 +26,7 @@ pub mod http;
 mod mail;
 mod webhooks;
 
-use aq_core::{Error, ErrorKind, Result};
+use aq_core::{Error, ErrorKind};
 #[cfg(feature = "http")]
 #[doc(no_inline)]
 pub use axum;
@@ -33,13 +34,6 @@ pub use mail::{Mailer, email};
 #[doc(no_inline)]
 pub use rustls;
 pub use webhooks::{Webhooks, webhook};
-
-/// Without one, the libraries below would panic.
-fn check_tls_provider() -> Result<()> {
-    let text = "rustls has no provider; call CryptoProvider::install_default first";
-    let missing = || Error::new(ErrorKind::Unsupported, text);
-    rustls::crypto::CryptoProvider::get_default().map(drop).ok_or_else(missing)
-}
 
 fn invalid(text: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, text)

@@ -7,7 +7,7 @@ use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
 use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
-use crate::{check_tls_provider, invalid};
+use crate::invalid;
 
 const KIND: &str = "email";
 
@@ -33,10 +33,8 @@ pub struct Mailer {
 
 impl Mailer {
     /// The URL is `smtps://USER:PASSWORD@HOST` for TLS, `smtp://USER:PASSWORD@HOST?tls=required` for
-    /// STARTTLS, or `smtp://HOST` for neither; each may have a port. It fails if the program has
-    /// installed no provider for rustls.
+    /// STARTTLS, or `smtp://HOST` for neither; each may have a port.
     pub fn new(url: &str, from: &str) -> Result<Self> {
-        check_tls_provider()?;
         // The library's own error may quote a part of the URL.
         let bad_url = |_| {
             invalid("the SMTP URL is not valid; it is smtp://HOST or smtps://USER:PASSWORD@HOST")

@@ -11,7 +11,7 @@ use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode, Url, redirect};
 use sha2::Sha256;
 
-use crate::{check_tls_provider, invalid};
+use crate::invalid;
 
 const KIND: &str = "webhook";
 
@@ -33,9 +33,9 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    /// Fails if the program has installed no provider for rustls.
+    /// It trusts the system's certificate authorities.
     pub fn new() -> Result<Self> {
-        check_tls_provider().map(|()| Self { clients: Mutex::default() })
+        Ok(Self { clients: Mutex::default() })
     }
 
     fn client(&self, time_limit: Duration) -> Result<Client> {

@@ -26,7 +26,7 @@ const BATCH: u16 = 128;
 pub struct BrokerConnector;
 
 impl BrokerConnector {
-    /// For `amqps://` links the program must have installed a provider for rustls.
+    /// A connector for `amqp://` and `amqps://` links.
     pub fn new() -> Self {
         Self
     }

@@ -58,8 +58,8 @@ impl Broker {
     /// Reads `amqp://[USER[:PASSWORD]@]HOST[:PORT][/VHOST]`, or the same with `amqps` for TLS.
     /// `VHOST` is a virtual host of RabbitMQ. Nothing is connected yet.
     ///
-    /// With TLS the program must have installed a provider for rustls. The system's certificate
-    /// authorities are trusted, or with `?ca=FILE` only those in that PEM file.
+    /// With TLS the system's certificate authorities are trusted, or with `?ca=FILE` only those in
+    /// that PEM file.
     pub fn new(url: &str) -> Result<Self> {
         // No part of the URL is quoted, since any may be a mistyped password.
         let fault = |fault: &dyn fmt::Display| invalid(format!("the broker's URL {fault}"));
@@ -177,9 +177,9 @@ impl Broker {
 
     /// The authorities are read for each connection, so that a renewed file is noticed.
     async fn tls(&self) -> Result<TlsConnector> {
-        let text = "rustls has no provider; call CryptoProvider::install_default first";
-        let provider = CryptoProvider::get_default().cloned();
-        let provider = provider.ok_or_else(|| Error::new(ErrorKind::Unsupported, text))?;
+        #[allow(deprecated, reason = "sqlx uses ring too, and one provider is enough to build")]
+        let ring = || Arc::new(rustls::crypto::ring::default_provider());
+        let provider = CryptoProvider::get_default().cloned().unwrap_or_else(ring);
         let file = self.ca_file.clone();
         let roots =
             tokio::task::spawn_blocking(|| read_roots(file)).await.map_err(unavailable)??;

@@ -71,9 +71,6 @@ impl AccessFlags {
 impl Serve {
     /// Every client runs the time manager, so that needs nothing here.
     pub(super) async fn run(self, app: &App) -> Outcome {
-        // It fails only if one is installed already.
-        #[allow(deprecated, reason = "sqlx uses ring too, and one provider is enough to build")]
-        rustls::crypto::ring::default_provider().install_default().ok();
         let mut runner =
             app.aq.runner().notifier(Webhooks::new()?).connector(BrokerConnector::new());
         if let Some((url, from)) = self.smtp.zip(self.mail_from) {

@@ -196,8 +196,6 @@ async fn a_refusal_names_its_cause_and_no_password(peer: &Peer) {
 }
 
 async fn tls_trusts_only_the_right_certificate(peer: &Peer) {
-    #[allow(deprecated, reason = "it is the provider that aqctl is built with")]
-    rustls::crypto::ring::default_provider().install_default().ok();
     let (queue, ca) = (peer.queue(), format!("?ca={}", peer.certificate().display()));
     let stranger = peer.certificate().with_file_name("stranger.pem");
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
