@@ -1,13 +1,18 @@
 //! The servers that a URL names, in libpq's form with several hosts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use aq_core::{Error, ErrorKind, Result, one_url_per_host};
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
+use tokio_util::sync::DropGuard;
 use url::Url;
 
-#[derive(Clone)]
+use crate::parameters;
+use crate::tls::{TUNNEL, Tls};
+
+#[derive(Clone, Default)]
 pub(crate) struct Addresses {
     /// Never empty.
     pub(crate) all: Vec<PgConnectOptions>,
@@ -15,11 +20,13 @@ pub(crate) struct Addresses {
     pub(crate) wants_primary: bool,
     /// How long one may stay silent when it is first reached, or asked what it is.
     pub(crate) connect_timeout: Option<Duration>,
+    /// Keeps open the tunnels that `all` lead through, if they need any.
+    pub(crate) tunnels: Vec<Arc<DropGuard>>,
 }
 
 impl Addresses {
     pub(crate) fn one(options: PgConnectOptions) -> Self {
-        Self { all: vec![options], wants_primary: false, connect_timeout: None }
+        Self { all: vec![options], ..Self::default() }
     }
 
     /// Also gives the parameters that start with `aq_`.
@@ -31,10 +38,11 @@ impl Addresses {
         if has_several && std::env::var_os("PGHOSTADDR").is_some() {
             return Err(bad_url("PGHOSTADDR would take the place of all its hosts; unset it"));
         }
-        let mut addresses =
-            Self { all: Vec::new(), wants_primary: has_several, connect_timeout: None };
+        let mut addresses = Self { wants_primary: has_several, ..Self::default() };
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for (name, value) in urls.iter().take(1).flat_map(|url| url.query_pairs().into_owned()) {
+        let given = parameters::of(&urls[0])?;
+        let tls = Tls::new(&given)?;
+        for (name, value) in given {
             match name.as_str() {
                 "target_session_attrs" if matches!(&*value, "read-write" | "primary") => {
                     addresses.wants_primary = true;
@@ -48,8 +56,6 @@ impl Addresses {
                     addresses.connect_timeout =
                         Some(Duration::from_secs(positive(&name, &value)?.into()));
                 }
-                // sqlx would ignore it, and log its value.
-                "sslpassword" => return Err(bad_url("sslpassword is not supported")),
                 "host" | "hostaddr" | "port" if has_several || is_list(&value) => {
                     return Err(bad_url(format!(
                         "the parameter {name} cannot go with several hosts; \
@@ -57,14 +63,17 @@ impl Addresses {
                     )));
                 }
                 _ if name.starts_with("aq_") => ours.push((name, value)),
-                _ => theirs.push((name, value)),
+                _ if parameters::is_for_sqlx(&name) => theirs.push((name, value)),
+                _ => {}
             }
         }
         for mut url in urls {
             url.query_pairs_mut().clear().extend_pairs(&theirs);
-            // Poolers refuse this start-up parameter, and AQ reads no floats.
             let options = PgConnectOptions::from_url(&url).map_err(bad_url)?;
-            addresses.all.push(options.extra_float_digits(None));
+            // Poolers refuse this start-up parameter, and AQ reads no floats.
+            let (options, tunnel) = tls.apply(options.extra_float_digits(None))?;
+            addresses.all.push(options);
+            addresses.tunnels.extend(tunnel.map(Arc::new));
         }
         Ok((addresses, ours))
     }
@@ -88,7 +97,7 @@ fn check_host(url: &Url, has_several: bool) -> Result<()> {
 
 /// Names a server in an error.
 pub(crate) fn label(options: &PgConnectOptions) -> String {
-    match options.get_socket() {
+    match options.get_socket().filter(|folder| !folder.to_string_lossy().contains(TUNNEL)) {
         Some(folder) => format!("{}:{}", folder.display(), options.get_port()),
         None => format!("{}:{}", options.get_host(), options.get_port()),
     }

@@ -14,6 +14,7 @@ use sqlx::{
 };
 
 use crate::abandoned::{self, WayOut};
+use crate::addresses::Addresses;
 use crate::error::{
     Stakes, convert, failed, is_conflict, is_read_only, is_unserializable, timed_out,
 };
@@ -95,9 +96,9 @@ impl Connections {
         }
     }
 
-    pub(crate) fn with_own_pool(size: u32, options: PgConnectOptions) -> Self {
+    pub(crate) fn with_own_pool(size: u32, addresses: &Addresses) -> Self {
         let retirement = Retirement::new();
-        let pool = retirement.own_pool(size, options);
+        let pool = retirement.own_pool(size, addresses);
         Self { retirement: Some(retirement), ..Self::new(pool) }
     }
 

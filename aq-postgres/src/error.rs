@@ -5,6 +5,11 @@ use sqlx::Error as SqlxError;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
 
+use crate::tls::TUNNEL;
+
+const POOLER_ADVICE: &str = "behind a pooler such as PgBouncer, add aq_pooler=true to the URL, \
+                             or call PostgresStore::behind_pooler";
+
 /// Whether a statement that was cut off may have committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stakes {
@@ -13,6 +18,7 @@ pub(crate) enum Stakes {
 }
 
 pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
+    let error = tunnel_failure(&error).unwrap_or(error);
     let code =
         error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned();
     let cause =
@@ -37,9 +43,20 @@ pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
             let text = "no PostgreSQL connection came free in time: the pool is too small or the server is down";
             (ErrorKind::Busy, text.to_owned())
         }
+        // A session has lost a prepared statement, or has another client's.
+        (_, code @ ("26000" | "42P05")) => {
+            (kind(&error, code), format!("PostgreSQL: {cause}; {POOLER_ADVICE}"))
+        }
         (_, code) => (kind(&error, code), format!("PostgreSQL: {cause}")),
     };
     Error::new(kind, text).with_source(error)
+}
+
+/// What a tunnel has reported in the server's place, as the failure to connect that it is.
+fn tunnel_failure(error: &SqlxError) -> Option<SqlxError> {
+    let answer = error.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
+    let failure = || SqlxError::Io(std::io::Error::other(answer.message().to_owned()));
+    (answer.routine() == Some(TUNNEL)).then(failure)
 }
 
 fn ends_the_session(error: &SqlxError) -> bool {

@@ -17,11 +17,13 @@ mod health;
 mod home;
 mod install;
 mod monitoring;
+mod parameters;
 mod pools;
 mod procedures;
 mod rows;
 mod store;
 mod time_manager;
+mod tls;
 mod transactions;
 mod transfer;
 mod warm;
@@ -98,8 +100,10 @@ impl PostgresStore {
     /// With several hosts, as in `postgres://shop@first:5432,second:5432/shop`, it finds the one
     /// that takes writes, and follows a failover.
     ///
-    /// Beside sqlx's parameters, the URL may have `aq_pool_size` (20 by default), `aq_pooler=true`
-    /// for [`behind_pooler`](Self::behind_pooler), `aq_listen_url` for
+    /// libpq's parameters and variables are honoured or refused, and an unknown parameter is refused.
+    ///
+    /// The URL may also have `aq_pool_size` (20 by default), `aq_pooler=true` for
+    /// [`behind_pooler`](Self::behind_pooler), `aq_listen_url` for
     /// [`listen_on`](Self::listen_on), `aq_poll_ms` for [`poll_every`](Self::poll_every) and
     /// `aq_answer_timeout_ms` for [`answer_timeout`](Self::answer_timeout).
     pub fn from_url(url: &str) -> Result<Self> {
@@ -123,7 +127,7 @@ impl PostgresStore {
                 _ => return Err(bad_url(format!("it has the unknown parameter {name:?}"))),
             }
         }
-        let mut store = Self::on(Connections::with_own_pool(size, addresses.all[0].clone()));
+        let mut store = Self::on(Connections::with_own_pool(size, &addresses));
         store.connections.addresses =
             Some(addresses.all.iter().flat_map(home::addresses_of).collect());
         store.connect_timeout = addresses.connect_timeout.unwrap_or(PATIENCE);

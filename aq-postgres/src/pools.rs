@@ -4,11 +4,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, PgPool};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::addresses::Addresses;
 use crate::connections::PATIENCE;
 use crate::error::left_behind;
 use crate::lock;
@@ -123,7 +124,8 @@ impl Retirement {
         age <= lock(&self.0).elapsed()
     }
 
-    pub(crate) fn own_pool(&self, size: u32, options: PgConnectOptions) -> PgPool {
+    pub(crate) fn own_pool(&self, size: u32, addresses: &Addresses) -> PgPool {
+        let tunnels = addresses.tunnels.clone();
         let (on_loan, on_return) = (self.clone(), self.clone());
         PgPoolOptions::new()
             .max_connections(size)
@@ -141,8 +143,10 @@ impl Retirement {
                 })
             })
             .after_release(move |_, past| {
+                // The application may keep the pool longer than the store, and it needs the tunnels.
+                let _held = &tunnels;
                 Box::pin(std::future::ready(Ok(on_return.spares(past.age))))
             })
-            .connect_lazy_with(options)
+            .connect_lazy_with(addresses.all[0].clone())
     }
 }

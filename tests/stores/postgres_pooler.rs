@@ -31,3 +31,29 @@ async fn a_consumer_that_cannot_listen_polls_through_pgbouncer() {
     tokio::join!(sender.close(), reader.close());
     pooled.destroy().await;
 }
+
+#[tokio::test]
+#[ignore = "needs PgBouncer: run scripts/test"]
+async fn a_client_that_goes_through_pgbouncer_unawares_is_told_of_aq_pooler() {
+    let pooled = Pooled::create().await;
+    let mut plain = pooled.url.clone();
+    plain.set_query(None);
+    // From version 1.24 it would keep track of prepared statements. Old ones refuse this setting.
+    let mut psql = tokio::process::Command::new("psql");
+    let console = plain.join("pgbouncer").unwrap();
+    psql.args([console.as_str(), "-Xc", "SET max_prepared_statements = 0"]).output().await.unwrap();
+    aq::connect(pooled.url.as_str()).await.unwrap().close().await;
+
+    // A client may be lucky, until it meets a session that another has used.
+    let connecting = async {
+        loop {
+            match aq::connect(plain.as_str()).await {
+                Ok(lucky) => lucky.close().await,
+                Err(error) => break error,
+            }
+        }
+    };
+    let error = timeout(PATIENCE, connecting).await.unwrap();
+    assert!(error.to_string().contains("add aq_pooler=true"), "{error}");
+    pooled.destroy().await;
+}

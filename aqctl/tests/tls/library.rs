@@ -6,6 +6,7 @@ use aq::amqp::Broker;
 use aq::server::{Mailer, Webhooks, email, webhook};
 use aq::{Aq, PostgresStore, Secret};
 use rustls::crypto::CryptoProvider;
+use tempfile::NamedTempFile;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 
@@ -36,11 +37,71 @@ async fn postgres_is_reached_over_tls() {
     assert!(refused.unwrap_err().to_string().contains("does not support TLS"));
     send_and_take(&server.url("plain", "127.0.0.1", "")).await;
 
-    server.present(&Authority::new("ours").issue("localhost"));
-    for query in ["", "sslmode=require"] {
+    let (_ca, pinned) = with_a_certificate(&server);
+    for query in ["", "sslmode=require", &pinned] {
         send_and_take(&server.url("secure", "127.0.0.1", query)).await;
     }
     assert!(CryptoProvider::get_default().is_none());
+}
+
+/// Gives the authority's file, and the parameters that trust only that.
+fn with_a_certificate(server: &Server) -> (NamedTempFile, String) {
+    let (ours, file) = (Authority::new("ours"), NamedTempFile::new().unwrap());
+    server.present(&ours.issue("localhost"));
+    std::fs::write(&file, ours.own.certificate).unwrap();
+    let query = format!("sslmode=verify-ca&sslrootcert={}", file.path().display());
+    (file, query)
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_pool_outlives_its_store_and_reads_the_authorities_for_each_connection() {
+    let server = Server::start();
+    let (ca, pinned) = with_a_certificate(&server);
+    let store = PostgresStore::from_url(&server.url("secure", "127.0.0.1", &pinned)).unwrap();
+    let pool = store.pool().clone();
+    drop(store);
+    let first = pool.acquire().await.unwrap().detach();
+
+    let renewed = Authority::new("renewed");
+    server.present(&renewed.issue("localhost"));
+    assert!(pool.acquire().await.unwrap_err().to_string().contains("UnknownIssuer"));
+    std::fs::write(&ca, renewed.own.certificate).unwrap();
+    let second = pool.acquire().await.unwrap().detach();
+
+    let sessions = || server.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'secure'");
+    assert_eq!(sessions(), "2");
+    drop((first, second));
+    let ending = async {
+        while sessions() != "0" {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, ending).await.expect("a dropped connection ends its session");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn each_host_and_the_listener_are_checked_and_a_failure_names_the_server() {
+    let server = Server::start();
+    let (_ca, pinned) = with_a_certificate(&server);
+    // It is bound and does not listen, so it refuses connections and stays this test's.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let down = socket.local_addr().unwrap();
+
+    let direct = server.url("secure", "127.0.0.1", &pinned);
+    let direct: String = url::form_urlencoded::byte_serialize(direct.as_bytes()).collect();
+    let hosts = format!("{down},127.0.0.1");
+    send_and_take(&server.url("secure", &hosts, &format!("{pinned}&aq_listen_url={direct}"))).await;
+
+    let error = aq::connect(&format!("postgres://secure@{down}/x?{pinned}")).await.unwrap_err();
+    let text = error.to_string();
+    assert!(
+        text.contains(&format!("cannot connect to {down}")) && text.contains("refused"),
+        "{text}"
+    );
+    assert_eq!(error.kind(), aq::ErrorKind::Unavailable);
 }
 
 #[tokio::test]
@@ -55,7 +116,7 @@ async fn brokers_webhooks_and_e_mail_start_tls() {
         peer
     };
 
-    let ca = tempfile::NamedTempFile::new().unwrap();
+    let ca = NamedTempFile::new().unwrap();
     std::fs::write(&ca, Authority::new("ours").own.certificate).unwrap();
     let broker = Broker::new(&format!("amqps://{address}?ca={}", ca.path().display())).unwrap();
     tokio::select! {

@@ -5,5 +5,6 @@
 #[allow(dead_code, reason = "the tests of the command line use the rest")]
 #[path = "../cli/harness.rs"]
 mod harness;
+mod libpq;
 mod library;
 mod server;

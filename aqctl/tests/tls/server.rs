@@ -92,6 +92,13 @@ impl Server {
         self.reload(ACCESS, "ssl = on");
     }
 
+    /// From now on `secure` also needs a certificate from this authority.
+    pub(crate) fn ask_for_certificates(&self, of: &Authority) {
+        self.write("clients.crt", &of.own.certificate);
+        let access = ACCESS.replacen('\n', " clientcert=verify-full\n", 1);
+        self.reload(&access, "ssl = on\nssl_ca_file = 'clients.crt'");
+    }
+
     pub(crate) fn sql(&self, statement: &str) -> String {
         let mut psql = Command::new("psql");
         lines(psql.args([self.admin_url.as_str(), "-XAtc", statement]).output().unwrap()).concat()
