@@ -24,8 +24,10 @@
 #[cfg(feature = "http")]
 pub mod http;
 mod mail;
+mod signing;
 mod webhooks;
 
+use aq_core::notify::Notification;
 use aq_core::{Error, ErrorKind};
 #[cfg(feature = "http")]
 #[doc(no_inline)]
@@ -33,7 +35,15 @@ pub use axum;
 pub use mail::{Mailer, email};
 #[doc(no_inline)]
 pub use rustls;
+use sha2::{Digest, Sha256};
 pub use webhooks::{Webhooks, webhook};
+
+/// An id for what is sent about these notifications, which is the same at each try.
+fn delivery_id<'a>(notifications: impl IntoIterator<Item = &'a Notification>) -> String {
+    let keys = notifications.into_iter().map(|notification| notification.dedup_key() + "\n");
+    let hash = keys.fold(Sha256::new(), Digest::chain_update).finalize();
+    hash[..16].iter().fold("msg_".to_owned(), |id, byte| id + &format!("{byte:02x}"))
+}
 
 fn invalid(text: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, text)

@@ -1,21 +1,23 @@
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use aq_core::notify::{Endpoint, Notification, Notifier};
 use aq_core::{Error, ErrorKind, Result, Secret};
 use async_trait::async_trait;
-use hmac::{Hmac, KeyInit, Mac};
 use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode, Url, redirect};
-use sha2::Sha256;
 
-use crate::invalid;
+use crate::signing::Keys;
+use crate::{delivery_id, invalid};
 
 const KIND: &str = "webhook";
 
-/// An endpoint that gets each notification as a POST of JSON, signed with `key`.
+/// An endpoint that gets each notification as a POST of JSON, signed by the Standard Webhooks
+/// specification.
+///
+/// `key` is `whsec_` and then Base64. During a rotation it is several, between white space, and each
+/// signs. Any other text, alone or after those, is one key as it is.
 pub fn webhook(url: &str, key: Secret) -> Result<Endpoint> {
     let parsed = Url::parse(url)
         .map_err(|error| invalid(format!("the webhook's URL is not valid: {error}")))?;
@@ -59,22 +61,20 @@ impl Notifier for Webhooks {
     }
 
     async fn send(&self, to: &Endpoint, notification: &Notification) -> Result<()> {
-        let key = to
-            .secret()
-            .ok_or_else(|| invalid("the webhook has no key to sign with"))?
-            .reveal()
-            .await
-            // The endpoint is not to be probed with other messages for a fault on this side.
+        let secret = to.secret().ok_or_else(|| invalid("the webhook has no key to sign with"))?;
+        // The endpoint is not to be probed with other messages for a fault on this side.
+        let keys = (secret.reveal().await.and_then(|secret| Keys::parse(&secret)))
             .map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;
-        let body = notification.to_json();
+        let (id, body) = (delivery_id([notification]), notification.to_json());
         let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
         // No header holds any text of a message's.
         let request = self
             .client(to.time_limit())?
             .post(to.address())
             .header("content-type", "application/json")
-            .header("aq-signature", signature(&key, &timestamp, &body)?)
-            .header("aq-timestamp", timestamp);
+            .header("webhook-signature", keys.sign(&id, &timestamp, &body))
+            .header("webhook-id", id)
+            .header("webhook-timestamp", timestamp);
         let answer = request.body(body).send().await.map_err(failed)?;
         let kind = match answer.status() {
             status if status.is_success() => return Ok(()),
@@ -98,17 +98,6 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     }
     let date = |text| httpdate::parse_http_date(text).ok();
     Some(date(asked)?.duration_since(text(DATE).and_then(date).unwrap_or(now)).unwrap_or_default())
-}
-
-fn signature(key: &str, timestamp: &str, body: &str) -> Result<String> {
-    let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes())
-        .map_err(|_| invalid("the webhook's key is not valid"))?;
-    let mac = mac.chain_update(timestamp).chain_update(".").chain_update(body);
-    let mut signature = "sha256=".to_owned();
-    for byte in mac.finalize().into_bytes() {
-        write!(signature, "{byte:02x}").ok();
-    }
-    Ok(signature)
 }
 
 /// The URL is left out, since it may hold a token.
@@ -147,14 +136,5 @@ mod tests {
             let headers = HeaderMap::from_iter([(RETRY_AFTER, value)]);
             assert_eq!(retry_after(&headers, now), seconds.map(Duration::from_secs), "{headers:?}");
         }
-    }
-
-    /// From `printf 1700000000.{} | openssl dgst -sha256 -hmac key`.
-    #[test]
-    fn the_signature_is_that_of_openssl() {
-        assert_eq!(
-            signature("key", "1700000000", "{}").ok().as_deref(),
-            Some("sha256=9d713ed406bb7076d4123f0dc2c39d2df5c654ed4b0cd56b52c8b4c940bd63ae")
-        );
     }
 }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
 
 use base64::Engine as _;
 use serde::Serialize;
@@ -37,6 +38,8 @@ pub struct Notification {
     pub(crate) consumer: Option<String>,
     pub(crate) event: Event,
     pub(crate) news: News,
+    /// Tells apart notifications that say the same, as when a redriven message is ready again.
+    pub(crate) occasion: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +121,24 @@ impl Notification {
     /// For [`Event::Failure`] and [`Event::DeadLetter`], what went wrong.
     pub fn failure(&self) -> Option<&Failure> {
         if let News::Failure(failure) = &self.news { Some(failure) } else { None }
+    }
+
+    /// A text that is the same for each try of this notification, and differs from that of any other
+    /// of a stored registration. A pushed message keeps it when it is retried, redriven or replayed.
+    pub fn dedup_key(&self) -> String {
+        let (attempts, at) = match &self.news {
+            News::Message(message) if self.event == Event::Ready => (message.attempts(), None),
+            News::Failure(failure) => {
+                (failure.attempts, failure.at.duration_since(UNIX_EPOCH).ok())
+            }
+            _ => (0, None),
+        };
+        let Self { event, queue, occasion, .. } = self;
+        let [registration, consumer] =
+            [self.registration(), self.consumer()].map(Option::unwrap_or_default);
+        let id = self.message_id().map(|id| id.to_string()).unwrap_or_default();
+        let at = at.unwrap_or_default().as_micros();
+        format!("{registration}/{queue}/{consumer}/{event}/{id}/{attempts}/{at}/{occasion}")
     }
 
     /// The JSON object that functions, webhooks and e-mails get.

@@ -47,7 +47,7 @@ pub(crate) struct Register {
 
 #[derive(Args)]
 pub(super) struct Target {
-    /// POST signed JSON to this URL
+    /// POST JSON to this URL, signed as a Standard Webhook
     #[arg(long, value_name = "URL", requires = "key")]
     pub(super) webhook: Option<String>,
     /// The runner finds the webhook's signing key in this variable

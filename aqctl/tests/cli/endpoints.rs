@@ -24,6 +24,13 @@ impl Arrival {
         serde_json::from_str(&self.body).unwrap()
     }
 
+    /// Asks the official library of Standard Webhooks.
+    pub(crate) fn is_signed_with(&self, key: &str) -> bool {
+        let headers = (&self.headers).try_into().unwrap();
+        let receiver = standardwebhooks::Webhook::new(key).unwrap();
+        receiver.verify(self.body.as_bytes(), &headers).is_ok()
+    }
+
     /// `status` may go on with further header lines.
     pub(crate) fn answer_http(mut self, status: &str) {
         write!(self.stream, "HTTP/1.1 {status}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")

@@ -1,6 +1,5 @@
 //! Webhooks and e-mail, sent by `aqctl serve`.
 
-use hmac::{Hmac, KeyInit, Mac};
 use serde_json::json;
 
 use crate::endpoints::{Server, behind_tls};
@@ -8,6 +7,7 @@ use crate::harness::{Db, Running, lines};
 
 on_both_databases!(
     a_webhook_is_signed_and_tried_until_it_succeeds,
+    a_repeat_has_the_same_id_and_news_has_another,
     a_pushed_message_is_consumed_only_by_a_2xx,
     a_message_that_a_webhook_always_refuses_blocks_no_other,
     retry_after_pauses_a_registration_and_shows_in_its_status,
@@ -16,6 +16,10 @@ on_both_databases!(
 );
 
 const HOSTILE: &str = "x\r\nBcc: spy@example.com\r\n\r\n.\r\nRCPT TO:<spy@example.com>";
+
+/// The plain key `s3cret`, as a receiver writes it.
+const OLD_KEY: &str = "whsec_czNjcmV0";
+const NEW_KEY: &str = "whsec_dHdlbnR5LWZvdXIgYnl0ZXMgb2Yga2V5";
 
 fn until_it_says(serve: &mut Running, cause: &str) {
     loop {
@@ -46,11 +50,8 @@ fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
         ["event", "id", "context", "correlation", "properties", "body"].map(|field| &told[field]);
     assert_eq!(json!(told), json!(["ready", id, "c1", HOSTILE, {"n": 1}, null]));
     assert!(!first.headers.contains_key("bcc"));
-    let signed = format!("{}.{}", first.headers["aq-timestamp"], first.body);
-    let mac =
-        Hmac::<sha2::Sha256>::new_from_slice(b"s3cret").unwrap().chain_update(signed).finalize();
-    let hex: String = mac.into_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(first.headers["aq-signature"], format!("sha256={hex}"));
+    assert!(first.is_signed_with(OLD_KEY) && !first.is_signed_with(NEW_KEY));
+    let webhook_id = first.headers["webhook-id"].clone();
 
     first.answer_http(&format!("307 Moved\r\nlocation: http://{address}/elsewhere"));
     until_it_says(&mut serve, "answered 307");
@@ -66,6 +67,7 @@ fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
     let _successor = db.spawn("--lease-time 1s serve");
     let again = server.next();
     assert_eq!(again.json()["id"], id);
+    assert_eq!(again.headers["webhook-id"], webhook_id);
     again.answer_http("204 Done");
     let second = db.ok("enqueue jobs second").remove(0);
     assert_eq!(server.next().json()["id"], second);
@@ -73,18 +75,98 @@ fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
     assert_eq!(db.column("notification list", "address"), json!([format!("http://{address}")]));
 }
 
+fn a_repeat_has_the_same_id_and_news_has_another(db: &Db) {
+    db.ok("queue create jobs --retry-delay 0 --max-retries 1");
+    db.write("key", NEW_KEY);
+    let [ready, failed] = ["ready", "failure"].map(|event| {
+        let server = Server::http(Server::free_address());
+        let webhook = format!("--webhook http://{} --key-file key", server.address);
+        db.ok(&format!("notification register {event} jobs --on {event} {webhook}"));
+        server
+    });
+    let (_serve, mut seen) = (db.spawn("serve"), std::collections::HashSet::new());
+    let mut expect_news = |server: &Server| {
+        let ids = ["500 Oops", "200 OK"].map(|answer| {
+            let request = server.next();
+            let id = request.headers["webhook-id"].clone();
+            request.answer_http(answer);
+            id
+        });
+        assert_eq!(ids[0], ids[1]);
+        assert!(seen.insert(ids[0].clone()), "it would be taken for a repeat");
+    };
+    db.ok("enqueue jobs a");
+    // After the redrive, each notification says what an earlier one did.
+    for _life in 0..2 {
+        for _attempt in 0..2 {
+            expect_news(&ready);
+            db.run("consume jobs --count 1 -- false");
+            expect_news(&failed);
+        }
+        db.ok("redrive jobs");
+    }
+}
+
+#[test]
+fn an_announcement_keeps_its_id_while_other_messages_come_and_go() {
+    let (db, server) = (Db::sqlite(), Server::http(Server::free_address()));
+    db.write("key", NEW_KEY);
+    db.ok("queue create jobs");
+    db.ok("enqueue jobs old");
+    db.ok(&format!(
+        "notification register desk jobs --webhook http://{} --key-file key",
+        server.address
+    ));
+    db.ok("dequeue jobs");
+    db.ok("enqueue jobs new");
+    let _serve = db.spawn("serve");
+    let first = server.next();
+    let id = first.headers["webhook-id"].clone();
+    first.answer_http("500 Oops");
+    assert_eq!(server.next().headers["webhook-id"], id);
+}
+
+#[test]
+fn keys_are_rotated_while_the_runner_is_up() {
+    let db = Db::sqlite();
+    db.ok("queue create jobs");
+    let (server, mut serve) = (push_jobs(&db), db.spawn("serve"));
+    for (keys, accepted) in [
+        ("s3cret".to_owned(), [true, false]),
+        (format!("{NEW_KEY}\ns3cret\n"), [true, true]),
+        (format!("{NEW_KEY} {OLD_KEY}"), [true, true]),
+        (NEW_KEY.to_owned(), [false, true]),
+    ] {
+        db.write("key", keys);
+        db.ok("enqueue jobs é");
+        let mut request = server.next();
+        assert_eq!([OLD_KEY, NEW_KEY].map(|key| request.is_signed_with(key)), accepted);
+        request.body.push(' ');
+        assert!(!request.is_signed_with(OLD_KEY) && !request.is_signed_with(NEW_KEY));
+        request.answer_http("200 OK");
+    }
+    db.write("key", "whsec_s3cret!");
+    db.ok("enqueue jobs waits");
+    until_it_says(&mut serve, "whsec_ must be followed by Base64");
+    db.write("key", NEW_KEY);
+    assert_eq!(server.next().json()["attempts"], 0);
+}
+
 fn a_pushed_message_is_consumed_only_by_a_2xx(db: &Db) {
     db.ok("queue create jobs --retry-delay 0");
     db.ok(r#"enqueue jobs '{"price": 1.10}'"#);
     let (server, _serve) = (push_jobs(db), db.spawn("serve"));
+    let mut ids = std::collections::HashSet::new();
     for answer in ["503 Away", "500 Oops", "422 No", "200 OK"] {
         let request = server.next();
+        ids.insert(request.headers["webhook-id"].clone());
         assert_eq!(request.json()["attempts"], 0);
         assert!(request.body.contains("1.10}"), "{}", request.body);
         request.answer_http(answer);
     }
     db.ok("enqueue jobs hi --type bytes");
     let second = server.next();
+    assert!(ids.len() == 1 && !ids.contains(&second.headers["webhook-id"]), "{ids:?}");
     assert_eq!(
         json!([second.json()["body_type"], second.json()["body"]]),
         json!(["bytes", "aGk="])

@@ -56,7 +56,9 @@ impl Session<'_> {
             while let Some(first) =
                 self.memory.unsent.front().filter(|_| !self.ending.is_cancelled())
             {
-                let is_sent = self.send(News::Failure(first.to_failure()?), None).await;
+                let news = News::Failure(first.to_failure()?);
+                let is_sent =
+                    self.send(self.notification(self.watch.terms.event, news), None).await;
                 // One that fails goes to the back, so that it holds up no other.
                 let tried = self.memory.unsent.pop_front();
                 self.memory.unsent.extend(tried.filter(|_| !is_sent));

@@ -4,6 +4,7 @@ mod failures;
 mod pause;
 mod push;
 mod ready;
+mod rounds;
 mod session;
 mod sink;
 mod suspects;
@@ -28,6 +29,7 @@ use crate::{Admin, ErrorKind, Result};
 #[serde(default)]
 pub(crate) struct Memory {
     announced: ready::Announced,
+    rounds: rounds::Rounds,
     /// The place in the failure log.
     cursor: Option<String>,
     /// Failures that have been read from the log, which may forget them from then on.

@@ -43,7 +43,8 @@ impl Session<'_> {
             let is_last_attempt = attempts >= lease.queue.record.settings.max_retries;
             let message = Sending { id: received.id(), attempts, is_last_attempt };
             let pushed = Pushed { lease, message, suspects: &mut suspects };
-            let is_sent = self.send(News::Message(Box::new(received)), Some(pushed)).await;
+            let notification = self.notification(terms.event, News::Message(Box::new(received)));
+            let is_sent = self.send(notification, Some(pushed)).await;
             self.memory.doubt = suspects.doubt;
             self.after_try(is_sent).await?;
         }

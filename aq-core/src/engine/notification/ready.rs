@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::session::Session;
 use crate::engine::scan::PAGE_BYTES;
 use crate::engine::{Engine, QueueState, Reloads, Seen};
-use crate::notify::{News, Terms};
+use crate::notify::{Event, News, Notification, Terms};
 use crate::store::{self, CopyKey, Found, Position, Scan, StoredCopy, View};
 use crate::{Body, MessageId, Result, State, Wait};
 
@@ -19,7 +19,7 @@ const PAGE: u32 = 500;
 
 /// A copy's consumer with the time of any replay, its attempts and its number. So a replay or a retry
 /// is news again.
-type Mark = (String, u32, i64);
+pub(super) type Mark = (String, u32, i64);
 
 /// Stored as runs of numbers, which keeps a long backlog short.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -162,7 +162,11 @@ impl Session<'_> {
                 present.insert(mark(&copy));
                 // One that has died and been redriven since the last pass has its old mark again.
                 if deaths.as_ref().is_some_and(|(dead, _)| dead.contains(&copy.message.id)) {
-                    self.memory.announced.0.remove(&mark(&copy));
+                    let old = mark(&copy);
+                    let had_failed = self.memory.rounds.forget(|mark| *mark == old);
+                    if self.memory.announced.0.remove(&old) || had_failed {
+                        self.memory.rounds.advance();
+                    }
                 }
                 // One that fails is left to the next pass, so that it holds up no other.
                 pass.has_failed |= !self.announce(&current.queue, copy).await?;
@@ -171,8 +175,10 @@ impl Session<'_> {
                 break;
             }
         }
-        if is_whole && !self.memory.announced.0.is_subset(&present) {
+        let had_failed = is_whole && self.memory.rounds.forget(|mark| !present.contains(mark));
+        if had_failed || is_whole && !self.memory.announced.0.is_subset(&present) {
             self.memory.announced.0.retain(|mark| present.contains(mark));
+            self.memory.rounds.advance();
             self.note_change();
         }
         if let Some((_, cursor)) = deaths {
@@ -210,7 +216,11 @@ impl Session<'_> {
             return Ok(true);
         }
         seen.received.message.body = Body::empty();
-        let is_sent = self.send(News::Message(Box::new(seen.received)), None).await;
+        let (news, round) = (News::Message(Box::new(seen.received)), self.memory.rounds.of(&mark));
+        let notification =
+            Notification { occasion: round, ..self.notification(Event::Ready, news) };
+        let is_sent = self.send(notification, None).await;
+        self.memory.rounds.note_try(&mark, round, is_sent);
         if is_sent {
             self.memory.announced.0.insert(mark);
         }

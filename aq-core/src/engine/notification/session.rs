@@ -115,9 +115,13 @@ impl<'a> Session<'a> {
     }
 
     /// Makes one try, and gives whether it succeeded.
-    pub(super) async fn send(&mut self, news: News, pushed: Option<Pushed<'_>>) -> bool {
-        let Watch { engine, terms, sink, .. } = self.watch;
-        let sent = sink.send(engine, self.notification(terms.event, news), pushed).await;
+    pub(super) async fn send(
+        &mut self,
+        notification: Notification,
+        pushed: Option<Pushed<'_>>,
+    ) -> bool {
+        let Watch { engine, sink, .. } = self.watch;
+        let sent = sink.send(engine, notification, pushed).await;
         match &sent {
             Ok(()) => self.note_success(),
             Err(error) => self.note_failure(error),
@@ -196,7 +200,7 @@ impl<'a> Session<'a> {
         self.turn.inspect(|turn| turn.progress(|progress| progress.memory = self.memory.clone()));
     }
 
-    fn notification(&self, event: Event, news: News) -> Notification {
+    pub(super) fn notification(&self, event: Event, news: News) -> Notification {
         let Watch { name, terms, .. } = self.watch;
         Notification {
             registration: name.clone(),
@@ -205,6 +209,7 @@ impl<'a> Session<'a> {
             consumer: terms.consumer.clone(),
             event,
             news,
+            occasion: terms.expires_at.filter(|_| event == Event::Expiry).unwrap_or(0),
         }
     }
 }

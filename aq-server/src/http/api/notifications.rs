@@ -71,7 +71,8 @@ struct NewRegistration {
     event: Option<Event>,
     /// A URL to POST signed JSON to.
     webhook: Option<String>,
-    /// The webhook's signing key. It is stored, since the API names no file or variable of the server's.
+    /// The webhook's signing key, as `whsec_BASE64`. It is stored, since the API names no file or
+    /// variable of the server's.
     key: Option<String>,
     email: Option<String>,
     /// A PostgreSQL function that takes one `jsonb`.
@@ -87,7 +88,10 @@ struct NewRegistration {
 
 async fn register(call: Call, Json(new): Json<NewRegistration>) -> Answer<()> {
     let endpoint = match (new.webhook, new.key, new.email, new.function) {
-        (Some(url), Some(key), None, None) => crate::webhook(&url, Secret::text(key))?,
+        (Some(url), Some(key), None, None) => {
+            crate::signing::Keys::parse(&key)?;
+            crate::webhook(&url, Secret::text(key))?
+        }
         (None, None, Some(address), None) => crate::email(&address)?,
         (None, None, None, Some(name)) => Endpoint::function(name),
         _ => return Err(Problem::invalid("give one of email, function, and webhook with key")),
