@@ -147,6 +147,17 @@ pub trait Notifier: Send + Sync + 'static {
     /// The kind, as in [`Endpoint::new`].
     fn kind(&self) -> &str;
 
+    /// Asks for digests: after each success a registration waits this long, and then sends all that
+    /// has come meanwhile in one call, as one notification and its
+    /// [`rest_of_digest`](Notification::rest_of_digest). Keep it well below the hour for which
+    /// failures are logged. Pushed messages always come one by one.
+    ///
+    /// A digest that fails with [`HandlerFailed`](crate::ErrorKind::HandlerFailed) is split, so
+    /// that one bad notification holds up no other.
+    fn digest_interval(&self) -> Option<Duration> {
+        None
+    }
+
     /// Sends one notification. It is dropped at the endpoint's time limit.
     ///
     /// The kind of an error decides what becomes of a pushed message:

@@ -40,6 +40,7 @@ pub struct Notification {
     pub(crate) news: News,
     /// Tells apart notifications that say the same, as when a redriven message is ready again.
     pub(crate) occasion: i64,
+    pub(crate) rest: Vec<Notification>,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +83,12 @@ struct Headers<'a> {
 }
 
 impl Notification {
+    /// The first, carrying the others. There must be one.
+    pub(crate) fn digest(mut each: Vec<Self>) -> Self {
+        let first = each.remove(0);
+        Self { rest: each, ..first }
+    }
+
     /// What it is about.
     pub fn event(&self) -> Event {
         self.event
@@ -121,6 +128,12 @@ impl Notification {
     /// For [`Event::Failure`] and [`Event::DeadLetter`], what went wrong.
     pub fn failure(&self) -> Option<&Failure> {
         if let News::Failure(failure) = &self.news { Some(failure) } else { None }
+    }
+
+    /// The later notifications that succeed or fail with this one. Only a notifier with a
+    /// [`digest_interval`](super::Notifier::digest_interval) gets any.
+    pub fn rest_of_digest(&self) -> &[Notification] {
+        &self.rest
     }
 
     /// A text that is the same for each try of this notification, and differs from that of any other

@@ -23,6 +23,9 @@ pub(crate) struct Serve {
     /// The sender of e-mail
     #[arg(long, value_name = "ADDRESS", env = "AQ_MAIL_FROM", requires = "smtp")]
     mail_from: Option<String>,
+    /// The wait after a registration's e-mail; what comes meanwhile makes one digest [default: 1m]
+    #[arg(long, value_name = "D", value_parser = crate::values::duration, requires = "smtp")]
+    mail_every: Option<std::time::Duration>,
     /// Leave propagation to other runners
     #[arg(long)]
     no_propagation: bool,
@@ -74,7 +77,9 @@ impl Serve {
         let mut runner =
             app.aq.runner().notifier(Webhooks::new()?).connector(BrokerConnector::new());
         if let Some((url, from)) = self.smtp.zip(self.mail_from) {
-            runner = runner.notifier(Mailer::new(&url, &from)?);
+            let mailer = Mailer::new(&url, &from)?;
+            runner = runner
+                .notifier(self.mail_every.into_iter().try_fold(mailer, Mailer::digest_every)?);
         }
         let runner = with_flags!(runner, { without_propagation: self.no_propagation, without_notifications: self.no_notifications });
         let access = self.access.load(app)?;

@@ -37,6 +37,11 @@ impl Arrival {
             .unwrap();
     }
 
+    /// The notifications that an e-mail has in full.
+    pub(crate) fn json_lines(&self) -> Vec<serde_json::Value> {
+        self.body.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
     pub(crate) fn answer_smtp(mut self, reply: &str) {
         write!(self.stream, "{reply}\r\n").unwrap();
     }
@@ -105,6 +110,15 @@ impl Drop for Server {
 
 /// Puts TLS before a server, and gives the port and the certificate, which is for 127.0.0.1.
 pub(crate) fn behind_tls(server: &Server) -> (u16, String) {
+    start_tls(server, false)
+}
+
+/// As [`behind_tls`], for an SMTP server that takes nothing before STARTTLS.
+pub(crate) fn behind_starttls(server: &Server) -> (u16, String) {
+    start_tls(server, true)
+}
+
+fn start_tls(server: &Server, is_asked_for: bool) -> (u16, String) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = made.signing_key.serialize_der().try_into().unwrap();
     #[allow(deprecated, reason = "ring is the only provider that is built")]
@@ -117,15 +131,29 @@ pub(crate) fn behind_tls(server: &Server) -> (u16, String) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
         for stream in listener.incoming().flatten() {
             let passing = async {
+                let inner = TcpStream::connect(inner)?;
+                if is_asked_for {
+                    offer_starttls(&stream, &inner)?;
+                }
                 stream.set_nonblocking(true)?;
+                inner.set_nonblocking(true)?;
                 let mut outer = acceptor.accept(tokio::net::TcpStream::from_std(stream)?).await?;
-                let mut inner = tokio::net::TcpStream::connect(inner).await?;
+                let mut inner = tokio::net::TcpStream::from_std(inner)?;
                 tokio::io::copy_bidirectional(&mut outer, &mut inner).await
             };
             runtime.block_on(passing).ok();
         }
     });
     (port, made.cert.pem())
+}
+
+fn offer_starttls(mut client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+    write!(client, "{}\r\n", line(&mut BufReader::new(server))?)?;
+    let mut commands = BufReader::new(client);
+    assert!(line(&mut commands)?.starts_with("EHLO"));
+    client.write_all(b"250-ok\r\n250-AUTH PLAIN\r\n250 STARTTLS\r\n")?;
+    assert_eq!(line(&mut commands)?, "STARTTLS");
+    client.write_all(b"220 go on\r\n")
 }
 
 fn line(reader: &mut impl BufRead) -> io::Result<String> {

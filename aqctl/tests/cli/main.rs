@@ -14,6 +14,7 @@ mod demo;
 mod endpoints;
 mod files;
 mod harness;
+mod mail;
 mod messages;
 mod monitoring;
 mod moving;

@@ -21,7 +21,7 @@ const HOSTILE: &str = "x\r\nBcc: spy@example.com\r\n\r\n.\r\nRCPT TO:<spy@exampl
 const OLD_KEY: &str = "whsec_czNjcmV0";
 const NEW_KEY: &str = "whsec_dHdlbnR5LWZvdXIgYnl0ZXMgb2Yga2V5";
 
-fn until_it_says(serve: &mut Running, cause: &str) {
+pub(crate) fn until_it_says(serve: &mut Running, cause: &str) {
     loop {
         let line = serve.next_error_line();
         assert!(!line.contains("t0ken") && !line.contains("s3cret"), "{line}");
@@ -231,13 +231,16 @@ fn an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken(db: &Db) {
         id
     };
     let id = fail_one();
-    let command =
-        format!("--lease-time 1s serve --smtp smtp://{address} --mail-from aq@example.com");
+    let command = format!(
+        "--lease-time 1s serve --smtp smtp://{address} --mail-from aq@example.com --mail-every 0"
+    );
     let mut serve = db.spawn(&command);
     until_it_says(&mut serve, "the e-mail was not sent");
 
     let server = Server::smtp(address);
-    server.next().answer_smtp("451 try later");
+    let first = server.next();
+    let message_id = first.headers["message-id"].clone();
+    first.answer_smtp("451 try later");
     until_it_says(&mut serve, "try later");
     let _unanswered = server.next();
     until_it_says(&mut serve, "did not answer in 2s");
@@ -249,9 +252,12 @@ fn an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken(db: &Db) {
     assert_eq!(mail.headers["subject"], "[AQ] An attempt failed in jobs");
     assert!(!mail.headers.contains_key("bcc") && mail.body.contains(&id), "{}", mail.body);
     assert!(mail.body.contains(r"x\r\nBcc: spy@example.com"), "{}", mail.body);
+    assert_eq!(mail.headers["auto-submitted"], "auto-generated");
+    assert_eq!(mail.headers["message-id"], message_id);
+    assert!(message_id.starts_with('<') && message_id.ends_with("@example.com>"), "{message_id}");
     mail.answer_smtp("250 taken");
-    let second = fail_one();
-    assert!(server.next().body.contains(&second));
+    let (second, mail) = (fail_one(), server.next());
+    assert!(mail.body.contains(&second) && mail.headers["message-id"] != message_id);
 }
 
 #[test]

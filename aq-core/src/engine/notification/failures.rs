@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Memory;
 use super::session::Session;
 use crate::engine::{Engine, QueueState};
-use crate::notify::{Event, News, Terms};
+use crate::notify::{Event, News, Notification, Terms};
 use crate::store::{FailureRecord, Micros};
 use crate::time::to_system_time;
 use crate::{DeadReason, Failure, Result};
@@ -40,11 +40,14 @@ impl Unsent {
 impl Session<'_> {
     pub(super) async fn report_failures(&mut self, queue: &QueueState) -> Result<()> {
         while !self.ending.is_cancelled() {
-            if self.memory.unsent.len() < MOST_UNSENT
+            while self.memory.unsent.len() < MOST_UNSENT
                 && self.memory.read_the_log(&self.watch.engine, queue, &self.watch.terms).await?
             {
                 // Even if none is wanted, since the log keeps all that the stored cursor has not passed.
                 self.note_change();
+                if !self.digests.are_wanted() {
+                    break;
+                }
             }
             if self.memory.unsent.is_empty() {
                 self.save().await?;
@@ -53,17 +56,21 @@ impl Session<'_> {
                 // A queue that is gone has no log to say so.
                 self.watch.queue().await?.ok_or_else(crate::store::stale)?;
             }
-            while let Some(first) =
-                self.memory.unsent.front().filter(|_| !self.ending.is_cancelled())
-            {
-                let news = News::Failure(first.to_failure()?);
-                let is_sent =
-                    self.send(self.notification(self.watch.terms.event, news), None).await;
-                // One that fails goes to the back, so that it holds up no other.
-                let tried = self.memory.unsent.pop_front();
-                self.memory.unsent.extend(tried.filter(|_| !is_sent));
+            while !self.memory.unsent.is_empty() && !self.ending.is_cancelled() {
+                let size = self.memory.unsent.len().min(self.digests.max_size());
+                let each = self.memory.unsent.range(..size).map(|unsent| {
+                    Ok(self
+                        .notification(self.watch.terms.event, News::Failure(unsent.to_failure()?)))
+                });
+                let digest = Notification::digest(each.collect::<Result<_>>()?);
+                let is_sent = self.send(digest, None).await;
+                match is_sent {
+                    true => drop(self.memory.unsent.drain(..size)),
+                    // What fails goes to the back, so that it holds up no other.
+                    false => self.memory.unsent.rotate_left(size),
+                }
                 self.go_on(is_sent).await?;
-                if !is_sent {
+                if !is_sent || self.digests.are_wanted() {
                     break;
                 }
             }

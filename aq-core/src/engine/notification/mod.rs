@@ -1,5 +1,6 @@
 //! Serves one registration: finds what there is to tell, and tells it until that succeeds.
 
+mod digests;
 mod failures;
 mod pause;
 mod push;

@@ -2,6 +2,7 @@
 //! queued, since a highest number would miss a message whose transaction commits late.
 
 use std::collections::{BTreeSet, HashSet};
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -146,7 +147,7 @@ impl Session<'_> {
     async fn pass(&mut self, current: &mut Reloads, after: Option<Position>) -> Result<Pass> {
         let (is_whole, mut present) = (after.is_none(), BTreeSet::new());
         let deaths = if is_whole { Some(self.deaths(&current.queue).await?) } else { None };
-        let mut pass = Pass { last: after, ..Pass::default() };
+        let (mut pass, mut news) = (Pass { last: after, ..Pass::default() }, Vec::new());
         loop {
             let started = Instant::now();
             let found =
@@ -168,8 +169,14 @@ impl Session<'_> {
                         self.memory.rounds.advance();
                     }
                 }
-                // One that fails is left to the next pass, so that it holds up no other.
-                pass.has_failed |= !self.announce(&current.queue, copy).await?;
+                news.extend(self.news_of(&current.queue, copy));
+                if news.len() >= self.digests.max_size() {
+                    self.announce(take(&mut news), &mut pass).await?;
+                }
+            }
+            // A page is cut when its headers are large, and no more of those are to be held.
+            if (is_last || found.is_cut) && !news.is_empty() && !self.ending.is_cancelled() {
+                self.announce(take(&mut news), &mut pass).await?;
             }
             if is_last {
                 break;
@@ -203,27 +210,33 @@ impl Session<'_> {
         }
     }
 
-    /// Gives false if it must be tried again.
-    async fn announce(&mut self, queue: &QueueState, copy: StoredCopy) -> Result<bool> {
+    /// Gives `None` if the copy is not to be announced.
+    fn news_of(&mut self, queue: &QueueState, copy: StoredCopy) -> Option<(Mark, Notification)> {
         let mark = mark(&copy);
         let can_be_taken = copy.state == State::Ready && queue.record.settings.dequeue_enabled;
         if !can_be_taken || self.memory.announced.0.contains(&mark) {
-            return Ok(true);
+            return None;
         }
         let mut seen = Seen::new(queue, copy);
         if matches!(seen.is_wanted(), Ok(false)) {
             self.memory.announced.0.insert(mark);
-            return Ok(true);
+            return None;
         }
         seen.received.message.body = Body::empty();
         let (news, round) = (News::Message(Box::new(seen.received)), self.memory.rounds.of(&mark));
-        let notification =
-            Notification { occasion: round, ..self.notification(Event::Ready, news) };
-        let is_sent = self.send(notification, None).await;
-        self.memory.rounds.note_try(&mark, round, is_sent);
-        if is_sent {
-            self.memory.announced.0.insert(mark);
+        Some((mark, Notification { occasion: round, ..self.notification(Event::Ready, news) }))
+    }
+
+    /// What fails is left to the next pass, so that it holds up no other.
+    async fn announce(&mut self, news: Vec<(Mark, Notification)>, pass: &mut Pass) -> Result<()> {
+        let (marks, each): (Vec<_>, Vec<_>) =
+            news.into_iter().map(|(mark, one)| ((mark, one.occasion), one)).unzip();
+        let is_sent = self.send(Notification::digest(each), None).await;
+        for (mark, round) in marks {
+            self.memory.rounds.note_try(&mark, round, is_sent);
+            self.memory.announced.0.extend(is_sent.then_some(mark));
         }
-        self.go_on(is_sent).await.map(|()| is_sent)
+        pass.has_failed |= !is_sent;
+        self.go_on(is_sent).await
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::digests::Digests;
 use super::pause::{self, Pause};
 use super::sink::Pushed;
 use super::{Memory, Watch};
@@ -22,13 +23,15 @@ const LAST_NOTICE_TRIES: u32 = 3;
 pub(super) struct Session<'a> {
     pub(super) watch: &'a Watch,
     pub(super) memory: Memory,
+    pub(super) digests: Digests,
     /// Cancelled when nothing more is to be sent.
     pub(super) ending: CancellationToken,
     turn: Option<&'a Turn>,
     /// That of the stored registration.
     edition: &'a str,
     failures: u32,
-    /// Nothing is sent before this: the end of a backoff, or of a pause that the endpoint asked for.
+    /// Nothing is sent before this: the end of a backoff, of a pause that the endpoint asked for, or
+    /// of the wait for the next digest.
     resume_at: Instant,
     has_fired: bool,
     unsaved_since: Option<Instant>,
@@ -49,6 +52,7 @@ impl<'a> Session<'a> {
         Self {
             watch,
             memory,
+            digests: Digests::new(watch),
             ending: watch.stop.child_token(),
             turn,
             edition: edition.unwrap_or_default(),
@@ -67,6 +71,7 @@ impl<'a> Session<'a> {
             }
             None => Wait::Forever,
         };
+        self.digests.note_time_left(left);
         let (expires, ending) = (left.deadline(), self.ending.clone());
         let expiring = async {
             if !expires.has_passed() {
@@ -121,19 +126,21 @@ impl<'a> Session<'a> {
         pushed: Option<Pushed<'_>>,
     ) -> bool {
         let Watch { engine, sink, .. } = self.watch;
+        let size = 1 + notification.rest.len();
         let sent = sink.send(engine, notification, pushed).await;
         match &sent {
-            Ok(()) => self.note_success(),
+            Ok(()) => self.note_success(size),
             Err(error) => self.note_failure(error),
         }
+        self.resume_at = self.digests.note_try(size, &sent).unwrap_or(self.resume_at);
         sent.is_ok()
     }
 
-    fn note_success(&mut self) {
+    fn note_success(&mut self, count: usize) {
         if let Some(turn) = self.turn {
             let now = turn.now();
             turn.progress(|progress| {
-                progress.sent += 1;
+                progress.sent += count as u64;
                 progress.note_success(now);
             });
         }
@@ -172,7 +179,11 @@ impl<'a> Session<'a> {
 
     /// To follow each try, once the memory shows its result.
     pub(super) async fn after_try(&mut self, is_sent: bool) -> Result<()> {
-        if !is_sent || self.unsaved_since.is_some_and(|since| since.elapsed() > SAVE_EVERY) {
+        let will_wait = Instant::now() < self.resume_at;
+        if !is_sent
+            || will_wait
+            || self.unsaved_since.is_some_and(|since| since.elapsed() > SAVE_EVERY)
+        {
             self.save().await?;
         }
         self.sit_out_pause().await;
@@ -209,6 +220,7 @@ impl<'a> Session<'a> {
             consumer: terms.consumer.clone(),
             event,
             news,
+            rest: Vec::new(),
             occasion: terms.expires_at.filter(|_| event == Event::Expiry).unwrap_or(0),
         }
     }
