@@ -130,7 +130,7 @@ fn create_like(model: &Path, path: &Path) -> std::io::Result<()> {
     use std::os::unix::fs::{MetadataExt, fchown};
 
     let model = model.metadata()?;
-    let file = std::fs::File::create_new(path)?;
+    let file = crate::new_file::private().create_new(true).open(path)?;
     file.set_permissions(model.permissions())?;
     // Any member of the group may give the file to the group, but only root to its owner.
     fchown(&file, None, Some(model.gid()))?;

@@ -72,10 +72,10 @@ pub(crate) fn known_format() -> i64 {
     MIGRATIONS.len().try_into().unwrap_or(i64::MAX)
 }
 
-pub(crate) async fn read_format(connections: &Connections) -> Result<Format> {
+pub(crate) async fn read_format(connections: &Connections, file: Option<&Path>) -> Result<Format> {
     let options = connections.pool.connect_options();
-    // Connecting would create the file. A name that is a URI is left to SQLite.
-    let file = options.get_filename();
+    // Connecting would create the file. A URI whose file is not known is left to SQLite.
+    let file = file.unwrap_or(options.get_filename());
     let found = match file.exists() || file.to_string_lossy().starts_with("file:") {
         true => stored_format(&mut *connections.reader().await?).await?,
         false => 0,

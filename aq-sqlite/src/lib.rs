@@ -22,6 +22,7 @@ mod home;
 mod install;
 mod maintain;
 mod monitoring;
+mod new_file;
 mod read;
 mod settle;
 mod store;
@@ -29,7 +30,9 @@ mod transaction;
 mod transfer;
 mod watch;
 
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
 use aq_core::store::Micros;
@@ -63,6 +66,9 @@ pub struct SqliteStore {
     connections: Connections,
     clients: clients::Clients,
     owns_pool: bool,
+    /// The file that this store creates if it is missing.
+    new_file: Option<PathBuf>,
+    creation: Once,
 }
 
 impl SqliteStore {
@@ -74,13 +80,16 @@ impl SqliteStore {
             connections: Connections::new(pool),
             clients: clients::Clients::default(),
             owns_pool: false,
+            new_file: None,
+            creation: Once::new(),
         }
     }
 
     /// A store with a pool of its own, on the file that a URL such as `sqlite:shop.db` names. The
-    /// file is created if need be.
+    /// file is created if need be, and then only its owner can read it.
     pub async fn connect(url: &str) -> Result<Self> {
         let store = Self::from_url(url)?;
+        store.create_file();
         store.connections.reader().await?;
         Ok(store)
     }
@@ -95,8 +104,9 @@ impl SqliteStore {
             .synchronous(SqliteSynchronous::Full)
             .busy_timeout(BUSY_TIMEOUT);
         let options = connections::with_true_syncs(options);
+        let new_file = new_file::path(url, options.get_filename());
         let pool = SqlitePoolOptions::new().test_before_acquire(false).connect_lazy_with(options);
-        Ok(Self { owns_pool: true, ..Self::new(pool) })
+        Ok(Self { owns_pool: true, new_file, ..Self::new(pool) })
     }
 
     /// How long AQ's own writes wait for the write lock before they fail with
@@ -109,7 +119,13 @@ impl SqliteStore {
 
     /// The pool, for the application's own statements.
     pub fn pool(&self) -> &SqlitePool {
+        self.create_file();
         &self.connections.pool
+    }
+
+    /// To come before anything that can open the first connection.
+    fn create_file(&self) {
+        self.creation.call_once(|| self.new_file.as_deref().into_iter().for_each(new_file::create));
     }
 }
 

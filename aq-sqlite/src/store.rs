@@ -24,11 +24,12 @@ impl Store for SqliteStore {
     type Connection = SqliteConnection;
 
     async fn install(&self) -> Result<()> {
+        self.create_file();
         install::install(&self.connections).await
     }
 
     async fn format(&self) -> Result<Option<Format>> {
-        install::read_format(&self.connections).await.map(Some)
+        install::read_format(&self.connections, self.new_file.as_deref()).await.map(Some)
     }
 
     fn has_single_writer(&self) -> bool {
@@ -214,7 +215,7 @@ impl Store for SqliteStore {
         self.connections.close().await;
         if self.owns_pool {
             // Closing starts at once; it would end only when the application's transactions do.
-            tokio::time::timeout(SHORT_WAIT, self.pool().close()).await.ok();
+            tokio::time::timeout(SHORT_WAIT, self.connections.pool.close()).await.ok();
         }
     }
 }

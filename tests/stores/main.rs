@@ -24,6 +24,7 @@ mod postgres_xmax;
 mod replicas;
 mod shop;
 mod sqlite;
+mod sqlite_modes;
 
 /// How long a test waits for something that must happen.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);

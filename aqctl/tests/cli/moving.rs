@@ -11,6 +11,7 @@ use crate::harness::{Db, assert_ends, lines};
 on_both_databases!(
     a_killed_import_is_finished_by_the_next,
     it_refuses_what_could_lose_messages,
+    a_live_copy_has_no_secret_and_a_move_has_all,
     a_durable_jms_subscription_goes_on_after_a_move
 );
 
@@ -102,6 +103,52 @@ fn a_killed_import_is_finished_by_the_next(db: &Db) {
         db.column("import all.aq", "notes"),
         json!([["this export has been imported already"]])
     );
+}
+
+fn a_live_copy_has_no_secret_and_a_move_has_all(db: &Db) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let open = |db: &Db| runtime.block_on(aq::connect(&db.absolute_url())).unwrap();
+    db.ok("queue create jobs");
+    lines(db.feed("user add shop", "first\n"));
+    db.ok("user grant enqueue shop --queue jobs");
+    db.ok("link add a postgres://hub:hush1@a.invalid:1,b.invalid:2/shop?sslmode=verify-full");
+    db.ok("link add b postgres://a.invalid:1/x?password=hush2&aq_listen_url=postgres://h:hush3@a.invalid:1");
+    db.ok("link add c amqps://hub@c.invalid:1?ca=ca.pem --password-env BROKER_PASSWORD");
+    runtime.block_on(async {
+        let aq = aq::connect(&db.absolute_url()).await.unwrap();
+        let link = aq::Link::new("d", "amqp://hub@d.invalid:1").password(aq::Secret::text("hush4"));
+        aq.admin().add_link(link).await.unwrap();
+        let hook = aq::server::webhook("https://hook.invalid/hush5", aq::Secret::text("hush6"));
+        aq.admin().register("hook", "jobs", hook.unwrap()).await.unwrap();
+        aq.close().await;
+    });
+
+    let [live, moved] =
+        ["--live", "--stop"].map(|how| db.ok(&format!("export - {how}")).join("\n"));
+    for secret in ["hush1", "hush2", "hush3", "hush4", "hush5", "hush6", "$argon2"] {
+        assert!(!live.contains(secret) && moved.contains(secret), "{secret}");
+    }
+    for kept in ["b.invalid:2/shop?sslmode=verify-full", "?ca=ca.pem", "BROKER_PASSWORD"] {
+        assert!(live.contains(kept), "{kept}");
+    }
+
+    let copy = Db::sqlite();
+    copy.write("live.aq", live);
+    assert!(copy.column("import live.aq", "notes").to_string().contains("passwords are left out"));
+    for list in ["link list", "user list"] {
+        assert_eq!(copy.json(list), db.json(list));
+    }
+    let logs_in = |db: &Db, password: &str| {
+        let aq = open(db);
+        runtime.block_on(async {
+            let is_in = aq::Authenticator::new(&aq).log_in("shop", password).await.is_ok();
+            aq.close().await;
+            is_in
+        })
+    };
+    assert!(logs_in(db, "first") && !logs_in(&copy, "first") && !logs_in(&copy, ""));
+    lines(copy.feed("user passwd shop", "second\n"));
+    assert!(logs_in(&copy, "second"));
 }
 
 fn it_refuses_what_could_lose_messages(db: &Db) {

@@ -14,6 +14,11 @@ use crate::{Config, Error, ErrorKind, Result, Secret, name, one_url_per_host};
 /// PostgreSQL shows this category only to administrators.
 pub(in crate::admin) const LINKS: &str = "link";
 
+/// The parameters that say where a link leads and what protects it. Any other may hold a secret.
+const PUBLIC_PARAMETERS: &str = "host hostaddr port dbname user mode target_session_attrs aq_pooler \
+    ca ssl requiressl sslmode ssl-mode sslrootcert ssl-root-cert ssl-ca sslcrl sslcert ssl-cert \
+    sslkey ssl-key channel_binding gssencmode require_auth";
+
 /// Describes a named connection to another database or to a broker, for propagation.
 #[derive(Clone)]
 pub struct Link {
@@ -120,6 +125,20 @@ impl LinkRecord {
     pub(crate) fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a DefinitionRecord> {
         let missing = || Error::not_found(format!("link {name:?} does not exist; add it first"));
         catalog.find_definition(LINKS, name).ok_or_else(missing)
+    }
+
+    /// The name of a password's variable or file is no secret, and stays.
+    pub(in crate::admin) fn without_secrets(self) -> Self {
+        let query = self.url.trim_end().split_once('?').map_or("", |(_, query)| query);
+        let is_public = |pair: &&str| {
+            PUBLIC_PARAMETERS.split(' ').any(|name| pair.split('=').next() == Some(name))
+        };
+        let url = match Vec::from_iter(query.split('&').filter(is_public)).join("&") {
+            public if public.is_empty() => self.address.clone(),
+            public => format!("{}?{public}", self.address),
+        };
+        let password = self.password.filter(|source| !matches!(source, Source::Text(_)));
+        Self { url, address: self.address, password, unknown: Unknown::default() }
     }
 
     pub(crate) fn is_broker(&self) -> bool {

@@ -5,6 +5,7 @@ use tokio::sync::mpsc;
 
 use super::file::{self, END_OF_TIME, Head};
 use super::quiet::STOPPED;
+use super::secrets::USERS;
 use super::target::IMPORTS;
 use super::writer::Writer;
 use super::{Traffic, Transfer};
@@ -19,7 +20,8 @@ const OUTWARD: [&str; 2] = [REGISTRATIONS, SOURCES];
 
 impl Admin {
     /// Writes all definitions and messages in a form that [`import`](Self::import) reads on any
-    /// store. It removes nothing. The file holds whatever secrets are stored.
+    /// store. It removes nothing. Except with [`Traffic::Allow`], the file holds whatever secrets
+    /// are stored.
     ///
     /// If it fails, it starts the queues again that it has stopped.
     ///
@@ -63,6 +65,7 @@ impl Admin {
         if is_live {
             catalog.definitions.retain(|definition| !OUTWARD.contains(&&*definition.category));
             catalog.disable_links()?;
+            catalog.remove_secrets()?;
         } else {
             catalog.check_stopped()?;
             self.wait_until_quiet(&catalog).await?;
@@ -168,6 +171,11 @@ fn notes(whole: &Catalog, carried: &Catalog, is_live: bool) -> Vec<String> {
             is_live && carried.defined(LINKS).next().is_some(),
             "propagation over every link is disabled in this copy, since the links lead where the \
              original's do",
+        ),
+        (
+            is_live
+                && [LINKS, USERS].iter().any(|category| whole.defined(category).next().is_some()),
+            "stored passwords are left out of this copy; give its users and links new ones",
         ),
         (
             is_live && OUTWARD.iter().any(|category| whole.defined(category).next().is_some()),

@@ -6,6 +6,7 @@ mod file;
 mod import;
 mod quiet;
 mod reader;
+mod secrets;
 mod target;
 mod writer;
 
@@ -24,7 +25,7 @@ pub enum Traffic {
     Stop,
     /// It leaves them running, and copies each as it is at one moment. What is sent later is
     /// missing from the copy, and what is consumed later is still in it. The copy has its links
-    /// disabled, and no registrations or sources.
+    /// disabled, and no registrations, sources, stored passwords or hashes.
     Allow,
 }
 

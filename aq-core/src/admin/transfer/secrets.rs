@@ -1,0 +1,32 @@
+//! Takes passwords and their hashes out of a copy that is for trying things on.
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::admin::LinkRecord;
+use crate::admin::propagation::LINKS;
+use crate::store::{Catalog, to_json};
+
+/// Not by its type, so that a build without users handles them too.
+pub(super) const USERS: &str = "user accounts";
+
+impl Catalog {
+    /// Changes only this copy of the definitions. Registrations, which hold keys, are left out whole.
+    pub(super) fn remove_secrets(&mut self) -> Result<()> {
+        for definition in &mut self.definitions {
+            definition.source = match definition.category.as_str() {
+                LINKS => to_json(&definition.parse::<LinkRecord>()?.without_secrets())?,
+                USERS => to_json(&without_hashes(definition.parse()?))?,
+                _ => continue,
+            };
+        }
+        Ok(())
+    }
+}
+
+/// The users stay, with their grants. No password matches an empty hash.
+fn without_hashes(mut accounts: Value) -> Value {
+    let each = accounts.as_object_mut().into_iter().flat_map(|all| all.values_mut());
+    each.filter_map(|account| account.get_mut("hash")).for_each(|hash| *hash = "".into());
+    accounts
+}
