@@ -1,5 +1,6 @@
 //! The servers that a URL names, in libpq's form with several hosts.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,9 +96,14 @@ fn check_host(url: &Url, has_several: bool) -> Result<()> {
     }
 }
 
+/// The folder of the server's own Unix socket. A tunnel's socket says nothing of where the server is.
+pub(crate) fn server_socket(options: &PgConnectOptions) -> Option<&PathBuf> {
+    options.get_socket().filter(|folder| !folder.to_string_lossy().contains(TUNNEL))
+}
+
 /// Names a server in an error.
 pub(crate) fn label(options: &PgConnectOptions) -> String {
-    match options.get_socket().filter(|folder| !folder.to_string_lossy().contains(TUNNEL)) {
+    match server_socket(options) {
         Some(folder) => format!("{}:{}", folder.display(), options.get_port()),
         None => format!("{}:{}", options.get_host(), options.get_port()),
     }

@@ -4,6 +4,7 @@ use aq_core::Result;
 use aq_core::internal::host_name;
 use sqlx::postgres::PgConnectOptions;
 
+use crate::addresses::server_socket;
 use crate::calls::Function;
 use crate::connections::Connections;
 use crate::rows::{get, only};
@@ -27,7 +28,7 @@ pub(crate) fn addresses(connections: &Connections) -> Vec<String> {
 /// The database's name is part of an address, since a pooler can lead to another server by it.
 pub(crate) fn addresses_of(options: &PgConnectOptions) -> Vec<String> {
     let host = options.get_host().trim_matches(['[', ']']);
-    let is_local = options.get_socket().is_some()
+    let is_local = server_socket(&options).is_some()
         || host.starts_with('/')
         || matches!(host, "localhost" | "127.0.0.1" | "::1");
     let database = options.get_database().unwrap_or(options.get_username());

@@ -104,6 +104,22 @@ async fn each_host_and_the_listener_are_checked_and_a_failure_names_the_server()
     assert_eq!(error.kind(), aq::ErrorKind::Unavailable);
 }
 
+/// A restored backup is told from the original by the address that its clients use.
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_database_is_known_by_its_servers_address_with_a_root_file_too() {
+    let server = Server::start();
+    let (_ca, pinned) = with_a_certificate(&server);
+    for query in ["sslmode=require", &pinned] {
+        let url = server.url("secure", "db.invalid", &format!("hostaddr=127.0.0.1&{query}"));
+        let aq = aq::connect(&url).await.unwrap();
+        assert!(!aq.admin().is_copy().await.unwrap());
+        aq.close().await;
+        let hosts = server.sql("SELECT split_part(unnest(addresses), ':', 1) FROM aq.home");
+        assert_eq!(hosts, "db.invalid", "{query}");
+    }
+}
+
 #[tokio::test]
 async fn brokers_webhooks_and_e_mail_start_tls() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
