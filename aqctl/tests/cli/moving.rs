@@ -114,6 +114,7 @@ fn a_live_copy_has_no_secret_and_a_move_has_all(db: &Db) {
     db.ok("link add a postgres://hub:hush1@a.invalid:1,b.invalid:2/shop?sslmode=verify-full");
     db.ok("link add b postgres://a.invalid:1/x?password=hush2&aq_listen_url=postgres://h:hush3@a.invalid:1");
     db.ok("link add c amqps://hub@c.invalid:1?ca=ca.pem --password-env BROKER_PASSWORD");
+    db.ok("link add e postgres://a.invalid:1/x?sslkey=-----BEGIN%20PRIVATE%20KEY-----%0Ahush7");
     runtime.block_on(async {
         let aq = aq::connect(&db.absolute_url()).await.unwrap();
         let link = aq::Link::new("d", "amqp://hub@d.invalid:1").password(aq::Secret::text("hush4"));
@@ -125,7 +126,7 @@ fn a_live_copy_has_no_secret_and_a_move_has_all(db: &Db) {
 
     let [live, moved] =
         ["--live", "--stop"].map(|how| db.ok(&format!("export - {how}")).join("\n"));
-    for secret in ["hush1", "hush2", "hush3", "hush4", "hush5", "hush6", "$argon2"] {
+    for secret in ["hush1", "hush2", "hush3", "hush4", "hush5", "hush6", "hush7", "$argon2"] {
         assert!(!live.contains(secret) && moved.contains(secret), "{secret}");
     }
     for kept in ["b.invalid:2/shop?sslmode=verify-full", "?ca=ca.pem", "BROKER_PASSWORD"] {

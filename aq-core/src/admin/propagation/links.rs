@@ -131,7 +131,9 @@ impl LinkRecord {
     pub(in crate::admin) fn without_secrets(self) -> Self {
         let query = self.url.trim_end().split_once('?').map_or("", |(_, query)| query);
         let is_public = |pair: &&str| {
+            // A key's PEM text may stand in the place of a file's name.
             PUBLIC_PARAMETERS.split(' ').any(|name| pair.split('=').next() == Some(name))
+                && !form_urlencoded::parse(pair.as_bytes()).any(|(_, v)| v.contains("PRIVATE KEY"))
         };
         let url = match Vec::from_iter(query.split('&').filter(is_public)).join("&") {
             public if public.is_empty() => self.address.clone(),
