@@ -2,6 +2,7 @@
 //! variables, though some ask for protection. AQ refuses them instead.
 
 use aq_core::{Error, ErrorKind, Result};
+use sqlx::postgres::PgSslMode::{Require, VerifyCa, VerifyFull};
 use url::Url;
 
 use crate::addresses::bad_url;
@@ -63,10 +64,17 @@ const UNSUPPORTED: &[Unsupported] = &[
 
 /// The URL's parameters in their order, each under libpq's present name for it.
 pub(crate) fn of(url: &Url) -> Result<Vec<(String, String)>> {
-    let given = Vec::from_iter(url.query_pairs().map(|(name, value)| {
-        let (name, value) = canonical(&name, &value);
-        (name.to_owned(), value.to_owned())
-    }));
+    let mut given: Vec<(String, String)> = Vec::new();
+    for (written, value) in url.query_pairs() {
+        let (name, value) = canonical(&written, &value);
+        // JDBC's URLs have `ssl=true` beside `sslmode`, and there it takes no check away.
+        let is_a_switch = name == "sslmode" && matches!(&*written, "ssl" | "requiressl");
+        let earlier = given.iter().rfind(|(name, _)| name == "sslmode");
+        let earlier = earlier.and_then(|(_, mode)| mode.parse().ok());
+        if !(is_a_switch && matches!(earlier, Some(Require | VerifyCa | VerifyFull))) {
+            given.push((name.to_owned(), value.to_owned()));
+        }
+    }
     given.iter().try_for_each(|(name, value)| check(name, value))?;
     for entry @ (name, variable, ..) in UNSUPPORTED {
         let Some(variable) = variable else { continue };

@@ -67,6 +67,12 @@ impl Tls {
         mut options: PgConnectOptions,
     ) -> Result<(PgConnectOptions, Option<DropGuard>)> {
         if options.get_socket().is_some() || options.get_host().starts_with('/') {
+            if self.setting("hostaddr", "PGHOSTADDR").is_some() {
+                // libpq would go to that address, and sqlx to the socket, where nothing is checked.
+                return Err(bad_url(
+                    "with hostaddr or PGHOSTADDR, write the server's name or address as the host",
+                ));
+            }
             // A server offers no TLS on its socket, and libpq asks for none.
             return Ok((options.ssl_mode(PgSslMode::Disable), None));
         } else if let Some(roots) = &self.roots {

@@ -7,7 +7,7 @@ use aq_core::{Error, ErrorKind, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
@@ -87,7 +87,10 @@ fn read<T: PemObject>(parameter: &str, source: &Path) -> Result<Vec<T>> {
     };
     match items {
         Ok(items) if items.is_empty() => Err(unusable(&what, "it has no PEM section of that kind")),
-        items => items.map_err(|error| unusable(&what, error)),
+        Ok(items) => Ok(items),
+        Err(pem::Error::Io(error)) => Err(unusable(&what, error)),
+        // The parser's error quotes a line, which is the whole key if its line breaks were lost.
+        Err(_) => Err(unusable(&what, "it is not valid PEM; check its line breaks")),
     }
 }
 

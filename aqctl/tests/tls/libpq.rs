@@ -170,6 +170,18 @@ fn only_the_named_authorities_are_trusted() {
         &[
             ("?sslmode=verify-ca&sslrootcert=ours.pem", BothConnect),
             ("?sslmode=verify-full&sslrootcert=ours.pem", WRONG_NAME),
+            (
+                "?sslmode=verify-full&sslrootcert=ours.pem&ssl=true",
+                OnlyAqRefuses("not valid for name"),
+            ),
+            ("?sslmode=disable&ssl=true", BothConnect),
+            (
+                &format!(
+                    "?sslmode=require&hostaddr=127.0.0.1&host={}",
+                    peers.db.path("").display()
+                ),
+                OnlyAqRefuses("with hostaddr"),
+            ),
             ("SSL_CERT_FILE=ours.pem ?sslmode=verify-full", WRONG_NAME),
         ],
     );
@@ -250,6 +262,7 @@ fn revoked_self_signed_and_client_certificates() {
     );
 
     peers.server.ask_for_certificates(&peers.ours);
+    peers.db.write("flat.key", peers.ours.issue("secure").key.replace('\n', " "));
     for (name, issuer) in [("good", &peers.ours), ("bad", &Authority::new("other"))] {
         let (identity, key) = (issuer.issue("secure"), format!("{name}.key"));
         peers.db.write(&format!("{name}.crt"), identity.certificate);
@@ -264,6 +277,10 @@ fn revoked_self_signed_and_client_certificates() {
             (
                 &format!("{pinned}&sslcert=bad.crt&sslkey=bad.key"),
                 BothRefuse("cannot connect to localhost"),
+            ),
+            (
+                &format!("{pinned}&sslcert=good.crt&sslkey=flat.key"),
+                BothRefuse("\"flat.key\": it is not valid PEM"),
             ),
             (&format!("{pinned}&sslcert=good.crt"), BothRefuse("given together")),
             (pinned, BothRefuse("requires a valid client certificate")),
