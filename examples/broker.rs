@@ -30,7 +30,7 @@ async fn main() -> aq::Result<()> {
         Some(url) => url,
         None => {
             let listener = Listener::bind(&aq, "127.0.0.1:0").await?;
-            let url = format!("amqp://{}", listener.local_addr());
+            let url = format!("amqp://app:{}@{}", listener.token(), listener.local_addr());
             tokio::spawn(listener.run_until(std::future::pending::<()>()));
             url
         }

@@ -11,8 +11,10 @@ The exit code is 1 if any median is a second or more.
 """
 
 import argparse
+import base64
 import json
 import os
+import secrets
 import statistics
 import subprocess
 import sys
@@ -39,10 +41,13 @@ PAGES = {
 class Server:
     def __init__(self, url: str) -> None:
         command = [os.environ["AQCTL"], "--url", url, "serve", "--http", "0", "--no-notifications"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        token = secrets.token_hex()
+        environment = {**os.environ, "AQ_TOKEN": token}
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
         assert self.process.stdout
         self.address = self.process.stdout.readline().split()[-1]
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self.opener.addheaders = [("Authorization", f"Basic {base64.b64encode(f':{token}'.encode()).decode()}")]
 
     def call(self, path: str, method: str = "GET", body: object = None) -> bytes:
         data = None if body is None else json.dumps(body).encode()

@@ -111,7 +111,7 @@ async fn open_for(
     let (peer, seat) = server.admit(open).await?;
     let client = Client {
         wire: wire.clone(),
-        label: format!("{} by AMQP from {from}", identity.name().unwrap_or("anonymous")),
+        label: format!("{} by AMQP from {from}", identity.name().unwrap_or("no user")),
         identity,
         peer,
         needs: Default::default(),

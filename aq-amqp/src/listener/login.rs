@@ -17,17 +17,16 @@ use super::terminus::has;
 use crate::protocol::{Credentials, error};
 
 impl Server {
-    /// While no user is stored there is nothing to check a login against, so it counts as none.
     pub(super) async fn log_in(
         &self,
         credentials: Option<Credentials>,
         from: IpAddr,
     ) -> aq_core::Result<Identity> {
         match credentials {
-            Some(Credentials { user, password }) if self.authenticator.has_users().await? => {
+            Some(Credentials { user, password }) => {
                 self.authenticator.log_in(&user, &password).await
             }
-            _ => self.authenticator.anonymous(from).await,
+            None => self.authenticator.anonymous(from).await,
         }
     }
 

@@ -47,7 +47,7 @@ use lobby::Lobby;
 /// # let aq = Aq::new(MemoryStore::new()).await?;
 /// # let shutdown = async {};
 /// let listener = aq_amqp::Listener::bind(&aq, "127.0.0.1:0").await?.max_connections(100);
-/// println!("listening on {}", listener.local_addr());
+/// println!("listening on {}, with the token {}", listener.local_addr(), listener.token());
 /// listener.run_until(shutdown).await;
 /// # Ok(()) }
 /// ```
@@ -118,8 +118,13 @@ impl Listener {
         self.address
     }
 
-    /// Decides who is let in. By default that is the database's users or, while there are none,
-    /// anybody on this machine.
+    /// The password for any user name [until the database has a user](Authenticator::token).
+    pub fn token(&self) -> &str {
+        self.server.authenticator.token()
+    }
+
+    /// Decides who is let in. By default that is the database's users or, until there is one,
+    /// whoever has the [token](Self::token).
     pub fn authenticator(mut self, authenticator: Authenticator) -> Self {
         self.server.authenticator = authenticator;
         self

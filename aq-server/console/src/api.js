@@ -20,6 +20,8 @@ export function rememberLogin(name, password) {
   sessionStorage.setItem(LOGIN, `Basic ${btoa(String.fromCharCode(...bytes))}`);
 }
 
+export const hasLogin = () => sessionStorage.getItem(LOGIN) !== null;
+
 export function forgetLogin() {
   sessionStorage.removeItem(LOGIN);
 }

@@ -1,6 +1,6 @@
 // Logs in, and shows the page that the address names.
 
-import { ApiError, forgetLogin, get } from "./api.js";
+import { ApiError, forgetLogin, get, rememberLogin } from "./api.js";
 import { loginPage } from "./pages/login.js";
 import { notificationsPage } from "./pages/notifications.js";
 import { overviewPage } from "./pages/overview.js";
@@ -49,6 +49,15 @@ function visit(session, frame) {
   frame.show(name, page({ session, path, params: new URLSearchParams(search), signal: leaving.signal }));
 }
 
+/** Makes a login of the token in the link that a server prints, and takes it out of the address. */
+function takeToken() {
+  const [, token] = location.hash.match(/^#token=(.+)/) ?? [];
+  if (!token) return false;
+  rememberLogin("", decoded(token));
+  history.replaceState(null, "", "#/");
+  return true;
+}
+
 /** @param {string} [notice] Why a login is asked for again. */
 async function start(notice) {
   leave();
@@ -86,5 +95,7 @@ addEventListener("keydown", (event) => {
     search.focus();
   }
 });
+// A link that is pasted into an open console loads no new page.
+addEventListener("hashchange", () => takeToken() && location.reload());
 applyTheme();
-start();
+start(takeToken() ? "The link's token is not this server's, or has ended." : undefined);

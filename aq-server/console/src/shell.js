@@ -1,5 +1,6 @@
 // The frame round every page: navigation, the user and the theme.
 
+import { hasLogin } from "./api.js";
 import { fill, h } from "./ui/dom.js";
 import { icon } from "./ui/icons.js";
 
@@ -46,9 +47,9 @@ export function shell(session, logOut) {
       brand(),
       h("nav", { "aria-label": "Sections" }, links),
       h("div", { class: "account" },
-        h("div", { class: "who" }, h("strong", {}, session.user ?? "No login"), h("small", {}, `Version ${session.version}`)),
+        h("div", { class: "who" }, h("strong", {}, session.user ?? (hasLogin() ? "Token" : "No login")), h("small", {}, `Version ${session.version}`)),
         tool("Switch between light and dark", "theme", switchTheme),
-        session.user !== null && tool("Log out", "exit", logOut))),
+        hasLogin() && tool("Log out", "exit", logOut))),
     main,
     h("div", { class: "toasts", role: "status" }));
 

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { hostname } from "node:os";
-import { PASSWORD, api, aqctl, background, follow, logIn, origin, press, reject, sees, send, walk } from "./support.js";
+import { PASSWORD, api, aqctl, background, follow, logIn, origin, press, reject, sees, send, serveWithoutUsers, walk } from "./support.js";
 
 const HTML = '<img src=x onerror="document.title=`owned`"><script>document.title="owned"</script>';
 const dialog = (page) => page.getByRole("dialog").last();
@@ -17,6 +17,30 @@ walk("logging in and out", { user: null }, async (page) => {
   await press(page, "Log out");
   await page.getByRole("heading", { name: "Log in" }).waitFor();
   assert.equal(await page.evaluate(() => sessionStorage.length), 0);
+});
+
+walk("with no users, only the token gets in, by the printed link or typed", { user: null }, async (page) => {
+  const { address, token, link, stop } = await serveWithoutUsers();
+  try {
+    await page.goto(`${address}/console/#token=not-the-token`);
+    await sees(page, "The link's token is not this server's");
+    await logIn(page, "", "nor-is-this");
+    await sees(page.getByRole("alert"), "the server's token");
+    await logIn(page, "", token);
+    await press(page, "Log out");
+    await page.getByRole("heading", { name: "Log in" }).waitFor();
+    // First into the open console, and then as a new page.
+    for (let round = 0; round < 2; round++) {
+      await page.goto(link);
+      await sees(page, "No queues yet");
+      assert.equal(page.url(), `${address}/console/#/`);
+      await press(page, "Log out");
+      await page.getByRole("heading", { name: "Log in" }).waitFor();
+      await page.goto(`${address}/healthz`);
+    }
+  } finally {
+    stop();
+  }
 });
 
 walk("finding a dead letter and redriving it", {}, async (page) => {

@@ -31,6 +31,14 @@ export function background(...words) {
   return child;
 }
 
+/** Starts a server on a database that has no users, and gives what it prints. */
+export async function serveWithoutUsers() {
+  const child = background("--url", "sqlite:no-users.db", "serve", "--http", "0");
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  const lastWord = async () => (await lines.next()).value.split(" ").at(-1);
+  return { address: await lastWord(), token: await lastWord(), link: await lastWord(), stop: () => child.kill("SIGKILL") };
+}
+
 aqctl("user", "add", "boss", "--admin");
 const server = background("serve", "--http", "0", "--no-notifications");
 const [greeting] = await once(createInterface(server.stdout), "line");
@@ -66,7 +74,7 @@ export async function logIn(page, user, password = PASSWORD) {
   await page.keyboard.press("Enter");
 }
 
-/** A test that starts at the overview, and fails if the page meets an error or asks another origin for anything. */
+/** A test that starts at the overview, and fails if the page meets an error or asks for anything outside its own origin. */
 export function walk(name, { user = "boss", ...settings }, steps) {
   test(name, async () => {
     const context = await browser.newContext(settings);
@@ -74,7 +82,7 @@ export function walk(name, { user = "boss", ...settings }, steps) {
     const [page, faults] = [await context.newPage(), []];
     page.on("pageerror", (error) => faults.push(error.message));
     page.on("console", (line) => line.type() === "error" && !line.text().startsWith("Failed to load") && faults.push(line.text()));
-    page.on("request", (request) => request.url().startsWith(origin) || faults.push(request.url()));
+    page.on("request", (request) => request.isNavigationRequest() || request.url().startsWith(`${new URL(request.frame().url()).origin}/`) || faults.push(request.url()));
     try {
       await page.goto(origin);
       if (user) {

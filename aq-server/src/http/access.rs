@@ -16,8 +16,6 @@ use super::error::{Answer, Problem};
 use super::guesses::{Guess, Guesses, Ruling};
 use super::throttle::Throttle;
 
-const PROXY_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
-
 pub(super) struct Gate {
     pub(super) authenticator: Authenticator,
     hosts: Vec<String>,
@@ -55,15 +53,18 @@ impl Gate {
         if !self.hosts.is_empty() {
             check_host()?;
         }
-        if let Some(login) = login {
-            return self.log_in(request, login.as_bytes()).await;
+        let identity = match login {
+            Some(login) => self.log_in(request, login.as_bytes()).await?,
+            None => {
+                let peer = peer(request).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+                self.authenticator.anonymous(peer).await.map_err(unauthenticated)?
+            }
+        };
+        // Any web page can have its own name resolve to this machine, but it has no password.
+        if identity.is_anonymous() {
+            check_host()?;
         }
-        // A proxy on this machine speaks for a peer that may be anywhere.
-        let is_relayed = PROXY_HEADERS.iter().any(|name| request.headers.contains_key(*name));
-        let peer = peer(request).filter(|_| !is_relayed).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-        let identity = self.authenticator.anonymous(peer).await.map_err(unauthenticated)?;
-        // Any web page can have its own name resolve to this machine, but it has no login.
-        check_host().map(|()| identity)
+        Ok(identity)
     }
 
     async fn log_in(&self, request: &Parts, header: &[u8]) -> Answer<Identity> {

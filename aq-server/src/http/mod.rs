@@ -36,8 +36,9 @@ use stop::Stop;
 /// use std::net::SocketAddr;
 ///
 /// # async fn example(aq: aq_core::Aq) {
-/// let queues = aq_server::http::HttpApi::new(&aq).into_router();
-/// let app = axum::Router::<()>::new().nest_service("/queues", queues);
+/// let api = aq_server::http::HttpApi::new(&aq);
+/// println!("with no users, the password is {}", api.token());
+/// let app = axum::Router::<()>::new().nest_service("/queues", api.into_router());
 /// let service = app.into_make_service_with_connect_info::<SocketAddr>();
 /// # }
 /// ```
@@ -94,10 +95,15 @@ struct Shared {
 }
 
 impl HttpApi {
-    /// Lets in the database's users or, while it has none, anybody on this machine.
+    /// Lets in the database's users or, until there is one, whoever has the [token](Self::token).
     pub fn new<C: ?Sized>(aq: &Aq<C>) -> Self {
         let ((hosts, limits), stop) = (Default::default(), Stop::on(std::future::pending::<()>()));
         Self { aq: aq.erased(), authenticator: Authenticator::new(aq), hosts, limits, stop }
+    }
+
+    /// The password for any user name [until the database has a user](Authenticator::token).
+    pub fn token(&self) -> &str {
+        self.authenticator.token()
     }
 
     /// Lets in whom this lets in: one that other servers share, or one that allows anonymous peers.
@@ -127,7 +133,7 @@ impl HttpApi {
     }
 
     /// The routes, to be mounted under any prefix. Serve them with axum's
-    /// `ConnectInfo<SocketAddr>`: without it no peer counts as local, and all share one rate limit.
+    /// `ConnectInfo<SocketAddr>`: without it all peers share the limits of one address.
     pub fn into_router(self) -> Router {
         let Self { aq, authenticator, hosts, limits, stop } = self;
         let routes = api::routes();

@@ -57,18 +57,21 @@ pub(super) async fn a_user_may_do_only_what_it_was_granted(db: &Db) -> Verdict {
     Ok(())
 }
 
-pub(super) async fn strangers_come_in_only_from_this_machine_and_while_there_is_no_user(
-    db: &Db,
-) -> Verdict {
-    let (near, far) =
-        (IpAddr::from(Ipv4Addr::LOCALHOST.to_ipv6_mapped()), IpAddr::from([192, 0, 2, 1]));
+pub(super) async fn only_the_token_lets_in_and_only_until_there_is_a_user(db: &Db) -> Verdict {
+    let (near, far) = (IpAddr::from(Ipv4Addr::LOCALHOST), IpAddr::from([192, 0, 2, 1]));
     let door = Authenticator::new(&*db.client().await?);
-    fails(door.anonymous(far).await, PermissionDenied);
-    let stranger = door.anonymous(near).await?;
-    stranger.require_manage().await?;
+    fails(door.anonymous(near).await, PermissionDenied);
+    fails(door.log_in("", "").await, PermissionDenied);
+    let holder = door.log_in("anybody", door.token()).await?;
+    holder.require_manage().await?;
 
     db.admin().add_user("shop", "secret").await?;
-    until(true, async || Ok(stranger.require_manage().await.is_err())).await?;
+    let shop = door.log_in("shop", "secret").await?;
+    fails(holder.require_manage().await, PermissionDenied);
+
+    db.admin().remove_user("shop").await?;
+    until(true, async || Ok(shop.rights().await.is_err())).await?;
+    fails(door.log_in("anybody", door.token()).await, PermissionDenied);
     fails(door.anonymous(near).await, PermissionDenied);
     door.allow_anonymous().anonymous(far).await?.require_manage().await?;
     Ok(())

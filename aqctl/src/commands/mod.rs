@@ -23,6 +23,7 @@ mod removal;
 mod report;
 mod rule;
 mod serve;
+mod serve_access;
 mod serve_amqp;
 mod serve_http;
 mod source;

@@ -1,18 +1,13 @@
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use aq::Authenticator;
 use aq::amqp::BrokerConnector;
 use aq::server::{Mailer, Webhooks};
-use clap::{ArgGroup, Args};
+use clap::Args;
 use futures::future::OptionFuture;
-use rustls::ServerConfig;
 
+use super::serve_access::AccessFlags;
 use super::serve_amqp::Amqp;
 use super::serve_http::Http;
 use super::{App, with_flags};
 use crate::exit::Outcome;
-use crate::tls;
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -40,37 +35,6 @@ pub(crate) struct Serve {
     access: AccessFlags,
 }
 
-/// What all network servers share. Each server's address is in the group `servers`.
-#[derive(Args)]
-#[command(group = ArgGroup::new("servers").multiple(true), next_help_heading = "Access")]
-struct AccessFlags {
-    /// Serve over TLS, with the certificate chain in this PEM file
-    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "servers"])]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key, in a PEM file
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// Let anybody in from anywhere without a login, and with every right
-    #[arg(long, requires = "servers")]
-    allow_anonymous: bool,
-}
-
-/// Who gets in, and whether over TLS.
-pub(super) struct Access {
-    pub(super) authenticator: Authenticator,
-    pub(super) tls: Option<Arc<ServerConfig>>,
-}
-
-impl AccessFlags {
-    fn load(self, app: &App) -> Outcome<Access> {
-        let authenticator = Authenticator::new(&app.aq);
-        let authenticator = with_flags!(authenticator, { allow_anonymous: self.allow_anonymous });
-        let files = self.tls_cert.zip(self.tls_key);
-        let tls = files.map(|(cert, key)| tls::server_config(&cert, &key)).transpose()?;
-        Ok(Access { authenticator, tls })
-    }
-}
-
 impl Serve {
     /// Every client runs the time manager, so that needs nothing here.
     pub(super) async fn run(self, app: &App) -> Outcome {
@@ -85,6 +49,9 @@ impl Serve {
         let access = self.access.load(app)?;
         let amqp = self.amqp.bind(app, &access).await?;
         let http = self.http.bind(app, &access).await?;
+        if amqp.is_some() || http.is_some() {
+            access.announce(app, http.as_ref()).await?;
+        }
 
         // A runner that fails takes the servers with it.
         let stop = app.stop.child_token();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use aq::amqp::Listener;
 use clap::Args;
 
-use super::serve::Access;
+use super::serve_access::Access;
 use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::{diagnostics, values};

@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::App;
-use super::serve::Access;
+use super::serve_access::Access;
 use crate::exit::{Exit, Outcome};
 use crate::{diagnostics, values};
 
@@ -59,7 +59,7 @@ impl Http {
         let api = HttpApi::new(&app.aq).authenticator(access.authenticator.clone()).limits(limits);
         let api = self.http_host.iter().fold(api, HttpApi::host);
         let server = HttpServer::bind(api, address, access.tls.clone()).await?;
-        app.out.write(format!("http listening on {}\n", server.url())).await?;
+        app.out.write(format!("http listening on {}\n", server.url)).await?;
         Ok(Some(server))
     }
 }
@@ -69,6 +69,7 @@ pub(super) struct HttpServer {
     api: HttpApi,
     listener: TcpListener,
     tls: Option<Arc<ServerConfig>>,
+    /// Such as `http://127.0.0.1:8080`.
     url: String,
 }
 
@@ -95,9 +96,10 @@ impl HttpServer {
         Ok(Self { api, listener, tls, url })
     }
 
-    /// Where the console is, such as `http://127.0.0.1:8080`.
-    pub(super) fn url(&self) -> &str {
-        &self.url
+    /// The console's address with a random token, in the fragment, which a browser never sends.
+    pub(super) fn console_link(&self) -> String {
+        let url = self.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:");
+        format!("{url}/console/#token={}", self.api.token())
     }
 
     pub(super) async fn run_until(self, stop: CancellationToken) {

@@ -15,7 +15,7 @@ use crate::harness::Db;
 use crate::server::Server;
 
 on_both_databases! {
-    a_login_is_needed_once_there_are_users,
+    the_token_lets_in_until_there_are_users,
     open_links_follow_their_grants,
     a_reply_needs_no_grant_and_only_its_owner_reads_it,
     a_subscription_is_safe_from_those_who_may_not_read_its_topic,
@@ -42,14 +42,20 @@ fn addressed(to: &str, body: &str) -> Vec<u8> {
     [serde_amqp::to_vec(&properties).unwrap(), text(body)].concat()
 }
 
-fn a_login_is_needed_once_there_are_users(db: &Db) {
-    let server = Server::on(db);
-    let anonymous = server.client();
+fn the_token_lets_in_until_there_are_users(db: &Db) {
+    let server = Server::closed(db);
+    let without_sasl = || Client::connect(server.address).greet(&open("no SASL"));
+    let with_token = || Client::log_in(server.address, "any name", &server.token);
+    without_sasl().gets_closed(DENIED, "the password is the server's token");
+    assert!(matches!(Client::log_in(server.address, "guest", "guest"), Err(SaslCode::Auth)));
+    let mut holder = with_token().unwrap();
+    holder.attach(&sender(0, "q"));
+    assert!(holder.send(0, &text("hello")).is_accepted());
+
     add_user(&server, "ann", &[]);
-    anonymous.gets_closed(DENIED, "a login is needed");
-    Client::connect(server.address)
-        .greet(&open("no SASL"))
-        .gets_closed(DENIED, "a login is needed");
+    holder.gets_closed(DENIED, "the token has ended");
+    assert!(matches!(with_token(), Err(SaslCode::Auth)));
+    without_sasl().gets_closed(DENIED, "a login is needed");
     for (user, password) in [("ann", "wrong"), ("nobody", PASSWORD), ("ann\0ann", PASSWORD)] {
         assert!(matches!(Client::log_in(server.address, user, password), Err(SaslCode::Auth)));
     }
@@ -60,7 +66,7 @@ fn a_login_is_needed_once_there_are_users(db: &Db) {
 }
 
 fn open_links_follow_their_grants(db: &Db) {
-    let server = Server::on(db);
+    let server = Server::closed(db);
     add_user(&server, "ann", &[(Dequeue, "q"), (Enqueue, "r")]);
     server.enqueue("q", &["held"]);
     let (mut ann, admin) = (log_in(&server, "ann"), server.aq.admin());

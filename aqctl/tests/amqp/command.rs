@@ -1,5 +1,6 @@
 //! `aqctl serve --amqp`.
 
+use fe2o3_amqp_types::sasl::SaslCode;
 use rustix::process::Signal;
 
 use crate::client::*;
@@ -26,6 +27,23 @@ fn it_says_where_it_listens_heeds_its_flags_and_stops_at_a_signal() {
     client.gets_closed("amqp:connection:forced", "stopping");
     assert!(lines(serving.finish()).is_empty());
     assert_eq!(db.ok("dequeue new"), ["hello"]);
+}
+
+#[test]
+fn with_no_users_it_prints_the_password_unless_it_allows_anybody() {
+    let db = Db::sqlite();
+    let start = |flags: &str| {
+        let mut serving = db.spawn(&format!("serve --amqp 0 {flags}"));
+        let line = serving.next_line();
+        (serving, line.strip_prefix("amqp listening on ").unwrap().parse().unwrap())
+    };
+    let (mut serving, address) = start("");
+    let token = serving.next_line().strip_prefix("token: ").unwrap().to_owned();
+    assert!(matches!(Client::log_in(address, "guest", "guest"), Err(SaslCode::Auth)));
+    Client::log_in(address, "guest", &token).unwrap().close();
+
+    let (_serving, address) = start("--allow-anonymous");
+    Client::log_in(address, "guest", "guest").unwrap().close();
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use aq::amqp::Listener;
-use aq::{Aq, QueueSpec};
+use aq::{Aq, Authenticator, QueueSpec};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -15,38 +15,43 @@ use crate::harness::Db;
 pub(crate) struct Server {
     pub(crate) aq: Aq,
     pub(crate) address: SocketAddr,
+    pub(crate) token: String,
     stop: CancellationToken,
     running: Option<JoinHandle<()>>,
     runtime: Runtime,
 }
 
 impl Server {
-    /// With the queues `q` and `r`, and the topic `t`.
+    /// With the queues `q` and `r`, and the topic `t`. It allows anonymous clients.
     pub(crate) fn on(db: &Db) -> Self {
         Self::on_with(db, |listener| listener)
     }
 
     pub(crate) fn on_with(db: &Db, configure: impl FnOnce(Listener) -> Listener) -> Self {
-        let url =
-            db.url.replace("sqlite:test.db", &format!("sqlite:{}", db.path("test.db").display()));
-        Self::start(&url, configure)
+        Self::start(&db.absolute_url(), |aq, listener| configure(open_to_all(aq, listener)))
+    }
+
+    /// With the listener's default access.
+    pub(crate) fn closed(db: &Db) -> Self {
+        Self::start(&db.absolute_url(), |_, listener| listener)
     }
 
     pub(crate) fn in_memory(configure: impl FnOnce(Listener) -> Listener) -> Self {
-        Self::start("memory:", configure)
+        Self::start("memory:", |aq, listener| configure(open_to_all(aq, listener)))
     }
 
-    fn start(url: &str, configure: impl FnOnce(Listener) -> Listener) -> Self {
+    fn start(url: &str, configure: impl FnOnce(&Aq, Listener) -> Listener) -> Self {
         let runtime = Runtime::new().unwrap();
         let aq = runtime.block_on(aq::connect(url)).unwrap();
         for spec in ["q".into(), "r".into(), QueueSpec::new("t").multi_consumer()] {
             runtime.block_on(aq.admin().ensure_queue(spec)).unwrap();
         }
         let listener = runtime.block_on(Listener::bind(&aq, "127.0.0.1:0")).unwrap();
-        let listener = configure(listener.handshake_timeout(PATIENCE));
+        let listener = configure(&aq, listener.handshake_timeout(PATIENCE));
+        let token = listener.token().to_owned();
         let (address, stop) = (listener.local_addr(), CancellationToken::new());
         let running = Some(runtime.spawn(listener.run_until(stop.clone().cancelled_owned())));
-        Self { aq, address, stop, running, runtime }
+        Self { aq, address, token, stop, running, runtime }
     }
 
     pub(crate) fn wait<F: IntoFuture>(&self, future: F) -> F::Output {
@@ -90,6 +95,10 @@ impl Server {
             std::thread::sleep(Duration::from_millis(20));
         }
     }
+}
+
+fn open_to_all(aq: &Aq, listener: Listener) -> Listener {
+    listener.authenticator(Authenticator::new(aq).allow_anonymous())
 }
 
 impl Drop for Server {

@@ -42,7 +42,7 @@ impl Db {
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_aqctl"));
         command.args(shlex::split(line).unwrap()).current_dir(self.folder.path());
-        command.env("AQ_URL", &self.url).env_remove("AQ_LEASE_TIME");
+        command.env("AQ_URL", &self.url).env_remove("AQ_LEASE_TIME").env_remove("AQ_TOKEN");
         command.env_remove("AQ_SMTP_URL").env_remove("AQ_MAIL_FROM").env_remove("AQ_USER_PASSWORD");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -58,7 +58,7 @@ fn every_route_refuses_strangers_and_users_with_too_few_rights(db: &Db) {
                 assert_eq!(api.call(&line).status, 200, "{line}");
                 continue;
             }
-            let stranger = api.call(&line);
+            let stranger = api.without_login().call(&line);
             stranger.fails(401, "unauthenticated", "a login is needed");
             assert!(stranger.header("www-authenticate").unwrap().starts_with("Basic"));
             let from_another_site = api.user("boss").with("origin", "https://shop.example");
@@ -101,9 +101,9 @@ fn lists_show_only_what_the_user_may_see(db: &Db) {
 }
 
 #[test]
-fn without_users_only_this_machine_and_no_web_page_gets_in() {
+fn a_server_that_allows_anonymous_peers_lets_no_web_page_in() {
     let db = Db::sqlite();
-    let (_server, api) = serve(&db, "");
+    let (_server, api) = serve(&db, "--allow-anonymous");
     let status = |client: Client| client.call("GET /api/session").status;
     for host in ["localhost:1", "127.0.0.1", "[::1]:80"] {
         assert_eq!(status(api.with("host", host)), 200, "{host}");
@@ -117,8 +117,8 @@ fn without_users_only_this_machine_and_no_web_page_gets_in() {
     let by_site = ["same-origin", "none", "same-site", "cross-site"]
         .map(|site| status(api.with("sec-fetch-site", site)));
     assert_eq!(by_site, [200, 200, 403, 403]);
-    assert_eq!(status(api.with("x-forwarded-for", "192.0.2.1")), 401);
-    assert_eq!(status(api.user("nobody")), 401);
+    // With no users a login is not checked, so a page could make one up.
+    assert_eq!([status(api.user("nobody")), status(rebound.user("nobody"))], [200, 403]);
 
     let page = api.call("GET /console/");
     assert!(
@@ -127,14 +127,11 @@ fn without_users_only_this_machine_and_no_web_page_gets_in() {
             .starts_with("default-src 'none'; script-src 'self';")
     );
 
-    // The first user ends that.
+    // A password that is checked shows that no page has made the request up.
     api.json("POST /api/users", json!({"name": "boss", "password": PASSWORD, "admin": true})).ok();
-    eventually(|| (status(api.clone()) == 401).then_some(()));
-    eventually(|| (rebound.user("boss").call("GET /api/users").status == 200).then_some(()));
-    assert_eq!(
-        api.with("x-requested-with", "x").call("GET /api/session").header("www-authenticate"),
-        None
-    );
+    rebound.user("boss").call("GET /api/users").ok();
+    let refused = api.user("nobody").with("x-requested-with", "x").call("GET /api/session");
+    assert_eq!((refused.status, refused.header("www-authenticate")), (401, None));
 }
 
 #[test]

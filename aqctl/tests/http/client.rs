@@ -10,16 +10,18 @@ use serde_json::{Value, json};
 use crate::harness::{Db, Running, lines};
 
 pub(crate) const PASSWORD: &str = "pass:wörd";
+pub(crate) const TOKEN: &str = "the token of a test";
 const PATIENCE: Duration = Duration::from_secs(180);
 
-/// The server runs for as long as the process is kept.
+/// The server runs for as long as the process is kept. The client has the token, if it needs one.
 pub(crate) fn serve(db: &Db, options: &str) -> (Running, Client) {
-    let mut process =
-        db.spawn(&format!("serve --http 0 --no-propagation --no-notifications {options}"));
-    let line = process.next_line();
-    let (_, address) =
-        line.strip_prefix("http listening on http").unwrap().split_once("://").unwrap();
-    (process, Client::at(address))
+    let mut command =
+        db.command(&format!("serve --http 0 --no-propagation --no-notifications {options}"));
+    command.env("AQ_TOKEN", TOKEN);
+    let mut process = Running::of(command);
+    let client = Client::listening(&process.next_line());
+    let is_open = options.contains("--allow-anonymous");
+    (process, if is_open { client } else { client.logged_in("", TOKEN) })
 }
 
 pub(crate) fn add_user(db: &Db, name_and_options: &str, grants: &[&str]) {
@@ -58,6 +60,15 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn at(address: &str) -> Self {
         Self { address: address.to_owned(), headers: vec![("host", address.to_owned())] }
+    }
+
+    /// For the address in the line that a server prints.
+    pub(crate) fn listening(line: &str) -> Self {
+        Self::at(line.strip_prefix("http listening on http").unwrap().split_once("://").unwrap().1)
+    }
+
+    pub(crate) fn without_login(&self) -> Self {
+        Self::at(&self.address)
     }
 
     pub(crate) fn with(&self, name: &'static str, value: &str) -> Self {

@@ -84,18 +84,17 @@ async fn extend_too_late(url: &str) {
 }
 
 #[test]
-fn the_router_works_under_a_prefix_and_trusts_only_a_known_local_peer() {
+fn the_router_works_under_a_prefix_and_needs_its_token() {
     let (runtime, stop) = (Runtime::new().unwrap(), CancellationToken::new());
     let aq = runtime.block_on(aq::connect("memory:")).unwrap();
     runtime.block_on(aq.admin().create_queue("q")).unwrap();
-    let router = || HttpApi::new(&aq).shutdown_on(stop.clone().cancelled_owned()).into_router();
-    let from =
-        |peer: &str| router().layer(Extension(ConnectInfo(peer.parse::<SocketAddr>().unwrap())));
+    let queues = HttpApi::new(&aq).shutdown_on(stop.clone().cancelled_owned());
+    let token = queues.token().to_owned();
+    let router = queues.into_router();
+    let local = Extension(ConnectInfo(SocketAddr::from(([127, 0, 0, 1], 1))));
     let app = Router::new()
-        .nest_service("/ops/aq", from("127.0.0.1:1"))
-        .nest("/{shop}/nested", from("[::ffff:127.0.0.1]:1"))
-        .nest("/remote", from("192.0.2.1:1"))
-        .nest("/unknown", router());
+        .nest_service("/ops/aq", router.clone().layer(local))
+        .nest("/{shop}/nested", router);
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let api = Client::at(&listener.local_addr().unwrap().to_string());
     runtime.spawn(axum::serve(listener, app).into_future());
@@ -104,14 +103,13 @@ fn the_router_works_under_a_prefix_and_trusts_only_a_known_local_peer() {
     assert_eq!(api.call("GET /ops/aq/").header("location"), Some("./console/"));
     assert_eq!(api.call("GET /a/nested/console").header("location"), Some("./console/"));
     for prefix in ["/ops/aq", "/a/nested"] {
-        assert_eq!(api.call(&format!("GET {prefix}/api/queues/q")).ok()["name"], "q");
+        let show = format!("GET {prefix}/api/queues/q");
+        api.call(&show).fails(401, "unauthenticated", "a login is needed");
+        assert_eq!(api.logged_in("", &token).call(&show).ok()["name"], "q");
         assert!(api.call(&format!("GET {prefix}/console/")).text.contains(r#"src="main.js""#));
     }
-    for prefix in ["/remote", "/unknown"] {
-        api.call(&format!("GET {prefix}/api/queues")).fails(401, "unauthenticated", "must log in");
-    }
-    assert_eq!(api.call("GET /remote/readyz").status, 200);
+    assert_eq!(api.call("GET /ops/aq/readyz").status, 200);
     stop.cancel();
-    api.call("GET /remote/readyz").fails(503, "unavailable", "shutting down");
-    assert_eq!(api.call("GET /remote/healthz").status, 200);
+    api.call("GET /ops/aq/readyz").fails(503, "unavailable", "shutting down");
+    assert_eq!(api.call("GET /ops/aq/healthz").status, 200);
 }

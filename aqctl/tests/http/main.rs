@@ -18,3 +18,4 @@ mod library;
 mod limits;
 mod messages;
 mod slips;
+mod token;

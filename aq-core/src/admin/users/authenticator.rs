@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use futures::future::{self, BoxFuture, FutureExt};
 use tokio::time::Instant;
 
 use super::passwords;
+use super::token::Token;
 use crate::api::opaque_debug;
 use crate::engine::closed;
 use crate::{Admin, Aq, Error, ErrorKind, Grant, Privilege, Result, lock, name};
@@ -18,6 +20,8 @@ use crate::{Admin, Aq, Error, ErrorKind, Grant, Privilege, Result, lock, name};
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
 /// Lets the peers of a server in. Clones share what it has read, which follows changes within a second.
+///
+/// It lets in the database's users or, until there is one, whoever has its [token](Self::token).
 ///
 /// ```
 /// # use aq_core::*;
@@ -34,6 +38,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Authenticator {
     shared: Arc<Shared>,
+    token: Token,
     allows_anonymous: bool,
 }
 
@@ -43,6 +48,8 @@ struct Shared {
     /// Keyed digests of the logins that were found right, so that a repeat needs no slow hash.
     proven: Mutex<HashSet<u64>>,
     digests: RandomState,
+    /// Ends the token for good, so that removing the last user revives no old password.
+    has_seen_users: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -68,7 +75,14 @@ struct User {
 #[derive(Clone)]
 pub struct Identity {
     authenticator: Authenticator,
-    user: Option<User>,
+    login: Login,
+}
+
+#[derive(Clone)]
+enum Login {
+    User(User),
+    Token,
+    Anonymous,
 }
 
 opaque_debug!(Authenticator);
@@ -79,11 +93,24 @@ opaque_debug!(Identity);
 pub struct Rights(Arc<[Grant]>);
 
 impl Authenticator {
-    /// Goes by the users that are stored in this database.
+    /// Goes by the users that are stored in this database, and makes a random token.
     pub fn new<C: ?Sized>(aq: &Aq<C>) -> Self {
-        let (latest, proven, digests) = Default::default();
-        let shared = Arc::new(Shared { admin: aq.admin(), latest, proven, digests });
-        Self { shared, allows_anonymous: false }
+        let (latest, proven, digests, has_seen_users) = Default::default();
+        let shared = Shared { admin: aq.admin(), latest, proven, digests, has_seen_users };
+        Self { shared: Arc::new(shared), token: Token::random(), allows_anonymous: false }
+    }
+
+    /// The password that gives every right, under any user name, while the database has no users.
+    /// It ends for good once this has seen a user.
+    pub fn token(&self) -> &str {
+        self.token.as_str()
+    }
+
+    /// Replaces the random [token](Self::token), so that several servers or restarts can share one.
+    /// It must have 16 to 1,024 bytes.
+    pub fn with_token(mut self, token: &str) -> Result<Self> {
+        self.token = Token::given(token)?;
+        Ok(self)
     }
 
     /// Lets anybody in from anywhere without a login, and with every right.
@@ -96,28 +123,54 @@ impl Authenticator {
     /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied), alike for a wrong name and a
     /// wrong password.
     pub async fn log_in(&self, name: &str, password: &str) -> Result<Identity> {
-        let (shared, key) = (&self.shared, name::fold(name));
-        let digest = |user: &User| shared.digests.hash_one((&user.hash, password));
-        let is_proven = |user: &User| lock(&shared.proven).contains(&digest(user));
-        let mut user = self.users().await?.get(&key).cloned().filter(is_proven);
-        if user.is_none() {
-            user = self.current_users().await?.get(&key).cloned();
-            if !passwords::matches(password, user.as_ref().map(|user| user.hash.as_str())).await? {
-                return Err(denied("the user name or the password is wrong"));
-            }
-            lock(&shared.proven).extend(user.as_ref().map(digest));
-        }
-        Ok(Identity { authenticator: self.clone(), user })
+        Ok(Identity { authenticator: self.clone(), login: self.check(name, password).await? })
     }
 
-    /// Lets in a peer that gives no login, with every right: only from this machine, and only for as
-    /// long as no user is stored, unless [that is allowed](Self::allow_anonymous).
-    pub async fn anonymous(&self, peer: IpAddr) -> Result<Identity> {
-        if !self.allows_anonymous && !peer.to_canonical().is_loopback() {
-            return Err(denied("a peer on another machine must log in"));
+    async fn check(&self, name: &str, password: &str) -> Result<Login> {
+        let (shared, key) = (&self.shared, name::fold(name));
+        let digest = |user: &User| shared.digests.hash_one((&user.hash, password));
+        let is_proven = |user: &&User| lock(&shared.proven).contains(&digest(user));
+        if let Some(user) = self.users().await?.get(&key).filter(is_proven) {
+            return Ok(Login::User(user.clone()));
+        } else if self.takes_token() && self.token.matches(password) {
+            return Ok(Login::Token);
         }
-        let identity = Identity { authenticator: self.clone(), user: None };
-        identity.rights().await.map(|_| identity)
+        let users = self.current_users().await?;
+        if users.is_empty() {
+            // Many clients always send a login, and there is nothing to check it against.
+            let refusal = || self.refusal_without_users("the password is wrong");
+            return self.allows_anonymous.then_some(Login::Anonymous).ok_or_else(refusal);
+        }
+        let user = users.get(&key);
+        let is_right = passwords::matches(password, user.map(|user| user.hash.as_str())).await?;
+        let user = user.filter(|_| is_right);
+        let user = user.ok_or_else(|| denied("the user name or the password is wrong"))?;
+        lock(&shared.proven).insert(digest(user));
+        Ok(Login::User(user.clone()))
+    }
+
+    /// Lets in a peer that gives no login, with every right, but only if
+    /// [that is allowed](Self::allow_anonymous). No address is trusted, not even this machine's.
+    pub async fn anonymous(&self, _peer: IpAddr) -> Result<Identity> {
+        if self.allows_anonymous {
+            return Ok(Identity { authenticator: self.clone(), login: Login::Anonymous });
+        }
+        Err(match self.has_users().await? {
+            true => denied("a login is needed"),
+            false => self.refusal_without_users("a login is needed"),
+        })
+    }
+
+    /// As of the latest read of the users.
+    fn takes_token(&self) -> bool {
+        !self.shared.has_seen_users.load(Ordering::Relaxed)
+    }
+
+    fn refusal_without_users(&self, fault: &str) -> Error {
+        denied(match self.takes_token() {
+            true => format!("{fault}; with no users, the password is the server's token"),
+            false => format!("{fault}; the last user is gone, so add one or restart the server"),
+        })
     }
 
     /// Whether any user is stored.
@@ -144,6 +197,9 @@ impl Authenticator {
                 latest.get_or_insert_with(|| start_reading(&self.shared.admin)).clone()
             };
             let read = reading.await;
+            if read.users.as_ref().is_ok_and(|users| !users.is_empty()) {
+                self.shared.has_seen_users.store(true, Ordering::Relaxed);
+            }
             if will_do(&read) {
                 return read.users;
             }
@@ -167,20 +223,33 @@ fn start_reading(admin: &Admin) -> Reading {
 }
 
 impl Identity {
-    /// The user's name, or `None` for an anonymous peer.
+    /// The user's name, or `None` for a peer that came with the token or with no login.
     pub fn name(&self) -> Option<&str> {
-        self.user.as_ref().map(|user| user.name.as_str())
+        match &self.login {
+            Login::User(user) => Some(&user.name),
+            Login::Token | Login::Anonymous => None,
+        }
+    }
+
+    /// Whether it was let in with no password checked.
+    #[doc(hidden)]
+    pub fn is_anonymous(&self) -> bool {
+        matches!(self.login, Login::Anonymous)
     }
 
     /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied) once the login no longer holds.
     #[doc(hidden)]
     pub async fn rights(&self) -> Result<Rights> {
         let authenticator = &self.authenticator;
-        let Some(User { name, hash, .. }) = &self.user else {
-            if !authenticator.allows_anonymous && authenticator.has_users().await? {
-                return Err(denied("this database has users, so a login is needed"));
+        let everything = || Rights([Grant::on_any_queue(Privilege::Manage, "")].into());
+        let User { name, hash, .. } = match &self.login {
+            Login::User(user) => user,
+            Login::Anonymous => return Ok(everything()),
+            Login::Token => {
+                authenticator.users().await?;
+                let ended = || denied("the token has ended, since a user was added");
+                return authenticator.takes_token().then(everything).ok_or_else(ended);
             }
-            return Ok(Rights([Grant::on_any_queue(Privilege::Manage, "")].into()));
         };
         let users = authenticator.users().await?;
         let now = users.get(&name::fold(name)).filter(|now| now.hash == *hash);

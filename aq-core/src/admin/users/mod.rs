@@ -4,6 +4,7 @@
 mod accounts;
 mod authenticator;
 mod passwords;
+mod token;
 
 pub use authenticator::{Authenticator, Identity, Rights};
 

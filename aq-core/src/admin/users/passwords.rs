@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use crate::engine::closed;
 use crate::{Error, ErrorKind, Result, name};
 
-const LONGEST: usize = 1024;
+pub(super) const LONGEST: usize = 1024;
 
 /// Each hash takes 19 MiB, so a crowd of logins must queue.
 static TURN: Semaphore = Semaphore::const_new(1);

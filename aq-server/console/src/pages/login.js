@@ -6,7 +6,7 @@ import { failure, muted, notice } from "../ui/parts.js";
 
 /** @param {() => void} done @param {string} [why] */
 export function loginPage(done, why) {
-  const name = input({ autocomplete: "username", required: true });
+  const name = input({ autocomplete: "username" });
   const password = input({ type: "password", autocomplete: "current-password", required: true });
   const trouble = h("div", { class: "live" }, why && notice("info", why));
   async function logIn() {
@@ -26,5 +26,5 @@ export function loginPage(done, why) {
     form("card stack", logIn,
       h("h1", {}, "Log in"), trouble, field("User", name), field("Password", password),
       h("button", { class: "primary" }, "Log in")),
-    muted(["Users are made with ", h("code", {}, "aqctl user add"), "."]));
+    muted(["Users are made with ", h("code", {}, "aqctl user add"), ". Until there is one, the password is the server's token."]));
 }

@@ -25,7 +25,7 @@ pub(super) fn add(routes: &mut Routes) {
 
 #[derive(Serialize, JsonSchema)]
 struct Session {
-    /// Null without a login.
+    /// Null with the token, and without a login.
     user: Option<String>,
     /// Whether the caller has the privilege `manage`.
     manages: bool,

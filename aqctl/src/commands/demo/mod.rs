@@ -1,5 +1,6 @@
 //! A shop's queues with live traffic, in a folder that goes when the command ends.
 
+mod browser;
 mod shop;
 mod traffic;
 
@@ -28,7 +29,10 @@ pub(crate) struct Demo {
 
 impl Demo {
     pub(super) async fn run(self, app: &App) -> Outcome {
-        let folder = tempfile::Builder::new().prefix("aq-demo-").tempdir();
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let folder = builder.prefix("aq-demo-").tempdir();
         let folder =
             folder.map_err(|error| Exit::failed(format!("cannot make a folder: {error}")))?;
         let urls = ["shop.db", "warehouse.db"].map(|name| url_of(&folder.path().join(name)));
@@ -50,10 +54,10 @@ impl Demo {
         let server = HttpServer::bind(HttpApi::new(shop), &self.port.to_string(), None).await?;
         shop::define(shop, warehouse, &urls[1]).await?;
         traffic::send_a_backlog(shop).await?;
-        let (console, database) = (server.url(), &urls[0]);
+        let (console, database) = (server.console_link(), &urls[0]);
         let greeting = match app.out.is_json {
             true => {
-                Record::default().field("console", console).field("url", database).to_json_line()
+                Record::default().field("console", &console).field("url", database).to_json_line()
             }
             false => format!(
                 "The console is at {console}\n\
@@ -62,13 +66,17 @@ impl Demo {
             ),
         };
         app.out.write(greeting).await?;
-        if !self.no_open
-            && io::stdout().is_terminal()
-            && let Err(error) = open::that_detached(console)
-        {
-            diagnostics::note(format_args!("cannot open a browser: {error}"));
-        }
+        let opening = async {
+            if !self.no_open
+                && io::stdout().is_terminal()
+                && let Err(error) = browser::open(&console).await
+            {
+                diagnostics::note(format_args!("cannot open a browser: {error}"));
+            }
+            std::future::pending().await
+        };
         tokio::select! {
+            () = opening => Ok(()),
             () = server.run_until(app.stop.clone()) => Ok(()),
             ran = shop.runner().run() => Ok(ran?),
             () = traffic::run(shop, warehouse) => Ok(()),

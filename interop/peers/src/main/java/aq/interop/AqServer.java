@@ -15,6 +15,13 @@ final class AqServer extends Server {
     this.options = options;
   }
 
+  /** Lets anybody in, as Artemis does when it has no user. */
+  static AqServer open(String databaseUrl, String... options) {
+    List<String> all = new ArrayList<>(List.of(options));
+    all.add("--allow-anonymous");
+    return new AqServer(databaseUrl, all.toArray(String[]::new));
+  }
+
   static String newSqliteUrl() throws IOException {
     return "sqlite:" + Scratch.folder("sqlite").resolve("aq.db");
   }

@@ -62,10 +62,10 @@ public final class Benchmark {
     Server server =
         switch (name) {
           case "artemis" -> new ArtemisServer(ARTEMIS_JVM);
-          case "sqlite" -> new AqServer(AqServer.newSqliteUrl());
+          case "sqlite" -> AqServer.open(AqServer.newSqliteUrl());
           default -> {
             postgres = new Postgres(POSTGRES_OPTIONS);
-            yield new AqServer(postgres.createDatabase());
+            yield AqServer.open(postgres.createDatabase());
           }
         };
     server.start();

@@ -64,7 +64,7 @@ class KillTest extends PeerTest {
     assumeTrue(target == Target.POSTGRES, "only PostgreSQL is a process of its own");
     Postgres postgres = new Postgres(Postgres.UNSYNCED);
     closeLater(postgres::crash);
-    start(new AqServer(postgres.createDatabase(), SHORT_LEASE));
+    start(AqServer.open(postgres.createDatabase(), SHORT_LEASE));
     survive(
         () -> {
           postgres.crash();

@@ -161,10 +161,26 @@ class SecurityTest extends PeerTest {
   }
 
   @Test
+  void withNoUsersThePrintedTokenIsThePassword() throws Exception {
+    onlyAq("its token");
+    AqServer fresh = new AqServer(target.newDatabase());
+    fresh.start();
+    closeLater(fresh::kill);
+    String token = fresh.process().await("token: ");
+    var factory = factoryAt(fresh.url());
+    refused(() -> started(factory.createConnection()).createSession());
+    refused(() -> started(factory.createConnection("app", "guest")));
+    Session session = started(factory.createConnection("app", token)).createSession();
+    TemporaryQueue queue = session.createTemporaryQueue();
+    send(session, queue, "a");
+    expect(session.createConsumer(queue), "a");
+  }
+
+  @Test
   void anonymousAccessCanBeAllowedBesideUsers() throws Exception {
     onlyAq("its --allow-anonymous");
     Queue queue = queue();
-    AqServer lenient = new AqServer(aq().databaseUrl(), "--allow-anonymous");
+    AqServer lenient = AqServer.open(aq().databaseUrl());
     lenient.start();
     closeLater(lenient::kill);
     send(started(factoryAt(lenient.url()).createConnection()).createSession(), queue, "a");

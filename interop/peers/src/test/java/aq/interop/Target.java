@@ -19,13 +19,16 @@ enum Target {
   /** Has TLS, and wants a login. */
   final Once<Server> secured = new Once<>(() -> started(newSecuredServer()));
 
-  /** A server with data of its own, not yet started. Artemis has no use for the options. */
+  /** An open server with data of its own, not yet started. Artemis has no use for the options. */
   Server newServer(String... aqOptions) throws Exception {
-    return switch (this) {
-      case ARTEMIS -> new ArtemisServer(Child.QUICK_JVM);
-      case SQLITE -> new AqServer(AqServer.newSqliteUrl(), aqOptions);
-      case POSTGRES -> new AqServer(CLUSTER.get().createDatabase(), aqOptions);
-    };
+    return this == ARTEMIS
+        ? new ArtemisServer(Child.QUICK_JVM)
+        : AqServer.open(newDatabase(), aqOptions);
+  }
+
+  /** The URL of an empty database for AQ. */
+  String newDatabase() throws Exception {
+    return this == POSTGRES ? CLUSTER.get().createDatabase() : AqServer.newSqliteUrl();
   }
 
   private Server newSecuredServer() throws Exception {
@@ -43,7 +46,8 @@ enum Target {
           Certificate.STORE_PASSWORD);
     }
     AqServer server =
-        (AqServer) newServer("--tls-cert", tls.pem().toString(), "--tls-key", tls.key().toString());
+        new AqServer(
+            newDatabase(), "--tls-cert", tls.pem().toString(), "--tls-key", tls.key().toString());
     server.addUser(ADMIN, PASSWORD, "--admin");
     return server;
   }

@@ -27,7 +27,7 @@ class TwoListenersTest extends PeerTest {
     synchronized (SECOND) {
       second = SECOND.get(target);
       if (second == null) {
-        second = new AqServer(aq().databaseUrl());
+        second = AqServer.open(aq().databaseUrl());
         second.start();
         SECOND.put(target, second);
       }
