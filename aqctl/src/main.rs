@@ -2,6 +2,7 @@
 
 mod columns;
 mod commands;
+mod database;
 mod diagnostics;
 mod exit;
 mod help;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::{App, Command};
+use database::Database;
 use exit::{Exit, Outcome};
 use output::Output;
 
@@ -32,10 +34,9 @@ use output::Output;
 #[derive(Parser)]
 #[command(version, after_help = "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 no message.")]
 struct Cli {
-    /// The database: sqlite:FILE or postgres://USER@HOST/DATABASE
-    #[arg(long, global = true, help_heading = GLOBAL, default_value = "sqlite:aq.db")]
-    #[arg(env = "AQ_URL", hide_env_values = true)]
-    url: String,
+    /// The database: sqlite:FILE or postgres://USER@HOST/DATABASE [default: sqlite:aq.db]
+    #[arg(long, global = true, help_heading = GLOBAL, env = "AQ_URL", hide_env_values = true)]
+    url: Option<String>,
     /// Print each message or record as one line of JSON
     #[arg(long, global = true, help_heading = GLOBAL)]
     json: bool,
@@ -77,9 +78,10 @@ fn start(cli: Cli) -> Outcome {
 async fn run(cli: Cli) -> Outcome {
     let out = Output::new(cli.json)?;
     let limits = limits::with_changes(&cli.limits)?;
+    let database = Database(cli.url);
     let command = match cli.command {
         Command::Offline(command) => return command.run(&limits, &out).await,
-        Command::Doctor(command) => return command.run(&cli.url, &out).await,
+        Command::Doctor(command) => return command.run(&database.url(), &out).await,
         Command::Connected(command) => command,
     };
     let mut config = aq::Config::default().limits(limits);
@@ -88,7 +90,13 @@ async fn run(cli: Cli) -> Outcome {
     }
     let stop = signals::watch();
     let stop = stop.map_err(|error| Exit::failed(format!("cannot watch for signals: {error}")))?;
-    let url = if command.is_a_trial() { "memory:" } else { &cli.url };
+    let url = &if command.is_a_trial() {
+        "memory:".to_owned()
+    } else if command.may_create_the_default_file() {
+        database.url()
+    } else {
+        database.url_unless_forgotten()?
+    };
     let connecting = starting::patiently(command.wait(), || async {
         match command.needs_an_installation() {
             true => config.clone().connect_existing(url).await,
@@ -97,7 +105,7 @@ async fn run(cli: Cli) -> Outcome {
     });
     let aq = stop.run_until_cancelled(connecting).await;
     let aq = aq.ok_or_else(|| Exit::failed("interrupted while connecting"))??;
-    let outcome = match command.run(&App { aq: aq.clone(), url: cli.url, out, stop }).await {
+    let outcome = match command.run(&App { aq: aq.clone(), database, out, stop }).await {
         Err(exit) => Err(suggestions::add_to(exit, &aq.admin()).await),
         done => done,
     };

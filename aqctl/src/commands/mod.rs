@@ -41,6 +41,7 @@ use aq::{Aq, Wait};
 use clap::{CommandFactory, Subcommand};
 use tokio_util::sync::CancellationToken;
 
+use crate::database::Database;
 use crate::exit::{Exit, Outcome};
 use crate::output::Output;
 use crate::record::Record;
@@ -49,7 +50,7 @@ use crate::record::Record;
 pub(crate) struct App {
     pub(crate) aq: Aq,
     /// The database that was asked for, which a trial is not connected to.
-    pub(crate) url: String,
+    pub(crate) database: Database,
     pub(crate) out: Output,
     /// Cancelled by SIGINT or SIGTERM.
     pub(crate) stop: CancellationToken,
@@ -179,6 +180,16 @@ impl Connected {
             Self::Transform(command) => command.is_a_trial(),
             other => matches!(other, Self::Rule(_) | Self::Demo(_)),
         }
+    }
+
+    /// Whether it is a way to start a database, by giving it queues that stay.
+    pub(crate) fn may_create_the_default_file(&self) -> bool {
+        matches!(
+            self,
+            Self::Queue(queue::Command::Create(_))
+                | Self::Apply(apply::Apply { dry_run: false, .. })
+                | Self::Import(_)
+        )
     }
 
     /// Whether it would give a misleading answer for a database that a mistyped URL has just made.

@@ -142,7 +142,10 @@ impl Test {
         let definition = self.steps.read(self.pipeline.as_deref(), limit).await?;
         let needs_database = step_types(&definition).iter().any(|step| step == "stored_function");
         let config = aq::Config::default().limits(app.aq.limits().clone());
-        let aq = if needs_database { config.connect(&app.url).await? } else { app.aq.clone() };
+        let aq = match needs_database {
+            true => config.connect(&app.database.url_unless_forgotten()?).await?,
+            false => app.aq.clone(),
+        };
         let outcome = match aq.compile_transform(definition) {
             Ok(transformer) => print_results(app, &transformer, self.source, self.labels).await,
             Err(error) => Err(error.into()),

@@ -103,13 +103,6 @@ fn a_schema_refuses_bodies_that_break_it(db: &Db) {
 }
 
 #[test]
-fn the_default_database_is_a_file_made_on_first_use() {
-    let db = Db::sqlite();
-    lines(db.command("queue create q").env_remove("AQ_URL").output().unwrap());
-    assert_eq!(db.column("queue list --url sqlite:aq.db", "name"), json!(["q"]));
-}
-
-#[test]
 fn sqlite_has_no_roles_to_grant_to() {
     Db::sqlite().fails("grant enqueue public --any-queue", 1, "no roles");
 }

@@ -10,6 +10,7 @@ mod apply;
 mod bad_input;
 mod bench;
 mod consume;
+mod default_file;
 mod demo;
 mod endpoints;
 mod files;
