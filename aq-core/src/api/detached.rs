@@ -1,7 +1,6 @@
 //! Leases for consumers in other programs, as a gateway needs them.
 
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use super::{Batch, Queue};
@@ -9,8 +8,8 @@ use crate::engine::{Lease, Untold};
 use crate::store::CopyKey;
 use crate::{Body, Error, Received, Result, name};
 
-/// The proof of a [detached](Batch::detach) lease on one message. It converts to text and back, and
-/// any client of the database takes it.
+/// The proof of a [detached](Batch::detach) lease on one message, which any client of the database
+/// takes. Its text names only the copy, and is read back together with the lease's secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
     pub(crate) token: i64,
@@ -19,31 +18,32 @@ pub struct Receipt {
 
 impl Receipt {
     /// Keeps these tokens apart from the small numbers of the lasting clients.
-    pub(crate) fn token_from(random: i64) -> i64 {
-        (random & i64::MAX) | (1 << 62)
+    pub(crate) fn token_from(secret: i64) -> i64 {
+        (secret & i64::MAX) | (1 << 62)
+    }
+
+    /// With another secret than its lease's, the receipt holds nothing.
+    pub fn parse(text: &str, secret: i64) -> Result<Self> {
+        let parse = || {
+            let mut parts = text.splitn(3, '.');
+            let (queue, seq) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            let consumer = parts.next().filter(|it| name::check_text("receipt", it).is_ok())?;
+            let key = CopyKey { seq, consumer: consumer.to_owned(), queue };
+            Some(Self { token: Self::token_from(secret), key })
+        };
+        parse().ok_or_else(|| Error::invalid("this is not a receipt that a dequeue gave"))
+    }
+
+    /// The folded name of the consumer whose copy it is for, which is empty if that has none.
+    pub fn consumer(&self) -> &str {
+        &self.key.consumer
     }
 }
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { token, key: CopyKey { seq, consumer, queue } } = self;
-        write!(f, "{token:x}.{queue}.{seq}.{consumer}")
-    }
-}
-
-impl FromStr for Receipt {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let parse = || {
-            let mut parts = text.splitn(4, '.');
-            let token = i64::from_str_radix(parts.next()?, 16).ok()?;
-            let (queue, seq) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-            let consumer = parts.next().filter(|it| name::check_text("receipt", it).is_ok())?;
-            let key = CopyKey { seq, consumer: consumer.to_owned(), queue };
-            (Self::token_from(token) == token).then_some(Self { token, key })
-        };
-        parse().ok_or_else(|| Error::invalid("this is not a receipt that a dequeue gave"))
+        let CopyKey { seq, consumer, queue } = &self.key;
+        write!(f, "{queue}.{seq}.{consumer}")
     }
 }
 
@@ -90,10 +90,10 @@ impl<T> Detached<T> {
 impl<T, C: ?Sized> Batch<T, C> {
     /// Moves the messages of one dequeue to a lease that outlives this process and lasts for `time`.
     /// After that they return with the attempt counted. One that has expired meanwhile is left out.
-    /// If this fails or is dropped, they go back uncounted.
+    /// If this fails or is dropped, they go back uncounted. `secret` must be random.
     ///
     /// ```
-    /// # use aq_core::{internal::Verdict, *};
+    /// # use aq_core::{internal::{Receipt, Verdict}, *};
     /// # use std::time::Duration;
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
     /// # let aq = Aq::new(MemoryStore::new()).await?;
@@ -101,15 +101,16 @@ impl<T, C: ?Sized> Batch<T, C> {
     /// # let jobs = aq.queue("jobs");
     /// # jobs.enqueue("sweep the yard").await?;
     /// let batch = jobs.dequeue().batch(1).await?;
-    /// let (_job, receipt) = batch.detach(Duration::from_secs(60)).await?.into_receipts().remove(0);
+    /// # let (minute, secret) = (Duration::from_secs(60), 17);
+    /// let (_job, receipt) = batch.detach(minute, secret).await?.into_receipts().remove(0);
     /// let text = receipt.to_string(); // to the consumer, and back to any process
-    /// assert_eq!(jobs.settle(&[text.parse()?], Verdict::Ack).await?, [true]);
+    /// assert_eq!(jobs.settle(&[Receipt::parse(&text, secret)?], Verdict::Ack).await?, [true]);
     /// # Ok(()) }
     /// ```
     #[doc(hidden)]
-    pub fn detach(self, time: Duration) -> impl Future<Output = Result<Detached<T>>> {
+    pub fn detach(self, time: Duration, secret: i64) -> impl Future<Output = Result<Detached<T>>> {
         let (messages, leases) = self.into_iter().map(super::Delivery::into_parts).unzip();
-        let detaching = Lease::detach_all(leases, time);
+        let detaching = Lease::detach_all(leases, time, Receipt::token_from(secret));
         async { Ok(Detached { messages, lease: detaching.await? }) }
     }
 }

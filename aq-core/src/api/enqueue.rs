@@ -5,7 +5,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::{Prepared, StoreConnection, Types};
-use crate::engine::{Engine, SendOptions, would_deadlock};
+use crate::engine::{Engine, RequestKey, SendOptions, would_deadlock};
 use crate::store::Tx;
 use crate::{Error, ErrorKind, Message, MessageId, Result};
 
@@ -93,6 +93,14 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
     #[doc(hidden)]
     pub fn sent_from_afar(mut self) -> Self {
         self.options.is_from_afar = true;
+        self
+    }
+
+    /// For a server, outside a transaction: a repeat of the request stores nothing, and its key
+    /// with other content fails with `AlreadyExists`. It replaces the messages' own keys.
+    #[doc(hidden)]
+    pub fn request_key(mut self, request: RequestKey) -> Self {
+        self.options.request = Some(request);
         self
     }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::oneshot;
 
 use super::merger::Merger;
+use super::request_keys::{self, RequestKey};
 use super::transforms::Outgoing;
 use super::{Engine, QueueState, closed, lend};
 use crate::expr::Subject;
@@ -26,6 +27,7 @@ pub(crate) struct SendOptions {
     pub(crate) is_from_jms: bool,
     /// Whether the sender is a server's client, whose next message is a round trip away.
     pub(crate) is_from_afar: bool,
+    pub(crate) request: Option<RequestKey>,
 }
 
 pub(super) type SendMerger = Merger<SendLine, PendingSend>;
@@ -126,6 +128,7 @@ impl Engine {
         let id = message.headers.id.unwrap_or_else(MessageId::generate);
         let stored = message.to_stored(id, &self.config.limits)?;
         check_headers(queue, message, in_tx)?;
+        request_keys::check_not_reserved(message)?;
         let ora = if options.transform.is_some() { 24094 } else { 25215 };
         check_payload(queue, message, ora).await?;
         let consumers = consumers(queue, message, stored.id)?;
@@ -152,6 +155,9 @@ impl Engine {
         mut routed: Vec<NewMessage>,
         options: &SendOptions,
     ) -> Result<Option<Vec<MessageId>>> {
+        if let Some(request) = options.request {
+            return self.commit_request(queue, routed, request).await.map(Some);
+        }
         // A deduplication key may have to wait for another transaction, which must not hold up
         // other senders; and on a queue that groups by transaction each call is its own group.
         let merges = !queue.record.table.settings.group_by_transaction

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod capped;
 mod console;
+mod digest;
 mod error;
 mod exchange;
 mod guesses;

@@ -207,6 +207,11 @@ impl Call {
         self.identity.as_ref()?.name()
     }
 
+    /// Whose keys and receipts these are. It is empty for all who are no user.
+    pub(super) fn login(&self) -> String {
+        self.user().unwrap_or_default().to_ascii_lowercase()
+    }
+
     pub(super) async fn rights(&self) -> Answer<Rights> {
         Ok(self.identity()?.rights().await?)
     }

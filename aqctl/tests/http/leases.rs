@@ -1,6 +1,8 @@
 use std::collections::HashSet;
 use std::net::TcpStream;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -148,6 +150,14 @@ fn a_receipt_is_for_one_user_and_one_queue(db: &Db) {
         "permission_denied",
         "another user's",
     );
+    // Nor does it help to write one's own name into it.
+    let text = BASE64.decode(held["receipts"][0].as_str().unwrap()).unwrap();
+    let renamed = BASE64.encode([b"bo", text.strip_prefix(b"ann").unwrap()].concat());
+    for verdict in ["ack", "release", "extend"] {
+        let forged =
+            bo.json(&format!("POST /api/queues/q/{verdict}"), json!({"receipts": [renamed]}));
+        forged.fails(409, "lease_lost", "");
+    }
     for verdict in ["ack", "extend"] {
         ann.json(&format!("POST /api/queues/other/{verdict}"), held.clone()).fails(
             409,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aq::server::http::HttpApi;
 use aq::{ErrorKind, Wait};
-use aq_core::internal::Verdict;
+use aq_core::internal::{Receipt, Verdict};
 use axum::extract::ConnectInfo;
 use axum::{Extension, Router};
 use futures::FutureExt;
@@ -30,6 +30,10 @@ pub(crate) fn full_url(db: &Db) -> String {
     file.map_or(db.url.clone(), |path| format!("sqlite:{}", path.display()))
 }
 
+fn secret() -> i64 {
+    uuid::Uuid::new_v4().as_u64_pair().1.cast_signed()
+}
+
 fn a_detached_lease_that_nobody_hears_of_costs_no_attempt(db: &Db) {
     block_on(drop_detached_leases(&full_url(db)));
 }
@@ -48,19 +52,22 @@ async fn drop_detached_leases(url: &str) {
     let take =
         async || queue.dequeue().wait(Wait::For(Duration::from_secs(180))).batch(1).await.unwrap();
 
-    drop(take().await.detach(hour));
-    take().await.detach(hour).now_or_never();
-    drop(take().await.detach(hour).await.unwrap());
+    drop(take().await.detach(hour, secret()));
+    take().await.detach(hour, secret()).now_or_never();
+    drop(take().await.detach(hour, secret()).await.unwrap());
     assert_eq!(
-        take().await.detach(Duration::ZERO).await.unwrap_err().kind(),
+        take().await.detach(Duration::ZERO, secret()).await.unwrap_err().kind(),
         ErrorKind::InvalidInput
     );
 
     let batch = take().await;
     aq.admin().alter_queue(aq::QueueSpec::new("q").max_retries(7)).await.unwrap();
-    let (message, receipt) = batch.detach(hour).await.unwrap().into_receipts().remove(0);
+    let own = secret();
+    let (message, receipt) = batch.detach(hour, own).await.unwrap().into_receipts().remove(0);
     assert_eq!(message.attempts(), 0);
-    let receipts = [receipt.to_string().parse().unwrap()];
+    let [receipts, foreign] =
+        [own, secret()].map(|secret| [Receipt::parse(&receipt.to_string(), secret).unwrap()]);
+    assert_eq!(queue.settle(&foreign, Verdict::Ack).await.unwrap(), [false]);
     assert_eq!(queue.extend(&receipts, hour).await.unwrap(), [true]);
     assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [true]);
     assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [false]);
@@ -76,7 +83,7 @@ async fn extend_too_late(url: &str) {
     aq.admin().create_queue("q").await.unwrap();
     let (queue, instant) = (aq.queue("q"), Duration::from_millis(1));
     queue.enqueue("one").await.unwrap();
-    let detached = queue.dequeue().batch(1).await.unwrap().detach(instant).await.unwrap();
+    let detached = queue.dequeue().batch(1).await.unwrap().detach(instant, secret()).await.unwrap();
     let receipts = [detached.into_receipts().remove(0).1];
     std::thread::sleep(instant * 5);
     assert_eq!(queue.extend(&receipts, Duration::from_secs(3600)).await.unwrap(), [false]);

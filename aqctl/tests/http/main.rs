@@ -13,6 +13,7 @@ mod counts;
 #[allow(dead_code, reason = "the tests of the command line use the rest")]
 #[path = "../cli/harness.rs"]
 mod harness;
+mod keys;
 mod leases;
 mod library;
 mod limits;

@@ -136,6 +136,7 @@ fn a_batch_is_stored_whole_and_once(db: &Db) {
         json!(["map", "stream", "object", "json"])
     );
 
+    let keyed = api.with("idempotency-key", "single");
     let single =
         [(); 2].map(|()| keyed.send("POST /api/queues/q/messages", "x").ok()["duplicate"].take());
     assert_eq!(single, [false, true]);

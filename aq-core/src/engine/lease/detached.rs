@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Lease, OnDrop, failure_in, random_id, storable};
+use super::{Lease, OnDrop, failure_in, storable};
 use crate::api::{Receipt, Verdict};
 use crate::engine::{Engine, QueueState, closed};
 use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
@@ -54,10 +54,12 @@ impl Lease {
     pub(crate) fn detach_all(
         mut leases: Vec<Self>,
         time: Duration,
+        token: i64,
     ) -> impl Future<Output = Result<Option<Untold>>> {
         leases.iter_mut().for_each(|lease| lease.on_drop = OnDrop::Release);
         let engine = leases.first().map(|lease| lease.engine.clone());
-        let task = engine.map(|engine| engine.spawn_write(engine.clone().detach(leases, time)));
+        let task =
+            engine.map(|engine| engine.spawn_write(engine.clone().detach(leases, time, token)));
         async move {
             let Some(task) = task else { return Ok(None) };
             task.await.map_err(|_| closed())?.map(Some)
@@ -66,13 +68,17 @@ impl Lease {
 }
 
 impl Engine {
-    async fn detach(self: Arc<Self>, leases: Vec<Lease>, time: Duration) -> Result<Untold> {
+    async fn detach(
+        self: Arc<Self>,
+        leases: Vec<Lease>,
+        time: Duration,
+        token: i64,
+    ) -> Result<Untold> {
         check_time(time)?;
         let mut queue = leases.first().map(|lease| lease.queue.clone()).ok_or_else(closed)?;
         if leases.iter().any(|lease| !Arc::ptr_eq(&lease.queue, &queue)) {
             return Err(Error::invalid("only the deliveries of one dequeue can share a lease"));
         }
-        let token = Receipt::token_from(random_id());
         let (started, taken) = loop {
             let started = Instant::now();
             self.store.heartbeat(token, Some(time.max(TRANSFER_TIME))).await?;

@@ -32,7 +32,7 @@ macro_rules! with_headers {
             delay: Option<Seconds>,
             /// Counted from the end of the delay.
             expiration: Option<Seconds>,
-            /// A repeat within the queue's window stores nothing.
+            /// A repeat within the queue's window stores nothing, whoever sends it with whatever body.
             dedup_key: Option<String>,
             exception_queue: Option<String>,
             /// Skips the disk sync.

@@ -1,11 +1,14 @@
+use aq_core::internal::RequestKey;
 use aq_core::trace::TraceContext;
-use aq_core::{Body, BodyKind, ErrorKind, Message};
+use aq_core::{Body, BodyKind, Error, ErrorKind, Message};
+use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 
 use super::incoming::{NewMessage, RawOptions};
 use crate::http::capped::capped;
+use crate::http::digest::digest;
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Input, Json, Query};
 use crate::http::openapi::Operation;
@@ -53,28 +56,28 @@ impl From<aq_core::Enqueued> for Enqueued {
 
 /// What a request's headers say about all its messages.
 struct Envelope {
-    key: Option<String>,
+    key: Option<RequestKey>,
     trace: Option<TraceContext>,
 }
 
 impl Input for Envelope {
     fn read(call: &Call) -> Answer<Self> {
         // The header's standard form is quoted, and most clients send it bare.
-        let key = call.header("idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
-        if key.as_deref() == Some("") {
+        let key = call.header("idempotency-key")?.map(|key| key.trim_matches('"'));
+        if key == Some("") {
             return Err(Problem::invalid("the Idempotency-Key is empty"));
         }
         // The standard has a malformed context passed over, and the request served.
         let header = |name| call.header(name).ok().flatten();
         let trace = header("traceparent").and_then(|text| TraceContext::parse(text).ok());
         Ok(Self {
-            key,
+            key: key.map(|key| request_key(call, key)),
             trace: trace.map(|it| it.with_state(header("tracestate").unwrap_or_default())),
         })
     }
 
     fn describe(operation: &mut Operation<'_>) {
-        let key = "The deduplication key. A batch goes by place, so its retry must be identical.";
+        let key = "A repeat of the request by this login stores nothing. Other content gets 422.";
         operation.takes_header("Idempotency-Key", key);
         operation
             .takes_header("traceparent", "The W3C trace context, for messages that have none.");
@@ -82,19 +85,37 @@ impl Input for Envelope {
     }
 }
 
+/// A retry may have another trace, and its query in another order.
+fn request_key(call: &Call, key: &str) -> RequestKey {
+    let key = digest([call.login().as_bytes(), key.as_bytes()]);
+    let route = call.request.uri.path().rsplit('/').next().unwrap_or_default();
+    let content_type = call.request.headers.get("content-type").map(|value| value.as_bytes());
+    let mut query = Vec::from_iter(call.request.uri.query().unwrap_or_default().split('&'));
+    query.sort_unstable();
+    let content = [route.as_bytes(), content_type.unwrap_or_default(), &call.body[..]];
+    RequestKey {
+        key,
+        fingerprint: digest(content.into_iter().chain(query.into_iter().map(str::as_bytes))),
+    }
+}
+
+/// No other fault of a send has this kind.
+fn refusal(error: Error) -> Problem {
+    if error.kind() != ErrorKind::AlreadyExists {
+        return error.into();
+    }
+    let cause = "this Idempotency-Key was used for another request, so nothing was stored; \
+                 a retry must be identical, and a new message needs a new key";
+    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "key_reused", cause)
+}
+
 impl Envelope {
-    fn apply(&self, message: Message, ordinal: Option<usize>) -> Answer<Message> {
+    fn apply(&self, message: Message) -> Answer<Message> {
+        if self.key.is_some() && message.dedup_key().is_some() {
+            return Err(Problem::invalid("give either Idempotency-Key or dedup_key"));
+        }
         let trace = self.trace.as_ref().filter(|_| message.trace_context().is_none());
-        let message = with_options!(message, { with_trace_context: trace });
-        Ok(match (&self.key, ordinal) {
-            (None, _) => message,
-            _ if message.dedup_key().is_some() => {
-                return Err(Problem::invalid("give either Idempotency-Key or dedup_key"));
-            }
-            (Some(key), None) => message.with_dedup_key(key),
-            // No header can hold a line break, so this is no other request's key.
-            (Some(key), Some(ordinal)) => message.with_dedup_key(format!("{key}\n{ordinal}")),
-        })
+        Ok(with_options!(message, { with_trace_context: trace }))
     }
 }
 
@@ -172,9 +193,10 @@ async fn enqueue(
     (Query(options), (envelope, raw)): (Query<RawOptions>, (Envelope, Raw)),
 ) -> Answer<Json<Enqueued>> {
     let body = raw.into_body(&call, options.transform.is_some()).await?;
-    let send = call.queue().enqueue(envelope.apply(options.to_message(body)?, None)?);
-    let send = with_options!(send, { transform: options.transform });
-    Ok(Json(with_flags!(send, { allow_no_recipients: options.allow_no_recipients }).await?.into()))
+    let send = call.queue().enqueue(envelope.apply(options.to_message(body)?)?);
+    let send = with_options!(send, { transform: options.transform, request_key: envelope.key });
+    let sent = with_flags!(send, { allow_no_recipients: options.allow_no_recipients }).await;
+    Ok(Json(sent.map_err(refusal)?.into()))
 }
 
 async fn enqueue_batch(
@@ -183,9 +205,8 @@ async fn enqueue_batch(
 ) -> Answer<Json<Vec<Enqueued>>> {
     let count = within("the number of messages", batch.messages.len(), 1..=LONGEST_BATCH)?;
     let read = |(index, new): (usize, NewMessage)| {
-        let message = new
-            .to_message(call.shared.aq.limits())
-            .and_then(|message| envelope.apply(message, Some(index + 1)));
+        let message =
+            new.to_message(call.shared.aq.limits()).and_then(|message| envelope.apply(message));
         message.map_err(|problem| match count {
             1 => problem.blaming(index),
             _ => problem.context(format!("message {} of {count}", index + 1)).blaming(index),
@@ -193,7 +214,8 @@ async fn enqueue_batch(
     };
     let messages: Vec<_> =
         batch.messages.into_iter().enumerate().map(read).collect::<Answer<_>>()?;
-    let send = with_options!(call.queue().enqueue_all(messages), { transform: batch.transform });
-    let sent = with_flags!(send, { allow_no_recipients: batch.allow_no_recipients }).await?;
-    Ok(Json(sent.into_iter().map(Enqueued::from).collect()))
+    let send = call.queue().enqueue_all(messages);
+    let send = with_options!(send, { transform: batch.transform, request_key: envelope.key });
+    let sent = with_flags!(send, { allow_no_recipients: batch.allow_no_recipients }).await;
+    Ok(Json(sent.map_err(refusal)?.into_iter().map(Enqueued::from).collect()))
 }

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use aq_core::internal::{Receipt, Verdict};
 use aq_core::{Batch, ErrorKind};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::filters::{filtered, with_filters};
 use super::message::{StoredMessage, weight};
+use super::receipts::{self, Seal};
 use crate::http::capped::capped;
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Json, Query};
@@ -54,7 +53,7 @@ with_filters! {
 
 #[derive(Serialize, JsonSchema)]
 struct Delivery {
-    /// What settles this message, on any server of the database.
+    /// What settles this message, under the same login on any server of the database.
     receipt: String,
     #[serde(flatten)]
     message: StoredMessage,
@@ -118,6 +117,7 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
 
     let dequeue = filtered!(call.queue().dequeue().wait(wait), asked);
     let dequeue = with_options!(dequeue, { transform: &asked.transform });
+    let seal = Seal::new(call.login());
     let taking = async {
         let batch = match asked.whole_group {
             true => Batch::from_iter(dequeue.group().await?.into_iter().flatten()),
@@ -131,7 +131,7 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
         });
         // Both start before any wait, so neither part is charged an attempt if this is dropped.
         let releasing = (!excess.is_empty()).then(|| Batch::from_iter(excess).release());
-        let detaching = Batch::from_iter(fitting).detach(lease_time);
+        let detaching = Batch::from_iter(fitting).detach(lease_time, seal.secret());
         if let Some(releasing) = releasing {
             releasing.await.ok();
         }
@@ -143,26 +143,18 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
     // The privilege may have gone during the wait.
     call.require(Need::Dequeue, call.name("queue")).await?;
     let deliver = |(message, receipt)| Delivery {
-        receipt: BASE64.encode(format!("{}:{receipt}", holder(&call))),
+        receipt: seal.write(&receipt),
         message: StoredMessage::of(&message),
     };
     Ok(Json(taken.into_receipts().into_iter().map(deliver).collect()))
 }
 
-fn holder(call: &Call) -> &str {
-    call.user().unwrap_or_default()
-}
-
 fn read_receipts(call: &Call, texts: &[String]) -> Answer<Vec<Receipt>> {
     within("the number of receipts", texts.len(), 1..=MOST_RECEIPTS)?;
-    let read = |text: &String| {
-        let text = BASE64.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        let (user, receipt) = text.as_deref().and_then(|it| it.split_once(':')).unwrap_or_default();
-        let receipt: Receipt = receipt.parse()?;
-        let foreign = || Problem::of(ErrorKind::PermissionDenied, "the receipt is another user's");
-        (user == holder(call)).then_some(receipt).ok_or_else(foreign)
+    let login = call.login();
+    let blame = |(index, text): (usize, &String)| {
+        receipts::read(text, &login).map_err(|problem| problem.blaming(index))
     };
-    let blame = |(index, text)| read(text).map_err(|problem| problem.blaming(index));
     texts.iter().enumerate().map(blame).collect()
 }
 

@@ -1,0 +1,64 @@
+//! Sends that a server's client may repeat under a key of its choice.
+//!
+//! A store knows only deduplication keys, each with the id of its first message. So each message gets
+//! a key of the request's key and its place. One more key goes to a *marker*, a message for no
+//! consumer whose id is the request's fingerprint. The store keeps only the marker's key and id, and
+//! gives that id back at a repeat, which tells whether the content is the same.
+
+use std::sync::Arc;
+
+use super::{Engine, QueueState};
+use crate::store::NewMessage;
+use crate::{Error, ErrorKind, Message, MessageId, Result};
+
+/// No sender may choose a key that starts so, or it could spend or probe the keys of another login.
+const PREFIX: &str = "\u{1}request ";
+
+/// What tells the repeat of a request from a new one, and from a mistake.
+#[derive(Clone, Copy, Debug)]
+pub struct RequestKey {
+    /// A digest of the sender and of the key that it chose.
+    pub key: u128,
+    /// A digest of all that the request asks for.
+    pub fingerprint: u128,
+}
+
+pub(super) fn check_not_reserved(message: &Message) -> Result<()> {
+    if message.dedup_key().is_some_and(|key| key.starts_with(PREFIX)) {
+        return Err(Error::invalid(format!("a deduplication key cannot start with {PREFIX:?}")));
+    }
+    Ok(())
+}
+
+impl Engine {
+    /// Gives the stored ids. Stores nothing if the key was used with another fingerprint.
+    pub(super) async fn commit_request(
+        self: &Arc<Self>,
+        queue: &QueueState,
+        mut routed: Vec<NewMessage>,
+        request: RequestKey,
+    ) -> Result<Vec<MessageId>> {
+        let key = |place: usize| Some(format!("{PREFIX}{:032x} {place}", request.key));
+        for (index, new) in routed.iter_mut().enumerate() {
+            new.dedup_key = key(index + 1);
+        }
+        let is_batch = routed.len() > 1;
+        let fingerprint = MessageId::from_bytes(request.fingerprint.to_be_bytes());
+        let message = Message::empty().to_stored(fingerprint, &self.config.limits)?;
+        // The marker is last, since a transaction group takes its headers from the first message.
+        routed.push(NewMessage { message, rank: 0, dedup_key: key(0), consumers: Vec::new() });
+
+        // A lone message is a duplicate whenever its marker is, so only a batch may need undoing.
+        let _write = self.writes.token();
+        let mut tx = if is_batch { Some(self.begin().await?) } else { None };
+        let connection = tx.as_mut().map(|tx| tx.connection_mut());
+        let mut ids = self.store.enqueue(connection, &queue.record, &routed).await?;
+        let reused = (ids.pop() != Some(fingerprint))
+            .then(|| "the key was used for a request with other content".to_owned());
+        if let Some(tx) = tx {
+            tx.end(reused.clone()).await?;
+        }
+        self.signals.wake(queue.record.id);
+        reused.map_or(Ok(ids), |why| Err(Error::new(ErrorKind::AlreadyExists, why)))
+    }
+}
