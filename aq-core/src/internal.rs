@@ -3,9 +3,9 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-#[cfg(feature = "users")]
-pub use crate::admin::Rights;
 pub use crate::admin::monitoring::doctor::{counted, roughly};
+#[cfg(feature = "users")]
+pub use crate::admin::{Rights, Throttle, network_of};
 pub use crate::api::{Detached, Prepared, Receipt, Verdict};
 pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription, is_route_key};
 pub use crate::config::Defaults;

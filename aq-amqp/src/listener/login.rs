@@ -24,7 +24,7 @@ impl Server {
     ) -> aq_core::Result<Identity> {
         match credentials {
             Some(Credentials { user, password }) => {
-                self.authenticator.log_in(&user, &password).await
+                self.authenticator.for_peer(from).log_in(&user, &password).await
             }
             None => self.authenticator.anonymous(from).await,
         }

@@ -41,7 +41,7 @@ pub(crate) use subscribers::not_a_subscriber;
 pub use transfer::{Traffic, Transfer};
 pub use transforms::TransformInfo;
 #[cfg(feature = "users")]
-pub use users::{Authenticator, Identity, Rights, UserInfo};
+pub use users::{Authenticator, Identity, Rights, Throttle, UserInfo, network_of};
 
 use crate::api::opaque_debug;
 use crate::engine::Engine;

@@ -1,8 +1,9 @@
 //! Who is let in: the checks that come before any route's own.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use aq_core::internal::{Throttle, network_of};
 use aq_core::{Authenticator, Error, ErrorKind, Identity};
 use axum::extract::ConnectInfo;
 use axum::http::request::Parts;
@@ -13,14 +14,12 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::HttpLimits;
 use super::error::{Answer, Problem};
-use super::guesses::{Guess, Guesses, Ruling};
-use super::throttle::Throttle;
 
 pub(super) struct Gate {
     pub(super) authenticator: Authenticator,
     hosts: Vec<String>,
     requests: Throttle,
-    guesses: Guesses,
+    requests_per_second: u32,
 }
 
 impl Gate {
@@ -30,16 +29,17 @@ impl Gate {
         limits: &HttpLimits,
     ) -> Self {
         Self {
-            authenticator,
+            authenticator: authenticator.failed_logins_per_minute(limits.failed_logins_per_minute),
             hosts,
-            requests: Throttle::new(limits.requests_per_second, Duration::from_secs(1)),
-            guesses: Guesses::new(limits.failed_logins_per_minute),
+            requests: Throttle::new(Duration::from_secs(1)),
+            requests_per_second: limits.requests_per_second,
         }
     }
 
     pub(super) fn check_rate(&self, request: &Parts) -> Answer<()> {
         let refusal = || Problem::too_many("this address makes too many requests; slow down");
-        self.requests.take(network(request)).then_some(()).ok_or_else(refusal)
+        let network = network_of(peer(request));
+        self.requests.take(network, self.requests_per_second).then_some(()).ok_or_else(refusal)
     }
 
     pub(super) async fn admit(&self, request: &Parts) -> Answer<Identity> {
@@ -55,10 +55,7 @@ impl Gate {
         }
         let identity = match login {
             Some(login) => self.log_in(request, login.as_bytes()).await?,
-            None => {
-                let peer = peer(request).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-                self.authenticator.anonymous(peer).await.map_err(unauthenticated)?
-            }
+            None => self.authenticator.anonymous(peer(request)).await.map_err(unauthenticated)?,
         };
         // Any web page can have its own name resolve to this machine, but it has no password.
         if identity.is_anonymous() {
@@ -70,24 +67,8 @@ impl Gate {
     async fn log_in(&self, request: &Parts, header: &[u8]) -> Answer<Identity> {
         let malformed = Error::new(ErrorKind::PermissionDenied, "the login is not HTTP Basic");
         let (name, password) = basic_login(header).ok_or_else(|| unauthenticated(malformed))?;
-        let folded = name.to_ascii_lowercase();
-        let guess = Guess { network: network(request), name: &folded, password: &password };
-        match self.guesses.charge(&guess) {
-            Ruling::Check => {}
-            Ruling::Wrong => {
-                let cause = "the user name or the password is wrong";
-                return Err(unauthenticated(Error::new(ErrorKind::PermissionDenied, cause)));
-            }
-            Ruling::TooMany => {
-                return Err(Problem::too_many("too many logins have failed; wait a minute"));
-            }
-        }
-        let identity = self.authenticator.log_in(&name, &password).await;
-        match identity.as_ref().map_err(Error::kind) {
-            Err(ErrorKind::PermissionDenied) => self.guesses.confirm(&guess),
-            _ => self.guesses.refund(&guess),
-        }
-        identity.map_err(unauthenticated)
+        let authenticator = self.authenticator.for_peer(peer(request));
+        authenticator.log_in(&name, &password).await.map_err(unauthenticated)
     }
 
     /// A browser adds a login that it remembers to the requests of any site.
@@ -115,16 +96,10 @@ impl Gate {
     }
 }
 
-fn peer(request: &Parts) -> Option<IpAddr> {
-    request.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_canonical())
-}
-
-/// One IPv6 peer has a whole /64 to choose from.
-fn network(request: &Parts) -> Option<IpAddr> {
-    peer(request).map(|address| match address {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address => address,
-    })
+/// 0.0.0.0 if the application's server does not say.
+fn peer(request: &Parts) -> IpAddr {
+    let peer = request.extensions.get::<ConnectInfo<SocketAddr>>();
+    peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical())
 }
 
 fn host(request: &Parts) -> Option<Authority> {
@@ -147,7 +122,9 @@ fn forbidden(cause: impl Into<String>) -> Problem {
 
 /// The peer is a stranger still, so it is not told what the database said.
 fn unauthenticated(error: Error) -> Problem {
-    if error.kind() == ErrorKind::PermissionDenied {
+    if error.kind() == ErrorKind::FlowControl {
+        return Problem::too_many(error.to_string());
+    } else if error.kind() == ErrorKind::PermissionDenied {
         return Problem::new(StatusCode::UNAUTHORIZED, "unauthenticated", error.to_string());
     }
     tracing::warn!(%error, "could not read the users");

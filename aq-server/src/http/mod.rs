@@ -7,13 +7,11 @@ mod console;
 mod digest;
 mod error;
 mod exchange;
-mod guesses;
 mod openapi;
 mod route;
 mod serve;
 mod stall;
 mod stop;
-mod throttle;
 mod values;
 
 use std::fmt;
@@ -61,7 +59,7 @@ pub struct HttpLimits {
     /// The requests that one address may make in a second: 5,000.
     pub requests_per_second: u32,
     /// The failed logins that one address may make for one name in a minute: 10. For all names
-    /// together it has ten times as many.
+    /// together it has ten times as many. Servers that share an authenticator count together.
     pub failed_logins_per_minute: u32,
     /// The dequeues that may wait at once: 512.
     pub long_polls: u32,

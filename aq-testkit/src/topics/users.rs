@@ -76,3 +76,23 @@ pub(super) async fn only_the_token_lets_in_and_only_until_there_is_a_user(db: &D
     door.allow_anonymous().anonymous(far).await?.require_manage().await?;
     Ok(())
 }
+
+pub(super) async fn wrong_passwords_use_up_only_their_own_network_s_logins(db: &Db) -> Verdict {
+    let door = Authenticator::new(&*db.client().await?);
+    let from = |address: &str| {
+        address.parse::<IpAddr>().map(|peer| door.for_peer(peer)).expect("an address")
+    };
+    let (guesser, neighbour) = (from("2001:db8::1"), from("2001:db8::2"));
+    let mut guesses = 0;
+    loop {
+        guesses += 1;
+        assert!(guesses < 1000, "the guessing was never stopped");
+        assert!(guesser.log_in("ann", &guesses.to_string()).await.is_err());
+        if neighbour.log_in("ann", door.token()).await.is_err_and(|e| e.kind() == FlowControl) {
+            break;
+        }
+    }
+    assert!(guesses >= 10, "{guesses}");
+    from("2001:db8:0:1::1").log_in("ann", door.token()).await?;
+    Ok(())
+}

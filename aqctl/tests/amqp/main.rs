@@ -11,9 +11,13 @@ mod access;
 mod client;
 mod command;
 mod delivery;
+mod guessing;
 #[allow(dead_code, reason = "it is shared with the tests of the command line")]
 #[path = "../cli/harness.rs"]
 mod harness;
+#[allow(dead_code, reason = "it is shared with the tests of the HTTP API")]
+#[path = "../http/client.rs"]
+mod http;
 mod limits;
 mod server;
 mod sharing;

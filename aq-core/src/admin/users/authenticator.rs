@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,7 +10,9 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use tokio::time::Instant;
 
+use super::guesses::{Guess, Guesses, PERIOD, Ruling};
 use super::passwords;
+use super::throttle::{Throttle, network_of};
 use super::token::Token;
 use crate::api::opaque_debug;
 use crate::engine::closed;
@@ -19,7 +21,8 @@ use crate::{Admin, Aq, Error, ErrorKind, Grant, Privilege, Result, lock, name};
 /// How long a server goes by the users as it last read them.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
-/// Lets the peers of a server in. Clones share what it has read, which follows changes within a second.
+/// Lets the peers of a server in. Clones share the limit on wrong passwords, and what it has read,
+/// which follows changes within a second.
 ///
 /// It lets in the database's users or, until there is one, whoever has its [token](Self::token).
 ///
@@ -40,6 +43,8 @@ pub struct Authenticator {
     shared: Arc<Shared>,
     token: Token,
     allows_anonymous: bool,
+    failed_logins_per_minute: u32,
+    peer: IpAddr,
 }
 
 struct Shared {
@@ -50,6 +55,9 @@ struct Shared {
     digests: RandomState,
     /// Ends the token for good, so that removing the last user revives no old password.
     has_seen_users: AtomicBool,
+    guesses: Guesses,
+    /// Keeps the refusals that cost a peer nothing from filling the log.
+    warnings: Throttle,
 }
 
 #[derive(Clone)]
@@ -95,9 +103,16 @@ pub struct Rights(Arc<[Grant]>);
 impl Authenticator {
     /// Goes by the users that are stored in this database, and makes a random token.
     pub fn new<C: ?Sized>(aq: &Aq<C>) -> Self {
-        let (latest, proven, digests, has_seen_users) = Default::default();
-        let shared = Shared { admin: aq.admin(), latest, proven, digests, has_seen_users };
-        Self { shared: Arc::new(shared), token: Token::random(), allows_anonymous: false }
+        let (latest, proven, digests, has_seen_users, guesses) = Default::default();
+        let (admin, warnings) = (aq.admin(), Throttle::new(PERIOD));
+        let shared = Shared { admin, latest, proven, digests, has_seen_users, guesses, warnings };
+        Self {
+            shared: Arc::new(shared),
+            token: Token::random(),
+            allows_anonymous: false,
+            failed_logins_per_minute: 10,
+            peer: Ipv4Addr::UNSPECIFIED.into(),
+        }
     }
 
     /// The password that gives every right, under any user name, while the database has no users.
@@ -120,17 +135,64 @@ impl Authenticator {
         self
     }
 
-    /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied), alike for a wrong name and a
-    /// wrong password.
-    pub async fn log_in(&self, name: &str, password: &str) -> Result<Identity> {
-        Ok(Identity { authenticator: self.clone(), login: self.check(name, password).await? })
+    /// A clone that counts and logs wrong passwords as this address's. Without it, all peers share
+    /// the limit of one address.
+    #[must_use]
+    pub fn for_peer(&self, peer: IpAddr) -> Self {
+        Self { peer, ..self.clone() }
     }
 
-    async fn check(&self, name: &str, password: &str) -> Result<Login> {
-        let (shared, key) = (&self.shared, name::fold(name));
+    /// For the HTTP API, whose limits have this number.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn failed_logins_per_minute(mut self, count: u32) -> Self {
+        self.failed_logins_per_minute = count;
+        self
+    }
+
+    /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied), alike for a wrong name and a
+    /// wrong password. A [peer](Self::for_peer) has 10 different wrong logins a minute for one
+    /// name, and 100 for all. Past that even the right one fails, with
+    /// [`FlowControl`](ErrorKind::FlowControl). Refusals are logged as warnings.
+    pub async fn log_in(&self, name: &str, password: &str) -> Result<Identity> {
+        let (guesses, key) = (&self.shared.guesses, name::fold(name));
+        let guess = Guess { network: network_of(self.peer), name: &key, password };
+        match guesses.charge(&guess, self.failed_logins_per_minute) {
+            Ruling::Check => {}
+            Ruling::Wrong(refusal) => return Err(refusal),
+            Ruling::TooMany => {
+                let cause = "too many logins have failed; wait a minute";
+                return Err(self.logged(self.peer, Error::new(ErrorKind::FlowControl, cause)));
+            }
+        }
+        let login = self.check(&key, password).await;
+        match &login {
+            Err(refusal) if refusal.kind() == ErrorKind::PermissionDenied => {
+                if guesses.confirm(&guess, refusal) {
+                    // A name that is no user's may be a password in the wrong field.
+                    let users = self.users().await.unwrap_or_default();
+                    let user = users.get(&key).map(|user| user.name.as_str());
+                    tracing::warn!(peer = %self.peer, user, "refused a login: {refusal}");
+                }
+            }
+            _ => guesses.refund(&guess),
+        }
+        Ok(Identity { authenticator: self.clone(), login: login? })
+    }
+
+    /// Logs each kind of refusal once a minute for each network.
+    fn logged(&self, peer: IpAddr, refusal: Error) -> Error {
+        if self.shared.warnings.take((network_of(peer), refusal.text()), 1) {
+            tracing::warn!(%peer, "refused a login: {refusal}");
+        }
+        refusal
+    }
+
+    async fn check(&self, key: &str, password: &str) -> Result<Login> {
+        let shared = &self.shared;
         let digest = |user: &User| shared.digests.hash_one((&user.hash, password));
         let is_proven = |user: &&User| lock(&shared.proven).contains(&digest(user));
-        if let Some(user) = self.users().await?.get(&key).filter(is_proven) {
+        if let Some(user) = self.users().await?.get(key).filter(is_proven) {
             return Ok(Login::User(user.clone()));
         } else if self.takes_token() && self.token.matches(password) {
             return Ok(Login::Token);
@@ -141,7 +203,7 @@ impl Authenticator {
             let refusal = || self.refusal_without_users("the password is wrong");
             return self.allows_anonymous.then_some(Login::Anonymous).ok_or_else(refusal);
         }
-        let user = users.get(&key);
+        let user = users.get(key);
         let is_right = passwords::matches(password, user.map(|user| user.hash.as_str())).await?;
         let user = user.filter(|_| is_right);
         let user = user.ok_or_else(|| denied("the user name or the password is wrong"))?;
@@ -151,14 +213,15 @@ impl Authenticator {
 
     /// Lets in a peer that gives no login, with every right, but only if
     /// [that is allowed](Self::allow_anonymous). No address is trusted, not even this machine's.
-    pub async fn anonymous(&self, _peer: IpAddr) -> Result<Identity> {
+    pub async fn anonymous(&self, peer: IpAddr) -> Result<Identity> {
         if self.allows_anonymous {
             return Ok(Identity { authenticator: self.clone(), login: Login::Anonymous });
         }
-        Err(match self.has_users().await? {
+        let refusal = match self.has_users().await? {
             true => denied("a login is needed"),
             false => self.refusal_without_users("a login is needed"),
-        })
+        };
+        Err(self.logged(peer, refusal))
     }
 
     /// As of the latest read of the users.

@@ -3,10 +3,13 @@
 
 mod accounts;
 mod authenticator;
+mod guesses;
 mod passwords;
+mod throttle;
 mod token;
 
 pub use authenticator::{Authenticator, Identity, Rights};
+pub use throttle::{Throttle, network_of};
 
 use super::Admin;
 use crate::store::Unknown;

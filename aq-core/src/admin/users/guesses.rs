@@ -1,0 +1,117 @@
+//! The limit on failed logins. A login is charged before it is checked and refunded if it is right,
+//! so that neither guessing in parallel nor hanging up escapes the limit.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::throttle::Throttle;
+use crate::{Error, lock};
+
+pub(super) const PERIOD: Duration = Duration::from_secs(60);
+/// How long a wrong login is refused without another slow hash.
+const KNOWN_WRONG: Duration = Duration::from_secs(1);
+/// A network may fail this many times as often for all names as for one.
+const NAMES: u32 = 10;
+
+#[derive(Hash)]
+pub(super) struct Guess<'a> {
+    pub(super) network: IpAddr,
+    /// Folded.
+    pub(super) name: &'a str,
+    pub(super) password: &'a str,
+}
+
+pub(super) enum Ruling {
+    Check,
+    Wrong(Error),
+    TooMany,
+}
+
+struct Charge {
+    at: Instant,
+    per_minute: u32,
+    failure: Option<(Instant, Error)>,
+}
+
+struct Ledger {
+    /// By digest. A repeat is free, so one client with a stale password locks no other out.
+    charges: HashMap<u64, Charge>,
+    swept_at: Instant,
+}
+
+pub(super) struct Guesses {
+    by_name: Throttle,
+    by_network: Throttle,
+    ledger: Mutex<Ledger>,
+    digests: RandomState,
+}
+
+impl Default for Guesses {
+    fn default() -> Self {
+        Self {
+            by_name: Throttle::new(PERIOD),
+            by_network: Throttle::new(PERIOD),
+            ledger: Mutex::new(Ledger { charges: HashMap::new(), swept_at: Instant::now() }),
+            digests: RandomState::new(),
+        }
+    }
+}
+
+impl Guesses {
+    pub(super) fn charge(&self, guess: &Guess<'_>, per_minute: u32) -> Ruling {
+        let (mut ledger, digest) = (lock(&self.ledger), self.digests.hash_one(guess));
+        if ledger.swept_at.elapsed() >= PERIOD {
+            ledger.charges.retain(|_, charge| charge.at.elapsed() < PERIOD);
+            ledger.swept_at = Instant::now();
+        }
+        if let Some(charge) = ledger.charges.get(&digest) {
+            let recent = charge.failure.as_ref().filter(|(at, _)| at.elapsed() < KNOWN_WRONG);
+            return recent.map_or(Ruling::Check, |(_, refusal)| Ruling::Wrong(refusal.clone()));
+        }
+        let for_all_names = per_minute.saturating_mul(NAMES);
+        if !self.by_network.take(guess.network, for_all_names) {
+            return Ruling::TooMany;
+        } else if !self.by_name.take((guess.network, guess.name), per_minute) {
+            self.by_network.give_back(guess.network, for_all_names);
+            return Ruling::TooMany;
+        }
+        ledger.charges.insert(digest, Charge { at: Instant::now(), per_minute, failure: None });
+        Ruling::Check
+    }
+
+    /// Gives whether this is the first failure of the guess since it was charged.
+    pub(super) fn confirm(&self, guess: &Guess<'_>, refusal: &Error) -> bool {
+        let failure = (Instant::now(), refusal.clone());
+        let mut ledger = lock(&self.ledger);
+        let charge = ledger.charges.get_mut(&self.digests.hash_one(guess));
+        charge.is_some_and(|charge| charge.failure.replace(failure).is_none())
+    }
+
+    pub(super) fn refund(&self, guess: &Guess<'_>) {
+        let mut ledger = lock(&self.ledger);
+        if let Some(charge) = ledger.charges.remove(&self.digests.hash_one(guess)) {
+            self.by_name.give_back((guess.network, guess.name), charge.per_minute);
+            self.by_network.give_back(guess.network, charge.per_minute.saturating_mul(NAMES));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guess_that_is_abandoned_counts_and_a_right_one_does_not() {
+        let guesses = Guesses::default();
+        let guess = |password| Guess { network: [192, 0, 2, 1].into(), name: "ann", password };
+        for _ in 0..30 {
+            assert!(matches!(guesses.charge(&guess("right"), 1), Ruling::Check));
+            guesses.refund(&guess("right"));
+        }
+        assert!(matches!(guesses.charge(&guess("abandoned"), 1), Ruling::Check));
+        assert!(matches!(guesses.charge(&guess("next"), 1), Ruling::TooMany));
+    }
+}
