@@ -22,6 +22,9 @@ const PAGES = new Map([
   ["try", trialPage],
 ]);
 
+/** In session storage: why the login is asked for again, kept over the reload that ends it. */
+const NOTICE = "aq.notice";
+
 let leaving = new AbortController();
 
 function leave() {
@@ -58,6 +61,21 @@ function takeToken() {
   return true;
 }
 
+/** Loads the console anew, so that nothing that a page or a module has kept reaches the next user. */
+function endLogin() {
+  leave();
+  onhashchange = null;
+  forgetLogin();
+  document.body.replaceChildren();
+  location.reload();
+}
+
+/** The address goes too, since its filters may quote messages. */
+function logOut() {
+  history.replaceState(null, "", "#/");
+  endLogin();
+}
+
 /** @param {string} [notice] Why a login is asked for again. */
 async function start(notice) {
   leave();
@@ -65,10 +83,7 @@ async function start(notice) {
   try {
     /** @type {Session} */
     const session = await get("session");
-    const frame = shell(session, () => {
-      forgetLogin();
-      start();
-    });
+    const frame = shell(session, logOut);
     fill(document.body, frame.element);
     onhashchange = () => visit(session, frame);
     visit(session, frame);
@@ -85,8 +100,14 @@ async function start(notice) {
 
 addEventListener("aq:login-ended", () => {
   if (!onhashchange) return;
-  forgetLogin();
-  start("Log in again to go on.");
+  sessionStorage.setItem(NOTICE, "Log in again to go on.");
+  endLogin();
+});
+// A page that the browser brings back from its cache may be from before a logout.
+addEventListener("pageshow", (event) => {
+  if (!event.persisted) return;
+  document.body.replaceChildren();
+  location.reload();
 });
 addEventListener("keydown", (event) => {
   const search = document.querySelector("main [type=search]");
@@ -98,4 +119,6 @@ addEventListener("keydown", (event) => {
 // A link that is pasted into an open console loads no new page.
 addEventListener("hashchange", () => takeToken() && location.reload());
 applyTheme();
-start(takeToken() ? "The link's token is not this server's, or has ended." : undefined);
+const reason = sessionStorage.getItem(NOTICE) ?? undefined;
+sessionStorage.removeItem(NOTICE);
+start(takeToken() ? "The link's token is not this server's, or has ended." : reason);

@@ -232,6 +232,40 @@ walk("a user sees only its own queues, until its login ends", { user: null }, as
   await sees(page, "Log in again");
 });
 
+for (const ending of ["logout", "new_password"]) {
+  walk(`the next user of a tab sees nothing of the last, after a ${ending.replace("_", " ")}`, { user: null }, async (page, go) => {
+    const [queue, admin, guest] = ["vault", "admin", "guest"].map((name) => `${name}_${ending}`);
+    await api("POST", "queues", { name: queue });
+    const [{ id }] = await send(queue, [{ card: "4111-1111" }]);
+    await api("POST", "users", { name: admin, password: PASSWORD, admin: true });
+    await api("POST", "users", { name: guest, password: PASSWORD });
+    await logIn(page, admin);
+    await page.getByRole("heading", { name: "Overview" }).waitFor();
+    await go(`queues/${queue}/messages`);
+    await page.getByRole("button", { name: "4111-1111" }).click();
+    await follow(dialog(page), "Try a rule on it");
+    await page.getByRole("heading", { name: "Try" }).waitFor();
+    await sees(page.getByLabel("Body"), "4111-1111");
+
+    if (ending === "logout") {
+      await press(page, "Log out");
+      await page.getByRole("heading", { name: "Log in" }).waitFor();
+      assert.equal(page.url(), `${origin}/console/#/`);
+    } else {
+      await go(`queues/${queue}`);
+      await api("PUT", `users/${admin}/password`, { password: "another" });
+      await sees(page, "Log in again");
+    }
+    await logIn(page, guest);
+    await sees(page.locator(".who"), guest);
+    await go(`try?queue=${queue}&id=${id}`);
+    await page.getByRole("heading", { name: "Try" }).waitFor();
+    await page.getByRole("alert").or(page.getByText("4111-1111")).first().waitFor();
+    assert.doesNotMatch(await page.content(), /4111-1111/);
+    await sees(page.getByRole("alert"), "lacks the privilege dequeue");
+  });
+}
+
 walk("every page fits a phone, and a lost server is reported", { viewport: { width: 360, height: 740 }, colorScheme: "dark" }, async (page, go) => {
   const name = `long_${"x".repeat(110)}`;
   await api("POST", "queues", { name, multi_consumer: true });
