@@ -46,7 +46,7 @@ impl Serve {
                 .notifier(self.mail_every.into_iter().try_fold(mailer, Mailer::digest_every)?);
         }
         let runner = with_flags!(runner, { without_propagation: self.no_propagation, without_notifications: self.no_notifications });
-        let access = self.access.load(app)?;
+        let access = self.access.load(app).await?;
         let amqp = self.amqp.bind(app, &access).await?;
         let http = self.http.bind(app, &access).await?;
         if amqp.is_some() || http.is_some() {

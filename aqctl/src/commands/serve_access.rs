@@ -20,7 +20,7 @@ const TOKEN: &str = "AQ_TOKEN";
 #[derive(Args)]
 #[command(group = ArgGroup::new("servers").multiple(true), next_help_heading = "Access")]
 pub(super) struct AccessFlags {
-    /// Serve over TLS, with the certificate chain in this PEM file
+    /// Serve over TLS, with the certificate chain in this PEM file; a renewed one is picked up
     #[arg(long, value_name = "FILE", requires_all = ["tls_key", "servers"])]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key, in a PEM file
@@ -40,7 +40,7 @@ pub(super) struct Access {
 }
 
 impl AccessFlags {
-    pub(super) fn load(self, app: &App) -> Outcome<Access> {
+    pub(super) async fn load(self, app: &App) -> Outcome<Access> {
         let authenticator = Authenticator::new(&app.aq);
         let authenticator = with_flags!(authenticator, { allow_anonymous: self.allow_anonymous });
         let (authenticator, is_token_given) = match env::var(TOKEN) {
@@ -53,8 +53,10 @@ impl AccessFlags {
                 return Err(Exit::failed(format!("{TOKEN} is not UTF-8")));
             }
         };
-        let files = self.tls_cert.zip(self.tls_key);
-        let tls = files.map(|(cert, key)| tls::server_config(&cert, &key)).transpose()?;
+        let tls = match self.tls_cert.zip(self.tls_key) {
+            Some((cert, key)) => Some(tls::server_config(cert, key).await?),
+            None => None,
+        };
         Ok(Access { authenticator, tls, allows_anonymous: self.allow_anonymous, is_token_given })
     }
 }

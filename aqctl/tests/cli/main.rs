@@ -9,6 +9,7 @@ mod administration;
 mod apply;
 mod bad_input;
 mod bench;
+mod certificates;
 mod consume;
 mod default_file;
 mod demo;
