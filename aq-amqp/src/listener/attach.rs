@@ -12,7 +12,7 @@ use fe2o3_amqp_types::messaging::{
 use fe2o3_amqp_types::performatives::Attach;
 use fe2o3_amqp_types::transaction::{Coordinator, TxnCapability};
 
-use super::client::Client;
+use super::client::{Client, Need};
 use super::conditions::condition;
 use super::outlet::Outlet;
 use super::supply::Supply;
@@ -99,7 +99,7 @@ impl Client {
         };
         let route = self.or_delete(&temporary, self.route(address, is_topic).await).await?;
         target.capabilities = terminus::capabilities(route.destination(), &Subscription::default());
-        lock(&self.needs).insert(link, (Privilege::Enqueue, route.destination().clone()));
+        lock(&self.needs).insert(link, Need::new(Privilege::Enqueue, route.destination().clone()));
         Ok(Served { temporary, ..Served::new(Purpose::Producer(Some(route))) })
     }
 
@@ -113,7 +113,8 @@ impl Client {
         let is_topic = terminus::is_topic(&source.capabilities);
         let temporary = self.temporary_if(source.dynamic, is_topic, &mut source.address).await?;
         let opened = self.open_supply(name, source, is_topic).await;
-        let (supply, destination, subscription) = self.or_delete(&temporary, opened).await?;
+        let (supply, need, subscription) = self.or_delete(&temporary, opened).await?;
+        let (destination, may_delete) = (need.on.clone(), need.subscriber.is_none());
         source.capabilities = terminus::capabilities(&destination, &subscription);
         let fleeting = match &supply {
             Supply::Consumer(_, subscribed)
@@ -123,9 +124,9 @@ impl Client {
             }
             _ => Weak::new(),
         };
-        lock(&self.needs).insert(link, (Privilege::Dequeue, destination.clone()));
+        lock(&self.needs).insert(link, need);
         let outlet = Outlet::start(self.wire.clone(), link, supply, destination, largest);
-        let durable = Some(subscription).filter(|subscription| subscription.is_durable);
+        let durable = Some(subscription).filter(|it| it.is_durable && may_delete);
         Ok(Served { purpose: Purpose::Consumer(outlet), temporary, durable, fleeting })
     }
 
@@ -134,24 +135,35 @@ impl Client {
         name: &str,
         source: &mut Source,
         is_topic: Option<bool>,
-    ) -> Result<(Supply, Destination, Subscription), Refusal> {
+    ) -> Result<(Supply, Need, Subscription), Refusal> {
         let no_address = || error(AmqpError::InvalidField, "a source must have an address");
         let address = source.address.as_deref().ok_or_else(no_address)?;
-        let destination = self.destination(Privilege::Dequeue, address, is_topic).await?;
+        let subscriber = match terminus::subscriber(name, source) {
+            Some(name) if self.reads_only(address, &name).await? => Some(name),
+            _ => None,
+        };
+        let destination = match subscriber {
+            Some(_) => self.peer.destination(address, is_topic).await?,
+            None => self.destination(Privilege::Dequeue, address, is_topic).await?,
+        };
         let is_topic = terminus::kind_of(&destination).is_topic();
         let mut reading = terminus::reading(name, source, is_topic)?;
-        if !is_topic && source.distribution_mode == Some(DistributionMode::Copy) {
-            let browser = self.peer.browse(&destination, &reading.selector).await?;
-            return Ok((Supply::Browser(Some(browser)), destination, reading.subscription));
-        }
-        if reading.subscription.is_durable {
-            // Opening it on another topic deletes it.
-            self.topic_of(&reading.subscription).await?;
-        }
-        reading.may_administer = self.identity.require_manage().await.is_ok();
-        let (consumer, subscribed) = self.peer.consume(&destination, &reading).await?;
+        let need = Need { privilege: Privilege::Dequeue, on: destination, subscriber };
+        let (consumer, subscribed) = if let Some(name) = &need.subscriber {
+            self.peer.consume_subscriber(&need.on, name, &reading).await?
+        } else if !is_topic && source.distribution_mode == Some(DistributionMode::Copy) {
+            let browser = self.peer.browse(&need.on, &reading.selector).await?;
+            return Ok((Supply::Browser(Some(browser)), need, reading.subscription));
+        } else {
+            if reading.subscription.is_durable {
+                // Opening it on another topic deletes it.
+                self.topic_of(&reading.subscription).await?;
+            }
+            reading.may_administer = self.identity.require_manage().await.is_ok();
+            self.peer.consume(&need.on, &reading).await?
+        };
         let consumer = consumer.label(&self.label).held_by(&self.holder);
-        Ok((Supply::Consumer(consumer, Arc::new(subscribed)), destination, reading.subscription))
+        Ok((Supply::Consumer(consumer, Arc::new(subscribed)), need, reading.subscription))
     }
 
     async fn temporary_if(

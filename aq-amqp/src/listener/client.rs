@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use aq_core::internal::Holder;
+use aq_core::internal::{Holder, Rights};
 use aq_core::{ErrorKind, Identity, Privilege};
 use aq_jms::Destination;
 use aq_jms::gateway::{Peer, Route};
@@ -26,7 +26,7 @@ pub(super) struct Client {
     /// How it is shown among a queue's live consumers.
     pub(super) label: String,
     /// What each link must go on being allowed.
-    pub(super) needs: Mutex<HashMap<LinkId, (Privilege, Destination)>>,
+    pub(super) needs: Mutex<HashMap<LinkId, Need>>,
     /// What its open transactions may still take, in bytes.
     pub(super) transaction_room: AtomicUsize,
     pub(super) ledger: Ledger,
@@ -34,7 +34,42 @@ pub(super) struct Client {
     pub(super) holder: Holder,
 }
 
+/// The grant that a link, or a transaction's work, rests on.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Need {
+    pub(super) privilege: Privilege,
+    pub(super) on: Destination,
+    /// Set if the grant is on this subscriber alone.
+    pub(super) subscriber: Option<String>,
+}
+
+impl Need {
+    pub(super) fn new(privilege: Privilege, on: Destination) -> Self {
+        Self { privilege, on, subscriber: None }
+    }
+
+    fn is_met_by(&self, rights: &Rights) -> bool {
+        match &self.subscriber {
+            Some(subscriber) => rights.reads(self.on.name(), subscriber),
+            None => self.on.is_temporary() || rights.allows(self.privilege, self.on.name()),
+        }
+    }
+}
+
 impl Client {
+    pub(super) async fn check(&self, need: &Need) -> aq_jms::Result<()> {
+        match &need.subscriber {
+            Some(name) => Ok(self.identity.require_subscriber(need.on.name(), name).await?),
+            None => self.require(need.privilege, &need.on).await,
+        }
+    }
+
+    /// Whether it may read this subscriber, but not the whole topic.
+    pub(super) async fn reads_only(&self, topic: &str, subscriber: &str) -> aq_jms::Result<bool> {
+        Ok(self.identity.has(|rights| rights.reads(topic, subscriber)).await?
+            && !self.identity.rights().await?.allows(Privilege::Dequeue, topic))
+    }
+
     /// A temporary destination needs no grant: anybody may send to it, and JMS's own rule lets only
     /// its connection read it.
     pub(super) async fn require(
@@ -85,8 +120,8 @@ impl Client {
                 // Without the database no message moves either.
                 Err(_) => continue,
             };
-            for (link, (privilege, on)) in lock(&self.needs).iter() {
-                if !on.is_temporary() && !rights.allows(*privilege, on.name()) {
+            for (link, need @ Need { privilege, on, .. }) in lock(&self.needs).iter() {
+                if !need.is_met_by(&rights) {
                     let text = format!("the privilege {privilege} on {:?} was revoked", on.name());
                     self.wire.with(|c| c.detach(*link, error(AmqpError::UnauthorizedAccess, text)));
                 }

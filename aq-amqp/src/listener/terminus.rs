@@ -55,6 +55,17 @@ pub(super) fn subscription(link_name: &str, is_durable: bool, said: &Capabilitie
     Subscription { name: name.map(str::to_owned), is_shared, is_durable, is_global }
 }
 
+fn is_durable(source: &Source) -> bool {
+    source.durable != TerminusDurability::None
+        && source.expiry_policy == TerminusExpiryPolicy::Never
+}
+
+/// A shared durable subscription that no client id scopes is the subscriber of its name.
+pub(super) fn subscriber(link_name: &str, source: &Source) -> Option<String> {
+    let asked = subscription(link_name, is_durable(source), &source.capabilities);
+    asked.name.filter(|_| asked.is_durable && asked.is_global)
+}
+
 /// Also takes the filters that will not be applied out of `source`, which is how AMQP says so.
 pub(super) fn reading(
     link_name: &str,
@@ -79,9 +90,7 @@ pub(super) fn reading(
     }
     source.filter = Some(applied).filter(|applied| !applied.is_empty());
     if is_topic {
-        let is_durable = source.durable != TerminusDurability::None
-            && source.expiry_policy == TerminusExpiryPolicy::Never;
-        reading.subscription = subscription(link_name, is_durable, &source.capabilities);
+        reading.subscription = subscription(link_name, is_durable(source), &source.capabilities);
     }
     Ok(reading)
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aq_core::{ErrorKind, Privilege};
-use aq_jms::Destination;
 use aq_jms::gateway::{Route, Subscribed, Uncommitted};
 use fe2o3_amqp_types::definitions::{AmqpError, Error};
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Outcome};
@@ -13,7 +12,7 @@ use fe2o3_amqp_types::transaction::{
     Declared, TransactionError, TransactionId, TransactionalState,
 };
 
-use super::client::Client;
+use super::client::{Client, Need};
 use super::conditions::{condition, refusal_of_message, rejected};
 use super::ledger::Entry;
 use super::lock;
@@ -39,7 +38,7 @@ struct Transaction<'a> {
     received: Vec<Verdict<Token>>,
     /// Those that would otherwise go with their links, and take what was received with them.
     subscriptions: Vec<Arc<Subscribed>>,
-    needs: HashSet<(bool, Destination)>,
+    needs: HashSet<Need>,
     /// Why it cannot commit. A client does not wait for its sends, so it may not have heard.
     doom: Option<Error>,
 }
@@ -143,8 +142,7 @@ impl<'a> Transactions<'a> {
             transaction.doom = Some(refusal.clone());
             wire.with(|connection| connection.close(refusal));
         }
-        let source = lock(&self.client.needs).get(&link).map(|(_, source)| source.clone());
-        transaction.needs.extend(source.map(|source| (false, source)));
+        transaction.needs.extend(lock(&self.client.needs).get(&link).cloned());
         transaction.subscriptions.extend(subscribed);
         transaction.received.push(verdict);
     }
@@ -178,7 +176,7 @@ impl Transaction<'_> {
             client.peer.prepare(&route, message.clone()).await
         };
         self.sent.push(patiently(client, &mut None, preparing).await.map_err(refusal_of_message)?);
-        self.needs.insert((true, route.destination().clone()));
+        self.needs.insert(Need::new(Privilege::Enqueue, route.destination().clone()));
         Ok(())
     }
 
@@ -199,9 +197,8 @@ impl Transaction<'_> {
 
     async fn check(&self) -> Result<(), Error> {
         self.doom.clone().or_else(|| self.entry.doom()).map_or(Ok(()), Err)?;
-        for (is_sent_to, destination) in &self.needs {
-            let privilege = if *is_sent_to { Privilege::Enqueue } else { Privilege::Dequeue };
-            self.room.client.require(privilege, destination).await.map_err(condition)?;
+        for need in &self.needs {
+            self.room.client.check(need).await.map_err(condition)?;
         }
         Ok(())
     }

@@ -219,6 +219,7 @@ impl Admin {
                     new.name.clone_from(&old.name);
                     new.settings.modes = old.settings.modes;
                     new.settings.is_reserved = old.settings.is_reserved;
+                    new.settings.id.clone_from(&old.settings.id);
                     new.settings.unknown.clone_from(&old.settings.unknown);
                     if !names_transform {
                         new.settings.transform.clone_from(&old.settings.transform);

@@ -52,7 +52,7 @@ impl Admin {
         self.put_transform(name, definition.into(), Put::Alter).await
     }
 
-    /// Drops a transformation that no subscriber or source uses.
+    /// Drops a transformation that no subscriber or source uses, with the grants on it.
     pub async fn drop_transform(&self, name: &str) -> Result<()> {
         let key = name::key("transformation", name)?;
         self.edit(None, |catalog| {
@@ -67,7 +67,10 @@ impl Admin {
             SourceRecord::check_unused(catalog, ("transformation", name), |s| s.transform)?;
             let drop =
                 Change::DropDefinition { category: TRANSFORMS.to_owned(), name: key.clone() };
-            Ok(renewals(catalog).chain([drop]).collect())
+            Ok(renewals(catalog)
+                .chain([drop])
+                .chain(catalog.revoking_on_transform(name)?)
+                .collect())
         })
         .await
     }

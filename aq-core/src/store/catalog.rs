@@ -169,6 +169,9 @@ pub struct SubscriberSettings {
     /// Whether it was made for a reservation. No other is ever removed by one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reserved: bool,
+    /// Tells it from a later subscriber of its name. It gets one with the first grant on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<String>,
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
 }

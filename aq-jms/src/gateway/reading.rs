@@ -86,6 +86,28 @@ impl Peer {
         Ok((native.consumer(name.as_str()).follow_groups(), Subscribed(standing)))
     }
 
+    /// Opens a consumer of a subscriber that exists, for a client that may only read it. So it
+    /// creates, changes and reserves nothing, and takes no selector but the subscriber's own.
+    pub async fn consume_subscriber(
+        &self,
+        topic: &Destination,
+        name: &str,
+        reading: &Reading,
+    ) -> Result<(Consumer, Subscribed)> {
+        let (link, mut standing) = (&self.link, Standing::default());
+        standing.seats.extend(link.seat_at(topic)?);
+        let queue = link.look_up(topic).await?;
+        let filter = Filter::new(reading.selector.clone(), false);
+        let subscriber =
+            queue.subscribers.iter().find(|known| known.name.eq_ignore_ascii_case(name));
+        if reading.no_local || subscriber.is_none_or(|known| filter.contradicts(known)) {
+            let text =
+                format!("subscriber {name:?} may be read only as it is, with no other filter");
+            return Err(aq_core::Error::new(Native::PermissionDenied, text).into());
+        }
+        Ok((link.aq.queue(&queue.name).consumer(name).follow_groups(), Subscribed(standing)))
+    }
+
     /// Opens a browser of a queue.
     pub async fn browse(&self, destination: &Destination, selector: &str) -> Result<Browser> {
         let link = &self.link;

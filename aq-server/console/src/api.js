@@ -76,3 +76,8 @@ export const isContent = (key) => key === "body" || key === "properties";
 export async function browse(queue, params, signal) {
   return parseKeeping(await send("GET", `${queuePath(queue)}/messages`, { params, signal }), 3, isContent);
 }
+
+/** The subscribers to which the user is held in a queue. None means that no such grant limits it. @param {Session} session @param {string} queue */
+export function grantedSubscribers(session, queue) {
+  return session.subscribers.filter((it) => it.queue.toLowerCase() === queue.toLowerCase()).map(({ name }) => name);
+}

@@ -4,7 +4,7 @@ type Child = Node | string | number | null | undefined | false | Child[];
 type Params = Record<string, string | number | boolean | null | undefined>;
 type Tone = "good" | "warn" | "bad" | "info" | "plain";
 
-interface Session { user: string | null; manages: boolean; version: string }
+interface Session { user: string | null; manages: boolean; subscribers: { queue: string; name: string }[]; version: string }
 
 /** What a page is given. The signal is aborted when the page is left. */
 interface Visit { session: Session; path: string[]; params: URLSearchParams; signal: AbortSignal }

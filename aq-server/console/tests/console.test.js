@@ -232,6 +232,26 @@ walk("a user sees only its own queues, until its login ends", { user: null }, as
   await sees(page, "Log in again");
 });
 
+walk("a user with one subscriber browses its copies as transformed", { user: null }, async (page, go) => {
+  await api("POST", "queues", { name: "cards", multi_consumer: true });
+  aqctl("transform", "create", "no_card", "--remove", "card");
+  await api("POST", "queues/cards/subscribers", { name: "billing" });
+  await api("POST", "queues/cards/subscribers", { name: "shipping", transform: "no_card" });
+  await send("cards", [{ order: 7, card: "4111-1111" }]);
+  await api("POST", "users", { name: "courier", password: PASSWORD });
+  await api("POST", "users/courier/grant", { privilege: "dequeue", queue: "cards", subscriber: "shipping" });
+  await logIn(page, "courier");
+  await follow(page, "cards");
+  await follow(page, "Messages");
+  await sees(page, '{"order":7}');
+  assert.equal(await page.getByLabel("Condition").or(page.getByRole("link", { name: "Dead letters" })).count(), 0);
+  await go("try?queue=cards");
+  await sees(page.getByLabel("Body"), "order");
+  assert.doesNotMatch(await page.content(), /4111-1111/);
+  await go("queues/cards/messages?consumer=billing");
+  await sees(page.getByRole("alert"), "lacks the privilege dequeue");
+});
+
 for (const ending of ["logout", "new_password"]) {
   walk(`the next user of a tab sees nothing of the last, after a ${ending.replace("_", " ")}`, { user: null }, async (page, go) => {
     const [queue, admin, guest] = ["vault", "admin", "guest"].map((name) => `${name}_${ending}`);

@@ -118,7 +118,7 @@ fn describe(
         Need::Login => "login",
         Need::AnyOnQueue => "any",
         Need::Enqueue => "enqueue",
-        Need::Dequeue => "dequeue",
+        Need::Dequeue | Need::Subscriber => "dequeue",
         Need::Manage => "manage",
     };
     let json = json!({

@@ -30,6 +30,8 @@ pub(super) enum Need {
     AnyOnQueue,
     Enqueue,
     Dequeue,
+    /// `dequeue` on the queue or on a subscriber. The route itself holds the caller to that one.
+    Subscriber,
     Manage,
 }
 
@@ -217,22 +219,34 @@ impl Call {
     }
 
     pub(super) async fn require(&self, need: Need, queue: &str) -> Answer<()> {
+        let reads_some = |rights: &Rights| {
+            rights.allows(Privilege::Dequeue, queue) || rights.subscribers(queue).next().is_some()
+        };
         match need {
             Need::Nothing | Need::Login => {}
-            Need::AnyOnQueue if self.rights().await?.sees(queue) => {}
+            Need::AnyOnQueue if self.identity()?.has(|rights| rights.sees(queue)).await? => {}
             Need::AnyOnQueue => {
                 let user = self.user().unwrap_or_default();
                 let cause = format!("user {user:?} has no privilege on queue {queue:?}");
                 return Err(Problem::of(ErrorKind::PermissionDenied, cause));
             }
             Need::Enqueue => self.identity()?.require(Privilege::Enqueue, queue).await?,
-            Need::Dequeue => self.identity()?.require(Privilege::Dequeue, queue).await?,
+            Need::Subscriber if self.identity()?.has(reads_some).await? => {}
+            Need::Dequeue | Need::Subscriber => {
+                self.identity()?.require(Privilege::Dequeue, queue).await?
+            }
             Need::Manage => self.identity()?.require_manage().await?,
         }
         Ok(())
     }
 
-    fn identity(&self) -> Answer<&Identity> {
+    /// For a transformation that the request names, if it does.
+    pub(super) async fn require_transform(&self, name: Option<&str>) -> Answer<()> {
+        let Some(name) = name else { return Ok(()) };
+        Ok(self.identity()?.require_transform(name).await?)
+    }
+
+    pub(super) fn identity(&self) -> Answer<&Identity> {
         let nobody = || Problem::of(ErrorKind::PermissionDenied, "a login is needed");
         self.identity.as_ref().ok_or_else(nobody)
     }

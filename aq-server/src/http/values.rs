@@ -47,7 +47,7 @@ named! {
     Mode(aq_core::DeliveryModes): ["both", "persistent", "buffered"];
     Order(aq_core::SortOrder): ["priority", "arrival", "commit_time", "priority_commit_time"];
     Direction(aq_core::Direction): ["both", "enqueue", "dequeue"];
-    Privilege(aq_core::Privilege): ["enqueue", "dequeue", "manage"];
+    Privilege(aq_core::Privilege): ["enqueue", "dequeue", "manage", "execute"];
     Event(aq_core::notify::Event): ["ready", "push", "failure", "dead_letter"];
 }
 

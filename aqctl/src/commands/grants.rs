@@ -7,24 +7,30 @@ use crate::record::Record;
 
 #[derive(Args)]
 pub(crate) struct Target {
-    /// enqueue, dequeue or manage
+    /// enqueue, dequeue, manage or execute
     privilege: Privilege,
     /// The user; or the database role, or public for every role
     grantee: String,
     /// On this queue
-    #[arg(long, value_name = "NAME", required_unless_present = "any_queue")]
+    #[arg(long, value_name = "NAME", required_unless_present_any = ["any_queue", "transform"])]
     queue: Option<String>,
     /// On every queue, present and future
     #[arg(long, conflicts_with = "queue")]
     any_queue: bool,
+    /// Only on this subscriber's copies, as its transformation leaves them; for a user
+    #[arg(long, value_name = "NAME", requires = "queue", conflicts_with = "any_queue")]
+    subscriber: Option<String>,
+    /// On this transformation, which execute lets a user name
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["queue", "any_queue", "subscriber"])]
+    transform: Option<String>,
 }
 
 impl From<Target> for Grant {
     fn from(target: Target) -> Self {
-        match target.queue {
-            Some(queue) => Self::on_queue(target.privilege, queue, target.grantee),
-            None => Self::on_any_queue(target.privilege, target.grantee),
-        }
+        let mut grant = Self::on_any_queue(target.privilege, target.grantee);
+        (grant.queue, grant.subscriber) = (target.queue, target.subscriber);
+        grant.transform = target.transform;
+        grant
     }
 }
 

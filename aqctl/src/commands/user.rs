@@ -50,9 +50,12 @@ impl Command {
 }
 
 fn describe(user: UserInfo) -> Record {
-    let shown = user.grants.iter().map(|grant| match &grant.queue {
-        Some(queue) => format!("{} {queue}", grant.privilege),
-        None => grant.privilege.to_string(),
+    let shown = user.grants.iter().map(|grant| {
+        match (grant.queue.as_ref().or(grant.transform.as_ref()), &grant.subscriber) {
+            (Some(queue), Some(subscriber)) => format!("{} {queue}:{subscriber}", grant.privilege),
+            (Some(name), None) => format!("{} {name}", grant.privilege),
+            (None, _) => grant.privilege.to_string(),
+        }
     });
     let shown = shown.collect::<Vec<_>>().join(", ");
     Record::default().field("name", user.name).field("grants", user.grants).shown_as(shown)

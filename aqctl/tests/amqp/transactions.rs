@@ -48,7 +48,7 @@ impl Client {
         state.outcome.unwrap().is_accepted()
     }
 
-    fn accept_in(&mut self, id: &TransactionId, delivery: u32, settled: bool) {
+    pub(crate) fn accept_in(&mut self, id: &TransactionId, delivery: u32, settled: bool) {
         let state = TransactionalState { txn_id: id.clone(), outcome: Some(Accepted {}.into()) };
         self.dispose(delivery, settled, DeliveryState::TransactionalState(state));
     }

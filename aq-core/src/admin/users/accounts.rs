@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::UserInfo;
-use crate::admin::Admin;
-use crate::store::{Catalog, Change, QueueId, QueueRecord, Unknown};
+use crate::admin::grants::USERS;
+use crate::admin::subscribers::subscribable;
+use crate::admin::{Admin, not_a_subscriber};
+use crate::store::{
+    Catalog, Change, DefinitionRecord, QueueId, QueueRecord, SubscriberRecord, Unknown,
+};
 use crate::{Error, ErrorKind, Grant, Privilege, Result, name};
-
-/// The definition's category and name. PostgreSQL shows its text only to administrators.
-const USERS: &str = "user accounts";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -33,12 +34,42 @@ pub(super) struct Granted {
     /// The number tells the queue from a later one of the same name.
     queue: Option<(String, QueueId)>,
     privilege: Privilege,
+    /// The id does that for a subscriber.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    subscriber: Option<(String, Option<String>)>,
+    /// Dropping a transformation removes the grants on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    transform: Option<String>,
 }
 
 impl Granted {
-    pub(super) fn new(privilege: Privilege, queue: Option<&QueueRecord>) -> Self {
-        Self { queue: queue.map(|queue| (queue.name.clone(), queue.id)), privilege }
+    /// Fails unless the catalog has what the grant is on.
+    pub(super) fn new(grant: &Grant, catalog: &Catalog) -> Result<Self> {
+        let queue = grant.queue.as_deref().map(|queue| catalog.queue(queue)).transpose()?;
+        let subscriber = queue.zip(grant.subscriber.as_deref());
+        let subscriber = subscriber.map(|(queue, name)| subscriber_of(queue, name)).transpose()?;
+        let stored = |name| DefinitionRecord::transform_named(&catalog.definitions, name);
+        let transform = grant.transform.as_deref().map(stored).transpose()?;
+        Ok(Self {
+            queue: queue.map(|queue| (queue.name.clone(), queue.id)),
+            privilege: grant.privilege,
+            subscriber: subscriber.map(|found| (found.name.clone(), found.settings.id.clone())),
+            transform: transform.map(|found| found.name.clone()),
+        })
     }
+
+    /// Whether the very queue and subscriber that it was given on are still there.
+    fn stands(&self, queues: &[QueueRecord]) -> bool {
+        let Some((_, number)) = &self.queue else { return true };
+        let Some(queue) = queues.iter().find(|queue| queue.id == *number) else { return false };
+        self.subscriber.as_ref().is_none_or(|(name, id)| {
+            id.is_some() && queue.find_subscriber(name).is_some_and(|it| it.settings.id == *id)
+        })
+    }
+}
+
+fn subscriber_of<'a>(queue: &'a QueueRecord, name: &str) -> Result<&'a SubscriberRecord> {
+    queue.find_subscriber(name).ok_or_else(|| not_a_subscriber(name, &queue.name))
 }
 
 impl Account {
@@ -47,6 +78,8 @@ impl Account {
             grantee: self.name.clone(),
             queue: granted.queue.as_ref().map(|(name, _)| name.clone()),
             privilege: granted.privilege,
+            subscriber: granted.subscriber.as_ref().map(|(name, _)| name.clone()),
+            transform: granted.transform.clone(),
         };
         UserInfo { name: self.name.clone(), grants: self.grants.iter().map(grant).collect() }
     }
@@ -70,7 +103,7 @@ impl Accounts {
 }
 
 impl Admin {
-    /// Leaves out the grants on queues that have been dropped.
+    /// Leaves out the grants on queues and subscribers that have gone.
     pub(super) async fn read_accounts(&self) -> Result<Accounts> {
         self.engine.check_open()?;
         let store = &self.engine.store;
@@ -79,20 +112,33 @@ impl Admin {
         let names = Vec::from_iter(grants.filter_map(|g| Some(name::fold(&g.queue.as_ref()?.0))));
         if !names.is_empty() {
             let queues = store.catalog_in_background(&names).await?.queues;
-            let exists = |(_, id): &(String, QueueId)| queues.iter().any(|queue| queue.id == *id);
             for account in accounts.by_key.values_mut() {
-                account.grants.retain(|granted| granted.queue.as_ref().is_none_or(exists));
+                account.grants.retain(|granted| granted.stands(&queues));
             }
         }
         Ok(accounts)
     }
 
+    /// Gives a subscriber the id that grants know it by, unless it has one.
+    pub(super) async fn identify_subscriber(&self, queue: &str, name: &str) -> Result<()> {
+        self.edit(Some(&[name::queue_key(queue)?]), |catalog| {
+            let queue = subscribable(catalog, queue)?;
+            let mut subscriber = subscriber_of(queue, name)?.clone();
+            if subscriber.settings.id.is_some() {
+                return Ok(Vec::new());
+            }
+            subscriber.settings.id = Some(uuid::Uuid::new_v4().simple().to_string());
+            Ok(vec![Change::PutSubscriber { queue: queue.id, subscriber }])
+        })
+        .await
+    }
+
     pub(super) async fn edit_accounts(
         &self,
-        queue_key: Option<String>,
+        keys: Vec<String>,
         change: impl Fn(&Catalog, &mut Accounts) -> Result<()>,
     ) -> Result<()> {
-        let names = Vec::from_iter([USERS.to_owned()].into_iter().chain(queue_key));
+        let names = Vec::from_iter([USERS.to_owned()].into_iter().chain(keys));
         self.edit(Some(&names), |catalog| {
             let mut accounts = Accounts::of(catalog)?;
             change(catalog, &mut accounts)?;

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::guesses::{Guess, Guesses, PERIOD, Ruling};
 use super::passwords;
+use super::rights::Rights;
 use super::throttle::{Throttle, network_of};
 use super::token::Token;
 use crate::api::opaque_debug;
@@ -95,10 +96,6 @@ enum Login {
 
 opaque_debug!(Authenticator);
 opaque_debug!(Identity);
-
-/// What an [`Identity`] might do at one moment.
-#[derive(Clone, Debug)]
-pub struct Rights(Arc<[Grant]>);
 
 impl Authenticator {
     /// Goes by the users that are stored in this database, and makes a random token.
@@ -320,10 +317,36 @@ impl Identity {
         now.map(|user| user.rights.clone()).ok_or_else(ended)
     }
 
-    /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied) unless it has the privilege.
+    /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied) unless it has the privilege
+    /// on the whole queue.
     pub async fn require(&self, privilege: Privilege, queue: &str) -> Result<()> {
-        let is_allowed = self.has(|rights| rights.allows(privilege, queue)).await?;
-        self.allowed(is_allowed, format_args!("{privilege} on queue {queue:?}"))
+        if self.has(|rights| rights.allows(privilege, queue)).await? {
+            return Ok(());
+        }
+        let rights = self.rights().await?;
+        let granted = rights.subscribers(queue).next().filter(|_| privilege == Privilege::Dequeue);
+        let hint = granted.map(|name| format!(" as a whole; it has that on subscriber {name:?}"));
+        self.allowed(
+            false,
+            format_args!("{privilege} on queue {queue:?}{}", hint.unwrap_or_default()),
+        )
+    }
+
+    /// As [`require`](Self::require), for taking and browsing one subscriber's copies. With no more
+    /// than this, the peer must get them only through that subscriber's transformation, and must not
+    /// choose among them by their content.
+    pub async fn require_subscriber(&self, queue: &str, subscriber: &str) -> Result<()> {
+        let is_allowed = self.has(|rights| rights.reads(queue, subscriber)).await?;
+        self.allowed(
+            is_allowed,
+            format_args!("dequeue on queue {queue:?} or its subscriber {subscriber:?}"),
+        )
+    }
+
+    /// As [`require`](Self::require), for naming a transformation in a call.
+    pub async fn require_transform(&self, name: &str) -> Result<()> {
+        let is_allowed = self.has(|rights| rights.executes(name)).await?;
+        self.allowed(is_allowed, format_args!("{} on transformation {name:?}", Privilege::Execute))
     }
 
     /// As [`require`](Self::require), for the privilege to administer.
@@ -332,7 +355,9 @@ impl Identity {
         self.allowed(is_allowed, format_args!("{}", Privilege::Manage))
     }
 
-    async fn has(&self, right: impl Fn(&Rights) -> bool) -> Result<bool> {
+    /// Reads the users afresh before it says no.
+    #[doc(hidden)]
+    pub async fn has(&self, right: impl Fn(&Rights) -> bool) -> Result<bool> {
         if right(&self.rights().await?) {
             return Ok(true);
         }
@@ -344,29 +369,6 @@ impl Identity {
         let name = self.name().unwrap_or_default();
         let lacking = || denied(format!("user {name:?} lacks the privilege {what}"));
         is_allowed.then_some(()).ok_or_else(lacking)
-    }
-}
-
-impl Rights {
-    /// Whether the privilege is held on the queue. An administrator holds all.
-    pub fn allows(&self, privilege: Privilege, queue: &str) -> bool {
-        self.manages() || self.on(queue).any(|held| held == privilege)
-    }
-
-    /// Whether any privilege is held on the queue, as is needed to see its definition and counts.
-    pub fn sees(&self, queue: &str) -> bool {
-        self.on(queue).next().is_some()
-    }
-
-    /// Whether these are an administrator's rights.
-    pub fn manages(&self) -> bool {
-        self.0.iter().any(|grant| grant.privilege == Privilege::Manage)
-    }
-
-    fn on(&self, queue: &str) -> impl Iterator<Item = Privilege> {
-        let covers =
-            |grant: &&Grant| grant.queue.as_ref().is_none_or(|q| q.eq_ignore_ascii_case(queue));
-        self.0.iter().filter(covers).map(|grant| grant.privilege)
     }
 }
 

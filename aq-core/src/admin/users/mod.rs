@@ -5,10 +5,12 @@ mod accounts;
 mod authenticator;
 mod guesses;
 mod passwords;
+mod rights;
 mod throttle;
 mod token;
 
-pub use authenticator::{Authenticator, Identity, Rights};
+pub use authenticator::{Authenticator, Identity};
+pub use rights::Rights;
 pub use throttle::{Throttle, network_of};
 
 use super::Admin;
@@ -40,7 +42,7 @@ impl Admin {
     /// ```
     pub async fn add_user(&self, name: &str, password: &str) -> Result<()> {
         let (key, hash) = (name::key("user", name)?, passwords::hash(password).await?);
-        self.edit_accounts(None, |_, accounts| {
+        self.edit_accounts(Vec::new(), |_, accounts| {
             let account = Account {
                 name: name.into(),
                 hash: hash.clone(),
@@ -57,7 +59,7 @@ impl Admin {
     /// Replaces a user's password, which ends the logins that were made with the old one.
     pub async fn set_password(&self, name: &str, password: &str) -> Result<()> {
         let hash = passwords::hash(password).await?;
-        self.edit_accounts(None, |_, accounts| {
+        self.edit_accounts(Vec::new(), |_, accounts| {
             accounts.named(name).map(|account| account.hash.clone_from(&hash))
         })
         .await
@@ -65,7 +67,7 @@ impl Admin {
 
     /// Removes a user with its grants, and ends its logins.
     pub async fn remove_user(&self, name: &str) -> Result<()> {
-        self.edit_accounts(None, |_, accounts| {
+        self.edit_accounts(Vec::new(), |_, accounts| {
             accounts.named(name)?;
             accounts.by_key.remove(&name::fold(name));
             Ok(())
@@ -73,7 +75,8 @@ impl Admin {
         .await
     }
 
-    /// Gives a privilege to the user that is the grantee. One on a queue goes with that queue.
+    /// Gives a privilege to the user that is the grantee. One on a queue, a subscriber or a
+    /// transformation goes when that is dropped.
     pub async fn grant_user(&self, grant: Grant) -> Result<()> {
         self.change_user_grant(&grant, true).await
     }
@@ -90,9 +93,12 @@ impl Admin {
     }
 
     async fn change_user_grant(&self, grant: &Grant, is_given: bool) -> Result<()> {
-        self.edit_accounts(grant.queue_key()?, |catalog, accounts| {
-            let queue = grant.queue.as_deref().map(|queue| catalog.queue(queue)).transpose()?;
-            let granted = Granted::new(grant.privilege, queue);
+        let keys = grant.catalog_keys()?;
+        if let (true, Some(queue), Some(subscriber)) = (is_given, &grant.queue, &grant.subscriber) {
+            self.identify_subscriber(queue, subscriber).await?;
+        }
+        self.edit_accounts(keys, |catalog, accounts| {
+            let granted = Granted::new(grant, catalog)?;
             let grants = &mut accounts.named(&grant.grantee)?.grants;
             grants.retain(|known| *known != granted);
             grants.extend(is_given.then_some(granted));

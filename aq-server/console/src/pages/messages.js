@@ -1,6 +1,6 @@
 // The message browser.
 
-import { browse } from "../api.js";
+import { browse, grantedSubscribers } from "../api.js";
 import { moment, words } from "../format.js";
 import { bodyText } from "../ui/code.js";
 import { h } from "../ui/dom.js";
@@ -34,9 +34,15 @@ const columns = (session, hasConsumers) => [
 /** @param {Visit} visit @param {Queue} queue */
 export function messagesTab({ session, params, signal }, queue) {
   const hasConsumers = queue.multi_consumer && !queue.exception;
+  // A grant on a subscriber allows no dead letters, and no filter on what is stored.
+  const granted = grantedSubscribers(session, queue.name);
+  const seesAll = granted.length === 0;
+  if (!seesAll && !params.has("consumer")) params.set("consumer", granted[0]);
+  const states = STATES.filter((state) => seesAll || state !== "dead");
+  const consumers = seesAll ? [["", "All"], ...queue.subscribers.map(({ name }) => [name, name])] : granted.map((name) => [name, name]);
   const controls = {
-    state: select([["", "Ready or in flight"], ...STATES.map((state) => [state, words(state)])], params.get("state")),
-    consumer: select([["", "All"], ...queue.subscribers.map(({ name }) => [name, name])], params.get("consumer")),
+    state: select([["", "Ready or in flight"], ...states.map((state) => [state, words(state)])], params.get("state")),
+    consumer: select(consumers, params.get("consumer")),
     correlation: input({ value: params.get("correlation"), placeholder: "order-%" }),
     id: input({ value: params.get("id") }),
     where: input({ type: "search", class: "mono", value: params.get("where"), placeholder: "tab.user_data.total > 100" }),
@@ -81,8 +87,8 @@ export function messagesTab({ session, params, signal }, queue) {
       form("filters", apply,
         field("State", controls.state),
         hasConsumers && field("Subscriber", controls.consumer),
-        field("Condition", controls.where, "wide"),
-        field("Correlation", controls.correlation),
+        seesAll && field("Condition", controls.where, "wide"),
+        seesAll && field("Correlation", controls.correlation),
         field("Message id", controls.id),
         h("button", {}, "Search")),
       reason && notice("info", ["Only the dead letters of one group: ", h("strong", {}, params.get("last_error") ?? words(reason))],

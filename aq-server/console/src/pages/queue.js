@@ -1,6 +1,6 @@
 // One queue: its heading, its counts and its tabs.
 
-import { get, post, queuePath } from "../api.js";
+import { get, grantedSubscribers, post, queuePath } from "../api.js";
 import { count, plural, span } from "../format.js";
 import { ask } from "../ui/dialog.js";
 import { fill, h } from "../ui/dom.js";
@@ -60,7 +60,8 @@ function figures(queue) {
 /** @param {Visit} visit */
 export function queuePage(visit) {
   const [name = "", tabPath = ""] = visit.path;
-  const tab = TABS.find(({ path }) => path === tabPath) ?? TABS[0];
+  const tabs = TABS.filter(({ path }) => path !== "dead" || grantedSubscribers(visit.session, name).length === 0);
+  const tab = tabs.find(({ path }) => path === tabPath) ?? tabs[0];
   const content = h("div", { class: "live" });
   /** @type {((queue: Queue) => void) | undefined} */
   let tellTab;
@@ -84,7 +85,7 @@ export function queuePage(visit) {
         ],
         !queue.exception && button("Send a message", () => openSendDialog(queue), { picture: "send", style: "primary" }))),
       figures(queue),
-      h("nav", { class: "tabs", "aria-label": "Views of the queue" }, TABS.map(({ path, title }) =>
+      h("nav", { class: "tabs", "aria-label": "Views of the queue" }, tabs.map(({ path, title }) =>
         h("a", { href: queueHref(name, path), "aria-current": path === tab.path && "page" },
           title, path === "dead" && queue.dead > 0 && badge(count(queue.dead), "bad")))),
     ];

@@ -1,6 +1,6 @@
 // The message that a rule or a transformation is tried on: one from a queue, or one that is typed in.
 
-import { browse, get } from "../api.js";
+import { browse, get, grantedSubscribers } from "../api.js";
 import { parseKeeping } from "../json.js";
 import { bodyText } from "../ui/code.js";
 import { fill, h } from "../ui/dom.js";
@@ -41,7 +41,7 @@ function typedSample() {
 }
 
 /** @param {Visit} visit */
-function storedSample({ params, signal }) {
+function storedSample({ session, params, signal }) {
   const names = h("datalist", { id: "queue-names" });
   const queue = input({ list: names.id, value: params.get("queue"), onchange: () => part.reload() });
   /** @type {Message | undefined} */
@@ -53,8 +53,10 @@ function storedSample({ params, signal }) {
     chosen = undefined;
     const id = queue.value === params.get("queue") ? params.get("id") : null;
     if (lastOpened?.id === id) return [lastOpened];
-    for (const state of queue.value ? [null, "dead"] : []) {
-      const { messages } = await browse(queue.value, { id, state, count: 25 }, signal);
+    const granted = grantedSubscribers(session, queue.value);
+    const places = granted.length ? granted.map((consumer) => ({ consumer })) : [{}, { state: "dead" }];
+    for (const place of queue.value ? places : []) {
+      const { messages } = await browse(queue.value, { id, ...place, count: 25 }, signal);
       if (messages.length) return [...new Map(messages.map((message) => [message.id, message])).values()];
     }
     return [];

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::filters::{by_cause, with_causes};
 use super::message::{StoredMessage, weight};
+use super::reach::{Reading, first_given};
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Routes, routes};
@@ -23,7 +24,7 @@ const LONGEST_SEARCH: Duration = Duration::from_secs(300);
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
-        GET "/api/queues/{queue}/messages" Dequeue browse "List messages, and change nothing";
+        GET "/api/queues/{queue}/messages" Subscriber browse "List messages, and change nothing";
         POST "/api/queues/{queue}/purge" Manage purge "Delete messages, except those that a consumer holds";
         POST "/api/queues/{queue}/redrive" Manage redrive "Send dead letters back to the consumers that missed them";
         POST "/api/queues/{queue}/replay" Manage replay "Deliver retained messages again";
@@ -57,6 +58,17 @@ struct Page {
 }
 
 async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>> {
+    let wanted = Reading {
+        consumer: asked.consumer.as_deref(),
+        transform: asked.transform.as_deref(),
+        on_stored: first_given([
+            ("where", asked.r#where.is_some()),
+            ("correlation", asked.correlation.is_some()),
+            ("state=dead", asked.state.is_some_and(|state| state.0 == aq_core::State::Dead)),
+            ("last_error", asked.last_error.is_some()),
+        ]),
+    };
+    let reach = wanted.check(&call).await?;
     let count = within("count", asked.count.unwrap_or(50), 1..=LONGEST_PAGE)?;
     let time = asked.time_limit.map_or(USUAL_SEARCH, |time| time.0);
     let time = within("time_limit", time, Duration::ZERO..=LONGEST_SEARCH)?;
@@ -72,12 +84,13 @@ async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>>
                 break;
             } else if position >= asked.offset as usize {
                 bytes += weight(&message);
-                page.messages.push(StoredMessage::of(&message));
+                page.messages.push(reach.show(&message));
             }
         }
         aq_core::Result::<()>::Ok(())
     };
-    page.timed_out = timeout(time, reading).await.ok().transpose()?.is_none();
+    let read = timeout(time, reading).await.ok().transpose();
+    page.timed_out = read.map_err(|error| reach.explain(error))?.is_none();
     if page.timed_out {
         page.next_offset = Some(asked.offset as usize + page.messages.len());
     }

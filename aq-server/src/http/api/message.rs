@@ -102,6 +102,10 @@ impl StoredMessage {
             original_queue: dead.map(|dead| dead.original_queue.clone()),
         }
     }
+
+    pub(super) fn without_last_error(self) -> Self {
+        Self { last_error: None, ..self }
+    }
 }
 
 /// `None` for bytes, and for a body that is not what its kind says.

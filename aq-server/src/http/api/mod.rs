@@ -12,6 +12,7 @@ mod notifications;
 mod propagation;
 mod queue_forms;
 mod queues;
+mod reach;
 mod receipts;
 mod removal;
 mod sending;

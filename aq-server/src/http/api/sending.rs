@@ -192,6 +192,7 @@ async fn enqueue(
     call: Call,
     (Query(options), (envelope, raw)): (Query<RawOptions>, (Envelope, Raw)),
 ) -> Answer<Json<Enqueued>> {
+    call.require_transform(options.transform.as_deref()).await?;
     let body = raw.into_body(&call, options.transform.is_some()).await?;
     let send = call.queue().enqueue(envelope.apply(options.to_message(body)?)?);
     let send = with_options!(send, { transform: options.transform, request_key: envelope.key });
@@ -203,6 +204,7 @@ async fn enqueue_batch(
     call: Call,
     (envelope, Json(batch)): (Envelope, Json<Batch>),
 ) -> Answer<Json<Vec<Enqueued>>> {
+    call.require_transform(batch.transform.as_deref()).await?;
     let count = within("the number of messages", batch.messages.len(), 1..=LONGEST_BATCH)?;
     let read = |(index, new): (usize, NewMessage)| {
         let message =

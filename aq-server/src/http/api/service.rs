@@ -29,12 +29,24 @@ struct Session {
     user: Option<String>,
     /// Whether the caller has the privilege `manage`.
     manages: bool,
+    /// The subscribers that it may read in queues which it may not read as a whole.
+    subscribers: Vec<GrantedSubscriber>,
     version: &'static str,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct GrantedSubscriber {
+    queue: String,
+    name: String,
+}
+
 async fn session(call: Call, (): ()) -> Answer<Json<Session>> {
-    let (user, manages) = (call.user().map(str::to_owned), call.rights().await?.manages());
-    Ok(Json(Session { user, manages, version: env!("CARGO_PKG_VERSION") }))
+    let rights = call.rights().await?;
+    let describe =
+        |(queue, name): (&str, &str)| GrantedSubscriber { queue: queue.into(), name: name.into() };
+    let subscribers = rights.subscribers_alone().map(describe).collect();
+    let (user, manages) = (call.user().map(str::to_owned), rights.manages());
+    Ok(Json(Session { user, manages, subscribers, version: env!("CARGO_PKG_VERSION") }))
 }
 
 async fn health(_: Call, (): ()) -> Answer<Text> {

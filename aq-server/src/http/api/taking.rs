@@ -1,5 +1,6 @@
 //! Dequeues and the ends of their leases. The leases are in the database, and this server keeps nothing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aq_core::internal::{Receipt, Verdict};
@@ -9,11 +10,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::filters::{filtered, with_filters};
 use super::message::{StoredMessage, weight};
+use super::reach::{Reading, first_given};
 use super::receipts::{self, Seal};
 use crate::http::capped::capped;
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Json, Query};
-use crate::http::route::{Call, Need, Routes, routes};
+use crate::http::route::{Call, Routes, routes};
 use crate::http::values::{Seconds, with_options, within};
 
 const MOST_MESSAGES: usize = 256;
@@ -25,12 +27,12 @@ const LONGEST_LEASE: Duration = Duration::from_secs(12 * 3600);
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
-        POST "/api/queues/{queue}/dequeue" Dequeue dequeue "Take messages under a lease, and wait while there are none";
-        POST "/api/queues/{queue}/ack" Dequeue ack "Consume leased messages";
-        POST "/api/queues/{queue}/nack" Dequeue nack "Hand leased messages back as failed attempts";
-        POST "/api/queues/{queue}/reject" Dequeue reject "Make leased messages dead at once";
-        POST "/api/queues/{queue}/release" Dequeue release "Hand leased messages back, with no attempt counted";
-        POST "/api/queues/{queue}/extend" Dequeue extend "Give leases more time";
+        POST "/api/queues/{queue}/dequeue" Subscriber dequeue "Take messages under a lease, and wait while there are none";
+        POST "/api/queues/{queue}/ack" Subscriber ack "Consume leased messages";
+        POST "/api/queues/{queue}/nack" Subscriber nack "Hand leased messages back as failed attempts";
+        POST "/api/queues/{queue}/reject" Subscriber reject "Make leased messages dead at once";
+        POST "/api/queues/{queue}/release" Subscriber release "Hand leased messages back, with no attempt counted";
+        POST "/api/queues/{queue}/extend" Subscriber extend "Give leases more time";
     });
 }
 
@@ -102,6 +104,15 @@ fn lease_time(asked: Option<Seconds>) -> Answer<Duration> {
 
 /// Until the receipts are taken, dropping this future hands everything back uncounted.
 async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Delivery>>> {
+    let reading = Reading {
+        consumer: asked.consumer.as_deref(),
+        transform: asked.transform.as_deref(),
+        on_stored: first_given([
+            ("where", asked.r#where.is_some()),
+            ("correlation", asked.correlation.is_some()),
+        ]),
+    };
+    reading.check(&call).await?;
     let count = within("count", asked.count.unwrap_or(1), 1..=MOST_MESSAGES)?;
     let wait = within(
         "wait",
@@ -137,25 +148,31 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
         }
         detaching.await
     };
-    let Some(taken) = call.shared.stop.cuts_short(taking).await.transpose()? else {
+    let Some(taken) = call.shared.stop.cuts_short(taking).await else {
         return Ok(Json(Vec::new()));
     };
-    // The privilege may have gone during the wait.
-    call.require(Need::Dequeue, call.name("queue")).await?;
+    // A privilege may have gone during the wait.
+    let reach = reading.check(&call).await?;
+    let taken = taken.map_err(|error| reach.explain(error))?;
     let deliver = |(message, receipt)| Delivery {
         receipt: seal.write(&receipt),
-        message: StoredMessage::of(&message),
+        message: reach.show(&message),
     };
     Ok(Json(taken.into_receipts().into_iter().map(deliver).collect()))
 }
 
-fn read_receipts(call: &Call, texts: &[String]) -> Answer<Vec<Receipt>> {
+async fn read_receipts(call: &Call, texts: &[String]) -> Answer<Vec<Receipt>> {
     within("the number of receipts", texts.len(), 1..=MOST_RECEIPTS)?;
     let login = call.login();
     let blame = |(index, text): (usize, &String)| {
         receipts::read(text, &login).map_err(|problem| problem.blaming(index))
     };
-    texts.iter().enumerate().map(blame).collect()
+    let receipts: Vec<_> = texts.iter().enumerate().map(blame).collect::<Answer<_>>()?;
+    let consumers = BTreeSet::from_iter(receipts.iter().map(Receipt::consumer));
+    for consumer in consumers {
+        call.identity()?.require_subscriber(call.name("queue"), consumer).await?;
+    }
+    Ok(receipts)
 }
 
 fn all_held(held: Vec<bool>) -> Answer<()> {
@@ -170,7 +187,7 @@ fn all_held(held: Vec<bool>) -> Answer<()> {
 }
 
 async fn settle(call: Call, receipts: Vec<String>, verdict: Verdict) -> Answer<()> {
-    all_held(call.queue().settle(&read_receipts(&call, &receipts)?, verdict).await?)
+    all_held(call.queue().settle(&read_receipts(&call, &receipts).await?, verdict).await?)
 }
 
 async fn ack(call: Call, Json(Receipts { receipts }): Json<Receipts>) -> Answer<()> {
@@ -191,6 +208,7 @@ async fn release(call: Call, Json(Receipts { receipts }): Json<Receipts>) -> Ans
 }
 
 async fn extend(call: Call, Json(asked): Json<Extension>) -> Answer<()> {
-    let (receipts, time) = (read_receipts(&call, &asked.receipts)?, lease_time(asked.lease_time)?);
+    let (receipts, time) =
+        (read_receipts(&call, &asked.receipts).await?, lease_time(asked.lease_time)?);
     all_held(call.queue().extend(&receipts, time).await?)
 }

@@ -27,9 +27,13 @@ struct User {
 #[derive(Serialize, JsonSchema)]
 struct Grant {
     grantee: String,
-    /// Null is every queue.
+    /// With no `transform`, null is every queue.
     queue: Option<String>,
     privilege: Privilege,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subscriber: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transform: Option<String>,
 }
 
 async fn list_users(call: Call, (): ()) -> Answer<Json<Vec<User>>> {
@@ -37,6 +41,8 @@ async fn list_users(call: Call, (): ()) -> Answer<Json<Vec<User>>> {
         grantee: it.grantee,
         queue: it.queue,
         privilege: Privilege(it.privilege),
+        subscriber: it.subscriber,
+        transform: it.transform,
     };
     let user =
         |it: UserInfo| User { name: it.name, grants: it.grants.into_iter().map(grant).collect() };
@@ -84,15 +90,28 @@ struct GrantTarget {
     /// Instead of `queue`: every queue, present and future.
     #[serde(default)]
     any_queue: bool,
+    /// With `queue`: only this subscriber's copies, as its transformation leaves them.
+    subscriber: Option<String>,
+    /// Instead of `queue`: the transformation that `execute` is on.
+    transform: Option<String>,
 }
 
 impl GrantTarget {
     fn to(self, user: &str) -> Answer<aq_core::Grant> {
-        match (self.queue, self.any_queue) {
-            (Some(queue), false) => Ok(aq_core::Grant::on_queue(self.privilege.0, queue, user)),
-            (None, true) => Ok(aq_core::Grant::on_any_queue(self.privilege.0, user)),
-            _ => Err(Problem::invalid("give either queue or any_queue")),
-        }
+        use aq_core::Grant;
+        let privilege = self.privilege.0;
+        Ok(match (self.queue, self.subscriber, self.any_queue, self.transform) {
+            (Some(queue), None, false, None) => Grant::on_queue(privilege, queue, user),
+            (Some(queue), Some(name), false, None) => {
+                Grant::on_subscriber(privilege, queue, name, user)
+            }
+            (None, None, true, None) => Grant::on_any_queue(privilege, user),
+            (None, None, false, Some(name)) => Grant::on_transform(privilege, name, user),
+            _ => {
+                let cause = "give either queue, perhaps with subscriber, or any_queue or transform";
+                return Err(Problem::invalid(cause));
+            }
+        })
     }
 }
 

@@ -116,6 +116,25 @@ class SecurityTest extends PeerTest {
   }
 
   @Test
+  void aGrantOnASubscriberAllowsThatSharedDurableSubscriptionAlone() throws Exception {
+    onlyAq("its grants");
+    Topic topic = topic();
+    String granted = unique("shipping");
+    String other = unique("billing");
+    aq().aqctl("subscriber", "add", topic.getTopicName(), granted);
+    aq().aqctl("subscriber", "add", topic.getTopicName(), other);
+    aq().addUser(user, Target.PASSWORD);
+    String name = topic.getTopicName();
+    aq().aqctl("user", "grant", "dequeue", user, "--queue", name, "--subscriber", granted);
+    Session session = logIn(user, Target.PASSWORD).createSession();
+    refused(() -> session.createConsumer(topic));
+    refused(() -> session.createSharedDurableConsumer(topic, other));
+    refused(() -> session.createSharedDurableConsumer(topic, granted, "card = 1"));
+    send(topic, "a");
+    expect(session.createSharedDurableConsumer(topic, granted), "a");
+  }
+
+  @Test
   void aTransactionIsNoWayAroundAGrant() throws Exception {
     Queue other = queue();
     Connection connection = userWho("enqueue", queue().getQueueName());
