@@ -32,7 +32,7 @@ pub(crate) struct Seen {
 
 impl Seen {
     pub(crate) fn new(queue: &QueueState, copy: StoredCopy) -> Self {
-        let key = copy.position.key;
+        let (replayed_at, key) = (copy.replayed_at(), copy.position.key);
         let is_dead = copy.dead_letter.is_some() && copy.state != State::Processed;
         let facts = Facts {
             id: copy.message.id,
@@ -47,6 +47,7 @@ impl Seen {
                 .filter(|_| copy.state == State::Processed)
                 .map(to_system_time),
             dequeued_by: copy.dequeued_by,
+            replayed_at,
             last_error: copy.last_error,
             dead_letter: copy.dead_letter,
             origin: None,

@@ -29,6 +29,7 @@ fn dead_letter() -> Received {
         enqueued_by: Some("shop".into()),
         dequeued_at: None,
         dequeued_by: None,
+        replayed_at: None,
         last_error: Some("no stock".into()),
         dead_letter: Some(DeadLetter {
             reason: DeadReason::MaxRetries,

@@ -137,10 +137,13 @@ impl Notification {
     }
 
     /// A text that is the same for each try of this notification, and differs from that of any other
-    /// of a stored registration. A pushed message keeps it when it is retried, redriven or replayed.
+    /// of a stored registration. A pushed message keeps it when it is retried or redriven, but not replayed.
     pub fn dedup_key(&self) -> String {
         let (attempts, at) = match &self.news {
-            News::Message(message) if self.event == Event::Ready => (message.attempts(), None),
+            News::Message(message) => (
+                if self.event == Event::Ready { message.attempts() } else { 0 },
+                message.facts.replayed_at.map(crate::time::to_duration),
+            ),
             News::Failure(failure) => {
                 (failure.attempts, failure.at.duration_since(UNIX_EPOCH).ok())
             }

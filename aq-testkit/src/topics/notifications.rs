@@ -205,7 +205,10 @@ pub(super) async fn a_message_replayed_while_no_runner_is_up_is_announced_again(
     for heard in [&["a", "b"][..], &["a", "b", "a"], &["a", "b", "a", "a"]] {
         let runner = db.brisk_client().await?;
         ear.serve(&runner);
-        assert_eq!(ear.until(heard).await?.last().unwrap().message().unwrap().dequeued_at(), None);
+        let all = ear.until(heard).await?;
+        assert_eq!(all.last().unwrap().message().unwrap().dequeued_at(), None);
+        let keys = std::collections::HashSet::<_>::from_iter(all.iter().map(|it| it.dedup_key()));
+        assert_eq!(keys.len(), heard.len());
         runner.close().await;
         jobs.take().await?.ack().await?;
         db.advance_clock(Duration::from_secs(1)).await;
