@@ -1,6 +1,6 @@
 //! Grants to database roles: on one subscriber, through renames, and against default privileges.
 
-use aq::{Aq, ErrorKind, Received, Subscriber};
+use aq::{Aq, ErrorKind, Grant, Privilege, Received, Subscriber};
 use futures::TryStreamExt;
 
 use crate::support::{Database, Role, Session, drain};
@@ -11,6 +11,11 @@ async fn with_a_courier(db: &Database) -> (Aq, Session, Role) {
     sql.run("SELECT aq.create_queue('orders', true), aq.add_subscriber('orders', 'billing')").await;
     let europe = Subscriber::new("Europe").rule("tab.user_data.region = 'EU'");
     owner.admin().add_subscriber("orders", europe).await.unwrap();
+    let grant = Grant::on_subscriber(Privilege::Dequeue, "orders", "europe", &courier.name);
+    owner.admin().grant(grant.clone()).await.unwrap();
+    assert_eq!(owner.admin().grants().await.unwrap()[0].subscriber.as_deref(), Some("Europe"));
+    owner.admin().revoke(grant).await.unwrap();
+    sql.gives("SELECT grantee FROM aq.grants", &[]).await;
     let name = &courier.name;
     sql.run(&format!(
         "SELECT aq.grant_subscriber_privilege('dequeue', 'orders', 'europe', '{name}')"

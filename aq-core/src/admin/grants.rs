@@ -147,9 +147,9 @@ impl Admin {
     async fn change_grant(&self, grant: Grant, change: fn(Grant) -> Change) -> Result<()> {
         name::check_text("role name", &grant.grantee)?;
         let names = grant.catalog_keys()?;
-        if grant.subscriber.is_some() || grant.transform.is_some() {
-            let text = "only a user of the servers, not a database role, can have a privilege on a \
-                        subscriber or a transformation";
+        if grant.transform.is_some() {
+            let text = "a privilege on a transformation is for a user of the servers, not a database \
+                        role, whose client runs transformations with that role's own rights";
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
         self.edit(Some(&names), |catalog| {

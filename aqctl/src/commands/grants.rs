@@ -17,7 +17,7 @@ pub(crate) struct Target {
     /// On every queue, present and future
     #[arg(long, conflicts_with = "queue")]
     any_queue: bool,
-    /// Only on this subscriber's copies, as its transformation leaves them; for a user
+    /// Only on this subscriber's copies, as its transformation leaves them
     #[arg(long, value_name = "NAME", requires = "queue", conflicts_with = "any_queue")]
     subscriber: Option<String>,
     /// On this transformation, which execute lets a user name
@@ -41,6 +41,7 @@ pub(super) async fn list(app: &App) -> Outcome {
             .field("privilege", grant.privilege)
             .field("queue", &grant.queue)
             .shown_as(grant.queue.unwrap_or("(any)".to_owned()))
+            .field("subscriber", grant.subscriber)
     };
     Ok(app.out.table(app.aq.admin().grants().await?.into_iter().map(describe)).await?)
 }

@@ -83,12 +83,9 @@ fn a_grant_that_does_not_fit_is_refused(db: &Db) {
     ] {
         db.fails(&format!("user grant {grant}"), code, cause);
     }
-    // A role would get the whole queue, or every queue.
-    for grant in [
-        "dequeue public --queue orders --subscriber shipping",
-        "execute public --transform no_card",
-    ] {
-        db.fails(&format!("grant {grant}"), 1, "not a database role");
-    }
+    db.fails("grant execute public --transform no_card", 1, "not a database role");
+    let cause = if db.url.starts_with("sqlite:") { "has no roles" } else { "forward them" };
+    db.ok("subscriber add orders masked --transform no_card");
+    db.fails("grant dequeue public --queue orders --subscriber masked", 1, cause);
     assert_eq!(db.column("user list", "grants"), json!([[]]));
 }
