@@ -28,7 +28,7 @@ pub(crate) fn addresses(connections: &Connections) -> Vec<String> {
 /// The database's name is part of an address, since a pooler can lead to another server by it.
 pub(crate) fn addresses_of(options: &PgConnectOptions) -> Vec<String> {
     let host = options.get_host().trim_matches(['[', ']']);
-    let is_local = server_socket(&options).is_some()
+    let is_local = server_socket(options).is_some()
         || host.starts_with('/')
         || matches!(host, "localhost" | "127.0.0.1" | "::1");
     let database = options.get_database().unwrap_or(options.get_username());
