@@ -47,7 +47,13 @@ pub(super) async fn prepare(
     }
     let address = address_of(terminus);
     let subscribes = terminus.is_source && is_topic(terminus);
-    if !(subscribes || is_bridge && address.starts_with(QUEUES)) {
+    if subscribes && is_bridge && terminus.durable.is_none() {
+        return Err(unsupported(format!(
+            "{0:?} is an exchange, of which a source would miss what comes while it is away; \
+             write topic://{0}",
+            terminus.address
+        )));
+    } else if !(subscribes || is_bridge && address.starts_with(QUEUES)) {
         return Ok(address);
     }
     let mut management = Management::begin(wire).await?;

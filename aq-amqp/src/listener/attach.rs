@@ -124,8 +124,10 @@ impl Client {
             }
             _ => Weak::new(),
         };
+        let limited_to = need.subscriber.clone().map(|name| (self.identity.clone(), name));
         lock(&self.needs).insert(link, need);
-        let outlet = Outlet::start(self.wire.clone(), link, supply, destination, largest);
+        let outlet =
+            Outlet::start(self.wire.clone(), link, supply, destination, largest, limited_to);
         let durable = Some(subscription).filter(|it| it.is_durable && may_delete);
         Ok(Served { purpose: Purpose::Consumer(outlet), temporary, durable, fleeting })
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use aq_core::{ErrorKind, MessageId, Received, Wait};
+use aq_core::{ErrorKind, Identity, MessageId, Received, Wait};
 use aq_jms::Destination;
 use bytes::Bytes;
 use fe2o3_amqp_types::definitions::{AmqpError, Error, LinkError};
@@ -32,17 +32,20 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
-    /// `largest` is the size of the largest message that the client takes.
+    /// `largest` is the size of the largest message that the client takes. `limited_to` is given for a
+    /// user whose grant is on one subscriber.
     pub(super) fn start(
         wire: Arc<Wire>,
         link: LinkId,
         supply: Supply,
         source: Destination,
         largest: Option<u64>,
+        limited_to: Option<(Identity, String)>,
     ) -> Self {
         let ((verdicts, queue), demand_changed) = (mpsc::unbounded_channel(), Arc::default());
         let (appetite, refused, acks) = (Appetite::new(), HashSet::new(), Acks::new(wire.clone()));
-        let feeder = Feeder { wire, link, supply, source, largest, appetite, refused, acks };
+        let feeder =
+            Feeder { wire, link, supply, source, largest, limited_to, appetite, refused, acks };
         let task = tokio::spawn(feeder.run(queue, Arc::clone(&demand_changed)));
         Self { verdicts, demand_changed, task }
     }
@@ -69,6 +72,7 @@ struct Feeder {
     supply: Supply,
     source: Destination,
     largest: Option<u64>,
+    limited_to: Option<(Identity, String)>,
     appetite: Appetite,
     refused: HashSet<MessageId>,
     acks: Acks,
@@ -144,6 +148,16 @@ impl Feeder {
     }
 
     async fn deliver(&mut self, fetched: Fetched) {
+        if let Some((user, subscriber)) = &self.limited_to
+            && let Err(cause) = user.confirm_subscriber(self.source.name(), subscriber).await
+        {
+            let held = fetched.into_iter().filter_map(|(_, token)| token);
+            join_all(held.map(|delivery| delivery.release())).await;
+            if !is_passing(&cause) {
+                self.fail(cause);
+            }
+            return;
+        }
         let (count, mut largest) = (fetched.len(), 0);
         let (mut parcels, mut returned, mut failure) = (Vec::new(), Vec::new(), None);
         for (received, token) in fetched {
@@ -196,6 +210,11 @@ impl Feeder {
     fn fail(&self, cause: aq_core::Error) {
         let reason = match cause.kind() {
             ErrorKind::NotFound => error(AmqpError::ResourceDeleted, cause),
+            ErrorKind::PermissionDenied => condition(cause),
+            kind if self.limited_to.is_some() => condition(aq_core::Error::new(
+                kind,
+                "the cause may quote a message, and is not shown",
+            )),
             _ => condition(cause),
         };
         self.wire.with(|connection| connection.detach(self.link, reason));

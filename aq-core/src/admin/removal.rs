@@ -137,6 +137,7 @@ impl Admin {
             }
             Removal::Subscriber { .. } => {}
         }
+        let give_up_at = tokio::time::Instant::now() + self.engine.config.lease_time;
         loop {
             let losses = self.losses(removal).await?;
             match removal {
@@ -144,7 +145,15 @@ impl Admin {
                 Removal::Queue(name) => return self.drop_queue(name).await.map(Ok),
                 Removal::Table(name) => return self.drop_table(name).await.map(Ok),
                 Removal::Subscriber { queue, name } => match self.remove_empty(queue, name).await {
-                    Err(error) if error.kind() == ErrorKind::Stale => {}
+                    Err(error) if error.kind() == ErrorKind::Stale => {
+                        if tokio::time::Instant::now() > give_up_at {
+                            let text = format!(
+                                "queue {queue:?} always has a sender in an open transaction, which \
+                                 may yet give {name:?} a message; stop it for enqueue, and try again"
+                            );
+                            return Err(crate::Error::new(ErrorKind::Busy, text));
+                        }
+                    }
                     removed => return removed.map(Ok),
                 },
             }

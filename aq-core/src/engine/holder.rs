@@ -188,11 +188,11 @@ impl Permit {
     }
 
     /// Counts one lease that the claim has brought.
-    pub(super) fn count_lease(&self, is_suspect: bool) -> Arc<Holding> {
+    pub(super) fn count_lease(&self) -> Arc<Holding> {
         self.0.leases.fetch_add(1, Ordering::Relaxed);
         lock(&self.0.holder.state).leases += 1;
         let (handed_over_at, dropped) = Default::default();
-        Arc::new(Holding { member: self.0.clone(), is_suspect, handed_over_at, dropped })
+        Arc::new(Holding { member: self.0.clone(), handed_over_at, dropped })
     }
 }
 
@@ -205,7 +205,6 @@ impl Drop for Permit {
 /// Counts a lease until its settlement is stored. The members of a transaction group share one.
 pub(super) struct Holding {
     member: Arc<Member>,
-    is_suspect: bool,
     handed_over_at: OnceLock<Instant>,
     dropped: OnceLock<Arc<Dropped>>,
 }
@@ -240,7 +239,6 @@ impl Holding {
         }
     }
 
-    /// A suspect that is dropped shares nothing: if it had no trial, it would otherwise never die.
     pub(super) fn note_drop(&self) -> Arc<Dropped> {
         let noting = || {
             let (mut state, at) = (lock(&self.member.holder.state), Instant::now());
@@ -249,8 +247,8 @@ impl Holding {
             let joined = (state.last_drop.take())
                 .filter(|last| was_in_hand_at(last.at) && at < last.at + TOGETHER)
                 .inspect(|last| last.is_shared.store(true, Ordering::Relaxed));
-            let is_shared = AtomicBool::new(joined.is_some() && !self.is_suspect);
-            let has_neighbours = state.handed_over > 1 && !self.is_suspect;
+            let is_shared = AtomicBool::new(joined.is_some());
+            let has_neighbours = state.handed_over > 1;
             state.last_drop.insert(Arc::new(Dropped { at, has_neighbours, is_shared })).clone()
         };
         self.dropped.get_or_init(noting).clone()

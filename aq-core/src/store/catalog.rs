@@ -114,12 +114,13 @@ impl QueueSettings {
     /// The number by which [`retry_delay`](Self::retry_delay) judges a failure, given the copy's
     /// counts with that failure in them.
     ///
-    /// Shared losses count against a copy only once it has been lost alone too. So a message that
-    /// was merely near a crash keeps all its retries, and the one that caused it gets no more.
+    /// Shared losses count against a copy only once it has been lost alone too, and then only the two
+    /// that made it a suspect. So a message that was merely near crashes keeps its retries, and the one
+    /// that caused them gets no more.
     pub fn charged_attempts(&self, attempts: u32, shared_losses: u32, loss: Option<Loss>) -> u32 {
         match loss {
             None => attempts.saturating_sub(shared_losses),
-            Some(Loss::Alone) => attempts,
+            Some(Loss::Alone) => attempts.saturating_sub(shared_losses.saturating_sub(2)),
             Some(Loss::Shared) => attempts.min(self.max_retries),
         }
     }

@@ -117,6 +117,9 @@ BEGIN
             aq.check_label('correlation', correlation, 128), aq.check_label('group key', group_key, 512),
             aq.check_label('deduplication key', dedup_key, 512), aq.check_label('sender', sender, 512),
             aq.check_label('message type', message_type, 512), aq.check_label('reply-to address', reply_to, 512);
+    IF starts_with(dedup_key, chr(1) || 'request ') THEN
+        PERFORM aq.refuse('reserved_name', NULL, 'a deduplication key that starts so is reserved for Idempotency-Key');
+    END IF;
     IF exception_queue IS NOT NULL THEN
         PERFORM aq.name_key('queue', exception_queue);
     END IF;

@@ -17,6 +17,8 @@ CREATE TABLE aq.home (
     addresses  text[] NOT NULL
 );
 
+CREATE UNLOGGED TABLE aq.intact (id boolean PRIMARY KEY DEFAULT true CHECK (id));
+
 -- Times in which the database took no writes, as clients have reported them (see leases.sql).
 CREATE TABLE aq.outage (
     ended_at bigint,

@@ -2,8 +2,8 @@
 CREATE OR REPLACE VIEW aq.grants AS
 SELECT NULL::name::text AS grantee, p.privilege, q.name AS queue FROM aq.privilege p, aq.queue q WHERE false;
 
--- A grantee is its name, and its number in one cluster (see privileges.sql).
-ALTER TABLE aq.privilege ALTER grantee TYPE oid, ADD grantee_name text, ADD cluster bigint, ADD subscriber text COLLATE "C",
+-- A grantee is its name, and its number where it was recorded (see privileges.sql).
+ALTER TABLE aq.privilege ALTER grantee TYPE oid, ADD grantee_name text, ADD recorded_in text, ADD subscriber text COLLATE "C",
     ADD FOREIGN KEY (queue_id, subscriber) REFERENCES aq.subscriber ON DELETE CASCADE;
 
 -- Format 1 gave "manage" to the role aq_administrator, which all databases of a cluster share. Its members

@@ -13,7 +13,8 @@
 -- and by every time manager at once: a promoted server forgets at its next restart that it was a standby.
 --
 -- Every machine has a localhost, so such a client also gives its machine's name. Containers get new
--- names, so "localhost" itself is known as well, until a server starts by recovery as a backup does.
+-- names, so "localhost" itself is known as well, while the unlogged table aq.intact has its row. A base
+-- backup lacks that row, and so does the original after a crash.
 
 CREATE OR REPLACE FUNCTION aq.whereabouts() RETURNS aq.home LANGUAGE sql AS $$
     SELECT true, false, (SELECT oid FROM pg_database WHERE datname = current_database()), 'aq.home'::text::regclass::oid,
@@ -28,35 +29,39 @@ DECLARE
     given text[] := client_addresses[:100]::varchar(400)[];
     is_unchanged boolean := (known.started_at, known.home_table, known.database) = (
         pg_postmaster_start_time(), 'aq.home'::regclass::oid, (SELECT oid FROM pg_database WHERE datname = current_database()));
-    is_held boolean;
+    is_intact boolean;
+    is_restored boolean;
     here aq.home;
 BEGIN
-    IF known.is_copy OR pg_is_in_recovery() OR is_unchanged AND given <@ known.addresses THEN
+    IF pg_is_in_recovery() THEN
+        RETURN known.is_copy;
+    END IF;
+    is_intact := EXISTS (SELECT FROM aq.intact);
+    IF is_unchanged AND (known.is_copy OR is_intact AND given <@ known.addresses) THEN
         RETURN known.is_copy;
     END IF;
     here := aq.whereabouts();
-    here.is_copy := ((here.home_table, here.database, here.cluster) <> (known.home_table, known.database, known.cluster)) IS TRUE;
-    here.addresses := ARRAY(SELECT address FROM unnest(known.addresses) address
-                            WHERE is_unchanged OR pg_last_wal_replay_lsn() IS NULL OR address NOT LIKE 'localhost:%');
-    is_held := NOT (here.is_copy OR is_unchanged OR given && here.addresses OR here.addresses = '{}'
-                    OR pg_last_wal_receive_lsn() IS NOT NULL);
-    IF is_held THEN
-        here.started_at := known.started_at;
-    ELSE
-        here.addresses := (ARRAY(SELECT unnest(given) EXCEPT SELECT unnest(here.addresses)) || here.addresses)[:most_addresses];
+    is_restored := ((here.home_table, here.database, here.cluster) <> (known.home_table, known.database, known.cluster)) IS TRUE;
+    here.is_copy := known.is_copy OR is_restored;
+    IF NOT (here.is_copy OR is_unchanged OR known.addresses = '{}' OR pg_last_wal_receive_lsn() IS NOT NULL
+            OR EXISTS (SELECT FROM unnest(given) address
+                       WHERE address = ANY (known.addresses) AND (is_intact OR address NOT LIKE 'localhost:%'))) THEN
+        RETURN true;
     END IF;
-    IF current_setting('transaction_read_only') = 'off' AND here *<> known THEN
+    here.addresses := (ARRAY(SELECT unnest(given) EXCEPT SELECT unnest(known.addresses)) || known.addresses)[:most_addresses];
+    IF current_setting('transaction_read_only') = 'off' THEN
         -- A client that connects must not wait for a standby that is down.
         PERFORM set_config('synchronous_commit', 'local', true) WHERE given <> '{}';
         UPDATE aq.home SET (is_copy, database, home_table, started_at, cluster, addresses)
             = (here.is_copy, here.database, here.home_table, here.started_at, here.cluster, here.addresses)
         WHERE id = (SELECT id FROM aq.home h WHERE h *= known FOR UPDATE SKIP LOCKED);
-        -- A restore makes the tables anew, under the default privileges of that database.
-        IF FOUND AND here.is_copy THEN
-            PERFORM aq.reset_access('');
+        IF FOUND THEN
+            INSERT INTO aq.intact DEFAULT VALUES ON CONFLICT DO NOTHING;
+            -- A restore makes the tables anew, under the default privileges of that database.
+            PERFORM aq.reset_access('') WHERE is_restored;
         END IF;
     END IF;
-    RETURN here.is_copy OR is_held;
+    RETURN here.is_copy;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.adopt(caller aq.caller, client_addresses text[]) RETURNS void

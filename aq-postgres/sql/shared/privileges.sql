@@ -1,16 +1,22 @@
 -- Who may do what. The tables have no grants; the functions run with the owner's rights, and ask here.
 --
 -- A row of aq.privilege names its grantee twice. The number follows a rename and dies with the role, but
--- means another role in another cluster. The name survives a dump, but can pass to a new role. So the
--- number counts in the cluster where it was stored. Elsewhere the name does, if the restore has given
--- that role the use of the schema, as every grant does.
+-- may mean another role where a dump is restored. The name survives a dump, but can pass to a new role. So
+-- the number counts in the installation where it was stored. Elsewhere the name does, if the restore has
+-- given that role the use of the schema, as every grant does.
+
+-- Stays the same through a restart or a failover, and not through a dump.
+CREATE OR REPLACE FUNCTION aq.installation() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT concat_ws('/', aq.cluster_id(), (SELECT oid FROM pg_database WHERE datname = current_database()),
+                     (SELECT oid FROM pg_class WHERE relname = 'privilege' AND relnamespace = 'aq'::text::regnamespace))
+$$;
 
 -- The role that holds a privilege now. NULL if that is gone, and for a grant to everyone.
 CREATE OR REPLACE FUNCTION aq.holder_of(given aq.privilege) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF given.grantee IS NULL OR pg_get_userbyid(given.grantee) = given.grantee_name THEN
         RETURN given.grantee;
-    ELSIF given.cluster = aq.cluster_id() THEN
+    ELSIF given.recorded_in = aq.installation() THEN
         RETURN (SELECT oid FROM pg_roles WHERE oid = given.grantee);
     END IF;
     RETURN (SELECT r.oid FROM pg_roles r, pg_namespace n, aclexplode(n.nspacl) acl
@@ -22,12 +28,12 @@ CREATE OR REPLACE FUNCTION aq.follow_roles() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     stale record;
 BEGIN
-    FOR stale IN SELECT p.id, holder, here FROM aq.privilege p, aq.holder_of(p) holder, aq.cluster_id() here
+    FOR stale IN SELECT p.id, holder, here FROM aq.privilege p, aq.holder_of(p) holder, aq.installation() here
                  WHERE p.grantee IS NOT NULL
-                   AND (p.grantee, p.grantee_name, p.cluster) IS DISTINCT FROM (holder, pg_get_userbyid(holder)::text, here)
+                   AND (p.grantee, p.grantee_name, p.recorded_in) IS DISTINCT FROM (holder, pg_get_userbyid(holder)::text, here)
                  FOR UPDATE OF p SKIP LOCKED LOOP
         DELETE FROM aq.privilege WHERE id = stale.id AND stale.holder IS NULL;
-        UPDATE aq.privilege SET (grantee, grantee_name, cluster) = (stale.holder, pg_get_userbyid(stale.holder), stale.here)
+        UPDATE aq.privilege SET (grantee, grantee_name, recorded_in) = (stale.holder, pg_get_userbyid(stale.holder), stale.here)
         WHERE id = stale.id;
     END LOOP;
 END $$;
@@ -111,39 +117,42 @@ BEGIN
     DELETE FROM aq.privilege
     WHERE (queue_id, subscriber, grantee, privilege) IS NOT DISTINCT FROM (target, chosen.key, role_id, what);
     IF is_given THEN
-        INSERT INTO aq.privilege (queue_id, subscriber, privilege, grantee, grantee_name, cluster)
-        VALUES (target, chosen.key, what, role_id, pg_get_userbyid(role_id), aq.cluster_id());
+        INSERT INTO aq.privilege (queue_id, subscriber, privilege, grantee, grantee_name, recorded_in)
+        VALUES (target, chosen.key, what, role_id, pg_get_userbyid(role_id), aq.installation());
         EXECUTE format('GRANT USAGE ON SCHEMA aq TO %s', coalesce(role_id::regrole::text, 'PUBLIC'));
     END IF;
 END $$;
 
 -- Gives the objects whose names have this prefix just the grants that AQ needs, whatever the owner's
--- default privileges have added or taken away. Anyone may read a view and call a function, which check
+-- default privileges have added or taken away. Anyone may read AQ's views and call a function, which check
 -- privileges themselves. Nobody may touch a table, borrow a trigger, or add to the schema.
 CREATE OR REPLACE FUNCTION aq.reset_access(prefix text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
+    views constant name[] := '{queues, queue_tables, subscribers, grants, stats, messages, live_consumers, snapshots,
+                               links, schedules, progress, propagations, sources, registrations}';
+    aq_owner oid := (SELECT relowner FROM pg_class WHERE oid = 'aq.state'::regclass);
     statement text;
 BEGIN
     FOR statement IN
-        WITH object (name, owner, acl, open_for) AS (
-            SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE ' ELSE 'TABLE ' END || oid::regclass, relowner, relacl,
+        WITH object (name, acl, open_for) AS (
+            SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE ' ELSE 'TABLE ' END || oid::regclass, relacl,
                    CASE relkind WHEN 'v' THEN 'SELECT' END
             FROM pg_class WHERE relname >= prefix AND relname < prefix || '~' AND relnamespace = 'aq'::regnamespace
-                            AND relkind IN ('r', 'S', 'v')
+                            AND relowner = aq_owner AND (relkind IN ('r', 'S') OR relname = ANY (views))
             UNION ALL
-            SELECT 'ROUTINE ' || oid::regprocedure, proowner, coalesce(proacl, acldefault('f', proowner)),
+            SELECT 'ROUTINE ' || oid::regprocedure, coalesce(proacl, acldefault('f', proowner)),
                    CASE WHEN prorettype <> 'trigger'::regtype THEN 'EXECUTE' END
-            FROM pg_proc WHERE proname >= prefix AND proname < prefix || '~' AND pronamespace = 'aq'::regnamespace)
+            FROM pg_proc WHERE proname >= prefix AND proname < prefix || '~' AND pronamespace = 'aq'::regnamespace
+                           AND proowner = aq_owner)
         SELECT format('REVOKE %s ON %s FROM %s CASCADE', privilege_type, name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
-        FROM object, aclexplode(acl) WHERE grantee <> owner AND (grantee = 0 AND privilege_type = open_for) IS NOT TRUE
+        FROM object, aclexplode(acl) WHERE grantee <> aq_owner AND (grantee = 0 AND privilege_type = open_for) IS NOT TRUE
         UNION ALL
         SELECT format('GRANT %s ON %s TO PUBLIC', open_for, name) FROM object
         WHERE open_for IS NOT NULL AND NOT EXISTS (SELECT FROM aclexplode(acl) WHERE grantee = 0 AND privilege_type = open_for)
         UNION ALL
         SELECT format('REVOKE CREATE ON SCHEMA aq FROM %s CASCADE', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
         FROM pg_namespace, aclexplode(nspacl)
-        WHERE nspname = 'aq' AND prefix = '' AND privilege_type = 'CREATE' AND grantee <> nspowner
-          AND grantee <> (SELECT relowner FROM pg_class WHERE oid = 'aq.state'::regclass)
+        WHERE nspname = 'aq' AND prefix = '' AND privilege_type = 'CREATE' AND grantee NOT IN (nspowner, aq_owner)
     LOOP
         EXECUTE statement;
     END LOOP;

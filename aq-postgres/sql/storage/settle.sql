@@ -118,7 +118,7 @@ BEGIN
             CONTINUE;
         END IF;
         -- This and is_suspect repeat QueueSettings::charged_attempts and is_suspect_after.
-        charged := CASE loss WHEN 'alone' THEN c.attempts
+        charged := CASE loss WHEN 'alone' THEN c.attempts - greatest(c.shared_losses - 2, 0)
                              WHEN 'shared' THEN least(c.attempts, (c.settings ->> 'max_retries')::integer)
                              ELSE c.attempts - c.shared_losses END;
         reason := coalesce(verdict,

@@ -21,7 +21,7 @@ UPDATE aq_copy SET
                    max(coalesce(aq_copy.due_at, 0), ?2 + coalesce(
                        ?4, iif(charged = 0, 0, settings -> 'retry_delays' ->> (charged - 1)),
                        settings ->> '$.retry_delays[#-1]')) AS due
-            FROM (SELECT settings, CASE ?6 WHEN 'alone' THEN aq_copy.attempts + 1
+            FROM (SELECT settings, CASE ?6 WHEN 'alone' THEN aq_copy.attempts + 1 - max(aq_copy.shared_losses - 2, 0)
                                            WHEN 'shared' THEN min(aq_copy.attempts + 1, settings ->> 'max_retries')
                                            ELSE aq_copy.attempts + 1 - aq_copy.shared_losses END AS charged
                   FROM aq_queue WHERE id = aq_copy.location)))

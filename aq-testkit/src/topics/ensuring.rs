@@ -44,6 +44,8 @@ pub(super) async fn a_link_keeps_the_password_of_its_user(db: &Db) -> Verdict {
         (link("ann:a+b&c%2F="), json!(null)),
         (link("ann"), json!({"text": "a+b&c/="})),
         (link("bob"), json!(null)),
+        (link("bob").password(Secret::env("C")), json!({"env": "C"})),
+        (Link::new("far", "amqp://bob@elsewhere.invalid"), json!(null)),
     ];
     for (step, (link, password)) in steps.into_iter().enumerate() {
         db.admin().ensure_link(link).await?;

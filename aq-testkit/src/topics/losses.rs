@@ -275,3 +275,29 @@ pub(super) async fn a_suspect_that_is_taken_by_correlation_is_alone_too(db: &Db)
     first.ack().await?;
     Ok(second.await?.ack().await?)
 }
+
+pub(super) async fn suspects_that_are_dropped_together_again_do_not_die(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs().max_retries(2)).await?;
+    jobs.enqueue_all(["a", "b"]).await?;
+    make_suspects(db, 2).await?;
+    let consumer = db.brisk_client().await?.queue("jobs").consumer(None).stop_after(2);
+    drop(consumer.try_collect::<Vec<_>>().await?);
+    Ok(db.until_census("jobs", "2 ready").await?)
+}
+
+pub(super) async fn only_two_shared_losses_count_against_a_message_that_is_lost_alone(
+    db: &Db,
+) -> Verdict {
+    let jobs = db.jobs(jobs().max_retries(3)).await?;
+    jobs.enqueue_all(["a", "b"]).await?;
+    make_suspects(db, 2).await?;
+    let consumer = db.brisk_client().await?.queue("jobs").consumer(None).stop_after(2);
+    drop(consumer.try_collect::<Vec<_>>().await?);
+    for _ in 0..2 {
+        db.until_census("jobs", "2 ready").await?;
+        drop(jobs.take().await?);
+    }
+    db.until_census("jobs", "1 ready, 1 dead").await?;
+    assert_eq!(jobs.browse().dead().only().await?.attempts(), 5);
+    Ok(())
+}

@@ -10,6 +10,7 @@ on_both_databases!(
     an_error_that_quotes_a_message_is_kept_from_a_subscriber_s_user,
     a_revoked_subscriber_gives_and_settles_nothing,
     naming_a_transformation_needs_a_grant_on_it,
+    a_subscriber_that_has_just_been_removed_shows_nothing_untransformed,
 );
 
 const CARD: &str = "4111-1111";
@@ -177,4 +178,18 @@ fn naming_a_transformation_needs_a_grant_on_it(db: &Db) {
     assert_eq!(each_way(&boss, "secret").map(|reply| reply.status), [200; 4]);
     // The grant names no queue, and is not thereby on all of them.
     ann.call("GET /api/queues/other").fails(403, "permission_denied", "no privilege");
+}
+
+fn a_subscriber_that_has_just_been_removed_shows_nothing_untransformed(db: &Db) {
+    shop(db);
+    add_user(db, "root --admin", &[]);
+    send_an_order(db);
+    db.ok("dequeue q --consumer shipping");
+    let (_server, api) = serve(db, "");
+    let (courier, root) = (api.user("courier"), api.user("root"));
+    let history = format!("{BROWSE}&consumer=shipping&state=processed");
+    root.call("GET /api/queues/q").ok();
+    assert_eq!(column(&courier.call(&history).ok()["messages"], "body"), json!([{"order": 7}]));
+    root.call("DELETE /api/queues/q/subscribers/shipping").ok();
+    courier.call(&history).fails(403, "permission_denied", "shipping");
 }

@@ -73,3 +73,22 @@ async fn a_restore_gives_grants_to_their_own_roles_alone() -> Result<()> {
     tokio::join!(old.destroy(), new.destroy());
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_restore_in_the_same_cluster_goes_by_names_and_opens_no_foreign_view() -> Result<()> {
+    let server = OwnServer::create("-c fsync=off").await;
+    let url = &server.url;
+    aq::connect(url).await?.close().await;
+    let setup = "CREATE ROLE clerk; CREATE VIEW aq.audit AS TABLE aq.definition;
+                 DO $$ BEGIN PERFORM aq.grant_system_privilege('manage', 'clerk'); END $$";
+    sql(url, setup).await;
+    let dump = pg_dump(url).await;
+    sql(url, "DROP SCHEMA aq CASCADE; ALTER ROLE clerk RENAME TO intern; CREATE ROLE clerk").await;
+    restore(url, dump.as_bytes()).await;
+    assert_eq!(grants(url).await?, ["clerk manage"]);
+    let reads = "SELECT has_table_privilege('clerk', 'aq.audit', 'SELECT')::text";
+    assert_eq!(sql(url, reads).await, ["false"]);
+    server.destroy().await;
+    Ok(())
+}

@@ -111,10 +111,19 @@ impl LinkRecord {
         Ok(Self { address, url, password, unknown: Unknown::default() })
     }
 
-    /// Takes over the password of `old`, if this has none and is for the same user.
+    /// Takes over the password of `old`, if this has none and is for the same user at the same servers.
     fn keep_password_of(&mut self, old: &Self) -> Result<()> {
-        let (url, old_url) = (&parse(&self.url)?[0], &parse(&old.url)?[0]);
-        let is_same_login = self.is_broker() == old.is_broker() && user_in(url) == user_in(old_url);
+        let (each, old_each) = (parse(&self.url)?, parse(&old.url)?);
+        let (url, old_url) = (&each[0], &old_each[0]);
+        let server = |url: &Url| {
+            let pairs = url.query_pairs().into_owned();
+            let elsewhere =
+                pairs.filter(|(name, _)| matches!(&**name, "host" | "hostaddr" | "port"));
+            let place = url[Position::BeforeHost..Position::AfterPort].to_owned();
+            (url.scheme().to_owned(), place, Vec::from_iter(elsewhere))
+        };
+        let is_known = |new| old_each.iter().any(|old| server(old) == server(new));
+        let is_same_login = each.iter().all(is_known) && user_in(url) == user_in(old_url);
         if is_same_login && url.scheme() != "sqlite" && password_in(url).is_none() {
             let in_url = || password_in(old_url).filter(|text| !text.is_empty()).map(Source::Text);
             self.password = old.password.clone().or_else(in_url);

@@ -343,6 +343,14 @@ impl Identity {
         )
     }
 
+    /// As [`require_subscriber`](Self::require_subscriber), by the grants of this very moment. Call it
+    /// after reading copies and before showing them: those of a subscriber that has just been removed
+    /// are not transformed.
+    pub async fn confirm_subscriber(&self, queue: &str, subscriber: &str) -> Result<()> {
+        self.authenticator.current_users().await?;
+        self.require_subscriber(queue, subscriber).await
+    }
+
     /// As [`require`](Self::require), for naming a transformation in a call.
     pub async fn require_transform(&self, name: &str) -> Result<()> {
         let is_allowed = self.has(|rights| rights.executes(name)).await?;

@@ -90,6 +90,7 @@ async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>>
         aq_core::Result::<()>::Ok(())
     };
     let read = timeout(time, reading).await.ok().transpose();
+    wanted.confirm(&call).await?;
     page.timed_out = read.map_err(|error| reach.explain(error))?.is_none();
     if page.timed_out {
         page.next_offset = Some(asked.offset as usize + page.messages.len());

@@ -46,6 +46,15 @@ impl Reading<'_> {
         call.require_transform(self.transform).await?;
         Ok(Reach::Queue)
     }
+
+    /// Checks again once the copies are read, since a privilege or a subscriber may have gone.
+    pub(super) async fn confirm(&self, call: &Call) -> Answer<Reach> {
+        let reach = self.check(call).await?;
+        if let (Reach::Subscriber, Some(consumer)) = (reach, self.consumer) {
+            call.identity()?.confirm_subscriber(call.name("queue"), consumer).await?;
+        }
+        Ok(reach)
+    }
 }
 
 impl Reach {

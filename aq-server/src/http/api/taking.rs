@@ -151,8 +151,7 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
     let Some(taken) = call.shared.stop.cuts_short(taking).await else {
         return Ok(Json(Vec::new()));
     };
-    // A privilege may have gone during the wait.
-    let reach = reading.check(&call).await?;
+    let reach = reading.confirm(&call).await?;
     let taken = taken.map_err(|error| reach.explain(error))?;
     let deliver = |(message, receipt)| Delivery {
         receipt: seal.write(&receipt),
