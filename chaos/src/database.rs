@@ -1,11 +1,12 @@
 //! The application's own tables, and what the run reads of AQ's, on either database.
 
-use aq::{AnyConnection, Aq};
+use aq::AnyConnection;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row, SqliteConnection};
 
 use crate::Result;
-use crate::workload::{self, Queue};
+use crate::topology::{BROKER, RELAY};
+use crate::workload::Queue;
 
 /// Runs a statement on a connection of either kind. Only numbers are ever written into one.
 pub(crate) async fn execute(connection: &mut AnyConnection, sql: String) -> Result {
@@ -19,9 +20,8 @@ pub(crate) async fn execute(connection: &mut AnyConnection, sql: String) -> Resu
     Ok(())
 }
 
-/// The run's own way in, past the proxy. It keeps no connection, which on SQLite would spare the
-/// clients a recovery.
-#[derive(Clone)]
+/// It keeps no connection, which on SQLite would spare the clients a recovery.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Database {
     pub(crate) url: String,
 }
@@ -31,11 +31,25 @@ impl Database {
         self.url.starts_with("postgres")
     }
 
+    /// Another database on the same server or disk, so that the same faults hit it.
+    pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
+        if !self.is_postgres() {
+            return Ok(Self { url: format!("{}.{name}", self.url) });
+        }
+        let mut url: url::Url = self.url.parse()?;
+        url.set_path(name);
+        Ok(Self { url: url.into() })
+    }
+
+    pub(crate) async fn create_sibling(&self, name: &str) -> Result<Self> {
+        if self.is_postgres() {
+            self.rows::<0>(&format!("CREATE DATABASE {name}")).await?;
+        }
+        self.sibling(name)
+    }
+
     /// The tables have no unique key, which would hide a double.
-    pub(crate) async fn prepare(&self) -> Result {
-        let aq: Aq = aq::connect(&self.url).await?;
-        workload::define_queues(&aq).await?;
-        aq.close().await;
+    pub(crate) async fn create_tables(&self) -> Result {
         let serial = if self.is_postgres() { "bigserial" } else { "INTEGER PRIMARY KEY" };
         let columns = "send bigint, place bigint, queue bigint, way bigint, is_intact bigint,
                        group_key bigint, turn bigint, seen bigint";
@@ -66,26 +80,54 @@ impl Database {
         }
     }
 
-    /// How many rows of messages and of copies each queue has, dead letters and orphans included.
-    pub(crate) async fn stored(&self) -> Result<[(Queue, i64); 3]> {
-        let (queues, prefixes) = if self.is_postgres() {
-            let ids = self.rows("SELECT id::bigint FROM aq.queue_table").await?;
-            ("aq.queue", ids.iter().map(|[id]| format!("aq.t{id}")).collect())
-        } else {
-            ("aq_queue", vec!["aq".to_owned()])
-        };
-        let rows = prefixes.iter().map(|prefix| {
+    /// How many rows of messages and of copies each queue has, with orphans but without dead letters.
+    /// What waits at the broker counts for the outbox.
+    pub(crate) async fn stored(&self) -> Result<[(Queue, i64); 6]> {
+        let mut counts = self.count_rows(Queue::ALL.map(Queue::name)).await?;
+        // In the direction of the flow, or a message could slip between the two counts.
+        let [relayed] = self.sibling(BROKER)?.count_rows([RELAY]).await?;
+        counts[Queue::Outbox as usize] += relayed;
+        Ok(Queue::ALL.map(|queue| (queue, counts[queue as usize])))
+    }
+
+    async fn count_rows<const N: usize>(&self, queues: [&str; N]) -> Result<[i64; N]> {
+        let rows = self.in_every_table(|prefix| {
             format!(
-                "SELECT queue_id FROM {prefix}_message UNION ALL SELECT queue_id FROM {prefix}_copy"
+                "SELECT queue_id FROM {prefix}_copy WHERE dead_reason IS NULL UNION ALL
+                 SELECT queue_id FROM {prefix}_message
+                 WHERE seq NOT IN (SELECT seq FROM {prefix}_copy WHERE dead_reason IS NOT NULL)"
             )
         });
-        let rows = rows.collect::<Vec<_>>().join(" UNION ALL ");
-        let counts = Queue::ALL.map(|queue| {
-            let id = format!("SELECT id FROM {queues} WHERE name = '{}'", queue.name());
-            format!("count(*) FILTER (WHERE queue_id = ({id}))")
+        let counts =
+            queues.map(|queue| format!("count(*) FILTER (WHERE queue_id = {})", self.id_of(queue)));
+        let sql = format!("SELECT {} FROM ({}) AS stored", counts.join(", "), rows.await?);
+        Ok(self.rows(&sql).await?.pop().ok_or("a count gave no row")?)
+    }
+
+    /// The token of the lease on the queue's first copy that has one.
+    pub(crate) async fn first_lease(&self, queue: &str) -> Result<Option<i64>> {
+        let id = self.id_of(queue);
+        let leases = self.in_every_table(|prefix| {
+            format!(
+                "SELECT token, seq FROM {prefix}_copy WHERE location = {id} AND state = 'in_flight'"
+            )
         });
-        let sql = format!("SELECT {} FROM ({rows}) AS stored", counts.join(", "));
-        let counts = self.rows::<3>(&sql).await?.pop().ok_or("a count gave no row")?;
-        Ok(std::array::from_fn(|i| (Queue::ALL[i], counts[i])))
+        let sql = format!("{} ORDER BY seq LIMIT 1", leases.await?);
+        Ok(self.rows(&sql).await?.pop().map(|[token]| token))
+    }
+
+    fn id_of(&self, queue: &str) -> String {
+        let queues = if self.is_postgres() { "aq.queue" } else { "aq_queue" };
+        format!("(SELECT id FROM {queues} WHERE name = '{queue}')")
+    }
+
+    /// The union of a query over all queue tables, given how their tables' names start.
+    async fn in_every_table(&self, query: impl Fn(&str) -> String) -> Result<String> {
+        if !self.is_postgres() {
+            return Ok(query("aq"));
+        }
+        let ids = self.rows("SELECT id::bigint FROM aq.queue_table").await?;
+        let queries = ids.iter().map(|[id]| query(&format!("aq.t{id}")));
+        Ok(queries.collect::<Vec<_>>().join(" UNION ALL "))
     }
 }

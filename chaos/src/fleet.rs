@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::client::Role;
+use crate::client::{POISONED, Role};
 use crate::journal::Journal;
+use crate::topology::Addresses;
 use crate::workload::{HUNG_AFTER, Queue};
 use crate::{Result, lock};
 
@@ -47,7 +48,7 @@ impl Drop for Process {
 
 pub(crate) struct Fleet {
     processes: Vec<Process>,
-    url: String,
+    addresses: Addresses,
     log: File,
     journal: Arc<Mutex<Journal>>,
     rng: Rng,
@@ -56,10 +57,15 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub(crate) fn new(url: String, log: File, journal: Arc<Mutex<Journal>>, rng: Rng) -> Self {
+    pub(crate) fn new(
+        addresses: Addresses,
+        log: File,
+        journal: Arc<Mutex<Journal>>,
+        rng: Rng,
+    ) -> Self {
         Self {
             processes: Vec::new(),
-            url,
+            addresses,
             log,
             journal,
             rng,
@@ -83,7 +89,7 @@ impl Fleet {
         let mut child = Command::new(std::env::current_exe()?)
             .args(["client", &serde_json::to_string(&role)?])
             .args([self.started.to_string(), self.rng.u64(..).to_string()])
-            .env("AQ_URL", &self.url)
+            .env("AQ_CHAOS_ADDRESSES", serde_json::to_string(&self.addresses)?)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(self.log.try_clone()?)
@@ -121,7 +127,7 @@ impl Fleet {
     }
 
     /// Kills these clients, and then starts others in their places. Gives whether all were alive.
-    fn kill(&mut self, places: Range<usize>) -> Result<bool> {
+    pub(crate) fn kill(&mut self, places: Range<usize>) -> Result<bool> {
         self.tend();
         let victims = self.processes[places.clone()].iter_mut();
         let killed = victims.map(|process| process.signal(Signal::KILL)).filter(|hit| *hit).count();
@@ -143,22 +149,44 @@ impl Fleet {
         freezes
     }
 
-    /// Thaws the clients that are due, and notes any that has ended without being told to.
+    pub(crate) fn is_frozen(&self, place: usize) -> bool {
+        self.processes[place].thaws_at.is_some()
+    }
+
+    pub(crate) fn thaw(&mut self, place: usize) {
+        let process = &mut self.processes[place];
+        if process.thaws_at.take().is_some() {
+            process.signal(Signal::CONT);
+        }
+    }
+
+    /// Thaws the clients that are due, replaces those that died of poison, and notes any other that
+    /// has ended without being told to.
     pub(crate) fn tend(&mut self) {
-        for process in &mut self.processes {
+        for place in 0..self.len() {
+            let process = &mut self.processes[place];
             if process.thaws_at.take_if(|time| *time <= Instant::now()).is_some() {
                 process.signal(Signal::CONT);
             }
-            let was_told = process.child.stdin.is_none();
-            if let Ok(Some(status)) = process.child.try_wait()
-                && !(was_told && status.success())
-            {
-                let text = format!("a {:?} ended with {status}", process.role);
-                let breakdowns = &mut lock(&self.journal).breakdowns;
-                if !breakdowns.contains(&text) {
-                    breakdowns.push(text);
+            let Ok(Some(status)) = process.child.try_wait() else { continue };
+            let (role, was_told) = (process.role, process.child.stdin.is_none());
+            if status.code() == Some(POISONED) && !was_told {
+                match self.spawn(role) {
+                    Ok(successor) => self.processes[place] = successor,
+                    Err(error) => {
+                        self.note_breakdown(format!("a {role:?} does not start: {error}"))
+                    }
                 }
+            } else if !(was_told && status.success()) {
+                self.note_breakdown(format!("a {role:?} ended with {status}"));
             }
+        }
+    }
+
+    fn note_breakdown(&self, text: String) {
+        let breakdowns = &mut lock(&self.journal).breakdowns;
+        if !breakdowns.contains(&text) {
+            breakdowns.push(text);
         }
     }
 }
@@ -169,6 +197,13 @@ pub(crate) async fn kill(fleet: &Mutex<Fleet>, places: Range<usize>) -> Result<b
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     lock(fleet).kill(places)
+}
+
+/// Starts a client that has one thing to do, and waits until it has ended.
+pub(crate) async fn run_once(fleet: &Mutex<Fleet>, role: Role) -> Result {
+    lock(fleet).start(role)?;
+    stop(fleet, role).await;
+    Ok(())
 }
 
 /// Asks the clients of one role to finish, and waits until they have.
@@ -184,7 +219,7 @@ pub(crate) async fn stop(fleet: &Mutex<Fleet>, role: Role) {
             }
             fleet.tend();
             if is_running && Instant::now() > give_up_at {
-                lock(&fleet.journal).breakdowns.push(format!("a {role:?} does not stop"));
+                fleet.note_breakdown(format!("a {role:?} does not stop"));
                 is_running = false;
             }
             if !is_running {

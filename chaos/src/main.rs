@@ -1,14 +1,17 @@
-//! Runs producer and consumer processes through faults, and then checks the database against what
-//! they were told. `scripts/chaos` gives it a server and a disk; `docs/testing.md` has the whole.
+//! Runs clients, listeners and runners through faults, and then checks the databases against what the
+//! clients were told. `scripts/chaos` gives it a server and a disk; `docs/testing.md` has the whole.
 
 mod check;
 mod client;
 mod database;
+mod evidence;
 mod faults;
 mod fleet;
 mod journal;
+mod port;
 mod report;
 mod run;
+mod topology;
 mod workload;
 
 use std::process::ExitCode;

@@ -9,25 +9,36 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use crate::check::Evidence;
 use crate::client::{Plant, Role};
 use crate::database::Database;
+use crate::evidence::Evidence;
 use crate::faults::{Fault, Targets};
 use crate::fleet::{self, Fleet};
-use crate::journal::{Journal, Outcome};
-use crate::workload::{HUNG_AFTER, Sending, Taking};
+use crate::journal::{Intent, Journal};
+use crate::port::Port;
+use crate::topology::{self, Addresses};
+use crate::workload::{HUNG_AFTER, Queue, Sending, Taking};
 use crate::{Result, lock, report};
 
-const CLIENTS: [Role; 6] = [
+const ONE_OF_EACH: [Role; 6] = [
+    Role::Producer,
+    Role::Consumer,
+    Role::Listener,
+    Role::AmqpConsumer,
+    Role::Broker,
+    Role::Runner,
+];
+/// They compete with the first, and take over from them. A planted run is quicker without them.
+const RIVALS: [Role; 6] = [
     Role::Producer,
     Role::Consumer,
     Role::Producer,
     Role::Consumer,
-    Role::Producer,
-    Role::Consumer,
+    Role::AmqpConsumer,
+    Role::Runner,
 ];
 const MOST_MISSES: u32 = 30;
-/// The confirmed sends, or the effects, that each way of sending or taking must reach.
+/// The confirmed sends, or the effects, that each way of sending or taking, and each path, must reach.
 const FEWEST_PER_WAY: usize = 10;
 
 #[derive(clap::Args)]
@@ -35,16 +46,16 @@ pub(crate) struct Options {
     /// A new SQLite file, or a server of scripts/with-postgres.
     #[arg(env = "AQ_TEST_POSTGRES_URL", hide_env_values = true)]
     url: String,
-    /// Go on until this many messages are confirmed.
+    /// Go on until this many messages to the direct queues are confirmed.
     #[arg(long, default_value_t = 1_050_000)]
     messages: i64,
     /// Go on until this many faults have hit, in whole rounds of every kind.
-    #[arg(long, default_value_t = 210)]
+    #[arg(long, default_value_t = 360)]
     faults: u32,
     /// Chooses the faults and the clients' calls, but cannot fix their timing.
     #[arg(long, default_value_t = fastrand::u64(..1_000_000), hide_default_value = true)]
     seed: u64,
-    /// Producers pause while a queue has this many rows, or a tenth of it in the queue with groups.
+    /// Producers pause while a queue has this many rows, or a share of it in one with groups or on a path.
     #[arg(long, default_value_t = 20_000)]
     backlog: i64,
     /// A small file system that holds the database and nothing else, and may be filled.
@@ -53,6 +64,9 @@ pub(crate) struct Options {
     /// Break a guarantee on purpose.
     #[arg(long)]
     plant: Option<Plant>,
+    /// The queue in which to break it.
+    #[arg(long, default_value = "accounts")]
+    plant_in: Queue,
 }
 
 struct Run {
@@ -79,10 +93,14 @@ async fn run_with_logs(options: Options, logs: &Path) -> Result {
         eprintln!("NOT RUN: the full disk, because {name} has no small disk of its own");
     }
     let targets = Targets::new(&database, options.disk.clone(), logs).await?;
-    database.prepare().await?;
+    let (listener, broker) = (Port::reserve()?, Port::reserve()?);
+    let home = targets.database_for_clients();
+    let addresses = Addresses { home, listener: listener.address, broker: broker.address };
+    topology::define(&database, &addresses).await?;
+    database.create_tables().await?;
     let journal = Arc::<Mutex<Journal>>::default();
     let log = File::options().create(true).append(true).open(logs.join("clients.log"))?;
-    let fleet = Fleet::new(targets.url_for_clients(), log, journal.clone(), rng.fork());
+    let fleet = Fleet::new(addresses, log, journal.clone(), rng.fork());
     let run = Run { options, database, targets, fleet: Mutex::new(fleet), journal };
 
     let mut hits = BTreeMap::new();
@@ -104,18 +122,23 @@ async fn run_with_logs(options: Options, logs: &Path) -> Result {
 
 impl Run {
     async fn drive(&self, hits: &mut BTreeMap<Fault, u32>, rng: Rng) -> Result {
-        if let Some(planter) = self.options.plant.map(Role::Planter) {
-            lock(&self.fleet).start(planter)?;
-            fleet::stop(&self.fleet, planter).await;
+        if let Some(plant) = self.options.plant {
+            fleet::run_once(&self.fleet, Role::Planter(plant, self.options.plant_in)).await?;
         }
-        CLIENTS.into_iter().try_for_each(|role| lock(&self.fleet).start(role))?;
+        let rivals = RIVALS.into_iter().filter(|_| self.options.plant.is_none());
+        ONE_OF_EACH.into_iter().chain(rivals).try_for_each(|role| lock(&self.fleet).start(role))?;
         self.deal_faults(hits, rng).await?;
-        if self.await_messages(self.options.messages).await && self.options.plant.is_none() {
+        if self.await_messages(self.options.messages).await {
             self.await_every_way().await?;
         }
         fleet::stop(&self.fleet, Role::Producer).await;
-        self.drain().await?;
+        self.drain(Queue::DIRECT).await?;
+        // Even idle consumers take SQLite's write lock, which on a slow machine starves the paths.
         fleet::stop(&self.fleet, Role::Consumer).await;
+        self.drain(Queue::PATHS).await?;
+        for role in [Role::AmqpConsumer, Role::Runner, Role::Listener, Role::Broker] {
+            fleet::stop(&self.fleet, role).await;
+        }
         Ok(())
     }
 
@@ -188,20 +211,30 @@ impl Run {
             (format!("taking by {way:?}"), usize::try_from(count).unwrap_or(0))
         });
         let journal = lock(&self.journal);
+        let count = |is_counted: &dyn Fn(&Intent) -> bool| {
+            journal.confirmed_sends().filter(|send| is_counted(send)).count()
+        };
         let sent = Sending::ALL.map(|way| {
-            let sends = journal.sends.values().filter(|(intent, _)| intent.way == way);
-            let count = sends.filter(|(_, outcome)| *outcome == Outcome::Confirmed).count();
-            (format!("sending by {way:?}"), count)
+            (format!("sending by {way:?}"), count(&|send| send.way == way && !send.queue.is_path()))
         });
-        let lagging = sent.into_iter().chain(taken).filter(|(_, count)| *count < FEWEST_PER_WAY);
+        let paths = Queue::PATHS
+            .map(|path| (format!("sending to {path:?}"), count(&|send| send.queue == path)));
+        // A planted run only has to get something along each path.
+        let (ways, fewest) = match self.options.plant {
+            Some(_) => (paths.to_vec(), 1),
+            None => ([&paths[..], &sent, &taken].concat(), FEWEST_PER_WAY),
+        };
+        let lagging = ways.into_iter().filter(|(_, count)| *count < fewest);
         Ok(lagging.map(|(way, count)| format!("{way} worked only {count} times")).collect())
     }
 
-    /// Waits until the queues are empty or have stopped shrinking.
-    async fn drain(&self) -> Result {
+    /// Waits until these queues are empty or have stopped shrinking.
+    async fn drain(&self, queues: [Queue; 3]) -> Result {
         let mut fewest = (i64::MAX, Instant::now());
         while fewest.0 > 0 && fewest.1.elapsed() < HUNG_AFTER {
-            let rows = self.database.stored().await?.iter().map(|(_, rows)| rows).sum();
+            let stored = self.database.stored().await?.into_iter();
+            let rows =
+                stored.filter(|(queue, _)| queues.contains(queue)).map(|(_, rows)| rows).sum();
             if rows < fewest.0 {
                 fewest = (rows, Instant::now());
             }

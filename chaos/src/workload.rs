@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use aq::{Aq, Message, QueueSpec};
+use aq::{Aq, Message};
 use serde::{Deserialize, Serialize};
-
-use crate::Result;
 
 /// Short, so that a freeze or a stall soon outlasts it.
 pub(crate) const LEASE_TIME: Duration = Duration::from_secs(2);
@@ -13,24 +11,45 @@ pub(crate) const LEASE_TIME: Duration = Duration::from_secs(2);
 pub(crate) const HUNG_AFTER: Duration = Duration::from_secs(180);
 
 const GROUPS: u64 = 200;
+/// The places of the poison in a batch that has any. Two are neighbours.
+const POISON_PLACES: [i64; 3] = [10, 11, 40];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The queues that producers send to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub(crate) enum Queue {
     Orders,
     /// Its messages have group keys, which all producers share.
     Accounts,
     /// It has two subscribers.
     Events,
+    /// It is read over AMQP, with a prefetch.
+    Jobs,
+    /// It is propagated to another database.
+    Exports,
+    /// It is bridged to a broker and back. Its messages have group keys.
+    Outbox,
 }
 
 impl Queue {
-    pub(crate) const ALL: [Self; 3] = [Self::Orders, Self::Accounts, Self::Events];
+    /// Consumers take from these through the Rust API.
+    pub(crate) const DIRECT: [Self; 3] = [Self::Orders, Self::Accounts, Self::Events];
+    /// Each of these starts a [path](crate::topology) through other processes.
+    pub(crate) const PATHS: [Self; 3] = [Self::Jobs, Self::Exports, Self::Outbox];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Orders, Self::Accounts, Self::Events, Self::Jobs, Self::Exports, Self::Outbox];
+
+    pub(crate) fn is_path(self) -> bool {
+        Self::PATHS.contains(&self)
+    }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Orders => "orders",
             Self::Accounts => "accounts",
             Self::Events => "events",
+            Self::Jobs => "jobs",
+            Self::Exports => "exports",
+            Self::Outbox => "outbox",
         }
     }
 
@@ -38,9 +57,13 @@ impl Queue {
         aq.typed_queue(self.name())
     }
 
-    /// A deep backlog of blocked group members would slow every claim on SQLite.
     pub(crate) fn share_of(self, backlog: i64) -> i64 {
-        if self == Self::Accounts { backlog / 10 } else { backlog }
+        match self {
+            Self::Orders | Self::Events => backlog,
+            Self::Jobs | Self::Exports => backlog / 4,
+            // A deep backlog of blocked group members would slow every claim on SQLite.
+            Self::Accounts | Self::Outbox => backlog / 10,
+        }
     }
 
     /// The consumer name whose effects are rows in the database.
@@ -51,24 +74,6 @@ impl Queue {
 
 /// The subscriber of [`Queue::Events`] that works outside any transaction.
 pub(crate) const MAILER: &str = "mail";
-
-pub(crate) async fn define_queues(aq: &Aq) -> Result {
-    let admin = aq.admin();
-    for queue in Queue::ALL {
-        // No run of bad luck may make a dead letter.
-        let spec = QueueSpec::new(queue.name()).max_retries(1_000_000);
-        let spec = spec.retry_delay(Duration::from_millis(20));
-        match queue.bookkeeper() {
-            None => admin.create_queue(spec).await.map(drop)?,
-            Some(bookkeeper) => {
-                admin.create_queue(spec.multi_consumer()).await?;
-                admin.ensure_subscriber(queue.name(), bookkeeper).await?;
-                admin.ensure_subscriber(queue.name(), MAILER).await?;
-            }
-        }
-    }
-    Ok(())
-}
 
 /// A message's number: its send, and its place in that. One sender's numbers rise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -94,7 +99,12 @@ impl Number {
     }
 
     pub(crate) fn group(self, queue: Queue) -> Option<u64> {
-        (queue == Queue::Accounts).then(|| self.rng().u64(..GROUPS))
+        matches!(queue, Queue::Accounts | Queue::Outbox).then(|| self.rng().u64(..GROUPS))
+    }
+
+    /// Whether it kills the AMQP consumer that comes to it. Only a send with a negative id has any.
+    pub(crate) fn is_poison(self) -> bool {
+        self.send < 0 && POISON_PLACES.contains(&self.place)
     }
 
     pub(crate) fn item(self) -> Item {

@@ -3,11 +3,15 @@
 use std::process::Command;
 
 fn assert_finds(plant: &str, finding: &str) {
+    assert_finds_in("accounts", plant, finding);
+}
+
+fn assert_finds_in(queue: &str, plant: &str, finding: &str) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let url = format!("sqlite:{}/chaos.db", folder.path().display());
     let output = Command::new(env!("CARGO_BIN_EXE_aq-chaos"))
         .args(["run", &url, "--messages", "200", "--backlog", "200", "--faults", "0"])
-        .args(["--seed", "1", "--plant", plant])
+        .args(["--seed", "1", "--plant", plant, "--plant-in", queue])
         .env("TMPDIR", folder.path())
         .output()
         .expect("the run starts");
@@ -50,4 +54,49 @@ fn a_damaged_body_is_found() {
 #[test]
 fn a_batch_that_is_sent_in_part_is_found() {
     assert_finds("tear", "sent in part: 1");
+}
+
+#[test]
+fn a_lost_job_is_found() {
+    assert_finds_in("jobs", "lose", "lost: 1");
+}
+
+#[test]
+fn a_healthy_job_that_is_dead_is_found() {
+    assert_finds_in("jobs", "bury", "healthy message dead: 1");
+}
+
+#[test]
+fn poison_that_never_dies_is_found() {
+    assert_finds_in("jobs", "swallow", "poison not caught: 3");
+}
+
+#[test]
+fn a_loss_in_propagation_is_found() {
+    assert_finds_in("exports", "omit", "lost: 1");
+}
+
+#[test]
+fn a_double_in_propagation_is_found() {
+    assert_finds_in("exports", "repeat", "doubled: 1");
+}
+
+#[test]
+fn a_swap_in_propagation_is_found() {
+    assert_finds_in("exports", "swap", "out of order: 1");
+}
+
+#[test]
+fn a_loss_on_the_bridge_is_found() {
+    assert_finds_in("outbox", "omit", "lost: 1");
+}
+
+#[test]
+fn a_double_on_the_bridge_is_found() {
+    assert_finds_in("outbox", "repeat", "doubled: 1");
+}
+
+#[test]
+fn a_swap_on_the_bridge_is_found() {
+    assert_finds_in("outbox", "swap", "out of order: 1");
 }

@@ -1,4 +1,4 @@
-//! Takes messages in every way. The ways compete, on every queue.
+//! Takes messages in every way. The ways compete, on every direct queue.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::transaction::{Transaction, limited};
 use super::{Client, cancel, note_failure, rest_after, watched};
 use crate::Result;
 use crate::database::execute;
-use crate::journal::Event;
+use crate::journal::{Event, Handled};
 use crate::workload::{Item, MAILER, Number, Queue, Taking, is_intact};
 
 const LARGEST_BATCH: usize = 800;
@@ -19,7 +19,7 @@ const LARGEST_BATCH: usize = 800;
 const SHIFT: u64 = 8;
 
 pub(super) async fn run(client: &Client, mut rng: Rng) {
-    let takers = Queue::ALL.into_iter().flat_map(|queue| Taking::ALL.map(|way| (queue, way)));
+    let takers = Queue::DIRECT.into_iter().flat_map(|queue| Taking::ALL.map(|way| (queue, way)));
     let takers = takers.map(|(queue, way)| keep_taking(client, queue, way, rng.fork()));
     join(join_all(takers), mail(client)).await;
 }
@@ -115,9 +115,8 @@ pub(super) async fn write_effects(
 async fn mail(client: &Client) {
     let consumer = Queue::Events.on(&client.aq).consumer(MAILER).prefetch(200);
     let worker = consumer.concurrency(64).shutdown_on(client.stopping());
-    let worked = worker.process_without_tx(async |message: Message<Item>| {
-        let is_intact = is_intact(&message, Queue::Events);
-        Event::Mailed { number: message.body().number, is_intact }.record();
+    let worked = worker.process_without_tx(async |received: Received<Item>| {
+        Event::Handled(Handled::of(&received, Queue::Events)).record();
         Result::Ok(())
     });
     if let Err(error) = worked.await {

@@ -1,11 +1,13 @@
-//! One producer or consumer process, written as an application would be.
+//! One process of the run, written as an application would be.
 //!
 //! Each line of its input lists the queues that have room. It stops when its input ends.
 
+mod amqp_consumer;
 mod cancel;
 mod consumer;
 mod plant;
 mod producer;
+mod servers;
 mod transaction;
 
 use std::time::Duration;
@@ -17,15 +19,28 @@ use tokio::time::{sleep, timeout};
 
 use crate::Result;
 use crate::journal::Event;
+use crate::topology::{Addresses, BROKER};
 use crate::workload::{HUNG_AFTER, LEASE_TIME, Queue};
+pub(crate) use amqp_consumer::POISONED;
 pub(crate) use plant::Plant;
 use transaction::Pool;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Role {
     Producer,
     Consumer,
-    Planter(Plant),
+    /// Serves the home database over AMQP.
+    Listener,
+    AmqpConsumer,
+    /// Serves propagation and both directions of the bridge.
+    Runner,
+    /// A listener on a database of its own.
+    Broker,
+    /// Sends one batch of jobs with poison among them, and ends.
+    Poisoner,
+    Planter(Plant, Queue),
 }
 
 #[derive(clap::Args)]
@@ -35,8 +50,9 @@ pub(crate) struct Options {
     /// No two processes of a run share one.
     number: i64,
     seed: u64,
-    #[arg(env = "AQ_URL", hide_env_values = true)]
-    url: String,
+    #[arg(env = "AQ_CHAOS_ADDRESSES", hide_env_values = true)]
+    #[arg(value_parser = |text: &str| serde_json::from_str::<Addresses>(text))]
+    addresses: Addresses,
 }
 
 #[derive(Clone)]
@@ -53,27 +69,41 @@ pub(crate) async fn run(options: Options) -> Result {
         std::process::exit(101);
     }));
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    let (aq, pool) = loop {
-        match watched("connecting", connect(&options.url)).await {
-            Ok(connected) => break connected,
-            Err(error) => rest_after(&*error).await,
-        }
+    let Options { role, number, seed, addresses: Addresses { home, listener, broker } } = options;
+    let rng = Rng::with_seed(seed);
+    let database = match role {
+        Role::AmqpConsumer => return amqp_consumer::run(listener, end_of(read_input()), rng).await,
+        Role::Broker => home.sibling(BROKER)?,
+        _ => home,
     };
-    let client = Client { aq, pool, open_queues: read_input() };
-    let rng = Rng::with_seed(options.seed);
-    match options.role {
-        Role::Producer => producer::run(&client, options.number, rng).await,
+    let client = connect(&database.url).await;
+    match role {
+        Role::Producer => producer::run(&client, number, rng).await,
         Role::Consumer => consumer::run(&client, rng).await,
-        Role::Planter(plant) => plant.run(&client).await?,
+        Role::Listener => servers::listen(&client, listener).await?,
+        Role::Broker => servers::listen(&client, broker).await?,
+        Role::Runner => servers::run_routes(&client).await?,
+        Role::Poisoner => producer::send_poison(&client, number, rng).await,
+        Role::Planter(plant, queue) => plant.run(&client, queue).await?,
+        Role::AmqpConsumer => unreachable!("it has no database"),
     }
     watched("closing", client.aq.close()).await;
     Ok(())
 }
 
-async fn connect(url: &str) -> Result<(Aq, Pool)> {
+async fn connect(url: &str) -> Client {
+    loop {
+        match watched("connecting", try_to_connect(url)).await {
+            Ok((aq, pool)) => return Client { aq, pool, open_queues: read_input() },
+            Err(error) => rest_after(&*error).await,
+        }
+    }
+}
+
+async fn try_to_connect(url: &str) -> Result<(Aq, Pool)> {
     let config = Config::default().lease_time(LEASE_TIME);
     if url.starts_with("postgres") {
-        let store = PostgresStore::from_url(url)?.answer_timeout(Duration::from_secs(5));
+        let store = PostgresStore::from_url(url)?.answer_timeout(ANSWER_TIMEOUT);
         let pool = Pool::Postgres(store.pool().clone());
         Ok((Aq::with_config(store, config).await?.erased(), pool))
     } else {
@@ -99,9 +129,12 @@ impl Client {
     }
 
     fn stopping(&self) -> impl Future<Output = ()> + use<> {
-        let mut input = self.open_queues.clone();
-        async move { while input.changed().await.is_ok() {} }
+        end_of(self.open_queues.clone())
     }
+}
+
+async fn end_of(mut input: watch::Receiver<Vec<Queue>>) {
+    while input.changed().await.is_ok() {}
 }
 
 /// Reports a step that hangs at once, since a kill may soon destroy the evidence.

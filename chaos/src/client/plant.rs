@@ -16,7 +16,7 @@ pub(crate) enum Plant {
     Lose,
     /// Commit a message's work, and then hand the message back.
     Double,
-    /// Send two members of a group in the wrong order.
+    /// Send two members of a group, or two messages of none, in the wrong order.
     Swap,
     /// Let a send outlive the rollback of its transaction.
     Phantom,
@@ -26,13 +26,24 @@ pub(crate) enum Plant {
     Damage,
     /// Send a batch in part, and say nothing of the outcome.
     Tear,
+    /// Leave a message out of a batch, and call the whole confirmed.
+    Omit,
+    /// Send a message twice.
+    Repeat,
+    /// Reject a healthy message.
+    Bury,
+    /// Acknowledge poison, which so never dies.
+    Swallow,
 }
 
 impl Plant {
     /// Runs before any other client, so the queues hold only what it sends.
-    pub(super) async fn run(self, client: &Client) -> Result {
+    pub(super) async fn run(self, client: &Client, queue: Queue) -> Result {
         let way = if self == Self::Unrecorded { Sending::InTransaction } else { Sending::Batch };
-        let intent = Intent { id: 1, queue: Queue::Accounts, way, count: 100, sender: 1 };
+        let intent = match self {
+            Self::Swallow => Intent::poisoned(1),
+            _ => Intent { id: 1, queue, way, count: 100, sender: 1 },
+        };
         let queue = intent.queue.on(&client.aq);
         let mut batch = messages(intent);
         Event::Sending(intent).record();
@@ -71,20 +82,46 @@ impl Plant {
                 batch.pop();
                 Outcome::Unknown
             }
-            Self::Lose | Self::Double => Outcome::Confirmed,
+            Self::Omit => {
+                batch.pop();
+                Outcome::Confirmed
+            }
+            Self::Repeat => {
+                batch.extend(messages(intent).pop());
+                Outcome::Confirmed
+            }
+            Self::Lose | Self::Double | Self::Bury | Self::Swallow => Outcome::Confirmed,
         };
         queue.enqueue_all(batch).await?;
         Event::Sent(intent.id, outcome).record();
-        if !matches!(self, Self::Lose | Self::Double) {
-            return Ok(());
+        self.mistreat(client, intent).await
+    }
+
+    async fn mistreat(self, client: &Client, intent: Intent) -> Result {
+        let queue = intent.queue.on(&client.aq);
+        let next = async || Result::Ok(queue.dequeue().await?.ok_or("the queue is empty")?);
+        match self {
+            Self::Lose => next().await?.ack().await?,
+            Self::Bury => next().await?.reject("for no reason").await?,
+            Self::Double => {
+                let delivery = next().await?;
+                let mut tx = client.begin(false).await?;
+                write_effects(tx.connection(), intent.queue, Taking::Lease, vec![&delivery])
+                    .await?;
+                tx.commit().await?;
+                delivery.release().await?;
+            }
+            Self::Swallow => {
+                for delivery in queue.dequeue().batch(intent.count.try_into()?).await? {
+                    if delivery.body().number.is_poison() {
+                        delivery.ack().await?;
+                    } else {
+                        delivery.release().await?;
+                    }
+                }
+            }
+            _ => {}
         }
-        let delivery = queue.dequeue().await?.ok_or("the queue is empty")?;
-        if self == Self::Lose {
-            return Ok(delivery.ack().await?);
-        }
-        let mut tx = client.begin(false).await?;
-        write_effects(tx.connection(), intent.queue, Taking::Lease, vec![&delivery]).await?;
-        tx.commit().await?;
-        Ok(delivery.release().await?)
+        Ok(())
     }
 }

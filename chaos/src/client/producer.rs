@@ -16,26 +16,44 @@ use crate::workload::{Item, Sending};
 
 const SINGLE_SENDERS: usize = 12;
 const LARGEST_BATCH: i64 = 400;
+/// The paths get small batches on a beat, since what they carry stays on the small disk.
+const LARGEST_BATCH_ON_A_PATH: i64 = 20;
 
 pub(super) async fn run(client: &Client, process: i64, mut rng: Rng) {
     let batches = [Sending::Batch, Sending::Deduplicated, Sending::InTransaction];
-    let ways = batches.into_iter().chain([Sending::Single; SINGLE_SENDERS]);
-    let senders = ways.zip(0..).map(|(way, sender)| {
-        keep_sending(client, way, (process * 100 + sender) * 1_000_000_000, rng.fork())
+    let direct = batches.into_iter().chain([Sending::Single; SINGLE_SENDERS]);
+    let ways = direct.map(|way| (way, false)).chain(Sending::ALL.map(|way| (way, true)));
+    let senders = ways.zip(0..).map(|((way, is_on_paths), sender)| {
+        let first_id = (process * 100 + sender) * 1_000_000_000;
+        keep_sending(client, way, is_on_paths, first_id, rng.fork())
     });
     join_all(senders).await;
 }
 
-async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng) {
+pub(super) async fn send_poison(client: &Client, process: i64, mut rng: Rng) {
+    let intent = Intent::poisoned(process);
+    Event::Sending(intent).record();
+    send_until_confirmed(client, intent, &mut rng).await;
+}
+
+async fn keep_sending(
+    client: &Client,
+    way: Sending,
+    is_on_paths: bool,
+    first_id: i64,
+    mut rng: Rng,
+) {
+    let largest = if is_on_paths { LARGEST_BATCH_ON_A_PATH } else { LARGEST_BATCH };
     let mut beat = interval(Duration::from_millis(250));
     beat.set_missed_tick_behavior(MissedTickBehavior::Skip);
     for id in (first_id..).take_while(|_| !client.is_stopping()) {
-        let open = rng.choice(client.open_queues.borrow().iter().copied());
-        let Some(queue) = open else {
+        let mut open = client.open_queues.borrow().clone();
+        open.retain(|queue| queue.is_path() == is_on_paths);
+        let Some(queue) = rng.choice(open) else {
             sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let count = if way == Sending::Single { 1 } else { rng.i64(1..=LARGEST_BATCH) };
+        let count = if way == Sending::Single { 1 } else { rng.i64(1..=largest) };
         let intent = Intent { id, queue, way, count, sender: first_id };
         Event::Sending(intent).record();
         if way == Sending::Deduplicated {
@@ -43,7 +61,7 @@ async fn keep_sending(client: &Client, way: Sending, first_id: i64, mut rng: Rng
         } else {
             Event::Sent(id, attempt(client, intent, &mut rng).await).record();
         }
-        if way == Sending::Single {
+        if way == Sending::Single || is_on_paths {
             // All wake together, so that their sends merge.
             beat.tick().await;
         }

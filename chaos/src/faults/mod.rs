@@ -3,6 +3,7 @@
 mod disk;
 mod proxy;
 mod server;
+mod stage;
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -18,8 +19,9 @@ use crate::journal::Journal;
 use crate::workload::LEASE_TIME;
 use crate::{Result, lock};
 use disk::Ballast;
-use proxy::{Harm, Moment, Proxy};
+use proxy::{Aim, Harm, Moment, Proxy};
 use server::Server;
+use stage::Stage;
 
 /// The first clients are never killed alone, so that a hang or a leak in them has time to show.
 const SURVIVORS: usize = 2;
@@ -31,6 +33,10 @@ pub(crate) enum Fault {
     KillAllClients,
     FreezeBriefly,
     FreezePastLease,
+    Kill(Stage),
+    /// It lasts past the lease time.
+    Freeze(Stage),
+    Poison,
     FullDisk,
     CrashServer,
     KillBackend,
@@ -39,6 +45,8 @@ pub(crate) enum Fault {
     Stall(Moment),
     /// A stall that never ends.
     Silence(Moment),
+    /// A cut between a runner and the target of propagation.
+    CutLink(Moment),
 }
 
 /// What the faults act on, apart from the clients.
@@ -62,8 +70,10 @@ impl Targets {
         Ok(Self { database: database.clone(), postgres, disk })
     }
 
-    pub(crate) fn url_for_clients(&self) -> String {
-        self.postgres.as_ref().map_or(&self.database.url, |(_, proxy)| &proxy.url).clone()
+    /// Only the run itself goes past the proxy.
+    pub(crate) fn database_for_clients(&self) -> Database {
+        let url = self.postgres.as_ref().map_or(&self.database.url, |(_, proxy)| &proxy.url);
+        Database { url: url.clone() }
     }
 
     /// One fault of each kind that applies, and more of those that are cheap.
@@ -73,7 +83,9 @@ impl Targets {
             Fault::KillClient,
             Fault::FreezeBriefly,
             Fault::FreezePastLease,
+            Fault::Poison,
         ];
+        deck.extend(Stage::ALL.into_iter().flat_map(|at| [Fault::Kill(at), Fault::Freeze(at)]));
         deck.extend(self.disk.as_ref().map(|_| Fault::FullDisk));
         if self.postgres.is_none() {
             deck.extend([
@@ -88,6 +100,7 @@ impl Targets {
         for moment in [Moment::Anywhere, Moment::BeforeCommit, Moment::AfterCommit] {
             deck.extend([Fault::Cut(moment), Fault::Stall(moment), Fault::Silence(moment)]);
         }
+        deck.extend([Moment::BeforeCommit, Moment::AfterCommit].map(Fault::CutLink));
         deck
     }
 
@@ -105,27 +118,43 @@ impl Targets {
         let postgres = || self.postgres.as_ref().ok_or("that fault needs PostgreSQL");
         let (moment, harm) = match fault {
             Fault::KillClient => {
-                let place = rng.usize(SURVIVORS..clients);
+                let places =
+                    [Role::Producer, Role::Consumer].map(|role| lock(fleet).places_of(role));
+                let mut places = places.concat();
+                places.retain(|place| *place >= SURVIVORS);
+                let place = rng.choice(places).ok_or("no client may be killed")?;
                 return fleet::kill(fleet, place..place + 1).await;
             }
             Fault::KillAllClients => return fleet::kill(fleet, 0..clients).await,
             Fault::FreezeBriefly => return Ok(lock(fleet).freeze(rng.usize(..clients), brief)),
             Fault::FreezePastLease => {
-                // Only a consumer has leases to lose.
+                // A producer has no leases to lose.
                 let place = rng.choice(lock(fleet).places_of(Role::Consumer));
                 return Ok(place.is_some_and(|place| lock(fleet).freeze(place, long)));
             }
+            Fault::Kill(stage) => {
+                let place = stage.catch(&self.database, fleet, long, rng).await?;
+                return place.map_or(Ok(false), |place| lock(fleet).kill(place..place + 1));
+            }
+            Fault::Freeze(stage) => {
+                return Ok(stage.catch(&self.database, fleet, long, rng).await?.is_some());
+            }
+            Fault::Poison => return fleet::run_once(fleet, Role::Poisoner).await.map(|()| true),
             Fault::FullDisk => return self.fill_disk(journal, brief).await,
             Fault::CrashServer => {
                 return postgres()?.0.crash(if rng.u8(..4) == 0 { long } else { brief }).await;
             }
             Fault::KillBackend => return postgres()?.0.kill_backend().await,
             Fault::TerminateBackends => return Ok(postgres()?.0.terminate_backends().await),
+            Fault::CutLink(moment) => {
+                return Ok(postgres()?.1.trap(moment, Aim::Link, Harm::Cut).await);
+            }
             Fault::Cut(moment) => (moment, Harm::Cut),
             Fault::Stall(moment) => (moment, Harm::Delay(long)),
             Fault::Silence(moment) => (moment, Harm::Silence),
         };
-        Ok(postgres()?.1.trap(moment, rng.u8(..3) == 0, harm).await)
+        let aim = if rng.u8(..3) == 0 { Aim::LoneSend } else { Aim::Commit };
+        Ok(postgres()?.1.trap(moment, aim, harm).await)
     }
 
     /// It hits when a client is told that the disk is full, and then lasts a while longer.

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
+use crate::topology::BRANCH;
 use crate::workload::{BODY_MARK, LEASE_TIME};
 use crate::{Result, lock};
 
@@ -24,6 +25,17 @@ pub(crate) enum Moment {
     AfterCommit,
 }
 
+/// Which commit a trap waits for.
+#[derive(Clone, Copy)]
+pub(super) enum Aim {
+    /// Any `COMMIT`.
+    Commit,
+    /// A send that commits by itself.
+    LoneSend,
+    /// A `COMMIT` at the target of propagation.
+    Link,
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Harm {
     Cut,
@@ -35,8 +47,7 @@ pub(super) enum Harm {
 
 struct Trap {
     moment: Moment,
-    /// Whether it waits for a send that commits by itself, or for a `COMMIT`.
-    wants_lone_send: bool,
+    aim: Aim,
     harm: Harm,
     sprung: oneshot::Sender<()>,
 }
@@ -71,9 +82,9 @@ impl Proxy {
     }
 
     /// Gives whether a connection fell into the trap.
-    pub(super) async fn trap(&self, moment: Moment, wants_lone_send: bool, harm: Harm) -> bool {
+    pub(super) async fn trap(&self, moment: Moment, aim: Aim, harm: Harm) -> bool {
         let (sprung, has_sprung) = oneshot::channel();
-        *lock(&self.trap) = Some(Trap { moment, wants_lone_send, harm, sprung });
+        *lock(&self.trap) = Some(Trap { moment, aim, harm, sprung });
         let has_sprung = timeout(Duration::from_secs(5), has_sprung).await;
         *lock(&self.trap) = None;
         matches!(has_sprung, Ok(Ok(())))
@@ -122,6 +133,7 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::
     server.set_nodelay(true)?;
     let (mut request, mut answer) = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
     let (mut answers, mut awaiting_commit) = (Answers::default(), None::<Trap>);
+    let mut is_link = None;
     loop {
         let read = tokio::select! {
             read = client.read_buf(&mut request) => read?,
@@ -130,13 +142,15 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::
         if read == 0 {
             return Ok(());
         }
-        let is_caught = |trap: &mut Trap| match trap.moment {
+        // The first request names the database.
+        let is_link = *is_link
+            .get_or_insert_with(|| contains(&request, format!("database\0{BRANCH}\0").as_bytes()));
+        let is_caught = |trap: &mut Trap| match trap.aim {
             _ if awaiting_commit.is_some() => false,
-            Moment::Anywhere => true,
-            _ if trap.wants_lone_send => {
-                answers.is_idle && request.windows(BODY_MARK.len()).any(|bytes| bytes == BODY_MARK)
-            }
-            _ => request.ends_with(COMMIT),
+            _ if trap.moment == Moment::Anywhere => true,
+            Aim::Commit => request.ends_with(COMMIT),
+            Aim::LoneSend => answers.is_idle && contains(&request, BODY_MARK),
+            Aim::Link => is_link && request.ends_with(COMMIT),
         };
         let mut trap = lock(&slot).take_if(is_caught);
         if let Some(later) = trap.take_if(|trap| trap.moment == Moment::AfterCommit) {
@@ -163,6 +177,10 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, slot: Slot) -> io::
         request.clear();
         answer.clear();
     }
+}
+
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|window| window == part)
 }
 
 #[cfg(test)]
