@@ -59,25 +59,21 @@ impl Database {
         self.rows::<0>("CREATE TABLE ledger (send bigint)").await.map(drop)
     }
 
-    /// The rows of a query whose columns are all `bigint`.
-    pub(crate) async fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[i64; N]>> {
-        let sql = AssertSqlSafe(sql.to_owned());
-        if self.is_postgres() {
-            let mut connection = PgConnection::connect(&self.url).await?;
-            let query = sqlx::query(sql)
-                .map(|row: sqlx::postgres::PgRow| std::array::from_fn(|i| row.get(i)));
-            let rows = query.fetch_all(&mut connection).await;
-            connection.close().await?;
-            Ok(rows?)
+    async fn connect(&self) -> Result<Session> {
+        Ok(if self.is_postgres() {
+            Session::Postgres(PgConnection::connect(&self.url).await?)
         } else {
             let options: SqliteConnectOptions = self.url.parse()?;
-            let mut connection = SqliteConnection::connect_with(&options).await?;
-            let query = sqlx::query(sql)
-                .map(|row: sqlx::sqlite::SqliteRow| std::array::from_fn(|i| row.get(i)));
-            let rows = query.fetch_all(&mut connection).await;
-            connection.close().await?;
-            Ok(rows?)
-        }
+            Session::Sqlite(SqliteConnection::connect_with(&options).await?)
+        })
+    }
+
+    /// The rows of a query whose columns are all `bigint`.
+    pub(crate) async fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[i64; N]>> {
+        let mut session = self.connect().await?;
+        let rows = session.rows(sql).await;
+        session.close().await?;
+        rows
     }
 
     /// How many rows of messages and of copies each queue has, with orphans but without dead letters.
@@ -104,8 +100,7 @@ impl Database {
         Ok(self.rows(&sql).await?.pop().ok_or("a count gave no row")?)
     }
 
-    /// The token of the lease on the queue's first copy that has one.
-    pub(crate) async fn first_lease(&self, queue: &str) -> Result<Option<i64>> {
+    pub(crate) async fn watch_leases(&self, queue: &str) -> Result<LeaseWatch> {
         let id = self.id_of(queue);
         let leases = self.in_every_table(|prefix| {
             format!(
@@ -113,7 +108,7 @@ impl Database {
             )
         });
         let sql = format!("{} ORDER BY seq LIMIT 1", leases.await?);
-        Ok(self.rows(&sql).await?.pop().map(|[token]| token))
+        Ok(LeaseWatch { session: self.connect().await?, sql })
     }
 
     fn id_of(&self, queue: &str) -> String {
@@ -129,5 +124,48 @@ impl Database {
         let ids = self.rows("SELECT id::bigint FROM aq.queue_table").await?;
         let queries = ids.iter().map(|[id]| query(&format!("aq.t{id}")));
         Ok(queries.collect::<Vec<_>>().join(" UNION ALL "))
+    }
+}
+
+/// Keeps its connection, since on a busy machine a new one can take longer than a lease lasts.
+pub(crate) struct LeaseWatch {
+    session: Session,
+    sql: String,
+}
+
+impl LeaseWatch {
+    /// The token of the lease on the queue's first copy that has one.
+    pub(crate) async fn first(&mut self) -> Result<Option<i64>> {
+        Ok(self.session.rows(&self.sql).await?.pop().map(|[token]| token))
+    }
+}
+
+enum Session {
+    Postgres(PgConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Session {
+    async fn rows<const N: usize>(&mut self, sql: &str) -> Result<Vec<[i64; N]>> {
+        let sql = AssertSqlSafe(sql.to_owned());
+        Ok(match self {
+            Self::Postgres(connection) => {
+                let query = sqlx::query(sql)
+                    .map(|row: sqlx::postgres::PgRow| std::array::from_fn(|i| row.get(i)));
+                query.fetch_all(connection).await?
+            }
+            Self::Sqlite(connection) => {
+                let query = sqlx::query(sql)
+                    .map(|row: sqlx::sqlite::SqliteRow| std::array::from_fn(|i| row.get(i)));
+                query.fetch_all(connection).await?
+            }
+        })
+    }
+
+    async fn close(self) -> Result {
+        match self {
+            Self::Postgres(connection) => Ok(connection.close().await?),
+            Self::Sqlite(connection) => Ok(connection.close().await?),
+        }
     }
 }

@@ -163,6 +163,7 @@ impl Run {
                 } else if misses == MOST_MISSES {
                     return Err(format!("{fault:?} does not hit").into());
                 }
+                eprintln!("{fault:?} missed, and is dealt again");
             }
             *hits.entry(fault).or_default() += 1;
             if turn % 20 == 0 {

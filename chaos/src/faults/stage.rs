@@ -56,15 +56,17 @@ impl Stage {
             Self::Broker => (Role::Broker, home, Queue::Outbox.name()),
             Self::BridgeBack => (Role::Runner, &home.sibling(BROKER)?, RELAY),
         };
-        // Earlier faults may still make the query fail.
-        let lease = async || database.first_lease(queue).await.ok().flatten();
+        // Earlier faults may still make the queries fail, which is a miss.
+        let Ok(mut leases) = database.watch_leases(queue).await else { return Ok(None) };
         let give_up_at = Instant::now() + GIVE_UP_AFTER;
         while Instant::now() < give_up_at {
             let place = rng.choice(lock(fleet).places_of(role)).ok_or("nobody has that role")?;
             if lock(fleet).freeze(place, time) {
-                if let Some(first) = lease().await {
+                if let Ok(first @ Some(_)) = leases.first().await {
                     sleep(STUCK_AFTER).await;
-                    if lease().await == Some(first) && lock(fleet).is_frozen(place) {
+                    if leases.first().await.is_ok_and(|now| now == first)
+                        && lock(fleet).is_frozen(place)
+                    {
                         return Ok(Some(place));
                     }
                 }
