@@ -10,6 +10,16 @@ const CATALOG: &str = "
     ORDER BY q.name, s.name";
 
 on_postgres! {
+    async fn the_removal_of_an_empty_subscriber_gives_up_on_a_sender_that_never_commits(db) {
+        let (_owner, mut sql) = db.open().await;
+        sql.run("SELECT aq.create_queue('news', true), aq.add_subscriber('news', 'idle')").await;
+        sql.run("BEGIN; SELECT aq.enqueue('news', 'open')").await;
+        let brisk = aq::Config::default().lease_time(std::time::Duration::from_secs(1));
+        let aq = brisk.connect(db.fixture.url.as_str()).await.unwrap();
+        let removal = aq::Removal::Subscriber { queue: "news", name: "idle" };
+        assert_eq!(aq.admin().remove_if_empty(removal).await.unwrap_err().kind(), aq::ErrorKind::Busy);
+    }
+
     async fn sql_and_rust_store_the_same_definitions(db) {
         let (aq, mut sql) = db.open().await;
         let from_sql = sql.run(&format!(

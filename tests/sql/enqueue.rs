@@ -57,6 +57,7 @@ on_postgres! {
         for (queue, order) in [("ranked", ["urgent", "plain"]), ("fifo", ["plain", "urgent"])] {
             let keyed = format!("SELECT aq.enqueue('{queue}', 'plain', dedup_key => 'k')");
             assert_eq!(sql.value(&keyed).await, sql.value(&keyed).await);
+            sql.refuses(&keyed.replace("'k'", "chr(1) || 'request 1'"), "is reserved").await;
             sql.run(&format!("SELECT aq.enqueue('{queue}', 'later', delay => '1 hour');
                               SELECT aq.enqueue('{queue}', 'urgent', priority => -1)")).await;
             assert_eq!(drain(&aq, queue, None).await, order);

@@ -280,7 +280,7 @@ for (const ending of ["logout", "new_password"]) {
     await sees(page.locator(".who"), guest);
     await go(`try?queue=${queue}&id=${id}`);
     await page.getByRole("heading", { name: "Try" }).waitFor();
-    await page.getByRole("alert").or(page.getByText("4111-1111")).first().waitFor();
+    await page.getByRole("alert").or(page.getByText("4111-1111")).first().waitFor({ state: "attached" });
     assert.doesNotMatch(await page.content(), /4111-1111/);
     await sees(page.getByRole("alert"), "lacks the privilege dequeue");
   });

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use tokio::time::Instant;
 
-use super::guesses::{Guess, Guesses, PERIOD, Ruling};
+use super::guesses::{Guess, Guesses, PERIOD};
 use super::passwords;
 use super::rights::Rights;
 use super::throttle::{Throttle, network_of};
@@ -154,25 +154,13 @@ impl Authenticator {
     pub async fn log_in(&self, name: &str, password: &str) -> Result<Identity> {
         let (guesses, key) = (&self.shared.guesses, name::fold(name));
         let guess = Guess { network: network_of(self.peer), name: &key, password };
-        match guesses.charge(&guess, self.failed_logins_per_minute) {
-            Ruling::Check => {}
-            Ruling::Wrong(refusal) => return Err(refusal),
-            Ruling::TooMany => {
-                let cause = "too many logins have failed; wait a minute";
-                return Err(self.logged(self.peer, Error::new(ErrorKind::FlowControl, cause)));
-            }
+        if !guesses.charge(&guess, self.failed_logins_per_minute) {
+            let cause = "too many logins have failed; wait a minute";
+            return Err(self.logged(self.peer, Error::new(ErrorKind::FlowControl, cause)));
         }
-        let login = self.check(&key, password).await;
-        match &login {
-            Err(refusal) if refusal.kind() == ErrorKind::PermissionDenied => {
-                if guesses.confirm(&guess, refusal) {
-                    // A name that is no user's may be a password in the wrong field.
-                    let users = self.users().await.unwrap_or_default();
-                    let user = users.get(&key).map(|user| user.name.as_str());
-                    tracing::warn!(peer = %self.peer, user, "refused a login: {refusal}");
-                }
-            }
-            _ => guesses.refund(&guess),
+        let login = self.check(&guess).await;
+        if !login.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+            guesses.refund(&guess);
         }
         Ok(Identity { authenticator: self.clone(), login: login? })
     }
@@ -185,8 +173,8 @@ impl Authenticator {
         refusal
     }
 
-    async fn check(&self, key: &str, password: &str) -> Result<Login> {
-        let shared = &self.shared;
+    async fn check(&self, guess: &Guess<'_>) -> Result<Login> {
+        let (shared, key, password) = (&self.shared, guess.name, guess.password);
         let digest = |user: &User| shared.digests.hash_one((&user.hash, password));
         let is_proven = |user: &&User| lock(&shared.proven).contains(&digest(user));
         if let Some(user) = self.users().await?.get(key).filter(is_proven) {
@@ -195,17 +183,28 @@ impl Authenticator {
             return Ok(Login::Token);
         }
         let users = self.current_users().await?;
-        if users.is_empty() {
-            // Many clients always send a login, and there is nothing to check it against.
-            let refusal = || self.refusal_without_users("the password is wrong");
-            return self.allows_anonymous.then_some(Login::Anonymous).ok_or_else(refusal);
-        }
         let user = users.get(key);
-        let is_right = passwords::matches(password, user.map(|user| user.hash.as_str())).await?;
-        let user = user.filter(|_| is_right);
-        let user = user.ok_or_else(|| denied("the user name or the password is wrong"))?;
-        lock(&shared.proven).insert(digest(user));
-        Ok(Login::User(user.clone()))
+        let hash = user.map(|user| user.hash.as_str());
+        let refusal = match users.is_empty() {
+            // Many clients always send a login, and there is nothing to check it against.
+            true if self.allows_anonymous => return Ok(Login::Anonymous),
+            true => self.refusal_without_users("the password is wrong"),
+            false => {
+                let is_right = !shared.guesses.has_failed(guess, hash)
+                    && passwords::matches(password, hash).await?;
+                if let Some(user) = user.filter(|_| is_right) {
+                    lock(&shared.proven).insert(digest(user));
+                    return Ok(Login::User(user.clone()));
+                }
+                denied("the user name or the password is wrong")
+            }
+        };
+        if shared.guesses.note_failure(guess, hash) {
+            // A name that is no user's may be a password in the wrong field.
+            let user = user.map(|user| user.name.as_str());
+            tracing::warn!(peer = %self.peer, user, "refused a login: {refusal}");
+        }
+        Err(refusal)
     }
 
     /// Lets in a peer that gives no login, with every right, but only if

@@ -8,11 +8,9 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::throttle::Throttle;
-use crate::{Error, lock};
+use crate::lock;
 
 pub(super) const PERIOD: Duration = Duration::from_secs(60);
-/// How long a wrong login is refused without another slow hash.
-const KNOWN_WRONG: Duration = Duration::from_secs(1);
 /// A network may fail this many times as often for all names as for one.
 const NAMES: u32 = 10;
 
@@ -24,16 +22,11 @@ pub(super) struct Guess<'a> {
     pub(super) password: &'a str,
 }
 
-pub(super) enum Ruling {
-    Check,
-    Wrong(Error),
-    TooMany,
-}
-
 struct Charge {
     at: Instant,
     per_minute: u32,
-    failure: Option<(Instant, Error)>,
+    /// A digest of the stored hash that it did not match, or of the lack of one.
+    failed_against: Option<u64>,
 }
 
 struct Ledger {
@@ -61,33 +54,40 @@ impl Default for Guesses {
 }
 
 impl Guesses {
-    pub(super) fn charge(&self, guess: &Guess<'_>, per_minute: u32) -> Ruling {
+    /// Gives whether the guess may be checked.
+    pub(super) fn charge(&self, guess: &Guess<'_>, per_minute: u32) -> bool {
         let (mut ledger, digest) = (lock(&self.ledger), self.digests.hash_one(guess));
         if ledger.swept_at.elapsed() >= PERIOD {
             ledger.charges.retain(|_, charge| charge.at.elapsed() < PERIOD);
             ledger.swept_at = Instant::now();
         }
-        if let Some(charge) = ledger.charges.get(&digest) {
-            let recent = charge.failure.as_ref().filter(|(at, _)| at.elapsed() < KNOWN_WRONG);
-            return recent.map_or(Ruling::Check, |(_, refusal)| Ruling::Wrong(refusal.clone()));
+        if ledger.charges.contains_key(&digest) {
+            return true;
         }
         let for_all_names = per_minute.saturating_mul(NAMES);
         if !self.by_network.take(guess.network, for_all_names) {
-            return Ruling::TooMany;
+            return false;
         } else if !self.by_name.take((guess.network, guess.name), per_minute) {
             self.by_network.give_back(guess.network, for_all_names);
-            return Ruling::TooMany;
+            return false;
         }
-        ledger.charges.insert(digest, Charge { at: Instant::now(), per_minute, failure: None });
-        Ruling::Check
+        let charge = Charge { at: Instant::now(), per_minute, failed_against: None };
+        ledger.charges.insert(digest, charge);
+        true
+    }
+
+    /// Spares a free repeat the slow hash, for as long as the user's password is the same.
+    pub(super) fn has_failed(&self, guess: &Guess<'_>, hash: Option<&str>) -> bool {
+        let ledger = lock(&self.ledger);
+        let charge = ledger.charges.get(&self.digests.hash_one(guess));
+        charge.is_some_and(|charge| charge.failed_against == Some(self.digests.hash_one(hash)))
     }
 
     /// Gives whether this is the first failure of the guess since it was charged.
-    pub(super) fn confirm(&self, guess: &Guess<'_>, refusal: &Error) -> bool {
-        let failure = (Instant::now(), refusal.clone());
+    pub(super) fn note_failure(&self, guess: &Guess<'_>, hash: Option<&str>) -> bool {
         let mut ledger = lock(&self.ledger);
         let charge = ledger.charges.get_mut(&self.digests.hash_one(guess));
-        charge.is_some_and(|charge| charge.failure.replace(failure).is_none())
+        charge.is_some_and(|it| it.failed_against.replace(self.digests.hash_one(hash)).is_none())
     }
 
     pub(super) fn refund(&self, guess: &Guess<'_>) {
@@ -108,10 +108,10 @@ mod tests {
         let guesses = Guesses::default();
         let guess = |password| Guess { network: [192, 0, 2, 1].into(), name: "ann", password };
         for _ in 0..30 {
-            assert!(matches!(guesses.charge(&guess("right"), 1), Ruling::Check));
+            assert!(guesses.charge(&guess("right"), 1));
             guesses.refund(&guess("right"));
         }
-        assert!(matches!(guesses.charge(&guess("abandoned"), 1), Ruling::Check));
-        assert!(matches!(guesses.charge(&guess("next"), 1), Ruling::TooMany));
+        assert!(guesses.charge(&guess("abandoned"), 1));
+        assert!(!guesses.charge(&guess("next"), 1));
     }
 }
