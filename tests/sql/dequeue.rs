@@ -73,10 +73,10 @@ on_postgres! {
         sql.gives(&by_id("'a', 'browse'"), &["processed"]).await;
     }
 
-    async fn a_batch_ends_once_it_has_16_mib(db) {
+    async fn a_batch_ends_once_it_has_8_mib(db) {
         let (_aq, mut sql) = db.open().await;
         sql.run("SELECT aq.create_queue('large')").await;
-        sql.run("SELECT aq.enqueue('large', repeat('x', 6000000)) FROM generate_series(1, 5)").await;
+        sql.run("SELECT aq.enqueue('large', repeat('x', 3000000)) FROM generate_series(1, 5)").await;
         sql.gives("SELECT count(*) FROM aq.dequeue('large', count => 100, mode => 'browse')", &["3"]).await;
         sql.gives("SELECT count(*) FROM aq.dequeue('large', count => 100)", &["3"]).await;
     }

@@ -130,7 +130,7 @@ impl<T, C: ?Sized> Dequeue<T, C> {
 
 impl<T: FromBody, C: ?Sized> Dequeue<T, C> {
     /// Takes up to `count` messages. It waits only while there are none, never to fill the batch, and
-    /// it ends with the message that brings it to 16 MiB.
+    /// it ends with the message that brings it to 8 MiB.
     /// On a queue that groups by transaction, a batch stays within one group.
     ///
     /// ```

@@ -49,7 +49,7 @@ BEGIN
           CASE WHEN among IS NOT NULL THEN 'among' WHEN by_transaction THEN 'first_group' ELSE 'first' END,
           among, early, by_transaction AND among IS NOT NULL,
           -- SQL has no other way to take a whole transaction group than a count that is large enough.
-          CASE WHEN NOT by_transaction THEN 16::bigint << 20 END;
+          CASE WHEN NOT by_transaction THEN 8::bigint << 20 END;
     RETURN claimed;
 END $$;
 

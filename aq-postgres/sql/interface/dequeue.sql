@@ -65,7 +65,7 @@ DECLARE
                       THEN 'queued' ELSE 'takeable' END;
     page_size bigint := most;
     -- Only a browse reads bodies here.
-    most_bytes bigint := CASE mode WHEN 'browse' THEN 16 << 20 END;
+    most_bytes bigint := CASE mode WHEN 'browse' THEN 8 << 20 END;
     page aq.found[];
     matches aq.found[] := '{}';
 BEGIN

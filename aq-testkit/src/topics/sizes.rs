@@ -4,8 +4,8 @@ use aq_core::Received;
 
 use crate::support::*;
 
-/// Three of these make a claim, and one a page.
-const LARGE: usize = 6 << 20;
+/// Three of these make a claim, and two a page.
+const LARGE: usize = 3 << 20;
 
 /// Two small messages, four large ones and a small one, with the correlations 0 to 6.
 fn mixed() -> impl Iterator<Item = Message> {
@@ -69,7 +69,7 @@ pub(super) async fn a_page_ends_with_the_message_that_fills_it_and_the_scan_goes
     let mut browser = jobs.browse();
     browser.try_next().await?;
     db.admin().purge("jobs").await?;
-    assert_eq!(places(&browser.list().await?), "12");
+    assert_eq!(places(&browser.list().await?), "123");
     Ok(())
 }
 

@@ -117,7 +117,10 @@ fn grants_are_given_listed_and_taken_back() {
     db.ok("revoke dequeue public --any-queue");
     let mut grants = db.json("grants");
     grants.retain(|grant| grant["grantee"] == "public");
-    assert_eq!(grants, [json!({"grantee": "public", "privilege": "enqueue", "queue": "q"})]);
+    assert_eq!(
+        grants,
+        [json!({"grantee": "public", "privilege": "enqueue", "queue": "q", "subscriber": null})]
+    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::transform::Transform;
 use crate::{Error, ErrorKind, FromBody, MessageId, Result, State};
 
 /// A claim ends with the message that brings it to this size.
-const CLAIM_BYTES: u64 = 16 << 20;
+const CLAIM_BYTES: u64 = 8 << 20;
 
 impl Taker<'_, '_> {
     /// Looks once by the current definition. The alarm is set before the look.

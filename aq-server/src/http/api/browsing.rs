@@ -79,7 +79,7 @@ async fn browse(call: Call, Query(asked): Query<Browsing>) -> Answer<Json<Page>>
     let reading = async {
         for position in 0.. {
             let Some(message) = browser.try_next().await? else { break };
-            if page.messages.len() == count || bytes > PAGE_BYTES {
+            if page.messages.len() == count || bytes >= PAGE_BYTES {
                 page.next_offset = Some(position);
                 break;
             } else if position >= asked.offset as usize {
