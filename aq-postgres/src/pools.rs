@@ -142,7 +142,9 @@ impl Retirement {
                     Ok(is_spared && (is_warm || answers.await))
                 })
             })
-            .after_release(move |_, past| {
+            .after_release(move |connection, past| {
+                // Each connection would otherwise keep room for the largest message that it has carried.
+                connection.shrink_buffers();
                 // The application may keep the pool longer than the store, and it needs the tunnels.
                 let _held = &tunnels;
                 Box::pin(std::future::ready(Ok(on_return.spares(past.age))))

@@ -50,7 +50,7 @@ pub(super) async fn prepare(
     if subscribes && is_bridge && terminus.durable.is_none() {
         return Err(unsupported(format!(
             "{0:?} is an exchange, of which a source would miss what comes while it is away; \
-             write topic://{0}",
+             add one from topic://{0}",
             terminus.address
         )));
     } else if !(subscribes || is_bridge && address.starts_with(QUEUES)) {

@@ -203,8 +203,9 @@ async fn a_bridge_refuses_queues_that_would_lose_messages(peer: &Peer) {
     let status = source_when(&aq, |status| status.failures > 0).await;
     assert!(status.last_error.as_ref().unwrap().contains("is a stream"), "{status:?}");
 
-    aq.admin().ensure_source(Source::new("s", "/topic/key@far", "in")).await.unwrap();
-    source_when(&aq, |status| status.last_error.iter().any(|e| e.contains("write topic://"))).await;
+    aq.admin().remove_source("s").await.unwrap();
+    aq.admin().add_source(Source::new("s", "/topic/key@far", "in")).await.unwrap();
+    source_when(&aq, |status| status.last_error.iter().any(|e| e.contains("from topic://"))).await;
 }
 
 async fn a_send_says_what_rabbitmq_cannot_do(peer: &Peer) {

@@ -16,8 +16,8 @@ use crate::store::{self, CopyKey, Found, Micros, Outcome, StoredCopy};
 use crate::time::to_duration;
 use crate::{Error, Message, Result};
 
-/// A claim of larger messages than its forerunners is cut to this, so that one statement can carry it.
-const MOST_BYTES: usize = 32 << 20;
+/// No batch is claimed ahead of one of this size, which would double the memory for little gain.
+const LARGE_BATCH_BYTES: u64 = 4 << 20;
 
 pub(super) struct Batch<'a> {
     source: &'a Source<'a>,
@@ -98,8 +98,9 @@ impl<'a> Batch<'a> {
         let copies = std::mem::take(&mut self.found.copies);
         self.sync_holding(copies.len()).await?;
         // The next batch would pass over the other members of a group that this one holds.
-        let mut next_limit =
-            next_limit.filter(|_| copies.iter().all(|copy| copy.message.group_key.is_none()));
+        let mut next_limit = next_limit
+            .filter(|_| copies.iter().all(|copy| copy.message.group_key.is_none()))
+            .filter(|_| copies.iter().map(StoredCopy::size).sum::<u64>() < LARGE_BATCH_BYTES);
         let mut fates = Fates::new();
         let (mut going, mut messages, looped) = self.prepare(copies, target, &mut fates).await?;
         loop {
@@ -198,18 +199,15 @@ impl<'a> Batch<'a> {
         fates: &mut Fates,
     ) -> Result<(Leases, Vec<Message>, u64)> {
         let (mut leases, mut messages) = (Vec::new(), Vec::new());
-        let (mut looped, mut bytes) = (0, 0);
+        let mut looped = 0;
         for copy in copies {
             let lease = (copy.position.key.clone(), self.token);
-            let is_excess = bytes > MOST_BYTES && !self.source.groups_by_transaction();
-            bytes += copy.message.body.len();
             let expiration = self.remaining_life(&copy);
             let (group, replayed_at) = (copy.message.group_key.clone(), copy.replayed_at());
             let seen = Seen::new(self.source.queue, copy);
             let mut path =
                 seen.received.facts.origin.as_ref().map_or_else(Vec::new, |o| o.path.clone());
             let fate = match seen.damage.clone().map_or_else(|| seen.is_wanted(), Err) {
-                _ if is_excess => Outcome::Release,
                 Err(error) => Outcome::Reject { error: storable(&error) },
                 Ok(false) => Outcome::Discard,
                 Ok(true) if target.is_on(&path) => {
