@@ -101,6 +101,7 @@ async fn a_row_that_breaks_the_policy_is_refused() {
     .await;
     for (queue, column, value, error) in [
         ("missing", "payload", "'x'", "ORA-25205"),
+        ("q", "dedup_key", "char(1) || 'request 1'", "is reserved"),
         ("stopped", "payload", "'x'", "ORA-25207"),
         ("AQ$_q_E", "payload", "'x'", "ORA-25206"),
         ("multi", "payload", "'x'", "ORA-24033"),

@@ -20,6 +20,8 @@
 //!
 //! One error can also drop all the deliveries that an application has in hand, and the process lives on.
 //! That is a shared loss too. A [`Dropped`] tells it from the drop of one delivery among several.
+//! A program that always waits for several before it fails defeats every trial. Once the longest has
+//! run out, its drops count against each message, or it would hold up its process for ever.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -32,7 +34,7 @@ use crate::lock;
 use crate::store::Loss;
 
 /// How often the time limit of a trial is multiplied by four, at most.
-const MOST_EXTENSIONS: u32 = 4;
+const MOST_EXTENSIONS: u32 = 3;
 /// Deliveries that are dropped within this time of each other are dropped together.
 const TOGETHER: Duration = Duration::from_millis(100);
 
@@ -188,11 +190,12 @@ impl Permit {
     }
 
     /// Counts one lease that the claim has brought.
-    pub(super) fn count_lease(&self) -> Arc<Holding> {
+    pub(super) fn count_lease(&self, shared_losses: u32) -> Arc<Holding> {
         self.0.leases.fetch_add(1, Ordering::Relaxed);
         lock(&self.0.holder.state).leases += 1;
         let (handed_over_at, dropped) = Default::default();
-        Arc::new(Holding { member: self.0.clone(), handed_over_at, dropped })
+        let can_share_a_drop = shared_losses <= 2 + MOST_EXTENSIONS;
+        Arc::new(Holding { member: self.0.clone(), can_share_a_drop, handed_over_at, dropped })
     }
 }
 
@@ -205,6 +208,7 @@ impl Drop for Permit {
 /// Counts a lease until its settlement is stored. The members of a transaction group share one.
 pub(super) struct Holding {
     member: Arc<Member>,
+    can_share_a_drop: bool,
     handed_over_at: OnceLock<Instant>,
     dropped: OnceLock<Arc<Dropped>>,
 }
@@ -247,8 +251,8 @@ impl Holding {
             let joined = (state.last_drop.take())
                 .filter(|last| was_in_hand_at(last.at) && at < last.at + TOGETHER)
                 .inspect(|last| last.is_shared.store(true, Ordering::Relaxed));
-            let is_shared = AtomicBool::new(joined.is_some());
-            let has_neighbours = state.handed_over > 1;
+            let is_shared = AtomicBool::new(joined.is_some() && self.can_share_a_drop);
+            let has_neighbours = state.handed_over > 1 && self.can_share_a_drop;
             state.last_drop.insert(Arc::new(Dropped { at, has_neighbours, is_shared })).clone()
         };
         self.dropped.get_or_init(noting).clone()

@@ -46,6 +46,8 @@ BEGIN
                 UNION ALL SELECT new.sender UNION ALL SELECT new.message_type UNION ALL SELECT new.reply_to)
             WHERE length(label) > 512 OR typeof(label) = 'blob' OR instr(CAST(label AS BLOB), x'00'))
         THEN RAISE(ABORT, 'aq_enqueue: a header must be text of at most 512 characters, with no NUL')
+        WHEN substr(new.dedup_key, 1, 9) = char(1) || 'request '
+        THEN RAISE(ABORT, 'aq_enqueue: a deduplication key that starts so is reserved for Idempotency-Key')
         WHEN new.exception_queue GLOB '*[^A-Za-z0-9_.$-]*' OR typeof(new.exception_queue) = 'blob'
           OR length(new.exception_queue) NOT BETWEEN 1 AND iif(lower(new.exception_queue) GLOB 'aq$_*_e', 134, 128)
         THEN RAISE(ABORT, 'aq_enqueue: a queue''s name has 1 to 128 ASCII letters, digits, and the characters _ . - $ (ORA-24000)')

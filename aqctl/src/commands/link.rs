@@ -11,7 +11,7 @@ use crate::record::Record;
 pub(crate) enum Command {
     /// Name another database or a broker, so that subscribers can forward to it
     Add(Definition),
-    /// Give a link another URL or password for the same database; the same user keeps its password
+    /// Give a link another URL or password for the same database; the password stays for the same user and server
     Alter {
         #[command(flatten)]
         link: Definition,

@@ -21,6 +21,7 @@ on_both_databases! {
     a_subscription_is_safe_from_those_who_may_not_read_its_topic,
     a_subscriber_s_user_gets_only_its_copies_as_transformed,
     a_subscriber_s_user_deletes_nothing_and_follows_its_grant,
+    a_subscriber_that_has_just_been_removed_gives_its_user_nothing,
 }
 
 const DENIED: &str = "amqp:unauthorized-access";
@@ -190,6 +191,22 @@ fn a_subscriber_s_user_gets_only_its_copies_as_transformed(db: &Db) {
     clerk.attach(&subscriber(0, "t", "billing"));
     assert!(next_delivery(&mut clerk).contains("4111-1111"));
     assert_eq!(server.wait(admin.queue("t")).unwrap().subscribers.len(), 2);
+}
+
+fn a_subscriber_that_has_just_been_removed_gives_its_user_nothing(db: &Db) {
+    let server = Server::closed(db);
+    let admin = server.aq.admin();
+    add_user(&server, "bob", &[]);
+    server.wait(admin.add_subscriber("t", "audit")).unwrap();
+    server.wait(admin.grant_user(Grant::on_subscriber(Dequeue, "t", "audit", "bob"))).unwrap();
+    let mut bob = log_in(&server, "bob");
+    assert!(bob.attach(&subscriber(0, "t", "audit")).source.is_some());
+    server.wait(admin.remove_subscriber("t", "audit")).unwrap();
+    server
+        .wait(server.aq.queue("t").enqueue(Message::text("raw").with_recipient("audit")))
+        .unwrap();
+    bob.allow(0, 1, false);
+    bob.gets_detached(DENIED, "dequeue");
 }
 
 fn a_subscriber_s_user_deletes_nothing_and_follows_its_grant(db: &Db) {

@@ -218,8 +218,8 @@ impl Admin {
     }
 
     /// Adds a link, or gives the one that exists this URL. Its password stays unless another is
-    /// named or the user changes. A new URL must lead to the same database, or the batch that is
-    /// under way may reach both.
+    /// named, or the user, scheme, host or port changes. A new URL must lead to the same database, or
+    /// the batch that is under way may reach both.
     ///
     /// ```
     /// # use aq_core::*;

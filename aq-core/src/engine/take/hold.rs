@@ -111,7 +111,7 @@ impl Taker<'_, '_> {
             let is_admitted = permit.admits(losses, engine.config.lease_time);
             let mut groups = HashMap::new();
             for (copy, lease) in &mut leased.items {
-                let count = || permit.count_lease();
+                let count = || permit.count_lease(copy.shared_losses);
                 lease.holding =
                     Some(match copy.message.group_key.clone().filter(|_| by_transaction) {
                         Some(key) => groups.entry(key).or_insert_with(count).clone(),
