@@ -393,6 +393,9 @@ pub(super) async fn messages_wait_while_disabled_or_outside_a_window(db: &Db) ->
     news.enqueue("a").await?;
     until_forwarded(db, 1).await?;
     let stays = async |label: &str, state| {
+        // A stop waits for a claim that began before the change, which could yet take the message.
+        admin.stop_queue("news", Direction::Dequeue).await?;
+        admin.start_queue("news", Direction::Dequeue).await?;
         news.enqueue(label).await?;
         far.queue("inbox")
             .dequeue()
