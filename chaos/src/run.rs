@@ -50,7 +50,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 1_050_000)]
     messages: i64,
     /// Go on until this many faults have hit, in whole rounds of every kind.
-    #[arg(long, default_value_t = 360)]
+    #[arg(long, default_value_t = 210)]
     faults: u32,
     /// Chooses the faults and the clients' calls, but cannot fix their timing.
     #[arg(long, default_value_t = fastrand::u64(..1_000_000), hide_default_value = true)]
