@@ -100,12 +100,14 @@ impl Evidence {
 }
 
 async fn read_effects(database: &Database) -> Result<Vec<Effect>> {
-    let sql =
-        "SELECT serial, send, place, queue, way, is_intact, turn, seen FROM effect ORDER BY serial";
-    let rows = database.rows(sql).await?.into_iter();
-    let effects = rows.map(|[serial, send, place, queue, way, is_intact, turn, seen]| {
-        let (number, queue) = (Number { send, place }, Queue::ALL[usize::try_from(queue)?]);
-        Ok(Effect { serial, number, queue, way, is_intact: is_intact == 1, turn, seen })
-    });
+    let sql = "SELECT serial, send, place, queue, way, is_intact, turn, seen FROM effect";
+    let mut rows = database.rows(sql).await?;
+    // The database would sort in files on its disk, which is small.
+    rows.sort_unstable();
+    let effects =
+        rows.into_iter().map(|[serial, send, place, queue, way, is_intact, turn, seen]| {
+            let (number, queue) = (Number { send, place }, Queue::ALL[usize::try_from(queue)?]);
+            Ok(Effect { serial, number, queue, way, is_intact: is_intact == 1, turn, seen })
+        });
     effects.collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,8 @@ const RIVALS: [Role; 6] = [
     Role::Runner,
 ];
 const MOST_MISSES: u32 = 30;
+/// How many messages the producers may be ahead of the faults at full speed.
+const LEAD: i64 = 100_000;
 /// The confirmed sends, or the effects, that each way of sending or taking, and each path, must reach.
 const FEWEST_PER_WAY: usize = 10;
 
@@ -75,6 +78,8 @@ struct Run {
     targets: Targets,
     fleet: Mutex<Fleet>,
     journal: Arc<Mutex<Journal>>,
+    /// Past this many confirmed messages the producers slow down, or their effects would fill the disk.
+    message_budget: AtomicI64,
 }
 
 pub(crate) async fn run(options: Options) -> Result {
@@ -101,7 +106,8 @@ async fn run_with_logs(options: Options, logs: &Path) -> Result {
     let journal = Arc::<Mutex<Journal>>::default();
     let log = File::options().create(true).append(true).open(logs.join("clients.log"))?;
     let fleet = Fleet::new(addresses, log, journal.clone(), rng.fork());
-    let run = Run { options, database, targets, fleet: Mutex::new(fleet), journal };
+    let message_budget = AtomicI64::new(i64::MAX);
+    let run = Run { options, database, targets, fleet: Mutex::new(fleet), journal, message_budget };
 
     let mut hits = BTreeMap::new();
     tokio::select! {
@@ -128,6 +134,7 @@ impl Run {
         let rivals = RIVALS.into_iter().filter(|_| self.options.plant.is_none());
         ONE_OF_EACH.into_iter().chain(rivals).try_for_each(|role| lock(&self.fleet).start(role))?;
         self.deal_faults(hits, rng).await?;
+        self.message_budget.store(i64::MAX, Ordering::Relaxed);
         if self.await_messages(self.options.messages).await {
             self.await_every_way().await?;
         }
@@ -153,6 +160,7 @@ impl Run {
         }
         let share = messages / i64::try_from(plan.len() + 1)?;
         for ((fault, mut rng), turn) in plan.into_iter().zip(1..) {
+            self.message_budget.store(share * turn + LEAD, Ordering::Relaxed);
             for misses in 0.. {
                 if !self.await_messages(share * turn).await {
                     return Ok(());
@@ -245,16 +253,19 @@ impl Run {
     }
 
     async fn throttle(&self) -> Result {
-        loop {
+        for is_resting in [false, true, true, true].into_iter().cycle() {
+            let confirmed = lock(&self.journal).confirmed_messages;
+            let is_paused = is_resting && confirmed > self.message_budget.load(Ordering::Relaxed);
             // The faults hit this count too.
             if let Ok(stored) = self.database.stored().await {
-                let open = stored
-                    .into_iter()
-                    .filter(|(queue, rows)| *rows < queue.share_of(self.options.backlog));
+                let open = stored.into_iter().filter(|(queue, rows)| {
+                    *rows < queue.share_of(self.options.backlog) && (queue.is_path() || !is_paused)
+                });
                 lock(&self.fleet).open(&open.map(|(queue, _)| queue).collect::<Vec<_>>())?;
             }
             sleep(Duration::from_millis(400)).await;
         }
+        Ok(())
     }
 
     async fn tend(&self) {

@@ -22,9 +22,10 @@ impl Ballast {
         Ok(Self(tempfile::tempfile_in(disk)?))
     }
 
-    /// Takes whatever space is free.
-    pub(super) fn grow(&mut self) {
-        let zeros = vec![0; 1 << 20];
-        tokio::task::block_in_place(|| while self.0.write_all(&zeros).is_ok() {});
+    /// Takes whatever space is free. That can take seconds, in which the run must go on tending
+    /// its clients.
+    pub(super) async fn grow(&self) -> Result {
+        let (mut file, zeros) = (self.0.try_clone()?, vec![0; 1 << 20]);
+        Ok(tokio::task::spawn_blocking(move || while file.write_all(&zeros).is_ok() {}).await?)
     }
 }

@@ -163,11 +163,12 @@ impl Targets {
             // A long log has room inside it for many writes.
             self.database.rows::<0>("PRAGMA wal_checkpoint(TRUNCATE)").await.ok();
         }
-        let mut ballast = Ballast::on(self.disk.as_ref().ok_or("that fault needs a disk")?)?;
+        let ballast = Ballast::on(self.disk.as_ref().ok_or("that fault needs a disk")?)?;
         let errors = lock(journal).full_disk_errors;
+        ballast.grow().await?;
         let (mut ends_at, mut has_hit) = (Instant::now() + Duration::from_secs(5), false);
         while Instant::now() < ends_at {
-            ballast.grow();
+            ballast.grow().await?;
             if !has_hit && lock(journal).full_disk_errors > errors {
                 (ends_at, has_hit) = (Instant::now() + linger, true);
             }
