@@ -76,6 +76,8 @@ pub struct Error {
     position: Option<usize>,
     index: Option<usize>,
     retry_after: Option<Duration>,
+    /// What to count if this refusal of a send stands.
+    pub(crate) misses: Option<Arc<Vec<crate::store::Miss>>>,
     #[source]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -90,6 +92,7 @@ impl Error {
             position: None,
             index: None,
             retry_after: None,
+            misses: None,
             source: None,
         }
     }
@@ -167,6 +170,10 @@ impl Error {
     pub(crate) fn of_message(mut self, index: usize, count: usize) -> Self {
         self.index = Some(index);
         if count == 1 { self } else { self.context(format!("message {} of {count}", index + 1)) }
+    }
+
+    pub(crate) fn misses(&self) -> &[crate::store::Miss] {
+        self.misses.as_deref().map_or(&[], Vec::as_slice)
     }
 
     /// The text without the ORA number.

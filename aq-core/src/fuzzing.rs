@@ -35,6 +35,11 @@ pub fn expression(bytes: &[u8]) {
         match parse(source, &limits) {
             Ok(rule) => {
                 assert_eq!(rule.matches(&subject), rule.explain(&subject).0 == Some(true));
+                assert_eq!(
+                    rule.why_unknown(&subject).is_empty(),
+                    rule.explain(&subject).0.is_some()
+                );
+                assert_eq!(rule.to_diagnosis().is_some(), rule.to_jsonpath().is_some());
                 assert!(rule.to_jsonpath().is_none_or(|path| !path.contains('\0')));
             }
             Err(error) => assert!(error.position().is_none_or(|at| at <= source.len() + 1)),

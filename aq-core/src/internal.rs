@@ -10,6 +10,7 @@ pub use crate::api::{Detached, Prepared, Receipt, Verdict};
 pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription, is_route_key};
 pub use crate::config::Defaults;
 pub use crate::engine::{Holder, RequestKey, host_name};
+pub use crate::expr::diagnosis::Diagnosis;
 pub use crate::expr::editor::JsonEditor;
 pub use crate::expr::path::{FieldName, FieldPath, PathStep};
 

@@ -81,6 +81,8 @@ fn nesting_is_refused_before_it_can_overflow_the_stack() {
             let rule = parse(deepest).unwrap();
             rule.matches(&Subject::new(&message));
             rule.to_jsonpath();
+            rule.to_diagnosis();
+            rule.why_unknown(&Subject::new(&message));
         }
     });
 }

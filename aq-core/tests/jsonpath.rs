@@ -194,6 +194,48 @@ async fn random_rules_agree_on_random_messages() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
+async fn the_diagnosis_of_a_random_rule_agrees_with_its_explanation() {
+    let url = std::env::var("AQ_TEST_POSTGRES_URL").expect("AQ_TEST_POSTGRES_URL must be set");
+    let mut database = PgConnection::connect(&url).await.expect("a connection");
+    let messages = sample(message(), 100);
+    let documents: Vec<_> = messages.iter().map(document).collect();
+    let mut seen = std::collections::BTreeSet::new();
+    for source in sample(rule(), 500) {
+        let rule = Rule::parse(&source, &Limits::default()).expect(&source);
+        let answers: Vec<String> = sqlx::query_scalar(
+            "SELECT coalesce((
+                 SELECT name FROM unnest('{fails, is_false, is_misplaced}'::text[]) WITH ORDINALITY names (name, rank)
+                 WHERE jsonb_path_match(doc, ($1::jsonb ->> name)::jsonpath, silent => true)
+                   AND (name <> 'fails' OR jsonb_path_match(doc, ($1::jsonb ->> 'may_fail')::jsonpath, silent => true))
+                 ORDER BY rank LIMIT 1), 'other')
+             FROM unnest($2::text[]::jsonb[]) WITH ORDINALITY AS docs (doc, n) ORDER BY n",
+        )
+        .bind(json!(rule.to_diagnosis().expect(&source)).to_string())
+        .bind(&documents)
+        .fetch_all(&mut database)
+        .await
+        .expect(&source);
+        for ((answer, message), document) in answers.iter().zip(&messages).zip(&documents) {
+            let subject = Subject::new(message);
+            let (truth, error) = rule.explain(&subject);
+            let expected = match rule.why_unknown(&subject).first() {
+                None if truth == Some(false) => "is_false",
+                Some(why) if why.starts_with("in the test") => "fails",
+                Some(why) if why.contains(", but ") => "is_misplaced",
+                // Only the error of two literals names no test.
+                Some(why) if error.is_some() && why.contains(" not a number") => "fails",
+                Some(why) if error.is_some() && why.contains(" be compared") => "fails",
+                _ => "other",
+            };
+            assert_eq!(answer, expected, "{source} on {document}");
+            seen.insert(expected);
+        }
+    }
+    assert_eq!(seen.len(), 4);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
 async fn numeric_strings_compare_exactly() {
     let digits =
         |most| vec(select(&["0", "0", "1", "5", "9"][..]), 0..most).prop_map(|d| d.concat());

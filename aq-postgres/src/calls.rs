@@ -14,6 +14,7 @@ use uuid::Uuid;
 use crate::connections::Call;
 use crate::error::{Stakes, failed};
 use crate::floors::Known;
+use crate::misses;
 
 /// Builds `SELECT * FROM aq.function(…)`.
 pub(crate) struct Function {
@@ -100,10 +101,12 @@ impl Function {
 
 /// The short way, where it will do.
 pub(crate) fn enqueue_one(queue: &QueueRecord, messages: &[NewMessage]) -> Option<Result<Call>> {
-    let [NewMessage { message, rank, dedup_key: None, consumers, .. }] = messages else {
+    let [NewMessage { message, rank, dedup_key: None, consumers, misses, .. }] = messages else {
         return None;
     };
-    let ([consumer], false) = (&consumers[..], queue.table.settings.group_by_transaction) else {
+    let ([consumer], [], false) =
+        (&consumers[..], &misses[..], queue.table.settings.group_by_transaction)
+    else {
         return None;
     };
     let call = Function::of(queue, "enqueue_one")
@@ -162,6 +165,7 @@ pub(crate) fn enqueue(queue: &QueueRecord, messages: &[NewMessage]) -> Result<Ca
         .arg(consumers)
         .literal("NULL")
         .arg(queue.table.settings.group_by_transaction)
+        .arg(misses::of_messages(messages))
         .writing()
 }
 
@@ -231,6 +235,7 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         .arg(delay)
         .arg(all_or_abort)
         .arg(loss.map(Loss::as_str))
+        .arg(misses::of_copies(settle))
         .writing()
 }
 

@@ -23,7 +23,7 @@ macro_rules! sql {
 /// Each entry takes the format one version further. A released one never changes.
 const MIGRATIONS: &[&str] = &[
     sql!("migrations/0001_tables"),
-    sql!("migrations/0002_losses_and_home", "migrations/0002_privileges"),
+    sql!("migrations/0002_losses_and_home", "migrations/0002_privileges", "migrations/0002_misses"),
 ];
 
 /// Rises with each release that changes the functions, views or templates below. Within one format,
@@ -38,6 +38,7 @@ const FUNCTIONS: &str = sql!(
     "shared/catalog",
     "shared/checkpoints",
     "shared/counts",
+    "shared/misses",
     "shared/leases",
     "shared/failures",
     "shared/home",
@@ -59,6 +60,7 @@ const INTERFACE: &str = sql!(
     "interface/subscribers",
     "interface/grants",
     "interface/views",
+    "interface/misses",
     "interface/runner_views",
     "interface/monitoring_views"
 );
@@ -143,7 +145,8 @@ async fn upgrade(connection: &mut PgConnection) -> Result<()> {
         _ => (sql!("migrations/begin_upgrade"), "cannot upgrade AQ's schema as its owner"),
     };
     let installed = connection.execute(AssertSqlSafe(start.to_owned() + &script(format))).await;
-    installed.map(drop).map_err(|error| failed(error).context(trouble))
+    installed.map_err(|error| failed(error).context(trouble))?;
+    crate::misses::add_diagnoses(connection).await
 }
 
 /// The edition that is there will do, so anything in the way leaves this to a later start.

@@ -16,6 +16,7 @@ mod functions;
 mod health;
 mod home;
 mod install;
+mod misses;
 mod monitoring;
 mod parameters;
 mod pools;

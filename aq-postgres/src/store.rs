@@ -3,8 +3,8 @@ use std::time::Duration;
 use aq_core::monitoring::Finding;
 use aq_core::store::{
     self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord,
-    Failures, Format, Found, Kept, Maintain, Micros, NewMessage, Outcome, Proof, PutCheckpoint,
-    PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
+    Failures, Format, Found, Kept, Maintain, Micros, Miss, MissRecord, NewMessage, Outcome, Proof,
+    PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
     StoreTransaction, Take, Tx, View,
 };
 use aq_core::{AnyConnection, Direction, MessageId, Result, Stats};
@@ -20,8 +20,8 @@ use crate::connections::Call;
 use crate::error::damaged;
 use crate::rows::{self, get, only};
 use crate::{
-    PostgresStore, checkpoints, counts, functions, health, home, install, monitoring, procedures,
-    watch,
+    PostgresStore, checkpoints, counts, functions, health, home, install, misses, monitoring,
+    procedures, watch,
 };
 
 #[async_trait]
@@ -55,7 +55,7 @@ impl Store for PostgresStore {
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
         let call = Function::guarded("change_catalog")
             .arg(revision)
-            .arg(Json(changes))
+            .arg(misses::with_diagnoses(changes)?)
             .writing()?
             .unhurried();
         let rows = self.connections.run(None, call).await?;
@@ -166,6 +166,14 @@ impl Store for PostgresStore {
 
     async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
         counts::count(&self.connections, queues).await
+    }
+
+    async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, all: &[Miss]) -> Result<()> {
+        misses::count(&self.connections, tx, queue, all).await
+    }
+
+    async fn misses(&self, queues: &[QueueId]) -> Result<Vec<MissRecord>> {
+        misses::read(&self.connections, queues).await
     }
 
     async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {

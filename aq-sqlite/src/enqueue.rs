@@ -8,7 +8,7 @@ use sqlx::{SqliteConnection, query, query_scalar};
 use crate::connections::{Connections, Durability};
 use crate::error::{OrAq, damaged};
 use crate::read::message_id;
-use crate::{now, to_json};
+use crate::{misses, now, to_json};
 
 /// SQLite caps one value at a gigabyte, so a large batch goes in several statements.
 const CHUNK_BYTES: usize = 16 << 20;
@@ -72,10 +72,11 @@ pub(crate) async fn enqueue(
         None => None,
     };
 
-    let (mut ids, mut rows) = (Vec::new(), Rows::default());
+    let (mut ids, mut rows, mut missed) = (Vec::new(), Rows::default(), Vec::new());
     for (seq, new) in (last_seq + 1..).zip(messages) {
         let (message, id) = (&new.message, owner_of_key(&mut write, queue, new, now).await?);
         ids.push(id);
+        missed.extend(new.misses.iter().filter(|_| id == message.id));
         if id != message.id || new.consumers.is_empty() {
             continue;
         }
@@ -85,6 +86,7 @@ pub(crate) async fn enqueue(
         }
     }
     rows.insert(&mut write, queue, now).await?;
+    misses::count(&mut write, queue.id, &missed).await?;
     write.finish().await?;
     Ok(ids)
 }

@@ -10,8 +10,10 @@ use crate::error::OrAq;
 use crate::home;
 
 /// Each entry takes the format one version further. A released one never changes.
-const MIGRATIONS: &[&str] =
-    &[sql!("migrations/0001_tables"), sql!("migrations/0002_losses_and_home")];
+const MIGRATIONS: &[&str] = &[
+    sql!("migrations/0001_tables"),
+    sql!("migrations/0002_losses_and_home", "migrations/0002_misses"),
+];
 
 /// Earlier formats do not say which file is the original, so the one that is upgraded is.
 const FIRST_WITH_HOME: usize = 2;

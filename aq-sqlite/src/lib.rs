@@ -21,6 +21,7 @@ mod error;
 mod home;
 mod install;
 mod maintain;
+mod misses;
 mod monitoring;
 mod new_file;
 mod read;

@@ -8,7 +8,7 @@ use sqlx::{Executor, SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::{Connections, Durability, callers};
 use crate::error::OrAq;
-use crate::{install, now, to_json};
+use crate::{install, misses, now, to_json};
 
 pub(crate) type KeyRow = (QueueId, i64, String);
 
@@ -59,6 +59,7 @@ pub(crate) async fn settle(
         keys.retain(|key| replayed.contains(&key.seq));
         query(sql!("settle/signal")).bind(queue.id).execute(&mut *write).await.or_aq()?;
     } else {
+        misses::turn_down(&mut write, &settle.turned_down, &keys).await?;
         apply(&mut write, &keys, &settle.outcome, now()).await?;
     }
     write.finish().await?;

@@ -3,8 +3,9 @@ use std::time::Duration;
 use aq_core::monitoring::Finding;
 use aq_core::store::{
     Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord, Failures,
-    Format, Found, Kept, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId,
-    QueueRecord, Roster, Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Format, Found, Kept, Maintain, Micros, Miss, MissRecord, NewMessage, PutCheckpoint,
+    PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
+    StoreTransaction, Tx,
 };
 use aq_core::{AnyConnection, Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -15,8 +16,8 @@ use crate::connections::{Durability, callers};
 use crate::error::OrAq;
 use crate::maintain::SHORT_WAIT;
 use crate::{
-    SqliteStore, catalog, checkpoints, counts, enqueue, home, install, maintain, monitoring, read,
-    settle, watch,
+    SqliteStore, catalog, checkpoints, counts, enqueue, home, install, maintain, misses,
+    monitoring, read, settle, watch,
 };
 
 #[async_trait]
@@ -90,6 +91,16 @@ impl Store for SqliteStore {
 
     async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
         counts::count(&self.connections, queues).await
+    }
+
+    async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, all: &[Miss]) -> Result<()> {
+        let mut write = self.connections.write(tx, Durability::Unsynced).await?;
+        misses::count(&mut write, queue.id, &Vec::from_iter(all)).await?;
+        write.finish().await
+    }
+
+    async fn misses(&self, queues: &[QueueId]) -> Result<Vec<MissRecord>> {
+        misses::read(&mut *self.connections.reader().await?, queues).await
     }
 
     async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {

@@ -45,7 +45,23 @@ async fn a_bad_selector_is_refused_at_once_and_creates_nothing(db: &Db) -> Verdi
     Ok(())
 }
 
+async fn a_publication_that_no_selector_wants_is_counted_once_it_commits(db: &Db) -> Verdict {
+    let context = db.context(Transacted).await?;
+    let _europe = context.create_consumer(news()).selector("Region = 'EU'").await?;
+    let producer = context.create_producer().with_property("region", "EU");
+    producer.send(news(), "undone").await?;
+    context.rollback().await?;
+    producer.send(news(), "lost").await?;
+    context.commit().await?;
+
+    let total = db.aq.admin().stats("news").await?.routing.total;
+    assert_eq!((total.unrouted_dropped, total.unrouted_refused), (1, 0));
+    assert!(total.last_unrouted.unwrap().cause.unwrap().contains("differs only in case"));
+    Ok(())
+}
+
 on_every_store!(
+    a_publication_that_no_selector_wants_is_counted_once_it_commits,
     a_selector_leaves_other_messages_in_the_queue,
     a_selector_sees_the_headers_that_the_sender_does,
     a_bad_selector_is_refused_at_once_and_creates_nothing,

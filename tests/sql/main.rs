@@ -19,6 +19,7 @@ mod privileges;
 mod propagation;
 mod roles;
 mod rollbacks;
+mod routing;
 mod settings;
 mod sqlite;
 mod views;

@@ -42,6 +42,7 @@ impl Fixture for Sqlite {
             UPDATE aq_copy SET enqueued_at = enqueued_at - ?1, due_at = due_at - ?1,
                                expires_at = expires_at - ?1, dequeued_at = dequeued_at - ?1;
             UPDATE aq_dedup_key SET expires_at = expires_at - ?1;
+            UPDATE aq_miss SET at = at - ?1;
             UPDATE aq_failure SET at = at - ?1;
             UPDATE aq_stretch SET counted_at = counted_at - ?1, valid_until = valid_until - ?1;
             UPDATE aq_snapshot SET at = at - ?1;

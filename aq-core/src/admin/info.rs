@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::monitoring::RoutingStats;
 use super::{DeliveryModes, Forward, Retention, RetryDelay, SortOrder};
 use crate::BodyKind;
 use crate::store::{QueueRecord, SubscriberRecord, TableRecord};
@@ -171,4 +172,7 @@ pub struct QueueStats {
     pub total: Stats,
     /// Each subscriber, and each other recipient that has messages in the queue.
     pub consumers: BTreeMap<String, Stats>,
+    /// The publications that nobody wanted, and the rules that failed. Snapshots do not keep these,
+    /// so a [history](super::Admin::history) has none.
+    pub routing: RoutingStats,
 }

@@ -95,7 +95,7 @@ impl Admin {
             let copies: Vec<_> =
                 page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
             if !copies.is_empty() {
-                let settle = Settle { copies, proof: Proof::Unheld, outcome: outcome.clone() };
+                let settle = Settle::new(copies, Proof::Unheld, outcome.clone());
                 let keys = engine.store.settle(None, &current.queue.record, &settle).await?;
                 settled += keys.len() as u64;
                 let homes: HashSet<_> = keys.iter().map(|key| key.queue).collect();

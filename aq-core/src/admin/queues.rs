@@ -125,7 +125,9 @@ impl Admin {
         self.engine.tidy(&queue).await?;
         let counts = self.engine.store.stats(&queue.record).await?.into_iter();
         let counts = counts.map(|(consumer, stats)| (queue.record.id, consumer, stats));
-        Ok(QueueStats::of(&queue.record, counts))
+        let misses = self.engine.store.misses(&[queue.record.id]).await?;
+        let routing = super::monitoring::RoutingStats::of(&queue.record, &misses);
+        Ok(QueueStats { routing, ..QueueStats::of(&queue.record, counts) })
     }
 
     async fn put_queue(&self, mut spec: QueueSpec, put: Put) -> Result<()> {

@@ -17,7 +17,7 @@ use super::holder::Holding;
 use super::merger::Merger;
 use super::{Backoff, Engine, HeldMembers, Look, QueueState, closed, is_transient};
 use crate::store::{
-    self, Claim, CopyKey, Found, Hold, Loss, Micros, Outcome, Proof, QueueId, Settle,
+    self, Claim, CopyKey, Found, Hold, Loss, Micros, Outcome, Proof, QueueId, Settle, TurnedDown,
 };
 use crate::trace::spans;
 use crate::{AnyConnection, Error, ErrorKind, MessageId, Result, lock};
@@ -47,6 +47,7 @@ struct PendingSettlement {
     key: CopyKey,
     token: i64,
     holding: Option<Arc<Holding>>,
+    turned_down: Option<Box<TurnedDown>>,
     reply: oneshot::Sender<Result<()>>,
 }
 
@@ -136,6 +137,13 @@ impl Lease {
         async move { spans::traced(&span, async { replied.await.map_err(|_| closed())? }).await }
     }
 
+    /// Discards a copy that its rule does not want.
+    pub(crate) async fn turn_down(mut self, turned_down: TurnedDown) -> Result<()> {
+        let span = self.span(&Outcome::Discard, std::slice::from_ref(&self));
+        let replied = self.submit_with(Outcome::Discard, Some(Box::new(turned_down)));
+        spans::traced(&span, async { replied.await.map_err(|_| closed())? }).await
+    }
+
     pub(crate) fn fail(
         self,
         error: &str,
@@ -191,7 +199,7 @@ impl Lease {
         let Some(first) = leases.first() else { return Ok(()) };
         first.engine.check_open()?;
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        let settle = Settle { copies, proof: Proof::Lease, outcome: Outcome::Consumed };
+        let settle = Settle::new(copies, Proof::Lease, Outcome::Consumed);
         let settling = first.engine.store.settle(Some(connection), &first.queue.record, &settle);
         spans::traced(&first.span(&settle.outcome, leases), settling).await.map(drop)
     }
@@ -233,6 +241,14 @@ impl Lease {
     }
 
     fn submit(&mut self, outcome: Outcome) -> oneshot::Receiver<Result<()>> {
+        self.submit_with(outcome, None)
+    }
+
+    fn submit_with(
+        &mut self,
+        outcome: Outcome,
+        turned_down: Option<Box<TurnedDown>>,
+    ) -> oneshot::Receiver<Result<()>> {
         self.on_drop = OnDrop::Nothing;
         self.unlist(matches!(outcome, Outcome::Release | Outcome::Fail { .. }));
         let (reply, replied) = oneshot::channel();
@@ -243,7 +259,7 @@ impl Lease {
         }
         let line = (self.queue.record.id, outcome);
         let (key, holding) = (self.key.clone(), self.holding.take());
-        let pending = PendingSettlement { key, token: self.token, holding, reply };
+        let pending = PendingSettlement { key, token: self.token, holding, turned_down, reply };
         if engine.leases.settlements.push(line.clone(), pending, 0, engine.most_flushers()) {
             let (flusher, queue) = (engine.clone(), self.queue.clone());
             let flush = async move {
@@ -313,16 +329,17 @@ impl Engine {
         &self,
         queue: &Arc<QueueState>,
         outcome: &Outcome,
-        batch: Vec<PendingSettlement>,
+        mut batch: Vec<PendingSettlement>,
     ) {
         let copies = batch.iter().map(|pending| (pending.key.clone(), pending.token)).collect();
-        let settle = Settle { copies, proof: Proof::Lease, outcome: outcome.clone() };
+        let mut settle = Settle::new(copies, Proof::Lease, outcome.clone());
+        settle.turned_down.extend(batch.iter_mut().filter_map(|it| Some(*it.turned_down.take()?)));
         let (settled, error) = self.settle_patiently(queue, &settle).await;
         let settled: HashSet<CopyKey> = settled.into_iter().collect();
         if *outcome != Outcome::Consumed {
             self.signals.wake(queue.record.id);
         }
-        for PendingSettlement { key, token, holding, reply } in batch {
+        for PendingSettlement { key, token, holding, reply, .. } in batch {
             let result = if settled.contains(&key) { Ok(()) } else { Err(error.clone()) };
             let unseen_token = (*outcome == Outcome::Release).then_some(token);
             match result.as_ref().map_err(Error::kind) {

@@ -15,6 +15,7 @@ mod propagation;
 mod queues;
 mod request_keys;
 mod roster;
+mod routing;
 mod runner;
 mod scan;
 mod send;

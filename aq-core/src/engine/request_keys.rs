@@ -46,7 +46,7 @@ impl Engine {
         let fingerprint = MessageId::from_bytes(request.fingerprint.to_be_bytes());
         let message = Message::empty().to_stored(fingerprint, &self.config.limits)?;
         // The marker is last, since a transaction group takes its headers from the first message.
-        routed.push(NewMessage { message, rank: 0, dedup_key: key(0), consumers: Vec::new() });
+        routed.push(NewMessage { message, dedup_key: key(0), ..NewMessage::default() });
 
         // A lone message is a duplicate whenever its marker is, so only a batch may need undoing.
         let _write = self.writes.token();

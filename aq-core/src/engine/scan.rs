@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::sieve::Sifting;
-use super::{Engine, Matcher, QueueState, Reloads, lend};
-use crate::expr::Subject;
+use super::{Engine, Matcher, QueueState, Reloads, lend, routing};
+use crate::expr::{Rule, Subject};
 use crate::message::Facts;
-use crate::store::{CopyKey, Scan, StoredCopy, SubscriberSettings, Tx, View};
+use crate::store::{CopyKey, Scan, StoredCopy, SubscriberSettings, TurnedDown, Tx, View};
 use crate::time::to_system_time;
 use crate::{Error, Limits, Message, Received, Result, State};
 
@@ -27,7 +27,8 @@ pub(crate) struct Seen {
     pub(crate) is_blocked: bool,
     /// Whether its subscriber was removed while it was dead.
     pub(crate) is_unsubscribed: bool,
-    unchecked: Option<Box<(String, Limits)>>,
+    /// Its subscriber's settings, with the queue's limits and version.
+    unchecked: Option<Box<(String, Limits, i64)>>,
 }
 
 impl Seen {
@@ -62,17 +63,38 @@ impl Seen {
             damage,
             is_blocked: copy.is_blocked,
             is_unsubscribed: copy.is_unsubscribed,
-            unchecked: copy.unchecked.map(|settings| Box::new((settings, queue.limits.clone()))),
+            unchecked: copy
+                .unchecked
+                .map(|settings| Box::new((settings, queue.limits.clone(), queue.record.version))),
         }
     }
 
     /// Judges a copy that SQL stored without being able to evaluate its subscriber's rule.
     pub(crate) fn is_wanted(&self) -> Result<bool> {
-        let Some((settings, limits)) = self.unchecked.as_deref() else { return Ok(true) };
-        let settings: SubscriberSettings = serde_json::from_str(settings)
+        let rule = self.unchecked_rule()?;
+        Ok(rule.is_none_or(|(rule, _)| rule.matches(&Subject::received(&self.received))))
+    }
+
+    /// Judges it likewise, and gives what to count with its discarding if it is not wanted.
+    pub(crate) fn turned_down(&self) -> Result<Option<TurnedDown>> {
+        let version = self.unchecked.as_ref().map_or(0, |unchecked| unchecked.2);
+        let judge =
+            |(rule, copies)| routing::judge_copy(&self.key, &self.received, &rule, copies, version);
+        Ok(self.unchecked_rule()?.and_then(judge))
+    }
+
+    fn unchecked_rule(&self) -> Result<Option<(Rule, Option<u32>)>> {
+        #[derive(serde::Deserialize)]
+        struct Unchecked {
+            /// How many copies the message was given, if all of them are unchecked.
+            unchecked_copies: Option<u32>,
+            #[serde(flatten)]
+            settings: SubscriberSettings,
+        }
+        let Some((json, limits, _)) = self.unchecked.as_deref() else { return Ok(None) };
+        let Unchecked { unchecked_copies, settings } = serde_json::from_str(json)
             .map_err(|error| Error::payload(format!("the stored rule is damaged: {error}")))?;
-        let rule = settings.compile_rule(limits)?;
-        Ok(rule.is_none_or(|rule| rule.matches(&Subject::received(&self.received))))
+        Ok(settings.compile_rule(limits)?.map(|rule| (rule, unchecked_copies)))
     }
 
     /// The key with the number by which a store knows that the copy is still as seen.

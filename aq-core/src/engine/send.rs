@@ -3,20 +3,18 @@
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::merger::Merger;
 use super::request_keys::{self, RequestKey};
+use super::routing::Routing;
 use super::transforms::Outgoing;
 use super::{Engine, QueueState, closed, lend};
-use crate::expr::Subject;
 use crate::store::{NewMessage, QueueId, Tx};
 use crate::trace::spans;
-use crate::{
-    Body, BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Received, Result, Wait,
-};
+use crate::{Body, BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Result, Wait};
 use crate::{lock, name};
 
 #[derive(Clone, Debug, Default)]
@@ -80,9 +78,10 @@ impl Engine {
                 }
                 Err(error) => Err(error),
             };
-            match sent {
-                Err(error) => current.after(error, self, lend(&mut tx)).await?,
-                sent => return sent,
+            let Err(error) = sent else { return sent };
+            if let Err(error) = current.after(error, self, lend(&mut tx)).await {
+                self.count_misses(tx, &current.queue.record, error.misses()).await?;
+                return Err(error);
             }
         }
     }
@@ -131,20 +130,18 @@ impl Engine {
         request_keys::check_not_reserved(message)?;
         let ora = if options.transform.is_some() { 24094 } else { 25215 };
         check_payload(queue, message, ora).await?;
-        let consumers = consumers(queue, message, stored.id)?;
-        if consumers.is_empty() && !options.allow_no_recipients {
-            let text = format!(
-                "no subscriber of queue {:?} wants the message, and it names no recipient",
-                queue.name()
-            );
-            return Err(Error::new(ErrorKind::NoRecipients, text).with_ora(24033));
+        let routing = consumers(queue, message, stored.id)?;
+        if routing.consumers.is_empty() && !options.allow_no_recipients {
+            // What a transformation has added is not for the sender to see.
+            return Err(routing.into_refusal(queue, options.transform.is_none()));
         }
         let by_priority = queue.record.table.settings.sort_order.heeds_priority();
         Ok(NewMessage {
             rank: if by_priority { stored.priority } else { 0 },
             message: stored,
             dedup_key: message.headers.dedup_key.clone(),
-            consumers,
+            consumers: routing.consumers,
+            misses: routing.misses,
         })
     }
 
@@ -315,15 +312,15 @@ async fn check_payload(queue: &QueueState, message: &Message, ora: u32) -> Resul
 }
 
 /// A message's consumers are fixed here, once.
-fn consumers(queue: &QueueState, message: &Message, id: MessageId) -> Result<Vec<String>> {
+fn consumers(queue: &QueueState, message: &Message, id: MessageId) -> Result<Routing> {
     match (queue.has_named_consumers(), message.recipients()) {
-        (false, []) => Ok(vec![String::new()]),
+        (false, []) => Ok(Routing::to(vec![String::new()])),
         (false, _) => Err(Error::invalid(format!(
             "queue {:?} is a single-consumer queue, so a message cannot name recipients",
             queue.name()
         ))
         .with_ora(24039)),
-        (true, []) => Ok(matching_subscribers(queue, message, id)),
+        (true, []) => Ok(Routing::of(queue, message, id)),
         (true, recipients) => {
             let mut seen = HashSet::new();
             let once = |recipient: &String| match name::key("recipient", recipient)? {
@@ -331,21 +328,9 @@ fn consumers(queue: &QueueState, message: &Message, id: MessageId) -> Result<Vec
                 _ => Err(Error::invalid(format!("the recipient {recipient:?} is listed twice"))
                     .with_ora(25232)),
             };
-            recipients.iter().map(once).collect()
+            recipients.iter().map(once).collect::<Result<_>>().map(Routing::to)
         }
     }
-}
-
-fn matching_subscribers(queue: &QueueState, message: &Message, id: MessageId) -> Vec<String> {
-    // A selector may ask for the id and the time, which a bare message does not have.
-    let has_selector = queue.record.subscribers.iter().any(|s| s.settings.is_selector);
-    let stamped = has_selector.then(|| Received::new(message.clone(), id, SystemTime::now()));
-    let subject = stamped.as_ref().map_or_else(|| Subject::new(message), Subject::received);
-    let wanting = queue.subscribers.iter().filter(|subscriber| {
-        subscriber.modes.admits(message.is_buffered())
-            && subscriber.rule.as_ref().is_none_or(|rule| rule.matches(&subject))
-    });
-    wanting.map(|subscriber| subscriber.key.clone()).collect()
 }
 
 /// A transaction group travels as one, by its first message's priority, delay and expiration.

@@ -39,7 +39,7 @@ impl Drop for Abandoned {
 }
 
 fn failed(copies: Receipts, reason: &str) -> Settle {
-    Settle { copies, proof: Proof::Unheld, outcome: failure(reason, None) }
+    Settle::new(copies, Proof::Unheld, failure(reason, None))
 }
 
 fn address<T: ?Sized>(value: &T) -> usize {

@@ -4,6 +4,8 @@
 //! or unknown. `NOT` is pushed down to the tests, so those two never need telling apart. Strict mode
 //! keeps arrays from being unwrapped.
 
+pub(crate) mod diagnosis;
+
 use std::cmp::Ordering;
 
 use super::ast::{Comparison, Dialect, Expr, Junction, Pattern, Program, Test};

@@ -16,6 +16,7 @@ mod datum;
 mod decimal;
 pub(crate) mod editor;
 mod eval;
+mod explain;
 mod function;
 mod header;
 mod java;
@@ -25,6 +26,7 @@ mod lexer;
 mod like;
 mod parser;
 pub(crate) mod path;
+mod reference;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,8 @@ mod xml;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use explain::{Reason, ReasonKind, digest};
+pub(crate) use jsonpath::diagnosis;
 pub(crate) use like::LikePattern;
 use path::{FieldName, FieldPath, PathStep};
 pub use subject::Subject;

@@ -74,6 +74,7 @@ impl Db {
                 self.remove_where(|entry| entry.location == queue || entry.key().queue == queue);
                 self.queues.remove(&queue);
                 self.totals.retain(|(of, _), _| *of != queue);
+                self.forget_misses(queue, None);
                 self.checkpoints.retain(|(of, _), _| *of != queue);
                 self.woken.insert(queue);
             }
@@ -85,6 +86,7 @@ impl Db {
                 self.edit_queue(queue, |queue| {
                     queue.subscribers.retain(|s| name::fold(&s.name) != consumer)
                 });
+                self.forget_misses(queue, Some(&consumer));
                 self.totals.remove(&(queue, Some(consumer.clone())));
                 for entry in self.copies.values_mut().filter(|entry| entry.is_dead()) {
                     let key = entry.key();

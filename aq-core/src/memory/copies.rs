@@ -238,6 +238,7 @@ impl Db {
         self.lanes.retain(|_, lane| !lane.is_empty());
         self.remove_where(|entry| entry.copy.state == State::Processed && entry.due_at <= now);
 
+        self.sweep_misses();
         self.fail_lapsed_leases();
         let is_unheld =
             |entry: &Entry| entry.locked_by.is_none() && entry.copy.state == State::Ready;

@@ -3,6 +3,7 @@
 mod catalog;
 mod checkpoints;
 mod copies;
+mod misses;
 mod monitoring;
 mod reads;
 mod transfer;
@@ -19,9 +20,9 @@ use tokio::sync::{Notify, broadcast};
 use crate::api::opaque_debug;
 use crate::store::{
     self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, DeadGroupRecord,
-    DefinitionRecord, FailureRecord, Failures, Found, Kept, Maintain, Micros, NewMessage, Position,
-    PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
-    StoreTransaction, TableRecord, Tx,
+    DefinitionRecord, FailureRecord, Failures, Found, Kept, Maintain, Micros, Miss, MissRecord,
+    NewMessage, Position, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan,
+    Settle, Signals, Store, StoreTransaction, TableRecord, Tx,
 };
 use crate::{AnyConnection, Body, Direction, Error, MessageId, Result, Stats, lock};
 
@@ -93,6 +94,7 @@ struct Db {
     /// Enqueued and dequeued, for each queue and, under a name, each consumer.
     totals: HashMap<(QueueId, Option<String>), (u64, u64)>,
     failures: VecDeque<(i64, QueueId, FailureRecord)>,
+    misses: misses::Misses,
     /// Queues to wake when the lock is released.
     woken: BTreeSet<QueueId>,
 }
@@ -216,7 +218,13 @@ impl Store for MemoryStore {
         settle: &Settle,
     ) -> Result<Vec<CopyKey>> {
         let tx = self.transaction_id(tx)?;
-        self.write(|db| db.settle(tx, queue.id, settle))
+        self.write(|db| {
+            let keys = db.settle(tx, queue.id, settle)?;
+            for copy in settle.turned_down.iter().filter(|copy| keys.contains(&copy.key)) {
+                db.count_turned_down(tx, copy.clone());
+            }
+            Ok(keys)
+        })
     }
 
     async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
@@ -226,6 +234,17 @@ impl Store for MemoryStore {
 
     async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
         Ok(self.read().stats(queue.id))
+    }
+
+    async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) -> Result<()> {
+        let tx = self.transaction_id(tx)?;
+        self.write(|db| db.count_misses(tx, queue.id, misses));
+        Ok(())
+    }
+
+    async fn misses(&self, queues: &[QueueId]) -> Result<Vec<MissRecord>> {
+        let db = self.read();
+        Ok(queues.iter().flat_map(|queue| db.misses.read(*queue)).collect())
     }
 
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {

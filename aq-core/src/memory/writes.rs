@@ -16,6 +16,7 @@ pub(super) struct OpenTransaction {
     pub(super) locked: BTreeSet<CopyKey>,
     pub(super) checkpoints: Vec<(QueueId, store::PutCheckpoint)>,
     pub(super) dedup_keys: Vec<(QueueId, String)>,
+    pub(super) misses: super::misses::Uncommitted,
     /// For each queue that groups by transaction, a copy of the first message.
     group_leaders: HashMap<QueueId, Entry>,
     has_lost_a_lease: bool,
@@ -40,6 +41,7 @@ impl Db {
         }
         let open = self.transactions.remove(&tx).unwrap_or_default();
         open.checkpoints.into_iter().for_each(|(queue, put)| self.write_checkpoint(queue, put));
+        self.commit_misses(open.misses);
         let mut last_message = None;
         for key in open.locked {
             let Some(mut entry) = self.remove(&key) else { continue };
@@ -123,6 +125,7 @@ impl Db {
             self.dedup_keys.insert(key.clone(), DedupKey { id, expires_at, owner: tx });
             self.open(tx).dedup_keys.push(key);
         }
+        self.count_misses(Some(tx), queue.id, &new.misses);
         let seq = self.next_number();
         let key = CopyKey { seq, consumer: String::new(), queue: queue.id };
         let due_at = now + new.message.delay;

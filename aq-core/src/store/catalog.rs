@@ -177,6 +177,15 @@ pub struct SubscriberSettings {
     pub(crate) unknown: Unknown,
 }
 
+impl SubscriberSettings {
+    /// What tells PostgreSQL why the rule does not match, if it has a `jsonpath`.
+    #[doc(hidden)]
+    pub fn diagnosis(&self) -> Option<crate::internal::Diagnosis> {
+        self.jsonpath.as_ref()?;
+        self.compile_rule(&crate::Limits::default().for_stored()).ok()??.to_diagnosis()
+    }
+}
+
 /// The target of a remote subscriber.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -12,6 +12,7 @@ mod catalog;
 mod checkpoint;
 mod json;
 mod kept;
+mod misses;
 mod monitoring;
 mod records;
 mod requests;
@@ -32,6 +33,7 @@ pub use catalog::{
 pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
 pub(crate) use json::{Unknown, to_json};
 pub use kept::{Kept, KeptCopy, KeptMessage};
+pub use misses::{MAX_CAUSE_CHARS, Miss, MissKind, MissRecord, TurnedDown};
 pub use monitoring::{
     ALL_QUEUES, ClientRecord, Counts, DeadGroupRecord, Format, PutSnapshot, Roster, RosterEntry,
     Sample,
@@ -167,6 +169,22 @@ pub trait Store: Send + Sync + 'static {
             all.extend(counts.map(|(consumer, stats)| (queue.id, consumer, stats)));
         }
         Ok(all)
+    }
+
+    /// Counts misses that go with no message and no copy, such as those of a refused send.
+    async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) -> Result<()> {
+        match self.wrapped() {
+            Some(inner) => inner.count_misses(tx, queue, misses).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The misses that have been counted for these queues and their present subscribers.
+    async fn misses(&self, queues: &[QueueId]) -> Result<Vec<MissRecord>> {
+        match self.wrapped() {
+            Some(inner) => inner.misses(queues).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// The copies of [`View::Dead`] in groups: the largest first, and then the latest.

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Micros, QueueId};
+use super::{Micros, Miss, QueueId};
 use crate::{BodyKind, DeadLetter, DeadReason, MessageId, State};
 
 /// The part of a message that is stored once and never changes.
@@ -48,6 +48,8 @@ pub struct NewMessage {
     /// The folded name of each consumer; the empty name on a single-consumer queue. With none, only
     /// the deduplication key is stored.
     pub consumers: Vec<String>,
+    /// What to count with the enqueue, unless the deduplication key is a repeat.
+    pub misses: Vec<Miss>,
 }
 
 /// Names one consumer's copy of a message, wherever it has moved.

@@ -1,4 +1,4 @@
-use super::{CopyKey, Micros, Position};
+use super::{CopyKey, Micros, Position, TurnedDown};
 use crate::{DeliveryModes, MessageId};
 
 /// Which copies to take hold of, and how.
@@ -97,6 +97,14 @@ pub struct Settle {
     pub proof: Proof,
     /// What becomes of them.
     pub outcome: Outcome,
+    /// Those of them that are discarded because their rule does not want them.
+    pub turned_down: Vec<TurnedDown>,
+}
+
+impl Settle {
+    pub(crate) fn new(copies: Vec<(CopyKey, i64)>, proof: Proof, outcome: Outcome) -> Self {
+        Self { copies, proof, outcome, turned_down: Vec::new() }
+    }
 }
 
 /// The right to settle a copy.

@@ -61,7 +61,7 @@ END $$;
 
 -- A rule that cannot be judged exactly here goes with the copy, for a Rust consumer to judge.
 CREATE OR REPLACE FUNCTION aq.route(target bigint, headers jsonb, kind text, content text,
-                                    OUT consumers text[], OUT unchecked_rules text[])
+                                    OUT consumers text[], OUT unchecked_rules text[], OUT misses jsonb)
 LANGUAGE plpgsql AS $$
 DECLARE
     document jsonb;
@@ -83,6 +83,10 @@ BEGIN
         FROM aq.subscriber, jsonb_extract_path_text(settings, 'jsonpath') path
         WHERE queue_id = target AND settings ->> 'modes' <> 'buffered' OFFSET 0) judged
     WHERE is_wanted IS NOT FALSE;
+    unchecked_rules := aq.with_copy_count(unchecked_rules);
+    IF document IS NOT NULL OR consumers IS NULL THEN
+        misses := aq.find_misses(target, document, is_split, consumers);
+    END IF;
 END $$;
 
 -- A version 7 UUID, as the engine's are, so that the index of ids grows at one end.
@@ -110,6 +114,7 @@ DECLARE
     kind text;
     consumers text[];
     unchecked_rules text[];
+    misses jsonb;
     refusal text;
     stored_ids uuid[];
 BEGIN
@@ -150,7 +155,7 @@ BEGIN
         IF (traits -> 'multi_consumer')::boolean AND recipients <> '{}' THEN
             consumers := aq.recipient_keys(recipients);
         ELSIF (traits -> 'multi_consumer')::boolean THEN
-            SELECT * INTO consumers, unchecked_rules FROM aq.route(queue.id, headers, kind, content);
+            SELECT * INTO consumers, unchecked_rules, misses FROM aq.route(queue.id, headers, kind, content);
         ELSIF recipients <> '{}' THEN
             PERFORM aq.refuse('wrong_object_type', 24039,
                 'queue "%s" is a single-consumer queue, so a message cannot name recipients', queue.name);
@@ -159,20 +164,20 @@ BEGIN
         END IF;
         IF consumers IS NULL AND allow_no_recipients IS NOT TRUE THEN
             PERFORM aq.refuse('no_data_found', 24033,
-                'no subscriber of queue "%s" wants the message, and it names no recipient; '
-                'add a subscriber, or pass allow_no_recipients => true', queue.name);
+                'no subscriber of queue "%s" wants the message, and it names no recipient: %s; '
+                'add a subscriber, or pass allow_no_recipients => true', queue.name, misses -> -1 ->> 'cause');
         END IF;
 
         EXECUTE format('SELECT refusal, stored_ids FROM aq.t%s_enqueue($1, $2, $3, ARRAY[$4], ARRAY[$5], ARRAY[$6],
                             ARRAY[$7], ARRAY[$8], ARRAY[$9], ARRAY[$10], ARRAY[$11], ARRAY[$12], ARRAY[$13],
-                            ARRAY[$14], ARRAY[$15], NULL, $16, ARRAY[1, $17], $18, $19, $20)', queue.table_id)
+                            ARRAY[$14], ARRAY[$15], NULL, $16, ARRAY[1, $17], $18, $19, $20, $21)', queue.table_id)
         INTO refusal, stored_ids
         USING caller, queue.id, queue.version, aq.new_message_id(), kind, coalesce(body, ''), priority,
               CASE WHEN traits ->> 'sort_order' IN ('priority', 'priority_commit_time') THEN priority ELSE 0 END,
               delay_micros, expiration_micros, correlation, group_key, sender, exception_queue,
               nullif(attributes, '{}')::text, CASE WHEN dedup_key IS NOT NULL THEN ARRAY[dedup_key] END,
               coalesce(cardinality(consumers), 0) + 1, consumers, unchecked_rules,
-              (traits -> 'group_by_transaction')::boolean;
+              (traits -> 'group_by_transaction')::boolean, CASE WHEN misses IS NOT NULL THEN jsonb_build_array(misses) END;
         EXIT WHEN refusal IS NULL;
     END LOOP;
     RETURN stored_ids[1];

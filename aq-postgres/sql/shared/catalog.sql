@@ -111,12 +111,15 @@ BEGIN
         DELETE FROM aq.stretch_horizon WHERE queue_id = target;
         DELETE FROM aq.stretch WHERE queue_id = target;
         DELETE FROM aq.queue WHERE id = target;
+        PERFORM aq.forget_misses(target, target);
     WHEN 'put_subscriber' THEN
-        INSERT INTO aq.subscriber (queue_id, name, key, settings)
-        VALUES (target, change #>> '{subscriber,name}', lower(change #>> '{subscriber,name}' COLLATE "C"), change #> '{subscriber,settings}')
-        ON CONFLICT (queue_id, key) DO UPDATE SET settings = excluded.settings;
+        INSERT INTO aq.subscriber (queue_id, name, key, settings, added_in, diagnosis)
+        VALUES (target, change #>> '{subscriber,name}', lower(change #>> '{subscriber,name}' COLLATE "C"), change #> '{subscriber,settings}',
+                new_revision, nullif(change -> 'diagnosis', 'null'))
+        ON CONFLICT (queue_id, key) DO UPDATE SET settings = excluded.settings, diagnosis = excluded.diagnosis;
     WHEN 'remove_subscriber' THEN
         DELETE FROM aq.subscriber WHERE queue_id = target AND key = change ->> 'consumer';
+        PERFORM aq.forget_misses(target, target);
         PERFORM pg_advisory_xact_lock(aq.lock_key('sweep', storage));
         INSERT INTO aq.withdrawal VALUES (target, change ->> 'consumer', new_revision, aq.now());
         EXECUTE format('SELECT aq.t%s_withdraw($1, $2, $3)', storage)

@@ -129,7 +129,7 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.reset_access(prefix text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     views constant name[] := '{queues, queue_tables, subscribers, grants, stats, messages, live_consumers, snapshots,
-                               links, schedules, progress, propagations, sources, registrations}';
+                               routing_stats, links, schedules, progress, propagations, sources, registrations}';
     aq_owner oid := (SELECT relowner FROM pg_class WHERE oid = 'aq.state'::regclass);
     statement text;
 BEGIN

@@ -68,6 +68,8 @@ BEGIN
         RETURN false;
     END IF;
     has_more := aq.fold_tally(batch);
+    has_more := aq.fold_misses(0, 1::bigint << 62, batch) OR has_more;
+    PERFORM aq.forget_misses(0, 1::bigint << 62) WHERE NOT has_more;
     PERFORM aq.is_copy('{}'), aq.follow_roles();
 
     -- A removed subscriber's numbers live on only in those of its queue.

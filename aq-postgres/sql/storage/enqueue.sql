@@ -2,13 +2,13 @@
 -- functions that clients call leave the planner no choice but the indexes.
 
 -- Message i has the consumers from copy_starts[i] up to, but not including, copy_starts[i + 1].
--- An array may be NULL if all its elements would be.
+-- An array may be NULL if all its elements would be. "misses" has an array for each message.
 CREATE OR REPLACE FUNCTION aq.t0_enqueue(
     caller aq.caller, target bigint, known_version bigint,
     ids uuid[], kinds text[], bodies bytea[], priorities integer[], ranks integer[], delays bigint[],
     expirations bigint[], correlations text[], group_keys text[], senders text[],
     exception_queues text[], attribute_sets text[], are_buffered boolean[], dedup_keys text[],
-    copy_starts integer[], consumers text[], unchecked_rules text[], by_transaction boolean,
+    copy_starts integer[], consumers text[], unchecked_rules text[], by_transaction boolean, misses jsonb DEFAULT NULL,
     OUT refusal text, OUT stored_ids uuid[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
@@ -28,6 +28,11 @@ BEGIN
     END IF;
     first_number := aq.number_above(known_version);
     stored_ids := CASE WHEN dedup_keys IS NULL THEN ids ELSE aq.deduplicate(target, ids, dedup_keys) END;
+    IF misses IS NOT NULL THEN
+        PERFORM aq.add_misses(target, jsonb_agg(miss ORDER BY i))
+        FROM jsonb_array_elements(misses) WITH ORDINALITY message (own, i), jsonb_array_elements(own) miss
+        WHERE stored_ids[i] = ids[i];
+    END IF;
 
     IF by_transaction THEN
         leader := nullif(current_setting('aq.group_leader_' || target, true), '');

@@ -113,6 +113,7 @@ DECLARE
                         ORDER BY due_at LIMIT batch FOR UPDATE SKIP LOCKED);
     left_elsewhere boolean;
     seqs_left bigint[];
+    seqs_gone bigint[];
 BEGIN
     IF tids <> '{}' THEN
         WITH gone AS (DELETE FROM aq.t0_copy WHERE ctid = ANY (tids) RETURNING queue_id, seq, consumer),
@@ -135,8 +136,10 @@ BEGIN
                 SELECT (SELECT ctid FROM aq.t0_message WHERE queue_id = source AND seq = noted.seq)
                 FROM (SELECT DISTINCT unnest(seqs_left) AS seq) noted
                 WHERE NOT EXISTS (SELECT FROM aq.t0_copy WHERE queue_id = source AND seq = noted.seq OFFSET 0)))
-            RETURNING queue_id)
-        INSERT INTO aq.tally SELECT queue_id, '', count(*), 0, 0 FROM gone GROUP BY 1;
+            RETURNING queue_id, seq),
+        tally AS (INSERT INTO aq.tally SELECT queue_id, '', count(*), 0, 0 FROM gone GROUP BY 1)
+        SELECT array_agg(seq) INTO seqs_gone FROM gone;
+        PERFORM aq.count_turned_down(source, seqs_gone) WHERE EXISTS (SELECT FROM aq.turned_down WHERE queue_id = source);
     END IF;
     RETURN (cardinality(tids) = batch OR left_elsewhere OR cardinality(seqs_left) >= 4 * batch) IS TRUE;
 END $$;
@@ -176,6 +179,7 @@ BEGIN
     INSERT INTO aq.tally SELECT location, '', 0, 0, 0, array_agg(seq) FROM gone WHERE location <> source GROUP BY location;
     DELETE FROM aq.t0_message WHERE queue_id = source;
     DELETE FROM aq.t0_leftover WHERE queue_id = source;
+    DELETE FROM aq.turned_down WHERE queue_id = source;
     WITH ended AS (
         UPDATE aq.t0_copy SET state = 'processed', due_at = 0, location = queue_id, holder = NULL, token = NULL
         WHERE dead_reason IS NOT NULL AND location = source RETURNING queue_id, seq)

@@ -3,7 +3,8 @@
 -- an error if any was not.
 CREATE OR REPLACE FUNCTION aq.t0_settle(
     caller aq.caller, source bigint, proof text, homes bigint[], seqs bigint[], consumers text[],
-    numbers bigint[], outcome text, detail text, own_delay bigint, all_or_abort boolean, loss text DEFAULT NULL)
+    numbers bigint[], outcome text, detail text, own_delay bigint, all_or_abort boolean, loss text DEFAULT NULL,
+    turned_down jsonb DEFAULT NULL)
 RETURNS integer[] LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET jit = off AS $$
@@ -63,6 +64,8 @@ BEGIN
         PERFORM aq.t0_retain(tids, source, (queue.settings ->> 'retention')::bigint, caller);
     WHEN 'discard' THEN
         PERFORM aq.t0_discard(tids), aq.wake(source);
+        PERFORM aq.turn_down(homes[place], seqs[place], consumers[place], copies, misses)
+        FROM jsonb_to_recordset(turned_down) AS copy (place integer, copies integer, misses jsonb) WHERE place = ANY (settled);
     WHEN 'release' THEN
         UPDATE aq.t0_copy SET holder = NULL, token = NULL,
             state = CASE WHEN due_at > aq.now() THEN 'waiting'::aq.copy_state ELSE 'ready' END

@@ -13,15 +13,20 @@ interface Counts {
   ready: number; waiting: number; in_flight: number; processed: number; dead: number;
   enqueued: number; dequeued: number; oldest_ready_age: number | null;
 }
+interface RoutingCounts {
+  unrouted_dropped: number; unrouted_refused: number; rule_errors: number;
+  last_unrouted_at: string | null; last_unrouted: string | null;
+  last_rule_error_at: string | null; last_rule_error: string | null;
+}
 interface Rates { enqueue_rate: number | null; dequeue_rate: number | null }
 interface QueueTraits {
   name: string; multi_consumer: boolean; exception: boolean; enqueue_enabled: boolean; dequeue_enabled: boolean;
 }
 interface QueueRow extends QueueTraits, Counts, Rates { live_consumers: number }
-interface Queue extends QueueTraits, Counts {
+interface Queue extends QueueTraits, Counts, RoutingCounts {
   table: string; payload: string; sort_order: string; group_by_transaction: boolean; max_retries: number;
   retry_delay: number[]; retention: number | "forever"; exception_queue: string | null; dedup_window: number;
-  comment: string | null; subscribers: (Counts & { name: string })[]; live_consumers: LiveConsumer[];
+  comment: string | null; subscribers: (Counts & RoutingCounts & { name: string })[]; live_consumers: LiveConsumer[];
 }
 interface Point extends Counts, Rates { at: string }
 interface Subscriber {

@@ -215,6 +215,29 @@ walk("following a route, and trying its rule and its transformation", {}, async 
   await sees(result, "It matches");
 });
 
+walk("finding out why a topic's messages reach nobody", {}, async (page, go) => {
+  await api("POST", "queues", { name: "offers", multi_consumer: true });
+  await api("POST", "queues/offers/subscribers", { name: "large", rule: "tab.user_data.amount > 100" });
+  await api("POST", "queues/offers/subscribers", { name: "nearby", rule: "region = 'EU'" });
+  await go("queues/offers");
+  const misses = page.getByRole("region", { name: "Unwanted messages and failed rules" });
+  await sees(misses, "Nothing was turned away");
+  await api("POST", "queues/offers/batch", { messages: [{ body: { amount: "<i>1,500</i>", region: "EU" } }], allow_no_recipients: true });
+  await page.reload();
+  const large = misses.getByRole("row", { name: /^large/ });
+  await sees(large, "'<i>1,500</i>' is not a number");
+  assert.deepEqual((await large.getByRole("cell").allTextContents()).slice(0, 4), ["large", "1", "0", "1"]);
+  await sees(misses.getByRole("row", { name: /^nearby/ }), "write tab.user_data.region");
+
+  await follow(page, "region = 'EU'");
+  await press(page, "Typed in");
+  await page.getByLabel("Body").fill('{"region": "EU"}');
+  await press(page, "Try");
+  await sees(page.getByRole("region", { name: "Result" }), "the body has that field; write tab.user_data.region");
+  await api("POST", "queues/offers/stop");
+  await api("DELETE", "queues/offers");
+});
+
 walk("a user sees only its own queues, until its login ends", { user: null }, async (page) => {
   await api("POST", "queues", { name: "own" });
   await api("POST", "queues", { name: "foreign" });

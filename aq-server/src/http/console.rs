@@ -15,8 +15,8 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files! {
     "api.js" "format.js" "index.html" "json.js" "logo.svg" "main.js" "pages/dead-letters.js"
     "pages/findings.js" "pages/history.js" "pages/login.js" "pages/message.js"
-    "pages/messages.js" "pages/notifications.js" "pages/overview.js" "pages/progress.js"
-    "pages/propagation.js" "pages/queue.js" "pages/routes.js" "pages/routing.js"
+    "pages/messages.js" "pages/misses.js" "pages/notifications.js" "pages/overview.js"
+    "pages/progress.js" "pages/propagation.js" "pages/queue.js" "pages/routes.js" "pages/routing.js"
     "pages/sample.js" "pages/send.js" "pages/summary.js" "pages/trial.js" "shell.js"
     "styles/base.css" "styles/layout.css" "styles/parts.css" "styles/pictures.css" "ui/code.js"
     "ui/dialog.js" "ui/dom.js" "ui/forms.js" "ui/icons.js" "ui/live.js" "ui/parts.js"

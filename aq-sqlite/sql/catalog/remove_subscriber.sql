@@ -4,6 +4,7 @@ INSERT INTO aq_total (queue_id, consumer, dequeued)
 SELECT queue_id, '', dequeued FROM aq_total WHERE queue_id = ?1 ->> 'queue' AND consumer = ?1 ->> 'consumer'
 ON CONFLICT DO UPDATE SET dequeued = dequeued + excluded.dequeued;
 DELETE FROM aq_total WHERE queue_id = ?1 ->> 'queue' AND consumer = ?1 ->> 'consumer';
+DELETE FROM aq_miss WHERE queue_id = ?1 ->> 'queue' AND consumer = ?1 ->> 'consumer';
 UPDATE aq_copy SET is_unsubscribed = true
 WHERE queue_id = ?1 ->> 'queue' AND consumer = ?1 ->> 'consumer' AND dead_reason IS NOT NULL;
 DELETE FROM aq_copy

@@ -113,6 +113,14 @@ BEGIN
     WHERE id = new.queue_id AND new.dedup_key IS NOT NULL
     ON CONFLICT DO UPDATE SET message_id = excluded.message_id, expires_at = excluded.expires_at WHERE expires_at <= new.now;
 
+    INSERT INTO aq_miss (queue_id, consumer, kind, is_mistake, number, at, version, cause)
+    SELECT id, '', 'dropped', false, 1, new.now, version,
+           iif(EXISTS (SELECT 1 FROM aq_subscriber WHERE queue_id = new.queue_id),
+               'no subscriber takes persistent messages', 'the queue has no subscribers')
+    FROM aq_queue WHERE new.copies = '{}' AND id = new.queue_id AND NOT EXISTS (
+        SELECT 1 FROM aq_dedup_key WHERE queue_id = new.queue_id AND key = new.dedup_key AND message_id <> new.id)
+    ON CONFLICT DO UPDATE SET number = number + 1, at = excluded.at, version = excluded.version, cause = excluded.cause;
+
     UPDATE aq_state SET last_seq = last_seq + 1;
     INSERT INTO aq_message (seq, queue_id, id, kind, priority, delay, expiration, correlation, group_key, sender,
                             exception_queue, attributes, body)
@@ -126,7 +134,10 @@ BEGIN
     INSERT INTO aq_copy (queue_id, seq, consumer, location, reader, rank, state, enqueued_at, due_at, expires_at,
                          group_key, unchecked)
     SELECT m.queue_id, m.seq, c.key, m.queue_id, c.key, new.rank, iif(m.delay > 0, 'waiting', 'fresh'), new.now,
-           new.now + m.delay + iif(m.delay > 0, 1000, 0), new.now + m.delay + m.expiration, m.group_key, c.value
+           new.now + m.delay + iif(m.delay > 0, 1000, 0), new.now + m.delay + m.expiration, m.group_key,
+           -- If all the copies are unchecked, nobody may want the message. Each then says how many there are.
+           json_patch(c.value, json_object('unchecked_copies',
+               (SELECT iif(count(value) = count(*), count(*), NULL) FROM json_each(new.copies))))
     FROM aq_message m, json_each(new.copies) c WHERE m.id = new.id;
 
     INSERT INTO aq_total (queue_id, consumer, enqueued)

@@ -83,3 +83,20 @@ FROM fact f JOIN aq_queue q ON q.id = f.queue_id
 LEFT JOIN aq_subscriber s ON s.queue_id = f.queue_id AND s.name = f.consumer
 GROUP BY q.name, f.consumer
 HAVING f.consumer IS NULL OR s.name IS NOT NULL OR (f.consumer <> '' AND count(state) > 0);
+
+-- A NULL subscriber is the whole queue.
+CREATE VIEW aq_routing_stats AS
+SELECT q.name AS queue, who.name AS subscriber,
+       coalesce(sum(number) FILTER (WHERE kind = 'dropped'), 0) AS unrouted_dropped,
+       coalesce(sum(number) FILTER (WHERE kind = 'refused'), 0) AS unrouted_refused,
+       coalesce(sum(number) FILTER (WHERE kind = 'rule_error'), 0) AS rule_errors,
+       strftime('%Y-%m-%d %H:%M:%f', max(at) FILTER (WHERE kind <> 'rule_error') / 1e6, 'unixepoch') AS last_unrouted_at,
+       (SELECT cause FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind <> 'rule_error'
+        ORDER BY at DESC, is_mistake DESC LIMIT 1) AS last_unrouted,
+       strftime('%Y-%m-%d %H:%M:%f', max(at) FILTER (WHERE kind = 'rule_error') / 1e6, 'unixepoch') AS last_rule_error_at,
+       (SELECT cause FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind = 'rule_error'
+        ORDER BY at DESC, is_mistake DESC LIMIT 1) AS last_rule_error
+FROM aq_queues q
+JOIN (SELECT queue_id, name, lower(name) AS key FROM aq_subscriber UNION ALL SELECT id, NULL, '' FROM aq_queue) who ON who.queue_id = q.id
+LEFT JOIN aq_miss m ON m.queue_id = q.id AND m.consumer = who.key
+GROUP BY q.name, who.key HAVING q.multi_consumer AND NOT q.is_exception OR rule_errors > 0;

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use aq_core::monitoring::Finding;
 use aq_core::store::{
     Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord, Failures,
-    Format, Found, Kept, Maintain, Micros, NewMessage, PutCheckpoint, PutSnapshot, QueueId,
-    QueueRecord, Roster, Sample, Scan, Settle, Signals, Store, StoreTransaction, Tx,
+    Format, Found, Kept, Maintain, Micros, Miss, MissRecord, NewMessage, PutCheckpoint,
+    PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
+    StoreTransaction, Tx,
 };
 use aq_core::{AnyConnection, Error, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
@@ -197,6 +198,14 @@ impl Store for FaultyStore {
 
     async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
         self.faults.pass(Call::Other, self.real.stats(queue)).await
+    }
+
+    async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, all: &[Miss]) -> Result<()> {
+        self.faults.pass(Call::Other, self.real.count_misses(tx, queue, all)).await
+    }
+
+    async fn misses(&self, queues: &[QueueId]) -> Result<Vec<MissRecord>> {
+        self.faults.pass(Call::Other, self.real.misses(queues)).await
     }
 
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {

@@ -30,6 +30,7 @@ mod refusals;
 mod reservations;
 mod retention;
 mod retries;
+mod routing;
 mod selection;
 mod sizes;
 mod snapshots;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aq::monitoring::LiveConsumer;
+use aq::monitoring::{Example, LiveConsumer, RoutingCounts};
 use aq::{BodyKind, QueueInfo, Retention, Stats};
 
 use super::App;
@@ -23,15 +23,28 @@ pub(super) async fn list(app: &App, all: bool) -> Outcome {
 pub(super) async fn show(app: &App, name: &str) -> Outcome {
     let admin = app.aq.admin();
     let (queue, stats) = (admin.queue(name).await?, admin.stats(name).await?);
-    let queue = with_counts(settings(&queue), &stats.total);
-    let describe = |(name, stats)| with_counts(Record::default().field("name", name), stats);
+    let routing = &stats.routing;
+    let shows_routing = queue.table.multi_consumer || routing.total != RoutingCounts::default();
+    let mut queue = with_counts(settings(&queue), &stats.total);
+    if app.out.is_json || shows_routing {
+        queue = with_routing(queue, &routing.total);
+    }
+    let describe = |(name, stats): (&String, _)| {
+        let record = with_counts(Record::default().field("name", name), stats);
+        if app.out.is_json { with_routing(record, routing.of_subscriber(name)) } else { record }
+    };
     let subscribers: Vec<Record> = stats.consumers.iter().map(describe).collect();
     let live: Vec<Record> = admin.live_consumers(name).await?.iter().map(live_consumer).collect();
     let text = if app.out.is_json {
         queue.field("subscribers", subscribers).field("live_consumers", live).to_json_line()
     } else {
         let tables = [subscribers, live].into_iter().filter(|records| !records.is_empty());
-        tables.fold(queue.to_list(), |text, records| text + "\n" + &record::table(&records))
+        // A cause is too long for a column.
+        let lists = routing.subscribers.iter().map(|(name, counts)| {
+            with_routing(Record::default().field("subscriber", name), counts).to_list()
+        });
+        let parts = tables.map(|records| record::table(&records)).chain(lists);
+        parts.fold(queue.to_list(), |text, part| text + "\n" + &part)
     };
     Ok(app.out.write(text).await?)
 }
@@ -97,4 +110,17 @@ fn with_counts(record: Record, stats: &Stats) -> Record {
         .duration("oldest_ready_age", stats.oldest_ready_age)
         .duration("average_wait", stats.average_wait())
         .duration("total_wait", stats.total_wait)
+}
+
+fn with_routing(record: Record, counts: &RoutingCounts) -> Record {
+    let at = |last: &Option<Example>| last.as_ref().map(|last| last.at);
+    let cause = |last: &Option<Example>| last.as_ref()?.cause.clone();
+    record
+        .field("unrouted_dropped", counts.unrouted_dropped)
+        .field("unrouted_refused", counts.unrouted_refused)
+        .field("rule_errors", counts.rule_errors)
+        .time("last_unrouted_at", at(&counts.last_unrouted))
+        .field("last_unrouted", cause(&counts.last_unrouted))
+        .time("last_rule_error_at", at(&counts.last_rule_error))
+        .field("last_rule_error", cause(&counts.last_rule_error))
 }

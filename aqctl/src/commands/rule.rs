@@ -11,7 +11,7 @@ use crate::record::Record;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Print whether a rule is true, false or unknown for a body; exit 3 if it is true for none
+    /// Print whether a rule is true, false or unknown for a body, and why it is unknown; exit 3 if it is true for none
     Test {
         /// Such as "tab.user_data.region = 'EU'"
         #[arg(allow_hyphen_values = true)]
@@ -35,7 +35,9 @@ impl Command {
         let template = labels.apply(Message::empty());
         let (mut lines, mut outcome) = (String::new(), Err(Exit::NoMessage));
         for (index, body) in bodies.into_iter().enumerate() {
-            let (truth, error) = rule.explain(&Subject::new(&template.clone().with_body(body)));
+            let message = template.clone().with_body(body);
+            let subject = Subject::new(&message);
+            let ((truth, error), reasons) = (rule.explain(&subject), rule.why_unknown(&subject));
             let result = truth.map_or("unknown", |truth| if truth { "true" } else { "false" });
             if truth == Some(true) {
                 outcome = Ok(());
@@ -43,12 +45,16 @@ impl Command {
             if app.out.is_json {
                 let record = Record::default().field("matches", truth == Some(true));
                 let record = record.field("result", result);
-                lines += &record.field("error", error.map(|it| it.to_string())).to_json_line();
+                let record = record.field("error", error.map(|it| it.to_string()));
+                lines += &record.field("reasons", reasons).to_json_line();
                 continue;
             }
-            if let Some(error) = error {
-                let place = origin.line(index).map(|line| line + ": ").unwrap_or_default();
-                diagnostics::note(format_args!("{place}a test is unknown, because {error}"));
+            let place = || origin.line(index).map(|line| line + ": ").unwrap_or_default();
+            if let Some(error) = error.filter(|_| reasons.is_empty()) {
+                diagnostics::note(format_args!("{}a test is unknown, because {error}", place()));
+            }
+            for reason in reasons {
+                diagnostics::note(format_args!("{}the rule is unknown, because {reason}", place()));
             }
             lines.extend([result, "\n"]);
         }

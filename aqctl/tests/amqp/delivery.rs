@@ -11,6 +11,7 @@ use crate::server::Server;
 
 on_both_databases! {
     pipelined_sends_keep_their_order,
+    a_publication_that_nobody_wants_is_accepted_and_counted,
     no_more_is_claimed_than_the_credit,
     each_outcome_is_stored_before_it_is_confirmed,
     what_is_unsettled_counts_only_if_the_client_is_lost,
@@ -40,6 +41,17 @@ fn pipelined_sends_keep_their_order(db: &Db) {
     client.attach(&receiver(2, "q"));
     client.allow(2, 1000, false);
     assert_eq!(client.receive(300).1, texts);
+}
+
+fn a_publication_that_nobody_wants_is_accepted_and_counted(db: &Db) {
+    db.ok("queue create t --multi-consumer");
+    db.ok("subscriber add t big --rule 'tab.user_data > 100'");
+    let server = Server::on(db);
+    let mut client = server.client();
+    client.attach(&sender(0, "t"));
+    assert!(client.send(0, &text("1,500")).is_accepted());
+    let total = server.wait(server.aq.admin().stats("t")).unwrap().routing.total;
+    assert_eq!((total.unrouted_dropped, total.rule_errors), (1, 1));
 }
 
 fn no_more_is_claimed_than_the_credit(db: &Db) {

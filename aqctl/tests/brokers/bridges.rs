@@ -293,9 +293,14 @@ async fn a_source_subscribes_to_a_topic(peer: &Peer) {
 
     peer.cable.cut();
     source_when(&aq, |status| status.state == PropagationState::Failing).await;
+    producer.send(priced("1,500")).await.unwrap();
     producer.send(priced(1)).await.unwrap();
     peer.mend_cable();
     assert_eq!(texts(&mut aq.queue("in").consumer(None), 1).await, [r#"{"price":1}"#]);
+    until(async || aq.admin().stats("in").await.unwrap().routing.total.rule_errors > 0).await;
+    let findings = aq.admin().doctor().await.unwrap();
+    let failing = findings.iter().find(|it| it.kind.as_str() == "rule_failing").unwrap();
+    assert!(failing.problem.contains("source news") && !failing.problem.contains("1,500"));
     assert!(aq.queue("news.rejects").dequeue().wait(Wait::No).await.unwrap().is_none());
 }
 

@@ -24,6 +24,7 @@ mod notifications;
 mod processes;
 mod propagation;
 mod removal;
+mod routing;
 mod starting;
 mod terminal;
 mod transforms;

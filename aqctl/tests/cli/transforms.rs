@@ -125,7 +125,10 @@ fn a_rule_is_tried_without_a_database() {
     assert_eq!(db.ok(r#"rule test "user_data.existsNode('/a') = 1" '<a/>'"#), ["true"]);
     let selected =
         db.json("rule test 'JMSPriority = 9 AND n = 1' --selector --priority -5 --property n=1");
-    assert_eq!(selected, [json!({"matches": true, "result": "true", "error": null})]);
+    assert_eq!(
+        selected,
+        [json!({"matches": true, "result": "true", "error": null, "reasons": []})]
+    );
     let unmatched = db.run("rule test 'priority = 1'");
     assert_eq!((unmatched.status.code(), &unmatched.stdout[..]), (Some(3), &b"false\n"[..]));
     db.fails("rule test 'priority = = 1' 1", 1, "position 12");

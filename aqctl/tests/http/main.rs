@@ -19,5 +19,6 @@ mod leases;
 mod library;
 mod limits;
 mod messages;
+mod routing;
 mod slips;
 mod token;

@@ -20,6 +20,7 @@ mod dead_letters;
 pub(crate) mod doctor;
 mod history;
 mod overview;
+mod routing;
 mod snapshots;
 
 pub use consumers::LiveConsumer;
@@ -27,4 +28,5 @@ pub use dead_letters::DeadLetterGroup;
 pub use doctor::{Doctor, Finding, FindingKind, Severity};
 pub use history::{Point, Report, ReportLine};
 pub use overview::{Overview, QueueOverview, Rates};
+pub use routing::{Example, RoutingCounts, RoutingStats};
 pub use snapshots::SnapshotSettings;

@@ -82,7 +82,7 @@ impl QueueStats {
         let names = queue.subscribers.iter().map(|subscriber| &subscriber.name);
         let by_key: HashMap<_, _> = names.clone().map(|name| (name::fold(name), name)).collect();
         let idle = names.map(|name| (name.clone(), Stats::default()));
-        let mut stats = Self { total: Stats::default(), consumers: idle.collect() };
+        let mut stats = Self { consumers: idle.collect(), ..Self::default() };
         for (_, consumer, counts) in counts {
             let Some(key) = consumer else {
                 stats.total = counts;
@@ -126,7 +126,11 @@ impl Admin {
             *live.entry(entry.queue).or_default() += u64::from(entry.instances);
         }
 
-        let queues = self.count(catalog.queues).await?.into_iter().map(|(queue, stats)| {
+        let mut misses = self.misses(&catalog.queues).await?;
+        let queues = self.count(catalog.queues).await?.into_iter().map(|(queue, mut stats)| {
+            if let Some(records) = misses.remove(&queue.id) {
+                stats.routing = super::RoutingStats::of(&queue, &records);
+            }
             let rates = |consumer: &str, end: &Stats| {
                 let (sheet, span) = basis.as_ref()?;
                 Some(Rates::between(&line(sheet, queue.id, consumer), end, *span))

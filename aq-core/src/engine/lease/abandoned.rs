@@ -110,7 +110,7 @@ impl Engine {
         outcome: Outcome,
     ) -> Result<()> {
         if !copies.is_empty() {
-            let settle = Settle { copies, proof: Proof::AbandonedLease, outcome };
+            let settle = Settle::new(copies, Proof::AbandonedLease, outcome);
             self.store.settle(None, &queue.record, &settle).await?;
             self.signals.wake(queue.record.id);
         }

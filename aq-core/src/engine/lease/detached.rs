@@ -118,7 +118,7 @@ impl Engine {
         token: i64,
     ) -> Result<HashSet<CopyKey>> {
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        let release = Settle { copies, proof: Proof::Lease, outcome: Outcome::Release };
+        let release = Settle::new(copies, Proof::Lease, Outcome::Release);
         let mut tx = self.store.begin().await?;
         let keys = self.store.settle(Some(tx.connection_mut()), &queue.record, &release).await?;
         let reader = keys.first().filter(|_| queue.has_named_consumers());
@@ -176,7 +176,7 @@ impl Engine {
             return Err(Error::invalid("two of the receipts are for the same message"));
         }
         let copies = receipts.iter().map(|r| (r.key.clone(), r.token)).collect();
-        let settle = Settle { copies, proof: Proof::Lease, outcome };
+        let settle = Settle::new(copies, Proof::Lease, outcome);
         let settled =
             HashSet::<_>::from_iter(self.store.settle(None, &queue.record, &settle).await?);
         self.signals.wake(queue.record.id);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Intake, id_keys};
 use crate::bridge::{Arrival, is_refusal};
-use crate::engine::SendOptions;
 use crate::engine::lease::storable;
 use crate::engine::runner::{Progress, Turn};
+use crate::engine::{SendOptions, routing};
 use crate::expr::{Rule, Subject};
 use crate::{Error, ErrorKind, Message, Result, name, store};
 
@@ -26,11 +26,13 @@ pub(super) struct Admission<'a> {
     arrivals: &'a [Arrival],
     /// Whether the broker need not send each arrival again.
     done: Vec<bool>,
+    /// The places of the arrivals on which the source's rule has failed.
+    rule_errors: Vec<usize>,
 }
 
 impl<'a> Admission<'a> {
     pub(super) fn new(intake: &'a Intake, turn: &'a Turn, arrivals: &'a [Arrival]) -> Self {
-        Self { intake, turn, arrivals, done: vec![false; arrivals.len()] }
+        Self { intake, turn, arrivals, done: vec![false; arrivals.len()], rule_errors: Vec::new() }
     }
 
     pub(super) fn into_done(self) -> Vec<bool> {
@@ -39,6 +41,19 @@ impl<'a> Admission<'a> {
 
     /// Even after an error, some arrivals may be done.
     pub(super) async fn run(&mut self, rule: Option<&Rule>) -> Result<()> {
+        let admitted = self.admit(rule).await;
+        // The others are judged again at the next try.
+        let failed = self.rule_errors.iter().filter(|place| self.done[**place]).count();
+        if let Some(rule) = rule.filter(|_| failed > 0) {
+            let Intake { engine, name, source, .. } = self.intake;
+            let misses = vec![routing::source_error(name, rule); failed];
+            let queue = engine.queue(None, &source.queue).await?.queue;
+            engine.count_misses(None, &queue.record, &misses).await?;
+        }
+        admitted
+    }
+
+    async fn admit(&mut self, rule: Option<&Rule>) -> Result<()> {
         let mut rejects = Rejects::new();
         let mut going = self.choose(rule, &mut rejects);
         if id_keys::may_remain(self.turn) {
@@ -68,16 +83,30 @@ impl<'a> Admission<'a> {
     fn choose(&mut self, rule: Option<&Rule>, rejects: &mut Rejects) -> Going {
         let mut going = Going::new();
         for (place, arrival) in self.arrivals.iter().enumerate() {
-            match &arrival.read {
-                Ok(read) if rule.is_none_or(|rule| rule.matches(&Subject::received(read))) => {
-                    going.push((place, read.message.clone()));
+            let read = match &arrival.read {
+                Ok(read) => read,
+                Err(error) => {
+                    rejects.push((place, error.clone()));
+                    continue;
                 }
+            };
+            let (truth, error) =
+                rule.map_or((Some(true), None), |rule| rule.judge(&Subject::received(read)));
+            let mut why = "it does not match the rule".to_owned();
+            if let Some(error) = error {
+                tracing::warn!(
+                    error = error.text,
+                    source = self.intake.name,
+                    "a source's rule failed"
+                );
+                self.rule_errors.push(place);
+                why += &format!(": {}", error.text);
+            }
+            match truth {
+                Some(true) => going.push((place, read.message.clone())),
                 // A topic's copy was made for the source alone.
-                Ok(_) if self.intake.source.is_topic() => {
-                    self.finish(place, |all| &mut all.skipped)
-                }
-                Ok(_) => rejects.push((place, Error::invalid("it does not match the rule"))),
-                Err(error) => rejects.push((place, error.clone())),
+                _ if self.intake.source.is_topic() => self.finish(place, |all| &mut all.skipped),
+                _ => rejects.push((place, Error::invalid(why))),
             }
         }
         going

@@ -12,7 +12,7 @@ use crate::engine::lease::{random_id, storable};
 use crate::engine::runner::Turn;
 use crate::engine::{Seen, failure};
 use crate::message::Origin;
-use crate::store::{self, CopyKey, Found, Micros, Outcome, StoredCopy};
+use crate::store::{self, CopyKey, Found, Micros, Outcome, StoredCopy, TurnedDown};
 use crate::time::to_duration;
 use crate::{Error, Message, Result};
 
@@ -101,12 +101,16 @@ impl<'a> Batch<'a> {
         let mut next_limit = next_limit
             .filter(|_| copies.iter().all(|copy| copy.message.group_key.is_none()))
             .filter(|_| copies.iter().map(StoredCopy::size).sum::<u64>() < LARGE_BATCH_BYTES);
-        let mut fates = Fates::new();
-        let (mut going, mut messages, looped) = self.prepare(copies, target, &mut fates).await?;
+        let (mut fates, mut unwanted) = (Fates::new(), Vec::new());
+        let (mut going, mut messages, looped) =
+            self.prepare(copies, target, &mut fates, &mut unwanted).await?;
         loop {
             // Not while the target's transaction is open: on SQLite, both may be in one file.
-            if !fates.is_empty() {
+            if !fates.is_empty() || !unwanted.is_empty() {
                 OptionFuture::from(next.take().map(Self::release)).await.transpose()?;
+                if !unwanted.is_empty() {
+                    self.source.turn_down(self.token, std::mem::take(&mut unwanted)).await?;
+                }
                 for (outcome, copies) in fates.drain() {
                     self.source.settle(copies, outcome).await?;
                 }
@@ -197,6 +201,7 @@ impl<'a> Batch<'a> {
         copies: Vec<StoredCopy>,
         target: &Destination,
         fates: &mut Fates,
+        unwanted: &mut Vec<TurnedDown>,
     ) -> Result<(Leases, Vec<Message>, u64)> {
         let (mut leases, mut messages) = (Vec::new(), Vec::new());
         let mut looped = 0;
@@ -207,14 +212,17 @@ impl<'a> Batch<'a> {
             let seen = Seen::new(self.source.queue, copy);
             let mut path =
                 seen.received.facts.origin.as_ref().map_or_else(Vec::new, |o| o.path.clone());
-            let fate = match seen.damage.clone().map_or_else(|| seen.is_wanted(), Err) {
+            let fate = match seen.damage.clone().map_or_else(|| seen.turned_down(), Err) {
                 Err(error) => Outcome::Reject { error: storable(&error) },
-                Ok(false) => Outcome::Discard,
-                Ok(true) if target.is_on(&path) => {
+                Ok(Some(turned_down)) => {
+                    unwanted.push(turned_down);
+                    continue;
+                }
+                Ok(None) if target.is_on(&path) => {
                     looped += 1;
                     Outcome::Discard
                 }
-                Ok(true) => {
+                Ok(None) => {
                     path.push(self.source.identity);
                     leases.push((
                         lease,

@@ -49,7 +49,10 @@ impl Destination {
                 (staged, refused) if refused.is_empty() => {
                     Attempt::Committed(target.commit(staged).await)
                 }
-                (_, refused) => Attempt::Refused(refused),
+                (staged, refused) => {
+                    target.abandon(staged, &refused).await;
+                    Attempt::Refused(refused)
+                }
             }),
         }
     }

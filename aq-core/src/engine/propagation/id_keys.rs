@@ -35,7 +35,7 @@ pub(super) async fn find(
     let mut probes = Vec::new();
     for key in keys {
         let message = Message::empty().to_stored(MessageId::generate(), &engine.config.limits)?;
-        probes.push(NewMessage { message, rank: 0, dedup_key: Some(key), consumers: Vec::new() });
+        probes.push(NewMessage { message, dedup_key: Some(key), ..NewMessage::default() });
     }
     let mut tx = engine.begin().await?;
     let owners = engine.store.enqueue(Some(tx.connection_mut()), queue, &probes).await?;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::target::identity;
 use crate::engine::{Engine, QueueState};
-use crate::store::{self, Claim, CopyKey, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take};
+use crate::store::{
+    self, Claim, CopyKey, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take, TurnedDown,
+};
 use crate::transform::Transform;
 use crate::{DeliveryModes, Result};
 
@@ -96,10 +98,17 @@ impl<'a> Source<'a> {
 
     pub(super) async fn settle(&self, copies: Vec<(CopyKey, i64)>, outcome: Outcome) -> Result<()> {
         if !copies.is_empty() {
-            let settle = Settle { copies, proof: Proof::Lease, outcome };
+            let settle = Settle::new(copies, Proof::Lease, outcome);
             self.engine.store.settle(None, &self.queue.record, &settle).await?;
         }
         Ok(())
+    }
+
+    /// Discards leased copies that their rule does not want.
+    pub(super) async fn turn_down(&self, token: i64, turned_down: Vec<TurnedDown>) -> Result<()> {
+        let copies = turned_down.iter().map(|copy| (copy.key.clone(), token)).collect();
+        let settle = Settle { copies, proof: Proof::Lease, outcome: Outcome::Discard, turned_down };
+        self.engine.store.settle(None, &self.queue.record, &settle).await.map(drop)
     }
 }
 

@@ -156,6 +156,15 @@ impl Target {
         Ok((routed, refused))
     }
 
+    /// Drops what is staged, and counts the refusals that were for want of a subscriber.
+    pub(super) async fn abandon(&self, staged: Staged, refused: &[(usize, Error)]) {
+        drop(staged);
+        let misses = Vec::from_iter(refused.iter().flat_map(|(_, error)| error.misses()).cloned());
+        let counting = self.engine.count_misses(None, &self.queue.record, &misses);
+        // The next try finds a target that has gone silent.
+        patiently(&self.engine.config, counting).await.ok();
+    }
+
     /// After an error, only the receipt can say whether the batch arrived.
     pub(super) async fn commit(&mut self, staged: Staged) -> Result<()> {
         patiently(&self.engine.config, staged.tx.end(None)).await.map_err(at_the_target)?;

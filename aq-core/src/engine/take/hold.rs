@@ -10,9 +10,16 @@ use crate::engine::claims::Claimed;
 use crate::engine::holder::Permit;
 use crate::engine::transforms::transform_held;
 use crate::engine::{HeldMembers, Lease, Look, QueueState, Seen, closed, failure, lend};
-use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
+use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, TurnedDown};
 use crate::transform::Transform;
 use crate::{Body, Error, ErrorKind, FromBody, Received, Result};
+
+/// Why a copy is not handed over.
+enum Withheld {
+    /// Its subscriber's rule does not want it.
+    Unwanted(TurnedDown),
+    Unreadable(Error),
+}
 
 impl Taker<'_, '_> {
     /// Claims until something can be handed over or nothing is left.
@@ -40,17 +47,17 @@ impl Taker<'_, '_> {
             for (seen, lease) in held.items {
                 let receipt = seen.receipt();
                 match self.read(seen, transformed.next().flatten()) {
-                    Ok(Some(received)) => {
+                    Ok(received) => {
                         look.items.push((received, lease));
                         receipts.push(receipt);
                     }
-                    Ok(None) => self.put_aside(queue, receipt, lease, None).await?,
-                    Err(error) => self.put_aside(queue, receipt, lease, Some(error)).await?,
+                    Err(why) => self.put_aside(queue, receipt, lease, why).await?,
                 }
             }
             if self.hold == Hold::Remove && !receipts.is_empty() {
                 // Nothing is awaited after this, so no cancellation can hide a removal.
-                self.settle_locked(queue, receipts, Outcome::Consumed).await?;
+                self.settle_locked(queue, Settle::new(receipts, Proof::Lock, Outcome::Consumed))
+                    .await?;
             }
             if !look.items.is_empty() || self.unreadable.is_some() {
                 return Ok(look);
@@ -142,60 +149,59 @@ impl Taker<'_, '_> {
         Ok(None)
     }
 
-    /// Gives `None` for a copy that its subscriber's rule does not want.
     fn read<T: FromBody>(
         &self,
         seen: Seen,
         transformed: Option<Result<crate::Message>>,
-    ) -> Result<Option<Received<T>>> {
-        match seen.damage.clone().map_or_else(|| seen.is_wanted(), Err) {
-            Ok(false) => return Ok(None),
+    ) -> Result<Received<T>, Withheld> {
+        match seen.damage.clone().map_or_else(|| seen.turned_down(), Err) {
+            Ok(Some(turned_down)) => return Err(Withheld::Unwanted(turned_down)),
             // An exception queue is the last stop, so it gives whatever can be read.
-            Err(error) if seen.received.dead_letter().is_none() => return Err(error),
+            Err(error) if seen.received.dead_letter().is_none() => {
+                return Err(Withheld::Unreadable(error));
+            }
             _ => {}
         }
         let mut received = seen.received;
         if !self.selection.bodies {
             received.message.body = Body::empty();
         } else if let Some(transformed) = transformed {
-            received.message = transformed?;
+            received.message = transformed.map_err(Withheld::Unreadable)?;
         }
-        received.decode().map(Some)
+        received.decode().map_err(Withheld::Unreadable)
     }
 
-    /// Counts an attempt for a copy that could not be read, or without an error discards it.
+    /// Counts an attempt for a copy that could not be read, and discards one that is not wanted.
     async fn put_aside(
         &mut self,
         queue: &Arc<QueueState>,
         receipt: (CopyKey, i64),
         lease: Option<Lease>,
-        error: Option<Error>,
+        why: Withheld,
     ) -> Result<()> {
-        let reason = error.as_ref().map(Error::to_string);
-        if let Some(error) = error {
-            tracing::warn!(%error, queue = queue.name(), "a message could not be read");
-            self.unreadable = (self.source == Source::Call).then_some(error);
-        }
-        let settled = match (lease, reason) {
-            (Some(lease), Some(reason)) => lease.fail(&reason, None).await,
-            (Some(lease), None) => lease.settle(Outcome::Discard).await,
-            (None, Some(reason)) => {
-                self.settle_locked(queue, vec![receipt], failure(&reason, None)).await
+        let locked = |outcome| Settle::new(vec![receipt], Proof::Lock, outcome);
+        let settled = match (why, lease) {
+            (Withheld::Unwanted(turned_down), Some(lease)) => lease.turn_down(turned_down).await,
+            (Withheld::Unwanted(turned_down), None) => {
+                let discard = Settle { turned_down: vec![turned_down], ..locked(Outcome::Discard) };
+                self.settle_locked(queue, discard).await
             }
-            (None, None) => self.settle_locked(queue, vec![receipt], Outcome::Discard).await,
+            (Withheld::Unreadable(error), lease) => {
+                tracing::warn!(%error, queue = queue.name(), "a message could not be read");
+                let reason = error.to_string();
+                self.unreadable = (self.source == Source::Call).then_some(error);
+                match lease {
+                    Some(lease) => lease.fail(&reason, None).await,
+                    None => self.settle_locked(queue, locked(failure(&reason, None))).await,
+                }
+            }
         };
         settled
             .or_else(|error| if error.kind() == ErrorKind::LeaseLost { Ok(()) } else { Err(error) })
     }
 
-    async fn settle_locked(
-        &mut self,
-        queue: &Arc<QueueState>,
-        copies: Vec<(CopyKey, i64)>,
-        outcome: Outcome,
-    ) -> Result<()> {
+    async fn settle_locked(&mut self, queue: &Arc<QueueState>, settle: Settle) -> Result<()> {
         let Some(connection) = lend(&mut self.tx) else { return Ok(()) };
-        let settle = Settle { copies, proof: Proof::Lock, outcome };
         self.engine.store.settle(Some(&mut *connection), &queue.record, &settle).await?;
         if settle.outcome != Outcome::Discard {
             self.engine.note_removed(connection, queue, &settle.copies);

@@ -1,4 +1,4 @@
-// A queue's history, subscribers, live consumers and settings.
+// A queue's history, subscribers, unwanted messages, live consumers and settings.
 
 import { get, query, queuePath } from "../api.js";
 import { moment, span, words } from "../format.js";
@@ -7,6 +7,7 @@ import { live, redrawInPlace } from "../ui/live.js";
 import { amount, badge, card, empty, facts, link, muted, queueHref, row } from "../ui/parts.js";
 import { pageOf, pager, table } from "../ui/table.js";
 import { historySection } from "./history.js";
+import { hasMisses, missesView } from "./misses.js";
 
 const PAGE = 25;
 
@@ -88,17 +89,25 @@ export function summaryTab(visit, first) {
   }
   const hasSubscribers = queue.multi_consumer && !queue.exception;
   const subscribers = hasSubscribers ? live(visit.signal, 15, () => get(`${path}/subscribers`), subscribersView) : null;
-  const consumers = h("div", { class: "live" });
+  const [consumers, misses] = [h("div", { class: "live" }), h("div", { class: "live" })];
+  let missesOffset = 0;
+  /** @param {number} wanted */
+  function showMisses(wanted) {
+    missesOffset = wanted;
+    redrawInPlace(misses, missesView(queue, wanted, showMisses));
+  }
   return {
     /** @param {Queue} fresh */
     update(fresh) {
       queue = fresh;
       redrawInPlace(consumers, consumersView(queue.live_consumers));
+      showMisses(missesOffset);
       subscribers?.redraw();
     },
     content: [
       historySection(visit, `${path}/history`),
       subscribers && card("Subscribers", null, subscribers.element),
+      (hasSubscribers || hasMisses(queue)) && card("Unwanted messages and failed rules", null, misses),
       card("Live consumers", null, consumers),
       card("Settings", null, settings(queue)),
     ],

@@ -24,11 +24,13 @@ function ruleTrial(language, text) {
       }
       throw error;
     });
-    const { matches, result, error } = JSON.parse(answer);
-    const unknown = result === "unknown" && "A value that it reads is missing, or is of another type.";
+    /** @type {{matches: boolean, result: string, error: string | null, reasons: string[]}} */
+    const { matches, result, error, reasons } = JSON.parse(answer);
+    const notes = reasons.map((reason) => `Because ${reason}.`);
+    if (error && notes.length === 0) notes.push(`A test is unknown, because ${error}.`);
     return notice(matches ? "good" : "warn", [
       h("strong", {}, `${matches ? "It matches" : "It does not match"}: the ${language} is ${result}.`),
-      (error || unknown) && h("p", {}, error ?? unknown),
+      notes.map((note) => h("p", {}, note)),
     ]);
   }
   return { run, content: field(language === "rule" ? "Rule" : "JMS selector", source) };

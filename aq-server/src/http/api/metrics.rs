@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use aq_core::monitoring::QueueOverview;
+use aq_core::monitoring::{QueueOverview, RoutingCounts};
 use aq_core::notify::RegistrationInfo;
 use aq_core::{PropagationStatus, Stats};
 
@@ -58,6 +58,18 @@ impl Exposition {
         );
     }
 
+    /// The causes are left out: they may quote messages, and each would make a new series.
+    fn routing(&mut self, of: &str, all: &[(String, &RoutingCounts)]) {
+        let by_outcome = all.iter().flat_map(|(labels, counts)| {
+            [("dropped", counts.unrouted_dropped), ("refused", counts.unrouted_refused)]
+                .map(|(outcome, count)| (format!("{labels},outcome=\"{outcome}\""), count))
+        });
+        let help = "Messages that no subscriber wanted; for a subscriber, those on which its rule was unknown.";
+        self.family(&format!("{of}_unrouted_total"), help, by_outcome);
+        let help = "Times that a run-time error has left a rule unknown.";
+        self.family(&format!("{of}_rule_errors_total"), help, each(all, |it| it.rule_errors));
+    }
+
     fn queues(&mut self, queues: &[QueueOverview]) {
         let queues = labelled(queues, |queue| label("queue", &queue.info.name));
         self.counts("queue", &Vec::from_iter(each(&queues, |queue| &queue.stats.total)));
@@ -72,6 +84,14 @@ impl Exposition {
             own.map(move |(name, stats)| (format!("{labels},{}", label("subscriber", name)), stats))
         });
         self.counts("subscriber", &Vec::from_iter(subscribers));
+        self.routing("queue", &Vec::from_iter(each(&queues, |queue| &queue.stats.routing.total)));
+        let subscribers = queues.iter().flat_map(|(labels, queue)| {
+            queue.info.subscribers.iter().map(move |it| {
+                let counts = queue.stats.routing.of_subscriber(&it.name);
+                (format!("{labels},{}", label("subscriber", &it.name)), counts)
+            })
+        });
+        self.routing("subscriber", &Vec::from_iter(subscribers));
     }
 
     fn runners(&mut self, routes: &[PropagationStatus], registrations: &[RegistrationInfo]) {

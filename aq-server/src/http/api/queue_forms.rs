@@ -1,5 +1,6 @@
 //! How a queue's settings, counts and consumers are shown.
 
+use aq_core::monitoring::{self, Example};
 use aq_core::{BodyKind, QueueInfo, Stats};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -82,6 +83,39 @@ impl From<&Stats> for Counts {
             oldest_ready_age: stats.oldest_ready_age.map(Seconds),
             average_wait: stats.average_wait().map(Seconds),
             total_wait: Seconds(stats.total_wait),
+        }
+    }
+}
+
+/// What routing has turned away. For a subscriber, the unrouted messages are those for which its rule
+/// was unknown. A cause may quote a message, so it is null without `dequeue` on the whole queue.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct RoutingCounts {
+    /// Messages that no subscriber wanted, and whose send succeeded all the same.
+    unrouted_dropped: u64,
+    /// Messages that no subscriber wanted, and whose send failed for that.
+    unrouted_refused: u64,
+    /// How often a run-time error has left a rule unknown.
+    rule_errors: u64,
+    last_unrouted_at: Option<Time>,
+    /// Why the latest message was dropped or refused.
+    last_unrouted: Option<String>,
+    last_rule_error_at: Option<Time>,
+    last_rule_error: Option<String>,
+}
+
+impl RoutingCounts {
+    pub(super) fn of(counts: &monitoring::RoutingCounts, with_causes: bool) -> Self {
+        let at = |last: &Option<Example>| last.as_ref().map(|last| Time(last.at));
+        let cause = |last: &Option<Example>| last.as_ref().filter(|_| with_causes)?.cause.clone();
+        Self {
+            unrouted_dropped: counts.unrouted_dropped,
+            unrouted_refused: counts.unrouted_refused,
+            rule_errors: counts.rule_errors,
+            last_unrouted_at: at(&counts.last_unrouted),
+            last_unrouted: cause(&counts.last_unrouted),
+            last_rule_error_at: at(&counts.last_rule_error),
+            last_rule_error: cause(&counts.last_rule_error),
         }
     }
 }

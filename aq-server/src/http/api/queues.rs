@@ -1,8 +1,10 @@
-use aq_core::{QueueSpec, Removal, Retention, RetryDelay};
+use aq_core::{Privilege, QueueSpec, Removal, Retention, RetryDelay};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::queue_forms::{Counts, LiveConsumer, QueueSettings, is_default_exception_queue};
+use super::queue_forms::{
+    Counts, LiveConsumer, QueueSettings, RoutingCounts, is_default_exception_queue,
+};
 use super::removal::{Removing, remove_if_empty};
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json, Query};
@@ -41,6 +43,8 @@ struct QueueReport {
     settings: QueueSettings,
     #[serde(flatten)]
     counts: Counts,
+    #[serde(flatten)]
+    routing: RoutingCounts,
     /// Each subscriber, and each other recipient that has messages here.
     subscribers: Vec<ConsumerCounts>,
     live_consumers: Vec<LiveConsumer>,
@@ -51,17 +55,25 @@ struct ConsumerCounts {
     name: String,
     #[serde(flatten)]
     counts: Counts,
+    #[serde(flatten)]
+    routing: RoutingCounts,
 }
 
 async fn show_queue(call: Call, (): ()) -> Answer<Json<QueueReport>> {
     let (admin, name) = (call.admin(), call.name("queue"));
     let (queue, stats, live) =
         tokio::try_join!(admin.queue(name), admin.stats(name), admin.live_consumers(name))?;
-    let describe = |(name, stats)| ConsumerCounts { name, counts: Counts::from(&stats) };
+    let reads_messages = call.rights().await?.allows(Privilege::Dequeue, name);
+    let describe = |(name, counts): (String, _)| ConsumerCounts {
+        routing: RoutingCounts::of(stats.routing.of_subscriber(&name), reads_messages),
+        counts: Counts::from(&counts),
+        name,
+    };
     let subscribers = stats.consumers.into_iter().map(describe).collect();
     Ok(Json(QueueReport {
         settings: queue.into(),
         counts: Counts::from(&stats.total),
+        routing: RoutingCounts::of(&stats.routing.total, reads_messages),
         subscribers,
         live_consumers: live.into_iter().map(LiveConsumer::from).collect(),
     }))

@@ -65,6 +65,8 @@ struct RuleResult {
     result: &'static str,
     /// The first run-time error, which made a test unknown.
     error: Option<String>,
+    /// Why the result is unknown, the likeliest mistake first; empty for any other result.
+    reasons: Vec<String>,
 }
 
 async fn test_rule(call: Call, Json(test): Json<RuleTest>) -> Answer<Json<RuleResult>> {
@@ -74,11 +76,13 @@ async fn test_rule(call: Call, Json(test): Json<RuleTest>) -> Answer<Json<RuleRe
         _ => return Err(Problem::invalid("give either rule or selector")),
     };
     let message = sample(&call, test.message, test.stored).await?;
-    let (truth, error) = rule.explain(&Subject::new(&message));
+    let subject = Subject::new(&message);
+    let (truth, error) = rule.explain(&subject);
     Ok(Json(RuleResult {
         matches: truth == Some(true),
         result: truth.map_or("unknown", |truth| if truth { "true" } else { "false" }),
         error: error.map(|error| error.to_string()),
+        reasons: rule.why_unknown(&subject),
     }))
 }
 

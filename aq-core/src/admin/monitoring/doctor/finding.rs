@@ -28,6 +28,12 @@ pub enum FindingKind {
     DeadLettersGrowing,
     /// A queue has dead letters.
     DeadLetters,
+    /// A subscriber's or a source's rule has lately failed at run time.
+    RuleFailing,
+    /// Nobody wanted a message, which has a value in another place than the one where a rule looks.
+    RuleMismatch,
+    /// Nobody wanted a message, and nothing suggests a mistake.
+    Unrouted,
     /// A remote subscriber's latest try failed.
     PropagationFailing,
     /// A remote subscriber has a backlog, and its schedule is disabled.
@@ -57,6 +63,7 @@ pub enum FindingKind {
 named_enum!(FindingKind, "kind of finding", {
     NoConsumer => "no_consumer", SlowConsumer => "slow_consumer", StoppedQueue => "stopped_queue",
     DeadLettersGrowing => "dead_letters_growing", DeadLetters => "dead_letters",
+    RuleFailing => "rule_failing", RuleMismatch => "rule_mismatch", Unrouted => "unrouted",
     PropagationFailing => "propagation_failing", PropagationDisabled => "propagation_disabled",
     SourceFailing => "source_failing", NotificationFailing => "notification_failing", NoRunner => "no_runner",
     NoSnapshots => "no_snapshots", OldTransaction => "old_transaction",

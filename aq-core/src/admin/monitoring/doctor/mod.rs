@@ -2,6 +2,7 @@
 
 mod finding;
 mod queues;
+mod routing;
 mod runners;
 
 use std::cmp::{Ordering, Reverse};
@@ -96,6 +97,7 @@ async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
         return Ok(vec![finding]);
     }
     let mut findings = queues::examine(admin, patience).await?;
+    findings.extend(routing::examine(admin).await?);
     findings.extend(runners::examine(admin, patience).await?);
     findings.extend(store.diagnose(patience).await?);
     findings.sort_by_key(|finding| Reverse(finding.severity));

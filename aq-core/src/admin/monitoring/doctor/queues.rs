@@ -161,6 +161,6 @@ impl Evidence {
 }
 
 /// For a shell. Of the characters in a name, only `$` needs it.
-fn quoted(name: &str) -> String {
+pub(super) fn quoted(name: &str) -> String {
     if name.contains('$') { format!("'{name}'") } else { name.to_owned() }
 }

@@ -1,0 +1,191 @@
+//! Choosing a publication's subscribers, and describing the [misses](crate::store::Miss) on the way.
+//!
+//! The misses travel with what they are about: with the message to its enqueue, or with an unchecked copy
+//! to its discarding. So they commit with it, and a repeated deduplication key counts nothing. A refusal
+//! stores nothing, so its error carries the misses to the sender, who counts them once it stands.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::{Engine, QueueState};
+use crate::expr::{Reason, ReasonKind, Rule, Subject};
+use crate::store::{CopyKey, MAX_CAUSE_CHARS, Miss, MissKind, QueueRecord, TurnedDown, Tx};
+use crate::{Error, ErrorKind, Message, MessageId, Received, Result};
+
+/// A message's consumers, and what to count for it.
+#[derive(Default)]
+pub(super) struct Routing {
+    pub(super) consumers: Vec<String>,
+    pub(super) misses: Vec<Miss>,
+}
+
+/// A subscriber whose rule is not true for a message.
+struct Decliner<'a> {
+    key: &'a str,
+    name: &'a str,
+    rule: &'a Rule,
+    is_unknown: bool,
+    error: Option<Reason>,
+}
+
+impl Routing {
+    pub(super) fn to(consumers: Vec<String>) -> Self {
+        Self { consumers, misses: Vec::new() }
+    }
+
+    /// Judges each subscriber's rule.
+    pub(super) fn of(queue: &QueueState, message: &Message, id: MessageId) -> Self {
+        // A selector may ask for the id and the time, which a bare message does not have.
+        let has_selector = queue.record.subscribers.iter().any(|s| s.settings.is_selector);
+        let stamped = has_selector.then(|| Received::new(message.clone(), id, SystemTime::now()));
+        let subject = stamped.as_ref().map_or_else(|| Subject::new(message), Subject::received);
+        let (mut routing, mut decliners) = (Self::default(), Vec::new());
+        for subscriber in queue.subscribers.iter().filter(|s| s.modes.admits(message.is_buffered()))
+        {
+            let (key, name) = (&subscriber.key, &subscriber.name);
+            match subscriber.rule.as_ref().and_then(|rule| Decliner::of(key, name, rule, &subject))
+            {
+                None => routing.consumers.push(key.clone()),
+                Some(decliner) => {
+                    routing.misses.extend(decliner.errors());
+                    decliners.extend(routing.consumers.is_empty().then_some(decliner));
+                }
+            }
+        }
+        if routing.consumers.is_empty() {
+            let otherwise = match (queue.subscribers.is_empty(), message.is_buffered()) {
+                (true, _) => "the queue has no subscribers",
+                (false, true) => "no subscriber takes buffered messages",
+                (false, false) => "no subscriber takes persistent messages",
+            };
+            routing.misses.extend(dropped(decliners, &subject, queue.record.version, otherwise));
+        }
+        routing
+    }
+
+    /// The error for a message that has no consumers. It gives the cause only if `may_quote`.
+    pub(super) fn into_refusal(mut self, queue: &QueueState, may_quote: bool) -> Error {
+        let mut text = format!(
+            "no subscriber of queue {:?} wants the message, and it names no recipient",
+            queue.name()
+        );
+        for miss in self.misses.iter_mut().filter(|miss| miss.kind == MissKind::Dropped) {
+            miss.kind = MissKind::Refused;
+            if may_quote && miss.consumer.is_empty() {
+                text += &format!(": {}", miss.cause);
+            }
+        }
+        let mut error = Error::new(ErrorKind::NoRecipients, text).with_ora(24033);
+        error.misses = Some(Arc::new(self.misses));
+        error
+    }
+}
+
+/// Judges an unchecked copy, and gives `None` if its rule wants it. `copies` is how many the message
+/// was given, if all of them are unchecked.
+pub(super) fn judge_copy(
+    key: &CopyKey,
+    received: &Received,
+    rule: &Rule,
+    copies: Option<u32>,
+    queue_version: i64,
+) -> Option<TurnedDown> {
+    let (subject, name) = (Subject::received(received), received.consumer());
+    let decliner = Decliner::of(&key.consumer, name.unwrap_or(&key.consumer), rule, &subject)?;
+    let mut misses = decliner.errors();
+    if copies.is_some() {
+        misses.extend(dropped(vec![decliner], &subject, queue_version, ""));
+    }
+    Some(TurnedDown { key: key.clone(), copies: copies.unwrap_or(0), misses })
+}
+
+/// A source's rule that has failed. The message is not the queue's, so the cause does not quote it.
+pub(super) fn source_error(source: &str, rule: &Rule) -> Miss {
+    let cause = format!("the rule of source {source:?} failed at run time; its runner logs why");
+    miss("", MissKind::RuleError, true, rule.digest(), &cause)
+}
+
+impl<'a> Decliner<'a> {
+    fn of(key: &'a str, name: &'a str, rule: &'a Rule, subject: &Subject<'_>) -> Option<Self> {
+        let (truth, error) = rule.judge(subject);
+        (truth != Some(true)).then_some(Self {
+            key,
+            name,
+            rule,
+            is_unknown: truth.is_none(),
+            error,
+        })
+    }
+
+    /// A run-time error counts for the subscriber and for the queue.
+    fn errors(&self) -> Vec<Miss> {
+        let Some(error) = &self.error else { return Vec::new() };
+        vec![
+            miss(self.key, MissKind::RuleError, true, self.rule.digest(), &error.text),
+            miss("", MissKind::RuleError, false, 0, &self.is("unknown", &error.text)),
+        ]
+    }
+
+    fn is(&self, truth: &str, why: &str) -> String {
+        let colon = if why.is_empty() { "" } else { ": " };
+        format!("the rule of subscriber {:?} is {truth}{colon}{why}", self.name)
+    }
+}
+
+/// A message that nobody wants counts for the queue, with the most telling cause, and for each
+/// subscriber whose rule could not tell.
+fn dropped(
+    mut decliners: Vec<Decliner<'_>>,
+    subject: &Subject<'_>,
+    queue_version: i64,
+    otherwise: &str,
+) -> Vec<Miss> {
+    let (mut misses, mut best) = (Vec::new(), None::<(ReasonKind, String)>);
+    for decliner in decliners.iter_mut().filter(|decliner| decliner.is_unknown) {
+        let (error, rule) = (decliner.error.take(), decliner.rule);
+        let reason = error.or_else(|| rule.reasons(subject).into_iter().next());
+        let Some(Reason { kind, text }) = reason else { continue };
+        let is_mistake = kind != ReasonKind::Missing;
+        misses.push(miss(decliner.key, MissKind::Dropped, is_mistake, rule.digest(), &text));
+        if best.as_ref().is_none_or(|(known, _)| kind < *known) {
+            best = Some((kind, decliner.is("unknown", &text)));
+        }
+    }
+    let (is_mistake, cause) = match (best, decliners.first()) {
+        (Some((kind, cause)), _) => (kind != ReasonKind::Missing, cause),
+        (None, Some(first)) => {
+            (false, first.is("false", &first.rule.values_read(subject).join(", ")))
+        }
+        (None, None) => (false, otherwise.to_owned()),
+    };
+    misses.push(miss("", MissKind::Dropped, is_mistake, queue_version, &cause));
+    misses
+}
+
+fn miss(consumer: &str, kind: MissKind, is_mistake: bool, version: i64, cause: &str) -> Miss {
+    let cause = super::lease::storable(cause).chars().take(MAX_CAUSE_CHARS).collect();
+    Miss { consumer: consumer.to_owned(), kind, is_mistake, version, cause }
+}
+
+impl Engine {
+    /// Counts misses that go with no message. Only in a transaction, which it may have spoiled, is a
+    /// failure to do so worth more than a line in the log.
+    pub(super) async fn count_misses(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        misses: &[Miss],
+    ) -> Result<()> {
+        if misses.is_empty() {
+            return Ok(());
+        }
+        let (in_tx, _write) = (tx.is_some(), self.writes.token());
+        match self.store.count_misses(tx, queue, misses).await {
+            Err(error) if !in_tx => {
+                tracing::warn!(%error, queue = queue.name, "could not count an unwanted message");
+                Ok(())
+            }
+            counted => counted,
+        }
+    }
+}

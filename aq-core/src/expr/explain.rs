@@ -1,0 +1,271 @@
+//! Why a rule does not match a message.
+//!
+//! A rule is `AND`, `OR` and `NOT` over *tests*. An unknown test is to blame only if everything around
+//! it is unknown too: in `kind = 'order' AND amount > 100`, a bad amount explains nothing about a
+//! message of another kind. `jsonpath/diagnosis.rs` repeats this for an enqueue from PostgreSQL.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+
+use super::Rule;
+use super::ast::{Dialect, Expr, Junction};
+use super::datum::{Datum, Fault, excerpt};
+use super::eval::Evaluator;
+use super::path::{FieldName, PathStep};
+use super::reference::{Reference, references};
+use super::subject::{Item, Subject};
+use crate::BodyKind;
+
+/// How many tests of a rule are explained, and how many references of each.
+pub(super) const MAX_EXPLAINED: usize = 16;
+/// How many values the explanation of a false rule shows.
+pub(super) const MAX_VALUES: usize = 3;
+/// How many names an explanation lists beside one that is missing.
+const MAX_NAMES: usize = 8;
+
+pub(super) const COMPARED_WITH_NULL: &str =
+    "a test meets NULL, which makes it unknown; only IS NULL can find that";
+
+/// Why a test is unknown.
+pub(crate) struct Reason {
+    pub(crate) kind: ReasonKind,
+    /// It may quote the message.
+    pub(crate) text: String,
+}
+
+/// They sort by how surely something is wrong, the surest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ReasonKind {
+    /// A run-time error.
+    Error,
+    /// A value is missing where the rule looks, and the message has it in another place.
+    Misplaced,
+    /// A value is missing.
+    Missing,
+}
+
+/// An unknown test, with its run-time error if it met one.
+type Blamed<'a> = (&'a Expr, Option<Fault>);
+
+impl Rule {
+    /// Why the rule is neither true nor false for a message: a sentence for each cause, the likeliest
+    /// mistake first. There is none if it is true or false. The sentences may quote the message.
+    ///
+    /// ```
+    /// use aq_core::expr::{Rule, Subject};
+    /// use aq_core::{Body, Limits, Message};
+    ///
+    /// let rule = Rule::parse("region = 'EU'", &Limits::default())?;
+    /// let order = Message::new(Body::json_text(r#"{"region": "EU"}"#)?);
+    /// assert!(rule.why_unknown(&Subject::new(&order))[0].ends_with("write tab.user_data.region"));
+    /// # Ok::<(), aq_core::Error>(())
+    /// ```
+    pub fn why_unknown(&self, subject: &Subject<'_>) -> Vec<String> {
+        self.reasons(subject).into_iter().map(|reason| reason.text).collect()
+    }
+
+    /// The rule's truth and, if run-time errors are to blame for its being unknown, the first. It costs
+    /// no more than [`matches`](Self::matches) unless a test meets an error.
+    pub(crate) fn judge(&self, subject: &Subject<'_>) -> (Option<bool>, Option<Reason>) {
+        let mut walk = Walk::new(self, subject, false);
+        let truth = walk.truth(&self.0.root);
+        let first = std::mem::take(&mut walk.blamed).into_iter().next();
+        (truth, first.and_then(|(test, fault)| Some(walk.error(test, &fault?))))
+    }
+
+    pub(crate) fn reasons(&self, subject: &Subject<'_>) -> Vec<Reason> {
+        let mut walk = Walk::new(self, subject, true);
+        walk.truth(&self.0.root);
+        let mut blamed = std::mem::take(&mut walk.blamed);
+        blamed.sort_by_key(|(_, fault)| fault.is_none());
+        let mut reasons: Vec<Reason> = Vec::new();
+        for (test, fault) in blamed.into_iter().take(MAX_EXPLAINED) {
+            let found = match fault {
+                Some(fault) => vec![walk.error(test, &fault)],
+                None => walk.absences(test),
+            };
+            for reason in found {
+                if reasons.iter().all(|known| known.text != reason.text) {
+                    reasons.push(reason);
+                }
+            }
+        }
+        reasons.sort_by_key(|reason| reason.kind);
+        reasons
+    }
+
+    /// The first values that the rule reads, such as `tab.user_data.region is 'US'`.
+    pub(crate) fn values_read(&self, subject: &Subject<'_>) -> Vec<String> {
+        let mut evaluator = Evaluator::new(subject, self.0.dialect);
+        let show = |reference| {
+            let Reference(place) = reference;
+            let value = evaluator.value(place).ok().filter(|value| !value.is_null())?;
+            Some(format!("{reference} is {value}"))
+        };
+        first_references(&self.0.root).into_iter().filter_map(show).collect()
+    }
+
+    /// Tells the rule from the one that replaces it. It is stored, so this is FNV-1a and not the
+    /// standard library's hash, which may change.
+    pub(crate) fn digest(&self) -> i64 {
+        digest(self.source())
+    }
+}
+
+pub(crate) fn digest(rule: &str) -> i64 {
+    let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    rule.bytes().fold(0xcbf2_9ce4_8422_2325, mix).cast_signed()
+}
+
+/// The first few different references of a rule.
+pub(super) fn first_references(root: &Expr) -> Vec<Reference<'_>> {
+    let mut first: Vec<Reference<'_>> = references(root).take(MAX_EXPLAINED).collect();
+    let mut names = std::collections::HashSet::new();
+    first.retain(|reference| names.insert(reference.to_string()));
+    first.truncate(MAX_VALUES);
+    first
+}
+
+struct Walk<'a> {
+    evaluator: Evaluator<'a>,
+    dialect: Dialect,
+    /// Whether to list the tests that are unknown without an error too.
+    blames_nulls: bool,
+    blamed: Vec<Blamed<'a>>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(rule: &Rule, subject: &'a Subject<'a>, blames_nulls: bool) -> Self {
+        let dialect = rule.0.dialect;
+        let evaluator = Evaluator::new(subject, dialect);
+        Self { evaluator, dialect, blames_nulls, blamed: Vec::new() }
+    }
+
+    fn truth(&mut self, expr: &'a Expr) -> Option<bool> {
+        match expr {
+            Expr::Not(operand) => self.truth(operand).map(|truth| !truth),
+            Expr::Junction(junction, operands) => {
+                let (decisive, before) = (*junction == Junction::Or, self.blamed.len());
+                let mut result = Some(!decisive);
+                for operand in operands {
+                    match self.truth(operand) {
+                        Some(truth) if truth == decisive => {
+                            self.blamed.truncate(before);
+                            return Some(decisive);
+                        }
+                        Some(_) => {}
+                        None => result = None,
+                    }
+                }
+                result
+            }
+            test => {
+                let truth = self.evaluator.truth(test).unwrap_or(None);
+                let fault = self.evaluator.forgiven.take();
+                if truth.is_none() && (self.blames_nulls || fault.is_some()) {
+                    self.blamed.push((test, fault));
+                }
+                truth
+            }
+        }
+    }
+
+    fn error(&mut self, test: &'a Expr, fault: &Fault) -> Reason {
+        let Some(reference) = references(test).next() else {
+            return Reason { kind: ReasonKind::Error, text: fault.to_string() };
+        };
+        let mut text = format!("in the test of {reference}, {fault}");
+        let is_field = matches!(reference.0, Expr::Payload(steps) if !steps.is_empty());
+        if is_field && self.evaluator.value(reference.0).is_err() {
+            if let Some(hint) = self.hint(reference) {
+                text += &format!(", but {hint}");
+            } else if self.evaluator.subject.message.body().kind() == BodyKind::Xml {
+                text += "; read XML with extractValue(tab.user_data, XPATH)";
+            }
+        }
+        Reason { kind: ReasonKind::Error, text }
+    }
+
+    fn absences(&mut self, test: &'a Expr) -> Vec<Reason> {
+        let mut reasons = Vec::new();
+        for reference in references(test).take(MAX_EXPLAINED) {
+            if !self.evaluator.value(reference.0).is_ok_and(|value| value.is_null()) {
+                continue;
+            }
+            let (kind, mut text) = match self.hint(reference) {
+                Some(hint) => {
+                    (ReasonKind::Misplaced, format!("{}, but {hint}", reference.absence()))
+                }
+                None => (ReasonKind::Missing, reference.absence()),
+            };
+            text.extend(self.neighbours(reference, kind == ReasonKind::Missing));
+            reasons.push(Reason { kind, text });
+        }
+        if reasons.is_empty() {
+            let text = match self.dialect {
+                Dialect::Selector => {
+                    "a test computes with a value that is not a number, divides by zero, or takes \
+                     a value that is not a boolean for a condition"
+                }
+                _ => COMPARED_WITH_NULL,
+            };
+            reasons.push(Reason { kind: ReasonKind::Missing, text: text.to_owned() });
+        }
+        reasons
+    }
+
+    fn hint(&self, reference: Reference<'_>) -> Option<String> {
+        let has_value = |place: &Expr| {
+            let mut evaluator = Evaluator::new(self.evaluator.subject, self.dialect);
+            evaluator.value(place).is_ok_and(|value| !value.is_null())
+        };
+        let mut alternatives = reference.alternatives(self.dialect).into_iter();
+        alternatives.find(|other| has_value(&other.place)).map(|other| other.hint)
+    }
+
+    /// The names that the message has where the reference's is missing: those that differ from it only
+    /// in case or, failing that and if `lists_any`, the first few.
+    fn neighbours(&self, reference: Reference<'_>, lists_any: bool) -> Option<String> {
+        let subject = self.evaluator.subject;
+        let (name, mut names) = match reference.0 {
+            Expr::Property(name) => (name, subject.message.properties().keys().cloned().collect()),
+            Expr::Payload(steps) => last_object(subject, steps)?,
+            _ => return None,
+        };
+        let sought = name.as_str().to_lowercase();
+        let is_alike = |other: &String| other.to_lowercase() == sought;
+        if names.iter().any(|other| other == name.as_str()) {
+            return None;
+        } else if names.iter().any(is_alike) {
+            names.retain(is_alike);
+        } else if !lists_any || names.is_empty() {
+            return None;
+        }
+        let shown = names.iter().take(MAX_NAMES).map(|name| format!("{:?}", excerpt(name)));
+        let more = if names.len() > MAX_NAMES { ", …" } else { "" };
+        Some(format!(" (found: {}{more})", Vec::from_iter(shown).join(", ")))
+    }
+}
+
+/// The step at which a path leaves the body, and the names of the object that it leaves.
+fn last_object<'p>(
+    subject: &Subject<'_>,
+    steps: &'p [PathStep],
+) -> Option<(&'p FieldName, Vec<String>)> {
+    let (item, step) = (0..steps.len()).rev().find_map(|depth| {
+        let item = subject.payload(&steps[..depth], &[]).ok()?;
+        (!matches!(item, Item::Other(Datum::Null))).then(|| (item, &steps[depth]))
+    })?;
+    let PathStep::Field(name) = step else { return None };
+    let names = match item {
+        Item::Json(node) if node.opens_with(b'{') => {
+            node.children().step_by(2).filter_map(|key| Some(key.string()?.into_owned())).collect()
+        }
+        Item::Other(Datum::Composite(json)) => {
+            serde_json::from_str::<BTreeMap<String, IgnoredAny>>(&json).ok()?.into_keys().collect()
+        }
+        _ => return None,
+    };
+    Some((name, names))
+}
