@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{DecoderResult, Encoding};
+use encoding_rs::Encoding;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Charset {
@@ -17,7 +17,7 @@ pub(crate) enum Charset {
     /// A standard for which `encoding_rs` has only a vendor's superset. The additions are read,
     /// but never written.
     Subset(&'static Encoding),
-    Legacy(&'static Encoding),
+    Other(&'static Encoding),
 }
 
 impl Charset {
@@ -56,7 +56,7 @@ impl Charset {
             "GBK" | "Big5" | "EUC-KR" | "EUC-JP" | "Shift_JIS" | "ISO-2022-JP" if !names_vendor => {
                 Self::Subset(encoding)
             }
-            _ => Self::Legacy(encoding),
+            _ => Self::Other(encoding),
         })
     }
 
@@ -66,26 +66,25 @@ impl Charset {
 
     /// Decodes `bytes`. The error holds the text before the first invalid sequence.
     pub(crate) fn decode(self, bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-        let before = |end: usize| String::from_utf8_lossy(&bytes[..end]).into_owned();
         let encoding = match self {
-            Self::Utf8 => {
-                return str::from_utf8(bytes).map(Cow::from).map_err(|e| before(e.valid_up_to()));
-            }
             Self::Ascii if !bytes.is_ascii() => {
-                return Err(before(Encoding::ascii_valid_up_to(bytes)));
+                let valid = &bytes[..Encoding::ascii_valid_up_to(bytes)];
+                return Err(String::from_utf8_lossy(valid).into_owned());
             }
-            Self::Ascii | Self::Latin1 => return Ok(encoding_rs::mem::decode_latin1(bytes)),
+            Self::Utf8 | Self::Ascii => encoding_rs::UTF_8,
+            Self::Latin1 => return Ok(encoding_rs::mem::decode_latin1(bytes)),
             Self::Utf16 | Self::Utf16Be => encoding_rs::UTF_16BE,
             Self::Utf16Le => encoding_rs::UTF_16LE,
-            Self::Subset(encoding) | Self::Legacy(encoding) => encoding,
+            Self::Subset(encoding) | Self::Other(encoding) => encoding,
         };
+        if let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(bytes) {
+            return Ok(text);
+        }
         let mut decoder = encoding.new_decoder_without_bom_handling();
         let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
         let mut text = String::with_capacity(room.unwrap_or(0));
-        match decoder.decode_to_string_without_replacement(bytes, &mut text, true).0 {
-            DecoderResult::InputEmpty => Ok(text.into()),
-            DecoderResult::Malformed(..) | DecoderResult::OutputFull => Err(text),
-        }
+        let _ = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
+        Err(text)
     }
 
     /// Whether `c` survives being written in this encoding and read back.
@@ -95,7 +94,7 @@ impl Charset {
             Self::Utf8 | Self::Utf16 | Self::Utf16Be | Self::Utf16Le => return true,
             Self::Ascii => return false,
             Self::Latin1 => return c <= '\u{FF}',
-            Self::Subset(encoding) | Self::Legacy(encoding) => encoding,
+            Self::Subset(encoding) | Self::Other(encoding) => encoding,
         };
         let mut buffer = [0; 4];
         let text = &*c.encode_utf8(&mut buffer);
@@ -115,9 +114,7 @@ impl Charset {
             Self::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             Self::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             Self::Latin1 => encoding_rs::mem::encode_latin1_lossy(&text).into_owned(),
-            Self::Subset(encoding) | Self::Legacy(encoding) => {
-                encoding.encode(&text).0.into_owned()
-            }
+            Self::Subset(encoding) | Self::Other(encoding) => encoding.encode(&text).0.into_owned(),
         }
     }
 }

@@ -38,12 +38,20 @@ struct Details {
     message: String,
     file: Option<String>,
     position: Option<Position>,
+    missing_function: Option<String>,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), file: None, position: None }))
+        let message = message.into();
+        Self(Box::new(Details {
+            kind,
+            message,
+            file: None,
+            position: None,
+            missing_function: None,
+        }))
     }
 
     /// The class of the failure.
@@ -69,6 +77,16 @@ impl Error {
     /// The column at fault, counted in characters from 1.
     pub fn column(&self) -> Option<u32> {
         self.0.position.map(|position| position.column)
+    }
+
+    /// The extension function, named `{uri}local`, if the cause is that nobody supplied it.
+    pub fn missing_function(&self) -> Option<&str> {
+        self.0.missing_function.as_deref()
+    }
+
+    pub(crate) fn for_missing_function(mut self, name: String) -> Self {
+        self.0.missing_function = Some(name);
+        self
     }
 
     /// Gives the error a place, unless it has a more exact one already.

@@ -20,4 +20,4 @@ pub use parse::Parser;
 pub use resolver::{LocalFiles, Resolver};
 pub use tree::{Document, Node, NodeKind};
 pub use xpath::{FunctionResult, Value, XPath, XPathBuilder};
-pub use xslt::{Stylesheet, StylesheetBuilder, Transformation};
+pub use xslt::{DocumentCall, Reach, Stylesheet, StylesheetBuilder, Transformation};

@@ -12,6 +12,24 @@ enum Sink<'a> {
     Tree(Builder),
     /// The value of an attribute, comment or processing instruction: only text outside elements.
     Text(String),
+    /// The same in XSLT 2.0: the text of every item.
+    Items(Items),
+}
+
+struct Items {
+    text: String,
+    separator: &'static str,
+    /// Whether the item before was a text node, once there has been one.
+    previous_is_text: Option<bool>,
+}
+
+impl Items {
+    fn add(&mut self, text: &str, is_text: bool) {
+        if self.previous_is_text.replace(is_text).is_some_and(|was_text| !(was_text && is_text)) {
+            self.text.push_str(self.separator);
+        }
+        self.text.push_str(text);
+    }
 }
 
 pub(crate) struct Emitter<'a> {
@@ -22,6 +40,8 @@ pub(crate) struct Emitter<'a> {
     sink: Sink<'a>,
     /// Whether a node was dropped because it could not stand where it was put.
     dropped: Option<&'static str>,
+    /// Whether the last thing written was an atomic value of XSLT 2.0.
+    follows_atomic: bool,
 }
 
 impl<'a> Emitter<'a> {
@@ -32,6 +52,7 @@ impl<'a> Emitter<'a> {
             tag_is_open: false,
             sink,
             dropped: None,
+            follows_atomic: false,
         }
     }
 
@@ -45,6 +66,42 @@ impl<'a> Emitter<'a> {
 
     pub(crate) fn collecting_text(budget: &Budget) -> Self {
         Self::new(Sink::Text(String::new()), budget)
+    }
+
+    pub(crate) fn joining_items(separator: &'static str, budget: &Budget) -> Self {
+        let items = Items { text: String::new(), separator, previous_is_text: None };
+        Self::new(Sink::Items(items), budget)
+    }
+
+    pub(crate) fn is_serializing(&self) -> bool {
+        matches!(self.sink, Sink::Serializer(_))
+    }
+
+    /// Whether what comes next is an item of which only the text counts.
+    pub(crate) fn wants_item(&self) -> bool {
+        matches!(self.sink, Sink::Items(_)) && self.elements.depth() == 0
+    }
+
+    /// Writes an atomic value of XSLT 2.0, with a space between two that follow one another.
+    pub(crate) fn atomic(&mut self, text: &str) -> Result<()> {
+        if self.wants_item() {
+            return self.item(text);
+        }
+        if self.follows_atomic {
+            self.text(" ", false)?;
+        }
+        self.text(text, false)?;
+        self.follows_atomic = true;
+        Ok(())
+    }
+
+    /// Adds an item that is no text node, where [`Self::wants_item`].
+    pub(crate) fn item(&mut self, text: &str) -> Result<()> {
+        self.admit(text)?;
+        if let Sink::Items(items) = &mut self.sink {
+            items.add(text, false);
+        }
+        Ok(())
     }
 
     pub(crate) fn into_output(self) -> Result<Output> {
@@ -66,7 +123,7 @@ impl<'a> Emitter<'a> {
 
     pub(crate) fn into_text(self) -> String {
         match self.sink {
-            Sink::Text(text) => text,
+            Sink::Text(text) | Sink::Items(Items { text, .. }) => text,
             _ => String::new(),
         }
     }
@@ -84,7 +141,7 @@ impl<'a> Emitter<'a> {
             + match &self.sink {
                 Sink::Serializer(serializer) => serializer.size(),
                 Sink::Tree(builder) => builder.size(),
-                Sink::Text(text) => text.len(),
+                Sink::Text(text) | Sink::Items(Items { text, .. }) => text.len(),
             }
     }
 
@@ -101,6 +158,7 @@ impl<'a> Emitter<'a> {
 
     #[inline]
     fn close_tag(&mut self) -> Result<()> {
+        self.follows_atomic = false;
         if self.tag_is_open { self.write_tag(false) } else { Ok(()) }
     }
 
@@ -111,6 +169,7 @@ impl<'a> Emitter<'a> {
             Sink::Serializer(serializer) => serializer.start_tag(&self.elements, is_empty)?,
             Sink::Tree(builder) => add_element(builder, &self.elements, is_empty),
             Sink::Text(_) => self.dropped = Some(ONLY_TEXT),
+            Sink::Items(_) => {}
         }
         self.elements.clear_attributes();
         Ok(())
@@ -120,6 +179,9 @@ impl<'a> Emitter<'a> {
     pub(crate) fn start_element(&mut self, name: QName<'_>) -> Result<()> {
         self.close_tag()?;
         self.admit(name.qualified)?;
+        if self.wants_item() {
+            self.item("")?;
+        }
         self.elements.open(name);
         self.tag_is_open = true;
         Ok(())
@@ -141,8 +203,7 @@ impl<'a> Emitter<'a> {
 
     pub(super) fn namespace(&mut self, prefix: &str, uri: &str) {
         if !self.tag_is_open || self.elements.claim(prefix, uri).is_none() {
-            self.dropped =
-                Some("a namespace node that came too late, or that conflicts, was ignored");
+            self.dropped = Some("a namespace node comes too late, or conflicts with another");
         }
     }
 
@@ -151,8 +212,10 @@ impl<'a> Emitter<'a> {
         self.admit(value)?;
         if self.tag_is_open {
             self.elements.add_attribute(name, value);
+        } else if self.wants_item() {
+            self.item(value)?;
         } else {
-            self.dropped = Some("an attribute after children, or outside an element, was ignored");
+            self.dropped = Some("there is an attribute after children, or outside an element");
         }
         Ok(())
     }
@@ -164,13 +227,14 @@ impl<'a> Emitter<'a> {
 
     #[inline]
     pub(crate) fn end_element(&mut self) -> Result<()> {
+        self.follows_atomic = false;
         if self.tag_is_open {
             self.write_tag(true)?;
         } else {
             match &mut self.sink {
                 Sink::Serializer(serializer) => serializer.end_tag(self.elements.name().qualified),
                 Sink::Tree(builder) => builder.end_element(),
-                Sink::Text(_) => {}
+                Sink::Text(_) | Sink::Items(_) => {}
             }
         }
         self.elements.close();
@@ -180,6 +244,7 @@ impl<'a> Emitter<'a> {
     #[inline]
     pub(crate) fn text(&mut self, text: &str, unescaped: bool) -> Result<()> {
         if text.is_empty() {
+            self.follows_atomic = false;
             return Ok(());
         }
         self.close_tag()?;
@@ -189,6 +254,8 @@ impl<'a> Emitter<'a> {
             Sink::Tree(builder) if unescaped => builder.unescaped_text(text),
             Sink::Tree(builder) => builder.text(text, None),
             Sink::Text(value) if self.elements.depth() == 0 => value.push_str(text),
+            Sink::Items(items) if self.elements.depth() == 0 => items.add(text, true),
+            Sink::Items(items) => items.text.push_str(text),
             Sink::Text(_) => {}
         }
         Ok(())
@@ -210,13 +277,15 @@ impl<'a> Emitter<'a> {
             (Sink::Serializer(serializer), _) => serializer.aside(target, text)?,
             (Sink::Tree(builder), Some(target)) => builder.processing_instruction(target, text),
             (Sink::Tree(builder), None) => builder.comment(text),
+            (Sink::Items(items), _) if self.elements.depth() == 0 => items.add(text, false),
+            (Sink::Items(_), _) => {}
             (Sink::Text(_), _) => self.dropped = Some(ONLY_TEXT),
         }
         Ok(())
     }
 }
 
-const ONLY_TEXT: &str = "only text may stand here; other nodes were ignored";
+const ONLY_TEXT: &str = "only text may stand here, but there is another node";
 
 fn add_element(builder: &mut Builder, tag: &Elements, is_empty: bool) {
     for (prefix, uri) in tag.declarations() {

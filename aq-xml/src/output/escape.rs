@@ -163,7 +163,7 @@ impl Writer {
         let charset = self.charset;
         match charset {
             _ if self.is_xml_1_1 && matches!(c, '\x7F'..='\u{9F}' | '\u{2028}') => false,
-            Charset::Legacy(_) | Charset::Subset(_) => {
+            Charset::Other(_) | Charset::Subset(_) => {
                 let known = self.encodable.get_or_insert_default();
                 *known.entry(c).or_insert_with(|| charset.can_encode(c))
             }

@@ -14,7 +14,8 @@ pub(crate) use emitter::Emitter;
 
 use crate::budget::Budget;
 use crate::charset::Charset;
-use crate::tree::{ExpandedName, Node};
+use crate::error::{Result, bail};
+use crate::tree::{ExpandedName, Node, QName};
 
 /// How a result is written: the `method` of `xsl:output`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,9 +43,24 @@ pub(crate) struct Settings {
     pub(crate) cdata_elements: HashSet<ExpandedName>,
     pub(crate) indent: Option<bool>,
     pub(crate) media_type: Option<String>,
+    /// Whether the main stylesheet declares XSLT 2.0 or later, which changes some defaults.
+    pub(crate) is_later: bool,
 }
 
 impl Settings {
+    /// Refuses a result that starts with this element, if that chooses the method `xhtml`.
+    pub(crate) fn check_first_element(&self, name: QName<'_>) -> Result<()> {
+        let is_xhtml = name.uri == "http://www.w3.org/1999/xhtml" && name.local() == "html";
+        if is_xhtml && self.is_later && self.method.is_none() {
+            bail!(
+                Unsupported,
+                "XSLT 2.0 writes an XHTML <html> by the output method `xhtml`, which is not \
+                 supported; choose method=\"xml\" or method=\"html\" in xsl:output"
+            );
+        }
+        Ok(())
+    }
+
     fn encoding(&self) -> &str {
         self.encoding.as_deref().unwrap_or("UTF-8")
     }

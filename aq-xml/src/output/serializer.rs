@@ -21,6 +21,8 @@ struct Level {
     /// How many line breaks had been added when the element began.
     earlier_breaks: usize,
     has_children: bool,
+    /// Whether this is HTML's `head`, which has been given a content type.
+    is_head: bool,
     has_end_tag: bool,
 }
 
@@ -59,6 +61,7 @@ impl<'a> Serializer<'a> {
                 indents_inside: false,
                 earlier_breaks: 0,
                 has_children: false,
+                is_head: false,
                 has_end_tag: false,
             },
             outer_levels: Vec::new(),
@@ -85,6 +88,7 @@ impl<'a> Serializer<'a> {
     #[cold]
     fn begin(&mut self, first_element: Option<QName<'_>>) -> Result<Method> {
         let settings = self.settings;
+        first_element.map_or(Ok(()), |name| settings.check_first_element(name))?;
         let is_html = first_element
             .is_some_and(|name| name.uri.is_empty() && name.qualified.eq_ignore_ascii_case("html"));
         let method = settings.method.unwrap_or(if is_html { Method::Html } else { Method::Xml });
@@ -163,6 +167,10 @@ impl<'a> Serializer<'a> {
         if method == Method::Text {
             return Ok(());
         }
+        // In XSLT 2.0 the content type that the serialiser adds replaces the stylesheet's own.
+        if self.level.is_head && self.settings.is_later && is_empty && is_content_type(tag) {
+            return Ok(());
+        }
         let html = (method == Method::Html && name.uri.is_empty())
             .then(|| html::Element::named(name.qualified));
         if method == Method::Html && !html.is_some_and(|element| element.is_block) {
@@ -227,6 +235,7 @@ impl<'a> Serializer<'a> {
             indents_inside,
             earlier_breaks: self.added_breaks.len(),
             has_children: false,
+            is_head: element.is_head,
             has_end_tag: !element.is_void,
         }
     }
@@ -363,4 +372,12 @@ impl<'a> Serializer<'a> {
             media_type: self.settings.media_type.clone(),
         })
     }
+}
+
+fn is_content_type(tag: &Elements) -> bool {
+    let says_so = |(name, value): (QName<'_>, &str)| {
+        name.qualified.eq_ignore_ascii_case("http-equiv")
+            && chars::trim(value).eq_ignore_ascii_case("content-type")
+    };
+    tag.name().qualified.eq_ignore_ascii_case("meta") && tag.attributes().any(says_so)
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::Encoding;
+
 use super::cursor::Cursor;
 use crate::chars;
 use crate::charset::Charset;
@@ -13,29 +15,17 @@ use crate::tree::MAX_BYTES;
 pub(super) fn decode<'b>(file: &str, bytes: &'b [u8]) -> Result<Cow<'b, str>> {
     let at_start = |error: crate::Error| error.at(file, Position::START);
     let (label, decoded) = match bytes {
+        // encoding_rs has no UTF-32, and would take its mark for that of UTF-16.
         [0, 0, 0xFE, 0xFF, rest @ ..] => ("UTF-32", utf32(rest, u32::from_be_bytes)),
         [0xFF, 0xFE, 0, 0, rest @ ..] => ("UTF-32", utf32(rest, u32::from_le_bytes)),
         [0, 0, 0, b'<', ..] => ("UTF-32", utf32(bytes, u32::from_be_bytes)),
         [b'<', 0, 0, 0, ..] => ("UTF-32", utf32(bytes, u32::from_le_bytes)),
-        [0xEF, 0xBB, 0xBF, rest @ ..] => ("UTF-8", Charset::Utf8.decode(rest)),
-        [0xFE, 0xFF, rest @ ..] => ("UTF-16", Charset::Utf16Be.decode(rest)),
-        [0xFF, 0xFE, rest @ ..] => ("UTF-16", Charset::Utf16Le.decode(rest)),
-        [0, 1..=0x7F, ..] => ("UTF-16", Charset::Utf16Be.decode(bytes)),
-        [1..=0x7F, 0, ..] => ("UTF-16", Charset::Utf16Le.decode(bytes)),
         [0x4C, 0x6F, 0xA7, 0x94, ..] => {
             return Err(at_start(error!(Encoding, "EBCDIC is not supported; convert it to UTF-8")));
         }
         _ => {
-            let label = declared_encoding(bytes).unwrap_or("UTF-8");
-            match Charset::for_label(label) {
-                // The declaration was readable byte by byte, so this is not UTF-16.
-                Some(charset) if charset.is_unicode() => ("UTF-8", Charset::Utf8.decode(bytes)),
-                Some(charset) => (label, charset.decode(bytes)),
-                None => {
-                    let label = excerpt(label);
-                    return Err(at_start(error!(Encoding, "unknown encoding `{label}`")));
-                }
-            }
+            let (charset, label, rest) = encoding_of(bytes).map_err(at_start)?;
+            (label, charset.decode(rest))
         }
     };
     decoded.map_err(|valid| {
@@ -44,6 +34,26 @@ pub(super) fn decode<'b>(file: &str, bytes: &'b [u8]) -> Result<Cow<'b, str>> {
             .note("save the file as UTF-8, or name its encoding in the XML declaration")
             .at(file, Position::of(&valid, valid.len()))
     })
+}
+
+/// The encoding, its name, and the bytes after any byte order mark.
+fn encoding_of(bytes: &[u8]) -> Result<(Charset, &str, &[u8])> {
+    // XML starts with an ASCII character, which shows UTF-16 that has no mark.
+    let evident = Encoding::for_bom(bytes).or(match bytes {
+        [0, 1..=0x7F, ..] => Some((encoding_rs::UTF_16BE, 0)),
+        [1..=0x7F, 0, ..] => Some((encoding_rs::UTF_16LE, 0)),
+        _ => None,
+    });
+    if let Some((encoding, mark)) = evident {
+        return Ok((Charset::Other(encoding), encoding.name(), &bytes[mark..]));
+    }
+    let label = declared_encoding(bytes).unwrap_or("UTF-8");
+    match Charset::for_label(label) {
+        // The declaration was readable byte by byte, so this is not UTF-16.
+        Some(charset) if charset.is_unicode() => Ok((Charset::Utf8, "UTF-8", bytes)),
+        Some(charset) => Ok((charset, label, bytes)),
+        None => bail!(Encoding, "unknown encoding `{}`", excerpt(label)),
+    }
 }
 
 fn utf32(bytes: &[u8], read: fn([u8; 4]) -> u32) -> Result<Cow<'_, str>, String> {

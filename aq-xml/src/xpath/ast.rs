@@ -2,6 +2,7 @@
 
 use super::extension::Extension;
 use super::functions::{BooleanFunction, NumberFunction, StringFunction};
+use super::typed::Typed;
 use crate::Error;
 use crate::budget::with_stack;
 use crate::tree::{Axis, NodeTest};
@@ -30,6 +31,8 @@ pub(crate) enum Expr {
     /// Something that is an error only if it is evaluated.
     Fail(Error),
     Guarded(Type, Guarded),
+    /// Something to which XPath 2.0 gives a meaning of its own.
+    Typed(Type, Box<Typed>),
 }
 
 /// An expression before which the stack is checked, when it is evaluated and when it is dropped.
@@ -66,7 +69,7 @@ impl Expr {
             | Self::Path(_)
             | Self::Filter(..)
             | Self::Id(_) => Type::Nodes,
-            Self::HostCall(_, known, _) | Self::Guarded(known, _) => *known,
+            Self::HostCall(_, known, _) | Self::Guarded(known, _) | Self::Typed(known, _) => *known,
             Self::Variable(_) | Self::ExtensionCall(..) | Self::Fail(_) => Type::Any,
         }
     }
@@ -95,6 +98,19 @@ pub(crate) enum Operator {
     Multiply,
     Divide,
     Remainder,
+}
+
+impl Operator {
+    #[inline]
+    pub(super) fn apply(self, left: f64, right: f64) -> f64 {
+        match self {
+            Self::Add => left + right,
+            Self::Subtract => left - right,
+            Self::Multiply => left * right,
+            Self::Divide => left / right,
+            Self::Remainder => left % right,
+        }
+    }
 }
 
 pub(crate) struct Path {

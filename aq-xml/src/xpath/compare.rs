@@ -16,7 +16,7 @@ impl Comparison {
     }
 
     /// The comparison that holds when the sides change places.
-    fn mirrored(self) -> Self {
+    pub(super) fn mirrored(self) -> Self {
         match self {
             Self::Less => Self::Greater,
             Self::LessOrEqual => Self::GreaterOrEqual,
@@ -27,7 +27,7 @@ impl Comparison {
     }
 
     #[inline]
-    fn holds(self, left: f64, right: f64) -> bool {
+    pub(super) fn holds(self, left: f64, right: f64) -> bool {
         match self {
             Self::Equal => left == right,
             Self::NotEqual => left != right,
@@ -133,6 +133,7 @@ fn objects<'a>(
     right: Object<'a>,
     budget: &Budget,
 ) -> Result<bool> {
+    let (left, right) = (left.decimal_as_double(), right.decimal_as_double());
     let is_set = |value: &Object<'_>| matches!(value, Object::Nodes(_) | Object::Fragment(_));
     if matches!(left, Object::Boolean(_)) || matches!(right, Object::Boolean(_)) {
         let convert = |value: Object<'_>| match value {
@@ -166,7 +167,7 @@ fn any(nodes: &[Node<'_>], budget: &Budget, mut test: impl FnMut(&str) -> bool) 
 }
 
 /// Whether any pair of nodes compares true, in linear time.
-fn sets(
+pub(super) fn sets(
     left: &[Node<'_>],
     comparison: Comparison,
     right: &[Node<'_>],

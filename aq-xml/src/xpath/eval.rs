@@ -1,7 +1,7 @@
 //! Evaluates expressions. Each type has its own entry point, so that most values are never boxed
 //! and most node-sets never built.
 
-use super::ast::{Expr, Operator, Type, Variable, Walk};
+use super::ast::{Expr, Type, Variable, Walk};
 use super::object::{Nodes, Object, Text};
 use super::value::is_true;
 use super::{Value, compare, functions, number, select};
@@ -43,6 +43,12 @@ pub(crate) trait Environment<'a>: Sized {
         arguments: &'a [Expr],
         at: &Focus<'a>,
     ) -> Result<Object<'a>>;
+
+    /// A value where nodes are needed.
+    #[inline]
+    fn nodes_of(&mut self, value: Object<'a>) -> Result<Nodes<'a>> {
+        value.into_nodes()
+    }
 
     /// Lists that are no longer in use, kept for their memory.
     fn spare_lists(&mut self) -> &mut Vec<Vec<Node<'a>>>;
@@ -87,6 +93,7 @@ impl Expr {
                 env.budget().spend(usize::MAX)?;
                 Ok(result.into())
             }
+            Self::Typed(_, typed) => env.deeper(|env| typed.evaluate(env, at)),
             Self::Fail(error) => Err(error.clone()),
             Self::Guarded(_, inner) => env.deeper(|env| inner.0.object(env, at)),
             _ => match self.static_type() {
@@ -135,14 +142,7 @@ impl Expr {
             Self::Arithmetic(first, rest) => {
                 env.budget().spend(rest.len())?;
                 rest.iter().try_fold(first.number(env, at)?, |left, (operator, right)| {
-                    let right = right.number(env, at)?;
-                    Ok(match operator {
-                        Operator::Add => left + right,
-                        Operator::Subtract => left - right,
-                        Operator::Multiply => left * right,
-                        Operator::Divide => left / right,
-                        Operator::Remainder => left % right,
-                    })
+                    Ok(operator.apply(left, right.number(env, at)?))
                 })
             }
             Self::NumberCall(function, arguments) => function.call(arguments, env, at),
@@ -187,7 +187,7 @@ impl Expr {
             }
             Self::Filter(source, predicates) => select::filter(source, predicates, env, at),
             Self::Id(argument) => functions::id(argument, env, at),
-            _ => self.object(env, at)?.into_nodes(),
+            _ => self.object(env, at).and_then(|value| env.nodes_of(value)),
         }
     }
 }

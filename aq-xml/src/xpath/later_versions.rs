@@ -2,8 +2,10 @@
 
 use crate::chars;
 
-pub(crate) const NEEDS_2_0: &str =
-    "this needs XSLT 2.0 and XPath 2.0 or later; only version 1.0 is supported";
+pub(crate) const NEEDS_2_0: &str = "this part of XSLT 2.0 and XPath 2.0 or later is not supported; \
+    write it with what version 1.0 and EXSLT have, or call a function in Rust";
+
+pub(crate) const SCHEMA_NAMESPACE: &str = "http://www.w3.org/2001/XMLSchema";
 
 const FUNCTIONS: &str = "abs adjust-date-to-timezone adjust-dateTime-to-timezone analyze-string \
     attribute avg base-uri codepoints-to-string collection compare contains-token current-date \
@@ -18,8 +20,7 @@ const FUNCTIONS: &str = "abs adjust-date-to-timezone adjust-dateTime-to-timezone
     sort string-join string-to-codepoints subsequence tail tokenize trace unordered unparsed-text \
     unparsed-text-available upper-case xml-to-json year-from-date year-from-dateTime zero-or-one";
 
-const NAMESPACES: [&str; 2] =
-    ["http://www.w3.org/2001/XMLSchema", "http://www.w3.org/2005/xpath-functions"];
+const NAMESPACES: [&str; 2] = [SCHEMA_NAMESPACE, "http://www.w3.org/2005/xpath-functions"];
 
 pub(super) fn has_function(uri: &str, local: &str) -> bool {
     match uri {

@@ -55,10 +55,7 @@ fn next(text: &str, after_operand: bool) -> (Token<'_>, usize) {
     match text.as_bytes() {
         [] => (Token::End, 0),
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => {
-            let digits =
-                |from| from + text.bytes().skip(from).take_while(u8::is_ascii_digit).count();
-            let whole = digits(0);
-            let length = if text[whole..].starts_with('.') { digits(whole + 1) } else { whole };
+            let length = number_len(text);
             (Token::Number(number::parse(&text[..length])), length)
         }
         [quote @ (b'"' | b'\''), ..] => match text[1..].find(char::from(*quote)) {
@@ -86,6 +83,13 @@ fn next(text: &str, after_operand: bool) -> (Token<'_>, usize) {
         _ if after_operand => operator_name(text),
         _ => name(text),
     }
+}
+
+/// The length of the number that `text` starts with.
+pub(super) fn number_len(text: &str) -> usize {
+    let digits = |from| from + text.bytes().skip(from).take_while(u8::is_ascii_digit).count();
+    let whole = digits(0);
+    if text[whole..].starts_with('.') { digits(whole + 1) } else { whole }
 }
 
 fn operator_name(text: &str) -> (Token<'_>, usize) {

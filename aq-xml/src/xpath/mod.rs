@@ -12,6 +12,7 @@ pub(crate) mod object;
 pub(crate) mod parser;
 mod select;
 mod strings;
+pub(crate) mod typed;
 mod value;
 
 use std::collections::HashMap;

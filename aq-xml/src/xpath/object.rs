@@ -3,7 +3,11 @@
 use std::borrow::Cow;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
+use std::sync::Arc;
 
+use bigdecimal::{BigDecimal, Zero};
+
+use super::typed::atomic::{decimal_text, to_double};
 use super::value::{boolean_text, is_true};
 use super::{Value, number};
 use crate::budget::{Budget, Held};
@@ -27,6 +31,11 @@ impl<'a> Text<'a> {
         budget.spend(node.descendant_count())?;
         budget.spend_on(&text)?;
         Ok(text)
+    }
+
+    fn shared(text: String, budget: &Budget) -> Result<Self> {
+        let (range, bytes) = (0..text.len(), text.capacity());
+        Ok(Self::Shared(budget.hold(text, bytes)?, range))
     }
 
     /// The bytes `range` of this text, without a copy where it is borrowed or shared.
@@ -154,14 +163,27 @@ pub(crate) enum Object<'a> {
     Nodes(Nodes<'a>),
     /// XSLT's result tree fragment.
     Fragment(Rc<Held<Document>>),
+    /// XPath 2.0's exact number.
+    Decimal(Arc<BigDecimal>),
+    /// XPath 2.0's text without a type, which a parameter is given as.
+    Untyped(Text<'a>),
 }
 
 impl<'a> Object<'a> {
+    #[inline]
+    pub(crate) fn decimal_as_double(self) -> Self {
+        match self {
+            Self::Decimal(value) => Self::Number(to_double(&value)),
+            other => other,
+        }
+    }
+
     pub(crate) fn to_boolean(&self) -> bool {
         match self {
             Self::Boolean(value) => *value,
             Self::Number(value) => is_true(*value),
-            Self::Text(text) => !text.is_empty(),
+            Self::Decimal(value) => !value.is_zero(),
+            Self::Text(text) | Self::Untyped(text) => !text.is_empty(),
             Self::Nodes(nodes) => !nodes.is_empty(),
             Self::Fragment(_) => true,
         }
@@ -179,7 +201,8 @@ impl<'a> Object<'a> {
         Ok(match self {
             Self::Boolean(value) => Text::Borrowed(boolean_text(value)),
             Self::Number(value) => Text::Owned(number::to_string(value)),
-            Self::Text(text) => {
+            Self::Decimal(value) => Text::Owned(decimal_text(&value)),
+            Self::Text(text) | Self::Untyped(text) => {
                 budget.spend_on(&text)?;
                 text
             }
@@ -195,8 +218,8 @@ impl<'a> Object<'a> {
         let found = match self {
             Self::Nodes(nodes) => return Ok(nodes),
             Self::Boolean(_) => "a boolean",
-            Self::Number(_) => "a number",
-            Self::Text(_) => "a string",
+            Self::Number(_) | Self::Decimal(_) => "a number",
+            Self::Text(_) | Self::Untyped(_) => "a string",
             Self::Fragment(_) => {
                 "a result tree fragment; without exsl:node-set() that needs XSLT 2.0"
             }
@@ -208,10 +231,8 @@ impl<'a> Object<'a> {
     #[inline]
     pub(crate) fn share(self, budget: &Budget) -> Result<Self> {
         Ok(match self {
-            Self::Text(Text::Owned(text)) => {
-                let (range, bytes) = (0..text.len(), text.capacity());
-                Self::Text(Text::Shared(budget.hold(text, bytes)?, range))
-            }
+            Self::Text(Text::Owned(text)) => Self::Text(Text::shared(text, budget)?),
+            Self::Untyped(Text::Owned(text)) => Self::Untyped(Text::shared(text, budget)?),
             Self::Nodes(nodes) => Self::Nodes(nodes.share(budget)?),
             cheap => cheap,
         })
@@ -234,7 +255,8 @@ impl<'a> From<Object<'a>> for Value<'a> {
         match object {
             Object::Boolean(value) => Self::Boolean(value),
             Object::Number(value) => Self::Number(value),
-            Object::Text(text) => Self::String(text.into_cow()),
+            Object::Decimal(value) => Self::Number(to_double(&value)),
+            Object::Text(text) | Object::Untyped(text) => Self::String(text.into_cow()),
             Object::Nodes(nodes) => Self::Nodes(nodes.into_vec()),
             Object::Fragment(tree) => Self::String(tree.root().string_value().into_owned().into()),
         }

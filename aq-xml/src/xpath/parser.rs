@@ -6,6 +6,7 @@ use super::ast::{
 use super::functions::{self, NumberFunction};
 use super::later_versions::{self, NEEDS_2_0};
 use super::lexer::{self, Token};
+use super::typed;
 use crate::budget::with_stack;
 use crate::error::{Error, ErrorKind, Result, bail, error, excerpt};
 use crate::tree::{Axis, ExpandedName, NodeKind, NodeTest};
@@ -23,6 +24,16 @@ pub(crate) trait Scope {
     /// The namespace of element names that have no prefix.
     fn default_namespace(&self) -> &str {
         ""
+    }
+
+    /// Whether operators and functions have the meanings of XPath 2.0.
+    fn is_typed(&self) -> bool {
+        false
+    }
+
+    /// Learns whether what follows is evaluated only sometimes. Returns what held before.
+    fn set_conditional(&mut self, _is_conditional: bool) -> bool {
+        false
     }
 
     fn variable(&mut self, name: &ExpandedName) -> Option<Variable>;
@@ -179,9 +190,22 @@ impl<'p> Parser<'p> {
         }
         let mut operands = vec![first];
         while self.eat(separator) {
-            operands.push(operand(self)?);
+            operands.push(if separator == "|" { operand(self)? } else { self.sometimes(operand)? });
         }
         Ok(join(operands))
+    }
+
+    /// Parses something that is not evaluated every time that the expression is.
+    fn sometimes(&mut self, read: fn(&mut Self) -> Result<Expr>) -> Result<Expr> {
+        let outer = self.scope.set_conditional(true);
+        let inner = read(self);
+        self.scope.set_conditional(outer);
+        inner
+    }
+
+    /// Gives an operator, or a call of the function `name`, the meaning of the scope's version.
+    fn adapt(&self, expression: Expr, name: &str) -> Result<Expr> {
+        if self.scope.is_typed() { typed::adapt(expression, name) } else { Ok(expression) }
     }
 
     fn chain<O>(
@@ -196,7 +220,7 @@ impl<'p> Parser<'p> {
             self.next += 1;
             rest.push((operator, operand(self)?));
         }
-        Ok(if rest.is_empty() { first } else { join(first.into(), rest) })
+        if rest.is_empty() { Ok(first) } else { self.adapt(join(first.into(), rest), "") }
     }
 
     fn equality(&mut self) -> Result<Expr> {
@@ -220,6 +244,7 @@ impl<'p> Parser<'p> {
         let operand = self.list("|", Expr::Union, Self::path)?;
         Ok(match signs {
             0 => operand,
+            _ if self.scope.is_typed() => typed::sign(operand, signs % 2 == 1)?,
             _ if signs % 2 == 1 => Expr::Negate(operand.into()),
             _ => Expr::NumberCall(NumberFunction::Number, vec![operand]),
         })
@@ -265,6 +290,9 @@ impl<'p> Parser<'p> {
         } else {
             let primary = self.primary()?;
             let predicates = self.predicates()?;
+            if self.scope.is_typed() && !predicates.is_empty() {
+                typed::expect_nodes(&primary)?;
+            }
             if predicates.is_empty() { primary } else { Expr::Filter(primary.into(), predicates) }
         };
         loop {
@@ -330,7 +358,7 @@ impl<'p> Parser<'p> {
         let mut predicates = Vec::new();
         while self.eat("[") {
             let outer = std::mem::take(&mut self.uses);
-            let inner = self.nested()?;
+            let inner = typed::without_integer_type(self.sometimes(Self::nested)?);
             let uses = std::mem::replace(&mut self.uses, outer);
             self.expect("]")?;
             let may_be_number = matches!(inner.static_type(), Type::Number | Type::Any);
@@ -348,6 +376,10 @@ impl<'p> Parser<'p> {
     fn primary(&mut self) -> Result<Expr> {
         let primary = match self.peek() {
             Token::Literal(text) => Expr::Literal(text.into()),
+            Token::Number(_) if self.scope.is_typed() => {
+                let rest = &self.text[self.offset()..];
+                typed::literal(&rest[..lexer::number_len(rest)])?
+            }
             Token::Number(value) => Expr::Number(value),
             Token::Variable(name) => match self.scope.variable(&self.expand(name)?) {
                 Some(variable) => Expr::Variable(variable),
@@ -393,14 +425,16 @@ impl<'p> Parser<'p> {
             _ => self.uses.node |= !functions::depends_only_on_arguments(written, arguments.len()),
         }
         if let Some(call) = functions::compile(written, &mut arguments)? {
-            return Ok(call);
+            return self.adapt(call, written);
         }
         self.scope.function(name, &mut arguments)?.ok_or_else(|| {
             let error = error!(Unsupported, "the function {}() is not available", excerpt(written));
             match &*name.uri {
                 uri if later_versions::has_function(uri, &name.local) => error.note(NEEDS_2_0),
                 "" => error.with_kind(ErrorKind::XPath),
-                uri => error.note(format!("in the namespace {}", excerpt(uri))),
+                uri => error
+                    .note(format!("in the namespace {}", excerpt(uri)))
+                    .for_missing_function(name.to_string()),
             }
         })
     }

@@ -280,7 +280,7 @@ fn kept_by_constant<'a>(
     env: &mut impl Environment<'a>,
 ) -> Result<Kept<'a>> {
     let Some(at) = Focus::over(nodes).next() else { return Ok(Kept::Only(None)) };
-    Ok(match constant.object(env, &at)? {
+    Ok(match constant.object(env, &at)?.decimal_as_double() {
         Object::Number(position) => {
             let index = number::to_index(position);
             let index = index.checked_sub(1).filter(|_| index as f64 == position);
@@ -313,10 +313,12 @@ impl Predicate {
             env.budget().spend(1)?;
             let passes = match self {
                 Self::Condition(condition) => condition.boolean(env, &at)?,
-                Self::Positional(test) | Self::Constant(test) => match test.object(env, &at)? {
-                    Object::Number(wanted) => wanted == position as f64,
-                    other => other.to_boolean(),
-                },
+                Self::Positional(test) | Self::Constant(test) => {
+                    match test.object(env, &at)?.decimal_as_double() {
+                        Object::Number(wanted) => wanted == position as f64,
+                        other => other.to_boolean(),
+                    }
+                }
             };
             nodes[end] = at.node;
             end += usize::from(passes);

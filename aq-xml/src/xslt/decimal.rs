@@ -36,7 +36,7 @@ impl Default for Symbols {
 }
 
 impl Symbols {
-    fn is_numeric(&self, c: char) -> bool {
+    pub(super) fn is_numeric(&self, c: char) -> bool {
         [self.digit, self.zero_digit, self.grouping_separator, self.decimal_separator].contains(&c)
     }
 }
@@ -180,7 +180,7 @@ pub(super) fn write_grouped(
     }
 }
 
-fn localise(digit: u8, zero: char) -> char {
+pub(super) fn localise(digit: u8, zero: char) -> char {
     char::from_u32(u32::from(zero) + u32::from(digit - b'0')).unwrap_or(char::from(digit))
 }
 

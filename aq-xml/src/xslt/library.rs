@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::dates::Field;
 use crate::tree::ExpandedName;
 use crate::xpath::ast::Type;
 use crate::xpath::functions::OPTIONAL_NODE;
@@ -20,9 +21,24 @@ pub(super) enum Function {
     IsAvailable,
     NodeSet,
     ObjectType,
+    Dates(Dates),
     Math(Math),
     Sets(Sets),
     Strings(Strings),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Dates {
+    Now,
+    Field(Field),
+    Add,
+    AddDuration,
+    Difference,
+    Duration,
+    Seconds,
+    Sum,
+    Format,
+    Parse,
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +89,7 @@ pub(super) fn lookup(name: &ExpandedName) -> Option<Signature> {
         ("http://exslt.org/common", "object-type") => {
             Some((Function::ObjectType, 1..=1, Type::String))
         }
+        ("http://exslt.org/dates-and-times", local) => dates(local),
         ("http://exslt.org/math", local) => math(local),
         ("http://exslt.org/sets", local) => sets(local),
         ("http://exslt.org/strings", local) => strings(local),
@@ -93,6 +110,22 @@ fn xslt(name: &str) -> Option<Signature> {
         "function-available" => (Function::IsAvailable, 1..=1, Type::Boolean),
         _ => return None,
     })
+}
+
+fn dates(name: &str) -> Option<Signature> {
+    let (function, arguments, result) = match name {
+        "date-time" => (Dates::Now, 0..=0, Type::String),
+        "add" => (Dates::Add, 2..=2, Type::String),
+        "add-duration" => (Dates::AddDuration, 2..=2, Type::String),
+        "difference" => (Dates::Difference, 2..=2, Type::String),
+        "duration" => (Dates::Duration, 0..=1, Type::String),
+        "seconds" => (Dates::Seconds, 0..=1, Type::Number),
+        "sum" => (Dates::Sum, 1..=1, Type::String),
+        "format-date" => (Dates::Format, 2..=2, Type::String),
+        "parse-date" => (Dates::Parse, 2..=2, Type::String),
+        _ => (Dates::Field(Field::named(name)?), 0..=1, Type::Any),
+    };
+    Some((Function::Dates(function), arguments, result))
 }
 
 fn math(name: &str) -> Option<Signature> {

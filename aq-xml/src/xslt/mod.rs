@@ -2,7 +2,10 @@
 
 mod collation;
 mod compile;
+mod dates;
 mod decimal;
+mod document_calls;
+mod later_picture;
 mod library;
 mod numerals;
 mod program;
@@ -12,13 +15,27 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use document_calls::DocumentCall;
 use program::Program;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::xpath::extension::Extensions;
 use crate::{Document, FunctionResult, Limits, Method, Output, Parser, Resolver, Value};
 
 const XSLT_NAMESPACE: &str = "http://www.w3.org/1999/XSL/Transform";
+
+/// How surely a part of a stylesheet runs. The variants sort from the least sure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// Nothing leads to it, or a test of what the processor supports guards it.
+    Never,
+    /// Only if a test holds.
+    Conditional,
+    /// For each node that a template rule matches or a loop selects.
+    PerNode,
+    /// In every transformation.
+    Always,
+}
 
 /// A compiled XSLT 1.0 stylesheet. It is cheap to clone, and can be shared between threads.
 ///
@@ -60,31 +77,52 @@ impl Stylesheet {
         self.0.globals.iter().filter(|global| global.is_param).map(|global| global.name.to_string())
     }
 
+    /// The names of the stylesheet's own file, and of those that it imports or includes.
+    pub fn modules(&self) -> impl Iterator<Item = &str> {
+        self.0.modules.iter().map(Document::name)
+    }
+
     /// The method that `xsl:output` asks for. Without one it is HTML for a result that starts with
     /// an `html` element, and else XML.
     pub fn method(&self) -> Option<Method> {
         self.0.output.method
     }
 
-    /// The files that calls of `document()` name by a literal, as a [`Resolver`] would be asked
-    /// for them.
+    /// The files that calls of `document()` name by literals, variables and the defaults of
+    /// parameters, as a [`Resolver`] would be asked for them.
     pub fn documents(&self) -> impl Iterator<Item = String> {
-        let named = self.0.literal_documents.iter().map(|(module, reference)| {
-            let (file, _) = crate::uri::split_fragment(crate::chars::trim(reference));
-            crate::uri::resolve(self.0.modules[*module].name(), file)
-        });
-        named.filter(|name| self.0.modules.iter().all(|module| module.name() != name))
+        self.document_calls(&[]).into_iter().filter_map(|call| call.name)
     }
 
-    /// Finds, before any document comes, what XSLT makes an error only once it is reached: an
-    /// unknown extension, or something from a later version in a stylesheet that declares one.
+    /// The calls of `document()` that may need a file, if these parameters are given. A value of
+    /// `None` stands for one that is not known yet.
+    pub fn document_calls(&self, params: &[(&str, Option<&str>)]) -> Vec<DocumentCall> {
+        document_calls::resolve(&self.0, params)
+    }
+
+    /// Whether it calls a function that [`StylesheetBuilder::function`] supplied.
+    pub fn calls_supplied_functions(&self) -> bool {
+        self.0.calls_extensions
+    }
+
+    /// The errors that XSLT raises only once they are reached, and that some document may reach:
+    /// unknown functions and extensions, and what is not supported of a later version.
+    ///
+    /// What has an `xsl:fallback` is not among them, nor what a test of `function-available()`,
+    /// `element-available()` or `system-property()` guards.
+    pub fn unsupported(&self) -> impl Iterator<Item = &Error> {
+        self.0.unsupported.iter().map(|found| &found.error)
+    }
+
+    /// Finds, before any document comes, what makes the stylesheet unfit for use.
     ///
     /// # Errors
     ///
-    /// The first such error that has no `xsl:fallback`, and is not inside a test of
-    /// `function-available()`, `element-available()` or `system-property()`.
+    /// The first of [`Self::unsupported`] that every document reaches, or that is in a part which
+    /// declares XSLT 2.0 or later.
     pub fn check_supported(&self) -> Result<()> {
-        self.0.deferred_error.clone().map_or(Ok(()), Err)
+        let unfit = self.0.unsupported.iter().find(|it| it.is_later || it.reach == Reach::Always);
+        unfit.map_or(Ok(()), |found| Err(found.error.clone()))
     }
 
     /// Transforms a document, with no parameters. Messages and warnings are discarded.

@@ -1,19 +1,20 @@
 //! A compiled stylesheet. Names of templates, modes, keys and variables have become indexes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use hashbrown::HashTable;
 
-use super::XSLT_NAMESPACE;
 use super::decimal::{Picture, Symbols};
+use super::later_picture::LaterPicture;
 use super::library::Function;
+use super::{Reach, XSLT_NAMESPACE, document_calls};
 use crate::error::{Error, ErrorKind, Result, error, excerpt};
 use crate::output::Settings;
 use crate::tree::{Document, ExpandedName, Node, NodeTest, QName};
 use crate::xpath::ast::{Expr, Step};
 use crate::xpath::extension::Extensions;
-use crate::xpath::later_versions::NEEDS_2_0;
 use crate::xpath::number;
+use crate::xpath::typed::sequence_type::SequenceType;
 use crate::{Parser, chars};
 
 #[derive(Default)]
@@ -39,11 +40,21 @@ pub(super) struct Program {
     /// The prefixes and URIs that literal result elements copy.
     pub(super) namespace_sets: Vec<Vec<(String, String)>>,
     pub(super) calls: Vec<Call>,
-    /// Each literal that is the only argument of `document()`, with the index of its module.
-    pub(super) literal_documents: Vec<(usize, Box<str>)>,
+    pub(super) document_calls: Vec<document_calls::Call>,
     pub(super) output: Settings,
-    /// See `Stylesheet::check_supported`.
-    pub(super) deferred_error: Option<Error>,
+    /// What fails if it is reached, and may be.
+    pub(super) unsupported: Vec<Unsupported>,
+    /// Whether any part declares XSLT 2.0 or later. Some rules then change for all parts.
+    pub(super) is_later: bool,
+    /// The names of `xsl:function` declarations, none of which can be called.
+    pub(super) declared_functions: HashSet<ExpandedName>,
+    pub(super) calls_extensions: bool,
+}
+
+pub(super) struct Unsupported {
+    pub(super) error: Error,
+    pub(super) reach: Reach,
+    pub(super) is_later: bool,
 }
 
 impl Program {
@@ -61,9 +72,12 @@ pub(super) struct Place {
     pub(super) node: u32,
 }
 
-/// The version that an `xsl:stylesheet` or a literal result element declares.
+/// The version of XSLT that an element declares.
 pub(super) fn declared_version(element: Node<'_>) -> Option<f64> {
     let is_xslt = element.namespace_uri() == Some(XSLT_NAMESPACE);
+    if is_xslt && element.local_name() == "output" {
+        return None;
+    }
     element.attribute_in(if is_xslt { "" } else { XSLT_NAMESPACE }, "version").map(number::parse)
 }
 
@@ -74,10 +88,13 @@ pub(super) fn locate(mut error: Error, node: Node<'_>) -> Error {
     let document = node.document();
     if error.line().is_none()
         && matches!(error.kind(), XPath | Stylesheet | Unsupported)
-        && !error.message().contains(NEEDS_2_0)
-        && declared_version(document.root_element()) >= Some(2.0)
+        && !error.message().contains("XSLT 2.0")
+        && node.ancestors_or_self().find_map(declared_version) >= Some(2.0)
     {
-        error = error.note("the stylesheet declares XSLT 2.0 or later; only 1.0 is supported");
+        error = error.note(
+            "the stylesheet declares XSLT 2.0 or later, of which little more is supported \
+             than version 1.0 has; if this is new there, write it as in 1.0",
+        );
     }
     error.at(document.name(), node.position())
 }
@@ -160,6 +177,7 @@ impl PathPattern {
 pub(super) struct Global {
     pub(super) name: ExpandedName,
     pub(super) is_param: bool,
+    pub(super) is_later: bool,
     pub(super) value: Binding,
     pub(super) frame_size: usize,
 }
@@ -168,6 +186,7 @@ pub(super) struct KeyDefinition {
     pub(super) place: Place,
     pub(super) pattern: Pattern,
     pub(super) value: Expr,
+    pub(super) is_later: bool,
 }
 
 /// One `xsl:attribute-set` element.
@@ -182,6 +201,7 @@ pub(super) struct Call {
     pub(super) place: Place,
     pub(super) function: Function,
     pub(super) prepared: Prepared,
+    pub(super) is_later: bool,
 }
 
 /// What was worked out from literal arguments while compiling.
@@ -189,12 +209,15 @@ pub(super) enum Prepared {
     Nothing,
     Key(usize),
     Picture(Box<Picture>),
+    LaterPicture(Box<LaterPicture>),
 }
 
 /// The value of a variable or a parameter.
 pub(super) struct Binding {
     pub(super) place: Place,
     pub(super) source: Source,
+    /// The type in its `as` attribute.
+    pub(super) declared: Option<Box<SequenceType>>,
 }
 
 pub(super) enum Source {
@@ -249,7 +272,10 @@ pub(super) enum Action {
         attribute_sets: Vec<usize>,
         body: Body,
     },
-    CopyOf(Expr),
+    CopyOf {
+        select: Expr,
+        is_later: bool,
+    },
     ApplyTemplates {
         selection: Box<Selection>,
         mode: usize,
@@ -328,6 +354,7 @@ pub(super) enum Selected {
 pub(super) struct Sort {
     pub(super) place: Place,
     pub(super) key: Expr,
+    pub(super) is_later: bool,
     pub(super) lang: Option<Expr>,
     pub(super) data_type: Option<Expr>,
     pub(super) order: Option<Expr>,
@@ -344,6 +371,7 @@ pub(super) enum Level {
 pub(super) struct Numbering {
     pub(super) value: Option<Expr>,
     pub(super) level: Level,
+    pub(super) is_later: bool,
     pub(super) count: Option<Pattern>,
     pub(super) from: Option<Pattern>,
     pub(super) format: Option<Expr>,

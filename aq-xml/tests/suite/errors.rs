@@ -21,7 +21,6 @@ fn static_faults_stop_compilation() {
         ("<x:for-each select='*'><x:sort order='up'/></x:for-each>", Rule, "not `up`"),
         ("<a x:use-attribute-sets='s'/>", Rule, "no attribute set named `s`"),
         ("<x:value-of select='$v'/>", XPath, "$v is not declared"),
-        ("<x:value-of select='nope()'/>", XPath, "nope() is not available"),
         ("<a b='{1'/>", XPath, "never closed"),
         ("<a b='}'/>", XPath, "`}}`"),
     ]
@@ -73,18 +72,16 @@ fn a_stylesheet_that_needs_a_later_version_says_so() {
     let bodies = [
         "<x:for-each-group select='*' group-by='.'/>",
         "<x:sequence select='1'/>",
-        "<x:value-of select='*' separator=','/>",
-        "<a><x:attribute name='b' select='1'/></a>",
+        "<x:copy copy-namespaces='no'/>",
         "<x:value-of select='upper-case(.)'/>",
         "<x:value-of select='if (*) then 1 else 2'/>",
         "<x:value-of select='(1, 2)'/>",
         "<x:value-of select='s:integer(1)' xmlns:s='http://www.w3.org/2001/XMLSchema'/>",
-        "<x:variable name='v'><a/></x:variable><x:value-of select='$v/a'/>",
     ];
     let mut all = bodies.map(root).to_vec();
     all.push(format!("<x:function name='set:f'/>{}", root("<x:value-of select='set:f()'/>")));
     all.push("<x:output method='xhtml'/>".to_owned());
-    all.push("<x:template match='r' xpath-default-namespace='u'/>".to_owned());
+    all.push("<x:template match='r' use-when='false()'/>".to_owned());
     let source = Document::parse("<r/>").unwrap();
     for (top_level, version) in all.iter().flat_map(|it| [(it, "'1.0'"), (it, "'2.0'")]) {
         let text = stylesheet(top_level).replace("'1.0'", version);

@@ -208,9 +208,9 @@ fn attribute_sets_give_way_to_what_is_nearer() {
 }
 
 #[test]
-fn a_later_version_runs_until_it_needs_something_new() {
+fn an_unknown_version_runs_until_it_needs_something_new() {
     let text = format!(
-        "<x:transform version='2.0' xmlns:x='{XSLT}'><x:output method='text' new='1'/><x:new/>\
+        "<x:transform version='1.1' xmlns:x='{XSLT}'><x:output method='text' new='1'/><x:new/>\
          <x:template match='/' priority='high'><x:if test='false()'><x:new/>\
          <x:value-of select='for $i in a return new()'/></x:if>\
          <x:new><x:fallback>fell </x:fallback>no<x:fallback>back</x:fallback></x:new>\

@@ -3,6 +3,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use super::modules::TopLevel;
+use super::reach::Unit;
 use super::syntax::{Child, qualified_name};
 use super::{Compiler, Element, index_of};
 use crate::error::Result;
@@ -37,6 +38,7 @@ impl Compiler {
                 Entry::Vacant(new) => new.insert(Element::outermost(parent, place.module)?),
             };
             let element = Element::within(node, &stylesheet.context)?;
+            self.program.is_later |= stylesheet.is_later() || element.is_later();
             let list = match element.xslt_name() {
                 Some("template") => &mut templates,
                 Some("variable" | "param") => &mut variables,
@@ -47,7 +49,13 @@ impl Compiler {
                     | "namespace-alias",
                 ) => &mut properties,
                 None if node.namespace_uri().is_some() => continue,
-                _ if element.is_forwards() => continue,
+                // These do nothing until they are used, which is refused.
+                Some("character-map") if element.is_later() => continue,
+                Some("function") if element.is_later() => {
+                    self.program.declared_functions.insert(element.name()?);
+                    continue;
+                }
+                _ if element.ignores_faults() => continue,
                 _ => return Err(element.misplaced()),
             };
             element.check_attributes()?;
@@ -57,6 +65,7 @@ impl Compiler {
 
         // Anything may refer to anything, so all names are known before any body is compiled.
         self.properties(&properties)?;
+        self.program.output.is_later = Element::outermost(modules[0].root_element(), 0)?.is_later();
         self.named_templates = winners(&templates)?;
         let mut globals: Vec<_> = winners(&variables)?.into_iter().collect();
         globals.sort_by_key(|&(_, index)| index);
@@ -71,14 +80,17 @@ impl Compiler {
 
         for (name, index) in globals {
             let element = &variables[index].0;
+            self.uses.unit = Unit::Global(self.program.globals.len());
             let (value, frame_size) = self.in_frame(|this| this.binding(element))?;
             self.program.globals.push(Global {
                 name,
                 is_param: element.is("param"),
+                is_later: element.is_later(),
                 value,
                 frame_size,
             });
         }
+        self.uses.unit = Unit::Other;
         self.keys(&keys)?;
         self.attribute_set_definitions(&sets)?;
         for (element, precedence) in &templates {
@@ -95,7 +107,12 @@ impl Compiler {
             let pattern = self.pattern(element, element.required("match")?)?;
             let value = self.required_expression(element, "use")?;
             let key = self.program.key_names[&element.name()?];
-            self.program.keys[key].push(KeyDefinition { place: element.place(), pattern, value });
+            self.program.keys[key].push(KeyDefinition {
+                place: element.place(),
+                pattern,
+                value,
+                is_later: element.is_later(),
+            });
         }
         Ok(())
     }
@@ -134,6 +151,7 @@ impl Compiler {
 
     fn template(&mut self, element: &Element<'_>, precedence: Precedence) -> Result<()> {
         let (place, template) = (element.place(), self.program.templates.len());
+        self.uses.unit = Unit::Template(template);
         let (params, children) = if element.is("template") {
             self.rules(element, precedence)?;
             element.split_leading("param")?
@@ -145,7 +163,7 @@ impl Compiler {
                 is_one_test: false,
                 template,
                 mode: 0,
-                priority: 0.5,
+                priority: if element.is_later() { -0.5 } else { 0.5 },
                 precedence,
             });
             (Vec::new(), vec![Child::Element(element.clone())])
@@ -154,7 +172,7 @@ impl Compiler {
             let compile_param = |param: &Element<'_>| {
                 let name = index_of(&mut this.param_names, param.name()?);
                 let value = this.binding(param)?;
-                this.declare_local(param).map(|_| Argument { name, value })
+                this.declare_local(param, None).map(|_| Argument { name, value })
             };
             let params = params.iter().map(compile_param).collect::<Result<_>>()?;
             Ok((params, this.sequence(element, children)?))
@@ -176,7 +194,10 @@ impl Compiler {
         let mode = self.mode(element)?;
         for path in self.pattern(element, pattern)? {
             let default = path.only_step().map(|step| priority_of_test(&step.test));
-            let (priority, is_one_test) = (priority.or(default).unwrap_or(0.5), default.is_some());
+            let is_root = matches!(path.anchor, Expr::Root) && path.last_step().is_none();
+            let otherwise = if is_root && element.is_later() { -0.5 } else { 0.5 };
+            let (priority, is_one_test) =
+                (priority.or(default).unwrap_or(otherwise), default.is_some());
             self.program.rules.push(Rule {
                 place,
                 path,

@@ -1,14 +1,19 @@
 //! Attributes that hold XPath: expressions, patterns and attribute value templates.
 
+use super::reach::Unit;
 use super::{Compiler, Element};
 use crate::error::{Error, ErrorKind, Result, bail, error, excerpt};
 use crate::tree::{Axis, ExpandedName, Node};
 use crate::xpath::ast::{Expr, Step, Variable};
 use crate::xpath::functions::{StringFunction, complete_arguments};
+use crate::xpath::later_versions::NEEDS_2_0;
 use crate::xpath::parser::{self, Scope};
+use crate::xpath::typed::{self, Parameter};
 use crate::xslt::decimal::Picture;
+use crate::xslt::later_picture::LaterPicture;
 use crate::xslt::library::{self, Function};
 use crate::xslt::program::{self, Call, PathPattern, Pattern, Prepared, locate};
+use crate::xslt::{Reach, document_calls};
 
 /// The names that are in scope at one element.
 struct Names<'s, 'd> {
@@ -16,6 +21,8 @@ struct Names<'s, 'd> {
     element: &'s Element<'d>,
     /// Whether a local variable or `current()` has been used.
     is_volatile: bool,
+    /// Whether the part that is being parsed is evaluated only sometimes.
+    is_conditional: bool,
 }
 
 impl Scope for Names<'_, '_> {
@@ -23,51 +30,116 @@ impl Scope for Names<'_, '_> {
         self.element.node.lookup_namespace(prefix)
     }
 
+    fn default_namespace(&self) -> &str {
+        self.element.context.default_namespace
+    }
+
+    fn is_typed(&self) -> bool {
+        self.element.is_later()
+    }
+
+    fn set_conditional(&mut self, is_conditional: bool) -> bool {
+        std::mem::replace(&mut self.is_conditional, is_conditional)
+    }
+
     fn variable(&mut self, name: &ExpandedName) -> Option<Variable> {
-        let local = self.compiler.locals.iter().rposition(|local| local == name);
-        self.is_volatile |= local.is_some();
-        local.map(Variable::Local).or(self
-            .compiler
-            .globals
-            .get(name)
-            .copied()
-            .map(Variable::Global))
+        if let Some(slot) = self.compiler.locals.iter().rposition(|local| local == name) {
+            self.is_volatile = true;
+            return Some(Variable::Local(slot));
+        }
+        let (index, reach) = (*self.compiler.globals.get(name)?, self.reach());
+        self.compiler.uses.add(Unit::Global(index), reach);
+        Some(Variable::Global(index))
     }
 
     fn function(&mut self, name: &ExpandedName, arguments: &mut Vec<Expr>) -> Result<Option<Expr>> {
-        if let Some(function) = self.compiler.program.extensions.get(name) {
+        let program = &mut self.compiler.program;
+        if program.declared_functions.contains(name) {
+            bail!(Unsupported, "{}() is an <xsl:function>: {NEEDS_2_0}", excerpt(&name.local));
+        }
+        if let Some(function) = program.extensions.get(name) {
+            program.calls_extensions = true;
             return Ok(Some(Expr::ExtensionCall(function.clone(), std::mem::take(arguments))));
         }
         let Some((function, arity, result)) = library::lookup(name) else { return Ok(None) };
+        let given = arguments.len();
         complete_arguments(&name.local, arity, arguments)?;
-        self.is_volatile |= matches!(function, Function::Current);
-        if let (Function::Document, [Expr::Literal(reference)]) = (function, arguments.as_slice()) {
-            let module = self.element.place().module;
-            self.compiler.program.literal_documents.push((module, reference.clone()));
+        // A date that is left out is the present, and not the context node.
+        if let Function::Dates(_) = function {
+            arguments.truncate(given);
         }
-        let prepared = self.prepare(function, arguments).unwrap_or(Prepared::Nothing);
+        self.is_volatile |= matches!(function, Function::Current);
+        self.note_call(function, arguments);
+        let is_later = self.is_typed();
+        let prepared = self.prepare(function, arguments).transpose()?.unwrap_or(Prepared::Nothing);
+        let mut arguments = std::mem::take(arguments);
+        if is_later {
+            arguments = typed_arguments(function, &name.local, arguments)?;
+        }
         let calls = &mut self.compiler.program.calls;
-        calls.push(Call { place: self.element.place(), function, prepared });
-        Ok(Some(Expr::HostCall(calls.len() - 1, result, std::mem::take(arguments))))
+        calls.push(Call { place: self.element.place(), function, prepared, is_later });
+        Ok(Some(Expr::HostCall(calls.len() - 1, result, arguments)))
     }
 
     fn failed_call(&mut self, function: &ExpandedName, error: Error) -> Result<Expr> {
-        if function.uri.is_empty() && !self.element.is_forwards() {
-            return Err(error);
-        }
-        Ok(Expr::Fail(self.compiler.defer(self.element, error)))
+        let (reach, function) = (self.reach(), Some(function.clone()));
+        Ok(Expr::Fail(self.compiler.defer_call(self.element, reach, function, error)))
     }
 }
 
+/// The arguments of one of XSLT's own functions, checked as XSLT 2.0 does.
+fn typed_arguments(function: Function, name: &str, arguments: Vec<Expr>) -> Result<Vec<Expr>> {
+    let check = |(index, value)| {
+        let parameter = match (function, index) {
+            (Function::GenerateId, _) | (Function::Document, 1) => Parameter::OptionalNode,
+            (Function::FormatNumber, 0) => Parameter::OptionalNumber,
+            (Function::FormatNumber | Function::UnparsedEntityUri, _) | (Function::Key, 0) => {
+                Parameter::String
+            }
+            _ => return Ok(value),
+        };
+        typed::argument(parameter, &format!("{name}()"), value)
+    };
+    arguments.into_iter().enumerate().map(check).collect()
+}
+
 impl Names<'_, '_> {
-    /// Looks up literal arguments ahead of time. Faults in them are reported if the call is
-    /// reached.
-    fn prepare(&self, function: Function, arguments: &[Expr]) -> Option<Prepared> {
+    fn reach(&self) -> Reach {
+        let inside = if self.is_conditional { Reach::Conditional } else { Reach::Always };
+        self.element.context.reach.min(inside)
+    }
+
+    /// Keeps what a call tells about the files and functions that the stylesheet needs.
+    fn note_call(&mut self, function: Function, arguments: &[Expr]) {
+        let reach = self.reach();
+        let Compiler { program, uses, local_constants, .. } = &mut *self.compiler;
+        match (function, arguments) {
+            (Function::IsAvailable, [Expr::Literal(name)]) => {
+                uses.tested.extend(program::expand(name, self.element.node).ok());
+            }
+            (Function::Document, [name, base @ ..]) => {
+                let is_base_known = matches!(base, [] | [Expr::Root | Expr::ContextNode]);
+                uses.document_units.push(uses.unit);
+                program.document_calls.push(document_calls::Call {
+                    place: self.element.place(),
+                    name: document_calls::constant(name, local_constants).filter(|_| is_base_known),
+                    is_literal: matches!(name, Expr::Literal(_)) && base.is_empty(),
+                    is_beside_source: !base.is_empty(),
+                    reach,
+                });
+            }
+            _ => {}
+        }
+    }
+
+    /// Looks up literal arguments ahead of time. Under XSLT 1.0, faults in them are reported
+    /// when the call is made.
+    fn prepare(&self, function: Function, arguments: &[Expr]) -> Option<Result<Prepared>> {
         let program = &self.compiler.program;
         let expand = |name: &str| program::expand(name, self.element.node).ok();
         let (picture, symbols) = match (function, arguments) {
             (Function::Key, [Expr::Literal(name), _]) => {
-                return program.key_names.get(&expand(name)?).copied().map(Prepared::Key);
+                return program.key_names.get(&expand(name)?).map(|key| Ok(Prepared::Key(*key)));
             }
             (Function::FormatNumber, [_, Expr::Literal(picture)]) => {
                 (picture, &program.default_decimal_format)
@@ -77,7 +149,11 @@ impl Names<'_, '_> {
             }
             _ => return None,
         };
-        Picture::parse(picture, symbols).ok().map(|picture| Prepared::Picture(picture.into()))
+        if self.is_typed() {
+            let picture = LaterPicture::parse(picture, symbols);
+            return Some(picture.map(|picture| Prepared::LaterPicture(picture.into())));
+        }
+        Picture::parse(picture, symbols).ok().map(|picture| Ok(Prepared::Picture(picture.into())))
     }
 }
 
@@ -96,7 +172,8 @@ impl Compiler {
     ) -> Result<Expr> {
         self.account(text.len())?;
         let limits = *self.budget.limits();
-        let mut names = Names { compiler: self, element, is_volatile: false };
+        let mut names =
+            Names { compiler: self, element, is_volatile: false, is_conditional: false };
         match parser::parse(text, &mut names, &limits).map_err(|it| in_attribute(it.0, attribute)) {
             Err(error) if element.is_forwards() && error.kind() != ErrorKind::Limit => {
                 Ok(Expr::Fail(self.defer(element, error)))
@@ -129,7 +206,8 @@ impl Compiler {
     ) -> Result<Pattern> {
         self.account(attribute.value().len())?;
         let limits = *self.budget.limits();
-        let mut names = Names { compiler: self, element, is_volatile: false };
+        let mut names =
+            Names { compiler: self, element, is_volatile: false, is_conditional: false };
         let paths = parser::parse_pattern(attribute.value(), &mut names, &limits);
         let is_stable = !names.is_volatile;
         paths
@@ -190,7 +268,8 @@ impl Compiler {
             if !literal.is_empty() {
                 parts.push(Expr::Literal(std::mem::take(&mut literal).into()));
             }
-            parts.push(self.expression(element, attribute, &after[..end])?);
+            let value = self.expression(element, attribute, &after[..end])?;
+            parts.push(if element.is_later() { typed::joined(value, None) } else { value });
             rest = &after[end + 1..];
         }
         literal.push_str(rest);

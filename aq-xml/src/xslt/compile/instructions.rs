@@ -3,13 +3,18 @@
 use std::collections::HashSet;
 
 use super::expressions::concatenation;
+use super::reach::Unit;
 use super::syntax::{Child, is_instruction};
-use super::{Compiler, Element, index_of};
+use super::{Compiler, Element, index_of, later};
 use crate::budget::with_stack;
 use crate::chars;
 use crate::error::{Error, ErrorKind, Result, error, excerpt};
 use crate::tree::{Axis, NodeKind, NodeTest};
 use crate::xpath::ast::Expr;
+use crate::xpath::later_versions::NEEDS_2_0;
+use crate::xpath::typed;
+use crate::xslt::Reach;
+use crate::xslt::document_calls::{Constant, constant_binding};
 use crate::xslt::program::{
     Action, Argument, Binding, Body, Branch, ComputedName, Instruction, Level, Numbering, Selected,
     Selection, Sort, Source, locate,
@@ -48,13 +53,26 @@ impl Compiler {
 
     fn action(&mut self, element: &Element<'_>) -> Result<Action> {
         self.account(16)?;
-        match (element.xslt_name(), element.node.namespace_uri()) {
-            (Some(name), _) if is_instruction(name) => match element.check_attributes() {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    Ok(Action::Fail(self.defer(element, error)))
+        self.program.is_later |= element.is_later();
+        let outer_locals = self.locals.len();
+        match self.checked_action(element) {
+            Err(error) if error.kind() == ErrorKind::Unsupported && element.is_later() => {
+                self.locals.truncate(outer_locals);
+                // What follows may refer to the variable.
+                if element.is("variable") {
+                    self.declare_local(element, None)?;
                 }
-                checked => checked.and_then(|()| self.instruction(name, element)),
-            },
+                Ok(Action::Fail(self.defer(element, error)))
+            }
+            action => action,
+        }
+    }
+
+    fn checked_action(&mut self, element: &Element<'_>) -> Result<Action> {
+        match (element.xslt_name(), element.node.namespace_uri()) {
+            (Some(name), _) if is_instruction(name) => {
+                element.check_attributes().and_then(|()| self.instruction(name, element))
+            }
             (Some(_), _) if element.is_forwards() => self.fallback(element, element.misplaced()),
             (Some(_), _) => Err(element.misplaced()),
             (None, Some(uri)) if element.context.extensions.contains(&uri) => {
@@ -81,7 +99,18 @@ impl Compiler {
     }
 
     fn instruction(&mut self, name: &str, element: &Element<'_>) -> Result<Action> {
+        let is_later = element.is_later();
         if matches!(name, "value-of" | "copy-of" | "number" | "apply-imports") {
+            if is_later
+                && matches!(name, "value-of" | "apply-imports")
+                && element.expect_empty().is_err()
+            {
+                return Err(error!(
+                    Unsupported,
+                    "content in <{}>: {NEEDS_2_0}",
+                    element.node.name()
+                ));
+            }
             element.expect_empty()?;
         }
         let unescaped = || Ok(element.yes_or_no("disable-output-escaping")?.unwrap_or(false));
@@ -92,7 +121,10 @@ impl Compiler {
                 _ => return Err(element.error("may contain only text")),
             },
             "value-of" => {
-                let value = self.required_expression(element, "select")?;
+                let value = match is_later {
+                    true => self.selected_text(element)?.unwrap_or(Expr::Literal("".into())),
+                    false => self.required_expression(element, "select")?,
+                };
                 Action::ValueOf { value, unescaped: unescaped()? }
             }
             "element" => Action::Element {
@@ -113,12 +145,18 @@ impl Compiler {
                 attribute_sets: self.used_attribute_sets(element, "")?,
                 body: self.body(element)?,
             },
-            "copy-of" => Action::CopyOf(self.required_expression(element, "select")?),
+            "copy-of" => {
+                Action::CopyOf { select: self.required_expression(element, "select")?, is_later }
+            }
             "apply-templates" => self.apply_templates(element)?,
             "apply-imports" => Action::ApplyImports,
             "call-template" => self.call_template(element)?,
             "for-each" => {
-                let nodes = selected(self.required_expression(element, "select")?);
+                let select = self.required_expression(element, "select")?;
+                if is_later {
+                    typed::expect_nodes(&select)?;
+                }
+                let nodes = selected(select);
                 let (sorts, rest) = element.split_leading("sort")?;
                 let selection = Selection { nodes, sorts: self.sorts(&sorts)? }.into();
                 Action::ForEach { selection, body: self.sequence(element, rest)? }
@@ -129,7 +167,8 @@ impl Compiler {
             "choose" => self.choose(element)?,
             "variable" => {
                 let value = self.binding(element)?;
-                Action::Variable { slot: self.declare_local(element)?, value }
+                let constant = constant_binding(&value, &self.local_constants);
+                Action::Variable { slot: self.declare_local(element, constant)?, value }
             }
             "number" => Action::Number(self.numbering(element)?.into()),
             "message" => Action::Message {
@@ -149,6 +188,11 @@ impl Compiler {
 
     /// Content that yields a string. Where it is only text and values, it becomes an expression.
     fn text_content(&mut self, element: &Element<'_>) -> Result<Source> {
+        if element.is_later()
+            && let Some(text) = self.selected_text(element)?
+        {
+            return Ok(Source::Select(text));
+        }
         let body = self.body(element)?;
         if !body.iter().all(|it| matches!(it.action, Action::ValueOf { .. })) {
             return Ok(Source::Content(body));
@@ -169,20 +213,35 @@ impl Compiler {
                 Source::Select(select)
             }
             None => match element.children()? {
-                children if children.is_empty() => Source::Select(Expr::Literal("".into())),
+                children if children.is_empty() => {
+                    Source::Select(match later::required_value(element)? {
+                        Some(failure) => failure,
+                        None if element.is_later() && element.attribute("as").is_some() => {
+                            Expr::Union(Vec::new())
+                        }
+                        None => Expr::Literal("".into()),
+                    })
+                }
                 children => Source::Content(self.sequence(element, children)?),
             },
         };
-        Ok(Binding { place: element.place(), source })
+        let declared = later::declared_type(element, &source)?;
+        Ok(Binding { place: element.place(), source, declared })
     }
 
     /// Brings a variable or a parameter into scope, and returns its slot.
-    pub(super) fn declare_local(&mut self, element: &Element<'_>) -> Result<usize> {
+    pub(super) fn declare_local(
+        &mut self,
+        element: &Element<'_>,
+        value: Constant,
+    ) -> Result<usize> {
         let name = element.name()?;
         // Later versions allow this.
         if self.locals.contains(&name) && !element.is_forwards() {
             return Err(element.error(format_args!("declares ${name} twice in one template")));
         }
+        self.local_constants.truncate(self.locals.len());
+        self.local_constants.push(value);
         self.locals.push(name);
         self.frame_size = self.frame_size.max(self.locals.len());
         Ok(self.locals.len() - 1)
@@ -193,9 +252,11 @@ impl Compiler {
             element.child_elements()?.into_iter().partition(|child| child.is("sort"));
         let nodes =
             self.optional_expression(element, "select")?.map_or(Selected::Children, selected);
+        let mode = self.mode(element)?;
+        self.uses.add(Unit::Mode(mode), element.context.reach.min(Reach::PerNode));
         Ok(Action::ApplyTemplates {
             selection: Selection { nodes, sorts: self.sorts(&sorts)? }.into(),
-            mode: self.mode(element)?,
+            mode,
             arguments: self.arguments(&others)?,
         })
     }
@@ -207,6 +268,7 @@ impl Compiler {
                 element.error(format_args!("calls `{name}`, but no template has that name"))
             );
         };
+        self.uses.add(Unit::Template(template), element.context.reach);
         Ok(Action::CallTemplate {
             template,
             arguments: self.arguments(&element.child_elements()?)?,
@@ -236,6 +298,7 @@ impl Compiler {
             Ok(Sort {
                 place: element.place(),
                 key: self.optional_expression(element, "select")?.unwrap_or(Expr::ContextNode),
+                is_later: element.is_later(),
                 lang: self.optional_template_value(element, "lang")?,
                 data_type: self.choice(element, "data-type", ["text", "number"])?,
                 order: self.choice(element, "order", ["ascending", "descending"])?,
@@ -297,12 +360,17 @@ impl Compiler {
                     _ => None,
                 },
             )?;
+        let format = self.optional_template_value(element, "format")?;
+        if let Some(Expr::Literal(picture)) = format.as_ref().filter(|_| element.is_later()) {
+            later::check_number_format(picture)?;
+        }
         Ok(Numbering {
+            is_later: element.is_later(),
             value: self.optional_expression(element, "value")?,
             level: level.unwrap_or(Level::Single),
             count: element.attribute("count").map(|it| self.pattern(element, it)).transpose()?,
             from: element.attribute("from").map(|it| self.pattern(element, it)).transpose()?,
-            format: self.optional_template_value(element, "format")?,
+            format,
             lang: self.optional_template_value(element, "lang")?,
             letter_value: self.choice(element, "letter-value", ["traditional", "alphabetic"])?,
             grouping_separator: self.optional_template_value(element, "grouping-separator")?,

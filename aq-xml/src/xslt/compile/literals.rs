@@ -7,9 +7,20 @@ use crate::tree::{Node, XML_NAMESPACE};
 use crate::xslt::XSLT_NAMESPACE;
 use crate::xslt::program::{self, LiteralElement, LiteralName, locate};
 
+/// What `xsl:namespace-alias` puts in the place of a namespace.
+pub(super) struct Alias {
+    pub(super) uri: String,
+    /// XSLT 2.0 replaces the prefix too.
+    pub(super) prefix: Option<String>,
+}
+
 impl Compiler {
     pub(super) fn literal_element(&mut self, element: &Element<'_>) -> Result<LiteralElement> {
         element.refuse_later_attributes(XSLT_NAMESPACE)?;
+        let parent = element.node.parent().filter(|it| it.is_element());
+        if parent.is_none_or(|it| it.attribute("match") == Some("/")) {
+            self.program.output.check_first_element(element.node.qname())?;
+        }
         let mut attributes = Vec::new();
         for attribute in element.node.attributes() {
             if attribute.namespace_uri() != Some(XSLT_NAMESPACE) {
@@ -31,12 +42,16 @@ impl Compiler {
         let name = node.qname();
         let alias =
             self.aliases.get(name.uri).filter(|_| node.is_element() || name.local_start > 0);
-        let uri = alias.map_or(name.uri, String::as_str);
+        let uri = alias.map_or(name.uri, |alias| &alias.uri);
         let qualified = match uri {
             "" => name.local().to_owned(),
             XML_NAMESPACE => format!("xml:{}", name.local()),
             _ if name.prefix() == "xml" => name.local().to_owned(),
-            _ => name.qualified.to_owned(),
+            _ => match alias.and_then(|alias| alias.prefix.as_deref()) {
+                Some("") if node.is_element() => name.local().to_owned(),
+                Some("") | None => name.qualified.to_owned(),
+                Some(prefix) => format!("{prefix}:{}", name.local()),
+            },
         };
         LiteralName {
             local_start: qualified.len() - name.local().len(),
@@ -52,7 +67,10 @@ impl Compiler {
         let members: Vec<(String, String)> = nodes
             .into_iter()
             .filter(|node| !element.context.excluded.contains(&node.value()))
-            .map(|it| (it.name(), self.aliases.get(it.value()).map_or(it.value(), String::as_str)))
+            .filter_map(|it| match self.aliases.get(it.value()) {
+                Some(Alias { prefix: Some(_), .. }) => None,
+                alias => Some((it.name(), alias.map_or(it.value(), |alias| &alias.uri))),
+            })
             .filter(|&(prefix, uri)| prefix != "xml" && !uri.is_empty() && uri != XML_NAMESPACE)
             .map(|(prefix, uri)| (prefix.to_owned(), uri.to_owned()))
             .collect();

@@ -3,20 +3,24 @@
 mod declarations;
 mod expressions;
 mod instructions;
+mod later;
 mod literals;
 mod modules;
 mod properties;
+mod reach;
 mod syntax;
 
 use std::collections::HashMap;
 
+pub(super) use later::check_number_format;
 use syntax::Element;
 pub(super) use syntax::is_instruction;
 
-use super::program::{Place, Program, locate};
+use super::document_calls::Constant;
+use super::program::{Place, Program};
 use crate::Parser;
 use crate::budget::{Budget, Charge};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tree::{Document, ExpandedName};
 use crate::xpath::extension::Extensions;
 
@@ -35,9 +39,12 @@ pub(super) fn compile(main: Document, parser: Parser, extensions: &Extensions) -
         aliases: HashMap::new(),
         namespace_sets: HashMap::new(),
         locals: Vec::new(),
+        local_constants: Vec::new(),
+        uses: reach::Uses::default(),
         frame_size: 0,
     };
     compiler.declarations(&modules, &top_level)?;
+    compiler.settle_reach();
     Ok(Program { modules, ..compiler.program })
 }
 
@@ -52,12 +59,15 @@ struct Compiler {
     /// The modes after the default one, counted from 0.
     modes: HashMap<ExpandedName, usize>,
     param_names: HashMap<ExpandedName, usize>,
-    /// The namespace that each aliased one stands for in the result.
-    aliases: HashMap<String, String>,
+    /// What each aliased namespace stands for in the result.
+    aliases: HashMap<String, literals::Alias>,
     namespace_sets: HashMap<Vec<(String, String)>, usize>,
     /// The local variables in scope. Each one's index is its slot in the frame.
     locals: Vec<ExpandedName>,
+    /// The value of each slot, where it does not depend on the document.
+    local_constants: Vec<Constant>,
     frame_size: usize,
+    uses: reach::Uses,
 }
 
 impl Compiler {
@@ -69,16 +79,6 @@ impl Compiler {
         let compiled = compile(self)?;
         self.locals.clear();
         Ok((compiled, self.frame_size))
-    }
-
-    /// Places an error that is raised only if `element` is reached, and keeps the first such error
-    /// that the stylesheet does not guard against.
-    fn defer(&mut self, element: &Element<'_>, error: Error) -> Error {
-        let error = locate(error, element.node);
-        if !element.context.is_guarded {
-            self.program.deferred_error.get_or_insert_with(|| error.clone());
-        }
-        error
     }
 
     /// Counts the time and memory that compiling `bytes` of the stylesheet takes.

@@ -1,6 +1,7 @@
 //! Top-level elements that only set properties: output, white space, decimal formats and aliases.
 
 use super::declarations::{Declaration, priority_of_test};
+use super::literals::Alias;
 use super::syntax::qualified_name;
 use super::{Compiler, Element};
 use crate::charset::Charset;
@@ -25,7 +26,8 @@ impl Compiler {
                 name => {
                     let list = element.required("elements")?;
                     for word in chars::words(list.value()) {
-                        let test = name_test(word, list).map_err(|error| locate(error, list))?;
+                        let test = name_test(word, list, element.context.default_namespace)
+                            .map_err(|error| locate(error, list))?;
                         space_rules.push((precedence.own, test, name == "strip-space"));
                     }
                 }
@@ -61,12 +63,15 @@ impl Compiler {
             ("media-type", &mut output.media_type),
         ] {
             if let Some(value) = element.node.attribute(name) {
-                *setting = Some(value.to_owned());
+                *setting = (!value.is_empty() || !element.is_later()).then(|| value.to_owned());
             }
         }
         output.omit_declaration =
             element.yes_or_no("omit-xml-declaration")?.unwrap_or(output.omit_declaration);
-        output.standalone = element.yes_or_no("standalone")?.or(output.standalone);
+        output.standalone = match element.node.attribute("standalone") {
+            Some("omit") if element.is_later() => None,
+            _ => element.yes_or_no("standalone")?.or(output.standalone),
+        };
         output.indent = element.yes_or_no("indent")?.or(output.indent);
         if let Some(list) = element.attribute("cdata-section-elements") {
             for word in chars::words(list.value()) {
@@ -89,7 +94,9 @@ impl Compiler {
             }
         };
         let (literal, result) = (namespace("stylesheet-prefix")?, namespace("result-prefix")?);
-        self.aliases.insert(literal.to_owned(), result.to_owned());
+        let prefix = chars::trim(element.required("result-prefix")?.value());
+        let prefix = element.is_later().then(|| prefix.replace("#default", ""));
+        self.aliases.insert(literal.to_owned(), Alias { uri: result.to_owned(), prefix });
         Ok(())
     }
 
@@ -138,7 +145,7 @@ fn output_method(element: &Element<'_>, method: Node<'_>) -> Result<Option<Metho
         name @ ("xhtml" | "json" | "adaptive") => {
             error!(Unsupported, "the output method `{name}`: {NEEDS_2_0}")
         }
-        _ if element.is_forwards() => return Ok(None),
+        _ if element.ignores_faults() => return Ok(None),
         name => {
             error!(Unsupported, "the output method `{}` is not xml, html or text", excerpt(name))
         }
@@ -146,11 +153,14 @@ fn output_method(element: &Element<'_>, method: Node<'_>) -> Result<Option<Metho
     Err(locate(error, method))
 }
 
-fn name_test(word: &str, at: Node<'_>) -> Result<NodeTest> {
+fn name_test(word: &str, at: Node<'_>, default_namespace: &str) -> Result<NodeTest> {
     Ok(match word.strip_suffix(":*") {
         _ if word == "*" => NodeTest::Kind(NodeKind::Element),
         Some(prefix) => {
             NodeTest::InNamespace(NodeKind::Element, program::namespace(prefix, at)?.into())
+        }
+        None if chars::is_ncname(word) => {
+            NodeTest::Named(NodeKind::Element, ExpandedName::new(default_namespace, word))
         }
         None => NodeTest::Named(NodeKind::Element, program::expand(word, at)?),
     })

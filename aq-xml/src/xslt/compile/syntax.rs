@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
+use super::{later, reach};
 use crate::chars;
 use crate::error::{Error, Result, error, excerpt};
 use crate::tree::{ExpandedName, Node, NodeKind, XML_NAMESPACE};
 use crate::xpath::later_versions::NEEDS_2_0;
-use crate::xslt::XSLT_NAMESPACE;
 use crate::xslt::program::{self, locate};
+use crate::xslt::{Reach, XSLT_NAMESPACE};
 
 const INSTRUCTIONS: &str = "apply-imports apply-templates attribute call-template choose comment \
     copy copy-of element fallback for-each if message number processing-instruction text value-of \
@@ -17,16 +18,16 @@ const OTHER_ELEMENTS: &str = "attribute-set decimal-format import include key na
     otherwise output param preserve-space sort strip-space stylesheet template transform when \
     with-param";
 
-const LATER_ELEMENTS: &str = "accumulator analyze-string assert break character-map document \
-    evaluate for-each-group fork function import-schema iterate map merge mode namespace \
-    next-iteration next-match on-empty package perform-sort result-document sequence \
-    source-document try use-package where-populated";
+const LATER_ELEMENTS: &str = "accumulator analyze-string assert break character-map context-item \
+    document evaluate for-each-group fork function global-context-item import-schema iterate map \
+    map-entry merge mode namespace next-iteration next-match on-empty on-non-empty package \
+    perform-sort result-document sequence source-document try use-package where-populated";
 
-/// Attributes of later versions that change the result, so that ignoring them would mislead.
-const LATER_ATTRIBUTES: &str = "default-mode expand-text ordinal select separator tunnel \
-    use-character-maps use-when xpath-default-namespace";
+/// Attributes of later versions that are often used in a stylesheet of 1.0 by mistake.
+const LATER_ATTRIBUTES: &str = "as copy-namespaces default-mode expand-text ordinal required \
+    select separator tunnel use-character-maps use-when xpath-default-namespace";
 
-fn lists(list: &str, name: &str) -> bool {
+pub(super) fn lists(list: &str, name: &str) -> bool {
     list.split(' ').any(|listed| listed == name)
 }
 
@@ -79,8 +80,12 @@ pub(super) struct Context<'d> {
     pub(super) module: usize,
     version: f64,
     preserves_space: bool,
-    /// Whether a test around the element asks what the processor supports.
-    pub(super) is_guarded: bool,
+    /// Whether this element or one around it declares XSLT 2.0 or later.
+    is_inside_later: bool,
+    /// The namespace of the element names in expressions that have no prefix.
+    pub(super) default_namespace: &'d str,
+    /// How surely the element runs when its template or global variable does.
+    pub(super) reach: Reach,
     /// The namespaces that literal result elements do not copy.
     pub(super) excluded: Rc<Vec<&'d str>>,
     pub(super) extensions: Rc<Vec<&'d str>>,
@@ -105,7 +110,9 @@ impl<'d> Element<'d> {
             module,
             version: 1.0,
             preserves_space: false,
-            is_guarded: false,
+            is_inside_later: false,
+            default_namespace: "",
+            reach: Reach::Always,
             excluded,
             extensions: Rc::default(),
         };
@@ -117,19 +124,21 @@ impl<'d> Element<'d> {
         if let Some(space) = node.attribute_in(XML_NAMESPACE, "space") {
             element.context.preserves_space = space == "preserve";
         }
+        element.context.reach = outer.reach.min(reach::within_parent(node));
+        let version = program::declared_version(node);
+        element.context.is_inside_later |= version >= Some(2.0);
         let uri = match element.xslt_name() {
             Some("stylesheet" | "transform") => "",
             None => XSLT_NAMESPACE,
-            Some(name) => {
-                element.context.is_guarded |= match name {
-                    "if" => asks_about_support(node),
-                    "choose" => node.children().any(asks_about_support),
-                    _ => false,
-                };
-                return Ok(element);
-            }
+            Some(_) if element.context.is_inside_later => "",
+            Some(_) => return Ok(element),
         };
-        element.context.version = program::declared_version(node).unwrap_or(outer.version);
+        element.context.version = version.unwrap_or(outer.version);
+        if element.context.is_inside_later
+            && let Some(default) = node.attribute_in(uri, "xpath-default-namespace")
+        {
+            element.context.default_namespace = chars::trim(default);
+        }
         let extensions = element.namespaces_named_by(uri, "extension-element-prefixes")?;
         let excluded = element.namespaces_named_by(uri, "exclude-result-prefixes")?;
         if !extensions.is_empty() || !excluded.is_empty() {
@@ -151,7 +160,7 @@ impl<'d> Element<'d> {
                     uris.extend(self.node.namespace_nodes().0.into_iter().map(Node::value));
                 }
                 (_, Ok(uri)) => uris.push(uri),
-                (_, Err(_)) if self.is_forwards() => return Ok(Vec::new()),
+                (_, Err(_)) if self.ignores_faults() => return Ok(Vec::new()),
                 (_, Err(error)) => return Err(locate(error, attribute)),
             }
         }
@@ -161,6 +170,17 @@ impl<'d> Element<'d> {
     /// Whether what XSLT 1.0 does not know is tolerated here.
     pub(super) fn is_forwards(&self) -> bool {
         self.context.version != 1.0
+    }
+
+    /// Whether the rules of XSLT 2.0 or later apply here.
+    pub(super) fn is_later(&self) -> bool {
+        self.context.version >= 2.0
+    }
+
+    /// Whether what is unknown is ignored, as XSLT 1.0 asks. That would mislead where a real later
+    /// version gives it a meaning.
+    pub(super) fn ignores_faults(&self) -> bool {
+        self.is_forwards() && !self.context.is_inside_later
     }
 
     /// The local name, if this is an XSLT element.
@@ -193,25 +213,25 @@ impl<'d> Element<'d> {
     /// Refuses the attributes that this XSLT element does not have.
     pub(super) fn check_attributes(&self) -> Result<()> {
         self.refuse_later_attributes("")?;
-        let Some(attribute) = self.unknown_attributes("").next().filter(|_| !self.is_forwards())
+        let Some(attribute) = self
+            .unknown_attributes("")
+            .next()
+            .filter(|_| !self.is_forwards() && !self.context.is_inside_later)
         else {
             return Ok(());
         };
         let (element, name) = (self.node.name(), excerpt(attribute.name()));
-        let until =
-            if lists(LATER_ATTRIBUTES, &name) || name == "as" { " before XSLT 2.0" } else { "" };
+        let until = if lists(LATER_ATTRIBUTES, &name) { " before XSLT 2.0" } else { "" };
         Err(locate(error!(Stylesheet, "<{element}> has no attribute `{name}`{until}"), attribute))
     }
 
-    /// Refuses the attributes in the namespace `uri` that the declared version gives a meaning.
+    /// Under a later version, refuses the attributes in the namespace `uri` that are not honoured.
     pub(super) fn refuse_later_attributes(&self, uri: &str) -> Result<()> {
-        match self.unknown_attributes(uri).find(|it| lists(LATER_ATTRIBUTES, it.local_name())) {
-            Some(attribute) if self.context.version >= 2.0 => {
-                let (element, name) = (excerpt(self.node.name()), attribute.name());
-                Err(locate(error!(Unsupported, "`{name}` on <{element}>: {NEEDS_2_0}"), attribute))
-            }
-            _ => Ok(()),
+        if !self.context.is_inside_later {
+            return Ok(());
         }
+        let refused = self.unknown_attributes(uri).find(|it| !later::is_honoured(self, *it));
+        refused.map_or(Ok(()), |attribute| Err(later::refusal(self, attribute)))
     }
 
     fn unknown_attributes(&self, uri: &str) -> impl Iterator<Item = Node<'d>> {
@@ -229,7 +249,7 @@ impl<'d> Element<'d> {
         self.attribute(name).ok_or_else(|| self.error(format_args!("needs the attribute `{name}`")))
     }
 
-    /// Reads an optional attribute. In forwards-compatible mode a bad value counts as none.
+    /// Reads an optional attribute. Where faults are ignored, a bad value counts as none.
     pub(super) fn optional<T>(
         &self,
         name: &str,
@@ -238,7 +258,7 @@ impl<'d> Element<'d> {
     ) -> Result<Option<T>> {
         let Some(attribute) = self.attribute(name) else { return Ok(None) };
         match read(attribute.value()) {
-            None if !self.is_forwards() => {
+            None if !self.ignores_faults() => {
                 let value = excerpt(attribute.value());
                 let error = error!(Stylesheet, "`{name}` must be {expected}, not `{value}`");
                 Err(locate(error, attribute))
@@ -251,6 +271,8 @@ impl<'d> Element<'d> {
         self.optional(name, "`yes` or `no`", |value| match chars::trim(value) {
             "yes" => Some(true),
             "no" => Some(false),
+            "true" | "1" if self.is_later() => Some(true),
+            "false" | "0" if self.is_later() => Some(false),
             _ => None,
         })
     }
@@ -262,11 +284,12 @@ impl<'d> Element<'d> {
 
     pub(super) fn mode(&self) -> Result<Option<ExpandedName>> {
         match self.attribute("mode") {
-            Some(mode) if self.context.version >= 2.0 && mode.value().contains(['#', ' ']) => {
+            Some(mode) if self.is_later() && mode.value() == "#default" => Ok(None),
+            Some(mode) if self.is_later() && mode.value().contains(['#', ' ']) => {
                 let value = excerpt(mode.value());
                 Err(locate(error!(Unsupported, "the mode `{value}`: {NEEDS_2_0}"), mode))
             }
-            Some(mode) if self.is_forwards() => Ok(qualified_name(mode).ok()),
+            Some(mode) if self.ignores_faults() => Ok(qualified_name(mode).ok()),
             mode => mode.map(qualified_name).transpose(),
         }
     }
@@ -326,13 +349,6 @@ impl<'d> Element<'d> {
         }
         Ok((leading, children))
     }
-}
-
-fn asks_about_support(conditional: Node<'_>) -> bool {
-    let test = conditional.attribute("test").unwrap_or("");
-    ["function-available", "element-available", "system-property"]
-        .iter()
-        .any(|it| test.contains(it))
 }
 
 pub(super) fn qualified_name(attribute: Node<'_>) -> Result<ExpandedName> {

@@ -66,7 +66,7 @@ impl<'a> Runtime<'a> {
     ) -> Result<Nodes<'a>> {
         let stylesheet = self.program.node(place);
         if base == Some(None) {
-            self.warn(place, "the second argument of document() is empty, so it finds nothing");
+            self.recover(place, "the second argument of document() is empty", "it finds nothing")?;
             return Ok(Nodes::NONE);
         }
         let base = base.flatten();
@@ -117,7 +117,11 @@ impl<'a> Runtime<'a> {
             Some(module) => copy_for(program, module),
             None => {
                 let Some(bytes) = program.parser.grant.load_if_found(name)? else {
-                    self.warn(place, format_args!("document() found no file `{}`", excerpt(name)));
+                    self.recover(
+                        place,
+                        format_args!("document() found no file `{}`", excerpt(name)),
+                        "it gives no nodes",
+                    )?;
                     return Ok(None);
                 };
                 let parser = Parser { keeps_positions: false, ..program.parser.clone() };

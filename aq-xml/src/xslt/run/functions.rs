@@ -8,9 +8,11 @@ use crate::xpath::eval::Focus;
 use crate::xpath::functions::is_core_function;
 use crate::xpath::number::write_integer;
 use crate::xpath::object::{Nodes, Object, Text};
+use crate::xpath::typed::atomic::Atomic;
 use crate::xslt::XSLT_NAMESPACE;
 use crate::xslt::compile::is_instruction;
 use crate::xslt::decimal::Picture;
+use crate::xslt::later_picture::LaterPicture;
 use crate::xslt::library::{self, Function};
 use crate::xslt::program::{self, Call, Prepared};
 
@@ -49,6 +51,10 @@ impl<'a> Runtime<'a> {
             Function::SystemProperty => {
                 let name = self.name_argument(call, &arguments[0], at)?;
                 match (&*name.uri, &*name.local) {
+                    // Without a type, it compares with a number as well as with a string.
+                    (XSLT_NAMESPACE, "version") if call.is_later => {
+                        Object::Untyped(Text::Borrowed("1.0"))
+                    }
                     (XSLT_NAMESPACE, "version") => Object::Number(1.0),
                     (XSLT_NAMESPACE, "vendor") => Object::Text(Text::Borrowed("AQ")),
                     (XSLT_NAMESPACE, "vendor-url") => {
@@ -68,6 +74,7 @@ impl<'a> Runtime<'a> {
                 Object::Boolean(
                     (name.uri.is_empty() && is_core_function(&name.local))
                         || library::lookup(&name).is_some()
+                        || self.program.declared_functions.contains(&name)
                         || self.program.extensions.get(&name).is_some(),
                 )
             }
@@ -78,12 +85,13 @@ impl<'a> Runtime<'a> {
             Function::ObjectType => {
                 Object::Text(Text::Borrowed(match arguments[0].object(self, at)? {
                     Object::Boolean(_) => "boolean",
-                    Object::Number(_) => "number",
-                    Object::Text(_) => "string",
+                    Object::Number(_) | Object::Decimal(_) => "number",
+                    Object::Text(_) | Object::Untyped(_) => "string",
                     Object::Nodes(_) => "node-set",
                     Object::Fragment(_) => "RTF",
                 }))
             }
+            Function::Dates(function) => self.dates(function, arguments, at)?,
             Function::Math(function) => self.math(function, arguments, at)?,
             Function::Sets(function) => self.sets(function, arguments, at)?,
             Function::Strings(function) => self.strings(function, arguments, at)?,
@@ -114,9 +122,14 @@ impl<'a> Runtime<'a> {
         arguments: &'a [Expr],
         at: &Focus<'a>,
     ) -> Result<String> {
-        let value = arguments[0].number(self, at)?;
+        let value = match call.is_later {
+            true => Atomic::of(arguments[0].object(self, at)?, "", &self.budget)?,
+            false => Some(Atomic::Double(arguments[0].number(self, at)?)),
+        };
+        let double = || value.as_ref().map_or(f64::NAN, Atomic::to_double);
         let text = match &call.prepared {
-            Prepared::Picture(picture) => picture.format(value),
+            Prepared::Picture(picture) => picture.format(double()),
+            Prepared::LaterPicture(picture) => picture.format(value),
             _ => {
                 let picture = arguments[1].string(self, at)?;
                 let name =
@@ -131,7 +144,10 @@ impl<'a> Runtime<'a> {
                         )
                     })?,
                 };
-                Picture::parse(&picture, symbols)?.format(value)
+                match call.is_later {
+                    true => LaterPicture::parse(&picture, symbols)?.format(value),
+                    false => Picture::parse(&picture, symbols)?.format(double()),
+                }
             }
         };
         self.budget.check_output(text.len()).map(|()| text)

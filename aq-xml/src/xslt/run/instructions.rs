@@ -3,9 +3,10 @@
 use super::Runtime;
 use crate::budget::Charge;
 use crate::error::{Result, bail};
-use crate::tree::Node;
+use crate::tree::{Node, NodeKind};
 use crate::xpath::eval::{Environment, Focus, release};
-use crate::xpath::object::{Nodes, Object};
+use crate::xpath::object::{Nodes, Object, Text};
+use crate::xpath::typed::atomic::Atomic;
 use crate::xslt::program::{Action, Body, Branch, Instruction, Selected, Selection};
 
 /// Selections of fewer nodes are not worth counting as memory.
@@ -17,7 +18,7 @@ impl<'a> Runtime<'a> {
             for instruction in body {
                 this.perform(instruction, at).map_err(|it| this.locate(it, instruction.place))?;
                 if let Some(problem) = this.out.take_dropped() {
-                    this.warn(instruction.place, problem);
+                    this.recover(instruction.place, problem, "it was left out")?;
                 }
             }
             Ok(())
@@ -31,7 +32,9 @@ impl<'a> Runtime<'a> {
         match &instruction.action {
             Action::ValueOf { value, unescaped } => {
                 let text = value.string(self, at)?;
-                self.out.text(&text, *unescaped)
+                // XSLT 2.0 disables escaping only in the final result.
+                let unescaped = *unescaped && (!self.program.is_later || self.out.is_serializing());
+                self.out.text(&text, unescaped)
             }
             Action::LiteralElement(element) => self.literal_element(element, at),
             Action::Element { name, attribute_sets, body } => {
@@ -43,7 +46,9 @@ impl<'a> Runtime<'a> {
                 self.processing_instruction(place, name, data, at)
             }
             Action::Copy { attribute_sets, body } => self.copy(attribute_sets, body, at),
-            Action::CopyOf(select) => select.object(self, at).and_then(|it| self.copy_of(it)),
+            Action::CopyOf { select, is_later } => {
+                select.object(self, at).and_then(|it| self.copy_of(it, *is_later))
+            }
             Action::ApplyTemplates { selection, mode, arguments } => {
                 self.apply_templates(selection, *mode, arguments, at)
             }
@@ -128,17 +133,29 @@ impl<'a> Runtime<'a> {
         }
     }
 
-    fn copy_of(&mut self, value: Object<'a>) -> Result<()> {
+    fn copy_of(&mut self, value: Object<'a>, is_later: bool) -> Result<()> {
         match value {
             Object::Nodes(nodes) => {
                 self.budget.spend(nodes.len())?;
-                nodes.iter().try_for_each(|&node| self.out.copy(node))?;
+                nodes.iter().try_for_each(|&node| self.copy_node(node))?;
                 release(nodes, self);
                 Ok(())
             }
-            Object::Fragment(tree) => self.out.copy(tree.root()),
+            Object::Fragment(tree) => self.copy_node(tree.root()),
+            other if is_later => {
+                let item = Atomic::of(other, "", &self.budget)?;
+                self.out.atomic(&item.map_or(Text::EMPTY, Atomic::into_text))
+            }
             other => self.out.text(&other.into_text(&self.budget)?, false),
         }
+    }
+
+    #[inline]
+    fn copy_node(&mut self, node: Node<'_>) -> Result<()> {
+        if self.out.wants_item() && node.kind() != NodeKind::Text {
+            return self.out.item(&Text::of(node, &self.budget)?);
+        }
+        self.out.copy(node)
     }
 
     #[inline(never)]

@@ -1,5 +1,6 @@
 //! Executes a `Program`. The methods of `Runtime` are spread over this module's files by topic.
 
+mod dates;
 mod documents;
 mod exslt;
 mod functions;
@@ -13,17 +14,21 @@ mod templates;
 
 use std::collections::HashSet;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use typed_arena::Arena;
 
-use super::program::{Binding, Body, Place, Program, Rule, Source, locate};
+use super::program::{Binding, Body, Global, Place, Program, Rule, Source, locate};
 use crate::budget::{Budget, Charge, Held};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::output::Emitter;
 use crate::tree::{Document, ExpandedName, Node};
 use crate::xpath::ast::{Expr, Variable};
 use crate::xpath::eval::{Environment, Focus};
+use crate::xpath::later_versions::NEEDS_2_0;
+use crate::xpath::number;
 use crate::xpath::object::{Nodes, Object, Text};
+use crate::xpath::typed::{atomic, type_error};
 use crate::{Output, Value};
 
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
@@ -51,6 +56,7 @@ pub(super) fn run(
         current: source.root(),
         rule: None,
         depth: 0,
+        now: None,
         globals: program.globals.iter().map(|_| Lazy::Waiting).collect(),
         slots: Vec::new(),
         frame: 0,
@@ -95,6 +101,8 @@ struct Runtime<'a> {
     rule: Option<&'a Rule>,
     /// How many templates are running.
     depth: usize,
+    /// The time, once it has been asked for. It stands still during a transformation.
+    now: Option<SystemTime>,
     globals: Vec<Lazy<Object<'a>>>,
     /// The local variables of all running templates. Those of the innermost start at `frame`.
     slots: Vec<Object<'a>>,
@@ -143,9 +151,36 @@ impl<'a> Environment<'a> for Runtime<'a> {
         self.call_function(&self.program.calls[function], arguments, at)
     }
 
+    /// In XSLT 2.0 the content of a variable is a tree like any other.
+    #[inline]
+    fn nodes_of(&mut self, value: Object<'a>) -> Result<Nodes<'a>> {
+        match value {
+            Object::Nodes(nodes) => Ok(nodes),
+            _ if !self.program.is_later => value.into_nodes(),
+            Object::Fragment(_) => self.node_set(value),
+            _ => value
+                .into_nodes()
+                .map_err(|error| error.note(NEEDS_2_0).with_kind(ErrorKind::Unsupported)),
+        }
+    }
+
     #[inline]
     fn spare_lists(&mut self) -> &mut Vec<Vec<Node<'a>>> {
         &mut self.spare_lists
+    }
+}
+
+/// A caller's value for a parameter. To XSLT 2.0 its text has no type yet, as on a command line,
+/// and its number is exact.
+fn supplied<'a>(param: &Global, value: Value<'a>) -> Object<'a> {
+    let is_cast = param.value.declared.as_ref().is_some_and(|declared| declared.is_atomic());
+    match Object::from(value) {
+        value if !param.is_later => value,
+        Object::Text(text) => Object::Untyped(text),
+        Object::Number(value) if is_cast => Object::Untyped(Text::Owned(number::to_string(value))),
+        Object::Number(value) => atomic::parse_decimal(&number::to_string(value))
+            .map_or(Object::Number(value), Object::Decimal),
+        other => other,
     }
 }
 
@@ -154,7 +189,9 @@ impl<'a> Runtime<'a> {
         let wanted = ExpandedName::from_braced(name);
         match self.program.globals.iter().position(|it| it.is_param && it.name == wanted) {
             Some(index) => {
-                self.globals[index] = Lazy::Ready(Object::from(value).share(&self.budget)?)
+                let global = &self.program.globals[index];
+                self.globals[index] =
+                    Lazy::Ready(self.accept(&global.value, supplied(global, value))?);
             }
             None => {
                 (self.on_message)(&format!("warning: the stylesheet has no parameter `{name}`"))
@@ -195,12 +232,23 @@ impl<'a> Runtime<'a> {
 
     /// The value of a variable or a parameter.
     fn bind(&mut self, binding: &'a Binding, at: &Focus<'a>) -> Result<Object<'a>> {
-        match &binding.source {
-            Source::Select(select) => select.object(self, at).and_then(|it| it.share(&self.budget)),
+        let value = match &binding.source {
+            Source::Select(select) => select.object(self, at),
             Source::Content(body) => {
                 self.fragment(body, at).and_then(|tree| self.hold(tree)).map(Object::Fragment)
             }
+        };
+        self.accept(binding, value.map_err(|error| self.locate(error, binding.place))?)
+    }
+
+    /// Converts a value to the type that its variable declares, and makes it fit to be kept.
+    #[inline]
+    fn accept(&self, binding: &Binding, value: Object<'a>) -> Result<Object<'a>> {
+        match &binding.declared {
+            Some(declared) => declared.convert(value, &self.budget),
+            None => Ok(value),
         }
+        .and_then(|value| value.share(&self.budget))
         .map_err(|error| self.locate(error, binding.place))
     }
 
@@ -208,13 +256,22 @@ impl<'a> Runtime<'a> {
         Ok(self.capture(Emitter::building_tree(&self.budget).into(), body, at)?.into_tree())
     }
 
-    /// The value of an attribute, a comment or a processing instruction.
-    fn text_content(&mut self, source: &'a Source, at: &Focus<'a>) -> Result<Text<'a>> {
+    /// The value of an attribute, a comment or a processing instruction. XSLT 2.0 puts
+    /// `separator` between the items of its content.
+    fn text_content(
+        &mut self,
+        source: &'a Source,
+        separator: &'static str,
+        at: &Focus<'a>,
+    ) -> Result<Text<'a>> {
         match source {
             Source::Select(select) => select.string(self, at),
             Source::Content(body) => {
-                let emitter = Emitter::collecting_text(&self.budget).into();
-                Ok(Text::Owned(self.capture(emitter, body, at)?.into_text()))
+                let emitter = match self.program.is_later {
+                    true => Emitter::joining_items(separator, &self.budget),
+                    false => Emitter::collecting_text(&self.budget),
+                };
+                Ok(Text::Owned(self.capture(emitter.into(), body, at)?.into_text()))
             }
         }
     }
@@ -248,7 +305,23 @@ impl<'a> Runtime<'a> {
         locate(error, self.program.node(place))
     }
 
-    /// Reports an error that XSLT lets a processor recover from, once for each instruction.
+    /// An error that XSLT 1.0 lets a processor recover from, and XSLT 2.0 does not.
+    /// `outcome` says how it recovers.
+    #[cold]
+    fn recover(
+        &mut self,
+        place: Place,
+        problem: impl std::fmt::Display,
+        outcome: &str,
+    ) -> Result<()> {
+        if self.program.is_later {
+            return Err(self.locate(type_error(problem, "avoid that"), place));
+        }
+        self.warn(place, format_args!("{problem}; {outcome}"));
+        Ok(())
+    }
+
+    /// Reports an error that was recovered from, once for each instruction.
     #[cold]
     fn warn(&mut self, place: Place, problem: impl std::fmt::Display) {
         if self.warned.insert(place) {

@@ -1,10 +1,14 @@
 //! `xsl:number`: finds the numbers of a node.
 
 use super::Runtime;
-use crate::error::Result;
+use crate::error::{Result, excerpt};
 use crate::tree::Node;
 use crate::xpath::eval::Focus;
 use crate::xpath::number;
+use crate::xpath::object::Object;
+use crate::xpath::typed::atomic::Atomic;
+use crate::xpath::typed::type_error;
+use crate::xslt::compile::check_number_format;
 use crate::xslt::numerals::Format;
 use crate::xslt::program::{Level, Numbering};
 
@@ -12,6 +16,10 @@ impl<'a> Runtime<'a> {
     #[inline(never)]
     pub(super) fn number(&mut self, numbering: &'a Numbering, at: &Focus<'a>) -> Result<()> {
         let numbers = match &numbering.value {
+            Some(value) if numbering.is_later => {
+                let value = value.object(self, at)?;
+                self.given_numbers(value)?
+            }
             Some(value) => {
                 let value = value.number(self, at)?;
                 if !(0.0..number::EXACT_LIMIT).contains(&number::round(value)) {
@@ -21,10 +29,13 @@ impl<'a> Runtime<'a> {
             }
             None => self.place_of(numbering, at.node)?,
         };
-        if numbers.is_empty() {
+        if numbers.is_empty() && !numbering.is_later {
             return Ok(());
         }
         let picture = self.optional_text(&numbering.format, at)?;
+        if numbering.is_later {
+            check_number_format(picture.as_deref().unwrap_or(""))?;
+        }
         let lang = self.optional_text(&numbering.lang, at)?;
         let separator = self.optional_text(&numbering.grouping_separator, at)?;
         let size = self.optional_text(&numbering.grouping_size, at)?;
@@ -46,14 +57,37 @@ impl<'a> Runtime<'a> {
         format.write(&numbers, |piece| self.out.text(piece, false))
     }
 
+    /// XSLT 2.0 writes every item of `value`, and fails on one that is no number.
+    fn given_numbers(&self, value: Object<'a>) -> Result<Vec<u64>> {
+        let items: Vec<Atomic<'a>> = match value {
+            Object::Nodes(nodes) => nodes
+                .iter()
+                .map(|&node| Atomic::of_node(node, &self.budget))
+                .collect::<Result<_>>()?,
+            other => Atomic::of(other, "", &self.budget)?.into_iter().collect(),
+        };
+        let whole = |item: Atomic<'a>| match number::round(item.to_double()) {
+            whole if (0.0..number::EXACT_LIMIT).contains(&whole) => Ok(number::to_integer(whole)),
+            _ => {
+                let problem = format!("xsl:number cannot write `{}`", excerpt(&item.into_text()));
+                Err(type_error(problem, "use xsl:value-of"))
+            }
+        };
+        items.into_iter().map(whole).collect()
+    }
+
+    /// From XSLT 2.0 on, the node that `from` matches can itself be counted.
     fn place_of(&mut self, numbering: &'a Numbering, node: Node<'a>) -> Result<Vec<u64>> {
         if numbering.level == Level::Any {
-            return Ok(vec![self.count_back(numbering, node, node)?]);
+            let count = self.count_back(numbering, node, node)?;
+            return Ok(if count == 0 && numbering.is_later { Vec::new() } else { vec![count] });
         }
         let mut numbers = Vec::new();
         for ancestor in node.ancestors_or_self() {
-            let may_bound = ancestor != node || numbering.level == Level::Multiple;
-            if may_bound && self.is_boundary(numbering, ancestor)? {
+            let may_bound =
+                ancestor != node || numbering.level == Level::Multiple || numbering.is_later;
+            let is_last = may_bound && self.is_boundary(numbering, ancestor)?;
+            if is_last && !numbering.is_later {
                 break;
             }
             if self.is_counted(numbering, ancestor, node)? {
@@ -61,6 +95,9 @@ impl<'a> Runtime<'a> {
                 if numbering.level == Level::Single {
                     break;
                 }
+            }
+            if is_last {
+                break;
             }
         }
         numbers.reverse();
@@ -99,7 +136,10 @@ impl<'a> Runtime<'a> {
         let (mut count, mut next) = (0, Some(start));
         while let Some(node) = next {
             if is_any && self.is_boundary(numbering, node)? {
-                count += u64::from(node == start && self.is_counted(numbering, node, model)?);
+                count += u64::from(
+                    (node == start || numbering.is_later)
+                        && self.is_counted(numbering, node, model)?,
+                );
                 break;
             }
             let is_counted = self.is_counted(numbering, node, model)?;

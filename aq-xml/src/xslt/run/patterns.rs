@@ -1,22 +1,38 @@
 //! Matches nodes against patterns, from the last step backwards.
 
 use super::Runtime;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::tree::{Axis, Node, NodeKind};
 use crate::xpath::ast::{Expr, Step};
 use crate::xpath::eval::Focus;
 use crate::xpath::object::Nodes;
-use crate::xslt::program::{PathPattern, Pattern};
+use crate::xpath::typed;
+use crate::xslt::program::{PathPattern, Pattern, Place};
 
 impl<'a> Runtime<'a> {
     #[inline]
     pub(super) fn matches(&mut self, pattern: &'a Pattern, node: Node<'a>) -> Result<bool> {
-        for path in pattern {
-            if self.path_matches(path, node)? {
-                return Ok(true);
-            }
+        let (current, mut matches) = (self.current, false);
+        // In XSLT 2.0, current() in a pattern is the node that is being matched.
+        if self.program.is_later {
+            self.current = node;
         }
-        Ok(false)
+        for path in pattern {
+            matches = matches || self.path_matches(path, node)?;
+        }
+        self.current = current;
+        Ok(matches)
+    }
+
+    /// From XSLT 2.0 on, a pattern whose predicate fails for a node does not match that node. An
+    /// error that has a place already comes from a variable or a key, and stands.
+    #[cold]
+    pub(super) fn pattern_failed(&mut self, error: Error, place: Place) -> Result<bool> {
+        if self.program.is_later && typed::is_type_error(&error) && error.line().is_none() {
+            self.warn(place, format_args!("the pattern does not match: {}", error.message()));
+            return Ok(false);
+        }
+        Err(self.locate(error, place))
     }
 
     #[inline]

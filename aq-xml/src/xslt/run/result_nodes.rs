@@ -54,7 +54,7 @@ impl<'a> Runtime<'a> {
         at: &Focus<'a>,
     ) -> Result<()> {
         let add = |this: &mut Self, name: QName<'_>| {
-            let value = this.text_content(value, at)?;
+            let value = this.text_content(value, "", at)?;
             this.out.attribute(name, &value)
         };
         self.with_name(place, name, NodeKind::Attribute, at, add).map(drop)
@@ -72,24 +72,26 @@ impl<'a> Runtime<'a> {
         create: impl FnOnce(&mut Self, QName<'_>) -> Result<()>,
     ) -> Result<bool> {
         let written = name.name.string(self, at)?;
+        let written = if self.program.is_later { chars::trim(&written) } else { &written };
         let namespace = self.optional_text(&name.namespace, at)?;
         let is_attribute = kind == NodeKind::Attribute;
-        let resolved = chars::split_qname(&written).and_then(|(prefix, local)| {
+        let resolved = chars::split_qname(written).and_then(|(prefix, local)| {
             let uri = match (namespace.as_deref(), prefix) {
                 (Some(uri), _) => uri,
                 (None, "") if is_attribute => "",
                 (None, "") => self.program.node(place).lookup_namespace("").unwrap_or(""),
                 (None, _) => self.program.node(place).lookup_namespace(prefix)?,
             };
-            let is_reserved = uri == XMLNS_NAMESPACE || (is_attribute && &*written == "xmlns");
+            let is_reserved = uri == XMLNS_NAMESPACE || (is_attribute && written == "xmlns");
             (!is_reserved).then_some((prefix, local, uri))
         });
         let Some((prefix, local, uri)) = resolved else {
-            let name = excerpt(&written);
-            self.warn(
+            let name = excerpt(written);
+            self.recover(
                 place,
-                format_args!("`{name}` is not a valid name here; the node was left out"),
-            );
+                format_args!("`{name}` is not a valid name here"),
+                "the node was left out",
+            )?;
             return Ok(false);
         };
         match (prefix, uri) {
@@ -97,7 +99,7 @@ impl<'a> Runtime<'a> {
             (_, "") | ("" | "xml" | "xmlns", _) => {
                 create(self, QName { qualified: local, local_start: 0, uri })
             }
-            _ => create(self, QName { qualified: &written, local_start: prefix.len() + 1, uri }),
+            _ => create(self, QName { qualified: written, local_start: prefix.len() + 1, uri }),
         }
         .map(|()| true)
     }
@@ -138,7 +140,8 @@ impl<'a> Runtime<'a> {
     #[inline(never)]
     pub(super) fn comment(&mut self, content: &'a Source, at: &Focus<'a>) -> Result<()> {
         // The second pass is for runs of three or more.
-        let mut text = self.text_content(content, at)?.replace("--", "- -").replace("--", "- -");
+        let mut text =
+            self.text_content(content, " ", at)?.replace("--", "- -").replace("--", "- -");
         if text.ends_with('-') {
             text.push(' ');
         }
@@ -156,13 +159,14 @@ impl<'a> Runtime<'a> {
         let target = name.string(self, at)?;
         if !chars::is_ncname(&target) || target.eq_ignore_ascii_case("xml") {
             let target = excerpt(&target);
-            self.warn(
+            self.recover(
                 place,
-                format_args!("`{target}` is not a valid target; the node was left out"),
-            );
+                format_args!("`{target}` is not a valid target"),
+                "the node was left out",
+            )?;
             return Ok(());
         }
-        let data = self.text_content(data, at)?.replace("?>", "? >");
+        let data = self.text_content(data, " ", at)?.replace("?>", "? >");
         self.out.processing_instruction(&target, chars::trim_start(&data))
     }
 }

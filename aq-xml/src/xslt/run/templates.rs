@@ -76,8 +76,13 @@ impl<'a> Runtime<'a> {
                 self.rule = outer;
                 Ok(())
             }
-            (None, NodeKind::Root | NodeKind::Element) => self
-                .nested(|this| this.deeper(|this| this.apply_templates(&CHILDREN, mode, &[], at))),
+            (None, NodeKind::Root | NodeKind::Element) => {
+                // XSLT 2.0's built-in rule passes its parameters on.
+                let given = if self.program.is_later { given } else { 0..0 };
+                let apply =
+                    |this: &mut Self, child: &Focus<'a>| this.apply(child, mode, given.clone());
+                self.nested(|this| this.deeper(|this| this.for_each(&CHILDREN, at, apply)))
+            }
             (None, NodeKind::Text | NodeKind::Attribute) => self.out.text(at.node.value(), false),
             (None, _) => Ok(()),
         }
@@ -125,7 +130,7 @@ impl<'a> Runtime<'a> {
                     Some(test) => test.accepts(node),
                     None => self
                         .path_matches(&rule.path, node)
-                        .map_err(|it| self.locate(it, rule.place))?,
+                        .or_else(|error| self.pattern_failed(error, rule.place))?,
                 };
             self.budget.spend(1)?;
             if matches {
@@ -148,7 +153,7 @@ impl<'a> Runtime<'a> {
                     this.budget.spend(1 + given.len())?;
                     let passed = this.arguments[given.clone()].iter().find(|it| it.0 == param.name);
                     let value = match passed {
-                        Some((_, value)) => value.clone(),
+                        Some((_, value)) => this.accept(&param.value, value.clone())?,
                         None => this.bind(&param.value, at)?,
                     };
                     this.slots[this.frame + slot] = value;
