@@ -28,6 +28,8 @@ pub struct Config {
     pub(crate) flow_control_wait: Duration,
     pub(crate) transform_kinds: Vec<Arc<dyn TransformKind>>,
     pub(crate) transform_functions: BTreeMap<String, Arc<dyn Transform>>,
+    #[cfg(feature = "xml")]
+    pub(crate) xslt_functions: BTreeMap<String, crate::transform::XsltFunction>,
     pub(crate) trace_bridge: Option<Arc<dyn TraceBridge>>,
     schemes: BTreeMap<String, Opener>,
 }
@@ -49,6 +51,8 @@ impl Default for Config {
             flow_control_wait: Duration::from_secs(5),
             transform_kinds: Vec::new(),
             transform_functions: BTreeMap::new(),
+            #[cfg(feature = "xml")]
+            xslt_functions: BTreeMap::new(),
             trace_bridge: None,
             schemes: BTreeMap::new(),
         };
@@ -101,6 +105,22 @@ impl Config {
     #[must_use]
     pub fn transform_function(mut self, name: &str, function: impl Transform) -> Self {
         self.transform_functions.insert(crate::name::fold(name), Arc::new(function));
+        self
+    }
+
+    /// Registers an extension function, named `{uri}local`, for the stylesheets of transformations.
+    /// It runs on a blocking thread, and replaces any other of the same name.
+    #[cfg(feature = "xml")]
+    #[must_use]
+    pub fn xslt_function(
+        mut self,
+        name: &str,
+        function: impl for<'a> Fn(&[aq_xml::Value<'a>]) -> aq_xml::FunctionResult<'a>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.xslt_functions.insert(name.to_owned(), Arc::new(function));
         self
     }
 

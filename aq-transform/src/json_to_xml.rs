@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::Json;
 use crate::stage::{Local, check_bytes, check_deadline};
+use crate::xml_to_json::XSI;
 use crate::{failure, invalid};
 
 /// The name for the items of an array that is not the value of a field.
@@ -29,6 +30,8 @@ pub(crate) struct Spec {
     /// The URI for each prefix.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     namespaces: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    nil: bool,
 }
 
 impl JsonToXml {
@@ -43,6 +46,12 @@ impl JsonToXml {
         self
     }
 
+    /// Marks the element of each `null` with `xsi:nil`, and declares that prefix on the root.
+    pub fn nil(mut self) -> Self {
+        self.0.nil = true;
+        self
+    }
+
     /// Declares a namespace on the root element. The empty prefix declares the default one.
     pub fn namespace(mut self, prefix: impl Into<String>, uri: impl Into<String>) -> Self {
         self.0.namespaces.insert(prefix.into(), uri.into());
@@ -51,7 +60,10 @@ impl JsonToXml {
 }
 
 impl Spec {
-    pub(crate) fn compile(self, limits: &Limits) -> Result<Compiled> {
+    pub(crate) fn compile(mut self, limits: &Limits) -> Result<Compiled> {
+        if self.nil && self.namespaces.entry("xsi".into()).or_insert(XSI.into()) != XSI {
+            return Err(invalid("`nil` needs the prefix xsi for XML Schema's own namespace"));
+        }
         let prefixes = self.namespaces.keys().filter(|prefix| !prefix.is_empty());
         if let Some(name) = prefixes.chain(&self.root).find(|name| !is_name(name)) {
             return Err(invalid(format!("`{name:.200}` is not an XML name")));
@@ -63,12 +75,13 @@ impl Spec {
         }
         aq_xml::Document::parse_str(&format!("<a{declarations}/>"))
             .map_err(|error| invalid(format!("the namespaces are wrong: {}", error.message())))?;
-        Ok(Compiled { root: self.root, declarations, limits: limits.clone() })
+        Ok(Compiled { root: self.root, nil: self.nil, declarations, limits: limits.clone() })
     }
 }
 
 pub(crate) struct Compiled {
     root: Option<String>,
+    nil: bool,
     declarations: String,
     limits: Limits,
 }
@@ -140,6 +153,9 @@ impl Writer<'_> {
         if let Json::Object(fields) = &value {
             fields.iter().try_for_each(|(key, json)| self.attribute(key, json))?;
         }
+        if self.step.nil && is_null(&value) {
+            push_attribute(&mut self.xml, "xsi:nil", "true");
+        }
         self.xml.push('>');
         let content_start = self.xml.len();
         self.depth += 1;
@@ -156,6 +172,10 @@ impl Writer<'_> {
     fn attribute(&mut self, key: &str, json: &str) -> Result<()> {
         let Some(name) = key.strip_prefix('@') else { return Ok(()) };
         check_name(name)?;
+        // The root element has this declaration already.
+        if self.step.nil && self.depth == 0 && name == "xmlns:xsi" {
+            return Ok(());
+        }
         if let Some(text) = Json::parse(json)?.into_text().map_err(in_field(key))? {
             push_attribute(&mut self.xml, name, &text);
         }
@@ -194,6 +214,14 @@ impl Writer<'_> {
         push_escaped(&mut self.xml, &value.into_text()?.unwrap_or_default(), false);
         Ok(())
     }
+}
+
+/// Whether this is `null`, or attributes with a text that is.
+fn is_null(value: &Json<'_>) -> bool {
+    let Json::Object(fields) = value else { return matches!(value, Json::Null) };
+    let mut content = fields.iter().filter(|(key, _)| !key.starts_with('@'));
+    content.next().is_some_and(|(key, json)| key == "#text" && *json == "null")
+        && content.next().is_none()
 }
 
 fn in_field(key: &str) -> impl Fn(Error) -> Error {

@@ -95,7 +95,7 @@ impl From<Step> for Definition {
 }
 
 macro_rules! steps {
-    ($($module:ident::$builder:ident),*) => {
+    ($($module:ident::$builder:ident needs $needs:path),*) => {
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
         enum Spec {
@@ -115,7 +115,7 @@ macro_rules! steps {
 
             fn compile(self, context: &Context<'_>) -> Result<Action> {
                 Ok(match self {
-                    $(Self::$builder(spec) => Action::Local(Box::new(spec.compile(context.limits())?)),)*
+                    $(Self::$builder(spec) => Action::Local(Box::new(spec.compile($needs(context))?)),)*
                     Self::Function { name } => Action::Call(context.function(&name)?),
                     Self::StoredFunction { name } => Action::Call(context.stored_function(&name)?),
                 })
@@ -139,13 +139,13 @@ macro_rules! steps {
 }
 
 steps!(
-    mapping::Mapping,
-    xslt::Xslt,
-    xml_to_json::XmlToJson,
-    json_to_xml::JsonToXml,
-    convert::Convert,
-    headers::Headers,
-    json_schema::JsonSchema
+    mapping::Mapping needs Context::limits,
+    xslt::Xslt needs std::convert::identity,
+    xml_to_json::XmlToJson needs Context::limits,
+    json_to_xml::JsonToXml needs Context::limits,
+    convert::Convert needs Context::limits,
+    headers::Headers needs Context::limits,
+    json_schema::JsonSchema needs Context::limits
 );
 
 pub(crate) struct PipelineKind;

@@ -27,8 +27,14 @@ pub(crate) const KINDS: [BodyKind; 8] = {
 
 /// A step that only computes.
 pub(crate) trait Local: Send + Sync + 'static {
-    /// Fails with [`ErrorKind::LimitExceeded`] once `deadline` has passed.
+    /// Fails with [`ErrorKind::LimitExceeded`] once `deadline` has passed, and with
+    /// [`ErrorKind::Unsupported`] if this process lacks something, which is no message's fault.
     fn run(&self, message: Message, deadline: Instant) -> Result<Message>;
+
+    /// Whether it calls the application's code, which may block, and so is never tried in place.
+    fn may_block(&self) -> bool {
+        false
+    }
 
     /// As [`Transform::takes`].
     fn takes(&self, kind: BodyKind) -> bool;
@@ -62,7 +68,9 @@ impl Stage {
         for (label, step) in self.steps.iter() {
             let kind = message.body().kind();
             let result = match step.takes(kind) {
-                _ if is_trial && !is_small(&message) => Err(out_of_time(SLICE)),
+                _ if is_trial && (step.may_block() || !is_small(&message)) => {
+                    Err(out_of_time(SLICE))
+                }
                 true => step.run(message, deadline).and_then(|made| check_size(made, self.bytes)),
                 false => Err(failure(refusal(|kind| step.takes(kind), kind))),
             };
@@ -106,7 +114,11 @@ impl Transform for Stage {
                 result => results.push(result),
             }
         }
-        Ok(results)
+        let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+        match errors.find(|error| error.kind() == ErrorKind::Unsupported) {
+            Some(lack) => Err(lack.clone()),
+            None => Ok(results),
+        }
     }
 }
 

@@ -32,5 +32,6 @@ macro_rules! on_every_store {
 mod fixtures;
 mod queues;
 mod stored_functions;
+mod stylesheets;
 mod support;
 mod wrappers;

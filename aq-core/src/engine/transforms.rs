@@ -88,7 +88,7 @@ impl Engine {
 
     /// Checks a definition that is to be stored. Also gives the stored functions that it calls.
     pub(crate) fn compile_new(&self, kind: &str, source: &str) -> Result<(Compiled, Vec<String>)> {
-        let context = self.context(self.config.limits.clone(), Purpose::Checking);
+        let context = self.context(self.config.limits.clone(), Purpose::Storing);
         Ok((self.compile(kind, source, &context)?, context.into_stored_functions()))
     }
 
@@ -107,11 +107,19 @@ impl Engine {
         if to.table.settings.payload.is_none() {
             return Ok(());
         }
-        let context = self.context(self.config.limits.for_stored(), Purpose::Checking);
-        match self.compile(&stored.kind, &stored.source, &context) {
+        match self.check_stored(&stored.kind, &stored.source) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
-            compiled => check_source(&stored.name, &*compiled?, to),
+            checked => check_source(&stored.name, &*checked?, to),
         }
+    }
+
+    /// Compiles a stored definition without needing its Rust functions.
+    pub(crate) fn check_stored(&self, kind: &str, source: &str) -> Result<Compiled> {
+        self.compile(
+            kind,
+            source,
+            &self.context(self.config.limits.for_stored(), Purpose::Checking),
+        )
     }
 
     fn context(&self, limits: Limits, purpose: Purpose) -> Context<'_> {

@@ -27,6 +27,8 @@ pub(crate) enum Purpose {
     Running,
     /// An administrator's process need not have the Rust functions that consumers have.
     Checking,
+    /// Checking a definition that is about to be stored.
+    Storing,
 }
 
 impl<'a> Context<'a> {
@@ -56,8 +58,25 @@ impl<'a> Context<'a> {
         let missing = Error::new(ErrorKind::Unsupported, text);
         match self.purpose {
             Purpose::Running => Err(missing),
-            Purpose::Checking => Ok(Arc::new(Missing(missing))),
+            Purpose::Checking | Purpose::Storing => Ok(Arc::new(Missing(missing))),
         }
+    }
+
+    /// What [`Config::xslt_function`] registered, by name.
+    #[cfg(feature = "xml")]
+    pub fn xslt_functions(&self) -> &std::collections::BTreeMap<String, super::XsltFunction> {
+        &self.config.xslt_functions
+    }
+
+    /// Whether the result will run. If it is only checked, this process need not have the Rust
+    /// functions that it calls.
+    pub fn will_run(&self) -> bool {
+        self.purpose == Purpose::Running
+    }
+
+    /// Whether the definition is about to be stored, which is the time to warn its author.
+    pub fn will_be_stored(&self) -> bool {
+        self.purpose == Purpose::Storing
     }
 
     /// A function that is stored in the database, from body to body.

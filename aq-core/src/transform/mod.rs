@@ -19,6 +19,11 @@ pub use wrapper::Transformed;
 
 use crate::{BodyKind, Message, Result};
 
+/// What [`Config::xslt_function`](crate::Config::xslt_function) registers.
+#[cfg(feature = "xml")]
+pub type XsltFunction =
+    Arc<dyn for<'a> Fn(&[aq_xml::Value<'a>]) -> aq_xml::FunctionResult<'a> + Send + Sync>;
+
 /// Turns one message into another. It may run more than once for a message, so it should change
 /// nothing else.
 #[async_trait]

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as NameError, StringDeserializer};
 
 use crate::{
-    Convert, Headers, JsonSchema, JsonToXml, Mapping, Pipeline, Step, XmlToJson, Xslt, files, xslt,
+    Convert, Headers, JsonSchema, JsonToXml, Mapping, Pipeline, Step, XmlToJson, Xslt, files,
 };
 use table::{Entry, Table};
 
@@ -105,9 +105,9 @@ fn stylesheet(table: &mut Table<'_>, folder: &Path) -> Result<Step> {
         |text| Ok((Xslt::new(text).with_references(folder)?, folder.to_owned())),
     )?;
     for name in table.strings("documents")? {
-        let text = files::read(&home.join(&name)).and_then(|bytes| xslt::decode(&name, &bytes));
-        step = step.file(name, text.map_err(|error| table.error(error))?);
+        step = step.document(&home, &name).map_err(|error| table.error(error))?;
     }
+    step = table.strings("functions")?.into_iter().fold(step, Xslt::function);
     let constants = table.leaves("params")?;
     for entry in &constants {
         step = match entry.is_string() {
@@ -148,6 +148,9 @@ fn xml_to_json(table: &mut Table<'_>, _: &Path) -> Result<Step> {
 
 fn json_to_xml(table: &mut Table<'_>, _: &Path) -> Result<Step> {
     let mut step = table.string("root")?.into_iter().fold(JsonToXml::new(), JsonToXml::root);
+    if table.flag("nil")? {
+        step = step.nil();
+    }
     for entry in table.leaves("namespaces")? {
         step = step.namespace(&entry.key, entry.string()?);
     }

@@ -11,10 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::stage::Local;
 use crate::{invalid, xslt};
 
+pub(crate) const XSI: &str = "http://www.w3.org/2001/XMLSchema-instance";
+
 /// A step that turns an XML body, or a text body that holds XML, into JSON.
 ///
 /// `<order id="7"><line>a</line><line>b</line></order>` becomes
-/// `{"order":{"@id":"7","line":["a","b"]}}`. All values are strings unless asked otherwise.
+/// `{"order":{"@id":"7","line":["a","b"]}}`. All values are strings unless asked otherwise,
+/// and an element with `xsi:nil` is `null`.
 ///
 /// A *place* is a name as it appears in the JSON, such as `line` or `@id`, or the end of a path of
 /// them, such as `line/@id`. With a `/` before it, it is the whole path from the root element.
@@ -63,7 +66,8 @@ impl XmlToJson {
         self.strip_namespaces()
     }
 
-    /// Makes an array of the elements at these places, also where there is only one.
+    /// Makes an array of the elements at these places, also where there is only one. A place that
+    /// names their parent, such as `lines/line`, also gives an empty array where there is none.
     pub fn arrays(mut self, places: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.arrays.extend(places.into_iter().map(Into::into));
         self

@@ -7,7 +7,7 @@ use std::time::Instant;
 use aq_core::Result;
 use aq_xml::{Document, Node, NodeKind};
 
-use super::Compiled;
+use super::{Compiled, XSI};
 use crate::failure;
 use crate::json::push_string;
 use crate::stage::{check_bytes, check_deadline};
@@ -52,11 +52,35 @@ impl<'a> Writer<'a> {
     }
 
     fn is_among(&self, places: &[String]) -> bool {
-        places.iter().any(|place| {
-            let mut path = self.path.iter().rev();
-            // The empty part before a leading slash matches only above the root.
-            place.rsplit('/').all(|part| path.next().map_or("", |key| key) == part)
-        })
+        places.iter().any(|place| self.is_at(place))
+    }
+
+    fn is_at(&self, place: &str) -> bool {
+        let mut path = self.path.iter().rev();
+        // The empty part before a leading slash matches only above the root.
+        place.rsplit('/').all(|part| path.next().map_or("", |key| key) == part)
+    }
+
+    /// The arrays that this element is the parent of, and has no item for.
+    fn empty_arrays(&self, element: Node<'a>) -> Vec<&'a str> {
+        let mut keys = Vec::new();
+        for (parent, key) in self.step.spec.arrays.iter().filter_map(|it| it.rsplit_once('/')) {
+            let is_item = |child: Node<'a>| child.is_element() && self.key(child) == key;
+            if self.is_at(parent) && !keys.contains(&key) && !element.children().any(is_item) {
+                keys.push(key);
+            }
+        }
+        keys
+    }
+
+    fn is_nil(&self, element: Node<'a>) -> Result<bool> {
+        let is_content = |child: Node<'_>| child.is_element() || is_visible_text(child);
+        match element.attribute_in(XSI, "nil").map(str::trim_ascii) {
+            None | Some("false" | "0") => Ok(false),
+            Some("true" | "1") if !element.children().any(is_content) => Ok(true),
+            Some("true" | "1") => Err(self.fault("it is xsi:nil, but has content".to_owned())),
+            Some(other) => Err(self.fault(format!("xsi:nil is '{other:.40}', not true or false"))),
+        }
     }
 
     fn begin_field(&mut self, key: &str) {
@@ -80,20 +104,29 @@ impl<'a> Writer<'a> {
         if has_elements && (self.is_among(&spec.numbers) || self.is_among(&spec.booleans)) {
             return Err(self.fault("it has elements, so it is no number or boolean".to_owned()));
         }
+        let is_nil = self.is_nil(element)?;
+        if is_nil && element.attributes().all(|it| it.namespace_uri() == Some(XSI)) {
+            self.json.push_str("null");
+            return Ok(());
+        }
+        let empty_arrays = if is_nil { Vec::new() } else { self.empty_arrays(element) };
         let start = self.json.len();
         self.json.push('{');
-        self.attributes(element)?;
-        if !has_elements && self.json.len() == start + 1 {
+        self.attributes(element, has_elements)?;
+        if !has_elements && empty_arrays.is_empty() && self.json.len() == start + 1 {
             self.json.pop();
             return self.text(&element.string_value());
         }
         let is_content = |child: Node<'_>| {
-            child.kind() == NodeKind::Text
-                && (keeps_space || !child.string_value().trim_ascii().is_empty())
+            is_visible_text(child) || (keeps_space && child.kind() == NodeKind::Text)
         };
-        if !has_elements {
+        if is_nil {
+            self.begin_field("#text");
+            self.json.push_str("null");
+        } else if !has_elements {
+            // In an empty list, white space only indents the end tag.
             let text = element.string_value();
-            if !text.is_empty() {
+            if !text.is_empty() && (empty_arrays.is_empty() || element.children().any(is_content)) {
                 self.begin_field("#text");
                 self.text(&text)?;
             }
@@ -102,13 +135,25 @@ impl<'a> Writer<'a> {
         } else {
             stacker::maybe_grow(64 << 10, 1 << 20, || self.children(element, keeps_space))?;
         }
+        for key in empty_arrays {
+            self.begin_field(key);
+            self.json.push_str("[]");
+        }
         self.json.push('}');
         Ok(())
     }
 
-    fn attributes(&mut self, element: Node<'a>) -> Result<()> {
+    /// Leaves out `xsi:nil`, and a declaration that only it needs.
+    fn attributes(&mut self, element: Node<'a>, has_elements: bool) -> Result<()> {
+        let is_xsi = |attribute: &Node<'a>| attribute.namespace_uri() == Some(XSI);
+        let kept = element.attributes().filter(move |it| !(is_xsi(it) && it.local_name() == "nil"));
+        let needs_xsi = has_elements
+            || element.attribute_in(XSI, "nil").is_none()
+            || kept.clone().any(|it| is_xsi(&it));
         if !self.step.spec.strip_namespaces {
-            for (prefix, uri) in element.namespace_declarations() {
+            for (prefix, uri) in
+                element.namespace_declarations().filter(|it| needs_xsi || it.1 != XSI)
+            {
                 self.begin_field(&if prefix.is_empty() {
                     "@xmlns".into()
                 } else {
@@ -117,7 +162,7 @@ impl<'a> Writer<'a> {
                 push_string(&mut self.json, uri);
             }
         }
-        for (key, same) in self.by_key(element.attributes())? {
+        for (key, same) in self.by_key(kept)? {
             self.begin_field(&key);
             self.path.push(key);
             self.text(&same[0].string_value())?;
@@ -219,6 +264,10 @@ impl<'a> Writer<'a> {
     fn fault(&self, cause: String) -> aq_core::Error {
         failure(format!("at /{:.200}: {cause}", self.path.join("/")))
     }
+}
+
+fn is_visible_text(node: Node<'_>) -> bool {
+    node.kind() == NodeKind::Text && !node.string_value().trim_ascii().is_empty()
 }
 
 /// Writes a number of XML Schema, such as `+007.50` or `.5`, as JSON allows it.

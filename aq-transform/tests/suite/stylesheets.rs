@@ -88,3 +88,70 @@ fn what_cannot_run_is_refused_at_once_with_its_position() {
         assert_fails(compile(step), cause);
     }
 }
+
+#[test]
+fn a_document_that_a_parameter_names_is_stored_or_asked_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let main = folder.path().join("main.xsl");
+    let param = "<x:param name='lang' select='\"en\"'/>";
+    let select = text_of("document(concat('words-', $lang, '.xml'))");
+    std::fs::write(&main, stylesheet(&format!("{param}{select}"))).unwrap();
+    std::fs::write(folder.path().join("words-sv.xml"), "<w>Summa</w>").unwrap();
+    let step = || Xslt::from_file(&main).unwrap();
+    let result = |step: Xslt| apply(step, xml("<a/>"));
+
+    assert_fails(compile(step()), "`words-en.xml`, but it is not stored");
+    assert_fails(compile(step().param_from("lang", "lang")), "computes the name of a file");
+    assert_fails(compile(step().param("lang", "sv")), "`documents`");
+    let swedish = step().param("lang", "sv").document(folder.path(), "words-sv.xml").unwrap();
+    assert_eq!(result(swedish).unwrap(), Body::text("Summa"));
+    std::fs::write(folder.path().join("words-en.xml"), "<w>Sum</w>").unwrap();
+    assert_eq!(result(step()).unwrap(), Body::text("Sum"));
+    assert_fails(result(step().param_from("lang", "lower('DE')")), "`documents`");
+}
+
+#[test]
+fn a_document_that_is_switched_off_need_not_be_there() {
+    let content = "<x:param name='trace' select='\"trace.xml\"'/><x:output method='text'/>\
+        <x:template name='unused'><x:copy-of select='document(\"old.xml\")'/></x:template>\
+        <x:template match='/'>ok<x:if test='a/@trace'><x:copy-of select='document($trace)'/></x:if>\
+        </x:template>";
+    let step = || Xslt::new(stylesheet(content));
+    assert_eq!(apply(step(), xml("<a/>")).unwrap(), Body::text("ok"));
+    assert_fails(apply(step(), xml("<a trace=''/>")), "`documents`");
+}
+
+#[test]
+fn a_text_result_declares_no_other_encoding_than_its_own() {
+    for (method, content, expected) in [
+        (
+            "text",
+            "&lt;?xml\nversion='1.0' encoding = 'latin1'?>é",
+            "<?xml\nversion='1.0' encoding = 'UTF-8'?>é",
+        ),
+        ("text", "charset=latin1 encoding='latin1'", "charset=latin1 encoding='latin1'"),
+        ("html", "<META charset='latin1'/>", "<META charset=\"UTF-8\">"),
+        ("html", "<meta content='charset=x' name='n'/>", "<meta content=\"charset=x\" name=\"n\">"),
+        (
+            "html",
+            "<meta content='text/html;charset=latin1' http-equiv='content-type'/>",
+            "<meta content=\"text/html;charset=UTF-8\" http-equiv=\"content-type\">",
+        ),
+    ] {
+        let output = format!("<x:output method='{method}' indent='no' encoding='latin1'/>");
+        let text = stylesheet(&format!("{output}<x:template match='/'>{content}</x:template>"));
+        assert_eq!(apply(Xslt::new(text), xml("<a/>")).unwrap(), Body::text(expected));
+    }
+}
+
+#[test]
+fn a_stylesheet_of_version_2_gives_that_versions_result() {
+    let content = "<x:output method='text'/><x:template match='/parcel' \
+        xmlns:xs='http://www.w3.org/2001/XMLSchema'>\
+        <x:variable name='fragile' as='xs:boolean' select='@fragile'/><x:value-of select='to'/>,\
+        <x:value-of select='string(@sent) > string(@due)'/><x:if test='$fragile'>!</x:if></x:template>";
+    let step = Xslt::new(stylesheet(content).replace("'1.0'", "'2.0'"));
+    let parcel =
+        "<parcel fragile='0' sent='2025-12-01' due='2025-04-01'><to>Ada</to><to>Bo</to></parcel>";
+    assert_eq!(apply(step, xml(parcel)).unwrap(), Body::text("Ada Bo,true"));
+}

@@ -135,3 +135,48 @@ fn depth_and_size_are_bounded() {
         "transform_bytes",
     );
 }
+
+const XSI: &str = "xmlns:i='http://www.w3.org/2001/XMLSchema-instance'";
+
+#[test]
+fn nil_is_null() {
+    let step = || XmlToJson::new().without_root().numbers(["n"]).arrays(["l/item"]);
+    for (content, expected) in [
+        (r#"<n XSI i:nil="true"/><s XSI i:nil="1" i:type="t"> </s>"#, r#"{"n":null,"s":null}"#),
+        (r#"<n XSI i:nil="false">5</n><s nil="true"/>"#, r#"{"n":5,"s":{"@nil":"true"}}"#),
+        (r#"<n XSI i:nil="true" unit="kg"/>"#, r##"{"n":{"@unit":"kg","#text":null}}"##),
+        (r#"<l XSI i:nil="true"/>"#, r#"{"l":null}"#),
+        (r#"<l><item XSI i:nil="true"/></l>"#, r#"{"l":{"item":[null]}}"#),
+    ] {
+        let source = xml(&format!("<a>{}</a>", content.replace("XSI", XSI)));
+        for step in [step(), step().strip_namespaces()] {
+            assert_eq!(apply(step, source.clone()).unwrap(), json(expected), "{content}");
+        }
+    }
+    assert_fails(apply(step(), xml(&format!("<a {XSI} i:nil='true'>1</a>"))), "has content");
+    assert_fails(apply(step(), xml(&format!("<a {XSI} i:nil='yes'/>"))), "not true or false");
+
+    let nulls = json(r##"{"a":{"b":null,"c":"","d":{"@unit":"kg","#text":null}}}"##);
+    let marked = apply(JsonToXml::new().nil(), nulls.clone()).unwrap();
+    assert_eq!(apply(XmlToJson::new().strip_namespaces(), marked).unwrap(), nulls);
+}
+
+#[test]
+fn an_empty_list_is_an_empty_array() {
+    for (place, source, expected) in [
+        ("tags/tag", "<a><tags>\r\n\t</tags></a>", r#"{"tags":{"tag":[]}}"#),
+        ("tags/tag", "<a><tags/><b/></a>", r#"{"tags":{"tag":[]},"b":""}"#),
+        (
+            "tags/tag",
+            "<a><tags n='0'> <!-- none --> </tags></a>",
+            r#"{"tags":{"@n":"0","tag":[]}}"#,
+        ),
+        ("tags/tag", "<a><tags>none</tags></a>", r##"{"tags":{"#text":"none","tag":[]}}"##),
+        ("/a/tag", "<a><b><a/></b></a>", r#"{"b":{"a":""},"tag":[]}"#),
+        ("a/tag", "<a><tag/></a>", r#"{"tag":[""]}"#),
+        ("tag", "<a><b/></a>", r#"{"b":""}"#),
+    ] {
+        let step = XmlToJson::new().without_root().arrays([place, place]);
+        assert_eq!(apply(step, xml(source)).unwrap(), json(expected), "{source}");
+    }
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use aq::transform::{Definition, Mapping, Pipeline, Xslt};
 use clap::Args;
 
-use crate::exit::Outcome;
+use crate::exit::{Exit, Outcome};
 use crate::{input, values};
 
 const MAPPING: [&str; 3] = ["set", "remove", "reshape"];
@@ -22,9 +22,13 @@ pub(super) struct Steps {
     /// Keep only the fields that are set
     #[arg(long, requires = "set")]
     pub(super) reshape: bool,
-    /// Apply this XSLT 1.0 stylesheet; the files that it imports are read with it
+    /// Apply this XSLT stylesheet; the files that it imports are read with it
     #[arg(long, value_name = "FILE", conflicts_with_all = MAPPING)]
     pub(super) xslt: Option<PathBuf>,
+    /// Store this file for the stylesheet's document(), by its path from the stylesheet's folder
+    #[arg(long = "document", value_name = "FILE")]
+    #[arg(requires = "xslt", conflicts_with_all = MAPPING)]
+    pub(super) documents: Vec<String>,
     /// Give a stylesheet parameter this text as its value
     #[arg(long = "param", value_name = "K=V", value_parser = values::assignment)]
     #[arg(requires = "xslt", conflicts_with_all = MAPPING)]
@@ -37,7 +41,8 @@ pub(super) struct Steps {
 
 impl Steps {
     /// The ids of these options, none of which goes with a pipeline's file.
-    pub(super) const IDS: [&str; 6] = ["set", "remove", "reshape", "xslt", "params", "params_from"];
+    pub(super) const IDS: [&str; 7] =
+        ["set", "remove", "reshape", "xslt", "documents", "params", "params_from"];
 
     pub(super) fn is_given(&self) -> bool {
         !self.set.is_empty() || !self.remove.is_empty() || self.xslt.is_some()
@@ -51,9 +56,16 @@ impl Steps {
         }
         if let Some(path) = &self.xslt {
             let step = match path == Path::new("-") {
-                true => Xslt::new(input::read_text(path, limit).await?),
+                true => {
+                    let bytes = input::read_file(path, "the size of a definition", limit).await?;
+                    let parser = aq::xml::Parser::new().name(input::name_of(path));
+                    Xslt::new(parser.decode(&bytes).map_err(Exit::failed)?)
+                }
                 false => Xslt::from_file(path)?,
             };
+            let folder = path.parent().unwrap_or(Path::new(""));
+            let step =
+                self.documents.iter().try_fold(step, |step, name| step.document(folder, name))?;
             let step = self.params.iter().fold(step, |step, (name, text)| step.param(name, text));
             let from = self.params_from.into_iter();
             return Ok(from.fold(step, |step, (name, value)| step.param_from(name, value)).into());

@@ -10,7 +10,7 @@ use crate::{diagnostics, values};
 
 #[derive(Args)]
 pub(crate) struct Xslt {
-    /// An XSLT 1.0 stylesheet, which may read local files but never the network
+    /// An XSLT stylesheet, which may read local files but never the network
     stylesheet: PathBuf,
     /// The XML document; - is standard input
     input: PathBuf,

@@ -156,7 +156,7 @@ pub(crate) fn name_of(path: &Path) -> String {
 }
 
 /// Reads no further than the limit, because the input may never end.
-async fn read_file(path: &Path, what: &str, limit: usize) -> Outcome<Vec<u8>> {
+pub(crate) async fn read_file(path: &Path, what: &str, limit: usize) -> Outcome<Vec<u8>> {
     let owned = path.to_owned();
     let read = move || {
         let source: Box<dyn Read> = match owned == Path::new(STANDARD_INPUT) {

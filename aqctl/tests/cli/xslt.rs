@@ -31,3 +31,34 @@ fn a_fault_is_named_with_its_file_and_place() {
     db.fails("xslt remote.xsl good.xml", 1, "never the network");
     db.fails("xslt plain.xsl good.xml --json", 2, "--json");
 }
+
+#[test]
+fn a_guarded_call_is_no_error_and_one_that_may_be_reached_draws_a_warning() {
+    let db = Db::sqlite();
+    let template = r#"<xsl:template match="/">stamp:<xsl:if test="function-available('today')">
+        <xsl:value-of select="today()"/></xsl:if><xsl:if test="a/@late">
+        <xsl:value-of select="tomorrow()"/></xsl:if></xsl:template>"#;
+    db.write("main.xsl", stylesheet(template));
+    db.write("in.xml", "<a/>");
+    assert_eq!(lines(db.feed("xslt main.xsl -", b"<a/>")), ["stamp:"]);
+    let created = db.feed("transform create t --xslt main.xsl", b"");
+    let warning = String::from_utf8_lossy(&created.stderr);
+    assert!(warning.contains("main.xsl:4:") && warning.contains("tomorrow()"), "{warning}");
+    assert_eq!(lines(db.feed("transform test t --file in.xml", b"")), ["stamp:"]);
+}
+
+#[test]
+fn a_stored_stylesheet_gets_the_files_that_it_computes_the_names_of() {
+    let db = Db::sqlite();
+    let template =
+        r#"<xsl:template match="/">€<xsl:value-of select="document(string(a))"/></xsl:template>"#;
+    let text = format!("<?xml version='1.0' encoding='windows-1252'?>{}", stylesheet(template));
+    let (before, after) = text.split_once('€').unwrap();
+    let windows = [before.as_bytes(), b"\x80", after.as_bytes()].concat();
+    db.write("main.xsl", &windows);
+    db.write("rate.xml", b"<?xml version='1.0' encoding='Shift_JIS'?><r>\x89\x7e</r>");
+    db.write("in.xml", "<a>rate.xml</a>");
+    db.fails("transform create t --xslt main.xsl", 1, "`documents`");
+    assert!(db.feed("transform create t --xslt - --document rate.xml", &windows).status.success());
+    assert_eq!(lines(db.feed("transform test t --file in.xml", b"")), ["€円"]);
+}

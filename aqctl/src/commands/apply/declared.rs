@@ -183,6 +183,7 @@ impl Source<'_> {
             remove: keys.remove,
             reshape: keys.reshape,
             xslt: keys.xslt.map(|file| self.beside(&file)),
+            documents: keys.documents,
             params: keys.params.in_the_order_written(),
             params_from: keys.params_from.in_the_order_written(),
         };
@@ -191,8 +192,8 @@ impl Source<'_> {
         let kinds = [keys.file.is_some(), steps.xslt.is_some(), is_mapping];
         if kinds.into_iter().filter(|is_given| *is_given).count() != 1 {
             return Err(Exit::failed("it needs one of: `set` and `remove`, `xslt`, or `file`"));
-        } else if has_params && steps.xslt.is_none() {
-            return Err(Exit::failed("`params` and `params_from` go with `xslt`"));
+        } else if (has_params || !steps.documents.is_empty()) && steps.xslt.is_none() {
+            return Err(Exit::failed("`documents`, `params` and `params_from` go with `xslt`"));
         }
         let pipeline = keys.file.map(|file| self.beside(&file));
         steps.read(pipeline.as_deref(), self.limits.body_bytes).await.map(Action::Transform)

@@ -75,6 +75,7 @@ pub(super) struct Transform {
     pub(super) remove: Vec<String>,
     pub(super) reshape: bool,
     pub(super) xslt: Option<PathBuf>,
+    pub(super) documents: Vec<String>,
     pub(super) params: Assignments,
     pub(super) params_from: Assignments,
 }

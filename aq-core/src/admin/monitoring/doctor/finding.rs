@@ -42,6 +42,8 @@ pub enum FindingKind {
     SourceFailing,
     /// A registration's latest notification failed.
     NotificationFailing,
+    /// A stored transformation does not compile, as when an older version accepted it.
+    TransformRefused,
     /// No runner serves a remote subscriber, a source or a registration.
     NoRunner,
     /// No snapshot has been taken lately.
@@ -66,6 +68,7 @@ named_enum!(FindingKind, "kind of finding", {
     RuleFailing => "rule_failing", RuleMismatch => "rule_mismatch", Unrouted => "unrouted",
     PropagationFailing => "propagation_failing", PropagationDisabled => "propagation_disabled",
     SourceFailing => "source_failing", NotificationFailing => "notification_failing", NoRunner => "no_runner",
+    TransformRefused => "transform_refused",
     NoSnapshots => "no_snapshots", OldTransaction => "old_transaction",
     ReplicationSlot => "replication_slot", DatabaseSetting => "database_setting",
     LargeLog => "large_log", SchemaVersion => "schema_version", DatabaseCopy => "database_copy"

@@ -4,6 +4,7 @@ mod finding;
 mod queues;
 mod routing;
 mod runners;
+mod transforms;
 
 use std::cmp::{Ordering, Reverse};
 use std::time::Duration;
@@ -99,6 +100,7 @@ async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
     let mut findings = queues::examine(admin, patience).await?;
     findings.extend(routing::examine(admin).await?);
     findings.extend(runners::examine(admin, patience).await?);
+    findings.extend(transforms::examine(admin).await?);
     findings.extend(store.diagnose(patience).await?);
     findings.sort_by_key(|finding| Reverse(finding.severity));
     Ok(findings)

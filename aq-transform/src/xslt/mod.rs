@@ -1,21 +1,27 @@
 //! XSLT as a step. A stylesheet is stored with all the files that it refers to.
 
-use std::collections::BTreeMap;
+mod checks;
+mod declarations;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use aq_core::expr::{Expression, Subject};
+use aq_core::transform::Context;
 use aq_core::{Body, BodyKind, ErrorKind, Limits, Message, Result};
 use aq_xml::{Document, LocalFiles, Method, Parser, Resolver, Stylesheet};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::declarations::declared_as_utf8;
+use self::declarations::html_as_utf8;
 use crate::json::{Json, exact_double};
 use crate::stage::Local;
 use crate::{failure, files, from_xml, invalid};
 
-/// A step that applies an XSLT 1.0 stylesheet to an XML body, or to a text body that holds XML.
+/// A step that applies an XSLT stylesheet to an XML body, or to a text body that holds XML.
 ///
 /// The result is an XML body, or a text body for the output methods `text` and `html`. While it
 /// runs, the stylesheet can read no file but those that are stored with it.
@@ -39,6 +45,9 @@ pub(crate) struct Spec {
     /// An expression for each.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     params: BTreeMap<String, String>,
+    /// The extension functions that each process which runs it must have.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    functions: BTreeSet<String>,
 }
 
 impl Xslt {
@@ -49,11 +58,16 @@ impl Xslt {
 
     fn named(main: &str, text: String) -> Self {
         let files = BTreeMap::from([(main.to_owned(), text)]);
-        Self(Spec { main: main.to_owned(), files, params: BTreeMap::new() })
+        Self(Spec {
+            main: main.to_owned(),
+            files,
+            params: BTreeMap::new(),
+            functions: BTreeSet::new(),
+        })
     }
 
-    /// Reads a stylesheet now, with the local files that it imports or includes, or names by a
-    /// literal in `document()`. None of them is needed again.
+    /// Reads a stylesheet now, with the local files that it imports or includes, or names in
+    /// `document()` by a literal, a variable or a parameter's default. None of them is needed again.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -66,10 +80,11 @@ impl Xslt {
         let recorder = Recorder { folder: folder.to_owned(), read: Arc::default() };
         let builder = Stylesheet::builder().name(&self.0.main).resolver(recorder.clone());
         let stylesheet = builder.compile_str(&self.0.files[&self.0.main]).map_err(refuse)?;
-        for name in stylesheet.documents() {
-            recorder.load(&name).map_err(|cause| {
-                invalid(format!("cannot read `{name}`, which document() names: {cause}"))
-            })?;
+        for name in stylesheet.documents().collect::<BTreeSet<_>>() {
+            // Whether a missing file matters is judged when the step compiles, with its parameters.
+            if let Err(cause) = recorder.load(&name) {
+                tracing::debug!(name, %cause, "a file that document() names cannot be read");
+            }
         }
         for (name, bytes) in &*recorder.read.lock().unwrap_or_else(PoisonError::into_inner) {
             self.0.files.insert(name.clone(), decode(name, bytes)?);
@@ -81,6 +96,21 @@ impl Xslt {
     /// stylesheet's folder.
     pub fn file(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         self.0.files.insert(name.into(), text.into());
+        self
+    }
+
+    /// Reads a file now, and stores it as [`file`](Self::file) does. `name` is its path from
+    /// `folder`, the stylesheet's own.
+    pub fn document(self, folder: impl AsRef<Path>, name: &str) -> Result<Self> {
+        let text = decode(name, &files::read(&folder.as_ref().join(name))?)?;
+        Ok(self.file(name.trim_start_matches("./"), text))
+    }
+
+    /// Says that it needs the extension function `{uri}local`, which each process that runs it
+    /// registers with [`Config::xslt_function`](aq_core::Config::xslt_function). A process that
+    /// lacks the function can then store the step, and takes no message with it.
+    pub fn function(mut self, name: impl Into<String>) -> Self {
+        self.0.functions.insert(name.into());
         self
     }
 
@@ -115,7 +145,7 @@ impl Resolver for Recorder {
     }
 }
 
-pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<String> {
+fn decode(name: &str, bytes: &[u8]) -> Result<String> {
     Ok(Parser::new().name(name).decode(bytes).map_err(refuse)?.into_owned())
 }
 
@@ -124,7 +154,8 @@ fn refuse(error: aq_xml::Error) -> aq_core::Error {
 }
 
 impl Spec {
-    pub(crate) fn compile(self, limits: &Limits) -> Result<Compiled> {
+    pub(crate) fn compile(self, context: &Context<'_>) -> Result<Compiled> {
+        let limits = context.limits();
         let main = self.files.get(&self.main).cloned();
         let main = main.ok_or_else(|| invalid("the stylesheet is not among its files"))?;
         let may_be_html = self.files.values().any(|text| text.to_lowercase().contains("<html"));
@@ -134,17 +165,16 @@ impl Spec {
         // not pass for one that does not exist, which document() would take for empty.
         let resolver = move |name: &str| match stored.get(name) {
             Some(text) => Ok(["\u{feff}", files::without_mark(text)].concat().into_bytes()),
-            None => Err(io::Error::other("it is not stored with the stylesheet")),
+            None => Err(io::Error::other(checks::NOT_STORED)),
         };
         // A short time for each message is no reason to fail the compilation.
         let bounds =
             limits.for_xml().time(limits.transform_time.max(Limits::default().transform_time));
         let builder = Stylesheet::builder().name(self.main).limits(bounds).resolver(resolver);
+        let builder = checks::with_functions(builder, &self.functions, context)?;
         let stylesheet = builder.compile_str(&main).map_err(refuse)?;
-        stylesheet.check_supported().map_err(refuse)?;
-        if let Some(name) = stylesheet.documents().find(|name| !files.contains_key(name)) {
-            return Err(invalid(format!("document() names `{name}`, which is not stored with it")));
-        }
+        checks::check_supported(&stylesheet, context)?;
+        checks::check_documents(&stylesheet, &files, &self.params, context)?;
         let compile = |(name, text): (String, String)| {
             if stylesheet.params().all(|declared| declared != name) {
                 return Err(invalid(format!("the stylesheet has no parameter `{name:.200}`")));
@@ -186,20 +216,30 @@ impl Local for Compiled {
             .on_message(|text| tracing::debug!(text, "a stylesheet's message"))
             .time(deadline.saturating_duration_since(Instant::now()))
             .run(&document)
-            .map_err(|error| from_xml(error, ErrorKind::TransformFailed))?;
+            .map_err(|error| match error.missing_function() {
+                Some(_) => checks::not_registered(&error, ErrorKind::Unsupported),
+                None => from_xml(error, ErrorKind::TransformFailed),
+            })?;
         let is_xml =
             self.gives.map_or(output.method() == Method::Xml, |kind| kind == BodyKind::Xml);
         let body = if is_xml {
             Body::xml_within(declared_as_utf8(output.into_string()), &self.limits).map_err(|error| {
                 failure(format!("the result is not one XML document, so it needs another method in xsl:output: {error}"))
             })?
-        } else if output.method() == Method::Html {
-            let charset = format!("; charset={}\"", output.encoding());
-            Body::text(output.as_str().replacen(&charset, "; charset=UTF-8\"", 1))
         } else {
-            Body::text(output.into_string())
+            let is_html = output.method() == Method::Html;
+            let text = declared_as_utf8(output.into_string());
+            Body::text(if is_html || text.trim_start().starts_with('<') {
+                html_as_utf8(&text)
+            } else {
+                text
+            })
         };
         Ok(message.with_body(body))
+    }
+
+    fn may_block(&self) -> bool {
+        self.stylesheet.calls_supplied_functions()
     }
 
     fn takes(&self, kind: BodyKind) -> bool {
@@ -228,23 +268,4 @@ pub(crate) fn parse(body: &Body, limits: &Limits, deadline: Instant) -> Result<D
     Parser::new().limits(limits).parse_str(body.as_text()?).map_err(|error| {
         from_xml(error, ErrorKind::TransformFailed).context("the body cannot be read as XML")
     })
-}
-
-/// A body is always UTF-8, so its declaration must not name another encoding.
-pub(crate) fn declared_as_utf8(mut xml: String) -> String {
-    let find_label = || {
-        let start = xml.len() - xml.trim_ascii_start().len();
-        let declaration = xml[start..].strip_prefix("<?xml ")?.split_once("?>")?.0;
-        let (before, after) = declaration.split_once("encoding")?;
-        let mut parts = after.split(['"', '\'']);
-        let from =
-            start + "<?xml ".len() + before.len() + "encoding".len() + parts.next()?.len() + 1;
-        Some(from..from + parts.next()?.len())
-    };
-    if let Some(label) =
-        find_label().filter(|label| !xml[label.clone()].eq_ignore_ascii_case("UTF-8"))
-    {
-        xml.replace_range(label, "UTF-8");
-    }
-    xml
 }
