@@ -13,6 +13,7 @@ pub use crate::engine::{Holder, RequestKey, host_name};
 pub use crate::expr::diagnosis::Diagnosis;
 pub use crate::expr::editor::JsonEditor;
 pub use crate::expr::path::{FieldName, FieldPath, PathStep};
+pub use crate::message::correlation::{binary_correlation, correlation_bytes};
 
 /// AQ holds no lock across a call that can panic, so poisoning carries no news.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -62,6 +62,33 @@ fn selectors_read_the_jms_headers() {
 }
 
 #[test]
+fn double_quotes_name_any_property() {
+    let message = Message::empty()
+        .with_property("event-type", "paid")
+        .with_property("kind", "paid")
+        .with_property("say \"hi\"", 2)
+        .with_property("NOT", true);
+    for source in [
+        r#""event-type" = 'paid' AND 'paid' = "event-type""#,
+        r#""event-type" IN ('paid') AND "event-type" LIKE 'p%' AND "Event-Type" IS NULL"#,
+        r#""say ""hi""" * 2 BETWEEN 3 AND 5"#,
+        r#""NOT" AND TRUE = "NOT""#,
+        r#""kind" = "event-type" AND "event-type" = kind"#,
+        r#""JMSPriority" = 4"#,
+    ] {
+        assert!(selects(source, &message), "{source}");
+    }
+}
+
+#[test]
+fn a_string_in_double_quotes_is_refused_rather_than_taken_for_a_name() {
+    for source in [r#"region = "EU""#, r#"a = 1 OR JMSType <> "order-paid""#, r#"a IN ("b")"#] {
+        let error = Rule::parse_selector(source, &Limits::default()).unwrap_err();
+        assert!(error.to_string().contains("a string"), "{error}");
+    }
+}
+
+#[test]
 fn what_only_rules_allow_is_invalid_in_a_selector() {
     for source in [
         "a != 1",
@@ -69,7 +96,7 @@ fn what_only_rules_allow_is_invalid_in_a_selector() {
         "a || b = 'c'",
         "upper(a) = 'A'",
         "tab.user_data.a = 1",
-        "\"a\" = 1",
+        "\"a = 1",
         "a = 1 /* one */",
         "a > 'b'",
         "a BETWEEN FALSE AND TRUE",

@@ -42,6 +42,7 @@ mod producer;
 mod remote;
 mod requestor;
 mod route;
+mod schedule;
 mod session;
 mod settlements;
 mod source;

@@ -152,6 +152,12 @@ impl ContextProducer {
         self.overlaying(|message| message.with_correlation_id(id))
     }
 
+    /// As [`Message::with_correlation_id_bytes`], for every message.
+    #[must_use]
+    pub fn with_correlation_id_bytes(self, id: impl AsRef<[u8]>) -> Self {
+        self.overlaying(|message| message.with_correlation_id_bytes(id))
+    }
+
     /// As [`Message::with_message_type`], for every message.
     #[must_use]
     pub fn with_message_type(self, message_type: impl Into<String>) -> Self {

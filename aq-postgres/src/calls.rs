@@ -161,6 +161,7 @@ pub(crate) fn enqueue(queue: &QueueRecord, messages: &[NewMessage]) -> Result<Ca
         .arg(any(messages, |new| new.message.attributes.as_deref()))
         .arg(any(messages, |new| new.message.buffered.then_some(true)))
         .arg(any(messages, |new| new.dedup_key.as_deref()))
+        .arg(any(messages, |new| i32::try_from(new.copies_to_free_key()?).ok()))
         .arg(copy_starts)
         .arg(consumers)
         .literal("NULL")

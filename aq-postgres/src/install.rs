@@ -23,7 +23,12 @@ macro_rules! sql {
 /// Each entry takes the format one version further. A released one never changes.
 const MIGRATIONS: &[&str] = &[
     sql!("migrations/0001_tables"),
-    sql!("migrations/0002_losses_and_home", "migrations/0002_privileges", "migrations/0002_misses"),
+    sql!(
+        "migrations/0002_losses_and_home",
+        "migrations/0002_privileges",
+        "migrations/0002_misses",
+        "migrations/0002_labels"
+    ),
 ];
 
 /// Rises with each release that changes the functions, views or templates below. Within one format,

@@ -165,7 +165,8 @@ async fn owner_of_key(
         .bind(key)
         .bind(&new.message.id.as_bytes()[..])
         .bind(now)
-        .bind(queue.settings.dedup_window);
+        .bind(queue.settings.dedup_window)
+        .bind(new.copies_to_free_key());
     message_id(&owner.fetch_all(connection).await.or_aq()?.concat())
 }
 

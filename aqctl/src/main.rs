@@ -10,6 +10,7 @@ mod input;
 mod limits;
 mod message_view;
 mod output;
+mod printed_messages;
 mod progress;
 #[cfg(unix)]
 mod reader;

@@ -1,8 +1,9 @@
 //! How a message is printed.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use aq::{Body, BodyKind, Message, Received};
+use aq::{Body, BodyKind, Message, Received, Value};
 use base64::Engine;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -31,12 +32,13 @@ pub(crate) fn with_content(record: Record, message: &Message) -> Record {
         Some(json) => record.field("body", json),
         None => record.field("body", base64(message.body())).field("body_encoding", "base64"),
     };
-    record
-        .field("body_type", message.body().kind())
+    let record = record.field("body_type", message.body().kind());
+    let record = with_types(record, "value_types", value_types(message.body()))
         .field("type_name", message.body().type_name())
         .field("priority", message.priority())
         .field("correlation", message.correlation())
-        .field("properties", message.properties())
+        .field("properties", message.properties());
+    with_types(record, "property_types", types_of(message.properties()))
         .field("message_type", message.message_type())
         .field("reply_to", message.reply_to())
         .field("group_key", message.group_key())
@@ -44,6 +46,29 @@ pub(crate) fn with_content(record: Record, message: &Message) -> Record {
         .field("buffered", message.is_buffered())
         .duration("delay", message.delay())
         .duration("expiration", message.expiration())
+}
+
+type Types = BTreeMap<String, &'static str>;
+
+/// The type of each value for which JSON has none, such as `int` or `bytes`.
+pub(crate) fn types_of<'a>(values: impl IntoIterator<Item = (impl ToString, &'a Value)>) -> Types {
+    values
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_string(), value.json_tag()?)))
+        .collect()
+}
+
+/// Those of a map's entries, or of a stream's items by their places.
+fn value_types(body: &Body) -> Types {
+    match body.kind() {
+        BodyKind::Map => types_of(&body.to_map().unwrap_or_default()),
+        BodyKind::Stream => types_of(body.to_stream().unwrap_or_default().iter().enumerate()),
+        _ => Types::new(),
+    }
+}
+
+fn with_types(record: Record, name: &'static str, types: Types) -> Record {
+    if types.is_empty() { record } else { record.field(name, types) }
 }
 
 /// The little that fits on a line for people.

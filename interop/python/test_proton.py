@@ -1,6 +1,7 @@
 """AMQP beyond JMS, with Qpid Proton. ProtonTest.java runs this and answers `> queue`."""
 
 import os
+import time
 import unittest
 import uuid
 
@@ -10,6 +11,7 @@ from proton.reactor import AtMostOnce, Copy, Selector
 from proton.utils import BlockingConnection, LinkDetached
 
 PATIENCE = int(os.environ["PATIENCE"])
+ONLY_AQ = unittest.skipUnless(os.environ["IS_AQ"] == "true", "Artemis differs")
 AN_ID = uuid.UUID("0f8fad5b-d9cb-469f-a165-70867728950e")
 SIMPLE_VALUES = [
     None,
@@ -207,6 +209,49 @@ class ProtonTest(unittest.TestCase):
         for value in ("text", AN_ID, proton.ulong(17), b"\x00\xff"):
             received = self.round_trip(Message("a", id=value, correlation_id=value))
             self.assertEqual((received.id, received.correlation_id), (value, value))
+
+    def test_long_correlation_ids_cross(self):
+        for value in ("🦀" * 1024, bytes(range(256)) * 4):
+            received = self.round_trip(Message("a", correlation_id=value))
+            self.assertEqual(received.correlation_id, value)
+
+    def test_a_selector_names_any_property_in_double_quotes(self):
+        for event in ("sent", "paid"):
+            self.sender.send(Message(event, properties={"event-type": event}))
+        self.expect(self.receiver(options=Selector("\"event-type\" = 'paid'")), "paid")
+
+    def test_a_delay_of_any_numeric_type_holds_a_message_back(self):
+        for kind in (int, float, proton.int32, proton.uint, proton.ulong, proton.float32):
+            delay = {symbol("x-opt-delivery-delay"): kind(600000)}
+            self.sender.send(Message(kind.__name__, annotations=delay))
+        self.expect_nothing_left()
+
+    @ONLY_AQ
+    def test_the_spellings_of_other_brokers_hold_a_message_back(self):
+        then = proton.timestamp(int(time.time() * 1000) + 600000)
+        for name in ("x-opt-delivery-time", "x-opt-scheduled-enqueue-time"):
+            self.sender.send(Message(name, annotations={symbol(name): then}))
+        asked = {"AMQ_SCHEDULED_DELAY": "600000", "x-delay": 600000, "_AMQ_SCHED_DELIVERY": then}
+        for name, value in asked.items():
+            self.sender.send(Message(name, properties={name: value}))
+        self.expect_nothing_left()
+
+    @ONLY_AQ
+    def test_a_message_that_is_sent_on_does_not_wait_again(self):
+        delay = {symbol("x-opt-delivery-delay"): 200}
+        received = self.round_trip(Message("a", annotations=delay))
+        self.assertLessEqual(received.annotations["x-opt-delivery-time"], time.time() * 1000 + 1)
+        self.assertNotIn("x-opt-delivery-delay", received.annotations)
+        self.sender.send(received)
+        self.assertEqual(self.round_trip(Message("b")).body, "a")
+
+    @ONLY_AQ
+    def test_a_schedule_that_repeats_is_rejected(self):
+        hourly = Message("a", annotations={symbol("x-opt-delivery-cron"): "0 * * * *"})
+        delivery = self.sender.send(hourly, error_states=[])
+        self.assertEqual(delivery.remote_state, Delivery.REJECTED)
+        self.assertIn("x-opt-delivery-cron", delivery.remote.condition.description)
+        self.expect_nothing_left()
 
     def test_every_field_of_the_header_and_properties_crosses(self):
         fields = {

@@ -24,8 +24,7 @@ async fn properties_keep_their_types_and_list_no_header(db: &Db) -> Verdict {
 
 async fn a_bad_name_is_refused_and_nothing_is_sent(db: &Db) -> Verdict {
     db.aq.admin().create_queue("jobs").await?;
-    for name in ["", "a b", "a-b", "1a", "null", "Like", "a.b", "a→b", "a\u{a0}", "JMSType", "a\0"]
-    {
+    for name in ["", "JMSType", "a\0", "a\n"] {
         fails(Message::empty().set_property(name, 1), IllegalArgument);
         let text =
             fails(db.round_trip(Message::empty().with_property(name, 1)).await, IllegalArgument);
@@ -34,6 +33,38 @@ async fn a_bad_name_is_refused_and_nothing_is_sent(db: &Db) -> Verdict {
     fails(Message::empty().set_property("JMSXGroupID", 1), MessageFormat);
     fails(Message::empty().set_property("JMS_OracleDelay", -1), MessageFormat);
     assert_eq!(db.counts("jobs").await?, (0, 0, 0));
+    Ok(())
+}
+
+async fn other_brokers_names_for_a_delay_are_honoured_once(db: &Db) -> Verdict {
+    let in_an_hour = i64::try_from(SystemTime::UNIX_EPOCH.elapsed()?.as_millis())? + 3_600_000;
+    let context = db.context(AutoAcknowledge).await?;
+    for message in [
+        TextMessage::new("later").with_property("AMQ_SCHEDULED_DELAY", "3600000"),
+        TextMessage::new("later").with_property("_AMQ_SCHED_DELIVERY", in_an_hour),
+        TextMessage::new("later").with_property("JMS_OracleDelay", 3600.0),
+    ] {
+        context.create_producer().send(jobs(), message).await?;
+    }
+    assert_eq!(db.aq.admin().stats("jobs").await?.total.waiting, 3);
+
+    let soon = TextMessage::new("soon").with_property("AMQ_SCHEDULED_DELAY", 5);
+    context.create_producer().send(jobs(), soon).await?;
+    let got = context.create_consumer(jobs()).await?.receive().await?.unwrap();
+    assert_eq!(got.native().delay(), Duration::from_millis(5));
+    assert_eq!(Message::from_native(got.native()).into_native()?.delay(), Duration::ZERO);
+
+    let refusal = fails(Message::empty().set_property("AMQ_SCHEDULED_REPEAT", 2), MessageFormat);
+    assert!(refusal.contains("AMQ_SCHEDULED_REPEAT"), "{refusal}");
+    Ok(())
+}
+
+async fn long_and_binary_correlation_ids_come_back(db: &Db) -> Verdict {
+    let (long, bytes) = ("🦀".repeat(1024), vec![0xfe; 1024]);
+    let got = db.round_trip(TextMessage::new("").with_correlation_id(&long)).await?;
+    assert_eq!((got.correlation_id(), got.correlation_id_bytes()), (Some(&*long), None));
+    let got = db.round_trip(TextMessage::new("").with_correlation_id_bytes(&bytes)).await?;
+    assert_eq!(got.correlation_id_bytes(), Some(bytes));
     Ok(())
 }
 
@@ -65,6 +96,8 @@ async fn the_standard_properties_are_kept_or_provided(db: &Db) -> Verdict {
 on_every_store!(
     properties_keep_their_types_and_list_no_header,
     a_bad_name_is_refused_and_nothing_is_sent,
+    other_brokers_names_for_a_delay_are_honoured_once,
+    long_and_binary_correlation_ids_come_back,
     the_standard_properties_are_kept_or_provided,
 );
 

@@ -32,6 +32,20 @@ async fn a_selector_sees_the_headers_that_the_sender_does(db: &Db) -> Verdict {
     Ok(())
 }
 
+async fn a_name_that_is_no_identifier_is_selected_in_double_quotes(db: &Db) -> Verdict {
+    let (context, paid) = (db.context(AutoAcknowledge).await?, r#""event-type" = 'paid'"#);
+    let mut subscriber = context.create_consumer(news()).selector(paid).await?;
+    for event in ["sent", "paid"] {
+        let producer = context.create_producer().with_property("event-type", event);
+        producer.send(jobs(), event).await?;
+        producer.send(news(), event).await?;
+    }
+    assert_eq!(drain(&mut subscriber).await?, ["paid#1"]);
+    let got = context.create_consumer(jobs()).selector(paid).await?.receive().await?.unwrap();
+    assert_eq!(got.property::<String>("event-type")?.as_deref(), Some("paid"));
+    Ok(())
+}
+
 async fn a_bad_selector_is_refused_at_once_and_creates_nothing(db: &Db) -> Verdict {
     let context = db.context(AutoAcknowledge).await?;
     for selector in ["region = ", "a != 1", "a) OR (b", "tab.user_data.x = 1", "\u{a0}"] {
@@ -64,5 +78,6 @@ on_every_store!(
     a_publication_that_no_selector_wants_is_counted_once_it_commits,
     a_selector_leaves_other_messages_in_the_queue,
     a_selector_sees_the_headers_that_the_sender_does,
+    a_name_that_is_no_identifier_is_selected_in_double_quotes,
     a_bad_selector_is_refused_at_once_and_creates_nothing,
 );

@@ -38,7 +38,7 @@ async fn a_bad_message_is_refused_at_its_send_and_spoils_nothing(db: &Db) -> Ver
     let producer = context.create_producer();
     producer.send(jobs(), "a").await?;
     fails(producer.send(jobs(), vec![1_u8]).await, MessageFormat);
-    let overlong = TextMessage::new("").with_correlation_id("c".repeat(129));
+    let overlong = TextMessage::new("").with_correlation_id("c".repeat(1025));
     fails(producer.send(jobs(), overlong).await, IllegalArgument);
     context.commit().await?;
     assert_eq!(db.drain(jobs()).await?, ["a#1"]);

@@ -128,7 +128,7 @@ on_postgres! {
             ("'q', 'x', recipients => '{a}'", "ORA-24039"), ("'multi', 'x', recipients => '{a,A}'", "ORA-25232"),
             ("'multi', 'x', recipients => '{NULL}'", "ORA-24047"), ("'q', 'x', exception_queue => ''", "ORA-24000"),
             ("'grouped', 'x', group_key => 'g'", "takes no group key"),
-            ("'q', 'x', correlation => repeat('é', 129)", "at most 128"),
+            ("'q', 'x', correlation => repeat('é', 1025)", "at most 1024"),
             ("'q', 'x', properties => '[]'", "a JSON object"),
             ("'q', 'x', properties => (SELECT jsonb_object_agg(n, n) FROM generate_series(1, 1025) n)", "aq.max_properties"),
         ] {

@@ -11,6 +11,7 @@ mod support;
 mod administration;
 mod dequeue;
 mod enqueue;
+mod headers;
 mod installation;
 mod limits;
 mod monitoring;

@@ -87,7 +87,7 @@ on_postgres! {
             (format!("refusal FROM aq.t1_scan({caller}, {queue}, 'stored', NULL, NULL, NULL, 0, 0, 0, '', 9, true, false, false)"), Ok("denied")),
             (format!("refusal FROM aq.t1_claim({caller}, {queue}, '', 9, 'lock', NULL, NULL, NULL, true, true, 'first', '{{}}', '{{}}', '{{}}', false, false)"), Ok("denied")),
             (format!("refusal FROM aq.t1_enqueue({caller}, {queue}, ARRAY[gen_random_uuid()], '{{text}}', '{{x}}', '{{0}}', '{{0}}', '{{0}}',
-                      NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '{{1,2}}', ARRAY[''], NULL, false)"), Ok("denied")),
+                      NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '{{1,2}}', ARRAY[''], NULL, false)"), Ok("denied")),
             (format!("aq.t1_settle({caller}, {id}, 'lock', '{{{id}}}', '{{{seq}}}', ARRAY[''], '{{0}}', 'consumed', NULL, NULL, false)"), Err("42501")),
             (format!("aq.t1_enqueue_one({caller}, {queue}, gen_random_uuid(), 'text', 'x', 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, false, '')"), Ok("denied")),
             (format!("aq.t1_consume({caller}, {id}, 'lock', '{{{id}}}', '{{{seq}}}', ARRAY[''], '{{0}}', false)"), Err("42501")),

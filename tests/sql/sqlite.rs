@@ -34,6 +34,22 @@ async fn the_manual_s_trigger_wakes_a_consumer_unless_it_is_rolled_back() {
 }
 
 #[tokio::test]
+async fn long_correlations_hyphens_and_purged_keys_work_from_sql() {
+    let (_file, aq, mut sql) = open(["plain".into()]).await;
+    crate::headers::check_headers(&aq, &mut sql, "aq_messages", |options| {
+        let (names, values): (Vec<_>, Vec<_>) = options.iter().copied().unzip();
+        format!(
+            "INSERT INTO aq_enqueue (queue, {}) VALUES ('q', {})",
+            names.join(", "),
+            values.join(", ")
+        )
+    })
+    .await;
+    sql.run("INSERT INTO aq_enqueue (queue, correlation) VALUES ('plain', x'00ff')").await;
+    assert_eq!(browse(&aq, "plain").await[0].correlation_bytes(), Some(vec![0, 255]));
+}
+
+#[tokio::test]
 async fn headers_and_properties_reach_rust() {
     let (_file, aq, mut sql) = open(["orders".into()]).await;
     sql.run(
@@ -114,7 +130,7 @@ async fn a_row_that_breaks_the_policy_is_refused() {
         ("q", "priority", "'high'", "32-bit"),
         ("q", "delay", "'soon'", "ORA-25203"),
         ("q", "expiration", "-1", "ORA-25209"),
-        ("q", "correlation", "hex(zeroblob(65))", "128"),
+        ("q", "correlation", "zeroblob(1025)", "1024"),
         ("q", "sender", "x'ff'", "must be text"),
         ("q", "exception_queue", "'a b'", "ORA-24000"),
         ("q", "properties", "'{'", "JSON object"),

@@ -52,6 +52,8 @@ async fn check_plans(messages_when_analysed: Option<usize>) {
     )
     .await
     .unwrap();
+    let binary = Message::text("reply").with_correlation_bytes([7; 1024]).with_priority(2);
+    jobs.enqueue(binary.clone()).await.unwrap();
     let member = Message::text("member").with_group_key("third").with_priority(-2);
     let leased = jobs.dequeue().await.unwrap().unwrap();
 
@@ -75,6 +77,11 @@ async fn check_plans(messages_when_analysed: Option<usize>) {
     check(&mut tx, "a dequeue by id", 50).await;
     jobs.dequeue().correlation((BACKLOG - 2).to_string()).in_tx(&mut tx).await.unwrap().unwrap();
     check(&mut tx, "a dequeue by correlation", 300).await;
+    let binary = binary.correlation().unwrap();
+    let browse = "SELECT count(*) FROM aq.dequeue('jobs', mode => 'browse', correlation => $1)";
+    assert_eq!(query_scalar::<_, i64>(browse).bind(binary).fetch_one(&mut *tx).await.unwrap(), 1);
+    jobs.dequeue().correlation(binary).in_tx(&mut tx).await.unwrap().unwrap();
+    check(&mut tx, "a browse and a dequeue by a binary correlation", 400).await;
     jobs.dequeue().condition("priority = 0").in_tx(&mut tx).await.unwrap().unwrap();
     check(&mut tx, "a dequeue by a condition that the head meets", 200).await;
     tx.execute("SELECT aq.maintain_queues(0, 1)").await.unwrap();

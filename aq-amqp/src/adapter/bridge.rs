@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
 use futures::future::{join_all, try_join_all};
 
-use super::consumer::{Settler, lease_lost, read};
+use super::consumer::{Settler, lease_lost, received};
 use super::{Broker, BrokerConsumer, BrokerProducer};
-use crate::mapping::{MESSAGE_ID, fingerprint};
+use crate::mapping::{Decoded, MESSAGE_ID, decode_delivery, fingerprint};
 
 /// The most messages in one commit. As many again arrive meanwhile.
 const BATCH: u16 = 128;
@@ -103,7 +103,8 @@ impl Inlet for Inbound {
         let mut arrivals = Vec::new();
         for (payload, settler) in first.into_iter().chain(behind).take(BATCH.into()) {
             self.held.0.push(settler);
-            let (read, fingerprint) = (read(&payload), fingerprint(&payload, product));
+            let read = decode_delivery(&payload, product).and_then(Decoded::honoured).map(received);
+            let fingerprint = fingerprint(&payload, product);
             arrivals.push(Arrival::new(payload, read, fingerprint));
         }
         Ok(arrivals)

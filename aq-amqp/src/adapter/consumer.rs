@@ -168,7 +168,7 @@ impl Drop for BrokerConsumer {
 impl MessageConsumer for BrokerConsumer {
     async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>> {
         let Some((payload, settler)) = self.next(wait).await? else { return Ok(None) };
-        match read(&payload) {
+        match mapping::decode_delivery(&payload, self.product).map(received) {
             Ok(received) => Ok(Some(Incoming::new(received, settler))),
             Err(error) => {
                 drop(settler.settle(DeliveryState::Modified(failed(true))));
@@ -178,15 +178,14 @@ impl MessageConsumer for BrokerConsumer {
     }
 }
 
-pub(super) fn read(payload: &Bytes) -> Result<Received> {
-    let Decoded { mut message, delivery_count, .. } = mapping::decode_delivery(payload)?;
+pub(super) fn received(Decoded { mut message, delivery_count, .. }: Decoded) -> Received {
     message.properties_mut().remove(DUPLICATE_ID);
     let millis = message.annotations().get(TIMESTAMP).and_then(|at| at.as_i64()?.try_into().ok());
     let sent_at =
         millis.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(at)));
     let id = mapping::id_of(&message);
-    Ok(Received::new(message, id, sent_at.unwrap_or_else(SystemTime::now))
-        .with_attempts(delivery_count))
+    Received::new(message, id, sent_at.unwrap_or_else(SystemTime::now))
+        .with_attempts(delivery_count)
 }
 
 /// The right to settle one delivery. Dropping it counts as a failed attempt.

@@ -1,7 +1,5 @@
 //! From the wire to a native message.
 
-use std::time::{Duration, SystemTime};
-
 use aq_core::{Error, ErrorKind, Message, Result, Value};
 use bytes::Bytes;
 
@@ -9,37 +7,42 @@ use super::body::Form;
 use super::guard::{check_all, has_more_than};
 use super::names::{self, section, wire};
 use super::reader::{Item, Items};
+use super::schedule::Schedule;
 use super::values::{exact, nearest};
 use super::writer::Writer;
-use super::{Decoded, Kind, ids, malformed, to_millis};
+use super::{Decoded, Kind, Product, ids, malformed};
 
-/// A time further off than this is as good as never, and more than a store takes.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// Far more than a queue takes by default, and few enough to decode before it has had its say.
 const MOST_ENTRIES: usize = 1 << 16;
 
 /// Reads a message that is being sent to a queue. A body of bytes shares `payload`'s memory.
 pub(crate) fn decode(payload: Bytes) -> Result<Decoded> {
-    let mut decoded = decode_delivery(&payload)?;
+    let mut decoded = read(&payload, None)?.honoured()?;
     if let Some(Value::String(key)) = decoded.message.property(names::DUPLICATE_ID).cloned() {
         decoded.message = decoded.message.with_dedup_key(key);
     }
     Ok(decoded)
 }
 
-/// Reads a message that has come out of a queue, and so has no deduplication key.
-pub(crate) fn decode_delivery(payload: &Bytes) -> Result<Decoded> {
+/// Reads a message that has come out of a broker's queue, and so has no deduplication key.
+pub(crate) fn decode_delivery(payload: &Bytes, broker: Product) -> Result<Decoded> {
+    read(payload, Some(broker))
+}
+
+fn read(payload: &Bytes, broker: Option<Product>) -> Result<Decoded> {
     let sections = Sections::read(payload)?;
-    let (header, fields) = (Header::read(sections.header)?, Fields::read(sections.properties)?);
+    let (header, fields) =
+        (Header::read(sections.header.clone())?, Fields::read(sections.properties.clone())?);
     check_entries("annotations", &sections.annotations)?;
     check_entries("properties", &sections.application_properties)?;
-    let notes = Annotations::read(sections.annotations);
+    let mut schedule = Schedule::new(&sections, broker, fields.created);
+    let notes = Annotations::read(sections.annotations, &mut schedule);
     check_entries("annotations", &notes.native)?;
 
     let form = Form::labelled(fields.content_type, fields.content_encoding, notes.jms_type);
     let mut message = form.read(payload, sections.body, notes.type_name);
-    message = read_properties(message, sections.application_properties)?;
-    message = set_times(message, header.ttl, fields.expiry, notes.delivery_time);
+    message = read_properties(message, sections.application_properties, &mut schedule)?;
+    message = schedule.apply(message, header.ttl, fields.expiry);
     message = set_labels(message, &fields, &notes);
 
     let priority = header.priority.map_or(0, |jms| names::DEFAULT_PRIORITY - i32::from(jms));
@@ -70,7 +73,8 @@ pub(crate) fn decode_delivery(payload: &Bytes) -> Result<Decoded> {
         }
     }
     let to = fields.to.map(str::to_owned);
-    Ok(Decoded { message, to, kind: notes.to_kind, delivery_count: header.delivery_count })
+    let (kind, delivery_count) = (notes.to_kind, header.delivery_count);
+    Ok(Decoded { message, to, kind, delivery_count, unmet: schedule.unmet })
 }
 
 fn check_entries(what: &str, map: &Items<'_>) -> Result<()> {
@@ -88,7 +92,7 @@ fn bytes(data: &[u8]) -> Value {
 #[derive(Default)]
 pub(super) struct Sections<'a> {
     header: Items<'a>,
-    annotations: Items<'a>,
+    pub(super) annotations: Items<'a>,
     pub(super) properties: Items<'a>,
     pub(super) application_properties: Items<'a>,
     pub(super) body: &'a [u8],
@@ -209,7 +213,6 @@ struct Annotations<'a> {
     jms_type: Option<i8>,
     to_kind: Option<Kind>,
     reply_to_kind: Option<Kind>,
-    delivery_time: Option<i64>,
     priority: Option<i32>,
     sender: Option<&'a str>,
     type_name: Option<&'a str>,
@@ -219,9 +222,10 @@ struct Annotations<'a> {
 }
 
 impl<'a> Annotations<'a> {
-    fn read(map: Items<'a>) -> Self {
+    fn read(map: Items<'a>, schedule: &mut Schedule) -> Self {
         let mut known = Self::default();
-        let others: Vec<_> = map.pairs().filter(|(k, v)| known.take(*k, *v).is_none()).collect();
+        let unspent = map.pairs().filter(|(k, v)| !k.text().is_some_and(|k| schedule.take(k, *v)));
+        let others: Vec<_> = unspent.filter(|(k, v)| known.take(*k, *v).is_none()).collect();
         if !others.is_empty() {
             let mut out = Writer::default();
             out.map(|out| others.iter().flat_map(|(k, v)| [k, v]).for_each(|v| out.raw(v.raw)));
@@ -235,9 +239,6 @@ impl<'a> Annotations<'a> {
             wire::JMS_TYPE => self.jms_type = Some(value.byte()?),
             wire::TO_KIND => self.to_kind = Some(Kind::from_code(value.byte()?)?),
             wire::REPLY_TO_KIND => self.reply_to_kind = Some(Kind::from_code(value.byte()?)?),
-            wire::DELIVERY_TIME => {
-                self.delivery_time = Some(value.signed().or_else(|| unsigned(value))?);
-            }
             wire::PRIORITY => self.priority = Some(value.signed()?.try_into().ok()?),
             wire::SENDER => self.sender = Some(value.string()?),
             wire::TYPE_NAME => self.type_name = Some(value.string()?),
@@ -248,11 +249,18 @@ impl<'a> Annotations<'a> {
     }
 }
 
-fn read_properties(mut message: Message, map: Items<'_>) -> Result<Message> {
+fn read_properties(
+    mut message: Message,
+    map: Items<'_>,
+    schedule: &mut Schedule,
+) -> Result<Message> {
     for (name, item) in map.pairs() {
         let name = name.text().ok_or_else(|| malformed("a property's name is not a string"))?;
         if message.property(name).is_some() {
             return Err(malformed(format_args!("the property {name:.100} is there twice")));
+        }
+        if schedule.take(name, item) {
+            continue;
         }
         message = match (name, exact(item)) {
             (names::EXCEPTION_QUEUE, Some(Value::String(queue))) => {
@@ -264,37 +272,7 @@ fn read_properties(mut message: Message, map: Items<'_>) -> Result<Message> {
                 .with_annotation([names::ENCODED_PROPERTY, name].concat(), bytes(item.raw)),
         };
     }
-    let seconds = message.property(names::DELAY).and_then(Value::as_i64);
-    if let Some(seconds) = seconds.and_then(|seconds| seconds.try_into().ok()) {
-        message.properties_mut().remove(names::DELAY);
-        message = message.with_delay(Duration::from_secs(seconds));
-    }
     Ok(message)
-}
-
-fn set_times(
-    mut message: Message,
-    ttl: Option<u32>,
-    expiry: Option<i64>,
-    delivery_time: Option<i64>,
-) -> Message {
-    let until = |at: i64| {
-        let millis = at.saturating_sub(to_millis(SystemTime::now()));
-        Duration::from_millis(millis.try_into().unwrap_or(0)).min(CENTURY)
-    };
-    if let Some(at) = delivery_time {
-        message = message.with_delay(until(at)).with_annotation(names::DELIVERY_TIME, at);
-    }
-    if let Some(at) = expiry {
-        message = message.with_annotation(names::EXPIRATION, at);
-    }
-    let ttl = ttl.map(|millis| Duration::from_millis(millis.into()));
-    if let Some(life) = ttl.into_iter().chain(expiry.map(until)).min() {
-        // AQ counts the expiration from the end of the delay.
-        let delay = message.delay().min(life);
-        message = message.with_delay(delay).with_expiration(life - delay);
-    }
-    message
 }
 
 fn set_labels(mut message: Message, fields: &Fields<'_>, notes: &Annotations<'_>) -> Message {

@@ -147,6 +147,11 @@ impl Envelope<'_> {
         self.broker.is_none_or(Product::takes_any_user_id)
     }
 
+    /// The end of a delay that an unknown broker is to serve. It may be ActiveMQ or Service Bus.
+    fn due_at_unknown_broker(&self) -> Option<i64> {
+        self.delivery_time.filter(|due| *due > self.created && self.broker == Some(Product::Other))
+    }
+
     fn priority(&self) -> i32 {
         names::DEFAULT_PRIORITY.saturating_sub(self.message.priority())
     }
@@ -190,6 +195,11 @@ impl Envelope<'_> {
             out.symbol(name);
             out.value(value);
         }
+        let due = self.due_at_unknown_broker();
+        if let Some(due) = due {
+            out.symbol(wire::ENQUEUE_TIME);
+            out.timestamp(due);
+        }
         let native = || message.annotations().iter().filter(|(name, _)| !names::is_reserved(name));
         let has_native = native().next().is_some();
         if has_native {
@@ -202,7 +212,9 @@ impl Envelope<'_> {
             });
         }
         let is_written = |key: &str| {
-            own().any(|(name, _)| name == key) || has_native && key == wire::ANNOTATIONS
+            own().any(|(name, _)| name == key)
+                || has_native && key == wire::ANNOTATIONS
+                || due.is_some() && key == wire::ENQUEUE_TIME
         };
         let others = stored_item(message, names::ANNOTATIONS).and_then(Item::map);
         self.copy(out, others.unwrap_or_default(), is_written);
@@ -254,6 +266,7 @@ impl Envelope<'_> {
             let is_left_out = match (name.as_str(), value) {
                 (names::ORIGIN, _) | (names::GROUP_SEQUENCE, Value::Int(_)) => true,
                 (names::USER, Value::String(_)) => self.has_user_field(),
+                (names::SCHEDULED_JOB, _) => self.due_at_unknown_broker().is_some(),
                 _ => false,
             };
             // It is the key of an earlier send, so the broker would drop this one.

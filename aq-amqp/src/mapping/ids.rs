@@ -1,7 +1,6 @@
 //! Message and correlation ids, which AMQP types and JMS writes as strings.
 
-use std::fmt::Write as _;
-
+use aq_core::internal::{binary_correlation, correlation_bytes};
 use aq_core::{Message, MessageId};
 use uuid::Uuid;
 
@@ -49,9 +48,7 @@ pub(super) fn read_correlation_id(item: Item<'_>) -> Option<String> {
         return Some([if looks_typed.contains(&true) { STRING } else { "" }, text].concat());
     }
     if let Some(bytes) = item.binary() {
-        let mut text = BINARY.to_owned();
-        bytes.iter().try_for_each(|byte| write!(text, "{byte:02X}")).ok()?;
-        return Some(text);
+        return Some(binary_correlation(bytes));
     }
     let number = item.unsigned().map(|number| format!("{ULONG}{number}"));
     number.or_else(|| Some(format!("{UUID}{}", Uuid::from_bytes(item.fixed(0x98)?))))
@@ -62,15 +59,9 @@ pub(super) fn write(out: &mut Writer, id: &str) {
         out.fixed(0x98, uuid.as_bytes());
     } else if let Some(number) = id.strip_prefix(ULONG).and_then(|text| text.parse::<u64>().ok()) {
         out.fixed(0x80, &number.to_be_bytes());
-    } else if let Some(bytes) = id.strip_prefix(BINARY).and_then(from_hex) {
+    } else if let Some(bytes) = correlation_bytes(id) {
         out.binary(&bytes);
     } else {
         out.string(id.strip_prefix(STRING).or_else(|| id.strip_prefix(NO_PREFIX)).unwrap_or(id));
     }
-}
-
-fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let digit = |pair: &[u8], at: usize| char::from(*pair.get(at)?).to_digit(16);
-    let pairs = text.as_bytes().chunks(2);
-    pairs.map(|pair| u8::try_from(digit(pair, 0)? << 4 | digit(pair, 1)?).ok()).collect()
 }

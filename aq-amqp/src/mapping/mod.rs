@@ -12,6 +12,9 @@ mod ids;
 mod names;
 mod product;
 mod reader;
+mod schedule;
+#[cfg(test)]
+mod schedule_tests;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -63,6 +66,15 @@ pub(crate) struct Decoded {
     pub(crate) kind: Option<Kind>,
     /// How many earlier deliveries failed.
     pub(crate) delivery_count: u32,
+    /// Why its schedule cannot be honoured. What asks for that is still on the message.
+    unmet: Option<Error>,
+}
+
+impl Decoded {
+    /// Fails unless a queue can deliver the message as it asks.
+    pub(crate) fn honoured(mut self) -> aq_core::Result<Self> {
+        self.unmet.take().map_or(Ok(self), Err)
+    }
 }
 
 fn malformed(problem: impl std::fmt::Display) -> Error {

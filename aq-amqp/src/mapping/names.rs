@@ -41,9 +41,10 @@ pub(super) fn is_reserved(annotation: &str) -> bool {
 // Properties that stand for headers.
 pub(super) const GROUP_SEQUENCE: &str = "JMSXGroupSeq";
 pub(super) const USER: &str = "JMSXUserID";
-pub(super) const DELAY: &str = "JMS_OracleDelay";
 pub(super) const EXCEPTION_QUEUE: &str = "JMS_OracleExcpQ";
 pub(super) const ORIGIN: &str = "JMS_AQOrigin";
+/// The property by which ActiveMQ marks what its scheduler has delivered, and will not delay again.
+pub(super) const SCHEDULED_JOB: &str = "scheduledJobId";
 /// The property by which Artemis drops a repeat.
 pub(crate) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 
@@ -63,6 +64,8 @@ pub(super) mod wire {
     pub(crate) const TO_KIND: &str = "x-opt-jms-dest";
     pub(crate) const REPLY_TO_KIND: &str = "x-opt-jms-reply-to";
     pub(crate) const DELIVERY_TIME: &str = "x-opt-delivery-time";
+    pub(crate) const DELIVERY_DELAY: &str = "x-opt-delivery-delay";
+    pub(crate) const ENQUEUE_TIME: &str = "x-opt-scheduled-enqueue-time";
     pub(crate) const PRIORITY: &str = "x-opt-aq-priority";
     pub(crate) const SENDER: &str = "x-opt-aq-sender";
     pub(crate) const TYPE_NAME: &str = "x-opt-aq-type-name";

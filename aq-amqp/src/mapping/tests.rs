@@ -22,14 +22,14 @@ fn send(message: &Message, id: MessageId, address: &str, kind: Kind) -> aq_core:
     encode_message(message, id, message.dedup_key(), &to)
 }
 
-fn wire(sections: &[(u8, Amqp)]) -> Bytes {
+pub(super) fn wire(sections: &[(u8, Amqp)]) -> Bytes {
     let section = |(number, value): &(u8, Amqp)| {
         [vec![0, 0x53, *number], serde_amqp::to_vec(value).unwrap()].concat()
     };
     sections.iter().flat_map(section).collect()
 }
 
-fn sections(mut encoded: &[u8]) -> Vec<(u8, Amqp)> {
+pub(super) fn sections(mut encoded: &[u8]) -> Vec<(u8, Amqp)> {
     let mut all = Vec::new();
     while !encoded.is_empty() {
         let (section, rest) = encoded.split_at(check_value(encoded).unwrap());
@@ -39,24 +39,24 @@ fn sections(mut encoded: &[u8]) -> Vec<(u8, Amqp)> {
     all
 }
 
-fn part(all: &[(u8, Amqp)], number: u8) -> Amqp {
+pub(super) fn part(all: &[(u8, Amqp)], number: u8) -> Amqp {
     all.iter().find(|(n, _)| *n == number).map_or(Amqp::Null, |(_, value)| value.clone())
 }
 
-fn deliver(message: Message) -> Vec<(u8, Amqp)> {
+pub(super) fn deliver(message: Message) -> Vec<(u8, Amqp)> {
     let received = Received::new(message, MessageId::from_bytes([7; 16]), SystemTime::now());
     sections(&encode(&received, "orders", Kind::Queue).unwrap())
 }
 
-fn stored(sections: &[(u8, Amqp)]) -> Message {
+pub(super) fn stored(sections: &[(u8, Amqp)]) -> Message {
     decode(wire(sections)).unwrap().message
 }
 
-fn text(text: &str) -> Amqp {
+pub(super) fn text(text: &str) -> Amqp {
     Amqp::String(text.into())
 }
 
-fn symbol(text: &str) -> Amqp {
+pub(super) fn symbol(text: &str) -> Amqp {
     Amqp::Symbol(text.into())
 }
 
@@ -64,12 +64,12 @@ fn binary(bytes: &[u8]) -> Amqp {
     Amqp::Binary(bytes.to_vec().into())
 }
 
-fn map(entries: impl IntoIterator<Item = (Amqp, Amqp)>) -> Amqp {
+pub(super) fn map(entries: impl IntoIterator<Item = (Amqp, Amqp)>) -> Amqp {
     Amqp::Map(entries.into_iter().collect())
 }
 
 /// The properties section, by the positions of its fields.
-fn fields(given: impl IntoIterator<Item = (usize, Amqp)>) -> (u8, Amqp) {
+pub(super) fn fields(given: impl IntoIterator<Item = (usize, Amqp)>) -> (u8, Amqp) {
     let mut all = vec![Amqp::Null; 13];
     given.into_iter().for_each(|(at, value)| all[at] = value);
     (PROPERTIES, Amqp::List(all))

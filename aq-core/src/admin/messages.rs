@@ -16,7 +16,8 @@ use crate::{Error, ErrorKind, MessageId, Result, State, name};
 
 impl Admin {
     /// Deletes a queue's messages, when awaited, and gives the number of copies deleted. Messages
-    /// that a consumer holds are left to it.
+    /// that a consumer holds are left to it. A message whose every copy is purged unconsumed frees
+    /// its [deduplication key](crate::Message::with_dedup_key).
     ///
     /// ```
     /// # use aq_core::*;

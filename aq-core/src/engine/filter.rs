@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::expr::{LikePattern, Rule, Subject};
+use crate::message::correlation::is_typed_id;
 use crate::{DeadReason, DeliveryModes, Error, Limits, MessageId, Received, Result, name};
 
 /// A choice as the caller wrote it.
@@ -61,7 +62,10 @@ impl Filter {
             let text = "a message id cannot be combined with a correlation or a condition";
             return Err(Error::invalid(text).with_ora(25240));
         }
-        let correlation = self.correlation.as_deref().map(LikePattern::new);
+        let correlation = self.correlation.as_deref().map(|pattern| match is_typed_id(pattern) {
+            true => LikePattern::literal(pattern),
+            false => LikePattern::new(pattern),
+        });
         Ok(Matcher {
             id: self.id,
             modes: self.modes,

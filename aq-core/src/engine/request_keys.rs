@@ -38,15 +38,16 @@ impl Engine {
         mut routed: Vec<NewMessage>,
         request: RequestKey,
     ) -> Result<Vec<MessageId>> {
-        let key = |place: usize| Some(format!("{PREFIX}{:032x} {place}", request.key));
+        let key = |place: usize| format!("{PREFIX}{:032x} {place}", request.key);
         for (index, new) in routed.iter_mut().enumerate() {
-            new.dedup_key = key(index + 1);
+            // A late repeat of the request must not bring back the part of it that was purged.
+            (new.dedup_key, new.keeps_key) = (Some(key(index + 1)), true);
         }
         let is_batch = routed.len() > 1;
         let fingerprint = MessageId::from_bytes(request.fingerprint.to_be_bytes());
         let message = Message::empty().to_stored(fingerprint, &self.config.limits)?;
         // The marker is last, since a transaction group takes its headers from the first message.
-        routed.push(NewMessage { message, dedup_key: key(0), ..NewMessage::default() });
+        routed.push(NewMessage { message, dedup_key: Some(key(0)), ..NewMessage::default() });
 
         // A lone message is a duplicate whenever its marker is, so only a batch may need undoing.
         let _write = self.writes.token();

@@ -12,6 +12,7 @@ use super::request_keys::{self, RequestKey};
 use super::routing::Routing;
 use super::transforms::Outgoing;
 use super::{Engine, QueueState, closed, lend};
+use crate::bridge::is_route_key;
 use crate::store::{NewMessage, QueueId, Tx};
 use crate::trace::spans;
 use crate::{Body, BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Result, Wait};
@@ -25,6 +26,8 @@ pub(crate) struct SendOptions {
     pub(crate) is_from_jms: bool,
     /// Whether the sender is a server's client, whose next message is a round trip away.
     pub(crate) is_from_afar: bool,
+    /// Whether the keys guard against a broker's redelivery, which must not undo a purge.
+    pub(crate) keeps_keys: bool,
     pub(crate) request: Option<RequestKey>,
 }
 
@@ -140,6 +143,7 @@ impl Engine {
             rank: if by_priority { stored.priority } else { 0 },
             message: stored,
             dedup_key: message.headers.dedup_key.clone(),
+            keeps_key: options.keeps_keys || message.dedup_key().is_some_and(is_route_key),
             consumers: routing.consumers,
             misses: routing.misses,
         })

@@ -80,7 +80,7 @@ pub(super) fn tokenize(source: &str, dialect: Dialect) -> Parsed<Vec<Token<'_>>>
                 let length = quoted_length(rest, '\'');
                 (Kind::Text, length.ok_or_else(|| fail("expected a ' to close this string"))?)
             }
-            '"' if is_sql => {
+            '"' => {
                 let length = quoted_length(rest, '"');
                 (Kind::QuotedName, length.ok_or_else(|| fail("expected a \" to close this name"))?)
             }

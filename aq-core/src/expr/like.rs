@@ -28,6 +28,11 @@ impl LikePattern {
         Self::from_symbols(pattern.chars().map(|symbol| (symbol, false)))
     }
 
+    /// A pattern that matches only this text.
+    pub(crate) fn literal(text: &str) -> Self {
+        Self::from_symbols(text.chars().map(|symbol| (symbol, true)))
+    }
+
     pub(super) fn with_escape(pattern: &str, escape: Option<char>) -> Outcome<Self> {
         let Some(escape) = escape else { return Ok(Self::new(pattern)) };
         let mut symbols = Vec::new();

@@ -56,6 +56,7 @@ impl Db {
             key: key.clone(),
             id: first.id,
             expires_at: first.expires_at,
+            copies: first.copies,
         });
         let checkpoints = self.checkpoints.iter().filter(|((of, _), _)| *of == queue.id);
         let checkpoints = checkpoints.map(|((_, name), checkpoint)| Kept::Checkpoint {
@@ -101,9 +102,10 @@ impl Db {
                         self.insert(Entry { locked_by: Some(tx), ..entry });
                     }
                 }
-                Kept::DedupKey { key, id, expires_at } => {
+                Kept::DedupKey { key, id, expires_at, copies } => {
                     let key = (queue.id, key);
-                    self.dedup_keys.insert(key.clone(), DedupKey { id, expires_at, owner: tx });
+                    self.dedup_keys
+                        .insert(key.clone(), DedupKey { id, expires_at, copies, owner: tx });
                     self.open(tx).dedup_keys.push(key);
                 }
                 Kept::Checkpoint { name, version, state } => {

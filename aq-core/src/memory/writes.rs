@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use super::copies::Entry;
 use super::{Db, TxId};
 use crate::store::{
-    self, Claim, CopyKey, Found, Hold, Micros, NewMessage, Position, Proof, QueueId, QueueRecord,
-    Settle, StoredCopy, Take,
+    self, Claim, CopyKey, Found, Hold, Micros, NewMessage, Outcome, Position, Proof, QueueId,
+    QueueRecord, Settle, StoredCopy, Take,
 };
 use crate::{Direction, MessageId, Result, State};
 
@@ -25,6 +25,8 @@ pub(super) struct OpenTransaction {
 pub(super) struct DedupKey {
     pub(super) id: MessageId,
     pub(super) expires_at: Micros,
+    /// How many more copies must be discarded to free it.
+    pub(super) copies: Option<u32>,
     pub(super) owner: TxId,
 }
 
@@ -122,7 +124,8 @@ impl Db {
                 return first.id;
             }
             let expires_at = now + queue.settings.dedup_window;
-            self.dedup_keys.insert(key.clone(), DedupKey { id, expires_at, owner: tx });
+            let copies = new.copies_to_free_key();
+            self.dedup_keys.insert(key.clone(), DedupKey { id, expires_at, copies, owner: tx });
             self.open(tx).dedup_keys.push(key);
         }
         self.count_misses(Some(tx), queue.id, &new.misses);
@@ -235,6 +238,21 @@ impl Db {
         chosen[..fitting].iter().map(|entry| entry.key().clone()).collect()
     }
 
+    /// Counts copies that are about to be discarded against their messages' deduplication keys.
+    fn free_keys(&mut self, discarded: &[CopyKey]) {
+        let mut gone = HashMap::<_, u32>::new();
+        for entry in discarded.iter().filter_map(|key| self.copies.get(key)) {
+            let is_unconsumed = entry.copy.dequeued_at.is_none();
+            *gone.entry((entry.key().queue, entry.copy.message.id)).or_default() +=
+                u32::from(is_unconsumed);
+        }
+        self.dedup_keys.retain(|(queue, _), key| {
+            let Some(number) = gone.get(&(*queue, key.id)) else { return true };
+            key.copies = key.copies.map(|left| left.saturating_sub(*number));
+            key.copies != Some(0)
+        });
+    }
+
     pub(super) fn settle(
         &mut self,
         tx: Option<TxId>,
@@ -258,6 +276,9 @@ impl Db {
         let mut keys: Vec<CopyKey> =
             settle.copies.iter().filter(holds).map(|(key, _)| key.clone()).collect();
         let Some(tx) = tx else {
+            if settle.outcome == Outcome::Discard {
+                self.free_keys(&keys);
+            }
             keys.retain(|key| self.apply(key, &settle.outcome));
             return Ok(keys);
         };

@@ -10,7 +10,6 @@ use crate::store::StoredMessage;
 use crate::time::{to_duration, to_micros};
 use crate::{Error, Limits, Result, limits, name};
 
-const LONGEST_CORRELATION: usize = 128;
 /// In characters; even at four bytes each, a key fits an index entry.
 const LONGEST_LABEL: usize = 512;
 
@@ -119,7 +118,7 @@ impl Message {
         if headers.properties.contains_key("") {
             return Err(Error::invalid("a property has an empty name"));
         }
-        check_label("correlation", self.correlation(), LONGEST_CORRELATION)?;
+        self.correlation().map(super::correlation::check).transpose()?;
         for (what, label) in [
             ("group key", self.group_key()),
             ("deduplication key", self.dedup_key()),
@@ -128,18 +127,18 @@ impl Message {
             ("reply-to address", self.reply_to()),
             ("body's type name", self.body.type_name()),
         ] {
-            check_label(what, label, LONGEST_LABEL)?;
+            check_label(what, label)?;
         }
         self.exception_queue().map(name::queue_key).transpose()?;
         Ok(())
     }
 }
 
-fn check_label(what: &str, label: Option<&str>, longest: usize) -> Result<()> {
+fn check_label(what: &str, label: Option<&str>) -> Result<()> {
     let Some(label) = label else { return Ok(()) };
     match label.chars().count() {
-        length if length > longest => Err(Error::invalid(format!(
-            "the {what} has {length} characters; at most {longest} are allowed"
+        length if length > LONGEST_LABEL => Err(Error::invalid(format!(
+            "the {what} has {length} characters; at most {LONGEST_LABEL} are allowed"
         ))),
         _ => name::check_text(what, label),
     }

@@ -1,5 +1,6 @@
 mod body;
 mod codec;
+pub(crate) mod correlation;
 mod id;
 mod received;
 mod tagged;
@@ -120,7 +121,7 @@ impl<T> Message<T> {
         self
     }
 
-    /// Sets a label of up to 128 characters that rules and dequeues can select by.
+    /// Sets a label of up to 1,024 characters that rules and dequeues can select by.
     #[must_use]
     pub fn with_correlation(mut self, correlation: impl Into<String>) -> Self {
         self.headers.correlation = Some(correlation.into());
@@ -156,7 +157,8 @@ impl<T> Message<T> {
     }
 
     /// Makes the enqueue idempotent: within the queue's deduplication window, a repeat of the key
-    /// stores nothing and returns the first id.
+    /// stores nothing and returns the first id. The key is free again once every copy of the message
+    /// has been purged without being consumed.
     #[must_use]
     pub fn with_dedup_key(mut self, key: impl Into<String>) -> Self {
         self.headers.dedup_key = Some(key.into());

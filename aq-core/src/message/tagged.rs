@@ -4,6 +4,20 @@ use super::value::{Typed, Value};
 use crate::{Error, Result};
 
 impl Value {
+    /// The tag by which [`from_json`](Self::from_json) knows its type, if JSON has no such type.
+    pub fn json_tag(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Byte(_) => "byte",
+            Self::Short(_) => "short",
+            Self::Int(_) => "int",
+            Self::Float(_) => "float",
+            Self::Double(number) if !number.is_finite() => "double",
+            Self::Char(_) => "char",
+            Self::Bytes(_) => "bytes",
+            _ => return None,
+        })
+    }
+
     /// Reads `null`, a boolean, a string, a number (a long if it is whole, else a double), or a value
     /// with its type, such as `{"int": 5}`. The tags are `byte`, `short`, `int`, `float`, `double`,
     /// `char` and `bytes` (Base64).

@@ -141,16 +141,7 @@ pub(crate) struct Typed<V = Value>(pub(crate) V);
 
 impl Serialize for Typed<&Value> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let tag = match self.0 {
-            Value::Byte(_) => "byte",
-            Value::Short(_) => "short",
-            Value::Int(_) => "int",
-            Value::Float(_) => "float",
-            Value::Double(number) if !number.is_finite() => "double",
-            Value::Char(_) => "char",
-            Value::Bytes(_) => "bytes",
-            plain => return plain.serialize(serializer),
-        };
+        let Some(tag) = self.0.json_tag() else { return self.0.serialize(serializer) };
         let mut map = serializer.serialize_map(Some(1))?;
         map.serialize_entry(tag, self.0)?;
         map.end()

@@ -23,6 +23,9 @@ pub enum Kept {
         id: MessageId,
         /// When it is forgotten.
         expires_at: Micros,
+        /// What is left of [`copies_to_free_key`](super::NewMessage::copies_to_free_key).
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        copies: Option<u32>,
     },
     /// A [`Checkpoint`](super::Checkpoint).
     #[non_exhaustive]
@@ -37,9 +40,9 @@ pub enum Kept {
 }
 
 impl Kept {
-    /// A [`Kept::DedupKey`].
+    /// A [`Kept::DedupKey`] that no purge frees.
     pub fn dedup_key(key: String, id: MessageId, expires_at: Micros) -> Self {
-        Self::DedupKey { key, id, expires_at }
+        Self::DedupKey { key, id, expires_at, copies: None }
     }
 
     /// A [`Kept::Checkpoint`].

@@ -45,11 +45,22 @@ pub struct NewMessage {
     pub rank: i32,
     /// Its deduplication key.
     pub dedup_key: Option<String>,
+    /// Whether the key stays for its whole window, even if the message is purged.
+    pub(crate) keeps_key: bool,
     /// The folded name of each consumer; the empty name on a single-consumer queue. With none, only
     /// the deduplication key is stored.
     pub consumers: Vec<String>,
     /// What to count with the enqueue, unless the deduplication key is a repeat.
     pub misses: Vec<Miss>,
+}
+
+impl NewMessage {
+    /// How many of its copies must be [discarded](super::Outcome::Discard), without ever having been
+    /// consumed, for its deduplication key to be free again. `None` if that frees nothing.
+    pub fn copies_to_free_key(&self) -> Option<u32> {
+        let can_be_freed = self.dedup_key.is_some() && !self.keeps_key;
+        self.consumers.len().try_into().ok().filter(|_| can_be_freed)
+    }
 }
 
 /// Names one consumer's copy of a message, wherever it has moved.

@@ -128,7 +128,8 @@ pub enum Proof {
 pub enum Outcome {
     /// It is consumed, and kept for the queue's retention time.
     Consumed,
-    /// It goes without a trace.
+    /// It goes without a trace. If it was never consumed, that counts toward
+    /// [freeing its key](super::NewMessage::copies_to_free_key).
     Discard,
     /// It is as it was before the claim, with no attempt counted.
     Release,

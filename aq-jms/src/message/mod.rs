@@ -12,6 +12,7 @@ mod received;
 use std::collections::BTreeMap;
 
 use aq_core::Value;
+use aq_core::internal::{binary_correlation, correlation_bytes};
 
 pub use any::{AnyBody, FromMessage, IntoBody, IntoMessage, MessageKind};
 pub use bytes::{BytesMessage, BytesReader, Primitive};
@@ -97,11 +98,18 @@ impl<B> Message<B> {
         Message { body, headers: self.headers }
     }
 
-    /// Sets `JMSCorrelationID`, which is AQ's correlation: up to 128 characters.
+    /// Sets `JMSCorrelationID`, which is AQ's correlation: up to 1,024 characters.
     #[must_use]
     pub fn with_correlation_id(mut self, id: impl Into<String>) -> Self {
         self.headers.correlation_id = Some(id.into());
         self
+    }
+
+    /// Sets a binary `JMSCorrelationID` of up to 1,024 bytes. As text it is `ID:AMQP_BINARY:` and
+    /// the bytes in upper-case hexadecimal.
+    #[must_use]
+    pub fn with_correlation_id_bytes(self, id: impl AsRef<[u8]>) -> Self {
+        self.with_correlation_id(binary_correlation(id.as_ref()))
     }
 
     /// Sets `JMSType`.
@@ -144,10 +152,11 @@ impl<B> Message<B> {
         self
     }
 
-    /// Sets a property. Its name must be one that a selector can use.
+    /// Sets a property. A selector needs double quotes around a name that is no Java identifier.
     ///
     /// The string `JMSXGroupID` is AQ's group key. `JMS_OracleDelay` is a delivery delay in
-    /// seconds, and `JMS_OracleExcpQ` names the exception queue.
+    /// seconds, and `JMS_OracleExcpQ` names the exception queue. Other brokers' names for a delay,
+    /// such as `AMQ_SCHEDULED_DELAY`, are honoured too, and a schedule that repeats is refused.
     pub fn set_property(
         &mut self,
         name: impl Into<String>,
@@ -168,6 +177,11 @@ impl<B> Message<B> {
     /// `JMSCorrelationID`.
     pub fn correlation_id(&self) -> Option<&str> {
         self.headers.correlation_id.as_deref()
+    }
+
+    /// `JMSCorrelationID`, if it is binary.
+    pub fn correlation_id_bytes(&self) -> Option<Vec<u8>> {
+        correlation_bytes(self.correlation_id()?)
     }
 
     /// `JMSType`.

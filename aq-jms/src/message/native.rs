@@ -1,11 +1,14 @@
 //! How the parts of a message map to those of a native one.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use aq_core::{BodyKind, MessageId, Value};
 
-use super::properties::{DELAY, DELIVERY_COUNT, EXCEPTION_QUEUE, GROUP_ID, ORIGIN};
+use super::properties::{DELIVERY_COUNT, EXCEPTION_QUEUE, GROUP_ID, ORIGIN};
 use super::{AnyBody, Headers, Message};
+use crate::outgoing::to_millis;
+use crate::schedule::Spelling;
 use crate::{Destination, Error, Result};
 
 /// The annotations that carry what a native message has no header for. Selectors read some too.
@@ -89,14 +92,24 @@ impl Message {
                 native = set(native, label);
             }
         }
-        let seconds = properties.get(DELAY).and_then(Value::as_i64);
-        if let Some(seconds) = seconds.and_then(|seconds| seconds.try_into().ok()) {
-            properties.remove(DELAY);
-            native = native.with_delay(Duration::from_secs(seconds));
-        }
+        native = native.with_delay(take_delay(&mut properties)?);
         properties.remove(DELIVERY_COUNT);
         *native.properties_mut() = properties;
         native = headers.recipients.into_iter().fold(native, Native::with_recipient);
         Ok(annotations.into_iter().fold(native, |native, (k, v)| native.with_annotation(k, v)))
     }
+}
+
+/// The longest wait that the properties ask for. Those that would be served again are removed.
+fn take_delay(properties: &mut BTreeMap<String, Value>) -> Result<Duration> {
+    let mut delay = Duration::ZERO;
+    for (name, value) in &*properties {
+        if let Some(spelling) = Spelling::of(name)
+            && let Some(due) = spelling.read(value)?
+        {
+            delay = delay.max(due.wait(to_millis(SystemTime::now())));
+        }
+    }
+    properties.retain(|name, _| Spelling::of(name).is_none_or(Spelling::is_time));
+    Ok(delay)
 }

@@ -54,6 +54,16 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION aq.check_correlation(label text) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    IF label COLLATE "C" !~ '^ID:AMQP_BINARY:[0-9A-Fa-f]*$' OR length(label) % 2 = 0 THEN
+        PERFORM aq.check_label('correlation', regexp_replace(label, '^ID:AMQP_STRING:', ''), 1024);
+    ELSIF length(label) > 15 + 2 * 1024 THEN
+        PERFORM aq.refuse('string_data_right_truncation', NULL, 'the correlation has %s bytes; at most 1024 are allowed',
+                          ((length(label) - 15) / 2)::text);
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION aq.to_micros(what text, span interval, ora integer) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE

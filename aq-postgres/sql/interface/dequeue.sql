@@ -66,12 +66,14 @@ DECLARE
     page_size bigint := most;
     -- Only a browse reads bodies here.
     most_bytes bigint := CASE mode WHEN 'browse' THEN 8 << 20 END;
+    -- The _ in the prefix of a typed id is no wildcard.
+    exact text := CASE WHEN pattern ~ '^(ID:AMQP_)?[^%_]*$' THEN pattern END;
     page aq.found[];
     matches aq.found[] := '{}';
 BEGIN
     LOOP
         page := ARRAY(SELECT c FROM aq.scan_copies(caller, queue, view, who, page_size, mode = 'browse', NULL,
-                                                   CASE WHEN pattern !~ '[%_]' THEN pattern END, after, true, most_bytes) c);
+                                                   exact, after, true, most_bytes) c);
         matches := matches || ARRAY(SELECT c FROM unnest(page) c WHERE pattern IS NULL OR aq.is_like(c.correlation, pattern));
         EXIT WHEN cardinality(matches) >= most OR cardinality(page) < CASE mode WHEN 'browse' THEN 1 ELSE page_size END
                OR (SELECT sum(octet_length(body)) FROM unnest(matches)) >= most_bytes;

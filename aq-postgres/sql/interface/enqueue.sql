@@ -119,7 +119,7 @@ DECLARE
     stored_ids uuid[];
 BEGIN
     PERFORM aq.check_limit('the body''s size in bytes', length(body), 'aq.max_body_bytes', 64 << 20),
-            aq.check_label('correlation', correlation, 128), aq.check_label('group key', group_key, 512),
+            aq.check_correlation(correlation), aq.check_label('group key', group_key, 512),
             aq.check_label('deduplication key', dedup_key, 512), aq.check_label('sender', sender, 512),
             aq.check_label('message type', message_type, 512), aq.check_label('reply-to address', reply_to, 512);
     IF starts_with(dedup_key, chr(1) || 'request ') THEN
@@ -170,7 +170,8 @@ BEGIN
 
         EXECUTE format('SELECT refusal, stored_ids FROM aq.t%s_enqueue($1, $2, $3, ARRAY[$4], ARRAY[$5], ARRAY[$6],
                             ARRAY[$7], ARRAY[$8], ARRAY[$9], ARRAY[$10], ARRAY[$11], ARRAY[$12], ARRAY[$13],
-                            ARRAY[$14], ARRAY[$15], NULL, $16, ARRAY[1, $17], $18, $19, $20, $21)', queue.table_id)
+                            ARRAY[$14], ARRAY[$15], NULL, $16, ARRAY[$17 - 1], ARRAY[1, $17], $18, $19, $20, $21)',
+                       queue.table_id)
         INTO refusal, stored_ids
         USING caller, queue.id, queue.version, aq.new_message_id(), kind, coalesce(body, ''), priority,
               CASE WHEN traits ->> 'sort_order' IN ('priority', 'priority_commit_time') THEN priority ELSE 0 END,

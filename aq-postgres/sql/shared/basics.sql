@@ -75,7 +75,7 @@ END $$;
 
 -- Gives for each message its own id or, if its key is taken, that of the first. A key that an open
 -- transaction has stored is waited for; they are taken in order, so that two batches cannot deadlock.
-CREATE OR REPLACE FUNCTION aq.deduplicate(target bigint, ids uuid[], keys text[]) RETURNS uuid[]
+CREATE OR REPLACE FUNCTION aq.deduplicate(target bigint, ids uuid[], keys text[], copy_counts integer[]) RETURNS uuid[]
 LANGUAGE plpgsql AS $$
 DECLARE
     now bigint := aq.now();
@@ -92,9 +92,10 @@ BEGIN
             WHERE queue_id = target AND key = keys[i] AND (expires_at > now) IS TRUE -- not by the index on time
             FOR KEY SHARE;
             EXIT WHEN FOUND;
-            INSERT INTO aq.dedup_key AS d VALUES (target, keys[i], ids[i], now + kept_for)
+            INSERT INTO aq.dedup_key AS d VALUES (target, keys[i], ids[i], now + kept_for, copy_counts[i])
             ON CONFLICT (queue_id, key) DO UPDATE
-            SET message_id = excluded.message_id, expires_at = excluded.expires_at WHERE d.expires_at <= now;
+            SET message_id = excluded.message_id, expires_at = excluded.expires_at, copies = excluded.copies
+            WHERE d.expires_at <= now;
             EXIT WHEN FOUND;
         END LOOP;
         ids[i] := coalesce(first_id, ids[i]);

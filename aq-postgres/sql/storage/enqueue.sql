@@ -8,7 +8,8 @@ CREATE OR REPLACE FUNCTION aq.t0_enqueue(
     ids uuid[], kinds text[], bodies bytea[], priorities integer[], ranks integer[], delays bigint[],
     expirations bigint[], correlations text[], group_keys text[], senders text[],
     exception_queues text[], attribute_sets text[], are_buffered boolean[], dedup_keys text[],
-    copy_starts integer[], consumers text[], unchecked_rules text[], by_transaction boolean, misses jsonb DEFAULT NULL,
+    copies_to_free_keys integer[], copy_starts integer[], consumers text[], unchecked_rules text[], by_transaction boolean,
+    misses jsonb DEFAULT NULL,
     OUT refusal text, OUT stored_ids uuid[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
@@ -27,7 +28,7 @@ BEGIN
         RETURN;
     END IF;
     first_number := aq.number_above(known_version);
-    stored_ids := CASE WHEN dedup_keys IS NULL THEN ids ELSE aq.deduplicate(target, ids, dedup_keys) END;
+    stored_ids := CASE WHEN dedup_keys IS NULL THEN ids ELSE aq.deduplicate(target, ids, dedup_keys, copies_to_free_keys) END;
     IF misses IS NOT NULL THEN
         PERFORM aq.add_misses(target, jsonb_agg(miss ORDER BY i))
         FROM jsonb_array_elements(misses) WITH ORDINALITY message (own, i), jsonb_array_elements(own) miss

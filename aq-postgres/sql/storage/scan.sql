@@ -20,6 +20,7 @@ DECLARE
     way text := CASE WHEN only_id IS NOT NULL OR only_correlation IS NOT NULL THEN 'label'
                      WHEN NOT by_key THEN 'reader'
                      WHEN view = 'dead' OR is_exception THEN 'dead' ELSE 'queue' END;
+    correlation_hash bigint := hashtextextended(only_correlation, 0);
     tids tid[];
     blocked tid[];
     is_full boolean;
@@ -34,7 +35,8 @@ BEGIN
     END IF;
     -- A correlation that many messages have is sooner found at the head than sorted.
     IF only_id IS NULL AND way = 'label' AND NOT by_key THEN
-        IF EXISTS (SELECT FROM aq.t0_message WHERE correlation = only_correlation OFFSET 500) THEN
+        IF EXISTS (SELECT FROM aq.t0_message WHERE hashtextextended(correlation, 0) = correlation_hash
+                                              AND correlation = only_correlation OFFSET 500) THEN
             way := 'reader';
         END IF;
     END IF;
@@ -45,7 +47,8 @@ BEGIN
             (SELECT c.tid FROM (
                  SELECT queue_id, seq FROM aq.t0_message WHERE id = only_id
                  UNION ALL
-                 SELECT queue_id, seq FROM aq.t0_message WHERE only_id IS NULL AND correlation = only_correlation
+                 SELECT queue_id, seq FROM aq.t0_message
+                 WHERE only_id IS NULL AND hashtextextended(correlation, 0) = correlation_hash AND correlation = only_correlation
              ) m, LATERAL (
                  SELECT ctid AS tid, * FROM aq.t0_copy WHERE queue_id = m.queue_id AND seq = m.seq OFFSET 0) c
              WHERE way = 'label'

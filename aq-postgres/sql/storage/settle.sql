@@ -63,6 +63,7 @@ BEGIN
     WHEN 'consumed' THEN
         PERFORM aq.t0_retain(tids, source, (queue.settings ->> 'retention')::bigint, caller);
     WHEN 'discard' THEN
+        PERFORM aq.t0_free_keys(tids);
         PERFORM aq.t0_discard(tids), aq.wake(source);
         PERFORM aq.turn_down(homes[place], seqs[place], consumers[place], copies, misses)
         FROM jsonb_to_recordset(turned_down) AS copy (place integer, copies integer, misses jsonb) WHERE place = ANY (settled);
@@ -79,6 +80,29 @@ BEGIN
         settled := ARRAY(SELECT settled[n] FROM generate_subscripts(tids, 1) n WHERE aq.t0_replay(tids[n], detail));
     END CASE;
     RETURN settled;
+END $$;
+
+-- Each of the copies that was never consumed brings its message's deduplication key nearer to being free.
+-- A key is left as it is rather than waited for, or than fail a consumer's transaction that has one snapshot.
+CREATE OR REPLACE FUNCTION aq.t0_free_keys(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    found_key record;
+BEGIN
+    FOR found_key IN
+        SELECT own.tid, gone.number
+        FROM (SELECT queue_id, seq, count(*) AS number FROM aq.t0_copy
+              WHERE ctid = ANY (tids) AND dequeued_at IS NULL GROUP BY queue_id, seq) gone,
+             LATERAL (SELECT id FROM aq.t0_message WHERE queue_id = gone.queue_id AND seq = gone.seq OFFSET 0) m,
+             LATERAL (SELECT ctid AS tid FROM aq.dedup_key
+                      WHERE message_id = m.id AND copies IS NOT NULL AND (queue_id = gone.queue_id) IS TRUE
+                      FOR NO KEY UPDATE SKIP LOCKED) own
+        WHERE current_setting('transaction_isolation') = 'read committed'
+    LOOP
+        -- It lapses, since a DELETE would wait for every open transaction that has repeated it.
+        UPDATE aq.dedup_key
+        SET copies = copies - found_key.number, expires_at = CASE WHEN copies = found_key.number THEN 0 ELSE expires_at END
+        WHERE ctid = found_key.tid;
+    END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.t0_discard(tids tid[]) RETURNS void LANGUAGE plpgsql AS $$

@@ -17,7 +17,8 @@ CREATE TABLE aq.t0_message (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
 CREATE INDEX t0_message_id ON aq.t0_message (id);
-CREATE INDEX t0_message_correlation ON aq.t0_message (correlation) WHERE correlation IS NOT NULL;
+-- A long correlation would not fit an index entry.
+CREATE INDEX t0_message_correlation ON aq.t0_message (hashtextextended(correlation, 0)) WHERE correlation IS NOT NULL;
 
 -- One row for each message and consumer. It is read in the queue "location" under the name
 -- "reader", which are its own queue and consumer until it moves to an exception queue.

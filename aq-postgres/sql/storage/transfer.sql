@@ -30,7 +30,7 @@ BEGIN
     ORDER BY k.arrival, k.seq;
     RETURN QUERY
     SELECT json_build_object('dedup_key', json_build_object(
-               'key', d.key, 'id', d.message_id, 'expires_at', d.expires_at))::text, ''::bytea
+               'key', d.key, 'id', d.message_id, 'expires_at', d.expires_at, 'copies', d.copies))::text, ''::bytea
     FROM aq.dedup_key d WHERE d.queue_id = source AND d.expires_at > now;
     RETURN QUERY
     SELECT json_build_object('checkpoint', json_build_object(
@@ -81,10 +81,10 @@ BEGIN
     PERFORM aq.t0_touch(ARRAY(
         SELECT ctid FROM aq.t0_copy WHERE queue_id = target AND seq = ANY (seqs) AND (dead_reason IS NOT NULL) IS TRUE));
 
-    INSERT INTO aq.dedup_key (queue_id, key, message_id, expires_at)
-    SELECT target, d.key, d.id, d.expires_at
+    INSERT INTO aq.dedup_key (queue_id, key, message_id, expires_at, copies)
+    SELECT target, d.key, d.id, d.expires_at, d.copies
     FROM jsonb_array_elements(contents) kept,
-         jsonb_to_record(kept -> 'dedup_key') d (key text, id uuid, expires_at bigint)
+         jsonb_to_record(kept -> 'dedup_key') d (key text, id uuid, expires_at bigint, copies integer)
     WHERE kept ? 'dedup_key' ON CONFLICT DO NOTHING;
 
     -- Made by no role, so that the first link to write a receipt inherits it.

@@ -39,10 +39,16 @@ BEGIN
         WHEN new.expiration NOT BETWEEN 0 AND 31536e6
         THEN RAISE(ABORT, 'aq_enqueue: the expiration must be a number of seconds, from 0 to 1000 years (ORA-25209)')
         WHEN new.allow_no_recipients NOT IN (0, 1) THEN RAISE(ABORT, 'aq_enqueue: allow_no_recipients must be true or false')
-        WHEN length(new.correlation) > 128 THEN RAISE(ABORT, 'aq_enqueue: the correlation has more than 128 characters')
+        WHEN CASE WHEN typeof(new.correlation) = 'blob' THEN length(new.correlation)
+                  WHEN new.correlation GLOB 'ID:AMQP_BINARY:*' AND length(new.correlation) % 2 = 1
+                       AND substr(new.correlation, 16) NOT GLOB '*[^0-9A-Fa-f]*' THEN (length(new.correlation) - 15) / 2
+                  ELSE length(new.correlation) - 15 * (new.correlation GLOB 'ID:AMQP_STRING:*') END > 1024
+        THEN RAISE(ABORT, 'aq_enqueue: the correlation has more than 1024 characters, or bytes if it is binary')
+        WHEN typeof(new.correlation) = 'text' AND instr(CAST(new.correlation AS BLOB), x'00')
+        THEN RAISE(ABORT, 'aq_enqueue: the correlation has a NUL; give a binary one as a blob')
         WHEN EXISTS (
             SELECT 1 FROM (
-                SELECT new.correlation AS label UNION ALL SELECT new.group_key UNION ALL SELECT new.dedup_key
+                SELECT new.group_key AS label UNION ALL SELECT new.dedup_key
                 UNION ALL SELECT new.sender UNION ALL SELECT new.message_type UNION ALL SELECT new.reply_to)
             WHERE length(label) > 512 OR typeof(label) = 'blob' OR instr(CAST(label AS BLOB), x'00'))
         THEN RAISE(ABORT, 'aq_enqueue: a header must be text of at most 512 characters, with no NUL')
@@ -82,8 +88,9 @@ BEGIN
            t.payload_type, coalesce(CAST(new.payload AS BLOB), x''), coalesce(new.priority, 0),
            iif(t.sort_order IN ('priority', 'priority_commit_time'), coalesce(new.priority, 0), 0),
            (SELECT now FROM aq_clock), CAST(round(coalesce(new.delay, 0) * 1e6) AS INTEGER),
-           CAST(round(new.expiration * 1e6) AS INTEGER), new.correlation, new.group_key, CAST(new.dedup_key AS TEXT),
-           new.sender, new.exception_queue,
+           CAST(round(new.expiration * 1e6) AS INTEGER),
+           iif(typeof(new.correlation) = 'blob', 'ID:AMQP_BINARY:' || hex(new.correlation), new.correlation),
+           new.group_key, CAST(new.dedup_key AS TEXT), new.sender, new.exception_queue,
            -- Joining text to '' keeps what a JSON function made from being embedded as JSON.
            iif(coalesce(new.properties, new.message_type, new.reply_to) IS NULL, NULL, json_object(
                'properties', json(coalesce(new.properties, '{}')),
@@ -108,10 +115,12 @@ BEGIN
         THEN RAISE(ABORT, 'aq_enqueue: the queue has no subscriber for the message; add one, or set allow_no_recipients (ORA-24033)')
     END;
 
-    INSERT INTO aq_dedup_key (queue_id, key, message_id, expires_at)
-    SELECT id, new.dedup_key, new.id, new.now + (settings ->> 'dedup_window') FROM aq_queue
+    INSERT INTO aq_dedup_key (queue_id, key, message_id, expires_at, copies)
+    SELECT id, new.dedup_key, new.id, new.now + (settings ->> 'dedup_window'), (SELECT count(*) FROM json_each(new.copies))
+    FROM aq_queue
     WHERE id = new.queue_id AND new.dedup_key IS NOT NULL
-    ON CONFLICT DO UPDATE SET message_id = excluded.message_id, expires_at = excluded.expires_at WHERE expires_at <= new.now;
+    ON CONFLICT DO UPDATE SET message_id = excluded.message_id, expires_at = excluded.expires_at, copies = excluded.copies
+    WHERE expires_at <= new.now;
 
     INSERT INTO aq_miss (queue_id, consumer, kind, is_mistake, number, at, version, cause)
     SELECT id, '', 'dropped', false, 1, new.now, version,

@@ -20,7 +20,7 @@ FROM aq_copy c CROSS JOIN aq_message m ON m.seq = c.seq
 WHERE c.queue_id = ?1 AND (c.state <> 'processed' OR c.due_at > ?2)
 GROUP BY c.seq
 UNION ALL
-SELECT json_object('dedup_key', json_object('key', key, 'id', hex(message_id), 'expires_at', expires_at)), x''
+SELECT json_object('dedup_key', json_object('key', key, 'id', hex(message_id), 'expires_at', expires_at, 'copies', copies)), x''
 FROM aq_dedup_key WHERE queue_id = ?1 AND expires_at > ?2
 UNION ALL
 SELECT json_object('checkpoint', json_object('name', name, 'version', version, 'state', state)), x''

@@ -26,8 +26,9 @@ SELECT ?1, ?3 + n, c ->> 'consumer', iif(dead_in IS NULL, ?1, (SELECT id FROM aq
        coalesce(c ->> 'shared_losses', 0), coalesce(c ->> 'is_suspect', false), coalesce(c ->> 'is_unsubscribed', false)
 FROM kept;
 
-INSERT OR REPLACE INTO aq_dedup_key (queue_id, key, message_id, expires_at)
-SELECT ?1, value ->> '$.dedup_key.key', unhex(value ->> '$.dedup_key.id', '-'), value ->> '$.dedup_key.expires_at'
+INSERT OR REPLACE INTO aq_dedup_key (queue_id, key, message_id, expires_at, copies)
+SELECT ?1, value ->> '$.dedup_key.key', unhex(value ->> '$.dedup_key.id', '-'), value ->> '$.dedup_key.expires_at',
+       value ->> '$.dedup_key.copies'
 FROM json_each(?2) WHERE value -> 'dedup_key' IS NOT NULL;
 
 INSERT OR REPLACE INTO aq_checkpoint (queue_id, name, version, written_at, state)

@@ -21,6 +21,7 @@ struct Entry {
     phase: Phase,
     /// Whether its subscriber was removed while it was dead.
     is_unsubscribed: bool,
+    is_replayed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +43,8 @@ struct Contents {
     entries: BTreeMap<Key, Entry>,
     /// The first message with each key, and when the key is forgotten.
     dedup_keys: BTreeMap<&'static str, (Number, u32)>,
+    /// For each message, the consumers whose copies have not been purged, or were consumed first.
+    unpurged: BTreeMap<Number, Vec<Name>>,
     enqueued: u64,
     dequeued: u64,
 }
@@ -172,12 +175,7 @@ impl Reference {
             Step::SwitchEnqueue(on) => self.takes_messages = on,
             Step::SwitchDequeue(on) => self.gives_messages = on,
             Step::AlterRetries(ref retries) => self.setup.retries = retries.clone(),
-            Step::Purge { consumer, choice, dead } => {
-                return Ok(Answer::Counted(self.delete(|entry| {
-                    let is_held = matches!(entry.phase, Phase::Leased(_));
-                    !is_held && entry.is_dead() == dead && entry.fits(consumer, choice)
-                })));
-            }
+            Step::Purge { consumer, choice, dead } => return Ok(self.purge(consumer, choice, dead)),
             Step::Redrive { consumer, choice } => return self.redrive(consumer, choice),
             Step::Replay { consumer, since_hour_of } => {
                 return self.replay(consumer, since_hour_of);
@@ -189,6 +187,22 @@ impl Reference {
             }
         }
         Ok(Answer::Done)
+    }
+
+    fn purge(&mut self, consumer: Name, choice: Choice, dead: bool) -> Answer {
+        let goes = |entry: &Entry| {
+            let is_held = matches!(entry.phase, Phase::Leased(_));
+            !is_held && entry.is_dead() == dead && entry.fits(consumer, choice)
+        };
+        let Contents { entries, unpurged, dedup_keys, .. } = &mut self.contents;
+        for entry in entries.values().filter(|entry| goes(entry)) {
+            if !entry.is_replayed && !matches!(entry.phase, Phase::Retained { .. }) {
+                let left = unpurged.entry(entry.draft.number).or_default();
+                left.retain(|name| *name != entry.consumer);
+                dedup_keys.retain(|_, (first, _)| *first != entry.draft.number || !left.is_empty());
+            }
+        }
+        Answer::Counted(self.delete(goes))
     }
 
     fn let_time_act(&mut self) {
@@ -243,6 +257,7 @@ impl Reference {
         }
         let consumers = self.consumers_of(&draft);
         self.contents.enqueued += u64::from(!consumers.is_empty());
+        self.contents.unpurged.insert(draft.number, consumers.clone());
         let due_at = self.now + draft.delay;
         for consumer in consumers {
             self.put(Entry {
@@ -255,6 +270,7 @@ impl Reference {
                 attempts: 0,
                 phase: Phase::Queued,
                 is_unsubscribed: false,
+                is_replayed: false,
             });
         }
         draft.number
@@ -385,7 +401,7 @@ impl Reference {
                 && entry.fits(None, rule)
                 && own.is_none_or(|own| !own.is_pending() && !own.is_dead())
             {
-                self.put(entry.revived(consumer));
+                self.put(Entry { is_replayed: true, ..entry.revived(consumer) });
                 replayed += 1;
             }
         }

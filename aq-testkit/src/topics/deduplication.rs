@@ -82,3 +82,89 @@ pub(super) async fn senders_that_race_store_one_message(db: &Db) -> Verdict {
     assert_eq!(sent.iter().filter(|sent| !sent.is_duplicate()).count(), 1);
     Ok(())
 }
+
+pub(super) async fn a_purge_frees_the_key_of_what_was_never_consumed(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs()).await?;
+    jobs.enqueue_all([
+        once("waiting").with_delay(HOUR),
+        Message::text("other").with_dedup_key("other"),
+    ])
+    .await?;
+    assert_eq!(db.admin().purge("jobs").condition("tab.user_data = 'waiting'").await?, 1);
+    assert!(jobs.enqueue(Message::text("again").with_dedup_key("other")).await?.is_duplicate());
+    assert_eq!(jobs.drain().await?, ["other"]);
+
+    assert!(!jobs.enqueue(once("dead")).await?.is_duplicate());
+    jobs.take().await?.reject("wrong").await?;
+    assert!(jobs.enqueue(once("too soon")).await?.is_duplicate());
+    db.admin().purge("jobs").dead().await?;
+    let mended = jobs.enqueue(once("mended")).await?;
+    assert_eq!(jobs.enqueue(once("repeat")).await?.id(), mended.id());
+    assert_eq!(jobs.drain().await?, ["mended"]);
+    Ok(())
+}
+
+pub(super) async fn a_key_stays_while_any_subscriber_has_or_has_had_the_message(
+    db: &Db,
+) -> Verdict {
+    let (news, admin) = (db.news(&["ann", "bob"]).await?, db.admin());
+    news.enqueue(once("first")).await?;
+    let held = news.take_as("ann").await?;
+    assert_eq!(admin.purge("news").await?, 1);
+    assert!(news.enqueue(once("while it is held")).await?.is_duplicate());
+    held.release().await?;
+    assert_eq!(admin.purge("news").await?, 1);
+
+    assert!(!news.enqueue(once("second")).await?.is_duplicate());
+    assert_eq!(news.drain_as("ann").await?, ["second"]);
+    assert_eq!(admin.purge("news").await?, 1);
+    assert!(news.enqueue(once("after it was consumed")).await?.is_duplicate());
+    Ok(())
+}
+
+pub(super) async fn purging_what_is_retained_or_replayed_frees_no_key(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs().retention(aq_core::Retention::Forever)).await?;
+    for (key, is_replayed) in [("retained", false), ("replayed", true)] {
+        jobs.enqueue(Message::text(key).with_dedup_key(key)).await?;
+        assert_eq!(jobs.drain().await?, [key]);
+        if is_replayed {
+            assert_eq!(db.admin().replay("jobs", None, std::time::UNIX_EPOCH).await?, 1);
+        }
+        assert_eq!(db.admin().purge("jobs").await?, 1);
+        assert!(jobs.enqueue(Message::text(key).with_dedup_key(key)).await?.is_duplicate());
+    }
+    Ok(())
+}
+
+pub(super) async fn a_purge_does_not_wait_for_a_transaction_that_repeated_the_key(
+    db: &Db,
+) -> Verdict {
+    if db.cannot_overlap() {
+        return Ok(());
+    }
+    let jobs = db.jobs(jobs()).await?;
+    jobs.enqueue(once("first")).await?;
+    let mut tx = db.begin().await?;
+    assert!(jobs.enqueue(once("repeat")).in_tx(&mut tx).await?.is_duplicate());
+    assert_eq!(db.admin().purge("jobs").await?, 1);
+    tx.commit().await?;
+    assert!(!jobs.enqueue(once("anew")).await?.is_duplicate());
+    Ok(())
+}
+
+pub(super) async fn an_import_knows_which_keys_a_purge_may_free(db: &Db) -> Verdict {
+    let news = db.news(&["ann", "bob"]).await?;
+    let of_a_route = format!("{:032x}:{}", 7, news.enqueue("plain").await?.id());
+    let keys = ["consumed", "untouched", &of_a_route];
+    let keyed = keys.map(|key| Message::text(key).with_correlation(key).with_dedup_key(key));
+    news.enqueue_all(keyed.clone()).await?;
+    news.dequeue().consumer("ann").correlation("consumed").one().await?.ack().await?;
+
+    let (new, mut file) = (db.clients_of_a_new_database(1).await?.remove(0), Vec::new());
+    db.admin().export(&mut file, aq_core::Traffic::Stop).await?;
+    new.admin().import(&file[..]).await?;
+    new.admin().purge("news").await?;
+    let again = new.queue("news").enqueue_all(keyed).await?;
+    assert_eq!(Vec::from_iter(again.iter().map(|sent| sent.is_duplicate())), [true, false, true]);
+    Ok(())
+}

@@ -84,7 +84,7 @@ pub(super) async fn headers_arrive_as_sent(db: &Db) -> Verdict {
     let full = Message::text("full")
         .with_priority(i32::MIN)
         .with_expiration(HOUR)
-        .with_correlation("é".repeat(128))
+        .with_correlation("é".repeat(1024))
         .with_message_type("order/v2")
         .with_reply_to("replies")
         .with_sender("shop")
@@ -92,6 +92,48 @@ pub(super) async fn headers_arrive_as_sent(db: &Db) -> Verdict {
         .with_exception_queue("not_yet_created");
     let blank = Message::text("blank").with_correlation("").with_priority(i32::MAX);
     assert_round_trip(db, &[full, Message::text("bare"), blank]).await
+}
+
+pub(super) async fn the_longest_correlations_are_found_and_survive_a_route_and_an_export(
+    db: &Db,
+) -> Verdict {
+    // Four bytes each, and too varied to be compressed into an index entry.
+    let wide = |last| {
+        (0..1023)
+            .filter_map(|n| char::from_u32(0x1_0000 + n * n * 3917 % 0xF_0000))
+            .chain([last])
+            .collect::<String>()
+    };
+    let bytes = Vec::from_iter((0..=255).cycle().take(1024));
+    let messages = [
+        Message::text("a").with_correlation(wide('a')),
+        Message::text("b").with_correlation(wide('b')),
+        Message::text("near").with_correlation("ID:AMQP-BINARY:00"),
+        Message::text("short").with_correlation_bytes([0]),
+        Message::text("binary").with_correlation_bytes(&bytes),
+    ];
+    assert_eq!(messages[4].correlation_bytes(), Some(bytes));
+    let (news, _) = (db.news(&[]).await?, db.jobs(jobs()).await?);
+    db.admin().add_subscriber("news", Subscriber::new("out").forward_to("jobs")).await?;
+    let overlong = Message::empty().with_correlation(wide('a') + "b");
+    fails(news.enqueue(overlong).await, InvalidInput).naming("1025 characters");
+    let overlong = Message::empty().with_correlation_bytes([0; 1025]);
+    fails(news.enqueue(overlong).await, InvalidInput).naming("1025 bytes");
+    news.enqueue_all(messages.clone()).await?;
+    let routing = db.client().await?;
+    tokio::spawn(routing.runner().run());
+    db.until_census("news", "empty").await?;
+    routing.close().await;
+
+    let (new, mut file) = (db.clients_of_a_new_database(1).await?.remove(0), Vec::new());
+    db.admin().export(&mut file, aq_core::Traffic::Stop).await?;
+    new.admin().import(&file[..]).await?;
+    for sent in messages.iter().rev() {
+        let found =
+            new.queue("jobs").dequeue().correlation(sent.correlation().unwrap()).one().await?;
+        assert_eq!((found.body(), found.correlation()), (sent.body(), sent.correlation()));
+    }
+    Ok(())
 }
 
 pub(super) async fn nul_is_kept_in_bodies_and_properties(db: &Db) -> Verdict {

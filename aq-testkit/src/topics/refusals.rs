@@ -152,7 +152,7 @@ pub(super) async fn a_refused_message_leaves_the_transaction_usable(db: &Db) -> 
     for (message, kind, cause) in [
         (Message::bytes("a"), InvalidPayload, "bytes"),
         (Message::text("x".repeat((64 << 20) + 1)), LimitExceeded, "body_bytes"),
-        (text().with_correlation("x".repeat(129)), InvalidInput, "correlation"),
+        (text().with_correlation("x".repeat(1025)), InvalidInput, "correlation"),
         (text().with_correlation("a\0"), InvalidInput, "NUL"),
         (text().with_group_key("a\0"), InvalidInput, "NUL"),
         (text().with_dedup_key("a\0"), InvalidInput, "NUL"),

@@ -117,8 +117,11 @@ async fn relay(source: Option<ChildStderr>, tail: watch::Sender<Vec<u8>>) {
     }
 }
 
-fn environment(message: &Received) -> [(&'static str, Option<String>); 10] {
+fn environment(message: &Received) -> [(&'static str, Option<String>); 11] {
     let properties = serde_json::to_string(message.properties()).ok();
+    let properties = properties.filter(|json| json.len() <= MOST_PROPERTY_BYTES);
+    let types = Some(crate::message_view::types_of(message.properties()));
+    let types = types.filter(|types| !types.is_empty() && properties.is_some());
     [
         ("AQ_MESSAGE_ID", Some(message.id().to_string())),
         ("AQ_ATTEMPTS", Some(message.attempts().to_string())),
@@ -129,6 +132,7 @@ fn environment(message: &Received) -> [(&'static str, Option<String>); 10] {
         ("AQ_CORRELATION", message.correlation().map(str::to_owned)),
         ("AQ_GROUP_KEY", message.group_key().map(str::to_owned)),
         ("AQ_SENDER", message.sender().map(str::to_owned)),
-        ("AQ_PROPERTIES", properties.filter(|json| json.len() <= MOST_PROPERTY_BYTES)),
+        ("AQ_PROPERTIES", properties),
+        ("AQ_PROPERTY_TYPES", types.and_then(|types| serde_json::to_string(&types).ok())),
     ]
 }

@@ -13,7 +13,7 @@ use crate::{diagnostics, message_view, values};
 #[derive(Args)]
 #[command(after_help = "The command gets the body on standard input, and AQ_MESSAGE_ID, \
     AQ_ATTEMPTS, AQ_QUEUE, AQ_CONSUMER, AQ_BODY_TYPE, AQ_PRIORITY, AQ_CORRELATION, AQ_GROUP_KEY, \
-    AQ_SENDER and AQ_PROPERTIES (JSON) in its environment.")]
+    AQ_SENDER, AQ_PROPERTIES and AQ_PROPERTY_TYPES (both JSON) in its environment.")]
 pub(crate) struct Consume {
     queue: String,
     /// The subscriber, on a multi-consumer queue

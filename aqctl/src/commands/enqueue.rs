@@ -1,11 +1,12 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
-use aq::{Body, Enqueued, Message, Value};
+use aq::{Enqueued, Message, Value};
 use clap::Args;
 
 use super::{App, with_flags, with_options};
 use crate::exit::Outcome;
-use crate::input::{BodySource, BodyType};
+use crate::input::{self, BodySource, BodyType, Origin};
 use crate::record::Record;
 use crate::{diagnostics, values};
 
@@ -15,11 +16,14 @@ pub(crate) struct Enqueue {
     queue: String,
     #[command(flatten)]
     source: BodySource,
+    /// Read whole messages, one on each line, as dequeue --json and browse --json print them
+    #[arg(long, value_name = "F", conflicts_with_all = ["body", "file", "lines", "body_type"])]
+    messages: Option<PathBuf>,
     #[command(flatten)]
     labels: Labels,
     #[command(flatten)]
     handling: Handling,
-    /// Store nothing if the queue has seen this key; with --lines, the Nth message has KEY#N
+    /// Store nothing if the queue has seen this key; with --lines or --messages, the Nth message has KEY#N
     #[arg(long, value_name = "KEY")]
     dedup_key: Option<String>,
     /// Apply a stored transformation first
@@ -31,7 +35,7 @@ pub(crate) struct Enqueue {
 }
 
 /// What rules and transformations can read beside the body.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Labels {
     /// Smaller goes first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -51,7 +55,7 @@ pub(crate) struct Labels {
 }
 
 /// What the queue is to do with the message.
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Handling {
     /// Hide the message for this long
     #[arg(long, value_name = "D", value_parser = values::duration)]
@@ -102,13 +106,18 @@ impl Enqueue {
             }
             None => payload.and_then(BodyType::of),
         };
-        let (bodies, origin) = self.source.read(usual, app.aq.limits()).await?;
-        if bodies.is_empty() {
+        let (messages, origin) = match &self.messages {
+            Some(path) => input::read_messages(path, app.aq.limits()).await?,
+            None => {
+                let (bodies, origin) = self.source.read(usual, app.aq.limits()).await?;
+                (bodies.into_iter().map(Message::new).collect(), origin)
+            }
+        };
+        if messages.is_empty() {
             return Ok(());
         }
-        let template = self.handling.apply(self.labels.apply(Message::empty()));
-        let messages = (1..).zip(bodies).map(|(ordinal, body): (usize, Body)| {
-            let message = template.clone().with_body(body);
+        let messages = (1..).zip(messages).map(|(ordinal, message): (usize, Message)| {
+            let message = self.handling.clone().apply(self.labels.clone().apply(message));
             match &self.dedup_key {
                 // One key for all would make every line but the first a duplicate.
                 Some(key) if origin.is_lines() => {
@@ -121,10 +130,31 @@ impl Enqueue {
         let enqueue = with_options!(enqueue, { transform: self.transform });
         let enqueue = with_flags!(enqueue, { allow_no_recipients: self.allow_no_recipients });
         match crate::progress::during("sending", enqueue).await {
-            Ok(receipts) => print(app, &receipts).await,
+            Ok(receipts) => {
+                note_repeats(&receipts, &origin);
+                print(app, &receipts).await
+            }
             Err(error) => Err(origin.blame(&error)),
         }
     }
+}
+
+/// The ids alone look just as they do when the messages are stored.
+fn note_repeats(receipts: &[Enqueued], origin: &Origin) {
+    let mut repeats = receipts.iter().enumerate().filter(|(_, receipt)| receipt.is_duplicate());
+    let Some((index, first)) = repeats.next() else { return };
+    diagnostics::note(match origin.line(index) {
+        Some(line) => format!(
+            "{} of {} messages not stored, because the queue has seen their deduplication keys; \
+             the first is {line}",
+            1 + repeats.count(),
+            receipts.len()
+        ),
+        None => format!(
+            "not stored, because the queue has seen this deduplication key, with message {}",
+            first.id()
+        ),
+    });
 }
 
 async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {

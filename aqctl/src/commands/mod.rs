@@ -319,4 +319,4 @@ macro_rules! with_flags {
     }};
 }
 
-use {with_flags, with_options};
+pub(crate) use {with_flags, with_options};

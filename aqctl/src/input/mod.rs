@@ -141,6 +141,23 @@ async fn read_lines(
     Ok(bodies)
 }
 
+/// A message from each line, in the form that `--json` prints.
+pub(crate) async fn read_messages(
+    path: &Path,
+    limits: &Limits,
+) -> Outcome<(Vec<aq::Message>, Origin)> {
+    let data = read_file(path, "the size of a file of lines", MOST_BYTES_OF_LINES).await?;
+    let data = to_utf8(data).map_err(|exit| exit.context(name_of(path)))?;
+    let lines = (1..).zip(data.split(|byte| *byte == b'\n'));
+    let (mut numbers, mut messages) = (Vec::new(), Vec::new());
+    for (number, line) in lines.filter(|(_, line)| !line.trim_ascii().is_empty()) {
+        let message = crate::printed_messages::read(without_mark(line), limits);
+        messages.push(message.map_err(|exit| exit.context(line_of(path, number)))?);
+        numbers.push(number);
+    }
+    Ok((messages, Origin { lines: Some((path.to_owned(), numbers)) }))
+}
+
 pub(crate) async fn read_text(path: &Path, limit: usize) -> Outcome<String> {
     let data = read_file(path, "the size of a definition", limit).await?;
     let text = to_utf8(data).and_then(|data| String::from_utf8(data).map_err(Exit::failed));

@@ -15,6 +15,7 @@ mod guessing;
 #[allow(dead_code, reason = "it is shared with the tests of the command line")]
 #[path = "../cli/harness.rs"]
 mod harness;
+mod headers;
 #[allow(dead_code, reason = "it is shared with the tests of the HTTP API")]
 #[path = "../http/client.rs"]
 mod http;

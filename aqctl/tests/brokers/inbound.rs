@@ -23,6 +23,7 @@ use crate::{next, numbers, texts};
 on_brokers!([Listener, Artemis, RabbitMq] shared:
     a_repeat_has_the_same_id_and_the_same_content,
     a_senders_own_key_marks_a_repeat_whatever_its_id_and_content,
+    a_redelivery_does_not_undo_a_purge,
     a_message_too_large_for_any_queue_is_kept_in_parts,
     the_keys_of_release_0_1_0_go_on_working,
 );
@@ -65,6 +66,17 @@ async fn a_repeat_has_the_same_id_and_the_same_content(peer: &Peer) {
     assert_eq!(status.repeats, 1);
     let stored = texts(&mut aq.queue("in").consumer(None), 10).await;
     assert_eq!(stored.concat(), "abcdefaagg");
+}
+
+async fn a_redelivery_does_not_undo_a_purge(peer: &Peer) {
+    let queue = peer.queue();
+    let aq = with_source(Config::default(), "memory:", peer, queue.name()).await;
+    peer.send_foreign(&queue, vec![foreign(Some(1), "a")]);
+    start_runner(&aq);
+    source_when(&aq, |status| status.received == 1).await;
+    assert_eq!(aq.admin().purge("in").await.unwrap(), 1);
+    peer.send_foreign(&queue, vec![foreign(Some(1), "a")]);
+    assert_eq!(source_when(&aq, |status| status.received + status.repeats == 2).await.repeats, 1);
 }
 
 fn keyed(id: Option<u64>, text: &str, key: &str) -> Foreign {

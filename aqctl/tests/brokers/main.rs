@@ -41,6 +41,7 @@ mod bridges;
 mod cable;
 mod connector;
 mod definitions;
+mod delays;
 mod failures;
 mod frames;
 #[allow(dead_code, reason = "shared with the other tests of the command line")]

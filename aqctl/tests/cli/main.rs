@@ -16,6 +16,7 @@ mod demo;
 mod endpoints;
 mod files;
 mod harness;
+mod headers;
 mod mail;
 mod messages;
 mod monitoring;

@@ -9,6 +9,7 @@ on_both_databases!(
     a_key_belongs_to_its_login,
     a_key_that_comes_with_other_content_is_refused_and_stores_nothing,
     of_requests_that_race_for_a_key_one_is_stored,
+    a_purge_frees_a_messages_key_but_not_a_requests,
     a_keyed_batch_may_be_a_group_or_buffered,
 );
 
@@ -98,4 +99,17 @@ fn a_keyed_batch_may_be_a_group_or_buffered(db: &Db) {
     }
     assert_eq!(db.column("dequeue q --whole-group", "priority"), json!([-3, -3]));
     assert_eq!([db.counts("q")[0], db.counts("fast")[0]], [0, 2]);
+}
+
+fn a_purge_frees_a_messages_key_but_not_a_requests(db: &Db) {
+    db.ok("queue create q");
+    let (_server, api) = serve(db, "");
+    let (keyed, own) = (api.with("idempotency-key", "k"), format!("{ONE}?dedup_key=k"));
+    keyed.json(BATCH, batch([1, 2])).ok();
+    api.send(&own, "3").ok();
+    assert_eq!(db.ok("dequeue q"), ["1"]);
+    db.ok("queue purge q");
+    keyed.json(BATCH, batch([1, 2])).ok();
+    api.send(&own, "4").ok();
+    assert_eq!(db.ok("dequeue q --all"), ["4"]);
 }

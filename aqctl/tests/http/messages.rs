@@ -4,6 +4,7 @@ use crate::client::{column, receipts, serve};
 use crate::harness::Db;
 
 on_both_databases!(
+    long_and_binary_correlations_go_through_in_a_query,
     a_raw_body_takes_the_type_that_its_header_or_its_queue_names,
     headers_properties_and_numbers_arrive_exactly,
     a_batch_is_stored_whole_and_once,
@@ -235,4 +236,27 @@ fn dead_letters_are_chosen_by_their_group(db: &Db) {
         api.call("POST /api/queues/q/replay?since=2000-01-01T00:00:00Z").ok()["replayed"],
         2
     );
+}
+
+fn long_and_binary_correlations_go_through_in_a_query(db: &Db) {
+    db.ok("queue create q");
+    let (_server, api) = serve(db, "");
+    let binary = format!("ID:AMQP_BINARY:{}", "00FF".repeat(512));
+    let ids = [("🦀".repeat(1024), "%F0%9F%A6%80".repeat(1024)), (binary.clone(), binary)];
+    for (_, escaped) in &ids {
+        let properties = "properties=%7B%22event-type%22:1%7D";
+        api.send(&format!("POST /api/queues/q/messages?correlation={escaped}&{properties}"), "1")
+            .ok();
+    }
+    for (id, escaped) in ids.iter().rev() {
+        let got = api
+            .call(&format!(
+                "POST /api/queues/q/dequeue?correlation={escaped}&where=%22event-type%22%3D1"
+            ))
+            .ok();
+        assert_eq!(
+            [&got[0]["correlation"], &got[0]["properties"]["event-type"]],
+            [&json!(id), &json!(1)]
+        );
+    }
 }

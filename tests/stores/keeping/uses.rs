@@ -70,6 +70,15 @@ async fn states(aq: &Aq) -> Result<()> {
     assert_eq!(drain(aq, "states", None).await?, ["rejected", "exhausted", "expired"]);
     assert_eq!(drain(aq, "kinds", None).await?.len(), 8);
 
+    // The old index could not hold this, which is too varied to be compressed.
+    let wide = (0..1024).filter_map(|n| char::from_u32(0x1_0000 + n * n * 3917 % 0xF_0000));
+    let long =
+        Message::text("long").with_correlation(wide.collect::<String>()).with_dedup_key("long");
+    for _ in 0..2 {
+        assert!(!queue.enqueue(long.clone()).await?.is_duplicate());
+        assert_eq!(aq.admin().purge("states").correlation(long.correlation().unwrap()).await?, 1);
+    }
+
     let ledger = aq.queue("ledger");
     assert_eq!(
         ledger.enqueue(Message::json(&0.5)?).await.unwrap_err().kind(),

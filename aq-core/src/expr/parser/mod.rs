@@ -318,6 +318,7 @@ impl<'s> Parser<'s> {
             let problem = "expected numbers: a selector has only = and <> for strings and booleans";
             return Err(self.error(start, problem));
         }
+        self.check_quotes(start)?;
         Ok(Expr::Test(Box::new(operand), Box::new(test)))
     }
 

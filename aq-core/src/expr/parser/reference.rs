@@ -64,12 +64,35 @@ impl Parser<'_> {
     }
 
     fn selector_identifier(&mut self) -> Expr {
-        let name = self.peek().text;
+        let token = self.peek();
+        let name =
+            if token.kind == Kind::QuotedName { token.unquoted() } else { token.text.into() };
         self.next += 1;
-        Header::named(name, Dialect::Selector, false).map_or_else(
-            || Expr::Property(FieldName { text: name.into(), exact: true }),
+        Header::named(&name, Dialect::Selector, false).map_or_else(
+            || Expr::Property(FieldName { text: name.as_str().into(), exact: true }),
             Expr::Header,
         )
+    }
+
+    /// In a selector, `region = "EU"` is far more often a string in the wrong quotes than a
+    /// comparison of two properties, and it would quietly match nothing. The test starts at `start`
+    /// and has just been read.
+    pub(super) fn check_quotes(&self, start: usize) -> Parsed<()> {
+        let [left, operator, right] = [0, 1, 2].map(|offset| self.token(start + offset));
+        let is_doubtful = self.is_selector()
+            && self.next == start + 3
+            && (left.kind, right.kind) == (Kind::Word, Kind::QuotedName)
+            && (operator.is("=") || operator.is("<>"))
+            && !(left.is("TRUE") || left.is("FALSE"));
+        if !is_doubtful {
+            return Ok(());
+        }
+        let problem = format_args!(
+            "expected a string in single quotes, found the name {}; to compare two properties, \
+             put both names in double quotes",
+            excerpt(right.text)
+        );
+        Err(self.error(start + 2, problem))
     }
 
     pub(super) fn field_name(&mut self) -> Parsed<FieldName> {

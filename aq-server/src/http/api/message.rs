@@ -62,7 +62,7 @@ impl Content {
         let (body, owned) = (message.body(), |text: Option<&str>| text.map(str::to_owned));
         let json = as_json(body);
         let encoded = || to_raw_value(&BASE64.encode(body.as_bytes())).unwrap_or_default();
-        let tagged = |(name, value): (&String, _)| Some((name.clone(), tag(value)?));
+        let tagged = |(name, value): (&String, &Value)| Some((name.clone(), value.json_tag()?));
         Self {
             body_encoding: json.is_none().then_some("base64"),
             body: json.unwrap_or_else(encoded),
@@ -117,19 +117,6 @@ fn as_json(body: &Body) -> Option<Box<RawValue>> {
         BodyKind::Stream => to_raw_value(&body.to_stream().ok()?).ok(),
         _ => to_raw_value(body.as_text().ok()?).ok(),
     }
-}
-
-fn tag(value: &Value) -> Option<&'static str> {
-    Some(match value {
-        Value::Byte(_) => "byte",
-        Value::Short(_) => "short",
-        Value::Int(_) => "int",
-        Value::Float(_) => "float",
-        Value::Double(number) if !number.is_finite() => "double",
-        Value::Char(_) => "char",
-        Value::Bytes(_) => "bytes",
-        _ => return None,
-    })
 }
 
 /// About how many bytes a message's body and properties hold.

@@ -18,7 +18,13 @@ class ProtonTest extends PeerTest {
     Child python =
         new Child(
             List.of(Settings.get("AQ_INTEROP_PYTHON"), "-B", script.toString(), "-v"),
-            Map.of("AMQP_URL", server().url(), "PATIENCE", Long.toString(PATIENCE / 1000)));
+            Map.of(
+                "AMQP_URL",
+                server().url(),
+                "IS_AQ",
+                Boolean.toString(server() instanceof AqServer),
+                "PATIENCE",
+                Long.toString(PATIENCE / 1000)));
     String request;
     while ((request = python.await("> ")).equals("queue")) {
       python.tell(queue().getQueueName());

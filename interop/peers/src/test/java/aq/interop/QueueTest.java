@@ -10,6 +10,7 @@ import jakarta.jms.DeliveryMode;
 import jakarta.jms.Destination;
 import jakarta.jms.InvalidDestinationException;
 import jakarta.jms.JMSContext;
+import jakarta.jms.JMSException;
 import jakarta.jms.Message;
 import jakarta.jms.MessageConsumer;
 import jakarta.jms.MessageProducer;
@@ -119,6 +120,24 @@ class QueueTest extends PeerTest {
     assertEquals("in a second", textOf(received));
     assertTrue(early <= 1, "it came " + early + " ms early");
     assertEquals(sent.getJMSDeliveryTime(), received.getJMSDeliveryTime());
+    assertEquals(List.of(), rest(consumer, queue));
+  }
+
+  @Test
+  void theDelayPropertiesOfActiveMqAndArtemisAreHonouredAndARepeatIsRefused() throws Exception {
+    onlyAq("other brokers' spellings");
+    Queue queue = queue();
+    send(queue, text("in an hour", "AMQ_SCHEDULED_DELAY", 3_600_000L));
+    send(queue, text("in an hour", "_AMQ_SCHED_DELIVERY", System.currentTimeMillis() + 3_600_000));
+    send(queue, text("soon", "AMQ_SCHEDULED_DELAY", 200));
+    Message hourly = text("hourly", "AMQ_SCHEDULED_CRON", "0 * * * *");
+    String refusal = assertThrows(JMSException.class, () -> send(queue, hourly)).getMessage();
+    assertTrue(refusal.contains("AMQ_SCHEDULED_CRON"), refusal);
+
+    MessageConsumer consumer = consumer(queue);
+    Message received = next(consumer);
+    assertEquals("soon", textOf(received));
+    assertEquals(null, received.getObjectProperty("AMQ_SCHEDULED_DELAY"));
     assertEquals(List.of(), rest(consumer, queue));
   }
 

@@ -1,5 +1,6 @@
 package aq.interop;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
@@ -86,6 +87,37 @@ class SelectorTest extends PeerTest {
       send(queue, reply);
     }
     expect(session().createConsumer(queue, "JMSCorrelationID = 'ID:request:2'"), "ID:request:2");
+  }
+
+  @Test
+  void aNameInDoubleQuotesNeedBeNoIdentifier() throws Exception {
+    Session session = session("jms.validatePropertyNames=false");
+    for (Destination destination : List.of(queue(), topic())) {
+      MessageConsumer consumer = session.createConsumer(destination, "\"event-type\" = 'paid'");
+      for (String event : List.of("sent", "paid")) {
+        Message message = session.createTextMessage(event);
+        message.setStringProperty("event-type", event);
+        session.createProducer(destination).send(message);
+      }
+      assertEquals("paid", next(consumer).getStringProperty("event-type"));
+    }
+  }
+
+  @Test
+  void aReplyIsFoundByALongOrBinaryCorrelationId() throws Exception {
+    onlyAq("a selector on a binary id");
+    Queue queue = queue();
+    Message binary = sender().createTextMessage("binary");
+    binary.setJMSCorrelationIDAsBytes("\0é!".repeat(256).getBytes(UTF_8));
+    Message text = sender().createTextMessage("text");
+    text.setJMSCorrelationID("é".repeat(1024));
+    send(queue, binary);
+    send(queue, text);
+    for (Message sent : List.of(text, binary)) {
+      String selector = "JMSCorrelationID = '%s'".formatted(sent.getJMSCorrelationID());
+      Message received = next(session().createConsumer(queue, selector));
+      assertEquals(sent.getJMSCorrelationID(), received.getJMSCorrelationID());
+    }
   }
 
   @Test

@@ -1,0 +1,128 @@
+//! When a message from the wire is due.
+//!
+//! A sender may ask for a delay in several spellings at once, and the latest wins. A delay is served
+//! exactly once, wherever the message travels:
+//!
+//! - One that is served here is taken off the message, which then only says when it was due.
+//! - A broker leaves on a message what it has served. So a delivery waits only for what that broker
+//!   does not serve, and for no longer than is left since the message was made.
+
+use std::time::{Duration, SystemTime};
+
+use aq_core::{Error, Message, Value};
+use aq_jms::gateway::{Due, Spelling};
+
+use super::decode::Sections;
+use super::names::{self, wire};
+use super::reader::{Item, Items};
+use super::values::{decimal, exact, nearest};
+use super::{Product, to_millis};
+
+pub(super) struct Schedule {
+    now: i64,
+    /// The broker that delivers the message; `None` if a client sends it.
+    broker: Option<Product>,
+    created: Option<i64>,
+    /// Whether the broker says that its scheduler has had the message.
+    was_scheduled: bool,
+    delay: Duration,
+    /// The latest point in time that was asked for.
+    time: Option<i64>,
+    restarts_life: bool,
+    /// The first thing that was asked for and cannot be honoured.
+    pub(super) unmet: Option<Error>,
+}
+
+impl Schedule {
+    pub(super) fn new(
+        sections: &Sections<'_>,
+        broker: Option<Product>,
+        created: Option<i64>,
+    ) -> Self {
+        let has =
+            |map: &Items<'_>, name| map.clone().pairs().any(|(key, _)| key.text() == Some(name));
+        let was_scheduled = broker.is_some_and(|broker| match broker {
+            // Artemis turns the delays of its other protocols into a time.
+            Product::Artemis => has(&sections.annotations, wire::DELIVERY_TIME),
+            Product::Other => has(&sections.application_properties, names::SCHEDULED_JOB),
+            Product::Aq | Product::RabbitMq => false,
+        });
+        Self {
+            now: to_millis(SystemTime::now()),
+            broker,
+            created: created.filter(|at| *at > 0),
+            was_scheduled,
+            delay: Duration::ZERO,
+            time: None,
+            restarts_life: false,
+            unmet: None,
+        }
+    }
+
+    /// Heeds a property or an annotation. Gives whether it is spent, and must leave the message.
+    pub(super) fn take(&mut self, name: &str, item: Item<'_>) -> bool {
+        let Some(spelling) = Spelling::of(name) else { return false };
+        if !spelling.is_time() && self.is_served(name) {
+            return true;
+        }
+        let number = decimal(item).map(Value::Double);
+        let due =
+            match spelling.read(&number.or_else(|| exact(item)).unwrap_or_else(|| nearest(item))) {
+                Ok(Some(Due::After(millis))) => Due::After(millis.saturating_sub(self.age())),
+                Ok(Some(Due::At(time))) => {
+                    self.time = self.time.max(Some(time).filter(|time| *time > 0));
+                    Due::At(time)
+                }
+                Ok(None) => Due::After(0),
+                Err(error) => {
+                    self.unmet.get_or_insert(error);
+                    return false;
+                }
+            };
+        if due.wait(self.now) > self.delay {
+            (self.delay, self.restarts_life) = (due.wait(self.now), spelling.restarts_life);
+        }
+        // The stored time is written under that name.
+        !spelling.is_time() || name == wire::DELIVERY_TIME
+    }
+
+    fn is_served(&self, name: &str) -> bool {
+        let serves_it = match self.broker {
+            Some(Product::Artemis) => true,
+            // It may be a router before Artemis. The message's age tells better, if it is known.
+            Some(Product::Other) => self.created.is_none(),
+            _ => false,
+        };
+        self.was_scheduled || serves_it && name == wire::DELIVERY_DELAY
+    }
+
+    /// The milliseconds that the message has spent at the broker.
+    fn age(&self) -> i64 {
+        self.broker.and(self.created).map_or(0, |created| self.now.saturating_sub(created).max(0))
+    }
+
+    /// Sets the delay and the expiration. `ttl` is in milliseconds, and `expiry` is a time.
+    pub(super) fn apply(
+        &self,
+        mut message: Message,
+        ttl: Option<u32>,
+        expiry: Option<i64>,
+    ) -> Message {
+        let until = |time| Due::At(time).wait(self.now);
+        message = message.with_delay(self.delay);
+        if let Some(time) = self.time.filter(|time| until(*time) == self.delay) {
+            message = message.with_annotation(names::DELIVERY_TIME, time);
+        }
+        let ttl = ttl.map(|millis| Duration::from_millis(millis.into()));
+        let Some(life) = ttl.into_iter().chain(expiry.map(until)).min() else { return message };
+        if self.restarts_life {
+            return message.with_expiration(life);
+        }
+        if let Some(time) = expiry {
+            message = message.with_annotation(names::EXPIRATION, time);
+        }
+        // AQ counts the expiration from the end of the delay.
+        let delay = self.delay.min(life);
+        message.with_delay(delay).with_expiration(life - delay)
+    }
+}
