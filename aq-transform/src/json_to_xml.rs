@@ -75,22 +75,39 @@ impl Spec {
         }
         aq_xml::Document::parse_str(&format!("<a{declarations}/>"))
             .map_err(|error| invalid(format!("the namespaces are wrong: {}", error.message())))?;
-        Ok(Compiled { root: self.root, nil: self.nil, declarations, limits: limits.clone() })
+        let prefixes = self.namespaces.into_iter().map(|(prefix, uri)| (prefix, uri == XSI));
+        let prefixes = prefixes.collect();
+        Ok(Compiled {
+            root: self.root,
+            nil: self.nil,
+            declarations,
+            prefixes,
+            limits: limits.clone(),
+        })
     }
 }
+
+/// Declared prefixes, from the outermost, and whether each stands for the namespace of `xsi:nil`.
+type Prefixes = Vec<(String, bool)>;
 
 pub(crate) struct Compiled {
     root: Option<String>,
     nil: bool,
     declarations: String,
+    prefixes: Prefixes,
     limits: Limits,
 }
 
 impl Local for Compiled {
     fn run(&self, message: Message, deadline: Instant) -> Result<Message> {
         let json = message.body().as_text()?;
-        let mut writer =
-            Writer { step: self, xml: String::with_capacity(json.len()), depth: 0, deadline };
+        let mut writer = Writer {
+            step: self,
+            xml: String::with_capacity(json.len()),
+            prefixes: Vec::new(),
+            depth: 0,
+            deadline,
+        };
         match (&self.root, Json::parse(json)?) {
             (Some(root), value) => writer.element(root, value)?,
             (None, Json::Object(fields)) if fields.len() == 1 && !fields[0].1.starts_with('[') => {
@@ -120,6 +137,8 @@ impl Local for Compiled {
 struct Writer<'a> {
     step: &'a Compiled,
     xml: String,
+    /// Those that the open elements declare.
+    prefixes: Prefixes,
     depth: usize,
     deadline: Instant,
 }
@@ -150,10 +169,11 @@ impl Writer<'_> {
             )));
         }
         self.xml.extend(["<", name, if self.depth == 0 { &self.step.declarations } else { "" }]);
+        let outer_prefixes = self.prefixes.len();
         if let Json::Object(fields) = &value {
             fields.iter().try_for_each(|(key, json)| self.attribute(key, json))?;
         }
-        if self.step.nil && is_null(&value) {
+        if self.step.nil && is_null(&value) && !self.has_nil(&value) {
             push_attribute(&mut self.xml, "xsi:nil", "true");
         }
         self.xml.push('>');
@@ -161,6 +181,7 @@ impl Writer<'_> {
         self.depth += 1;
         stacker::maybe_grow(64 << 10, 1 << 20, || self.content(value))?;
         self.depth -= 1;
+        self.prefixes.truncate(outer_prefixes);
         if self.xml.len() == content_start {
             self.xml.insert(content_start - 1, '/');
         } else {
@@ -178,8 +199,20 @@ impl Writer<'_> {
         }
         if let Some(text) = Json::parse(json)?.into_text().map_err(in_field(key))? {
             push_attribute(&mut self.xml, name, &text);
+            self.prefixes.extend(name.strip_prefix("xmlns:").map(|it| (it.into(), text == XSI)));
         }
         Ok(())
+    }
+
+    /// Whether the JSON has an `xsi:nil` of its own, under any prefix.
+    fn has_nil(&self, value: &Json<'_>) -> bool {
+        let Json::Object(fields) = value else { return false };
+        let is_xsi = |prefix: &str| {
+            let mut declared = self.step.prefixes.iter().chain(&self.prefixes);
+            declared.rfind(|it| it.0 == prefix).is_some_and(|it| it.1)
+        };
+        let keys = fields.iter().filter(|(_, json)| *json != "null").map(|(key, _)| key);
+        keys.filter_map(|key| key.strip_prefix('@')?.strip_suffix(":nil")).any(is_xsi)
     }
 
     fn content(&mut self, value: Json<'_>) -> Result<()> {

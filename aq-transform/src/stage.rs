@@ -27,8 +27,7 @@ pub(crate) const KINDS: [BodyKind; 8] = {
 
 /// A step that only computes.
 pub(crate) trait Local: Send + Sync + 'static {
-    /// Fails with [`ErrorKind::LimitExceeded`] once `deadline` has passed, and with
-    /// [`ErrorKind::Unsupported`] if this process lacks something, which is no message's fault.
+    /// Fails with [`ErrorKind::LimitExceeded`] once `deadline` has passed.
     fn run(&self, message: Message, deadline: Instant) -> Result<Message>;
 
     /// Whether it calls the application's code, which may block, and so is never tried in place.
@@ -114,11 +113,7 @@ impl Transform for Stage {
                 result => results.push(result),
             }
         }
-        let mut errors = results.iter().filter_map(|result| result.as_ref().err());
-        match errors.find(|error| error.kind() == ErrorKind::Unsupported) {
-            Some(lack) => Err(lack.clone()),
-            None => Ok(results),
-        }
+        Ok(results)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use aq::ErrorKind::{InvalidInput, Unsupported};
+use aq::ErrorKind::{InvalidInput, TransformFailed, Unsupported};
 use aq::monitoring::{Finding, FindingKind, Severity};
 use aq::transform::{Context, Function, Transform, TransformKind, Xslt};
 use aq::{
@@ -20,6 +20,7 @@ on_every_store!(
     one_that_is_now_refused_holds_what_is_dequeued,
     one_that_is_now_refused_holds_propagation_and_sources,
     a_process_that_lacks_an_extension_function_costs_no_attempt,
+    a_function_that_is_not_listed_fails_only_the_message_that_reaches_it,
 );
 
 const CAUSE: &str = "the function upper-case() is not available";
@@ -177,23 +178,40 @@ async fn a_process_that_lacks_an_extension_function_costs_no_attempt(db: &Db) ->
     let call = "<x:value-of select='f:twice(a/b[2])'/>";
     fails(admin.create_transform("t", printing("1.0", call)).await, InvalidInput, "`functions`");
     admin.create_transform("declared", printing("1.0", call).function("{urn:f}twice")).await?;
-    admin
-        .create_transform("tested", printing("1.0", &format!("<x:if test='a'>{call}</x:if>")))
-        .await?;
-    able.admin().create_transform("plain", printing("1.0", call)).await?;
     admin.create_queue(queue()).await?;
 
-    for name in ["declared", "tested", "plain"] {
-        lacking.queue("q").enqueue(order()).await?;
-        for _ in 0..3 {
-            let taken = lacking.queue("q").dequeue().transform(name).wait(Wait::Forever).await;
-            fails(taken, Unsupported, "{urn:f}twice");
-        }
-        let taken = able.queue("q").dequeue().transform(name).wait(Wait::Forever).await?.unwrap();
-        assert_eq!((taken.body().as_text()?, taken.attempts()), ("4", 0), "{name}");
-        taken.ack().await?;
+    lacking.queue("q").enqueue(order()).await?;
+    for _ in 0..3 {
+        let taken = lacking.queue("q").dequeue().transform("declared").wait(Wait::Forever).await;
+        fails(taken, Unsupported, "{urn:f}twice");
     }
-    assert_eq!(findings(&lacking, "\"plain\"").await?, [(Severity::Note, String::new())]);
+    let taken = able.queue("q").dequeue().transform("declared").wait(Wait::Forever).await?.unwrap();
+    assert_eq!((taken.body().as_text()?, taken.attempts()), ("4", 0));
     assert_eq!(findings(&able, "").await?, []);
-    Ok(())
+    taken.ack().await
+}
+
+async fn a_function_that_is_not_listed_fails_only_the_message_that_reaches_it(
+    db: &Db,
+) -> Result<()> {
+    let aq = db.client().await?;
+    let body = "ok<x:if test='rush'><x:value-of select='f:id()'/></x:if>";
+    aq.admin().create_queue(queue()).await?;
+    let old = db.client_with(Config::default().transform_kind(Arc::new(Lenient))).await?;
+    for version in ["1.0", "2.0"] {
+        let name = format!("t{}", &version[..1]);
+        old.admin().create_transform(&name, printing(version, body)).await?;
+        let rush = aq.transformer(&name).apply(Message::xml("<rush/>")?).await;
+        fails(rush, TransformFailed, "{urn:f}id");
+    }
+    let q = aq.queue("q");
+    q.enqueue(Message::xml("<rush/>")?).await?;
+    q.enqueue(order()).await?;
+    let take = async || q.dequeue().transform("t1").wait(Wait::Forever).await;
+    fails(take().await, TransformFailed, "{urn:f}id");
+    assert_eq!(attempts(&aq).await?, [1, 0]);
+    fails(take().await, TransformFailed, "{urn:f}id");
+    let taken = take().await?.unwrap();
+    assert_eq!(taken.body().as_text()?, "ok");
+    taken.ack().await
 }

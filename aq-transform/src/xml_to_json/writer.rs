@@ -101,7 +101,8 @@ impl<'a> Writer<'a> {
             element.attribute_in(XML_NAMESPACE, "space").map_or(keeps_space, |it| it == "preserve");
         let has_elements = element.children().any(Node::is_element);
         let spec = &self.step.spec;
-        if has_elements && (self.is_among(&spec.numbers) || self.is_among(&spec.booleans)) {
+        let is_typed = self.is_among(&spec.numbers) || self.is_among(&spec.booleans);
+        if has_elements && is_typed {
             return Err(self.fault("it has elements, so it is no number or boolean".to_owned()));
         }
         let is_nil = self.is_nil(element)?;
@@ -109,7 +110,11 @@ impl<'a> Writer<'a> {
             self.json.push_str("null");
             return Ok(());
         }
-        let empty_arrays = if is_nil { Vec::new() } else { self.empty_arrays(element) };
+        let is_content = |child: Node<'_>| {
+            is_visible_text(child) || (keeps_space && child.kind() == NodeKind::Text)
+        };
+        let is_value = is_nil || is_typed || (!has_elements && element.children().any(is_content));
+        let empty_arrays = if is_value { Vec::new() } else { self.empty_arrays(element) };
         let start = self.json.len();
         self.json.push('{');
         self.attributes(element, has_elements)?;
@@ -117,16 +122,13 @@ impl<'a> Writer<'a> {
             self.json.pop();
             return self.text(&element.string_value());
         }
-        let is_content = |child: Node<'_>| {
-            is_visible_text(child) || (keeps_space && child.kind() == NodeKind::Text)
-        };
         if is_nil {
             self.begin_field("#text");
             self.json.push_str("null");
         } else if !has_elements {
             // In an empty list, white space only indents the end tag.
             let text = element.string_value();
-            if !text.is_empty() && (empty_arrays.is_empty() || element.children().any(is_content)) {
+            if !text.is_empty() && empty_arrays.is_empty() {
                 self.begin_field("#text");
                 self.text(&text)?;
             }

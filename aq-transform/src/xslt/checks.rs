@@ -1,4 +1,7 @@
 //! Finds, before any message comes, the functions and files that a stylesheet will lack.
+//!
+//! The checks are strict when a definition is stored. One that is stored already may have passed
+//! the laxer ones of an older version, and to refuse it would stop the messages that it can handle.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +14,8 @@ use crate::invalid;
 
 pub(super) const NOT_STORED: &str = "it is not stored with the stylesheet; \
     add it with `documents` in a pipeline file, aqctl's --document, or Xslt::file";
+
+const REACHES: &str = "no message can be transformed that reaches this";
 
 /// Supplies the functions that this process has registered, among which those `needed` must be.
 pub(super) fn with_functions(
@@ -50,12 +55,14 @@ pub(super) fn not_registered(error: &aq_xml::Error, kind: ErrorKind) -> Error {
 }
 
 pub(super) fn check_supported(stylesheet: &Stylesheet, context: &Context<'_>) -> Result<()> {
+    if !context.will_be_stored() {
+        return stylesheet.check_version().map_err(refuse);
+    }
     stylesheet.check_supported().map_err(|error| match error.missing_function() {
-        Some(_) if context.will_be_stored() => not_registered(&error, ErrorKind::InvalidInput),
-        Some(_) => not_registered(&error, ErrorKind::Unsupported),
+        Some(_) => not_registered(&error, ErrorKind::InvalidInput),
         None => refuse(error),
     })?;
-    warn(stylesheet.unsupported().map(ToString::to_string), context);
+    warn(REACHES, stylesheet.unsupported().map(ToString::to_string));
     Ok(())
 }
 
@@ -66,43 +73,62 @@ pub(super) fn check_documents(
     params: &BTreeMap<String, String>,
     context: &Context<'_>,
 ) -> Result<()> {
+    let mut calls = document_calls(stylesheet, params);
+    calls.retain(|call| {
+        call.reach > Reach::Never && call.name.as_ref().is_none_or(|it| !files.contains_key(it))
+    });
+    let has_documents = files.keys().any(|name| stylesheet.modules().all(|module| module != name));
+    let is_refused = |call: &&DocumentCall| match call.name {
+        _ if !context.will_be_stored() => call.is_literal && call.reach == Reach::Always,
+        // A call under a test is often one that a parameter switches on, and that is left off.
+        Some(_) => call.is_literal || call.reach > Reach::Conditional,
+        None => call.reach == Reach::Always && !has_documents,
+    };
+    if let Some(call) = calls.iter().find(is_refused) {
+        return Err(invalid(describe(call)));
+    }
+    if context.will_be_stored() {
+        let (named, computed): (Vec<_>, Vec<_>) = calls.iter().partition(|it| it.name.is_some());
+        warn(REACHES, named.into_iter().map(describe));
+        warn("a message may fail here", computed.into_iter().map(describe));
+    }
+    Ok(())
+}
+
+/// The calls of `document()`, with the names that the constants among `params` give them.
+pub(super) fn document_calls(
+    stylesheet: &Stylesheet,
+    params: &BTreeMap<String, String>,
+) -> Vec<DocumentCall> {
     let texts: Vec<_> = params.iter().map(|(name, value)| (name, literal_text(value))).collect();
     let texts: Vec<_> = texts.iter().map(|(name, text)| (name.as_str(), text.as_deref())).collect();
-    let mut calls = stylesheet.document_calls(&texts);
-    let has_documents = files.keys().any(|name| stylesheet.modules().all(|module| module != name));
-    calls.retain(|call| {
-        let is_stored = call.name.as_ref().map_or(has_documents, |name| files.contains_key(name));
-        call.reach > Reach::Never && !is_stored
-    });
-    // A call under a test is often one that a parameter switches on, and that is left off.
-    match calls.iter().find(|call| call.is_literal || call.reach > Reach::Conditional) {
-        Some(call) => Err(invalid(describe(call))),
-        None => {
-            warn(calls.iter().map(describe), context);
-            Ok(())
-        }
-    }
+    stylesheet.document_calls(&texts)
 }
 
 fn describe(DocumentCall { name, place, .. }: &DocumentCall) -> String {
     match name {
         Some(name) => format!("{place}: document() names `{name:.200}`, but {NOT_STORED}"),
-        None => format!("{place}: document() computes the name of a file, but {NOT_STORED}"),
+        None => {
+            format!("{place}: document() computes the name of a file, and fails if {NOT_STORED}")
+        }
     }
 }
 
-/// The text, if this expression is one string literal.
+/// The text, if this expression is one string literal or a whole number.
 fn literal_text(expression: &str) -> Option<String> {
+    if let Ok(number) = expression.trim().parse::<i64>() {
+        return Some(number.to_string());
+    }
     let inside = expression.trim().strip_prefix('\'')?.strip_suffix('\'')?;
     (!inside.replace("''", "").contains('\'')).then(|| inside.replace("''", "'"))
 }
 
-fn warn(mut problems: impl Iterator<Item = String>, context: &Context<'_>) {
-    if let Some(first) = problems.next().filter(|_| context.will_be_stored()) {
+fn warn(effect: &str, mut problems: impl Iterator<Item = String>) {
+    if let Some(first) = problems.next() {
         let more = match problems.count() {
             0 => String::new(),
             count => format!(", or {count} more places like it"),
         };
-        tracing::warn!("no message can be transformed that reaches this{more}: {first}");
+        tracing::warn!("{effect}{more}: {first}");
     }
 }

@@ -32,9 +32,24 @@ use crate::{failure, files, from_xml, invalid};
 ///     .param_from("currency", "source.properties.currency");
 /// # Ok::<(), aq_core::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct Xslt(pub(crate) Spec);
+pub struct Xslt(pub(crate) Spec, Option<Origin>);
+
+impl PartialEq for Xslt {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Xslt {}
+
+/// Where a stylesheet was read, for the files that its parameters come to name.
+#[derive(Clone, Debug)]
+struct Origin {
+    folder: PathBuf,
+    stylesheet: Stylesheet,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,16 +73,20 @@ impl Xslt {
 
     fn named(main: &str, text: String) -> Self {
         let files = BTreeMap::from([(main.to_owned(), text)]);
-        Self(Spec {
-            main: main.to_owned(),
-            files,
-            params: BTreeMap::new(),
-            functions: BTreeSet::new(),
-        })
+        Self(
+            Spec {
+                main: main.to_owned(),
+                files,
+                params: BTreeMap::new(),
+                functions: BTreeSet::new(),
+            },
+            None,
+        )
     }
 
     /// Reads a stylesheet now, with the local files that it imports or includes, or names in
-    /// `document()` by a literal, a variable or a parameter's default. None of them is needed again.
+    /// `document()` by a literal, a variable or a parameter's default. A parameter that is later
+    /// given a constant reads the file that it then names. None of them is needed again.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -89,7 +108,27 @@ impl Xslt {
         for (name, bytes) in &*recorder.read.lock().unwrap_or_else(PoisonError::into_inner) {
             self.0.files.insert(name.clone(), decode(name, bytes)?);
         }
+        self.1 = Some(Origin { folder: folder.to_owned(), stylesheet });
         Ok(self)
+    }
+
+    /// Reads the files that `document()` names with the parameters as they now are.
+    fn with_named_documents(mut self) -> Self {
+        let Some(Origin { folder, stylesheet }) = &self.1 else { return self };
+        let calls = checks::document_calls(stylesheet, &self.0.params);
+        let mut names: BTreeSet<_> = calls.into_iter().filter_map(|call| call.name).collect();
+        names.retain(|name| !self.0.files.contains_key(name));
+        for name in names {
+            let bytes = load(folder, &name).map_err(|cause| invalid(cause.to_string()));
+            match bytes.and_then(|bytes| decode(&name, &bytes)) {
+                Ok(text) => drop(self.0.files.insert(name, text)),
+                // Whether a missing file matters is judged when the step compiles.
+                Err(cause) => {
+                    tracing::debug!(name, %cause, "a file that document() names cannot be read")
+                }
+            }
+        }
+        self
     }
 
     /// Stores a file for `xsl:import`, `xsl:include` or `document()`, under its path from the
@@ -123,7 +162,7 @@ impl Xslt {
     /// NULL leaves it its default.
     pub fn param_from(mut self, name: impl Into<String>, expression: impl Into<String>) -> Self {
         self.0.params.insert(name.into(), expression.into());
-        self
+        self.with_named_documents()
     }
 }
 
@@ -136,13 +175,17 @@ struct Recorder {
 
 impl Resolver for Recorder {
     fn load(&self, name: &str) -> io::Result<Vec<u8>> {
-        let is_uri = name.contains("://") || name.starts_with("file:");
-        let path = if is_uri { name.into() } else { self.folder.join(name) };
-        let bytes = LocalFiles::new().load(&path.to_string_lossy())?;
+        let bytes = load(&self.folder, name)?;
         let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
         read.insert(name.to_owned(), bytes.clone());
         Ok(bytes)
     }
+}
+
+fn load(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
+    let is_uri = name.contains("://") || name.starts_with("file:");
+    let path = if is_uri { name.into() } else { folder.join(name) };
+    LocalFiles::new().load(&path.to_string_lossy())
 }
 
 fn decode(name: &str, bytes: &[u8]) -> Result<String> {
@@ -217,7 +260,7 @@ impl Local for Compiled {
             .time(deadline.saturating_duration_since(Instant::now()))
             .run(&document)
             .map_err(|error| match error.missing_function() {
-                Some(_) => checks::not_registered(&error, ErrorKind::Unsupported),
+                Some(_) => checks::not_registered(&error, ErrorKind::TransformFailed),
                 None => from_xml(error, ErrorKind::TransformFailed),
             })?;
         let is_xml =

@@ -100,14 +100,32 @@ fn a_document_that_a_parameter_names_is_stored_or_asked_for() {
     let step = || Xslt::from_file(&main).unwrap();
     let result = |step: Xslt| apply(step, xml("<a/>"));
 
-    assert_fails(compile(step()), "`words-en.xml`, but it is not stored");
-    assert_fails(compile(step().param_from("lang", "lang")), "computes the name of a file");
-    assert_fails(compile(step().param("lang", "sv")), "`documents`");
-    let swedish = step().param("lang", "sv").document(folder.path(), "words-sv.xml").unwrap();
-    assert_eq!(result(swedish).unwrap(), Body::text("Summa"));
+    assert_fails(store(step()), "`words-en.xml`, but it is not stored");
+    assert_fails(store(step().param_from("lang", "lang")), "computes the name of a file");
+    assert_fails(store(step().param("lang", "de")), "`documents`");
+    store(step().param("lang", "sv")).unwrap();
+    assert_eq!(result(step().param("lang", "sv")).unwrap(), Body::text("Summa"));
+    let given = step().param_from("lang", "lower('SV')").document(folder.path(), "words-sv.xml");
+    assert_eq!(result(given.unwrap()).unwrap(), Body::text("Summa"));
     std::fs::write(folder.path().join("words-en.xml"), "<w>Sum</w>").unwrap();
     assert_eq!(result(step()).unwrap(), Body::text("Sum"));
     assert_fails(result(step().param_from("lang", "lower('DE')")), "`documents`");
+}
+
+#[test]
+fn a_missing_document_fails_only_the_message_that_reaches_it() {
+    let step = |select: &str| {
+        Xslt::new(stylesheet(&format!(
+            "<x:output method='text'/><x:param name='file' select='\"terms.xml\"'/>\
+             <x:template match='attachment'><x:value-of select='{select}'/></x:template>"
+        )))
+    };
+    store(step("document(@href)")).unwrap();
+    assert_fails(store(step("document($file)")), "`terms.xml`");
+    for select in ["document(@href)", "document($file)"] {
+        assert_eq!(apply(step(select), xml("<a>ok</a>")).unwrap(), Body::text("ok"));
+        assert_fails(apply(step(select), xml("<attachment href='b'/>")), "`documents`");
+    }
 }
 
 #[test]

@@ -17,6 +17,12 @@ pub(crate) fn compile(definition: impl Into<Definition>) -> Result<Transformer> 
     CLIENT.compile_transform(definition)
 }
 
+pub(crate) fn store(definition: impl Into<Definition>) -> Result<()> {
+    RUNTIME.block_on(async {
+        client(Config::default()).await.admin().create_transform("t", definition).await.map(drop)
+    })
+}
+
 pub(crate) fn run(definition: impl Into<Definition>, message: Message) -> Result<Message> {
     let transformer = compile(definition)?;
     RUNTIME.block_on(transformer.apply(message))

@@ -162,6 +162,17 @@ fn nil_is_null() {
 }
 
 #[test]
+fn a_null_that_is_marked_already_is_not_marked_again() {
+    let declared = r#""@xmlns:i":"http://www.w3.org/2001/XMLSchema-instance""#;
+    for mark in [r#""@xsi:nil":"true""#, r#""@i:nil":true"#, r#""@xsi:nil":null"#] {
+        let source = json(&format!(r##"{{"a":{{{declared},"c":{{{mark},"#text":null}}}}}}"##));
+        let marked = apply(JsonToXml::new().nil(), source).unwrap();
+        let back = apply(XmlToJson::new().strip_namespaces(), marked).unwrap();
+        assert_eq!(back, json(r#"{"a":{"c":null}}"#), "{mark}");
+    }
+}
+
+#[test]
 fn an_empty_list_is_an_empty_array() {
     for (place, source, expected) in [
         ("tags/tag", "<a><tags>\r\n\t</tags></a>", r#"{"tags":{"tag":[]}}"#),
@@ -171,7 +182,8 @@ fn an_empty_list_is_an_empty_array() {
             "<a><tags n='0'> <!-- none --> </tags></a>",
             r#"{"tags":{"@n":"0","tag":[]}}"#,
         ),
-        ("tags/tag", "<a><tags>none</tags></a>", r##"{"tags":{"#text":"none","tag":[]}}"##),
+        ("tags/tag", "<a><tags>none</tags></a>", r#"{"tags":"none"}"#),
+        ("tags/tag", "<a><tags n='1'>5</tags></a>", r##"{"tags":{"@n":"1","#text":"5"}}"##),
         ("/a/tag", "<a><b><a/></b></a>", r#"{"b":{"a":""},"tag":[]}"#),
         ("a/tag", "<a><tag/></a>", r#"{"tag":[""]}"#),
         ("tag", "<a><b/></a>", r#"{"b":""}"#),

@@ -7,22 +7,34 @@ pub(crate) const NEEDS_2_0: &str = "this part of XSLT 2.0 and XPath 2.0 or later
 
 pub(crate) const SCHEMA_NAMESPACE: &str = "http://www.w3.org/2001/XMLSchema";
 
-const FUNCTIONS: &str = "abs adjust-date-to-timezone adjust-dateTime-to-timezone analyze-string \
-    attribute avg base-uri codepoints-to-string collection compare contains-token current-date \
-    current-dateTime current-group current-grouping-key current-time data dateTime day-from-date \
-    day-from-dateTime deep-equal distinct-values doc doc-available document-node document-uri \
-    element empty encode-for-uri ends-with error escape-html-uri exactly-one exists filter \
-    fold-left for-each format-date format-dateTime format-integer format-time head \
-    hours-from-dateTime if in-scope-prefixes index-of insert-before iri-to-uri json-to-xml \
-    lower-case matches max min minutes-from-dateTime month-from-date month-from-dateTime \
-    namespace-uri-for-prefix node-name normalize-unicode one-or-more parse-json parse-xml QName \
-    regex-group remove replace resolve-QName resolve-uri reverse root round-half-to-even serialize \
-    sort string-join string-to-codepoints subsequence tail tokenize trace unordered unparsed-text \
-    unparsed-text-available upper-case xml-to-json year-from-date year-from-dateTime zero-or-one";
+const FUNCTIONS: &str = "abs accumulator-after accumulator-before adjust-date-to-timezone \
+    adjust-dateTime-to-timezone adjust-time-to-timezone analyze-string apply attribute \
+    available-environment-variables available-system-properties avg base-uri codepoint-equal \
+    codepoints-to-string collation-key collection compare contains-token copy-of current-date \
+    current-dateTime current-group current-grouping-key current-merge-group current-merge-key \
+    current-output-uri current-time data dateTime day-from-date day-from-dateTime \
+    days-from-duration deep-equal default-collation default-language distinct-values doc \
+    doc-available document-node document-uri element element-with-id empty encode-for-uri \
+    ends-with environment-variable error escape-html-uri exactly-one exists filter fold-left \
+    fold-right for-each for-each-pair format-date format-dateTime format-integer format-time \
+    function-arity function-lookup function-name has-children head hours-from-dateTime \
+    hours-from-duration hours-from-time idref if implicit-timezone in-scope-prefixes index-of \
+    innermost insert-before iri-to-uri json-doc json-to-xml load-xquery-module \
+    local-name-from-QName lower-case matches max min minutes-from-dateTime minutes-from-duration \
+    minutes-from-time month-from-date month-from-dateTime months-from-duration \
+    namespace-uri-for-prefix namespace-uri-from-QName nilled node-name normalize-unicode \
+    one-or-more outermost parse-ietf-date parse-json parse-xml parse-xml-fragment path \
+    prefix-from-QName QName random-number-generator regex-group remove replace resolve-QName \
+    resolve-uri reverse root round-half-to-even seconds-from-dateTime seconds-from-duration \
+    seconds-from-time serialize snapshot sort static-base-uri stream-available string-join \
+    string-to-codepoints subsequence tail timezone-from-date timezone-from-dateTime \
+    timezone-from-time tokenize trace transform type-available unordered unparsed-entity-public-id \
+    unparsed-text unparsed-text-available unparsed-text-lines upper-case uri-collection \
+    xml-to-json year-from-date year-from-dateTime years-from-duration zero-or-one";
 
 const NAMESPACES: [&str; 2] = [SCHEMA_NAMESPACE, "http://www.w3.org/2005/xpath-functions"];
 
-pub(super) fn has_function(uri: &str, local: &str) -> bool {
+pub(crate) fn has_function(uri: &str, local: &str) -> bool {
     match uri {
         "" => FUNCTIONS.split(' ').any(|name| name == local),
         _ => NAMESPACES.iter().any(|namespace| uri.starts_with(namespace)),

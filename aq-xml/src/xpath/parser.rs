@@ -31,9 +31,15 @@ pub(crate) trait Scope {
         false
     }
 
-    /// Learns whether what follows is evaluated only sometimes. Returns what held before.
-    fn set_conditional(&mut self, _is_conditional: bool) -> bool {
-        false
+    /// Where the scope wants to be told whether the part that is being parsed is evaluated.
+    /// `None` there means sometimes.
+    fn is_evaluated(&mut self) -> Option<&mut Option<bool>> {
+        None
+    }
+
+    /// Whether `test` holds, if that is known before it runs.
+    fn truth(&self, _test: &Expr) -> Option<bool> {
+        None
     }
 
     fn variable(&mut self, name: &ExpandedName) -> Option<Variable>;
@@ -45,6 +51,11 @@ pub(crate) trait Scope {
     fn failed_call(&mut self, _function: &ExpandedName, error: Error) -> Result<Expr> {
         Err(error)
     }
+}
+
+/// `and`, where `None` is unknown.
+fn both(first: Option<bool>, second: Option<bool>) -> Option<bool> {
+    if first == Some(false) || second == Some(false) { Some(false) } else { first.and(second) }
 }
 
 /// An error, with the offset in the expression that it is about.
@@ -188,18 +199,32 @@ impl<'p> Parser<'p> {
         if self.peek() != Token::Symbol(separator) {
             return Ok(first);
         }
-        let mut operands = vec![first];
+        let (mut operands, mut goes_on) = (vec![first], Some(true));
         while self.eat(separator) {
-            operands.push(if separator == "|" { operand(self)? } else { self.sometimes(operand)? });
+            if let Some(last) = operands.last().filter(|_| separator != "|") {
+                let passes = self.scope.truth(last).map(|holds| holds == (separator == "and"));
+                goes_on = both(goes_on, passes);
+            }
+            operands.push(self.evaluated_if(goes_on, operand)?);
         }
         Ok(join(operands))
     }
 
     /// Parses something that is not evaluated every time that the expression is.
     fn sometimes(&mut self, read: fn(&mut Self) -> Result<Expr>) -> Result<Expr> {
-        let outer = self.scope.set_conditional(true);
+        self.evaluated_if(None, read)
+    }
+
+    fn evaluated_if(
+        &mut self,
+        condition: Option<bool>,
+        read: fn(&mut Self) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let outer = self.scope.is_evaluated().map(|it| std::mem::replace(it, both(*it, condition)));
         let inner = read(self);
-        self.scope.set_conditional(outer);
+        if let Some((current, outer)) = self.scope.is_evaluated().zip(outer) {
+            *current = outer;
+        }
         inner
     }
 

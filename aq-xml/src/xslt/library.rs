@@ -15,16 +15,21 @@ pub(super) enum Function {
     FormatNumber,
     GenerateId,
     UnparsedEntityUri,
-    SystemProperty,
-    ElementAvailable,
-    /// `function-available()`.
-    IsAvailable,
+    Ask(Question),
     NodeSet,
     ObjectType,
     Dates(Dates),
     Math(Math),
     Sets(Sets),
     Strings(Strings),
+}
+
+/// `system-property()`, `element-available()` and `function-available()`.
+#[derive(Clone, Copy)]
+pub(super) enum Question {
+    Property,
+    Element,
+    Function,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +102,12 @@ pub(super) fn lookup(name: &ExpandedName) -> Option<Signature> {
     }
 }
 
+/// Whether all the functions of this namespace are here, so that any other name is a mistake.
+pub(super) fn is_complete(uri: &str) -> bool {
+    let module = uri.strip_prefix("http://exslt.org/");
+    matches!(module, Some("common" | "dates-and-times" | "math" | "sets" | "strings"))
+}
+
 fn xslt(name: &str) -> Option<Signature> {
     Some(match name {
         "current" => (Function::Current, 0..=0, Type::Nodes),
@@ -105,9 +116,9 @@ fn xslt(name: &str) -> Option<Signature> {
         "format-number" => (Function::FormatNumber, 2..=3, Type::String),
         "generate-id" => (Function::GenerateId, OPTIONAL_NODE, Type::String),
         "unparsed-entity-uri" => (Function::UnparsedEntityUri, 1..=1, Type::String),
-        "system-property" => (Function::SystemProperty, 1..=1, Type::Any),
-        "element-available" => (Function::ElementAvailable, 1..=1, Type::Boolean),
-        "function-available" => (Function::IsAvailable, 1..=1, Type::Boolean),
+        "system-property" => (Function::Ask(Question::Property), 1..=1, Type::Any),
+        "element-available" => (Function::Ask(Question::Element), 1..=1, Type::Boolean),
+        "function-available" => (Function::Ask(Question::Function), 1..=1, Type::Boolean),
         _ => return None,
     })
 }

@@ -1,5 +1,6 @@
 //! XSLT 1.0: the public API here; `compile` builds a `Program`, and `run` executes it.
 
+mod availability;
 mod collation;
 mod compile;
 mod dates;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use document_calls::DocumentCall;
-use program::Program;
+use program::{Program, Unsupported};
 
 use crate::error::{Error, Result};
 use crate::xpath::extension::Extensions;
@@ -27,12 +28,14 @@ const XSLT_NAMESPACE: &str = "http://www.w3.org/1999/XSL/Transform";
 /// How surely a part of a stylesheet runs. The variants sort from the least sure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
-    /// Nothing leads to it, or a test of what the processor supports guards it.
+    /// Nothing leads to it, or a test on the way to it is known to fail.
     Never,
     /// Only if a test holds.
     Conditional,
     /// For each node that a template rule matches or a loop selects.
     PerNode,
+    /// Whenever the stylesheet's only template rule matches, as it is surely meant to.
+    OnlyRule,
     /// In every transformation.
     Always,
 }
@@ -108,8 +111,8 @@ impl Stylesheet {
     /// The errors that XSLT raises only once they are reached, and that some document may reach:
     /// unknown functions and extensions, and what is not supported of a later version.
     ///
-    /// What has an `xsl:fallback` is not among them, nor what a test of `function-available()`,
-    /// `element-available()` or `system-property()` guards.
+    /// What has an `xsl:fallback` is not among them, nor a branch that a test of
+    /// `function-available()`, `element-available()` or `system-property()` rules out.
     pub fn unsupported(&self) -> impl Iterator<Item = &Error> {
         self.0.unsupported.iter().map(|found| &found.error)
     }
@@ -118,10 +121,25 @@ impl Stylesheet {
     ///
     /// # Errors
     ///
-    /// The first of [`Self::unsupported`] that every document reaches, or that is in a part which
-    /// declares XSLT 2.0 or later.
+    /// The first of [`Self::unsupported`] that every document reaches, that is in a part which
+    /// declares XSLT 2.0 or later, or that calls a function with no prefix or in a module of EXSLT
+    /// that is supported.
     pub fn check_supported(&self) -> Result<()> {
-        let unfit = self.0.unsupported.iter().find(|it| it.is_later || it.reach == Reach::Always);
+        self.check(|it| it.is_later || it.is_mistake || it.reach >= Reach::OnlyRule)
+    }
+
+    /// The part of [`Self::check_supported`] that is about XSLT 2.0 and later.
+    ///
+    /// # Errors
+    ///
+    /// The first of [`Self::unsupported`] in a part that declares such a version, other than a
+    /// missing extension function.
+    pub fn check_version(&self) -> Result<()> {
+        self.check(|it| it.is_later && it.error.missing_function().is_none())
+    }
+
+    fn check(&self, is_unfit: impl Fn(&Unsupported) -> bool) -> Result<()> {
+        let unfit = self.0.unsupported.iter().find(|it| is_unfit(it));
         unfit.map_or(Ok(()), |found| Err(found.error.clone()))
     }
 

@@ -55,6 +55,8 @@ pub(super) struct Unsupported {
     pub(super) error: Error,
     pub(super) reach: Reach,
     pub(super) is_later: bool,
+    /// Whether it is a call that no extension function is meant to answer.
+    pub(super) is_mistake: bool,
 }
 
 impl Program {

@@ -84,7 +84,14 @@ fn patterns_write_and_read_dates() {
             "format-date('2027-01-03T00:08:07+01:00', 'EEE, d MMMM yy h:mm:ss a Z')",
             "Sun, 3 January 27 12:08:07 AM +0100",
         ),
-        ("format-date('2027-01-03', &quot;yyyyMMdd'T'HH&quot;)", "20270103T"),
+        ("format-date('2027-01-03', &quot;yyyyMMdd'T'HH&quot;)", "20270103T00"),
+        ("format-date('2027', 'yyyy-MM-dd HH:mm:ss')", "2027-01-01 00:00:00"),
+        ("format-date('--03', 'yyyy|MM|dd|HH')", "|03|01|00"),
+        ("format-date('10:00:00.05', 'dd|S|SSS|SSSSSSSSSS')", "|0|050|0500000000"),
+        ("parse-date('10:15:00.5', 'HH:mm:ss.S')", "10:15:00.5"),
+        ("parse-date('10:15:00.012345678901Z', 'HH:mm:ss.SSSX')", "10:15:00.012345678Z"),
+        ("parse-date('510', 'SHH')", "10:00:00.5"),
+        ("parse-date('10:15 EST', 'HH:mm z')", "10:15:00-05:00"),
         ("format-date('soon', 'yyyy')", ""),
         ("parse-date('20270103', 'yyyyMMdd')", "2027-01-03"),
         (
@@ -94,6 +101,10 @@ fn patterns_write_and_read_dates() {
         ("parse-date('31.02.2027', 'dd.MM.yyyy')", ""),
         ("parse-date('2027-01-03 and more', 'yyyy-MM-dd')", ""),
     ]);
+    for zone in ["IST", "Europe/Paris", "EST+01:00"] {
+        let call = format!("d:parse-date('10:15 {zone}', 'HH:mm z')");
+        assert_fails(value(&call), ErrorKind::Evaluation, zone);
+    }
     assert_fails(value("d:format-date('2027', 'YYYY')"), ErrorKind::Evaluation, "has `Y`");
 }
 

@@ -101,9 +101,9 @@ fn what_is_unsupported_can_be_found_without_running() {
         assert_fails(check(body), ErrorKind::Unsupported, "XSLT 2.0");
     }
     for body in [
-        "<x:sequence><x:fallback/></x:sequence>",
+        "<x:future><x:fallback/></x:future>",
         "<x:if test='function-available(\"set:f\") and set:f()'/>",
-        "<x:choose><x:when test='2 > system-property(\"x:version\")'/>\
+        "<x:choose><x:when test='3 > number(system-property(\"x:version\"))'/>\
          <x:otherwise><x:sequence/></x:otherwise></x:choose>",
     ] {
         assert_eq!(check(body), Ok(()), "{body}");

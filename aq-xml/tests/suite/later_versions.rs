@@ -231,6 +231,12 @@ fn what_is_not_supported_is_named_before_any_document_comes() {
     let in_template = [
         ("<a x:expand-text='yes'>{t}</a>", "x:expand-text"),
         ("<x:if test='t' use-when='false()'/>", "use-when"),
+        ("<x:for-each-group><x:fallback/></x:for-each-group>", "<x:for-each-group>"),
+        ("<a b='{function-available(\"upper-case\")}'/>", "asks for `upper-case`"),
+        ("<a b='{function-available(\"xs:date\")}'/>", "asks for `date`"),
+        ("<a b='{element-available(\"x:sequence\")}'/>", "asks for `sequence`"),
+        ("<a b='{system-property(\"x:xpath-version\")}'/>", "asks for `xpath-version`"),
+        ("<x:if test='system-property(\"x:version\") > 1'/>", "compared with a number"),
         ("<x:copy copy-namespaces='no'/>", "copy-namespaces"),
         ("<x:copy select='t'/>", "`select=\"t\"` on <x:copy>"),
         ("<x:value-of _select='t'/>", "_select"),
@@ -271,4 +277,36 @@ fn what_is_not_supported_is_named_before_any_document_comes() {
         let names_all = error.message().contains(cause) && error.message().contains("XSLT 2.0");
         assert!(names_all && error.line() == Some(1), "{cause}: {error}");
     }
+}
+
+#[test]
+fn no_answer_about_the_processor_leads_to_a_fallback_for_1_0() {
+    for (version, expected) in [("1.0", "1"), ("2.0", "2.0"), ("3.0", "3.0")] {
+        for name in ["'x:version'", "concat('x:version', none)"] {
+            let asking = on_r(&value_of(&format!("system-property({name})")));
+            assert_eq!(run(version, &asking).as_deref(), Ok(expected));
+        }
+    }
+    let forwards_compatible = on_r(&value_of("system-property('x:version') >= 2"));
+    assert_eq!(run("2.0", &forwards_compatible).as_deref(), Ok("false"));
+    let computed = on_r(&value_of("function-available(concat('upper-case', none))"));
+    assert_eq!(run("1.0", &computed).as_deref(), Ok("false"));
+    assert_fails(run("2.0", &computed), ErrorKind::Unsupported, "asks for `upper-case`");
+}
+
+#[test]
+fn a_call_passes_the_parameters_that_its_template_declares() {
+    let calling = |param: &str, passed: &str| {
+        let call = on_r(&format!("<x:call-template name='n'>{passed}</x:call-template>"));
+        format!("{call}<x:template name='n'>{param}ok</x:template>")
+    };
+    let (required, passed) = ("<x:param name='p' required='yes'/>", "<x:with-param name='p'/>");
+    assert_eq!(run("1.0", &calling("", passed)).as_deref(), Ok("ok"));
+    assert_eq!(run("2.0", &calling(required, passed)).as_deref(), Ok("ok"));
+    assert_fails(run("2.0", &calling("", passed)), ErrorKind::Stylesheet, "has no parameter $p");
+    assert_fails(
+        run("2.0", &calling(required, "")),
+        ErrorKind::Stylesheet,
+        "requires the parameter $p",
+    );
 }

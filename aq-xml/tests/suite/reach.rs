@@ -7,7 +7,7 @@ use crate::support::{assert_fails, root, run, stylesheet};
 #[test]
 fn a_call_that_is_not_reached_is_no_error() {
     let others = "<x:template name='unused'><x:value-of select='today()'/></x:template>\
-        <x:template match='absent'><x:value-of select='count()'/></x:template>\
+        <x:template match='*' mode='unused'><x:value-of select='count()'/></x:template>\
         <x:variable name='unused' select='today()'/>\
         <x:variable name='has' select='function-available(\"today\")'/>";
     for body in [
@@ -25,8 +25,56 @@ fn a_call_that_is_not_reached_is_no_error() {
         let top_level = format!("{others}{}", root(&format!("{body}fine")));
         assert_eq!(run(&top_level, "<r/>"), "fine");
         let compiled = Stylesheet::compile(stylesheet(&top_level)).unwrap();
-        assert_eq!(compiled.check_supported(), Ok(()), "{body}");
+        let is_guarded =
+            body.contains("available") || body.contains("$has") || body.contains("fallback");
+        assert!(!is_guarded || compiled.check_supported().is_ok(), "{body}");
     }
+}
+
+#[test]
+fn only_the_branch_that_a_guard_rules_out_is_never_reached() {
+    use Reach::{Always, Conditional, Never};
+    let globals = "<x:variable name='has' select='function-available(\"exsl:node-set\")'/>\
+        <x:param name='given' select='function-available(\"exsl:node-set\")'/>";
+    for (test, expected) in [
+        ("function-available('exsl:node-set')", [Always, Never]),
+        ("not(element-available('x:if'))", [Never, Always]),
+        ("system-property('x:version') >= 2", [Never, Always]),
+        ("contains(system-property('x:vendor'), 'SAXON')", [Never, Always]),
+        ("r and function-available('exsl:none')", [Never, Always]),
+        ("r or $has", [Always, Never]),
+        ("$version = 1", [Always, Never]),
+        ("r and $has", [Conditional, Conditional]),
+        ("$given", [Conditional, Conditional]),
+        ("position() = 1", [Conditional, Conditional]),
+    ] {
+        let call = "<a b='{document(\"d\")}'/>";
+        let body = format!(
+            "<x:variable name='version' select='system-property(\"x:version\")'/><x:choose>\
+             <x:when test=\"{test}\">{call}</x:when><x:otherwise>{call}</x:otherwise></x:choose>\
+             <x:if test=\"({test}) and document('d')\"/><x:if test=\"({test}) or document('d')\"/>"
+        );
+        let compiled = Stylesheet::compile(stylesheet(&format!("{globals}{}", root(&body))));
+        let calls = compiled.unwrap().document_calls(&[]);
+        let reaches: Vec<_> = calls.iter().map(|call| call.reach).collect();
+        assert_eq!(reaches, expected.repeat(2), "{test}");
+    }
+}
+
+#[test]
+fn a_mistaken_name_is_refused_wherever_a_document_may_reach_it() {
+    let check = |call: &str, mode: &str| {
+        let rule = format!(
+            "<x:template match='o' {mode} xmlns:f='urn:f'><x:if test='a'><a b='{{{call}}}'/></x:if>\
+             </x:template><x:template match='p'/>"
+        );
+        Stylesheet::compile(stylesheet(&rule)).unwrap().check_supported()
+    };
+    for call in ["upper-case(.)", "today()", "count()", "str:tokenise(.)"] {
+        assert!(check(call, "").is_err_and(|error| error.message().contains(&call[..5])), "{call}");
+        assert_eq!(check(call, "mode='unused'"), Ok(()));
+    }
+    assert_eq!(check("f:own()", ""), Ok(()));
 }
 
 #[test]
@@ -50,16 +98,18 @@ fn under_a_later_version_only_what_cannot_be_reached_is_let_pass() {
     let check = |body: &str| {
         let library = "<x:template name='n'><x:sequence/></x:template>\
             <x:template match='*' mode='m'><x:sequence/></x:template>\
-            <x:variable name='has' select='function-available(\"current-date\")'/>";
+            <x:variable name='has' select='function-available(\"exsl:now\")'/>";
         let text = stylesheet(&format!("{library}{}", root(body))).replace("'1.0'", "'2.0'");
         Stylesheet::compile(text).unwrap().check_supported()
     };
     assert_eq!(check("<x:if test='$has'><a b='{current-date()}'/></x:if>"), Ok(()));
     for using in ["<x:call-template name='n'/>", "<x:apply-templates mode='m'/>"] {
-        let guarded = format!("<x:if test='element-available(\"x:sequence\")'>{using}</x:if>");
+        let guarded = format!("<x:if test='element-available(\"exsl:document\")'>{using}</x:if>");
         assert_eq!(check(&guarded), Ok(()));
-        let result = check(&format!("<x:if test='a'>{using}</x:if>"));
-        assert_fails(result, ErrorKind::Unsupported, "<x:sequence>");
+        for test in ["a", "function-available(\"exsl:node-set\")"] {
+            let result = check(&format!("<x:if test='{test}'>{using}</x:if>"));
+            assert_fails(result, ErrorKind::Unsupported, "<x:sequence>");
+        }
     }
 }
 

@@ -37,7 +37,7 @@ fn a_guarded_call_is_no_error_and_one_that_may_be_reached_draws_a_warning() {
     let db = Db::sqlite();
     let template = r#"<xsl:template match="/">stamp:<xsl:if test="function-available('today')">
         <xsl:value-of select="today()"/></xsl:if><xsl:if test="a/@late">
-        <xsl:value-of select="tomorrow()"/></xsl:if></xsl:template>"#;
+        <xsl:value-of xmlns:f="urn:f" select="f:tomorrow()"/></xsl:if></xsl:template>"#;
     db.write("main.xsl", stylesheet(template));
     db.write("in.xml", "<a/>");
     assert_eq!(lines(db.feed("xslt main.xsl -", b"<a/>")), ["stamp:"]);
@@ -59,6 +59,7 @@ fn a_stored_stylesheet_gets_the_files_that_it_computes_the_names_of() {
     db.write("rate.xml", b"<?xml version='1.0' encoding='Shift_JIS'?><r>\x89\x7e</r>");
     db.write("in.xml", "<a>rate.xml</a>");
     db.fails("transform create t --xslt main.xsl", 1, "`documents`");
-    assert!(db.feed("transform create t --xslt - --document rate.xml", &windows).status.success());
+    let created = db.feed("transform create t --xslt - --document rate.xml", &windows);
+    assert!(String::from_utf8_lossy(&created.stderr).contains("computes the name of a file"));
     assert_eq!(lines(db.feed("transform test t --file in.xml", b"")), ["€円"]);
 }

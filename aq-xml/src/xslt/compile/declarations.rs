@@ -5,7 +5,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use super::modules::TopLevel;
 use super::reach::Unit;
 use super::syntax::{Child, qualified_name};
-use super::{Compiler, Element, index_of};
+use super::{Compiler, Element, index_of, later};
 use crate::error::Result;
 use crate::tree::{Axis, Document, ExpandedName, NodeKind, NodeTest};
 use crate::xpath::ast::Expr;
@@ -67,6 +67,7 @@ impl Compiler {
         self.properties(&properties)?;
         self.program.output.is_later = Element::outermost(modules[0].root_element(), 0)?.is_later();
         self.named_templates = winners(&templates)?;
+        self.template_params = templates.iter().map(|it| later::declared_params(&it.0)).collect();
         let mut globals: Vec<_> = winners(&variables)?.into_iter().collect();
         globals.sort_by_key(|&(_, index)| index);
         self.globals =
@@ -82,6 +83,8 @@ impl Compiler {
             let element = &variables[index].0;
             self.uses.unit = Unit::Global(self.program.globals.len());
             let (value, frame_size) = self.in_frame(|this| this.binding(element))?;
+            let known = self.bound_value(&value, element.node).filter(|_| !element.is("param"));
+            self.values.globals.push(known);
             self.program.globals.push(Global {
                 name,
                 is_param: element.is("param"),

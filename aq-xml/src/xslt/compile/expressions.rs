@@ -1,19 +1,20 @@
 //! Attributes that hold XPath: expressions, patterns and attribute value templates.
 
-use super::reach::Unit;
+use super::reach::{self, Unit};
 use super::{Compiler, Element};
+use crate::Value;
 use crate::error::{Error, ErrorKind, Result, bail, error, excerpt};
 use crate::tree::{Axis, ExpandedName, Node};
 use crate::xpath::ast::{Expr, Step, Variable};
-use crate::xpath::functions::{StringFunction, complete_arguments};
+use crate::xpath::functions::{BooleanFunction, StringFunction, complete_arguments};
 use crate::xpath::later_versions::NEEDS_2_0;
 use crate::xpath::parser::{self, Scope};
 use crate::xpath::typed::{self, Parameter};
 use crate::xslt::decimal::Picture;
 use crate::xslt::later_picture::LaterPicture;
-use crate::xslt::library::{self, Function};
+use crate::xslt::library::{self, Function, Question};
 use crate::xslt::program::{self, Call, PathPattern, Pattern, Prepared, locate};
-use crate::xslt::{Reach, document_calls};
+use crate::xslt::{Reach, availability, document_calls};
 
 /// The names that are in scope at one element.
 struct Names<'s, 'd> {
@@ -21,8 +22,8 @@ struct Names<'s, 'd> {
     element: &'s Element<'d>,
     /// Whether a local variable or `current()` has been used.
     is_volatile: bool,
-    /// Whether the part that is being parsed is evaluated only sometimes.
-    is_conditional: bool,
+    /// Whether the part that is being parsed is evaluated, if that is the same every time.
+    is_evaluated: Option<bool>,
 }
 
 impl Scope for Names<'_, '_> {
@@ -38,8 +39,12 @@ impl Scope for Names<'_, '_> {
         self.element.is_later()
     }
 
-    fn set_conditional(&mut self, is_conditional: bool) -> bool {
-        std::mem::replace(&mut self.is_conditional, is_conditional)
+    fn is_evaluated(&mut self) -> Option<&mut Option<bool>> {
+        Some(&mut self.is_evaluated)
+    }
+
+    fn truth(&self, test: &Expr) -> Option<bool> {
+        self.compiler.truth(test, self.element.node)
     }
 
     fn variable(&mut self, name: &ExpandedName) -> Option<Variable> {
@@ -69,7 +74,14 @@ impl Scope for Names<'_, '_> {
             arguments.truncate(given);
         }
         self.is_volatile |= matches!(function, Function::Current);
-        self.note_call(function, arguments);
+        if let Function::Ask(question) = function
+            && let Some(answer) = self.answer(question, &arguments[0])?
+        {
+            return Ok(Some(answer));
+        }
+        if let (Function::Document, [name, base @ ..]) = (function, &arguments[..]) {
+            self.note_document(name, base);
+        }
         let is_later = self.is_typed();
         let prepared = self.prepare(function, arguments).transpose()?.unwrap_or(Prepared::Nothing);
         let mut arguments = std::mem::take(arguments);
@@ -105,31 +117,41 @@ fn typed_arguments(function: Function, name: &str, arguments: Vec<Expr>) -> Resu
 
 impl Names<'_, '_> {
     fn reach(&self) -> Reach {
-        let inside = if self.is_conditional { Reach::Conditional } else { Reach::Always };
-        self.element.context.reach.min(inside)
+        self.element.context.reach.min(reach::of_branch(self.is_evaluated))
     }
 
-    /// Keeps what a call tells about the files and functions that the stylesheet needs.
-    fn note_call(&mut self, function: Function, arguments: &[Expr]) {
+    /// The answer as a constant, if the name that is asked about is known.
+    fn answer(&mut self, question: Question, name: &Expr) -> Result<Option<Expr>> {
+        let (node, is_later) = (self.element.node, self.is_typed());
+        let name = self.compiler.value(name, node);
+        let name = name.and_then(|name| program::expand(&name.to_text(), node).ok());
+        if let Question::Function = question {
+            self.compiler.uses.tests_computed_name |= name.is_none();
+            self.compiler.uses.tested.extend(name.clone());
+        }
+        let Some(name) = name else { return Ok(None) };
+        let answer = availability::answer(&self.compiler.program, question, &name, node, is_later)?;
+        Ok(Some(match answer {
+            Value::Boolean(true) => Expr::BooleanCall(BooleanFunction::True, Vec::new()),
+            Value::Boolean(false) => Expr::BooleanCall(BooleanFunction::False, Vec::new()),
+            Value::Number(number) => Expr::Number(number),
+            text => Expr::Literal(text.to_text().into()),
+        }))
+    }
+
+    /// Keeps what a call of `document()` tells about the files that the stylesheet needs.
+    fn note_document(&mut self, name: &Expr, base: &[Expr]) {
         let reach = self.reach();
         let Compiler { program, uses, local_constants, .. } = &mut *self.compiler;
-        match (function, arguments) {
-            (Function::IsAvailable, [Expr::Literal(name)]) => {
-                uses.tested.extend(program::expand(name, self.element.node).ok());
-            }
-            (Function::Document, [name, base @ ..]) => {
-                let is_base_known = matches!(base, [] | [Expr::Root | Expr::ContextNode]);
-                uses.document_units.push(uses.unit);
-                program.document_calls.push(document_calls::Call {
-                    place: self.element.place(),
-                    name: document_calls::constant(name, local_constants).filter(|_| is_base_known),
-                    is_literal: matches!(name, Expr::Literal(_)) && base.is_empty(),
-                    is_beside_source: !base.is_empty(),
-                    reach,
-                });
-            }
-            _ => {}
-        }
+        let is_base_known = matches!(base, [] | [Expr::Root | Expr::ContextNode]);
+        uses.document_units.push(uses.unit);
+        program.document_calls.push(document_calls::Call {
+            place: self.element.place(),
+            name: document_calls::constant(name, local_constants).filter(|_| is_base_known),
+            is_literal: matches!(name, Expr::Literal(_)) && base.is_empty(),
+            is_beside_source: !base.is_empty(),
+            reach,
+        });
     }
 
     /// Looks up literal arguments ahead of time. Under XSLT 1.0, faults in them are reported
@@ -173,13 +195,28 @@ impl Compiler {
         self.account(text.len())?;
         let limits = *self.budget.limits();
         let mut names =
-            Names { compiler: self, element, is_volatile: false, is_conditional: false };
+            Names { compiler: self, element, is_volatile: false, is_evaluated: Some(true) };
         match parser::parse(text, &mut names, &limits).map_err(|it| in_attribute(it.0, attribute)) {
             Err(error) if element.is_forwards() && error.kind() != ErrorKind::Limit => {
-                Ok(Expr::Fail(self.defer(element, error)))
+                let error = self.defer(element, error);
+                Ok(self.version_test(element, text).unwrap_or(Expr::Fail(error)))
             }
             result => result,
         }
+    }
+
+    /// A test such as `system-property('xsl:version') >= 2`, which is an error in later versions.
+    /// XSLT 1.0 prescribes it for forwards compatibility, so it gets that version's answer, though
+    /// `Stylesheet::check_version` refuses it.
+    fn version_test(&mut self, element: &Element<'_>, text: &str) -> Option<Expr> {
+        if !element.is_later() || !text.contains("system-property") {
+            return None;
+        }
+        let (element, limits) = (&element.in_version_1(), *self.budget.limits());
+        let mut names =
+            Names { compiler: self, element, is_volatile: false, is_evaluated: Some(false) };
+        let test = parser::parse(text, &mut names, &limits).ok()?;
+        (matches!(test, Expr::Compare(..)) && names.truth(&test).is_some()).then_some(test)
     }
 
     pub(super) fn optional_expression(
@@ -207,7 +244,7 @@ impl Compiler {
         self.account(attribute.value().len())?;
         let limits = *self.budget.limits();
         let mut names =
-            Names { compiler: self, element, is_volatile: false, is_conditional: false };
+            Names { compiler: self, element, is_volatile: false, is_evaluated: Some(true) };
         let paths = parser::parse_pattern(attribute.value(), &mut names, &limits);
         let is_stable = !names.is_volatile;
         paths

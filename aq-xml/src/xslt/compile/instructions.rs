@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::expressions::concatenation;
-use super::reach::Unit;
-use super::syntax::{Child, is_instruction};
+use super::reach::{self, Unit};
+use super::syntax::{Child, is_instruction, is_later_element};
 use super::{Compiler, Element, index_of, later};
 use crate::budget::with_stack;
 use crate::chars;
@@ -14,7 +14,7 @@ use crate::xpath::ast::Expr;
 use crate::xpath::later_versions::NEEDS_2_0;
 use crate::xpath::typed;
 use crate::xslt::Reach;
-use crate::xslt::document_calls::{Constant, constant_binding};
+use crate::xslt::document_calls::constant_binding;
 use crate::xslt::program::{
     Action, Argument, Binding, Body, Branch, ComputedName, Instruction, Level, Numbering, Selected,
     Selection, Sort, Source, locate,
@@ -72,6 +72,10 @@ impl Compiler {
         match (element.xslt_name(), element.node.namespace_uri()) {
             (Some(name), _) if is_instruction(name) => {
                 element.check_attributes().and_then(|()| self.instruction(name, element))
+            }
+            // A processor of the declared version would run the instruction, not its fallback.
+            (Some(name), _) if element.is_later() && is_later_element(name) => {
+                Err(element.misplaced())
             }
             (Some(_), _) if element.is_forwards() => self.fallback(element, element.misplaced()),
             (Some(_), _) => Err(element.misplaced()),
@@ -162,13 +166,12 @@ impl Compiler {
                 Action::ForEach { selection, body: self.sequence(element, rest)? }
             }
             "if" => {
-                Action::Choose { branches: vec![self.branch(element)?], otherwise: Body::new() }
+                Action::Choose { branches: vec![self.branch(element)?.0], otherwise: Body::new() }
             }
             "choose" => self.choose(element)?,
             "variable" => {
                 let value = self.binding(element)?;
-                let constant = constant_binding(&value, &self.local_constants);
-                Action::Variable { slot: self.declare_local(element, constant)?, value }
+                Action::Variable { slot: self.declare_local(element, Some(&value))?, value }
             }
             "number" => Action::Number(self.numbering(element)?.into()),
             "message" => Action::Message {
@@ -229,19 +232,24 @@ impl Compiler {
         Ok(Binding { place: element.place(), source, declared })
     }
 
-    /// Brings a variable or a parameter into scope, and returns its slot.
+    /// Brings a variable or a parameter into scope, and returns its slot. Only a variable has
+    /// a `binding` that always holds.
     pub(super) fn declare_local(
         &mut self,
         element: &Element<'_>,
-        value: Constant,
+        binding: Option<&Binding>,
     ) -> Result<usize> {
         let name = element.name()?;
         // Later versions allow this.
         if self.locals.contains(&name) && !element.is_forwards() {
             return Err(element.error(format_args!("declares ${name} twice in one template")));
         }
+        let text = binding.and_then(|it| constant_binding(it, &self.local_constants));
         self.local_constants.truncate(self.locals.len());
-        self.local_constants.push(value);
+        self.local_constants.push(text);
+        let value = binding.and_then(|it| self.bound_value(it, element.node));
+        self.values.locals.truncate(self.locals.len());
+        self.values.locals.push(value);
         self.locals.push(name);
         self.frame_size = self.frame_size.max(self.locals.len());
         Ok(self.locals.len() - 1)
@@ -269,10 +277,12 @@ impl Compiler {
             );
         };
         self.uses.add(Unit::Template(template), element.context.reach);
-        Ok(Action::CallTemplate {
-            template,
-            arguments: self.arguments(&element.child_elements()?)?,
-        })
+        let passed = element.child_elements()?;
+        let arguments = self.arguments(&passed)?;
+        if element.is_later() {
+            self.check_passed(element, template, &passed)?;
+        }
+        Ok(Action::CallTemplate { template, arguments })
     }
 
     fn arguments(&mut self, elements: &[Element<'_>]) -> Result<Vec<Argument>> {
@@ -327,16 +337,24 @@ impl Compiler {
         }
     }
 
-    fn branch(&mut self, element: &Element<'_>) -> Result<Branch> {
+    /// Also returns whether the test holds, if that is known.
+    fn branch(&mut self, element: &Element<'_>) -> Result<(Branch, Option<bool>)> {
         let test = self.required_expression(element, "test")?;
-        Ok(Branch { place: element.place(), test, body: self.body(element)? })
+        let truth = self.truth(&test, element.node);
+        let body = self.body(&element.at_most(reach::of_branch(truth)))?;
+        Ok((Branch { place: element.place(), test, body }, truth))
     }
 
     fn choose(&mut self, element: &Element<'_>) -> Result<Action> {
-        let (mut branches, mut otherwise) = (Vec::new(), None);
+        let (mut branches, mut otherwise, mut rest) = (Vec::new(), None, Reach::Always);
         for child in element.child_elements()? {
+            let child = child.at_most(rest);
             match child.xslt_name() {
-                Some("when") if otherwise.is_none() => branches.push(self.branch(&child)?),
+                Some("when") if otherwise.is_none() => {
+                    let (branch, truth) = self.branch(&child)?;
+                    rest = rest.min(reach::of_branch(truth.map(|holds| !holds)));
+                    branches.push(branch);
+                }
                 Some("otherwise") if otherwise.is_none() => otherwise = Some(self.body(&child)?),
                 _ => return Err(child.misplaced()),
             }

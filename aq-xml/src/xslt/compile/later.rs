@@ -1,14 +1,17 @@
 //! The attributes that XSLT 2.0 and 3.0 add. Each is honoured or refused, and none is ignored.
 
-use super::syntax::lists;
+use std::collections::{HashMap, HashSet};
+
+use super::syntax::{lists, qualified_name};
 use super::{Compiler, Element};
 use crate::chars;
-use crate::error::{Error, Result, error, excerpt};
-use crate::tree::Node;
+use crate::error::{Error, ErrorKind, Result, error, excerpt};
+use crate::tree::{ExpandedName, Node};
 use crate::xpath::ast::Expr;
 use crate::xpath::later_versions::NEEDS_2_0;
 use crate::xpath::typed::sequence_type::SequenceType;
 use crate::xpath::typed::{self, type_error};
+use crate::xslt::XSLT_NAMESPACE;
 use crate::xslt::program::{self, Action, Body, Source, locate};
 
 const CODEPOINT_COLLATION: &str = "http://www.w3.org/2005/xpath-functions/collation/codepoint";
@@ -99,7 +102,51 @@ pub(super) fn required_value(element: &Element<'_>) -> Result<Option<Expr>> {
     Ok(Some(Expr::Fail(locate(type_error(problem, "give it one"), element.node))))
 }
 
+/// The names of a template's parameters, and whether each is required.
+pub(super) fn declared_params(template: &Element<'_>) -> HashMap<ExpandedName, bool> {
+    let declared = |param: Node<'_>| {
+        let name = qualified_name(param.attribute_node("", "name")?).ok()?;
+        let required = param.attribute("required").map(chars::trim);
+        Some((name, template.is_later() && matches!(required, Some("yes" | "true" | "1"))))
+    };
+    let is_param =
+        |it: &Node<'_>| it.namespace_uri() == Some(XSLT_NAMESPACE) && it.local_name() == "param";
+    template.node.children().filter(is_param).filter_map(declared).collect()
+}
+
 impl Compiler {
+    /// Refuses a `call` of a template that passes an undeclared parameter, or omits a required one.
+    pub(super) fn check_passed(
+        &self,
+        call: &Element<'_>,
+        template: usize,
+        passed: &[Element<'_>],
+    ) -> Result<()> {
+        let (declared, called) = (&self.template_params[template], call.name()?);
+        self.budget.spend(declared.len())?;
+        let refuse = |at: &Element<'_>, problem: String, way_on| {
+            Err(locate(type_error(problem, way_on).with_kind(ErrorKind::Stylesheet), at.node))
+        };
+        let mut names = HashSet::new();
+        for argument in passed {
+            let name = argument.name()?;
+            if !declared.contains_key(&name) {
+                let problem = format!("the template `{called}` has no parameter ${name}");
+                return refuse(argument, problem, "declare it there");
+            }
+            names.insert(name);
+        }
+        let omitted =
+            declared.iter().filter(|(name, required)| **required && !names.contains(name));
+        omitted.map(|(name, _)| name.to_string()).min().map_or(Ok(()), |name| {
+            refuse(
+                call,
+                format!("the template `{called}` requires the parameter ${name}"),
+                "pass it",
+            )
+        })
+    }
+
     /// The text of all that `select` gives, if the element has that attribute.
     pub(super) fn selected_text(&mut self, element: &Element<'_>) -> Result<Option<Expr>> {
         let Some(items) = self.optional_expression(element, "select")? else {

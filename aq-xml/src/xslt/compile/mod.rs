@@ -1,5 +1,6 @@
 //! Turns the files of a stylesheet into a `Program`.
 
+mod constants;
 mod declarations;
 mod expressions;
 mod instructions;
@@ -14,7 +15,7 @@ use std::collections::HashMap;
 
 pub(super) use later::check_number_format;
 use syntax::Element;
-pub(super) use syntax::is_instruction;
+pub(super) use syntax::{is_instruction, is_standard_element};
 
 use super::document_calls::Constant;
 use super::program::{Place, Program};
@@ -32,6 +33,7 @@ pub(super) fn compile(main: Document, parser: Parser, extensions: &Extensions) -
         memory: budget.charge(0)?,
         budget,
         named_templates: HashMap::new(),
+        template_params: Vec::new(),
         globals: HashMap::new(),
         attribute_sets: HashMap::new(),
         modes: HashMap::new(),
@@ -40,6 +42,7 @@ pub(super) fn compile(main: Document, parser: Parser, extensions: &Extensions) -
         namespace_sets: HashMap::new(),
         locals: Vec::new(),
         local_constants: Vec::new(),
+        values: constants::Values::default(),
         uses: reach::Uses::default(),
         frame_size: 0,
     };
@@ -54,6 +57,8 @@ struct Compiler {
     /// An estimate of the program's size, which repeated includes could make huge.
     memory: Charge,
     named_templates: HashMap<ExpandedName, usize>,
+    /// For each template, the names of its parameters, and whether each is required.
+    template_params: Vec<HashMap<ExpandedName, bool>>,
     globals: HashMap<ExpandedName, usize>,
     attribute_sets: HashMap<ExpandedName, usize>,
     /// The modes after the default one, counted from 0.
@@ -64,8 +69,9 @@ struct Compiler {
     namespace_sets: HashMap<Vec<(String, String)>, usize>,
     /// The local variables in scope. Each one's index is its slot in the frame.
     locals: Vec<ExpandedName>,
-    /// The value of each slot, where it does not depend on the document.
+    /// The text of each slot for `document()`, where literals and parameters decide it.
     local_constants: Vec<Constant>,
+    values: constants::Values,
     frame_size: usize,
     uses: reach::Uses,
 }

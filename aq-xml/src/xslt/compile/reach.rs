@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::tree::{ExpandedName, Node, NodeKind};
 use crate::xpath::ast::Expr;
 use crate::xslt::program::{Unsupported, locate};
-use crate::xslt::{Reach, XSLT_NAMESPACE};
+use crate::xslt::{Reach, XSLT_NAMESPACE, library};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) enum Unit {
@@ -39,6 +39,8 @@ pub(super) struct Uses {
     deferred: Vec<Deferred>,
     /// The functions that `function-available()` is asked about.
     pub(super) tested: HashSet<ExpandedName>,
+    /// Whether `function-available()` is also asked about a name that is not known yet.
+    pub(super) tests_computed_name: bool,
     /// The unit of each of the program's `document_calls`.
     pub(super) document_units: Vec<Unit>,
 }
@@ -53,28 +55,18 @@ fn xslt_name(node: Node<'_>) -> Option<&str> {
     (node.namespace_uri() == Some(XSLT_NAMESPACE)).then(|| node.local_name())
 }
 
-/// How surely `element` runs when its parent does.
+/// How surely `element` runs when its parent does, if the parent is no branch.
 pub(super) fn within_parent(element: Node<'_>) -> Reach {
-    let parent = element.parent().unwrap_or(element);
-    let is_first = || parent.children().find(|it| it.is_element()) == Some(element);
-    match (xslt_name(parent), xslt_name(element)) {
-        (_, Some("if")) if is_guard(element) => Reach::Never,
-        (_, Some("choose")) if element.children().any(is_guard) => Reach::Never,
-        (Some("if" | "when"), _) if parent.attribute("test") == Some("false()") => Reach::Never,
-        (Some("if" | "when" | "otherwise"), _) | (Some("template"), Some("param")) => {
-            Reach::Conditional
-        }
-        (Some("choose"), _) if !is_first() => Reach::Conditional,
+    match (element.parent().and_then(xslt_name), xslt_name(element)) {
+        (Some("template"), Some("param")) => Reach::Conditional,
         (Some("for-each"), _) | (_, Some("sort")) => Reach::PerNode,
         _ => Reach::Always,
     }
 }
 
-fn is_guard(conditional: Node<'_>) -> bool {
-    let test = conditional.attribute("test").unwrap_or("");
-    ["function-available", "element-available", "system-property"]
-        .iter()
-        .any(|it| test.contains(it))
+/// How surely a branch runs, given what is known of its test.
+pub(super) fn of_branch(truth: Option<bool>) -> Reach {
+    truth.map_or(Reach::Conditional, |holds| if holds { Reach::Always } else { Reach::Never })
 }
 
 impl Compiler {
@@ -92,7 +84,10 @@ impl Compiler {
         error: Error,
     ) -> Error {
         let error = locate(error, element.node);
-        let found = Unsupported { error: error.clone(), reach, is_later: element.is_later() };
+        let is_mistake =
+            function.as_ref().is_some_and(|it| it.uri.is_empty() || library::is_complete(&it.uri));
+        let found =
+            Unsupported { error: error.clone(), reach, is_later: element.is_later(), is_mistake };
         self.uses.deferred.push(Deferred { unit: self.uses.unit, found, function });
         error
     }
@@ -103,9 +98,10 @@ impl Compiler {
         let of = |unit| units.get(&unit).copied().unwrap_or(Reach::Never);
         for Deferred { unit, mut found, function } in std::mem::take(&mut self.uses.deferred) {
             found.reach = found.reach.min(of(unit));
-            // The answer of function-available() may reach the test through a variable.
+            // The answer of function-available() may reach the test through a parameter or a tree.
+            let may_be_tested = self.uses.tests_computed_name && !found.is_later;
             let is_guarded = found.reach == Reach::Conditional
-                && function.is_some_and(|name| self.uses.tested.contains(&name));
+                && function.is_some_and(|name| may_be_tested || self.uses.tested.contains(&name));
             if found.reach > Reach::Never && !is_guarded {
                 self.program.unsupported.push(found);
             }
@@ -122,7 +118,7 @@ impl Compiler {
             by_user.entry(Unit::Mode(rule.mode)).or_default().push(used);
         }
         let mut pending = vec![(Unit::Other, Reach::PerNode), (Unit::Mode(0), Reach::PerNode)];
-        pending.extend(self.first_template().map(|it| (Unit::Template(it), Reach::Always)));
+        pending.extend(self.first_template().map(|(it, reach)| (Unit::Template(it), reach)));
         let mut units = HashMap::new();
         while let Some((unit, reach)) = pending.pop() {
             let known = units.entry(unit).or_insert(Reach::Never);
@@ -135,14 +131,15 @@ impl Compiler {
         units
     }
 
-    /// The template for the root. Failing that, a stylesheet's only rule is surely meant to run.
-    fn first_template(&self) -> Option<usize> {
+    /// The template for the root. Failing that, that of the stylesheet's only rule.
+    fn first_template(&self) -> Option<(usize, Reach)> {
         let rules = &self.program.rules;
         if let Some(&best) = self.program.modes[0].by_kind[NodeKind::Root as usize].first() {
-            return matches!(rules[best].path.anchor, Expr::Root).then_some(rules[best].template);
+            let is_root = matches!(rules[best].path.anchor, Expr::Root);
+            return is_root.then_some((rules[best].template, Reach::Always));
         }
         let mut templates = rules.iter().filter(|rule| rule.mode == 0).map(|rule| rule.template);
         let first = templates.next()?;
-        templates.all(|other| other == first).then_some(first)
+        templates.all(|other| other == first).then_some((first, Reach::OnlyRule))
     }
 }

@@ -35,6 +35,15 @@ pub(in crate::xslt) fn is_instruction(local_name: &str) -> bool {
     lists(INSTRUCTIONS, local_name)
 }
 
+pub(super) fn is_later_element(local_name: &str) -> bool {
+    lists(LATER_ELEMENTS, local_name)
+}
+
+/// Whether any version of XSLT has this element.
+pub(in crate::xslt) fn is_standard_element(local_name: &str) -> bool {
+    is_instruction(local_name) || lists(OTHER_ELEMENTS, local_name) || is_later_element(local_name)
+}
+
 /// The attributes of each XSLT element.
 fn attributes_of(element: &str) -> &'static str {
     match element {
@@ -167,6 +176,20 @@ impl<'d> Element<'d> {
         Ok(uris)
     }
 
+    /// The same element, where it runs no more surely than `reach`.
+    pub(super) fn at_most(&self, reach: Reach) -> Self {
+        let mut element = self.clone();
+        element.context.reach = reach.min(self.context.reach);
+        element
+    }
+
+    /// The same element, under the rules of XSLT 1.0.
+    pub(super) fn in_version_1(&self) -> Self {
+        let mut element = self.clone();
+        element.context.version = 1.0;
+        element
+    }
+
     /// Whether what XSLT 1.0 does not know is tolerated here.
     pub(super) fn is_forwards(&self) -> bool {
         self.context.version != 1.0
@@ -200,12 +223,10 @@ impl<'d> Element<'d> {
     /// The error for an element that has no meaning where it stands.
     pub(super) fn misplaced(&self) -> Error {
         match self.xslt_name() {
-            Some(name) if lists(LATER_ELEMENTS, name) => {
+            Some(name) if is_later_element(name) => {
                 locate(error!(Unsupported, "<{}>: {NEEDS_2_0}", self.node.name()), self.node)
             }
-            Some(name) if !is_instruction(name) && !lists(OTHER_ELEMENTS, name) => {
-                self.error("is not an element of XSLT 1.0")
-            }
+            Some(name) if !is_standard_element(name) => self.error("is not an element of XSLT 1.0"),
             _ => self.error("is not allowed here"),
         }
     }

@@ -3,17 +3,50 @@
 
 use chrono::Timelike;
 
-use super::{DAYS, Field, MONTHS, Moment, NANOS, digits, offset_text, parse_offset, time_of_day};
+use super::{
+    DAYS, Field, MONTHS, Moment, NANOS, Parts, digits, offset_text, parse_offset, parse_seconds,
+    time_of_day,
+};
 use crate::error::{Result, bail, excerpt};
 
 const WRITTEN: &str = "GyMwWDdFEaHkKhmsSzZX";
 const READ: &str = "yMdEaHkKhmsSzZX";
+
+/// The zones of RFC 822, and Europe's, with their hours ahead of UTC. Many other names, such as
+/// IST and BST, stand for several zones.
+const ZONES: [(&str, i32); 18] = [
+    ("Z", 0),
+    ("UT", 0),
+    ("UTC", 0),
+    ("GMT", 0),
+    ("EST", -5),
+    ("EDT", -4),
+    ("CST", -6),
+    ("CDT", -5),
+    ("MST", -7),
+    ("MDT", -6),
+    ("PST", -8),
+    ("PDT", -7),
+    ("WET", 0),
+    ("WEST", 1),
+    ("CET", 1),
+    ("CEST", 2),
+    ("EET", 2),
+    ("EEST", 3),
+];
 
 #[derive(Clone, Copy)]
 enum Piece {
     Literal(char),
     /// A letter, and how often it is repeated.
     Field(char, usize),
+}
+
+impl Piece {
+    fn is_number(self) -> bool {
+        matches!(self, Self::Field('M', ..3))
+            || matches!(self, Self::Field(letter, _) if "ydHkKhmsS".contains(letter))
+    }
 }
 
 fn pieces(pattern: &str, letters: &str) -> Result<Vec<Piece>> {
@@ -41,18 +74,22 @@ fn pieces(pattern: &str, letters: &str) -> Result<Vec<Piece>> {
 }
 
 impl Moment {
-    /// A field that the date lacks is written as nothing.
+    /// As EXSLT specifies, fields that are missing at the end have their least value, and those
+    /// missing at the start are written as nothing.
     pub(in crate::xslt) fn format(&self, pattern: &str) -> Result<String> {
+        let Parts { year, month, day, .. } = self.has;
+        let has = Parts { year, month: year || month, day: year || month || day, time: true };
+        let filled = Self { has, ..*self };
         let write = |piece| match piece {
             Piece::Literal(c) => c.to_string(),
-            Piece::Field(letter, width) => self.write(letter, width).unwrap_or_default(),
+            Piece::Field(letter, width) => filled.write(letter, width).unwrap_or_default(),
         };
         Ok(pieces(pattern, WRITTEN)?.into_iter().map(write).collect())
     }
 
     fn write(&self, letter: char, width: usize) -> Option<String> {
         let text = |field| self.field(field).map(|value| value.to_text().into_owned());
-        let hour = self.has.time.then(|| self.local.hour());
+        let hour = self.local.hour();
         let year = self.has.year.then(|| self.year());
         let number = match (letter, width) {
             ('G', _) => return Some((if year? > 0 { "AD" } else { "BC" }).to_owned()),
@@ -60,7 +97,7 @@ impl Moment {
             ('M', 4..) => return text(Field::MonthName),
             ('E', ..4) => return text(Field::DayAbbreviation),
             ('E', _) => return text(Field::DayName),
-            ('a', _) => return Some((if hour? < 12 { "AM" } else { "PM" }).to_owned()),
+            ('a', _) => return Some((if hour < 12 { "AM" } else { "PM" }).to_owned()),
             ('z', _) if self.zone? == 0 => return Some("UTC".to_owned()),
             ('z', _) => return Some(format!("GMT{}", offset_text(self.zone?, ":"))),
             ('X', _) if self.zone? == 0 => return Some("Z".to_owned()),
@@ -75,24 +112,39 @@ impl Moment {
             ('D', _) => text(Field::DayInYear)?,
             ('d', _) => text(Field::DayInMonth)?,
             ('F', _) => text(Field::DayOfWeekInMonth)?,
-            ('H', _) => hour?.to_string(),
-            ('k', _) => ((hour? + 23) % 24 + 1).to_string(),
-            ('K', _) => (hour? % 12).to_string(),
-            ('h', _) => ((hour? + 11) % 12 + 1).to_string(),
+            ('H', _) => hour.to_string(),
+            ('k', _) => ((hour + 23) % 24 + 1).to_string(),
+            ('K', _) => (hour % 12).to_string(),
+            ('h', _) => ((hour + 11) % 12 + 1).to_string(),
             ('m', _) => text(Field::Minute)?,
-            ('s', _) => hour.map(|_| self.local.second())?.to_string(),
-            _ => hour.map(|_| self.local.nanosecond() / 1_000_000)?.to_string(),
+            ('s', _) => self.local.second().to_string(),
+            _ => {
+                let fraction = format!("{:09}", self.local.nanosecond());
+                return Some(fraction.chars().chain(std::iter::repeat('0')).take(width).collect());
+            }
         };
         Some("0".repeat(width.saturating_sub(number.len())) + &number)
     }
 
     /// `None` if the text does not fit the pattern.
     pub(in crate::xslt) fn parse_by(text: &str, pattern: &str) -> Result<Option<Self>> {
-        Ok(read(crate::chars::trim(text), &pieces(pattern, READ)?))
+        let mut unknown_zone = None;
+        let moment = read(crate::chars::trim(text), &pieces(pattern, READ)?, &mut unknown_zone);
+        if let Some(zone) = unknown_zone.map(excerpt) {
+            bail!(
+                Evaluation,
+                "the time zone `{zone}` is not known; replace it with an offset such as +01:00"
+            );
+        }
+        Ok(moment)
     }
 }
 
-fn read(mut rest: &str, pieces: &[Piece]) -> Option<Moment> {
+fn read<'t>(
+    mut rest: &'t str,
+    pieces: &[Piece],
+    unknown_zone: &mut Option<&'t str>,
+) -> Option<Moment> {
     let (mut year, mut month, mut day, mut zone) = (None, None, None, None);
     let (mut hour, mut minute, mut nanos, mut afternoon) = (None, 0, 0, 0);
     for (index, &piece) in pieces.iter().enumerate() {
@@ -107,14 +159,27 @@ fn read(mut rest: &str, pieces: &[Piece]) -> Option<Moment> {
             ('M', 3..) => month = Some(1 + take_name(&mut rest, &MONTHS)?),
             ('E', _) => drop(take_name(&mut rest, &DAYS)?),
             ('a', _) => afternoon = 12 * take_name(&mut rest, &["AM", "PM"])?,
-            ('z' | 'Z' | 'X', _) => zone = Some(take_zone(&mut rest)?),
+            ('z' | 'Z' | 'X', _) => {
+                let name = rest.split(' ').next().filter(|it| it.starts_with(char::is_alphabetic));
+                zone = take_zone(&mut rest);
+                *unknown_zone = name.filter(|_| zone.is_none());
+                zone?;
+            }
             _ => {
                 // Only its width tells a number from one that follows directly.
-                let abuts = matches!(pieces.get(index + 1), Some(Piece::Field(..)));
-                let most = if abuts { width.max(2) } else { usize::MAX };
+                let most = match pieces.get(index + 1).is_some_and(|next| next.is_number()) {
+                    true if letter == 'S' => width,
+                    true => width.max(2),
+                    false => usize::MAX,
+                };
                 let length = rest.bytes().take(most).take_while(u8::is_ascii_digit).count();
-                let value: u32 = digits(&rest[..length])?;
-                rest = &rest[length..];
+                let number;
+                (number, rest) = rest.split_at(length);
+                if letter == 'S' {
+                    nanos += parse_seconds(&format!("0.{number}"))?;
+                    continue;
+                }
+                let value: u32 = digits(number)?;
                 match letter {
                     // As in POSIX, two digits mean a year from 1969 to 2068.
                     'y' if length == 2 && width <= 2 => year = Some(1969 + (value + 31) % 100),
@@ -126,7 +191,6 @@ fn read(mut rest: &str, pieces: &[Piece]) -> Option<Moment> {
                     'h' | 'K' if value <= 12 => hour = Some((value % 12, true)),
                     'm' => minute = value,
                     's' => nanos += i128::from(value) * NANOS,
-                    'S' if value < 1000 => nanos += i128::from(value) * 1_000_000,
                     _ => return None,
                 }
             }
@@ -155,9 +219,13 @@ fn take_name(rest: &mut &str, names: &[&str]) -> Option<u32> {
 }
 
 fn take_zone(rest: &mut &str) -> Option<i32> {
-    let is_named = take_name(rest, &["UTC", "GMT", "Z"]).is_some();
+    let name;
+    (name, *rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_alphabetic).count());
+    let hours = ZONES.iter().find(|zone| zone.0.eq_ignore_ascii_case(name)).map(|zone| zone.1);
     if !rest.starts_with(['+', '-']) {
-        return is_named.then_some(0);
+        return hours.map(|hours| 60 * hours);
+    } else if !name.is_empty() && hours != Some(0) {
+        return None;
     }
     let length = 1 + rest[1..].bytes().take(5).take_while(|it| matches!(it, b'0'..=b':')).count();
     let offset;

@@ -5,15 +5,13 @@ use crate::error::{Result, error, excerpt};
 use crate::tree::{ExpandedName, Node};
 use crate::xpath::ast::Expr;
 use crate::xpath::eval::Focus;
-use crate::xpath::functions::is_core_function;
 use crate::xpath::number::write_integer;
 use crate::xpath::object::{Nodes, Object, Text};
 use crate::xpath::typed::atomic::Atomic;
-use crate::xslt::XSLT_NAMESPACE;
-use crate::xslt::compile::is_instruction;
+use crate::xslt::availability;
 use crate::xslt::decimal::Picture;
 use crate::xslt::later_picture::LaterPicture;
-use crate::xslt::library::{self, Function};
+use crate::xslt::library::Function;
 use crate::xslt::program::{self, Call, Prepared};
 
 impl<'a> Runtime<'a> {
@@ -48,35 +46,10 @@ impl<'a> Runtime<'a> {
                     at.node.document().extras().and_then(|it| it.unparsed_entities.get(&*name));
                 Object::Text(Text::Borrowed(uri.map_or("", String::as_str)))
             }
-            Function::SystemProperty => {
+            Function::Ask(question) => {
                 let name = self.name_argument(call, &arguments[0], at)?;
-                match (&*name.uri, &*name.local) {
-                    // Without a type, it compares with a number as well as with a string.
-                    (XSLT_NAMESPACE, "version") if call.is_later => {
-                        Object::Untyped(Text::Borrowed("1.0"))
-                    }
-                    (XSLT_NAMESPACE, "version") => Object::Number(1.0),
-                    (XSLT_NAMESPACE, "vendor") => Object::Text(Text::Borrowed("AQ")),
-                    (XSLT_NAMESPACE, "vendor-url") => {
-                        Object::Text(Text::Borrowed(env!("CARGO_PKG_REPOSITORY")))
-                    }
-                    _ => Object::Text(Text::EMPTY),
-                }
-            }
-            Function::ElementAvailable => {
-                let name = self.name_argument(call, &arguments[0], at)?;
-                let default = self.program.node(call.place).lookup_namespace("");
-                let uri = if name.uri.is_empty() { default } else { Some(&*name.uri) };
-                Object::Boolean(uri == Some(XSLT_NAMESPACE) && is_instruction(&name.local))
-            }
-            Function::IsAvailable => {
-                let name = self.name_argument(call, &arguments[0], at)?;
-                Object::Boolean(
-                    (name.uri.is_empty() && is_core_function(&name.local))
-                        || library::lookup(&name).is_some()
-                        || self.program.declared_functions.contains(&name)
-                        || self.program.extensions.get(&name).is_some(),
-                )
+                let asker = self.program.node(call.place);
+                availability::answer(self.program, question, &name, asker, call.is_later)?.into()
             }
             Function::NodeSet => {
                 let value = arguments[0].object(self, at)?;
