@@ -115,6 +115,8 @@ mod manual {
     #[cfg(feature = "amqp")]
     #[doc = include_str!("../docs/amqp.md")]
     struct Amqp;
+    #[doc = include_str!("../docs/bodies.md")]
+    struct Bodies;
     #[doc = include_str!("../docs/queues.md")]
     struct Queues;
     #[cfg(feature = "amqp")]

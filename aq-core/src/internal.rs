@@ -13,7 +13,9 @@ pub use crate::engine::{Holder, RequestKey, host_name};
 pub use crate::expr::diagnosis::Diagnosis;
 pub use crate::expr::editor::JsonEditor;
 pub use crate::expr::path::{FieldName, FieldPath, PathStep};
+pub use crate::message::content::{declared_as_utf8, starts_as_json, without_mark};
 pub use crate::message::correlation::{binary_correlation, correlation_bytes};
+pub use crate::message::original::{amqp_sections, sent_as_bytes, with_amqp_sections};
 
 /// AQ holds no lock across a call that can panic, so poisoning carries no news.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

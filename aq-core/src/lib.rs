@@ -58,8 +58,8 @@ use internal::lock;
 pub use limits::Limits;
 pub use memory::{MemoryConnection, MemoryStore};
 pub use message::{
-    Body, BodyKind, DeadLetter, DeadReason, FromBody, IntoBody, Message, MessageId, Received,
-    State, Value,
+    Body, BodyKind, ContentType, DeadLetter, DeadReason, FromBody, IntoBody, Message, MessageId,
+    Received, State, Value,
 };
 pub use secret::Secret;
 pub use time::Wait;

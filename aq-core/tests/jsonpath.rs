@@ -106,6 +106,8 @@ fn json_body() -> impl Strategy<Value = String> {
 fn message() -> impl Strategy<Value = Message> {
     let body = prop_oneof![
         8 => json_body().prop_map(|json| Body::json_text(json).expect("valid JSON")),
+        2 => json_body().prop_map(Body::text),
+        1 => json_body().prop_map(Body::bytes),
         1 => select(TEXTS).prop_map(Body::text),
         1 => select(vec![Body::empty(), Body::bytes("1"), Body::xml("<ab/>").expect("valid XML")]),
     ];
@@ -140,12 +142,16 @@ fn sample<T: Strategy>(strategy: T, count: usize) -> Vec<T::Value> {
 }
 
 fn document(message: &Message) -> String {
-    let text = message.body().as_text().unwrap_or_default();
-    let body = match message.body().kind() {
+    let text = str::from_utf8(message.body().as_bytes()).unwrap_or_default();
+    let mut body = match message.body().kind() {
         BodyKind::Json => text.to_owned(),
         BodyKind::Text => json!(text).to_string(),
         _ => "null".to_owned(),
     };
+    let holds_json = text.starts_with(['{', '[']) && Body::json_text(text).is_ok();
+    if holds_json && message.body().kind() != BodyKind::Json {
+        body = format!(r#"{text}, "whole": {body}"#);
+    }
     let rest = json!({
         "priority": message.priority(),
         "correlation": message.correlation(),
@@ -158,17 +164,29 @@ fn document(message: &Message) -> String {
     format!(r#"{{"body": {body}, "properties": {properties}, {}"#, &rest.to_string()[1..])
 }
 
+/// The SQL interface's function that fits a predicate to text which holds JSON.
+fn path_for() -> String {
+    let interface = include_str!("../../aq-postgres/sql/interface/content.sql");
+    let rest = interface.split_once("FUNCTION aq.path_for").expect("its head").1;
+    let definition = rest.split_once("$$;").expect("its end").0;
+    format!("CREATE FUNCTION pg_temp.path_for{definition}$$")
+}
+
 /// Checks every rule on every message, and that both answers were common.
 async fn assert_agreement(rules: &[String], messages: &[Message]) {
     let url = std::env::var("AQ_TEST_POSTGRES_URL").expect("AQ_TEST_POSTGRES_URL must be set");
     let mut database = PgConnection::connect(&url).await.expect("a connection");
+    let creation = sqlx::raw_sql(sqlx::AssertSqlSafe(path_for()));
+    creation.execute(&mut database).await.expect("valid SQL");
     let documents: Vec<_> = messages.iter().map(document).collect();
     let subjects: Vec<_> = messages.iter().map(Subject::new).collect();
     let mut matched = 0;
     for source in rules {
         let rule = Rule::parse(source, &Limits::default()).expect(source);
         let answers: Vec<bool> = sqlx::query_scalar(
-            "SELECT jsonb_path_match(doc, (SELECT $1::text::jsonpath), silent => true) IS TRUE
+            "SELECT jsonb_path_match(doc, CASE WHEN doc ? 'whole' THEN
+                        (SELECT pg_temp.path_for(jsonb_build_object('whole', 1), $1::text)::jsonpath)
+                    ELSE (SELECT $1::text::jsonpath) END, silent => true) IS TRUE
              FROM unnest($2::text[]::jsonb[]) WITH ORDINALITY AS docs (doc, n) ORDER BY n",
         )
         .bind(rule.to_jsonpath().expect(source))

@@ -99,8 +99,10 @@ fn each_kind_of_body_is_read_as_it_can_be() {
         ),
         (Body::stream([Value::Int(1), 'x'.into()]), "tab.user_data[1] = 'x'", TRUE),
         (Body::bytes("{}"), "tab.user_data IS NULL", TRUE),
-        (Body::bytes("{}"), "tab.user_data.a IS NULL", UNKNOWN),
-        (Body::text(r#"{"a":1}"#), "tab.user_data.a = 1", UNKNOWN),
+        (Body::bytes("{}"), "tab.user_data.a IS NULL", TRUE),
+        (Body::bytes("{"), "tab.user_data.a IS NULL", UNKNOWN),
+        (Body::text("a"), "tab.user_data.a IS NULL", UNKNOWN),
+        (Body::text(r#"{"a":1}"#), "tab.user_data.a = 1 AND tab.user_data LIKE '{%'", TRUE),
         (Body::json(&5).unwrap(), "tab.user_data.a IS NULL", UNKNOWN),
     ];
     for (body, source, expected) in cases {

@@ -59,7 +59,8 @@ fn text_and_fields_that_hold_xml_can_be_asked_and_anything_else_is_unknown() {
         (of_field, json("{}"), None),
         (of_body, json("{}"), None),
         (of_body, Body::text("<a>"), None),
-        (of_body, Body::bytes("<a/>"), None),
+        (of_body, Body::bytes("<a/>"), Some(true)),
+        (of_body, Body::bytes("a"), None),
         (of_body, Body::empty(), None),
     ] {
         assert_eq!(truth(rule, body.clone()), expected, "{rule} of {body:?}");

@@ -26,7 +26,6 @@ pub(crate) struct Route {
 impl Route {
     /// Only a publication may go to nobody, even if a topic has since taken a queue's name.
     pub(crate) fn admit<R>(&self, send: Call<R>) -> Call<R> {
-        let send = send.for_jms();
         if self.destination.is_topic() { send.allow_no_recipients() } else { send }
     }
 

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use aq_core::store::StoreTransaction;
-use aq_core::{Body, BodyKind, Error, ErrorKind, Result};
+use aq_core::{Body, BodyKind, Error, ErrorKind, Limits, Result};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection};
 
@@ -110,7 +110,11 @@ impl Function {
                     Err(error) => return Ok(Err(error)),
                 }
             }
-            (takes, kind) => return Ok(Err(blame(&format!("it takes {takes}, not {kind}")))),
+            (takes, kind) => match body.to_document(takes, &Limits::default()) {
+                Some(Ok(document)) => query.bind(document.as_text()?.to_owned()),
+                Some(Err(error)) => return Ok(Err(error)),
+                None => return Ok(Err(blame(&format!("it takes {takes}, not {kind}")))),
+            },
         };
         match query.fetch_one(connection).await {
             Ok(row) => Ok(self.body(&row)),

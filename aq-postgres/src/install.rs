@@ -57,6 +57,7 @@ const FUNCTIONS: &str = sql!(
 const INTERFACE: &str = sql!(
     "interface/checks",
     "interface/characters",
+    "interface/content",
     "interface/payloads",
     "interface/enqueue",
     "interface/copies",

@@ -4,14 +4,15 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use aq_core::{Body, BodyKind, Error, ErrorKind, Limits, Message, Result, Value};
+use aq_core::internal::{declared_as_utf8, without_mark};
+use aq_core::{Body, BodyKind, ContentType, Error, Limits, Message, Result, Value};
 use base64::Engine as _;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::json::Json;
 use crate::stage::Local;
-use crate::{failure, files, from_xml, invalid};
+use crate::{failure, invalid};
 
 /// A step that changes the kind of the body, as between JSON and the JMS map, stream, object, text
 /// and bytes messages.
@@ -128,12 +129,12 @@ impl Spec {
             kind if kind == body.kind() && !is_changed => body.clone(),
             BodyKind::Empty => Body::empty(),
             BodyKind::Bytes if body.kind() == BodyKind::Xml => {
-                Body::bytes(crate::xslt::declared_as_utf8(text_of(body)?.into_owned()))
+                Body::bytes(declared_as_utf8(text_of(body)?.into_owned()))
             }
             BodyKind::Bytes => Body::bytes(text_of(body)?.into_owned()),
             BodyKind::Text => Body::text(text_of(body)?),
             BodyKind::Xml if body.kind() == BodyKind::Bytes => {
-                xml_of(body.as_bytes(), &self.limits)?
+                Body::read(body.as_bytes().clone(), BodyKind::Xml.into(), &self.limits)?
             }
             BodyKind::Xml => Body::xml_within(text_of(body)?, &self.limits)?,
             BodyKind::Json => Body::json_text(json_of(body)?)?,
@@ -201,8 +202,7 @@ fn text_of(body: &Body) -> Result<Cow<'_, str>> {
     let written = |error: serde_json::Error| failure(error.to_string());
     Ok(match body.kind() {
         BodyKind::Empty => "".into(),
-        BodyKind::Bytes => files::decode(body.as_bytes())
-            .ok_or_else(|| failure("the bytes are neither UTF-8 nor marked as UTF-16"))?,
+        BodyKind::Bytes => ContentType::default().decode(body.as_bytes())?,
         BodyKind::Map => serde_json::to_string(&body.to_map()?).map_err(written)?.into(),
         BodyKind::Stream => serde_json::to_string(&body.to_stream()?).map_err(written)?.into(),
         _ => body.as_text()?.into(),
@@ -212,14 +212,8 @@ fn text_of(body: &Body) -> Result<Cow<'_, str>> {
 fn json_of(body: &Body) -> Result<String> {
     match body.kind() {
         BodyKind::Empty => Ok("null".to_owned()),
-        _ => Ok(files::without_mark(&text_of(body)?).to_owned()),
+        _ => Ok(without_mark(&text_of(body)?).to_owned()),
     }
-}
-
-fn xml_of(bytes: &[u8], limits: &Limits) -> Result<Body> {
-    let text = aq_xml::Parser::new().decode(bytes);
-    let text = text.map_err(|error| from_xml(error, ErrorKind::TransformFailed))?;
-    Body::xml_within(crate::xslt::declared_as_utf8(text.into_owned()), limits)
 }
 
 impl Local for Spec {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use aq_core::internal::without_mark;
 use aq_core::transform::{Context, Transform, TransformKind};
 use aq_core::{BodyKind, Error, ErrorKind, Limits, Message, Result};
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ impl JsonSchema {
 
 impl Spec {
     pub(crate) fn compile(self, _: &Limits) -> Result<Compiled> {
-        let schema: Value = serde_json::from_str(files::without_mark(&self.schema))
+        let schema: Value = serde_json::from_str(without_mark(&self.schema))
             .map_err(|error| invalid(format!("the JSON Schema is not JSON: {error}")))?;
         let validator = jsonschema::validator_for(&schema).map_err(|error| {
             invalid(format!("the JSON Schema is not valid: {}{error}", place(&error)))

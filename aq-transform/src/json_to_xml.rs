@@ -100,7 +100,13 @@ pub(crate) struct Compiled {
 
 impl Local for Compiled {
     fn run(&self, message: Message, deadline: Instant) -> Result<Message> {
-        let json = message.body().as_text()?;
+        let converted = match message.body().kind() {
+            BodyKind::Map | BodyKind::Stream => {
+                message.body().to_document(BodyKind::Json, &self.limits).transpose()?
+            }
+            _ => None,
+        };
+        let json = converted.as_ref().unwrap_or(message.body()).as_text()?;
         let mut writer = Writer {
             step: self,
             xml: String::with_capacity(json.len()),
@@ -126,7 +132,7 @@ impl Local for Compiled {
     }
 
     fn takes(&self, kind: BodyKind) -> bool {
-        matches!(kind, BodyKind::Json | BodyKind::Object)
+        matches!(kind, BodyKind::Json | BodyKind::Object | BodyKind::Map | BodyKind::Stream)
     }
 
     fn gives(&self, _: Option<BodyKind>) -> Option<BodyKind> {

@@ -65,6 +65,21 @@ on_postgres! {
         }
     }
 
+    async fn text_that_holds_json_is_a_string_and_has_fields(db) {
+        let (aq, mut sql) = db.open().await;
+        aq.admin().create_queue(QueueSpec::new("q").multi_consumer()).await.unwrap();
+        for (name, rule) in [
+            ("both", "tab.user_data LIKE '{%' AND tab.user_data.n = 2"),
+            ("lookalike", r#"tab.user_data.s = '"@.body ? (@'"#),
+            ("neither", "tab.user_data IS NULL OR tab.user_data.n IS NULL"),
+        ] {
+            aq.admin().add_subscriber("q", Subscriber::new(name).rule(rule)).await.unwrap();
+        }
+        sql.run(r#"SELECT aq.enqueue('q', '{"n": 2, "s": "\"@.body ? (@"}', payload_type => 'text')"#).await;
+        let copies = "SELECT concat_ws(' ', consumer, payload_type, payload -> 'n', unchecked) FROM aq.messages ORDER BY 1";
+        sql.gives(copies, &["both text 2 f", "lookalike text 2 f"]).await;
+    }
+
     async fn ordinary_rules_route_at_once_and_recipients_replace_them(db) {
         let (aq, mut sql) = db.open().await;
         aq.admin().create_queue(QueueSpec::new("q").multi_consumer()).await.unwrap();

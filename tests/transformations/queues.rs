@@ -36,7 +36,7 @@ async fn types_are_checked_wherever_it_is_attached(db: &Db) -> Result<()> {
     admin.add_subscriber("q", Subscriber::new("s").transform("double")).await?;
     fails(admin.alter_transform("double", XmlToJson::new()).await, InvalidPayload, "ORA-24095");
 
-    fails(q.enqueue(n("1")).transform("to_text").await, InvalidPayload, "ORA-24094");
+    fails(q.enqueue(Message::xml("<a/>")?).transform("to_text").await, InvalidPayload, "ORA-24094");
     fails(q.enqueue(n("1")).transform("of_xml").await, TransformFailed, "ORA-24186");
     q.enqueue(Message::xml("<a><n>2</n></a>")?).transform("of_xml").await?;
 

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use aq_core::{Body, BodyKind, Message, Result, Value};
+use aq_core::internal::{amqp_sections, sent_as_bytes, with_amqp_sections};
+use aq_core::{Body, BodyKind, ContentType, Limits, Message, Result, Value};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
 use super::guard::{check_all, has_more_than};
+use super::json::to_json;
 use super::names::{self, section};
 use super::reader::{Item, Items, NULL};
-use super::values::{exact, stored_bytes, stored_text};
+use super::values::{exact, nearest, stored_bytes, stored_text};
 use super::writer::{Writer, size};
 
 const JAVA_CONTENT: &str = "application/x-java-serialized-object";
@@ -34,7 +36,8 @@ enum Layout {
     Data,
     Sequence,
     Value,
-    /// The native body is the sections' encoding, since no native kind can hold their values.
+    /// The sections are kept as they came, since the native body cannot give them back: beside
+    /// that body, or as its bytes if no other kind can stand for them.
     Encoded,
 }
 
@@ -69,7 +72,7 @@ impl<'a> Form<'a> {
     /// The form in which the body came, or the standard one if it has been replaced since.
     pub(super) fn of(message: &'a Message) -> Self {
         let (body, text) = (message.body(), |name| stored_text(message, name));
-        if text(names::BODY_KIND) != Some(body.kind().as_str()) {
+        if text(names::BODY_KIND) != Some(body.as_sent().kind().as_str()) {
             return Self::standard(message);
         }
         let layout = LAYOUTS.iter().find(|(_, name)| text(names::LAYOUT) == Some(name));
@@ -85,7 +88,7 @@ impl<'a> Form<'a> {
     }
 
     fn standard(message: &Message) -> Self {
-        let (layout, content_type, jms_type) = match message.body().kind() {
+        let (layout, content_type, jms_type) = match message.body().as_sent().kind() {
             BodyKind::Empty => (Layout::None, None, jms_type::EMPTY),
             BodyKind::Text => (Layout::Value, None, jms_type::TEXT),
             BodyKind::Map => (Layout::Value, None, jms_type::MAP),
@@ -103,8 +106,8 @@ impl<'a> Form<'a> {
     }
 
     fn fits(&self, body: &Body) -> bool {
-        use BodyKind::{Bytes, Empty, Map, Stream};
-        let (kind, data) = (body.kind(), body.as_bytes());
+        use BodyKind::{Empty, Map, Stream};
+        let (kind, data) = (body.as_sent().kind(), body.as_sent().as_bytes());
         match self.layout {
             Layout::None => kind == Empty,
             Layout::Value => true,
@@ -118,7 +121,8 @@ impl<'a> Form<'a> {
                 let is_body = |item: Item<'_>| {
                     matches!(item.section(), Some((section::DATA..=section::VALUE, _)))
                 };
-                kind == Bytes && check_all(data).is_ok() && Items(data).all(is_body)
+                encoded(body)
+                    .is_some_and(|data| check_all(data).is_ok() && Items(data).all(is_body))
             }
         }
     }
@@ -135,7 +139,7 @@ impl<'a> Form<'a> {
         let layout = LAYOUTS.iter().find(|(layout, _)| *layout == self.layout);
         let sizes = Some(self.data_sizes).filter(|sizes| !sizes.is_empty());
         let notes: [(&str, Option<Value>); 6] = [
-            (names::BODY_KIND, Some(message.body().kind().as_str().into())),
+            (names::BODY_KIND, Some(message.body().as_sent().kind().as_str().into())),
             (names::LAYOUT, layout.map(|(_, name)| (*name).into())),
             (names::DATA_SIZES, sizes.map(|sizes| sizes.to_vec().into())),
             (names::CONTENT_TYPE, self.content_type.map(Value::from)),
@@ -157,14 +161,13 @@ impl<'a> Form<'a> {
         let mut sizes = Vec::new();
         let read = match (first, second) {
             (None, _) => Some((Layout::None, Body::empty())),
-            (Some((section::VALUE, value)), None) => {
-                self.read_value(payload, value, type_name).map(|body| (Layout::Value, body))
-            }
+            (Some((section::VALUE, value)), None) => self.read_value(payload, value, type_name),
             (Some((section::SEQUENCE, items)), None) => {
-                items.list().and_then(read_stream).map(|body| (Layout::Sequence, body))
+                items.list().and_then(|_| read_compound(items, Layout::Sequence))
             }
-            (Some((section::DATA, data)), None) => (data.binary())
-                .map(|data| (Layout::Data, self.read_data(payload.slice_ref(data), type_name))),
+            (Some((section::DATA, data)), None) => {
+                data.binary().map(|data| self.read_data(payload.slice_ref(data), type_name))
+            }
             _ if !is_few(&Items(sections)) => None,
             _ => {
                 let mut joined = Vec::with_capacity(sections.len());
@@ -174,18 +177,21 @@ impl<'a> Form<'a> {
                     joined.extend_from_slice(data);
                     Some(())
                 });
-                all.map(|()| (Layout::Data, self.read_data(joined.into(), type_name)))
+                all.map(|()| self.read_data(joined.into(), type_name))
             }
         };
-        let (layout, body) =
-            read.unwrap_or_else(|| (Layout::Encoded, Body::bytes(payload.slice_ref(sections))));
+        let sections = payload.slice_ref(sections);
+        let (layout, body) = match read {
+            Some((Layout::Encoded, body)) => (Layout::Encoded, with_amqp_sections(body, sections)),
+            read => read.unwrap_or((Layout::Encoded, Body::bytes(sections))),
+        };
         let mut message = Message::new(body);
         let kind = message.body().kind();
         if layout == Layout::Data && kind == BodyKind::Bytes && self.is_java_object() {
             message = message.with_annotation(names::JAVA_OBJECT, true);
         }
         // Without the annotation, a JMS client takes a map or a list for an object.
-        let implied = matches!(kind, BodyKind::Map | BodyKind::Stream);
+        let implied = matches!(kind, BodyKind::Map | BodyKind::Stream) && layout != Layout::Encoded;
         let jms_type = self.jms_type.or(Self::standard(&message).jms_type.filter(|_| implied));
         let data_sizes = if layout == Layout::Data { &sizes[..] } else { &[] };
         Form { layout, data_sizes, jms_type, ..self }.store(message)
@@ -196,72 +202,70 @@ impl<'a> Form<'a> {
             && self.content_type == Some(JAVA_CONTENT)
     }
 
-    fn read_value(&self, payload: &Bytes, value: Item<'_>, name: Option<&str>) -> Option<Body> {
+    fn read_value(
+        &self,
+        payload: &Bytes,
+        value: Item<'_>,
+        type_name: Option<&str>,
+    ) -> Option<(Layout, Body)> {
         if let Some(text) = value.string() {
-            return Some(self.read_text(text, name));
+            let body = self.read_string(text, type_name);
+            let is_unchanged = body.as_bytes() == text;
+            return Some((if is_unchanged { Layout::Value } else { Layout::Encoded }, body));
         }
         if let Some(data) = value.binary() {
-            return Some(Body::bytes(payload.slice_ref(data)));
+            let (_, body) = self.read_data(payload.slice_ref(data), type_name);
+            let is_bytes = body.kind() == BodyKind::Bytes;
+            return Some((if is_bytes { Layout::Value } else { Layout::Encoded }, body));
         }
-        if let Some(entries) = value.map().filter(is_few) {
-            let mut map = BTreeMap::new();
-            for (key, value) in entries.pairs() {
-                map.insert(key.string()?, exact(value)?).is_none().then_some(())?;
-            }
-            return Some(Body::map(map));
-        }
-        if value.is_null() { Some(Body::empty()) } else { value.list().and_then(read_stream) }
-    }
-
-    fn read_data(&self, data: Bytes, type_name: Option<&str>) -> Body {
-        let is_text = match self.jms_type {
-            Some(code) => code == jms_type::TEXT,
-            None => self.text_kind().is_some(),
-        };
-        match (is_text && self.content_encoding.is_none()).then(|| str::from_utf8(&data)) {
-            Some(Ok(text)) => self.read_text(text, type_name),
-            _ => Body::bytes(data),
+        match value.is_null() {
+            true => Some((Layout::Value, Body::empty())),
+            false => read_compound(value, Layout::Value),
         }
     }
 
-    /// A document that does not parse is still text.
-    fn read_text(&self, text: &str, type_name: Option<&str>) -> Body {
-        let object = || {
-            let json: &RawValue = serde_json::from_str(text).ok()?;
-            Body::object(type_name?, json).ok().filter(|body| body.as_bytes() == text)
-        };
-        let document = match self.text_kind() {
-            Some(BodyKind::Json) => {
-                type_name.and_then(|_| object()).or_else(|| Body::json_text(text).ok())
+    /// A document that does not parse is still text, and text that cannot be decoded is still bytes.
+    fn read_data(&self, data: Bytes, type_name: Option<&str>) -> (Layout, Body) {
+        let read = || {
+            let named = ContentType::from(self.content_type.unwrap_or_default());
+            let is_typed = named.kind().is_some_and(|kind| kind != BodyKind::Bytes);
+            let is_text = self.jms_type.map_or(is_typed, |code| code == jms_type::TEXT);
+            // Bytes in UTF-8 can be read as they are, but nobody would know their charset later.
+            let needs_decoding = self.jms_type == Some(jms_type::BYTES) && !named.allows_utf8();
+            // Some clients put the charset here.
+            let is_plain = |name: &str| ["identity", "utf-8"].contains(&&*name.to_lowercase());
+            if !(is_text || needs_decoding) || !self.content_encoding.is_none_or(is_plain) {
+                return None;
             }
+            let document = is_typed.then(|| Body::read(data.clone(), named, &Limits::default()));
+            let body = match document {
+                Some(Ok(body)) => as_object(&body, type_name).unwrap_or(body),
+                _ => Body::text(named.decode(&data).ok()?),
+            };
+            let body = if needs_decoding { sent_as_bytes(body, data.clone()) } else { body };
+            let is_unchanged = named.allows_utf8() && *body.as_bytes() == data;
+            Some((if is_unchanged { Layout::Data } else { Layout::Encoded }, body))
+        };
+        read().unwrap_or((Layout::Data, Body::bytes(data.clone())))
+    }
+
+    /// A string is decoded already, so its content type tells only its kind.
+    fn read_string(&self, text: &str, type_name: Option<&str>) -> Body {
+        let document = match ContentType::from(self.content_type.unwrap_or_default()).kind() {
+            Some(BodyKind::Json) => Body::json_text(text).ok(),
             Some(BodyKind::Xml) => Body::xml(text).ok(),
             _ => None,
         };
-        document.unwrap_or_else(|| Body::text(text))
-    }
-
-    /// The kind of text that the content type names, if that is in UTF-8.
-    fn text_kind(&self) -> Option<BodyKind> {
-        let content_type = self.content_type?.to_ascii_lowercase();
-        let mut parts = content_type.split(';').map(str::trim);
-        let (group, name) = parts.next()?.split_once('/')?;
-        let charset = parts.find_map(|part| part.strip_prefix("charset="));
-        if !charset.is_none_or(|name| matches!(name.trim_matches('"'), "utf-8" | "us-ascii")) {
-            return None;
-        }
-        match (group, name.rsplit('+').next()?) {
-            ("application" | "text", "json") => Some(BodyKind::Json),
-            ("application" | "text", "xml") => Some(BodyKind::Xml),
-            ("text", _) => Some(BodyKind::Text),
-            _ => None,
-        }
+        let body = document.unwrap_or_else(|| Body::text(text));
+        as_object(&body, type_name).unwrap_or(body)
     }
 
     pub(super) fn write(&self, out: &mut Writer, body: &Body) -> Result<()> {
+        let (sections, body) = (encoded(body), body.as_sent());
         let mut data = &body.as_bytes()[..];
         match self.layout {
             Layout::None => {}
-            Layout::Encoded => out.raw(data),
+            Layout::Encoded => out.raw(sections.unwrap_or_default()),
             Layout::Data if self.data_sizes.is_empty() => out.section(section::DATA).binary(data),
             Layout::Data => {
                 for part in self.sizes().filter_map(|size| data.split_off(..size)) {
@@ -279,8 +283,49 @@ fn is_few(items: &Items<'_>) -> bool {
     !has_more_than(MOST_ELEMENTS, items)
 }
 
-fn read_stream(items: Items<'_>) -> Option<Body> {
-    Some(items).filter(is_few)?.map(exact).collect::<Option<Vec<_>>>().map(Body::stream)
+/// The sections of a body in the layout [`Layout::Encoded`].
+fn encoded(body: &Body) -> Option<&[u8]> {
+    let own = Some(body.as_sent()).filter(|body| body.kind() == BodyKind::Bytes);
+    amqp_sections(body).or(own.map(Body::as_bytes)).map(|sections| &sections[..])
+}
+
+fn as_object(body: &Body, type_name: Option<&str>) -> Option<Body> {
+    let type_name = type_name.filter(|_| body.kind() == BodyKind::Json)?;
+    let json: &RawValue = serde_json::from_slice(body.as_bytes()).ok()?;
+    Body::object(type_name, json).ok().filter(|object| object.as_bytes() == body.as_bytes())
+}
+
+/// A map or a list is a body of that kind if it is flat, and any other value is JSON. It keeps the
+/// given layout if it has only JMS's types.
+fn read_compound(value: Item<'_>, layout: Layout) -> Option<(Layout, Body)> {
+    if !value.map().or(value.list()).is_none_or(|items| is_few(&items)) {
+        return None;
+    }
+    if let Some(body) = read_flat(value, Item::string, exact) {
+        return Some((layout, body));
+    }
+    let simple = |item: Item<'_>| {
+        let fits = item.unsigned().is_none_or(|number| i64::try_from(number).is_ok());
+        exact(item)
+            .or_else(|| Some(nearest(item)).filter(|it| fits && !matches!(it, Value::Bytes(_))))
+    };
+    let body = read_flat(value, Item::text, simple).or_else(|| to_json(value))?;
+    Some((Layout::Encoded, body))
+}
+
+fn read_flat<'a>(
+    value: Item<'a>,
+    read_key: impl Fn(Item<'a>) -> Option<&'a str>,
+    read_value: impl Fn(Item<'a>) -> Option<Value>,
+) -> Option<Body> {
+    if let Some(items) = value.list() {
+        return items.map(read_value).collect::<Option<Vec<_>>>().map(Body::stream);
+    }
+    let mut map = BTreeMap::new();
+    for (key, value) in value.map()?.pairs() {
+        map.insert(read_key(key)?, read_value(value)?).is_none().then_some(())?;
+    }
+    Some(Body::map(map))
 }
 
 fn write_value(out: &mut Writer, body: &Body) -> Result<()> {

@@ -188,7 +188,7 @@ impl Envelope<'_> {
             (wire::DELIVERY_TIME, self.delivery_time.map(Value::Long)),
             (wire::PRIORITY, (self.priority() < 0).then(|| message.priority().into())),
             (wire::SENDER, message.sender().map(Value::from)),
-            (wire::TYPE_NAME, message.body().type_name().map(Value::from)),
+            (wire::TYPE_NAME, message.body().as_sent().type_name().map(Value::from)),
         ];
         let own = || own.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
         for (name, value) in own() {

@@ -9,6 +9,7 @@ mod encode;
 mod fingerprint;
 mod guard;
 mod ids;
+mod json;
 mod names;
 mod product;
 mod reader;

@@ -128,6 +128,42 @@ impl<'a> Item<'a> {
         matches!(self.code, 0x45 | 0xc0 | 0xd0).then(|| self.elements())
     }
 
+    /// The elements of an array. They share one constructor, so their `raw` is only their data.
+    pub(super) fn array(self) -> Option<impl Iterator<Item = Self>> {
+        let mut rest = matches!(self.code, 0xe0 | 0xf0).then_some(self.data)?;
+        let count = take_number(self.code, &mut rest).ok()?;
+        while let [DESCRIBED, descriptor @ ..] = rest {
+            rest = &descriptor[Items(descriptor).next()?.raw.len()..];
+        }
+        let code = rest.split_off_first().copied();
+        Some((0..count).map_while(move |_| {
+            let data = take_data(code?, &mut rest).ok()?;
+            Some(Item { code: code?, data, raw: data })
+        }))
+    }
+
+    /// A finite decimal, which AMQP encodes as IEEE 754 does with a binary integer, as a JSON number.
+    pub(super) fn decimal(self) -> Option<String> {
+        let (width, exponent_bits, bias) = match self.code {
+            0x74 => (32, 8, 101),
+            0x84 => (64, 10, 398),
+            0x94 => (128, 14, 6176),
+            _ => return None,
+        };
+        let all = self.data.iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte));
+        let bits = |from: u32, count: u32| all >> from & ((1 << count) - 1);
+        // After the sign, `11` stands for the coefficient's leading `100`, and `1111` for no number.
+        let (length, lead) = match bits(width - 5, 4) {
+            0b1111 => return None,
+            0b1100.. => (width - 3 - exponent_bits, 0b100),
+            _ => (width - 1 - exponent_bits, 0),
+        };
+        let exponent = i32::try_from(bits(length, exponent_bits)).ok()? - bias;
+        let sign = if bits(width - 1, 1) == 1 { "-" } else { "" };
+        let coefficient = lead << length | bits(0, length);
+        Some(format!("{sign}{coefficient}e{exponent}"))
+    }
+
     pub(super) fn map(self) -> Option<Items<'a>> {
         matches!(self.code, 0xc1 | 0xd1).then(|| self.elements())
     }

@@ -293,7 +293,7 @@ fn each_java_body_has_its_kind_and_goes_back_the_same() {
     for (jms_type, content_type, body, kind) in [
         (0, None, None, MessageKind::Empty),
         (1, Some(java), Some((DATA, binary(&[0xac, 0xed]))), MessageKind::JavaObject),
-        (1, None, Some((VALUE, Amqp::Int(5))), MessageKind::Bytes),
+        (1, None, Some((VALUE, Amqp::Int(5))), MessageKind::Adt),
         (2, None, Some((VALUE, entries)), MessageKind::Map),
         (3, Some(octets), Some((DATA, binary(b""))), MessageKind::Bytes),
         (3, Some("text/plain"), Some((DATA, binary(b"a"))), MessageKind::Bytes),
@@ -322,11 +322,58 @@ fn json_and_xml_are_text_to_java_and_documents_by_their_content_type() {
         ("application/json", "[1", BodyKind::Text),
         ("application/soap+xml", "<a/>", BodyKind::Xml),
         ("text/plain", "a", BodyKind::Text),
-        ("text/plain; charset=latin1", "a", BodyKind::Bytes),
+        ("text/plain; charset=latin1", "a", BodyKind::Text),
+        ("text/plain; charset=klingon", "é", BodyKind::Bytes),
     ] {
         let sent = [fields([(6, symbol(content_type))]), (DATA, binary(body.as_bytes()))];
         assert_eq!(stored(&sent).body().kind(), kind, "{content_type}");
     }
+}
+
+#[test]
+fn any_value_has_fields_and_goes_back_as_it_came() {
+    let money = Described { descriptor: Descriptor::Code(7), value: Amqp::Ubyte(4) };
+    let nested = map([
+        (text("list"), Amqp::List(vec![Amqp::Uint(1), map([(symbol("a"), Amqp::Null)])])),
+        (text("array"), Amqp::Array(Array(vec![symbol("a"), symbol("b")]))),
+        (text("none"), Amqp::Array(Array(Vec::new()))),
+        (Amqp::Int(7), Amqp::Described(Box::new(money))),
+        (binary(b"\xff"), map([(binary(b"a"), Amqp::Null)])),
+        (text("huge"), Amqp::Ulong(u64::MAX)),
+        (text("price"), Amqp::Decimal64((0xb180_0000_0000_04e2_u64.to_be_bytes()).into())),
+        (text("most"), Amqp::Decimal32((0x6cb8_967f_u32.to_be_bytes()).into())),
+    ]);
+    let json = r#"{"list":[1,{"a":null}],"array":["a","b"],"none":[],"7":4,"#.to_owned()
+        + r#""/w==":{"a":null},"huge":18446744073709551615,"price":-1250e-2,"most":9999999e0}"#;
+    for (value, body) in [
+        (map([(text("qty"), Amqp::Uint(3))]), Body::map([("qty", 3_i64)])),
+        (Amqp::List(vec![symbol("a")]), Body::stream(["a"])),
+        (nested, Body::json_text(json).unwrap()),
+    ] {
+        let sent = [(VALUE, value)];
+        let message = stored(&sent);
+        assert_eq!(*message.body(), body);
+        assert_eq!(part(&deliver(message), VALUE), sent[0].1);
+    }
+}
+
+#[test]
+fn a_charset_is_decoded_and_never_labels_other_bytes() {
+    let latin = symbol("application/json; charset=iso-8859-1");
+    let sent = [from_java(3), fields([(6, latin)]), (DATA, binary(b"[\"\xe9\"]"))];
+    let from_jms = aq_jms::Message::from_native(&stored(&sent));
+    assert_eq!(from_jms.bytes().unwrap(), b"[\"\xe9\"]");
+    assert_eq!(part(&deliver(stored(&sent)), DATA), sent[2].1);
+    assert_eq!(stored(&sent).body().as_text().unwrap(), "[\"é\"]");
+
+    let message = stored(&sent[1..]);
+    assert_eq!(message.body().as_text().unwrap(), "[\"é\"]");
+    assert_eq!(part(&deliver(message.clone()), DATA), binary(b"[\"\xe9\"]"));
+
+    let changed = deliver(message.with_body(Body::json(&["è"]).unwrap()));
+    let Amqp::List(labels) = part(&changed, PROPERTIES) else { panic!("{changed:?}") };
+    assert_eq!(labels[6], symbol("application/json"));
+    assert_eq!(part(&changed, DATA), binary("[\"è\"]".as_bytes()));
 }
 
 #[test]

@@ -104,13 +104,6 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
         self
     }
 
-    /// For the JMS layer: a JSON or XML queue takes text that parses.
-    #[doc(hidden)]
-    pub fn for_jms(mut self) -> Self {
-        self.options.is_from_jms = true;
-        self
-    }
-
     /// For a server that stores a client's message once: it keeps the id that the client gave it.
     #[doc(hidden)]
     pub fn relayed(mut self) -> Self {

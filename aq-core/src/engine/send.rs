@@ -15,15 +15,13 @@ use super::{Engine, QueueState, closed, lend};
 use crate::bridge::is_route_key;
 use crate::store::{NewMessage, QueueId, Tx};
 use crate::trace::spans;
-use crate::{Body, BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Result, Wait};
+use crate::{BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Result, Wait};
 use crate::{lock, name};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SendOptions {
     pub(crate) transform: Option<String>,
     pub(crate) allow_no_recipients: bool,
-    /// JMS has only text for JSON and XML.
-    pub(crate) is_from_jms: bool,
     /// Whether the sender is a server's client, whose next message is a round trip away.
     pub(crate) is_from_afar: bool,
     /// Whether the keys guard against a broker's redelivery, which must not undo a purge.
@@ -125,14 +123,14 @@ impl Engine {
         in_tx: bool,
         options: &SendOptions,
     ) -> Result<NewMessage> {
-        let typed = options.is_from_jms.then(|| as_document(queue, message)).transpose()?.flatten();
+        let ora = if options.transform.is_some() { 24094 } else { 25215 };
+        let typed = as_payload_type(queue, message).map_err(|error| error.with_ora(ora))?;
         let message = typed.as_ref().unwrap_or(message);
         let id = message.headers.id.unwrap_or_else(MessageId::generate);
         let stored = message.to_stored(id, &self.config.limits)?;
         check_headers(queue, message, in_tx)?;
         request_keys::check_not_reserved(message)?;
-        let ora = if options.transform.is_some() { 24094 } else { 25215 };
-        check_payload(queue, message, ora).await?;
+        check_schema(queue, message, ora).await?;
         let routing = consumers(queue, message, stored.id)?;
         if routing.consumers.is_empty() && !options.allow_no_recipients {
             // What a transformation has added is not for the sender to see.
@@ -282,29 +280,23 @@ fn check_headers(queue: &QueueState, message: &Message, in_tx: bool) -> Result<(
     Ok(())
 }
 
-/// Reads a text as the type of a JSON or XML queue.
-fn as_document(queue: &QueueState, message: &Message) -> Result<Option<Message>> {
-    let read = match (message.body().kind(), queue.record.table.settings.payload) {
-        (BodyKind::Text, Some(BodyKind::Json)) => Body::json_text(message.body().as_text()?),
-        (BodyKind::Text, Some(BodyKind::Xml)) => {
-            Body::xml_within(message.body().as_text()?, &queue.limits)
-        }
-        _ => return Ok(None),
+/// Gives the message anew if its body must be converted to the queue's type.
+fn as_payload_type(queue: &QueueState, message: &Message) -> Result<Option<Message>> {
+    let (body, kind) = (message.body(), message.body().kind());
+    let wanted = queue.record.table.settings.payload;
+    let Some(wanted) = wanted.filter(|wanted| kind != *wanted && kind != BodyKind::Empty) else {
+        return Ok(None);
     };
-    let body =
-        read.map_err(|error| error.context(format!("queue {:?}", queue.name())).with_ora(25215))?;
-    Ok(Some(Message { body, headers: message.headers.clone() }))
+    let refusal = || format!("queue {:?} takes {wanted} bodies, not {kind}", queue.name());
+    let as_sent = Some(body.as_sent()).filter(|sent| sent.kind() == wanted).cloned();
+    match as_sent.map(Ok).or_else(|| body.to_document(wanted, &queue.limits)) {
+        Some(Ok(body)) => Ok(Some(Message { body, headers: message.headers.clone() })),
+        Some(Err(error)) => Err(error.context(refusal())),
+        None => Err(Error::payload(refusal())),
+    }
 }
 
-async fn check_payload(queue: &QueueState, message: &Message, ora: u32) -> Result<()> {
-    let kind = message.body().kind();
-    if let Some(wanted) = queue.record.table.settings.payload
-        && kind != wanted
-        && kind != BodyKind::Empty
-    {
-        let text = format!("queue {:?} takes {wanted} bodies, not {kind}", queue.name());
-        return Err(Error::payload(text).with_ora(ora));
-    }
+async fn check_schema(queue: &QueueState, message: &Message, ora: u32) -> Result<()> {
     if let Some(schema) = queue.schema.clone().transpose()? {
         schema.apply(message.clone()).await.map_err(|error| {
             let text =

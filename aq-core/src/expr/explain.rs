@@ -254,7 +254,7 @@ fn last_object<'p>(
     steps: &'p [PathStep],
 ) -> Option<(&'p FieldName, Vec<String>)> {
     let (item, step) = (0..steps.len()).rev().find_map(|depth| {
-        let item = subject.payload(&steps[..depth], &[]).ok()?;
+        let item = subject.field(&steps[..depth], &[]).ok()?;
         (!matches!(item, Item::Other(Datum::Null))).then(|| (item, &steps[depth]))
     })?;
     let PathStep::Field(name) = step else { return None };

@@ -3,6 +3,9 @@
 //! Every piece is a predicate on `@` that is true in just the wanted cases, and is otherwise false
 //! or unknown. `NOT` is pushed down to the tests, so those two never need telling apart. Strict mode
 //! keeps arrays from being unwrapped.
+//!
+//! Text that holds JSON is a string as a whole, and yet has fields. `aq.path_for` tells the two uses of
+//! `@.body` apart by this: only the predicate on a field starts with `exists`.
 
 pub(crate) mod diagnosis;
 

@@ -1,5 +1,6 @@
 //! The message that an expression reads.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
@@ -23,7 +24,6 @@ pub struct Subject<'a> {
 
 enum Payload {
     Opaque,
-    Text,
     Json(Document),
     Map(BTreeMap<String, Value>),
     Stream(Vec<Value>),
@@ -62,11 +62,16 @@ impl<'a> Subject<'a> {
         self
     }
 
-    /// An XML body, or a text body that holds XML, as a tree.
+    /// An XML body, or a text or bytes body that holds XML, as a tree.
     #[cfg(feature = "xml")]
     pub(super) fn xml(&self, limits: aq_xml::Limits) -> Outcome<&aq_xml::Document> {
-        let text = || self.message.body().as_text().map_err(unreadable);
-        let parse = || super::xml::parse(text()?, limits, self.deadline).map(Box::new);
+        let body = self.message.body();
+        let text = || match body.kind() {
+            BodyKind::Bytes => crate::ContentType::default().decode_xml(body.as_bytes()),
+            _ => body.as_text().map(Into::into),
+        };
+        let parse =
+            || super::xml::parse(&text().map_err(unreadable)?, limits, self.deadline).map(Box::new);
         self.xml.get_or_init(parse).as_deref().map_err(Fault::clone)
     }
 
@@ -80,15 +85,25 @@ impl<'a> Subject<'a> {
         turns: &[Turn<'s>],
     ) -> Outcome<Item<'s>> {
         let body = self.message.body();
+        // As a whole, text is text and bytes are NULL, even if they hold JSON.
+        match (body.kind(), steps) {
+            (BodyKind::Text, []) => {
+                Ok(Item::Other(Datum::text(body.as_text().map_err(unreadable)?)))
+            }
+            (BodyKind::Bytes, []) => Ok(Item::Other(Datum::Null)),
+            _ => self.field(steps, turns),
+        }
+    }
+
+    /// As [`payload`](Self::payload), but with no steps it gives the JSON that text or bytes hold.
+    pub(super) fn field<'s>(&'s self, steps: &[PathStep], turns: &[Turn<'s>]) -> Outcome<Item<'s>> {
+        let body = self.message.body();
         let payload = self.payload.get_or_init(|| read(body)).as_ref().map_err(Fault::clone)?;
         let composite = |json: serde_json::Result<String>| {
             json.ok().map(|json| Item::Other(Datum::Composite(json.into())))
         };
         let item = match (payload, steps) {
             (Payload::Opaque, []) => None,
-            (Payload::Text, []) => {
-                Some(Item::Other(Datum::text(body.as_text().map_err(unreadable)?)))
-            }
             (Payload::Json(json), _) if steps.is_empty() || json.root().has_fields() => {
                 json.root().descend(steps, turns).map(Item::Json)
             }
@@ -119,8 +134,14 @@ impl<'a> Item<'a> {
 
 fn read(body: &Body) -> Outcome<Payload> {
     Ok(match body.kind() {
-        BodyKind::Empty | BodyKind::Bytes | BodyKind::Xml => Payload::Opaque,
-        BodyKind::Text => Payload::Text,
+        BodyKind::Empty | BodyKind::Xml => Payload::Opaque,
+        BodyKind::Text | BodyKind::Bytes => match body.embedded_json() {
+            Some(Cow::Borrowed(json)) => {
+                Payload::Json(Document::parse(body.as_bytes().slice_ref(json.as_bytes()))?)
+            }
+            Some(Cow::Owned(json)) => Payload::Json(Document::parse(json.into())?),
+            None => Payload::Opaque,
+        },
         BodyKind::Json | BodyKind::Object => {
             Payload::Json(Document::parse(body.as_bytes().clone())?)
         }

@@ -36,10 +36,9 @@ impl Query {
         let subject = evaluator.subject;
         let is_body = matches!(&self.operand, Expr::Payload(steps) if steps.is_empty());
         let datum = match subject.message.body().kind() {
-            BodyKind::Xml | BodyKind::Text if is_body => {
+            BodyKind::Xml | BodyKind::Text | BodyKind::Bytes if is_body => {
                 self.ask(subject.xml(self.limits)?, subject.deadline)
             }
-            BodyKind::Bytes if is_body => Err(Fault::new("a bytes body is not XML")),
             _ => {
                 let operand = evaluator.value(&self.operand)?;
                 if operand.is_null() {

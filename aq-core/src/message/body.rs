@@ -1,11 +1,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::content::{declared_as_utf8, from_its_start, without_mark};
+use super::original::Original;
 use super::value::{Typed, Value};
 use crate::{Error, Limits, Result};
 
@@ -38,12 +41,22 @@ named_enum!(BodyKind, "body kind", {
 });
 
 /// The payload of a message. Cloning it is cheap.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Body {
     kind: BodyKind,
     data: Bytes,
     type_name: Option<String>,
+    pub(super) original: Option<Arc<Original>>,
 }
+
+/// Bodies are equal by their content, however they were sent.
+impl PartialEq for Body {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.data, &self.type_name) == (other.kind, &other.data, &other.type_name)
+    }
+}
+
+impl Eq for Body {}
 
 impl Body {
     /// No body.
@@ -66,16 +79,19 @@ impl Body {
         Ok(Self::from_parts(BodyKind::Json, to_json(value)?, None))
     }
 
-    /// JSON that is already text. It is checked, and kept exactly as written.
+    /// JSON that is already text. It is checked, and kept as written but for a byte order mark.
     pub fn json_text(text: impl Into<String>) -> Result<Self> {
-        let text = text.into();
+        let mut text = text.into();
+        text.drain(..text.len() - without_mark(&text).len());
         serde_json::from_str::<IgnoredAny>(&text)
             .map_err(|error| Error::payload(format!("the body is not valid JSON: {error}")))?;
         Ok(Self::from_parts(BodyKind::Json, text.into(), None))
     }
 
-    /// An XML document, kept exactly as written. With the feature `xml`, which is on by default,
-    /// it must be well-formed and within the default [`Limits`].
+    /// An XML document. With the feature `xml`, which is on by default, it must be well-formed and
+    /// within the default [`Limits`].
+    ///
+    /// It is kept as written, except that its declaration comes first and names no encoding but UTF-8.
     pub fn xml(text: impl Into<String>) -> Result<Self> {
         Self::xml_within(text, &Limits::default())
     }
@@ -93,7 +109,7 @@ impl Body {
                 _ => Error::payload(format!("the body is not well-formed XML: {error}")),
             });
         }
-        Ok(Self::from_parts(BodyKind::Xml, text.into(), None))
+        Ok(Self::from_parts(BodyKind::Xml, declared_as_utf8(from_its_start(text)).into(), None))
     }
 
     /// Typed values by name.
@@ -118,7 +134,7 @@ impl Body {
     }
 
     pub(crate) fn from_parts(kind: BodyKind, data: Bytes, type_name: Option<String>) -> Self {
-        Self { kind, data, type_name }
+        Self { kind, data, type_name, original: None }
     }
 
     /// The kind of this body.
@@ -160,8 +176,9 @@ impl Body {
 
     /// Reads the body as a serde type.
     ///
-    /// JSON, object, map and stream bodies are read as JSON, and an empty one as `null`. Text is
-    /// read as a string if `T` takes one, and otherwise as JSON.
+    /// JSON, object, map and stream bodies are read as JSON, and an empty one as `null`. So are
+    /// text and bytes that hold a JSON object or array, unless `T` is a string or bytes. Other text
+    /// is read as a string if `T` takes one, and otherwise as JSON.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
         let target = std::any::type_name::<T>();
         match self.kind {
@@ -170,15 +187,31 @@ impl Body {
             BodyKind::Map => from_json(&to_json(&self.to_map()?)?, target),
             BodyKind::Stream => from_json(&to_json(&self.to_stream()?)?, target),
             BodyKind::Text | BodyKind::Xml => {
-                T::deserialize(StrDeserializer::<serde_json::Error>::new(self.as_text()?))
-                    .or_else(|_| from_json(&self.data, target))
+                let text = self.as_text()?;
+                let as_string = || T::deserialize(StrDeserializer::<serde_json::Error>::new(text));
+                let as_json = || from_json(without_mark(text).as_bytes(), target);
+                match self.embedded_json() {
+                    Some(_) => as_json().or_else(|error| as_string().map_err(|_| error)),
+                    None => as_string().or_else(|_| as_json()),
+                }
             }
-            BodyKind::Bytes => {
-                let bytes = serde::de::value::SeqDeserializer::new(self.data.iter().copied());
-                T::deserialize(bytes).map_err(|_: serde_json::Error| {
-                    Error::payload(format!("a bytes body cannot be read as {target}"))
-                })
-            }
+            BodyKind::Bytes => self.decode_bytes(target),
+        }
+    }
+
+    fn decode_bytes<T: DeserializeOwned>(&self, target: &str) -> Result<T> {
+        let as_bytes = || {
+            let bytes = serde::de::value::SeqDeserializer::new(self.data.iter().copied());
+            T::deserialize(bytes).map_err(|_: serde_json::Error| {
+                Error::payload(format!("a bytes body cannot be read as {target}"))
+            })
+        };
+        let Some(json) = self.embedded_json() else { return as_bytes() };
+        let as_json = || from_json(json.as_bytes(), target);
+        // A `Vec<u8>` must get the three bytes of `[1]`. A type that takes 256 is not one for bytes.
+        match serde_json::from_str::<T>("[256]") {
+            Ok(_) => as_json().or_else(|error| as_bytes().map_err(|_| error)),
+            Err(_) => as_bytes().or_else(|_| as_json()),
         }
     }
 

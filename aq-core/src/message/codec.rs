@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::original::StoredOriginal;
 use super::value::{Typed, Value};
 use super::{Body, Headers, Message, MessageId, Origin};
 use crate::store::StoredMessage;
@@ -29,6 +30,8 @@ struct Attributes<S, V> {
     type_name: Option<S>,
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<Box<Origin>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    original_body: Option<StoredOriginal>,
 }
 
 impl Message {
@@ -43,6 +46,7 @@ impl Message {
             reply_to: self.reply_to(),
             type_name: self.body.type_name(),
             origin: headers.origin.clone(),
+            original_body: self.body.stored_original(),
         };
         let attributes = serde_json::to_string(&attributes)
             .map_err(|error| Error::invalid(format!("the properties cannot be stored: {error}")))?;
@@ -75,7 +79,7 @@ impl Message {
             buffered: stored.buffered,
             ..Headers::default()
         };
-        let (mut type_name, mut damage) = (None, None);
+        let (mut type_name, mut original, mut damage) = (None, None, None);
         match stored.attributes.as_deref().map(serde_json::from_str::<Attributes<String, Typed>>) {
             Some(Ok(attributes)) => {
                 headers.properties = untyped(attributes.properties);
@@ -84,6 +88,7 @@ impl Message {
                 headers.reply_to = attributes.reply_to;
                 type_name = attributes.type_name;
                 headers.origin = attributes.origin;
+                original = attributes.original_body;
             }
             Some(Err(error)) => {
                 damage =
@@ -91,7 +96,10 @@ impl Message {
             }
             None => {}
         }
-        (Self { body: Body::from_parts(stored.kind, stored.body, type_name), headers }, damage)
+        let body = Body::from_parts(stored.kind, stored.body, type_name);
+        let body =
+            original.and_then(|original| body.with_stored_original(original)).unwrap_or(body);
+        (Self { body, headers }, damage)
     }
 
     /// The size of the properties and annotations.
@@ -102,7 +110,7 @@ impl Message {
 
     fn check(&self, limits: &Limits) -> Result<()> {
         let headers = &self.headers;
-        let body_bytes = self.body.as_bytes().len();
+        let body_bytes = self.body.as_bytes().len().max(self.body.as_sent().as_bytes().len());
         limits::check("the body's size in bytes", body_bytes, "body_bytes", limits.body_bytes)?;
         let count = headers.properties.len();
         limits::check("the number of properties", count, "properties", limits.properties)?;
@@ -125,7 +133,7 @@ impl Message {
             ("sender", self.sender()),
             ("message type", self.message_type()),
             ("reply-to address", self.reply_to()),
-            ("body's type name", self.body.type_name()),
+            ("body's type name", self.body.as_sent().type_name()),
         ] {
             check_label(what, label)?;
         }

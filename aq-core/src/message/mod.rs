@@ -1,7 +1,9 @@
 mod body;
 mod codec;
+pub(crate) mod content;
 pub(crate) mod correlation;
 mod id;
+pub(crate) mod original;
 mod received;
 mod tagged;
 mod value;
@@ -13,6 +15,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 pub use body::{Body, BodyKind, FromBody, IntoBody};
+pub use content::ContentType;
 pub use id::MessageId;
 pub use received::{DeadLetter, DeadReason, Received, State};
 pub(crate) use received::{Facts, Origin};

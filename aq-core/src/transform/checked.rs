@@ -9,7 +9,7 @@ use futures::FutureExt;
 use super::{Transform, only};
 use crate::error::panic_text;
 use crate::trace::TraceContext;
-use crate::{BodyKind, Error, ErrorKind, Limits, Message, Result};
+use crate::{Body, BodyKind, Error, ErrorKind, Limits, Message, Result};
 
 /// A transformation that gets only bodies of its source type, whose failures carry its name and
 /// whose panics are failures.
@@ -64,10 +64,36 @@ impl Checked {
         Error::new(ErrorKind::TransformFailed, text).with_ora(25229)
     }
 
-    fn refuse(&self, kind: BodyKind) -> Error {
-        let text = format!("{} {}", self.label, self.inner.refusal_of(kind));
-        Error::new(ErrorKind::TransformFailed, text).with_ora(24186)
+    /// Text or bytes that hold a document are as good as one.
+    fn admit(&self, message: Message) -> Result<Message> {
+        let kind = message.body().kind();
+        if self.takes(kind) {
+            return Ok(message);
+        }
+        let mut text = format!("{} {}", self.label, self.inner.refusal_of(kind));
+        let is_plain = matches!(kind, BodyKind::Text | BodyKind::Bytes);
+        let documents = [BodyKind::Json, BodyKind::Xml].into_iter();
+        for document in documents.filter(|document| is_plain && self.takes(*document)) {
+            match message.body().to_document(document, &self.limits) {
+                Some(Ok(body)) => return Ok(message.with_body(body)),
+                Some(Err(cause)) => text = format!("{text}; {cause}"),
+                None => {}
+            }
+        }
+        Err(Error::new(ErrorKind::TransformFailed, text).with_ora(24186))
     }
+}
+
+/// A receiver that awaits text or bytes must get them, also after a transformation.
+fn sent_as(kind: Option<BodyKind>, mut message: Message) -> Message {
+    if let Some(kind @ (BodyKind::Text | BodyKind::Bytes)) = kind
+        && matches!(message.body.kind(), BodyKind::Json | BodyKind::Xml)
+        && message.body.as_sent().kind() != kind
+    {
+        let sent = Body::from_parts(kind, message.body.as_bytes().clone(), None);
+        message.body = message.body.sent_as(sent);
+    }
+    message
 }
 
 #[async_trait]
@@ -76,10 +102,16 @@ impl Transform for Checked {
         only(self.apply_all(vec![message]).await?)
     }
 
-    async fn apply_all(&self, mut messages: Vec<Message>) -> Result<Vec<Result<Message>>> {
-        let given = messages.iter().map(|message| (message.body().kind(), message.trace_context()));
-        let given: Vec<_> = given.collect();
-        messages.retain(|message| self.takes(message.body().kind()));
+    async fn apply_all(&self, given: Vec<Message>) -> Result<Vec<Result<Message>>> {
+        let mut messages = Vec::with_capacity(given.len());
+        let admit = |message: Message| {
+            let message = self.admit(message)?;
+            let (body, trace) = (message.body(), message.trace_context());
+            let sent_kind = Some(body.as_sent().kind()).filter(|kind| *kind != body.kind());
+            messages.push(message);
+            Ok((trace, sent_kind))
+        };
+        let admitted: Vec<Result<_>> = given.into_iter().map(admit).collect();
         let results = match messages.len() {
             0 => Vec::new(),
             1 => self.run(messages).await?.unwrap_or_else(|cause| vec![Err(Error::payload(cause))]),
@@ -90,12 +122,13 @@ impl Transform for Checked {
             },
         };
         let mut results = results.into_iter();
-        let result_for = |(kind, trace)| match self.takes(kind).then(|| results.next()).flatten() {
-            Some(Ok(message)) => Ok(self.still_in(trace, message)),
-            Some(Err(error)) => Err(self.blame(&error)),
-            None => Err(self.refuse(kind)),
+        let result_for = |admitted: Result<_>| {
+            let (trace, sent_kind) = admitted?;
+            let result =
+                only(Vec::from_iter(results.next())).map_err(|error| self.blame(&error))?;
+            Ok(self.still_in(trace, sent_as(sent_kind, result)))
         };
-        Ok(given.into_iter().map(result_for).collect())
+        Ok(admitted.into_iter().map(result_for).collect())
     }
 
     fn takes(&self, source: BodyKind) -> bool {

@@ -1,5 +1,6 @@
 //! A body of any kind, and the ways into and out of it.
 
+use aq_core::internal::starts_as_json;
 use aq_core::{Body, BodyKind};
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as TextError, StrDeserializer};
@@ -25,8 +26,8 @@ pub enum MessageKind {
     Object,
     /// A [`JavaObjectMessage`](crate::JavaObjectMessage).
     JavaObject,
-    /// An [`AdtMessage`](crate::AdtMessage): native JSON, which reads as an object too, or
-    /// native XML, which reads as text too.
+    /// An [`AdtMessage`](crate::AdtMessage): native JSON or XML. Both read as text too, and
+    /// JSON as an object.
     Adt,
 }
 
@@ -56,9 +57,9 @@ impl Message {
         Self::default()
     }
 
-    /// Its type.
+    /// Its type, which is the one that it was sent as even on a JSON or XML queue.
     pub fn kind(&self) -> MessageKind {
-        match self.body.native.kind() {
+        match self.body.native.as_sent().kind() {
             BodyKind::Empty => MessageKind::Empty,
             BodyKind::Text => MessageKind::Text,
             BodyKind::Map => MessageKind::Map,
@@ -70,9 +71,10 @@ impl Message {
         }
     }
 
-    /// The body of a text message. Native XML reads as text too.
+    /// The body of a text message. Native JSON and XML read as text too.
     pub fn text(&self) -> Result<&str> {
-        Ok(self.stored_as(&[BodyKind::Text, BodyKind::Xml], "a TextMessage")?.as_text()?)
+        let kinds = [BodyKind::Text, BodyKind::Json, BodyKind::Xml];
+        Ok(self.stored_as(&kinds, "a TextMessage")?.as_text()?)
     }
 
     /// The body of a bytes message.
@@ -108,9 +110,11 @@ impl Message {
         self.body_as::<T>().is_ok()
     }
 
+    /// The body as it was sent or else as it is stored, whichever is of one of these kinds.
     pub(super) fn stored_as(&self, kinds: &[BodyKind], target: &str) -> Result<&Body> {
-        let fits = kinds.contains(&self.body.native.kind()) && !self.body.is_java_object;
-        if fits { Ok(&self.body.native) } else { Err(self.is_not(target)) }
+        let forms = [self.body.native.as_sent(), &self.body.native].into_iter();
+        let mut fitting = forms.filter(|body| kinds.contains(&body.kind()));
+        fitting.next().filter(|_| !self.body.is_java_object).ok_or_else(|| self.is_not(target))
     }
 
     pub(super) fn is_not(&self, target: &str) -> crate::Error {
@@ -181,7 +185,7 @@ impl<B: IntoBody + Clone> IntoMessage for &Message<B> {
 /// What a message can be read as: one of the message types, or a serde type for its body.
 ///
 /// Text reads as a `String`, bytes as a `Vec<u8>`, a map as a struct or a map, and an object as its
-/// type. Anything else is a [`MessageFormat`](crate::ErrorKind::MessageFormat) error.
+/// type. Text and bytes that hold a JSON object or array read as a serde type too. Anything else is a [`MessageFormat`](crate::ErrorKind::MessageFormat) error.
 pub trait FromMessage: Sized {
     /// Decodes the body.
     fn from_message(message: &Message) -> Result<Self>;
@@ -198,8 +202,8 @@ impl<T: DeserializeOwned> FromMessage for T {
         use BodyKind::{Bytes, Json, Map, Object, Text, Xml};
         let target = std::any::type_name::<T>();
         let body = message.stored_as(&[Text, Xml, Bytes, Map, Object, Json], target)?;
-        if matches!(body.kind(), Text | Xml) {
-            // The native API would also try the text as JSON.
+        if matches!(body.kind(), Text | Xml) && !starts_as_json(body) {
+            // The native API would also read the text `12` as a number, which JMS forbids.
             let text = StrDeserializer::<TextError>::new(body.as_text()?);
             return T::deserialize(text).map_err(|_| message.is_not(target));
         }

@@ -56,7 +56,7 @@ impl<T> ObjectMessage<T> {
 impl Message {
     /// The name of the type in an object message, by which to choose how to read it.
     pub fn type_name(&self) -> Option<&str> {
-        self.body.native.type_name()
+        self.body.native.as_sent().type_name()
     }
 }
 

@@ -22,27 +22,36 @@ BEGIN
     RETURN plain;
 END $$;
 
--- "kind" is NULL for text that does not say what it is, and then the queue's type decides.
-CREATE OR REPLACE FUNCTION aq.checked_kind(queue aq.queue, traits jsonb, kind text, content text, is_parsed boolean)
-RETURNS text LANGUAGE plpgsql AS $$
+-- Gives the kind and the bytes to store. "given_kind" is NULL for text that does not say what it is.
+-- A JSON or XML queue takes any text or bytes that are such a document.
+CREATE OR REPLACE FUNCTION aq.checked_body(queue aq.queue, traits jsonb, given_kind text, is_parsed boolean,
+                                           given bytea, OUT kind text, OUT body bytea)
+LANGUAGE plpgsql AS $$
 DECLARE
     wanted text := traits ->> 'payload';
+    content text;
 BEGIN
-    IF kind IS NULL AND wanted IS NULL AND content ~ E'^[ \t\r\n]*[[{]' AND aq.is_json(content) THEN
-        kind := 'json';
-        is_parsed := true;
-    END IF;
-    kind := coalesce(kind, CASE WHEN wanted IN ('json', 'xml') THEN wanted ELSE 'text' END);
+    kind := CASE WHEN wanted IN ('json', 'xml') AND coalesce(given_kind, 'text') IN ('text', 'bytes') THEN wanted
+                 WHEN given_kind IS NOT NULL THEN given_kind
+                 WHEN wanted IS NULL AND aq.embedded_json(given) IS DISTINCT FROM 'null' THEN 'json'
+                 ELSE 'text' END;
+    body := coalesce(given, '');
     IF kind NOT IN (wanted, 'empty') THEN
         PERFORM aq.refuse('datatype_mismatch', 25215, 'queue "%s" takes %s bodies, not %s', queue.name, wanted, kind);
     ELSIF traits ->> 'schema' IS NOT NULL THEN
         PERFORM aq.refuse('feature_not_supported', NULL,
             'queue "%s" has a JSON Schema, which SQL cannot check; enqueue from Rust or with aqctl', queue.name);
-    ELSIF (CASE kind WHEN 'json' THEN NOT (is_parsed OR aq.is_json(content))
-                     WHEN 'xml' THEN NOT xml_is_well_formed_document(content) END) THEN
-        PERFORM aq.refuse('invalid_text_representation', 25215, 'the payload is not a valid %s document', upper(kind));
+    ELSIF kind = 'xml' OR (kind = 'json' AND NOT (is_parsed AND given_kind = 'json')) THEN
+        content := CASE WHEN kind = 'xml' AND given_kind = 'bytes' THEN aq.decode_xml(given) ELSE aq.decode_text(given) END;
+        content := CASE kind WHEN 'xml' THEN aq.declared_as_utf8(content) ELSE content END;
+        IF content IS NULL THEN
+            PERFORM aq.refuse('invalid_text_representation', 25215,
+                'the payload is not a valid %s document: it is not in UTF-8, or in an encoding that its byte order mark or declaration names', upper(kind));
+        ELSIF NOT (CASE kind WHEN 'json' THEN aq.is_json(content) ELSE xml_is_well_formed_document(content) END) THEN
+            PERFORM aq.refuse('invalid_text_representation', 25215, 'the payload is not a valid %s document', upper(kind));
+        END IF;
+        body := convert_to(content, 'UTF8');
     END IF;
-    RETURN kind;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.recipient_keys(recipients text[]) RETURNS text[] LANGUAGE plpgsql AS $$
@@ -60,16 +69,20 @@ BEGIN
 END $$;
 
 -- A rule that cannot be judged exactly here goes with the copy, for a Rust consumer to judge.
-CREATE OR REPLACE FUNCTION aq.route(target bigint, headers jsonb, kind text, content text,
+CREATE OR REPLACE FUNCTION aq.route(target bigint, headers jsonb, kind text, body bytea,
                                     OUT consumers text[], OUT unchecked_rules text[], OUT misses jsonb)
 LANGUAGE plpgsql AS $$
 DECLARE
+    whole jsonb;
+    fields jsonb := 'null';
     document jsonb;
     is_split boolean;
 BEGIN
     IF EXISTS (SELECT FROM aq.subscriber WHERE queue_id = target AND settings ->> 'jsonpath' IS NOT NULL) THEN
-        document := jsonb_set(headers, '{body}',
-            CASE kind WHEN 'json' THEN aq.try_jsonb(content) WHEN 'text' THEN to_jsonb(content) ELSE 'null' END);
+        whole := CASE kind WHEN 'json' THEN aq.try_jsonb(aq.try_text(body)) WHEN 'text' THEN to_jsonb(aq.try_text(body)) ELSE 'null' END;
+        fields := CASE WHEN kind IN ('text', 'bytes') THEN aq.embedded_json(body) ELSE 'null' END;
+        document := CASE WHEN fields = 'null' THEN jsonb_set(headers, '{body}', whole)
+                         ELSE jsonb_set(jsonb_set(headers, '{body}', fields), '{whole}', whole) END;
         is_split := getdatabaseencoding() = 'SQL_ASCII' AND aq.has_split_characters(document::text);
     END IF;
     SELECT array_agg(key), array_agg(CASE WHEN is_wanted IS NULL THEN settings::text END)
@@ -80,7 +93,7 @@ BEGIN
             WHEN NOT is_split THEN jsonb_path_match(document, path::jsonpath, silent => true) IS TRUE
             WHEN aq.narrow(path, path) IS NOT NULL THEN jsonb_path_match(
                 aq.narrow(document::text, path)::jsonb, aq.narrow(path, path)::jsonpath, silent => true) IS TRUE END AS is_wanted
-        FROM aq.subscriber, jsonb_extract_path_text(settings, 'jsonpath') path
+        FROM aq.subscriber, LATERAL (SELECT aq.path_for(document, settings ->> 'jsonpath') OFFSET 0) fitted (path)
         WHERE queue_id = target AND settings ->> 'modes' <> 'buffered' OFFSET 0) judged
     WHERE is_wanted IS NOT FALSE;
     unchecked_rules := aq.with_copy_count(unchecked_rules);
@@ -101,7 +114,7 @@ CREATE OR REPLACE FUNCTION aq.send(
     allow_no_recipients boolean, buffered boolean)
 RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    body bytea := coalesce(bytes, convert_to(content, 'UTF8'));
+    given constant bytea := coalesce(bytes, convert_to(content, 'UTF8'));
     delay_micros bigint := coalesce(aq.to_micros('delay', delay, 25203), 0);
     expiration_micros bigint := aq.to_micros('expiration', expiration, 25209);
     headers jsonb := jsonb_build_object(
@@ -112,13 +125,14 @@ DECLARE
     queue aq.queue;
     traits jsonb;
     kind text;
+    body bytea;
     consumers text[];
     unchecked_rules text[];
     misses jsonb;
     refusal text;
     stored_ids uuid[];
 BEGIN
-    PERFORM aq.check_limit('the body''s size in bytes', length(body), 'aq.max_body_bytes', 64 << 20),
+    PERFORM aq.check_limit('the body''s size in bytes', length(given), 'aq.max_body_bytes', 64 << 20),
             aq.check_correlation(correlation), aq.check_label('group key', group_key, 512),
             aq.check_label('deduplication key', dedup_key, 512), aq.check_label('sender', sender, 512),
             aq.check_label('message type', message_type, 512), aq.check_label('reply-to address', reply_to, 512);
@@ -149,13 +163,14 @@ BEGIN
             PERFORM aq.refuse('invalid_parameter_value', NULL,
                 'queue "%s" groups by transaction, so it takes no group key', queue.name);
         END IF;
-        kind := aq.checked_kind(queue, traits, CASE WHEN body IS NULL THEN 'empty' ELSE coalesce(given_kind, payload_type) END,
-                                content, given_kind IS NOT NULL);
+        SELECT * INTO kind, body FROM aq.checked_body(
+            queue, traits, CASE WHEN given IS NULL THEN 'empty' ELSE coalesce(given_kind, payload_type) END,
+            given_kind IS NOT NULL, given);
 
         IF (traits -> 'multi_consumer')::boolean AND recipients <> '{}' THEN
             consumers := aq.recipient_keys(recipients);
         ELSIF (traits -> 'multi_consumer')::boolean THEN
-            SELECT * INTO consumers, unchecked_rules, misses FROM aq.route(queue.id, headers, kind, content);
+            SELECT * INTO consumers, unchecked_rules, misses FROM aq.route(queue.id, headers, kind, body);
         ELSIF recipients <> '{}' THEN
             PERFORM aq.refuse('wrong_object_type', 24039,
                 'queue "%s" is a single-consumer queue, so a message cannot name recipients', queue.name);
@@ -173,7 +188,7 @@ BEGIN
                             ARRAY[$14], ARRAY[$15], NULL, $16, ARRAY[$17 - 1], ARRAY[1, $17], $18, $19, $20, $21)',
                        queue.table_id)
         INTO refusal, stored_ids
-        USING caller, queue.id, queue.version, aq.new_message_id(), kind, coalesce(body, ''), priority,
+        USING caller, queue.id, queue.version, aq.new_message_id(), kind, body, priority,
               CASE WHEN traits ->> 'sort_order' IN ('priority', 'priority_commit_time') THEN priority ELSE 0 END,
               delay_micros, expiration_micros, correlation, group_key, sender, exception_queue,
               nullif(attributes, '{}')::text, CASE WHEN dedup_key IS NOT NULL THEN ARRAY[dedup_key] END,

@@ -2,9 +2,10 @@
 -- predicates and the sentences, which aq-core/src/expr/jsonpath/diagnosis.rs made from its rule.
 
 -- "is_split" says that the document has characters which SQL_ASCII takes for several.
-CREATE OR REPLACE FUNCTION aq.holds(document jsonb, is_split boolean, path text) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION aq.holds(document jsonb, is_split boolean, predicate text) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN is_split THEN jsonb_path_match(aq.narrow(document::text, path)::jsonb, aq.narrow(path, path)::jsonpath, silent => true)
                 ELSE jsonb_path_match(document, path::jsonpath, silent => true) END IS TRUE
+    FROM aq.path_for(document, predicate) path
 $$;
 
 -- The sentences of the first causes that hold.
@@ -17,7 +18,7 @@ DECLARE
 BEGIN
     FOR cause IN SELECT jsonb_array_elements(causes) LOOP
         CONTINUE WHEN NOT aq.holds(document, is_split, cause ->> 'when');
-        value := jsonb_path_query_first(document, (cause ->> 'value')::jsonpath, silent => true);
+        value := jsonb_path_query_first(document, aq.path_for(document, cause ->> 'value')::jsonpath, silent => true);
         sentences := sentences || concat(cause ->> 'before', CASE
             WHEN cause ->> 'value' IS NULL THEN NULL
             WHEN value IS NULL THEN 'a value'

@@ -59,7 +59,9 @@ END $$;
 CREATE OR REPLACE FUNCTION aq.body_as_jsonb(kind text, body bytea) RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN kind IN ('json', 'object') THEN aq.try_jsonb(aq.try_text(body))
                 WHEN kind IN ('map', 'stream') THEN aq.untagged(aq.try_jsonb(aq.try_text(body)))
-                WHEN kind IN ('text', 'xml') THEN to_jsonb(aq.try_text(body)) END
+                WHEN kind = 'bytes' THEN nullif(aq.embedded_json(body), 'null')
+                WHEN kind = 'text' THEN coalesce(nullif(aq.embedded_json(body), 'null'), to_jsonb(aq.try_text(body)))
+                WHEN kind = 'xml' THEN to_jsonb(aq.try_text(body)) END
 $$;
 
 -- A NUL in one property must not hide the others, so it becomes the replacement character.

@@ -33,4 +33,5 @@ DELETE FROM aq.privilege WHERE grantee IS NOT NULL AND grantee_name IS NULL;
 -- These are gone, or have other arguments now.
 DROP FUNCTION IF EXISTS aq.may(name, bigint, text), aq.require(name, bigint, text), aq.refusal(name, bigint, bigint, text),
     aq.find_queue(name, text, text), aq.set_privilege(text, text, text, boolean), aq.open_functions(text),
-    aq.change_grant(aq.caller, text, text, boolean, text, text);
+    aq.change_grant(aq.caller, text, text, boolean, text, text),
+    aq.checked_kind(aq.queue, jsonb, text, text, boolean), aq.route(bigint, jsonb, text, text);

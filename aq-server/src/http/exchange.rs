@@ -1,5 +1,6 @@
 //! What routes take and give. Each type both does the work and describes it.
 
+use aq_core::ContentType;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
@@ -75,7 +76,10 @@ impl<T: DeserializeOwned + JsonSchema + 'static> Input for Json<T> {
     const TAKES_BODY: bool = true;
 
     fn read(call: &Call) -> Answer<Self> {
-        let read = serde_json::from_slice(&call.body);
+        let content_type = ContentType::from(call.header("content-type")?.unwrap_or_default());
+        let json = content_type.for_text(&call.body).decode(&call.body);
+        let json = json.map_err(|error| Problem::invalid(format!("the JSON is wrong: {error}")))?;
+        let read = serde_json::from_str(&json);
         read.map(Self).map_err(|error| Problem::invalid(format!("the JSON is wrong: {error}")))
     }
 

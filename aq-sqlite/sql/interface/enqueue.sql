@@ -27,8 +27,8 @@ BEGIN
         THEN RAISE(ABORT, 'aq_enqueue: the queue groups by transaction, which a trigger cannot do; enqueue from Rust')
         WHEN CAST('a' AS BLOB) <> x'61' THEN RAISE(ABORT, 'aq_enqueue: the database''s encoding must be UTF-8')
         WHEN new.payload_type NOT IN ('bytes', 'text', 'json', 'xml')
-          OR (typeof(new.payload) = 'blob' AND new.payload_type <> 'bytes')
-        THEN RAISE(ABORT, 'aq_enqueue: payload_type must be bytes, text, json or xml, and bytes for a blob')
+          OR (typeof(new.payload) = 'blob' AND new.payload_type = 'text')
+        THEN RAISE(ABORT, 'aq_enqueue: payload_type must be bytes, text, json or xml, and not text for a blob')
         WHEN length(CAST(new.payload AS BLOB)) > 64 << 20
         THEN RAISE(ABORT, 'aq_enqueue: the payload is past the limit of 64 MiB')
         WHEN typeof(new.priority) NOT IN ('null', 'integer') OR new.priority NOT BETWEEN -2147483648 AND 2147483647
@@ -76,16 +76,31 @@ BEGIN
     END
     FROM (SELECT 1) LEFT JOIN aq_queues q ON q.name = new.queue LEFT JOIN aq_queue_tables t ON t.name = q.queue_table;
 
+    -- SQLite decodes nothing, so a document that comes as a blob must be UTF-8 already.
+    SELECT CASE
+        WHEN instr(CAST(new.payload AS BLOB), x'00')
+        THEN RAISE(ABORT, 'aq_enqueue: the payload is not a valid JSON or XML document in UTF-8: it has a NUL (ORA-25215)')
+        WHEN typeof(new.payload) <> 'blob' OR content NOT GLOB '*[^' || char(9, 10, 13) || ' -~]*' THEN NULL
+        WHEN declaration GLOB '*<[?]xml*encoding*' AND declaration NOT GLOB '*utf*'
+        THEN RAISE(ABORT, 'aq_enqueue: the payload declares an encoding that SQL cannot decode; send it as UTF-8 (ORA-25215)')
+        -- A stray byte reads as U+0080 to U+00BF, so the true ones are replaced first. Then each
+        -- lead byte must have as many more as it announces.
+        WHEN replace(content, CAST(x'c2' AS TEXT), CAST(x'c3' AS TEXT)) GLOB '*[' || char(128, 45, 191) || ']*'
+          OR length(new.payload) - length(content) <> (
+            SELECT sum((length(new.payload) - length(CAST(replace(content, CAST(substr(leads, key + 1, 1) AS TEXT), '') AS BLOB)))
+                       * (1 + (key >= 32) + (key >= 48) + 9 * (key NOT BETWEEN 2 AND 52)))
+            FROM json_each('[0' || replace(hex(zeroblob(63)), '00', ',0') || ']'))
+        THEN RAISE(ABORT, 'aq_enqueue: the payload is not a valid JSON or XML document in UTF-8 (ORA-25215)')
+    END
+    FROM aq_queues q JOIN aq_queue_tables t ON t.name = q.queue_table, (
+        SELECT content, lower(substr(content, 1, instr(content, '?>'))) AS declaration,
+               x'c0c1c2c3c4c5c6c7c8c9cacbcccdcecfd0d1d2d3d4d5d6d7d8d9dadbdcdddedfe0e1e2e3e4e5e6e7e8e9eaebecedeeeff0f1f2f3f4f5f6f7f8f9fafbfcfdfeff' AS leads
+        FROM (SELECT CAST(new.payload AS TEXT) AS content))
+    WHERE q.name = new.queue AND (new.payload_type IN ('json', 'xml') OR t.payload_type IN ('json', 'xml'));
+
     INSERT INTO aq_routed_message
     SELECT q.id, randomblob(16),
-           CASE WHEN new.payload IS NULL THEN 'empty'
-                WHEN new.payload_type IS NOT NULL THEN new.payload_type
-                WHEN typeof(new.payload) = 'blob' THEN 'bytes'
-                WHEN t.payload_type IN ('json', 'xml') THEN t.payload_type
-                WHEN t.payload_type = 'any' AND ltrim(new.payload, char(9, 10, 13, 32)) GLOB '[[{]*'
-                     AND json_valid(new.payload) THEN 'json'
-                ELSE 'text' END,
-           t.payload_type, coalesce(CAST(new.payload AS BLOB), x''), coalesce(new.priority, 0),
+           b.kind, t.payload_type, b.body, coalesce(new.priority, 0),
            iif(t.sort_order IN ('priority', 'priority_commit_time'), coalesce(new.priority, 0), 0),
            (SELECT now FROM aq_clock), CAST(round(coalesce(new.delay, 0) * 1e6) AS INTEGER),
            CAST(round(new.expiration * 1e6) AS INTEGER),
@@ -101,7 +116,31 @@ BEGIN
                 ELSE (SELECT json_group_object(lower(name), iif(settings ->> 'rule' IS NULL, NULL, settings))
                       FROM aq_subscriber WHERE queue_id = q.id AND settings ->> 'modes' <> 'buffered') END,
            new.allow_no_recipients
-    FROM aq_queues q JOIN aq_queue_tables t ON t.name = q.queue_table WHERE q.name = new.queue;
+    FROM aq_queues q JOIN aq_queue_tables t ON t.name = q.queue_table, (
+        -- A document loses its byte order mark. XML starts with its declaration, which names no
+        -- encoding but UTF-8: "label" is what follows the word "encoding" there, from its quote on.
+        SELECT kind, coalesce(CAST(CASE
+            WHEN kind = 'xml' AND label GLOB '["'']*' AND lower(label) NOT GLOB '?utf-8["'']*'
+            THEN substr(xml, 1, length(xml) - length(label) + 1) || 'UTF-8' || substr(label, instr(substr(label, 2), substr(label, 1, 1)) + 1)
+            WHEN kind = 'xml' THEN xml WHEN kind = 'json' THEN content ELSE new.payload END AS BLOB), x'') AS body
+        FROM (
+            SELECT *, CASE WHEN kind = 'xml' AND xml GLOB '<[?]xml[' || space || ']*' AND instr(xml, 'encoding') BETWEEN 1 AND instr(xml, '?>')
+                           THEN ltrim(substr(xml, instr(xml, 'encoding') + 8), space || '=') END AS label
+            FROM (
+                SELECT *, iif(ltrim(content, space) GLOB '<[?]xml*', ltrim(content, space), content) AS xml,
+                       CASE WHEN new.payload IS NULL THEN 'empty'
+                            WHEN new.payload_type IN ('json', 'xml') THEN new.payload_type
+                            WHEN wanted IN ('json', 'xml') THEN wanted
+                            WHEN new.payload_type IS NOT NULL THEN new.payload_type
+                            WHEN typeof(new.payload) = 'blob' THEN 'bytes'
+                            WHEN wanted = 'any' AND ltrim(content, space) GLOB '[[{]*' AND json_valid(content)
+                                 AND NOT instr(CAST(new.payload AS BLOB), x'00') THEN 'json'
+                            ELSE 'text' END AS kind
+                FROM (
+                    SELECT t.payload_type AS wanted, char(9, 10, 13, 32) AS space,
+                           ltrim(CAST(new.payload AS TEXT), char(65279)) AS content
+                    FROM aq_queues q JOIN aq_queue_tables t ON t.name = q.queue_table WHERE q.name = new.queue)))) b
+    WHERE q.name = new.queue;
 END;
 
 CREATE TRIGGER aq_routed_message_store INSTEAD OF INSERT ON aq_routed_message
@@ -109,7 +148,7 @@ BEGIN
     SELECT CASE
         WHEN new.wanted_kind <> 'any' AND new.kind NOT IN (new.wanted_kind, 'empty')
         THEN RAISE(ABORT, 'aq_enqueue: the payload is not of the queue''s type (ORA-25215)')
-        WHEN new.kind = 'json' AND (NOT json_valid(CAST(new.body AS TEXT)) OR instr(new.body, x'00'))
+        WHEN new.kind = 'json' AND NOT json_valid(CAST(new.body AS TEXT))
         THEN RAISE(ABORT, 'aq_enqueue: the payload is not a valid JSON document (ORA-25215)')
         WHEN new.copies = '{}' AND new.allow_no_recipients IS NOT TRUE
         THEN RAISE(ABORT, 'aq_enqueue: the queue has no subscriber for the message; add one, or set allow_no_recipients (ORA-24033)')

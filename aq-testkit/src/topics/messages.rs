@@ -31,6 +31,23 @@ fn named(values: Vec<Value>) -> impl Iterator<Item = (String, Value)> {
     values.into_iter().enumerate().map(|(index, value)| (format!("value {index}"), value))
 }
 
+pub(super) async fn a_json_queue_keeps_the_form_in_which_a_body_was_sent(db: &Db) -> Verdict {
+    let queue = db.jobs(jobs().payload(BodyKind::Json)).await?;
+    for (sent, json) in [
+        (Body::text("[1]"), "[1]"),
+        (Body::bytes(&b"\xff\xfe[\x001\x00]\x00"[..]), "[1]"),
+        (Body::stream([1_i16]), "[1]"),
+        (Body::map([("a", 'b')]), r#"{"a":"b"}"#),
+        (Body::object("Order", &[1])?, "[1]"),
+    ] {
+        queue.enqueue(Message::new(sent.clone())).await?;
+        let taken = queue.take().await?;
+        assert_eq!((taken.body(), taken.body().as_sent()), (&Body::json_text(json)?, &sent));
+        taken.ack().await?;
+    }
+    Ok(())
+}
+
 /// Checks each way of reading, with a client that did not send the messages.
 async fn assert_round_trip(db: &Db, sent: &[Message]) -> Verdict {
     db.jobs(jobs()).await?.enqueue_all(sent.to_vec()).await?;

@@ -45,7 +45,7 @@ pub(super) async fn an_unknown_queue_is_named_in_the_error(db: &Db) -> Verdict {
 
 pub(super) async fn a_typed_queue_takes_its_kind_of_body_or_none(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs().payload(BodyKind::Json)).await?;
-    fails(jobs.enqueue("{}").await, InvalidPayload).ora(25215).naming("text");
+    fails(jobs.enqueue("{").await, InvalidPayload).ora(25215).naming("text");
     jobs.enqueue_all([Message::json(&1)?, Message::empty()]).await?;
     assert_eq!(jobs.drain().await?, ["1", ""]);
     Ok(())

@@ -4,6 +4,7 @@ mod table;
 
 use std::path::Path;
 
+use aq_core::internal::without_mark;
 use aq_core::{BodyKind, Result};
 use serde::Deserialize;
 use serde::de::value::{Error as NameError, StringDeserializer};
@@ -38,7 +39,7 @@ impl Pipeline {
 
     /// As [`from_file`](Self::from_file), for text. The files that it names are in `folder`.
     pub fn from_toml(text: &str, folder: impl AsRef<Path>) -> Result<Self> {
-        let mut top = Table::parse(files::without_mark(text))?;
+        let mut top = Table::parse(without_mark(text))?;
         let mut pipeline = Self::new();
         if let Some(entry) = top.take("source") {
             pipeline = pipeline.source(named(&entry)?);

@@ -1,19 +1,6 @@
-//! A body is always UTF-8, so what it declares of its encoding must not name another.
+//! A body is always UTF-8, so what HTML declares of its encoding must not name another.
 
 use std::ops::Range;
-
-/// Corrects the XML declaration, if there is one.
-pub(crate) fn declared_as_utf8(mut xml: String) -> String {
-    let find_label = || {
-        let rest = xml.trim_start_matches('\u{feff}').trim_ascii_start().strip_prefix("<?xml")?;
-        let (declaration, _) = rest.split_once("?>").filter(|it| it.0.starts_with(is_space))?;
-        label_after("encoding", declaration, xml.len() - rest.len())
-    };
-    if let Some(label) = find_label().filter(|it| !xml[it.clone()].eq_ignore_ascii_case("UTF-8")) {
-        xml.replace_range(label, "UTF-8");
-    }
-    xml
-}
 
 /// Corrects each `<meta>` that names a charset, whether the serialiser or the stylesheet wrote it.
 pub(super) fn html_as_utf8(html: &str) -> String {

@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use aq_core::expr::{Expression, Subject};
+use aq_core::internal::{declared_as_utf8, without_mark};
 use aq_core::transform::Context;
 use aq_core::{Body, BodyKind, ErrorKind, Limits, Message, Result};
 use aq_xml::{Document, LocalFiles, Method, Parser, Resolver, Stylesheet};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::declarations::declared_as_utf8;
 use self::declarations::html_as_utf8;
 use crate::json::{Json, exact_double};
 use crate::stage::Local;
@@ -207,7 +207,7 @@ impl Spec {
         // The mark outranks whatever encoding a file declares. And a file that is not stored must
         // not pass for one that does not exist, which document() would take for empty.
         let resolver = move |name: &str| match stored.get(name) {
-            Some(text) => Ok(["\u{feff}", files::without_mark(text)].concat().into_bytes()),
+            Some(text) => Ok(["\u{feff}", without_mark(text)].concat().into_bytes()),
             None => Err(io::Error::other(checks::NOT_STORED)),
         };
         // A short time for each message is no reason to fail the compilation.
@@ -266,7 +266,7 @@ impl Local for Compiled {
         let is_xml =
             self.gives.map_or(output.method() == Method::Xml, |kind| kind == BodyKind::Xml);
         let body = if is_xml {
-            Body::xml_within(declared_as_utf8(output.into_string()), &self.limits).map_err(|error| {
+            Body::xml_within(output.into_string(), &self.limits).map_err(|error| {
                 failure(format!("the result is not one XML document, so it needs another method in xsl:output: {error}"))
             })?
         } else {

@@ -114,7 +114,7 @@ fn a_failure_names_the_field_and_the_cause() {
 #[test]
 fn a_body_without_fields_is_refused() {
     assert_fails(apply(halve_price(), json("5")), "has no fields");
-    for body in [Body::text("{}"), Body::bytes("{}"), Body::empty(), xml("<a/>")] {
+    for body in [Body::text("a"), Body::bytes("{"), Body::empty(), xml("<a/>")] {
         assert_eq!(apply(halve_price(), body).unwrap_err().ora(), Some(24186));
     }
 }

@@ -192,3 +192,10 @@ fn an_empty_list_is_an_empty_array() {
         assert_eq!(apply(step, xml(source)).unwrap(), json(expected), "{source}");
     }
 }
+
+#[test]
+fn a_map_and_text_that_holds_json_become_xml_too() {
+    for body in [Body::map([("qty", 3)]), Body::text(r#"{"qty": 3}"#)] {
+        assert_eq!(apply(JsonToXml::new(), body).unwrap(), xml("<qty>3</qty>"));
+    }
+}

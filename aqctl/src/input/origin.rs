@@ -32,18 +32,20 @@ impl Origin {
         Exit::failed(cause.unwrap_or(&text)).context(line_of(path, line))
     }
 
-    /// No rule on a field will match such a body, which its sender would not expect. Among lines
-    /// that are JSON objects, it can only be a damaged one.
+    /// Warns of text that only starts with a brace, since no rule on a field will match it. Among
+    /// lines that are JSON objects, that is a damaged one, and a comment is no message.
     pub(super) fn check_for_broken_json(&self, bodies: &[Body]) -> Outcome {
-        let starts_as_object = |body: &Body, kind| {
-            body.kind() == kind && body.as_bytes().trim_ascii_start().starts_with(b"{")
+        let first = |kind, starts: &[&str]| {
+            bodies.iter().position(|body| {
+                let text = body.as_text().unwrap_or_default().trim_ascii_start();
+                body.kind() == kind && starts.iter().any(|start| text.starts_with(start))
+            })
         };
-        let Some(index) = bodies.iter().position(|body| starts_as_object(body, BodyKind::Text))
-        else {
-            return Ok(());
-        };
+        let is_among_objects = first(BodyKind::Json, &["{"]).is_some();
+        let suspicious: &[_] = if is_among_objects { &["{", "//", "#", "```"] } else { &["{"] };
+        let Some(index) = first(BodyKind::Text, suspicious) else { return Ok(()) };
         let place = self.line(index).unwrap_or("the body".to_owned());
-        if bodies.iter().any(|body| starts_as_object(body, BodyKind::Json)) {
+        if is_among_objects {
             let parsed = bodies[index].as_text().and_then(Body::json_text);
             return parsed.map(drop).map_err(|error| Exit::failed(error).context(place));
         }

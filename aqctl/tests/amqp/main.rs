@@ -23,3 +23,4 @@ mod limits;
 mod server;
 mod sharing;
 mod transactions;
+mod ways_in;

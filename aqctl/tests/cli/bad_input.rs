@@ -35,7 +35,7 @@ fn an_xml_file_may_be_in_the_encoding_that_it_declares(db: &Db) {
     db.write("wide", wide.flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
     for line in ["enqueue q --file latin1", "enqueue q --file wide --type xml"] {
         db.ok(line);
-        assert_eq!(db.ok("dequeue q"), ["<a>café</a>"]);
+        assert_eq!(db.ok("dequeue q"), ["<?xml version='1.0' encoding='UTF-8'?><a>café</a>"]);
     }
 }
 
@@ -61,7 +61,7 @@ fn bad_input_names_its_cause_and_changes_nothing(db: &Db) {
         ("dequeue q --where 'a ='", 1, "4"),
         ("enqueue topic 1", 1, "no subscriber"),
         ("enqueue q '{oops'", 1, "not valid JSON"),
-        ("enqueue q 1 --type text", 1, "takes json bodies"),
+        ("enqueue q one --type text", 1, "takes json bodies"),
         ("enqueue q --file huge", 1, "past the limit on the size of a body, 67108864 bytes"),
         ("enqueue q --file latin1", 1, "byte 5 is not UTF-8"),
         ("enqueue q --file absent", 1, "cannot read absent"),

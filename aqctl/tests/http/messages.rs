@@ -19,7 +19,9 @@ fn a_raw_body_takes_the_type_that_its_header_or_its_queue_names(db: &Db) {
     db.ok("queue create texts --payload text");
     let (_server, api) = serve(db, "");
     let form = "application/x-www-form-urlencoded";
-    let cases: [(_, &[u8], _, _); 9] = [
+    let cases: [(_, &[u8], _, _); 11] = [
+        ("application/json", b"\xef\xbb\xbf[2]", "json", json!([2])),
+        ("text/plain; charset=latin1", b"\xe9", "text", json!("é")),
         (form, br#"{"a": 1}"#, "json", json!({"a": 1})),
         (form, b"<a/>", "xml", json!("<a/>")),
         (form, b"a=b&c", "text", json!("a=b&c")),
@@ -40,14 +42,16 @@ fn a_raw_body_takes_the_type_that_its_header_or_its_queue_names(db: &Db) {
         );
     }
     api.send("POST /api/queues/texts/messages", "12").ok();
-    assert_eq!(db.column("dequeue texts", "body"), json!(["12"]));
+    let marked = "\u{feff}{\"messages\": [{\"body\": \"13\", \"body_type\": \"text\"}]}";
+    api.send("POST /api/queues/texts/batch", marked).ok();
+    assert_eq!(db.column("dequeue texts --all", "body"), json!(["12", "13"]));
 
     let send = |content_type, body: &[u8]| {
         api.with("content-type", content_type).send("POST /api/queues/q/messages", body)
     };
     send("application/json", b"{").fails(400, "invalid_payload", "not valid JSON");
     send("text/plain", b"\xff").fails(400, "invalid_payload", "not UTF-8");
-    send("text/plain; charset=latin1", b"\xc3\xa9").fails(400, "unsupported", "UTF-8");
+    send("text/plain; charset=klingon", b"\xe9").fails(400, "unsupported", "UTF-8");
     api.send("POST /api/queues/q/messages?priorty=1", "x").fails(400, "invalid_input", "priorty");
     api.send("POST /api/queues/none/messages", "x").fails(404, "not_found", "\"none\"");
     assert_eq!(db.counts("q")[0], 0);

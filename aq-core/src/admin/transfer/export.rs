@@ -5,11 +5,11 @@ use tokio::sync::mpsc;
 
 use super::file::{self, END_OF_TIME, Head};
 use super::quiet::STOPPED;
-use super::secrets::USERS;
 use super::target::IMPORTS;
 use super::writer::Writer;
 use super::{Traffic, Transfer};
 use crate::admin::Admin;
+use crate::admin::grants::USERS;
 use crate::admin::propagation::{LINKS, SOURCES};
 use crate::notify::REGISTRATIONS;
 use crate::store::{Catalog, Kept, KeptCopy, LASTING_CLIENTS, Micros, QueueRecord};

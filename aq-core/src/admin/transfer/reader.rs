@@ -36,7 +36,7 @@ pub(super) struct Reader<R> {
 impl<R: AsyncBufRead + Unpin> Reader<R> {
     pub(super) async fn open(file: R, limits: &Limits) -> Result<(Self, Head)> {
         // JSON spells a control character in six bytes.
-        let longest_line = (limits.body_bytes as u64).saturating_mul(6).saturating_add(64 << 20);
+        let longest_line = (limits.body_bytes as u64).saturating_mul(8).saturating_add(64 << 20);
         let (sum, line) = (CRC.digest(), Vec::new());
         let mut reader = Self { file, sum, line, line_number: 0, longest_line, batches: 0 };
         let mut head = Head::of(reader.header().await?);

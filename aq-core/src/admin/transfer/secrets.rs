@@ -4,11 +4,9 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::admin::LinkRecord;
+use crate::admin::grants::USERS;
 use crate::admin::propagation::LINKS;
 use crate::store::{Catalog, to_json};
-
-/// Not by its type, so that a build without users handles them too.
-pub(super) const USERS: &str = "user accounts";
 
 impl Catalog {
     /// Changes only this copy of the definitions. Registrations, which hold keys, are left out whole.

@@ -54,7 +54,7 @@ impl Digests {
             return None;
         }
         self.max_size = MAX_SIZE;
-        // After a full digest more is waiting, and the failure log would forget it in the end.
+        // After a full digest more is waiting, and a pause would only let the backlog grow.
         let until = Instant::now().checked_add(interval).filter(|_| size < MAX_SIZE)?;
         Some(self.no_wait_from.map_or(until, |latest| until.min(latest)))
     }

@@ -1,6 +1,6 @@
 //! Tells a new announcement of a ready message from a repeat of an old one.
 //!
-//! A redriven or replayed copy has the mark that it had before, and is announced again once that
+//! A redriven copy has the mark that it had before, and is announced again once that
 //! mark has been forgotten. So forgetting a mark starts a new round, and the round's number is part
 //! of a notification's deduplication key. An announcement that fails keeps the round of its first try.
 

@@ -214,7 +214,7 @@ impl<'a> Admission<'a> {
     /// Gives for each message whether it was new.
     async fn send(&self, queue: &str, mut messages: Vec<Message>) -> Result<Vec<bool>> {
         messages.iter_mut().for_each(|message| message.headers.buffered = false);
-        let options = SendOptions { is_from_jms: true, keeps_keys: true, ..SendOptions::default() };
+        let options = SendOptions { keeps_keys: true, ..SendOptions::default() };
         let sent = self.intake.engine.send(None, queue, messages, &options).await?;
         Ok(sent.iter().map(|one| !one.is_duplicate).collect())
     }

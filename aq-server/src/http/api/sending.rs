@@ -1,6 +1,6 @@
 use aq_core::internal::RequestKey;
 use aq_core::trace::TraceContext;
-use aq_core::{Body, BodyKind, Error, ErrorKind, Message};
+use aq_core::{Body, ContentType, Error, ErrorKind, Message};
 use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -119,34 +119,17 @@ impl Envelope {
     }
 }
 
-/// The kind of body that the content type names, if it names one.
-struct Raw(Option<BodyKind>);
+/// A request whose whole body is the message's.
+struct Raw(ContentType);
 
 impl Input for Raw {
     const TAKES_BODY: bool = true;
 
     fn read(call: &Call) -> Answer<Self> {
-        let content_type = call.header("content-type")?.unwrap_or_default().to_ascii_lowercase();
-        let mut parts = content_type.split(';').map(str::trim);
-        let kind = match parts.next().unwrap_or_default() {
-            // The second is what curl says when it is told nothing.
-            "" | "application/x-www-form-urlencoded" => None,
-            name if name.ends_with("/json") || name.ends_with("+json") => Some(BodyKind::Json),
-            name if name.ends_with("/xml") || name.ends_with("+xml") => Some(BodyKind::Xml),
-            name if name.starts_with("text/") => Some(BodyKind::Text),
-            _ => Some(BodyKind::Bytes),
-        };
-        let charset = parts.find_map(|part| part.strip_prefix("charset="));
-        let is_plain = charset.is_none_or(|name| name.trim_matches('"') == "utf-8")
-            || kind == Some(BodyKind::Bytes)
-            || call.body.is_ascii();
-        if !is_plain || call.header("content-encoding")?.is_some_and(|name| name != "identity") {
-            return Err(Problem::of(
-                ErrorKind::Unsupported,
-                "send the body uncompressed, and text as UTF-8",
-            ));
+        if call.header("content-encoding")?.is_some_and(|name| name != "identity") {
+            return Err(Problem::of(ErrorKind::Unsupported, "send the body uncompressed"));
         }
-        Ok(Self(kind))
+        Ok(Self(call.header("content-type")?.unwrap_or_default().into()))
     }
 
     fn describe(operation: &mut Operation<'_>) {
@@ -164,25 +147,18 @@ impl Input for Raw {
 impl Raw {
     /// With no kind named it takes the queue's, or failing that whatever it parses as.
     async fn into_body(self, call: &Call, is_transformed: bool) -> Answer<Body> {
-        let kind = match self.0 {
+        let usual = match self.0.kind() {
             None if call.body.is_empty() => return Ok(Body::empty()),
             None if !is_transformed => call.admin().queue(call.name("queue")).await?.table.payload,
-            named => named,
+            _ => None,
         };
-        let text = str::from_utf8(&call.body).map_err(|error| {
-            Problem::of(ErrorKind::InvalidPayload, format!("the body is not UTF-8: {error}"))
-        });
-        let limits = call.shared.aq.limits();
-        Ok(match (kind, text) {
-            (Some(BodyKind::Bytes), _) | (None, Err(_)) => Body::bytes(call.body.clone()),
-            (Some(BodyKind::Json), text) => Body::json_text(text?)?,
-            (Some(BodyKind::Xml), text) => Body::xml_within(text?, limits)?,
-            (Some(_), text) => Body::text(text?),
-            (None, Ok(text)) => {
-                let is_markup = text.trim_start().starts_with('<');
-                let parsed =
-                    if is_markup { Body::xml_within(text, limits) } else { Body::json_text(text) };
-                parsed.unwrap_or_else(|_| Body::text(text))
+        let content_type = self.0.or_kind(usual);
+        let body = Body::read(call.body.clone(), content_type, call.shared.aq.limits());
+        body.map_err(|error| match content_type.kind() {
+            Some(_) => error.into(),
+            None => {
+                let way_on = "to send it as it is, name the Content-Type text/plain or application/octet-stream";
+                Problem::of(error.kind(), format!("{error}; {way_on}"))
             }
         })
     }
