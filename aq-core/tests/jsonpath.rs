@@ -215,6 +215,8 @@ async fn random_rules_agree_on_random_messages() {
 async fn the_diagnosis_of_a_random_rule_agrees_with_its_explanation() {
     let url = std::env::var("AQ_TEST_POSTGRES_URL").expect("AQ_TEST_POSTGRES_URL must be set");
     let mut database = PgConnection::connect(&url).await.expect("a connection");
+    let creation = sqlx::raw_sql(sqlx::AssertSqlSafe(path_for()));
+    creation.execute(&mut database).await.expect("valid SQL");
     let messages = sample(message(), 100);
     let documents: Vec<_> = messages.iter().map(document).collect();
     let mut seen = std::collections::BTreeSet::new();
@@ -222,10 +224,15 @@ async fn the_diagnosis_of_a_random_rule_agrees_with_its_explanation() {
         let rule = Rule::parse(&source, &Limits::default()).expect(&source);
         let answers: Vec<String> = sqlx::query_scalar(
             "SELECT coalesce((
-                 SELECT name FROM unnest('{fails, is_false, is_misplaced}'::text[]) WITH ORDINALITY names (name, rank)
-                 WHERE jsonb_path_match(doc, ($1::jsonb ->> name)::jsonpath, silent => true)
-                   AND (name <> 'fails' OR jsonb_path_match(doc, ($1::jsonb ->> 'may_fail')::jsonpath, silent => true))
-                 ORDER BY rank LIMIT 1), 'other')
+                 SELECT CASE cause ->> 'kind' WHEN 'misplaced' THEN 'is_misplaced' ELSE 'fails' END
+                 FROM jsonb_array_elements($1::jsonb -> 'mistakes') WITH ORDINALITY causes (cause, rank)
+                 WHERE jsonb_path_match(doc, pg_temp.path_for(doc, $1::jsonb ->> 'suspicion')::jsonpath, silent => true)
+                   AND jsonb_path_match(doc, pg_temp.path_for(doc, cause ->> 'when')::jsonpath, silent => true)
+                   AND NOT EXISTS (SELECT FROM jsonb_array_elements(cause -> 'unless') guard WHERE
+                       jsonb_path_match(doc, pg_temp.path_for(doc, $1::jsonb -> 'guards' ->> guard::integer)::jsonpath, silent => true))
+                 ORDER BY rank LIMIT 1),
+                 CASE WHEN jsonb_path_match(doc, pg_temp.path_for(doc, $1::jsonb ->> 'is_false')::jsonpath, silent => true)
+                      THEN 'is_false' ELSE 'other' END)
              FROM unnest($2::text[]::jsonb[]) WITH ORDINALITY AS docs (doc, n) ORDER BY n",
         )
         .bind(json!(rule.to_diagnosis().expect(&source)).to_string())

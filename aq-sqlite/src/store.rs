@@ -94,7 +94,13 @@ impl Store for SqliteStore {
     }
 
     async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, all: &[Miss]) -> Result<()> {
-        let mut write = self.connections.write(tx, Durability::Unsynced).await?;
+        // A caller's transaction has read the queue by now, so SQLite lets it wait for no lock.
+        let mut write = match tx {
+            Some(_) => self.connections.write(tx, Durability::Unsynced).await?,
+            None => {
+                self.connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await?
+            }
+        };
         misses::count(&mut write, queue.id, &Vec::from_iter(all)).await?;
         write.finish().await
     }

@@ -95,6 +95,7 @@ async fn check_that_consumers_count(aq: &Aq) {
     assert!(cause.ends_with("write tab.user_data.region"), "{cause}");
     let each = ["Big", "europe"].map(|name| routing.of_subscriber(name).unrouted_dropped);
     assert_eq!(each, [1, 2]);
+    assert_eq!(routing.of_subscriber("europe").rule_mismatches, 1);
 }
 
 async fn check_unchecked_copies(aq: &Aq, sql: &mut Session, prefix: &str) {
@@ -157,6 +158,35 @@ async fn a_runner_counts_what_it_judges() {
     aq.close().await;
 }
 
+#[tokio::test]
+async fn a_refusal_in_a_deferred_transaction_is_not_replaced_by_busy() {
+    let file = Sqlite::create().await;
+    let (aq, mut sql) = sqlite(&file).await;
+    topic(&aq, "news", &[]).await;
+    sql.run("BEGIN IMMEDIATE").await;
+    let mut connection = SqliteConnection::connect(&file.url()).await.unwrap();
+    let mut tx = connection.begin().await.unwrap();
+    let error = aq.queue("news").enqueue("a").in_tx(&mut *tx).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NoRecipients);
+    tx.commit().await.unwrap();
+    sql.run("COMMIT").await;
+    aq.queue("news").enqueue("a").await.unwrap_err();
+    assert_eq!(totals(&aq).await, [0, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_body_that_is_not_xml_is_only_a_note_if_another_takes_it() {
+    let aq = connect("memory:").await;
+    topic(&aq, "news", &[("audit", ""), ("xml", "existsNode(tab.user_data, '/a') = 1")]).await;
+    let json = Message::new(Body::json_text("{}").unwrap());
+    for (message, severity) in [("ping".into(), "note"), (json, "note"), ("<a".into(), "warning")] {
+        aq.queue("news").enqueue(message).await.unwrap();
+        let findings = aq.admin().doctor().await.unwrap();
+        let failing = findings.iter().find(|it| it.kind.as_str() == "rule_failing").unwrap();
+        assert_eq!(failing.severity.to_string(), severity);
+    }
+}
+
 /// The counts and the causes, without the times.
 fn timeless(counts: &RoutingCounts) -> impl PartialEq + std::fmt::Debug + use<> {
     let cause = |last: &Option<Example>| last.clone().and_then(|last| last.cause);
@@ -165,6 +195,8 @@ fn timeless(counts: &RoutingCounts) -> impl PartialEq + std::fmt::Debug + use<> 
         counts.rule_errors,
         cause(&counts.last_unrouted),
         cause(&counts.last_rule_error),
+        counts.rule_mismatches,
+        cause(&counts.last_rule_mismatch),
     )
 }
 
@@ -211,6 +243,60 @@ on_postgres! {
         sql.run(r#"SELECT aq.enqueue('sql', '{"AMOUNT": "x"}', properties => '{"region": "EU"}')"#).await;
         let last = "SELECT rule_errors, last_rule_error FROM aq.routing_stats WHERE (queue, subscriber) = ('sql', 'Big')";
         sql.gives(last, &["3|in the test of tab.user_data.amount, a value is not a number"]).await;
+    }
+
+    async fn sql_blames_the_test_that_rust_blames(db) {
+        let (aq, mut sql) = db.open().await;
+        let rule = "(tab.user_data.kind = 'order' AND tab.user_data.a > 1) OR (tab.user_data.kind = 'refund' AND tab.user_data.b > 1)";
+        topic(&aq, "news", &[("big", rule)]).await;
+        for (arguments, why) in [
+            (r#"'{"kind": "refund"}'"#, "tab.user_data.b is missing or null"),
+            (r#"'{"kind": "refund", "a": "x", "b": "é"}'"#, "tab.user_data.b, 'é' is not a number"),
+            (r#"'{"kind": "refund"}', properties => '{"a": 2, "b": 2}'"#, "write tab.properties.b"),
+        ] {
+            sql.refuses(&format!("SELECT aq.enqueue('news', {arguments})"), why).await;
+        }
+    }
+
+    async fn sql_counts_what_a_rule_misses_although_others_get_the_message(db) {
+        let (aq, mut sql) = db.open().await;
+        topic(&aq, "news", &[("audit", ""), ("big", BIG), ("europe", "region = 'EU'")]).await;
+        for body in ["{}", "ping", r#"{"Region": "é"}"#] {
+            publish(&mut sql, body, "NULL").await;
+        }
+        let view = "SELECT subscriber, rule_errors, rule_mismatches, last_rule_mismatch LIKE '%write tab.user_data.region', last_unrouted
+                    FROM aq.routing_stats ORDER BY subscriber NULLS FIRST";
+        sql.gives(view, &["|1|1|t|", "audit|0|0||", "big|1|0||", "europe|0|1|t|"]).await;
+        let findings = aq.admin().doctor().await.unwrap().into_iter().filter(|it| it.consumer.is_some());
+        let verdicts = Vec::from_iter(findings.map(|it| format!("{} {}", it.severity, it.kind)));
+        assert_eq!(verdicts, ["warning rule_mismatch", "note rule_failing"]);
+    }
+
+    async fn a_refusal_that_cannot_be_counted_leaves_its_transaction_usable(db) {
+        let (aq, mut sql) = db.open().await;
+        topic(&aq, "news", &[("big", BIG)]).await;
+        let (news, mut tx) = (aq.queue("news"), aq.begin().await.unwrap());
+        sql.run("BEGIN; LOCK aq.miss IN SHARE MODE").await;
+        assert_eq!(news.enqueue("a").in_tx(&mut tx).await.unwrap_err().kind(), ErrorKind::NoRecipients);
+        sql.run("COMMIT").await;
+        news.enqueue(r#"{"amount": 500}"#).in_tx(&mut tx).await.unwrap();
+        tx.commit().await.unwrap();
+        assert_eq!(drain(&aq, "news", Some("big")).await.len(), 1);
+    }
+
+    async fn a_removal_under_an_old_snapshot_leaves_the_counts_to_the_time_manager(db) {
+        let (aq, mut sql) = db.open().await;
+        topic(&aq, "news", &[("big", BIG)]).await;
+        aq.close().await;
+        let mut other = db.session().await;
+        for (removal, left) in [("remove_subscriber('news', 'big')", "2"), ("drop_queue('news', force => true)", "0")] {
+            sql.run(SEND_BAD).await;
+            sql.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM aq.miss").await;
+            other.run("SELECT aq.fold_misses(0, 1::bigint << 62, 100)").await;
+            sql.run(&format!("SELECT aq.{removal}; COMMIT")).await;
+            while !sql.value("SELECT aq.maintain()").await.is_empty() {}
+            sql.gives("SELECT count(DISTINCT (consumer, kind)) FROM aq.miss", &[left]).await;
+        }
     }
 
     async fn an_upgrade_lets_sql_count_for_the_rules_that_were_there(db) {

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use super::{Engine, QueueState};
 use crate::expr::{Reason, ReasonKind, Rule, Subject};
 use crate::store::{CopyKey, MAX_CAUSE_CHARS, Miss, MissKind, QueueRecord, TurnedDown, Tx};
-use crate::{Error, ErrorKind, Message, MessageId, Received, Result};
+use crate::{Error, ErrorKind, Message, MessageId, Received};
 
 /// A message's consumers, and what to count for it.
 #[derive(Default)]
@@ -25,7 +25,8 @@ struct Decliner<'a> {
     name: &'a str,
     rule: &'a Rule,
     is_unknown: bool,
-    error: Option<Reason>,
+    /// Why it is unknown, if not just for a missing value.
+    reason: Option<Reason>,
 }
 
 impl Routing {
@@ -47,7 +48,7 @@ impl Routing {
             {
                 None => routing.consumers.push(key.clone()),
                 Some(decliner) => {
-                    routing.misses.extend(decliner.errors());
+                    routing.misses.extend(decliner.misses());
                     decliners.extend(routing.consumers.is_empty().then_some(decliner));
                 }
             }
@@ -92,7 +93,7 @@ pub(super) fn judge_copy(
 ) -> Option<TurnedDown> {
     let (subject, name) = (Subject::received(received), received.consumer());
     let decliner = Decliner::of(&key.consumer, name.unwrap_or(&key.consumer), rule, &subject)?;
-    let mut misses = decliner.errors();
+    let mut misses = decliner.misses();
     if copies.is_some() {
         misses.extend(dropped(vec![decliner], &subject, queue_version, ""));
     }
@@ -107,22 +108,29 @@ pub(super) fn source_error(source: &str, rule: &Rule) -> Miss {
 
 impl<'a> Decliner<'a> {
     fn of(key: &'a str, name: &'a str, rule: &'a Rule, subject: &Subject<'_>) -> Option<Self> {
-        let (truth, error) = rule.judge(subject);
+        let (truth, reason) = rule.judge(subject);
         (truth != Some(true)).then_some(Self {
             key,
             name,
             rule,
             is_unknown: truth.is_none(),
-            error,
+            reason,
         })
     }
 
-    /// A run-time error counts for the subscriber and for the queue.
-    fn errors(&self) -> Vec<Miss> {
-        let Some(error) = &self.error else { return Vec::new() };
+    /// A run-time error or a misplaced value counts for the subscriber and for the queue, whoever else
+    /// gets the message. A body of another sort is a mistake only once it is [`dropped`].
+    fn misses(&self) -> Vec<Miss> {
+        let Some(Reason { kind, text }) = &self.reason else { return Vec::new() };
+        let is_mistake = *kind != ReasonKind::OtherBody;
+        let kind = if *kind == ReasonKind::Misplaced {
+            MissKind::RuleMismatch
+        } else {
+            MissKind::RuleError
+        };
         vec![
-            miss(self.key, MissKind::RuleError, true, self.rule.digest(), &error.text),
-            miss("", MissKind::RuleError, false, 0, &self.is("unknown", &error.text)),
+            miss(self.key, kind, is_mistake, self.rule.digest(), text),
+            miss("", kind, false, 0, &self.is("unknown", text)),
         ]
     }
 
@@ -142,8 +150,8 @@ fn dropped(
 ) -> Vec<Miss> {
     let (mut misses, mut best) = (Vec::new(), None::<(ReasonKind, String)>);
     for decliner in decliners.iter_mut().filter(|decliner| decliner.is_unknown) {
-        let (error, rule) = (decliner.error.take(), decliner.rule);
-        let reason = error.or_else(|| rule.reasons(subject).into_iter().next());
+        let (known, rule) = (decliner.reason.take(), decliner.rule);
+        let reason = known.or_else(|| rule.reasons(subject).into_iter().next());
         let Some(Reason { kind, text }) = reason else { continue };
         let is_mistake = kind != ReasonKind::Missing;
         misses.push(miss(decliner.key, MissKind::Dropped, is_mistake, rule.digest(), &text));
@@ -168,24 +176,14 @@ fn miss(consumer: &str, kind: MissKind, is_mistake: bool, version: i64, cause: &
 }
 
 impl Engine {
-    /// Counts misses that go with no message. Only in a transaction, which it may have spoiled, is a
-    /// failure to do so worth more than a line in the log.
-    pub(super) async fn count_misses(
-        &self,
-        tx: Tx<'_>,
-        queue: &QueueRecord,
-        misses: &[Miss],
-    ) -> Result<()> {
+    /// Counts misses that go with no message. A failure is only logged, so that it hides no refusal.
+    pub(super) async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) {
         if misses.is_empty() {
-            return Ok(());
+            return;
         }
-        let (in_tx, _write) = (tx.is_some(), self.writes.token());
-        match self.store.count_misses(tx, queue, misses).await {
-            Err(error) if !in_tx => {
-                tracing::warn!(%error, queue = queue.name, "could not count an unwanted message");
-                Ok(())
-            }
-            counted => counted,
+        let _write = self.writes.token();
+        if let Err(error) = self.store.count_misses(tx, queue, misses).await {
+            tracing::warn!(%error, queue = queue.name, "could not count an unwanted message");
         }
     }
 }

@@ -21,6 +21,8 @@ use crate::{lock, name};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SendOptions {
     pub(crate) transform: Option<String>,
+    /// Whether a runner has transformed the messages already.
+    pub(crate) is_transformed: bool,
     pub(crate) allow_no_recipients: bool,
     /// Whether the sender is a server's client, whose next message is a round trip away.
     pub(crate) is_from_afar: bool,
@@ -81,7 +83,7 @@ impl Engine {
             };
             let Err(error) = sent else { return sent };
             if let Err(error) = current.after(error, self, lend(&mut tx)).await {
-                self.count_misses(tx, &current.queue.record, error.misses()).await?;
+                self.count_misses(tx, &current.queue.record, error.misses()).await;
                 return Err(error);
             }
         }
@@ -133,8 +135,9 @@ impl Engine {
         check_schema(queue, message, ora).await?;
         let routing = consumers(queue, message, stored.id)?;
         if routing.consumers.is_empty() && !options.allow_no_recipients {
-            // What a transformation has added is not for the sender to see.
-            return Err(routing.into_refusal(queue, options.transform.is_none()));
+            // What a transformation has added is not for the sender, or a reader of rejects, to see.
+            let may_quote = options.transform.is_none() && !options.is_transformed;
+            return Err(routing.into_refusal(queue, may_quote));
         }
         let by_priority = queue.record.table.settings.sort_order.heeds_priority();
         Ok(NewMessage {

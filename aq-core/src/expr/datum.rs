@@ -15,17 +15,23 @@ use crate::{Error, ErrorKind, MessageId, Value};
 pub(super) struct Fault {
     cause: Box<str>,
     kind: ErrorKind,
+    /// Whether the body is not of the sort that is read: it has no fields, or it is not XML.
+    pub(super) is_other_body: bool,
 }
 
 pub(super) type Outcome<T> = Result<T, Fault>;
 
 impl Fault {
     pub(super) fn new(cause: impl Into<Box<str>>) -> Self {
-        Self { cause: cause.into(), kind: ErrorKind::TransformFailed }
+        Self { cause: cause.into(), kind: ErrorKind::TransformFailed, is_other_body: false }
     }
 
     pub(super) fn past_limit(cause: impl Into<Box<str>>) -> Self {
-        Self { cause: cause.into(), kind: ErrorKind::LimitExceeded }
+        Self { cause: cause.into(), kind: ErrorKind::LimitExceeded, is_other_body: false }
+    }
+
+    pub(super) fn of_other_body(self, is_other_body: bool) -> Self {
+        Self { is_other_body, ..self }
     }
 }
 

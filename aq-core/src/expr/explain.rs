@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use super::Rule;
@@ -35,10 +36,13 @@ pub(crate) struct Reason {
 }
 
 /// They sort by how surely something is wrong, the surest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum ReasonKind {
     /// A run-time error.
     Error,
+    /// The run-time error of a body that has no fields, or is not XML. A topic may mix such bodies.
+    OtherBody,
     /// A value is missing where the rule looks, and the message has it in another place.
     Misplaced,
     /// A value is missing.
@@ -65,25 +69,27 @@ impl Rule {
         self.reasons(subject).into_iter().map(|reason| reason.text).collect()
     }
 
-    /// The rule's truth and, if run-time errors are to blame for its being unknown, the first. It costs
-    /// no more than [`matches`](Self::matches) unless a test meets an error.
+    /// The rule's truth and, if more than a missing value is to blame for its being unknown, the surest
+    /// reason. It costs no more than [`matches`](Self::matches) unless the rule is unknown.
     pub(crate) fn judge(&self, subject: &Subject<'_>) -> (Option<bool>, Option<Reason>) {
-        let mut walk = Walk::new(self, subject, false);
-        let truth = walk.truth(&self.0.root);
-        let first = std::mem::take(&mut walk.blamed).into_iter().next();
-        (truth, first.and_then(|(test, fault)| Some(walk.error(test, &fault?))))
+        let (truth, reasons) = self.blame(subject, false);
+        (truth, reasons.into_iter().next())
     }
 
     pub(crate) fn reasons(&self, subject: &Subject<'_>) -> Vec<Reason> {
-        let mut walk = Walk::new(self, subject, true);
-        walk.truth(&self.0.root);
+        self.blame(subject, true).1
+    }
+
+    fn blame(&self, subject: &Subject<'_>, with_missing: bool) -> (Option<bool>, Vec<Reason>) {
+        let mut walk = Walk::new(self, subject);
+        let truth = walk.truth(&self.0.root);
         let mut blamed = std::mem::take(&mut walk.blamed);
         blamed.sort_by_key(|(_, fault)| fault.is_none());
         let mut reasons: Vec<Reason> = Vec::new();
         for (test, fault) in blamed.into_iter().take(MAX_EXPLAINED) {
             let found = match fault {
                 Some(fault) => vec![walk.error(test, &fault)],
-                None => walk.absences(test),
+                None => walk.absences(test, with_missing),
             };
             for reason in found {
                 if reasons.iter().all(|known| known.text != reason.text) {
@@ -92,7 +98,7 @@ impl Rule {
             }
         }
         reasons.sort_by_key(|reason| reason.kind);
-        reasons
+        (truth, reasons)
     }
 
     /// The first values that the rule reads, such as `tab.user_data.region is 'US'`.
@@ -130,16 +136,14 @@ pub(super) fn first_references(root: &Expr) -> Vec<Reference<'_>> {
 struct Walk<'a> {
     evaluator: Evaluator<'a>,
     dialect: Dialect,
-    /// Whether to list the tests that are unknown without an error too.
-    blames_nulls: bool,
     blamed: Vec<Blamed<'a>>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(rule: &Rule, subject: &'a Subject<'a>, blames_nulls: bool) -> Self {
+    fn new(rule: &Rule, subject: &'a Subject<'a>) -> Self {
         let dialect = rule.0.dialect;
         let evaluator = Evaluator::new(subject, dialect);
-        Self { evaluator, dialect, blames_nulls, blamed: Vec::new() }
+        Self { evaluator, dialect, blamed: Vec::new() }
     }
 
     fn truth(&mut self, expr: &'a Expr) -> Option<bool> {
@@ -163,7 +167,7 @@ impl<'a> Walk<'a> {
             test => {
                 let truth = self.evaluator.truth(test).unwrap_or(None);
                 let fault = self.evaluator.forgiven.take();
-                if truth.is_none() && (self.blames_nulls || fault.is_some()) {
+                if truth.is_none() {
                     self.blamed.push((test, fault));
                 }
                 truth
@@ -172,22 +176,24 @@ impl<'a> Walk<'a> {
     }
 
     fn error(&mut self, test: &'a Expr, fault: &Fault) -> Reason {
+        let mut kind = if fault.is_other_body { ReasonKind::OtherBody } else { ReasonKind::Error };
         let Some(reference) = references(test).next() else {
-            return Reason { kind: ReasonKind::Error, text: fault.to_string() };
+            return Reason { kind, text: fault.to_string() };
         };
         let mut text = format!("in the test of {reference}, {fault}");
         let is_field = matches!(reference.0, Expr::Payload(steps) if !steps.is_empty());
         if is_field && self.evaluator.value(reference.0).is_err() {
             if let Some(hint) = self.hint(reference) {
                 text += &format!(", but {hint}");
+                kind = ReasonKind::Error;
             } else if self.evaluator.subject.message.body().kind() == BodyKind::Xml {
                 text += "; read XML with extractValue(tab.user_data, XPATH)";
             }
         }
-        Reason { kind: ReasonKind::Error, text }
+        Reason { kind, text }
     }
 
-    fn absences(&mut self, test: &'a Expr) -> Vec<Reason> {
+    fn absences(&mut self, test: &'a Expr, with_missing: bool) -> Vec<Reason> {
         let mut reasons = Vec::new();
         for reference in references(test).take(MAX_EXPLAINED) {
             if !self.evaluator.value(reference.0).is_ok_and(|value| value.is_null()) {
@@ -197,12 +203,13 @@ impl<'a> Walk<'a> {
                 Some(hint) => {
                     (ReasonKind::Misplaced, format!("{}, but {hint}", reference.absence()))
                 }
-                None => (ReasonKind::Missing, reference.absence()),
+                None if with_missing => (ReasonKind::Missing, reference.absence()),
+                None => continue,
             };
             text.extend(self.neighbours(reference, kind == ReasonKind::Missing));
             reasons.push(Reason { kind, text });
         }
-        if reasons.is_empty() {
+        if with_missing && reasons.is_empty() {
             let text = match self.dialect {
                 Dialect::Selector => {
                     "a test computes with a value that is not a number, divides by zero, or takes \

@@ -176,6 +176,13 @@ fn greater_magnitude(whole: &str, fraction: &str) -> String {
 
 /// Applies a predicate to the value that a header, property or payload reference names.
 fn at(reference: &Expr, predicate: String) -> Option<String> {
+    at_by(in_field, reference, predicate)
+}
+
+/// Applies a predicate to a field of `@`.
+type InField = fn(&FieldName, &str) -> Option<String>;
+
+fn at_by(in_field: InField, reference: &Expr, predicate: String) -> Option<String> {
     let (key, predicate) = match reference {
         Expr::Header(Header::Priority) => ("priority", predicate),
         Expr::Header(Header::Correlation) => ("correlation", predicate),
@@ -203,6 +210,16 @@ fn in_field(name: &FieldName, predicate: &str) -> Option<String> {
     if name.exact {
         return Some(exact);
     }
+    let similar = similar_fields(name)?;
+    let either = format!(
+        "({exact} || ((exists({field})) is unknown && exists({similar}.value ? ({predicate})) \
+         && !({similar}.key < {similar}.key)))"
+    );
+    (either.len() <= MAX_BYTES).then_some(either)
+}
+
+/// The keys and values of the fields of `@` that have this name in any case.
+fn similar_fields(name: &FieldName) -> Option<String> {
     let any_case = |letter| {
         let mut cases = path::cases(letter).to_vec();
         cases.sort_unstable();
@@ -210,12 +227,7 @@ fn in_field(name: &FieldName, predicate: &str) -> Option<String> {
         format!("[{}]", String::from_iter(cases))
     };
     let letters: String = name.as_str().chars().map(any_case).collect();
-    let similar = format!("@.keyvalue() ? ({})", like("@.key", &format!("^{letters}$"))?);
-    let either = format!(
-        "({exact} || ((exists({field})) is unknown && exists({similar}.value ? ({predicate})) \
-         && !({similar}.key < {similar}.key)))"
-    );
-    (either.len() <= MAX_BYTES).then_some(either)
+    Some(format!("@.keyvalue() ? ({})", like("@.key", &format!("^{letters}$"))?))
 }
 
 fn try_join(junction: Junction, parts: impl Iterator<Item = Option<String>>) -> Option<String> {

@@ -72,7 +72,10 @@ impl<'a> Subject<'a> {
         };
         let parse =
             || super::xml::parse(&text().map_err(unreadable)?, limits, self.deadline).map(Box::new);
-        self.xml.get_or_init(parse).as_deref().map_err(Fault::clone)
+        self.xml.get_or_init(parse).as_deref().map_err(|fault| {
+            let has_tag = body.as_bytes().trim_ascii_start().starts_with(b"<");
+            fault.clone().of_other_body(body.kind() != BodyKind::Xml && !has_tag)
+        })
     }
 
     pub(super) fn property(&self, name: &FieldName) -> Option<&'a Value> {
@@ -116,7 +119,10 @@ impl<'a> Subject<'a> {
                 items.get(*index).map(Item::Typed)
             }
             (Payload::Map(_) | Payload::Stream(_), _) => None,
-            _ => return Err(Fault::new(format!("this {} body has no fields", body.kind()))),
+            _ => {
+                let fault = Fault::new(format!("this {} body has no fields", body.kind()));
+                return Err(fault.of_other_body(true));
+            }
         };
         Ok(item.unwrap_or(Item::Other(Datum::Null)))
     }

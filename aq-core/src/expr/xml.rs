@@ -44,7 +44,8 @@ impl Query {
                 if operand.is_null() {
                     return Ok(Datum::Null);
                 }
-                let text = operand.as_str().ok_or_else(|| operand.is_not("XML"))?;
+                let text =
+                    operand.as_str().ok_or_else(|| operand.is_not("XML").of_other_body(is_body))?;
                 evaluator.budget.spend(text.len())?;
                 self.ask(&parse(text, self.limits, subject.deadline)?, subject.deadline)
             }

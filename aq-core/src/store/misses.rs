@@ -1,4 +1,4 @@
-//! Misses: publications that nobody wanted, and rules that failed at run time.
+//! Misses: publications that nobody wanted, and rules that failed or did not fit a message.
 //!
 //! The engine describes each miss, and a store only counts them. It keeps a count and the latest miss
 //! for each queue, consumer, kind and value of `is_mistake`, and drops them with the queue or subscriber.
@@ -36,10 +36,12 @@ pub enum MissKind {
     Refused,
     /// A rule met a run-time error.
     RuleError,
+    /// A rule missed a value that the message has in another place.
+    RuleMismatch,
 }
 
 named_enum!(MissKind, "kind of miss", {
-    Dropped => "dropped", Refused => "refused", RuleError => "rule_error"
+    Dropped => "dropped", Refused => "refused", RuleError => "rule_error", RuleMismatch => "rule_mismatch"
 });
 
 /// An [unchecked](super::StoredCopy::unchecked) copy whose rule has turned out not to want it.

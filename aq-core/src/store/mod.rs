@@ -171,7 +171,8 @@ pub trait Store: Send + Sync + 'static {
         Ok(all)
     }
 
-    /// Counts misses that go with no message and no copy, such as those of a refused send.
+    /// Counts misses that go with no message and no copy, such as those of a refused send. It fails
+    /// rather than wait long for a lock, and leaves `tx` usable.
     async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) -> Result<()> {
         match self.wrapped() {
             Some(inner) => inner.count_misses(tx, queue, misses).await,

@@ -10,12 +10,16 @@ AS $$ SELECT length(convert_to(subject, 'UTF8'), 'UTF8') $$;
 
 -- Writes each character of "subject" as one byte, so that "pattern", narrowed by itself, matches and
 -- compares as it should. The pattern's own characters get a byte each, in order, and all those that
--- lie between two of them share one. NULL if the pattern has more than the 63 that there is room for.
+-- lie between two of them share one. NULL if that takes more than the 63 that there is room for.
 CREATE OR REPLACE FUNCTION aq.narrow(subject text, pattern text) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     wide constant text := E'[\\xc0-\\xff][\\x80-\\xbf]*';
-    known text[] COLLATE "C" := ARRAY(SELECT DISTINCT symbol[1] COLLATE "C" FROM regexp_matches(pattern, wide, 'g') symbol ORDER BY 1);
+    known text[] COLLATE "C";
 BEGIN
+    IF NOT aq.has_split_characters(subject) THEN
+        RETURN subject;
+    END IF;
+    known := ARRAY(SELECT DISTINCT symbol[1] COLLATE "C" FROM regexp_matches(pattern, wide, 'g') symbol ORDER BY 1);
     RETURN CASE WHEN cardinality(known) <= 63 THEN (
         SELECT coalesce(string_agg(CASE WHEN piece[1] IS NOT NULL THEN piece[1]
                                         ELSE chr(128 + 2 * width_bucket(piece[2] COLLATE "C", known) - (piece[2] = ANY (known))::integer)

@@ -77,6 +77,7 @@ DECLARE
     fields jsonb := 'null';
     document jsonb;
     is_split boolean;
+    suspects text[];
 BEGIN
     IF EXISTS (SELECT FROM aq.subscriber WHERE queue_id = target AND settings ->> 'jsonpath' IS NOT NULL) THEN
         whole := CASE kind WHEN 'json' THEN aq.try_jsonb(aq.try_text(body)) WHEN 'text' THEN to_jsonb(aq.try_text(body)) ELSE 'null' END;
@@ -85,20 +86,21 @@ BEGIN
                          ELSE jsonb_set(jsonb_set(headers, '{body}', fields), '{whole}', whole) END;
         is_split := getdatabaseencoding() = 'SQL_ASCII' AND aq.has_split_characters(document::text);
     END IF;
-    SELECT array_agg(key), array_agg(CASE WHEN is_wanted IS NULL THEN settings::text END)
-    INTO consumers, unchecked_rules FROM (
-        SELECT key, settings, CASE
-            WHEN settings ->> 'rule' IS NULL THEN true
-            WHEN path IS NULL OR document IS NULL THEN NULL
-            WHEN NOT is_split THEN jsonb_path_match(document, path::jsonpath, silent => true) IS TRUE
-            WHEN aq.narrow(path, path) IS NOT NULL THEN jsonb_path_match(
-                aq.narrow(document::text, path)::jsonb, aq.narrow(path, path)::jsonpath, silent => true) IS TRUE END AS is_wanted
-        FROM aq.subscriber, LATERAL (SELECT aq.path_for(document, settings ->> 'jsonpath') OFFSET 0) fitted (path)
-        WHERE queue_id = target AND settings ->> 'modes' <> 'buffered' OFFSET 0) judged
-    WHERE is_wanted IS NOT FALSE;
+    SELECT array_agg(key) FILTER (WHERE is_wanted IS NOT FALSE),
+           array_agg(CASE WHEN is_wanted IS NULL THEN settings::text END) FILTER (WHERE is_wanted IS NOT FALSE),
+           array_agg(key) FILTER (WHERE CASE WHEN NOT is_wanted THEN aq.holds(seen, alphabet, suspicion) END)
+    INTO consumers, unchecked_rules, suspects FROM (
+        SELECT *, CASE WHEN settings ->> 'rule' IS NULL THEN true
+                       WHEN path IS NOT NULL AND seen IS NOT NULL THEN aq.holds(seen, alphabet, path) END AS is_wanted
+        FROM (SELECT *, CASE WHEN is_split THEN aq.narrow(document::text, alphabet)::jsonb ELSE document END AS seen
+              FROM (SELECT key, settings, suspicion, settings ->> 'jsonpath' AS path,
+                           CASE WHEN is_split THEN concat(settings ->> 'jsonpath', suspicion) END AS alphabet
+                    FROM aq.subscriber WHERE queue_id = target AND settings ->> 'modes' <> 'buffered') rules
+              OFFSET 0) narrowed
+        OFFSET 0) judged;
     unchecked_rules := aq.with_copy_count(unchecked_rules);
-    IF document IS NOT NULL OR consumers IS NULL THEN
-        misses := aq.find_misses(target, document, is_split, consumers);
+    IF suspects IS NOT NULL OR consumers IS NULL THEN
+        misses := aq.find_misses(target, document, is_split, consumers IS NOT NULL, suspects);
     END IF;
 END $$;
 

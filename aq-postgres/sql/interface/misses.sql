@@ -1,33 +1,49 @@
 -- The twin of the engine's routing.rs, for an enqueue from SQL. A subscriber's "diagnosis" has the
 -- predicates and the sentences, which aq-core/src/expr/jsonpath/diagnosis.rs made from its rule.
 
--- "is_split" says that the document has characters which SQL_ASCII takes for several.
-CREATE OR REPLACE FUNCTION aq.holds(document jsonb, is_split boolean, predicate text) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN is_split THEN jsonb_path_match(aq.narrow(document::text, path)::jsonb, aq.narrow(path, path)::jsonpath, silent => true)
-                ELSE jsonb_path_match(document, path::jsonpath, silent => true) END IS TRUE
-    FROM aq.path_for(document, predicate) path
+-- If the document has characters that SQL_ASCII takes for several, "seen" is that document narrowed by
+-- "alphabet", a text with the characters of the rule. Otherwise it is the document, and "alphabet" is NULL.
+CREATE OR REPLACE FUNCTION aq.holds(seen jsonb, alphabet text, predicate text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT jsonb_path_match(seen, CASE WHEN alphabet IS NULL THEN aq.path_for(seen, predicate)
+                                       ELSE aq.narrow(aq.path_for(seen, predicate), alphabet) END::jsonpath, silent => true) IS TRUE
 $$;
 
--- The sentences of the first causes that hold.
-CREATE OR REPLACE FUNCTION aq.causes(document jsonb, is_split boolean, causes jsonb, most integer DEFAULT 1) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+-- The sentences of the first causes that hold in one list of a diagnosis, and the kind of the last of them.
+CREATE OR REPLACE FUNCTION aq.causes(document jsonb, seen jsonb, alphabet text, diagnosis jsonb, list text, most integer,
+                                     OUT kind text, OUT why text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    causes constant jsonb := diagnosis -> list;
     cause jsonb;
+    guard jsonb;
+    -- No guard is tested twice.
+    tested jsonb[] := '{}';
+    holding jsonb[] := '{}';
     value jsonb;
-    sentences text[] := '{}';
 BEGIN
-    FOR cause IN SELECT jsonb_array_elements(causes) LOOP
-        CONTINUE WHEN NOT aq.holds(document, is_split, cause ->> 'when');
+    <<each_cause>>
+    FOR place IN 0 .. jsonb_array_length(causes) - 1 LOOP
+        cause := causes -> place;
+        CONTINUE WHEN cause -> 'unless' @> ANY (holding) OR NOT aq.holds(seen, alphabet, cause ->> 'when');
+        FOR depth IN 0 .. jsonb_array_length(cause -> 'unless') - 1 LOOP
+            guard := cause -> 'unless' -> depth;
+            CONTINUE WHEN guard = ANY (tested);
+            tested := array_append(tested, guard);
+            IF aq.holds(seen, alphabet, diagnosis #>> ARRAY['guards', guard::text]) THEN
+                holding := array_append(holding, guard);
+                CONTINUE each_cause;
+            END IF;
+        END LOOP;
+        kind := cause ->> 'kind';
         value := jsonb_path_query_first(document, aq.path_for(document, cause ->> 'value')::jsonpath, silent => true);
-        sentences := sentences || concat(cause ->> 'before', CASE
+        why := concat(why || ', ', cause ->> 'before', CASE
             WHEN cause ->> 'value' IS NULL THEN NULL
             WHEN value IS NULL THEN 'a value'
             WHEN jsonb_typeof(value) IN ('object', 'array') THEN 'an ' || jsonb_typeof(value)
             WHEN jsonb_typeof(value) = 'string' THEN '''' || aq.excerpt(value #>> '{}', 40) || ''''
             ELSE aq.excerpt(value::text, 40) END, cause ->> 'after');
-        EXIT WHEN cardinality(sentences) = most;
+        most := most - 1;
+        EXIT WHEN most = 0;
     END LOOP;
-    RETURN array_to_string(sentences, ', ');
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.new_miss(consumer text, kind text, is_mistake boolean, version bigint, cause text) RETURNS jsonb
@@ -35,53 +51,63 @@ LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object('consumer', consumer, 'kind', kind, 'is_mistake', is_mistake, 'version', version, 'cause', cause)
 $$;
 
--- What to count for a message that goes to these consumers, or NULL. If it goes to none, the last miss
--- is that of the whole queue.
-CREATE OR REPLACE FUNCTION aq.find_misses(target bigint, document jsonb, is_split boolean, consumers text[]) RETURNS jsonb
-LANGUAGE plpgsql AS $$
+-- What to count for a message, or NULL. "suspects" are the subscribers that declined it and whose
+-- suspicion holds. If nobody wants it, the last miss is that of the whole queue.
+CREATE OR REPLACE FUNCTION aq.find_misses(target bigint, document jsonb, is_split boolean, is_wanted boolean, suspects text[])
+RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    -- The reasons for a rule's not matching. The lower one tells more.
-    failed constant integer := 1;
-    misplaced constant integer := 2;
-    missing constant integer := 3;
-    is_false constant integer := 4;
+    -- The reasons for a rule's not matching. The earlier one tells more.
+    reasons constant text[] := '{error, other_body, misplaced, missing, false}';
+    missing constant integer := 4;
+    is_false constant integer := 5;
     decliner record;
+    seen jsonb;
+    cause record;
     reason integer;
-    why text;
     whole text;
+    counted_as text;
     best_reason integer;
     best_cause text;
     misses jsonb[];
 BEGIN
-    FOR decliner IN SELECT key, name, diagnosis FROM aq.subscriber
+    -- The empty path unpacks the diagnosis here, and not at each use.
+    FOR decliner IN SELECT key, name, diagnosis #> '{}' AS diagnosis, key IN (SELECT unnest(suspects)) AS is_suspect,
+                           CASE WHEN is_split THEN concat(settings ->> 'jsonpath', suspicion) END AS alphabet
+                    FROM aq.subscriber
                     WHERE queue_id = target AND document IS NOT NULL AND diagnosis IS NOT NULL
-                      AND settings ->> 'modes' <> 'buffered' AND key NOT IN (SELECT unnest(consumers))
+                      AND CASE WHEN is_wanted THEN key IN (SELECT unnest(suspects)) ELSE settings ->> 'modes' <> 'buffered' END
                     ORDER BY key LOOP
-        reason := CASE
-            WHEN CASE WHEN aq.holds(document, is_split, decliner.diagnosis ->> 'may_fail')
-                      THEN aq.holds(document, is_split, decliner.diagnosis ->> 'fails') END THEN failed
-            WHEN consumers IS NOT NULL THEN NULL
-            WHEN aq.holds(document, is_split, decliner.diagnosis ->> 'is_false') THEN is_false
-            WHEN aq.holds(document, is_split, decliner.diagnosis ->> 'is_misplaced') THEN misplaced
-            ELSE missing END;
-        CONTINUE WHEN reason IS NULL OR reason = is_false AND best_reason IS NOT NULL;
-        why := aq.causes(document, is_split, decliner.diagnosis -> (ARRAY['errors', 'misplacements', 'absences', 'values'])[reason],
-                         CASE reason WHEN is_false THEN 3 ELSE 1 END);
-        whole := format('the rule of subscriber "%s" is %s', decliner.name, CASE reason WHEN is_false THEN 'false' ELSE 'unknown' END)
-            || coalesce(': ' || nullif(why, ''), '');
-        IF reason = failed THEN
-            misses := misses || aq.new_miss(decliner.key, 'rule_error', true, (decliner.diagnosis ->> 'rule')::bigint, why);
-            misses := misses || aq.new_miss('', 'rule_error', false, 0, whole);
+        seen := CASE WHEN is_split THEN aq.narrow(document::text, decliner.alphabet)::jsonb ELSE document END;
+        reason := NULL;
+        IF decliner.is_suspect THEN
+            cause := aq.causes(document, seen, decliner.alphabet, decliner.diagnosis, 'mistakes', 1);
+            reason := array_position(reasons, cause.kind);
         END IF;
-        IF consumers IS NULL AND reason <> is_false THEN
-            misses := misses || aq.new_miss(decliner.key, 'dropped', reason < missing, (decliner.diagnosis ->> 'rule')::bigint, why);
+        IF reason IS NULL THEN
+            CONTINUE WHEN is_wanted;
+            reason := CASE WHEN aq.holds(seen, decliner.alphabet, decliner.diagnosis ->> 'is_false') THEN is_false ELSE missing END;
+            CONTINUE WHEN reason = is_false AND best_reason IS NOT NULL;
+            cause := aq.causes(document, seen, decliner.alphabet, decliner.diagnosis,
+                               CASE reason WHEN is_false THEN 'values' ELSE 'absences' END, CASE reason WHEN is_false THEN 3 ELSE 1 END);
+        END IF;
+        whole := format('the rule of subscriber "%s" is %s', decliner.name, CASE reason WHEN is_false THEN 'false' ELSE 'unknown' END)
+            || coalesce(': ' || cause.why, '');
+        IF reason < missing THEN
+            counted_as := CASE cause.kind WHEN 'misplaced' THEN 'rule_mismatch' ELSE 'rule_error' END;
+            misses := array_append(misses, aq.new_miss(
+                decliner.key, counted_as, cause.kind <> 'other_body', (decliner.diagnosis ->> 'rule')::bigint, cause.why));
+            misses := array_append(misses, aq.new_miss('', counted_as, false, 0, whole));
+        END IF;
+        IF NOT is_wanted AND reason <> is_false THEN
+            misses := array_append(misses, aq.new_miss(
+                decliner.key, 'dropped', reason < missing, (decliner.diagnosis ->> 'rule')::bigint, cause.why));
         END IF;
         IF (reason < best_reason) IS NOT FALSE THEN
             best_reason := reason;
             best_cause := whole;
         END IF;
     END LOOP;
-    IF consumers IS NULL THEN
+    IF NOT is_wanted THEN
         misses := misses || aq.new_miss('', 'dropped', (best_reason < missing) IS TRUE, (SELECT version FROM aq.queue WHERE id = target),
             coalesce(best_cause, CASE WHEN EXISTS (SELECT FROM aq.subscriber WHERE queue_id = target)
                                       THEN 'no subscriber takes persistent messages' ELSE 'the queue has no subscribers' END));
@@ -106,10 +132,13 @@ SELECT q.name AS queue, m.* FROM aq.queues q, LATERAL (
            coalesce(sum(number) FILTER (WHERE kind = 'dropped'), 0)::bigint AS unrouted_dropped,
            coalesce(sum(number) FILTER (WHERE kind = 'refused'), 0)::bigint AS unrouted_refused,
            coalesce(sum(number) FILTER (WHERE kind = 'rule_error'), 0)::bigint AS rule_errors,
-           aq.to_time(max(at) FILTER (WHERE kind <> 'rule_error')) AS last_unrouted_at,
-           (array_agg(cause ORDER BY at DESC) FILTER (WHERE kind <> 'rule_error'))[1] AS last_unrouted,
+           coalesce(sum(number) FILTER (WHERE kind = 'rule_mismatch'), 0)::bigint AS rule_mismatches,
+           aq.to_time(max(at) FILTER (WHERE kind IN ('dropped', 'refused'))) AS last_unrouted_at,
+           (array_agg(cause ORDER BY at DESC) FILTER (WHERE kind IN ('dropped', 'refused')))[1] AS last_unrouted,
            aq.to_time(max(at) FILTER (WHERE kind = 'rule_error')) AS last_rule_error_at,
-           (array_agg(cause ORDER BY at DESC) FILTER (WHERE kind = 'rule_error'))[1] AS last_rule_error
+           (array_agg(cause ORDER BY at DESC) FILTER (WHERE kind = 'rule_error'))[1] AS last_rule_error,
+           aq.to_time(max(at) FILTER (WHERE kind = 'rule_mismatch')) AS last_rule_mismatch_at,
+           (array_agg(cause ORDER BY at DESC) FILTER (WHERE kind = 'rule_mismatch'))[1] AS last_rule_mismatch
     FROM (SELECT name, key FROM aq.subscriber WHERE queue_id = q.id UNION ALL SELECT NULL, '') who
     LEFT JOIN aq.read_misses(current_user, ARRAY[q.id]) ON consumer = who.key GROUP BY who.name) m
 WHERE q.multi_consumer AND NOT q.is_exception OR m.rule_errors > 0;

@@ -1,13 +1,15 @@
 -- "added_in" is the catalog's revision then, which tells a subscriber from a later one of its name.
--- "diagnosis" says why its rule does not match (see interface/misses.sql).
-ALTER TABLE aq.subscriber ADD added_in bigint NOT NULL DEFAULT 0, ADD diagnosis jsonb;
+-- "diagnosis" says why its rule does not match (see interface/misses.sql). It is large, so the part
+-- that every enqueue from SQL reads has a column of its own.
+ALTER TABLE aq.subscriber ADD added_in bigint NOT NULL DEFAULT 0, ADD diagnosis jsonb,
+    ADD suspicion text GENERATED ALWAYS AS (diagnosis ->> 'suspicion') STORED;
 
 -- So many misses, with the latest of them (see shared/misses.sql). The empty consumer is the whole queue.
 CREATE TABLE aq.miss (
     queue_id   bigint NOT NULL,
     consumer   text COLLATE "C" NOT NULL,
     added_in   bigint NOT NULL,
-    kind       text NOT NULL CHECK (kind IN ('dropped', 'refused', 'rule_error')),
+    kind       text NOT NULL CHECK (kind IN ('dropped', 'refused', 'rule_error', 'rule_mismatch')),
     is_mistake boolean NOT NULL,
     number     bigint NOT NULL,
     at         bigint NOT NULL,

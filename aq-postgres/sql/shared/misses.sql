@@ -38,12 +38,13 @@ END $$;
 -- For misses that go with no message. It is no error if they cannot be counted, since the caller is
 -- about to report a refusal that must leave its transaction usable.
 CREATE OR REPLACE FUNCTION aq.count_misses(caller aq.caller, target bigint, misses jsonb) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '250ms' AS $$
 BEGIN
-    IF current_setting('transaction_read_only') = 'off' AND EXISTS (SELECT FROM aq.queue WHERE id = target)
-       AND aq.may(caller, target, 'enqueue') THEN
+    IF EXISTS (SELECT FROM aq.queue WHERE id = target) AND aq.may(caller, target, 'enqueue') THEN
         PERFORM aq.add_misses(target, misses);
     END IF;
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'AQ could not count an unwanted message: %', SQLERRM;
 END $$;
 
 -- Takes the misses of an unchecked copy that has been discarded. "copies" is how many its message had.
@@ -55,7 +56,7 @@ DECLARE
 BEGIN
     -- The rows wait for the time manager, which nothing in them may fail.
     PERFORM length(convert_to(misses::text, 'UTF8'), 'UTF8') WHERE getdatabaseencoding() = 'SQL_ASCII';
-    SELECT jsonb_agg(m) FILTER (WHERE kind = 'rule_error'), jsonb_agg(m) FILTER (WHERE kind = 'dropped') INTO errors, dropped
+    SELECT jsonb_agg(m) FILTER (WHERE kind <> 'dropped'), jsonb_agg(m) FILTER (WHERE kind = 'dropped') INTO errors, dropped
     FROM jsonb_to_recordset(misses) AS m (consumer text, kind text, is_mistake boolean, version bigint, cause text)
     WHERE consumer IN ('', who) AND m IS NOT NULL;
     PERFORM aq.add_misses(home, errors) WHERE errors IS NOT NULL;
@@ -99,9 +100,13 @@ BEGIN
 END $$;
 
 -- Deletes the counts of queues and subscribers that are gone. Those that an open transaction adds or
--- folds are left for the time manager's next call, and no reader sees them meanwhile.
+-- folds are left for the time manager's next call, and no reader sees them meanwhile. So are all under
+-- an older snapshot, in which a row that has since been folded cannot be locked.
 CREATE OR REPLACE FUNCTION aq.forget_misses(first_queue bigint, last_queue bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RETURN;
+    END IF;
     DELETE FROM aq.miss WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM aq.miss m WHERE queue_id BETWEEN first_queue AND last_queue AND NOT CASE consumer
             WHEN '' THEN EXISTS (SELECT FROM aq.queue WHERE id = m.queue_id)

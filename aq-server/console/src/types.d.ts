@@ -14,9 +14,10 @@ interface Counts {
   enqueued: number; dequeued: number; oldest_ready_age: number | null;
 }
 interface RoutingCounts {
-  unrouted_dropped: number; unrouted_refused: number; rule_errors: number;
+  unrouted_dropped: number; unrouted_refused: number; rule_errors: number; rule_mismatches: number;
   last_unrouted_at: string | null; last_unrouted: string | null;
   last_rule_error_at: string | null; last_rule_error: string | null;
+  last_rule_mismatch_at: string | null; last_rule_mismatch: string | null;
 }
 interface Rates { enqueue_rate: number | null; dequeue_rate: number | null }
 interface QueueTraits {

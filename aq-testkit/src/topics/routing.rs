@@ -122,12 +122,85 @@ pub(super) async fn a_refusal_says_why_and_is_counted_apart(db: &Db) -> Verdict 
     Ok(())
 }
 
+pub(super) async fn refusals_count_sends_and_not_messages(db: &Db) -> Verdict {
+    let news = db.news(&[]).await?;
+    for _ in 0..2 {
+        let batch = [order("{}").with_dedup_key("k"), order("{}"), order("{}")];
+        fails(news.enqueue_all(batch).await, NoRecipients);
+    }
+    assert_eq!(totals(db).await?, [0, 2, 0]);
+    Ok(())
+}
+
 pub(super) async fn a_refusal_does_not_quote_what_a_transformation_made(db: &Db) -> Verdict {
     let news = topic(db, &[("big", "tab.user_data > 1")]).await?;
     db.admin().create_transform("stamp", suffix("secret")).await?;
     let error = news.enqueue("a").transform("stamp").await.unwrap_err();
     assert!(error.kind() == NoRecipients && !error.to_string().contains("secret"), "{error}");
     assert!(cause(&routing(db).await?.total.last_unrouted).contains("secret"));
+    Ok(())
+}
+
+pub(super) async fn a_dead_letter_does_not_quote_what_its_route_added(db: &Db) -> Verdict {
+    let (far, near) = db.linked().await?;
+    far.admin().create_queue(news()).await?;
+    far.admin().add_subscriber("news", Subscriber::new("big").rule("tab.user_data > 1")).await?;
+    let news = db.news(&[]).await?;
+    db.admin().create_transform("stamp", suffix("secret")).await?;
+    let out = Subscriber::new("out").transform("stamp").forward_to("news@far");
+    db.admin().add_subscriber("news", out).await?;
+    news.enqueue("a").await?;
+
+    tokio::spawn(near.runner().run());
+    db.until_census("news", "1 dead").await?;
+    let groups = format!("{:?}", db.admin().dead_letter_groups("news", 9).await?);
+    assert!(groups.contains("wants the message") && !groups.contains("secret"), "{groups}");
+    assert!(cause(&routing(&far).await?.total.last_unrouted).contains("secret"));
+    Ok(())
+}
+
+pub(super) async fn a_refusal_gives_its_own_error_while_another_writes(db: &Db) -> Verdict {
+    let news = topic(db, &[("big", BIG)]).await?;
+    let mut tx = db.begin().await?;
+    news.enqueue(order(r#"{"amount": 500}"#)).in_tx(&mut tx).await?;
+    fails(news.enqueue(order("{}")).await, NoRecipients);
+    tx.commit().await?;
+    assert_eq!(db.census_of("news", "big").await?, "1 ready");
+    Ok(())
+}
+
+pub(super) async fn a_misplaced_value_is_counted_although_others_get_the_message(
+    db: &Db,
+) -> Verdict {
+    let guarded = "region = 'EU' AND priority = 1";
+    let news =
+        topic(db, &[("audit", ""), ("europe", "region = 'EU'"), ("urgent", guarded)]).await?;
+    let body = || order(r#"{"region": "EU"}"#);
+    news.enqueue_all([order("{}"), body().with_property("region", "US")]).await?;
+    assert_eq!(routing(db).await?, RoutingStats::default());
+
+    news.enqueue(body()).await?;
+    let stats = routing(db).await?;
+    assert_eq!(Vec::from_iter(stats.subscribers.keys()), ["europe"]);
+    for counts in [&stats.total, stats.of_subscriber("europe")] {
+        assert_eq!((counts.rule_mismatches, numbers(counts)), (1, [0; 3]));
+        assert!(cause(&counts.last_rule_mismatch).ends_with("write tab.user_data.region"));
+    }
+    assert_eq!(verdicts(db).await?, ["warning rule_mismatch europe"]);
+    Ok(())
+}
+
+pub(super) async fn a_body_with_no_fields_is_a_mistake_only_if_nobody_takes_it(db: &Db) -> Verdict {
+    let news = topic(db, &[("audit", ""), ("big", BIG)]).await?;
+    news.enqueue("ping").await?;
+    assert_eq!(verdicts(db).await?, ["note rule_failing big"]);
+    db.admin().alter_subscriber("news", Subscriber::new("audit").rule("priority = 1")).await?;
+    news.enqueue("ping").allow_no_recipients().await?;
+    assert_eq!(verdicts(db).await?, ["warning rule_mismatch big"]);
+
+    // A later body of that sort hides no real error.
+    news.enqueue_all([bad_amount(), "ping".into()].map(|it| it.with_priority(1))).await?;
+    assert_eq!(verdicts(db).await?, ["warning rule_failing big"]);
     Ok(())
 }
 
@@ -232,6 +305,10 @@ pub(super) async fn the_doctor_warns_of_a_failing_rule_until_it_is_mended(db: &D
     db.admin().alter_subscriber("news", mended).await?;
     assert_eq!(verdicts(db).await?, NOTHING);
     assert_eq!(totals(db).await?, [0, 0, 2]);
+
+    news.enqueue(order(r#"{"amount": "many"}"#)).await?;
+    let problem = findings(db).await?.remove(0).problem;
+    assert!(problem.contains("3 messages so in all, under this rule and any earlier"), "{problem}");
     Ok(())
 }
 

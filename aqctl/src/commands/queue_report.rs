@@ -119,8 +119,11 @@ fn with_routing(record: Record, counts: &RoutingCounts) -> Record {
         .field("unrouted_dropped", counts.unrouted_dropped)
         .field("unrouted_refused", counts.unrouted_refused)
         .field("rule_errors", counts.rule_errors)
+        .field("rule_mismatches", counts.rule_mismatches)
         .time("last_unrouted_at", at(&counts.last_unrouted))
         .field("last_unrouted", cause(&counts.last_unrouted))
         .time("last_rule_error_at", at(&counts.last_rule_error))
         .field("last_rule_error", cause(&counts.last_rule_error))
+        .time("last_rule_mismatch_at", at(&counts.last_rule_mismatch))
+        .field("last_rule_mismatch", cause(&counts.last_rule_mismatch))
 }

@@ -23,7 +23,10 @@ fn a_short_process_leaves_its_count_for_show_and_the_doctor(db: &Db) {
     assert_eq!(shown["subscribers"][0]["last_rule_error"], cause);
     assert!(shown["last_unrouted_at"].is_string());
     let text = db.ok("queue show news");
-    assert!(text.last().unwrap().ends_with(cause), "{text:?}");
+    assert!(
+        text.iter().skip_while(|it| !it.starts_with("subscriber ")).any(|it| it.ends_with(cause)),
+        "{text:?}"
+    );
 
     let doctor = db.run("doctor");
     let said = String::from_utf8(doctor.stdout).unwrap();

@@ -24,14 +24,19 @@ pub struct RoutingStats {
 pub struct RoutingCounts {
     /// Messages that no subscriber wanted, and whose send succeeded all the same.
     pub unrouted_dropped: u64,
-    /// Messages that no subscriber wanted, and whose send failed for that.
+    /// Sends that failed because no subscriber wanted a message. Each try counts, and a batch counts once.
     pub unrouted_refused: u64,
     /// How often a run-time error, such as `'1,500' > 100`, has left a rule unknown.
     pub rule_errors: u64,
+    /// How often a rule was unknown for want of a value that the message has in another place, such as
+    /// `region = 'EU'` for the body `{"region": "EU"}`.
+    pub rule_mismatches: u64,
     /// The latest message that was dropped or refused.
     pub last_unrouted: Option<Example>,
     /// The latest run-time error.
     pub last_rule_error: Option<Example>,
+    /// The latest of the `rule_mismatches`.
+    pub last_rule_mismatch: Option<Example>,
 }
 
 /// The latest case of something that is counted.
@@ -52,8 +57,10 @@ impl RoutingStats {
             unrouted_dropped: 0,
             unrouted_refused: 0,
             rule_errors: 0,
+            rule_mismatches: 0,
             last_unrouted: None,
             last_rule_error: None,
+            last_rule_mismatch: None,
         };
         self.subscribers.get(name).unwrap_or(&NONE)
     }
@@ -79,6 +86,7 @@ impl RoutingCounts {
             MissKind::Dropped => (&mut self.unrouted_dropped, &mut self.last_unrouted),
             MissKind::Refused => (&mut self.unrouted_refused, &mut self.last_unrouted),
             MissKind::RuleError => (&mut self.rule_errors, &mut self.last_rule_error),
+            MissKind::RuleMismatch => (&mut self.rule_mismatches, &mut self.last_rule_mismatch),
         };
         *count += record.count;
         let (at, cause) = (to_system_time(record.at), &record.latest.cause);

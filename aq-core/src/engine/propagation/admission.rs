@@ -7,7 +7,7 @@ use crate::bridge::{Arrival, is_refusal};
 use crate::engine::lease::storable;
 use crate::engine::runner::{Progress, Turn};
 use crate::engine::{SendOptions, routing};
-use crate::expr::{Rule, Subject};
+use crate::expr::{ReasonKind, Rule, Subject};
 use crate::{Error, ErrorKind, Message, Result, name, store};
 
 /// The property that says why a message is in the queue of rejects.
@@ -26,8 +26,8 @@ pub(super) struct Admission<'a> {
     arrivals: &'a [Arrival],
     /// Whether the broker need not send each arrival again.
     done: Vec<bool>,
-    /// The places of the arrivals on which the source's rule has failed.
-    rule_errors: Vec<usize>,
+    /// The places of the arrivals on which the source's rule has failed, and why.
+    rule_errors: Vec<(usize, String)>,
 }
 
 impl<'a> Admission<'a> {
@@ -43,12 +43,19 @@ impl<'a> Admission<'a> {
     pub(super) async fn run(&mut self, rule: Option<&Rule>) -> Result<()> {
         let admitted = self.admit(rule).await;
         // The others are judged again at the next try.
-        let failed = self.rule_errors.iter().filter(|place| self.done[**place]).count();
-        if let Some(rule) = rule.filter(|_| failed > 0) {
-            let Intake { engine, name, source, .. } = self.intake;
+        self.rule_errors.retain(|(place, _)| self.done[*place]);
+        if let Some((rule, (_, first))) = rule.zip(self.rule_errors.first()) {
+            let (Intake { engine, name, source, .. }, failed) =
+                (self.intake, self.rule_errors.len());
+            tracing::warn!(
+                source = name,
+                failed,
+                first,
+                "a source's rule failed on part of a batch"
+            );
             let misses = vec![routing::source_error(name, rule); failed];
             let queue = engine.queue(None, &source.queue).await?.queue;
-            engine.count_misses(None, &queue.record, &misses).await?;
+            engine.count_misses(None, &queue.record, &misses).await;
         }
         admitted
     }
@@ -90,17 +97,14 @@ impl<'a> Admission<'a> {
                     continue;
                 }
             };
-            let (truth, error) =
+            let (truth, reason) =
                 rule.map_or((Some(true), None), |rule| rule.judge(&Subject::received(read)));
             let mut why = "it does not match the rule".to_owned();
-            if let Some(error) = error {
-                tracing::warn!(
-                    error = error.text,
-                    source = self.intake.name,
-                    "a source's rule failed"
-                );
-                self.rule_errors.push(place);
-                why += &format!(": {}", error.text);
+            if let Some(reason) = reason {
+                why += &format!(": {}", reason.text);
+                if reason.kind != ReasonKind::Misplaced {
+                    self.rule_errors.push((place, reason.text));
+                }
             }
             match truth {
                 Some(true) => going.push((place, read.message.clone())),
@@ -214,7 +218,8 @@ impl<'a> Admission<'a> {
     /// Gives for each message whether it was new.
     async fn send(&self, queue: &str, mut messages: Vec<Message>) -> Result<Vec<bool>> {
         messages.iter_mut().for_each(|message| message.headers.buffered = false);
-        let options = SendOptions { keeps_keys: true, ..SendOptions::default() };
+        let is_transformed = self.intake.source.transform.is_some();
+        let options = SendOptions { keeps_keys: true, is_transformed, ..SendOptions::default() };
         let sent = self.intake.engine.send(None, queue, messages, &options).await?;
         Ok(sent.iter().map(|one| !one.is_duplicate).collect())
     }

@@ -25,6 +25,7 @@ pub(super) struct Target {
     queue: Arc<QueueState>,
     pub(super) identity: i64,
     pub(super) recipient: Option<String>,
+    options: SendOptions,
     receipt: String,
     /// The receipt's version as this runner left it.
     version: i64,
@@ -83,8 +84,10 @@ impl Target {
                 .await?
                 .ok_or_else(store::stale)?;
             let (engine, recipient) = (engine.clone(), to.consumer.clone());
+            let is_transformed = source.transform.is_some();
+            let options = SendOptions { is_transformed, ..SendOptions::default() };
             Ok((
-                Self { engine, queue, identity, recipient, receipt, version: put.version },
+                Self { engine, queue, identity, recipient, options, receipt, version: put.version },
                 state.applied,
             ))
         };
@@ -145,7 +148,7 @@ impl Target {
         }
         let (mut routed, mut refused) = (Vec::with_capacity(messages.len()), Vec::new());
         for (index, message) in messages.iter().enumerate() {
-            match self.engine.route(&self.queue, message, false, &SendOptions::default()).await {
+            match self.engine.route(&self.queue, message, false, &self.options).await {
                 Ok(new) => routed.push(new),
                 Err(error) if is_refusal(&error) => {
                     refused.push((index, error.context("the target refused it")));
@@ -162,7 +165,7 @@ impl Target {
         let misses = Vec::from_iter(refused.iter().flat_map(|(_, error)| error.misses()).cloned());
         let counting = self.engine.count_misses(None, &self.queue.record, &misses);
         // The next try finds a target that has gone silent.
-        patiently(&self.engine.config, counting).await.ok();
+        tokio::time::timeout(self.engine.config.patience(), counting).await.ok();
     }
 
     /// After an error, only the receipt can say whether the batch arrived.

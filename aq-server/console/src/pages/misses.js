@@ -20,17 +20,19 @@ const COLUMNS = [
   { title: "Dropped", style: "number", cell: (it) => amount(it.unrouted_dropped, "warn") },
   { title: "Refused", style: "number", cell: (it) => amount(it.unrouted_refused, "warn") },
   { title: "Rule errors", style: "number", cell: (it) => amount(it.rule_errors, "bad") },
+  { title: "Mismatches", style: "number", cell: (it) => amount(it.rule_mismatches, "bad") },
   {
     title: "Latest causes", style: "wide",
     cell: (it) => [
       example("Unwanted", it.last_unrouted_at, it.last_unrouted),
       example("Rule error", it.last_rule_error_at, it.last_rule_error),
+      example("Mismatch", it.last_rule_mismatch_at, it.last_rule_mismatch),
     ],
   },
 ];
 
 /** @param {RoutingCounts} counts */
-export const hasMisses = (counts) => counts.unrouted_dropped + counts.unrouted_refused + counts.rule_errors > 0;
+export const hasMisses = (counts) => counts.unrouted_dropped + counts.unrouted_refused + counts.rule_errors + counts.rule_mismatches > 0;
 
 /** @param {Queue} queue @param {number} offset @param {(offset: number) => void} go @returns {Child} */
 export function missesView(queue, offset, go) {

@@ -64,10 +64,13 @@ impl Exposition {
             [("dropped", counts.unrouted_dropped), ("refused", counts.unrouted_refused)]
                 .map(|(outcome, count)| (format!("{labels},outcome=\"{outcome}\""), count))
         });
-        let help = "Messages that no subscriber wanted; for a subscriber, those on which its rule was unknown.";
+        let help = "Messages dropped and sends refused for want of a subscriber; for a subscriber, those on which its rule was unknown.";
         self.family(&format!("{of}_unrouted_total"), help, by_outcome);
         let help = "Times that a run-time error has left a rule unknown.";
         self.family(&format!("{of}_rule_errors_total"), help, each(all, |it| it.rule_errors));
+        let help = "Times that a rule has missed a value that the message has in another place.";
+        let mismatches = each(all, |it| it.rule_mismatches);
+        self.family(&format!("{of}_rule_mismatches_total"), help, mismatches);
     }
 
     fn queues(&mut self, queues: &[QueueOverview]) {

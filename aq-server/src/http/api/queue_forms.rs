@@ -93,15 +93,19 @@ impl From<&Stats> for Counts {
 pub(super) struct RoutingCounts {
     /// Messages that no subscriber wanted, and whose send succeeded all the same.
     unrouted_dropped: u64,
-    /// Messages that no subscriber wanted, and whose send failed for that.
+    /// Sends that failed because no subscriber wanted a message. Each try counts, and a batch counts once.
     unrouted_refused: u64,
     /// How often a run-time error has left a rule unknown.
     rule_errors: u64,
+    /// How often a rule was unknown for want of a value that the message has in another place.
+    rule_mismatches: u64,
     last_unrouted_at: Option<Time>,
     /// Why the latest message was dropped or refused.
     last_unrouted: Option<String>,
     last_rule_error_at: Option<Time>,
     last_rule_error: Option<String>,
+    last_rule_mismatch_at: Option<Time>,
+    last_rule_mismatch: Option<String>,
 }
 
 impl RoutingCounts {
@@ -112,10 +116,13 @@ impl RoutingCounts {
             unrouted_dropped: counts.unrouted_dropped,
             unrouted_refused: counts.unrouted_refused,
             rule_errors: counts.rule_errors,
+            rule_mismatches: counts.rule_mismatches,
             last_unrouted_at: at(&counts.last_unrouted),
             last_unrouted: cause(&counts.last_unrouted),
             last_rule_error_at: at(&counts.last_rule_error),
             last_rule_error: cause(&counts.last_rule_error),
+            last_rule_mismatch_at: at(&counts.last_rule_mismatch),
+            last_rule_mismatch: cause(&counts.last_rule_mismatch),
         }
     }
 }

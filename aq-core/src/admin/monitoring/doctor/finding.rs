@@ -30,7 +30,7 @@ pub enum FindingKind {
     DeadLetters,
     /// A subscriber's or a source's rule has lately failed at run time.
     RuleFailing,
-    /// Nobody wanted a message, which has a value in another place than the one where a rule looks.
+    /// A message has a value in another place than a rule looks, or nobody wanted a body that it cannot read.
     RuleMismatch,
     /// Nobody wanted a message, and nothing suggests a mistake.
     Unrouted,

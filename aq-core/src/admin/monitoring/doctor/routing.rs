@@ -19,6 +19,8 @@ const WARNING_TIME: Micros = 3_600_000_000;
 /// How long after its latest case anything is a note.
 const NOTE_TIME: Micros = 24 * WARNING_TIME;
 
+const UNWANTED: &[MissKind] = &[MissKind::Dropped, MissKind::Refused];
+
 pub(super) async fn examine(admin: &Admin) -> Result<Vec<Finding>> {
     let catalog = admin.read(None).await?;
     let (misses, now) = (admin.misses(&catalog.queues).await?, admin.engine.store.now().await?);
@@ -71,46 +73,51 @@ impl Evidence<'_> {
         (age < NOTE_TIME).then_some(Cases { last, count, age })
     }
 
-    /// A consumer's mistakes that are run-time errors or that are not, if the rule is still the same.
-    fn mistakes(&self, consumer: &str, are_errors: bool, rule: &str) -> Option<Cases<'_>> {
-        let is_chosen = |record: &MissRecord| {
-            record.latest.is_mistake && (record.latest.kind == MissKind::RuleError) == are_errors
+    /// A consumer's misses of some kinds, if the latest was by the present rule.
+    fn of_rule(
+        &self,
+        consumer: &str,
+        rule: &str,
+        kinds: &[MissKind],
+        are_mistakes: bool,
+    ) -> Option<Cases<'_>> {
+        let is_chosen = |it: &MissRecord| {
+            it.latest.is_mistake == are_mistakes && kinds.contains(&it.latest.kind)
         };
         self.cases(consumer, is_chosen).filter(|cases| cases.last.latest.version == digest(rule))
     }
 
     fn subscriber(&self, name: &str, rule: &str) -> Option<Finding> {
+        use FindingKind::{RuleFailing, RuleMismatch};
         let key = name::fold(name);
-        let (errors, unrouted) =
-            (self.mistakes(&key, true, rule), self.mistakes(&key, false, rule));
         let advice = format!(
             "Mend the sender, or the rule with `aqctl subscriber alter {} {}`; `aqctl rule test` tries \
              one out. The warning ends when the rule changes, or an hour after the last case.",
             quoted(&self.queue.name),
             quoted(name)
         );
-        let failing = errors.map(|cases| {
-            let what = format!("Its rule has failed on {}", counted(cases.count, "message"));
-            cases.finding(
-                FindingKind::RuleFailing,
-                &format!("{what}, which it did not get"),
-                &advice,
-            )
-        });
-        let mismatch = unrouted.map(|cases| {
+        let sorts = [
+            (&[MissKind::RuleError][..], false, RuleFailing, "cannot read some bodies"),
+            (UNWANTED, true, RuleMismatch, "does not fit messages that no subscriber wanted"),
+            (&[MissKind::RuleMismatch], true, RuleMismatch, "looks for a value in the wrong place"),
+            (&[MissKind::RuleError], true, RuleFailing, "fails at run time"),
+        ];
+        let findings = sorts.into_iter().filter_map(|(kinds, are_mistakes, kind, fault)| {
+            let cases = self.of_rule(&key, rule, kinds, are_mistakes)?;
             let what = format!(
-                "Its rule does not fit {} that no subscriber wanted",
+                "Its rule {fault}. It has missed {} so in all, under this rule and any earlier ones",
                 counted(cases.count, "message")
             );
-            cases.finding(FindingKind::RuleMismatch, &what, &advice)
+            let advice = if are_mistakes { &advice } else { "If it should get them, mend the rule." };
+            Some(cases.finding(kind, &what, advice))
         });
         // Of two that are as bad, this takes the last.
-        let worst = mismatch.into_iter().chain(failing).max_by_key(|finding| finding.severity);
+        let worst = findings.max_by_key(|finding| finding.severity);
         worst.map(|finding| finding.at(&self.queue.name, Some(name)))
     }
 
     fn source(&self, name: &str, rule: &str) -> Option<Finding> {
-        let cases = self.mistakes("", true, rule)?;
+        let cases = self.of_rule("", rule, &[MissKind::RuleError], true)?;
         let what = format!("The rule of source {name} has kept out messages that it failed on");
         let advice = "Mend the sender or the source's rule. The warning ends when the rule changes, \
                       or an hour after the last case.";
@@ -120,19 +127,19 @@ impl Evidence<'_> {
     fn unrouted(&self) -> Option<Finding> {
         // A subscriber's own finding covers a mistake, and has ended if the rule was mended.
         let is_chosen =
-            |it: &MissRecord| it.latest.kind != MissKind::RuleError && !it.latest.is_mistake;
+            |it: &MissRecord| UNWANTED.contains(&it.latest.kind) && !it.latest.is_mistake;
         let cases =
             self.cases("", is_chosen).filter(|it| it.last.latest.version == self.queue.version)?;
-        let what = format!("No subscriber wanted {}", counted(cases.count, "message"));
+        let what = format!("No subscriber wanted {} in all", counted(cases.count, "message"));
         let advice = "If that is not meant, add a subscriber or widen a rule.";
-        let finding = cases.finding(FindingKind::Unrouted, &what, advice);
-        Some(Finding { severity: Severity::Note, ..finding }.at(&self.queue.name, None))
+        Some(cases.finding(FindingKind::Unrouted, &what, advice).at(&self.queue.name, None))
     }
 }
 
 impl Cases<'_> {
     fn finding(&self, kind: FindingKind, what: &str, advice: &str) -> Finding {
-        let severity = if self.age < WARNING_TIME { Severity::Warning } else { Severity::Note };
+        let is_urgent = self.last.latest.is_mistake && self.age < WARNING_TIME;
+        let severity = if is_urgent { Severity::Warning } else { Severity::Note };
         let cause = match self.last.latest.cause.as_str() {
             "" => "only a role that may dequeue from the queue is told why",
             cause => cause,
