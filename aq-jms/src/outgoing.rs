@@ -56,6 +56,16 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// The native form of a JMS message, with the settings for its send.
+    pub(crate) fn prepare(&self, message: crate::Message) -> Result<(Message, Self)> {
+        let (native, uncounted) = message.into_outgoing()?;
+        let mut settings = self.clone();
+        if self.delivery_delay.is_none() {
+            settings.time_to_live = self.time_to_live.map(|life| life.saturating_add(uncounted));
+        }
+        Ok((native, settings))
+    }
+
     /// The times are written down as well, so that both ends see the same numbers.
     pub(crate) fn apply(&self, mut message: Message) -> Result<(Message, Stamp)> {
         if let Some(priority) = self.priority {

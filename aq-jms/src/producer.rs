@@ -88,8 +88,8 @@ impl Producer {
     /// # Ok(()) }
     /// ```
     pub async fn send(&self, message: impl IntoMessage) -> Result<Sent> {
-        let message = message.into_message()?.into_native()?;
-        self.session.send(&self.route, &self.settings, message).await
+        let (message, settings) = self.settings.prepare(message.into_message()?)?;
+        self.session.send(&self.route, &settings, message).await
     }
 
     /// Checks a message and sets its send going, without waiting for the database.
@@ -109,8 +109,8 @@ impl Producer {
     /// # Ok(()) }
     /// ```
     pub async fn send_async(&self, message: impl IntoMessage) -> Result<Completion> {
-        let message = message.into_message()?.into_native()?;
-        self.session.send_async(&self.route, &self.settings, message).await
+        let (message, settings) = self.settings.prepare(message.into_message()?)?;
+        self.session.send_async(&self.route, &settings, message).await
     }
 
     /// Waits for the session's asynchronous sends. They go on, too, if the producer is dropped.
@@ -182,8 +182,8 @@ impl ContextProducer {
         to: impl Into<Destination>,
         message: impl IntoMessage,
     ) -> Result<Sent> {
-        let (to, message) = (to.into(), self.complete(message)?);
-        self.session.send(&self.session.route(&to).await?, &self.settings, message).await
+        let (to, (message, settings)) = (to.into(), self.complete(message)?);
+        self.session.send(&self.session.route(&to).await?, &settings, message).await
     }
 
     /// As [`Producer::send_async`].
@@ -192,8 +192,8 @@ impl ContextProducer {
         to: impl Into<Destination>,
         message: impl IntoMessage,
     ) -> Result<Completion> {
-        let (to, message) = (to.into(), self.complete(message)?);
-        self.session.send_async(&self.session.route(&to).await?, &self.settings, message).await
+        let (to, (message, settings)) = (to.into(), self.complete(message)?);
+        self.session.send_async(&self.session.route(&to).await?, &settings, message).await
     }
 
     fn overlaying(mut self, change: impl FnOnce(Message<()>) -> Message<()>) -> Self {
@@ -201,11 +201,11 @@ impl ContextProducer {
         self
     }
 
-    fn complete(&self, message: impl IntoMessage) -> Result<aq_core::Message> {
+    fn complete(&self, message: impl IntoMessage) -> Result<(aq_core::Message, Settings)> {
         let mut message = message.into_message()?;
         if let Some(overlay) = &self.overlay {
             message.overlay(overlay);
         }
-        message.into_native()
+        self.settings.prepare(message)
     }
 }

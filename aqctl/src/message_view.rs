@@ -32,17 +32,29 @@ pub(crate) fn with_content(record: Record, message: &Message) -> Record {
         Some(json) => record.field("body", json),
         None => record.field("body", base64(message.body())).field("body_encoding", "base64"),
     };
-    let record = record.field("body_type", message.body().kind());
-    let record = with_types(record, "value_types", value_types(message.body()))
-        .field("type_name", message.body().type_name())
+    let mut record = record.field("body_type", message.body().kind());
+    let sent = match message.body().kind() {
+        BodyKind::Json | BodyKind::Xml => message.body().as_sent(),
+        _ => message.body(),
+    };
+    if sent.kind() != message.body().kind() {
+        record = record.field("sent_as", sent.kind());
+    }
+    let record = with_types(record, "value_types", value_types(sent))
+        .field("type_name", sent.type_name())
         .field("priority", message.priority())
         .field("correlation", message.correlation())
         .field("properties", message.properties());
-    with_types(record, "property_types", types_of(message.properties()))
+    let mut record = with_types(record, "property_types", types_of(message.properties()));
+    if !message.annotations().is_empty() {
+        record = record.field("annotations", message.annotations());
+    }
+    with_types(record, "annotation_types", types_of(message.annotations()))
         .field("message_type", message.message_type())
         .field("reply_to", message.reply_to())
         .field("group_key", message.group_key())
         .field("sender", message.sender())
+        .field("exception_queue", message.exception_queue())
         .field("buffered", message.is_buffered())
         .duration("delay", message.delay())
         .duration("expiration", message.expiration())

@@ -16,6 +16,12 @@ use crate::values;
 /// The types that JSON lacks, by a value's name or, in a stream, its place.
 type Types = BTreeMap<String, String>;
 
+/// The annotations that hold the id, the address and the times of a message's first send.
+const OF_THE_FIRST_SEND: [&str; 5] =
+    ["jms.message_id", "jms.plain_to", "jms.timestamp", "jms.delivery_time", "jms.expiration"];
+/// The property that names the JMS connection which published a message.
+const PUBLISHER: &str = "JMS_AQOrigin";
+
 /// A field that is not known is refused: the line is then more likely a body than a message.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,16 +30,20 @@ struct Printed<'a> {
     body: Option<&'a RawValue>,
     body_encoding: Option<String>,
     body_type: Option<String>,
+    sent_as: Option<String>,
     value_types: Types,
     type_name: Option<String>,
     priority: Option<i32>,
     correlation: Option<String>,
     properties: BTreeMap<String, &'a RawValue>,
     property_types: Types,
+    annotations: BTreeMap<String, &'a RawValue>,
+    annotation_types: Types,
     message_type: Option<String>,
     reply_to: Option<String>,
     group_key: Option<String>,
     sender: Option<String>,
+    exception_queue: Option<String>,
     buffered: bool,
     delay: Option<f64>,
     expiration: Option<f64>,
@@ -80,6 +90,12 @@ pub(crate) fn read(line: &[u8], limits: &Limits) -> Outcome<Message> {
     let Some(body) = printed.body else { return Err(not_one(&"it has no field `body`")) };
     let mut message = Message::new(printed.to_body(body, limits)?);
     *message.properties_mut() = typed(&printed.properties, &printed.property_types)?;
+    message.properties_mut().remove(PUBLISHER);
+    for (name, value) in typed(&printed.annotations, &printed.annotation_types)? {
+        if !OF_THE_FIRST_SEND.contains(&name.as_str()) {
+            message = message.with_annotation(name, value);
+        }
+    }
     Ok(with_options!(with_flags!(message, { buffered: printed.buffered }), {
         with_delay: printed.delay_left()?,
         with_expiration: span("expiration", printed.expiration)?,
@@ -89,12 +105,26 @@ pub(crate) fn read(line: &[u8], limits: &Limits) -> Outcome<Message> {
         with_reply_to: printed.reply_to,
         with_group_key: printed.group_key,
         with_sender: printed.sender,
+        with_exception_queue: printed.exception_queue,
     }))
 }
 
 impl Printed<'_> {
+    /// The form in which a document was sent is made from the line's body, so it follows an edit.
     fn to_body(&self, json: &RawValue, limits: &Limits) -> Outcome<Body> {
         let kind = self.body_type.as_deref().map_or(Ok(BodyKind::Json), str::parse)?;
+        let Some(sent_as) = &self.sent_as else { return self.body_of(kind, json, limits) };
+        let content = || self.body_of(kind, json, limits);
+        let sent = match sent_as.parse()? {
+            BodyKind::Text => Body::text(content()?.as_text()?),
+            BodyKind::Bytes => Body::bytes(content()?.as_bytes().clone()),
+            other => self.body_of(other, json, limits)?,
+        };
+        let misfit = || Exit::failed(format!("a body of type {kind} cannot be sent as {sent_as}"));
+        Ok(sent.to_document(kind, limits).ok_or_else(misfit)??)
+    }
+
+    fn body_of(&self, kind: BodyKind, json: &RawValue, limits: &Limits) -> Outcome<Body> {
         let needs = |form: &str| Exit::failed(format!("a body of type {kind} must be {form}"));
         let text = || serde_json::from_str::<String>(json.get()).map_err(|_| needs("a string"));
         Ok(match (kind, self.body_encoding.as_deref()) {

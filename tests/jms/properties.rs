@@ -59,12 +59,37 @@ async fn other_brokers_names_for_a_delay_are_honoured_once(db: &Db) -> Verdict {
     Ok(())
 }
 
+async fn a_time_to_live_counts_as_at_the_broker_of_the_delays_name(db: &Db) -> Verdict {
+    let (life, hour) = (Duration::from_secs(600), Duration::from_secs(3600));
+    let producer = db.context(AutoAcknowledge).await?.create_producer().with_time_to_live(life);
+    let asking = |name, value: i32| TextMessage::new("").with_property(name, value);
+    let period = || asking("AMQ_SCHEDULED_PERIOD", 3_600_000);
+    for (message, expected) in [
+        (asking("AMQ_SCHEDULED_DELAY", 3_600_000), hour + life),
+        (period().with_property("AMQ_SCHEDULED_REPEAT", 0), hour + life),
+        (asking("JMS_OracleDelay", 3600), life),
+    ] {
+        let sent = producer.send(jobs(), message).await?;
+        assert_eq!(sent.delivery_time(), sent.timestamp() + hour);
+        assert_eq!(sent.expiration(), Some(sent.timestamp() + expected));
+    }
+    assert!(fails(producer.send(jobs(), period()).await, MessageFormat).contains("a repeat of 0"));
+
+    producer.send(jobs(), asking("AMQ_SCHEDULED_DELAY", 5)).await?;
+    let context = db.context(AutoAcknowledge).await?;
+    let got = context.create_consumer(jobs()).await?.receive().await?.unwrap();
+    assert_eq!(got.native().expiration(), Some(life));
+    Ok(())
+}
+
 async fn long_and_binary_correlation_ids_come_back(db: &Db) -> Verdict {
     let (long, bytes) = ("🦀".repeat(1024), vec![0xfe; 1024]);
     let got = db.round_trip(TextMessage::new("").with_correlation_id(&long)).await?;
     assert_eq!((got.correlation_id(), got.correlation_id_bytes()), (Some(&*long), None));
     let got = db.round_trip(TextMessage::new("").with_correlation_id_bytes(&bytes)).await?;
     assert_eq!(got.correlation_id_bytes(), Some(bytes));
+    let lower = TextMessage::new("").with_correlation_id("ID:AMQP_BINARY:fe");
+    assert_eq!(lower.correlation_id(), Some("ID:AMQP_BINARY:FE"));
     Ok(())
 }
 
@@ -97,6 +122,7 @@ on_every_store!(
     properties_keep_their_types_and_list_no_header,
     a_bad_name_is_refused_and_nothing_is_sent,
     other_brokers_names_for_a_delay_are_honoured_once,
+    a_time_to_live_counts_as_at_the_broker_of_the_delays_name,
     long_and_binary_correlation_ids_come_back,
     the_standard_properties_are_kept_or_provided,
 );

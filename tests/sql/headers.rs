@@ -1,6 +1,6 @@
 //! Long and binary correlations, any name for a property, and keys that a purge frees.
 
-use aq::{Aq, QueueSpec, Subscriber};
+use aq::{Aq, Message, QueueSpec, Subscriber};
 
 use crate::support::Session;
 
@@ -42,6 +42,26 @@ pub(crate) async fn check_headers(
         }
     }
 
+    for (given, stored) in [
+        ("ID:AMQP_BINARY:0aBf", "ID:AMQP_BINARY:0ABF"),
+        (
+            "ID:AMQP_UUID:0190ABCD-ef00-7000-8000-00000000000A",
+            "ID:AMQP_UUID:0190abcd-ef00-7000-8000-00000000000a",
+        ),
+        ("ID:AMQP_BINARY:text", "ID:AMQP_BINARY:text"),
+        ("ID:AMQP_UUID:TEXT", "ID:AMQP_UUID:TEXT"),
+    ] {
+        admin.purge("q").await.unwrap();
+        sql.run(&send(&[("correlation", &format!("'{given}'")), ("properties", &paid)])).await;
+        let native = Message::text("a").with_correlation(given).with_property("event-type", "paid");
+        queue.enqueue(native).await.unwrap();
+        sql.gives(&format!("SELECT DISTINCT correlation FROM {messages}"), &[stored]).await;
+        for pattern in [given.to_owned(), format!("{}%", &given[..given.len() - 1])] {
+            let got = queue.dequeue().consumer("rule").correlation(pattern).await.unwrap();
+            got.unwrap().ack().await.unwrap();
+        }
+    }
+
     admin.purge("q").await.unwrap();
     let keyed = send(&[("dedup_key", "'k'"), ("properties", &paid)]);
     for (purged, left) in [("rule", "2"), ("selector", "1"), ("rule", "2")] {
@@ -58,8 +78,8 @@ on_postgres! {
             let named: String = options.iter().map(|(name, value)| format!(", {name} => {value}")).collect();
             format!("SELECT aq.enqueue('q', 'a'{named})")
         }).await;
-        sql.run("SELECT aq.create_queue('plain'), aq.enqueue('plain', 'near', correlation => 'ID:AMQP-BINARY:00'),
-                        aq.enqueue('plain', 'it', correlation => 'ID:AMQP_BINARY:00')").await;
-        sql.gives("SELECT payload_text FROM aq.dequeue('plain', count => 2, correlation => 'ID:AMQP_BINARY:00')", &["it"]).await;
+        sql.run("SELECT aq.create_queue('plain'), aq.enqueue('plain', 'near', correlation => 'ID:AMQP-BINARY:AB'),
+                        aq.enqueue('plain', 'it', correlation => 'ID:AMQP_BINARY:AB')").await;
+        sql.gives("SELECT payload_text FROM aq.dequeue('plain', count => 2, correlation => 'ID:AMQP_BINARY:ab')", &["it"]).await;
     }
 }

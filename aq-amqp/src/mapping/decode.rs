@@ -34,8 +34,15 @@ fn read(payload: &Bytes, broker: Option<Product>) -> Result<Decoded> {
     let (header, fields) =
         (Header::read(sections.header.clone())?, Fields::read(sections.properties.clone())?);
     check_entries("annotations", &sections.annotations)?;
+    check_entries("delivery annotations", &sections.delivery_annotations)?;
     check_entries("properties", &sections.application_properties)?;
     let mut schedule = Schedule::new(&sections, broker, fields.created);
+    // Delivery annotations are for this hop alone, so none is stored.
+    for (name, item) in sections.delivery_annotations.pairs() {
+        if let Some(name) = name.text() {
+            schedule.take(name, item);
+        }
+    }
     let notes = Annotations::read(sections.annotations, &mut schedule);
     check_entries("annotations", &notes.native)?;
 
@@ -92,6 +99,7 @@ fn bytes(data: &[u8]) -> Value {
 #[derive(Default)]
 pub(super) struct Sections<'a> {
     header: Items<'a>,
+    pub(super) delivery_annotations: Items<'a>,
     pub(super) annotations: Items<'a>,
     pub(super) properties: Items<'a>,
     pub(super) application_properties: Items<'a>,
@@ -120,8 +128,9 @@ impl<'a> Sections<'a> {
             };
             match number {
                 section::HEADER => sections.header = holding(value.list())?,
-                // They are for the next hop alone.
-                section::DELIVERY_ANNOTATIONS => {}
+                section::DELIVERY_ANNOTATIONS => {
+                    sections.delivery_annotations = value.map().unwrap_or_default();
+                }
                 section::ANNOTATIONS => sections.annotations = holding(value.map())?,
                 section::PROPERTIES => sections.properties = holding(value.list())?,
                 section::APPLICATION_PROPERTIES => {

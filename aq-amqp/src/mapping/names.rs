@@ -45,6 +45,8 @@ pub(super) const EXCEPTION_QUEUE: &str = "JMS_OracleExcpQ";
 pub(super) const ORIGIN: &str = "JMS_AQOrigin";
 /// The property by which ActiveMQ marks what its scheduler has delivered, and will not delay again.
 pub(super) const SCHEDULED_JOB: &str = "scheduledJobId";
+/// The header by which RabbitMQ's delayed exchange holds a message back.
+pub(super) const RABBITMQ_DELAY: &str = "x-delay";
 /// The property by which Artemis drops a repeat.
 pub(crate) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 

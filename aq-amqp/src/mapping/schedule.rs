@@ -10,7 +10,7 @@
 use std::time::{Duration, SystemTime};
 
 use aq_core::{Error, Message, Value};
-use aq_jms::gateway::{Due, Spelling};
+use aq_jms::gateway::{Due, Spelling, Wishes};
 
 use super::decode::Sections;
 use super::names::{self, wire};
@@ -18,8 +18,12 @@ use super::reader::{Item, Items};
 use super::values::{decimal, exact, nearest};
 use super::{Product, to_millis};
 
+/// How many milliseconds a sender's clock may be ahead, for its creation time to be believed.
+const MOST_SKEW: i64 = 60_000;
+
 pub(super) struct Schedule {
     now: i64,
+    wishes: Wishes,
     /// The broker that delivers the message; `None` if a client sends it.
     broker: Option<Product>,
     created: Option<i64>,
@@ -47,8 +51,18 @@ impl Schedule {
             Product::Other => has(&sections.application_properties, names::SCHEDULED_JOB),
             Product::Aq | Product::RabbitMq => false,
         });
+        let now = to_millis(SystemTime::now());
+        let maps = [
+            &sections.delivery_annotations,
+            &sections.annotations,
+            &sections.application_properties,
+        ];
+        let entries = maps.into_iter().flat_map(|map| map.clone().pairs());
+        let asked =
+            entries.filter_map(|(key, item)| Some((Spelling::of(key.text()?)?, value(item))));
         Self {
-            now: to_millis(SystemTime::now()),
+            now,
+            wishes: Wishes::new(now, asked),
             broker,
             created: created.filter(|at| *at > 0),
             was_scheduled,
@@ -65,21 +79,21 @@ impl Schedule {
         if !spelling.is_time() && self.is_served(name) {
             return true;
         }
-        let number = decimal(item).map(Value::Double);
-        let due =
-            match spelling.read(&number.or_else(|| exact(item)).unwrap_or_else(|| nearest(item))) {
-                Ok(Some(Due::After(millis))) => Due::After(millis.saturating_sub(self.age())),
-                Ok(Some(Due::At(time))) => {
-                    self.time = self.time.max(Some(time).filter(|time| *time > 0));
-                    Due::At(time)
-                }
-                Ok(None) => Due::After(0),
-                Err(error) => {
-                    self.unmet.get_or_insert(error);
-                    return false;
-                }
-            };
-        if due.wait(self.now) > self.delay {
+        let due = match self.wishes.read(spelling, &value(item)) {
+            Ok(Some(Due::After(millis))) => Due::After(millis.saturating_sub(self.age())),
+            Ok(Some(Due::At(time))) => {
+                self.time = self.time.max(Some(time).filter(|time| *time > 0));
+                Due::At(time)
+            }
+            Ok(None) => Due::After(0),
+            Err(error) => {
+                self.unmet.get_or_insert(error);
+                return false;
+            }
+        };
+        if (due.wait(self.now), spelling.restarts_life) > (self.delay, self.restarts_life)
+            && !due.wait(self.now).is_zero()
+        {
             (self.delay, self.restarts_life) = (due.wait(self.now), spelling.restarts_life);
         }
         // The stored time is written under that name.
@@ -87,13 +101,18 @@ impl Schedule {
     }
 
     fn is_served(&self, name: &str) -> bool {
-        let serves_it = match self.broker {
-            Some(Product::Artemis) => true,
-            // It may be a router before Artemis. The message's age tells better, if it is known.
-            Some(Product::Other) => self.created.is_none(),
-            _ => false,
-        };
-        self.was_scheduled || serves_it && name == wire::DELIVERY_DELAY
+        self.was_scheduled
+            || match self.broker {
+                Some(Product::Artemis) => name == wire::DELIVERY_DELAY,
+                // It may be a router before Artemis. The message's age tells better, if it is known.
+                Some(Product::Other) => name == wire::DELIVERY_DELAY && self.created.is_none(),
+                // The delayed exchange does not always negate what it has served.
+                Some(Product::RabbitMq) => {
+                    name == names::RABBITMQ_DELAY
+                        && self.created.is_none_or(|created| created > self.now + MOST_SKEW)
+                }
+                Some(Product::Aq) | None => false,
+            }
     }
 
     /// The milliseconds that the message has spent at the broker.
@@ -125,4 +144,8 @@ impl Schedule {
         let delay = self.delay.min(life);
         message.with_delay(delay).with_expiration(life - delay)
     }
+}
+
+fn value(item: Item<'_>) -> Value {
+    decimal(item).map(Value::Double).or_else(|| exact(item)).unwrap_or_else(|| nearest(item))
 }

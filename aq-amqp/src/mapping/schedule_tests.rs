@@ -23,6 +23,10 @@ fn annotation(name: &str, value: Amqp) -> (u8, Amqp) {
     (ANNOTATIONS, map([(symbol(name), value)]))
 }
 
+fn delivery_annotation(name: &str, value: Amqp) -> (u8, Amqp) {
+    (DELIVERY_ANNOTATIONS, map([(symbol(name), value)]))
+}
+
 fn property(name: &str, value: Amqp) -> (u8, Amqp) {
     (APPLICATION_PROPERTIES, map([(text(name), value)]))
 }
@@ -52,11 +56,12 @@ fn a_delay_is_read_in_every_numeric_type_and_as_digits() {
         Amqp::Double(99.5.into()),
         Amqp::Timestamp(100.into()),
         text("100"),
+        text("99.5"),
         symbol("100"),
     ];
     for value in others.into_iter().chain(decimals) {
         for name in [DELAY, "AMQ_SCHEDULED_DELAY", "x-delay"] {
-            for place in [annotation, property] {
+            for place in [annotation, delivery_annotation, property] {
                 let message = stored(&[place(name, value.clone())]);
                 assert_eq!(message.delay(), MINUTE / 600, "{name} {value:?}");
                 assert!(message.properties().is_empty());
@@ -67,6 +72,7 @@ fn a_delay_is_read_in_every_numeric_type_and_as_digits() {
     let widest = Amqp::Decimal32(0x6CB8_967F_u32.to_be_bytes().into());
     assert_eq!(stored(&[annotation(DELAY, widest)]).delay().as_millis(), 9_999_999);
     assert_eq!(stored(&[property("JMS_OracleDelay", Amqp::Uint(60))]).delay(), MINUTE);
+    assert_eq!(stored(&[property("JMS_OracleDelay", text("1.5"))]).delay().as_millis(), 1500);
 }
 
 #[test]
@@ -76,7 +82,7 @@ fn a_time_is_read_in_every_spelling_and_the_latest_wish_wins() {
     let whole = [Amqp::Long(then), Amqp::Ulong(then.cast_unsigned()), Amqp::Timestamp(then.into())];
     for value in whole.into_iter().chain([float, text(&then.to_string())]) {
         for name in [TIME, ENQUEUE_TIME, "_AMQ_SCHED_DELIVERY"] {
-            for place in [annotation, property] {
+            for place in [annotation, delivery_annotation, property] {
                 assert_eq!(minutes(&stored(&[place(name, value.clone())])), 60, "{name} {value:?}");
             }
         }
@@ -96,6 +102,7 @@ fn what_asks_for_no_wait_goes_at_once() {
         (DELAY, Amqp::Int(0)),
         ("x-delay", Amqp::Int(-5000)),
         (ENQUEUE_TIME, Amqp::Timestamp((-62_135_596_800_000).into())),
+        (TIME, Amqp::Long((now() - HOUR) / 1000)),
         ("AMQ_SCHEDULED_PERIOD", Amqp::Long(0)),
         ("AMQ_SCHEDULED_CRON", text("")),
     ] {
@@ -121,12 +128,39 @@ fn what_cannot_be_honoured_is_refused_with_its_name_and_cause() {
         (TIME, Amqp::List(vec![]), "since 1970"),
         (ENQUEUE_TIME, text("tomorrow"), "since 1970"),
         ("JMS_OracleDelay", Amqp::Long(i64::MAX), "seconds"),
+        ("JMS_OracleDelay", Amqp::Long(now() / 1000), "a point in time"),
+        (TIME, Amqp::Long(now() * 1000), "micro- or nanoseconds"),
+        (ENQUEUE_TIME, Amqp::Long(now() * 1_000_000), "micro- or nanoseconds"),
+        (TIME, Amqp::Long((now() + HOUR) / 1000), "looks like seconds"),
+        (
+            "_AMQ_SCHED_DELIVERY",
+            text(&format!("{}.5", (now() + HOUR) / 1000)),
+            "looks like seconds",
+        ),
+        (DELAY, text("inf"), r#"is "inf", which"#),
+        (DELAY, Amqp::Bool(true), "is true, which"),
+        (DELAY, Amqp::Binary(b"50".to_vec().into()), "is neither a number nor a string, which"),
     ] {
-        for place in [annotation, property] {
+        for place in [annotation, delivery_annotation, property] {
             let error = decode(wire(&[place(name, value.clone())])).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::InvalidInput);
             assert!([name, cause].iter().all(|part| error.to_string().contains(part)), "{error}");
         }
+    }
+}
+
+#[test]
+fn a_period_with_no_repeats_is_one_delivery_after_the_delay_or_else_the_period() {
+    let activemq = ["AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_DELAY"];
+    for names in [activemq, ["x-opt-delivery-period", "x-opt-delivery-repeat", DELAY]] {
+        let asking = |values: [i64; 3]| {
+            [(APPLICATION_PROPERTIES, map(names.map(text).into_iter().zip(values.map(Amqp::Long))))]
+        };
+        for (delay, expected) in [(HOUR / 2, 30), (0, 60)] {
+            let message = stored(&asking([HOUR, 0, delay]));
+            assert_eq!((minutes(&message), message.properties().len()), (expected, 0));
+        }
+        assert!(decode(wire(&asking([HOUR, 1, HOUR]))).is_err());
     }
 }
 
@@ -158,6 +192,7 @@ fn a_delivery_waits_only_for_what_its_broker_has_not_served() {
     let made = |ago: i64| fields([(9, Amqp::Timestamp((now() - ago).into()))]);
     let (delay, job) = (annotation(DELAY, Amqp::Long(HOUR)), property("scheduledJobId", text("j")));
     let activemq = property("AMQ_SCHEDULED_DELAY", Amqp::Long(HOUR));
+    let rabbitmq = annotation("x-delay", Amqp::Long(HOUR));
     for (broker, sent, expected) in [
         (Artemis, vec![delay.clone(), made(0)], 0),
         (Artemis, vec![activemq.clone()], 60),
@@ -171,6 +206,11 @@ fn a_delivery_waits_only_for_what_its_broker_has_not_served() {
         (RabbitMq, vec![delay.clone(), made(-HOUR)], 60),
         (RabbitMq, vec![delay, made(2 * HOUR)], 0),
         (RabbitMq, vec![annotation("x-delay", Amqp::Long(-HOUR))], 0),
+        (RabbitMq, vec![rabbitmq.clone()], 0),
+        (RabbitMq, vec![rabbitmq.clone(), made(HOUR)], 0),
+        (RabbitMq, vec![rabbitmq.clone(), made(-999 * now())], 0),
+        (RabbitMq, vec![rabbitmq.clone(), made(HOUR / 2)], 30),
+        (Artemis, vec![rabbitmq], 60),
         (RabbitMq, vec![annotation(TIME, Amqp::Long(now() + HOUR))], 60),
     ] {
         let message = decode_delivery(&wire(&sent), broker).unwrap().honoured().unwrap().message;

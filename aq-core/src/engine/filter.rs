@@ -62,7 +62,11 @@ impl Filter {
             let text = "a message id cannot be combined with a correlation or a condition";
             return Err(Error::invalid(text).with_ora(25240));
         }
-        let correlation = self.correlation.as_deref().map(|pattern| match is_typed_id(pattern) {
+        // A pattern is spelled as a message's correlation would be.
+        let spelled =
+            self.correlation.as_ref().map(|it| crate::Message::empty().with_correlation(it));
+        let pattern = spelled.as_ref().and_then(crate::Message::correlation);
+        let correlation = pattern.map(|pattern| match is_typed_id(pattern) {
             true => LikePattern::literal(pattern),
             false => LikePattern::new(pattern),
         });

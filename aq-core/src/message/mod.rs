@@ -127,7 +127,15 @@ impl<T> Message<T> {
     /// Sets a label of up to 1,024 characters that rules and dequeues can select by.
     #[must_use]
     pub fn with_correlation(mut self, correlation: impl Into<String>) -> Self {
-        self.headers.correlation = Some(correlation.into());
+        let mut text: String = correlation.into();
+        // An id in hexadecimal has one spelling, and so has a pattern for it. SQL repeats this.
+        let is_hex = |rest: &str| rest.chars().all(|c| c.is_ascii_hexdigit() || "-%_".contains(c));
+        if text.strip_prefix("ID:AMQP_BINARY:").is_some_and(is_hex) {
+            text.make_ascii_uppercase();
+        } else if let Some(rest) = text.strip_prefix("ID:AMQP_UUID:").filter(|rest| is_hex(rest)) {
+            text = format!("ID:AMQP_UUID:{}", rest.to_ascii_lowercase());
+        }
+        self.headers.correlation = Some(text);
         self
     }
 

@@ -14,7 +14,7 @@ pub use sending::{Route, Uncommitted};
 
 use crate::client_id::ClientId;
 use crate::link::Link;
-pub use crate::schedule::{Due, Spelling};
+pub use crate::schedule::{Due, Spelling, Wishes};
 use crate::{Destination, Result, lock, opaque_debug};
 
 /// One remote client's connection.

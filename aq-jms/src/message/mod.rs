@@ -101,7 +101,9 @@ impl<B> Message<B> {
     /// Sets `JMSCorrelationID`, which is AQ's correlation: up to 1,024 characters.
     #[must_use]
     pub fn with_correlation_id(mut self, id: impl Into<String>) -> Self {
-        self.headers.correlation_id = Some(id.into());
+        // A requestor compares it with a reply's, so it is spelled as it will be stored.
+        let stored = aq_core::Message::empty().with_correlation(id);
+        self.headers.correlation_id = stored.correlation().map(str::to_owned);
         self
     }
 

@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 use aq_core::{BodyKind, MessageId, Value};
 
 use super::properties::{DELIVERY_COUNT, EXCEPTION_QUEUE, GROUP_ID, ORIGIN};
-use super::{AnyBody, Headers, Message};
+use super::{AnyBody, Headers, Message, wrong_format};
 use crate::outgoing::to_millis;
-use crate::schedule::Spelling;
+use crate::schedule::{Spelling, Wishes};
 use crate::{Destination, Error, Result};
 
 /// The annotations that carry what a native message has no header for. Selectors read some too.
@@ -59,6 +59,11 @@ impl Message {
 
     /// The native message that a send stores, before the producer's settings are added.
     pub fn into_native(self) -> Result<aq_core::Message> {
+        Ok(self.into_outgoing()?.0)
+    }
+
+    /// Also gives the part of its delay that does not count toward a time to live.
+    pub(crate) fn into_outgoing(self) -> Result<(aq_core::Message, Duration)> {
         use aq_core::Message as Native;
 
         let Self { body, headers } = self;
@@ -92,24 +97,28 @@ impl Message {
                 native = set(native, label);
             }
         }
-        native = native.with_delay(take_delay(&mut properties)?);
+        let (delay, restarts_life) = take_delay(&mut properties)?;
+        native = native.with_delay(delay);
         properties.remove(DELIVERY_COUNT);
         *native.properties_mut() = properties;
         native = headers.recipients.into_iter().fold(native, Native::with_recipient);
-        Ok(annotations.into_iter().fold(native, |native, (k, v)| native.with_annotation(k, v)))
+        native =
+            annotations.into_iter().fold(native, |native, (k, v)| native.with_annotation(k, v));
+        Ok((native, if restarts_life { delay } else { Duration::ZERO }))
     }
 }
 
-/// The longest wait that the properties ask for. Those that would be served again are removed.
-fn take_delay(properties: &mut BTreeMap<String, Value>) -> Result<Duration> {
-    let mut delay = Duration::ZERO;
-    for (name, value) in &*properties {
-        if let Some(spelling) = Spelling::of(name)
-            && let Some(due) = spelling.read(value)?
-        {
-            delay = delay.max(due.wait(to_millis(SystemTime::now())));
-        }
+/// The longest wait that the properties ask for, and whether the time to live starts after it.
+/// Those that would be served again are removed.
+fn take_delay(properties: &mut BTreeMap<String, Value>) -> Result<(Duration, bool)> {
+    let now = to_millis(SystemTime::now());
+    let asked = || properties.iter().filter_map(|(name, value)| Some((Spelling::of(name)?, value)));
+    let (wishes, mut longest) = (Wishes::new(now, asked()), (Duration::ZERO, false));
+    for (spelling, value) in asked() {
+        let due = wishes.read(spelling, value).map_err(|error| wrong_format(error.to_string()))?;
+        longest =
+            longest.max((due.map_or(Duration::ZERO, |due| due.wait(now)), spelling.restarts_life));
     }
     properties.retain(|name, _| Spelling::of(name).is_none_or(Spelling::is_time));
-    Ok(delay)
+    Ok(longest)
 }

@@ -1,9 +1,12 @@
 //! The names that properties may have, and those that mean something to the provider.
 
+use std::time::SystemTime;
+
 use aq_core::Value;
 
 use super::wrong_format;
-use crate::schedule::{Due, Spelling};
+use crate::outgoing::to_millis;
+use crate::schedule::{Due, Spelling, Wishes};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const GROUP_ID: &str = "JMSXGroupID";
@@ -39,7 +42,8 @@ pub(super) fn check(name: &str, value: &Value) -> Result<()> {
         );
         return Err(Error::new(ErrorKind::IllegalArgument, text));
     }
-    let due = Spelling::of(name).map_or(Ok(None), |spelling| spelling.read(value));
+    let read = |spelling| Wishes::unfinished(to_millis(SystemTime::now())).read(spelling, value);
+    let due = Spelling::of(name).map_or(Ok(None), read);
     let needed = match (name, due.map_err(|error| wrong_format(error.to_string()))?) {
         _ if *value == Value::Null => return Ok(()),
         (GROUP_ID | EXCEPTION_QUEUE, _) if value.as_str().is_none() => "a string",

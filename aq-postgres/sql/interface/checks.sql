@@ -54,6 +54,14 @@ BEGIN
     END IF;
 END $$;
 
+-- An id in hexadecimal has one spelling, and so has a pattern for it.
+CREATE OR REPLACE FUNCTION aq.spell_correlation(label text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN label COLLATE "C" ~ '^ID:AMQP_BINARY:[0-9A-Fa-f%_-]*$' THEN translate(label, 'abcdef', 'ABCDEF')
+                WHEN label COLLATE "C" ~ '^ID:AMQP_UUID:[0-9A-Fa-f%_-]*$'
+                THEN 'ID:AMQP_UUID:' || translate(substr(label, 14), 'ABCDEF', 'abcdef')
+                ELSE label END
+$$;
+
 CREATE OR REPLACE FUNCTION aq.check_correlation(label text) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     IF label COLLATE "C" !~ '^ID:AMQP_BINARY:[0-9A-Fa-f]*$' OR length(label) % 2 = 0 THEN

@@ -167,7 +167,7 @@ BEGIN
         END IF;
         copies := CASE
             WHEN only_id IS NOT NULL THEN aq.take_by_id(caller, queue, who, mode, only_id)
-            WHEN pattern IS NOT NULL OR mode = 'browse' THEN aq.take_matches(caller, queue, who, mode, most, pattern)
+            WHEN pattern IS NOT NULL OR mode = 'browse' THEN aq.take_matches(caller, queue, who, mode, most, aq.spell_correlation(pattern))
             ELSE aq.take_first(caller, queue, who, mode, most, subscription ->> 'rule' IS NOT NULL, will_wait) END;
         CONTINUE WHEN copies IS NULL;
         EXIT WHEN cardinality(copies) > 0 OR NOT will_wait;

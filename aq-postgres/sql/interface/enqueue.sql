@@ -119,8 +119,9 @@ DECLARE
     given constant bytea := coalesce(bytes, convert_to(content, 'UTF8'));
     delay_micros bigint := coalesce(aq.to_micros('delay', delay, 25203), 0);
     expiration_micros bigint := aq.to_micros('expiration', expiration, 25209);
+    spelled constant text := aq.spell_correlation(correlation);
     headers jsonb := jsonb_build_object(
-        'priority', coalesce(priority, 0), 'correlation', correlation, 'sender', sender, 'group_key', group_key,
+        'priority', coalesce(priority, 0), 'correlation', spelled, 'sender', sender, 'group_key', group_key,
         'message_type', message_type, 'properties', coalesce(aq.checked_properties(properties), '{}'));
     attributes jsonb := jsonb_strip_nulls(jsonb_build_object('message_type', message_type, 'reply_to', reply_to))
         || CASE WHEN properties <> '{}' THEN jsonb_build_object('properties', properties) ELSE '{}' END;
@@ -192,7 +193,7 @@ BEGIN
         INTO refusal, stored_ids
         USING caller, queue.id, queue.version, aq.new_message_id(), kind, body, priority,
               CASE WHEN traits ->> 'sort_order' IN ('priority', 'priority_commit_time') THEN priority ELSE 0 END,
-              delay_micros, expiration_micros, correlation, group_key, sender, exception_queue,
+              delay_micros, expiration_micros, spelled, group_key, sender, exception_queue,
               nullif(attributes, '{}')::text, CASE WHEN dedup_key IS NOT NULL THEN ARRAY[dedup_key] END,
               coalesce(cardinality(consumers), 0) + 1, consumers, unchecked_rules,
               (traits -> 'group_by_transaction')::boolean, CASE WHEN misses IS NOT NULL THEN jsonb_build_array(misses) END;

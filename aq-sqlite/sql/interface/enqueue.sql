@@ -104,7 +104,13 @@ BEGIN
            iif(t.sort_order IN ('priority', 'priority_commit_time'), coalesce(new.priority, 0), 0),
            (SELECT now FROM aq_clock), CAST(round(coalesce(new.delay, 0) * 1e6) AS INTEGER),
            CAST(round(new.expiration * 1e6) AS INTEGER),
-           iif(typeof(new.correlation) = 'blob', 'ID:AMQP_BINARY:' || hex(new.correlation), new.correlation),
+           -- An id in hexadecimal has one spelling.
+           CASE WHEN typeof(new.correlation) = 'blob' THEN 'ID:AMQP_BINARY:' || hex(new.correlation)
+                WHEN new.correlation GLOB 'ID:AMQP_BINARY:*' AND substr(new.correlation, 16) NOT GLOB '*[^0-9A-Fa-f%_-]*'
+                THEN upper(new.correlation)
+                WHEN new.correlation GLOB 'ID:AMQP_UUID:*' AND substr(new.correlation, 14) NOT GLOB '*[^0-9A-Fa-f%_-]*'
+                THEN 'ID:AMQP_UUID:' || lower(substr(new.correlation, 14))
+                ELSE new.correlation END,
            new.group_key, CAST(new.dedup_key AS TEXT), new.sender, new.exception_queue,
            -- Joining text to '' keeps what a JSON function made from being embedded as JSON.
            iif(coalesce(new.properties, new.message_type, new.reply_to) IS NULL, NULL, json_object(

@@ -7,13 +7,14 @@ use futures::TryStreamExt;
 use serde_amqp::Value;
 
 use crate::client::*;
-use crate::harness::Db;
+use crate::harness::{Db, lines};
 use crate::server::Server;
 
 on_both_databases! {
     a_delay_holds_a_message_back_in_every_spelling,
     a_schedule_that_cannot_be_honoured_is_rejected_and_the_link_goes_on,
     long_and_binary_correlation_ids_are_stored_and_delivered,
+    a_copy_by_aqctl_reaches_a_receiver_with_its_labels_and_a_new_id,
 }
 
 const HOUR: i64 = 3_600_000;
@@ -104,5 +105,39 @@ fn long_and_binary_correlation_ids_are_stored_and_delivered(db: &Db) {
         let payload = payloads.find(|payload| !payload.is_empty()).unwrap();
         let encoded = serde_amqp::to_vec(&id).unwrap();
         assert!(payload.windows(encoded.len()).any(|part| part == encoded), "{id:?}");
+    }
+}
+
+fn a_copy_by_aqctl_reaches_a_receiver_with_its_labels_and_a_new_id(db: &Db) {
+    let server = Server::on(db);
+    let mut client = server.client();
+    client.attach(&sender(0, "q"));
+    let labelled = |labels: &[&str]| {
+        let mut fields = vec![Value::Null; 6];
+        fields[0] = Value::String("ID:first".into());
+        fields.extend(labels.iter().map(|label| Value::Symbol((*label).into())));
+        section(0x73, Value::List(fields))
+    };
+    let data = section(0x75, Value::Binary(vec![0xac, 0xed].into()));
+    let sequences = section(0x76, Value::List(vec![Value::Uint(7)])).repeat(2);
+    let sent = [
+        (&["application/json", "gzip"][..], &data),
+        (&["application/x-java-serialized-object"], &data),
+        (&[], &sequences),
+    ];
+    for (labels, body) in sent {
+        assert!(client.send(0, &[labelled(labels), body.clone()].concat()).is_accepted());
+    }
+    lines(db.feed("enqueue q --messages -", db.ok("dequeue q --all --json").join("\n")));
+
+    client.attach(&receiver(1, "q"));
+    client.allow(1, 3, false);
+    for (labels, body) in sent {
+        let mut payloads = std::iter::repeat_with(|| client.next().1);
+        let payload = payloads.find(|payload| !payload.is_empty()).unwrap();
+        let shown = String::from_utf8_lossy(&payload);
+        assert!(labels.iter().all(|label| shown.contains(label)), "{shown}");
+        assert!(!shown.contains("ID:first") && !shown.contains("octet-stream"), "{shown}");
+        assert!(payload.ends_with(body), "{payload:?}");
     }
 }

@@ -7,6 +7,8 @@ use crate::harness::{Db, assert_ends, lines};
 on_both_databases!(
     what_json_prints_goes_back_in_with_the_same_types,
     a_printed_message_waits_only_for_what_is_left_of_its_delay,
+    a_copy_has_no_id_or_time_of_the_first_send,
+    a_copy_of_a_document_keeps_the_form_it_was_sent_in,
     a_line_that_is_no_printed_message_is_named_and_nothing_is_stored,
     a_repeat_of_a_key_is_told_and_a_purge_frees_it,
     long_and_binary_correlations_and_any_property_name_go_through,
@@ -28,8 +30,9 @@ fn what_json_prints_goes_back_in_with_the_same_types(db: &Db) {
         format!(r#""body":{typed},"body_type":"map""#),
         r#""body":[1,{"short":2}],"body_type":"stream""#.to_owned(),
     ];
-    let headers = r#""priority":-2,"correlation":"c","message_type":"t","reply_to":"r","sender":"s","expiration":900.5"#;
-    let line = |body| format!("{{{body},{headers},\"properties\":{typed}}}\r\n");
+    let headers = r#""priority":-2,"correlation":"c","message_type":"t","reply_to":"r","sender":"s","exception_queue":"x","expiration":900.5"#;
+    let line =
+        |body| format!("{{{body},{headers},\"properties\":{typed},\"annotations\":{typed}}}\r\n");
     db.write("first", bodies.iter().map(line).collect::<String>());
     db.ok("enqueue q --messages first");
 
@@ -47,6 +50,7 @@ fn what_json_prints_goes_back_in_with_the_same_types(db: &Db) {
     let all = db.json("browse q");
     let types = json!({"b": "byte", "s": "short", "i": "int", "f": "float", "nan": "double", "c": "char", "raw": "bytes"});
     assert_eq!([&all[0]["property_types"], &all[7]["value_types"]], [&types; 2]);
+    assert_eq!([&all[0]["annotation_types"], &all[0]["exception_queue"]], [&types, &json!("x")]);
     assert_eq!(all[8]["value_types"], json!({"1": "short"}));
     assert_eq!([&all[1]["body_type"], &all[2]["body_type"]], ["json", "empty"]);
     assert!(printed[0].contains(r#"{"price":1.10}"#) && printed[0].contains(r#""d":2.0"#));
@@ -65,6 +69,35 @@ fn a_printed_message_waits_only_for_what_is_left_of_its_delay(db: &Db) {
     assert!(ready.get("property_types").is_none());
 }
 
+fn a_copy_has_no_id_or_time_of_the_first_send(db: &Db) {
+    db.ok("queue create q");
+    let annotations = json!({"jms.message_id": "ID:1", "jms.plain_to": null, "jms.timestamp": 1,
+        "jms.delivery_time": 2, "jms.expiration": 3, "jms.java_object": true});
+    let line = json!({"body": 1, "annotations": annotations, "properties": {"JMS_AQOrigin": "c"}});
+    lines(db.feed("enqueue q --messages -", line.to_string()));
+    let copy = db.json("dequeue q").remove(0);
+    assert_eq!(copy["annotations"], json!({"jms.java_object": true}));
+    assert_eq!(copy["properties"], json!({}));
+}
+
+fn a_copy_of_a_document_keeps_the_form_it_was_sent_in(db: &Db) {
+    db.ok("queue create q --payload json");
+    let sent = [
+        json!({"body": r#"{"n":1}"#, "body_type": "text"}),
+        json!({"body": "eyJuIjoxfQ==", "body_type": "bytes"}),
+        json!({"body": {"n": {"int": 1}}, "body_type": "map"}),
+        json!({"body": {"n": 1}, "body_type": "object", "type_name": "Order"}),
+    ];
+    lines(db.feed("enqueue q --messages -", sent.map(|line| line.to_string()).join("\n")));
+    let edited = db.ok("dequeue q --all --json").join("\n").replace(r#"{"n":1}"#, r#"{"n":2}"#);
+    lines(db.feed("enqueue q --messages -", edited));
+    assert_eq!(db.column("browse q", "sent_as"), json!(["text", "bytes", "map", "object"]));
+    let copies = db.json("browse q");
+    assert!(copies.iter().all(|copy| copy["body"] == json!({"n": 2})), "{copies:?}");
+    assert_eq!(copies[2]["value_types"], json!({"n": "int"}));
+    assert_eq!(copies[3]["type_name"], "Order");
+}
+
 fn a_line_that_is_no_printed_message_is_named_and_nothing_is_stored(db: &Db) {
     db.ok("queue create q");
     for (line, cause) in [
@@ -72,6 +105,7 @@ fn a_line_that_is_no_printed_message_is_named_and_nothing_is_stored(db: &Db) {
         (r#"{"id":1}"#, "no field `body`"),
         ("[1]", "no JSON object"),
         (r#"{"body":1,"body_type":"text"}"#, "must be a string"),
+        (r#"{"body":"a","body_type":"text","sent_as":"bytes"}"#, "cannot be sent as bytes"),
         (r#"{"body":1,"delay":-1}"#, "0 or more"),
         (r#"{"body":1,"properties":{"n":300},"property_types":{"n":"byte"}}"#, r#"of "n""#),
     ] {
