@@ -18,13 +18,15 @@ fn main() -> io::Result<()> {
         let topic = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".rs"));
         let Some(topic) = topic.filter(|topic| *topic != "mod") else { continue };
         let source = fs::read_to_string(&file)?;
-        let names: Vec<&str> = source.lines().filter_map(behaviour_name).collect();
-        list += &format!("    {topic} [{}]\n", names.join(" "));
+        let behaviours = source.split("\npub(super) async fn ").skip(1);
+        let (concurrent, general): (Vec<_>, Vec<_>) =
+            behaviours.partition(|rest| rest.contains("db.needs_concurrent_writers();"));
+        list += &format!("    {topic} [{}] [{}]\n", names(&general), names(&concurrent));
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::write(out.join("behaviours.rs"), format!("behaviours! {{ $\n{list}}}\n"))
 }
 
-fn behaviour_name(line: &str) -> Option<&str> {
-    Some(line.strip_prefix("pub(super) async fn ")?.split_once('(')?.0)
+fn names(behaviours: &[&str]) -> String {
+    Vec::from_iter(behaviours.iter().filter_map(|rest| rest.split('(').next())).join(" ")
 }

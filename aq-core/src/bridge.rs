@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use aq_model::{Error, Message, MessageId, Received, Result, name};
 use async_trait::async_trait;
 use bytes::Bytes;
-
-use crate::{Error, Message, MessageId, Received, Result, name};
 
 /// Opens the links whose URLs are `amqp://` or `amqps://`.
 ///

@@ -3,13 +3,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_memory::MemoryStore;
+use aq_model::{Error, Limits, Result};
+use aq_store::Store;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
-use crate::store::Store;
+use crate::api::aq::Aq;
 use crate::trace::TraceBridge;
 use crate::transform::{Transform, TransformKind};
-use crate::{Aq, Error, Limits, MemoryStore, Result};
 
 /// How one client behaves. Nothing here is stored in the database.
 ///
@@ -104,7 +106,7 @@ impl Config {
     /// other of the same name.
     #[must_use]
     pub fn transform_function(mut self, name: &str, function: impl Transform) -> Self {
-        self.transform_functions.insert(crate::name::fold(name), Arc::new(function));
+        self.transform_functions.insert(aq_model::name::fold(name), Arc::new(function));
         self
     }
 

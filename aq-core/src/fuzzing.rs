@@ -2,15 +2,16 @@
 
 use std::time::SystemTime;
 
+use aq_expr::ext::{FieldPath, JsonEditor};
+use aq_expr::{Expression, Rule, Subject};
+use aq_model::{Body, BodyKind, Limits, Message, MessageId, Received, Result, Value};
+use aq_store::StoredMessage;
 use bytes::Bytes;
 use crc::{CRC_32_ISO_HDLC, Crc};
 use futures::FutureExt;
 use serde::de::IgnoredAny;
 
-use crate::expr::{Expression, Rule, Subject};
-use crate::internal::{FieldPath, JsonEditor};
-use crate::store::StoredMessage;
-use crate::{Body, BodyKind, Limits, Message, MessageId, Received, Result, Transfer, Value};
+use crate::admin::transfer::Transfer;
 
 const DOCUMENT: &str = r#"{"a":1.50,"b":"été","c":[{"d":-2e3},{"d":null}],"e":true}"#;
 

@@ -1,23 +1,16 @@
 //! What AQ's other crates need and applications do not. It may change in any release, and so may
 //! every method that is hidden from the documentation. The facade does not re-export it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-pub use crate::admin::monitoring::doctor::{counted, roughly};
 #[cfg(feature = "users")]
 pub use crate::admin::{Rights, Throttle, network_of};
 pub use crate::api::{Detached, Prepared, Receipt, Verdict};
 pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription, is_route_key};
 pub use crate::config::Defaults;
-pub use crate::engine::{Holder, RequestKey, host_name};
-pub use crate::expr::diagnosis::Diagnosis;
-pub use crate::expr::editor::JsonEditor;
-pub use crate::expr::path::{FieldName, FieldPath, PathStep};
-pub use crate::message::content::{declared_as_utf8, starts_as_json, without_mark};
-pub use crate::message::correlation::{binary_correlation, correlation_bytes};
-pub use crate::message::original::{amqp_sections, sent_as_bytes, with_amqp_sections};
+pub use crate::engine::{Holder, RequestKey};
+pub use aq_store::{counted, host_name, one_url_per_host, roughly};
 
-/// AQ holds no lock across a call that can panic, so poisoning carries no news.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use aq_expr::ext::{FieldName, FieldPath, JsonEditor, PathStep};
+pub use aq_model::ext::{
+    amqp_sections, binary_correlation, correlation_bytes, declared_as_utf8, embedded_json, sent_as,
+    with_amqp_sections, without_mark,
+};

@@ -1,9 +1,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use aq_model::{Error, Result, name};
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result, name};
 
 /// A password or a key, or the place where a runner finds it. It is never shown.
 #[derive(Clone, PartialEq, Eq)]

@@ -11,8 +11,7 @@ use futures::{FutureExt, Stream};
 use crate::source::{Parked, Source};
 use crate::work::{Held, Work};
 use crate::{
-    Destination, FromMessage, Listener, Message, ReceivedMessage, Result, SessionMode, lock,
-    opaque_debug,
+    Destination, FromMessage, Listener, Message, ReceivedMessage, Result, SessionMode, opaque_debug,
 };
 
 /// How often in a row `receive_body` may fail on a message before that counts as an attempt.
@@ -144,7 +143,7 @@ impl Consumer {
 
     /// Ends the stream's pending receive, which holds the supply.
     fn source(&mut self) -> &Source {
-        *lock(&self.next) = None;
+        *self.next.lock() = None;
         &self.source
     }
 }
@@ -157,7 +156,7 @@ impl Stream for Consumer {
         if this.has_ended {
             return Poll::Ready(None);
         }
-        let mut parked = lock(&this.next);
+        let mut parked = this.next.lock();
         let next = parked.get_or_insert_with(|| {
             let source = this.source.clone();
             async move { source.receive(Wait::Forever).await }.boxed()

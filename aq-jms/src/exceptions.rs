@@ -2,13 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::{FutureExt, Stream, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Error, ErrorKind, Result, lock};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Default)]
 pub(crate) struct Exceptions(Arc<Mutex<Option<mpsc::UnboundedSender<Error>>>>);
@@ -16,7 +17,7 @@ pub(crate) struct Exceptions(Arc<Mutex<Option<mpsc::UnboundedSender<Error>>>>);
 impl Exceptions {
     pub(crate) fn report(&self, error: Error) {
         tracing::warn!(%error, "a JMS connection met a failure that no call could report");
-        if let Some(listener) = &*lock(&self.0) {
+        if let Some(listener) = &*self.0.lock() {
             listener.send(error).ok();
         }
     }
@@ -32,7 +33,7 @@ impl Exceptions {
         S: Stream<Item = aq_core::Error>,
     {
         let (sender, mut reported) = mpsc::unbounded_channel();
-        *lock(&self.0) = Some(sender);
+        *self.0.lock() = Some(sender);
         async move {
             let mut outages = pin!(outages.fuse());
             loop {
@@ -48,7 +49,7 @@ impl Exceptions {
     }
 
     pub(crate) fn remove_listener(&self) {
-        *lock(&self.0) = None;
+        *self.0.lock() = None;
     }
 
     /// A way to pass on the result of work that outlives its caller.

@@ -50,8 +50,6 @@ mod subscription;
 mod temporary;
 mod work;
 
-use aq_core::internal::lock;
-
 #[doc(no_inline)]
 pub use aq_core::Value;
 pub use browser::Browser;

@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use aq_core::{Aq, Reservation};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 
 use crate::client_id::ClientId;
 use crate::exceptions::Exceptions;
 use crate::route::Route;
 use crate::work::Work;
-use crate::{Destination, Error, Result, SessionMode, listener, lock, temporary};
+use crate::{Destination, Error, Result, SessionMode, listener, temporary};
 
 /// Where a connection or a session stands. The order is that of its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,7 +92,7 @@ impl Link {
     }
 
     fn state_before(&self, phase: Phase) -> Result<MutexGuard<'_, State>> {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         if state.phase < phase { Ok(state) } else { Err(Error::closed("connection")) }
     }
 
@@ -116,7 +117,7 @@ impl Link {
     }
 
     pub(crate) fn has_open_session(&self) -> bool {
-        let sessions = lock(&self.state).sessions();
+        let sessions = self.state.lock().sessions();
         sessions.iter().any(|session| session.phase() < Phase::Closing)
     }
 
@@ -153,7 +154,7 @@ impl Link {
         let sessions = self.enter(Phase::Closing)?;
         let results = join_all(sessions.iter().map(|session| session.close())).await;
         let closed = State { phase: Phase::Closed, ..State::default() };
-        let state = std::mem::replace(&mut *lock(&self.state), closed);
+        let state = std::mem::replace(&mut *self.state.lock(), closed);
         join_all(state.temporaries.values().map(|owned| release(&owned.reservation))).await;
         if let Some(client_id) = state.client_id {
             client_id.release().await;

@@ -9,7 +9,7 @@ use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Message, QueueInfo, 
 
 use crate::link::Link;
 use crate::message::ORIGIN;
-use crate::{Destination, Error, ErrorKind, Result, lock};
+use crate::{Destination, Error, ErrorKind, Result};
 
 const MOST_ROUTES: usize = 1024;
 
@@ -36,7 +36,7 @@ impl Route {
 
 impl Link {
     pub(crate) async fn route(&self, destination: &Destination) -> Result<Arc<Route>> {
-        if let Some(known) = lock(&self.routes).get(destination) {
+        if let Some(known) = self.routes.lock().get(destination) {
             return Ok(known.clone());
         }
         let queue = self.look_up(destination).await?;
@@ -47,7 +47,7 @@ impl Link {
         });
         // A server replies to ever new temporary ones.
         if !destination.is_temporary() {
-            let mut routes = lock(&self.routes);
+            let mut routes = self.routes.lock();
             if routes.len() >= MOST_ROUTES {
                 routes.clear();
             }
@@ -76,7 +76,7 @@ impl Link {
             return Error::of_kind(ErrorKind::InvalidDestination, error);
         }
         if matches!(error.kind(), Native::NotFound | Native::NoRecipients) {
-            lock(&self.routes).remove(&route.destination);
+            self.routes.lock().remove(&route.destination);
         }
         if error.kind() == Native::NoRecipients {
             let error = error.context("the Queue has been replaced by a Topic");

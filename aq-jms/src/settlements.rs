@@ -1,13 +1,13 @@
 //! A session's acknowledgements and returns, on their way to the database.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
+use crate::Result;
 use crate::link::Running;
-use crate::{Result, lock};
 
 /// How many acknowledgements a `DupsOkAcknowledge` session may have on their way.
 const MOST_LAZY: usize = 256;
@@ -34,13 +34,13 @@ impl Settlements {
     /// As [`start`](Self::start), but fetching may go on meanwhile.
     pub(crate) fn start_lazily(&self, settlement: BoxFuture<'static, aq_core::Result<()>>) {
         let settlement = begun(settlement);
-        let mut line = lock(&self.0);
+        let mut line = self.0.lock();
         line.pending.push_back(settlement);
         line.urgent = line.urgent.max(line.pending.len().saturating_sub(MOST_LAZY));
     }
 
     pub(crate) fn track(&self, settlement: Settlement) {
-        let mut line = lock(&self.0);
+        let mut line = self.0.lock();
         // A session that only sends never catches up.
         while line.pending.pop_front_if(|oldest| matches!(oldest.peek(), Some(Ok(())))).is_some() {}
         line.pending.push_back(settlement);
@@ -48,7 +48,7 @@ impl Settlements {
     }
 
     pub(crate) fn make_all_urgent(&self) {
-        let mut line = lock(&self.0);
+        let mut line = self.0.lock();
         line.urgent = line.pending.len();
     }
 
@@ -57,7 +57,7 @@ impl Settlements {
     pub(crate) async fn catch_up(&self) -> Result<()> {
         loop {
             let oldest = {
-                let mut line = lock(&self.0);
+                let mut line = self.0.lock();
                 while let Some(result) = line.pending.front().and_then(Running::peek).cloned() {
                     line.pending.pop_front();
                     line.urgent = line.urgent.saturating_sub(1);
@@ -74,7 +74,7 @@ impl Settlements {
 
     /// Waits for those that have been started so far, and leaves their failures to be reported.
     pub(crate) fn so_far(&self) -> impl Future<Output = ()> + use<> {
-        let pending = lock(&self.0).pending.clone();
+        let pending = self.0.lock().pending.clone();
         async {
             for settlement in pending {
                 settlement.await.ok();

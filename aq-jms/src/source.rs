@@ -1,14 +1,15 @@
 //! The supply of messages behind a consumer or a listener.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use aq_core::{Received, Reservation, Wait};
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::link::{Phase, Seat};
 use crate::work::{Held, Work, let_go};
-use crate::{Destination, Error, ReceivedMessage, Result, lock};
+use crate::{Destination, Error, ReceivedMessage, Result};
 
 const UNREADABLE: &str = "receive_body could not read the body as the type asked for";
 
@@ -116,7 +117,7 @@ impl Source {
     /// A place for the stream's receive, where closing can end it.
     pub(crate) fn parking(&self) -> Arc<Parked> {
         let parked = Arc::default();
-        *lock(&self.parked) = Arc::downgrade(&parked);
+        *self.parked.lock() = Arc::downgrade(&parked);
         parked
     }
 
@@ -155,7 +156,7 @@ impl Source {
                 },
             }
         };
-        let subscription = || lock(&self.standing).subscription.clone();
+        let subscription = || self.standing.lock().subscription.clone();
         Ok(fetched.map(|held| Held { subscription: subscription(), ..held }))
     }
 
@@ -172,13 +173,13 @@ impl Source {
     /// The part of closing that waits for nothing; the session's settlements are the rest.
     pub(crate) fn shut(&self) {
         // A stream may never be polled again, and would keep the supply with all that is in it.
-        let parked = lock(&self.parked).upgrade();
-        drop(parked.and_then(|parked| parked.try_lock().ok()?.take()));
+        let parked = self.parked.lock().upgrade();
+        drop(parked.and_then(|parked| parked.try_lock()?.take()));
         // Any other receive that holds the supply has just been woken, and lets go by itself.
         if let Ok(mut supply) = self.supply.try_lock() {
             supply.close(&self.session);
         }
-        let standing = std::mem::take(&mut *lock(&self.standing));
+        let standing = std::mem::take(&mut *self.standing.lock());
         if let Some(subscription) = standing.subscription {
             let (session, earlier) = (&self.session, self.session.settlements.so_far());
             session.settlements.track(session.link.detach(async {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_core::{Error, ErrorKind, Result, one_url_per_host};
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::one_url_per_host;
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use tokio_util::sync::DropGuard;

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use aq_core::store::{
-    self, Claim, CopyKey, Hold, Loss, NewMessage, Outcome, Proof, QueueRecord, Scan, Settle, Take,
-    View,
+use aq_model::Result;
+use aq_store::{
+    Claim, CopyKey, DeliveryModes, Hold, Loss, NewMessage, Outcome, Proof, QueueRecord, Scan,
+    Settle, Take, View,
 };
-use aq_core::{DeliveryModes, Result};
 use sqlx::postgres::{PgArguments, PgTypeInfo};
 use sqlx::{Arguments, Encode, Postgres, Type};
 use uuid::Uuid;
@@ -180,13 +180,11 @@ pub(crate) fn claim(
         Hold::Lease { client, token, .. } => ("lease", Some((client, token))),
         Hold::Remove => ("remove", None),
         Hold::Lock => ("lock", None),
-        other => return Err(store::unsupported(&other)),
     };
     let (take, keys, early, out_of_turn) = match &claim.take {
         Take::First => ("first", &[][..], false, false),
         Take::FirstGroup => ("first_group", &[][..], false, false),
         Take::Among { keys, early, out_of_turn, .. } => ("among", &keys[..], *early, *out_of_turn),
-        other => return Err(store::unsupported(other)),
     };
     Function::of(queue, "claim")
         .arg(queue.version)
@@ -215,7 +213,6 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         Proof::AbandonedLease => "abandoned_lease",
         Proof::Lock => "lock",
         Proof::Unheld => "unheld",
-        other => return Err(store::unsupported(&other)),
     };
     let (outcome, detail, delay) = match &settle.outcome {
         Outcome::Consumed => {
@@ -227,7 +224,6 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         Outcome::Reject { error, .. } => ("reject", Some(error), None),
         Outcome::Redrive => ("redrive", None, None),
         Outcome::Replay { consumer, .. } => ("replay", Some(consumer), None),
-        other => return Err(store::unsupported(other)),
     };
     let loss = if let Outcome::Fail { loss, .. } = settle.outcome { loss } else { None };
     settling(queue, "settle", proof, &settle.copies)
@@ -244,7 +240,7 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
 pub(crate) fn count_rollbacks(queue: &QueueRecord, copies: &[(CopyKey, i64)]) -> Result<Call> {
     settling(queue, "settle", "unheld", copies)
         .arg("fail")
-        .arg(store::ROLLED_BACK)
+        .arg(aq_store::ROLLED_BACK)
         .arg(None::<i64>)
         .arg(false)
         .writing()
@@ -310,7 +306,6 @@ pub(crate) fn scan(
         View::Queued => "queued",
         View::Stored => "stored",
         View::Dead => "dead",
-        other => return Err(store::unsupported(&other)),
     };
     let after = scan.after.as_ref();
     Function::of(queue, "scan")

@@ -1,5 +1,5 @@
-use aq_core::Result;
-use aq_core::store::{Checkpoint, Micros, PutCheckpoint, QueueRecord, Tx};
+use aq_model::Result;
+use aq_store::{Checkpoint, Micros, PutCheckpoint, QueueRecord, Tx};
 
 use crate::calls::Function;
 use crate::connections::Connections;

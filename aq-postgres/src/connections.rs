@@ -1,12 +1,13 @@
 //! Which connection a call runs on, and what its failure means.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use aq_core::store::{self, Tx};
-use aq_core::{AnyConnection, ErrorKind, Result};
+use aq_model::{ErrorKind, Result};
+use aq_store::{AnyConnection, Tx};
 use futures::FutureExt;
+use parking_lot::Mutex;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
 use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, PgPool, Postgres, SqlSafeStr, Transaction,
@@ -18,7 +19,6 @@ use crate::addresses::Addresses;
 use crate::error::{
     Stakes, convert, failed, is_conflict, is_read_only, is_unserializable, timed_out,
 };
-use crate::lock;
 use crate::pools::{self, Pools, Purpose, Retirement};
 use crate::transactions::{OpenTransactions, OwnTransaction, Watchdog, answer_within};
 use crate::warm::Loan;
@@ -103,7 +103,7 @@ impl Connections {
     }
 
     pub(crate) fn pools(&self) -> Arc<Pools> {
-        lock(&self.current).clone()
+        self.current.lock().clone()
     }
 
     /// At a stricter isolation, claims abort each other, and each abort looks like a failed attempt.
@@ -121,7 +121,7 @@ impl Connections {
         self.pool.set_connect_options(server.clone());
         self.retirement.iter().for_each(Retirement::retire_all);
         let pools = Arc::new(Pools::new(self.pool.options().clone().connect_lazy_with(server)));
-        let before = std::mem::replace(&mut *lock(&self.current), pools);
+        let before = std::mem::replace(&mut *self.current.lock(), pools);
         before.left.cancel();
     }
 
@@ -322,7 +322,7 @@ fn callers(connection: &mut AnyConnection) -> Result<&mut PgConnection> {
     };
     connection
         .filter(|open| open.is_in_transaction())
-        .ok_or_else(store::not_a_transaction::<PgConnection>)
+        .ok_or_else(aq_store::not_a_transaction::<PgConnection>)
 }
 
 /// Sends a statement, and returns in the same poll, so that the caller cannot be cancelled between

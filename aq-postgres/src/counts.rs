@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use aq_core::store::{Counts, QueueId, QueueRecord, StoreTransaction};
-use aq_core::{ErrorKind, Result};
+use aq_model::{ErrorKind, Result};
+use aq_store::{Counts, QueueId, QueueRecord, StoreTransaction};
 use sqlx::postgres::PgRow;
 use sqlx::query_scalar;
 

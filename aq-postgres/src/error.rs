@@ -1,6 +1,6 @@
 use std::error::Error as _;
 
-use aq_core::{Error, ErrorKind, store};
+use aq_model::{Error, ErrorKind};
 use sqlx::Error as SqlxError;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
@@ -29,7 +29,7 @@ pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
         // A server that fails to write a commit record stops, and may find it whole in recovery.
         || stakes == Stakes::MayHaveCommitted && ends_the_session(&error);
     let (kind, text) = match (&error, code.as_str()) {
-        (_, "AQ001") => return store::lease_lost(),
+        (_, "AQ001") => return aq_store::lease_lost(),
         _ if is_cut_off && stakes == Stakes::MayHaveCommitted => (
             ErrorKind::OutcomeUnknown,
             format!(

@@ -6,7 +6,7 @@
 use std::error::Error as _;
 use std::time::Duration;
 
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
 use futures::{StreamExt, stream};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Executor, PgConnection, Row};

@@ -2,15 +2,15 @@
 //! `sql/storage/floors.sql` says why that is exact. Without floors a reader is only slower.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use aq_core::Result;
-use aq_core::store::{Horizon, QueueId, QueueRecord, StoredCopy};
+use aq_model::Result;
+use aq_store::{Horizon, QueueId, QueueRecord, StoredCopy};
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use crate::calls::Function;
 use crate::connections::Connections;
-use crate::lock;
 use crate::rows::{get, only};
 
 /// The copies that a reader takes between two surveys.
@@ -46,7 +46,7 @@ struct Lane {
 
 impl Floors {
     pub(crate) fn known(&self, queue: &QueueRecord, reader: &str) -> Known {
-        let lanes = lock(&self.lanes);
+        let lanes = self.lanes.lock();
         lanes.get(&(queue.id, reader.to_owned())).map(|lane| lane.known.clone()).unwrap_or_default()
     }
 
@@ -62,7 +62,7 @@ impl Floors {
             return;
         }
         let key = (queue.id, reader.to_owned());
-        let mut lanes = lock(&self.lanes);
+        let mut lanes = self.lanes.lock();
         if lanes.len() > MOST_LANES {
             lanes.retain(|_, lane| lane.is_being_surveyed);
         }
@@ -85,7 +85,7 @@ impl Floors {
         let (floors, connections, queue) = (self.clone(), connections.clone(), queue.clone());
         self.surveys.spawn(async move {
             let surveyed = survey.run(&connections, &queue, &key.1).await;
-            if let Some(lane) = lock(&floors.lanes).get_mut(&key) {
+            if let Some(lane) = floors.lanes.lock().get_mut(&key) {
                 lane.is_being_surveyed = false;
                 // After a failure the old floors still hold.
                 if surveyed.is_ok() {

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use aq_core::store::StoreTransaction;
-use aq_core::{Body, BodyKind, Error, ErrorKind, Limits, Result};
+use aq_model::{Body, BodyKind, Error, ErrorKind, Limits, Result};
+use aq_store::StoreTransaction;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection};
 

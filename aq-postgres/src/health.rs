@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use aq_core::Result;
-use aq_core::internal::roughly;
-use aq_core::monitoring::{Finding, FindingKind, Severity};
+use aq_model::Result;
+use aq_store::{Finding, FindingKind, Severity, roughly};
 use sqlx::postgres::PgRow;
 
 use crate::calls::Function;

@@ -1,7 +1,7 @@
 //! Tells the original database from a copy. `sql/shared/home.sql` says how.
 
-use aq_core::Result;
-use aq_core::internal::host_name;
+use aq_model::Result;
+use aq_store::host_name;
 use sqlx::postgres::PgConnectOptions;
 
 use crate::addresses::server_socket;

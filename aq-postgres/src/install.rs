@@ -1,8 +1,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use aq_core::store::{self, Format};
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::Format;
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Postgres, Row, SqlSafeStr,
     Transaction,
@@ -211,7 +211,7 @@ async fn outdated_format(connection: &mut PgConnection) -> Result<Option<usize>>
 
 pub(crate) fn check_format(found: i64) -> Result<usize> {
     let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
-    known.ok_or_else(|| store::newer_format(found, known_format()))
+    known.ok_or_else(|| aq_store::newer_format(found, known_format()))
 }
 
 fn known_format() -> i64 {

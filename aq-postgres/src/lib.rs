@@ -32,16 +32,16 @@ mod watch;
 
 use std::time::Duration;
 
-use aq_core::Result;
-use aq_core::internal::lock;
+use aq_model::Result;
 use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
 
 use addresses::{Addresses, bad_url, bad_value, positive};
 use connections::{ANSWER_TIMEOUT, Connections, PATIENCE};
 use failover::Failover;
-pub use install::install_sql;
 use watch::Wakeups;
+
+pub use install::install_sql;
 
 /// The store for `postgres://` URLs.
 ///

@@ -1,7 +1,7 @@
 //! Publications that nobody wanted and rules that failed, by the functions of `sql/shared/misses.sql`.
 
-use aq_core::Result;
-use aq_core::store::{
+use aq_model::Result;
+use aq_store::{
     Change, Miss, MissRecord, NewMessage, QueueId, QueueRecord, Settle, SubscriberSettings, Tx,
 };
 use serde_json::{Value, json};

@@ -1,9 +1,7 @@
 //! Live clients, groups of dead letters and snapshots.
 
-use aq_core::Result;
-use aq_core::store::{
-    ClientRecord, DeadGroupRecord, Micros, PutSnapshot, QueueId, QueueRecord, Sample,
-};
+use aq_model::Result;
+use aq_store::{ClientRecord, DeadGroupRecord, Micros, PutSnapshot, QueueId, QueueRecord, Sample};
 use sqlx::postgres::PgRow;
 use sqlx::types::Json;
 

@@ -1,7 +1,7 @@
 //! Which parameters a URL may have. sqlx ignores those that it does not know, and most of libpq's
 //! variables, though some ask for protection. AQ refuses them instead.
 
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
 use sqlx::postgres::PgSslMode::{Require, VerifyCa, VerifyFull};
 use url::Url;
 

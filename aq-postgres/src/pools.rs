@@ -1,9 +1,10 @@
 //! All of a client's pools on one server. A failover replaces them as a whole: sqlx waits without
 //! limit for a connection that comes back to a pool, so a silent server can use up an old one.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, PgPool};
 use tokio::time::timeout;
@@ -12,7 +13,6 @@ use tokio_util::sync::CancellationToken;
 use crate::addresses::Addresses;
 use crate::connections::PATIENCE;
 use crate::error::left_behind;
-use crate::lock;
 use crate::warm::WarmConnections;
 
 const PING_PATIENCE: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ impl Pools {
             return self.main.clone();
         }
         let settings = || self.main.connect_options().as_ref().clone();
-        let mut siblings = lock(&self.siblings);
+        let mut siblings = self.siblings.lock();
         if let Some((_, pool)) = siblings.iter().find(|(known, _)| *known == purpose) {
             if pool.num_idle() == 0 {
                 // The application may have given its pool a new password or host.
@@ -81,7 +81,7 @@ impl Pools {
 
     /// Has the next call make a new pool, since this one's connection may never come back.
     pub(crate) fn forget(&self, purpose: Purpose) {
-        lock(&self.siblings).retain(|(known, _)| *known != purpose);
+        self.siblings.lock().retain(|(known, _)| *known != purpose);
     }
 
     /// Gives up on `work` once another server is the primary, since this one may never answer.
@@ -117,11 +117,11 @@ impl Retirement {
     }
 
     pub(crate) fn retire_all(&self) {
-        *lock(&self.0) = Instant::now();
+        *self.0.lock() = Instant::now();
     }
 
     fn spares(&self, age: Duration) -> bool {
-        age <= lock(&self.0).elapsed()
+        age <= self.0.lock().elapsed()
     }
 
     pub(crate) fn own_pool(&self, size: u32, addresses: &Addresses) -> PgPool {

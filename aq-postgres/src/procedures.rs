@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query, query_as, query_scalar};
 
 use crate::connections::{Connections, PATIENCE, READ_COMMITTED};

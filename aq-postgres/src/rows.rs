@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use aq_core::store::{
-    self, CopyKey, FailureRecord, Failures, Found, Horizon, Micros, Position, QueueRecord,
+use aq_model::{DeadLetter, Error, ErrorKind, MessageId, Result, State};
+use aq_store::{
+    CopyKey, FailureRecord, Failures, Found, Horizon, Micros, Position, QueueRecord, Stats,
     StoredCopy,
 };
-use aq_core::{DeadLetter, Error, ErrorKind, MessageId, Result, State, Stats};
 use sqlx::postgres::PgRow;
 use sqlx::{ColumnIndex, Decode, Postgres, Row};
 use uuid::Uuid;
@@ -60,7 +60,7 @@ pub(crate) fn check_refusal(
 ) -> Result<()> {
     match refusal {
         None => Ok(()),
-        Some("stale") => Err(store::stale()),
+        Some("stale") => Err(aq_store::stale()),
         Some(_) => Err(Error::new(
             ErrorKind::PermissionDenied,
             format!(
@@ -128,7 +128,7 @@ fn copy(row: &PgRow) -> Result<StoredCopy> {
     let message = &mut copy.message;
     message.id = message_id(get(row, "id")?);
     // One sender's unknown kind must not keep a whole batch from being read.
-    message.kind = get::<&str>(row, "kind")?.parse().unwrap_or(aq_core::BodyKind::Bytes);
+    message.kind = get::<&str>(row, "kind")?.parse().unwrap_or(aq_model::BodyKind::Bytes);
     message.body = get::<Vec<u8>>(row, "body")?.into();
     message.priority = get(row, "priority")?;
     message.delay = get(row, "delay")?;

@@ -1,13 +1,14 @@
 use std::time::Duration;
 
-use aq_core::monitoring::Finding;
-use aq_core::store::{
-    self, Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord,
-    Failures, Format, Found, Kept, Maintain, Micros, Miss, MissRecord, NewMessage, Outcome, Proof,
-    PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
-    StoreTransaction, Take, Tx, View,
+use aq_model::{MessageId, Result};
+use aq_store::{
+    AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
+    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, Failures, Finding,
+    Format, Found, HistoryStore, HomeStore, Kept, Maintain, MessageStore, Micros, Miss, MissRecord,
+    NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster,
+    RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, Take,
+    TransferStore, Tx, Via, View,
 };
-use aq_core::{AnyConnection, Direction, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::PgConnection;
 use sqlx::postgres::PgRow;
@@ -16,7 +17,6 @@ use tokio::sync::mpsc::Sender;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
-use crate::connections::Call;
 use crate::error::damaged;
 use crate::rows::{self, get, only};
 use crate::{
@@ -27,6 +27,10 @@ use crate::{
 #[async_trait]
 impl Store for PostgresStore {
     type Connection = PgConnection;
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { single_writer: false }
+    }
 
     async fn install(&self) -> Result<()> {
         let pool = self.first_contact().await?;
@@ -44,12 +48,67 @@ impl Store for PostgresStore {
         Ok(self.connections.begin_for_application().await?)
     }
 
-    async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
-        catalog(&self.connections.run(tx, reading_catalog(names)?).await?)
+    async fn now(&self) -> Result<Micros> {
+        checkpoints::now(&self.connections).await
     }
 
-    async fn catalog_in_background(&self, names: &[String]) -> Result<Catalog> {
-        catalog(&self.connections.run_as_service(reading_catalog(Some(names))?).await?)
+    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
+        health::diagnose(&self.connections, patience).await
+    }
+
+    async fn close(&self) {
+        if let Some(failover) = &self.failover {
+            failover.close().await;
+        }
+        tokio::join!(self.connections.close(), self.floors.close());
+    }
+
+    fn catalog(&self) -> &dyn CatalogStore {
+        self
+    }
+
+    fn messages(&self) -> &dyn MessageStore {
+        self
+    }
+
+    fn clients(&self) -> &dyn ClientStore {
+        self
+    }
+
+    fn statistics(&self) -> &dyn Statistics {
+        self
+    }
+
+    fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
+        Some(self)
+    }
+
+    fn history(&self) -> Option<&dyn HistoryStore> {
+        Some(self)
+    }
+
+    fn transfer(&self) -> Option<&dyn TransferStore> {
+        Some(self)
+    }
+
+    fn routines(&self) -> Option<&dyn RoutineStore> {
+        Some(self)
+    }
+
+    fn home(&self) -> Option<&dyn HomeStore> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl CatalogStore for PostgresStore {
+    async fn read(&self, via: Via<'_>, names: Option<&[String]>) -> Result<Catalog> {
+        let call = Function::guarded("read_catalog").arg(names).reading()?;
+        catalog(&match via {
+            Via::Transaction(tx) => self.connections.run(Some(tx), call).await?,
+            Via::Pool => self.connections.run(None, call).await?,
+            Via::Background => self.connections.run_as_service(call).await?,
+        })
     }
 
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
@@ -59,9 +118,12 @@ impl Store for PostgresStore {
             .writing()?
             .unhurried();
         let rows = self.connections.run(None, call).await?;
-        if get(only(&rows)?, 0)? { Ok(()) } else { Err(store::stale()) }
+        if get(only(&rows)?, 0)? { Ok(()) } else { Err(aq_store::stale()) }
     }
+}
 
+#[async_trait]
+impl MessageStore for PostgresStore {
     async fn enqueue(
         &self,
         tx: Tx<'_>,
@@ -159,35 +221,9 @@ impl Store for PostgresStore {
         Ok(found)
     }
 
-    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
-        let counts = self.stats_of_all(std::slice::from_ref(queue)).await?.into_iter();
-        Ok(counts.map(|(_, consumer, stats)| (consumer, stats)).collect())
-    }
-
-    async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
-        counts::count(&self.connections, queues).await
-    }
-
-    async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, all: &[Miss]) -> Result<()> {
-        misses::count(&self.connections, tx, queue, all).await
-    }
-
-    async fn misses(&self, queues: &[QueueId]) -> Result<Vec<MissRecord>> {
-        misses::read(&self.connections, queues).await
-    }
-
-    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
-        monitoring::dead_groups(&self.connections, queue, most).await
-    }
-
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
         let call = Function::of(queue, "buffered_backlog").arg(sender).reading()?;
         rows::count(only(&self.connections.run(None, call).await?)?, 0)
-    }
-
-    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
-        let call = Function::guarded("read_failures").arg(queue.id).arg(cursor).reading()?;
-        rows::failures(&self.connections.run(None, call).await?)
     }
 
     async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool> {
@@ -195,26 +231,38 @@ impl Store for PostgresStore {
         get(only(&self.connections.run(None, call).await?)?, 0)
     }
 
-    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
-        let ttl = ttl.map(rows::micros);
-        self.connections
-            .run_as_service(Function::open("heartbeat").arg(client).arg(ttl).writing()?)
-            .await
-            .map(drop)
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        self.time_manager.maintain(&self.connections, share).await
     }
 
-    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
+    async fn watch(&self, signals: &Signals) -> Result<()> {
+        watch::watch(&self.connections.pools(), &self.wakeups, signals).await
+    }
+}
+
+#[async_trait]
+impl ClientStore for PostgresStore {
+    async fn heartbeat(&self, client: i64, ttl: Duration, roster: Option<&Roster>) -> Result<()> {
+        let Some(roster) = roster else {
+            let call = Function::open("heartbeat").arg(client).arg(rows::micros(ttl));
+            return self.connections.run_as_service(call.writing()?).await.map(drop);
+        };
         let call = Function::guarded("heartbeat_with").arg(client).arg(rows::micros(ttl));
         self.connections.run_heartbeat(call.arg(Json(roster)).writing()?, ttl).await.map(drop)
     }
 
-    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
-        monitoring::clients(&self.connections, queue).await
+    async fn leave(&self, client: i64) -> Result<()> {
+        let call = Function::open("heartbeat").arg(client).arg(None::<Micros>);
+        self.connections.run_as_service(call.writing()?).await.map(drop)
     }
 
     async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
         let call = Function::open("prolong").arg(client).arg(rows::micros(ttl)).writing()?;
         get(only(&self.connections.run_as_service(call).await?)?, 0)
+    }
+
+    async fn live(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        monitoring::clients(&self.connections, queue).await
     }
 
     async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
@@ -233,11 +281,65 @@ impl Store for PostgresStore {
             .await?;
         rows.iter().map(|row| Ok((rows::key(row)?, get(row, "token")?))).collect()
     }
+}
 
-    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
-        self.time_manager.maintain(&self.connections, share).await
+#[async_trait]
+impl Statistics for PostgresStore {
+    async fn counts(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+        counts::count(&self.connections, queues).await
     }
 
+    async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, all: &[Miss]) -> Result<()> {
+        misses::count(&self.connections, tx, queue, all).await
+    }
+
+    async fn misses(&self, queues: &[QueueId]) -> Result<Vec<MissRecord>> {
+        misses::read(&self.connections, queues).await
+    }
+
+    async fn dead_groups(&self, queue: &QueueRecord, most: u32) -> Result<Vec<DeadGroupRecord>> {
+        monitoring::dead_groups(&self.connections, queue, most).await
+    }
+
+    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
+        let call = Function::guarded("read_failures").arg(queue.id).arg(cursor).reading()?;
+        rows::failures(&self.connections.run(None, call).await?)
+    }
+}
+
+#[async_trait]
+impl CheckpointStore for PostgresStore {
+    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
+        checkpoints::read(&self.connections, queue, name).await
+    }
+
+    async fn put_checkpoint(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        put: &PutCheckpoint,
+    ) -> Result<Option<Micros>> {
+        checkpoints::put(&self.connections, tx, queue, put).await
+    }
+}
+
+#[async_trait]
+impl HistoryStore for PostgresStore {
+    async fn snapshots(&self) -> Result<Vec<Micros>> {
+        monitoring::snapshots(&self.connections).await
+    }
+
+    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
+        monitoring::samples(&self.connections, times, queue).await
+    }
+
+    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
+        monitoring::put_snapshot(&self.connections, put).await
+    }
+}
+
+#[async_trait]
+impl TransferStore for PostgresStore {
     async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
         crate::transfer::dump(&self.connections, queue, to).await
     }
@@ -250,17 +352,16 @@ impl Store for PostgresStore {
     ) -> Result<()> {
         crate::transfer::restore(&self.connections, tx, queue, all).await
     }
+}
 
-    async fn watch(&self, signals: &Signals) -> Result<()> {
-        watch::watch(&self.connections.pools(), &self.wakeups, signals).await
-    }
-
+#[async_trait]
+impl RoutineStore for PostgresStore {
     async fn call_function(
         &self,
         name: &str,
-        bodies: Vec<aq_core::Body>,
+        bodies: Vec<aq_model::Body>,
         time: Duration,
-    ) -> Result<Vec<Result<aq_core::Body>>> {
+    ) -> Result<Vec<Result<aq_model::Body>>> {
         functions::call(&self.connections, name, bodies, time).await
     }
 
@@ -277,7 +378,10 @@ impl Store for PostgresStore {
     ) -> Result<Box<dyn StoreTransaction>> {
         Ok(procedures::call(&self.connections, name, registrant, argument, time).await?)
     }
+}
 
+#[async_trait]
+impl HomeStore for PostgresStore {
     async fn is_copy(&self) -> Result<bool> {
         home::is_copy(&self.connections).await
     }
@@ -285,50 +389,6 @@ impl Store for PostgresStore {
     async fn adopt(&self) -> Result<()> {
         home::adopt(&self.connections).await
     }
-
-    async fn now(&self) -> Result<Micros> {
-        checkpoints::now(&self.connections).await
-    }
-
-    async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
-        checkpoints::read(&self.connections, queue, name).await
-    }
-
-    async fn put_checkpoint(
-        &self,
-        tx: Tx<'_>,
-        queue: &QueueRecord,
-        put: &PutCheckpoint,
-    ) -> Result<Option<Micros>> {
-        checkpoints::put(&self.connections, tx, queue, put).await
-    }
-
-    async fn snapshots(&self) -> Result<Vec<Micros>> {
-        monitoring::snapshots(&self.connections).await
-    }
-
-    async fn samples(&self, times: &[Micros], queue: Option<QueueId>) -> Result<Vec<Sample>> {
-        monitoring::samples(&self.connections, times, queue).await
-    }
-
-    async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
-        monitoring::put_snapshot(&self.connections, put).await
-    }
-
-    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
-        health::diagnose(&self.connections, patience).await
-    }
-
-    async fn close(&self) {
-        if let Some(failover) = &self.failover {
-            failover.close().await;
-        }
-        tokio::join!(self.connections.close(), self.floors.close());
-    }
-}
-
-fn reading_catalog(names: Option<&[String]>) -> Result<Call> {
-    Function::guarded("read_catalog").arg(names).reading()
 }
 
 fn catalog(rows: &[PgRow]) -> Result<Catalog> {

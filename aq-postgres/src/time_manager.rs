@@ -1,17 +1,18 @@
 //! Timed work, and the end of dead clients' leases.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use aq_core::Result;
-use aq_core::store::{self, Maintain, Micros};
+use aq_model::Result;
+use aq_store::{Maintain, Micros};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::calls::Function;
 use crate::connections::{Call, Connections};
 use crate::error::was_cancelled;
+use crate::home;
 use crate::rows::{get, only};
-use crate::{home, lock};
 
 /// Clients that have sat out an outage try the database several times in this span.
 const TIME_TO_REPORT: Duration = Duration::from_secs(1);
@@ -58,7 +59,6 @@ impl TimeManager {
                 }
                 Ok(None)
             }
-            other => Err(store::unsupported(&other)),
         }
     }
 
@@ -70,7 +70,7 @@ impl TimeManager {
 
     /// Never ahead of the server's clock, unless that has been set back.
     fn server_time(&self) -> Option<Micros> {
-        let (at, answered) = (*lock(&self.last_answer))?;
+        let (at, answered) = (*self.last_answer.lock())?;
         at.checked_add(answered.elapsed().as_micros().try_into().ok()?)
     }
 
@@ -92,7 +92,7 @@ impl TimeManager {
             rows => rows?,
         };
         let row = only(&rows)?;
-        *lock(&self.last_answer) = Some((get(row, "at")?, Instant::now()));
+        *self.last_answer.lock() = Some((get(row, "at")?, Instant::now()));
         get(row, "next_place")
     }
 }

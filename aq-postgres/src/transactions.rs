@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use aq_core::store::{self, StoreTransaction};
-use aq_core::{AnyConnection, Error, Result};
+use aq_model::{Error, Result};
+use aq_store::{AnyConnection, StoreTransaction};
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Transaction};
 
 use crate::abandoned::{self, WayOut};
 use crate::connections::{DURABLY, PATIENCE};
 use crate::error::{Stakes, convert, failed, is_read_only, left_behind, timed_out};
-use crate::lock;
 use crate::pools::{Pools, Retirement};
 
 /// Ends AQ's own waits on one transaction's connection when no answer is going to come.
@@ -85,7 +85,7 @@ struct Listing(OpenTransactions, usize);
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        lock(&self.0.0).remove(&self.1);
+        self.0.0.lock().remove(&self.1);
     }
 }
 
@@ -105,14 +105,14 @@ impl OpenTransactions {
         let watchdog = Arc::new(Watchdog { pools, retirement, has_given_up });
         let mut own =
             Box::new(OwnTransaction { tx, watchdog, way_out: None, patience, _listing: None });
-        lock(&self.0).insert(address(&own.tx), own.watchdog.clone());
+        self.0.lock().insert(address(&own.tx), own.watchdog.clone());
         own._listing = Some(Listing(self.clone(), address(&own.tx)));
         own
     }
 
     /// `None` for a transaction of the application's, which may be on any server.
     pub(crate) fn watchdog_of(&self, connection: &PgConnection) -> Option<Arc<Watchdog>> {
-        lock(&self.0).get(&address(connection)).cloned()
+        self.0.lock().get(&address(connection)).cloned()
     }
 }
 
@@ -141,7 +141,7 @@ impl StoreTransaction for OwnTransaction {
                 tracing::warn!(%error, "could not end a statement that was abandoned");
             }
         }
-        Err(store::still_running())
+        Err(aq_store::still_running())
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {

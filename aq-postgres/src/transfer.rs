@@ -1,7 +1,7 @@
 //! A queue's contents out of the database and into it.
 
-use aq_core::store::{Kept, QueueRecord};
-use aq_core::{AnyConnection, Result};
+use aq_model::Result;
+use aq_store::{AnyConnection, Kept, QueueRecord};
 use futures::TryStreamExt;
 use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, Executor, query_with};

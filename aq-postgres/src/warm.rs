@@ -3,14 +3,13 @@
 //! A pool tests each connection that comes back, and hands out the one that has rested longest. A
 //! run of calls is much cheaper on the same few, whose plans and memory are warm.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
 use sqlx::{PgPool, Postgres};
 use tokio::time::{Instant, sleep};
-
-use crate::lock;
 
 const LONGEST_REST: Duration = Duration::from_millis(5);
 /// So that the pool can still retire a connection that is always busy.
@@ -39,7 +38,7 @@ impl Loan {
 
 impl WarmConnections {
     pub(crate) fn take(&self) -> Option<Loan> {
-        lock(&self.0).resting.pop().map(|(loan, _)| loan)
+        self.0.lock().resting.pop().map(|(loan, _)| loan)
     }
 
     /// Keeps the connection, unless someone may be waiting for it.
@@ -48,7 +47,7 @@ impl WarmConnections {
         if !has_spare || pool.is_closed() || loan.since.elapsed() > LONGEST_LOAN {
             return;
         }
-        let mut shelf = lock(&self.0);
+        let mut shelf = self.0.lock();
         shelf.resting.push((loan, Instant::now()));
         if !std::mem::replace(&mut shelf.has_keeper, true) {
             drop(shelf);
@@ -64,7 +63,7 @@ impl Keeper {
     async fn run(self) {
         loop {
             sleep(LONGEST_REST).await;
-            let mut shelf = lock(&self.0.0);
+            let mut shelf = self.0.0.lock();
             shelf.resting.retain(|(_, used)| used.elapsed() < LONGEST_REST);
             if shelf.resting.is_empty() {
                 return;
@@ -75,7 +74,7 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        let shelf = std::mem::take(&mut *lock(&self.0.0));
+        let shelf = std::mem::take(&mut *self.0.0.lock());
         drop(shelf);
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use aq_core::Result;
-use aq_core::store::{QueueId, Signals};
+use aq_model::Result;
+use aq_store::{QueueId, Signals};
 use sqlx::postgres::PgListener;
 use sqlx::query_as;
 use tokio::time::{Instant, sleep, sleep_until, timeout};

@@ -1,10 +1,10 @@
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use aq_core::notify::{Endpoint, Notification, Notifier};
 use aq_core::{Error, ErrorKind, Result, Secret};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode, Url, redirect};
 
@@ -41,7 +41,7 @@ impl Webhooks {
     }
 
     fn client(&self, time_limit: Duration) -> Result<Client> {
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = self.clients.lock();
         if let Some(client) = clients.get(&time_limit) {
             return Ok(client.clone());
         }

@@ -1,5 +1,5 @@
-use aq_core::store::{self, Catalog, Change, QueueRecord};
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{Catalog, Change, QueueRecord};
 use sqlx::{SqliteConnection, query, query_scalar};
 
 use crate::error::{OrAq, damaged};
@@ -30,14 +30,14 @@ pub(crate) async fn change(
     let advanced =
         query(sql!("catalog/advance")).bind(revision).execute(&mut *connection).await.or_aq()?;
     if advanced.rows_affected() == 0 {
-        return Err(store::stale());
+        return Err(aq_store::stale());
     }
     for change in changes {
         let json = to_json(change)?;
         if let Change::RemoveSubscriber { if_empty: true, .. } = change {
             let has_pending = query_scalar::<_, bool>(sql!("catalog/has_pending")).bind(&json);
             if has_pending.fetch_one(&mut *connection).await.or_aq()? {
-                return Err(store::stale());
+                return Err(aq_store::stale());
             }
         }
         for statement in [statement(change)?, sql!("catalog/renew_queue")] {
@@ -63,7 +63,6 @@ fn statement(change: &Change) -> Result<&'static str> {
             let text = "SQLite has no roles to grant privileges to; the file's permissions decide";
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
-        other => return Err(store::unsupported(other)),
     })
 }
 
@@ -74,7 +73,7 @@ pub(crate) async fn hold_version(
 ) -> Result<()> {
     let hold = query(sql!("catalog/hold_version")).bind(queue.id).bind(queue.version);
     if hold.execute(connection).await.or_aq()?.rows_affected() == 0 {
-        Err(store::stale())
+        Err(aq_store::stale())
     } else {
         Ok(())
     }

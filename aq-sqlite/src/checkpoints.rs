@@ -1,5 +1,5 @@
-use aq_core::Result;
-use aq_core::store::{Checkpoint, Micros, PutCheckpoint, QueueRecord, Tx};
+use aq_model::Result;
+use aq_store::{Checkpoint, Micros, PutCheckpoint, QueueRecord, Tx};
 use sqlx::{query, query_as};
 
 use crate::connections::{Connections, Durability};

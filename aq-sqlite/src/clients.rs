@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aq_core::store::{ClientRecord, Micros, Roster};
-use aq_core::{Error, Result};
+use aq_model::{Error, Result};
+use aq_store::{ClientRecord, Micros, Roster};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use sqlx::{Executor, SqlitePool, query, query_as, query_scalar};
 use tokio::sync::OnceCell;

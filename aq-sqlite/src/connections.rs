@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_core::store::{self, Tx};
-use aq_core::{AnyConnection, Result};
+use aq_model::Result;
+use aq_store::{AnyConnection, Tx};
 use futures::FutureExt;
 use sqlx::pool::PoolConnection;
 use sqlx::sqlite::SqliteConnectOptions;
@@ -127,7 +127,7 @@ pub(crate) fn callers(connection: &mut AnyConnection) -> Result<&mut SqliteConne
     };
     connection
         .filter(|open| open.is_in_transaction())
-        .ok_or_else(store::not_a_transaction::<SqliteConnection>)
+        .ok_or_else(aq_store::not_a_transaction::<SqliteConnection>)
 }
 
 /// Statements that take effect together, if [`finish`](Self::finish) is reached, or not at all.

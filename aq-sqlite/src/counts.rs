@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use aq_core::store::{Counts, Micros, QueueId, QueueRecord};
-use aq_core::{Result, State, Stats};
+use aq_model::{Result, State};
+use aq_store::{Counts, Micros, QueueId, QueueRecord, Stats};
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, SqliteConnection, query, query_as, query_scalar};
 

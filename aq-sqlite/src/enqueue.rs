@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use aq_core::store::{self, Micros, NewMessage, QueueRecord, Tx};
-use aq_core::{MessageId, Result};
+use aq_model::{MessageId, Result};
+use aq_store::{Micros, NewMessage, QueueRecord, Tx};
 use serde::{Deserialize, Serialize};
 use sqlx::{SqliteConnection, query, query_scalar};
 
@@ -61,7 +61,7 @@ pub(crate) async fn enqueue(
     let reserve =
         query_scalar(sql!("enqueue/reserve")).bind(queue.id).bind(queue.version).bind(count);
     let last_seq: i64 =
-        reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(store::stale)?;
+        reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(aq_store::stale)?;
     let now = now();
     let leader = match messages.first().filter(|_| queue.table.settings.group_by_transaction) {
         Some(first) => {

@@ -1,13 +1,13 @@
-use aq_core::{Error, ErrorKind};
+use aq_model::{Error, ErrorKind};
 use sqlx::Error as SqlxError;
 
 /// Turns a driver's result into ours.
 pub(crate) trait OrAq<T> {
-    fn or_aq(self) -> aq_core::Result<T>;
+    fn or_aq(self) -> aq_model::Result<T>;
 }
 
 impl<T> OrAq<T> for Result<T, SqlxError> {
-    fn or_aq(self) -> aq_core::Result<T> {
+    fn or_aq(self) -> aq_model::Result<T> {
         self.map_err(convert)
     }
 }

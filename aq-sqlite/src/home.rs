@@ -6,8 +6,8 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use aq_core::store::Micros;
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::Micros;
 use sqlx::{SqliteConnection, query, query_as};
 
 use crate::connections::Connections;

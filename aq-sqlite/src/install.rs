@@ -1,8 +1,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use aq_core::store::{self, Format};
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::Format;
 use sqlx::{AssertSqlSafe, Executor, SqliteConnection, query, query_scalar};
 
 use crate::connections::{Connections, Durability};
@@ -107,7 +107,7 @@ pub(crate) async fn explain(connection: &mut SqliteConnection, error: Error) -> 
 
 pub(crate) fn check_format(found: i64) -> Result<usize> {
     let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
-    known.ok_or_else(|| store::newer_format(found, known_format()))
+    known.ok_or_else(|| aq_store::newer_format(found, known_format()))
 }
 
 async fn switch_to_wal(connection: &mut SqliteConnection, patience: Duration) -> Result<()> {

@@ -36,8 +36,8 @@ use std::str::FromStr;
 use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
-use aq_core::store::Micros;
-use aq_core::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::Micros;
 use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use aq_core::store::{self, CopyKey, Loss, Maintain, Micros, Outcome};
-use aq_core::{ErrorKind, Result};
+use aq_model::{ErrorKind, Result};
+use aq_store::{CopyKey, Loss, Maintain, Micros, Outcome};
 use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::Durability;
@@ -21,8 +21,9 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
     let mut reader = connections.reader().await?;
     let has_work = query_scalar(sql!("maintain/has_work")).bind(now);
     let has_work: bool = has_work.fetch_one(&mut *reader).await.or_aq()?;
-    let old_failures =
-        query_scalar(sql!("maintain/old_failures")).bind(now - store::FAILURE_LOG_TIME).bind(BATCH);
+    let old_failures = query_scalar(sql!("maintain/old_failures"))
+        .bind(now - aq_store::FAILURE_LOG_TIME)
+        .bind(BATCH);
     let old_failures: Vec<i64> = old_failures.fetch_all(&mut *reader).await.or_aq()?;
     let holders: Vec<i64> =
         query_scalar(sql!("maintain/holders")).fetch_all(&mut *reader).await.or_aq()?;

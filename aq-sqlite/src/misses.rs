@@ -1,7 +1,7 @@
 //! Counts of publications that nobody wanted, and of rules that failed.
 
-use aq_core::Result;
-use aq_core::store::{CopyKey, Miss, MissKind, MissRecord, QueueId, TurnedDown};
+use aq_model::Result;
+use aq_store::{CopyKey, Miss, MissKind, MissRecord, QueueId, TurnedDown};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{SqliteConnection, query, query_scalar};
 

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use aq_core::monitoring::{Finding, FindingKind, Severity};
-use aq_core::store::{ClientRecord, DeadGroupRecord, Micros, PutSnapshot, QueueId, Sample};
-use aq_core::{ErrorKind, Result};
+use aq_model::{ErrorKind, Result};
+use aq_store::{
+    ClientRecord, DeadGroupRecord, Finding, FindingKind, Micros, PutSnapshot, QueueId, Sample,
+    Severity,
+};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{SqliteConnection, query, query_as, query_scalar};
 

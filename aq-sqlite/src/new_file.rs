@@ -2,9 +2,8 @@
 //! it readable by all. Its side files take their mode from this one.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
-use aq_core::internal::lock;
+use parking_lot::Mutex;
 
 /// The file that SQLite would create for a URL, in which it is called `name`.
 pub(crate) fn path(url: &str, name: &Path) -> Option<PathBuf> {
@@ -24,7 +23,7 @@ pub(crate) fn path(url: &str, name: &Path) -> Option<PathBuf> {
 pub(crate) fn create(path: &Path) {
     // Closing a file ends all of the process's locks on it, so no other store may open it meanwhile.
     static TURN: Mutex<()> = Mutex::new(());
-    let _turn = lock(&TURN);
+    let _turn = TURN.lock();
     if !path.exists() {
         private().create(true).truncate(false).open(path).ok();
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use aq_core::store::{
-    self, Claim, CopyKey, FailureRecord, Failures, Found, Hold, Horizon, Micros, Position,
+use aq_model::{DeadLetter, MessageId, Result, State};
+use aq_store::{
+    Claim, CopyKey, DeliveryModes, FailureRecord, Failures, Found, Hold, Horizon, Micros, Position,
     QueueRecord, Scan, StoredCopy, Take, Tx, View,
 };
-use aq_core::{DeadLetter, DeliveryModes, MessageId, Result, State};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Decode, Row, Sqlite, SqliteConnection, query, query_as, query_scalar};
 
@@ -58,7 +58,7 @@ impl Select<'_> {
             let mut sized = sized.collect::<Result<Vec<_>>>()?;
             let sizes =
                 sized.iter().map(|(size, copy)| (*size, copy.is_suspect && self.isolates_suspects));
-            sized.truncate(store::fitting(self.max_bytes, sizes));
+            sized.truncate(aq_store::fitting(self.max_bytes, sizes));
             is_cut |= sized.len() < rows.len();
             match sized.iter().map(|(size, _)| *size).max() {
                 Some(largest) if largest > loaded => {
@@ -118,7 +118,6 @@ pub(crate) async fn scan(
         }
         View::Stored => ("stored", sql!("read/from_queue", "read/select")),
         View::Dead => ("dead", sql!("read/from_dead", "read/select")),
-        other => return Err(store::unsupported(&other)),
     };
     let has_label = scan.id.is_some() || scan.correlation.is_some();
     let select = Select {
@@ -222,7 +221,6 @@ async fn choose(
             out_of_turn: *out_of_turn,
             ..first
         },
-        other => return Err(store::unsupported(other)),
     };
     Ok(select.run(connection, queue, now).await?.0)
 }
@@ -244,7 +242,7 @@ async fn outlook(
     let outlook =
         query_as(sql!("read/outlook")).bind(queue.id).bind(queue.version).bind(consumer).bind(now);
     let (has_due, due_in, next_seq): (bool, Option<Micros>, i64) =
-        outlook.fetch_optional(connection).await.or_aq()?.ok_or_else(store::stale)?;
+        outlook.fetch_optional(connection).await.or_aq()?.ok_or_else(aq_store::stale)?;
     Ok(Outlook { has_due, due_in: due_in.map(duration), next_seq })
 }
 

@@ -1,9 +1,7 @@
 use std::collections::HashSet;
 
-use aq_core::store::{
-    self, CopyKey, Loss, Micros, Outcome, Proof, QueueId, QueueRecord, Settle, Tx,
-};
-use aq_core::{DeadReason, Result};
+use aq_model::{DeadReason, Error, Result};
+use aq_store::{CopyKey, Loss, Micros, Outcome, Proof, QueueId, QueueRecord, Settle, Tx};
 use sqlx::{Executor, SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::{Connections, Durability, callers};
@@ -46,7 +44,7 @@ pub(crate) async fn settle(
             Some(connection) => keep_from_committing(callers(connection)?).await,
             None => Ok(()),
         };
-        return proven.and(kept).and(Err(store::lease_lost()));
+        return proven.and(kept).and(Err(aq_store::lease_lost()));
     }
     let mut keys = proven?;
     if let Outcome::Replay { consumer, .. } = &settle.outcome {
@@ -74,7 +72,6 @@ async fn prove(
     let by_token = match settle.proof {
         Proof::Lease | Proof::AbandonedLease => true,
         Proof::Lock | Proof::Unheld => false,
-        other => return Err(store::unsupported(&other)),
     };
     let (processed, live, dead) = match settle.outcome {
         Outcome::Discard => (true, true, true),
@@ -124,7 +121,7 @@ pub(crate) async fn apply(
             let verdict = Some(DeadReason::Rejected.as_str());
             (sql!("settle/fail", "settle/bury"), Some(error), None, verdict, None)
         }
-        other => return Err(store::unsupported(other)),
+        Outcome::Replay { .. } => return Err(Error::invalid("a replay is applied by `settle`")),
     };
     let apply = query(statement).bind(keys_json(keys)?).bind(now).bind(error).bind(delay);
     apply.bind(verdict).bind(loss).execute(connection).await.or_aq().map(drop)

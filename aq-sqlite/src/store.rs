@@ -1,28 +1,32 @@
 use std::time::Duration;
 
-use aq_core::monitoring::Finding;
-use aq_core::store::{
-    Catalog, Change, Checkpoint, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord, Failures,
-    Format, Found, Kept, Maintain, Micros, Miss, MissRecord, NewMessage, PutCheckpoint,
-    PutSnapshot, QueueId, QueueRecord, Roster, Sample, Scan, Settle, Signals, Store,
-    StoreTransaction, Tx,
+use aq_model::{ErrorKind, MessageId, Result};
+use aq_store::{
+    AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
+    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, Failures, Finding,
+    Format, Found, HistoryStore, HomeStore, Kept, Maintain, MessageStore, Micros, Miss, MissRecord,
+    NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore, Sample,
+    Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
 };
-use aq_core::{AnyConnection, Direction, ErrorKind, MessageId, Result, Stats};
 use async_trait::async_trait;
 use sqlx::{SqliteConnection, query_as, query_scalar};
 use tokio::sync::mpsc::Sender;
 
 use crate::connections::{Durability, callers};
 use crate::error::OrAq;
-use crate::maintain::SHORT_WAIT;
+use crate::maintain::{self, SHORT_WAIT};
 use crate::{
-    SqliteStore, catalog, checkpoints, counts, enqueue, home, install, maintain, misses,
-    monitoring, read, settle, watch,
+    SqliteStore, catalog, checkpoints, counts, enqueue, home, install, misses, monitoring, read,
+    settle, watch,
 };
 
 #[async_trait]
 impl Store for SqliteStore {
     type Connection = SqliteConnection;
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { single_writer: true }
+    }
 
     async fn install(&self) -> Result<()> {
         self.create_file();
@@ -33,15 +37,67 @@ impl Store for SqliteStore {
         install::read_format(&self.connections, self.new_file.as_deref()).await.map(Some)
     }
 
-    fn has_single_writer(&self) -> bool {
-        true
-    }
-
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
         Ok(Box::new(self.connections.begin().await?))
     }
 
-    async fn catalog(&self, _: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
+    async fn now(&self) -> Result<Micros> {
+        Ok(crate::now())
+    }
+
+    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
+        monitoring::diagnose(&self.connections, patience).await
+    }
+
+    async fn close(&self) {
+        self.clients.close().await;
+        self.connections.close().await;
+        if self.owns_pool {
+            // Closing starts at once; it would end only when the application's transactions do.
+            tokio::time::timeout(SHORT_WAIT, self.connections.pool.close()).await.ok();
+        }
+    }
+
+    fn catalog(&self) -> &dyn CatalogStore {
+        self
+    }
+
+    fn messages(&self) -> &dyn MessageStore {
+        self
+    }
+
+    fn clients(&self) -> &dyn ClientStore {
+        self
+    }
+
+    fn statistics(&self) -> &dyn Statistics {
+        self
+    }
+
+    fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
+        Some(self)
+    }
+
+    fn history(&self) -> Option<&dyn HistoryStore> {
+        Some(self)
+    }
+
+    fn transfer(&self) -> Option<&dyn TransferStore> {
+        Some(self)
+    }
+
+    fn routines(&self) -> Option<&dyn RoutineStore> {
+        None
+    }
+
+    fn home(&self) -> Option<&dyn HomeStore> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl CatalogStore for SqliteStore {
+    async fn read(&self, _: Via<'_>, names: Option<&[String]>) -> Result<Catalog> {
         // Not in the caller's transaction: after a read, it could no longer wait for the write lock.
         catalog::read(&mut *self.connections.reader().await?, names).await
     }
@@ -51,7 +107,10 @@ impl Store for SqliteStore {
         catalog::change(&mut write, revision, changes).await?;
         write.finish().await
     }
+}
 
+#[async_trait]
+impl MessageStore for SqliteStore {
     async fn enqueue(
         &self,
         tx: Tx<'_>,
@@ -84,12 +143,65 @@ impl Store for SqliteStore {
         read::scan(connection, queue, scan).await
     }
 
-    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
-        let counts = self.stats_of_all(std::slice::from_ref(queue)).await?.into_iter();
-        Ok(counts.map(|(_, consumer, stats)| (consumer, stats)).collect())
+    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
+        let backlog = query_scalar(sql!("read/buffered_backlog")).bind(queue.id).bind(sender);
+        backlog.fetch_one(&mut *self.connections.reader().await?).await.or_aq()
     }
 
-    async fn stats_of_all(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
+    /// Any open write transaction might be using the queue.
+    async fn is_idle(&self, _: &QueueRecord, _: Direction) -> Result<bool> {
+        match self.connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
+            write => write?.finish().await.map(|()| true),
+        }
+    }
+
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        maintain::maintain(self, share).await
+    }
+
+    async fn watch(&self, signals: &Signals) -> Result<()> {
+        watch::watch(&self.connections, signals).await
+    }
+}
+
+#[async_trait]
+impl ClientStore for SqliteStore {
+    async fn heartbeat(&self, client: i64, ttl: Duration, roster: Option<&Roster>) -> Result<()> {
+        self.clients.heartbeat(&self.connections, client, Some(ttl), roster).await
+    }
+
+    async fn leave(&self, client: i64) -> Result<()> {
+        self.clients.heartbeat(&self.connections, client, None, None).await
+    }
+
+    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+        self.clients.prolong(&self.connections, client, ttl).await
+    }
+
+    async fn live(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
+        monitoring::clients(self, queue.map(|queue| queue.id)).await
+    }
+
+    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+        self.clients.dead_among(&self.connections, clients).await
+    }
+
+    async fn excuse_clients(&self, outage: Duration) -> Result<()> {
+        self.clients.excuse(&self.connections, outage).await
+    }
+
+    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+        let leases = query_as(sql!("read/leases")).bind(queue.id).bind(client);
+        let leases = leases.fetch_all(&mut *self.connections.reader().await?).await.or_aq()?;
+        let lease = |(queue, seq, consumer, token)| (CopyKey { seq, consumer, queue }, token);
+        Ok(leases.into_iter().map(lease).collect())
+    }
+}
+
+#[async_trait]
+impl Statistics for SqliteStore {
+    async fn counts(&self, queues: &[QueueRecord]) -> Result<Vec<Counts>> {
         counts::count(&self.connections, queues).await
     }
 
@@ -113,90 +225,13 @@ impl Store for SqliteStore {
         monitoring::dead_groups(&mut *self.connections.reader().await?, queue.id, most).await
     }
 
-    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
-        let backlog = query_scalar(sql!("read/buffered_backlog")).bind(queue.id).bind(sender);
-        backlog.fetch_one(&mut *self.connections.reader().await?).await.or_aq()
-    }
-
     async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
         read::failures(&mut *self.connections.reader().await?, queue, cursor).await
     }
+}
 
-    /// Any open write transaction might be using the queue.
-    async fn is_idle(&self, _: &QueueRecord, _: Direction) -> Result<bool> {
-        match self.connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await {
-            Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
-            write => write?.finish().await.map(|()| true),
-        }
-    }
-
-    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
-        self.clients.heartbeat(&self.connections, client, ttl, None).await
-    }
-
-    async fn heartbeat_with(&self, client: i64, ttl: Duration, roster: &Roster) -> Result<()> {
-        self.clients.heartbeat(&self.connections, client, Some(ttl), Some(roster)).await
-    }
-
-    async fn clients(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>> {
-        monitoring::clients(self, queue.map(|queue| queue.id)).await
-    }
-
-    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
-        self.clients.prolong(&self.connections, client, ttl).await
-    }
-
-    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
-        self.clients.dead_among(&self.connections, clients).await
-    }
-
-    async fn excuse_clients(&self, outage: Duration) -> Result<()> {
-        self.clients.excuse(&self.connections, outage).await
-    }
-
-    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
-        let leases = query_as(sql!("read/leases")).bind(queue.id).bind(client);
-        let leases = leases.fetch_all(&mut *self.connections.reader().await?).await.or_aq()?;
-        let lease = |(queue, seq, consumer, token)| (CopyKey { seq, consumer, queue }, token);
-        Ok(leases.into_iter().map(lease).collect())
-    }
-
-    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
-        maintain::maintain(self, share).await
-    }
-
-    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
-        crate::transfer::dump(&self.connections, queue, to).await
-    }
-
-    async fn restore(
-        &self,
-        tx: &mut AnyConnection,
-        queue: &QueueRecord,
-        all: &[Kept],
-    ) -> Result<()> {
-        crate::transfer::restore(&self.connections, tx, queue, all).await
-    }
-
-    async fn watch(&self, signals: &Signals) -> Result<()> {
-        watch::watch(&self.connections, signals).await
-    }
-
-    async fn is_copy(&self) -> Result<bool> {
-        home::is_copy(&self.connections).await
-    }
-
-    async fn adopt(&self) -> Result<()> {
-        let file = self.connections.main_file().await?;
-        let mut write = self.connections.write(None, Durability::Synced).await?;
-        home::adopt(&mut write, &file).await?;
-        write.finish().await
-    }
-
-    async fn now(&self) -> Result<Micros> {
-        Ok(crate::now())
-    }
-
+#[async_trait]
+impl CheckpointStore for SqliteStore {
     async fn checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<Checkpoint> {
         checkpoints::read(&self.connections, queue, name).await
     }
@@ -209,7 +244,10 @@ impl Store for SqliteStore {
     ) -> Result<Option<Micros>> {
         checkpoints::put(&self.connections, tx, queue, put).await
     }
+}
 
+#[async_trait]
+impl HistoryStore for SqliteStore {
     async fn snapshots(&self) -> Result<Vec<Micros>> {
         let times = query_scalar(sql!("monitoring/snapshots"));
         times.fetch_all(&mut *self.connections.reader().await?).await.or_aq()
@@ -222,17 +260,34 @@ impl Store for SqliteStore {
     async fn put_snapshot(&self, put: &PutSnapshot) -> Result<bool> {
         monitoring::put_snapshot(&self.connections, put).await
     }
+}
 
-    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
-        monitoring::diagnose(&self.connections, patience).await
+#[async_trait]
+impl TransferStore for SqliteStore {
+    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+        crate::transfer::dump(&self.connections, queue, to).await
     }
 
-    async fn close(&self) {
-        self.clients.close().await;
-        self.connections.close().await;
-        if self.owns_pool {
-            // Closing starts at once; it would end only when the application's transactions do.
-            tokio::time::timeout(SHORT_WAIT, self.connections.pool.close()).await.ok();
-        }
+    async fn restore(
+        &self,
+        tx: &mut AnyConnection,
+        queue: &QueueRecord,
+        all: &[Kept],
+    ) -> Result<()> {
+        crate::transfer::restore(&self.connections, tx, queue, all).await
+    }
+}
+
+#[async_trait]
+impl HomeStore for SqliteStore {
+    async fn is_copy(&self) -> Result<bool> {
+        home::is_copy(&self.connections).await
+    }
+
+    async fn adopt(&self) -> Result<()> {
+        let file = self.connections.main_file().await?;
+        let mut write = self.connections.write(None, Durability::Synced).await?;
+        home::adopt(&mut write, &file).await?;
+        write.finish().await
     }
 }

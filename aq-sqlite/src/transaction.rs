@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use aq_core::store::{self, StoreTransaction};
-use aq_core::{AnyConnection, Result};
+use aq_model::Result;
+use aq_store::{AnyConnection, StoreTransaction};
 use async_trait::async_trait;
 use sqlx::{Connection, Executor, Sqlite, SqlitePool, Transaction};
 use tokio::sync::OwnedMutexGuard;
@@ -54,7 +54,7 @@ impl StoreTransaction for OwnTransaction {
 
     async fn await_idle(&mut self) -> Result<()> {
         let idle = tokio::time::timeout(GRACE, self.tx.ping()).await;
-        idle.map_err(|_| store::still_running())?.or_aq()
+        idle.map_err(|_| aq_store::still_running())?.or_aq()
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

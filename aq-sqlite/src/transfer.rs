@@ -1,7 +1,7 @@
 //! A queue's contents out of the file and into it.
 
-use aq_core::store::{self, Kept, QueueRecord};
-use aq_core::{AnyConnection, Result};
+use aq_model::Result;
+use aq_store::{AnyConnection, Kept, QueueRecord};
 use futures::TryStreamExt;
 use sqlx::{Row, query, query_scalar};
 use tokio::sync::mpsc::Sender;
@@ -37,7 +37,7 @@ pub(crate) async fn restore(
     let reserve =
         query_scalar(sql!("enqueue/reserve")).bind(queue.id).bind(queue.version).bind(count);
     let last_seq: i64 =
-        reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(store::stale)?;
+        reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(aq_store::stale)?;
     let (mut bodies, mut places) = (Vec::new(), Vec::new());
     for body in contents.iter().map(Kept::body) {
         places.push((bodies.len() + 1, body.len()));

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use aq_core::Result;
-use aq_core::store::{QueueId, Signals};
+use aq_model::Result;
+use aq_store::{QueueId, Signals};
 use sqlx::{query_as, query_scalar};
 
 use crate::connections::Connections;

@@ -30,8 +30,6 @@
 //! ```
 //!
 //! Each behaviour becomes a test named `topic::behaviour`, so `cargo test leases::` runs one topic.
-//! A behaviour that needs two write transactions at once says on standard error that it does not
-//! apply to a store with a single writer.
 //!
 //! # The model-based test
 //!
@@ -53,19 +51,29 @@ mod topics;
 
 pub use fixture::Fixture;
 #[doc(hidden)]
-pub use runner::run;
+pub use runner::{check_single_writer, run};
 
 /// Expands to one `#[test]` for each behaviour, in one module for each topic.
 ///
 /// It takes the type that implements [`Fixture`]. With `ignore = "reason"` after it, the tests run
-/// only under `cargo test -- --include-ignored`, as suits a store that needs a server.
+/// only under `cargo test -- --include-ignored`, as suits a store that needs a server. With
+/// `single_writer`, for a store that states that capability, the behaviours that need two write
+/// transactions at once are left out.
 #[macro_export]
 macro_rules! behaviour_suite {
     ($fixture:ty $(,)?) => {
-        $crate::behaviour_tests!($fixture, test);
+        $crate::behaviour_tests!($fixture, true, test);
+    };
+    ($fixture:ty, single_writer $(,)?) => {
+        $crate::behaviour_tests!($fixture, false, test);
+
+        #[test]
+        fn the_store_has_a_single_writer() {
+            $crate::check_single_writer::<$fixture>();
+        }
     };
     ($fixture:ty, ignore = $reason:literal $(,)?) => {
-        $crate::behaviour_tests!($fixture, test, ignore = $reason);
+        $crate::behaviour_tests!($fixture, true, test, ignore = $reason);
     };
 }
 
@@ -73,9 +81,10 @@ macro_rules! behaviour_suite {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! topic_tests {
-    ($topic:ident [$($name:ident)*] $attributes:tt) => {
+    ($topic:ident [$($name:ident)*] $applies:tt [$($concurrent:ident)*] $attributes:tt) => {
         mod $topic {
             $($crate::topic_tests!(@test $topic $name $attributes);)*
+            $(#[cfg($applies)] $crate::topic_tests!(@test $topic $concurrent $attributes);)*
         }
     };
     (@test $topic:ident $name:ident [$($attribute:meta),*]) => {

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
+use aq_core::store::Store;
 use futures::FutureExt;
 use tokio::time::timeout;
 
@@ -33,5 +34,15 @@ pub fn run<F: Fixture>(topic: &str, name: &str) {
         let tested = AssertUnwindSafe(test).catch_unwind().await;
         fixture.destroy().await;
         tested.unwrap_or_else(|panic| resume_unwind(panic));
+    });
+}
+
+/// Fails if behaviours were left out for a store to which they apply.
+pub fn check_single_writer<F: Fixture>() {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let fixture = F::create().await;
+        let capabilities = fixture.open().await.capabilities();
+        fixture.destroy().await;
+        assert!(capabilities.single_writer, "remove `single_writer` from its behaviour_suite!");
     });
 }

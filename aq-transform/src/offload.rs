@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aq_core::{Error, ErrorKind, Message, Result};
+use parking_lot::Mutex;
 
 use crate::failure;
 
@@ -25,7 +26,7 @@ struct Watch(Arc<Mutex<Progress>>);
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        lock(&self.0).waiting.clear();
+        self.0.lock().waiting.clear();
     }
 }
 
@@ -46,7 +47,7 @@ pub(crate) async fn off_runtime(
             let ended = tokio::time::timeout(patience, &mut thread).await.ok().transpose();
             let ended =
                 ended.map_err(|_| Error::new(ErrorKind::Closed, "the runtime is closing"))?;
-            let mut progress = lock(&watch.0);
+            let mut progress = watch.0.lock();
             patience = progress.begun.map_or(limit, |begun| limit.saturating_sub(begun.elapsed()));
             if ended.is_some() || (progress.begun.is_some() && patience.is_zero()) {
                 break std::mem::take(&mut *progress);
@@ -62,7 +63,7 @@ pub(crate) async fn off_runtime(
 fn work_through(shared: &Mutex<Progress>, work: &Work) {
     let mut result = None;
     loop {
-        let mut progress = lock(shared);
+        let mut progress = shared.lock();
         progress.done.extend(result);
         let next = progress.waiting.pop_front();
         progress.begun = next.is_some().then(Instant::now);
@@ -70,10 +71,6 @@ fn work_through(shared: &Mutex<Progress>, work: &Work) {
         let Some(message) = next else { return };
         result = Some(catch_unwind(AssertUnwindSafe(|| work(message))).unwrap_or_else(panicked));
     }
-}
-
-fn lock(shared: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) fn panicked(panic: Box<dyn Any + Send>) -> Result<Message> {

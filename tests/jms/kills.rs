@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use aq::store::Via;
 use aq::{Aq, Config};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
@@ -131,7 +132,7 @@ async fn freeze(db: &Db, mut victim: Victim) -> Verdict {
     // Were the test to try the id itself, it could take it at the wrong moment.
     let store = db.place.open().await;
     until(async || {
-        let holders = store.catalog(None, None).await?.definitions;
+        let holders = store.catalog().read(Via::Pool, None).await?.definitions;
         Ok(holders.iter().any(|definition| definition.name.contains("'spared'")))
     })
     .await?;

@@ -31,7 +31,10 @@ async fn a_role_can_use_what_it_was_granted_and_create_nothing(db: &Db) -> Verdi
     fails(factory.with_client_id("till").create_connection().await, Security);
 
     let _held = db.factory().with_client_id("till").create_connection().await?;
-    let catalog = aq::PostgresStore::from_url(url.as_str())?.catalog(None, None).await?;
+    let catalog = aq::PostgresStore::from_url(url.as_str())?
+        .catalog()
+        .read(aq::store::Via::Pool, None)
+        .await?;
     assert!(catalog.definitions.is_empty(), "{catalog:?}");
     context.close().await?;
     aq.close().await;

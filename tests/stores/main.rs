@@ -47,7 +47,7 @@ fn this_test_again() -> [std::ffi::OsString; 5] {
 }
 
 mod on_sqlite {
-    aq_testkit::behaviour_suite!(crate::fixtures::Sqlite);
+    aq_testkit::behaviour_suite!(crate::fixtures::Sqlite, single_writer);
 }
 
 mod on_postgres {

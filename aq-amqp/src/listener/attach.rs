@@ -16,7 +16,7 @@ use super::client::{Client, Need};
 use super::conditions::condition;
 use super::outlet::Outlet;
 use super::supply::Supply;
-use super::{lock, terminus};
+use super::terminus;
 use crate::protocol::{LinkId, Termini, error};
 
 /// An attached link.
@@ -99,7 +99,7 @@ impl Client {
         };
         let route = self.or_delete(&temporary, self.route(address, is_topic).await).await?;
         target.capabilities = terminus::capabilities(route.destination(), &Subscription::default());
-        lock(&self.needs).insert(link, Need::new(Privilege::Enqueue, route.destination().clone()));
+        self.needs.lock().insert(link, Need::new(Privilege::Enqueue, route.destination().clone()));
         Ok(Served { temporary, ..Served::new(Purpose::Producer(Some(route))) })
     }
 
@@ -125,7 +125,7 @@ impl Client {
             _ => Weak::new(),
         };
         let limited_to = need.subscriber.clone().map(|name| (self.identity.clone(), name));
-        lock(&self.needs).insert(link, need);
+        self.needs.lock().insert(link, need);
         let outlet =
             Outlet::start(self.wire.clone(), link, supply, destination, largest, limited_to);
         let durable = Some(subscription).filter(|it| it.is_durable && may_delete);

@@ -1,8 +1,8 @@
 //! An open connection, as all its tasks see it, and what it may do.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aq_core::internal::{Holder, Rights};
@@ -10,10 +10,10 @@ use aq_core::{ErrorKind, Identity, Privilege};
 use aq_jms::Destination;
 use aq_jms::gateway::{Peer, Route};
 use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError};
+use parking_lot::Mutex;
 
 use super::conditions::condition;
 use super::ledger::Ledger;
-use super::lock;
 use super::wire::Wire;
 use crate::protocol::{LinkId, error};
 
@@ -120,7 +120,7 @@ impl Client {
                 // Without the database no message moves either.
                 Err(_) => continue,
             };
-            for (link, need @ Need { privilege, on, .. }) in lock(&self.needs).iter() {
+            for (link, need @ Need { privilege, on, .. }) in self.needs.lock().iter() {
                 if !need.is_met_by(&rights) {
                     let text = format!("the privilege {privilege} on {:?} was revoked", on.name());
                     self.wire.with(|c| c.detach(*link, error(AmqpError::UnauthorizedAccess, text)));

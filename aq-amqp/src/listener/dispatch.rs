@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Server;
 use super::attach::{Purpose, Served};
 use super::client::Client;
 use super::conditions::condition;
@@ -20,7 +21,6 @@ use super::intake::{Intake, Work};
 use super::lobby::Evicted;
 use super::login::sasl_code;
 use super::wire::{Token, Wire};
-use super::{Server, lock};
 use crate::protocol::{Arrival, Connection, Event, LinkId, Verdict, error};
 
 /// No frame is read while messages of this many bytes wait to be stored.
@@ -216,7 +216,7 @@ impl Dispatcher {
     }
 
     async fn detach(&mut self, link: LinkId, is_closing: bool) -> Result<(), Error> {
-        lock(&self.client.needs).remove(&link);
+        self.client.needs.lock().remove(&link);
         if let Some(intake) = self.intakes.get(&link.channel) {
             intake.leave(link).await;
         }
@@ -228,7 +228,7 @@ impl Dispatcher {
 
     /// Ends these sessions.
     async fn end(&mut self, is_meant: impl Fn(u16) -> bool) {
-        lock(&self.client.needs).retain(|link, _| !is_meant(link.channel));
+        self.client.needs.lock().retain(|link, _| !is_meant(link.channel));
         let intakes = self.intakes.extract_if(|channel, _| is_meant(*channel));
         let intakes = join_all(intakes.map(|(_, intake)| intake.finish()));
         intakes.await;

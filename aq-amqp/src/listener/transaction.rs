@@ -15,7 +15,6 @@ use fe2o3_amqp_types::transaction::{
 use super::client::{Client, Need};
 use super::conditions::{condition, refusal_of_message, rejected};
 use super::ledger::Entry;
-use super::lock;
 use super::settlement::carry_out;
 use super::storing::{outcome_of, patiently};
 use super::wire::Token;
@@ -142,7 +141,7 @@ impl<'a> Transactions<'a> {
             transaction.doom = Some(refusal.clone());
             wire.with(|connection| connection.close(refusal));
         }
-        transaction.needs.extend(lock(&self.client.needs).get(&link).cloned());
+        transaction.needs.extend(self.client.needs.lock().get(&link).cloned());
         transaction.subscriptions.extend(subscribed);
         transaction.received.push(verdict);
     }

@@ -2,16 +2,15 @@
 
 use std::future::pending;
 use std::pin::pin;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use aq_core::Delivery;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::lock;
 use crate::protocol::{Connection, Event, Limits};
 
 const READ_BYTES: usize = 16 << 10;
@@ -53,7 +52,7 @@ impl Wire {
 
     /// Acts on the connection, and wakes whoever has something to do after that.
     pub(super) fn with<R>(&self, act: impl FnOnce(&mut Connection<Token>) -> R) -> R {
-        let mut connection = lock(&self.connection);
+        let mut connection = self.connection.lock();
         let result = act(&mut connection);
         if connection.may_have_event() {
             self.for_events.notify_one();
@@ -85,7 +84,7 @@ impl Wire {
     }
 
     fn poll_event(&self) -> Option<Event<Token>> {
-        let mut connection = lock(&self.connection);
+        let mut connection = self.connection.lock();
         let was_full = !connection.wants_input();
         let event = connection.next_event();
         if was_full && connection.wants_input() {
@@ -111,7 +110,7 @@ impl Wire {
     async fn read(&self, mut reader: impl AsyncRead + Unpin) {
         let mut buffer = vec![0; READ_BYTES];
         loop {
-            while !lock(&self.connection).wants_input() {
+            while !self.connection.lock().wants_input() {
                 self.for_input.notified().await;
             }
             match reader.read(&mut buffer).await {
@@ -126,7 +125,7 @@ impl Wire {
         let (mut buffer, mut is_broken) = (Vec::new(), false);
         loop {
             let is_finished = {
-                let mut connection = lock(&self.connection);
+                let mut connection = self.connection.lock();
                 connection.take_output(&mut buffer, now());
                 if !buffer.is_empty() && connection.may_have_event() {
                     self.for_events.notify_one();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aq_core::internal::{amqp_sections, sent_as_bytes, with_amqp_sections};
+use aq_core::internal::{amqp_sections, sent_as, with_amqp_sections};
 use aq_core::{Body, BodyKind, ContentType, Limits, Message, Result, Value};
 use bytes::Bytes;
 use serde_json::value::RawValue;
@@ -242,7 +242,7 @@ impl<'a> Form<'a> {
                 Some(Ok(body)) => as_object(&body, type_name).unwrap_or(body),
                 _ => Body::text(named.decode(&data).ok()?),
             };
-            let body = if needs_decoding { sent_as_bytes(body, data.clone()) } else { body };
+            let body = if needs_decoding { sent_as(body, Body::bytes(data.clone())) } else { body };
             let is_unchanged = named.allows_utf8() && *body.as_bytes() == data;
             Some((if is_unchanged { Layout::Data } else { Layout::Encoded }, body))
         };

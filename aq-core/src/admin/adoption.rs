@@ -1,9 +1,12 @@
 //! A copy of a database, such as a restored backup, must not act toward the world as the original.
 
+use aq_model::{ErrorKind, Result};
+use aq_store::Store;
+
 use super::Admin;
-use super::propagation::{LINKS, SOURCES};
-use crate::notify::REGISTRATIONS;
-use crate::{ErrorKind, Result};
+use super::propagation::links::LINKS;
+use super::propagation::sources::SOURCES;
+use crate::notify::registration::REGISTRATIONS;
 
 /// What the log and the doctor say of a copy.
 pub(crate) const IS_COPY: &str = "This database is a copy of another, such as a restored backup, so \
@@ -25,7 +28,7 @@ impl Admin {
     pub async fn adopt(&self) -> Result<bool> {
         self.engine.check_can_write()?;
         let was_copy = self.is_copy().await?;
-        self.engine.store.adopt().await.map(|()| was_copy)
+        adopt(&*self.engine.store).await.map(|()| was_copy)
     }
 
     /// Whether this is a copy that has anything to hold, as far as this role can see.
@@ -50,7 +53,7 @@ impl Admin {
                 tracing::warn!("{IS_COPY} {HOW_TO_ADOPT}");
                 Ok(())
             } else {
-                self.engine.store.adopt().await
+                adopt(&*self.engine.store).await
             }
         };
         // A role that may not administer sees no links, and may not adopt either.
@@ -60,4 +63,9 @@ impl Admin {
             tracing::warn!(%error, "could not check whether this database is a copy");
         }
     }
+}
+
+async fn adopt(store: &dyn Store) -> Result<()> {
+    let Some(home) = store.home() else { return Ok(()) };
+    home.adopt().await
 }

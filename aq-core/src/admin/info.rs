@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::monitoring::RoutingStats;
-use super::{DeliveryModes, Forward, Retention, RetryDelay, SortOrder};
-use crate::BodyKind;
-use crate::store::{QueueRecord, SubscriberRecord, TableRecord};
-use crate::time::to_duration;
+use aq_model::BodyKind;
+use aq_model::time::to_duration;
+use aq_store::{DeliveryModes, QueueRecord, SortOrder, Stats, SubscriberRecord, TableRecord};
+
+use super::monitoring::routing::RoutingStats;
+use super::options::{Retention, RetryDelay};
+use super::propagation::forward::Forward;
 
 /// A queue table as it is defined.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -128,38 +130,6 @@ impl SubscriberInfo {
             transform,
             modes: settings.modes,
         }
-    }
-}
-
-/// Counts for a queue or for one of its consumers.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Messages that are due and not leased.
-    pub ready: u64,
-    /// Messages whose delay or retry delay has not ended.
-    pub waiting: u64,
-    /// Messages that are leased.
-    pub in_flight: u64,
-    /// Consumed messages that are retained.
-    pub processed: u64,
-    /// Dead letters that came from here, one for each consumer that missed a message.
-    pub dead: u64,
-    /// How long ago the oldest ready message was enqueued.
-    pub oldest_ready_age: Option<Duration>,
-    /// The ages of all the ready messages, added up.
-    pub total_wait: Duration,
-    /// Messages stored since the queue was created.
-    pub enqueued: u64,
-    /// Copies consumed since the queue was created.
-    pub dequeued: u64,
-}
-
-impl Stats {
-    /// The mean age of the ready messages.
-    pub fn average_wait(&self) -> Option<Duration> {
-        let micros = self.total_wait.as_micros().checked_div(self.ready.into())?;
-        Some(Duration::from_micros(micros.try_into().unwrap_or(u64::MAX)))
     }
 }
 

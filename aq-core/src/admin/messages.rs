@@ -4,15 +4,17 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::SystemTime;
 
+use aq_model::{Error, ErrorKind, MessageId, Result, State, name};
+use aq_store::{CopyKey, Outcome, Proof, Settle, View, counted};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::monitoring::doctor::counted;
-use super::{Admin, not_a_subscriber};
+use super::Admin;
+use super::subscribers::not_a_subscriber;
 use crate::api::{cause_methods, filter_methods, opaque_debug};
-use crate::engine::{Filter, Pager, Reloads, Seen};
-use crate::store::{CopyKey, Outcome, Proof, Settle, View};
-use crate::{Error, ErrorKind, MessageId, Result, State, name};
+use crate::engine::filter::Filter;
+use crate::engine::queues::Reloads;
+use crate::engine::scan::{Pager, Seen};
 
 impl Admin {
     /// Deletes a queue's messages, when awaited, and gives the number of copies deleted. Messages
@@ -97,7 +99,8 @@ impl Admin {
                 page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
             if !copies.is_empty() {
                 let settle = Settle::new(copies, Proof::Unheld, outcome.clone());
-                let keys = engine.store.settle(None, &current.queue.record, &settle).await?;
+                let keys =
+                    engine.store.messages().settle(None, &current.queue.record, &settle).await?;
                 settled += keys.len() as u64;
                 let homes: HashSet<_> = keys.iter().map(|key| key.queue).collect();
                 homes.into_iter().for_each(|queue| engine.signals.wake(queue));

@@ -1,52 +1,49 @@
 //! Administration. Every change is checked here against one revision of the catalog, and the store
 //! applies it only if that revision still stands.
 
-mod adoption;
-mod grants;
-mod info;
-mod messages;
+pub(crate) mod adoption;
+pub(crate) mod grants;
+pub(crate) mod info;
+pub(crate) mod messages;
 pub mod monitoring;
-mod options;
-mod propagation;
-mod queues;
-mod registrations;
-mod rehearsal;
-mod removal;
-mod reservations;
-mod spec;
-mod subscribers;
-mod tables;
-mod transfer;
-mod transforms;
+pub(crate) mod options;
+pub(crate) mod propagation;
+pub(crate) mod queues;
+pub(crate) mod registrations;
+pub(crate) mod rehearsal;
+pub(crate) mod removal;
+pub(crate) mod reservations;
+pub(crate) mod spec;
+pub(crate) mod subscribers;
+pub(crate) mod tables;
+pub(crate) mod transfer;
+pub(crate) mod transforms;
 #[cfg(feature = "users")]
-mod users;
+pub(crate) mod users;
 
 use std::sync::Arc;
 
-pub(crate) use adoption::{HOW_TO_ADOPT, IS_COPY};
-pub use grants::{Grant, Privilege};
-pub use info::{QueueInfo, QueueStats, Stats, SubscriberInfo, TableInfo};
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, QueueRecord, Via};
+
+use crate::api::opaque_debug;
+use crate::engine::Engine;
+
+pub use info::{QueueInfo, QueueStats, SubscriberInfo, TableInfo};
 pub use messages::{Purge, Redrive, Replay};
-pub use options::{DeliveryModes, Direction, Retention, RetryDelay, SortOrder};
+pub use options::{Retention, RetryDelay};
 pub use propagation::{
     Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
     Source, SourceStatus,
 };
-pub(crate) use propagation::{Gate, LinkRecord, SOURCES, SourceRecord, Timetable};
 pub use removal::{Losses, Removal};
 pub use reservations::{Reservation, ReservationSpec};
 pub use spec::{QueueSpec, TableSpec};
 pub use subscribers::Subscriber;
-pub(crate) use subscribers::not_a_subscriber;
 pub use transfer::{Traffic, Transfer};
 pub use transforms::TransformInfo;
 #[cfg(feature = "users")]
 pub use users::{Authenticator, Identity, Rights, Throttle, UserInfo, network_of};
-
-use crate::api::opaque_debug;
-use crate::engine::Engine;
-use crate::store::{Catalog, Change, QueueRecord, TableRecord};
-use crate::{Error, ErrorKind, Result, name};
 
 /// Creates, changes and inspects queues, subscribers and transformations.
 ///
@@ -90,7 +87,7 @@ impl Admin {
     /// Reads the entries with these folded names, or all.
     async fn read(&self, names: Option<&[String]>) -> Result<Catalog> {
         self.engine.check_open()?;
-        self.engine.store.catalog(None, names).await
+        self.engine.store.catalog().read(Via::Pool, names).await
     }
 
     async fn read_queue(&self, name: &str) -> Result<QueueRecord> {
@@ -112,36 +109,11 @@ impl Admin {
                 return Ok(());
             }
             // A refusal means that another change succeeded, so everyone together makes progress.
-            match self.engine.store.change(catalog.revision, &changes).await {
+            match self.engine.store.catalog().change(catalog.revision, &changes).await {
                 Err(error) if error.kind() == ErrorKind::Stale => {}
                 changed => return changed.inspect(|()| self.engine.signals.wake_all()),
             }
         }
-    }
-}
-
-impl Catalog {
-    fn find_queue(&self, name: &str) -> Option<&QueueRecord> {
-        self.queues.iter().find(|queue| queue.name.eq_ignore_ascii_case(name))
-    }
-
-    fn queue(&self, name: &str) -> Result<&QueueRecord> {
-        let missing = || Error::not_found(format!("queue {name:?} does not exist")).with_ora(24010);
-        self.find_queue(name).ok_or_else(missing)
-    }
-
-    fn find_table(&self, name: &str) -> Option<&TableRecord> {
-        self.tables.iter().find(|table| table.name.eq_ignore_ascii_case(name))
-    }
-
-    fn table(&self, name: &str) -> Result<&TableRecord> {
-        let missing =
-            || Error::not_found(format!("queue table {name:?} does not exist")).with_ora(24002);
-        self.find_table(name).ok_or_else(missing)
-    }
-
-    fn queues_in(&self, table: &TableRecord) -> impl Iterator<Item = &QueueRecord> {
-        self.queues.iter().filter(|queue| queue.table.id == table.id)
     }
 }
 

@@ -2,77 +2,9 @@
 
 use std::time::Duration;
 
-use crate::store::Micros;
-use crate::time::{to_duration, to_micros};
-use crate::{Error, Result};
-
-/// The order in which a queue gives its messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SortOrder {
-    /// The smallest priority first, then by arrival.
-    #[default]
-    Priority,
-    /// By arrival, whatever the priority.
-    Arrival,
-    /// By the commit of the enqueuing transaction, so that no message ever appears ahead of one
-    /// already seen. On PostgreSQL such commits take turns.
-    CommitTime,
-    /// The smallest priority first, then by commit.
-    PriorityCommitTime,
-}
-
-named_enum!(SortOrder, "sort order", {
-    Priority => "priority", Arrival => "arrival", CommitTime => "commit_time",
-    PriorityCommitTime => "priority_commit_time"
-});
-
-impl SortOrder {
-    pub(crate) fn heeds_priority(self) -> bool {
-        matches!(self, Self::Priority | Self::PriorityCommitTime)
-    }
-
-    /// Whether messages get their place when they are committed.
-    pub fn is_by_commit(self) -> bool {
-        matches!(self, Self::CommitTime | Self::PriorityCommitTime)
-    }
-}
-
-/// Persistent messages, buffered ones, or both.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DeliveryModes {
-    /// Both kinds.
-    #[default]
-    Both,
-    /// Only persistent messages.
-    Persistent,
-    /// Only buffered messages.
-    Buffered,
-}
-
-named_enum!(DeliveryModes, "delivery mode", {
-    Both => "both", Persistent => "persistent", Buffered => "buffered"
-});
-
-impl DeliveryModes {
-    /// Whether a message of this kind is included.
-    pub fn admits(self, is_buffered: bool) -> bool {
-        self != if is_buffered { Self::Persistent } else { Self::Buffered }
-    }
-}
-
-/// What to start or stop. The other direction stays as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Direction {
-    /// Sending to the queue.
-    Enqueue,
-    /// Taking from the queue.
-    Dequeue,
-    /// Both; on an exception queue, which takes no enqueue, only dequeue.
-    Both,
-}
-
-named_enum!(Direction, "direction", { Enqueue => "enqueue", Dequeue => "dequeue", Both => "both" });
+use aq_model::time::{to_duration, to_micros};
+use aq_model::{Error, Result};
+use aq_store::Micros;
 
 /// How long consumed messages are kept. A [`Duration`] converts into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

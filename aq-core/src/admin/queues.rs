@@ -1,10 +1,12 @@
 use std::time::Duration;
 
-use super::{Admin, Direction, Put, QueueInfo, QueueSpec, QueueStats};
-use super::{already_exists, sorted_by_name, tables};
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, Direction, QueueRecord, QueueSettings, TableSettings};
+
+use super::info::{QueueInfo, QueueStats};
+use super::spec::QueueSpec;
+use super::{Admin, Put, already_exists, sorted_by_name, tables};
 use crate::engine::Engine;
-use crate::store::{Catalog, Change, QueueRecord, QueueSettings, TableSettings};
-use crate::{Error, ErrorKind, Result, name};
 
 impl Admin {
     /// Creates a queue, and fails if the name is taken.
@@ -53,7 +55,7 @@ impl Admin {
 
     /// Stops a queue, unless an open transaction is using it in that direction.
     pub async fn try_stop_queue(&self, name: &str, direction: Direction) -> Result<()> {
-        if !self.engine.store.is_idle(&self.read_queue(name).await?, direction).await? {
+        if !self.engine.store.messages().is_idle(&self.read_queue(name).await?, direction).await? {
             let text =
                 format!("queue {name:?} is in use by an open transaction; try again or wait");
             return Err(Error::new(ErrorKind::InUse, text).with_ora(24018));
@@ -123,10 +125,10 @@ impl Admin {
     pub async fn stats(&self, name: &str) -> Result<QueueStats> {
         let queue = self.engine.load_queue(None, name).await?;
         self.engine.tidy(&queue).await?;
-        let counts = self.engine.store.stats(&queue.record).await?.into_iter();
-        let counts = counts.map(|(consumer, stats)| (queue.record.id, consumer, stats));
-        let misses = self.engine.store.misses(&[queue.record.id]).await?;
-        let routing = super::monitoring::RoutingStats::of(&queue.record, &misses);
+        let counts =
+            self.engine.store.statistics().counts(std::slice::from_ref(&queue.record)).await?;
+        let misses = self.engine.store.statistics().misses(&[queue.record.id]).await?;
+        let routing = super::monitoring::routing::RoutingStats::of(&queue.record, &misses);
         Ok(QueueStats { routing, ..QueueStats::of(&queue.record, counts) })
     }
 
@@ -164,7 +166,7 @@ impl Admin {
         queue: &QueueRecord,
         direction: Direction,
     ) -> Result<()> {
-        while !self.engine.store.is_idle(queue, direction).await? {
+        while !self.engine.store.messages().is_idle(queue, direction).await? {
             self.engine.check_open()?;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -190,12 +192,6 @@ impl QueueSpec {
             self.traits.multi_consumer.get_or_insert(false);
         }
         Ok(names)
-    }
-}
-
-impl QueueRecord {
-    pub(super) fn updating(&self, settings: QueueSettings) -> Option<Change> {
-        (settings != self.settings).then_some(Change::UpdateQueue { queue: self.id, settings })
     }
 }
 

@@ -1,13 +1,16 @@
 use std::sync::Arc;
 
+use aq_model::time::to_system_time;
+use aq_model::{Error, Result, name};
+use aq_store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord, Unknown, to_json};
+
 use super::{Admin, Put, sorted_by_name};
-use crate::engine::{Memory, Progress, QueueState};
-use crate::notify::{
-    Endpoint, Event, FUNCTION, REGISTRATIONS, Record, Registration, RegistrationInfo,
-};
-use crate::store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord, Unknown, to_json};
-use crate::time::to_system_time;
-use crate::{Error, Result, lock, name};
+use crate::engine::notification::Memory;
+use crate::engine::queues::QueueState;
+use crate::engine::runner::turn::Progress;
+use crate::notify::endpoint::{Endpoint, FUNCTION};
+use crate::notify::notification::Event;
+use crate::notify::registration::{REGISTRATIONS, Record, Registration, RegistrationInfo};
 
 impl Admin {
     /// Stores a registration under a name, for a [`Runner`](crate::Runner) to serve, or replaces the
@@ -64,7 +67,10 @@ impl Admin {
         }
         let mut endpoint = endpoint.into_record(terms.event == Event::Push)?;
         if endpoint.kind == FUNCTION {
-            endpoint.address = store.check_procedure(&endpoint.address).await?;
+            endpoint.address = store
+                .require_routines(&endpoint.address)?
+                .check_procedure(&endpoint.address)
+                .await?;
             endpoint.shown.clone_from(&endpoint.address);
         }
         let edition = uuid::Uuid::new_v4().simple().to_string();
@@ -95,11 +101,11 @@ impl Admin {
         of: &Record,
     ) -> Result<()> {
         let (store, name) = (&self.engine.store, of.checkpoint());
-        if store.checkpoint(&queue.record, &name).await?.version == 0 {
+        if store.require_checkpoints()?.checkpoint(&queue.record, &name).await?.version == 0 {
             let mut progress = Progress::default();
             progress.memory = Memory::from_now(&self.engine, queue.clone(), &of.terms).await?;
             let put = PutCheckpoint::new(&name, 0, &progress)?;
-            store.put_checkpoint(None, &queue.record, &put).await?;
+            store.require_checkpoints()?.put_checkpoint(None, &queue.record, &put).await?;
         }
         Ok(())
     }
@@ -123,7 +129,12 @@ impl Admin {
             let Some(queue) = catalog.queues.iter().find(|q| q.id == record.terms.queue_id) else {
                 continue;
             };
-            let checkpoint = self.engine.store.checkpoint(queue, &record.checkpoint()).await?;
+            let checkpoint = self
+                .engine
+                .store
+                .require_checkpoints()?
+                .checkpoint(queue, &record.checkpoint())
+                .await?;
             let (progress, Record { terms, endpoint, edition, .. }) =
                 (checkpoint.parse::<Progress>()?, record);
             all.push(RegistrationInfo {
@@ -157,20 +168,20 @@ impl Admin {
         name: &str,
         choose: impl Fn(Option<&DefinitionRecord>) -> Result<Option<Option<&'a Record>>>,
     ) -> Result<()> {
-        let replaced = std::sync::Mutex::new(None);
+        let replaced = parking_lot::Mutex::new(None);
         self.edit(Some(&[name::key("registration", name)?]), |catalog| {
-            *lock(&replaced) = None;
+            *replaced.lock() = None;
             let old = catalog.find_definition(REGISTRATIONS, name);
             let Some(new) = choose(old)? else { return Ok(Vec::new()) };
             let old = old.and_then(|old| old.parse::<Record>().ok());
-            *lock(&replaced) = old.filter(|old| new.is_none_or(|new| new.id != old.id));
+            *replaced.lock() = old.filter(|old| new.is_none_or(|new| new.id != old.id));
             Ok(match new {
                 Some(new) => Vec::from_iter(catalog.defining(REGISTRATIONS, name, new)?),
                 None => vec![Change::undefining(REGISTRATIONS, name)],
             })
         })
         .await?;
-        let Some(old) = lock(&replaced).take() else { return Ok(()) };
+        let Some(old) = replaced.lock().take() else { return Ok(()) };
         let queue = QueueRecord { id: old.terms.queue_id, ..QueueRecord::default() };
         self.engine.drop_checkpoint(&queue, &old.checkpoint()).await
     }

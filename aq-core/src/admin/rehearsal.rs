@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
+use aq_memory::MemoryStore;
+use aq_model::Result;
+
 use super::Admin;
+use super::reservations::owned::without_holders;
 use crate::engine::Engine;
-use crate::{MemoryStore, Result};
 
 impl Admin {
     /// A copy of the definitions in memory, with no messages. Changes made there are checked as
@@ -22,7 +25,7 @@ impl Admin {
     /// ```
     #[doc(hidden)]
     pub async fn rehearsal(&self) -> Result<Self> {
-        let catalog = self.read(None).await?.without_holders();
+        let catalog = without_holders(self.read(None).await?);
         let store = MemoryStore::standing_in(self.engine.store.clone(), catalog);
         Engine::start(Arc::new(store), self.engine.config.clone()).await.map(Self::new)
     }

@@ -4,11 +4,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::monitoring::doctor::counted;
-use super::subscribers::subscribable;
-use super::{Admin, Direction, Stats, not_a_subscriber, queues, tables};
-use crate::store::{Change, QueueRecord};
-use crate::{ErrorKind, Result, name};
+use aq_model::{ErrorKind, Result, name};
+use aq_store::{Change, Direction, QueueRecord, Stats, counted};
+
+use super::subscribers::{not_a_subscriber, subscribable};
+use super::{Admin, queues, tables};
 
 /// The pause between tries to remove a subscriber, each of which may hold up its queue's senders.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -151,7 +151,7 @@ impl Admin {
                                 "queue {queue:?} always has a sender in an open transaction, which \
                                  may yet give {name:?} a message; stop it for enqueue, and try again"
                             );
-                            return Err(crate::Error::new(ErrorKind::Busy, text));
+                            return Err(aq_model::Error::new(ErrorKind::Busy, text));
                         }
                     }
                     removed => return removed.map(Ok),
@@ -172,7 +172,7 @@ impl Admin {
             consumer: name::fold(name),
             if_empty: true,
         };
-        self.engine.store.change(catalog.revision, &[removal]).await?;
+        self.engine.store.catalog().change(catalog.revision, &[removal]).await?;
         self.engine.signals.wake_all();
         Ok(())
     }

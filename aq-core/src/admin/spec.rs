@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Retention, RetryDelay, SortOrder};
-use crate::engine::{Engine, JSON_SCHEMA};
-use crate::store::{QueueSettings, TableSettings, Unknown};
-use crate::time::to_micros;
-use crate::{BodyKind, Error, Result, name};
+use aq_model::time::to_micros;
+use aq_model::{BodyKind, Error, Result, name};
+use aq_store::{QueueSettings, SortOrder, TableSettings, Unknown};
+
+use super::options::{Retention, RetryDelay};
+use crate::engine::Engine;
+use crate::engine::queues::JSON_SCHEMA;
 
 /// The traits of a queue table, which cannot change once it exists.
 #[derive(Clone, Debug, Default)]

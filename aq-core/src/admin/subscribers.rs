@@ -1,9 +1,13 @@
-use super::{Admin, DeliveryModes, Forward, Put};
-use crate::store::{
-    Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, SubscriberRecord,
+use aq_model::ext::check_limit;
+use aq_model::{Error, ErrorKind, Limits, Result, name};
+use aq_store::{
+    Catalog, Change, DeliveryModes, ForwardRecord, QueueRecord, SubscriberRecord,
     SubscriberSettings,
 };
-use crate::{Error, ErrorKind, Limits, Result, limits, name};
+
+use super::propagation::forward::{Forward, has_same_address};
+use super::{Admin, Put};
+use crate::engine::queues::transform_named;
 
 /// Describes a subscriber of a multi-consumer queue. A name alone converts into it.
 #[derive(Clone, Debug)]
@@ -189,7 +193,7 @@ impl Admin {
             let queue = subscribable(catalog, queue)?;
             let mut new = SubscriberRecord { name: name.clone(), settings: settings.clone() };
             if let Some(transform) = &mut new.settings.transform {
-                let stored = DefinitionRecord::transform_named(&catalog.definitions, transform)?;
+                let stored = transform_named(&catalog.definitions, transform)?;
                 self.engine.check_attachable(stored, queue)?;
                 transform.clone_from(&stored.name);
             }
@@ -203,7 +207,7 @@ impl Admin {
                 (None, Put::Alter) => return Err(not_a_subscriber(&name, &queue.name)),
                 (None, _) => {
                     let count = queue.subscribers.len() + 1;
-                    limits::check(
+                    check_limit(
                         "the number of subscribers",
                         count,
                         "subscribers",
@@ -249,18 +253,12 @@ fn lasting_target(
 ) -> Result<Option<ForwardRecord>> {
     let Some(old) = old else { return Ok(asked) };
     match (&old.settings.forward, asked) {
-        (Some(kept), Some(asked)) if kept.has_same_address(&asked) => Ok(Some(kept.clone())),
+        (Some(kept), Some(asked)) if has_same_address(&kept, &asked) => Ok(Some(kept.clone())),
         (kept, None) if kept.is_none() || put == Put::Alter => Ok(kept.clone()),
         _ => Err(Error::invalid(format!(
             "where subscriber {:?} forwards to cannot be changed; add another subscriber",
             old.name
         ))),
-    }
-}
-
-impl QueueRecord {
-    pub(super) fn find_subscriber(&self, name: &str) -> Option<&SubscriberRecord> {
-        self.subscribers.iter().find(|subscriber| subscriber.name.eq_ignore_ascii_case(name))
     }
 }
 

@@ -1,6 +1,9 @@
-use super::{Admin, Put, QueueSpec, TableInfo, TableSpec, already_exists, sorted_by_name};
-use crate::store::{Catalog, Change, TableRecord, TableSettings};
-use crate::{Error, ErrorKind, Result, name};
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, TableRecord, TableSettings};
+
+use super::info::TableInfo;
+use super::spec::{QueueSpec, TableSpec};
+use super::{Admin, Put, already_exists, sorted_by_name};
 
 impl Admin {
     /// Creates a queue table with its default exception queue, `AQ$_<table>_E`.
@@ -41,7 +44,7 @@ impl Admin {
         name::key("queue table", name)?;
         let catalog = self.read(None).await?;
         for queue in catalog.queues_in(catalog.table(name)?) {
-            self.stop_queue(&queue.name, super::Direction::Both).await?;
+            self.stop_queue(&queue.name, aq_store::Direction::Both).await?;
         }
         self.edit(None, |catalog| Ok(dropping(catalog, catalog.table(name)?))).await
     }

@@ -1,8 +1,12 @@
-use super::{Admin, Put, SourceRecord, already_exists, sorted_by_name};
-use crate::engine::{TRANSFORMS, check_source};
-use crate::store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord};
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord};
+
+use super::grants::revoking_on_transform;
+use super::propagation::sources::SourceRecord;
+use super::{Admin, Put, already_exists, sorted_by_name};
+use crate::engine::queues::{TRANSFORMS, transform_named};
+use crate::engine::transforms::check_source;
 use crate::transform::Definition;
-use crate::{Error, ErrorKind, Result, name};
 
 /// A stored transformation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +60,7 @@ impl Admin {
     pub async fn drop_transform(&self, name: &str) -> Result<()> {
         let key = name::key("transformation", name)?;
         self.edit(None, |catalog| {
-            DefinitionRecord::transform_named(&catalog.definitions, name)?;
+            transform_named(&catalog.definitions, name)?;
             if let Some((queue, subscriber)) = users(catalog, name).next() {
                 let text = format!(
                     "transformation {name:?} is used by subscriber {:?} of queue {:?}",
@@ -69,7 +73,7 @@ impl Admin {
                 Change::DropDefinition { category: TRANSFORMS.to_owned(), name: key.clone() };
             Ok(renewals(catalog)
                 .chain([drop])
-                .chain(catalog.revoking_on_transform(name)?)
+                .chain(revoking_on_transform(&catalog, name)?)
                 .collect())
         })
         .await
@@ -87,7 +91,7 @@ impl Admin {
     /// One transformation's definition.
     pub async fn transform(&self, name: &str) -> Result<Definition> {
         let catalog = self.read(Some(&[name::key("transformation", name)?])).await?;
-        let stored = DefinitionRecord::transform_named(&catalog.definitions, name)?;
+        let stored = transform_named(&catalog.definitions, name)?;
         Ok(Definition::new(&stored.kind, &stored.source))
     }
 
@@ -99,10 +103,14 @@ impl Admin {
         self.engine.check_open()?;
         for function in &stored_functions {
             let time = self.engine.config.limits.transform_time;
-            self.engine.store.call_function(function, Vec::new(), time).await?;
+            self.engine
+                .store
+                .require_routines(function)?
+                .call_function(function, Vec::new(), time)
+                .await?;
         }
         self.edit(None, |catalog| {
-            let old = match (DefinitionRecord::transform_named(&catalog.definitions, name), put) {
+            let old = match (transform_named(&catalog.definitions, name), put) {
                 (Ok(old), Put::Create) => {
                     return Err(already_exists("transformation", &old.name, 24184));
                 }

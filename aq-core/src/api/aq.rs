@@ -2,14 +2,23 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use aq_model::{Body, Error, Limits, Received, Result};
+use aq_store::{AnyConnection, Store};
 use futures::Stream;
 
-use super::{AnyConnection, Callback, Listener, Queue, Runner, Transaction, Types};
+use super::Types;
+use super::callback::Callback;
+use super::listener::Listener;
+use super::queue::Queue;
+use super::runner::Runner;
+use super::transaction::Transaction;
+use crate::admin::Admin;
+use crate::config::Config;
 use crate::engine::Engine;
-use crate::notify::{Notification, Registration};
-use crate::store::Store;
-use crate::transform::{Definition, Transformer};
-use crate::{Admin, Body, Config, Error, Limits, Received, Result};
+use crate::notify::notification::Notification;
+use crate::notify::registration::Registration;
+use crate::transform::Definition;
+use crate::transform::transformer::Transformer;
 
 /// A client of one database. Clones are cheap and share everything.
 ///

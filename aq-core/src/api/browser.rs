@@ -3,14 +3,18 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use aq_model::ext::{self, clear_body};
+use aq_model::{Body, FromBody, MessageId, Received, Result, State, name};
+use aq_store::View;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::dequeue::Request;
-use crate::engine::{Engine, Filter, Pager, Reloads, Seen};
-use crate::store::View;
+use crate::engine::Engine;
+use crate::engine::filter::Filter;
+use crate::engine::queues::Reloads;
+use crate::engine::scan::{Pager, Seen};
 use crate::transform::Transform;
-use crate::{Body, FromBody, MessageId, Received, Result, State, name};
 
 /// A `Stream` of the messages in a queue, which holds none of them and changes nothing.
 ///
@@ -178,10 +182,10 @@ impl Walk {
             let (pager, transform) = self.pagers.front_mut()?;
             if let Some(Seen { mut received, .. }) = self.page.pop_front() {
                 if !self.bodies {
-                    received.message.body = Body::empty();
+                    clear_body(&mut received);
                 }
                 let item = match transform {
-                    Some(transform) => received.transformed(transform.as_ref()).await,
+                    Some(transform) => transformed(received, transform.as_ref()).await,
                     None => Ok(received),
                 };
                 return Some((item, self));
@@ -201,4 +205,9 @@ impl Walk {
             }
         }
     }
+}
+
+async fn transformed(received: Received, transform: &dyn Transform) -> Result<Received> {
+    let facts = ext::facts(&received).clone();
+    Ok(ext::received(transform.apply(received.into_message()).await?, facts))
 }

@@ -1,12 +1,15 @@
 use std::sync::Arc;
 
+use aq_model::Result;
 use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
-use crate::Result;
-use crate::engine::{Engine, Memory, Sink, Watch};
-use crate::notify::{Notification, Registration};
+use crate::engine::Engine;
+use crate::engine::notification::sink::Sink;
+use crate::engine::notification::{Memory, Watch};
+use crate::notify::notification::Notification;
+use crate::notify::registration::Registration;
 
 pub(crate) type CallbackError = Box<dyn std::error::Error + Send + Sync>;
 

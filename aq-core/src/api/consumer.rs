@@ -4,17 +4,22 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use aq_model::{Body, ErrorKind, FromBody, FromReceived, HandledAs, MessageId, Result};
+use aq_store::AnyConnection;
 use futures::Stream;
 
+use super::Types;
+use super::delivery::Delivery;
 use super::dequeue::Request;
 use super::feed::{Feed, Plan};
-use super::{
-    AnyConnection, Delivery, FromReceived, HandledAs, SendableHandler, StoreConnection, Types,
-    Worker,
-};
-use crate::engine::{Filter, Holder, Leased};
+use super::handler::SendableHandler;
+use super::transaction::StoreConnection;
+use super::worker::Worker;
+use crate::engine::filter::Filter;
+use crate::engine::holder::Holder;
+use crate::engine::take::Leased;
 use crate::trace::spans;
-use crate::{Body, ErrorKind, FromBody, MessageId, Result, Wait};
+use crate::wait::Wait;
 
 /// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].
 ///
@@ -229,7 +234,7 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
     #[doc(hidden)]
     pub fn release_prefetched(&mut self) -> futures::future::BoxFuture<'static, Result<()>> {
         let unseen = self.feed.iter_mut().flat_map(|feed| feed.take_unseen());
-        unseen.map(Delivery::<T, C>::new).collect::<super::Batch<T, C>>().release()
+        unseen.map(Delivery::<T, C>::new).collect::<super::delivery::Batch<T, C>>().release()
     }
 
     fn feed(&mut self) -> Result<&mut Feed<T>> {

@@ -3,14 +3,17 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::time::Duration;
 
+use aq_model::ext::{self, facts};
+use aq_model::time::to_micros;
+use aq_model::{Body, Received, Result};
+use aq_store::{AnyConnection, Outcome, Tx};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 
-use super::{AnyConnection, StoreConnection, Types};
-use crate::engine::{Lease, Leased};
-use crate::store::{Outcome, Tx};
-use crate::time::to_micros;
-use crate::{Body, Received, Result};
+use super::Types;
+use super::transaction::StoreConnection;
+use crate::engine::lease::Lease;
+use crate::engine::take::Leased;
 
 /// A message that this client holds by a lease. It dereferences to the [`Received`] message.
 ///
@@ -113,8 +116,8 @@ impl<C: ?Sized> Delivery<Body, C> {
     /// message in its place.
     #[doc(hidden)]
     pub fn take_received(&mut self) -> Received {
-        let message = std::mem::take(&mut self.received.message);
-        Received { message, facts: self.received.facts.clone() }
+        let message = std::mem::take(ext::message_mut(&mut self.received));
+        ext::received(message, facts(&self.received).clone())
     }
 }
 

@@ -1,13 +1,19 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use aq_model::{Body, Error, FromBody, MessageId, Received, Result};
+use aq_store::{AnyConnection, Hold};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{AnyConnection, Batch, Delivery, StoreConnection, Types};
-use crate::engine::{Amount, Engine, Filter, Holder, Selection, Source};
-use crate::store::Hold;
-use crate::{Body, Error, FromBody, MessageId, Received, Result, Wait};
+use super::Types;
+use super::delivery::{Batch, Delivery};
+use super::transaction::StoreConnection;
+use crate::engine::Engine;
+use crate::engine::filter::Filter;
+use crate::engine::holder::Holder;
+use crate::engine::take::{Amount, Selection, Source};
+use crate::wait::Wait;
 
 /// What every reader of a queue is told, before it is checked.
 #[derive(Clone)]

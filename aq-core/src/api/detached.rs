@@ -3,10 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Batch, Queue};
-use crate::engine::{Lease, Untold};
-use crate::store::CopyKey;
-use crate::{Body, Error, Received, Result, name};
+use aq_model::{Body, Error, Received, Result, name};
+use aq_store::CopyKey;
+
+use super::delivery::Batch;
+use super::queue::Queue;
+use crate::engine::lease::Lease;
+use crate::engine::lease::detached::Untold;
 
 /// The proof of a [detached](Batch::detach) lease on one message, which any client of the database
 /// takes. Its text names only the copy, and is read back together with the lease's secret.
@@ -109,7 +112,8 @@ impl<T, C: ?Sized> Batch<T, C> {
     /// ```
     #[doc(hidden)]
     pub fn detach(self, time: Duration, secret: i64) -> impl Future<Output = Result<Detached<T>>> {
-        let (messages, leases) = self.into_iter().map(super::Delivery::into_parts).unzip();
+        let (messages, leases) =
+            self.into_iter().map(super::delivery::Delivery::into_parts).unzip();
         let detaching = Lease::detach_all(leases, time, Receipt::token_from(secret));
         async { Ok(Detached { messages, lease: detaching.await? }) }
     }

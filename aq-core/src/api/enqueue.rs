@@ -1,13 +1,18 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use aq_model::ext::headers_mut;
+use aq_model::{Error, ErrorKind, Message, MessageId, Result};
+use aq_store::Tx;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{Prepared, StoreConnection, Types};
-use crate::engine::{Engine, RequestKey, SendOptions, would_deadlock};
-use crate::store::Tx;
-use crate::{Error, ErrorKind, Message, MessageId, Result};
+use super::Types;
+use super::prepared::Prepared;
+use super::transaction::StoreConnection;
+use crate::engine::request_keys::RequestKey;
+use crate::engine::send::SendOptions;
+use crate::engine::{Engine, would_deadlock};
 
 /// The annotations by which a message goes out under its first sender's id, or under none.
 const SENDERS_ID: [&str; 2] = ["jms.message_id", "jms.plain_to"];
@@ -115,13 +120,16 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
     /// would take it for a repeat.
     fn drop_senders_ids(&mut self) {
         for message in self.messages.iter_mut().flatten().filter(|_| !self.is_relayed) {
-            message.headers.annotations.retain(|name, _| !SENDERS_ID.contains(&name.as_str()));
+            headers_mut(message).annotations.retain(|name, _| !SENDERS_ID.contains(&name.as_str()));
         }
     }
 
     async fn send(mut self) -> Result<Vec<Enqueued>> {
         self.drop_senders_ids();
-        if self.immediate && self.tx.take().is_some() && self.engine.store.has_single_writer() {
+        if self.immediate
+            && self.tx.take().is_some()
+            && self.engine.store.capabilities().single_writer
+        {
             return Err(would_deadlock("an immediate enqueue would wait for this transaction"));
         }
         self.engine.send(self.tx, &self.queue, self.messages?, &self.options).await

@@ -3,13 +3,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::SystemTime;
 
+use aq_model::time::to_system_time;
+use aq_model::{DeadReason, MessageId, Result};
+use aq_store::FailureRecord;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::engine::{Engine, QueueState, is_worth_retrying};
-use crate::store::FailureRecord;
-use crate::time::to_system_time;
-use crate::{DeadReason, MessageId, Result};
+use crate::engine::queues::QueueState;
+use crate::engine::{Engine, is_worth_retrying};
 
 /// A failed attempt, an expiry, or a failure that made a dead letter.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ opaque_debug!(FailureStream);
 impl FailureStream {
     pub(super) async fn start(engine: Arc<Engine>, queue: &str) -> Result<Self> {
         let queue = engine.load_queue(None, queue).await?;
-        let cursor = engine.store.failures(&queue.record, None).await?.cursor;
+        let cursor = engine.store.statistics().failures(&queue.record, None).await?.cursor;
         let pages = stream::try_unfold(cursor, move |cursor| {
             next_page(engine.clone(), queue.clone(), cursor)
         });
@@ -55,7 +56,7 @@ async fn next_page(
     mut cursor: String,
 ) -> Result<Option<(Vec<Failure>, String)>> {
     while !engine.closing.is_cancelled() {
-        match engine.store.failures(&queue.record, Some(&cursor)).await {
+        match engine.store.statistics().failures(&queue.record, Some(&cursor)).await {
             Ok(page) if page.failures.is_empty() => cursor = page.cursor,
             Ok(page) => {
                 let failures = page.failures.into_iter().map(|record| describe(&queue, record));

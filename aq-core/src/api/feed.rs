@@ -6,13 +6,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use aq_model::{FromBody, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::dequeue::Request;
-use crate::engine::{Amount, Attendance, Engine, HeldMembers, Leased, Selection, Source};
-use crate::time::Deadline;
-use crate::{FromBody, Result, Wait};
+use crate::engine::Engine;
+use crate::engine::members::HeldMembers;
+use crate::engine::roster::Attendance;
+use crate::engine::take::{Amount, Leased, Selection, Source};
+use crate::wait::{Deadline, Wait};
 
 /// A consumer's options.
 #[derive(Clone)]
@@ -86,7 +89,7 @@ impl<T: FromBody> Feed<T> {
         if self.engine.closing.is_cancelled() {
             self.fetch = None;
             self.buffer.clear();
-            return Poll::Ready(Err(crate::engine::closed()));
+            return Poll::Ready(Err(aq_store::closed()));
         }
         if let Some(members) = self.selection.held_members.clone()
             && members.one_went_back()

@@ -1,10 +1,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::engine::{Backoff, Engine, Filter, Look, Matcher, Pager, QueueState, is_transient};
-use crate::store::View;
-use crate::time::Deadline;
-use crate::{Error, Result, Wait};
+use aq_model::{Error, Result};
+use aq_store::View;
+
+use crate::engine::filter::{Filter, Matcher};
+use crate::engine::queues::QueueState;
+use crate::engine::scan::Pager;
+use crate::engine::wait::{Backoff, Look};
+use crate::engine::{Engine, is_transient};
+use crate::wait::{Deadline, Wait};
 
 /// Waits until one of several queues has a message ready. It takes and reserves nothing.
 ///

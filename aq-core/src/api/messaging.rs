@@ -2,12 +2,15 @@
 
 use std::ops::Deref;
 
+use aq_model::ext::message_mut;
+use aq_model::{Body, Message, MessageId, Received, Result};
+use aq_store::Outcome;
 use async_trait::async_trait;
 
-use super::{Consumer, Queue};
-use crate::engine::Lease;
-use crate::store::Outcome;
-use crate::{Body, Message, MessageId, Received, Result, Wait};
+use super::consumer::Consumer;
+use super::queue::Queue;
+use crate::engine::lease::Lease;
+use crate::wait::Wait;
 
 /// Something that messages can be sent to.
 ///
@@ -103,7 +106,7 @@ impl Incoming {
     }
 
     pub(crate) fn with_message(mut self, message: Message) -> Self {
-        self.received.message = message;
+        *message_mut(&mut self.received) = message;
         self
     }
 }
@@ -130,14 +133,14 @@ impl<C: ?Sized + 'static> MessageProducer for Queue<Body, C> {
     }
 
     async fn send_all(&self, messages: Vec<Message>) -> Result<Vec<MessageId>> {
-        Ok(self.enqueue_all(messages).await?.iter().map(crate::Enqueued::id).collect())
+        Ok(self.enqueue_all(messages).await?.iter().map(super::enqueue::Enqueued::id).collect())
     }
 }
 
 #[async_trait]
 impl<C: ?Sized> MessageConsumer for Consumer<Body, C> {
     async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>> {
-        let parts = Self::receive(self, wait).await?.map(super::Delivery::into_parts);
+        let parts = Self::receive(self, wait).await?.map(super::delivery::Delivery::into_parts);
         Ok(parts.map(|(received, lease)| Incoming::new(received, lease)))
     }
 }

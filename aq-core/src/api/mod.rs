@@ -65,42 +65,41 @@ macro_rules! opaque_debug {
 
 pub(crate) use {cause_methods, filter_methods, opaque_debug};
 
-mod aq;
-mod browser;
-mod callback;
-mod consumer;
-mod delivery;
-mod dequeue;
-mod detached;
-mod enqueue;
-mod failures;
-mod feed;
-mod handler;
-mod listener;
-mod messaging;
-mod prepared;
-mod queue;
-mod runner;
-mod transaction;
-mod worker;
+pub(crate) mod aq;
+pub(crate) mod browser;
+pub(crate) mod callback;
+pub(crate) mod consumer;
+pub(crate) mod delivery;
+pub(crate) mod dequeue;
+pub(crate) mod detached;
+pub(crate) mod enqueue;
+pub(crate) mod failures;
+pub(crate) mod feed;
+pub(crate) mod handler;
+pub(crate) mod listener;
+pub(crate) mod messaging;
+pub(crate) mod prepared;
+pub(crate) mod queue;
+pub(crate) mod runner;
+pub(crate) mod transaction;
+pub(crate) mod worker;
 
 pub use aq::Aq;
 pub use browser::Browser;
 pub use callback::Callback;
-pub(crate) use callback::CallbackError;
 pub use consumer::Consumer;
 pub use delivery::{Ack, Batch, Delivery, Nack};
 pub use dequeue::{Dequeue, DequeueInTx};
 pub use detached::{Detached, Receipt, Verdict};
 pub use enqueue::{Enqueue, Enqueued};
 pub use failures::{Failure, FailureStream};
-pub use handler::{FromReceived, HandledAs, SendableHandler};
+pub use handler::SendableHandler;
 pub use listener::{Heard, Listener};
 pub use messaging::{Acknowledge, Incoming, MessageConsumer, MessageProducer};
 pub use prepared::Prepared;
 pub use queue::Queue;
 pub use runner::Runner;
-pub use transaction::{AnyConnection, StoreConnection, Transaction};
+pub use transaction::{StoreConnection, Transaction};
 pub use worker::Worker;
 
 /// Ties a handle to a body type and a connection type without owning either.

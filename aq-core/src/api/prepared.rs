@@ -1,9 +1,11 @@
 //! Messages that are checked and given their ids now, and sent later.
 
+use aq_model::ext::headers_mut;
+use aq_model::{Body, Message, MessageId};
 use tokio::time::Instant;
 
-use super::{Enqueue, Enqueued, Queue};
-use crate::{Body, Message, MessageId};
+use super::enqueue::{Enqueue, Enqueued};
+use super::queue::Queue;
 
 /// A message that its queue has accepted in principle, from [`Enqueue::prepare`]. Nothing is stored
 /// until it is passed to [`Queue::enqueue_prepared`].
@@ -30,7 +32,7 @@ impl Prepared {
     /// The message with its id, and with what is left of its delay and its life.
     fn into_message(self) -> Message {
         let Self { mut message, id, since } = self;
-        let (headers, age) = (&mut message.headers, since.elapsed());
+        let (headers, age) = (headers_mut(&mut message), since.elapsed());
         let overdue = age.saturating_sub(headers.delay);
         headers.id = Some(id);
         headers.delay = headers.delay.saturating_sub(age);

@@ -1,10 +1,16 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::dequeue::Request;
-use super::{AnyConnection, Browser, Consumer, Dequeue, Enqueue, Enqueued, FailureStream, Types};
+use aq_model::{Body, IntoBody, Message, Result};
+use aq_store::AnyConnection;
+
+use super::Types;
+use super::browser::Browser;
+use super::consumer::Consumer;
+use super::dequeue::{Dequeue, Request};
+use super::enqueue::{Enqueue, Enqueued};
+use super::failures::FailureStream;
 use crate::engine::Engine;
-use crate::{Body, IntoBody, Message, Result};
 
 /// A handle to one queue, cheap to clone. `T` is the type of its bodies.
 pub struct Queue<T = Body, C: ?Sized = AnyConnection> {

@@ -1,9 +1,12 @@
 use std::sync::Arc;
 
-use crate::Result;
+use aq_model::Result;
+use aq_store::closed;
+
 use crate::bridge::Connector;
-use crate::engine::{Duties, Engine, closed};
-use crate::notify::Notifier;
+use crate::engine::Engine;
+use crate::engine::runner::Duties;
+use crate::notify::endpoint::Notifier;
 
 /// Propagates messages, sends stored notifications and takes snapshots of the statistics, from
 /// [`Aq::runner`](crate::Aq::runner).

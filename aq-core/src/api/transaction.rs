@@ -2,16 +2,11 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use super::Types;
-use crate::Result;
-use crate::engine::OwnTransaction;
-use crate::store::ROLLED_BACK;
+use aq_model::Result;
+use aq_store::{AnyConnection, ROLLED_BACK};
 
-/// The connection type of a handle that does not know its store, such as one opened by URL.
-///
-/// Any connection converts to it, and the store checks the type when it is used. To run statements
-/// on one, use its `downcast_mut`.
-pub type AnyConnection = dyn Any + Send;
+use super::Types;
+use crate::engine::transactions::OwnTransaction;
 
 /// A connection type: that of a store, or [`AnyConnection`]. It is sealed, and every type that a
 /// store could use has it already.

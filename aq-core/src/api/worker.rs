@@ -5,6 +5,8 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::{Body, Error, ErrorKind, FromBody, FromReceived, HandledAs, Result};
+use aq_store::{AnyConnection, Outcome, closed};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -12,15 +14,17 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
+use super::Types;
 use super::feed::{Feed, Plan};
-use super::{
-    AnyConnection, FromReceived, HandledAs, SendableHandler, StoreConnection, Transaction, Types,
-};
-use crate::engine::{Backoff, Engine, Leased, OwnTransaction, closed, is_worth_retrying};
-use crate::error::panic_text;
-use crate::store::Outcome;
+use super::handler::SendableHandler;
+use super::transaction::{StoreConnection, Transaction};
+use crate::engine::take::Leased;
+use crate::engine::transactions::OwnTransaction;
+use crate::engine::wait::Backoff;
+use crate::engine::{Engine, is_worth_retrying};
+use crate::panic::panic_text;
 use crate::trace::spans;
-use crate::{Body, Error, ErrorKind, FromBody, Result, Wait};
+use crate::wait::Wait;
 
 /// The right to run one handler.
 type Slot = OwnedSemaphorePermit;
@@ -125,7 +129,7 @@ impl<T, C: ?Sized> Worker<T, C> {
         E: Display + 'static,
         H: AsyncFnOnce(A, &mut C) -> Result<(), E> + for<'a> SendableHandler<'a, A, C, E>,
     {
-        if self.plan.request.engine.store.has_single_writer() {
+        if self.plan.request.engine.store.capabilities().single_writer {
             // Others would only sit on their messages while they wait for the write lock.
             self.concurrency = self.concurrency.min(1);
         }

@@ -2,18 +2,21 @@
 //!
 //! They hold the engine weakly or not at all, so that they end with its last handle.
 
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use aq_model::Result;
+use aq_store::{Maintain, Store, closed};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::Engine;
 use super::outage::Outage;
+use super::queues::QueueState;
 use super::roster::Register;
-use super::{Backoff, Engine, QueueState, closed};
-use crate::store::{Maintain, Store};
-use crate::{Result, lock};
+use super::wait::Backoff;
 
 pub(super) struct Background {
     stop: CancellationToken,
@@ -57,9 +60,9 @@ impl Heartbeat {
     async fn send(&self) -> Result<()> {
         let sent = Instant::now();
         let roster = self.register.roster(self.ttl);
-        let beat = self.store.heartbeat_with(self.client, self.ttl, &roster);
+        let beat = self.store.clients().heartbeat(self.client, self.ttl, Some(&roster));
         self.outage.watch(&*self.store, beat).await?;
-        *lock(&self.last_sent) = Some(sent);
+        *self.last_sent.lock() = Some(sent);
         Ok(())
     }
 }
@@ -97,12 +100,12 @@ impl Engine {
     }
 
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
-        self.outage.watch(&*self.store, self.store.maintain(share)).await
+        self.outage.watch(&*self.store, self.store.messages().maintain(share)).await
     }
 
     /// Those of the clients whose heartbeat has lapsed, other than by an outage.
     pub(crate) async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
-        self.outage.watch(&*self.store, self.store.dead_clients(clients)).await
+        self.outage.watch(&*self.store, self.store.clients().dead_clients(clients)).await
     }
 
     /// Does the timed work of one queue now, for a process that may not live to the next tick.
@@ -133,7 +136,7 @@ impl Engine {
     }
 
     fn is_heartbeat_overdue(&self) -> bool {
-        let last_sent = *lock(&self.background.last_heartbeat);
+        let last_sent = *self.background.last_heartbeat.lock();
         last_sent.is_none_or(|sent| sent.elapsed() > self.heartbeat_ttl() / 2)
     }
 
@@ -187,7 +190,7 @@ impl Engine {
                 let mut backoff = Backoff::default();
                 loop {
                     let started = Instant::now();
-                    if let Err(error) = store.watch(&signals).await {
+                    if let Err(error) = store.messages().watch(&signals).await {
                         tracing::warn!(%error, "lost the watch on the queues, and will renew it");
                     }
                     if started.elapsed() > Duration::from_secs(5) {
@@ -204,7 +207,7 @@ impl Engine {
         self.background.tasks.close();
         self.background.tasks.wait().await;
         if self.background.heartbeat.is_completed()
-            && let Err(error) = self.store.heartbeat(self.leases.client, None).await
+            && let Err(error) = self.store.clients().leave(self.leases.client).await
         {
             tracing::warn!(%error, "could not sign off");
         }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::Result;
+use aq_store::{Claim, DeliveryModes, QueueId, StoredCopy, Take, closed};
 use tokio::sync::oneshot;
 
+use super::Engine;
+use super::lease::Lease;
 use super::merger::Merger;
-use super::{Engine, Lease, Look, QueueState, closed};
-use crate::store::{Claim, QueueId, StoredCopy, Take};
-use crate::{DeliveryModes, Result};
+use super::queues::QueueState;
+use super::wait::Look;
 
 pub(super) type Claimed = Look<(StoredCopy, Lease)>;
 

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::expr::{LikePattern, Rule, Subject};
-use crate::message::correlation::is_typed_id;
-use crate::{DeadReason, DeliveryModes, Error, Limits, MessageId, Received, Result, name};
+use aq_expr::ext::LikePattern;
+use aq_expr::{Rule, Subject};
+use aq_model::ext::is_typed_id;
+use aq_model::{DeadReason, Error, Limits, MessageId, Received, Result, name};
+use aq_store::DeliveryModes;
 
 /// A choice as the caller wrote it.
 #[derive(Clone, Debug, Default)]
@@ -96,7 +98,7 @@ impl Matcher {
 
     /// Equal for two matchers only if they give the same verdicts.
     pub(super) fn identity(&self) -> String {
-        let rules: Vec<_> = self.rules.iter().map(Rule::identity).collect();
+        let rules: Vec<_> = self.rules.iter().map(aq_expr::ext::identity).collect();
         format!("{:?}", (self.id, self.modes, &self.correlation, rules, &self.except))
     }
 

@@ -24,14 +24,13 @@
 //! run out, its drops count against each message, or it would hold up its process for ever.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use aq_store::Loss;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
-
-use crate::lock;
-use crate::store::Loss;
 
 /// How often the time limit of a trial is multiplied by four, at most.
 const MOST_EXTENSIONS: u32 = 3;
@@ -99,7 +98,7 @@ impl Holder {
 
 impl Shared {
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let may_be_awaited = state.trial.is_some();
         let result = change(&mut state);
         state.has_given_up &= !state.is_idle();
@@ -137,7 +136,7 @@ impl Member {
 
     /// Gives the end of the trial that is in the way.
     fn try_to_enter(&self, is_for_reply: bool) -> Result<(), Instant> {
-        let mut state = lock(&self.holder.state);
+        let mut state = self.holder.state.lock();
         if state.trial.take_if(|trial| trial.until <= Instant::now()).is_some() {
             tracing::warn!(
                 "stopped waiting to deliver alone a message that may have crashed a consumer"
@@ -192,7 +191,7 @@ impl Permit {
     /// Counts one lease that the claim has brought.
     pub(super) fn count_lease(&self, shared_losses: u32) -> Arc<Holding> {
         self.0.leases.fetch_add(1, Ordering::Relaxed);
-        lock(&self.0.holder.state).leases += 1;
+        self.0.holder.state.lock().leases += 1;
         let (handed_over_at, dropped) = Default::default();
         let can_share_a_drop = shared_losses <= 2 + MOST_EXTENSIONS;
         Arc::new(Holding { member: self.0.clone(), can_share_a_drop, handed_over_at, dropped })
@@ -239,13 +238,13 @@ impl Dropped {
 impl Holding {
     pub(super) fn hand_over(&self) {
         if self.handed_over_at.set(Instant::now()).is_ok() {
-            lock(&self.member.holder.state).handed_over += 1;
+            self.member.holder.state.lock().handed_over += 1;
         }
     }
 
     pub(super) fn note_drop(&self) -> Arc<Dropped> {
         let noting = || {
-            let (mut state, at) = (lock(&self.member.holder.state), Instant::now());
+            let (mut state, at) = (self.member.holder.state.lock(), Instant::now());
             let was_in_hand_at =
                 |time| self.handed_over_at.get().is_some_and(|since| *since <= time);
             let joined = (state.last_drop.take())
@@ -260,7 +259,7 @@ impl Holding {
 
     /// For the loss of all that the holder has in hand. What is only prefetched is innocent.
     pub(super) fn loss(&self) -> Loss {
-        let mut state = lock(&self.member.holder.state);
+        let mut state = self.member.holder.state.lock();
         state.has_shared_loss |= state.handed_over > 1;
         if state.has_shared_loss { Loss::Shared } else { Loss::Alone }
     }

@@ -2,25 +2,30 @@
 //!
 //! The ledger here says what the application still has in hand.
 
-mod abandoned;
-pub(super) mod detached;
+pub(crate) mod abandoned;
+pub(crate) mod detached;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use aq_model::{Error, ErrorKind, MessageId, Result};
+use aq_store::{
+    AnyConnection, Claim, CopyKey, Found, Hold, Loss, Micros, Outcome, Proof, QueueId, Settle,
+    TurnedDown, closed, random_id,
+};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use self::abandoned::Doubt;
 use super::claims::Claimed;
 use super::holder::Holding;
+use super::members::HeldMembers;
 use super::merger::Merger;
-use super::{Backoff, Engine, HeldMembers, Look, QueueState, closed, is_transient};
-use crate::store::{
-    self, Claim, CopyKey, Found, Hold, Loss, Micros, Outcome, Proof, QueueId, Settle, TurnedDown,
-};
+use super::queues::QueueState;
+use super::wait::{Backoff, Look};
+use super::{Engine, is_transient};
 use crate::trace::spans;
-use crate::{AnyConnection, Error, ErrorKind, MessageId, Result, lock};
+use abandoned::Doubt;
 
 const DROPPED: &str = "the delivery was dropped without an acknowledgement";
 
@@ -55,12 +60,6 @@ impl Leases {
     pub(super) fn new() -> Self {
         Self { client: random_id(), ledger: Mutex::default(), settlements: Merger::default() }
     }
-}
-
-/// Random, so that no client, token or version ever comes twice; and never 0.
-pub(super) fn random_id() -> i64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    (high ^ low).cast_signed() | 1
 }
 
 /// A failed attempt, with a text that every store can keep.
@@ -117,7 +116,7 @@ impl Lease {
     pub(crate) fn hand_over(&mut self) {
         self.on_drop = OnDrop::Fail;
         self.holding.iter().for_each(|holding| holding.hand_over());
-        let mut ledger = lock(&self.engine.leases.ledger);
+        let mut ledger = self.engine.leases.ledger.lock();
         let held = ledger.claims.get_mut(&self.token).and_then(|claim| claim.held.as_mut());
         if let Some(seen) = held.and_then(|held| held.get_mut(&self.key)) {
             *seen = true;
@@ -200,7 +199,8 @@ impl Lease {
         first.engine.check_open()?;
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
         let settle = Settle::new(copies, Proof::Lease, Outcome::Consumed);
-        let settling = first.engine.store.settle(Some(connection), &first.queue.record, &settle);
+        let settling =
+            first.engine.store.messages().settle(Some(connection), &first.queue.record, &settle);
         spans::traced(&first.span(&settle.outcome, leases), settling).await.map(drop)
     }
 
@@ -295,11 +295,11 @@ impl Engine {
         let token = random_id();
         claim.hold = Hold::Lease { client: self.leases.client, token };
         let entry = ClaimEntry { queue: queue.clone(), held: None };
-        lock(&self.leases.ledger).claims.insert(token, entry);
+        self.leases.ledger.lock().claims.insert(token, entry);
         let found = if is_idle {
             self.claim_unless_quiet(queue, claim).await
         } else {
-            self.store.claim(None, &queue.record, &claim).await
+            self.store.messages().claim(None, &queue.record, &claim).await
         };
         self.record_claim(queue, token, &found);
         let found = found?;
@@ -317,7 +317,7 @@ impl Engine {
         }
         let copies = found.iter().flat_map(|found| &found.copies);
         let held: HashMap<_, _> = copies.map(|copy| (copy.position.key.clone(), false)).collect();
-        let mut ledger = lock(&self.leases.ledger);
+        let mut ledger = self.leases.ledger.lock();
         if held.is_empty() {
             ledger.claims.remove(&token);
         } else {
@@ -360,8 +360,8 @@ impl Engine {
         let give_up_at = Instant::now() + self.config.lease_time;
         let (mut backoff, mut unknown) = (Backoff::default(), None);
         loop {
-            let error = match self.store.settle(None, &queue.record, settle).await {
-                Ok(keys) => return (keys, unknown.unwrap_or_else(store::lease_lost)),
+            let error = match self.store.messages().settle(None, &queue.record, settle).await {
+                Ok(keys) => return (keys, unknown.unwrap_or_else(aq_store::lease_lost)),
                 Err(error) => error,
             };
             if error.kind() == ErrorKind::OutcomeUnknown {
@@ -376,7 +376,7 @@ impl Engine {
     }
 
     fn strike(&self, token: i64, key: &CopyKey) {
-        let mut ledger = lock(&self.leases.ledger);
+        let mut ledger = self.leases.ledger.lock();
         if let Some(held) = ledger.claims.get_mut(&token).and_then(|claim| claim.held.as_mut()) {
             held.remove(key);
             if held.is_empty() {

@@ -2,12 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use crate::lock;
 
 const MOST_ITEMS: usize = 1000;
 const MOST_BYTES: usize = 4 << 20;
@@ -36,7 +34,7 @@ impl<K: Hash + Eq, I> Merger<K, I> {
     /// Returns whether the caller must start a flusher that calls [`gather`](Self::gather)
     /// until it gives `None`.
     pub(super) fn push(&self, key: K, item: I, bytes: usize, most_flushers: usize) -> bool {
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         let line = lines.entry(key).or_insert(Line {
             pending: VecDeque::new(),
             flushers: 0,
@@ -53,7 +51,7 @@ impl<K: Hash + Eq, I> Merger<K, I> {
     /// writers who each await an answer stay in one batch.
     pub(super) async fn await_return(&self, key: &K, served: usize) {
         let (filling, filled) = oneshot::channel();
-        match lock(&self.lines).get_mut(key) {
+        match self.lines.lock().get_mut(key) {
             Some(line) if served + line.pending.len() > 1 => {
                 // Not all, or each batch would wait for the slowest.
                 let wanted = (3 * (served + line.pending.len())).div_ceil(4);
@@ -66,7 +64,7 @@ impl<K: Hash + Eq, I> Merger<K, I> {
 
     /// For a flusher: these go first in the next batch.
     pub(super) fn put_back(&self, key: &K, items: Vec<I>) {
-        if let Some(line) = lock(&self.lines).get_mut(key) {
+        if let Some(line) = self.lines.lock().get_mut(key) {
             items.into_iter().rev().for_each(|item| line.pending.push_front((item, 0)));
         }
     }
@@ -74,7 +72,7 @@ impl<K: Hash + Eq, I> Merger<K, I> {
     /// The next batch, with the items of any tasks that are about to run.
     pub(super) async fn gather(&self, key: &K) -> Option<Vec<I>> {
         tokio::task::yield_now().await;
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         let line = lines.get_mut(key)?;
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < MOST_ITEMS
@@ -98,7 +96,7 @@ impl<K: Hash + Eq, I> Merger<K, I> {
 impl super::Engine {
     /// A second flusher prepares its batch while the first waits for the disk.
     pub(super) fn most_flushers(&self) -> usize {
-        if self.store.has_single_writer() { 1 } else { 2 }
+        if self.store.capabilities().single_writer { 1 } else { 2 }
     }
 }
 
@@ -111,7 +109,7 @@ mod tests {
     fn flushed_once() -> Merger<(), u8> {
         let merger = Merger::default();
         assert!(merger.push((), 0, 0, 1));
-        crate::lock(&merger.lines).values_mut().for_each(|line| line.pending.clear());
+        merger.lines.lock().values_mut().for_each(|line| line.pending.clear());
         merger
     }
 

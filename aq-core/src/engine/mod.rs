@@ -1,58 +1,42 @@
 //! The policy that every store shares, behind the public handles of `api` and `admin`.
 
-mod background;
-mod claims;
-mod filter;
-mod holder;
-mod lease;
-mod members;
-mod merger;
-mod notification;
-mod outage;
-mod prepare;
-mod presence;
-mod propagation;
-mod queues;
-mod request_keys;
-mod roster;
-mod routing;
-mod runner;
-mod scan;
-mod send;
-mod sieve;
-mod take;
-mod transactions;
-mod transforms;
-mod wait;
+pub(crate) mod background;
+pub(crate) mod claims;
+pub(crate) mod filter;
+pub(crate) mod holder;
+pub(crate) mod lease;
+pub(crate) mod members;
+pub(crate) mod merger;
+pub(crate) mod notification;
+pub(crate) mod outage;
+pub(crate) mod prepare;
+pub(crate) mod presence;
+pub(crate) mod propagation;
+pub(crate) mod queues;
+pub(crate) mod request_keys;
+pub(crate) mod roster;
+pub(crate) mod routing;
+pub(crate) mod runner;
+pub(crate) mod scan;
+pub(crate) mod send;
+pub(crate) mod sieve;
+pub(crate) mod take;
+pub(crate) mod transactions;
+pub(crate) mod transforms;
+pub(crate) mod wait;
 
 use std::sync::Arc;
 
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{AnyConnection, Signals, Store, Tx, closed};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use filter::{Filter, Matcher};
-pub use holder::Holder;
-pub(crate) use holder::Member;
-pub(crate) use lease::detached::Untold;
-pub(crate) use lease::{Lease, failure};
-pub(crate) use members::HeldMembers;
-pub(crate) use notification::{Memory, Sink, Watch};
-pub(crate) use propagation::route_checkpoint;
-pub(crate) use queues::{JSON_SCHEMA, QueueState, Reloads, TRANSFORMS};
-pub use request_keys::RequestKey;
-pub(crate) use roster::Attendance;
-pub use roster::host_name;
-pub(crate) use runner::{Duties, Progress};
-pub(crate) use scan::{Pager, Seen};
-pub(crate) use send::SendOptions;
-pub(crate) use take::{Amount, Leased, Selection, Source};
-pub(crate) use transactions::OwnTransaction;
-pub(crate) use transforms::check_source;
-pub(crate) use wait::{Backoff, Look};
+use crate::config::Config;
 
-use crate::store::{Signals, Store, Tx};
-use crate::{AnyConnection, Config, Error, ErrorKind, Result};
+pub use holder::Holder;
+pub use request_keys::RequestKey;
 
 /// One client of a store. Every handle and delivery holds it, and dropping the last one stops its
 /// background tasks.
@@ -87,7 +71,7 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
         let engine = Self::onlooker(store, config).await?;
-        crate::Admin::new(engine.clone()).notice_copy().await;
+        crate::admin::Admin::new(engine.clone()).notice_copy().await;
         engine.start_time_manager();
         engine.start_sweeper();
         Ok(engine)
@@ -147,7 +131,7 @@ impl Engine {
     /// Admits a write that commits by itself.
     pub(crate) fn check_can_write(&self) -> Result<()> {
         self.check_open()?;
-        if self.store.has_single_writer() && self.is_inside_own_handler() {
+        if self.store.capabilities().single_writer && self.is_inside_own_handler() {
             return Err(would_deadlock(
                 "a write outside the handler's transaction would wait for that transaction; \
                  pass the transaction with in_tx",
@@ -155,10 +139,6 @@ impl Engine {
         }
         Ok(())
     }
-}
-
-pub(crate) fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the AQ handle is closed")
 }
 
 pub(crate) fn would_deadlock(why: &str) -> Error {

@@ -4,13 +4,12 @@
 //! fail remembers since when, and has the store give that time back to all clients before it next
 //! sends a heartbeat or declares anyone dead.
 
-use std::sync::Mutex;
-
+use aq_model::Result;
+use aq_store::Store;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::is_transient;
-use crate::store::Store;
-use crate::{Result, lock};
 
 #[derive(Default)]
 pub(super) struct Outage {
@@ -24,15 +23,15 @@ impl Outage {
         store: &dyn Store,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let seen = *lock(&self.since);
+        let seen = *self.since.lock();
         if let Some(since) = seen {
-            store.excuse_clients(since.elapsed()).await?;
-            lock(&self.since).take_if(|unreported| *unreported == since);
+            store.clients().excuse_clients(since.elapsed()).await?;
+            self.since.lock().take_if(|unreported| *unreported == since);
         }
         let started = Instant::now();
         let result = work.await;
         if result.as_ref().is_err_and(is_transient) {
-            lock(&self.since).get_or_insert(started);
+            self.since.lock().get_or_insert(started);
         }
         result
     }

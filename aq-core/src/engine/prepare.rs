@@ -1,8 +1,9 @@
 //! The enqueue path, short of the store.
 
-use super::send::check_accepts_messages;
-use super::{Engine, SendOptions};
-use crate::{Message, Result};
+use aq_model::{Message, Result};
+
+use super::Engine;
+use super::send::{SendOptions, check_accepts_messages};
 
 impl Engine {
     /// Transforms a message, and refuses it if a send inside a transaction would.

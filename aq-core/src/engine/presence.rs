@@ -1,16 +1,18 @@
 //! What this client knows of its own standing: its reservations, and whether it reaches the store.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use aq_model::{Error, ErrorKind, Result};
 use futures::Stream;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::Engine;
-use crate::{Admin, Error, ErrorKind, Result, lock};
+use crate::admin::Admin;
 
 #[derive(Default)]
 pub(crate) struct Presence {
@@ -27,17 +29,17 @@ pub(crate) struct Presence {
 impl Presence {
     pub(crate) fn issue_ticket(&self) -> i64 {
         let ticket = self.last_ticket.fetch_add(1, Ordering::Relaxed);
-        lock(&self.tickets).insert(ticket);
+        self.tickets.lock().insert(ticket);
         ticket
     }
 
     pub(crate) fn has_ticket(&self, ticket: i64) -> bool {
-        lock(&self.tickets).contains(&ticket)
+        self.tickets.lock().contains(&ticket)
     }
 
     /// Gives whether it was still in hand.
     pub(crate) fn give_up_ticket(&self, ticket: i64) -> bool {
-        lock(&self.tickets).remove(&ticket)
+        self.tickets.lock().remove(&ticket)
     }
 
     /// Leaves a reservation that could not be released to the next sweep.
@@ -104,7 +106,7 @@ impl Engine {
 
     /// For closing. What fails here is ended by the next client that sweeps.
     pub(super) async fn release_reservations(self: &Arc<Self>) {
-        lock(&self.presence.tickets).clear();
+        self.presence.tickets.lock().clear();
         if self.presence.last_ticket.load(Ordering::Relaxed) > 0
             && let Err(error) = Admin::new(self.clone()).sweep_reservations(true).await
         {

@@ -1,19 +1,20 @@
 //! Queue definitions, compiled once and cached until a store calls them stale.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use aq_expr::Rule;
+use aq_model::{Error, ErrorKind, Limits, Result, name};
+use aq_store::{DefinitionRecord, DeliveryModes, QueueRecord, Tx};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::sieve::Sieves;
 use super::wait::Quiet;
 use super::{Engine, lend};
-use crate::expr::Rule;
-use crate::store::{DefinitionRecord, QueueRecord, SubscriberSettings, Tx};
 use crate::transform::Transform;
-use crate::{DeliveryModes, Error, ErrorKind, Limits, Result, lock, name};
 
 /// The category under which transformations are stored.
 pub(crate) const TRANSFORMS: &str = "transform";
@@ -113,14 +114,7 @@ impl QueueState {
     }
 
     pub(super) fn quiet(&self, consumer: &str) -> Arc<Quiet> {
-        lock(&self.quiet).entry(consumer.to_owned()).or_default().clone()
-    }
-}
-
-impl SubscriberSettings {
-    pub(crate) fn compile_rule(&self, limits: &Limits) -> Result<Option<Rule>> {
-        let parse = if self.is_selector { Rule::parse_selector } else { Rule::parse };
-        self.rule.as_deref().map(|rule| parse(rule, limits)).transpose()
+        self.quiet.lock().entry(consumer.to_owned()).or_default().clone()
     }
 }
 
@@ -174,7 +168,7 @@ impl Engine {
     /// The cached definition, which may be out of date, ready to be reloaded.
     pub(crate) async fn queue(&self, tx: Tx<'_>, name: &str) -> Result<Reloads> {
         let key = name::fold(name);
-        let cached = || lock(&self.queues.queues).get(&key).cloned();
+        let cached = || self.queues.queues.lock().get(&key).cloned();
         // Tasks that start together would each open a connection to read the same definition.
         let _turn = match (cached(), tx.is_some()) {
             (Some(queue), _) => return Ok(Reloads { queue, count: 0 }),
@@ -198,19 +192,23 @@ impl Engine {
     pub(crate) async fn load_queue(&self, mut tx: Tx<'_>, name: &str) -> Result<Arc<QueueState>> {
         self.check_open()?;
         let key = name::queue_key(name).map_err(|error| error.with_ora(25200))?;
-        let catalog = self.store.catalog(lend(&mut tx), Some(std::slice::from_ref(&key))).await?;
+        let catalog = self
+            .store
+            .catalog()
+            .read(lend(&mut tx).into(), Some(std::slice::from_ref(&key)))
+            .await?;
         let Some(record) = catalog.queues.into_iter().next() else {
-            lock(&self.queues.queues).remove(&key);
+            self.queues.queues.lock().remove(&key);
             let message = format!("queue {name:?} does not exist; create it first");
             return Err(Error::not_found(message).with_ora(25205));
         };
-        let cached = lock(&self.queues.queues).get(&key).cloned();
+        let cached = self.queues.queues.lock().get(&key).cloned();
         let version = (record.id, record.version);
         if let Some(same) = cached.filter(|old| (old.record.id, old.record.version) == version) {
             return Ok(same);
         }
         let state = Arc::new(self.compile_queue(tx, record).await?);
-        let mut cache = lock(&self.queues.queues);
+        let mut cache = self.queues.queues.lock();
         if cache.len() >= MOST_CACHED {
             cache.clear();
         }
@@ -219,7 +217,7 @@ impl Engine {
     }
 
     pub(crate) fn forget_queue(&self, name: &str) {
-        lock(&self.queues.queues).remove(&name::fold(name));
+        self.queues.queues.lock().remove(&name::fold(name));
     }
 
     async fn compile_queue(&self, tx: Tx<'_>, record: QueueRecord) -> Result<QueueState> {
@@ -227,7 +225,7 @@ impl Engine {
         let used: Vec<String> = used.map(name::fold).collect();
         let definitions = match used.as_slice() {
             [] => Vec::new(),
-            names => self.store.catalog(tx, Some(names)).await?.definitions,
+            names => self.store.catalog().read(tx.into(), Some(names)).await?.definitions,
         };
         let limits = self.config.limits.for_stored();
         let mut subscribers = Vec::with_capacity(record.subscribers.len());
@@ -266,12 +264,14 @@ impl Engine {
     }
 }
 
-impl DefinitionRecord {
-    pub(crate) fn transform_named<'a>(definitions: &'a [Self], name: &str) -> Result<&'a Self> {
-        let is_it = |d: &&Self| d.category == TRANSFORMS && d.name.eq_ignore_ascii_case(name);
-        definitions.iter().find(is_it).ok_or_else(|| {
-            Error::not_found(format!("transformation {name:?} does not exist; create it first"))
-                .with_ora(24185)
-        })
-    }
+pub(crate) fn transform_named<'a>(
+    definitions: &'a [DefinitionRecord],
+    name: &str,
+) -> Result<&'a DefinitionRecord> {
+    let is_it =
+        |d: &&DefinitionRecord| d.category == TRANSFORMS && d.name.eq_ignore_ascii_case(name);
+    definitions.iter().find(is_it).ok_or_else(|| {
+        Error::not_found(format!("transformation {name:?} does not exist; create it first"))
+            .with_ora(24185)
+    })
 }

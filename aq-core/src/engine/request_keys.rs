@@ -7,9 +7,12 @@
 
 use std::sync::Arc;
 
-use super::{Engine, QueueState};
-use crate::store::NewMessage;
-use crate::{Error, ErrorKind, Message, MessageId, Result};
+use aq_model::ext::to_stored;
+use aq_model::{Error, ErrorKind, Message, MessageId, Result};
+use aq_store::NewMessage;
+
+use super::Engine;
+use super::queues::QueueState;
 
 /// No sender may choose a key that starts so, or it could spend or probe the keys of another login.
 const PREFIX: &str = "\u{1}request ";
@@ -45,7 +48,7 @@ impl Engine {
         }
         let is_batch = routed.len() > 1;
         let fingerprint = MessageId::from_bytes(request.fingerprint.to_be_bytes());
-        let message = Message::empty().to_stored(fingerprint, &self.config.limits)?;
+        let message = to_stored(&Message::empty(), fingerprint, &self.config.limits)?;
         // The marker is last, since a transaction group takes its headers from the first message.
         routed.push(NewMessage { message, dedup_key: Some(key(0)), ..NewMessage::default() });
 
@@ -53,7 +56,7 @@ impl Engine {
         let _write = self.writes.token();
         let mut tx = if is_batch { Some(self.begin().await?) } else { None };
         let connection = tx.as_mut().map(|tx| tx.connection_mut());
-        let mut ids = self.store.enqueue(connection, &queue.record, &routed).await?;
+        let mut ids = self.store.messages().enqueue(connection, &queue.record, &routed).await?;
         let reused = (ids.pop() != Some(fingerprint))
             .then(|| "the key was used for a request with other content".to_owned());
         if let Some(tx) = tx {

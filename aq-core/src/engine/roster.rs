@@ -1,17 +1,18 @@
 //! The consumers that this client has, which its heartbeat tells the store.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use aq_model::name;
+use aq_model::time::to_micros;
+use aq_store::{Roster, RosterEntry};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Engine;
 use super::lease::storable;
-use crate::store::{Roster, RosterEntry};
-use crate::time::to_micros;
-use crate::{lock, name};
 
 /// These keep a heartbeat small whatever the application does.
 const MOST_ENTRIES: usize = 5_000;
@@ -21,7 +22,7 @@ const LONGEST_LABEL: usize = 200;
 static PROCESS: LazyLock<Roster> = LazyLock::new(|| {
     let program = std::env::current_exe().unwrap_or_default();
     Roster {
-        host: storable(whoami::hostname().unwrap_or_default()),
+        host: storable(aq_store::host_name()),
         pid: std::process::id(),
         program: storable(program.file_name().unwrap_or_default().display()),
         consumers: Vec::new(),
@@ -57,7 +58,7 @@ pub(crate) struct Attendance {
 impl Register {
     /// A name stays for `linger` after its last call, so that a loop of calls shows without a gap.
     pub(super) fn roster(&self, linger: Duration) -> Roster {
-        let mut seats = lock(&self.seats);
+        let mut seats = self.seats.lock();
         seats.retain(|_, seat| {
             seat.instances > 0 || seat.last_call.is_some_and(|last| last.elapsed() < linger)
         });
@@ -97,7 +98,7 @@ impl Engine {
         is_call: bool,
     ) -> Attendance {
         let consumer = consumer.map_or(Ok(String::new()), |name| name::key("consumer", name));
-        let mut seats = lock(&self.register.seats);
+        let mut seats = self.register.seats.lock();
         let seat = name::queue_key(queue).ok().zip(consumer.ok());
         let seat = seat.filter(|seat| seats.len() < MOST_ENTRIES || seats.contains_key(seat));
         if let Some(seat) = &seat {
@@ -122,7 +123,7 @@ impl Engine {
 
 impl Drop for Attendance {
     fn drop(&mut self) {
-        let mut seats = lock(&self.register.seats);
+        let mut seats = self.register.seats.lock();
         let Some(occupants) = self.seat.as_ref().and_then(|seat| seats.get_mut(seat)) else {
             return;
         };
@@ -141,9 +142,4 @@ impl Drop for Attendance {
             self.register.changed.notify_one();
         }
     }
-}
-
-/// The name of this machine.
-pub fn host_name() -> &'static str {
-    &PROCESS.host
 }

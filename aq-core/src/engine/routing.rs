@@ -1,16 +1,19 @@
-//! Choosing a publication's subscribers, and describing the [misses](crate::store::Miss) on the way.
+//! Choosing a publication's subscribers, and describing the [misses](aq_store::Miss) on the way.
 //!
 //! The misses travel with what they are about: with the message to its enqueue, or with an unchecked copy
 //! to its discarding. So they commit with it, and a repeated deduplication key counts nothing. A refusal
 //! stores nothing, so its error carries the misses to the sender, who counts them once it stands.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Engine, QueueState};
-use crate::expr::{Reason, ReasonKind, Rule, Subject};
-use crate::store::{CopyKey, MAX_CAUSE_CHARS, Miss, MissKind, QueueRecord, TurnedDown, Tx};
-use crate::{Error, ErrorKind, Message, MessageId, Received};
+use aq_expr::ext::{Reason, ReasonKind, digest, judge, reasons, values_read};
+use aq_expr::{Rule, Subject};
+use aq_model::ext::{attach, attachment};
+use aq_model::{Error, ErrorKind, Message, MessageId, Received};
+use aq_store::{CopyKey, MAX_CAUSE_CHARS, Miss, MissKind, QueueRecord, TurnedDown, Tx};
+
+use super::Engine;
+use super::queues::QueueState;
 
 /// A message's consumers, and what to count for it.
 #[derive(Default)]
@@ -76,9 +79,8 @@ impl Routing {
                 text += &format!(": {}", miss.cause);
             }
         }
-        let mut error = Error::new(ErrorKind::NoRecipients, text).with_ora(24033);
-        error.misses = Some(Arc::new(self.misses));
-        error
+        let error = Error::new(ErrorKind::NoRecipients, text).with_ora(24033);
+        attach(error, self.misses)
     }
 }
 
@@ -103,12 +105,12 @@ pub(super) fn judge_copy(
 /// A source's rule that has failed. The message is not the queue's, so the cause does not quote it.
 pub(super) fn source_error(source: &str, rule: &Rule) -> Miss {
     let cause = format!("the rule of source {source:?} failed at run time; its runner logs why");
-    miss("", MissKind::RuleError, true, rule.digest(), &cause)
+    miss("", MissKind::RuleError, true, digest(rule.source()), &cause)
 }
 
 impl<'a> Decliner<'a> {
     fn of(key: &'a str, name: &'a str, rule: &'a Rule, subject: &Subject<'_>) -> Option<Self> {
-        let (truth, reason) = rule.judge(subject);
+        let (truth, reason) = judge(rule, subject);
         (truth != Some(true)).then_some(Self {
             key,
             name,
@@ -129,7 +131,7 @@ impl<'a> Decliner<'a> {
             MissKind::RuleError
         };
         vec![
-            miss(self.key, kind, is_mistake, self.rule.digest(), text),
+            miss(self.key, kind, is_mistake, digest(self.rule.source()), text),
             miss("", kind, false, 0, &self.is("unknown", text)),
         ]
     }
@@ -151,10 +153,16 @@ fn dropped(
     let (mut misses, mut best) = (Vec::new(), None::<(ReasonKind, String)>);
     for decliner in decliners.iter_mut().filter(|decliner| decliner.is_unknown) {
         let (known, rule) = (decliner.reason.take(), decliner.rule);
-        let reason = known.or_else(|| rule.reasons(subject).into_iter().next());
+        let reason = known.or_else(|| reasons(rule, subject).into_iter().next());
         let Some(Reason { kind, text }) = reason else { continue };
         let is_mistake = kind != ReasonKind::Missing;
-        misses.push(miss(decliner.key, MissKind::Dropped, is_mistake, rule.digest(), &text));
+        misses.push(miss(
+            decliner.key,
+            MissKind::Dropped,
+            is_mistake,
+            digest(rule.source()),
+            &text,
+        ));
         if best.as_ref().is_none_or(|(known, _)| kind < *known) {
             best = Some((kind, decliner.is("unknown", &text)));
         }
@@ -162,7 +170,7 @@ fn dropped(
     let (is_mistake, cause) = match (best, decliners.first()) {
         (Some((kind, cause)), _) => (kind != ReasonKind::Missing, cause),
         (None, Some(first)) => {
-            (false, first.is("false", &first.rule.values_read(subject).join(", ")))
+            (false, first.is("false", &values_read(first.rule, subject).join(", ")))
         }
         (None, None) => (false, otherwise.to_owned()),
     };
@@ -182,8 +190,13 @@ impl Engine {
             return;
         }
         let _write = self.writes.token();
-        if let Err(error) = self.store.count_misses(tx, queue, misses).await {
+        if let Err(error) = self.store.statistics().count_misses(tx, queue, misses).await {
             tracing::warn!(%error, queue = queue.name, "could not count an unwanted message");
         }
     }
+}
+
+/// What to count if this refusal of a send stands.
+pub(crate) fn misses_of(error: &Error) -> &[Miss] {
+    attachment::<Vec<Miss>>(error).map_or(&[], Vec::as_slice)
 }

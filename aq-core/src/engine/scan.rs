@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use aq_expr::{Rule, Subject};
+use aq_model::ext::{self, Facts, from_stored, headers_mut};
+use aq_model::time::to_system_time;
+use aq_model::{Error, Limits, Received, Result, State};
+use aq_store::{CopyKey, Scan, StoredCopy, SubscriberSettings, TurnedDown, Tx, View};
+
+use super::filter::Matcher;
+use super::queues::{QueueState, Reloads};
 use super::sieve::Sifting;
-use super::{Engine, Matcher, QueueState, Reloads, lend, routing};
-use crate::expr::{Rule, Subject};
-use crate::message::Facts;
-use crate::store::{CopyKey, Scan, StoredCopy, SubscriberSettings, TurnedDown, Tx, View};
-use crate::time::to_system_time;
-use crate::{Error, Limits, Message, Received, Result, State};
+use super::{Engine, lend, routing};
 
 const FIRST_PAGE: u32 = 8;
 const LONGEST_PAGE: u32 = 512;
@@ -53,9 +56,9 @@ impl Seen {
             dead_letter: copy.dead_letter,
             origin: None,
         };
-        let (mut message, damage) = Message::from_stored(copy.message);
-        let facts = Facts { origin: message.headers.origin.take(), ..facts };
-        let received = Received { message, facts };
+        let (mut message, damage) = from_stored(copy.message);
+        let facts = Facts { origin: headers_mut(&mut message).origin.take(), ..facts };
+        let received = ext::received(message, facts);
         Self {
             key,
             received,
@@ -177,7 +180,7 @@ impl Pager {
             return Ok(None);
         }
         engine.check_open()?;
-        let found = engine.store.scan(lend(&mut tx), &queue.record, &self.scan).await?;
+        let found = engine.store.messages().scan(lend(&mut tx), &queue.record, &self.scan).await?;
         self.retry_in = found.retry_in;
         self.finished = !found.is_cut && found.copies.len() < self.scan.limit as usize;
         self.scan.after = found.copies.last().map(|copy| copy.position.clone());

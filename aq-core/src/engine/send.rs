@@ -5,18 +5,22 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::ext::{headers, to_stored};
+use aq_model::{BodyKind, Error, ErrorKind, Message, MessageId, Result, name};
+use aq_store::{NewMessage, QueueId, Tx, closed};
 use tokio::sync::oneshot;
 
 use super::merger::Merger;
+use super::queues::QueueState;
 use super::request_keys::{self, RequestKey};
 use super::routing::Routing;
 use super::transforms::Outgoing;
-use super::{Engine, QueueState, closed, lend};
+use super::{Engine, lend};
+use crate::api::enqueue::Enqueued;
 use crate::bridge::is_route_key;
-use crate::store::{NewMessage, QueueId, Tx};
+use crate::engine::routing::misses_of;
 use crate::trace::spans;
-use crate::{BodyKind, Enqueued, Error, ErrorKind, Message, MessageId, Result, Wait};
-use crate::{lock, name};
+use crate::wait::Wait;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SendOptions {
@@ -83,7 +87,7 @@ impl Engine {
             };
             let Err(error) = sent else { return sent };
             if let Err(error) = current.after(error, self, lend(&mut tx)).await {
-                self.count_misses(tx, &current.queue.record, error.misses()).await;
+                self.count_misses(tx, &current.queue.record, misses_of(&error)).await;
                 return Err(error);
             }
         }
@@ -109,7 +113,7 @@ impl Engine {
 
         let new_ids: Vec<MessageId> = routed.iter().map(|new| new.message.id).collect();
         let stored_ids = match tx {
-            Some(_) => self.store.enqueue(tx, &queue.record, &routed).await?,
+            Some(_) => self.store.messages().enqueue(tx, &queue.record, &routed).await?,
             None => {
                 self.commit_alone(queue, routed, options).await?.unwrap_or_else(|| new_ids.clone())
             }
@@ -128,8 +132,8 @@ impl Engine {
         let ora = if options.transform.is_some() { 24094 } else { 25215 };
         let typed = as_payload_type(queue, message).map_err(|error| error.with_ora(ora))?;
         let message = typed.as_ref().unwrap_or(message);
-        let id = message.headers.id.unwrap_or_else(MessageId::generate);
-        let stored = message.to_stored(id, &self.config.limits)?;
+        let id = headers(message).id.unwrap_or_else(MessageId::generate);
+        let stored = to_stored(message, id, &self.config.limits)?;
         check_headers(queue, message, in_tx)?;
         request_keys::check_not_reserved(message)?;
         check_schema(queue, message, ora).await?;
@@ -143,7 +147,7 @@ impl Engine {
         Ok(NewMessage {
             rank: if by_priority { stored.priority } else { 0 },
             message: stored,
-            dedup_key: message.headers.dedup_key.clone(),
+            dedup_key: headers(message).dedup_key.clone(),
             keeps_key: options.keeps_keys || message.dedup_key().is_some_and(is_route_key),
             consumers: routing.consumers,
             misses: routing.misses,
@@ -168,7 +172,7 @@ impl Engine {
             return self.send_merged(queue, message, options.is_from_afar).await.map(|()| None);
         }
         let _write = self.writes.token();
-        let ids = self.store.enqueue(None, &queue.record, &routed).await?;
+        let ids = self.store.messages().enqueue(None, &queue.record, &routed).await?;
         self.signals.wake(queue.record.id);
         Ok(Some(ids))
     }
@@ -207,7 +211,7 @@ impl Engine {
         if messages.is_empty() {
             return;
         }
-        let result = self.store.enqueue(None, &queue.record, &messages).await.map(drop);
+        let result = self.store.messages().enqueue(None, &queue.record, &messages).await.map(drop);
         self.signals.wake(queue.record.id);
         for reply in replies {
             reply.send(result.clone()).ok();
@@ -228,18 +232,24 @@ impl Engine {
         let limit = u64::from(queue.record.settings.buffered_limit);
         for (sender, needed) in needs {
             let deadline = Wait::from(self.config.flow_control_wait).deadline();
-            let mut room = lock(&queue.buffered_credit)
+            let mut room = queue
+                .buffered_credit
+                .lock()
                 .get_mut(sender)
                 .map_or(0, |credit| std::mem::replace(credit, credit.saturating_sub(needed)));
             while room < needed {
-                let backlog = self.store.buffered_backlog(&queue.record, sender.as_deref()).await?;
+                let backlog = self
+                    .store
+                    .messages()
+                    .buffered_backlog(&queue.record, sender.as_deref())
+                    .await?;
                 room = limit.saturating_sub(backlog);
                 if room >= needed {
-                    lock(&queue.buffered_credit).insert(sender.clone(), room - needed);
+                    queue.buffered_credit.lock().insert(sender.clone(), room - needed);
                 } else if self.load_queue(None, queue.name()).await?.record.version
                     != queue.record.version
                 {
-                    return Err(crate::store::stale());
+                    return Err(aq_store::stale());
                 } else if deadline.has_passed() || needed > limit {
                     let text = format!(
                         "queue {:?} holds {backlog} unread buffered messages from this sender, \
@@ -293,7 +303,7 @@ fn as_payload_type(queue: &QueueState, message: &Message) -> Result<Option<Messa
     let refusal = || format!("queue {:?} takes {wanted} bodies, not {kind}", queue.name());
     let as_sent = Some(body.as_sent()).filter(|sent| sent.kind() == wanted).cloned();
     match as_sent.map(Ok).or_else(|| body.to_document(wanted, &queue.limits)) {
-        Some(Ok(body)) => Ok(Some(Message { body, headers: message.headers.clone() })),
+        Some(Ok(body)) => Ok(Some(message.clone().with_body(body))),
         Some(Err(error)) => Err(error.context(refusal())),
         None => Err(Error::payload(refusal())),
     }

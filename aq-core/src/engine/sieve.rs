@@ -1,11 +1,12 @@
 //! What a condition has turned down, so that a deep queue is judged once and not for each match.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::Matcher;
-use crate::lock;
-use crate::store::{Horizon, Position};
+use aq_store::{Horizon, Position};
+use parking_lot::Mutex;
+
+use super::filter::Matcher;
 
 const MOST_SIEVES: usize = 1000;
 const MOST_RANKS: usize = 64;
@@ -30,7 +31,7 @@ pub(crate) struct Sifting {
 
 impl Sieves {
     pub(super) fn start(&self, consumer: &str, matcher: &Matcher) -> Sifting {
-        let mut sieves = lock(&self.0);
+        let mut sieves = self.0.lock();
         if sieves.len() > MOST_SIEVES {
             sieves.clear();
         }
@@ -47,7 +48,7 @@ impl Sifting {
         horizon: Option<Horizon>,
         verdicts: &[(Position, bool)],
     ) -> i64 {
-        let (era, floors) = &mut *lock(&self.sieve.0);
+        let (era, floors) = &mut *self.sieve.0.lock();
         if let Some(horizon) = horizon.filter(|_| self.era.is_none()) {
             if std::mem::replace(era, horizon.era) != horizon.era {
                 floors.clear();

@@ -1,13 +1,16 @@
 //! Transactions that the library opened. It sees how they end, so it can count their rollbacks.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{AnyConnection, CopyKey, Proof, ROLLED_BACK, Settle, StoreTransaction, closed};
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
-use super::{Engine, Lease, QueueState, closed, failure};
-use crate::store::{CopyKey, Proof, ROLLED_BACK, Settle, StoreTransaction};
-use crate::{AnyConnection, Error, ErrorKind, Result, lock};
+use super::Engine;
+use super::lease::{Lease, failure};
+use super::queues::QueueState;
 
 tokio::task_local! {
     /// The engine whose transaction the current handler holds.
@@ -80,7 +83,7 @@ impl OwnTransaction {
     ) -> Option<tokio::task::JoinHandle<Result<()>>> {
         let open = self.open.take()?;
         let engine = self.engine.clone();
-        let taken = lock(&engine.own_transactions.0).remove(&address(open.connection()));
+        let taken = engine.own_transactions.0.lock().remove(&address(open.connection()));
         let mut taken = taken.unwrap_or_default();
         let ending = async move {
             let (result, reason) = match rollback {
@@ -111,7 +114,7 @@ impl Engine {
     pub(crate) async fn begin(self: &Arc<Self>) -> Result<OwnTransaction> {
         self.check_can_write()?;
         let open = self.store.begin().await?;
-        lock(&self.own_transactions.0).insert(address(open.connection()), Taken::default());
+        self.own_transactions.0.lock().insert(address(open.connection()), Taken::default());
         Ok(OwnTransaction { engine: self.clone(), open: Some(open) })
     }
 
@@ -122,7 +125,7 @@ impl Engine {
         queue: &Arc<QueueState>,
         copies: &[(CopyKey, i64)],
     ) {
-        if let Some(taken) = lock(&self.own_transactions.0).get_mut(&address(connection)) {
+        if let Some(taken) = self.own_transactions.0.lock().get_mut(&address(connection)) {
             taken.removed.push((queue.clone(), copies.to_vec()));
         }
     }
@@ -135,7 +138,7 @@ impl Engine {
     ) -> Result<()> {
         let acknowledged = Abandoned(leases);
         let result = Lease::consume_in(&acknowledged.0, connection).await;
-        if let Some(taken) = lock(&self.own_transactions.0).get_mut(&address(connection)) {
+        if let Some(taken) = self.own_transactions.0.lock().get_mut(&address(connection)) {
             taken.acknowledged.push(acknowledged);
         }
         result
@@ -154,6 +157,7 @@ impl Engine {
         }
         for (queue, copies) in &taken.removed {
             self.store
+                .messages()
                 .settle(Some(open.connection_mut()), &queue.record, &failed(copies.clone(), reason))
                 .await?;
         }
@@ -168,7 +172,8 @@ impl Engine {
         let mut results = futures::future::join_all(failing).await;
         for (queue, copies) in taken.removed {
             let settle = failed(copies, reason);
-            results.push(self.store.settle(None, &queue.record, &settle).await.map(drop));
+            results
+                .push(self.store.messages().settle(None, &queue.record, &settle).await.map(drop));
             self.signals.wake(queue.record.id);
         }
         let mut errors = results.into_iter().filter_map(Result::err);

@@ -1,12 +1,20 @@
 //! Finds, compiles and runs the transformations of sends and takes.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::{Engine, Lease, QueueState, Seen, Selection};
-use crate::store::{DefinitionRecord, QueueRecord, Tx};
-use crate::transform::{Checked, Context, Definition, Purpose, Transform};
-use crate::{Error, ErrorKind, Limits, Message, Result, lock, name};
+use aq_model::{Error, ErrorKind, Limits, Message, Result, name};
+use aq_store::{DefinitionRecord, QueueRecord, Tx, Via};
+use parking_lot::Mutex;
+
+use super::Engine;
+use super::lease::Lease;
+use super::queues::{QueueState, transform_named};
+use super::scan::Seen;
+use super::take::Selection;
+use crate::transform::checked::Checked;
+use crate::transform::context::{Context, Purpose};
+use crate::transform::{Definition, Transform};
 
 type Compiled = Arc<dyn Transform>;
 
@@ -19,23 +27,26 @@ impl Engine {
     pub(crate) async fn transform(&self, name: &str) -> Result<Compiled> {
         self.check_open()?;
         let key = name::key("transformation", name)?;
-        self.compiled(name, &self.store.catalog(None, Some(&[key])).await?.definitions)
+        self.compiled(name, &self.store.catalog().read(Via::Pool, Some(&[key])).await?.definitions)
     }
 
     /// A named transformation as of this version of the queue. The store checks that version in
     /// every send and claim, so a call needs no look at the catalog to be up to date.
     async fn transform_on(&self, tx: Tx<'_>, queue: &QueueState, name: &str) -> Result<Compiled> {
         let key = name::key("transformation", name)?;
-        if let Some(known) = lock(&queue.named_transforms).get(&key) {
+        if let Some(known) = queue.named_transforms.lock().get(&key) {
             return Ok(known.clone());
         }
-        let catalog =
-            self.store.catalog(tx, Some(&[key.clone(), name::fold(queue.name())])).await?;
+        let catalog = self
+            .store
+            .catalog()
+            .read(tx.into(), Some(&[key.clone(), name::fold(queue.name())]))
+            .await?;
         let transform = self.compiled(name, &catalog.definitions)?;
         // A transaction's snapshot may be older than the queue's definition here.
         let version = |record: &QueueRecord| (record.id, record.version);
         if catalog.queues.iter().any(|read| version(read) == version(&queue.record)) {
-            lock(&queue.named_transforms).insert(key, transform.clone());
+            queue.named_transforms.lock().insert(key, transform.clone());
         }
         Ok(transform)
     }
@@ -67,10 +78,10 @@ impl Engine {
     }
 
     pub(super) fn compiled(&self, name: &str, stored: &[DefinitionRecord]) -> Result<Compiled> {
-        let definition = DefinitionRecord::transform_named(stored, name)?;
+        let definition = transform_named(stored, name)?;
         let key = name::fold(name);
         // Held while compiling, so that tasks which start together compile it once.
-        let mut cache = lock(&self.transforms.0);
+        let mut cache = self.transforms.0.lock();
         if let Some((_, transform)) = cache.get(&key).filter(|(known, _)| known == definition) {
             return Ok(transform.clone());
         }
@@ -196,7 +207,7 @@ pub(super) async fn transform_held(
     };
     let due: Vec<bool> = held.iter().map(|(seen, _)| is_due(seen)).collect();
     let chosen = held.iter().zip(&due).filter(|(_, is_due)| **is_due);
-    let messages = chosen.map(|((seen, _), _)| seen.received.message.clone()).collect();
+    let messages = chosen.map(|((seen, _), _)| Message::clone(&seen.received)).collect();
     let mut results = transform.apply_all(messages).await?.into_iter();
     Ok(due.into_iter().map(|is_due| is_due.then(|| results.next()).flatten()).collect())
 }

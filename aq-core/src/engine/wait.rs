@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use aq_model::Result;
+use aq_store::{Alarm, Claim, Found, closed};
 use futures::future::select_all;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
+use super::Engine;
 use super::claims::is_for_anyone;
-use super::{Engine, QueueState, closed};
-use crate::Result;
-use crate::store::{Alarm, Claim, Found};
-use crate::time::Deadline;
+use super::queues::QueueState;
+use crate::wait::Deadline;
 
 /// The result of one look at a queue.
 pub(crate) struct Look<T> {
@@ -54,7 +55,7 @@ impl Engine {
         mut claim: Claim,
     ) -> Result<Found> {
         if !is_for_anyone(&claim) {
-            return self.store.claim(None, &queue.record, &claim).await;
+            return self.store.messages().claim(None, &queue.record, &claim).await;
         }
         let quiet = queue.quiet(&claim.consumer);
         let mut quiet = quiet.lock().await;
@@ -68,7 +69,7 @@ impl Engine {
         }
         *quiet = None;
         let wake_ups = self.signals.wake_ups(queue.record.id);
-        let found = self.store.claim(None, &queue.record, &claim).await?;
+        let found = self.store.messages().claim(None, &queue.record, &claim).await?;
         if found.copies.is_empty() {
             *quiet = Some((wake_ups, Instant::now() + self.longest_pause(found.retry_in)));
         }

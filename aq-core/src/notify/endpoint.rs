@@ -1,13 +1,13 @@
 use std::fmt;
 use std::time::Duration;
 
+use aq_model::{Error, Result, name};
+use aq_store::Unknown;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::Notification;
-use crate::secret::Source;
-use crate::store::Unknown;
-use crate::{Error, Result, Secret, name};
+use super::notification::Notification;
+use crate::secret::{Secret, Source};
 
 pub(crate) const FUNCTION: &str = "function";
 

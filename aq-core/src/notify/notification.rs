@@ -1,11 +1,13 @@
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
+use aq_model::ext::facts;
+use aq_model::{Body, BodyKind, DeadReason, MessageId, Received, Value, named_enum};
 use base64::Engine as _;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{Body, BodyKind, DeadReason, Failure, MessageId, Received, Value};
+use crate::api::failures::Failure;
 
 /// What a notification is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -142,7 +144,7 @@ impl Notification {
         let (attempts, at) = match &self.news {
             News::Message(message) => (
                 if self.event == Event::Ready { message.attempts() } else { 0 },
-                message.facts.replayed_at.map(crate::time::to_duration),
+                facts(&message).replayed_at.map(aq_model::time::to_duration),
             ),
             News::Failure(failure) => {
                 (failure.attempts, failure.at.duration_since(UNIX_EPOCH).ok())
@@ -196,10 +198,10 @@ fn body_as_json(body: &Body) -> Option<Box<RawValue>> {
         BodyKind::Bytes => {
             to_raw_value(&base64::prelude::BASE64_STANDARD.encode(body.as_bytes())).ok()
         }
-        BodyKind::Text | BodyKind::Xml => None,
         BodyKind::Json | BodyKind::Object => RawValue::from_string(text().into_owned()).ok(),
         BodyKind::Map => body.to_map().ok().and_then(|map| to_raw_value(&map).ok()),
         BodyKind::Stream => body.to_stream().ok().and_then(|items| to_raw_value(&items).ok()),
+        _ => None,
     };
     json.or_else(|| to_raw_value(&text()).ok())
 }

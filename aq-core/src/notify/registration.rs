@@ -1,13 +1,15 @@
 use std::time::{Duration, SystemTime};
 
+use aq_model::ext::check_limit;
+use aq_model::time::to_micros;
+use aq_model::{Error, Result, name};
+use aq_store::{Micros, QueueId, Unknown};
 use serde::{Deserialize, Serialize};
 
-use super::Event;
 use super::endpoint::EndpointRecord;
-use crate::engine::{Engine, QueueState};
-use crate::store::{Micros, QueueId, Unknown};
-use crate::time::to_micros;
-use crate::{Error, Result, limits, name};
+use super::notification::Event;
+use crate::engine::Engine;
+use crate::engine::queues::QueueState;
 
 /// PostgreSQL shows this category only to administrators, and makes the registrant its `kind`.
 pub(crate) const REGISTRATIONS: &str = "registration";
@@ -115,13 +117,13 @@ impl Registration {
                 )))
             }
             Some(found) => Ok(found.name.clone()),
-            None => Err(crate::admin::not_a_subscriber(&name, queue.name())),
+            None => Err(crate::admin::subscribers::not_a_subscriber(&name, queue.name())),
         };
         let consumer = consumer.map(spelled).transpose()?;
         if let Some(context) = &context {
             name::check_text("context", context)?;
             let most = engine.config.limits.property_bytes;
-            limits::check("the context's size in bytes", context.len(), "property_bytes", most)?;
+            check_limit("the context's size in bytes", context.len(), "property_bytes", most)?;
         }
         let expires_at = match lifetime {
             Some(lifetime) => Some(to_micros("lifetime", lifetime)? + engine.store.now().await?),

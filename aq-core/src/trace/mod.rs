@@ -5,12 +5,11 @@
 //! properties `traceparent` and `tracestate`. A [`TraceBridge`] joins the two, and the feature
 //! `opentelemetry` of `aq-sdk` installs one for `tracing-opentelemetry`.
 
-mod context;
 pub(crate) mod spans;
 
 use tracing::Span;
 
-pub use context::TraceContext;
+pub use aq_model::TraceContext;
 
 /// Connects AQ's spans to a tracing system. See [`Config::trace_bridge`](crate::Config::trace_bridge).
 ///

@@ -2,11 +2,14 @@
 
 use std::fmt::Display;
 
+use aq_model::ext::{has_room_for_trace, set_trace_context};
+use aq_model::{Message, MessageId, Received, Result};
+use aq_store::Outcome;
 use tracing::field::{Empty, display};
 use tracing::{Instrument, Level, Span};
 
-use crate::store::Outcome;
-use crate::{Config, Enqueued, Message, MessageId, Received, Result};
+use crate::api::enqueue::Enqueued;
+use crate::config::Config;
 
 /// Tracing systems drop the links past about this many.
 const MOST_LINKS: usize = 128;
@@ -69,8 +72,10 @@ pub(crate) fn send_span(config: &Config, queue: &str, messages: &mut [Message]) 
     let bridge = config.trace_bridge.as_ref().filter(|_| !span.is_disabled());
     if let Some(context) = bridge.and_then(|bridge| bridge.context_of(&span)) {
         for message in messages {
-            if message.trace_context().is_none() && message.has_room_for(&context, &config.limits) {
-                message.set_trace_context(&context);
+            if message.trace_context().is_none()
+                && has_room_for_trace(message, &context, &config.limits)
+            {
+                set_trace_context(message, &context);
             }
         }
     }
@@ -91,7 +96,7 @@ pub(crate) fn note_received<'a, T: 'a>(
     received: impl ExactSizeIterator<Item = &'a Received<T>> + Clone,
 ) {
     note_ids(span, received.clone().map(Received::id));
-    link(config, span, received.map(|received| &received.message));
+    link(config, span, received.map(|received| &**received));
 }
 
 /// It is a child of the message's own context, so that a trace goes on through the queue.

@@ -3,13 +3,13 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use aq_model::ext::{self, stay_in_trace, unchecked_body};
+use aq_model::{BodyKind, Error, ErrorKind, Limits, Message, Result, TraceContext};
 use async_trait::async_trait;
 use futures::FutureExt;
 
 use super::{Transform, only};
-use crate::error::panic_text;
-use crate::trace::TraceContext;
-use crate::{Body, BodyKind, Error, ErrorKind, Limits, Message, Result};
+use crate::panic::panic_text;
 
 /// A transformation that gets only bodies of its source type, whose failures carry its name and
 /// whose panics are failures.
@@ -54,7 +54,7 @@ impl Checked {
 
     fn still_in(&self, trace: Option<TraceContext>, mut message: Message) -> Message {
         if let Some(trace) = trace {
-            message.stay_in(&trace, &self.limits);
+            stay_in_trace(&mut message, &trace, &self.limits);
         }
         message
     }
@@ -85,13 +85,14 @@ impl Checked {
 }
 
 /// A receiver that awaits text or bytes must get them, also after a transformation.
-fn sent_as(kind: Option<BodyKind>, mut message: Message) -> Message {
+fn sent_as(kind: Option<BodyKind>, message: Message) -> Message {
     if let Some(kind @ (BodyKind::Text | BodyKind::Bytes)) = kind
-        && matches!(message.body.kind(), BodyKind::Json | BodyKind::Xml)
-        && message.body.as_sent().kind() != kind
+        && matches!(message.body().kind(), BodyKind::Json | BodyKind::Xml)
+        && message.body().as_sent().kind() != kind
     {
-        let sent = Body::from_parts(kind, message.body.as_bytes().clone(), None);
-        message.body = message.body.sent_as(sent);
+        let sent = unchecked_body(kind, message.body().as_bytes().clone(), None);
+        let body = ext::sent_as(message.body().clone(), sent);
+        return message.with_body(body);
     }
     message
 }

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::{Error, ErrorKind, Limits, Message, Result, name};
+use aq_store::Store;
 use async_trait::async_trait;
 
 use super::{Transform, only};
 use crate::api::opaque_debug;
-use crate::store::Store;
-use crate::{Config, Error, ErrorKind, Limits, Message, Result, name};
+use crate::config::Config;
 
 /// The limits and the functions of the client that compiles a definition.
 pub struct Context<'a> {
@@ -116,7 +117,11 @@ impl Transform for StoredFunction {
 
     async fn apply_all(&self, messages: Vec<Message>) -> Result<Vec<Result<Message>>> {
         let bodies = messages.iter().map(|message| message.body().clone()).collect();
-        let results = self.store.call_function(&self.name, bodies, self.time).await?;
+        let results = self
+            .store
+            .require_routines(&self.name)?
+            .call_function(&self.name, bodies, self.time)
+            .await?;
         let pairs = messages.into_iter().zip(results);
         Ok(pairs.map(|(message, body)| Ok(message.with_body(body?))).collect())
     }

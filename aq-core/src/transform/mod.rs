@@ -2,22 +2,19 @@
 //!
 //! Applications use [`Transformer`]. The rest is for those who write a kind of their own.
 
-mod checked;
-mod context;
-mod transformer;
-mod wrapper;
+pub(crate) mod checked;
+pub(crate) mod context;
+pub(crate) mod transformer;
+pub(crate) mod wrapper;
 
 use std::sync::Arc;
 
+use aq_model::{BodyKind, Message, Result};
 use async_trait::async_trait;
 
-pub(crate) use checked::Checked;
 pub use context::Context;
-pub(crate) use context::Purpose;
 pub use transformer::Transformer;
 pub use wrapper::Transformed;
-
-use crate::{BodyKind, Message, Result};
 
 /// What [`Config::xslt_function`](crate::Config::xslt_function) registers.
 #[cfg(feature = "xml")]
@@ -107,5 +104,7 @@ pub trait TransformKind: Send + Sync + 'static {
 
 /// The only result of [`Transform::apply_all`] for one message.
 fn only(mut results: Vec<Result<Message>>) -> Result<Message> {
-    results.pop().unwrap_or_else(|| Err(crate::Error::payload("the transformation gave no result")))
+    results
+        .pop()
+        .unwrap_or_else(|| Err(aq_model::Error::payload("the transformation gave no result")))
 }

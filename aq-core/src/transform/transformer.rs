@@ -1,9 +1,12 @@
 use std::sync::Arc;
 
-use super::{Checked, Transform, Transformed};
+use aq_model::{BodyKind, Message, Result};
+
+use super::Transform;
+use super::checked::Checked;
+use super::wrapper::Transformed;
 use crate::api::opaque_debug;
 use crate::engine::Engine;
-use crate::{BodyKind, Message, Result};
 
 /// A transformation that is ready for use apart from any queue. Clones are cheap.
 ///
@@ -23,7 +26,7 @@ opaque_debug!(Transformer);
 impl Transformer {
     /// One that is written in Rust.
     pub fn new(transform: impl Transform) -> Self {
-        Self::fixed(Checked::around(Arc::new(transform), None, crate::Limits::default()))
+        Self::fixed(Checked::around(Arc::new(transform), None, aq_model::Limits::default()))
     }
 
     pub(crate) fn stored(engine: Arc<Engine>, name: String) -> Self {

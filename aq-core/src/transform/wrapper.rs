@@ -1,12 +1,13 @@
 //! A transformation around any producer or consumer.
 
+use aq_model::{ErrorKind, Message, MessageId, Result};
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::{Transformer, only};
-use crate::{
-    ErrorKind, Incoming, Message, MessageConsumer, MessageId, MessageProducer, Result, Wait,
-};
+use super::only;
+use super::transformer::Transformer;
+use crate::api::messaging::{Incoming, MessageConsumer, MessageProducer};
+use crate::wait::Wait;
 
 /// A source with no limit on attempts could keep one call busy for ever with one bad message.
 const MOST_FAILURES_IN_A_CALL: u32 = 1000;
@@ -69,7 +70,7 @@ impl<C: MessageConsumer> MessageConsumer for Transformed<C> {
                 };
                 self.pending = self.inner.receive(left).await?;
             }
-            let Some(stored) = self.pending.as_deref().map(|received| received.message.clone())
+            let Some(stored) = self.pending.as_deref().map(|received| Message::clone(received))
             else {
                 return Ok(None);
             };

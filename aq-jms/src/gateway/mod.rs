@@ -9,13 +9,14 @@ use std::sync::atomic::Ordering;
 
 use aq_core::{Aq, ErrorKind as Native};
 
+use crate::client_id::ClientId;
+use crate::link::Link;
+use crate::{Destination, Result, opaque_debug};
+
 pub use reading::{Reading, Subscribed, Subscription};
 pub use sending::{Route, Uncommitted};
 
-use crate::client_id::ClientId;
-use crate::link::Link;
 pub use crate::schedule::{Due, Spelling, Wishes};
-use crate::{Destination, Result, lock, opaque_debug};
 
 /// One remote client's connection.
 pub struct Peer {
@@ -56,7 +57,7 @@ impl Peer {
         }
         let either = [false, true].map(|is_topic| Destination::named(name, is_topic));
         let is_known =
-            |destination: &Destination| lock(&self.link.routes).contains_key(destination);
+            |destination: &Destination| self.link.routes.lock().contains_key(destination);
         if let Some(known) = either.into_iter().find(|d| d.is_temporary() || is_known(d)) {
             return Ok(known);
         }

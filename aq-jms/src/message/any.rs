@@ -1,6 +1,6 @@
 //! A body of any kind, and the ways into and out of it.
 
-use aq_core::internal::starts_as_json;
+use aq_core::internal::embedded_json;
 use aq_core::{Body, BodyKind};
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as TextError, StrDeserializer};
@@ -202,7 +202,7 @@ impl<T: DeserializeOwned> FromMessage for T {
         use BodyKind::{Bytes, Json, Map, Object, Text, Xml};
         let target = std::any::type_name::<T>();
         let body = message.stored_as(&[Text, Xml, Bytes, Map, Object, Json], target)?;
-        if matches!(body.kind(), Text | Xml) && !starts_as_json(body) {
+        if matches!(body.kind(), Text | Xml) && embedded_json(body).is_none() {
             // The native API would also read the text `12` as a number, which JMS forbids.
             let text = StrDeserializer::<TextError>::new(body.as_text()?);
             return T::deserialize(text).map_err(|_| message.is_not(target));

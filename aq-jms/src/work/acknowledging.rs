@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Work;
-use crate::{Error, ErrorKind, Result, SessionMode, link, lock};
+use crate::{Error, ErrorKind, Result, SessionMode, link};
 
 /// A message that was fetched for a consumer.
 pub(crate) struct Held {
@@ -80,7 +80,7 @@ impl Work {
         if !self.is_automatic() {
             return;
         }
-        let received = std::mem::take(&mut lock(&self.open).received);
+        let received = std::mem::take(&mut self.open.lock().received);
         match failure {
             Some(reason) => self.hand_back(received, &reason),
             None => received.deliveries.into_iter().for_each(|d| self.acknowledge_automatically(d)),

@@ -6,19 +6,20 @@ mod sending;
 mod transaction;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
-
-pub(crate) use acknowledging::{Held, let_go};
-pub use outbox::Completion;
-pub(crate) use transaction::{Uncommitted, commit_alone};
 
 use crate::link::{Link, Phase, Running};
 use crate::settlements::Settlements;
 use crate::source::Source;
-use crate::{Error, Result, SessionMode, listener, lock};
+use crate::{Error, Result, SessionMode, listener};
+
+pub(crate) use acknowledging::{Held, let_go};
+pub use outbox::Completion;
+pub(crate) use transaction::{Uncommitted, commit_alone};
 
 pub(crate) struct Work {
     pub(crate) link: Arc<Link>,
@@ -71,7 +72,7 @@ impl Work {
 
     /// Closing empties this after it has changed the phase, so nothing can slip in behind it.
     fn open(&self) -> Result<MutexGuard<'_, Open>> {
-        let open = lock(&self.open);
+        let open = self.open.lock();
         self.check_open().map(|()| open)
     }
 
@@ -86,7 +87,7 @@ impl Work {
     }
 
     pub(crate) fn adopt(&self, source: &Arc<Source>) -> Result<()> {
-        let mut sources = lock(&self.sources);
+        let mut sources = self.sources.lock();
         self.check_open()?;
         sources.retain(|source| source.strong_count() > 0);
         sources.push(Arc::downgrade(source));
@@ -115,9 +116,9 @@ impl Work {
         self.listeners.close();
         self.listeners.wait().await;
         self.enter(Phase::Closed);
-        let received = std::mem::take(&mut *lock(&self.open)).received;
+        let received = std::mem::take(&mut *self.open.lock()).received;
         self.hand_back(received, "the JMS session was closed");
-        let sources = std::mem::take(&mut *lock(&self.sources));
+        let sources = std::mem::take(&mut *self.sources.lock());
         sources.iter().filter_map(Weak::upgrade).for_each(|source| source.shut());
         self.outbox.flush().await;
         self.settlements.finish().await

@@ -2,18 +2,19 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use aq_core::internal::Prepared;
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Work;
 use crate::exceptions::{Outcome, Promise};
 use crate::outgoing::Stamp;
 use crate::route::Route;
-use crate::{Error, Result, Sent, lock, opaque_debug};
+use crate::{Error, Result, Sent, opaque_debug};
 
 /// A message takes one unit of room, and one more for each of these in its body.
 const UNIT_BYTES: usize = 16 << 10;
@@ -75,7 +76,7 @@ impl Outbox {
 
     /// The first messages that can be stored in one step.
     fn next_batch(&self) -> Option<(Arc<Route>, Vec<Prepared>, Vec<Receipt>)> {
-        let mut waiting = lock(&self.waiting);
+        let mut waiting = self.waiting.lock();
         waiting.take_if(|waiting| waiting.is_empty());
         let waiting = waiting.as_mut()?;
         let route = waiting.front()?.route.clone();
@@ -88,7 +89,7 @@ impl Outbox {
 
 impl Work {
     pub(super) fn post(self: &Arc<Self>, route: Arc<Route>, message: Prepared, receipt: Receipt) {
-        let mut waiting = lock(&self.outbox.waiting);
+        let mut waiting = self.outbox.waiting.lock();
         let needs_task = waiting.is_none();
         waiting.get_or_insert_default().push_back(Posted { route, message, receipt });
         drop(waiting);

@@ -10,7 +10,7 @@ mod tunnel;
 
 use std::path::PathBuf;
 
-use aq_core::Result;
+use aq_model::Result;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tokio_util::sync::DropGuard;
 

@@ -1,7 +1,6 @@
 //! The database of one test, and its clients.
 
 use std::cell::RefCell;
-use std::io::Write;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +10,8 @@ use aq_core::store::{Store, StoreTransaction};
 use aq_core::{Aq, Config, Delivery, Queue, QueueSpec, Result, Stats};
 use async_trait::async_trait;
 
-use super::faults::{Faults, FaultyStore};
+use super::faults::Faults;
+use super::faulty_store::FaultyStore;
 use super::suffix::SuffixKind;
 use super::{HOUR, QueueExt, delayed, news, until};
 use crate::Fixture;
@@ -163,19 +163,12 @@ impl Db {
     }
 
     pub(crate) fn has_single_writer(&self) -> bool {
-        self.store.has_single_writer()
+        self.store.capabilities().single_writer
     }
 
-    /// Whether the test must be passed over, because it writes beside an open transaction.
-    pub(crate) fn cannot_overlap(&self) -> bool {
-        if self.has_single_writer() {
-            let thread = std::thread::current();
-            let test = thread.name().unwrap_or("a test");
-            // Unlike `eprintln!`, this is not captured.
-            let notice = format!("{test} does not apply: the store has one writer\n");
-            std::io::stderr().write_all(notice.as_bytes()).unwrap();
-        }
-        self.has_single_writer()
+    /// Marks a behaviour that writes beside an open transaction. `build.rs` looks for this call.
+    pub(crate) fn needs_concurrent_writers(&self) {
+        assert!(!self.has_single_writer(), "add `single_writer` to this store's behaviour_suite!");
     }
 
     /// Creates the queue `jobs` as `spec` says.

@@ -3,6 +3,7 @@
 mod checks;
 mod db;
 mod faults;
+mod faulty_store;
 mod reading;
 mod suffix;
 

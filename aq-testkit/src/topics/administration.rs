@@ -156,9 +156,7 @@ pub(super) async fn a_stop_and_a_start_reach_other_clients_at_once(db: &Db) -> V
 }
 
 pub(super) async fn a_stop_waits_for_open_transactions_and_admits_no_new_ones(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     let admin = db.client().await?.admin();
     let mut tx = db.begin().await?;
@@ -191,9 +189,7 @@ pub(super) async fn a_stop_that_may_not_wait_is_refused_while_a_transaction_is_o
 }
 
 pub(super) async fn administration_neither_waits_for_nor_commits_a_transaction(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let news = db.news(&["ann"]).await?;
     let mut tx = db.begin().await?;
     news.enqueue("a").in_tx(&mut tx).await?;

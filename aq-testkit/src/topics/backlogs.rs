@@ -38,9 +38,7 @@ async fn rare_ones(jobs: &Queue) -> Result<Vec<String>> {
 }
 
 pub(super) async fn a_send_that_commits_after_a_long_run_keeps_its_place(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     long_run(&jobs).await?;
     assert_eq!(jobs.drain().await?, ["next"]);
@@ -53,9 +51,7 @@ pub(super) async fn a_send_that_commits_after_a_long_run_keeps_its_place(db: &Db
 }
 
 pub(super) async fn a_removal_rolled_back_after_a_long_run_keeps_its_place(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs_holding(&["slow"]).await?;
     let mut slow = db.begin().await?;
     jobs.dequeue().in_tx(&mut slow).locked().one().await?;
@@ -111,9 +107,7 @@ pub(super) async fn racing_producers_each_keep_their_order(db: &Db) -> Verdict {
 }
 
 pub(super) async fn a_match_that_commits_after_a_long_search_keeps_its_place(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     jobs.enqueue_all(numbered(50)).await?;
     let mut slow = db.begin().await?;

@@ -139,9 +139,7 @@ pub(super) async fn purging_what_is_retained_or_replayed_frees_no_key(db: &Db) -
 pub(super) async fn a_purge_does_not_wait_for_a_transaction_that_repeated_the_key(
     db: &Db,
 ) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     jobs.enqueue(once("first")).await?;
     let mut tx = db.begin().await?;

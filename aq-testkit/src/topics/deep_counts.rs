@@ -145,9 +145,7 @@ pub(super) async fn a_dead_letter_shows_in_both_its_queues(db: &Db) -> Verdict {
 }
 
 pub(super) async fn a_send_that_commits_after_later_ones_is_counted(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     send(db, "jobs", 300, "x".into()).await?;
     let mut open = None;

@@ -1,6 +1,7 @@
 //! An application's start undoes nothing that an administrator has set.
 
 use aq_core::notify::{Endpoint, Registration};
+use aq_core::store::Via;
 use aq_core::{Link, Secret, Source};
 use serde_json::{Value, json};
 
@@ -8,7 +9,7 @@ use crate::support::*;
 
 /// The definition as it is stored, since no call shows a secret.
 async fn stored(db: &Db, name: &str) -> Result<Value> {
-    let catalog = db.store.catalog(None, Some(&[name.to_owned()])).await?;
+    let catalog = db.store.catalog().read(Via::Pool, Some(&[name.to_owned()])).await?;
     Ok(serde_json::from_str(&catalog.definitions[0].source).unwrap())
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use aq_core::notify::{Endpoint, Event, Notification, Notifier, Registration};
+use aq_core::store::Via;
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
 
@@ -26,10 +27,11 @@ impl Notifier for Counter {
 
 /// The sizes of the log's pages from the cursor on.
 async fn pages(db: &Db, mut cursor: String) -> Result<Vec<usize>> {
-    let queue = db.store.catalog(None, Some(&["jobs".to_owned()])).await?.queues.remove(0);
+    let queue =
+        db.store.catalog().read(Via::Pool, Some(&["jobs".to_owned()])).await?.queues.remove(0);
     let mut sizes = Vec::new();
     loop {
-        let page = db.store.failures(&queue, Some(&cursor)).await?;
+        let page = db.store.statistics().failures(&queue, Some(&cursor)).await?;
         if page.failures.is_empty() {
             return Ok(sizes);
         }
@@ -39,8 +41,9 @@ async fn pages(db: &Db, mut cursor: String) -> Result<Vec<usize>> {
 }
 
 async fn cursor(db: &Db) -> Result<String> {
-    let queue = db.store.catalog(None, Some(&["jobs".to_owned()])).await?.queues.remove(0);
-    Ok(db.store.failures(&queue, None).await?.cursor)
+    let queue =
+        db.store.catalog().read(Via::Pool, Some(&["jobs".to_owned()])).await?.queues.remove(0);
+    Ok(db.store.statistics().failures(&queue, None).await?.cursor)
 }
 
 pub(super) async fn the_log_stays_until_its_registrations_have_read_it(db: &Db) -> Verdict {
@@ -54,7 +57,7 @@ pub(super) async fn the_log_stays_until_its_registrations_have_read_it(db: &Db) 
     db.advance_clock(48 * HOUR).await;
     let mut share = Some(aq_core::store::Maintain::From(0));
     while let Some(next) = share {
-        share = db.store.maintain(next).await?;
+        share = db.store.messages().maintain(next).await?;
     }
 
     let heard = Counter(Arc::new(Semaphore::new(0)));

@@ -116,9 +116,7 @@ pub(super) async fn a_redriven_member_waits_for_the_groups_holder(db: &Db) -> Ve
 }
 
 pub(super) async fn a_member_that_commits_late_waits_for_the_groups_holder(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     let mut slow = db.begin().await?;
     jobs.enqueue(keyed("a slow")).in_tx(&mut slow).await?;
@@ -185,9 +183,7 @@ pub(super) async fn a_batch_stays_within_one_transaction_group(db: &Db) -> Verdi
 }
 
 pub(super) async fn holding_one_member_keeps_others_from_the_transaction_group(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = transaction_groups(db).await?;
     let mut tx = db.begin().await?;
     jobs.dequeue().in_tx(&mut tx).locked().one().await?;
@@ -198,9 +194,7 @@ pub(super) async fn holding_one_member_keeps_others_from_the_transaction_group(d
 }
 
 pub(super) async fn overlapping_transactions_form_separate_groups(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs().group_by_transaction()).await?;
     let (mut left, mut right) = (db.begin().await?, db.begin().await?);
     for number in 1..=2 {

@@ -53,23 +53,27 @@ type Behaviour = for<'a> fn(&'a Db) -> LocalBoxFuture<'a, Verdict>;
 
 /// `$d` is a dollar sign, for the inner macro's own variables.
 macro_rules! behaviours {
-    ($d:tt $($topic:ident [$($name:ident)*])*) => {
+    ($d:tt $($topic:ident [$($name:ident)*] [$($concurrent:ident)*])*) => {
         pub(crate) fn find(topic: &str, name: &str) -> Option<Behaviour> {
             match (topic, name) {
                 $($((stringify!($topic), stringify!($name)) => {
                     Some(|db| $topic::$name(db).boxed_local())
                 })*)*
+                $($((stringify!($topic), stringify!($concurrent)) => {
+                    Some(|db| $topic::$concurrent(db).boxed_local())
+                })*)*
                 _ => None,
             }
         }
 
-        /// The tests of all topics, each with these attributes.
+        /// The tests of all topics, each with these attributes. Those that need concurrent writers
+        /// exist only if `has_concurrent_writers`.
         #[doc(hidden)]
         #[macro_export]
         macro_rules! behaviour_tests {
-            ($d fixture:ty, $d($d attribute:meta),*) => {
+            ($d fixture:ty, $d has_concurrent_writers:tt, $d($d attribute:meta),*) => {
                 type BehaviourFixture = $d fixture;
-                $($crate::topic_tests!($topic [$($name)*] [$d($d attribute),*]);)*
+                $($crate::topic_tests!($topic [$($name)*] $d has_concurrent_writers [$($concurrent)*] [$d($d attribute),*]);)*
             };
         }
     };

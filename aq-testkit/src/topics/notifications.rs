@@ -114,9 +114,7 @@ pub(super) async fn a_callback_hears_of_each_new_message_and_consumes_none(db: &
 }
 
 pub(super) async fn only_a_commit_is_announced_however_late(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     let (ear, _callback) = Ear::listen(db, "jobs".into()).await?;
     let (mut late, mut undone) = (db.begin().await?, db.begin().await?);

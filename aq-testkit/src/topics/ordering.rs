@@ -61,25 +61,19 @@ async fn commit_in_reverse(db: &Db, order: SortOrder) -> Result<Vec<String>> {
 }
 
 pub(super) async fn arrival_order_follows_the_enqueue_calls(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     assert_eq!(commit_in_reverse(db, SortOrder::Arrival).await?, ["early 1", "early 2", "late"]);
     Ok(())
 }
 
 pub(super) async fn commit_time_order_follows_the_commits(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     assert_eq!(commit_in_reverse(db, SortOrder::CommitTime).await?, ["late", "early 1", "early 2"]);
     Ok(())
 }
 
 pub(super) async fn a_consumer_that_has_moved_on_still_gets_a_late_commit(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs()).await?;
     let mut slow = db.begin().await?;
     jobs.enqueue("slow").in_tx(&mut slow).await?;

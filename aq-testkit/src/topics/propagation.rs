@@ -225,9 +225,7 @@ pub(super) async fn several_runners_move_each_message_once(db: &Db) -> Verdict {
 }
 
 pub(super) async fn a_late_commit_is_propagated(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let (jobs, news) = (db.jobs(jobs()).await?, forwarding(db, "jobs").await?);
     run(&db.client().await?);
     let mut tx = db.begin().await?;

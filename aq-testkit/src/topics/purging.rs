@@ -13,9 +13,7 @@ pub(super) async fn a_purge_takes_every_state_but_leaves_held_messages(db: &Db) 
 }
 
 pub(super) async fn a_purge_leaves_what_a_transaction_has_taken(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs_holding(&["taken", "ready"]).await?;
     let mut tx = db.begin().await?;
     jobs.dequeue().in_tx(&mut tx).one().await?;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use aq_core::notify::{Endpoint, Event, Notification, Notifier, Registration};
-use aq_core::store::Kept;
+use aq_core::store::{Kept, Via};
 use aq_core::{Error, ErrorKind};
 use async_trait::async_trait;
 use tokio::time::Instant;
@@ -119,7 +119,8 @@ async fn attempts(db: &Db) -> Result<Vec<u32>> {
 /// Stores texts with their groups in `news`, as SQL does when it cannot judge a rule. The rule of
 /// the subscriber `desk` turns out not to want the text `unwanted`.
 async fn store_unchecked(db: &Db, messages: &[(&str, Option<&str>)]) -> Result<()> {
-    let queue = db.store.catalog(None, Some(&["news".to_owned()])).await?.queues.remove(0);
+    let queue =
+        db.store.catalog().read(Via::Pool, Some(&["news".to_owned()])).await?.queues.remove(0);
     let (now, mut contents) = (db.store.now().await?, Vec::new());
     for (number, (text, group)) in (1..).zip(messages) {
         let rule = if *text == "unwanted" { "priority = 1" } else { "priority = 0" };
@@ -133,7 +134,7 @@ async fn store_unchecked(db: &Db, messages: &[(&str, Option<&str>)]) -> Result<(
         contents.push(Kept::from_json(&json, text.as_bytes().to_vec())?);
     }
     let mut tx = db.store.begin().await?;
-    db.store.restore(tx.connection_mut(), &queue, &contents).await?;
+    db.store.require_transfer()?.restore(tx.connection_mut(), &queue, &contents).await?;
     tx.commit().await
 }
 

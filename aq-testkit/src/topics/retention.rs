@@ -68,9 +68,7 @@ pub(super) async fn a_replay_starts_at_a_point_in_time(db: &Db) -> Verdict {
 }
 
 pub(super) async fn a_replay_includes_what_was_committed_after_an_earlier_one(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs().retention(Retention::Forever)).await?;
     let replay = async || db.admin().replay("jobs", None, std::time::UNIX_EPOCH).await;
     let mut slow = db.begin().await?;

@@ -1,6 +1,7 @@
 //! The counts of publications that nobody wanted and of rules that failed, and the doctor's view of them.
 
 use aq_core::monitoring::{Example, Finding, RoutingCounts, RoutingStats};
+use aq_core::store::Via;
 use aq_core::{DeliveryModes, Queue};
 
 use crate::support::*;
@@ -223,9 +224,7 @@ pub(super) async fn only_what_commits_is_counted_and_a_repeat_is_not(db: &Db) ->
 }
 
 pub(super) async fn an_open_transaction_holds_up_no_other_count(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let news = topic(db, &[("big", BIG)]).await?;
     let send = || news.enqueue(bad_amount()).allow_no_recipients();
     send().await?;
@@ -252,9 +251,9 @@ pub(super) async fn the_counts_go_with_their_subscriber_or_queue(db: &Db) -> Ver
     assert_eq!(Vec::from_iter(routing(db).await?.subscribers.into_keys()), ["other"]);
     assert_eq!(totals(db).await?, [1, 0, 2]);
 
-    let id = db.store.catalog(None, Some(&["news".to_owned()])).await?.queues[0].id;
+    let id = db.store.catalog().read(Via::Pool, Some(&["news".to_owned()])).await?.queues[0].id;
     db.admin().force_drop_queue("news").await?;
-    assert!(db.store.misses(&[id]).await?.is_empty());
+    assert!(db.store.statistics().misses(&[id]).await?.is_empty());
     Ok(())
 }
 

@@ -106,11 +106,11 @@ pub(super) async fn old_snapshots_are_deleted(db: &Db) -> Verdict {
     let settings = SnapshotSettings::new(HOUR, HOUR * 3 / 2)?;
     db.admin().set_snapshot_settings(settings).await?;
     assert_eq!(db.client().await?.admin().snapshot_settings().await?, settings);
-    let first = db.store.snapshots().await?[0];
+    let first = db.store.snapshot_times().await?[0];
     db.admin().take_snapshot().await?;
     let points = db.admin().history("news", 9 * HOUR, 9).await?;
     assert_eq!((points.len(), points[0].at), (3, times[1]));
-    assert!(db.store.samples(&[first], None).await?.is_empty());
+    assert!(db.store.require_history()?.samples(&[first], None).await?.is_empty());
     fails(SnapshotSettings::new(HOUR, HOUR / 2), InvalidInput);
     fails(SnapshotSettings::new(Duration::ZERO, HOUR), InvalidInput);
     Ok(())

@@ -149,9 +149,7 @@ pub(super) async fn removing_a_subscriber_withdraws_its_backlog(db: &Db) -> Verd
 }
 
 pub(super) async fn removing_a_subscriber_does_not_wait_for_its_transaction(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let news = db.news(&["ann"]).await?;
     news.enqueue("taken").await?;
     let mut tx = db.begin().await?;
@@ -214,9 +212,7 @@ pub(super) async fn an_unknown_name_finds_nothing_once_but_fails_a_consumer(db: 
 }
 
 pub(super) async fn subscribers_finish_one_message_in_overlapping_transactions(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let news = db.news(&["ann", "bob", "cat"]).await?;
     let id = news.enqueue("a").await?.id();
     let (mut ann, mut bob) = (db.begin().await?, db.begin().await?);
@@ -249,9 +245,7 @@ pub(super) async fn a_send_that_races_a_careful_removal_is_kept_or_refused(db: &
 }
 
 pub(super) async fn a_careful_removal_waits_for_an_open_send(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let (news, admin) = (db.news(&["ann"]).await?, db.admin());
     let mut tx = db.begin().await?;
     news.enqueue("a").in_tx(&mut tx).await?;

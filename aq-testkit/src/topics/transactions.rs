@@ -76,9 +76,7 @@ pub(super) async fn an_immediate_enqueue_outlives_the_rollback(db: &Db) -> Verdi
 }
 
 pub(super) async fn a_leased_dequeue_stands_apart_from_an_open_transaction(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs_holding(&["committed"]).await?;
     let mut tx = db.begin().await?;
     jobs.enqueue("uncommitted").in_tx(&mut tx).await?;
@@ -148,9 +146,7 @@ pub(super) async fn the_last_rollback_moves_the_message_at_once(db: &Db) -> Verd
 }
 
 pub(super) async fn messages_that_others_hold_are_skipped_not_waited_for(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs_holding(&["a", "b", "c", "d"]).await?;
     let (mut first, mut second) = (db.begin().await?, db.begin().await?);
     jobs.dequeue().in_tx(&mut first).one().await?;
@@ -200,9 +196,7 @@ pub(super) async fn locked_reads_keep_no_position_and_can_be_removed_by_id(db: &
 }
 
 pub(super) async fn a_lock_covers_one_consumers_copy(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let news = db.news(&["ann", "bob"]).await?;
     news.enqueue("a").await?;
     let mut tx = db.begin().await?;

@@ -129,9 +129,7 @@ pub(super) async fn groups_stay_whole_and_apart_from_later_ones(db: &Db) -> Verd
 }
 
 pub(super) async fn the_order_of_commits_is_kept(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let jobs = db.jobs(jobs().sort_order(aq_core::SortOrder::CommitTime)).await?;
     let mut slow = db.begin().await?;
     jobs.enqueue("second").in_tx(&mut slow).await?;

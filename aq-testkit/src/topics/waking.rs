@@ -62,9 +62,7 @@ pub(super) async fn by_a_message_that_is_handed_back(db: &Db) -> Verdict {
 }
 
 pub(super) async fn by_the_end_of_a_transaction_that_held_the_message(db: &Db) -> Verdict {
-    if db.cannot_overlap() {
-        return Ok(());
-    }
+    db.needs_concurrent_writers();
     let (jobs, waiter) = jobs_and_waiter(db, &["a"]).await?;
     let mut tx = db.begin_foreign().await?;
     jobs.dequeue().in_tx(tx.connection_mut()).locked().one().await?;

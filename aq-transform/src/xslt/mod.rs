@@ -6,7 +6,7 @@ mod declarations;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use aq_core::expr::{Expression, Subject};
@@ -14,6 +14,7 @@ use aq_core::internal::{declared_as_utf8, without_mark};
 use aq_core::transform::Context;
 use aq_core::{Body, BodyKind, ErrorKind, Limits, Message, Result};
 use aq_xml::{Document, LocalFiles, Method, Parser, Resolver, Stylesheet};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::declarations::html_as_utf8;
@@ -105,7 +106,7 @@ impl Xslt {
                 tracing::debug!(name, %cause, "a file that document() names cannot be read");
             }
         }
-        for (name, bytes) in &*recorder.read.lock().unwrap_or_else(PoisonError::into_inner) {
+        for (name, bytes) in &*recorder.read.lock() {
             self.0.files.insert(name.clone(), decode(name, bytes)?);
         }
         self.1 = Some(Origin { folder: folder.to_owned(), stylesheet });
@@ -176,7 +177,7 @@ struct Recorder {
 impl Resolver for Recorder {
     fn load(&self, name: &str) -> io::Result<Vec<u8>> {
         let bytes = load(&self.folder, name)?;
-        let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut read = self.read.lock();
         read.insert(name.to_owned(), bytes.clone());
         Ok(bytes)
     }

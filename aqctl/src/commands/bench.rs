@@ -1,13 +1,15 @@
 //! Measures the database at hand, on a queue that is made for the purpose and dropped afterwards.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use aq::{Body, Message, Queue, Received, Wait};
 use clap::{Args, value_parser};
 use futures::future::try_join_all;
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::App;
@@ -150,11 +152,11 @@ impl Load {
 
     fn arrived(&self, body: &Body) {
         let number = body.as_bytes().first_chunk().map_or(u64::MAX, |n| u64::from_be_bytes(*n));
-        self.arrivals.lock().unwrap_or_else(PoisonError::into_inner).push(number);
+        self.arrivals.lock().push(number);
     }
 
     fn check(&self) -> Outcome {
-        let mut arrivals = self.arrivals.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut arrivals = self.arrivals.lock();
         arrivals.sort_unstable();
         let (sent, arrived) = (self.sent.load(Relaxed), arrivals.len());
         match arrivals.iter().copied().eq(0..sent) {
@@ -193,7 +195,7 @@ impl Test {
     }
 
     fn note(&self, messages: u64, wait: Duration) {
-        self.waits.lock().unwrap_or_else(PoisonError::into_inner).push(wait);
+        self.waits.lock().push(wait);
         self.progress.inc(messages);
     }
 
@@ -205,7 +207,7 @@ impl Test {
 
     fn record(self, per_second: Option<u64>) -> Record {
         self.progress.finish_and_clear();
-        let mut waits = self.waits.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut waits = self.waits.lock();
         waits.sort_unstable();
         let micros = |percent: usize| -> Option<u64> {
             waits.get(waits.len() * percent / 100)?.as_micros().try_into().ok()

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use aq::store::{
-    Catalog, Change, Claim, CopyKey, Failures, Found, Maintain, NewMessage, QueueRecord, Scan,
-    Settle, Signals, Store, StoreTransaction, Tx, async_trait,
-};
-use aq::{Config, Direction, Error, ErrorKind, MemoryStore, MessageId, Result, Stats};
+use aq::{Config, Direction, Error, ErrorKind, MemoryStore, MessageId, Result};
+use aq::store::{Capabilities, CatalogStore, CheckpointStore, Claim, ClientStore, CopyKey, Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, NewMessage, QueueRecord, RoutineStore, Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, async_trait};
+
+
 
 /// The count, which any number of stores may share.
 #[derive(Clone, Debug, Default)]
@@ -48,83 +47,110 @@ pub struct Metered<S> {
 impl<S: Store> Store for Metered<S> {
     type Connection = S::Connection;
 
-    fn wrapped(&self) -> Option<&dyn Store> {
-        Some(&self.inner)
+    fn messages(&self) -> &dyn MessageStore {
+        self
     }
 
-    async fn enqueue(
-        &self,
-        tx: Tx<'_>,
-        queue: &QueueRecord,
-        messages: &[NewMessage],
-    ) -> Result<Vec<MessageId>> {
-        let ids = self.inner.enqueue(tx, queue, messages).await?;
-        let bytes = messages.iter().map(|new| new.message.body.len()).sum();
-        self.meter.0.fetch_add(bytes, Ordering::Relaxed);
-        Ok(ids)
+    fn capabilities(&self) -> Capabilities {
+        self.inner.capabilities()
     }
 
     async fn install(&self) -> Result<()> {
         self.inner.install().await
     }
 
+    async fn format(&self) -> Result<Option<Format>> {
+        self.inner.format().await
+    }
+
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
         self.inner.begin().await
     }
 
-    async fn catalog(&self, tx: Tx<'_>, names: Option<&[String]>) -> Result<Catalog> {
-        self.inner.catalog(tx, names).await
+    async fn now(&self) -> Result<Micros> {
+        self.inner.now().await
     }
 
-    async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
-        self.inner.change(revision, changes).await
-    }
-
-    async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
-        self.inner.claim(tx, queue, claim).await
-    }
-
-    async fn settle(&self, tx: Tx<'_>, queue: &QueueRecord, how: &Settle) -> Result<Vec<CopyKey>> {
-        self.inner.settle(tx, queue, how).await
-    }
-
-    async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
-        self.inner.scan(tx, queue, scan).await
-    }
-
-    async fn stats(&self, queue: &QueueRecord) -> Result<Vec<(Option<String>, Stats)>> {
-        self.inner.stats(queue).await
-    }
-
-    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
-        self.inner.buffered_backlog(queue, sender).await
-    }
-
-    async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
-        self.inner.failures(queue, cursor).await
-    }
-
-    async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool> {
-        self.inner.is_idle(queue, direction).await
-    }
-
-    async fn heartbeat(&self, client: i64, ttl: Option<Duration>) -> Result<()> {
-        self.inner.heartbeat(client, ttl).await
-    }
-
-    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
-        self.inner.leases(queue, client).await
-    }
-
-    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
-        self.inner.maintain(share).await
-    }
-
-    async fn watch(&self, signals: &Signals) -> Result<()> {
-        self.inner.watch(signals).await
+    async fn diagnose(&self, old_after: Duration) -> Result<Vec<Finding>> {
+        self.inner.diagnose(old_after).await
     }
 
     async fn close(&self) {
         self.inner.close().await
+    }
+
+    fn catalog(&self) -> &dyn CatalogStore {
+        self.inner.catalog()
+    }
+
+    fn clients(&self) -> &dyn ClientStore {
+        self.inner.clients()
+    }
+
+    fn statistics(&self) -> &dyn Statistics {
+        self.inner.statistics()
+    }
+
+    fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
+        self.inner.checkpoints()
+    }
+
+    fn history(&self) -> Option<&dyn HistoryStore> {
+        self.inner.history()
+    }
+
+    fn transfer(&self) -> Option<&dyn TransferStore> {
+        self.inner.transfer()
+    }
+
+    fn routines(&self) -> Option<&dyn RoutineStore> {
+        self.inner.routines()
+    }
+
+    fn home(&self) -> Option<&dyn HomeStore> {
+        self.inner.home()
+    }
+}
+
+#[async_trait]
+impl<S: Store> MessageStore for Metered<S> {
+    async fn enqueue(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueRecord,
+        messages: &[NewMessage],
+    ) -> Result<Vec<MessageId>> {
+        let ids = self.inner.messages().enqueue(tx, queue, messages).await?;
+        let bytes = messages.iter().map(|new| new.message.body.len()).sum();
+        self.meter.0.fetch_add(bytes, Ordering::Relaxed);
+        Ok(ids)
+    }
+
+    async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
+        self.inner.messages().claim(tx, queue, claim).await
+    }
+
+    async fn settle(&self, tx: Tx<'_>, queue: &QueueRecord, how: &Settle) -> Result<Vec<CopyKey>> {
+        self.inner.messages().settle(tx, queue, how).await
+    }
+
+    async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
+        self.inner.messages().scan(tx, queue, scan).await
+    }
+
+    async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
+        self.inner.messages().buffered_backlog(queue, sender).await
+    }
+
+    async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool> {
+        self.inner.messages().is_idle(queue, direction).await
+    }
+
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        self.inner.messages().maintain(share).await
+    }
+
+    async fn watch(&self, signals: &Signals) -> Result<()> {
+        self.inner.messages().watch(signals).await
     }
 }

@@ -1,6 +1,6 @@
 //! A backup that is taken while clients work, and restored elsewhere.
 
-use aq::store::Store;
+use aq::store::{Store, Via};
 use aq::{Aq, PostgresStore, Result};
 use aq_testkit::Fixture;
 
@@ -54,8 +54,9 @@ async fn an_online_backup_of_sqlite_is_whole() -> Result<()> {
 /// The errors in a queue's log since the cursor, which it moves on.
 async fn failures(url: &str, cursor: &mut Option<String>) -> Result<Vec<String>> {
     let store = PostgresStore::from_url(url)?;
-    let queue = store.catalog(None, Some(&["failing".to_owned()])).await?.queues.remove(0);
-    let read = store.failures(&queue, cursor.as_deref()).await?;
+    let queue =
+        store.catalog().read(Via::Pool, Some(&["failing".to_owned()])).await?.queues.remove(0);
+    let read = store.statistics().failures(&queue, cursor.as_deref()).await?;
     store.close().await;
     *cursor = Some(read.cursor);
     Ok(read.failures.into_iter().filter_map(|failure| failure.error).collect())

@@ -1,9 +1,10 @@
 use std::time::SystemTime;
 
+use aq_model::time::to_system_time;
+use aq_model::{Result, name};
+use aq_store::{ClientRecord, QueueRecord, RosterEntry};
+
 use crate::admin::Admin;
-use crate::store::{ClientRecord, QueueRecord, RosterEntry};
-use crate::time::to_system_time;
-use crate::{Result, name};
 
 /// The consumers that one client has under one name on a queue, from [`Admin::live_consumers`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl Admin {
     /// that dies goes within its lease time. Consumers in SQL do not show.
     pub async fn live_consumers(&self, queue: &str) -> Result<Vec<LiveConsumer>> {
         let queue = self.read_queue(queue).await?;
-        let clients = self.engine.store.clients(Some(&queue)).await?;
+        let clients = self.engine.store.clients().live(Some(&queue)).await?;
         let mut all: Vec<_> = clients.iter().flat_map(|client| consumers(client, &queue)).collect();
         all.sort_by_cached_key(|c| (c.consumer.as_deref().map(name::fold), c.host.clone(), c.pid));
         Ok(all)
@@ -63,13 +64,4 @@ fn consumers(client: &ClientRecord, queue: &QueueRecord) -> Vec<LiveConsumer> {
     };
     let described = listed.clone().map(|entry| describe(&entry.consumer, Some(entry)));
     described.chain(unlisted.map(|key| describe(key, None))).collect()
-}
-
-impl QueueRecord {
-    /// The name as its subscriber spells it.
-    pub(super) fn consumer_name(&self, key: &str) -> Option<String> {
-        let mut names = self.subscribers.iter().map(|subscriber| subscriber.name.as_str());
-        let name = names.find(|name| name.eq_ignore_ascii_case(key)).unwrap_or(key);
-        (!name.is_empty()).then(|| name.to_owned())
-    }
 }

@@ -1,8 +1,9 @@
 use std::time::SystemTime;
 
+use aq_model::time::to_system_time;
+use aq_model::{DeadReason, Result};
+
 use crate::admin::Admin;
-use crate::time::to_system_time;
-use crate::{DeadReason, Result};
 
 /// Dead letters with one cause, from [`Admin::dead_letter_groups`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +52,7 @@ impl Admin {
     pub async fn dead_letter_groups(&self, queue: &str, most: u32) -> Result<Vec<DeadLetterGroup>> {
         let queue = self.engine.load_queue(None, queue).await?;
         self.engine.tidy(&queue).await?;
-        let groups = self.engine.store.dead_groups(&queue.record, most).await?;
+        let groups = self.engine.store.statistics().dead_groups(&queue.record, most).await?;
         let groups = groups.into_iter().map(|group| DeadLetterGroup {
             consumer: queue.consumer_name(&group.consumer),
             original_queue: group.original_queue,

@@ -1,12 +1,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
-use super::Rates;
-use super::overview::{Sheet, growth, line};
+use aq_model::time::{to_duration, to_system_time};
+use aq_model::{Error, Result, name};
+use aq_store::{ALL_QUEUES, Micros, QueueId, QueueRecord, Stats};
+
+use super::overview::{Rates, Sheet, growth, line};
+use crate::admin::info::QueueStats;
 use crate::admin::{Admin, sorted_by_name};
-use crate::store::{ALL_QUEUES, Micros, QueueId, QueueRecord};
-use crate::time::{to_duration, to_system_time};
-use crate::{Error, QueueStats, Result, Stats, name};
 
 /// What one snapshot says of a queue, from [`Admin::history`].
 #[derive(Clone, Debug, PartialEq)]
@@ -74,18 +75,18 @@ impl Admin {
         let store = &self.engine.store;
         let start =
             store.now().await?.saturating_sub(span.as_micros().try_into().unwrap_or(i64::MAX));
-        let all = store.snapshots().await?;
+        let all = store.snapshot_times().await?;
         let mut times = spread(&all[all.partition_point(|at| *at < start)..], most);
         let Some(&first) = times.first() else { return Ok(Vec::new()) };
         times.splice(..0, all.iter().copied().rfind(|at| *at < first));
 
         let mut sheets = HashMap::<Micros, Sheet>::new();
-        for sample in store.samples(&times, Some(queue.id)).await? {
+        for sample in store.require_history()?.samples(&times, Some(queue.id)).await? {
             let sheet = sheets.entry(sample.at).or_default();
             sheet.insert((sample.queue, sample.consumer), sample.stats);
         }
         // A snapshot that was thinned out meanwhile would pass for an empty queue.
-        let left = store.snapshots().await?;
+        let left = store.snapshot_times().await?;
         times.retain(|at| left.binary_search(at).is_ok());
         let (mut points, mut before) = (Vec::new(), None::<(Micros, Sheet)>);
         for at in times {
@@ -135,7 +136,7 @@ impl Admin {
             None => self.read(None).await?.queues,
         };
         let only = queue.and(queues.first()).map(|queue| queue.id);
-        let times = self.engine.store.snapshots().await?;
+        let times = self.engine.store.snapshot_times().await?;
         let start = times.iter().rfind(|at| Some(to_system_time(**at)) <= from).or(times.first());
         let Some(&start) = start.filter(|at| to.is_none_or(|to| to_system_time(**at) < to)) else {
             return Err(Error::not_found(

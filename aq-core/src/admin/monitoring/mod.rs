@@ -15,13 +15,13 @@
 //! # Ok(()) }
 //! ```
 
-mod consumers;
-mod dead_letters;
+pub(crate) mod consumers;
+pub(crate) mod dead_letters;
 pub(crate) mod doctor;
-mod history;
-mod overview;
-mod routing;
-mod snapshots;
+pub(crate) mod history;
+pub(crate) mod overview;
+pub(crate) mod routing;
+pub(crate) mod snapshots;
 
 pub use consumers::LiveConsumer;
 pub use dead_letters::DeadLetterGroup;

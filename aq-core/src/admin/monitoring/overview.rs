@@ -1,10 +1,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
+use aq_model::time::{to_duration, to_system_time};
+use aq_model::{Result, name};
+use aq_store::{Counts, Micros, QueueId, QueueRecord, Stats};
+
+use crate::admin::info::{QueueInfo, QueueStats};
 use crate::admin::{Admin, sorted_by_name};
-use crate::store::{Counts, Micros, QueueId, QueueRecord};
-use crate::time::{to_duration, to_system_time};
-use crate::{QueueInfo, QueueStats, Result, Stats, name};
 
 /// Rates over less time than this jump about.
 const SHORTEST_BASIS: Micros = 30_000_000;
@@ -113,8 +115,9 @@ impl Admin {
     pub async fn overview(&self) -> Result<Overview> {
         let (catalog, store) = (self.read(None).await?, &self.engine.store);
         let now = store.now().await?;
-        let longest = LONGEST_BASIS.max(super::SnapshotSettings::stored(&catalog)?.interval * 3);
-        let mut times = store.snapshots().await?;
+        let longest =
+            LONGEST_BASIS.max(super::snapshots::SnapshotSettings::stored(&catalog)?.interval * 3);
+        let mut times = store.snapshot_times().await?;
         times.retain(|at| (now - longest..now).contains(at));
         let since = times.iter().rfind(|at| now - **at >= SHORTEST_BASIS).or(times.first());
         let basis = match since {
@@ -122,14 +125,15 @@ impl Admin {
             None => None,
         };
         let mut live = HashMap::<String, u64>::new();
-        for entry in store.clients(None).await?.into_iter().flat_map(|c| c.roster.consumers) {
+        for entry in store.clients().live(None).await?.into_iter().flat_map(|c| c.roster.consumers)
+        {
             *live.entry(entry.queue).or_default() += u64::from(entry.instances);
         }
 
         let mut misses = self.misses(&catalog.queues).await?;
         let queues = self.count(catalog.queues).await?.into_iter().map(|(queue, mut stats)| {
             if let Some(records) = misses.remove(&queue.id) {
-                stats.routing = super::RoutingStats::of(&queue, &records);
+                stats.routing = super::routing::RoutingStats::of(&queue, &records);
             }
             let rates = |consumer: &str, end: &Stats| {
                 let (sheet, span) = basis.as_ref()?;
@@ -159,7 +163,7 @@ impl Admin {
         queues: Vec<QueueRecord>,
     ) -> Result<Vec<(QueueRecord, QueueStats)>> {
         let mut by_queue = HashMap::<QueueId, Vec<Counts>>::new();
-        for counts in self.engine.store.stats_of_all(&queues).await? {
+        for counts in self.engine.store.statistics().counts(&queues).await? {
             by_queue.entry(counts.0).or_default().push(counts);
         }
         let counted = sorted_by_name(queues, |queue| &queue.name).into_iter().map(|queue| {
@@ -170,7 +174,7 @@ impl Admin {
     }
 
     pub(super) async fn sheet_at(&self, at: Micros, queue: Option<QueueId>) -> Result<Sheet> {
-        let samples = self.engine.store.samples(&[at], queue).await?.into_iter();
+        let samples = self.engine.store.require_history()?.samples(&[at], queue).await?.into_iter();
         Ok(samples.map(|sample| ((sample.queue, sample.consumer), sample.stats)).collect())
     }
 }

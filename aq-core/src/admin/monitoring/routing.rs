@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
-use crate::store::{MissKind, MissRecord, QueueId, QueueRecord};
-use crate::time::to_system_time;
-use crate::{Admin, Result, name};
+use aq_model::time::to_system_time;
+use aq_model::{Result, name};
+use aq_store::{MissKind, MissRecord, QueueId, QueueRecord};
+
+use crate::admin::Admin;
 
 /// What the routing of a multi-consumer queue has turned away since the queue was created.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -103,7 +105,7 @@ impl Admin {
     ) -> Result<HashMap<QueueId, Vec<MissRecord>>> {
         let mut by_queue = HashMap::<QueueId, Vec<MissRecord>>::new();
         let ids = Vec::from_iter(queues.iter().map(|queue| queue.id));
-        for record in self.engine.store.misses(&ids).await? {
+        for record in self.engine.store.statistics().misses(&ids).await? {
             by_queue.entry(record.queue).or_default().push(record);
         }
         Ok(by_queue)

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use aq_model::time::{to_duration, to_micros};
+use aq_model::{Error, Result, name};
+use aq_store::{ALL_QUEUES, Catalog, Micros, PutSnapshot, Sample, Stats, Unknown};
 use serde::{Deserialize, Serialize};
 
 use super::overview::{growth, line};
 use crate::admin::Admin;
-use crate::store::{ALL_QUEUES, Catalog, Micros, PutSnapshot, Sample, Unknown};
-use crate::time::{to_duration, to_micros};
-use crate::{Error, Result, Stats, name};
 
 const CATEGORY: &str = "monitoring";
 const NAME: &str = "snapshots";
@@ -106,14 +106,14 @@ impl Admin {
     pub async fn take_snapshot(&self) -> Result<()> {
         self.engine.check_can_write()?;
         // A refusal means that another was taken meanwhile, but perhaps counted before this call.
-        while !self.snapshot_after(&self.engine.store.snapshots().await?).await? {}
+        while !self.snapshot_after(&self.engine.store.snapshot_times().await?).await? {}
         Ok(())
     }
 
     /// Takes a snapshot if one is due, and otherwise gives the time until then.
     pub(crate) async fn snapshot_if_due(&self) -> Result<Duration> {
         let (settings, store) = (self.snapshot_settings().await?, &self.engine.store);
-        let (times, now) = (store.snapshots().await?, store.now().await?);
+        let (times, now) = (store.snapshot_times().await?, store.now().await?);
         let left = times.last().map_or(0, |last| last + settings.interval - now);
         if left <= 0 {
             self.snapshot_after(&times).await?;
@@ -131,7 +131,8 @@ impl Admin {
 
         // Its counters add up what each queue gained, so that dropping one does not turn them back.
         let Stats { enqueued, dequeued, .. } = line(&earlier, ALL_QUEUES, "");
-        let mut all = Stats { enqueued, dequeued, ..Stats::default() };
+        let mut all = Stats::default();
+        (all.enqueued, all.dequeued) = (enqueued, dequeued);
         let mut samples = Vec::new();
         for (queue, stats) in self.count(catalog.queues).await? {
             if !queue.settings.is_exception {
@@ -146,7 +147,10 @@ impl Admin {
             }));
         }
         samples.push(Sample { at, queue: ALL_QUEUES, consumer: String::new(), stats: all });
-        store.put_snapshot(&PutSnapshot { at, previous, samples, outdated }).await
+        store
+            .require_history()?
+            .put_snapshot(&PutSnapshot { at, previous, samples, outdated })
+            .await
     }
 }
 

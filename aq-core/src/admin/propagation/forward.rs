@@ -1,10 +1,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::LinkRecord;
+use aq_model::{Error, Result, name};
+use aq_store::{Catalog, DefinitionRecord, ForwardRecord, QueueRecord, Unknown};
+
+use super::links::LinkRecord;
 use crate::bridge::parse_address;
-use crate::store::{Catalog, DefinitionRecord, ForwardRecord, QueueRecord, Unknown};
-use crate::{Error, Result, name};
 
 /// Where a remote subscriber's messages go. As text it is `QUEUE[:CONSUMER][@LINK]`.
 ///
@@ -105,14 +106,8 @@ impl Forward {
     }
 }
 
-impl ForwardRecord {
-    pub(crate) fn is_over(&self, link: &str) -> bool {
-        self.link.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(link))
-    }
-
-    pub(crate) fn has_same_address(&self, other: &Self) -> bool {
-        Forward::of(self).to_string().eq_ignore_ascii_case(&Forward::of(other).to_string())
-    }
+pub(crate) fn has_same_address(own: &ForwardRecord, other: &ForwardRecord) -> bool {
+    Forward::of(own).to_string().eq_ignore_ascii_case(&Forward::of(other).to_string())
 }
 
 impl From<&str> for Forward {

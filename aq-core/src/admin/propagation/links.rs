@@ -1,15 +1,17 @@
 use std::fmt;
 
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, DefinitionRecord, Unknown, one_url_per_host};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url, form_urlencoded};
 
+use super::renewals;
 use super::schedules::removing_schedules_of_link;
-use super::{SourceRecord, renewals};
+use super::sources::SourceRecord;
 use crate::admin::{Admin, Put, sorted_by_name};
 use crate::bridge::{Remote, is_broker_url, parse_address};
-use crate::secret::Source;
-use crate::store::{Catalog, Change, DefinitionRecord, Unknown};
-use crate::{Config, Error, ErrorKind, Result, Secret, name, one_url_per_host};
+use crate::config::Config;
+use crate::secret::{Secret, Source};
 
 /// PostgreSQL shows this category only to administrators.
 pub(in crate::admin) const LINKS: &str = "link";

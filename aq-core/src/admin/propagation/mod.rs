@@ -1,28 +1,18 @@
 //! Links, remote subscribers, sources and schedules: what is propagated, where to, and when.
 
-mod forward;
-mod links;
-mod schedules;
-mod sources;
-mod status;
+pub(crate) mod forward;
+pub(crate) mod links;
+pub(crate) mod schedules;
+pub(crate) mod sources;
+pub(crate) mod status;
 
 pub use forward::Forward;
-pub(super) use links::LINKS;
-pub(crate) use links::LinkRecord;
 pub use links::{Link, LinkInfo};
-pub(crate) use schedules::{Gate, Timetable};
 pub use schedules::{Schedule, ScheduleInfo, Scope};
-pub(crate) use sources::{SOURCES, SourceRecord};
 pub use sources::{Source, SourceStatus};
 pub use status::{PropagationState, PropagationStatus};
 
-use crate::store::{Catalog, Change, ForwardRecord, QueueRecord, SubscriberRecord};
-
-impl QueueRecord {
-    pub(crate) fn forwards(&self) -> impl Iterator<Item = (&SubscriberRecord, &ForwardRecord)> {
-        self.subscribers.iter().filter_map(|s| Some((s, s.settings.forward.as_ref()?)))
-    }
-}
+use aq_store::{Catalog, Change, ForwardRecord, QueueRecord};
 
 /// Gives a new version to each queue with such a remote subscriber. A runner's next claim then
 /// fails, so it follows a change at once without reading the catalog for every batch.

@@ -1,14 +1,13 @@
 use std::time::{Duration, SystemTime};
 
+use aq_model::time::{to_duration, to_micros, to_system_time};
+use aq_model::{Error, Result, name};
+use aq_store::{Catalog, Change, DefinitionRecord, ForwardRecord, Micros, QueueRecord, Unknown};
 use serde::{Deserialize, Serialize};
 
-use super::{LINKS, LinkRecord, renewals};
+use super::links::{LINKS, LinkRecord};
+use super::renewals;
 use crate::admin::Admin;
-use crate::store::{
-    Catalog, Change, DefinitionRecord, ForwardRecord, Micros, QueueRecord, Unknown,
-};
-use crate::time::{to_duration, to_micros, to_system_time};
-use crate::{Error, Result, name};
 
 const SCHEDULES: &str = "schedule";
 
@@ -224,21 +223,19 @@ pub(super) fn removing_schedules_of_link(
     its.map(|stored| Change::undefining(SCHEDULES, &stored.name))
 }
 
-impl Catalog {
-    /// Disables propagation over every link, in this copy of the definitions only.
-    pub(in crate::admin) fn disable_links(&mut self) -> Result<()> {
-        for scope in Vec::from_iter(self.defined(LINKS).map(|link| Scope::link(&link.name))) {
-            let key = scope.key();
-            let old = self.find_definition(SCHEDULES, &key).map(DefinitionRecord::parse::<Record>);
-            let old = old.transpose()?.unwrap_or_else(|| Record::new(scope));
-            let change = self.defining(SCHEDULES, &key, &Record { enabled: false, ..old })?;
-            if let Some(Change::PutDefinition { definition }) = change {
-                self.definitions.retain(|d| d.category != SCHEDULES || d.name != definition.name);
-                self.definitions.push(definition);
-            }
+/// Disables propagation over every link, in this copy of the definitions only.
+pub(in crate::admin) fn disable_links(catalog: &mut Catalog) -> Result<()> {
+    for scope in Vec::from_iter(catalog.defined(LINKS).map(|link| Scope::link(&link.name))) {
+        let key = scope.key();
+        let old = catalog.find_definition(SCHEDULES, &key).map(DefinitionRecord::parse::<Record>);
+        let old = old.transpose()?.unwrap_or_else(|| Record::new(scope));
+        let change = catalog.defining(SCHEDULES, &key, &Record { enabled: false, ..old })?;
+        if let Some(Change::PutDefinition { definition }) = change {
+            catalog.definitions.retain(|d| d.category != SCHEDULES || d.name != definition.name);
+            catalog.definitions.push(definition);
         }
-        Ok(())
     }
+    Ok(())
 }
 
 impl Admin {

@@ -2,16 +2,18 @@
 
 use std::time::SystemTime;
 
+use aq_expr::Rule;
+use aq_model::time::to_system_time;
+use aq_model::{Error, ErrorKind, Limits, Result, name};
+use aq_store::{Catalog, Change, DefinitionRecord, Unknown};
 use serde::{Deserialize, Serialize};
 
-use super::{LinkRecord, PropagationState};
+use super::links::LinkRecord;
+use super::status::PropagationState;
 use crate::admin::{Admin, Put, sorted_by_name};
 use crate::bridge::parse_address;
-use crate::engine::Progress;
-use crate::expr::Rule;
-use crate::store::{Catalog, Change, DefinitionRecord, Unknown};
-use crate::time::to_system_time;
-use crate::{Error, ErrorKind, Limits, Result, name};
+use crate::engine::queues::transform_named;
+use crate::engine::runner::turn::Progress;
 
 /// PostgreSQL shows this category only to administrators.
 pub(crate) const SOURCES: &str = "source";
@@ -169,7 +171,7 @@ impl SourceRecord {
             return Err(Error::invalid(text));
         }
         if let Some(name) = &mut self.transform {
-            name.clone_from(&DefinitionRecord::transform_named(&catalog.definitions, name)?.name);
+            name.clone_from(&transform_named(&catalog.definitions, name)?.name);
         }
         Ok(self)
     }
@@ -273,8 +275,12 @@ impl Admin {
             let (mut progress, mut state) = (Progress::default(), PropagationState::Failing);
             match catalog.queue(&source.queue) {
                 Ok(queue) => {
-                    let checkpoint =
-                        self.engine.store.checkpoint(queue, &source.checkpoint()).await?;
+                    let checkpoint = self
+                        .engine
+                        .store
+                        .require_checkpoints()?
+                        .checkpoint(queue, &source.checkpoint())
+                        .await?;
                     progress = checkpoint.parse()?;
                     state = PropagationState::of(&progress, &checkpoint);
                 }

@@ -1,11 +1,14 @@
 use std::time::{Duration, SystemTime};
 
-use super::{Forward, Gate, Timetable};
-use crate::Result;
+use aq_model::time::to_system_time;
+use aq_model::{Result, named_enum};
+use aq_store::Checkpoint;
+
+use super::forward::Forward;
+use super::schedules::{Gate, Timetable};
 use crate::admin::{Admin, sorted_by_name};
-use crate::engine::{Progress, route_checkpoint};
-use crate::store::Checkpoint;
-use crate::time::to_system_time;
+use crate::engine::propagation::route_checkpoint;
+use crate::engine::runner::turn::Progress;
 
 /// What a remote subscriber's propagation, or a source, is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +85,8 @@ impl Admin {
         for (queue, counts) in &self.count(sources.cloned().collect()).await? {
             for (subscriber, to) in queue.forwards() {
                 let stats = counts.consumers.get(&subscriber.name).cloned().unwrap_or_default();
-                let checkpoint = store.checkpoint(queue, &route_checkpoint(to)).await?;
+                let checkpoint =
+                    store.require_checkpoints()?.checkpoint(queue, &route_checkpoint(to)).await?;
                 let progress: Progress = checkpoint.parse()?;
                 let (state, next_window) =
                     match Timetable::of(&catalog, queue, to)?.gate(checkpoint.now) {

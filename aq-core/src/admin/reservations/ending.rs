@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::record::{HOLDERS, Holder, Record};
-use crate::admin::{Admin, Direction};
-use crate::store::Catalog;
-use crate::{ErrorKind, Result};
+use aq_model::{ErrorKind, Result};
+use aq_store::{Catalog, Direction, Via};
+
+use super::record::{
+    HOLDERS, Holder, Record, editing_holding_clients, holding_clients, reservations,
+};
+use crate::admin::Admin;
 
 /// How long the end of a queue waits for transactions that are using it, before it is left to a sweep.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -61,15 +64,16 @@ impl Admin {
     /// Vacates whatever dead clients hold, and with `own` what this client has abandoned.
     pub(crate) async fn sweep_reservations(&self, own: bool) -> Result<()> {
         self.engine.check_open()?;
-        let holders = self.engine.store.catalog_in_background(&[HOLDERS.to_owned()]).await?;
-        let clients = holders.holding_clients()?;
+        let holders =
+            self.engine.store.catalog().read(Via::Background, Some(&[HOLDERS.to_owned()])).await?;
+        let clients = holding_clients(&holders)?;
         let dead = self.dead_among(clients).await?;
         if dead.is_empty() && !own {
             return Ok(());
         }
         let mut result = Ok(());
         let catalog = self.read(None).await?;
-        for reservation in catalog.reservations() {
+        for reservation in reservations(&catalog) {
             let (key, record) = reservation?;
             if record.holders.iter().any(|holder| self.has_gone(holder, &dead)) {
                 match self.vacate(key).await {
@@ -97,11 +101,11 @@ impl Admin {
     }
 }
 
-fn listing_only_holders(catalog: &Catalog) -> Result<Vec<crate::store::Change>> {
+fn listing_only_holders(catalog: &Catalog) -> Result<Vec<aq_store::Change>> {
     let mut holding = BTreeSet::new();
-    for reservation in catalog.reservations() {
+    for reservation in reservations(&catalog) {
         holding.extend(reservation?.1.holders.iter().map(|holder| holder.client));
     }
     let replace = |listed: &mut BTreeSet<i64>| std::mem::replace(listed, holding) != *listed;
-    Ok(Vec::from_iter(catalog.editing_holding_clients(replace)?))
+    Ok(Vec::from_iter(editing_holding_clients(&catalog, replace)?))
 }

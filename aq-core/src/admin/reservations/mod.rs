@@ -1,15 +1,16 @@
 //! Names that live clients hold, and the queues and subscribers that last as long as they do.
 
-mod ending;
-mod owned;
-mod record;
-mod spec;
+pub(crate) mod ending;
+pub(crate) mod owned;
+pub(crate) mod record;
+pub(crate) mod spec;
 
 pub use spec::ReservationSpec;
 
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::closed;
+
 use super::Admin;
-use crate::engine::closed;
-use crate::{Error, ErrorKind, Result};
 use record::{Holder, Record, key};
 
 /// A name that this client holds, from [`Admin::reserve`].

@@ -2,14 +2,14 @@
 //! what they own.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, Unknown};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
-use crate::store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, Unknown};
-use crate::{Error, ErrorKind, Result, lock, name};
 
 /// PostgreSQL shows the categories that start with this only to administrators.
 pub(super) const RESERVATIONS: &str = "reservation";
@@ -82,7 +82,7 @@ impl Owned {
     pub(super) fn queue_in<'a>(&self, catalog: &'a Catalog) -> Option<&'a QueueRecord> {
         let queue = catalog.find_queue(&self.queue)?;
         let is_there = self.queue_id.is_none_or(|id| id == queue.id)
-            && self.subscriber.as_ref().is_none_or(|name| queue.has_reserved_subscriber(name));
+            && self.subscriber.as_ref().is_none_or(|name| has_reserved_subscriber(&queue, name));
         is_there.then_some(queue)
     }
 
@@ -97,42 +97,42 @@ impl Owned {
     }
 }
 
-impl QueueRecord {
-    fn has_reserved_subscriber(&self, name: &str) -> bool {
-        self.subscribers.iter().any(|known| known.name == name && known.settings.is_reserved)
-    }
+fn has_reserved_subscriber(queue: &QueueRecord, name: &str) -> bool {
+    queue.subscribers.iter().any(|known| known.name == name && known.settings.is_reserved)
 }
 
-impl Catalog {
-    pub(super) fn reservations(&self) -> impl Iterator<Item = Result<(&str, Record)>> {
-        let stored = self.definitions.iter().filter(|stored| stored.category == RESERVATIONS);
-        stored.map(|stored| Ok((stored.name.as_str(), parse(stored)?)))
-    }
+pub(super) fn reservations(catalog: &Catalog) -> impl Iterator<Item = Result<(&str, Record)>> {
+    let stored = catalog.definitions.iter().filter(|stored| stored.category == RESERVATIONS);
+    stored.map(|stored| Ok((stored.name.as_str(), parse(stored)?)))
+}
 
-    fn reservation(&self, key: &str) -> Result<Option<Record>> {
-        self.definition(RESERVATIONS, key).map(parse).transpose()
-    }
+fn reservation(catalog: &Catalog, key: &str) -> Result<Option<Record>> {
+    definition(catalog, RESERVATIONS, key).map(parse).transpose()
+}
 
-    pub(super) fn holding_clients(&self) -> Result<BTreeSet<i64>> {
-        self.definition(HOLDERS, HOLDERS).map_or(Ok(BTreeSet::new()), parse)
-    }
+pub(super) fn holding_clients(catalog: &Catalog) -> Result<BTreeSet<i64>> {
+    definition(catalog, HOLDERS, HOLDERS).map_or(Ok(BTreeSet::new()), parse)
+}
 
-    pub(super) fn editing_holding_clients(
-        &self,
-        edit: impl FnOnce(&mut BTreeSet<i64>) -> bool,
-    ) -> Result<Option<Change>> {
-        let mut clients = self.holding_clients()?;
-        edit(&mut clients).then(|| storing(HOLDERS, HOLDERS, &clients)).transpose()
-    }
+pub(super) fn editing_holding_clients(
+    catalog: &Catalog,
+    edit: impl FnOnce(&mut BTreeSet<i64>) -> bool,
+) -> Result<Option<Change>> {
+    let mut clients = holding_clients(&catalog)?;
+    edit(&mut clients).then(|| storing(HOLDERS, HOLDERS, &clients)).transpose()
+}
 
-    fn definition(&self, category: &str, name: &str) -> Option<&DefinitionRecord> {
-        self.definitions.iter().find(|stored| stored.category == category && stored.name == name)
-    }
+fn definition<'a>(
+    catalog: &'a Catalog,
+    category: &str,
+    name: &str,
+) -> Option<&'a DefinitionRecord> {
+    catalog.definitions.iter().find(|stored| stored.category == category && stored.name == name)
 }
 
 impl Admin {
     pub(super) async fn read_reservation(&self, key: &str) -> Result<Option<Record>> {
-        self.read(Some(&[key.to_owned()])).await?.reservation(key)
+        reservation(&self.read(Some(&[key.to_owned()])).await?, key)
     }
 
     /// As `edit`, with a catalog that also has the queue of what the reservation owns.
@@ -146,22 +146,22 @@ impl Admin {
         loop {
             let (unread, answer) = (Mutex::new(None), Mutex::new(None));
             let plan = |catalog: &Catalog| {
-                let record = catalog.reservation(key)?;
+                let record = reservation(&catalog, key)?;
                 let queue =
                     record.as_ref().and_then(|r| Some(name::fold(&r.owned.as_ref()?.queue)));
                 if let Some(queue) = queue.filter(|queue| !names.contains(queue)) {
-                    (*lock(&unread), *lock(&answer)) = (Some(queue), None);
+                    (*unread.lock(), *answer.lock()) = (Some(queue), None);
                     return Ok(Vec::new());
                 }
                 let (changes, result) = plan(catalog, record)?;
-                *lock(&answer) = Some(result);
+                *answer.lock() = Some(result);
                 Ok(changes)
             };
             self.edit(Some(&names), plan).await?;
-            if let Some(answer) = lock(&answer).take() {
+            if let Some(answer) = answer.lock().take() {
                 return Ok(answer);
             }
-            names.extend(lock(&unread).take());
+            names.extend(unread.lock().take());
         }
     }
 }

@@ -1,11 +1,15 @@
 //! What a reservation should be, and the changes that bring it about.
 
-use super::record::{Holder, Owned, Record, key};
-use crate::admin::subscribers::subscribable;
-use crate::admin::{QueueSpec, Subscriber, already_exists, queues};
+use aq_model::ext::check_limit;
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, SubscriberRecord, Unknown};
+
+use super::record::{Holder, Owned, Record, editing_holding_clients, key};
+use crate::admin::spec::QueueSpec;
+use crate::admin::subscribers::{Subscriber, subscribable};
+use crate::admin::{already_exists, queues};
 use crate::engine::Engine;
-use crate::store::{Catalog, Change, DefinitionRecord, SubscriberRecord, Unknown};
-use crate::{Error, ErrorKind, Result, limits, name};
+use crate::engine::queues::transform_named;
 
 /// Describes a [`Reservation`](crate::Reservation): a name, and at most one queue or subscriber
 /// that goes with it.
@@ -148,7 +152,7 @@ impl Wish {
         let record =
             Record { kind: self.kind.clone(), terms: self.terms.clone(), holders, owned, unknown };
         changes.push(record.storing(&key(&self.name)?)?);
-        changes.extend(catalog.editing_holding_clients(|all| all.insert(holder.client))?);
+        changes.extend(editing_holding_clients(&catalog, |all| all.insert(holder.client))?);
         Ok((changes, subscriber))
     }
 
@@ -197,9 +201,9 @@ impl Wish {
                 }
                 let count = queue.subscribers.len() + usize::from(!makes_way);
                 let most = self.most_subscribers;
-                limits::check("the number of subscribers", count, "subscribers", most)?;
+                check_limit("the number of subscribers", count, "subscribers", most)?;
                 if let Some(transform) = &subscriber.settings.transform {
-                    DefinitionRecord::transform_named(&catalog.definitions, transform)?;
+                    transform_named(&catalog.definitions, transform)?;
                 }
                 changes.push(Change::PutSubscriber {
                     queue: queue.id,

@@ -1,11 +1,13 @@
 //! Carries the failures that a registration has yet to report. They travel in a checkpoint of their
 //! own, since the registration's has a place in the failure log, which means nothing elsewhere.
 
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{Catalog, DefinitionRecord, Kept, PutCheckpoint, QueueRecord, to_json};
+
 use crate::admin::Admin;
-use crate::engine::Progress;
-use crate::notify::{Event, REGISTRATIONS, Record};
-use crate::store::{Catalog, DefinitionRecord, Kept, PutCheckpoint, QueueRecord, to_json};
-use crate::{Error, ErrorKind, Result};
+use crate::engine::runner::turn::Progress;
+use crate::notify::notification::Event;
+use crate::notify::registration::{REGISTRATIONS, Record};
 
 fn carrier_of(registration: &Record) -> String {
     format!("unsent/{}", registration.id)
@@ -27,8 +29,12 @@ impl Admin {
     ) -> Result<Vec<Kept>> {
         let (engine, mut carriers) = (&self.engine, Vec::new());
         for alarm in alarms(&catalog.definitions)?.iter().filter(|a| a.terms.queue_id == queue.id) {
-            let progress: Progress =
-                engine.store.checkpoint(queue, &alarm.checkpoint()).await?.parse()?;
+            let progress: Progress = engine
+                .store
+                .require_checkpoints()?
+                .checkpoint(queue, &alarm.checkpoint())
+                .await?
+                .parse()?;
             let queue = engine.load_queue(None, &queue.name).await?;
             if let Some(unsent) = progress.memory.into_unsent(engine, &queue, &alarm.terms).await? {
                 carriers.push(Kept::checkpoint(carrier_of(alarm), 1, to_json(&unsent)?));
@@ -42,15 +48,16 @@ impl Admin {
         let store = &self.engine.store;
         for alarm in alarms(definitions)?.iter().filter(|alarm| alarm.terms.queue_id != 0) {
             let queue = self.read_queue(&alarm.terms.queue).await?;
-            let carrier = store.checkpoint(&queue, &carrier_of(alarm)).await?;
+            let carrier =
+                store.require_checkpoints()?.checkpoint(&queue, &carrier_of(alarm)).await?;
             if carrier.version == 0 {
                 continue;
             }
-            let own = store.checkpoint(&queue, &alarm.checkpoint()).await?;
+            let own = store.require_checkpoints()?.checkpoint(&queue, &alarm.checkpoint()).await?;
             let mut progress: Progress = own.parse()?;
             progress.memory.set_unsent(carrier.parse()?);
             let put = PutCheckpoint::new(&alarm.checkpoint(), own.version, &progress)?;
-            if store.put_checkpoint(None, &queue, &put).await?.is_none() {
+            if store.require_checkpoints()?.put_checkpoint(None, &queue, &put).await?.is_none() {
                 return Err(Error::new(
                     ErrorKind::InUse,
                     "the same export is being imported already",

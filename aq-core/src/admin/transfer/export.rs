@@ -1,19 +1,23 @@
 use std::collections::HashSet;
 
+use aq_model::{Error, ErrorKind, Result, State, name};
+use aq_store::{Catalog, Direction, Kept, KeptCopy, LASTING_CLIENTS, Micros, QueueRecord};
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
 
 use super::file::{self, END_OF_TIME, Head};
-use super::quiet::STOPPED;
+use super::quiet::{STOPPED, check_stopped, running_queues, stops, switched};
+use super::secrets::remove_secrets;
 use super::target::IMPORTS;
 use super::writer::Writer;
 use super::{Traffic, Transfer};
 use crate::admin::Admin;
 use crate::admin::grants::USERS;
-use crate::admin::propagation::{LINKS, SOURCES};
-use crate::notify::REGISTRATIONS;
-use crate::store::{Catalog, Kept, KeptCopy, LASTING_CLIENTS, Micros, QueueRecord};
-use crate::{Direction, Error, ErrorKind, Result, State, name};
+use crate::admin::propagation::links::LINKS;
+use crate::admin::propagation::schedules::disable_links;
+use crate::admin::propagation::sources::SOURCES;
+use crate::admin::reservations::owned::without_temporaries;
+use crate::notify::registration::REGISTRATIONS;
 
 /// The categories of definitions that make a runner tell the world of messages, or take the world's.
 const OUTWARD: [&str; 2] = [REGISTRATIONS, SOURCES];
@@ -41,7 +45,7 @@ impl Admin {
     /// ```
     pub async fn export(&self, to: impl AsyncWrite + Unpin, traffic: Traffic) -> Result<Transfer> {
         // Only an administrator may ask this, and any other role would see a part of the catalog.
-        self.engine.store.is_idle(&QueueRecord::default(), Direction::Both).await?;
+        self.engine.store.messages().is_idle(&QueueRecord::default(), Direction::Both).await?;
         let stopped = if traffic == Traffic::Stop { self.stop_everything().await? } else { vec![] };
         match self.write_export(to, traffic).await {
             // An import may get this last line although writing it fails, so the queues stay stopped.
@@ -60,14 +64,14 @@ impl Admin {
         traffic: Traffic,
     ) -> Result<(Writer<W>, Transfer)> {
         let whole = self.read(None).await?;
-        let mut catalog = whole.without_temporaries()?;
+        let mut catalog = without_temporaries(&whole)?;
         let is_live = traffic == Traffic::Allow;
         if is_live {
             catalog.definitions.retain(|definition| !OUTWARD.contains(&&*definition.category));
-            catalog.disable_links()?;
-            catalog.remove_secrets()?;
+            disable_links(&mut catalog)?;
+            remove_secrets(&mut catalog)?;
         } else {
-            catalog.check_stopped()?;
+            check_stopped(&catalog)?;
             self.wait_until_quiet(&catalog).await?;
         }
         let mut head = head_of(&catalog, self.engine.store.now().await?)?;
@@ -81,7 +85,7 @@ impl Admin {
         }
 
         let (mut writer, mut transfer) = (Writer::start(to, &head).await?, head.transfer());
-        let running = catalog.running_queues().map(|queue| name::fold(&queue.name)).collect();
+        let running = running_queues(&catalog).map(|queue| name::fold(&queue.name)).collect();
         let queues = catalog.queues.iter().zip(&head.queues);
         for (queue, listed) in queues.filter(|(queue, _)| !queue.settings.is_exception) {
             let all = whole.queue(&queue.name)?.subscribers.iter();
@@ -102,7 +106,7 @@ impl Admin {
             }
             writer.end_batch().await?;
         }
-        let afterwards = self.read(None).await?.without_temporaries()?;
+        let afterwards = without_temporaries(&self.read(None).await?)?;
         if !is_live && !has_same_queues(&catalog, &afterwards) {
             let text = "a queue was started, created or changed during the export; export again";
             return Err(Error::new(ErrorKind::InUse, text));
@@ -127,7 +131,8 @@ impl Admin {
             }
             writer.end_batch().await.map(|()| messages)
         };
-        Ok(futures::try_join!(self.engine.store.dump(queue, sender), writing)?.1)
+        Ok(futures::try_join!(self.engine.store.require_transfer()?.dump(queue, sender), writing)?
+            .1)
     }
 }
 
@@ -139,13 +144,13 @@ fn has_same_queues(before: &Catalog, after: &Catalog) -> bool {
 }
 
 fn head_of(catalog: &Catalog, now: Micros) -> Result<Head> {
-    let (mut head, stops) = (Head::new(now), catalog.stops()?);
+    let (mut head, stops) = (Head::new(now), stops(&catalog)?);
     for table in catalog.tables.iter().cloned() {
         head.tables.push(file::Table { name: table.name, settings: table.settings });
     }
     for QueueRecord { id, name, table, settings, subscribers, .. } in catalog.queues.clone() {
         let settings =
-            stops.get(&id).map_or(settings.clone(), |stop| settings.switched(stop.switches));
+            stops.get(&id).map_or(settings.clone(), |stop| switched(&settings, stop.switches));
         head.queues.push(file::Queue {
             number: id,
             name,

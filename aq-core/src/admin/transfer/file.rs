@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
+use aq_model::{Error, ErrorKind, Result, State, name};
+use aq_store::{
+    DefinitionRecord, KeptCopy, KeptMessage, LASTING_CLIENTS, Micros, QueueId, QueueSettings,
+    SubscriberRecord, TableSettings,
+};
 use crc::{CRC_32_ISO_HDLC, Crc};
 use serde::{Deserialize, Serialize};
 
 use super::Transfer;
-use crate::store::{
-    DefinitionRecord, KeptCopy, KeptMessage, LASTING_CLIENTS, Micros, QueueId, QueueSettings,
-    SubscriberRecord, TableSettings,
-};
-use crate::{Error, ErrorKind, Result, State, name};
 
 pub(super) const VERSION: u64 = 2;
 /// A batch ends once it has this many lines or bytes.

@@ -1,15 +1,19 @@
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{DefinitionRecord, Kept, PutCheckpoint};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncBufRead;
 
 use super::Transfer;
 use super::file::Head;
+use super::quiet::switches;
 use super::reader::{Batch, Reader};
 use super::target::Stage;
 use crate::admin::Admin;
-use crate::engine::{Progress, TRANSFORMS};
-use crate::notify::{Event, FUNCTION, REGISTRATIONS, Record};
-use crate::store::{DefinitionRecord, Kept, PutCheckpoint};
-use crate::{Error, ErrorKind, Result, name};
+use crate::engine::queues::TRANSFORMS;
+use crate::engine::runner::turn::Progress;
+use crate::notify::endpoint::FUNCTION;
+use crate::notify::notification::Event;
+use crate::notify::registration::{REGISTRATIONS, Record};
 
 /// What a queue's checkpoint says of an import.
 #[derive(Default, Serialize, Deserialize)]
@@ -54,7 +58,7 @@ impl Admin {
         self.resume_alarms(&head.definitions_for(&self.read(None).await?)?).await?;
         self.edit(None, |catalog| head.finishing(catalog)).await?;
         let mut queues = head.queues.iter().filter(|queue| !queue.settings.is_exception);
-        if queues.any(|queue| queue.settings.switches() != (true, true)) {
+        if queues.any(|queue| switches(&queue.settings) != (true, true)) {
             transfer
                 .notes
                 .push("queues that were stopped before the export are stopped here too".into());
@@ -66,7 +70,7 @@ impl Admin {
     async fn store_once(&self, head: &Head, mut batch: Batch) -> Result<u64> {
         let (store, queue) = (&self.engine.store, self.read_queue(&batch.queue).await?);
         let name = format!("import/{}", head.header.id);
-        let checkpoint = store.checkpoint(&queue, &name).await?;
+        let checkpoint = store.require_checkpoints()?.checkpoint(&queue, &name).await?;
         if batch.number <= checkpoint.parse::<Stored>()?.last_batch {
             return Ok(0);
         }
@@ -76,10 +80,15 @@ impl Admin {
         let put =
             PutCheckpoint::new(&name, checkpoint.version, &Stored { last_batch: batch.number })?;
         let mut tx = self.engine.begin().await?;
-        if store.put_checkpoint(Some(tx.connection_mut()), &queue, &put).await?.is_none() {
+        if store
+            .require_checkpoints()?
+            .put_checkpoint(Some(tx.connection_mut()), &queue, &put)
+            .await?
+            .is_none()
+        {
             return Err(Error::new(ErrorKind::InUse, "the same export is being imported already"));
         }
-        store.restore(tx.connection_mut(), &queue, &batch.contents).await?;
+        store.require_transfer()?.restore(tx.connection_mut(), &queue, &batch.contents).await?;
         tx.end(None).await.map(|()| batch.messages())
     }
 
@@ -97,7 +106,12 @@ impl Admin {
             return self.ensure_starting_point(&queue, &record).await;
         }
         let put = PutCheckpoint::new(&record.checkpoint(), 0, &Progress::default())?;
-        self.engine.store.put_checkpoint(None, &queue.record, &put).await.map(drop)
+        self.engine
+            .store
+            .require_checkpoints()?
+            .put_checkpoint(None, &queue.record, &put)
+            .await
+            .map(drop)
     }
 
     /// The functions that a definition calls in its database do not move with it.
@@ -106,12 +120,20 @@ impl Admin {
         if definition.category == TRANSFORMS {
             for function in engine.compile_new(&definition.kind, &definition.source)?.1 {
                 let time = engine.config.limits.transform_time;
-                engine.store.call_function(&function, Vec::new(), time).await?;
+                engine
+                    .store
+                    .require_routines(&function)?
+                    .call_function(&function, Vec::new(), time)
+                    .await?;
             }
         } else if definition.category == REGISTRATIONS {
             let endpoint = definition.parse::<Record>()?.endpoint;
             if endpoint.kind == FUNCTION {
-                engine.store.check_procedure(&endpoint.address).await?;
+                engine
+                    .store
+                    .require_routines(&endpoint.address)?
+                    .check_procedure(&endpoint.address)
+                    .await?;
             }
         }
         Ok(())

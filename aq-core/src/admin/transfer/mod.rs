@@ -1,18 +1,17 @@
 //! Moving a database's definitions and messages to another, of any kind, by way of a file.
 
-mod alarms;
-mod export;
-mod file;
-mod import;
-mod quiet;
-mod reader;
-mod secrets;
-mod target;
-mod writer;
+pub(crate) mod alarms;
+pub(crate) mod export;
+pub(crate) mod file;
+pub(crate) mod import;
+pub(crate) mod quiet;
+pub(crate) mod reader;
+pub(crate) mod secrets;
+pub(crate) mod target;
+pub(crate) mod writer;
 
+use aq_model::{Limits, Result};
 use tokio::io::AsyncBufRead;
-
-use crate::{Limits, Result};
 
 /// What an export does about queues that are running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

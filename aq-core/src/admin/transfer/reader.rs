@@ -1,5 +1,7 @@
 use std::fmt::Display;
 
+use aq_model::{Error, ErrorKind, Limits, Result};
+use aq_store::{Kept, KeptMessage};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use crc::Digest;
@@ -7,8 +9,6 @@ use serde::Deserialize;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use super::file::{BATCH_BYTES, BATCH_LINES, CRC, Content, Head, Header, Line, VERSION, unusable};
-use crate::store::{Kept, KeptMessage};
-use crate::{Error, ErrorKind, Limits, Result};
 
 /// A checked stretch of one queue's contents.
 pub(super) struct Batch {

@@ -1,25 +1,22 @@
 //! Takes passwords and their hashes out of a copy that is for trying things on.
 
+use aq_model::Result;
+use aq_store::{Catalog, to_json};
 use serde_json::Value;
 
-use crate::Result;
-use crate::admin::LinkRecord;
 use crate::admin::grants::USERS;
-use crate::admin::propagation::LINKS;
-use crate::store::{Catalog, to_json};
+use crate::admin::propagation::links::{LINKS, LinkRecord};
 
-impl Catalog {
-    /// Changes only this copy of the definitions. Registrations, which hold keys, are left out whole.
-    pub(super) fn remove_secrets(&mut self) -> Result<()> {
-        for definition in &mut self.definitions {
-            definition.source = match definition.category.as_str() {
-                LINKS => to_json(&definition.parse::<LinkRecord>()?.without_secrets())?,
-                USERS => to_json(&without_hashes(definition.parse()?))?,
-                _ => continue,
-            };
-        }
-        Ok(())
+/// Changes only this copy of the definitions. Registrations, which hold keys, are left out whole.
+pub(super) fn remove_secrets(catalog: &mut Catalog) -> Result<()> {
+    for definition in &mut catalog.definitions {
+        definition.source = match definition.category.as_str() {
+            LINKS => to_json(&definition.parse::<LinkRecord>()?.without_secrets())?,
+            USERS => to_json(&without_hashes(definition.parse()?))?,
+            _ => continue,
+        };
     }
+    Ok(())
 }
 
 /// The users stay, with their grants. No password matches an empty hash.

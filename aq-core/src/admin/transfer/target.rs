@@ -3,13 +3,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, to_json};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::file::{Head, Table};
-use crate::notify::REGISTRATIONS;
-use crate::store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, to_json};
-use crate::{Error, ErrorKind, Result, name};
+use super::quiet::{switched, switches};
+use crate::notify::registration::REGISTRATIONS;
 
 /// The category of the definitions that say how far imports are, each under its export's id.
 pub(super) const IMPORTS: &str = "import";
@@ -81,7 +82,7 @@ impl Head {
                 None => changes.push(Change::CreateQueue {
                     name: queue.name.clone(),
                     table: table.name.clone(),
-                    settings: queue.settings.switched((false, false)),
+                    settings: switched(&queue.settings, (false, false)),
                 }),
             }
         }
@@ -136,7 +137,7 @@ impl Head {
 
 /// An import's own queues are stopped until its end, so one that runs is somebody else's.
 fn check_unused(queue: &QueueRecord) -> Result<()> {
-    if queue.settings.switches() == (false, false) {
+    if switches(&queue.settings) == (false, false) {
         return Ok(());
     }
     let text = format!(

@@ -1,11 +1,11 @@
+use aq_model::{BodyKind, Result};
+use aq_store::{Kept, to_json};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use crc::Digest;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::file::{BATCH_BYTES, BATCH_LINES, CRC, Content, Head, Line, unusable};
-use crate::store::{Kept, to_json};
-use crate::{BodyKind, Result};
 
 pub(super) struct Writer<W> {
     file: W,

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{
+    Catalog, Change, Grant, Privilege, QueueId, QueueRecord, SubscriberRecord, Unknown, Via,
+};
 use serde::{Deserialize, Serialize};
 
 use super::UserInfo;
+use crate::admin::Admin;
 use crate::admin::grants::USERS;
-use crate::admin::subscribers::subscribable;
-use crate::admin::{Admin, not_a_subscriber};
-use crate::store::{
-    Catalog, Change, DefinitionRecord, QueueId, QueueRecord, SubscriberRecord, Unknown,
-};
-use crate::{Error, ErrorKind, Grant, Privilege, Result, name};
+use crate::admin::subscribers::{not_a_subscriber, subscribable};
+use crate::engine::queues::transform_named;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -48,7 +49,7 @@ impl Granted {
         let queue = grant.queue.as_deref().map(|queue| catalog.queue(queue)).transpose()?;
         let subscriber = queue.zip(grant.subscriber.as_deref());
         let subscriber = subscriber.map(|(queue, name)| subscriber_of(queue, name)).transpose()?;
-        let stored = |name| DefinitionRecord::transform_named(&catalog.definitions, name);
+        let stored = |name| transform_named(&catalog.definitions, name);
         let transform = grant.transform.as_deref().map(stored).transpose()?;
         Ok(Self {
             queue: queue.map(|queue| (queue.name.clone(), queue.id)),
@@ -74,12 +75,12 @@ fn subscriber_of<'a>(queue: &'a QueueRecord, name: &str) -> Result<&'a Subscribe
 
 impl Account {
     pub(super) fn info(&self) -> UserInfo {
-        let grant = |granted: &Granted| Grant {
-            grantee: self.name.clone(),
-            queue: granted.queue.as_ref().map(|(name, _)| name.clone()),
-            privilege: granted.privilege,
-            subscriber: granted.subscriber.as_ref().map(|(name, _)| name.clone()),
-            transform: granted.transform.clone(),
+        let grant = |granted: &Granted| {
+            let mut grant = Grant::on_any_queue(granted.privilege, &self.name);
+            grant.queue = granted.queue.as_ref().map(|(name, _)| name.clone());
+            grant.subscriber = granted.subscriber.as_ref().map(|(name, _)| name.clone());
+            grant.transform = granted.transform.clone();
+            grant
         };
         UserInfo { name: self.name.clone(), grants: self.grants.iter().map(grant).collect() }
     }
@@ -107,11 +108,12 @@ impl Admin {
     pub(super) async fn read_accounts(&self) -> Result<Accounts> {
         self.engine.check_open()?;
         let store = &self.engine.store;
-        let mut accounts = Accounts::of(&store.catalog_in_background(&[USERS.to_owned()]).await?)?;
+        let mut accounts =
+            Accounts::of(&store.catalog().read(Via::Background, Some(&[USERS.to_owned()])).await?)?;
         let grants = accounts.by_key.values().flat_map(|account| &account.grants);
         let names = Vec::from_iter(grants.filter_map(|g| Some(name::fold(&g.queue.as_ref()?.0))));
         if !names.is_empty() {
-            let queues = store.catalog_in_background(&names).await?.queues;
+            let queues = store.catalog().read(Via::Background, Some(&names)).await?.queues;
             for account in accounts.by_key.values_mut() {
                 account.grants.retain(|granted| granted.stands(&queues));
             }

@@ -3,11 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Grant, Privilege, closed};
 use futures::future::{self, BoxFuture, FutureExt};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::guesses::{Guess, Guesses, PERIOD};
@@ -15,9 +18,9 @@ use super::passwords;
 use super::rights::Rights;
 use super::throttle::{Throttle, network_of};
 use super::token::Token;
+use crate::admin::Admin;
+use crate::api::aq::Aq;
 use crate::api::opaque_debug;
-use crate::engine::closed;
-use crate::{Admin, Aq, Error, ErrorKind, Grant, Privilege, Result, lock, name};
 
 /// How long a server goes by the users as it last read them.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -176,7 +179,7 @@ impl Authenticator {
     async fn check(&self, guess: &Guess<'_>) -> Result<Login> {
         let (shared, key, password) = (&self.shared, guess.name, guess.password);
         let digest = |user: &User| shared.digests.hash_one((&user.hash, password));
-        let is_proven = |user: &&User| lock(&shared.proven).contains(&digest(user));
+        let is_proven = |user: &&User| shared.proven.lock().contains(&digest(user));
         if let Some(user) = self.users().await?.get(key).filter(is_proven) {
             return Ok(Login::User(user.clone()));
         } else if self.takes_token() && self.token.matches(password) {
@@ -193,7 +196,7 @@ impl Authenticator {
                 let is_right = !shared.guesses.has_failed(guess, hash)
                     && passwords::matches(password, hash).await?;
                 if let Some(user) = user.filter(|_| is_right) {
-                    lock(&shared.proven).insert(digest(user));
+                    shared.proven.lock().insert(digest(user));
                     return Ok(Login::User(user.clone()));
                 }
                 denied("the user name or the password is wrong")
@@ -251,7 +254,7 @@ impl Authenticator {
     async fn read_until(&self, will_do: impl Fn(&Read) -> bool) -> Result<Arc<Users>> {
         loop {
             let reading = {
-                let mut latest = lock(&self.shared.latest);
+                let mut latest = self.shared.latest.lock();
                 latest.take_if(|latest| latest.peek().is_some_and(|read| !will_do(read)));
                 latest.get_or_insert_with(|| start_reading(&self.shared.admin)).clone()
             };

@@ -4,11 +4,11 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::throttle::Throttle;
-use crate::lock;
 
 pub(super) const PERIOD: Duration = Duration::from_secs(60);
 /// A network may fail this many times as often for all names as for one.
@@ -56,7 +56,7 @@ impl Default for Guesses {
 impl Guesses {
     /// Gives whether the guess may be checked.
     pub(super) fn charge(&self, guess: &Guess<'_>, per_minute: u32) -> bool {
-        let (mut ledger, digest) = (lock(&self.ledger), self.digests.hash_one(guess));
+        let (mut ledger, digest) = (self.ledger.lock(), self.digests.hash_one(guess));
         if ledger.swept_at.elapsed() >= PERIOD {
             ledger.charges.retain(|_, charge| charge.at.elapsed() < PERIOD);
             ledger.swept_at = Instant::now();
@@ -78,20 +78,20 @@ impl Guesses {
 
     /// Spares a free repeat the slow hash, for as long as the user's password is the same.
     pub(super) fn has_failed(&self, guess: &Guess<'_>, hash: Option<&str>) -> bool {
-        let ledger = lock(&self.ledger);
+        let ledger = self.ledger.lock();
         let charge = ledger.charges.get(&self.digests.hash_one(guess));
         charge.is_some_and(|charge| charge.failed_against == Some(self.digests.hash_one(hash)))
     }
 
     /// Gives whether this is the first failure of the guess since it was charged.
     pub(super) fn note_failure(&self, guess: &Guess<'_>, hash: Option<&str>) -> bool {
-        let mut ledger = lock(&self.ledger);
+        let mut ledger = self.ledger.lock();
         let charge = ledger.charges.get_mut(&self.digests.hash_one(guess));
         charge.is_some_and(|it| it.failed_against.replace(self.digests.hash_one(hash)).is_none())
     }
 
     pub(super) fn refund(&self, guess: &Guess<'_>) {
-        let mut ledger = lock(&self.ledger);
+        let mut ledger = self.ledger.lock();
         if let Some(charge) = ledger.charges.remove(&self.digests.hash_one(guess)) {
             self.by_name.give_back((guess.network, guess.name), charge.per_minute);
             self.by_network.give_back(guess.network, charge.per_minute.saturating_mul(NAMES));

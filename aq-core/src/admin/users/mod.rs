@@ -1,21 +1,23 @@
 //! Users of the network servers. They are not roles of the database: a server enforces their grants
 //! itself, on every store.
 
-mod accounts;
-mod authenticator;
-mod guesses;
-mod passwords;
-mod rights;
-mod throttle;
-mod token;
+pub(crate) mod accounts;
+pub(crate) mod authenticator;
+pub(crate) mod guesses;
+pub(crate) mod passwords;
+pub(crate) mod rights;
+pub(crate) mod throttle;
+pub(crate) mod token;
 
 pub use authenticator::{Authenticator, Identity};
 pub use rights::Rights;
 pub use throttle::{Throttle, network_of};
 
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Grant, Unknown};
+
 use super::Admin;
-use crate::store::Unknown;
-use crate::{Error, ErrorKind, Grant, Result, name};
+use super::grants::catalog_keys;
 use accounts::{Account, Granted};
 
 /// A user as it is defined, without its password.
@@ -93,7 +95,7 @@ impl Admin {
     }
 
     async fn change_user_grant(&self, grant: &Grant, is_given: bool) -> Result<()> {
-        let keys = grant.catalog_keys()?;
+        let keys = catalog_keys(&grant)?;
         if let (true, Some(queue), Some(subscriber)) = (is_given, &grant.queue, &grant.subscriber) {
             self.identify_subscriber(queue, subscriber).await?;
         }

@@ -1,12 +1,11 @@
 //! Argon2id, off the runtime's threads.
 
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::closed;
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use tokio::sync::Semaphore;
-
-use crate::engine::closed;
-use crate::{Error, ErrorKind, Result, name};
 
 pub(super) const LONGEST: usize = 1024;
 

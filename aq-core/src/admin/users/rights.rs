@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Grant, Privilege};
+use aq_store::{Grant, Privilege};
 
 /// What an [`Identity`](super::Identity) might do at one moment.
 #[derive(Clone, Debug)]

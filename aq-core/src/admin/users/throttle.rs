@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use parking_lot::Mutex;
 
 /// Keys beyond this many share buckets, which bounds the memory.
 const BUCKETS: u64 = 1 << 16;
@@ -41,13 +40,13 @@ impl Throttle {
     }
 
     pub(super) fn give_back(&self, key: impl Hash, count: u32) {
-        if let Some(clear_at) = lock(&self.clear_at).get_mut(&self.bucket(key)) {
+        if let Some(clear_at) = self.clear_at.lock().get_mut(&self.bucket(key)) {
             *clear_at = clear_at.checked_sub(self.cost(count)).unwrap_or(*clear_at);
         }
     }
 
     fn take_at(&self, key: impl Hash, count: u32, now: Instant) -> bool {
-        let (mut buckets, cost) = (lock(&self.clear_at), self.cost(count));
+        let (mut buckets, cost) = (self.clear_at.lock(), self.cost(count));
         let clear_at = buckets.entry(self.bucket(key)).or_insert(now);
         let has_room = clear_at.saturating_duration_since(now) + cost <= self.period;
         if has_room {

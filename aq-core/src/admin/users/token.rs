@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use aq_model::{Error, Result, name};
+
 use super::passwords::LONGEST;
-use crate::{Error, Result, name};
 
 /// No slow hash protects a token, so it must be too long to guess.
 const SHORTEST: usize = 16;

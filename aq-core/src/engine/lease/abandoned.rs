@@ -4,12 +4,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use aq_model::{ErrorKind, Result};
+use aq_store::{CopyKey, Loss, Outcome, Proof, QueueId, Settle};
 use tokio::time::Instant;
 
 use super::{DROPPED, failure, lost};
-use crate::engine::{Engine, QueueState, is_transient};
-use crate::store::{CopyKey, Loss, Outcome, Proof, QueueId, Settle};
-use crate::{ErrorKind, Result, lock};
+use crate::engine::queues::QueueState;
+use crate::engine::{Engine, is_transient};
 
 const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
 
@@ -28,14 +29,14 @@ impl Engine {
     /// is granted again.
     pub(super) fn doubt_for_good(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
         self.doubt(queue, unseen_token);
-        if let Some(doubt) = lock(&self.leases.ledger).doubts.get_mut(&queue.record.id) {
+        if let Some(doubt) = self.leases.ledger.lock().doubts.get_mut(&queue.record.id) {
             doubt.is_lasting = true;
         }
     }
 
     pub(super) fn doubt(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
         let now = Instant::now();
-        let mut ledger = lock(&self.leases.ledger);
+        let mut ledger = self.leases.ledger.lock();
         let doubt = ledger.doubts.entry(queue.record.id).or_insert_with(|| Doubt {
             queue: queue.clone(),
             until: now,
@@ -50,7 +51,7 @@ impl Engine {
     /// Returns the leases that the store has but the ledger does not.
     pub(in crate::engine) async fn return_abandoned_leases(&self) -> Result<()> {
         let started = Instant::now();
-        let doubted: Vec<_> = (lock(&self.leases.ledger).doubts.values())
+        let doubted: Vec<_> = (self.leases.ledger.lock().doubts.values())
             .filter(|doubt| doubt.rests_until <= started)
             .map(|doubt| doubt.queue.clone())
             .collect();
@@ -65,7 +66,7 @@ impl Engine {
                     Ok(now) if now.record.id == queue.record.id => result = Err(error),
                     Err(other) if other.kind() != ErrorKind::NotFound => result = Err(error),
                     // The queue has been dropped.
-                    _ => drop(lock(&self.leases.ledger).doubts.remove(&queue.record.id)),
+                    _ => drop(self.leases.ledger.lock().doubts.remove(&queue.record.id)),
                 },
             }
         }
@@ -73,7 +74,7 @@ impl Engine {
     }
 
     fn calm_doubt(&self, queue: QueueId, looked_at: Instant) {
-        let doubts = &mut lock(&self.leases.ledger).doubts;
+        let doubts = &mut self.leases.ledger.lock().doubts;
         match doubts.get_mut(&queue).filter(|doubt| doubt.until <= looked_at) {
             Some(old) if old.is_lasting => {
                 old.rests_until = looked_at + self.config.lease_time;
@@ -85,9 +86,9 @@ impl Engine {
 
     async fn return_abandoned_in(&self, queue: &QueueState) -> Result<usize> {
         // Read first: a lease that this shows is in the ledger by now, unless it is abandoned.
-        let mut leased = self.store.leases(&queue.record, self.leases.client).await?;
+        let mut leased = self.store.clients().leases(&queue.record, self.leases.client).await?;
         let (unseen, seen): (Vec<_>, Vec<_>) = {
-            let ledger = lock(&self.leases.ledger);
+            let ledger = self.leases.ledger.lock();
             leased.retain(|(key, token)| match ledger.claims.get(token) {
                 Some(claim) => claim.held.as_ref().is_some_and(|held| !held.contains_key(key)),
                 None => true,
@@ -111,7 +112,7 @@ impl Engine {
     ) -> Result<()> {
         if !copies.is_empty() {
             let settle = Settle::new(copies, Proof::AbandonedLease, outcome);
-            self.store.settle(None, &queue.record, &settle).await?;
+            self.store.messages().settle(None, &queue.record, &settle).await?;
             self.signals.wake(queue.record.id);
         }
         Ok(())
@@ -119,7 +120,7 @@ impl Engine {
 
     /// For closing. What fails here returns when the client's heartbeat has lapsed.
     pub(in crate::engine) async fn return_all_leases(&self) {
-        let claims = std::mem::take(&mut lock(&self.leases.ledger).claims);
+        let claims = std::mem::take(&mut self.leases.ledger.lock().claims);
         let loss = Loss::of(claims.values().flat_map(|claim| &claim.held).map(HashMap::len).sum());
         let returning = async {
             for (token, claim) in claims {
@@ -130,7 +131,7 @@ impl Engine {
                 self.hand_back(&claim.queue, unseen, Outcome::Release).await?;
                 self.hand_back(&claim.queue, seen, lost(failure(DROPPED, None), loss)).await?;
             }
-            for doubt in lock(&self.leases.ledger).doubts.values_mut() {
+            for doubt in self.leases.ledger.lock().doubts.values_mut() {
                 doubt.rests_until = Instant::now();
             }
             self.return_abandoned_leases().await

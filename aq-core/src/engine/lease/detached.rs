@@ -5,13 +5,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use aq_model::time::to_micros;
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{Claim, CopyKey, DeliveryModes, Hold, Outcome, Proof, Settle, Take, closed};
+
 use super::{Lease, OnDrop, failure_in, storable};
-use crate::api::{Receipt, Verdict};
-use crate::engine::{Engine, QueueState, closed};
-use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take};
-use crate::time::to_micros;
+use crate::api::detached::{Receipt, Verdict};
+use crate::engine::Engine;
+use crate::engine::queues::QueueState;
 use crate::trace::spans;
-use crate::{DeliveryModes, Error, ErrorKind, Result};
 
 /// How long a transfer may wait for the database before the lease's own time begins.
 const TRANSFER_TIME: Duration = Duration::from_secs(60);
@@ -81,7 +83,7 @@ impl Engine {
         }
         let (started, taken) = loop {
             let started = Instant::now();
-            self.store.heartbeat(token, Some(time.max(TRANSFER_TIME))).await?;
+            self.store.clients().heartbeat(token, time.max(TRANSFER_TIME), None).await?;
             match self.transfer(&queue, &leases, token).await {
                 Err(error) if error.kind() == ErrorKind::Stale => {
                     queue = self.load_queue(None, queue.name()).await?;
@@ -100,7 +102,7 @@ impl Engine {
         };
         let receipts = leases.into_iter().map(receipt_for).collect();
         let untold = Untold { engine: self.clone(), queue, receipts };
-        self.store.heartbeat(token, Some(time)).await?;
+        self.store.clients().heartbeat(token, time, None).await?;
         if started.elapsed() >= time.max(TRANSFER_TIME) {
             return Err(Error::new(
                 ErrorKind::Busy,
@@ -120,7 +122,11 @@ impl Engine {
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
         let release = Settle::new(copies, Proof::Lease, Outcome::Release);
         let mut tx = self.store.begin().await?;
-        let keys = self.store.settle(Some(tx.connection_mut()), &queue.record, &release).await?;
+        let keys = self
+            .store
+            .messages()
+            .settle(Some(tx.connection_mut()), &queue.record, &release)
+            .await?;
         let reader = keys.first().filter(|_| queue.has_named_consumers());
         let claim = Claim {
             consumer: reader.map(|key| key.consumer.clone()).unwrap_or_default(),
@@ -134,11 +140,12 @@ impl Engine {
             holding: Vec::new(),
             expects_nothing: false,
         };
-        let mut found = self.store.claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
+        let mut found =
+            self.store.messages().claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
         tx.commit().await?;
         if found.copies.is_empty() {
             // A store may put a release off until the commit, as the one in memory does.
-            found = self.store.claim(None, &queue.record, &claim).await?;
+            found = self.store.messages().claim(None, &queue.record, &claim).await?;
         }
         Ok(found.copies.into_iter().map(|copy| copy.position.key).collect())
     }
@@ -177,14 +184,21 @@ impl Engine {
         }
         let copies = receipts.iter().map(|r| (r.key.clone(), r.token)).collect();
         let settle = Settle::new(copies, Proof::Lease, outcome);
-        let settled =
-            HashSet::<_>::from_iter(self.store.settle(None, &queue.record, &settle).await?);
+        let settled = HashSet::<_>::from_iter(
+            self.store.messages().settle(None, &queue.record, &settle).await?,
+        );
         self.signals.wake(queue.record.id);
         let ended = receipts.iter().filter(|receipt| settled.contains(&receipt.key));
         for token in ended.map(|receipt| receipt.token).collect::<HashSet<_>>() {
             // Failing here does no harm: the heartbeat lapses anyway.
-            if self.store.leases(&queue.record, token).await.is_ok_and(|left| left.is_empty()) {
-                self.store.heartbeat(token, None).await.ok();
+            if self
+                .store
+                .clients()
+                .leases(&queue.record, token)
+                .await
+                .is_ok_and(|left| left.is_empty())
+            {
+                self.store.clients().leave(token).await.ok();
             }
         }
         Ok(receipts.iter().map(|receipt| settled.contains(&receipt.key)).collect())
@@ -202,11 +216,11 @@ impl Engine {
         for token in receipts.iter().map(|receipt| receipt.token).collect::<HashSet<_>>() {
             // Before, so that a made-up receipt moves no client's heartbeat; and after, since the
             // lease may just have lapsed.
-            let leases = self.store.leases(&queue.record, token).await?;
+            let leases = self.store.clients().leases(&queue.record, token).await?;
             if leases.iter().any(|(_, known)| *known == token)
-                && self.store.prolong(token, time).await?
+                && self.store.clients().prolong(token, time).await?
             {
-                held.extend(self.store.leases(&queue.record, token).await?);
+                held.extend(self.store.clients().leases(&queue.record, token).await?);
             }
         }
         Ok(receipts.iter().map(|r| held.contains(&(r.key.clone(), r.token))).collect())

@@ -3,11 +3,13 @@
 
 use std::time::Duration;
 
+use aq_model::{ErrorKind, Result};
 use tokio::time::Instant;
 
-use super::{Sink, Watch};
-use crate::notify::Event;
-use crate::{ErrorKind, Result, Wait};
+use super::Watch;
+use super::sink::Sink;
+use crate::notify::notification::Event;
+use crate::wait::Wait;
 
 const MAX_SIZE: usize = 1000;
 /// No wait reaches this close to a registration's expiry, or what came during it would be lost.

@@ -1,14 +1,17 @@
 //! Reports failed attempts and dead letters from the queue's failure log.
 
+use aq_model::time::to_system_time;
+use aq_model::{DeadReason, Result};
+use aq_store::{FailureRecord, Micros};
 use serde::{Deserialize, Serialize};
 
 use super::Memory;
 use super::session::Session;
-use crate::engine::{Engine, QueueState};
-use crate::notify::{Event, News, Notification, Terms};
-use crate::store::{FailureRecord, Micros};
-use crate::time::to_system_time;
-use crate::{DeadReason, Failure, Result};
+use crate::api::failures::Failure;
+use crate::engine::Engine;
+use crate::engine::queues::QueueState;
+use crate::notify::notification::{Event, News, Notification};
+use crate::notify::registration::Terms;
 
 /// Past this, further failures wait in the log.
 const MOST_UNSENT: usize = 1000;
@@ -54,7 +57,7 @@ impl Session<'_> {
                 let pause = self.watch.engine.config.tick() / 4;
                 self.ending.run_until_cancelled(tokio::time::sleep(pause)).await;
                 // A queue that is gone has no log to say so.
-                self.watch.queue().await?.ok_or_else(crate::store::stale)?;
+                self.watch.queue().await?.ok_or_else(aq_store::stale)?;
             }
             while !self.memory.unsent.is_empty() && !self.ending.is_cancelled() {
                 let size = self.memory.unsent.len().min(self.digests.max_size());
@@ -103,7 +106,8 @@ impl Memory {
         queue: &QueueState,
         terms: &Terms,
     ) -> Result<bool> {
-        let read = engine.store.failures(&queue.record, self.cursor.as_deref()).await?;
+        let read =
+            engine.store.statistics().failures(&queue.record, self.cursor.as_deref()).await?;
         let has_any = !read.failures.is_empty();
         self.cursor = Some(read.cursor);
         for FailureRecord { id, consumer, attempts, error, dead, at } in read.failures {

@@ -1,29 +1,31 @@
 //! Serves one registration: finds what there is to tell, and tells it until that succeeds.
 
-mod digests;
-mod failures;
-mod pause;
-mod push;
-mod ready;
-mod rounds;
-mod session;
-mod sink;
-mod suspects;
+pub(crate) mod digests;
+pub(crate) mod failures;
+pub(crate) mod pause;
+pub(crate) mod push;
+pub(crate) mod ready;
+pub(crate) mod rounds;
+pub(crate) mod session;
+pub(crate) mod sink;
+pub(crate) mod suspects;
 
 use std::sync::Arc;
 
+use aq_model::{ErrorKind, Result};
+use aq_store::{DefinitionRecord, Unknown};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::Engine;
+use super::queues::QueueState;
+use super::runner::turn::{Turn, overdue};
+use crate::admin::Admin;
+use crate::engine::notification::sink::Sink;
+use crate::notify::notification::Event;
+use crate::notify::registration::{Record, Terms};
 use session::Session;
-pub(crate) use sink::Sink;
-
-use super::runner::{Turn, overdue};
-use super::{Engine, QueueState};
-use crate::notify::{Event, Record, Terms};
-use crate::store::{DefinitionRecord, Unknown};
-use crate::{Admin, ErrorKind, Result};
 
 /// What a registration must remember from one runner to the next.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -51,7 +53,8 @@ impl Memory {
     ) -> Result<Self> {
         let mut memory = Self::default();
         if terms.event != Event::Push {
-            memory.cursor = Some(engine.store.failures(&queue.record, None).await?.cursor);
+            memory.cursor =
+                Some(engine.store.statistics().failures(&queue.record, None).await?.cursor);
         }
         if terms.event == Event::Ready {
             memory.announced = ready::already_queued(engine, queue, terms).await?;
@@ -118,7 +121,8 @@ impl Watch {
             return admin.retire_registration(stored).await;
         };
         // With no checkpoint, the registration has just been removed.
-        let last = self.engine.store.checkpoint(&queue.record, checkpoint).await?;
+        let last =
+            self.engine.store.require_checkpoints()?.checkpoint(&queue.record, checkpoint).await?;
         if last.version == 0 {
             return Ok(());
         }
@@ -142,7 +146,7 @@ impl Watch {
         }
     }
 
-    async fn recover_from(&self, error: &crate::Error, failures: u32) {
+    async fn recover_from(&self, error: &aq_model::Error, failures: u32) {
         if !self.stop.is_cancelled() {
             let (queue, registration) = (&self.terms.queue, self.name.as_deref());
             tracing::warn!(%error, queue, registration, "could not look for notifications, and will try again");

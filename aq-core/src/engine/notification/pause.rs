@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use aq_model::Error;
+use aq_store::Micros;
 use serde::{Deserialize, Serialize};
 
 use super::Memory;
-use crate::Error;
-use crate::store::Micros;
 
 /// A longer pause is cut to this, so that one wrong answer does not end a registration for good.
 const LONGEST: Duration = Duration::from_secs(86_400);

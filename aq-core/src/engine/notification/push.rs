@@ -3,17 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::{Body, MessageId, Result};
+use aq_store::View;
 use tokio::time::{Instant, sleep_until};
 
 use super::session::Session;
 use super::sink::Pushed;
 use super::suspects::{Next, Sending, Suspects};
-use crate::engine::{
-    Amount, Filter, Leased, Look, Matcher, Pager, QueueState, Reloads, Seen, Selection, Source,
-};
-use crate::notify::News;
-use crate::store::{self, View};
-use crate::{Body, MessageId, Result, Wait};
+use crate::engine::filter::{Filter, Matcher};
+use crate::engine::queues::{QueueState, Reloads};
+use crate::engine::scan::{Pager, Seen};
+use crate::engine::take::{Amount, Leased, Selection, Source};
+use crate::engine::wait::Look;
+use crate::notify::notification::News;
+use crate::wait::Wait;
 
 /// What a take by id fails with if the message is gone, or is left only for other consumers.
 const ORA_NO_SUCH_COPY: [u32; 2] = [25263, 25247];
@@ -37,7 +40,7 @@ impl Session<'_> {
             };
             // A later queue of the same name is not the one that was registered for.
             if lease.queue.record.id != terms.queue_id {
-                return Err(store::stale());
+                return Err(aq_store::stale());
             }
             let attempts = received.attempts();
             let is_last_attempt = attempts >= lease.queue.record.settings.max_retries;
@@ -104,7 +107,7 @@ impl Session<'_> {
         let mut pager = Pager::new(View::Takeable, Some(consumer), matcher, false).with_unwanted();
         while let Some(page) = pager.next_current_page(engine, current).await? {
             if current.queue.record.id != terms.queue_id {
-                return Err(store::stale());
+                return Err(aq_store::stale());
             } else if let Some(found) = page.iter().find(|seen| is_it(seen)) {
                 // If another consumer takes it first, nothing signals the messages behind it.
                 let retry_in = Some(engine.config.tick());

@@ -6,15 +6,19 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::ext::clear_body;
+use aq_model::{MessageId, Result, State};
+use aq_store::{CopyKey, Found, Position, Scan, StoredCopy, View};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::session::Session;
-use crate::engine::scan::PAGE_BYTES;
-use crate::engine::{Engine, QueueState, Reloads, Seen};
-use crate::notify::{Event, News, Notification, Terms};
-use crate::store::{self, CopyKey, Found, Position, Scan, StoredCopy, View};
-use crate::{Body, MessageId, Result, State, Wait};
+use crate::engine::Engine;
+use crate::engine::queues::{QueueState, Reloads};
+use crate::engine::scan::{PAGE_BYTES, Seen};
+use crate::notify::notification::{Event, News, Notification};
+use crate::notify::registration::Terms;
+use crate::wait::Wait;
 
 const PAGE: u32 = 500;
 
@@ -83,7 +87,7 @@ async fn page(
         bodies: false,
     };
     while current.queue.record.id == terms.queue_id {
-        match engine.store.scan(None, &current.queue.record, &scan).await {
+        match engine.store.messages().scan(None, &current.queue.record, &scan).await {
             Err(error) => current.after(error, engine, None).await?,
             found => {
                 current.made_progress();
@@ -91,7 +95,7 @@ async fn page(
             }
         }
     }
-    Err(store::stale())
+    Err(aq_store::stale())
 }
 
 pub(super) async fn already_queued(
@@ -199,7 +203,13 @@ impl Session<'_> {
         let consumer = queue.consumer_key(self.watch.terms.consumer.as_deref())?;
         let (mut dead, mut cursor) = (HashSet::new(), self.memory.cursor.clone());
         loop {
-            let read = self.watch.engine.store.failures(&queue.record, cursor.as_deref()).await?;
+            let read = self
+                .watch
+                .engine
+                .store
+                .statistics()
+                .failures(&queue.record, cursor.as_deref())
+                .await?;
             if read.failures.is_empty() {
                 return Ok((dead, read.cursor));
             }
@@ -222,7 +232,7 @@ impl Session<'_> {
             self.memory.announced.0.insert(mark);
             return None;
         }
-        seen.received.message.body = Body::empty();
+        clear_body(&mut seen.received);
         let (news, round) = (News::Message(Box::new(seen.received)), self.memory.rounds.of(&mark));
         Some((mark, Notification { occasion: round, ..self.notification(Event::Ready, news) }))
     }

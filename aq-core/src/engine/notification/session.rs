@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::time::{to_duration, to_micros};
+use aq_model::{Error, Result};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -10,11 +12,10 @@ use super::digests::Digests;
 use super::pause::{self, Pause};
 use super::sink::Pushed;
 use super::{Memory, Watch};
-use crate::engine::QueueState;
-use crate::engine::runner::Turn;
-use crate::notify::{Event, News, Notification};
-use crate::time::{to_duration, to_micros};
-use crate::{Error, Result, Wait};
+use crate::engine::queues::QueueState;
+use crate::engine::runner::turn::Turn;
+use crate::notify::notification::{Event, News, Notification};
+use crate::wait::Wait;
 
 /// What was sent since the last save is sent again after a crash.
 const SAVE_EVERY: Duration = Duration::from_secs(1);

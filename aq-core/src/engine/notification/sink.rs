@@ -3,17 +3,20 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{DefinitionRecord, Outcome, StoreTransaction};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::suspects::{Sending, Suspects};
-use crate::api::CallbackError;
-use crate::engine::{Engine, Lease};
-use crate::error::panic_text;
-use crate::notify::{Endpoint, FUNCTION, Notification, Notifier, Record};
-use crate::store::{DefinitionRecord, Outcome, StoreTransaction};
-use crate::{Error, ErrorKind, Result};
+use crate::api::callback::CallbackError;
+use crate::engine::Engine;
+use crate::engine::lease::Lease;
+use crate::notify::endpoint::{Endpoint, FUNCTION, Notifier};
+use crate::notify::notification::Notification;
+use crate::notify::registration::Record;
+use crate::panic::panic_text;
 
 type Function = dyn Fn(Notification) -> BoxFuture<'static, Result<(), CallbackError>> + Send + Sync;
 
@@ -108,6 +111,7 @@ impl Sink {
                 let (json, time) = (notification.to_json(), endpoint.time_limit());
                 engine
                     .store
+                    .require_routines(endpoint.address())?
                     .call_procedure(endpoint.address(), registrant, &json, time)
                     .await
                     .map(Some)

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Intake, id_keys};
+use aq_expr::ext::{ReasonKind, judge};
+use aq_expr::{Rule, Subject};
+use aq_model::ext::headers_mut;
+use aq_model::{Error, ErrorKind, Message, Result, name};
+
+use super::id_keys;
+use super::intake::Intake;
 use crate::bridge::{Arrival, is_refusal};
 use crate::engine::lease::storable;
-use crate::engine::runner::{Progress, Turn};
-use crate::engine::{SendOptions, routing};
-use crate::expr::{ReasonKind, Rule, Subject};
-use crate::{Error, ErrorKind, Message, Result, name, store};
+use crate::engine::routing;
+use crate::engine::runner::turn::{Progress, Turn};
+use crate::engine::send::SendOptions;
 
 /// The property that says why a message is in the queue of rejects.
 const REASON: &str = "AQ_RejectReason";
@@ -98,7 +103,7 @@ impl<'a> Admission<'a> {
                 }
             };
             let (truth, reason) =
-                rule.map_or((Some(true), None), |rule| rule.judge(&Subject::received(read)));
+                rule.map_or((Some(true), None), |rule| judge(rule, &Subject::received(read)));
             let mut why = "it does not match the rule".to_owned();
             if let Some(reason) = reason {
                 why += &format!(": {}", reason.text);
@@ -107,7 +112,7 @@ impl<'a> Admission<'a> {
                 }
             }
             match truth {
-                Some(true) => going.push((place, read.message.clone())),
+                Some(true) => going.push((place, Message::clone(read))),
                 // A topic's copy was made for the source alone.
                 _ if self.intake.source.is_topic() => self.finish(place, |all| &mut all.skipped),
                 _ => rejects.push((place, Error::invalid(why))),
@@ -141,7 +146,10 @@ impl<'a> Admission<'a> {
         let (places, messages): (Vec<_>, Vec<_>) = going.into_iter().unzip();
         let results = self.intake.engine.transform(name).await?.apply_all(messages).await?;
         if results.len() != places.len() {
-            return Err(store::unsupported(&"a transformation that leaves messages out"));
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a transformation must not leave messages out",
+            ));
         }
         let mut going = Going::new();
         for (place, result) in places.into_iter().zip(results) {
@@ -189,11 +197,12 @@ impl<'a> Admission<'a> {
     async fn set_aside(&self, place: usize, reason: &Error) -> Result<bool> {
         let (arrival, queue) = (&self.arrivals[place], &self.intake.source.rejects);
         let reject = |mut message: Message, key: &str| {
-            (message.headers.delay, message.headers.expiration) = (Duration::ZERO, None);
+            let headers = headers_mut(&mut message);
+            (headers.delay, headers.expiration) = (Duration::ZERO, None);
             message.with_property(REASON, storable(reason)).with_dedup_key(self.dedup_key(key))
         };
         if let Ok(read) = &arrival.read {
-            match self.send(queue, vec![reject(read.message.clone(), &arrival.key)]).await {
+            match self.send(queue, vec![reject(Message::clone(read), &arrival.key)]).await {
                 Err(error) if is_refusal(&error) => {}
                 sent => return Ok(sent?.contains(&true)),
             }
@@ -217,7 +226,7 @@ impl<'a> Admission<'a> {
 
     /// Gives for each message whether it was new.
     async fn send(&self, queue: &str, mut messages: Vec<Message>) -> Result<Vec<bool>> {
-        messages.iter_mut().for_each(|message| message.headers.buffered = false);
+        messages.iter_mut().for_each(|message| headers_mut(message).buffered = false);
         let is_transformed = self.intake.source.transform.is_some();
         let options = SendOptions { keeps_keys: true, is_transformed, ..SendOptions::default() };
         let sent = self.intake.engine.send(None, queue, messages, &options).await?;

@@ -3,18 +3,18 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use aq_model::ext::{Origin, facts, headers_mut};
+use aq_model::time::to_duration;
+use aq_model::{Error, ErrorKind, Message, Result};
+use aq_store::{CopyKey, Found, Micros, Outcome, StoredCopy, TurnedDown, random_id};
 use futures::future::{OptionFuture, join};
 
 use super::broker::{Verdict, Verdicts};
 use super::destination::{Attempt, Destination};
 use super::source::Source;
-use crate::engine::lease::{random_id, storable};
-use crate::engine::runner::Turn;
-use crate::engine::{Seen, failure};
-use crate::message::Origin;
-use crate::store::{self, CopyKey, Found, Micros, Outcome, StoredCopy, TurnedDown};
-use crate::time::to_duration;
-use crate::{Error, Message, Result};
+use crate::engine::lease::{failure, storable};
+use crate::engine::runner::turn::Turn;
+use crate::engine::scan::Seen;
 
 /// No batch is claimed ahead of one of this size, which would double the memory for little gain.
 const LARGE_BATCH_BYTES: u64 = 4 << 20;
@@ -192,7 +192,7 @@ impl<'a> Batch<'a> {
     pub(super) async fn check_holds_only(&self, count: usize) -> Result<()> {
         let leases = self.source.leases().await?;
         let is_exact = leases.len() == count && leases.iter().all(|(_, held)| *held == self.token);
-        if is_exact { Ok(()) } else { Err(store::stale()) }
+        if is_exact { Ok(()) } else { Err(aq_store::stale()) }
     }
 
     /// Gives the copies that are to go with their messages, and the number that have come full circle.
@@ -211,7 +211,7 @@ impl<'a> Batch<'a> {
             let (group, replayed_at) = (copy.message.group_key.clone(), copy.replayed_at());
             let seen = Seen::new(self.source.queue, copy);
             let mut path =
-                seen.received.facts.origin.as_ref().map_or_else(Vec::new, |o| o.path.clone());
+                facts(&seen.received).origin.as_ref().map_or_else(Vec::new, |o| o.path.clone());
             let fate = match seen.damage.clone().map_or_else(|| seen.turned_down(), Err) {
                 Err(error) => Outcome::Reject { error: storable(&error) },
                 Ok(Some(turned_down)) => {
@@ -230,9 +230,11 @@ impl<'a> Batch<'a> {
                         Origin { id: seen.received.id().to_string(), path, replayed_at },
                     ));
                     let mut message = seen.received.into_message();
-                    (message.headers.delay, message.headers.expiration) =
-                        (Duration::ZERO, expiration);
-                    message.headers.group_key.take_if(|_| self.source.groups_by_transaction());
+                    let headers = headers_mut(&mut message);
+                    (headers.delay, headers.expiration) = (Duration::ZERO, expiration);
+                    headers_mut(&mut message)
+                        .group_key
+                        .take_if(|_| self.source.groups_by_transaction());
                     messages.push(message);
                     continue;
                 }
@@ -244,7 +246,10 @@ impl<'a> Batch<'a> {
             None => messages.into_iter().map(Ok).collect(),
         };
         if results.len() != leases.len() {
-            return Err(store::unsupported(&"a transformation that leaves messages out"));
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a transformation must not leave messages out",
+            ));
         }
         let (mut going, mut messages) = (Vec::new(), Vec::new());
         if self.source.groups_by_transaction()
@@ -263,8 +268,8 @@ impl<'a> Batch<'a> {
                     fates.entry(Outcome::Release).or_default().push(lease);
                 }
                 Ok(mut message) => {
-                    message.headers.origin = Some(Box::new(origin));
-                    message.headers.recipients = Vec::from_iter(target.recipient());
+                    headers_mut(&mut message).origin = Some(Box::new(origin));
+                    headers_mut(&mut message).recipients = Vec::from_iter(target.recipient());
                     going.push(lease);
                     messages.push(message);
                 }

@@ -10,13 +10,15 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use aq_model::ext::{headers, headers_mut};
+use aq_model::{Error, ErrorKind, Message, MessageId, Result};
+use aq_store::{ForwardRecord, QueueRecord};
 use tokio::time::Instant;
 
 use super::target::at_the_target;
+use crate::admin::propagation::forward::has_same_address;
 use crate::bridge::{Outlet, is_refusal};
-use crate::engine::runner::Turn;
-use crate::store::{self, ForwardRecord, QueueRecord};
-use crate::{Error, ErrorKind, Message, MessageId, Result};
+use crate::engine::runner::turn::Turn;
 
 /// The annotation that holds the id which a message came with.
 const SENDERS_ID: &str = "jms.message_id";
@@ -50,7 +52,7 @@ pub(super) struct Verdicts {
 impl BrokerTarget {
     pub(super) fn new(outlet: Box<dyn Outlet>, queue: &QueueRecord, to: &ForwardRecord) -> Self {
         let is_shared =
-            queue.forwards().any(|(_, other)| other.id != to.id && other.has_same_address(to));
+            queue.forwards().any(|(_, other)| other.id != to.id && has_same_address(&other, to));
         let id_mask = u128::from_str_radix(&to.id, 16).ok().filter(|_| is_shared);
         Self { outlet, route: to.id.clone(), id_mask }
     }
@@ -67,7 +69,10 @@ impl BrokerTarget {
             let outgoing = run.clone().map(|at| self.outgoing(turn, ids[at], &messages[at]));
             let results = self.outlet.send(outgoing.collect()).await;
             if results.len() != run.len() {
-                return Err(store::unsupported(&"a connector that leaves messages out"));
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "a connector must not leave messages out",
+                ));
             }
             for (id, result) in ids[run].iter().zip(results) {
                 verdicts.add(turn, *id, result);
@@ -81,11 +86,11 @@ impl BrokerTarget {
     }
 
     fn outgoing(&self, turn: &Turn, id: MessageId, message: &Message) -> (MessageId, Message) {
-        let replayed_at = message.headers.origin.as_ref().and_then(|origin| origin.replayed_at);
+        let replayed_at = headers(message).origin.as_ref().and_then(|origin| origin.replayed_at);
         let key = turn.progress(|progress| progress.refusals.key(&self.route, id, replayed_at));
         let mut message = message.clone().with_dedup_key(key);
         let Some(mask) = self.id_mask else { return (id, message) };
-        message.headers.annotations.remove(SENDERS_ID);
+        headers_mut(&mut message).annotations.remove(SENDERS_ID);
         (MessageId::from_bytes((u128::from_be_bytes(*id.as_bytes()) ^ mask).to_be_bytes()), message)
     }
 }
@@ -119,7 +124,7 @@ impl Verdicts {
 
 /// The id that the message has in the route's own queue.
 fn original_id(message: &Message) -> Result<MessageId> {
-    message.headers.origin.as_ref().map_or("", |origin| &origin.id).parse()
+    headers(message).origin.as_ref().map_or("", |origin| &origin.id).parse()
 }
 
 /// How many of the first messages belong to different groups, or to none.

@@ -1,9 +1,10 @@
 //! Where a route's batches go: to a queue exactly once, or to a broker at least once.
 
+use aq_model::{Error, Message, Result};
+
 use super::broker::{BrokerTarget, Verdicts};
 use super::target::Target;
-use crate::engine::runner::Turn;
-use crate::{Error, Message, Result};
+use crate::engine::runner::turn::Turn;
 
 pub(super) enum Destination {
     Queue(Target),

@@ -6,10 +6,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use aq_model::ext::to_stored;
+use aq_model::{Message, MessageId, Result};
+use aq_store::{NewMessage, QueueRecord};
+
 use crate::engine::Engine;
-use crate::engine::runner::Turn;
-use crate::store::{NewMessage, QueueRecord};
-use crate::{Message, MessageId, Result};
+use crate::engine::runner::turn::Turn;
 
 /// Fixes until when a source looks for old keys, at its first turn under a later release.
 pub(super) fn note_deadline(turn: &Turn, queue: &QueueRecord) {
@@ -34,11 +36,11 @@ pub(super) async fn find(
     }
     let mut probes = Vec::new();
     for key in keys {
-        let message = Message::empty().to_stored(MessageId::generate(), &engine.config.limits)?;
+        let message = to_stored(&Message::empty(), MessageId::generate(), &engine.config.limits)?;
         probes.push(NewMessage { message, dedup_key: Some(key), ..NewMessage::default() });
     }
     let mut tx = engine.begin().await?;
-    let owners = engine.store.enqueue(Some(tx.connection_mut()), queue, &probes).await?;
+    let owners = engine.store.messages().enqueue(Some(tx.connection_mut()), queue, &probes).await?;
     tx.end(Some("it only looked for keys".to_owned())).await?;
     let probes: HashSet<MessageId> = probes.iter().map(|probe| probe.message.id).collect();
     Ok(owners.iter().map(|owner| !probes.contains(owner)).collect())

@@ -9,19 +9,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_expr::Rule;
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::Via;
 use futures::future::OptionFuture;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::admission::Admission;
-use super::{Links, id_keys};
-use crate::admin::{LinkRecord, SourceRecord};
+use super::id_keys;
+use super::links::Links;
+use crate::admin::propagation::links::LinkRecord;
+use crate::admin::propagation::sources::SourceRecord;
 use crate::bridge::{Arrival, Inlet, Subscription};
-use crate::engine::runner::Turn;
+use crate::engine::runner::turn::Turn;
 use crate::engine::send::check_accepts_messages;
 use crate::engine::{Engine, is_transient};
-use crate::expr::Rule;
-use crate::{Error, ErrorKind, Result, name};
 
 /// How long a failing runner waits for the broker to take its messages back.
 const FAREWELL: Duration = Duration::from_secs(3);
@@ -89,7 +92,8 @@ impl Intake {
 
     async fn connect(&self) -> Result<Box<dyn Inlet>> {
         let (engine, source) = (&self.engine, &self.source);
-        let catalog = engine.store.catalog(None, Some(&[name::fold(&source.link)])).await?;
+        let catalog =
+            engine.store.catalog().read(Via::Pool, Some(&[name::fold(&source.link)])).await?;
         let link: LinkRecord = LinkRecord::named(&catalog, &source.link)?.parse()?;
         let subscription = Subscription {
             client_id: format!("aq-{}", source.id),

@@ -1,13 +1,15 @@
 //! The clients of other databases and the way to brokers, which the routes of one runner share.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Once, Weak};
+
+use aq_model::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 
 use super::target::patiently;
-use crate::admin::LinkRecord;
+use crate::admin::propagation::links::LinkRecord;
 use crate::bridge::Connector;
 use crate::engine::Engine;
-use crate::{Error, ErrorKind, Result, lock};
 
 /// The URL that was opened, with its client for as long as some route uses it.
 type Slot = tokio::sync::Mutex<(String, Weak<Engine>)>;
@@ -38,7 +40,7 @@ impl Links {
         name: &str,
         link: &LinkRecord,
     ) -> Result<Arc<Engine>> {
-        let slot = lock(&self.slots).entry(name.to_owned()).or_default().clone();
+        let slot = self.slots.lock().entry(name.to_owned()).or_default().clone();
         let connecting = async {
             let (url, mut slot) = (link.reveal().await?, slot.lock().await);
             if let Some(open) = slot.1.upgrade().filter(|_| slot.0 == url) {

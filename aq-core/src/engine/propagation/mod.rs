@@ -9,38 +9,39 @@
 //!
 //! A broker keeps no receipt, so there an open batch is always sent again.
 
-mod admission;
-mod batch;
-mod broker;
-mod destination;
-mod id_keys;
-mod intake;
-mod links;
-mod refusals;
-mod source;
-mod target;
+pub(crate) mod admission;
+pub(crate) mod batch;
+pub(crate) mod broker;
+pub(crate) mod destination;
+pub(crate) mod id_keys;
+pub(crate) mod intake;
+pub(crate) mod links;
+pub(crate) mod refusals;
+pub(crate) mod source;
+pub(crate) mod target;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::time::to_duration;
+use aq_model::{ErrorKind, Result, name};
+use aq_store::{CopyKey, ForwardRecord, Found, Outcome, QueueRecord, SubscriberRecord, Via};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::Engine;
+use super::queues::QueueState;
+use super::runner::turn::Turn;
+use crate::admin::propagation::forward::Forward;
+use crate::admin::propagation::links::LinkRecord;
+use crate::admin::propagation::schedules::{Gate, Timetable};
+use crate::engine::propagation::links::Links;
+use crate::wait::{Deadline, Wait};
 use batch::Batch;
 use broker::BrokerTarget;
 use destination::Destination;
-pub(super) use intake::Intake;
-pub(super) use links::Links;
-pub(crate) use refusals::Refusals;
 use source::{BATCH_BYTES, Source, size_of_all};
 use target::Target;
-
-use super::runner::Turn;
-use super::{Engine, QueueState};
-use crate::admin::{Gate, LinkRecord, Timetable};
-use crate::store::{self, CopyKey, ForwardRecord, Found, Outcome, QueueRecord, SubscriberRecord};
-use crate::time::{Deadline, to_duration};
-use crate::{ErrorKind, Forward, Result, Wait, name};
 
 /// Batches start with one message, and grow to this many.
 const LARGEST_BATCH: u32 = 1000;
@@ -138,7 +139,7 @@ impl Route {
         };
         let mut names = Timetable::keys(&queue.record, &self.to).to_vec();
         names.extend(self.to.link.as_deref().map(name::fold));
-        let catalog = store.catalog(None, Some(&names)).await?;
+        let catalog = store.catalog().read(Via::Pool, Some(&names)).await?;
         let (timetable, now) =
             (Timetable::of(&catalog, &queue.record, &self.to)?, store.now().await?);
         let closes = match timetable.gate(now) {
@@ -208,7 +209,7 @@ impl Route {
         let (planned, now) =
             (&source.queue.record, self.engine.load_queue(None, &self.queue).await?);
         if (now.record.id, now.record.version) != (planned.id, planned.version) {
-            return Err(store::stale());
+            return Err(aq_store::stale());
         }
         Ok(open)
     }
@@ -237,7 +238,7 @@ impl Route {
     async fn rest(
         &self,
         plan: &Plan,
-        alarm: store::Alarm<'_>,
+        alarm: aq_store::Alarm<'_>,
         retry_in: Option<Duration>,
     ) -> Result<()> {
         if plan.latency.is_zero() {
@@ -250,7 +251,7 @@ impl Route {
             if self.engine.load_queue(None, &self.queue).await?.record.version
                 != plan.queue.record.version
             {
-                return Err(store::stale());
+                return Err(aq_store::stale());
             }
         }
         Ok(())

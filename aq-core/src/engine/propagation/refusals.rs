@@ -10,10 +10,9 @@
 
 use std::collections::BTreeMap;
 
+use aq_model::MessageId;
+use aq_store::{Micros, Unknown};
 use serde::{Deserialize, Serialize};
-
-use crate::MessageId;
-use crate::store::{Micros, Unknown};
 
 /// A route that has nothing to send keeps this many rejections apart.
 const MOST_AT_REST: usize = 64;

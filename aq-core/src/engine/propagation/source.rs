@@ -3,13 +3,16 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::target::identity;
-use crate::engine::{Engine, QueueState};
-use crate::store::{
-    self, Claim, CopyKey, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take, TurnedDown,
+use aq_model::Result;
+use aq_store::{
+    Claim, CopyKey, DeliveryModes, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take,
+    TurnedDown,
 };
+
+use super::target::identity;
+use crate::engine::Engine;
+use crate::engine::queues::QueueState;
 use crate::transform::Transform;
-use crate::{DeliveryModes, Result};
 
 /// How many groups one batch follows beyond their first members.
 const MOST_GROUPS: usize = 32;
@@ -38,7 +41,7 @@ impl<'a> Source<'a> {
         let transform = queue.subscriber(consumer).and_then(|s| s.transform.clone()).transpose()?;
         let identity = identity(engine, &queue.record).await?;
         // Every runner must come to the same number. Routes that share one only read more leases.
-        let mix = |sum: i64, byte: u8| (sum * 31 + i64::from(byte)) % store::LASTING_CLIENTS.end;
+        let mix = |sum: i64, byte: u8| (sum * 31 + i64::from(byte)) % aq_store::LASTING_CLIENTS.end;
         Ok(Self {
             engine,
             queue,
@@ -69,7 +72,7 @@ impl<'a> Source<'a> {
             holding: Vec::new(),
             expects_nothing: false,
         };
-        let mut found = store.claim(None, record, &claim).await?;
+        let mut found = store.messages().claim(None, record, &claim).await?;
         // A claim gives only the first of each group, which would make a batch of each message.
         for _ in 0..if whole_group { 0 } else { MOST_GROUPS } {
             let grouped = found.copies.iter().filter(|copy| copy.message.group_key.is_some());
@@ -80,7 +83,7 @@ impl<'a> Source<'a> {
             if claim.holding.is_empty() || claim.limit == 0 || claim.max_bytes == 0 {
                 break;
             }
-            match store.claim(None, record, &claim).await?.copies {
+            match store.messages().claim(None, record, &claim).await?.copies {
                 more if more.is_empty() => break,
                 more => found.copies.extend(more),
             }
@@ -91,7 +94,8 @@ impl<'a> Source<'a> {
 
     /// All that is leased for this route, with the tokens.
     pub(super) async fn leases(&self) -> Result<Vec<(CopyKey, i64)>> {
-        let mut leases = self.engine.store.leases(&self.queue.record, self.client).await?;
+        let mut leases =
+            self.engine.store.clients().leases(&self.queue.record, self.client).await?;
         leases.retain(|(key, _)| key.consumer == self.consumer);
         Ok(leases)
     }
@@ -99,7 +103,7 @@ impl<'a> Source<'a> {
     pub(super) async fn settle(&self, copies: Vec<(CopyKey, i64)>, outcome: Outcome) -> Result<()> {
         if !copies.is_empty() {
             let settle = Settle::new(copies, Proof::Lease, outcome);
-            self.engine.store.settle(None, &self.queue.record, &settle).await?;
+            self.engine.store.messages().settle(None, &self.queue.record, &settle).await?;
         }
         Ok(())
     }
@@ -108,7 +112,7 @@ impl<'a> Source<'a> {
     pub(super) async fn turn_down(&self, token: i64, turned_down: Vec<TurnedDown>) -> Result<()> {
         let copies = turned_down.iter().map(|copy| (copy.key.clone(), token)).collect();
         let settle = Settle { copies, proof: Proof::Lease, outcome: Outcome::Discard, turned_down };
-        self.engine.store.settle(None, &self.queue.record, &settle).await.map(drop)
+        self.engine.store.messages().settle(None, &self.queue.record, &settle).await.map(drop)
     }
 }
 

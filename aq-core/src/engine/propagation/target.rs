@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use aq_model::{Error, ErrorKind, Message, Result};
+use aq_store::{ForwardRecord, NewMessage, PutCheckpoint, QueueRecord};
 use serde::{Deserialize, Serialize};
 
 use super::source::Source;
 use crate::bridge::is_refusal;
-use crate::engine::send::check_accepts_messages;
-use crate::engine::{Engine, OwnTransaction, QueueState, Reloads, SendOptions};
-use crate::store::{self, ForwardRecord, NewMessage, PutCheckpoint, QueueRecord};
-use crate::{Config, Error, ErrorKind, Message, Result};
+use crate::config::Config;
+use crate::engine::Engine;
+use crate::engine::queues::{QueueState, Reloads};
+use crate::engine::routing::misses_of;
+use crate::engine::send::{SendOptions, check_accepts_messages};
+use crate::engine::transactions::OwnTransaction;
 
 /// The checkpoint whose version tells a queue from those of all other databases.
 const IDENTITY: &str = "receipt/identity";
@@ -49,11 +53,12 @@ pub(super) async fn patiently<T>(
 }
 
 pub(super) async fn identity(engine: &Engine, queue: &QueueRecord) -> Result<i64> {
-    match engine.store.checkpoint(queue, IDENTITY).await?.version {
+    match engine.store.require_checkpoints()?.checkpoint(queue, IDENTITY).await?.version {
         0 => {
             let put = PutCheckpoint::new(IDENTITY, 0, &Receipt::default())?;
-            let written = engine.store.put_checkpoint(None, queue, &put).await?;
-            written.map(|_| put.version).ok_or_else(store::stale)
+            let written =
+                engine.store.require_checkpoints()?.put_checkpoint(None, queue, &put).await?;
+            written.map(|_| put.version).ok_or_else(aq_store::stale)
         }
         known => Ok(known),
     }
@@ -75,14 +80,16 @@ impl Target {
                 return Err(Error::invalid(text));
             }
             let receipt = format!("receipt/{}", to.id);
-            let last = engine.store.checkpoint(&queue.record, &receipt).await?;
+            let last =
+                engine.store.require_checkpoints()?.checkpoint(&queue.record, &receipt).await?;
             let state: Receipt = last.parse()?;
             let put = PutCheckpoint::new(&receipt, last.version, &state)?;
             engine
                 .store
+                .require_checkpoints()?
                 .put_checkpoint(None, &queue.record, &put)
                 .await?
-                .ok_or_else(store::stale)?;
+                .ok_or_else(aq_store::stale)?;
             let (engine, recipient) = (engine.clone(), to.consumer.clone());
             let is_transformed = source.transform.is_some();
             let options = SendOptions { is_transformed, ..SendOptions::default() };
@@ -114,12 +121,12 @@ impl Target {
                     Err(error) => current.after(error, &engine, None).await?,
                 }
                 let is_alike = current.queue.record.id == self.queue.record.id;
-                self.queue = is_alike.then(|| current.queue.clone()).ok_or_else(store::stale)?;
+                self.queue = is_alike.then(|| current.queue.clone()).ok_or_else(aq_store::stale)?;
             }
         };
         let staged = patiently(&engine.config, staging).await.map_err(at_the_target)?;
         // Another runner has taken over.
-        staged.ok_or_else(store::stale)
+        staged.ok_or_else(aq_store::stale)
     }
 
     async fn try_to_stage(
@@ -134,8 +141,11 @@ impl Target {
         let mut tx = self.engine.begin().await?;
         // Even with no message, this shows that the refusals were by the current definition.
         let stored = if refused.is_empty() { &routed[..] } else { &[] };
-        store.enqueue(Some(tx.connection_mut()), record, stored).await?;
-        let written = store.put_checkpoint(Some(tx.connection_mut()), record, &put).await?;
+        store.messages().enqueue(Some(tx.connection_mut()), record, stored).await?;
+        let written = store
+            .require_checkpoints()?
+            .put_checkpoint(Some(tx.connection_mut()), record, &put)
+            .await?;
         Ok(written.map(|_| (Staged { tx, version: put.version }, refused)))
     }
 
@@ -162,7 +172,8 @@ impl Target {
     /// Drops what is staged, and counts the refusals that were for want of a subscriber.
     pub(super) async fn abandon(&self, staged: Staged, refused: &[(usize, Error)]) {
         drop(staged);
-        let misses = Vec::from_iter(refused.iter().flat_map(|(_, error)| error.misses()).cloned());
+        let misses =
+            Vec::from_iter(refused.iter().flat_map(|(_, error)| misses_of(&error)).cloned());
         let counting = self.engine.count_misses(None, &self.queue.record, &misses);
         // The next try finds a target that has gone silent.
         tokio::time::timeout(self.engine.config.patience(), counting).await.ok();

@@ -1,25 +1,30 @@
 //! Keeps one task going for each remote subscriber, source and stored registration.
 
-mod snapshots;
-mod turn;
+pub(crate) mod snapshots;
+pub(crate) mod turn;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{Catalog, DefinitionRecord, Via};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-pub(crate) use turn::{Progress, Turn, overdue};
-
-use super::propagation::{Intake, Links, Route};
-use super::{Engine, Sink, Watch, is_worth_retrying};
-use crate::admin::{HOW_TO_ADOPT, IS_COPY, LinkRecord, SOURCES, SourceRecord};
+use super::notification::Watch;
+use super::notification::sink::Sink;
+use super::propagation::Route;
+use super::propagation::intake::Intake;
+use super::propagation::links::Links;
+use super::{Engine, is_worth_retrying};
+use crate::admin::adoption::{HOW_TO_ADOPT, IS_COPY};
+use crate::admin::propagation::links::LinkRecord;
+use crate::admin::propagation::sources::{SOURCES, SourceRecord};
 use crate::bridge::Connector;
-use crate::notify::{Notifier, REGISTRATIONS, Record};
-use crate::store::{Catalog, DefinitionRecord};
-use crate::{Error, ErrorKind, Result};
+use crate::notify::endpoint::Notifier;
+use crate::notify::registration::{REGISTRATIONS, Record};
 
 /// What a runner is to do.
 pub(crate) struct Duties {
@@ -87,16 +92,18 @@ impl Supervisor {
         let is_copy = store.is_copy().await?;
         match self.revision {
             Some(_) if is_copy != self.is_copy => {}
-            Some(known) if known == store.catalog(None, Some(&[])).await?.revision => return Ok(()),
+            Some(known) if known == store.catalog().read(Via::Pool, Some(&[])).await?.revision => {
+                return Ok(());
+            }
             Some(_) => {}
             // No revision is negative, so this changes nothing. A role that may not administer
             // would see no links or registrations, and seem to run with nothing to do.
-            None => match store.change(-1, &[]).await {
+            None => match store.catalog().change(-1, &[]).await {
                 Err(error) if error.kind() != ErrorKind::Stale => return Err(error),
                 _ => {}
             },
         }
-        let catalog = store.catalog(None, None).await?;
+        let catalog = store.catalog().read(Via::Pool, None).await?;
         if is_copy && !self.is_copy {
             tracing::warn!("{IS_COPY} {HOW_TO_ADOPT}");
         }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use aq_model::ErrorKind;
+
+use crate::admin::Admin;
 use crate::engine::Engine;
-use crate::{Admin, ErrorKind};
 
 pub(super) async fn keep_taking(engine: Arc<Engine>) {
     // It looks again sooner than the next is due, because the settings may change.

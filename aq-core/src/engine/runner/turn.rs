@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::time::to_micros;
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{Checkpoint, Micros, PutCheckpoint, QueueRecord, Unknown, random_id};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::lease::{random_id, storable};
-use crate::engine::propagation::Refusals;
-use crate::engine::{Engine, Memory, is_transient};
-use crate::store::{self, Checkpoint, Micros, PutCheckpoint, QueueRecord, Unknown, to_json};
-use crate::time::to_micros;
-use crate::{Error, ErrorKind, Result};
+use crate::engine::lease::storable;
+use crate::engine::notification::Memory;
+use crate::engine::propagation::refusals::Refusals;
+use crate::engine::{Engine, is_transient};
 
 /// How long work that is under way may go on after its runner is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -65,13 +66,6 @@ pub(crate) async fn overdue(stop: &CancellationToken) {
     tokio::time::sleep(GRACE).await;
 }
 
-impl PutCheckpoint {
-    pub(crate) fn new(name: &str, expected: i64, state: &impl Serialize) -> Result<Self> {
-        let state = Some(to_json(state)?);
-        Ok(Self { name: name.to_owned(), expected, version: random_id(), state })
-    }
-}
-
 /// The right to do a job. It only spares duplicate work: a runner may lose it unawares.
 pub(crate) struct Turn {
     engine: Arc<Engine>,
@@ -81,10 +75,10 @@ pub(crate) struct Turn {
     ttl: Duration,
     /// Whether no runner has had a turn at this job before.
     pub(crate) is_first: bool,
-    progress: std::sync::Mutex<Progress>,
+    progress: parking_lot::Mutex<Progress>,
     version: Mutex<i64>,
     /// When the last write began, and the database's time of it.
-    written: std::sync::Mutex<(Instant, Micros)>,
+    written: parking_lot::Mutex<(Instant, Micros)>,
 }
 
 impl Turn {
@@ -94,7 +88,7 @@ impl Turn {
         queue: &QueueRecord,
         name: String,
     ) -> Result<Option<Self>> {
-        let checkpoint = engine.store.checkpoint(queue, &name).await?;
+        let checkpoint = engine.store.require_checkpoints()?.checkpoint(queue, &name).await?;
         Self::take_from(engine, queue, name, checkpoint).await
     }
 
@@ -114,7 +108,7 @@ impl Turn {
         (progress.runner, progress.ttl) = (Some(runner), to_micros("lease time", ttl)?);
         let (put, began) =
             (PutCheckpoint::new(&name, checkpoint.version, &progress)?, Instant::now());
-        let now = engine.store.put_checkpoint(None, queue, &put).await?;
+        let now = engine.store.require_checkpoints()?.put_checkpoint(None, queue, &put).await?;
         Ok(now.map(|now| Self {
             engine: engine.clone(),
             queue: queue.clone(),
@@ -130,17 +124,17 @@ impl Turn {
 
     /// Reads or changes the progress. The next [`save`](Self::save) stores it.
     pub(crate) fn progress<T>(&self, use_it: impl FnOnce(&mut Progress) -> T) -> T {
-        use_it(&mut crate::lock(&self.progress))
+        use_it(&mut self.progress.lock())
     }
 
     /// The database's time of the last write.
     pub(crate) fn saved_at(&self) -> Micros {
-        crate::lock(&self.written).1
+        self.written.lock().1
     }
 
     /// About the database's time, for showing.
     pub(crate) fn now(&self) -> Micros {
-        let (began, at) = *crate::lock(&self.written);
+        let (began, at) = *self.written.lock();
         at + to_micros("time", began.elapsed()).unwrap_or(0)
     }
 
@@ -151,14 +145,16 @@ impl Turn {
             let put =
                 self.progress(|progress| PutCheckpoint::new(&self.name, *version, progress))?;
             let began = Instant::now();
-            if let Some(now) = store.put_checkpoint(None, &self.queue, &put).await? {
-                (*version, *crate::lock(&self.written)) = (put.version, (began, now));
+            if let Some(now) =
+                store.require_checkpoints()?.put_checkpoint(None, &self.queue, &put).await?
+            {
+                (*version, *self.written.lock()) = (put.version, (began, now));
                 return Ok(());
             }
             // The version may be that of a write of its own whose answer it did not get.
-            let stored = store.checkpoint(&self.queue, &self.name).await?;
+            let stored = store.require_checkpoints()?.checkpoint(&self.queue, &self.name).await?;
             if stored.parse::<Progress>()?.runner != Some(self.runner) {
-                return Err(store::stale());
+                return Err(aq_store::stale());
             }
             *version = stored.version;
         }
@@ -166,7 +162,7 @@ impl Turn {
 
     /// Makes sure of the turn after a pause, such as that of a process which was frozen.
     pub(crate) async fn confirm(&self) -> Result<()> {
-        let is_fresh = crate::lock(&self.written).0.elapsed() < self.ttl / 2;
+        let is_fresh = self.written.lock().0.elapsed() < self.ttl / 2;
         if is_fresh { Ok(()) } else { self.save().await }
     }
 
@@ -197,9 +193,9 @@ impl Turn {
 
     async fn keep_renewing(&self) -> Error {
         loop {
-            let last = crate::lock(&self.written).0;
+            let last = self.written.lock().0;
             sleep_until(last + self.ttl / 4).await;
-            if crate::lock(&self.written).0 == last {
+            if self.written.lock().0 == last {
                 match self.save().await {
                     Ok(()) => {}
                     Err(error) if error.kind() != ErrorKind::Stale && is_transient(&error) => {
@@ -221,9 +217,16 @@ impl Engine {
     /// Deletes a checkpoint that is no longer needed.
     pub(crate) async fn drop_checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<()> {
         loop {
-            let expected = self.store.checkpoint(queue, name).await?.version;
+            let expected = self.store.require_checkpoints()?.checkpoint(queue, name).await?.version;
             let put = PutCheckpoint { name: name.to_owned(), expected, version: 1, state: None };
-            if expected == 0 || self.store.put_checkpoint(None, queue, &put).await?.is_some() {
+            if expected == 0
+                || self
+                    .store
+                    .require_checkpoints()?
+                    .put_checkpoint(None, queue, &put)
+                    .await?
+                    .is_some()
+            {
                 return Ok(());
             }
         }

@@ -3,16 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use aq_model::ext::{clear_body, message_mut};
+use aq_model::{Error, ErrorKind, FromBody, Received, Result};
+use aq_store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, TurnedDown, closed};
 use futures::future::join_all;
 
 use super::{Amount, Held, Selection, Source, Taker};
 use crate::engine::claims::Claimed;
 use crate::engine::holder::Permit;
+use crate::engine::lease::{Lease, failure};
+use crate::engine::lend;
+use crate::engine::members::HeldMembers;
+use crate::engine::queues::QueueState;
+use crate::engine::scan::Seen;
 use crate::engine::transforms::transform_held;
-use crate::engine::{HeldMembers, Lease, Look, QueueState, Seen, closed, failure, lend};
-use crate::store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, TurnedDown};
+use crate::engine::wait::Look;
 use crate::transform::Transform;
-use crate::{Body, Error, ErrorKind, FromBody, Received, Result};
 
 /// Why a copy is not handed over.
 enum Withheld {
@@ -71,7 +77,7 @@ impl Taker<'_, '_> {
         if self.tx.is_some() && self.hold == Hold::Remove {
             let take = Take::Among { keys, early: true, out_of_turn: true };
             let lock = Claim { hold: Hold::Lock, take, bodies: false, ..claim.clone() };
-            self.engine.store.claim(lend(&mut self.tx), &queue.record, &lock).await.ok();
+            self.engine.store.messages().claim(lend(&mut self.tx), &queue.record, &lock).await.ok();
         }
     }
 
@@ -81,7 +87,12 @@ impl Taker<'_, '_> {
         claim: &Claim,
     ) -> Result<Look<(Seen, Option<Lease>)>> {
         if self.tx.is_some() {
-            let found = self.engine.store.claim(lend(&mut self.tx), &queue.record, claim).await?;
+            let found = self
+                .engine
+                .store
+                .messages()
+                .claim(lend(&mut self.tx), &queue.record, claim)
+                .await?;
             let items = found.copies.into_iter().map(|copy| (Seen::new(queue, copy), None));
             return Ok(Look { items: items.collect(), retry_in: found.retry_in });
         }
@@ -152,7 +163,7 @@ impl Taker<'_, '_> {
     fn read<T: FromBody>(
         &self,
         seen: Seen,
-        transformed: Option<Result<crate::Message>>,
+        transformed: Option<Result<aq_model::Message>>,
     ) -> Result<Received<T>, Withheld> {
         match seen.damage.clone().map_or_else(|| seen.turned_down(), Err) {
             Ok(Some(turned_down)) => return Err(Withheld::Unwanted(turned_down)),
@@ -164,9 +175,9 @@ impl Taker<'_, '_> {
         }
         let mut received = seen.received;
         if !self.selection.bodies {
-            received.message.body = Body::empty();
+            clear_body(&mut received);
         } else if let Some(transformed) = transformed {
-            received.message = transformed.map_err(Withheld::Unreadable)?;
+            *message_mut(&mut received) = transformed.map_err(Withheld::Unreadable)?;
         }
         received.decode().map_err(Withheld::Unreadable)
     }
@@ -202,7 +213,7 @@ impl Taker<'_, '_> {
 
     async fn settle_locked(&mut self, queue: &Arc<QueueState>, settle: Settle) -> Result<()> {
         let Some(connection) = lend(&mut self.tx) else { return Ok(()) };
-        self.engine.store.settle(Some(&mut *connection), &queue.record, &settle).await?;
+        self.engine.store.messages().settle(Some(&mut *connection), &queue.record, &settle).await?;
         if settle.outcome != Outcome::Discard {
             self.engine.note_removed(connection, queue, &settle.copies);
         }

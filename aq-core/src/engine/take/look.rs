@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use aq_model::{Error, ErrorKind, FromBody, MessageId, Result, State};
+use aq_store::{Alarm, Claim, CopyKey, Take, View, closed};
+
 use super::{Amount, Held, Source, Taker};
-use crate::engine::{Look, Pager, QueueState, Seen, closed, lend};
-use crate::store::{Alarm, Claim, CopyKey, Take, View};
+use crate::engine::lend;
+use crate::engine::queues::QueueState;
+use crate::engine::scan::{Pager, Seen};
+use crate::engine::wait::Look;
 use crate::transform::Transform;
-use crate::{Error, ErrorKind, FromBody, MessageId, Result, State};
 
 /// A claim ends with the message that brings it to this size.
 const CLAIM_BYTES: u64 = 8 << 20;
@@ -63,7 +67,7 @@ impl Taker<'_, '_> {
             && self.source == (Source::Consumer { must_subscribe: true })
         {
             let name = self.selection.consumer.as_deref().unwrap_or_default();
-            return Err(crate::admin::not_a_subscriber(name, queue.name()));
+            return Err(crate::admin::subscribers::not_a_subscriber(name, queue.name()));
         }
         Ok(look)
     }

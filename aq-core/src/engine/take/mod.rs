@@ -1,22 +1,24 @@
 //! The dequeue path: choose, hold, transform, decode; and wait while there is nothing.
 
-mod hold;
-mod look;
+pub(crate) mod hold;
+pub(crate) mod look;
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
+use aq_model::{Error, FromBody, Received, Result};
+use aq_store::{AnyConnection, Hold, Tx, closed};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use super::{
-    Backoff, Engine, HeldMembers, Lease, Matcher, Member, closed, is_transient, is_worth_retrying,
-    would_deadlock,
-};
-use crate::store::{Hold, Tx};
-use crate::time::Deadline;
+use super::filter::Matcher;
+use super::holder::Member;
+use super::lease::Lease;
+use super::members::HeldMembers;
+use super::wait::Backoff;
+use super::{Engine, is_transient, is_worth_retrying, would_deadlock};
 use crate::trace::spans;
-use crate::{AnyConnection, Error, FromBody, Received, Result, Wait};
+use crate::wait::{Deadline, Wait};
 
 /// Where messages come from and how they are to look.
 #[derive(Debug)]
@@ -97,13 +99,13 @@ impl Engine {
         amount: Amount,
         wait: Wait,
     ) -> Result<Vec<Received<T>>> {
-        if wait != Wait::No && self.store.has_single_writer() {
+        if wait != Wait::No && self.store.capabilities().single_writer {
             return Err(would_deadlock(
                 "nothing could arrive while this transaction waits; wait outside it, \
                  take the message with a lease, and acknowledge it with in_tx",
             ));
         }
-        if selection.matcher.modes == crate::DeliveryModes::Buffered {
+        if selection.matcher.modes == aq_store::DeliveryModes::Buffered {
             let text = "buffered messages cannot be asked for inside a transaction; take them with a lease";
             return Err(Error::invalid(text).with_ora(25298));
         }

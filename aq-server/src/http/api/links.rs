@@ -1,7 +1,8 @@
 //! Links. A runner opens a link with the rights of its own process, which a user of the API must
 //! not gain; so a link that comes this way can name none of the server's files, sockets or variables.
 
-use aq_core::{Secret, one_url_per_host};
+use aq_core::Secret;
+use aq_core::internal::one_url_per_host;
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,23 +1,24 @@
 //! The doctor judges what the other monitoring calls report, and asks the store about itself.
 
-mod finding;
-mod queues;
-mod routing;
-mod runners;
-mod transforms;
+pub(crate) mod queues;
+pub(crate) mod routing;
+pub(crate) mod runners;
+pub(crate) mod transforms;
 
 use std::cmp::{Ordering, Reverse};
 use std::time::Duration;
 
+use aq_model::Result;
+use aq_store::Format;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-pub use finding::{Finding, FindingKind, Severity, counted, roughly};
-
+use crate::admin::Admin;
 use crate::api::opaque_debug;
+use crate::config::Config;
 use crate::engine::Engine;
-use crate::store::Format;
-use crate::{Admin, Config, Result};
+
+pub use aq_store::{Finding, FindingKind, Severity};
 
 /// Looks for what is wrong, when awaited, and gives its findings with the worst first. It comes
 /// from [`Admin::doctor`] or [`Config::doctor`].

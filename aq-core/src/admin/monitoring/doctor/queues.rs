@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::finding::counted;
-use super::{Finding, FindingKind, Severity, roughly};
-use crate::admin::monitoring::SnapshotSettings;
+use aq_model::time::to_duration;
+use aq_model::{Result, name};
+use aq_store::{Finding, FindingKind, Micros, QueueRecord, Severity, Stats, counted, roughly};
+
+use crate::admin::Admin;
 use crate::admin::monitoring::overview::{Sheet, line};
-use crate::store::{Micros, QueueRecord};
-use crate::time::to_duration;
-use crate::{Admin, Result, Stats, name};
+use crate::admin::monitoring::snapshots::SnapshotSettings;
 
 const HOUR: Micros = 3_600_000_000;
 
@@ -27,7 +27,7 @@ struct Evidence {
 
 pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
     let (catalog, store) = (admin.read(None).await?, &admin.engine.store);
-    let (times, now) = (store.snapshots().await?, store.now().await?);
+    let (times, now) = (store.snapshot_times().await?, store.now().await?);
     let interval = SnapshotSettings::stored(&catalog)?.interval;
     // The one nearest to that age, unless it is so old that it says nothing about today.
     let earlier = async |age: Micros| -> Result<Earlier> {
@@ -35,7 +35,7 @@ pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Fin
         let Some(&at) = usable.min_by_key(|at| (now - **at).abs_diff(age)) else { return Ok(None) };
         Ok(Some((admin.sheet_at(at, None).await?, to_duration(now - at))))
     };
-    let entries = store.clients(None).await?.into_iter().flat_map(|c| c.roster.consumers);
+    let entries = store.clients().live(None).await?.into_iter().flat_map(|c| c.roster.consumers);
     let evidence = Evidence {
         patience,
         live: entries.map(|entry| (entry.queue, entry.consumer)).collect(),

@@ -5,14 +5,16 @@
 
 use std::collections::HashMap;
 
-use super::finding::counted;
+use aq_expr::ext::digest;
+use aq_model::time::to_duration;
+use aq_model::{Result, name};
+use aq_store::{
+    Finding, FindingKind, Micros, MissKind, MissRecord, QueueRecord, Severity, counted, roughly,
+};
+
 use super::queues::quoted;
-use super::{Finding, FindingKind, Severity, roughly};
-use crate::admin::{SOURCES, SourceRecord};
-use crate::expr::digest;
-use crate::store::{Micros, MissKind, MissRecord, QueueRecord};
-use crate::time::to_duration;
-use crate::{Admin, Result, name};
+use crate::admin::Admin;
+use crate::admin::propagation::sources::{SOURCES, SourceRecord};
 
 /// How long after its latest case a mistake is a warning.
 const WARNING_TIME: Micros = 3_600_000_000;

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use super::finding::counted;
-use super::{Finding, FindingKind, Severity};
-use crate::admin::{HOW_TO_ADOPT, IS_COPY};
-use crate::notify::RegistrationInfo;
-use crate::{Admin, ErrorKind, PropagationState, PropagationStatus, Result, SourceStatus};
+use aq_model::{ErrorKind, Result};
+use aq_store::{Finding, FindingKind, Severity, counted};
+
+use crate::admin::Admin;
+use crate::admin::adoption::{HOW_TO_ADOPT, IS_COPY};
+use crate::admin::propagation::sources::SourceStatus;
+use crate::admin::propagation::status::{PropagationState, PropagationStatus};
+use crate::notify::registration::RegistrationInfo;
 
 pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
     let routes = match admin.propagations().await {

@@ -1,7 +1,10 @@
 //! Stored transformations that this version does not compile.
 
-use super::{Finding, FindingKind, Severity};
-use crate::{Admin, Error, ErrorKind, Result, TransformInfo};
+use aq_model::{Error, ErrorKind, Result};
+use aq_store::{Finding, FindingKind, Severity};
+
+use crate::admin::Admin;
+use crate::admin::transforms::TransformInfo;
 
 pub(super) async fn examine(admin: &Admin) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();

@@ -23,10 +23,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
+use aq_model::{Error, ErrorKind, MessageId};
 use tokio::time::Instant;
 
 use super::pause;
-use crate::{Error, ErrorKind, MessageId};
 
 /// The doubt that is added when a message gets through after it has failed.
 const DOUBT_OF_A_FLAP: u32 = 4;

@@ -1,0 +1,203 @@
+//! A store that keeps everything in this process.
+
+mod catalog;
+mod checkpoints;
+mod copies;
+mod misses;
+mod monitoring;
+mod reads;
+mod store;
+mod transfer;
+mod writes;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aq_model::{Error, Result};
+use aq_store::{
+    AnyConnection, Checkpoint, ClientRecord, CopyKey, DefinitionRecord, FailureRecord, Micros,
+    Position, QueueId, QueueRecord, Sample, Store, StoreTransaction, TableRecord, Tx,
+};
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, broadcast};
+
+/// A store for tests, with real transactions and a clock that can be moved. Its URL is `memory:`.
+///
+/// Clones share their contents, as several clients of one database would.
+#[derive(Clone, Default)]
+pub struct MemoryStore {
+    shared: Arc<Shared>,
+}
+
+impl std::fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryStore").finish_non_exhaustive()
+    }
+}
+
+/// An open transaction of a [`MemoryStore`], from [`Aq::begin`](crate::Aq::begin).
+pub struct MemoryConnection {
+    id: TxId,
+    store: MemoryStore,
+}
+
+impl std::fmt::Debug for MemoryConnection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryConnection").finish_non_exhaustive()
+    }
+}
+
+struct Shared {
+    db: Mutex<Db>,
+    wake_ups: broadcast::Sender<QueueId>,
+    transaction_ended: Notify,
+    /// The store that a rehearsal is for.
+    real: Option<Arc<dyn Store>>,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self {
+            db: Mutex::default(),
+            wake_ups: broadcast::Sender::new(1024),
+            transaction_ended: Notify::new(),
+            real: None,
+        }
+    }
+}
+
+const FAILURES_IN_A_PAGE: usize = 1000;
+
+type TxId = i64;
+
+/// A queue and the name under which it is read.
+type Lane = (QueueId, String);
+
+#[derive(Default)]
+struct Db {
+    /// The source of every id, version and arrival number.
+    counter: i64,
+    clock_offset: Micros,
+    revision: i64,
+    tables: BTreeMap<i64, TableRecord>,
+    queues: BTreeMap<QueueId, QueueRecord>,
+    definitions: BTreeMap<(String, String), DefinitionRecord>,
+    checkpoints: HashMap<(QueueId, String), Checkpoint>,
+    copies: BTreeMap<CopyKey, copies::Entry>,
+    /// The pending copies, in the order of delivery.
+    lanes: HashMap<Lane, BTreeSet<Position>>,
+    /// The pending copies of each group, in the order of arrival.
+    groups: HashMap<(Lane, String), BTreeSet<(i64, CopyKey)>>,
+    dedup_keys: HashMap<(QueueId, String), writes::DedupKey>,
+    transactions: HashMap<TxId, writes::OpenTransaction>,
+    /// When each client's heartbeat lapses.
+    clients: HashMap<i64, Micros>,
+    rosters: HashMap<i64, ClientRecord>,
+    snapshots: BTreeMap<Micros, Vec<Sample>>,
+    /// Enqueued and dequeued, for each queue and, under a name, each consumer.
+    totals: HashMap<(QueueId, Option<String>), (u64, u64)>,
+    failures: VecDeque<(i64, QueueId, FailureRecord)>,
+    misses: misses::Misses,
+    /// Queues to wake when the lock is released.
+    woken: BTreeSet<QueueId>,
+}
+
+impl Db {
+    fn next_number(&mut self) -> i64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    fn now(&self) -> Micros {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        micros(since_epoch).saturating_add(self.clock_offset)
+    }
+
+    fn check_version(&self, queue: &QueueRecord) -> Result<()> {
+        match self.queues.get(&queue.id) {
+            Some(stored) if stored.version == queue.version => Ok(()),
+            _ => Err(aq_store::stale()),
+        }
+    }
+}
+
+fn micros(span: Duration) -> Micros {
+    span.as_micros().min(1 << 58).try_into().unwrap_or_default()
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves the store's clock forward, so that a test need not wait for delays, expiry or
+    /// retention. Live clients keep their leases.
+    pub fn advance_clock(&self, by: Duration) {
+        self.write(|db| {
+            let by = micros(by).min((1 << 58) - db.clock_offset);
+            db.clock_offset += by;
+            db.clients.values_mut().for_each(|lapses_at| *lapses_at += by);
+            db.woken.extend(db.queues.keys());
+            db.maintain();
+        });
+    }
+
+    /// The store for the URL `memory:`.
+    pub fn from_url(url: &str) -> Result<Self> {
+        match url.split_once(':') {
+            Some((_, "" | "//")) => Ok(Self::new()),
+            _ => Err(Error::invalid("nothing may follow \"memory:\" in a URL")),
+        }
+    }
+
+    fn db(&self) -> MutexGuard<'_, Db> {
+        self.shared.db.lock()
+    }
+
+    fn write<R>(&self, change: impl FnOnce(&mut Db) -> R) -> R {
+        let mut db = self.shared.db.lock();
+        let result = change(&mut db);
+        for queue in std::mem::take(&mut db.woken) {
+            // It fails only if nobody is watching.
+            self.shared.wake_ups.send(queue).ok();
+        }
+        result
+    }
+
+    fn transaction_id(&self, tx: Tx<'_>) -> Result<Option<TxId>> {
+        let Some(connection) = tx else { return Ok(None) };
+        match connection.downcast_ref::<MemoryConnection>() {
+            Some(open) if Arc::ptr_eq(&open.store.shared, &self.shared) => Ok(Some(open.id)),
+            _ => Err(aq_store::not_a_transaction::<MemoryConnection>()),
+        }
+    }
+}
+
+#[async_trait]
+impl StoreTransaction for MemoryConnection {
+    fn connection(&self) -> &AnyConnection {
+        self
+    }
+
+    fn connection_mut(&mut self) -> &mut AnyConnection {
+        self
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        self.store.write(|db| db.commit(self.id))
+    }
+
+    async fn rollback(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for MemoryConnection {
+    fn drop(&mut self) {
+        self.store.write(|db| db.roll_back(self.id));
+        self.store.shared.transaction_ended.notify_waiters();
+    }
+}

@@ -1,0 +1,172 @@
+//! What a store keeps and tells for operators.
+
+use std::time::Duration;
+
+use aq_model::DeadReason;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Micros, QueueId};
+
+/// In a [`Sample`], all queues together.
+pub const ALL_QUEUES: QueueId = 0;
+
+/// The counts of a queue, or under a folded name those of one of its consumers.
+pub type Counts = (QueueId, Option<String>, Stats);
+
+/// Who a client is and what it consumes. The serde form is the stored one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Roster {
+    /// The name of its machine.
+    pub host: String,
+    /// Its process id.
+    pub pid: u32,
+    /// The name of its program.
+    pub program: String,
+    /// One entry for each queue and consumer name.
+    pub consumers: Vec<RosterEntry>,
+}
+
+/// A client's consumers of one name on one queue.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RosterEntry {
+    /// The folded name of the queue, which need not exist.
+    pub queue: String,
+    /// The folded name of the consumer; empty for none.
+    pub consumer: String,
+    /// How many there are.
+    pub instances: u32,
+    /// How long before the heartbeat the first one began.
+    pub age: Micros,
+    /// What they call themselves.
+    pub labels: Vec<String>,
+}
+
+/// A live client's last heartbeat.
+#[derive(Clone, Debug, Default)]
+pub struct ClientRecord {
+    /// What it sent, less the entries that the caller may not see.
+    pub roster: Roster,
+    /// When.
+    pub renewed_at: Micros,
+    /// Its database role.
+    pub role: Option<String>,
+    /// How many copies it has leased in the queue that was asked about, by folded consumer name.
+    pub held: Vec<(String, u64)>,
+}
+
+/// Dead letters that have all this in common.
+#[derive(Clone, Debug)]
+pub struct DeadGroupRecord {
+    /// The name of the queue that they were sent to.
+    pub original_queue: String,
+    /// The folded name of the consumer that missed them.
+    pub consumer: String,
+    /// Why they died.
+    pub reason: DeadReason,
+    /// Their last error.
+    pub last_error: Option<String>,
+    /// How many they are.
+    pub count: u64,
+    /// When the first and the last of them were enqueued.
+    pub enqueued: (Micros, Micros),
+}
+
+impl DeadGroupRecord {
+    /// A group to fill in.
+    pub fn new(reason: DeadReason, original_queue: String) -> Self {
+        let consumer = String::new();
+        Self { original_queue, consumer, reason, last_error: None, count: 0, enqueued: (0, 0) }
+    }
+}
+
+/// One line of a snapshot. A snapshot leaves out the lines that would be all zeros.
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    /// The time of its snapshot.
+    pub at: Micros,
+    /// The queue, or [`ALL_QUEUES`].
+    pub queue: QueueId,
+    /// The folded name of the consumer; empty for the whole queue.
+    pub consumer: String,
+    /// The counts.
+    pub stats: Stats,
+}
+
+/// As a row, for a store to bind: the queue, the consumer, and the fields of [`Stats`] in order,
+/// with spans in microseconds.
+impl Serialize for Sample {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let micros = |span: Duration| Micros::try_from(span.as_micros()).unwrap_or(Micros::MAX);
+        let Stats { ready, waiting, in_flight, processed, dead, enqueued, dequeued, .. } =
+            self.stats;
+        let (oldest, wait) =
+            (self.stats.oldest_ready_age.map(micros), micros(self.stats.total_wait));
+        let (queue, consumer) = (self.queue, &self.consumer);
+        (
+            queue, consumer, ready, waiting, in_flight, processed, dead, oldest, wait, enqueued,
+            dequeued,
+        )
+            .serialize(serializer)
+    }
+}
+
+/// A snapshot to store, and the old ones that go with that.
+#[derive(Clone, Debug)]
+pub struct PutSnapshot {
+    /// Its time.
+    pub at: Micros,
+    /// The time of the latest snapshot so far, or 0 if there is none.
+    pub previous: Micros,
+    /// Its lines.
+    pub samples: Vec<Sample>,
+    /// The times of the snapshots to delete.
+    pub outdated: Vec<Micros>,
+}
+
+/// Which version of AQ's schema a database has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format {
+    /// The database's; 0 if AQ is not installed.
+    pub found: i64,
+    /// The one that the store installs.
+    pub known: i64,
+}
+
+impl Format {
+    /// The database's version, and the store's.
+    pub fn new(found: i64, known: i64) -> Self {
+        Self { found, known }
+    }
+}
+
+/// Counts for a queue or for one of its consumers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Messages that are due and not leased.
+    pub ready: u64,
+    /// Messages whose delay or retry delay has not ended.
+    pub waiting: u64,
+    /// Messages that are leased.
+    pub in_flight: u64,
+    /// Consumed messages that are retained.
+    pub processed: u64,
+    /// Dead letters that came from here, one for each consumer that missed a message.
+    pub dead: u64,
+    /// How long ago the oldest ready message was enqueued.
+    pub oldest_ready_age: Option<Duration>,
+    /// The ages of all the ready messages, added up.
+    pub total_wait: Duration,
+    /// Messages stored since the queue was created.
+    pub enqueued: u64,
+    /// Copies consumed since the queue was created.
+    pub dequeued: u64,
+}
+
+impl Stats {
+    /// The mean age of the ready messages.
+    pub fn average_wait(&self) -> Option<Duration> {
+        let micros = self.total_wait.as_micros().checked_div(self.ready.into())?;
+        Some(Duration::from_micros(micros.try_into().unwrap_or(u64::MAX)))
+    }
+}
