@@ -26,7 +26,26 @@ mod opentelemetry;
 
 #[cfg(feature = "amqp")]
 pub use aq_amqp as amqp;
-pub use aq_core::*;
+#[doc(inline)]
+pub use aq_core::store;
+#[cfg(not(feature = "transform"))]
+pub use aq_core::transform;
+pub use aq_core::{
+    Acknowledge, Admin, AnyConnection, Aq, Batch, Body, BodyKind, Browser, Config, Consumer,
+    ContentType, DeadLetter, DeadReason, Delivery, DeliveryModes, Direction, Enqueued, Error,
+    ErrorKind, Failure, FailureStream, Forward, FromBody, FromReceived, Grant, Heard, Incoming,
+    IntoBody, Limits, Link, LinkInfo, Listener, Losses, MemoryConnection, MemoryStore, Message,
+    MessageConsumer, MessageId, MessageProducer, Privilege, PropagationState, PropagationStatus,
+    Queue, QueueInfo, QueueSpec, QueueStats, Received, Removal, Reservation, ReservationSpec,
+    Result, Retention, RetryDelay, Runner, Schedule, ScheduleInfo, Scope, Secret, SortOrder,
+    Source, SourceStatus, State, Stats, StoreConnection, Subscriber, SubscriberInfo, TableInfo,
+    TableSpec, Traffic, Transaction, Transfer, TransformInfo, Value, Wait, Worker, calls, expr,
+    monitoring, notify, trace,
+};
+#[cfg(feature = "users")]
+pub use aq_core::{Authenticator, Identity, UserInfo};
+#[doc(no_inline)]
+pub use aq_core::{async_trait, futures, tracing};
 #[cfg(feature = "postgres")]
 pub use aq_postgres::{self as postgres, PostgresStore};
 #[cfg(feature = "server")]
@@ -41,24 +60,27 @@ pub use aq_xml as xml;
 #[doc(no_inline)]
 pub use sqlx;
 
-// A private item keeps a glob from re-exporting its namesake, which is only for AQ's own crates.
-#[expect(hidden_glob_reexports)]
-mod internal {}
-
 /// The Jakarta Messaging (JMS) API in Rust shapes, on the same queues. Start from
 /// [`ConnectionFactory`](jms::ConnectionFactory).
 #[cfg(feature = "jms")]
 pub mod jms {
-    pub use aq_jms::*;
-
-    #[expect(hidden_glob_reexports)]
-    mod gateway {}
+    pub use aq_jms::{
+        Adt, AdtMessage, AnyBody, Browser, BytesMessage, BytesReader, Completion, Connection,
+        ConnectionFactory, Consumer, Context, ContextProducer, DeliveryMode, Destination, Error,
+        ErrorKind, FromMessage, FromValue, IntoBody, IntoMessage, IntoProperty, JavaObject,
+        JavaObjectMessage, Listener, MapMessage, Message, MessageKind, MetaData, Object,
+        ObjectMessage, Primitive, Producer, Queue, ReceivedMessage, Requestor, Result, Sent,
+        Session, SessionMode, StreamMessage, StreamReader, TemporaryQueue, TemporaryTopic,
+        TextMessage, Topic, Value, calls,
+    };
 }
 
 /// Transformations: pipelines and their steps, and the means to run them apart from a queue.
 #[cfg(feature = "transform")]
 pub mod transform {
-    pub use aq_core::transform::*;
+    pub use aq_core::transform::{
+        Context, Definition, Transform, TransformKind, Transformed, Transformer, XsltFunction,
+    };
     pub use aq_transform::{
         Convert, Function, Headers, JsonSchema, JsonToXml, Mapping, Pipeline, Step, ValueType,
         XmlToJson, Xslt,
@@ -79,7 +101,7 @@ pub async fn connect(url: &str) -> Result<Aq> {
     Config::default().connect(url).await
 }
 
-inventory::submit!(aq_core::internal::Defaults(with_enabled_features));
+inventory::submit!(aq_core::ext::Defaults(with_enabled_features));
 
 fn with_enabled_features(config: Config) -> Config {
     #[cfg(feature = "sqlite")]
@@ -97,8 +119,8 @@ fn with_enabled_features(config: Config) -> Config {
 
 /// What is only for AQ's own crates cannot be named here.
 ///
-/// ```compile_fail,E0603
-/// use aq::internal;
+/// ```compile_fail,E0432
+/// use aq::ext;
 /// ```
 ///
 /// ```compile_fail

@@ -28,7 +28,7 @@ pub struct Remote {
     /// Whether it is a topic.
     pub is_topic: bool,
     /// How long the broker may be silent before a call fails.
-    pub patience: Duration,
+    pub time_limit: Duration,
 }
 
 impl std::fmt::Debug for Remote {

@@ -9,9 +9,9 @@ use aq_store::Store;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
-use crate::api::aq::Aq;
 use crate::trace::TraceBridge;
-use crate::transform::{Transform, TransformKind};
+use crate::transformation::context::Registry;
+use crate::transformation::{Transform, TransformKind};
 
 /// How one client behaves. Nothing here is stored in the database.
 ///
@@ -28,10 +28,7 @@ pub struct Config {
     pub(crate) lease_time: Duration,
     pub(crate) poll_interval: Duration,
     pub(crate) flow_control_wait: Duration,
-    pub(crate) transform_kinds: Vec<Arc<dyn TransformKind>>,
-    pub(crate) transform_functions: BTreeMap<String, Arc<dyn Transform>>,
-    #[cfg(feature = "xml")]
-    pub(crate) xslt_functions: BTreeMap<String, crate::transform::XsltFunction>,
+    pub(crate) registry: Registry,
     pub(crate) trace_bridge: Option<Arc<dyn TraceBridge>>,
     schemes: BTreeMap<String, Opener>,
 }
@@ -51,10 +48,7 @@ impl Default for Config {
             lease_time: Duration::from_secs(30),
             poll_interval: Duration::from_secs(5),
             flow_control_wait: Duration::from_secs(5),
-            transform_kinds: Vec::new(),
-            transform_functions: BTreeMap::new(),
-            #[cfg(feature = "xml")]
-            xslt_functions: BTreeMap::new(),
+            registry: Registry::default(),
             trace_bridge: None,
             schemes: BTreeMap::new(),
         };
@@ -97,8 +91,8 @@ impl Config {
     /// Registers a kind of transformation. It replaces any other of the same name.
     #[must_use]
     pub fn transform_kind(mut self, kind: Arc<dyn TransformKind>) -> Self {
-        self.transform_kinds.retain(|known| known.name() != kind.name());
-        self.transform_kinds.push(kind);
+        self.registry.kinds.retain(|known| known.name() != kind.name());
+        self.registry.kinds.push(kind);
         self
     }
 
@@ -106,7 +100,7 @@ impl Config {
     /// other of the same name.
     #[must_use]
     pub fn transform_function(mut self, name: &str, function: impl Transform) -> Self {
-        self.transform_functions.insert(aq_model::name::fold(name), Arc::new(function));
+        self.registry.functions.insert(aq_model::name::fold(name), Arc::new(function));
         self
     }
 
@@ -122,7 +116,7 @@ impl Config {
         + Sync
         + 'static,
     ) -> Self {
-        self.xslt_functions.insert(name.to_owned(), Arc::new(function));
+        self.registry.xslt_functions.insert(name.to_owned(), Arc::new(function));
         self
     }
 
@@ -147,25 +141,6 @@ impl Config {
         let opener = move |url| open(url).map_ok(|store| Arc::new(store) as Arc<dyn Store>).boxed();
         self.schemes.insert(scheme.to_ascii_lowercase(), Arc::new(opener));
         self
-    }
-
-    /// Opens the store that `url` names, and installs the schema if need be.
-    pub async fn connect(self, url: &str) -> Result<Aq> {
-        let open = self.opener(url)?;
-        self.check()?;
-        Aq::start(open(url.to_owned()).await?, self).await
-    }
-
-    /// As [`connect`](Self::connect), but it fails if AQ is not installed there, and creates no file.
-    pub async fn connect_existing(self, url: &str) -> Result<Aq> {
-        let open = self.opener(url)?;
-        self.check()?;
-        let store = open(url.to_owned()).await?;
-        if store.format().await?.is_some_and(|format| format.found == 0) {
-            store.close().await;
-            return Err(Error::not_found("AQ is not installed in this database; check the URL"));
-        }
-        Aq::start(store, self).await
     }
 
     pub(crate) fn opener(&self, url: &str) -> Result<Opener> {
@@ -202,7 +177,7 @@ impl Config {
     }
 
     /// How long the far end of a link may be silent.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn time_limit(&self) -> Duration {
         (self.lease_time * 2).max(Duration::from_secs(10))
     }
 
@@ -214,14 +189,14 @@ impl Config {
 
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kinds: Vec<&str> = self.transform_kinds.iter().map(|kind| kind.name()).collect();
+        let kinds: Vec<&str> = self.registry.kinds.iter().map(|kind| kind.name()).collect();
         f.debug_struct("Config")
             .field("limits", &self.limits)
             .field("lease_time", &self.lease_time)
             .field("poll_interval", &self.poll_interval)
             .field("flow_control_wait", &self.flow_control_wait)
             .field("transform_kinds", &kinds)
-            .field("transform_functions", &self.transform_functions.keys())
+            .field("transform_functions", &self.registry.functions.keys())
             .field("schemes", &self.schemes.keys())
             .finish()
     }

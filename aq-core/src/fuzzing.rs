@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use aq_expr::ext::{FieldPath, JsonEditor};
 use aq_expr::{Expression, Rule, Subject};
+use aq_model::ext::{from_stored, to_stored};
 use aq_model::{Body, BodyKind, Limits, Message, MessageId, Received, Result, Value};
 use aq_store::StoredMessage;
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use crc::{CRC_32_ISO_HDLC, Crc};
 use futures::FutureExt;
 use serde::de::IgnoredAny;
 
-use crate::admin::transfer::Transfer;
+use crate::transfer::Transfer;
 
 const DOCUMENT: &str = r#"{"a":1.50,"b":"été","c":[{"d":-2e3},{"d":null}],"e":true}"#;
 
@@ -79,7 +80,7 @@ pub fn message(bytes: &[u8]) {
     let (kind, attributes) = (text().parse().unwrap_or(BodyKind::Json), Some(text().into_owned()));
     let body = Bytes::copy_from_slice(parts.next().unwrap_or_default());
     let (first, damage) =
-        Message::from_stored(StoredMessage { kind, attributes, body, ..Default::default() });
+        from_stored(StoredMessage { kind, attributes, body, ..Default::default() });
 
     let (body, subject, limits) = (first.body(), Subject::new(&first), Limits::default());
     body.decode::<serde_json::Value>().ok();
@@ -95,8 +96,8 @@ pub fn message(bytes: &[u8]) {
         let value = Expression::parse(source, &limits).expect("it is valid");
         assert_is_json(value.evaluate_json(&subject).map(Bytes::from));
     }
-    if let (None, Ok(stored)) = (damage, first.to_stored(MessageId::default(), &limits)) {
-        let (second, damage) = Message::from_stored(stored);
+    if let (None, Ok(stored)) = (damage, to_stored(&first, MessageId::default(), &limits)) {
+        let (second, damage) = from_stored(stored);
         assert!(damage.is_none(), "{damage:?}");
         assert_same(second, first);
     }

@@ -1,44 +1,37 @@
-//! The heart of AQ: messages, rules, the queue engine and the contract that a store fulfils.
+//! The queue engine of AQ, its features, and the handles by which programs use them.
 //!
 //! Applications depend on the `aq-sdk` crate, which re-exports this and adds the databases.
-//! What it does not re-export, and whatever is hidden from its documentation, may change in any release.
+//! What it does not re-export may change in any release.
 
 mod admin;
+mod adoption;
 mod api;
 mod bridge;
+mod catalog;
+mod client;
 mod config;
+mod debug;
 mod engine;
+pub mod ext;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
-#[doc(hidden)]
-pub mod internal;
+pub mod monitoring;
 pub mod notify;
 mod panic;
+mod propagation;
+mod reservations;
+mod runner;
 mod secret;
+mod stored_transformations;
 pub mod trace;
-pub mod transform;
+mod transfer;
+mod transformation;
+mod turn;
+#[cfg(feature = "users")]
+mod users;
 mod wait;
 
-pub use admin::monitoring;
-pub use admin::{
-    Admin, QueueInfo, QueueSpec, QueueStats, Reservation, ReservationSpec, Retention, RetryDelay,
-    Subscriber, SubscriberInfo, TableInfo, TableSpec, TransformInfo,
-};
-#[cfg(feature = "users")]
-pub use admin::{Authenticator, Identity, UserInfo};
-pub use admin::{
-    Forward, Link, LinkInfo, PropagationState, PropagationStatus, Schedule, ScheduleInfo, Scope,
-    Source, SourceStatus,
-};
-pub use admin::{Losses, Removal};
-pub use admin::{Traffic, Transfer};
-pub use api::Runner;
-pub use api::{
-    Acknowledge, Aq, Batch, Browser, Consumer, Delivery, Enqueued, Failure, FailureStream, Heard,
-    Incoming, Listener, MessageConsumer, MessageProducer, Queue, StoreConnection, Transaction,
-    Worker,
-};
 pub use aq_memory::{MemoryConnection, MemoryStore};
 pub use aq_model::{
     Body, BodyKind, ContentType, DeadLetter, DeadReason, Error, ErrorKind, FromBody, FromReceived,
@@ -47,9 +40,42 @@ pub use aq_model::{
 pub use aq_store::{
     self as store, AnyConnection, DeliveryModes, Direction, Grant, Privilege, SortOrder, Stats,
 };
-pub use config::Config;
-pub use secret::Secret;
-pub use wait::Wait;
+
+pub use crate::admin::Admin;
+pub use crate::api::aq::Aq;
+pub use crate::api::browser::Browser;
+pub use crate::api::consumer::Consumer;
+pub use crate::api::delivery::{Batch, Delivery};
+pub use crate::api::failures::FailureStream;
+pub use crate::api::listener::{Heard, Listener};
+pub use crate::api::messaging::{Acknowledge, Incoming, MessageConsumer, MessageProducer};
+pub use crate::api::queue::Queue;
+pub use crate::api::runner::Runner;
+pub use crate::api::transaction::{StoreConnection, Transaction};
+pub use crate::api::worker::Worker;
+pub use crate::catalog::forward::Forward;
+pub use crate::catalog::info::{QueueInfo, SubscriberInfo, TableInfo};
+pub use crate::catalog::link::Link;
+pub use crate::catalog::options::{Retention, RetryDelay};
+pub use crate::catalog::removal::{Losses, Removal};
+pub use crate::catalog::spec::{QueueSpec, TableSpec};
+pub use crate::catalog::subscribers::Subscriber;
+pub use crate::config::Config;
+pub use crate::engine::send::Enqueued;
+pub use crate::monitoring::stats::QueueStats;
+pub use crate::notify::failure::Failure;
+pub use crate::propagation::links::LinkInfo;
+pub use crate::propagation::schedules::{Schedule, ScheduleInfo, Scope};
+pub use crate::propagation::sources::{Source, SourceStatus};
+pub use crate::propagation::status::{PropagationState, PropagationStatus};
+pub use crate::reservations::Reservation;
+pub use crate::reservations::spec::ReservationSpec;
+pub use crate::secret::Secret;
+pub use crate::stored_transformations::TransformInfo;
+pub use crate::transfer::{Traffic, Transfer};
+#[cfg(feature = "users")]
+pub use crate::users::{UserInfo, authenticator::Authenticator, authenticator::Identity};
+pub use crate::wait::Wait;
 
 // Crates below version 1 whose items appear in this API.
 #[doc(no_inline)]
@@ -59,11 +85,27 @@ pub use {async_trait::async_trait, futures, tracing};
 pub mod calls {
     pub use aq_model::HandledAs;
 
-    pub use crate::admin::{Purge, Redrive, Replay};
-    pub use crate::api::{Ack, Dequeue, DequeueInTx, Enqueue, Nack, SendableHandler};
+    pub use crate::api::delivery::{Ack, Nack};
+    pub use crate::api::dequeue::{Dequeue, DequeueInTx};
+    pub use crate::api::enqueue::Enqueue;
+    pub use crate::api::handler::SendableHandler;
+    pub use crate::api::messages::{Purge, Redrive, Replay};
 }
 
 /// Rules, conditions, selectors and the expressions of mappings.
 pub mod expr {
     pub use aq_expr::{Expression, Rule, Subject};
+}
+
+/// Transformations: named, stored mappings of one message to another.
+///
+/// Applications use [`Transformer`](transform::Transformer). The rest is for those who write a kind
+/// of their own.
+pub mod transform {
+    pub use crate::api::transformed::Transformed;
+    pub use crate::api::transformer::Transformer;
+    #[cfg(feature = "xml")]
+    pub use crate::transformation::XsltFunction;
+    pub use crate::transformation::context::Context;
+    pub use crate::transformation::{Definition, Transform, TransformKind};
 }

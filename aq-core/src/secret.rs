@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 /// A password or a key, or the place where a runner finds it. It is never shown.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub(crate) Source);
+pub struct Secret(pub(crate) SecretSource);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Source {
+pub(crate) enum SecretSource {
     Env(String),
     File(PathBuf),
     Text(String),
@@ -19,29 +19,29 @@ pub(crate) enum Source {
 impl Secret {
     /// The value of this variable in the runner's environment.
     pub fn env(variable: impl Into<String>) -> Self {
-        Self(Source::Env(variable.into()))
+        Self(SecretSource::Env(variable.into()))
     }
 
     /// The content of this file on the runner's machine, less any line break at its end. It is read
     /// again at each use.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self(Source::File(path.into()))
+        Self(SecretSource::File(path.into()))
     }
 
     /// This text, which is then stored in the database, where administrators can read it.
     pub fn text(text: impl Into<String>) -> Self {
-        Self(Source::Text(text.into()))
+        Self(SecretSource::Text(text.into()))
     }
 
     /// Reads the value. An empty one is an error.
     pub async fn reveal(&self) -> Result<String> {
         let value = match &self.0 {
             // The error of `var` would quote the value.
-            Source::Env(variable) => {
+            SecretSource::Env(variable) => {
                 std::env::var(variable).map_err(|_| "it is not set".to_owned())
             }
-            Source::Text(text) => Ok(text.clone()),
-            Source::File(path) => {
+            SecretSource::Text(text) => Ok(text.clone()),
+            SecretSource::File(path) => {
                 let path = path.clone();
                 let read = tokio::task::spawn_blocking(|| std::fs::read_to_string(path)).await;
                 let text = read.map_err(std::io::Error::other).and_then(|read| read);
@@ -55,7 +55,7 @@ impl Secret {
     }
 }
 
-impl Source {
+impl SecretSource {
     pub(crate) fn check(&self) -> Result<()> {
         let text = match self {
             Self::Env(text) | Self::Text(text) => Some(text.as_str()),
@@ -71,7 +71,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for SecretSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Env(variable) => write!(f, "the environment variable {variable:?}"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use aq_core::{Admin, ErrorKind as Native, Reservation, ReservationSpec};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::link::{self, Link};
+use crate::link::{self, ConnectionState};
 use crate::{Error, ErrorKind, Result};
 
 const LONGEST: usize = 128;
@@ -17,7 +17,7 @@ pub(crate) struct ClientId {
 }
 
 impl ClientId {
-    pub(crate) async fn claim(link: &Arc<Link>, id: &str) -> Result<()> {
+    pub(crate) async fn claim(link: &Arc<ConnectionState>, id: &str) -> Result<()> {
         let reservation = reserve(&link.aq.admin(), id).await?;
         Self::keep(link, id, reservation)
     }
@@ -26,7 +26,7 @@ impl ClientId {
         link::release(&self.reservation).await;
     }
 
-    fn keep(link: &Arc<Link>, id: &str, reservation: Reservation) -> Result<()> {
+    fn keep(link: &Arc<ConnectionState>, id: &str, reservation: Reservation) -> Result<()> {
         let reservation = Arc::new(reservation);
         let mut state = link.state()?;
         let watch = watch(Arc::downgrade(link), link.aq.admin(), id.into(), reservation.clone());
@@ -37,7 +37,12 @@ impl ClientId {
 }
 
 /// A process that was cut off for the lease time takes its id back, unless another has it by then.
-async fn watch(link: Weak<Link>, admin: Admin, id: String, reservation: Arc<Reservation>) {
+async fn watch(
+    link: Weak<ConnectionState>,
+    admin: Admin,
+    id: String,
+    reservation: Arc<Reservation>,
+) {
     reservation.lost().await;
     let regained = loop {
         // Closing releases the id too, and must leave it free.

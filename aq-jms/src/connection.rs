@@ -4,7 +4,7 @@ use std::sync::Arc;
 use aq_core::{AnyConnection, Aq};
 
 use crate::client_id::ClientId;
-use crate::link::Link;
+use crate::link::ConnectionState;
 use crate::{Context, Error, MetaData, Result, Session, SessionMode, opaque_debug};
 
 /// The way into the JMS API, on an AQ client. Clones are cheap.
@@ -59,7 +59,11 @@ impl<C: ?Sized> ConnectionFactory<C> {
 
     /// A connection for the classic API. It delivers nothing until it is started.
     pub async fn create_connection(&self) -> Result<Connection<C>> {
-        let link = Link::new(self.aq.erased(), self.client_id.clone(), self.creates_destinations);
+        let link = ConnectionState::new(
+            self.aq.erased(),
+            self.client_id.clone(),
+            self.creates_destinations,
+        );
         let link = Arc::new(link?);
         if let Some(id) = &self.client_id {
             ClientId::claim(&link, id).await?;
@@ -83,7 +87,7 @@ impl<C: ?Sized> ConnectionFactory<C> {
 /// It holds no database connection, and outlives a restart of the database. Unless it is closed, it
 /// ends when the last of its handles, sessions, producers and consumers is dropped.
 pub struct Connection<C: ?Sized = AnyConnection> {
-    pub(crate) link: Arc<Link>,
+    pub(crate) link: Arc<ConnectionState>,
     connection_type: PhantomData<fn(&mut C)>,
 }
 

@@ -32,7 +32,7 @@ pub(crate) type Seat = Arc<()>;
 
 pub(crate) type Running<T> = Shared<BoxFuture<'static, T>>;
 
-pub(crate) struct Link {
+pub(crate) struct ConnectionState {
     pub(crate) aq: Aq,
     pub(crate) runtime: Handle,
     pub(crate) client_id: Option<String>,
@@ -64,7 +64,7 @@ impl State {
     }
 }
 
-impl Link {
+impl ConnectionState {
     pub(crate) fn new(
         aq: Aq,
         client_id: Option<String>,

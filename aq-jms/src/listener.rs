@@ -11,7 +11,7 @@ use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::link::{Link, Phase};
+use crate::link::{ConnectionState, Phase};
 use crate::source::Source;
 use crate::work::{Held, Work};
 use crate::{Consumer, Error, ErrorKind, ReceivedMessage, Result, opaque_debug};
@@ -33,7 +33,7 @@ fn forbid(is_forbidden: bool, what: &str) -> Result<()> {
     if is_forbidden { Err(Error::new(ErrorKind::IllegalState, text())) } else { Ok(()) }
 }
 
-pub(crate) fn forbid_within_connection(link: &Link, verb: &str) -> Result<()> {
+pub(crate) fn forbid_within_connection(link: &ConnectionState, verb: &str) -> Result<()> {
     let is_own = is_within(|source| std::ptr::eq(&*source.session.link, link));
     forbid(is_own, &format!("{verb} its own connection"))
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use aq_core::calls::Enqueue;
-use aq_core::internal::Prepared;
+use aq_core::ext::Prepared;
 use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Message, QueueInfo, QueueSpec};
 
-use crate::link::Link;
+use crate::link::ConnectionState;
 use crate::message::ORIGIN;
 use crate::{Destination, Error, ErrorKind, Result};
 
-const MOST_ROUTES: usize = 1024;
+const MAX_ROUTES: usize = 1024;
 
 pub(crate) type Call<R> = Enqueue<'static, R, AnyConnection>;
 
@@ -34,7 +34,7 @@ impl Route {
     }
 }
 
-impl Link {
+impl ConnectionState {
     pub(crate) async fn route(&self, destination: &Destination) -> Result<Arc<Route>> {
         if let Some(known) = self.routes.lock().get(destination) {
             return Ok(known.clone());
@@ -48,7 +48,7 @@ impl Link {
         // A server replies to ever new temporary ones.
         if !destination.is_temporary() {
             let mut routes = self.routes.lock();
-            if routes.len() >= MOST_ROUTES {
+            if routes.len() >= MAX_ROUTES {
                 routes.clear();
             }
             routes.insert(destination.clone(), route.clone());

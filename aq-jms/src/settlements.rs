@@ -10,7 +10,7 @@ use crate::Result;
 use crate::link::Running;
 
 /// How many acknowledgements a `DupsOkAcknowledge` session may have on their way.
-const MOST_LAZY: usize = 256;
+const MAX_LAZY: usize = 256;
 
 pub(crate) type Settlement = Running<aq_core::Result<()>>;
 
@@ -36,7 +36,7 @@ impl Settlements {
         let settlement = begun(settlement);
         let mut line = self.0.lock();
         line.pending.push_back(settlement);
-        line.urgent = line.urgent.max(line.pending.len().saturating_sub(MOST_LAZY));
+        line.urgent = line.urgent.max(line.pending.len().saturating_sub(MAX_LAZY));
     }
 
     pub(crate) fn track(&self, settlement: Settlement) {

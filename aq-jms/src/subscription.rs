@@ -8,7 +8,7 @@ use aq_core::{ErrorKind as Native, QueueInfo, Reservation, ReservationSpec};
 
 use crate::client_id::{check_name, quoted};
 use crate::filter::Filter;
-use crate::link::{Link, Seat};
+use crate::link::{ConnectionState, Seat};
 use crate::source::Standing;
 use crate::{Destination, Error, ErrorKind, Result};
 
@@ -28,7 +28,7 @@ impl Subscription {
     /// Creates the subscription or joins it, and gives the name of its native subscriber.
     pub(crate) async fn join(
         &self,
-        link: &Link,
+        link: &ConnectionState,
         destination: &Destination,
         topic: &QueueInfo,
         filter: &Filter,
@@ -79,13 +79,13 @@ impl Subscription {
     }
 
     /// A shared durable subscription without a client id is the subscriber of its name, if it can be.
-    pub(crate) fn plain_subscriber_name(&self, link: &Link) -> Option<&str> {
+    pub(crate) fn plain_subscriber_name(&self, link: &ConnectionState) -> Option<&str> {
         let is_plain = self.is_durable && self.is_shared && link.client_id.is_none();
         self.name.as_deref().filter(|name| is_plain && name.chars().all(is_native))
     }
 
     /// A native name that an operator can still recognise.
-    fn unique_subscriber_name(&self, link: &Link) -> String {
+    fn unique_subscriber_name(&self, link: &ConnectionState) -> String {
         let part = |text: &str| -> String {
             text.chars().take(40).map(|c| if is_native(c) { c } else { '_' }).chain(['.']).collect()
         };
@@ -100,14 +100,14 @@ fn is_native(c: char) -> bool {
 }
 
 /// The name of a subscription's reservation. It is stored, so it must never change.
-fn title(link: &Link, name: &str, is_durable: bool) -> Result<String> {
+fn title(link: &ConnectionState, name: &str, is_durable: bool) -> Result<String> {
     check_name("subscription name", name, ErrorKind::IllegalArgument)?;
     let kind = if is_durable { "durable" } else { "non-durable" };
     let client = link.client_id.as_deref().map(|id| format!(" of the client {}", quoted(id)));
     Ok(format!("the {kind} JMS subscription {}{}", quoted(name), client.unwrap_or_default()))
 }
 
-fn sole_seat(link: &Link, title: &str) -> Result<Seat> {
+fn sole_seat(link: &ConnectionState, title: &str) -> Result<Seat> {
     if link.client_id.is_none() {
         let text = "an unshared durable subscription needs a client id; give the factory one";
         return Err(Error::new(ErrorKind::IllegalState, text));
@@ -122,7 +122,7 @@ fn sole_seat(link: &Link, title: &str) -> Result<Seat> {
     Ok(seat)
 }
 
-pub(crate) async fn unsubscribe(link: &Link, name: &str) -> Result<()> {
+pub(crate) async fn unsubscribe(link: &ConnectionState, name: &str) -> Result<()> {
     let cancelled = link.aq.admin().cancel_reservation(&title(link, name, true)?).await;
     cancelled.map_err(|error| match error.kind() {
         Native::InUse => Error::from(error)
@@ -132,12 +132,16 @@ pub(crate) async fn unsubscribe(link: &Link, name: &str) -> Result<()> {
 }
 
 /// The topic and the subscriber that were made for a durable subscription.
-pub(crate) async fn find(link: &Link, name: &str) -> Result<Option<(String, String)>> {
+pub(crate) async fn find(link: &ConnectionState, name: &str) -> Result<Option<(String, String)>> {
     Ok(link.aq.admin().reserved_subscriber(&title(link, name, true)?).await?)
 }
 
 /// The native name of a durable subscription to the topic, or else of a subscriber or recipient.
-pub(crate) async fn reader_name(link: &Link, topic: &QueueInfo, name: &str) -> Result<String> {
+pub(crate) async fn reader_name(
+    link: &ConnectionState,
+    topic: &QueueInfo,
+    name: &str,
+) -> Result<String> {
     match find(link, name).await?.filter(|(queue, _)| *queue == topic.name) {
         Some((_, subscriber)) => Ok(subscriber),
         None => check_recipient(name).map(|()| name.to_owned()),

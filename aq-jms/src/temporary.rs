@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use aq_core::{QueueSpec, Reservation, ReservationSpec};
 
 use crate::destination::{TEMPORARY_QUEUE, TEMPORARY_TOPIC};
-use crate::link::{Link, Seat};
+use crate::link::{ConnectionState, Seat};
 use crate::{Destination, Error, ErrorKind, Queue, Result, Topic};
 
 /// What a connection keeps of a temporary destination.
@@ -25,11 +25,11 @@ macro_rules! temporary {
         #[derive(Clone, Debug)]
         pub struct $name {
             destination: $kind,
-            owner: Weak<Link>,
+            owner: Weak<ConnectionState>,
         }
 
         impl $name {
-            pub(crate) fn new(name: &str, owner: &Arc<Link>) -> Self {
+            pub(crate) fn new(name: &str, owner: &Arc<ConnectionState>) -> Self {
                 Self { destination: $kind::new(name), owner: Arc::downgrade(owner) }
             }
 
@@ -66,7 +66,7 @@ temporary! {
     TemporaryTopic, Topic
 }
 
-impl Link {
+impl ConnectionState {
     /// Gives its name.
     pub(crate) async fn create_temporary(&self, is_topic: bool) -> Result<String> {
         let prefix = if is_topic { TEMPORARY_TOPIC } else { TEMPORARY_QUEUE };

@@ -5,10 +5,10 @@ use std::time::Duration;
 use aq_model::{MessageId, Result};
 use aq_store::{
     AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
-    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, Failures, Finding,
-    Format, Found, HistoryStore, HomeStore, Kept, Maintain, MessageStore, Micros, Miss, MissRecord,
-    NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore, Sample,
-    Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
+    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord, Failures,
+    Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss,
+    MissRecord, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore,
+    Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
 };
 use async_trait::async_trait;
 use tokio::sync::mpsc::Sender;
@@ -297,7 +297,7 @@ impl HistoryStore for MemoryStore {
 
 #[async_trait]
 impl TransferStore for MemoryStore {
-    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+    async fn dump(&self, queue: &QueueRecord, to: Sender<ExportRecord>) -> Result<()> {
         let contents = self.db().dump(queue);
         for kept in contents {
             to.send(kept).await.map_err(|_| aq_store::closed())?;
@@ -309,7 +309,7 @@ impl TransferStore for MemoryStore {
         &self,
         tx: &mut AnyConnection,
         queue: &QueueRecord,
-        all: &[Kept],
+        all: &[ExportRecord],
     ) -> Result<()> {
         let tx = self.transaction_id(Some(tx))?.unwrap_or_default();
         self.write(|db| db.restore(tx, queue, all))

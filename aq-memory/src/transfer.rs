@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use aq_model::{DeadLetter, Result, State, name};
 use aq_store::{
-    Catalog, CopyKey, Kept, KeptCopy, KeptMessage, Micros, Position, PutCheckpoint, QueueRecord,
-    Store, StoredCopy, StoredMessage,
+    Catalog, CopyKey, ExportRecord, ExportedCopy, ExportedMessage, Micros, Position, PutCheckpoint,
+    QueueRecord, Store, StoredCopy, StoredMessage,
 };
 
 use super::copies::Entry;
@@ -32,7 +32,7 @@ impl MemoryStore {
 }
 
 impl Db {
-    pub(super) fn dump(&self, queue: &QueueRecord) -> Vec<Kept> {
+    pub(super) fn dump(&self, queue: &QueueRecord) -> Vec<ExportRecord> {
         let now = self.now();
         let is_kept = |entry: &&Entry| {
             entry.key().queue == queue.id
@@ -46,21 +46,22 @@ impl Db {
         }
         let mut messages = Vec::from_iter(by_seq.into_values());
         messages.sort_by_key(|(arrival, _)| *arrival);
-        let messages = messages.into_iter().map(|(_, message)| Kept::Message(Box::new(message)));
+        let messages =
+            messages.into_iter().map(|(_, message)| ExportRecord::Message(Box::new(message)));
 
         let keys = self.dedup_keys.iter().filter(|((of, _), first)| {
             *of == queue.id
                 && first.expires_at > now
                 && !self.transactions.contains_key(&first.owner)
         });
-        let keys = keys.map(|((_, key), first)| Kept::DedupKey {
+        let keys = keys.map(|((_, key), first)| ExportRecord::DedupKey {
             key: key.clone(),
             id: first.id,
             expires_at: first.expires_at,
             copies: first.copies,
         });
         let checkpoints = self.checkpoints.iter().filter(|((of, _), _)| *of == queue.id);
-        let checkpoints = checkpoints.map(|((_, name), checkpoint)| Kept::Checkpoint {
+        let checkpoints = checkpoints.map(|((_, name), checkpoint)| ExportRecord::Checkpoint {
             name: name.clone(),
             version: checkpoint.version,
             state: checkpoint.state.clone().unwrap_or_default(),
@@ -68,9 +69,9 @@ impl Db {
         messages.chain(keys).chain(checkpoints).collect()
     }
 
-    fn copy_of(&self, entry: &Entry) -> KeptCopy {
+    fn copy_of(&self, entry: &Entry) -> ExportedCopy {
         let location = self.queues.get(&entry.location).filter(|_| entry.is_dead());
-        KeptCopy {
+        ExportedCopy {
             consumer: entry.key().consumer.clone(),
             state: entry.state(self.now()),
             attempts: entry.copy.attempts,
@@ -91,11 +92,16 @@ impl Db {
         }
     }
 
-    pub(super) fn restore(&mut self, tx: TxId, queue: &QueueRecord, all: &[Kept]) -> Result<()> {
+    pub(super) fn restore(
+        &mut self,
+        tx: TxId,
+        queue: &QueueRecord,
+        all: &[ExportRecord],
+    ) -> Result<()> {
         self.check_version(queue)?;
         for kept in all {
             match kept.clone() {
-                Kept::Message(message) => {
+                ExportRecord::Message(message) => {
                     let seq = self.next_number();
                     for copy in &message.copies {
                         let entry = self.entry_of(queue, seq, &message, copy.clone());
@@ -103,13 +109,13 @@ impl Db {
                         self.insert(Entry { locked_by: Some(tx), ..entry });
                     }
                 }
-                Kept::DedupKey { key, id, expires_at, copies } => {
+                ExportRecord::DedupKey { key, id, expires_at, copies } => {
                     let key = (queue.id, key);
                     self.dedup_keys
                         .insert(key.clone(), DedupKey { id, expires_at, copies, owner: tx });
                     self.open(tx).dedup_keys.push(key);
                 }
-                Kept::Checkpoint { name, version, state } => {
+                ExportRecord::Checkpoint { name, version, state } => {
                     let put = PutCheckpoint { name, expected: 0, version, state: Some(state) };
                     self.open(tx).checkpoints.push((queue.id, put));
                 }
@@ -118,7 +124,13 @@ impl Db {
         Ok(())
     }
 
-    fn entry_of(&self, queue: &QueueRecord, seq: i64, of: &KeptMessage, copy: KeptCopy) -> Entry {
+    fn entry_of(
+        &self,
+        queue: &QueueRecord,
+        seq: i64,
+        of: &ExportedMessage,
+        copy: ExportedCopy,
+    ) -> Entry {
         let key = CopyKey { seq, consumer: copy.consumer, queue: queue.id };
         let is_location = |other: &&QueueRecord| copy.dead_in.as_ref() == Some(&other.name);
         let unless_due = if copy.state == State::Processed { Micros::MAX } else { 0 };
@@ -163,9 +175,9 @@ impl Db {
     }
 }
 
-fn message_of(copy: &StoredCopy) -> KeptMessage {
+fn message_of(copy: &StoredCopy) -> ExportedMessage {
     let message = copy.message.clone();
-    KeptMessage {
+    ExportedMessage {
         id: message.id,
         kind: message.kind,
         priority: message.priority,

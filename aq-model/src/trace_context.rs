@@ -6,7 +6,7 @@ const STATE: &str = "tracestate";
 
 /// What the W3C asks every system to pass on.
 const LONGEST_STATE: usize = 512;
-const MOST_MEMBERS: usize = 32;
+const MAX_MEMBERS: usize = 32;
 
 /// A valid [W3C trace context](https://www.w3.org/TR/trace-context/).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,7 +92,7 @@ fn is_state(text: &str) -> bool {
     let mut members =
         text.split(',').map(|m| m.trim_matches([' ', '\t'])).filter(|m| !m.is_empty());
     text.len() <= LONGEST_STATE
-        && (1..=MOST_MEMBERS).contains(&members.clone().count())
+        && (1..=MAX_MEMBERS).contains(&members.clone().count())
         && members.all(is_member)
 }
 

@@ -12,7 +12,7 @@ use sqlx::{Arguments, Encode, Postgres, Type};
 use uuid::Uuid;
 
 use crate::connections::Call;
-use crate::error::{Stakes, failed};
+use crate::error::{CommitRisk, failed};
 use crate::floors::Known;
 use crate::misses;
 
@@ -80,19 +80,19 @@ impl Function {
     }
 
     pub(crate) fn reading(self) -> Result<Call> {
-        self.finish(Stakes::NothingCommitted)
+        self.finish(CommitRisk::NothingCommitted)
     }
 
     pub(crate) fn writing(self) -> Result<Call> {
-        self.finish(Stakes::MayHaveCommitted)
+        self.finish(CommitRisk::MayHaveCommitted)
     }
 
-    fn finish(self, stakes: Stakes) -> Result<Call> {
+    fn finish(self, risk: CommitRisk) -> Result<Call> {
         Ok(Call {
             sql: self.sql + ")",
             arguments: self.arguments?,
             types: self.types,
-            stakes,
+            risk,
             may_wait: false,
             extra_time: std::time::Duration::ZERO,
         })

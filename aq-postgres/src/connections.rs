@@ -17,14 +17,14 @@ use sqlx::{
 use crate::abandoned::{self, WayOut};
 use crate::addresses::Addresses;
 use crate::error::{
-    Stakes, convert, failed, is_conflict, is_read_only, is_unserializable, timed_out,
+    CommitRisk, convert, failed, is_conflict, is_read_only, is_unserializable, timed_out,
 };
 use crate::pools::{self, Pools, Purpose, Retirement};
 use crate::transactions::{OpenTransactions, OwnTransaction, Watchdog, answer_within};
 use crate::warm::Loan;
 
 /// How long AQ's own connections may stay silent before they are replaced.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(15);
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) const READ_COMMITTED: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -35,7 +35,7 @@ pub(crate) const NO_TIMEOUTS: &str = include_str!("../sql/functions/no_timeouts.
 pub(crate) const DURABLY: &str = " WHERE (SELECT current_setting('synchronous_commit') <> 'off' \
                                   OR set_config('synchronous_commit', 'on', true) = 'on')";
 
-const MOST_CONFLICTS: u32 = 50;
+const MAX_CONFLICTS: u32 = 50;
 /// 100 kB a second.
 const SLOWEST_BYTE: Duration = Duration::from_micros(10);
 
@@ -61,7 +61,7 @@ pub(crate) struct Call {
     pub(crate) sql: String,
     pub(crate) arguments: PgArguments,
     pub(crate) types: Vec<PgTypeInfo>,
-    pub(crate) stakes: Stakes,
+    pub(crate) risk: CommitRisk,
     /// Whether it can rightly take any time, so that silence says nothing about the connection
     /// and the server's time limits do not apply.
     pub(crate) may_wait: bool,
@@ -151,18 +151,18 @@ impl Connections {
     /// Runs a call in the caller's transaction, or by itself on the pool.
     pub(crate) async fn run(&self, tx: Tx<'_>, call: Call) -> Result<Vec<PgRow>> {
         let extra_time = if call.may_wait { Duration::MAX } else { call.extra_time };
-        let patience = self.answer_timeout.saturating_add(extra_time);
+        let time_limit = self.answer_timeout.saturating_add(extra_time);
         if let Some(connection) = tx {
             let connection = callers(connection)?;
             let watchdog = self.transactions.watchdog_of(connection);
-            return on(watchdog, patience, self.fetch(connection, call)).await;
+            return on(watchdog, time_limit, self.fetch(connection, call)).await;
         }
         let pools = self.pools();
         let (loan, pools) = match pools.warm.take() {
             Some(loan) => (loan, pools),
             None => self.open(Purpose::Main, Loan::from).await?,
         };
-        let (rows, loan) = self.run_alone(&pools, loan, call, patience).await?;
+        let (rows, loan) = self.run_alone(&pools, loan, call, time_limit).await?;
         pools.warm.keep(&pools.main, loan);
         Ok(rows)
     }
@@ -179,13 +179,13 @@ impl Connections {
             Ok(opened) => opened?,
             Err(_) => self.open(Purpose::Heartbeat, Loan::from).await?,
         };
-        Ok(self.run_alone(&pools, loan, call, PATIENCE).await?.0)
+        Ok(self.run_alone(&pools, loan, call, TIME_LIMIT).await?.0)
     }
 
     pub(crate) async fn run_on_sibling(&self, purpose: Purpose, call: Call) -> Result<Vec<PgRow>> {
-        let patience = if call.may_wait { PATIENCE * 40 } else { PATIENCE };
+        let time_limit = if call.may_wait { TIME_LIMIT * 40 } else { TIME_LIMIT };
         let (loan, pools) = self.open(purpose, Loan::from).await?;
-        Ok(self.run_alone(&pools, loan, call, patience).await?.0)
+        Ok(self.run_alone(&pools, loan, call, time_limit).await?.0)
     }
 
     /// Runs a call in the caller's transaction, as [`send_without_waiting`] does.
@@ -206,14 +206,14 @@ impl Connections {
         pools: &Pools,
         mut loan: Loan,
         mut call: Call,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<(Vec<PgRow>, Loan)> {
-        let stakes = call.stakes;
-        if stakes == Stakes::MayHaveCommitted {
+        let risk = call.risk;
+        if risk == CommitRisk::MayHaveCommitted {
             call.sql.push_str(DURABLY);
         }
         let fetching = pools.unless_left(async {
-            for _ in 0..MOST_CONFLICTS {
+            for _ in 0..MAX_CONFLICTS {
                 match self.commit(&mut loan.connection, call.clone()).await {
                     // The default may have changed since this client started.
                     Err(error) if is_unserializable(&error) => self.insist_on_read_committed(),
@@ -223,13 +223,13 @@ impl Connections {
             }
             self.commit(&mut loan.connection, call).await
         });
-        let (error, is_alone) = match tokio::time::timeout(patience, fetching).await {
+        let (error, is_alone) = match tokio::time::timeout(time_limit, fetching).await {
             Ok(Ok(rows)) => return Ok((rows, loan)),
             Ok(Err(error)) => {
                 let is_alone = !is_read_only(&error);
-                (convert(error, stakes), is_alone)
+                (convert(error, risk), is_alone)
             }
-            Err(_) => (convert(timed_out(), stakes), false),
+            Err(_) => (convert(timed_out(), risk), false),
         };
         if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) {
             // It may lead to a server that is no longer the primary.
@@ -269,8 +269,10 @@ impl Connections {
         statement: &'static str,
     ) -> Result<Box<OwnTransaction>> {
         let begin = |pool: PgPool| async move {
-            let patience = pool.options().get_acquire_timeout().saturating_add(self.answer_timeout);
-            let begun = answer_within(patience, &self.retirement, pool.begin_with(statement)).await;
+            let time_limit =
+                pool.options().get_acquire_timeout().saturating_add(self.answer_timeout);
+            let begun =
+                answer_within(time_limit, &self.retirement, pool.begin_with(statement)).await;
             begun.unwrap_or_else(|| Err(timed_out()))
         };
         let (tx, pools) = self.open(purpose, begin).await?;
@@ -303,11 +305,11 @@ impl Connections {
 /// Awaits a statement in a transaction, which has a watchdog if AQ opened it.
 async fn on<T>(
     watchdog: Option<Arc<Watchdog>>,
-    patience: Duration,
+    time_limit: Duration,
     work: impl Future<Output = sqlx::Result<T>>,
 ) -> Result<T> {
     match watchdog {
-        Some(watchdog) => watchdog.wait(patience, work).await,
+        Some(watchdog) => watchdog.wait(time_limit, work).await,
         None => work.await,
     }
     .map_err(failed)

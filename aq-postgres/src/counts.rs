@@ -8,7 +8,7 @@ use sqlx::postgres::PgRow;
 use sqlx::query_scalar;
 
 use crate::calls::Function;
-use crate::connections::{Connections, PATIENCE, READ_COMMITTED};
+use crate::connections::{Connections, READ_COMMITTED, TIME_LIMIT};
 use crate::error::failed;
 use crate::pools::Purpose;
 use crate::rows::{self, get};
@@ -17,7 +17,7 @@ use crate::rows::{self, get};
 const TABLES_IN_A_CALL: usize = 64;
 /// A reader counts this many copies of a queue afresh before it stores their counts.
 const READ_BUDGET: i64 = 200;
-const MOST_SHARES: usize = 200;
+const MAX_SHARES: usize = 200;
 
 pub(crate) async fn count(
     connections: &Connections,
@@ -87,14 +87,14 @@ impl Reader<'_> {
 
     async fn store(&self, queue: QueueId) -> Result<()> {
         let mut from = 0_i64;
-        for _ in 0..MOST_SHARES {
+        for _ in 0..MAX_SHARES {
             let mut own = self.connections.begin(self.purpose, READ_COMMITTED).await?;
             let share = query_scalar("SELECT aq.store_stretches(current_user, $1, $2)")
                 .bind(queue)
                 .bind(from);
             let storing = share.persistent(false).fetch_one(&mut *own.tx);
             let next: Option<i64> =
-                own.watchdog.wait(PATIENCE * 40, storing).await.map_err(failed)?;
+                own.watchdog.wait(TIME_LIMIT * 40, storing).await.map_err(failed)?;
             own.commit().await?;
             let Some(next) = next else { break };
             from = next;

@@ -12,12 +12,12 @@ const POOLER_ADVICE: &str = "behind a pooler such as PgBouncer, add aq_pooler=tr
 
 /// Whether a statement that was cut off may have committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stakes {
+pub(crate) enum CommitRisk {
     NothingCommitted,
     MayHaveCommitted,
 }
 
-pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
+pub(crate) fn convert(error: SqlxError, risk: CommitRisk) -> Error {
     let error = tunnel_failure(&error).unwrap_or(error);
     let code =
         error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned();
@@ -27,10 +27,10 @@ pub(crate) fn convert(error: SqlxError, stakes: Stakes) -> Error {
         || code.starts_with("08")
         || code.starts_with("57P")
         // A server that fails to write a commit record stops, and may find it whole in recovery.
-        || stakes == Stakes::MayHaveCommitted && ends_the_session(&error);
+        || risk == CommitRisk::MayHaveCommitted && ends_the_session(&error);
     let (kind, text) = match (&error, code.as_str()) {
         (_, "AQ001") => return aq_store::lease_lost(),
-        _ if is_cut_off && stakes == Stakes::MayHaveCommitted => (
+        _ if is_cut_off && risk == CommitRisk::MayHaveCommitted => (
             ErrorKind::OutcomeUnknown,
             format!(
                 "the connection to PostgreSQL broke, so the change may or may not be committed: {cause}"
@@ -117,7 +117,7 @@ fn has_code(error: &SqlxError, wanted: &str) -> bool {
 
 /// For an error that cannot have left a commit behind.
 pub(crate) fn failed(error: SqlxError) -> Error {
-    convert(error, Stakes::NothingCommitted)
+    convert(error, CommitRisk::NothingCommitted)
 }
 
 pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {

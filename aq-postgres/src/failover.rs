@@ -21,7 +21,7 @@ use crate::error::{failed, is_unanswered, silent};
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const MOST_AT_ONCE: usize = 8;
+const MAX_AT_ONCE: usize = 8;
 
 /// A simple query, which any pooler passes on.
 const STANDING: &str = "SELECT current_setting('transaction_read_only') = 'off',
@@ -68,7 +68,7 @@ impl Failover {
 async fn follow(mut primary: Primary, addresses: Addresses, connections: Connections) {
     loop {
         sleep(CHECK_EVERY).await;
-        let asked = timeout(patience(&addresses), standing(&mut primary.connection)).await;
+        let asked = timeout(time_limit(&addresses), standing(&mut primary.connection)).await;
         if matches!(asked, Ok(Ok(started_at)) if started_at == primary.started_at) {
             continue;
         }
@@ -96,9 +96,9 @@ async fn follow(mut primary: Primary, addresses: Addresses, connections: Connect
 pub(crate) async fn find_primary(addresses: &Addresses, preferred: usize) -> Result<Primary> {
     let mut order: Vec<_> = addresses.all.iter().cloned().enumerate().collect();
     order.sort_by_key(|(index, _)| *index != preferred);
-    let patience = patience(addresses);
-    let asking = stream::iter(order).map(move |(index, options)| ask(index, options, patience));
-    let (mut answers, mut refusals) = (asking.buffered(MOST_AT_ONCE), Vec::new());
+    let time_limit = time_limit(addresses);
+    let asking = stream::iter(order).map(move |(index, options)| ask(index, options, time_limit));
+    let (mut answers, mut refusals) = (asking.buffered(MAX_AT_ONCE), Vec::new());
     while let Some(answer) = answers.next().await {
         match answer {
             Ok(primary) => return Ok(primary),
@@ -117,16 +117,16 @@ pub(crate) async fn find_primary(addresses: &Addresses, preferred: usize) -> Res
     })
 }
 
-fn patience(addresses: &Addresses) -> Duration {
+fn time_limit(addresses: &Addresses) -> Duration {
     addresses.connect_timeout.unwrap_or(CONNECT_TIMEOUT)
 }
 
-async fn ask(index: usize, options: PgConnectOptions, patience: Duration) -> Result<Primary> {
+async fn ask(index: usize, options: PgConnectOptions, time_limit: Duration) -> Result<Primary> {
     let asking = async {
         let mut connection = options.connect().await.map_err(failed)?;
         Ok((standing(&mut connection).await?, connection))
     };
-    match timeout(patience, asking).await.unwrap_or_else(|_| Err(silent())) {
+    match timeout(time_limit, asking).await.unwrap_or_else(|_| Err(silent())) {
         Ok((started_at, connection)) => Ok(Primary { options, index, started_at, connection }),
         Err(error) => Err(error.context(label(&options))),
     }

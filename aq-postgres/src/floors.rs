@@ -16,8 +16,8 @@ use crate::rows::{get, only};
 /// The copies that a reader takes between two surveys.
 const SURVEY_EVERY: u32 = 200;
 /// Each costs every claim a descent of the index.
-const MOST_FLOORS: usize = 8;
-const MOST_LANES: usize = 10_000;
+const MAX_FLOORS: usize = 8;
+const MAX_LANES: usize = 10_000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Floors {
@@ -63,7 +63,7 @@ impl Floors {
         }
         let key = (queue.id, reader.to_owned());
         let mut lanes = self.lanes.lock();
-        if lanes.len() > MOST_LANES {
+        if lanes.len() > MAX_LANES {
             lanes.retain(|_, lane| lane.is_being_surveyed);
         }
         let lane = lanes.entry(key.clone()).or_default();
@@ -113,7 +113,7 @@ impl Lane {
             *read > 0 || floors.contains_key(rank)
         });
         let with_floor = |(rank, _)| (rank, floors.get(&rank).copied().unwrap_or(0));
-        ranks.into_iter().take(MOST_FLOORS).map(with_floor).collect()
+        ranks.into_iter().take(MAX_FLOORS).map(with_floor).collect()
     }
 }
 

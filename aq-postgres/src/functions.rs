@@ -10,7 +10,7 @@ use aq_store::StoreTransaction;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection};
 
-use crate::connections::{Connections, PATIENCE};
+use crate::connections::{Connections, TIME_LIMIT};
 use crate::error::failed;
 use crate::pools::Purpose;
 use crate::rows::get;
@@ -34,12 +34,12 @@ pub(crate) async fn call(
     bodies: Vec<Body>,
     time: Duration,
 ) -> Result<Vec<Result<Body>>> {
-    let mut own = begin(connections, PATIENCE).await?;
+    let mut own = begin(connections, TIME_LIMIT).await?;
     let finding = async {
         let function = Function::find(&mut own.tx, name).await?;
         limit_statements(&mut own.tx, time).await.map(|()| function)
     };
-    let function = own.watchdog.within(PATIENCE, finding).await?;
+    let function = own.watchdog.within(TIME_LIMIT, finding).await?;
     let mut results = Vec::with_capacity(bodies.len());
     for body in &bodies {
         let result = own.watchdog.within(time, function.run(&mut own.tx, body)).await?;
@@ -55,7 +55,7 @@ pub(crate) async fn call(
 async fn begin(connections: &Connections, time: Duration) -> Result<Box<OwnTransaction>> {
     let statement = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY";
     let mut own = connections.begin(Purpose::Functions, statement).await?;
-    own.watchdog.within(PATIENCE, limit_statements(&mut own.tx, time)).await.map(|()| own)
+    own.watchdog.within(TIME_LIMIT, limit_statements(&mut own.tx, time)).await.map(|()| own)
 }
 
 pub(crate) async fn limit_statements(connection: &mut PgConnection, time: Duration) -> Result<()> {

@@ -120,10 +120,10 @@ fn script(from_format: usize) -> String {
 /// Gives whether some client's heartbeat is overdue. Behind a pooler only simple queries are used.
 pub(crate) async fn install(
     pool: &PgPool,
-    patience: Duration,
+    time_limit: Duration,
     connections: &Connections,
 ) -> Result<bool> {
-    let mut tx = begin(pool, patience).await?;
+    let mut tx = begin(pool, time_limit).await?;
     match outdated_format(&mut tx).await? {
         Some(format) if format < MIGRATIONS.len() => upgrade(&mut tx).await?,
         Some(_) => renew(&mut tx).await?,
@@ -166,12 +166,12 @@ async fn renew(connection: &mut PgConnection) -> Result<()> {
     }
 }
 
-async fn begin(pool: &PgPool, patience: Duration) -> Result<Transaction<'static, Postgres>> {
+async fn begin(pool: &PgPool, time_limit: Duration) -> Result<Transaction<'static, Postgres>> {
     // A pool keeps trying a server that is down, and then does not say why it gave up.
     let options = pool.connect_options();
     let probe = async {
         tokio::time::sleep(Duration::from_millis(300)).await;
-        match tokio::time::timeout(patience, options.connect()).await {
+        match tokio::time::timeout(time_limit, options.connect()).await {
             Ok(Ok(_)) => None,
             Ok(Err(error)) => Some(failed(error)),
             Err(_) => Some(silent()),
@@ -185,8 +185,8 @@ async fn begin(pool: &PgPool, patience: Duration) -> Result<Transaction<'static,
     begun.map_err(|error| error.context(format!("cannot connect to {}", label(&options))))
 }
 
-pub(crate) async fn read_format(pool: &PgPool, patience: Duration) -> Result<Format> {
-    let mut tx = begin(pool, patience).await?;
+pub(crate) async fn read_format(pool: &PgPool, time_limit: Duration) -> Result<Format> {
+    let mut tx = begin(pool, time_limit).await?;
     let format = stored_format(&mut tx).await?;
     tx.commit().await.map_err(failed).map(|()| format)
 }

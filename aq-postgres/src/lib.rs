@@ -37,7 +37,7 @@ use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
 
 use addresses::{Addresses, bad_url, bad_value, positive};
-use connections::{ANSWER_TIMEOUT, Connections, PATIENCE};
+use connections::{ANSWER_TIMEOUT, Connections, TIME_LIMIT};
 use failover::Failover;
 use watch::Wakeups;
 
@@ -88,7 +88,7 @@ impl PostgresStore {
     fn on(connections: Connections) -> Self {
         Self {
             connections,
-            connect_timeout: PATIENCE,
+            connect_timeout: TIME_LIMIT,
             failover: None,
             floors: floors::Floors::default(),
             time_manager: time_manager::TimeManager::default(),
@@ -131,7 +131,7 @@ impl PostgresStore {
         let mut store = Self::on(Connections::with_own_pool(size, &addresses));
         store.connections.addresses =
             Some(addresses.all.iter().flat_map(home::addresses_of).collect());
-        store.connect_timeout = addresses.connect_timeout.unwrap_or(PATIENCE);
+        store.connect_timeout = addresses.connect_timeout.unwrap_or(TIME_LIMIT);
         store.failover = addresses.wants_primary.then(|| Failover::new(addresses));
         if has_pooler {
             store = store.behind_pooler();

@@ -11,13 +11,13 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::addresses::Addresses;
-use crate::connections::PATIENCE;
+use crate::connections::TIME_LIMIT;
 use crate::error::left_behind;
 use crate::warm::WarmConnections;
 
-const PING_PATIENCE: Duration = Duration::from_secs(5);
+const PING_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// Closing starts at once; it would end only when the application's transactions do.
-const CLOSING_PATIENCE: Duration = Duration::from_millis(250);
+const CLOSING_TIME_LIMIT: Duration = Duration::from_millis(250);
 
 /// What a connection is for. Each purpose has a pool, so that none can hold up another.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,8 +61,10 @@ impl Pools {
             return pool.clone();
         }
         let pool = match purpose {
-            Purpose::Main | Purpose::Service => self.sized(1).acquire_timeout(PATIENCE),
-            Purpose::Heartbeat => self.sized(1).acquire_timeout(PATIENCE).idle_timeout(PATIENCE),
+            Purpose::Main | Purpose::Service => self.sized(1).acquire_timeout(TIME_LIMIT),
+            Purpose::Heartbeat => {
+                self.sized(1).acquire_timeout(TIME_LIMIT).idle_timeout(TIME_LIMIT)
+            }
             Purpose::Counting => (self.sized(1).acquire_timeout(Duration::from_secs(120)))
                 .idle_timeout(Duration::from_secs(600))
                 .max_lifetime(None),
@@ -99,12 +101,12 @@ impl Pools {
         let others =
             [Purpose::Heartbeat, Purpose::Counting, Purpose::Functions, Purpose::Procedures];
         let others = futures::future::join_all(others.map(|purpose| close(self.of(purpose))));
-        let _ = tokio::join!(timeout(PATIENCE, service.close()), others);
+        let _ = tokio::join!(timeout(TIME_LIMIT, service.close()), others);
     }
 }
 
 pub(crate) async fn close(pool: PgPool) {
-    timeout(CLOSING_PATIENCE, pool.close()).await.ok();
+    timeout(CLOSING_TIME_LIMIT, pool.close()).await.ok();
 }
 
 /// The moment before which the connections of AQ's own pools are not to be used again.
@@ -137,7 +139,7 @@ impl Retirement {
                 let is_warm = past.idle_for < Duration::from_secs(1);
                 Box::pin(async move {
                     let answers = async {
-                        matches!(timeout(PING_PATIENCE, connection.ping()).await, Ok(Ok(())))
+                        matches!(timeout(PING_TIME_LIMIT, connection.ping()).await, Ok(Ok(())))
                     };
                     Ok(is_spared && (is_warm || answers.await))
                 })

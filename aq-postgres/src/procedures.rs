@@ -9,7 +9,7 @@ use std::time::Duration;
 use aq_model::{Error, ErrorKind, Result};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query, query_as, query_scalar};
 
-use crate::connections::{Connections, PATIENCE, READ_COMMITTED};
+use crate::connections::{Connections, READ_COMMITTED, TIME_LIMIT};
 use crate::error::failed;
 use crate::functions::{code, limit_statements};
 use crate::pools::Purpose;
@@ -28,7 +28,7 @@ struct Procedure {
 
 pub(crate) async fn check(connections: &Connections, name: &str) -> Result<String> {
     let mut own = connections.begin(Purpose::Procedures, READ_COMMITTED).await?;
-    Ok(own.watchdog.within(PATIENCE, Procedure::find(&mut own.tx, name, None)).await?.quoted)
+    Ok(own.watchdog.within(TIME_LIMIT, Procedure::find(&mut own.tx, name, None)).await?.quoted)
 }
 
 pub(crate) async fn call(

@@ -3,10 +3,10 @@ use std::time::Duration;
 use aq_model::{MessageId, Result};
 use aq_store::{
     AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
-    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, Failures, Finding,
-    Format, Found, HistoryStore, HomeStore, Kept, Maintain, MessageStore, Micros, Miss, MissRecord,
-    NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster,
-    RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, Take,
+    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord, Failures,
+    Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss,
+    MissRecord, NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot, QueueId, QueueRecord,
+    Roster, RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, Take,
     TransferStore, Tx, Via, View,
 };
 use async_trait::async_trait;
@@ -340,7 +340,7 @@ impl HistoryStore for PostgresStore {
 
 #[async_trait]
 impl TransferStore for PostgresStore {
-    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+    async fn dump(&self, queue: &QueueRecord, to: Sender<ExportRecord>) -> Result<()> {
         crate::transfer::dump(&self.connections, queue, to).await
     }
 
@@ -348,7 +348,7 @@ impl TransferStore for PostgresStore {
         &self,
         tx: &mut AnyConnection,
         queue: &QueueRecord,
-        all: &[Kept],
+        all: &[ExportRecord],
     ) -> Result<()> {
         crate::transfer::restore(&self.connections, tx, queue, all).await
     }

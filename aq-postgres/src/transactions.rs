@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Transaction};
 
 use crate::abandoned::{self, WayOut};
-use crate::connections::{DURABLY, PATIENCE};
-use crate::error::{Stakes, convert, failed, is_read_only, left_behind, timed_out};
+use crate::connections::{DURABLY, TIME_LIMIT};
+use crate::error::{CommitRisk, convert, failed, is_read_only, left_behind, timed_out};
 use crate::pools::{Pools, Retirement};
 
 /// Ends AQ's own waits on one transaction's connection when no answer is going to come.
@@ -30,13 +30,14 @@ pub(crate) struct Watchdog {
 impl Watchdog {
     pub(crate) async fn wait<T>(
         &self,
-        patience: Duration,
+        time_limit: Duration,
         work: impl Future<Output = sqlx::Result<T>>,
     ) -> sqlx::Result<T> {
         if self.has_given_up.load(Ordering::Relaxed) {
             return Err(timed_out());
         }
-        let answer = answer_within(patience, &self.retirement, self.pools.unless_left(work)).await;
+        let answer =
+            answer_within(time_limit, &self.retirement, self.pools.unless_left(work)).await;
         self.has_given_up.store(answer.is_none(), Ordering::Relaxed);
         if matches!(&answer, Some(Err(error)) if is_read_only(error)) {
             self.retirement.iter().for_each(Retirement::retire_all);
@@ -50,18 +51,18 @@ impl Watchdog {
         time: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.wait(time.saturating_add(PATIENCE), work.map(Ok)).await.map_err(failed)?
+        self.wait(time.saturating_add(TIME_LIMIT), work.map(Ok)).await.map_err(failed)?
     }
 }
 
 /// A silent connection is retired before `work` lets go of it, or its pool would wait for it for ever.
 pub(crate) async fn answer_within<T>(
-    patience: Duration,
+    time_limit: Duration,
     retirement: &Option<Retirement>,
     work: impl Future<Output = T>,
 ) -> Option<T> {
     let mut work = pin!(work);
-    let answer = tokio::time::timeout(patience, &mut work).await.ok();
+    let answer = tokio::time::timeout(time_limit, &mut work).await.ok();
     if answer.is_none() {
         retirement.iter().for_each(Retirement::retire_all);
     }
@@ -77,7 +78,7 @@ pub(crate) struct OwnTransaction {
     pub(crate) watchdog: Arc<Watchdog>,
     /// How to end a statement that the application abandons, if it has the transaction.
     pub(crate) way_out: Option<WayOut>,
-    patience: Duration,
+    time_limit: Duration,
     _listing: Option<Listing>,
 }
 
@@ -99,12 +100,12 @@ impl OpenTransactions {
         tx: Transaction<'static, Postgres>,
         pools: Arc<Pools>,
         retirement: Option<Retirement>,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Box<OwnTransaction> {
         let has_given_up = AtomicBool::new(false);
         let watchdog = Arc::new(Watchdog { pools, retirement, has_given_up });
         let mut own =
-            Box::new(OwnTransaction { tx, watchdog, way_out: None, patience, _listing: None });
+            Box::new(OwnTransaction { tx, watchdog, way_out: None, time_limit, _listing: None });
         self.0.lock().insert(address(&own.tx), own.watchdog.clone());
         own._listing = Some(Listing(self.clone(), address(&own.tx)));
         own
@@ -132,12 +133,12 @@ impl StoreTransaction for OwnTransaction {
 
     async fn await_idle(&mut self) -> Result<()> {
         let waiting = abandoned::await_idle(&mut self.tx).map(Option::transpose);
-        if self.watchdog.wait(PATIENCE, waiting).await.map_err(failed)?.is_some() {
+        if self.watchdog.wait(TIME_LIMIT, waiting).await.map_err(failed)?.is_some() {
             return Ok(());
         }
         if let Some(way_out) = self.way_out.take() {
             let ending = way_out.take(&self.watchdog.pools, &mut self.tx);
-            if let Err(error) = self.watchdog.wait(PATIENCE, ending).await {
+            if let Err(error) = self.watchdog.wait(TIME_LIMIT, ending).await {
                 tracing::warn!(%error, "could not end a statement that was abandoned");
             }
         }
@@ -147,12 +148,12 @@ impl StoreTransaction for OwnTransaction {
     async fn commit(mut self: Box<Self>) -> Result<()> {
         // PostgreSQL answers the COMMIT of a failed transaction with a silent rollback.
         let probe = self.tx.execute(AssertSqlSafe(format!("SELECT{DURABLY}")));
-        if let Err(error) = self.watchdog.wait(self.patience, probe).await {
-            self.watchdog.wait(self.patience, self.tx.rollback()).await.ok();
+        if let Err(error) = self.watchdog.wait(self.time_limit, probe).await {
+            self.watchdog.wait(self.time_limit, self.tx.rollback()).await.ok();
             return Err(Error::context(failed(error), "the transaction was rolled back"));
         }
-        let committed = self.watchdog.wait(self.patience, self.tx.commit()).await;
-        committed.map_err(|error| convert(error, Stakes::MayHaveCommitted))
+        let committed = self.watchdog.wait(self.time_limit, self.tx.commit()).await;
+        committed.map_err(|error| convert(error, CommitRisk::MayHaveCommitted))
     }
 
     async fn rollback(mut self: Box<Self>) -> Result<()> {
@@ -160,7 +161,7 @@ impl StoreTransaction for OwnTransaction {
             self.await_idle().await.ok();
         }
         // The failure of a statement that was not waited for would take the place of the rollback.
-        self.watchdog.wait(self.patience, self.tx.flush()).await.ok();
-        self.watchdog.wait(self.patience, self.tx.rollback()).await.map_err(failed)
+        self.watchdog.wait(self.time_limit, self.tx.flush()).await.ok();
+        self.watchdog.wait(self.time_limit, self.tx.rollback()).await.map_err(failed)
     }
 }

@@ -1,7 +1,7 @@
 //! A queue's contents out of the database and into it.
 
 use aq_model::Result;
-use aq_store::{AnyConnection, Kept, QueueRecord};
+use aq_store::{AnyConnection, ExportRecord, QueueRecord};
 use futures::TryStreamExt;
 use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, Executor, query_with};
@@ -16,7 +16,7 @@ use crate::rows::{check_refusal, get, only};
 pub(crate) async fn dump(
     connections: &Connections,
     queue: &QueueRecord,
-    to: Sender<Kept>,
+    to: Sender<ExportRecord>,
 ) -> Result<()> {
     let call = Function::of(queue, "dump").reading()?;
     let mut own = connections.begin(Purpose::Main, "BEGIN").await?;
@@ -26,9 +26,9 @@ pub(crate) async fn dump(
         .persistent(!connections.has_pooler)
         .fetch(&mut *own.tx);
     // The server gathers the whole queue before it sends the first row.
-    let patience = connections.answer_timeout.saturating_mul(60);
-    while let Some(row) = own.watchdog.wait(patience, rows.try_next()).await.map_err(failed)? {
-        to.send(Kept::from_json(get(&row, 0)?, get(&row, 1)?)?).await.map_err(damaged)?;
+    let time_limit = connections.answer_timeout.saturating_mul(60);
+    while let Some(row) = own.watchdog.wait(time_limit, rows.try_next()).await.map_err(failed)? {
+        to.send(ExportRecord::from_json(get(&row, 0)?, get(&row, 1)?)?).await.map_err(damaged)?;
     }
     drop(rows);
     own.watchdog.wait(connections.answer_timeout, own.tx.commit()).await.map_err(failed)
@@ -38,12 +38,12 @@ pub(crate) async fn restore(
     connections: &Connections,
     tx: &mut AnyConnection,
     queue: &QueueRecord,
-    contents: &[Kept],
+    contents: &[ExportRecord],
 ) -> Result<()> {
     let call = Function::of(queue, "restore")
         .arg(queue.version)
         .arg(Json(contents))
-        .arg(contents.iter().map(Kept::body).collect::<Vec<_>>());
+        .arg(contents.iter().map(ExportRecord::body).collect::<Vec<_>>());
     let rows = connections
         .run(
             Some(tx),

@@ -10,7 +10,7 @@ use sqlx::query_as;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::addresses::Addresses;
-use crate::connections::PATIENCE;
+use crate::connections::TIME_LIMIT;
 use crate::error::{failed, left_behind, silent};
 use crate::failover::find_primary;
 use crate::pools::Pools;
@@ -56,13 +56,13 @@ async fn connect(pools: &Pools, addresses: Option<&Addresses>) -> Result<PgListe
         None => pools.main.connect_options().as_ref().clone(),
     };
     // The session's locks must end with it, and dropping its pool sees to that.
-    let pool = pools.sized(1).acquire_timeout(PATIENCE).connect_lazy_with(options);
+    let pool = pools.sized(1).acquire_timeout(TIME_LIMIT).connect_lazy_with(options);
     PgListener::connect_with(&pool).await.map_err(failed)
 }
 
 async fn listen(mut listener: PgListener, signals: &Signals) -> Result<()> {
     listener.eager_reconnect(false);
-    timeout(PATIENCE, listener.listen("aq")).await.map_err(|_| silent())?.map_err(failed)?;
+    timeout(TIME_LIMIT, listener.listen("aq")).await.map_err(|_| silent())?.map_err(failed)?;
     signals.wake_all();
     let mut watches = HashMap::new();
     let mut review_at = Instant::now();
@@ -80,7 +80,7 @@ async fn listen(mut listener: PgListener, signals: &Signals) -> Result<()> {
             }
             () = sleep_until(review_at) => {}
         }
-        timeout(PATIENCE, review(&mut listener, &mut watches, signals))
+        timeout(TIME_LIMIT, review(&mut listener, &mut watches, signals))
             .await
             .map_err(|_| silent())??;
         let is_sure = watches.values().all(|watch| *watch == Watch::Sure);

@@ -103,8 +103,8 @@ impl Connections {
         OwnTransaction::begin(&self.pool, turn).await
     }
 
-    async fn take_turn(&self, patience: Duration) -> Result<OwnedMutexGuard<()>> {
-        tokio::time::timeout(patience, self.turn.clone().lock_owned()).await.map_err(|_| busy())
+    async fn take_turn(&self, time_limit: Duration) -> Result<OwnedMutexGuard<()>> {
+        tokio::time::timeout(time_limit, self.turn.clone().lock_owned()).await.map_err(|_| busy())
     }
 
     pub(crate) async fn close(&self) {

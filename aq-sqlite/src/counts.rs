@@ -23,7 +23,7 @@ const READ_BUDGET: u64 = 200;
 /// One turn with the write lock counts about this many copies, of at most so many queues.
 const WRITE_BUDGET: u64 = 16_000;
 const QUEUES_IN_A_TURN: usize = 16;
-const MOST_TURNS: usize = 1000;
+const MAX_TURNS: usize = 1000;
 /// Lets other processes get at the write lock, which is not fair.
 const PAUSE: Duration = Duration::from_millis(5);
 
@@ -114,7 +114,7 @@ async fn read(
 async fn store(connections: &Connections, queues: &[&QueueRecord]) -> Result<()> {
     for queues in queues.chunks(QUEUES_IN_A_TURN) {
         let mut from = (0, 0);
-        for _ in 0..MOST_TURNS {
+        for _ in 0..MAX_TURNS {
             let mut write =
                 connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await?;
             let next = store_some(&mut write, queues, from).await?;

@@ -110,7 +110,7 @@ pub(crate) fn check_format(found: i64) -> Result<usize> {
     known.ok_or_else(|| aq_store::newer_format(found, known_format()))
 }
 
-async fn switch_to_wal(connection: &mut SqliteConnection, patience: Duration) -> Result<()> {
+async fn switch_to_wal(connection: &mut SqliteConnection, time_limit: Duration) -> Result<()> {
     let started = Instant::now();
     loop {
         let mode =
@@ -122,7 +122,7 @@ async fn switch_to_wal(connection: &mut SqliteConnection, patience: Duration) ->
                 return Err(Error::new(ErrorKind::InvalidInput, text));
             }
             // The switch does not wait for locks as other statements do.
-            Err(error) if error.kind() == ErrorKind::Busy && started.elapsed() < patience => {
+            Err(error) if error.kind() == ErrorKind::Busy && started.elapsed() < time_limit => {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             Err(error) => return Err(error),

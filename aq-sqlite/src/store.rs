@@ -3,10 +3,10 @@ use std::time::Duration;
 use aq_model::{ErrorKind, MessageId, Result};
 use aq_store::{
     AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
-    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, Failures, Finding,
-    Format, Found, HistoryStore, HomeStore, Kept, Maintain, MessageStore, Micros, Miss, MissRecord,
-    NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore, Sample,
-    Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
+    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord, Failures,
+    Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss,
+    MissRecord, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore,
+    Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
 };
 use async_trait::async_trait;
 use sqlx::{SqliteConnection, query_as, query_scalar};
@@ -264,7 +264,7 @@ impl HistoryStore for SqliteStore {
 
 #[async_trait]
 impl TransferStore for SqliteStore {
-    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+    async fn dump(&self, queue: &QueueRecord, to: Sender<ExportRecord>) -> Result<()> {
         crate::transfer::dump(&self.connections, queue, to).await
     }
 
@@ -272,7 +272,7 @@ impl TransferStore for SqliteStore {
         &self,
         tx: &mut AnyConnection,
         queue: &QueueRecord,
-        all: &[Kept],
+        all: &[ExportRecord],
     ) -> Result<()> {
         crate::transfer::restore(&self.connections, tx, queue, all).await
     }

@@ -1,7 +1,7 @@
 //! A queue's contents out of the file and into it.
 
 use aq_model::Result;
-use aq_store::{AnyConnection, Kept, QueueRecord};
+use aq_store::{AnyConnection, ExportRecord, QueueRecord};
 use futures::TryStreamExt;
 use sqlx::{Row, query, query_scalar};
 use tokio::sync::mpsc::Sender;
@@ -13,14 +13,14 @@ use crate::{now, to_json};
 pub(crate) async fn dump(
     connections: &Connections,
     queue: &QueueRecord,
-    to: Sender<Kept>,
+    to: Sender<ExportRecord>,
 ) -> Result<()> {
     let mut reader = connections.frugal_reader().await?;
     let mut rows = query(sql!("transfer/dump")).bind(queue.id).bind(now()).fetch(&mut *reader);
     while let Some(row) = rows.try_next().await.or_aq()? {
         // SQLite lets a trigger store any bytes as text.
         let json = String::from_utf8_lossy(row.try_get_unchecked(0).or_aq()?);
-        let kept = Kept::from_json(&json, row.try_get_unchecked(1).or_aq()?)?;
+        let kept = ExportRecord::from_json(&json, row.try_get_unchecked(1).or_aq()?)?;
         to.send(kept).await.map_err(damaged)?;
     }
     Ok(())
@@ -30,7 +30,7 @@ pub(crate) async fn restore(
     connections: &Connections,
     tx: &mut AnyConnection,
     queue: &QueueRecord,
-    contents: &[Kept],
+    contents: &[ExportRecord],
 ) -> Result<()> {
     let mut write = connections.write(Some(tx), Durability::Synced).await?;
     let count = i64::try_from(contents.len()).map_err(damaged)?;
@@ -39,7 +39,7 @@ pub(crate) async fn restore(
     let last_seq: i64 =
         reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(aq_store::stale)?;
     let (mut bodies, mut places) = (Vec::new(), Vec::new());
-    for body in contents.iter().map(Kept::body) {
+    for body in contents.iter().map(ExportRecord::body) {
         places.push((bodies.len() + 1, body.len()));
         bodies.extend_from_slice(body);
     }

@@ -36,11 +36,11 @@
 mod catalog;
 mod checkpoint;
 mod errors;
+mod export;
 mod finding;
 mod grants;
 mod hosts;
 mod json;
-mod kept;
 mod lookup;
 mod misses;
 mod monitoring;
@@ -65,11 +65,11 @@ pub use catalog::{
 };
 pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
 pub use errors::{closed, lease_lost, newer_format, not_a_transaction, stale, still_running};
+pub use export::{ExportRecord, ExportedCopy, ExportedMessage};
 pub use finding::{Finding, FindingKind, Severity, counted, roughly};
 pub use grants::{Grant, Privilege};
 pub use hosts::{host_name, one_url_per_host};
 pub use json::{Unknown, to_json};
-pub use kept::{Kept, KeptCopy, KeptMessage};
 pub use misses::{MAX_CAUSE_CHARS, Miss, MissKind, MissRecord, TurnedDown};
 pub use monitoring::{
     ALL_QUEUES, ClientRecord, Counts, DeadGroupRecord, Format, PutSnapshot, Roster, RosterEntry,

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::Sender;
 
 use crate::{
-    AnyConnection, Checkpoint, Kept, Micros, PutCheckpoint, PutSnapshot, QueueId, QueueRecord,
-    Sample, StoreTransaction, Tx,
+    AnyConnection, Checkpoint, ExportRecord, Micros, PutCheckpoint, PutSnapshot, QueueId,
+    QueueRecord, Sample, StoreTransaction, Tx,
 };
 
 /// Keeps the progress of long work. Propagation, sources, notifications and imports need it.
@@ -46,14 +46,14 @@ pub trait HistoryStore: Send + Sync {
 #[async_trait]
 pub trait TransferStore: Send + Sync {
     /// Sends all that is kept with the queue as of one moment, its messages in the order of arrival.
-    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()>;
+    async fn dump(&self, queue: &QueueRecord, to: Sender<ExportRecord>) -> Result<()>;
 
     /// Stores what some store has dumped, as it is and in order, even if the queue is stopped.
     async fn restore(
         &self,
         tx: &mut AnyConnection,
         queue: &QueueRecord,
-        contents: &[Kept],
+        contents: &[ExportRecord],
     ) -> Result<()>;
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use aq_core::internal::{declared_as_utf8, without_mark};
+use aq_core::ext::{declared_as_utf8, without_mark};
 use aq_core::{Body, BodyKind, ContentType, Error, Limits, Message, Result, Value};
 use base64::Engine as _;
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use aq_core::internal::without_mark;
+use aq_core::ext::without_mark;
 use aq_core::transform::{Context, Transform, TransformKind};
 use aq_core::{BodyKind, Error, ErrorKind, Limits, Message, Result};
 use serde::{Deserialize, Serialize};

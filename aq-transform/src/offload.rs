@@ -42,14 +42,15 @@ pub(crate) async fn off_runtime(
         let watch = Watch(Arc::new(Mutex::new(Progress { waiting, ..Progress::default() })));
         let (shared, work) = (watch.0.clone(), work.clone());
         let mut thread = tokio::task::spawn_blocking(move || work_through(&shared, &work));
-        let mut patience = limit;
+        let mut time_limit = limit;
         let progress = loop {
-            let ended = tokio::time::timeout(patience, &mut thread).await.ok().transpose();
+            let ended = tokio::time::timeout(time_limit, &mut thread).await.ok().transpose();
             let ended =
                 ended.map_err(|_| Error::new(ErrorKind::Closed, "the runtime is closing"))?;
             let mut progress = watch.0.lock();
-            patience = progress.begun.map_or(limit, |begun| limit.saturating_sub(begun.elapsed()));
-            if ended.is_some() || (progress.begun.is_some() && patience.is_zero()) {
+            time_limit =
+                progress.begun.map_or(limit, |begun| limit.saturating_sub(begun.elapsed()));
+            if ended.is_some() || (progress.begun.is_some() && time_limit.is_zero()) {
                 break std::mem::take(&mut *progress);
             }
         };

@@ -20,7 +20,7 @@ pub(crate) async fn patiently<T, F>(wait: Wait, start: impl Fn() -> F) -> aq::Re
 where
     F: Future<Output = aq::Result<T>>,
 {
-    let patience = match wait {
+    let time_limit = match wait {
         Wait::No => return start().await,
         Wait::For(span) => span,
         Wait::Forever => Duration::MAX,
@@ -33,7 +33,7 @@ where
             }
             started => return started,
         };
-        let mut left = patience.saturating_sub(began.elapsed());
+        let mut left = time_limit.saturating_sub(began.elapsed());
         if is_known_to_pass(&error) {
             unanswered_since = None;
         } else {

@@ -100,6 +100,17 @@ impl Database {
         Ok(self.rows(&sql).await?.pop().ok_or("a count gave no row")?)
     }
 
+    /// Whether a message that is still in the queue has been lost twice while it was all that its holder had.
+    pub(crate) async fn has_one_lost_twice_alone(&self, queue: &str) -> Result<bool> {
+        let id = self.id_of(queue);
+        let copies = self.in_every_table(|prefix| {
+            format!(
+                "SELECT seq FROM {prefix}_copy WHERE location = {id} AND attempts - shared_losses >= 2"
+            )
+        });
+        Ok(!self.rows::<1>(&copies.await?).await?.is_empty())
+    }
+
     pub(crate) async fn watch_leases(&self, queue: &str) -> Result<LeaseWatch> {
         let id = self.id_of(queue);
         let leases = self.in_every_table(|prefix| {

@@ -17,7 +17,7 @@ use crate::faults::{Fault, Targets};
 use crate::fleet::{self, Fleet};
 use crate::journal::{Intent, Journal};
 use crate::port::Port;
-use crate::topology::{self, Addresses};
+use crate::topology::{self, Addresses, BROKER, RELAY};
 use crate::workload::{HUNG_AFTER, Queue, Sending, Taking};
 use crate::{Result, lock, report};
 
@@ -166,6 +166,7 @@ impl Run {
                     return Ok(());
                 }
                 sleep(Duration::from_millis(rng.u64(..200))).await;
+                self.spare_the_unlucky().await?;
                 if self.targets.deal(fault, &self.fleet, &self.journal, rng.fork()).await? {
                     break;
                 } else if misses == MOST_MISSES {
@@ -176,6 +177,21 @@ impl Run {
             *hits.entry(fault).or_default() += 1;
             if turn % 20 == 0 {
                 eprintln!("{turn} faults, {} messages", lock(&self.journal).confirmed_messages);
+            }
+        }
+        Ok(())
+    }
+
+    /// A message whose only holder dies again and again is poison, for all that AQ can know. So the
+    /// faults wait for one that they have hit twice. Attempts that no fault explains still kill it.
+    async fn spare_the_unlucky(&self) -> Result {
+        let (broker, give_up_at) = (self.database.sibling(BROKER)?, Instant::now() + HUNG_AFTER);
+        for (database, queue) in [(&self.database, Queue::Jobs.name()), (&broker, RELAY)] {
+            // The faults hit this query too.
+            while database.has_one_lost_twice_alone(queue).await.unwrap_or(false)
+                && Instant::now() < give_up_at
+            {
+                sleep(Duration::from_millis(100)).await;
             }
         }
         Ok(())

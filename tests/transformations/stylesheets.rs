@@ -10,7 +10,7 @@ use aq::{
     Aq, Body, BodyKind, Config, Error, Link, Message, MessageId, Received, Result, Source,
     Subscriber, Wait,
 };
-use aq_core::internal::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
+use aq_core::ext::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 

@@ -1,6 +1,6 @@
 //! Producers and consumers in the shape that a runner needs.
 
-use aq_core::internal::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
+use aq_core::ext::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use aq_core::{Message, MessageId, Result, Wait};
 use aq_jms::{Destination, Queue, Topic};
 use async_trait::async_trait;
@@ -33,7 +33,7 @@ impl BrokerConnector {
 }
 
 fn locate(remote: &Remote) -> Result<(Broker, Destination)> {
-    let mut broker = Broker::new(&remote.url)?.timeout(remote.patience);
+    let mut broker = Broker::new(&remote.url)?.timeout(remote.time_limit);
     broker.is_bridge = true;
     let name = &remote.address;
     Ok((broker, if remote.is_topic { Topic::new(name).into() } else { Queue::new(name).into() }))

@@ -224,7 +224,7 @@ impl Link {
     /// Once this has succeeded, the broker has read all that was sent. A durable subscription
     /// outlasts its link unless `for_good`.
     pub(super) async fn close(mut self, for_good: bool) -> Result<()> {
-        let patience = self.wire.patience;
+        let time_limit = self.wire.time_limit;
         let closing = async {
             self.wire.send(&Detach { handle: Handle(0), closed: for_good, error: None }, &[])?;
             loop {
@@ -240,7 +240,7 @@ impl Link {
                 }
             }
         };
-        timeout(patience, closing).await.unwrap_or_else(|_| Err(silent(patience)))
+        timeout(time_limit, closing).await.unwrap_or_else(|_| Err(silent(time_limit)))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::mapping::check_all;
 const ADDRESS: &str = "/management";
 const REQUESTS: Handle = Handle(0);
 const RESPONSES: Handle = Handle(1);
-const MOST_REQUESTS: u32 = 8;
+const MAX_REQUESTS: u32 = 8;
 
 pub(super) struct Management<'a> {
     wire: &'a mut Wire,
@@ -50,7 +50,7 @@ impl<'a> Management<'a> {
             outgoing_window: session.outgoing_window,
             handle: Some(RESPONSES),
             delivery_count: Some(0),
-            link_credit: Some(MOST_REQUESTS),
+            link_credit: Some(MAX_REQUESTS),
             available: None,
             drain: false,
             echo: false,

@@ -179,13 +179,13 @@ impl Receiving {
 
     /// Ends well once the consumer is gone, and all that it did not take has been handed back.
     async fn serve(&mut self, link: &mut Link, flight: &mut Flight) -> Result<()> {
-        let (patience, mut is_abandoned) = (self.broker.timeout, false);
+        let (time_limit, mut is_abandoned) = (self.broker.timeout, false);
         loop {
             self.regulate(link, flight)?;
             if flight.draining.is_none() && (is_abandoned || self.closing.is_some()) {
                 return Ok(());
             }
-            let overdue = flight.draining.unwrap_or_else(Instant::now) + patience;
+            let overdue = flight.draining.unwrap_or_else(Instant::now) + time_limit;
             tokio::select! {
                 biased;
                 command = self.commands.recv(), if !is_abandoned => match command {
@@ -198,7 +198,7 @@ impl Receiving {
                     Event::Flow | Event::Disposition(_) => {}
                 },
                 () = sleep_until(overdue), if flight.draining.is_some() => {
-                    return Err(silent(patience));
+                    return Err(silent(time_limit));
                 }
             }
         }

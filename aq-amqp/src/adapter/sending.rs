@@ -98,15 +98,15 @@ impl Sending {
 
     /// Tries only while a send is waiting. Gives `None` once the producer is gone.
     async fn reconnect(&mut self, mut error: Error) -> Option<Link> {
-        let patience = self.broker.timeout;
+        let time_limit = self.broker.timeout;
         loop {
-            self.refuse(&error, |request| request.made_at.elapsed() >= patience);
+            self.refuse(&error, |request| request.made_at.elapsed() >= time_limit);
             let Some(first) = self.waiting.front() else {
                 self.waiting.push_back(self.requests.recv().await?);
-                (error, self.failures) = (self.broker.blame(silent(patience)), 0);
+                (error, self.failures) = (self.broker.blame(silent(time_limit)), 0);
                 continue;
             };
-            let (deadline, failures) = (first.made_at + patience, self.failures);
+            let (deadline, failures) = (first.made_at + time_limit, self.failures);
             self.failures = failures.saturating_add(1);
             let opening = async {
                 if failures > 0 {
@@ -135,7 +135,7 @@ impl Sending {
 
     /// Ends well once the producer is gone.
     async fn serve(&mut self, link: &mut Link) -> Result<()> {
-        let patience = self.broker.timeout;
+        let time_limit = self.broker.timeout;
         loop {
             self.transmit(link)?;
             let oldest = self.waiting.front().map(|request| request.made_at);
@@ -153,16 +153,16 @@ impl Sending {
                     self.waiting.push_back(request);
                     self.waiting.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
                 }
-                () = sleep_until(since.max(self.moved_at) + patience), if is_busy => {
+                () = sleep_until(since.max(self.moved_at) + time_limit), if is_busy => {
                     if !self.unsettled.is_empty() {
-                        return Err(silent(patience));
+                        return Err(silent(time_limit));
                     }
-                    let text = format!("it has had no room for a message in {patience:?}");
+                    let text = format!("it has had no room for a message in {time_limit:?}");
                     let full = self.broker.blame(Error::new(ErrorKind::FlowControl, text));
                     if self.broker.is_bridge {
                         return Err(full);
                     }
-                    self.refuse(&full, |request| request.made_at.elapsed() >= patience);
+                    self.refuse(&full, |request| request.made_at.elapsed() >= time_limit);
                 }
             }
         }

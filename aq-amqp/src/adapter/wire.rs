@@ -31,13 +31,13 @@ pub(super) struct Wire {
     header: Option<[u8; HEAD]>,
     /// How often the peer wants to hear from us.
     pub(super) heartbeat: Option<Duration>,
-    pub(super) patience: Duration,
+    pub(super) time_limit: Duration,
     last_read: Instant,
     last_written: Instant,
 }
 
 impl Wire {
-    pub(super) fn new(stream: Box<dyn Stream>, patience: Duration) -> Self {
+    pub(super) fn new(stream: Box<dyn Stream>, time_limit: Duration) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         Self {
             reader,
@@ -48,7 +48,7 @@ impl Wire {
             layer: Layer::Sasl,
             header: None,
             heartbeat: None,
-            patience,
+            time_limit,
             last_read: Instant::now(),
             last_written: Instant::now(),
         }
@@ -104,8 +104,8 @@ impl Wire {
                     }
                     self.last_read = Instant::now();
                 }
-                () = sleep_until(self.last_read + self.patience) => {
-                    return Err(silent(self.patience));
+                () = sleep_until(self.last_read + self.time_limit) => {
+                    return Err(silent(self.time_limit));
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use aq_core::internal::{Holder, Rights};
+use aq_core::ext::{Holder, Rights};
 use aq_core::{ErrorKind, Identity, Privilege};
 use aq_jms::Destination;
 use aq_jms::gateway::{Peer, Route};

@@ -22,7 +22,7 @@ use crate::mapping;
 use crate::protocol::{Demand, LinkId, Verdict, error};
 
 /// How many messages a link remembers that it must not be sent again.
-const MOST_REFUSED: usize = 10_000;
+const MAX_REFUSED: usize = 10_000;
 const NOT_HERE: &str = "an AMQP client could not take it, nor many others";
 
 pub(super) struct Outlet {
@@ -122,7 +122,7 @@ impl Feeder {
         }
         self.acks.start();
         for verdict in verdicts.iter().filter(|verdict| is_undeliverable_here(&verdict.outcome)) {
-            if self.refused.len() >= MOST_REFUSED {
+            if self.refused.len() >= MAX_REFUSED {
                 self.refused.clear();
             }
             self.refused.extend(verdict.token.as_ref().map(|delivery| delivery.id()));

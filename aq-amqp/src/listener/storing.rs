@@ -17,7 +17,7 @@ use crate::mapping;
 use crate::protocol::{Arrival, Ticket, error};
 
 /// How long a session's sends sit out a database that is down.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Batch<'a> {
@@ -119,7 +119,7 @@ pub(super) async fn patiently<T, F: Future<Output = aq_jms::Result<T>>>(
             return result;
         }
         let since = failing_since.get_or_insert_with(Instant::now);
-        if since.elapsed() >= PATIENCE || client.wire.with(|c| c.is_forced_to_close()) {
+        if since.elapsed() >= TIME_LIMIT || client.wire.with(|c| c.is_forced_to_close()) {
             return result;
         }
         tokio::time::sleep(PAUSE).await;

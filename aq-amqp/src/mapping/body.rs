@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aq_core::internal::{amqp_sections, sent_as, with_amqp_sections};
+use aq_core::ext::{amqp_sections, sent_as, with_amqp_sections};
 use aq_core::{Body, BodyKind, ContentType, Limits, Message, Result, Value};
 use bytes::Bytes;
 use serde_json::value::RawValue;
@@ -16,7 +16,7 @@ use super::writer::{Writer, size};
 
 const JAVA_CONTENT: &str = "application/x-java-serialized-object";
 /// A body with more sections, items, or keys and values than this stays encoded.
-const MOST_ELEMENTS: usize = 1 << 20;
+const MAX_ELEMENTS: usize = 1 << 20;
 
 /// The values of the annotation that tells a JMS client the type of a message.
 mod jms_type {
@@ -280,7 +280,7 @@ impl<'a> Form<'a> {
 }
 
 fn is_few(items: &Items<'_>) -> bool {
-    !has_more_than(MOST_ELEMENTS, items)
+    !has_more_than(MAX_ELEMENTS, items)
 }
 
 /// The sections of a body in the layout [`Layout::Encoded`].

@@ -13,7 +13,7 @@ use super::writer::Writer;
 use super::{Decoded, Kind, Product, ids, malformed};
 
 /// Far more than a queue takes by default, and few enough to decode before it has had its say.
-const MOST_ENTRIES: usize = 1 << 16;
+const MAX_ENTRIES: usize = 1 << 16;
 
 /// Reads a message that is being sent to a queue. A body of bytes shares `payload`'s memory.
 pub(crate) fn decode(payload: Bytes) -> Result<Decoded> {
@@ -85,8 +85,8 @@ fn read(payload: &Bytes, broker: Option<Product>) -> Result<Decoded> {
 }
 
 fn check_entries(what: &str, map: &Items<'_>) -> Result<()> {
-    if has_more_than(2 * MOST_ENTRIES, map) {
-        let text = format!("a message has more than {MOST_ENTRIES} {what}");
+    if has_more_than(2 * MAX_ENTRIES, map) {
+        let text = format!("a message has more than {MAX_ENTRIES} {what}");
         return Err(Error::new(ErrorKind::LimitExceeded, text));
     }
     Ok(())

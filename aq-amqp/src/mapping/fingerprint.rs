@@ -1,6 +1,6 @@
 //! Tells a repeat from another message that has the same id or key.
 
-use aq_core::internal::is_route_key;
+use aq_core::ext::is_route_key;
 use sha2::{Digest, Sha256};
 
 use super::decode::Sections;

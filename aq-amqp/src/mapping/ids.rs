@@ -1,6 +1,6 @@
 //! Message and correlation ids, which AMQP types and JMS writes as strings.
 
-use aq_core::internal::{binary_correlation, correlation_bytes};
+use aq_core::ext::{binary_correlation, correlation_bytes};
 use aq_core::{Message, MessageId};
 use uuid::Uuid;
 

@@ -19,7 +19,7 @@ use super::values::{decimal, exact, nearest};
 use super::{Product, to_millis};
 
 /// How many milliseconds a sender's clock may be ahead, for its creation time to be believed.
-const MOST_SKEW: i64 = 60_000;
+const MAX_SKEW: i64 = 60_000;
 
 pub(super) struct Schedule {
     now: i64,
@@ -109,7 +109,7 @@ impl Schedule {
                 // The delayed exchange does not always negate what it has served.
                 Some(Product::RabbitMq) => {
                     name == names::RABBITMQ_DELAY
-                        && self.created.is_none_or(|created| created > self.now + MOST_SKEW)
+                        && self.created.is_none_or(|created| created > self.now + MAX_SKEW)
                 }
                 Some(Product::Aq) | None => false,
             }

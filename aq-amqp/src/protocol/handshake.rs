@@ -95,8 +95,8 @@ impl<T> Connection<T> {
 
     pub(super) fn on_open(&mut self, open: Open) {
         self.shared.longest_frame = open.max_frame_size.0.clamp(512, LONGEST_FRAME) as usize;
-        let patience = open.idle_time_out.filter(|millis| *millis > 0);
-        self.transport.heartbeat = patience
+        let time_limit = open.idle_time_out.filter(|millis| *millis > 0);
+        self.transport.heartbeat = time_limit
             .map(|millis| (Duration::from_millis(millis.into()) / 2).max(FASTEST_HEARTBEAT));
         self.phase = Phase::Open;
         self.ask(Event::Open(Box::new(open)));

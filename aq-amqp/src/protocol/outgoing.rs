@@ -14,7 +14,7 @@ use super::{Demand, Drain, Event, LinkId, failed};
 
 /// No link has a demand while the connection has this much to send, or this many unsettled.
 const FULL_BACKLOG: usize = 4 << 20;
-const MOST_UNSETTLED: usize = 100_000;
+const MAX_UNSETTLED: usize = 100_000;
 /// More than the `transfer` that is written here can take.
 const TRANSFER_BYTES: usize = 48;
 
@@ -182,7 +182,7 @@ impl<T> Connection<T> {
     }
 
     fn has_room(&self) -> bool {
-        self.shared.backlog_bytes < FULL_BACKLOG && self.shared.unsettled < MOST_UNSETTLED
+        self.shared.backlog_bytes < FULL_BACKLOG && self.shared.unsettled < MAX_UNSETTLED
     }
 
     /// What the link can take now. If it is nothing, [`Event::Demand`] tells of a change.
@@ -195,7 +195,7 @@ impl<T> Connection<T> {
         }
         match drain {
             // Only the peer can make room, and it may be waiting for this drain.
-            Some(drain) if is_idle && self.shared.unsettled >= MOST_UNSETTLED => {
+            Some(drain) if is_idle && self.shared.unsettled >= MAX_UNSETTLED => {
                 self.drained(id, drain);
             }
             _ => drop(self.held_back.insert(id)),

@@ -7,18 +7,20 @@ use aq_store::{AnyConnection, Store};
 use futures::Stream;
 
 use super::Types;
-use super::callback::Callback;
 use super::listener::Listener;
 use super::queue::Queue;
 use super::runner::Runner;
 use super::transaction::Transaction;
+use super::transformer::Transformer;
 use crate::admin::Admin;
+use crate::client;
 use crate::config::Config;
+use crate::debug::opaque_debug;
 use crate::engine::Engine;
+use crate::notify::callback::Callback;
 use crate::notify::notification::Notification;
 use crate::notify::registration::Registration;
-use crate::transform::Definition;
-use crate::transform::transformer::Transformer;
+use crate::transformation::Definition;
 
 /// A client of one database. Clones are cheap and share everything.
 ///
@@ -87,7 +89,7 @@ impl<C: Any + Send> From<Aq<C>> for Aq {
 
 impl<C: ?Sized> Aq<C> {
     pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Self> {
-        Engine::start(store, config).await.map(Self::of)
+        client::start(store, config).await.map(Self::of)
     }
 
     pub(super) fn of(engine: Arc<Engine>) -> Self {
@@ -203,7 +205,7 @@ impl<C: ?Sized> Aq<C> {
     /// The span in which to handle a message that was taken by a dequeue or a stream. It goes on
     /// with the message's [trace](crate::trace). A worker's handlers run in one already.
     pub fn process_span<T>(&self, received: &Received<T>) -> tracing::Span {
-        crate::trace::spans::process_span(&self.engine.config, received)
+        crate::engine::spans::process_span(&self.engine.config, received)
     }
 
     /// The limits that this client puts on input.
@@ -226,6 +228,6 @@ impl<C: ?Sized> Aq<C> {
     /// Cancelling: [done in steps](crate::Aq#cancelling). Waiting calls and workers are told to end
     /// by the first.
     pub async fn close(&self) {
-        self.engine.close().await;
+        client::close(&self.engine).await;
     }
 }

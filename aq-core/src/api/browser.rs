@@ -10,11 +10,12 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::dequeue::Request;
+use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::engine::filter::Filter;
 use crate::engine::queues::Reloads;
 use crate::engine::scan::{Pager, Seen};
-use crate::transform::Transform;
+use crate::transformation::Transform;
 
 /// A `Stream` of the messages in a queue, which holds none of them and changes nothing.
 ///

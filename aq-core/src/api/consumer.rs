@@ -15,10 +15,11 @@ use super::feed::{Feed, Plan};
 use super::handler::SendableHandler;
 use super::transaction::StoreConnection;
 use super::worker::Worker;
+use crate::debug::opaque_debug;
 use crate::engine::filter::Filter;
 use crate::engine::holder::Holder;
+use crate::engine::spans;
 use crate::engine::take::Leased;
-use crate::trace::spans;
 use crate::wait::Wait;
 
 /// A long-lived consumer: a `Stream` of leased deliveries, or the start of a [`Worker`].

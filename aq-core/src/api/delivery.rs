@@ -12,6 +12,7 @@ use futures::future::{BoxFuture, join_all};
 
 use super::Types;
 use super::transaction::StoreConnection;
+use crate::debug::opaque_debug;
 use crate::engine::lease::Lease;
 use crate::engine::take::Leased;
 

@@ -9,10 +9,11 @@ use futures::future::BoxFuture;
 use super::Types;
 use super::delivery::{Batch, Delivery};
 use super::transaction::StoreConnection;
+use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::engine::filter::Filter;
 use crate::engine::holder::Holder;
-use crate::engine::take::{Amount, Selection, Source};
+use crate::engine::take::{Amount, Caller, Selection};
 use crate::wait::Wait;
 
 /// What every reader of a queue is told, before it is checked.
@@ -175,7 +176,7 @@ impl<T: FromBody, C: ?Sized> Dequeue<T, C> {
 
     async fn take(self, amount: Amount) -> Result<Vec<Delivery<T, C>>> {
         let (selection, deadline) = (self.request.selection()?, self.wait.deadline());
-        let leased = self.request.engine.take_leased(&selection, amount, Source::Call, deadline);
+        let leased = self.request.engine.take_leased(&selection, amount, Caller::Call, deadline);
         Ok(leased.await?.into_iter().map(Delivery::new).collect())
     }
 }

@@ -1,76 +1,14 @@
 //! Leases for consumers in other programs, as a gateway needs them.
 
-use std::fmt;
 use std::time::Duration;
 
-use aq_model::{Body, Error, Received, Result, name};
-use aq_store::CopyKey;
+use aq_model::{Body, Received, Result};
 
 use super::delivery::Batch;
 use super::queue::Queue;
+use crate::debug::opaque_debug;
 use crate::engine::lease::Lease;
-use crate::engine::lease::detached::Untold;
-
-/// The proof of a [detached](Batch::detach) lease on one message, which any client of the database
-/// takes. Its text names only the copy, and is read back together with the lease's secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Receipt {
-    pub(crate) token: i64,
-    pub(crate) key: CopyKey,
-}
-
-impl Receipt {
-    /// Keeps these tokens apart from the small numbers of the lasting clients.
-    pub(crate) fn token_from(secret: i64) -> i64 {
-        (secret & i64::MAX) | (1 << 62)
-    }
-
-    /// With another secret than its lease's, the receipt holds nothing.
-    pub fn parse(text: &str, secret: i64) -> Result<Self> {
-        let parse = || {
-            let mut parts = text.splitn(3, '.');
-            let (queue, seq) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-            let consumer = parts.next().filter(|it| name::check_text("receipt", it).is_ok())?;
-            let key = CopyKey { seq, consumer: consumer.to_owned(), queue };
-            Some(Self { token: Self::token_from(secret), key })
-        };
-        parse().ok_or_else(|| Error::invalid("this is not a receipt that a dequeue gave"))
-    }
-
-    /// The folded name of the consumer whose copy it is for, which is empty if that has none.
-    pub fn consumer(&self) -> &str {
-        &self.key.consumer
-    }
-}
-
-impl fmt::Display for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let CopyKey { seq, consumer, queue } = &self.key;
-        write!(f, "{queue}.{seq}.{consumer}")
-    }
-}
-
-/// How a detached lease ends. Each is as the method of that name on [`Delivery`](super::Delivery).
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// The message is consumed.
-    Ack,
-    /// The attempt failed.
-    Nack {
-        /// Why.
-        reason: String,
-        /// A wait to use instead of the queue's retry delay.
-        retry_after: Option<Duration>,
-    },
-    /// The message is dead at once.
-    Reject {
-        /// Why.
-        reason: String,
-    },
-    /// The message goes back uncounted.
-    Release,
-}
+use crate::engine::lease::detached::{Receipt, Untold, Verdict};
 
 /// Messages under a detached lease. Dropping this hands them back uncounted.
 #[must_use = "the messages go back unless their receipts are taken"]

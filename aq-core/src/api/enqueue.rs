@@ -2,7 +2,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use aq_model::ext::headers_mut;
-use aq_model::{Error, ErrorKind, Message, MessageId, Result};
+use aq_model::{Error, ErrorKind, Message, Result};
 use aq_store::Tx;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -10,31 +10,13 @@ use futures::future::BoxFuture;
 use super::Types;
 use super::prepared::Prepared;
 use super::transaction::StoreConnection;
+use crate::debug::opaque_debug;
 use crate::engine::request_keys::RequestKey;
-use crate::engine::send::SendOptions;
+use crate::engine::send::{Enqueued, SendOptions};
 use crate::engine::{Engine, would_deadlock};
 
 /// The annotations by which a message goes out under its first sender's id, or under none.
 const SENDERS_ID: [&str; 2] = ["jms.message_id", "jms.plain_to"];
-
-/// What a send says of one message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Enqueued {
-    pub(crate) id: MessageId,
-    pub(crate) is_duplicate: bool,
-}
-
-impl Enqueued {
-    /// The message's id; for a duplicate, that of the first message with its key.
-    pub fn id(&self) -> MessageId {
-        self.id
-    }
-
-    /// Whether the deduplication key had been seen, so that nothing was stored.
-    pub fn is_duplicate(&self) -> bool {
-        self.is_duplicate
-    }
-}
 
 /// A send. Without [`in_tx`](Self::in_tx) it commits by itself, and is durable when it returns.
 ///
@@ -96,8 +78,8 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
 
     /// For a server: sends that come from several clients wait a moment for each other.
     #[doc(hidden)]
-    pub fn sent_from_afar(mut self) -> Self {
-        self.options.is_from_afar = true;
+    pub fn sent_by_remote_client(mut self) -> Self {
+        self.options.is_from_remote_client = true;
         self
     }
 

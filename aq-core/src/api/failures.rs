@@ -1,34 +1,17 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::SystemTime;
 
+use aq_model::Result;
 use aq_model::time::to_system_time;
-use aq_model::{DeadReason, MessageId, Result};
 use aq_store::FailureRecord;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
+use crate::debug::opaque_debug;
 use crate::engine::queues::QueueState;
 use crate::engine::{Engine, is_worth_retrying};
-
-/// A failed attempt, an expiry, or a failure that made a dead letter.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Failure {
-    /// The message.
-    pub id: MessageId,
-    /// The consumer whose copy failed; `None` on a single-consumer queue.
-    pub consumer: Option<String>,
-    /// How often the copy has failed, this time included.
-    pub attempts: u32,
-    /// What the consumer or the queue said; an expiry says nothing.
-    pub error: Option<String>,
-    /// Set if the copy has now moved to the exception queue.
-    pub dead_reason: Option<DeadReason>,
-    /// When it happened, by the database's clock.
-    pub at: SystemTime,
-}
+use crate::notify::failure::Failure;
 
 /// The `Stream` that [`Queue::failures`](crate::Queue::failures) gives.
 ///

@@ -14,7 +14,7 @@ use super::dequeue::Request;
 use crate::engine::Engine;
 use crate::engine::members::HeldMembers;
 use crate::engine::roster::Attendance;
-use crate::engine::take::{Amount, Leased, Selection, Source};
+use crate::engine::take::{Amount, Caller, Leased, Selection};
 use crate::wait::{Deadline, Wait};
 
 /// A consumer's options.
@@ -33,7 +33,7 @@ pub(super) struct Plan {
 pub(super) struct Feed<T> {
     engine: Arc<Engine>,
     selection: Arc<Selection>,
-    source: Source,
+    source: Caller,
     _attendance: Arc<Attendance>,
     prefetch: usize,
     remaining: u64,
@@ -47,7 +47,7 @@ impl<T: FromBody> Feed<T> {
         Ok(Self {
             engine: plan.request.engine.clone(),
             selection: Arc::new(Selection { held_members, ..plan.request.selection()? }),
-            source: Source::Consumer { must_subscribe: plan.must_subscribe },
+            source: Caller::Consumer { must_subscribe: plan.must_subscribe },
             _attendance: plan.attendance.clone(),
             prefetch: plan.prefetch,
             remaining: plan.limit.unwrap_or(u64::MAX),

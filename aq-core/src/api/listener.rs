@@ -4,6 +4,7 @@ use std::sync::Arc;
 use aq_model::{Error, Result};
 use aq_store::View;
 
+use crate::debug::opaque_debug;
 use crate::engine::filter::{Filter, Matcher};
 use crate::engine::queues::QueueState;
 use crate::engine::scan::Pager;

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use super::consumer::Consumer;
 use super::queue::Queue;
 use crate::engine::lease::Lease;
+use crate::engine::send::Enqueued;
 use crate::wait::Wait;
 
 /// Something that messages can be sent to.
@@ -133,7 +134,7 @@ impl<C: ?Sized + 'static> MessageProducer for Queue<Body, C> {
     }
 
     async fn send_all(&self, messages: Vec<Message>) -> Result<Vec<MessageId>> {
-        Ok(self.enqueue_all(messages).await?.iter().map(super::enqueue::Enqueued::id).collect())
+        Ok(self.enqueue_all(messages).await?.iter().map(Enqueued::id).collect())
     }
 }
 

@@ -52,22 +52,9 @@ macro_rules! cause_methods {
     };
 }
 
-/// `Debug` for a handle whose insides say nothing to its user.
-macro_rules! opaque_debug {
-    ($name:ident $(<$($generic:tt $(: $bound:tt $sized:ident)?),*>)?) => {
-        impl$(<$($generic $(: $bound $sized)?),*>)? std::fmt::Debug for $name$(<$($generic),*>)? {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
-    };
-}
-
-pub(crate) use {cause_methods, filter_methods, opaque_debug};
-
 pub(crate) mod aq;
 pub(crate) mod browser;
-pub(crate) mod callback;
+mod connect;
 pub(crate) mod consumer;
 pub(crate) mod delivery;
 pub(crate) mod dequeue;
@@ -77,30 +64,15 @@ pub(crate) mod failures;
 pub(crate) mod feed;
 pub(crate) mod handler;
 pub(crate) mod listener;
+pub(crate) mod messages;
 pub(crate) mod messaging;
 pub(crate) mod prepared;
 pub(crate) mod queue;
 pub(crate) mod runner;
 pub(crate) mod transaction;
+pub(crate) mod transformed;
+pub(crate) mod transformer;
 pub(crate) mod worker;
-
-pub use aq::Aq;
-pub use browser::Browser;
-pub use callback::Callback;
-pub use consumer::Consumer;
-pub use delivery::{Ack, Batch, Delivery, Nack};
-pub use dequeue::{Dequeue, DequeueInTx};
-pub use detached::{Detached, Receipt, Verdict};
-pub use enqueue::{Enqueue, Enqueued};
-pub use failures::{Failure, FailureStream};
-pub use handler::SendableHandler;
-pub use listener::{Heard, Listener};
-pub use messaging::{Acknowledge, Incoming, MessageConsumer, MessageProducer};
-pub use prepared::Prepared;
-pub use queue::Queue;
-pub use runner::Runner;
-pub use transaction::{StoreConnection, Transaction};
-pub use worker::Worker;
 
 /// Ties a handle to a body type and a connection type without owning either.
 type Types<T, C> = std::marker::PhantomData<fn(&mut C) -> T>;

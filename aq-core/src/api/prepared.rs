@@ -4,8 +4,9 @@ use aq_model::ext::headers_mut;
 use aq_model::{Body, Message, MessageId};
 use tokio::time::Instant;
 
-use super::enqueue::{Enqueue, Enqueued};
+use super::enqueue::Enqueue;
 use super::queue::Queue;
+use crate::engine::send::Enqueued;
 
 /// A message that its queue has accepted in principle, from [`Enqueue::prepare`]. Nothing is stored
 /// until it is passed to [`Queue::enqueue_prepared`].

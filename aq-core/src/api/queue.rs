@@ -8,9 +8,10 @@ use super::Types;
 use super::browser::Browser;
 use super::consumer::Consumer;
 use super::dequeue::{Dequeue, Request};
-use super::enqueue::{Enqueue, Enqueued};
+use super::enqueue::Enqueue;
 use super::failures::FailureStream;
 use crate::engine::Engine;
+use crate::engine::send::Enqueued;
 
 /// A handle to one queue, cheap to clone. `T` is the type of its bodies.
 pub struct Queue<T = Body, C: ?Sized = AnyConnection> {

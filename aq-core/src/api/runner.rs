@@ -4,9 +4,10 @@ use aq_model::Result;
 use aq_store::closed;
 
 use crate::bridge::Connector;
+use crate::debug::opaque_debug;
 use crate::engine::Engine;
-use crate::engine::runner::Duties;
 use crate::notify::endpoint::Notifier;
+use crate::runner::Duties;
 
 /// Propagates messages, sends stored notifications and takes snapshots of the statistics, from
 /// [`Aq::runner`](crate::Aq::runner).

@@ -6,6 +6,7 @@ use aq_model::Result;
 use aq_store::{AnyConnection, ROLLED_BACK};
 
 use super::Types;
+use crate::debug::opaque_debug;
 use crate::engine::transactions::OwnTransaction;
 
 /// A connection type: that of a store, or [`AnyConnection`]. It is sealed, and every type that a

@@ -18,19 +18,19 @@ use super::Types;
 use super::feed::{Feed, Plan};
 use super::handler::SendableHandler;
 use super::transaction::{StoreConnection, Transaction};
+use crate::debug::opaque_debug;
 use crate::engine::take::Leased;
 use crate::engine::transactions::OwnTransaction;
 use crate::engine::wait::Backoff;
-use crate::engine::{Engine, is_worth_retrying};
+use crate::engine::{Engine, is_worth_retrying, spans};
 use crate::panic::panic_text;
-use crate::trace::spans;
 use crate::wait::Wait;
 
 /// The right to run one handler.
 type Slot = OwnedSemaphorePermit;
 
 /// How many finished messages may await their acknowledgement while other handlers start.
-const MOST_UNACKNOWLEDGED: usize = 256;
+const MAX_UNACKNOWLEDGED: usize = 256;
 
 /// Runs a handler for each message, several at a time.
 ///
@@ -221,7 +221,7 @@ async fn dispatch<T: FromBody>(
     let mut may_fetch = true;
     let slots = Arc::new(Semaphore::new(concurrency.min(Semaphore::MAX_PERMITS)));
     while !feed.is_spent() {
-        let has_room = running.len() < concurrency.saturating_add(MOST_UNACKNOWLEDGED);
+        let has_room = running.len() < concurrency.saturating_add(MAX_UNACKNOWLEDGED);
         let next = async {
             let slot = slots.clone().acquire_owned().await.map_err(|_| closed())?;
             if feed.would_fetch() {

@@ -68,12 +68,12 @@ impl Heartbeat {
 }
 
 impl Engine {
-    pub(super) fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
         let task = self.background.stop.clone().run_until_cancelled_owned(task);
         self.background.tasks.spawn_on(task, &self.runtime);
     }
 
-    pub(super) fn start_time_manager(self: &Arc<Self>) {
+    pub(crate) fn start_time_manager(self: &Arc<Self>) {
         let (weak, tick) = (Arc::downgrade(self), self.config.tick());
         self.spawn_background(async move {
             let mut share = Maintain::From(0);

@@ -66,8 +66,8 @@ impl Filter {
         }
         // A pattern is spelled as a message's correlation would be.
         let spelled =
-            self.correlation.as_ref().map(|it| crate::Message::empty().with_correlation(it));
-        let pattern = spelled.as_ref().and_then(crate::Message::correlation);
+            self.correlation.as_ref().map(|it| aq_model::Message::empty().with_correlation(it));
+        let pattern = spelled.as_ref().and_then(aq_model::Message::correlation);
         let correlation = pattern.map(|pattern| match is_typed_id(pattern) {
             true => LikePattern::literal(pattern),
             false => LikePattern::new(pattern),

@@ -33,7 +33,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// How often the time limit of a trial is multiplied by four, at most.
-const MOST_EXTENSIONS: u32 = 3;
+const MAX_EXTENSIONS: u32 = 3;
 /// Deliveries that are dropped within this time of each other are dropped together.
 const TOGETHER: Duration = Duration::from_millis(100);
 
@@ -80,7 +80,7 @@ struct Trial {
 impl Trial {
     fn of_suspect(shared_losses: u32, lease_time: Duration) -> Self {
         let further_losses = shared_losses.saturating_sub(2);
-        let time = lease_time / 6 * 4_u32.pow(further_losses.min(MOST_EXTENSIONS));
+        let time = lease_time / 6 * 4_u32.pow(further_losses.min(MAX_EXTENSIONS));
         Self {
             reserved_for: None,
             until: Instant::now() + time,
@@ -193,7 +193,7 @@ impl Permit {
         self.0.leases.fetch_add(1, Ordering::Relaxed);
         self.0.holder.state.lock().leases += 1;
         let (handed_over_at, dropped) = Default::default();
-        let can_share_a_drop = shared_losses <= 2 + MOST_EXTENSIONS;
+        let can_share_a_drop = shared_losses <= 2 + MAX_EXTENSIONS;
         Arc::new(Holding { member: self.0.clone(), can_share_a_drop, handed_over_at, dropped })
     }
 }

@@ -1,6 +1,20 @@
 //! The leases that this client holds, and how each one ends.
 //!
-//! The ledger here says what the application still has in hand.
+//! A lease keeps a copy from other consumers with no transaction open. It has no deadline of its own.
+//! The store marks the copy with the client's id and the claim's random *token*, and the lease holds
+//! for as long as that client's one heartbeat does (`background.rs`). It ends in one of four ways:
+//!
+//! 1. The application settles it, and [`Lease::settle`] shows the token to the store.
+//! 2. The application drops it. That counts an attempt if the message had been handed over.
+//! 3. The client lives, but has lost track of it. The *ledger* here lists what is still in hand, and
+//!    an audit returns the rest (`abandoned.rs`).
+//! 4. The client dies or freezes, and its heartbeat lapses. Any other client's time manager then has
+//!    the store fail its leases (`MessageStore::maintain`), and `holder.rs` says who is charged.
+//!
+//! The invariant is that a settlement takes effect only with the token that the copy has now. Suppose
+//! that A freezes past its heartbeat, and B claims the copy under a new token. When A wakes and
+//! acknowledges, its token no longer fits, and it gets `LeaseLost`. If that was in a transaction, the
+//! transaction cannot commit, so only B's work takes effect.
 
 pub(crate) mod abandoned;
 pub(crate) mod detached;
@@ -23,9 +37,8 @@ use super::members::HeldMembers;
 use super::merger::Merger;
 use super::queues::QueueState;
 use super::wait::{Backoff, Look};
-use super::{Engine, is_transient};
-use crate::trace::spans;
-use abandoned::Doubt;
+use super::{Engine, is_transient, spans};
+use abandoned::Audit;
 
 const DROPPED: &str = "the delivery was dropped without an acknowledgement";
 
@@ -39,7 +52,7 @@ pub(super) struct Leases {
 struct Ledger {
     claims: HashMap<i64, ClaimEntry>,
     /// Queues that may hold abandoned leases.
-    doubts: HashMap<QueueId, Doubt>,
+    audits: HashMap<QueueId, Audit>,
 }
 
 struct ClaimEntry {
@@ -80,7 +93,7 @@ fn lost(mut failure: Outcome, kind: Loss) -> Outcome {
     failure
 }
 
-pub(super) fn storable(error: impl std::fmt::Display) -> String {
+pub(crate) fn storable(error: impl std::fmt::Display) -> String {
     error
         .to_string()
         .chars()
@@ -213,7 +226,7 @@ impl Lease {
     /// Lets go of a lease whose fate only the store knows.
     pub(super) fn abandon(mut self) {
         self.on_drop = OnDrop::Nothing;
-        self.engine.doubt(&self.queue, None);
+        self.engine.schedule_audit(&self.queue, None);
         self.engine.strike(self.token, &self.key);
     }
 
@@ -313,7 +326,7 @@ impl Engine {
 
     fn record_claim(&self, queue: &Arc<QueueState>, token: i64, found: &Result<Found>) {
         if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-            self.doubt_for_good(queue, Some(token));
+            self.schedule_lasting_audit(queue, Some(token));
         }
         let copies = found.iter().flat_map(|found| &found.copies);
         let held: HashMap<_, _> = copies.map(|copy| (copy.position.key.clone(), false)).collect();
@@ -344,8 +357,10 @@ impl Engine {
             let unseen_token = (*outcome == Outcome::Release).then_some(token);
             match result.as_ref().map_err(Error::kind) {
                 Ok(()) | Err(ErrorKind::LeaseLost) => {}
-                Err(ErrorKind::PermissionDenied) => self.doubt_for_good(queue, unseen_token),
-                Err(_) => self.doubt(queue, unseen_token),
+                Err(ErrorKind::PermissionDenied) => {
+                    self.schedule_lasting_audit(queue, unseen_token)
+                }
+                Err(_) => self.schedule_audit(queue, unseen_token),
             }
             self.strike(token, &key);
             drop(holding);

@@ -1,4 +1,13 @@
 //! The members of groups that one consumer has leased, so that it may be given the next ones.
+//!
+//! Messages with one group key must be handled in order, so the store gives out a member only while
+//! no earlier one is pending. For a consumer that prefetches, that would mean one round trip for each
+//! member. So its claims list what it holds (`Claim::holding`), and those members do not block it.
+//!
+//! The invariant is that no member is handed to the application while an earlier one is back in the
+//! queue. Suppose that a consumer has prefetched members 1 and 2, and 1 fails. Member 2 would now
+//! overtake it. So the failure sets `one_went_back`, and the consumer's feed releases all that it has
+//! prefetched before it hands out anything more.
 
 use std::collections::HashSet;
 use std::sync::Arc;

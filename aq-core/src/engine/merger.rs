@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-const MOST_ITEMS: usize = 1000;
-const MOST_BYTES: usize = 4 << 20;
+const MAX_ITEMS: usize = 1000;
+const MAX_BYTES: usize = 4 << 20;
 const LONGEST_RETURN: Duration = Duration::from_millis(1);
 
 /// Lines of pending items, each drained by a bounded number of flushers. A lone item leaves at
@@ -75,8 +75,8 @@ impl<K: Hash + Eq, I> Merger<K, I> {
         let mut lines = self.lines.lock();
         let line = lines.get_mut(key)?;
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        while batch.len() < MOST_ITEMS
-            && bytes < MOST_BYTES
+        while batch.len() < MAX_ITEMS
+            && bytes < MAX_BYTES
             && let Some((item, size)) = line.pending.pop_front()
         {
             batch.push(item);

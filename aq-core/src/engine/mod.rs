@@ -7,19 +7,17 @@ pub(crate) mod holder;
 pub(crate) mod lease;
 pub(crate) mod members;
 pub(crate) mod merger;
-pub(crate) mod notification;
 pub(crate) mod outage;
 pub(crate) mod prepare;
 pub(crate) mod presence;
-pub(crate) mod propagation;
 pub(crate) mod queues;
 pub(crate) mod request_keys;
 pub(crate) mod roster;
 pub(crate) mod routing;
-pub(crate) mod runner;
 pub(crate) mod scan;
 pub(crate) mod send;
 pub(crate) mod sieve;
+pub(crate) mod spans;
 pub(crate) mod take;
 pub(crate) mod transactions;
 pub(crate) mod transforms;
@@ -34,9 +32,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
-
-pub use holder::Holder;
-pub use request_keys::RequestKey;
+use holder::Holder;
 
 /// One client of a store. Every handle and delivery holds it, and dropping the last one stops its
 /// background tasks.
@@ -69,16 +65,8 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
-        let engine = Self::onlooker(store, config).await?;
-        crate::admin::Admin::new(engine.clone()).notice_copy().await;
-        engine.start_time_manager();
-        engine.start_sweeper();
-        Ok(engine)
-    }
-
-    /// One that expires no message, and ends no lease or reservation of others.
-    pub(crate) async fn onlooker(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
+    /// Starts no background work, so it expires no message and ends no lease of others.
+    pub(crate) async fn open(store: Arc<dyn Store>, config: Config) -> Result<Arc<Self>> {
         config.check()?;
         let runtime = Handle::try_current()
             .map_err(|_| Error::invalid("AQ must be used inside a tokio runtime"))?;
@@ -108,12 +96,13 @@ impl Engine {
     }
 
     /// Stops fetching, lets the workers finish, hands back what is still held, and closes the store.
-    pub(crate) async fn close(self: &Arc<Self>) {
+    /// `last_write` runs once the workers have finished.
+    pub(crate) async fn close(self: &Arc<Self>, last_write: impl Future<Output = ()>) {
         let close = async || {
             self.closing.cancel();
             self.workers.close();
             self.workers.wait().await;
-            self.release_reservations().await;
+            last_write.await;
             self.writes.close();
             self.writes.wait().await;
             self.return_all_leases().await;

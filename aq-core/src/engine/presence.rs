@@ -1,18 +1,15 @@
 //! What this client knows of its own standing: its reservations, and whether it reaches the store.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
-use aq_model::{Error, ErrorKind, Result};
+use aq_model::Error;
 use futures::Stream;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
 
 use super::Engine;
-use crate::admin::Admin;
 
 #[derive(Default)]
 pub(crate) struct Presence {
@@ -47,6 +44,17 @@ impl Presence {
         self.has_abandoned.store(true, Ordering::Relaxed);
     }
 
+    /// Gives whether there is one for the sweep, and forgets that.
+    pub(crate) fn take_abandoned(&self) -> bool {
+        self.has_abandoned.swap(false, Ordering::Relaxed)
+    }
+
+    /// Gives whether this client has ever held a reservation.
+    pub(crate) fn give_up_all_tickets(&self) -> bool {
+        self.tickets.lock().clear();
+        self.last_ticket.load(Ordering::Relaxed) > 0
+    }
+
     /// Takes note of how a round of the time manager went.
     pub(super) fn note_contact(&self, failure: Option<&Error>) {
         if !self.is_cut_off.swap(failure.is_some(), Ordering::Relaxed) && failure.is_some() {
@@ -74,43 +82,5 @@ impl Engine {
         write: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
         self.writes.spawn_on(write, &self.runtime)
-    }
-
-    /// Ends the reservations of dead clients, often enough that they go within the lease time.
-    pub(super) fn start_sweeper(self: &Arc<Self>) {
-        let (weak, period) = (Arc::downgrade(self), self.config.lease_time / 6);
-        let first = self.config.tick();
-        self.spawn_background(async move {
-            sleep(first).await;
-            while let Some(engine) = weak.upgrade() {
-                match engine.sweep().await {
-                    Ok(()) => {}
-                    // That is left to a client which may administer.
-                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-                    Err(error) if error.kind() == ErrorKind::Closed => return,
-                    Err(error) => tracing::warn!(%error, "could not end lapsed reservations yet"),
-                }
-                drop(engine);
-                sleep(period).await;
-            }
-        });
-    }
-
-    async fn sweep(self: &Arc<Self>) -> Result<()> {
-        let has_abandoned = self.presence.has_abandoned.swap(false, Ordering::Relaxed);
-        let swept = Admin::new(self.clone()).sweep_reservations(has_abandoned).await;
-        swept.inspect_err(|_| {
-            self.presence.has_abandoned.fetch_or(has_abandoned, Ordering::Relaxed);
-        })
-    }
-
-    /// For closing. What fails here is ended by the next client that sweeps.
-    pub(super) async fn release_reservations(self: &Arc<Self>) {
-        self.presence.tickets.lock().clear();
-        if self.presence.last_ticket.load(Ordering::Relaxed) > 0
-            && let Err(error) = Admin::new(self.clone()).sweep_reservations(true).await
-        {
-            tracing::warn!(%error, "could not release all reservations while closing");
-        }
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::sieve::Sieves;
 use super::wait::Quiet;
 use super::{Engine, lend};
-use crate::transform::Transform;
+use crate::transformation::Transform;
 
 /// The category under which transformations are stored.
 pub(crate) const TRANSFORMS: &str = "transform";
@@ -22,11 +22,11 @@ pub(crate) const TRANSFORMS: &str = "transform";
 pub(crate) const JSON_SCHEMA: &str = "json-schema";
 
 /// Enough for any real burst of administration; past it the caller hears of the churn.
-const MOST_RELOADS: u32 = 100;
+const MAX_RELOADS: u32 = 100;
 const LONGEST_TURN: Duration = Duration::from_millis(250);
 
 /// A client that replies to ever new temporary queues must not remember them all.
-const MOST_CACHED: usize = 10_000;
+const MAX_CACHED: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct QueueCache {
@@ -125,11 +125,11 @@ pub(crate) struct Reloads {
 }
 
 impl Reloads {
-    pub(super) fn of(queue: Arc<QueueState>) -> Self {
+    pub(crate) fn of(queue: Arc<QueueState>) -> Self {
         Self { queue, count: 0 }
     }
 
-    pub(super) fn made_progress(&mut self) {
+    pub(crate) fn made_progress(&mut self) {
         self.count = 0;
     }
 
@@ -154,7 +154,7 @@ impl Reloads {
                 | Unsupported
         );
         self.count += 1;
-        if !(is_stale || from_definition) || self.count > MOST_RELOADS {
+        if !(is_stale || from_definition) || self.count > MAX_RELOADS {
             return Err(error);
         }
         let version = (self.queue.record.id, self.queue.record.version);
@@ -209,7 +209,7 @@ impl Engine {
         }
         let state = Arc::new(self.compile_queue(tx, record).await?);
         let mut cache = self.queues.queues.lock();
-        if cache.len() >= MOST_CACHED {
+        if cache.len() >= MAX_CACHED {
             cache.clear();
         }
         cache.insert(key, state.clone());
@@ -274,4 +274,8 @@ pub(crate) fn transform_named<'a>(
         Error::not_found(format!("transformation {name:?} does not exist; create it first"))
             .with_ora(24185)
     })
+}
+
+pub(crate) fn not_a_subscriber(name: &str, queue: &str) -> Error {
+    Error::not_found(format!("{name:?} is not a subscriber of queue {queue:?}")).with_ora(24035)
 }

@@ -15,8 +15,8 @@ use super::Engine;
 use super::lease::storable;
 
 /// These keep a heartbeat small whatever the application does.
-const MOST_ENTRIES: usize = 5_000;
-const MOST_LABELS: usize = 10;
+const MAX_ENTRIES: usize = 5_000;
+const MAX_LABELS: usize = 10;
 const LONGEST_LABEL: usize = 200;
 
 static PROCESS: LazyLock<Roster> = LazyLock::new(|| {
@@ -30,11 +30,11 @@ static PROCESS: LazyLock<Roster> = LazyLock::new(|| {
 });
 
 /// The folded names of a queue and a consumer.
-type Seat = (String, String);
+type ConsumerKey = (String, String);
 
 #[derive(Default)]
 pub(super) struct Register {
-    seats: Mutex<HashMap<Seat, Occupants>>,
+    by_key: Mutex<HashMap<ConsumerKey, Occupants>>,
     /// Brings the next heartbeat forward.
     pub(super) changed: Notify,
 }
@@ -50,7 +50,7 @@ struct Occupants {
 pub(crate) struct Attendance {
     register: Arc<Register>,
     /// `None` if it could not be listed.
-    seat: Option<Seat>,
+    key: Option<ConsumerKey>,
     label: Option<String>,
     is_call: bool,
 }
@@ -58,16 +58,16 @@ pub(crate) struct Attendance {
 impl Register {
     /// A name stays for `linger` after its last call, so that a loop of calls shows without a gap.
     pub(super) fn roster(&self, linger: Duration) -> Roster {
-        let mut seats = self.seats.lock();
-        seats.retain(|_, seat| {
-            seat.instances > 0 || seat.last_call.is_some_and(|last| last.elapsed() < linger)
+        let mut by_key = self.by_key.lock();
+        by_key.retain(|_, key| {
+            key.instances > 0 || key.last_call.is_some_and(|last| last.elapsed() < linger)
         });
-        let consumers = seats.iter().map(|((queue, consumer), seat)| RosterEntry {
+        let consumers = by_key.iter().map(|((queue, consumer), key)| RosterEntry {
             queue: queue.clone(),
             consumer: consumer.clone(),
-            instances: seat.instances.max(1),
-            age: to_micros("age", seat.since.elapsed()).unwrap_or(0),
-            labels: seat.labels.keys().take(MOST_LABELS).cloned().collect(),
+            instances: key.instances.max(1),
+            age: to_micros("age", key.since.elapsed()).unwrap_or(0),
+            labels: key.labels.keys().take(MAX_LABELS).cloned().collect(),
         });
         Roster { consumers: consumers.collect(), ..PROCESS.clone() }
     }
@@ -98,11 +98,11 @@ impl Engine {
         is_call: bool,
     ) -> Attendance {
         let consumer = consumer.map_or(Ok(String::new()), |name| name::key("consumer", name));
-        let mut seats = self.register.seats.lock();
-        let seat = name::queue_key(queue).ok().zip(consumer.ok());
-        let seat = seat.filter(|seat| seats.len() < MOST_ENTRIES || seats.contains_key(seat));
-        if let Some(seat) = &seat {
-            let occupants = seats.entry(seat.clone()).or_insert_with(|| Occupants {
+        let mut by_key = self.register.by_key.lock();
+        let key = name::queue_key(queue).ok().zip(consumer.ok());
+        let key = key.filter(|key| by_key.len() < MAX_ENTRIES || by_key.contains_key(key));
+        if let Some(key) = &key {
+            let occupants = by_key.entry(key.clone()).or_insert_with(|| Occupants {
                 since: Instant::now(),
                 instances: 0,
                 labels: BTreeMap::new(),
@@ -117,14 +117,14 @@ impl Engine {
                 *occupants.labels.entry(label.clone()).or_default() += 1;
             }
         }
-        Attendance { register: self.register.clone(), seat, label, is_call }
+        Attendance { register: self.register.clone(), key, label, is_call }
     }
 }
 
 impl Drop for Attendance {
     fn drop(&mut self) {
-        let mut seats = self.register.seats.lock();
-        let Some(occupants) = self.seat.as_ref().and_then(|seat| seats.get_mut(seat)) else {
+        let mut by_key = self.register.by_key.lock();
+        let Some(occupants) = self.key.as_ref().and_then(|key| by_key.get_mut(key)) else {
             return;
         };
         occupants.instances -= 1;

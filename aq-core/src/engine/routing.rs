@@ -103,7 +103,7 @@ pub(super) fn judge_copy(
 }
 
 /// A source's rule that has failed. The message is not the queue's, so the cause does not quote it.
-pub(super) fn source_error(source: &str, rule: &Rule) -> Miss {
+pub(crate) fn source_error(source: &str, rule: &Rule) -> Miss {
     let cause = format!("the rule of source {source:?} failed at run time; its runner logs why");
     miss("", MissKind::RuleError, true, digest(rule.source()), &cause)
 }
@@ -185,7 +185,7 @@ fn miss(consumer: &str, kind: MissKind, is_mistake: bool, version: i64, cause: &
 
 impl Engine {
     /// Counts misses that go with no message. A failure is only logged, so that it hides no refusal.
-    pub(super) async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) {
+    pub(crate) async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) {
         if misses.is_empty() {
             return;
         }

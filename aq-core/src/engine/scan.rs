@@ -16,7 +16,7 @@ use super::{Engine, lend, routing};
 const FIRST_PAGE: u32 = 8;
 const LONGEST_PAGE: u32 = 512;
 /// A page ends with the message that brings it to this size.
-pub(super) const PAGE_BYTES: u64 = 4 << 20;
+pub(crate) const PAGE_BYTES: u64 = 4 << 20;
 
 /// A stored copy, decoded.
 pub(crate) struct Seen {

@@ -13,13 +13,10 @@ use tokio::sync::oneshot;
 use super::merger::Merger;
 use super::queues::QueueState;
 use super::request_keys::{self, RequestKey};
-use super::routing::Routing;
+use super::routing::{Routing, misses_of};
 use super::transforms::Outgoing;
-use super::{Engine, lend};
-use crate::api::enqueue::Enqueued;
+use super::{Engine, lend, spans};
 use crate::bridge::is_route_key;
-use crate::engine::routing::misses_of;
-use crate::trace::spans;
 use crate::wait::Wait;
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +26,7 @@ pub(crate) struct SendOptions {
     pub(crate) is_transformed: bool,
     pub(crate) allow_no_recipients: bool,
     /// Whether the sender is a server's client, whose next message is a round trip away.
-    pub(crate) is_from_afar: bool,
+    pub(crate) is_from_remote_client: bool,
     /// Whether the keys guard against a broker's redelivery, which must not undo a purge.
     pub(crate) keeps_keys: bool,
     pub(crate) request: Option<RequestKey>,
@@ -43,7 +40,7 @@ pub(super) struct SendLine {
     queue: QueueId,
     version: i64,
     is_buffered: bool,
-    is_from_afar: bool,
+    is_from_remote_client: bool,
 }
 
 pub(super) struct PendingSend {
@@ -122,7 +119,7 @@ impl Engine {
         Ok(pairs.map(|(id, new_id)| Enqueued { id, is_duplicate: id != new_id }).collect())
     }
 
-    pub(super) async fn route(
+    pub(crate) async fn route(
         &self,
         queue: &QueueState,
         message: &Message,
@@ -169,7 +166,10 @@ impl Engine {
         let merges = !queue.record.table.settings.group_by_transaction
             && matches!(&routed[..], [only] if only.dedup_key.is_none());
         if merges && let Some(message) = routed.pop() {
-            return self.send_merged(queue, message, options.is_from_afar).await.map(|()| None);
+            return self
+                .send_merged(queue, message, options.is_from_remote_client)
+                .await
+                .map(|()| None);
         }
         let _write = self.writes.token();
         let ids = self.store.messages().enqueue(None, &queue.record, &routed).await?;
@@ -181,12 +181,12 @@ impl Engine {
         self: &Arc<Self>,
         queue: &Arc<QueueState>,
         message: NewMessage,
-        is_from_afar: bool,
+        is_from_remote_client: bool,
     ) -> Result<()> {
         let (version, is_buffered) = (queue.record.version, message.message.buffered);
-        let line = SendLine { queue: queue.record.id, version, is_buffered, is_from_afar };
-        // Senders from afar come back one by one, and a second flusher would take them so.
-        let flushers = if is_from_afar { 1 } else { self.most_flushers() };
+        let line = SendLine { queue: queue.record.id, version, is_buffered, is_from_remote_client };
+        // Remote clients come back one by one, and a second flusher would take them so.
+        let flushers = if is_from_remote_client { 1 } else { self.most_flushers() };
         let bytes = message.message.body.len();
         let (reply, replied) = oneshot::channel();
         if self.sends.push(line, PendingSend { message, reply }, bytes, flushers) {
@@ -195,7 +195,7 @@ impl Engine {
                 while let Some(batch) = engine.sends.gather(&line).await {
                     let served = batch.len();
                     engine.flush_sends(&queue, batch).await;
-                    if is_from_afar {
+                    if is_from_remote_client {
                         engine.sends.await_return(&line, served).await;
                     }
                 }
@@ -219,7 +219,7 @@ impl Engine {
     }
 
     /// Flow control. The backlog is counted only when the room found last time is used up.
-    pub(super) async fn wait_for_buffer_room(
+    pub(crate) async fn wait_for_buffer_room(
         &self,
         queue: &QueueState,
         routed: &[NewMessage],
@@ -266,7 +266,7 @@ impl Engine {
     }
 }
 
-pub(super) fn check_accepts_messages(queue: &QueueState) -> Result<()> {
+pub(crate) fn check_accepts_messages(queue: &QueueState) -> Result<()> {
     let settings = &queue.record.settings;
     if settings.is_exception {
         let text = format!("{:?} is an exception queue, which takes no enqueue", queue.name());
@@ -350,5 +350,24 @@ fn follow_the_first(routed: &mut [NewMessage]) {
         new.message.priority = first.message.priority;
         new.message.delay = first.message.delay;
         new.message.expiration = first.message.expiration;
+    }
+}
+
+/// What a send says of one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Enqueued {
+    pub(crate) id: MessageId,
+    pub(crate) is_duplicate: bool,
+}
+
+impl Enqueued {
+    /// The message's id; for a duplicate, that of the first message with its key.
+    pub fn id(&self) -> MessageId {
+        self.id
+    }
+
+    /// Whether the deduplication key had been seen, so that nothing was stored.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
     }
 }

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::filter::Matcher;
 
-const MOST_SIEVES: usize = 1000;
-const MOST_RANKS: usize = 64;
+const MAX_SIEVES: usize = 1000;
+const MAX_RANKS: usize = 64;
 
 /// One queue's sieves, by consumer and condition.
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub(crate) struct Sifting {
 impl Sieves {
     pub(super) fn start(&self, consumer: &str, matcher: &Matcher) -> Sifting {
         let mut sieves = self.0.lock();
-        if sieves.len() > MOST_SIEVES {
+        if sieves.len() > MAX_SIEVES {
             sieves.clear();
         }
         let sieve = sieves.entry((consumer.to_owned(), matcher.identity())).or_default().clone();
@@ -64,7 +64,7 @@ impl Sifting {
             if is_match || arrival >= horizon {
                 self.stopped.insert(rank);
             }
-            if floors.len() < MOST_RANKS || floors.contains_key(&rank) {
+            if floors.len() < MAX_RANKS || floors.contains_key(&rank) {
                 let floor = floors.entry(rank).or_default();
                 *floor = (arrival + i64::from(!is_match)).min(horizon).max(*floor);
             }

@@ -12,9 +12,9 @@ use super::lease::Lease;
 use super::queues::{QueueState, transform_named};
 use super::scan::Seen;
 use super::take::Selection;
-use crate::transform::checked::Checked;
-use crate::transform::context::{Context, Purpose};
-use crate::transform::{Definition, Transform};
+use crate::transformation::checked::Checked;
+use crate::transformation::context::{Context, Purpose};
+use crate::transformation::{Definition, Transform};
 
 type Compiled = Arc<dyn Transform>;
 
@@ -134,11 +134,11 @@ impl Engine {
     }
 
     fn context(&self, limits: Limits, purpose: Purpose) -> Context<'_> {
-        Context::new(&self.config, &self.store, limits, purpose)
+        Context::new(&self.config.registry, &self.store, limits, purpose)
     }
 
     fn compile(&self, kind: &str, source: &str, context: &Context<'_>) -> Result<Compiled> {
-        match self.config.transform_kinds.iter().find(|known| known.name() == kind) {
+        match self.config.registry.kinds.iter().find(|known| known.name() == kind) {
             Some(known) => known.compile(source, context),
             None => Err(Error::new(
                 ErrorKind::Unsupported,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::notification::Notification;
-use crate::secret::{Secret, Source};
+use crate::secret::{Secret, SecretSource};
 
 pub(crate) const FUNCTION: &str = "function";
 
@@ -27,7 +27,7 @@ pub(crate) struct EndpointRecord {
     pub(crate) kind: String,
     pub(crate) address: String,
     pub(crate) shown: String,
-    secret: Option<Source>,
+    secret: Option<SecretSource>,
     time_limit: Duration,
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
@@ -99,7 +99,7 @@ impl Endpoint {
         name::key("endpoint kind", &kind)?;
         name::check_text("address", &address)?;
         let secret = secret.map(|secret| secret.0);
-        secret.iter().try_for_each(Source::check)?;
+        secret.iter().try_for_each(SecretSource::check)?;
         if kind == FUNCTION && secret.is_some() {
             return Err(Error::invalid("a function takes no secret"));
         } else if is_for_push && !takes_push {

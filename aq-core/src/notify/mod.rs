@@ -1,6 +1,10 @@
 //! Notifications: what to register for, where they go, and what they say.
 
+pub(crate) mod admin;
+pub(crate) mod callback;
 pub(crate) mod endpoint;
+pub(crate) mod failure;
+pub(crate) mod jobs;
 pub(crate) mod notification;
 pub(crate) mod registration;
 
@@ -8,4 +12,4 @@ pub use endpoint::{Endpoint, Notifier};
 pub use notification::{Event, Notification};
 pub use registration::{Registration, RegistrationInfo};
 
-pub use crate::api::Callback;
+pub use callback::Callback;

@@ -7,7 +7,7 @@ use base64::Engine as _;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::api::failures::Failure;
+use super::failure::Failure;
 
 /// What a notification is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,10 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::endpoint::EndpointRecord;
 use super::notification::Event;
 use crate::engine::Engine;
-use crate::engine::queues::QueueState;
-
-/// PostgreSQL shows this category only to administrators, and makes the registrant its `kind`.
-pub(crate) const REGISTRATIONS: &str = "registration";
+use crate::engine::queues::{QueueState, not_a_subscriber};
 
 /// Describes what to be notified of. A queue's name alone converts into it.
 #[derive(Clone, Debug)]
@@ -117,7 +114,7 @@ impl Registration {
                 )))
             }
             Some(found) => Ok(found.name.clone()),
-            None => Err(crate::admin::subscribers::not_a_subscriber(&name, queue.name())),
+            None => Err(not_a_subscriber(&name, queue.name())),
         };
         let consumer = consumer.map(spelled).transpose()?;
         if let Some(context) = &context {

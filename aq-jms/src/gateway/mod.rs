@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use aq_core::{Aq, ErrorKind as Native};
 
 use crate::client_id::ClientId;
-use crate::link::Link;
+use crate::link::ConnectionState;
 use crate::{Destination, Result, opaque_debug};
 
 pub use reading::{Reading, Subscribed, Subscription};
@@ -20,9 +20,9 @@ pub use crate::schedule::{Due, Spelling, Wishes};
 
 /// One remote client's connection.
 pub struct Peer {
-    link: Arc<Link>,
+    link: Arc<ConnectionState>,
     /// For the subscriptions that are not scoped by the client id.
-    global: Link,
+    global: ConnectionState,
 }
 
 opaque_debug!(Peer);
@@ -30,9 +30,9 @@ opaque_debug!(Peer);
 impl Peer {
     /// The client id is held only once it is [claimed](Self::claim_client_id).
     pub fn new(aq: Aq, client_id: String, creates_destinations: bool) -> Result<Self> {
-        let link = Link::new(aq.clone(), Some(client_id), creates_destinations)?;
+        let link = ConnectionState::new(aq.clone(), Some(client_id), creates_destinations)?;
         link.marks_origin.store(false, Ordering::Relaxed);
-        Ok(Self { link: Arc::new(link), global: Link::new(aq, None, false)? })
+        Ok(Self { link: Arc::new(link), global: ConnectionState::new(aq, None, false)? })
     }
 
     /// Holds the client id against all other connections, if it does not already.

@@ -4,7 +4,7 @@ use aq_core::{Browser, Consumer, ErrorKind as Native};
 
 use super::Peer;
 use crate::filter::Filter;
-use crate::link::Link;
+use crate::link::ConnectionState;
 use crate::source::Standing;
 use crate::{Destination, Error, ErrorKind, Result, opaque_debug, subscription, work};
 
@@ -128,7 +128,7 @@ impl Peer {
         subscription::unsubscribe(self.scope(durable.is_global), name_of(durable)?).await
     }
 
-    fn scope(&self, is_global: bool) -> &Link {
+    fn scope(&self, is_global: bool) -> &ConnectionState {
         if is_global { &self.global } else { &self.link }
     }
 }

@@ -37,7 +37,8 @@ impl Peer {
     /// Stores the messages in order, all or none.
     pub async fn send(&self, Route(route): &Route, messages: Vec<Message>) -> Result<()> {
         let marked = messages.into_iter().map(|message| self.link.mark(route, message, false));
-        let sent = route.admit(route.queue.enqueue_all(marked).relayed().sent_from_afar()).await;
+        let sent =
+            route.admit(route.queue.enqueue_all(marked).relayed().sent_by_remote_client()).await;
         sent.map(drop).map_err(|error| self.link.refusal(route, error))
     }
 

@@ -1,6 +1,6 @@
 //! A body of any kind, and the ways into and out of it.
 
-use aq_core::internal::embedded_json;
+use aq_core::ext::embedded_json;
 use aq_core::{Body, BodyKind};
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as TextError, StrDeserializer};

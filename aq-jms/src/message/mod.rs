@@ -12,7 +12,7 @@ mod received;
 use std::collections::BTreeMap;
 
 use aq_core::Value;
-use aq_core::internal::{binary_correlation, correlation_bytes};
+use aq_core::ext::{binary_correlation, correlation_bytes};
 
 pub use any::{AnyBody, FromMessage, IntoBody, IntoMessage, MessageKind};
 pub use bytes::{BytesMessage, BytesReader, Primitive};

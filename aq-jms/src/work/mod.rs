@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use crate::link::{Link, Phase, Running};
+use crate::link::{ConnectionState, Phase, Running};
 use crate::settlements::Settlements;
 use crate::source::Source;
 use crate::{Error, Result, SessionMode, listener};
@@ -22,7 +22,7 @@ pub use outbox::Completion;
 pub(crate) use transaction::{Uncommitted, commit_alone};
 
 pub(crate) struct Work {
-    pub(crate) link: Arc<Link>,
+    pub(crate) link: Arc<ConnectionState>,
     pub(crate) mode: SessionMode,
     pub(crate) phases: watch::Sender<Phase>,
     pub(crate) settlements: Settlements,
@@ -46,7 +46,7 @@ struct Open {
 }
 
 impl Work {
-    pub(crate) fn new(link: Arc<Link>, mode: SessionMode, phase: Phase) -> Self {
+    pub(crate) fn new(link: Arc<ConnectionState>, mode: SessionMode, phase: Phase) -> Self {
         Self {
             link,
             mode,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aq_core::internal::Prepared;
+use aq_core::ext::Prepared;
 use aq_core::{AnyConnection, Aq, Batch, Delivery};
 use futures::FutureExt;
 

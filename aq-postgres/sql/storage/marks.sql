@@ -1,7 +1,13 @@
--- A transaction that is rolled back leaves its id in the xmax of the rows that it removed, and
--- that is how an attempt is counted without the consumer's help. A mere lock leaves the same mark,
--- so the message row tells them apart: a sole copy's removal marks it too, and of the copies that
--- share one, only a locking read does. Housekeeping signs its own marks. Doubt counts nothing.
+-- Counts the rollback of a dequeue as an attempt, although a rollback undoes whatever its transaction wrote.
+--
+-- One trace is left: the aborted transaction's id stays in the xmax of the rows that it removed or
+-- locked. The next dequeue or time manager finds that mark on a copy, and counts the attempt. A mere
+-- lock must not count, so the message row tells the two apart. The removal of a sole copy marks the
+-- message too; of copies that share a message, only a locking read does.
+--
+-- The invariant is that an attempt is counted only if the mark is surely a removal's. Suppose that
+-- maintenance locks a copy to expire it, and is rolled back. It too leaves its id in xmax, so it first
+-- records that id (t0_sign_marks). If the cause of a mark is unclear, no attempt is counted.
 CREATE OR REPLACE FUNCTION aq.t0_was_rolled_back(locker xid, home bigint, message_seq bigint, is_sole boolean)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use aq_core::internal::{Throttle, network_of};
+use aq_core::ext::{Throttle, network_of};
 use aq_core::{Authenticator, Error, ErrorKind, Identity};
 use axum::extract::ConnectInfo;
 use axum::http::request::Parts;

@@ -110,7 +110,7 @@ impl<'de> Deserialize<'de> for Id {
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a number of seconds, or \"forever\"")]
 #[schemars(inline)]
-pub(super) enum Kept {
+pub(super) enum ExportRecord {
     For(Seconds),
     Forever(Forever),
 }
@@ -122,7 +122,7 @@ pub(super) enum Forever {
     Forever,
 }
 
-impl From<Retention> for Kept {
+impl From<Retention> for ExportRecord {
     fn from(retention: Retention) -> Self {
         match retention {
             Retention::For(span) => Self::For(Seconds(span)),
@@ -131,11 +131,11 @@ impl From<Retention> for Kept {
     }
 }
 
-impl From<Kept> for Retention {
-    fn from(kept: Kept) -> Self {
+impl From<ExportRecord> for Retention {
+    fn from(kept: ExportRecord) -> Self {
         match kept {
-            Kept::For(span) => Self::For(span.0),
-            Kept::Forever(_) => Self::Forever,
+            ExportRecord::For(span) => Self::For(span.0),
+            ExportRecord::Forever(_) => Self::Forever,
         }
     }
 }

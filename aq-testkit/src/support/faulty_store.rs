@@ -6,10 +6,10 @@ use std::time::Duration;
 use aq_core::monitoring::Finding;
 use aq_core::store::{
     Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim, ClientRecord,
-    ClientStore, CopyKey, Counts, DeadGroupRecord, Failures, Format, Found, HistoryStore,
-    HomeStore, Kept, Maintain, MessageStore, Micros, Miss, MissRecord, NewMessage, PutCheckpoint,
-    PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore, Sample, Scan, Settle, Signals,
-    Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
+    ClientStore, CopyKey, Counts, DeadGroupRecord, ExportRecord, Failures, Format, Found,
+    HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss, MissRecord, NewMessage,
+    PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore, Sample, Scan, Settle,
+    Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
 };
 use aq_core::{AnyConnection, MessageId, Result};
 use async_trait::async_trait;
@@ -245,7 +245,7 @@ impl HistoryStore for FaultyStore {
 
 #[async_trait]
 impl TransferStore for FaultyStore {
-    async fn dump(&self, queue: &QueueRecord, to: Sender<Kept>) -> Result<()> {
+    async fn dump(&self, queue: &QueueRecord, to: Sender<ExportRecord>) -> Result<()> {
         self.faults.pass(Call::Other, self.real.transfer().unwrap().dump(queue, to)).await
     }
 
@@ -253,7 +253,7 @@ impl TransferStore for FaultyStore {
         &self,
         tx: &mut AnyConnection,
         queue: &QueueRecord,
-        all: &[Kept],
+        all: &[ExportRecord],
     ) -> Result<()> {
         self.faults.pass(Call::Enqueue, self.real.transfer().unwrap().restore(tx, queue, all)).await
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use aq_core::notify::{Endpoint, Event, Notification, Notifier, Registration};
-use aq_core::store::{Kept, Via};
+use aq_core::store::{ExportRecord, Via};
 use aq_core::{Error, ErrorKind};
 use async_trait::async_trait;
 use tokio::time::Instant;
@@ -131,7 +131,7 @@ async fn store_unchecked(db: &Db, messages: &[(&str, Option<&str>)]) -> Result<(
             "priority":0,"rank":0,"delay":0,"enqueued_at":{now},"copies":[{{"consumer":"desk",
             "state":"ready","attempts":0,"buffered":false,"unchecked":{settings:?}}}]}}}}"#
         );
-        contents.push(Kept::from_json(&json, text.as_bytes().to_vec())?);
+        contents.push(ExportRecord::from_json(&json, text.as_bytes().to_vec())?);
     }
     let mut tx = db.store.begin().await?;
     db.store.require_transfer()?.restore(tx.connection_mut(), &queue, &contents).await?;

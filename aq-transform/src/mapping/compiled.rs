@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use aq_core::expr::{Expression, Subject};
-use aq_core::internal::{FieldPath, JsonEditor};
+use aq_core::ext::{FieldPath, JsonEditor};
 use aq_core::{Body, BodyKind, Error, Message, Result, Value};
 
 use super::typed::{edit_map, edit_stream};

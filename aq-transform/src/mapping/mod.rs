@@ -4,7 +4,7 @@ mod compiled;
 mod typed;
 
 use aq_core::expr::Expression;
-use aq_core::internal::FieldPath;
+use aq_core::ext::FieldPath;
 use aq_core::{Limits, Result};
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aq_core::internal::{FieldPath, PathStep};
+use aq_core::ext::{FieldPath, PathStep};
 use aq_core::{Result, Value};
 
 use crate::failure;

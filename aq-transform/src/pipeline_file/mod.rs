@@ -4,7 +4,7 @@ mod table;
 
 use std::path::Path;
 
-use aq_core::internal::without_mark;
+use aq_core::ext::without_mark;
 use aq_core::{BodyKind, Result};
 use serde::Deserialize;
 use serde::de::value::{Error as NameError, StringDeserializer};

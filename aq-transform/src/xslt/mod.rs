@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use aq_core::expr::{Expression, Subject};
-use aq_core::internal::{declared_as_utf8, without_mark};
+use aq_core::ext::{declared_as_utf8, without_mark};
 use aq_core::transform::Context;
 use aq_core::{Body, BodyKind, ErrorKind, Limits, Message, Result};
 use aq_xml::{Document, LocalFiles, Method, Parser, Resolver, Stylesheet};

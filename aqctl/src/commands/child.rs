@@ -16,7 +16,7 @@ use crate::message_view;
 
 const TAIL_BYTES: usize = 1500;
 /// Past some such size the system refuses to start the process, which would block the queue.
-const MOST_PROPERTY_BYTES: usize = 30_000;
+const MAX_PROPERTY_BYTES: usize = 30_000;
 /// Standard error may stay open in a process that the command left behind.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -78,10 +78,10 @@ impl Child {
         Ok(Self { process, feeding, relaying, tail })
     }
 
-    /// Waits for the process, and kills it if `patience` ends first.
+    /// Waits for the process, and kills it if `time_limit` ends first.
     pub(super) async fn finish(
         mut self,
-        patience: impl Future<Output = ()>,
+        time_limit: impl Future<Output = ()>,
     ) -> Result<(), Failure> {
         let ending = tokio::select! {
             biased;
@@ -90,7 +90,7 @@ impl Child {
                 Ok(status) => Some(format!("the command ended with {status}")),
                 Err(error) => Some(format!("the command was lost track of: {error}")),
             },
-            () = patience => {
+            () = time_limit => {
                 self.process.kill().await.ok();
                 Some("the command was killed because aqctl was told to stop".to_owned())
             }
@@ -119,7 +119,7 @@ async fn relay(source: Option<ChildStderr>, tail: watch::Sender<Vec<u8>>) {
 
 fn environment(message: &Received) -> [(&'static str, Option<String>); 11] {
     let properties = serde_json::to_string(message.properties()).ok();
-    let properties = properties.filter(|json| json.len() <= MOST_PROPERTY_BYTES);
+    let properties = properties.filter(|json| json.len() <= MAX_PROPERTY_BYTES);
     let types = Some(crate::message_view::types_of(message.properties()));
     let types = types.filter(|types| !types.is_empty() && properties.is_some());
     [

@@ -207,7 +207,7 @@ impl Connected {
             Self::Consume(command) => command.wait,
             Self::Listen(command) => command.wait,
             Self::Dequeue(command) => command.wait.unwrap_or_default(),
-            Self::Failures(command) => command.patience(),
+            Self::Failures(command) => command.time_limit(),
             _ => Wait::No,
         }
     }

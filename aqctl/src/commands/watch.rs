@@ -67,7 +67,7 @@ pub(crate) struct Failures {
 }
 
 impl Failures {
-    pub(super) fn patience(&self) -> Wait {
+    pub(super) fn time_limit(&self) -> Wait {
         self.wait.map_or(Wait::Forever, Wait::from)
     }
 
@@ -77,11 +77,11 @@ impl Failures {
 
     async fn follow(self, app: &App) -> Outcome {
         let queue = app.aq.queue(&self.queue);
-        let mut failures = starting::patiently(self.patience(), || queue.failures()).await?;
+        let mut failures = starting::patiently(self.time_limit(), || queue.failures()).await?;
         diagnostics::note(format_args!("watching queue {:?} from now on", self.queue));
-        let patience = self.wait.unwrap_or(Duration::MAX);
+        let time_limit = self.wait.unwrap_or(Duration::MAX);
         for _ in 0..self.count.map_or(u64::MAX, NonZeroU64::get) {
-            let next = tokio::time::timeout(patience, failures.try_next()).await;
+            let next = tokio::time::timeout(time_limit, failures.try_next()).await;
             let Some(failure) = next.unwrap_or(Ok(None))? else { break };
             app.out.row(describe(failure)).await?;
         }

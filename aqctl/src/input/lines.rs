@@ -8,12 +8,12 @@ use super::{BodyReader, BodyType, Origin, charset_of_file, line_of, name_of, not
 use crate::exit::{Exit, Outcome};
 
 /// All the lines are one transaction, so all are in memory at once.
-const MOST_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 
 /// Each line that is not blank as a body.
 pub(super) async fn read(path: PathBuf, reader: BodyReader<'_>) -> Outcome<(Vec<Body>, Origin)> {
     let is_text = reader.body_type != Some(BodyType::Bytes);
-    let mut data = read_file(&path, "the size of a file of lines", MOST_BYTES).await?;
+    let mut data = read_file(&path, "the size of a file of lines", MAX_BYTES).await?;
     if is_text {
         let text = charset_of_file(&data).decode(&data);
         data = text.map_err(|error| not_text(&error).context(name_of(&path)))?.into_owned().into();
@@ -44,7 +44,7 @@ pub(super) async fn read(path: PathBuf, reader: BodyReader<'_>) -> Outcome<(Vec<
 
 /// A message from each line, in the form that `--json` prints.
 pub(crate) async fn read_messages(path: &Path, limits: &Limits) -> Outcome<(Vec<Message>, Origin)> {
-    let data = read_file(path, "the size of a file of lines", MOST_BYTES).await?;
+    let data = read_file(path, "the size of a file of lines", MAX_BYTES).await?;
     let text =
         charset_of_file(&data).decode(&data).map_err(|error| error.context(name_of(path)))?;
     let (mut numbers, mut messages) = (Vec::new(), Vec::new());

@@ -6,7 +6,7 @@ use aq::{
     Aq, Direction, Error, ErrorKind, Link, Message, MessageId, QueueSpec, Received, Result,
     Retention, Source, Subscriber,
 };
-use aq_core::internal::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
+use aq_core::ext::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aq::server::http::HttpApi;
 use aq::{ErrorKind, Wait};
-use aq_core::internal::{Receipt, Verdict};
+use aq_core::ext::{Receipt, Verdict};
 use axum::extract::ConnectInfo;
 use axum::{Extension, Router};
 use futures::FutureExt;

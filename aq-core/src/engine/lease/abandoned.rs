@@ -1,5 +1,15 @@
-//! Whatever the store has leased to this client beyond its ledger is abandoned, and goes back. This
-//! puts right a rolled-back acknowledgement, a failed write and a claim whose answer was lost.
+//! Returns abandoned leases: those that the store has for this client, and its ledger has not.
+//!
+//! A live client's leases never lapse, so one that the client has forgotten would be held for ever.
+//! That happens after a rolled-back acknowledgement, a failed write or a claim whose answer was lost.
+//! Each of these schedules an *audit* of the queue: the time manager lists the client's leases in
+//! the store, and hands back those that are not in the ledger. An audit repeats until it has found
+//! nothing for a whole lease time.
+//!
+//! The invariant is that a claim is in the ledger from before it is sent until after it is settled.
+//! Suppose that a claim commits just before an audit lists the leases, and its answer is still on
+//! the way. The audit reads the store first and the ledger second, so it finds the claim's token
+//! there, and leaves its copies alone.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,72 +24,78 @@ use crate::engine::{Engine, is_transient};
 
 const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
 
-pub(super) struct Doubt {
+/// The repeated search for abandoned leases in one queue.
+pub(super) struct Audit {
     queue: Arc<QueueState>,
+    /// It ends with the first search after this time that finds nothing.
     until: Instant,
     /// Tokens whose copies the application never saw, so that they go back uncounted.
     unseen: HashSet<i64>,
-    /// Such a doubt only ever rests.
+    /// A lasting audit never ends. After `until` it runs once in each lease time.
     is_lasting: bool,
-    rests_until: Instant,
+    next_at: Instant,
 }
 
 impl Engine {
     /// For a lease that can show at any later time: an unanswered claim commits, or a privilege
     /// is granted again.
-    pub(super) fn doubt_for_good(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
-        self.doubt(queue, unseen_token);
-        if let Some(doubt) = self.leases.ledger.lock().doubts.get_mut(&queue.record.id) {
-            doubt.is_lasting = true;
+    pub(super) fn schedule_lasting_audit(
+        &self,
+        queue: &Arc<QueueState>,
+        unseen_token: Option<i64>,
+    ) {
+        self.schedule_audit(queue, unseen_token);
+        if let Some(audit) = self.leases.ledger.lock().audits.get_mut(&queue.record.id) {
+            audit.is_lasting = true;
         }
     }
 
-    pub(super) fn doubt(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
+    pub(super) fn schedule_audit(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
         let now = Instant::now();
         let mut ledger = self.leases.ledger.lock();
-        let doubt = ledger.doubts.entry(queue.record.id).or_insert_with(|| Doubt {
+        let audit = ledger.audits.entry(queue.record.id).or_insert_with(|| Audit {
             queue: queue.clone(),
             until: now,
             unseen: HashSet::new(),
             is_lasting: false,
-            rests_until: now,
+            next_at: now,
         });
-        (doubt.until, doubt.rests_until) = (now + self.config.lease_time, now);
-        doubt.unseen.extend(unseen_token);
+        (audit.until, audit.next_at) = (now + self.config.lease_time, now);
+        audit.unseen.extend(unseen_token);
     }
 
     /// Returns the leases that the store has but the ledger does not.
     pub(in crate::engine) async fn return_abandoned_leases(&self) -> Result<()> {
         let started = Instant::now();
-        let doubted: Vec<_> = (self.leases.ledger.lock().doubts.values())
-            .filter(|doubt| doubt.rests_until <= started)
-            .map(|doubt| doubt.queue.clone())
+        let due: Vec<_> = (self.leases.ledger.lock().audits.values())
+            .filter(|audit| audit.next_at <= started)
+            .map(|audit| audit.queue.clone())
             .collect();
         let mut result = Ok(());
-        for queue in doubted {
+        for queue in due {
             match self.return_abandoned_in(&queue).await {
-                Ok(0) => self.calm_doubt(queue.record.id, started),
+                Ok(0) => self.end_audit(queue.record.id, started),
                 // Some may be in a transaction that is still open.
-                Ok(_) => self.doubt(&queue, None),
+                Ok(_) => self.schedule_audit(&queue, None),
                 Err(error) if is_transient(&error) => result = Err(error),
                 Err(error) => match self.load_queue(None, queue.name()).await {
                     Ok(now) if now.record.id == queue.record.id => result = Err(error),
                     Err(other) if other.kind() != ErrorKind::NotFound => result = Err(error),
                     // The queue has been dropped.
-                    _ => drop(self.leases.ledger.lock().doubts.remove(&queue.record.id)),
+                    _ => drop(self.leases.ledger.lock().audits.remove(&queue.record.id)),
                 },
             }
         }
         result
     }
 
-    fn calm_doubt(&self, queue: QueueId, looked_at: Instant) {
-        let doubts = &mut self.leases.ledger.lock().doubts;
-        match doubts.get_mut(&queue).filter(|doubt| doubt.until <= looked_at) {
+    fn end_audit(&self, queue: QueueId, looked_at: Instant) {
+        let audits = &mut self.leases.ledger.lock().audits;
+        match audits.get_mut(&queue).filter(|audit| audit.until <= looked_at) {
             Some(old) if old.is_lasting => {
-                old.rests_until = looked_at + self.config.lease_time;
+                old.next_at = looked_at + self.config.lease_time;
             }
-            Some(_) => drop(doubts.remove(&queue)),
+            Some(_) => drop(audits.remove(&queue)),
             None => {}
         }
     }
@@ -93,10 +109,10 @@ impl Engine {
                 Some(claim) => claim.held.as_ref().is_some_and(|held| !held.contains_key(key)),
                 None => true,
             });
-            let doubt = ledger.doubts.get(&queue.record.id);
+            let audit = ledger.audits.get(&queue.record.id);
             leased
                 .into_iter()
-                .partition(|(_, token)| doubt.is_some_and(|d| d.unseen.contains(token)))
+                .partition(|(_, token)| audit.is_some_and(|d| d.unseen.contains(token)))
         };
         let count = unseen.len() + seen.len();
         self.hand_back(queue, unseen, Outcome::Release).await?;
@@ -131,8 +147,8 @@ impl Engine {
                 self.hand_back(&claim.queue, unseen, Outcome::Release).await?;
                 self.hand_back(&claim.queue, seen, lost(failure(DROPPED, None), loss)).await?;
             }
-            for doubt in self.leases.ledger.lock().doubts.values_mut() {
-                doubt.rests_until = Instant::now();
+            for audit in self.leases.ledger.lock().audits.values_mut() {
+                audit.next_at = Instant::now();
             }
             self.return_abandoned_leases().await
         };

@@ -2,18 +2,17 @@
 //! heartbeat is the lease's time; so every time manager ends it, and any client can settle it.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aq_model::time::to_micros;
-use aq_model::{Error, ErrorKind, Result};
+use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{Claim, CopyKey, DeliveryModes, Hold, Outcome, Proof, Settle, Take, closed};
 
 use super::{Lease, OnDrop, failure_in, storable};
-use crate::api::detached::{Receipt, Verdict};
-use crate::engine::Engine;
 use crate::engine::queues::QueueState;
-use crate::trace::spans;
+use crate::engine::{Engine, spans};
 
 /// How long a transfer may wait for the database before the lease's own time begins.
 const TRANSFER_TIME: Duration = Duration::from_secs(60);
@@ -95,7 +94,7 @@ impl Engine {
         let receipt_for = |mut lease: Lease| {
             // A crash of the database can undo the transfer and keep the first lease.
             lease.on_drop = OnDrop::Nothing;
-            self.doubt(&lease.queue, Some(lease.token));
+            self.schedule_audit(&lease.queue, Some(lease.token));
             self.strike(lease.token, &lease.key);
             let receipt = Receipt { token, key: lease.key.clone() };
             taken.contains(&lease.key).then_some(receipt)
@@ -225,4 +224,65 @@ impl Engine {
         }
         Ok(receipts.iter().map(|r| held.contains(&(r.key.clone(), r.token))).collect())
     }
+}
+
+/// The proof of a [detached](Batch::detach) lease on one message, which any client of the database
+/// takes. Its text names only the copy, and is read back together with the lease's secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) token: i64,
+    pub(crate) key: CopyKey,
+}
+
+impl Receipt {
+    /// Keeps these tokens apart from the small numbers of the lasting clients.
+    pub(crate) fn token_from(secret: i64) -> i64 {
+        (secret & i64::MAX) | (1 << 62)
+    }
+
+    /// With another secret than its lease's, the receipt holds nothing.
+    pub fn parse(text: &str, secret: i64) -> Result<Self> {
+        let parse = || {
+            let mut parts = text.splitn(3, '.');
+            let (queue, seq) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            let consumer = parts.next().filter(|it| name::check_text("receipt", it).is_ok())?;
+            let key = CopyKey { seq, consumer: consumer.to_owned(), queue };
+            Some(Self { token: Self::token_from(secret), key })
+        };
+        parse().ok_or_else(|| Error::invalid("this is not a receipt that a dequeue gave"))
+    }
+
+    /// The folded name of the consumer whose copy it is for, which is empty if that has none.
+    pub fn consumer(&self) -> &str {
+        &self.key.consumer
+    }
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let CopyKey { seq, consumer, queue } = &self.key;
+        write!(f, "{queue}.{seq}.{consumer}")
+    }
+}
+
+/// How a detached lease ends. Each is as the method of that name on [`Delivery`](super::Delivery).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The message is consumed.
+    Ack,
+    /// The attempt failed.
+    Nack {
+        /// Why.
+        reason: String,
+        /// A wait to use instead of the queue's retry delay.
+        retry_after: Option<Duration>,
+    },
+    /// The message is dead at once.
+    Reject {
+        /// Why.
+        reason: String,
+    },
+    /// The message goes back uncounted.
+    Release,
 }

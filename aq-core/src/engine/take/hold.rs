@@ -8,7 +8,7 @@ use aq_model::{Error, ErrorKind, FromBody, Received, Result};
 use aq_store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, TurnedDown, closed};
 use futures::future::join_all;
 
-use super::{Amount, Held, Selection, Source, Taker};
+use super::{Amount, Caller, Held, Selection, Taker};
 use crate::engine::claims::Claimed;
 use crate::engine::holder::Permit;
 use crate::engine::lease::{Lease, failure};
@@ -18,7 +18,7 @@ use crate::engine::queues::QueueState;
 use crate::engine::scan::Seen;
 use crate::engine::transforms::transform_held;
 use crate::engine::wait::Look;
-use crate::transform::Transform;
+use crate::transformation::Transform;
 
 /// Why a copy is not handed over.
 enum Withheld {
@@ -111,7 +111,7 @@ impl Taker<'_, '_> {
     async fn lease(&mut self, queue: &Arc<QueueState>, claim: &Claim) -> Result<Claimed> {
         let (engine, selection, settings) = (self.engine, self.selection, &queue.record.settings);
         let by_transaction = queue.record.table.settings.group_by_transaction;
-        let mut is_for_reply = (self.source, self.amount) == (Source::Call, Amount::UpTo(1))
+        let mut is_for_reply = (self.source, self.amount) == (Caller::Call, Amount::UpTo(1))
             && selection.matcher.names_a_message();
         loop {
             // If the first claim brings a suspect, the next waits like any other.
@@ -200,7 +200,7 @@ impl Taker<'_, '_> {
             (Withheld::Unreadable(error), lease) => {
                 tracing::warn!(%error, queue = queue.name(), "a message could not be read");
                 let reason = error.to_string();
-                self.unreadable = (self.source == Source::Call).then_some(error);
+                self.unreadable = (self.source == Caller::Call).then_some(error);
                 match lease {
                     Some(lease) => lease.fail(&reason, None).await,
                     None => self.settle_locked(queue, locked(failure(&reason, None))).await,

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 use aq_model::{Error, ErrorKind, FromBody, MessageId, Result, State};
 use aq_store::{Alarm, Claim, CopyKey, Take, View, closed};
 
-use super::{Amount, Held, Source, Taker};
+use super::{Amount, Caller, Held, Taker};
 use crate::engine::lend;
-use crate::engine::queues::QueueState;
+use crate::engine::queues::{QueueState, not_a_subscriber};
 use crate::engine::scan::{Pager, Seen};
 use crate::engine::wait::Look;
-use crate::transform::Transform;
+use crate::transformation::Transform;
 
 /// A claim ends with the message that brings it to this size.
 const CLAIM_BYTES: u64 = 8 << 20;
@@ -34,7 +34,7 @@ impl Taker<'_, '_> {
                 Err(error) => error,
             };
             match current.after(error, engine, lend(&mut self.tx)).await {
-                Err(error) if error.kind() == ErrorKind::Stopped && self.source != Source::Call => {
+                Err(error) if error.kind() == ErrorKind::Stopped && self.source != Caller::Call => {
                     return Ok((alarm, Look::nothing(None)));
                 }
                 reloaded => reloaded?,
@@ -64,10 +64,10 @@ impl Taker<'_, '_> {
         if is_stranger
             && look.items.is_empty()
             && !self.was_kept_out
-            && self.source == (Source::Consumer { must_subscribe: true })
+            && self.source == (Caller::Consumer { must_subscribe: true })
         {
             let name = self.selection.consumer.as_deref().unwrap_or_default();
-            return Err(crate::admin::subscribers::not_a_subscriber(name, queue.name()));
+            return Err(not_a_subscriber(name, queue.name()));
         }
         Ok(look)
     }
@@ -177,7 +177,7 @@ impl Taker<'_, '_> {
         mut pager: Pager,
         queue: &Arc<QueueState>,
     ) -> Result<(Pager, Option<Vec<Seen>>)> {
-        if self.source == Source::Call {
+        if self.source == Caller::Call {
             let page = pager.next_page(self.engine, lend(&mut self.tx), queue).await?;
             return Ok((pager, page));
         }

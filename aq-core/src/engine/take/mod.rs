@@ -16,8 +16,7 @@ use super::holder::Member;
 use super::lease::Lease;
 use super::members::HeldMembers;
 use super::wait::Backoff;
-use super::{Engine, is_transient, is_worth_retrying, would_deadlock};
-use crate::trace::spans;
+use super::{Engine, is_transient, is_worth_retrying, spans, would_deadlock};
 use crate::wait::{Deadline, Wait};
 
 /// Where messages come from and how they are to look.
@@ -46,7 +45,7 @@ pub(crate) enum Amount {
 
 /// Who is asking, which decides what counts as an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum Caller {
     /// One call, which hears of everything.
     Call,
     /// A long-lived consumer. It sits out a stop and passes over messages that it cannot read.
@@ -66,7 +65,7 @@ struct Taker<'a, 'c> {
     hold: Hold,
     selection: &'a Selection,
     amount: Amount,
-    source: Source,
+    source: Caller,
     deadline: Deadline,
     hurried: Pin<Box<Notified<'a>>>,
     /// Whether it has stopped waiting for a suspect's trial, and so has not seen the queue empty.
@@ -82,7 +81,7 @@ impl Engine {
         self: &Arc<Self>,
         selection: &Selection,
         amount: Amount,
-        source: Source,
+        source: Caller,
         deadline: Deadline,
     ) -> Result<Vec<Leased<T>>> {
         self.check_can_write()?;
@@ -109,7 +108,7 @@ impl Engine {
             let text = "buffered messages cannot be asked for inside a transaction; take them with a lease";
             return Err(Error::invalid(text).with_ora(25298));
         }
-        let taker = Taker::new(self, selection, amount, Source::Call, wait.deadline());
+        let taker = Taker::new(self, selection, amount, Caller::Call, wait.deadline());
         let held = Taker { tx: Some(connection), hold, ..taker }.run().await?;
         Ok(held.into_iter().map(|(received, _)| received).collect())
     }
@@ -120,7 +119,7 @@ impl<'a> Taker<'a, '_> {
         engine: &'a Arc<Engine>,
         selection: &'a Selection,
         amount: Amount,
-        source: Source,
+        source: Caller,
         deadline: Deadline,
     ) -> Self {
         Self {
@@ -142,7 +141,7 @@ impl<'a> Taker<'a, '_> {
     async fn run<T: FromBody>(mut self) -> Result<Vec<Held<T>>> {
         let (engine, Selection { queue, consumer, .. }) = (self.engine, self.selection);
         let (_attendance, span) = match (self.source, consumer.as_deref()) {
-            (Source::Call, name) => {
+            (Caller::Call, name) => {
                 (Some(engine.attend_call(queue, name)), spans::receive_span(queue, name))
             }
             _ => (None, tracing::Span::none()),
@@ -163,7 +162,7 @@ impl<'a> Taker<'a, '_> {
             return Err(Error::invalid("a message id selects one message, not a batch or a group"));
         }
         let mut backoff = Backoff::default();
-        let sits_out = if self.source == Source::Call { is_transient } else { is_worth_retrying };
+        let sits_out = if self.source == Caller::Call { is_transient } else { is_worth_retrying };
         loop {
             if engine.closing.is_cancelled() {
                 return Err(closed());

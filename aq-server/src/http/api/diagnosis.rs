@@ -8,7 +8,7 @@ use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Routes, routes};
 use crate::http::values::{Reason, Seconds, Time, with_options, within};
 
-const MOST_GROUPS: u32 = 1000;
+const MAX_GROUPS: u32 = 1000;
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -21,7 +21,7 @@ pub(super) fn add(routes: &mut Routes) {
 #[serde(deny_unknown_fields)]
 struct Grouping {
     /// The most groups to give: 100 by default.
-    #[schemars(range(min = 1, max = MOST_GROUPS))]
+    #[schemars(range(min = 1, max = MAX_GROUPS))]
     count: Option<u32>,
 }
 
@@ -41,7 +41,7 @@ async fn dead_letter_groups(
     call: Call,
     Query(asked): Query<Grouping>,
 ) -> Answer<Json<Vec<DeadLetterGroup>>> {
-    let count = within("count", asked.count.unwrap_or(100), 1..=MOST_GROUPS)?;
+    let count = within("count", asked.count.unwrap_or(100), 1..=MAX_GROUPS)?;
     let describe = |group: aq_core::monitoring::DeadLetterGroup| DeadLetterGroup {
         original_queue: group.original_queue,
         consumer: group.consumer,

@@ -2,7 +2,7 @@
 //! not gain; so a link that comes this way can name none of the server's files, sockets or variables.
 
 use aq_core::Secret;
-use aq_core::internal::one_url_per_host;
+use aq_core::ext::one_url_per_host;
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -12,7 +12,7 @@ use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Need, Routes, routes};
 use crate::http::values::{Seconds, Time, within};
 
-const MOST_POINTS: usize = 1000;
+const MAX_POINTS: usize = 1000;
 const LONGEST_SPAN: Duration = Duration::from_secs(3650 * 86_400);
 
 pub(super) fn add(routes: &mut Routes) {
@@ -94,7 +94,7 @@ struct Window {
     /// How far back: an hour by default.
     span: Option<Seconds>,
     /// The most points to give: 120 by default.
-    #[schemars(range(min = 1, max = MOST_POINTS))]
+    #[schemars(range(min = 1, max = MAX_POINTS))]
     count: Option<usize>,
 }
 
@@ -110,7 +110,7 @@ struct Point {
 async fn history(call: &Call, queue: Option<&str>, window: Window) -> Answer<Json<Vec<Point>>> {
     let span = window.span.map_or(Duration::from_secs(3600), |span| span.0);
     let span = within("span", span, Duration::ZERO..=LONGEST_SPAN)?;
-    let count = within("count", window.count.unwrap_or(120), 1..=MOST_POINTS)?;
+    let count = within("count", window.count.unwrap_or(120), 1..=MAX_POINTS)?;
     let describe = |point: aq_core::monitoring::Point| Point {
         at: Time(point.at),
         counts: Counts::from(&point.stats.total),

@@ -5,7 +5,7 @@ use aq_core::{BodyKind, QueueInfo, Stats};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::http::values::{Kept, Order, Seconds, Time};
+use crate::http::values::{ExportRecord, Order, Seconds, Time};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct QueueSettings {
@@ -23,7 +23,7 @@ pub(super) struct QueueSettings {
     dequeue_enabled: bool,
     max_retries: u32,
     retry_delay: Vec<Seconds>,
-    retention: Kept,
+    retention: ExportRecord,
     exception_queue: Option<String>,
     dedup_window: Seconds,
     buffered_limit: u32,

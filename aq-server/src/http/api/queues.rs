@@ -9,7 +9,9 @@ use super::removal::{Removing, remove_if_empty};
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json, Query};
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{Direction, Kept, Kind, Order, Seconds, with_flags, with_options};
+use crate::http::values::{
+    Direction, ExportRecord, Kind, Order, Seconds, with_flags, with_options,
+};
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -89,7 +91,7 @@ macro_rules! with_settings {
             max_retries: Option<u32>,
             /// The wait after each failure; the last repeats.
             retry_delay: Option<Vec<Seconds>>,
-            retention: Option<Kept>,
+            retention: Option<ExportRecord>,
             exception_queue: Option<String>,
             dedup_window: Option<Seconds>,
             buffered_limit: Option<u32>,

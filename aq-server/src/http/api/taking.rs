@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use aq_core::internal::{Receipt, Verdict};
+use aq_core::ext::{Receipt, Verdict};
 use aq_core::{Batch, ErrorKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -18,9 +18,9 @@ use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Routes, routes};
 use crate::http::values::{Seconds, with_options, within};
 
-const MOST_MESSAGES: usize = 256;
+const MAX_MESSAGES: usize = 256;
 const ANSWER_BYTES: usize = 8 << 20;
-const MOST_RECEIPTS: usize = 1024;
+const MAX_RECEIPTS: usize = 1024;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const USUAL_LEASE: Duration = Duration::from_secs(30);
 const LONGEST_LEASE: Duration = Duration::from_secs(12 * 3600);
@@ -39,7 +39,7 @@ pub(super) fn add(routes: &mut Routes) {
 with_filters! {
     struct Taking {
         /// The most messages to take: 1 by default, and none after 8 MiB. The wait is never to fill the batch.
-        #[schemars(range(min = 1, max = MOST_MESSAGES))]
+        #[schemars(range(min = 1, max = MAX_MESSAGES))]
         count: Option<usize>,
         /// How long to wait for a message: not at all by default, and up to 60 s.
         wait: Option<Seconds>,
@@ -66,7 +66,7 @@ macro_rules! with_receipts {
         #[derive(Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         struct $name {
-            #[schemars(length(min = 1, max = MOST_RECEIPTS))]
+            #[schemars(length(min = 1, max = MAX_RECEIPTS))]
             #[serde(deserialize_with = "receipt_list")]
             receipts: Vec<String>,
             $($fields)*
@@ -91,7 +91,7 @@ with_receipts! {
 }
 
 fn receipt_list<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<String>, D::Error> {
-    capped(json, "receipts", MOST_RECEIPTS)
+    capped(json, "receipts", MAX_RECEIPTS)
 }
 
 fn lease_time(asked: Option<Seconds>) -> Answer<Duration> {
@@ -113,7 +113,7 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
         ]),
     };
     reading.check(&call).await?;
-    let count = within("count", asked.count.unwrap_or(1), 1..=MOST_MESSAGES)?;
+    let count = within("count", asked.count.unwrap_or(1), 1..=MAX_MESSAGES)?;
     let wait = within(
         "wait",
         asked.wait.map_or(Duration::ZERO, |wait| wait.0),
@@ -161,7 +161,7 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
 }
 
 async fn read_receipts(call: &Call, texts: &[String]) -> Answer<Vec<Receipt>> {
-    within("the number of receipts", texts.len(), 1..=MOST_RECEIPTS)?;
+    within("the number of receipts", texts.len(), 1..=MAX_RECEIPTS)?;
     let login = call.login();
     let blame = |(index, text): (usize, &String)| {
         receipts::read(text, &login).map_err(|problem| problem.blaming(index))

@@ -1,0 +1,91 @@
+//! Administration. Every change is checked here against one revision of the catalog, and the store
+//! applies it only if that revision still stands.
+
+use std::sync::Arc;
+
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::{Catalog, Change, QueueRecord, Via};
+
+use crate::debug::opaque_debug;
+use crate::engine::Engine;
+
+/// Creates, changes and inspects queues, subscribers and transformations.
+///
+/// Each call commits by itself, and running clients in every process follow it at once. The
+/// `ensure_` calls suit an application's start-up: they write nothing if nothing differs.
+///
+/// Cancelling: a change to a definition is [all or nothing](crate::Aq#cancelling). A purge, a
+/// redrive, a replay, an import and a `force_drop_` call are done in steps. A queue that a
+/// dropped call has stopped stays stopped.
+///
+/// ```
+/// # use aq_core::*;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+/// # let aq = Aq::new(MemoryStore::new()).await?;
+/// let admin = aq.admin();
+/// admin.ensure_queue(QueueSpec::new("orders").multi_consumer().max_retries(3)).await?;
+/// admin.ensure_subscriber("orders", Subscriber::new("big").rule("tab.user_data.total > 100")).await?;
+/// assert_eq!(admin.stats("orders").await?.total.ready, 0);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Admin {
+    pub(crate) engine: Arc<Engine>,
+}
+
+opaque_debug!(Admin);
+
+/// What to do about a name that is, or is not, taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Put {
+    Create,
+    Ensure,
+    Alter,
+}
+
+impl Admin {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        Self { engine }
+    }
+
+    /// Reads the entries with these folded names, or all.
+    pub(crate) async fn read(&self, names: Option<&[String]>) -> Result<Catalog> {
+        self.engine.check_open()?;
+        self.engine.store.catalog().read(Via::Pool, names).await
+    }
+
+    pub(crate) async fn read_queue(&self, name: &str) -> Result<QueueRecord> {
+        self.read(Some(&[name::queue_key(name)?])).await?.queue(name).cloned()
+    }
+
+    /// Plans and applies changes, again if someone else got in between.
+    pub(crate) async fn edit(
+        &self,
+        names: Option<&[String]>,
+        plan: impl Fn(&Catalog) -> Result<Vec<Change>>,
+    ) -> Result<()> {
+        self.engine.check_can_write()?;
+        let _turn = self.engine.admin_turn.lock().await;
+        loop {
+            let catalog = self.read(names).await?;
+            let changes = plan(&catalog)?;
+            if changes.is_empty() {
+                return Ok(());
+            }
+            // A refusal means that another change succeeded, so everyone together makes progress.
+            match self.engine.store.catalog().change(catalog.revision, &changes).await {
+                Err(error) if error.kind() == ErrorKind::Stale => {}
+                changed => return changed.inspect(|()| self.engine.signals.wake_all()),
+            }
+        }
+    }
+}
+
+pub(crate) fn already_exists(what: &str, name: &str, ora: u32) -> Error {
+    Error::new(ErrorKind::AlreadyExists, format!("{what} {name:?} already exists")).with_ora(ora)
+}
+
+pub(crate) fn sorted_by_name<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Vec<T> {
+    items.sort_by_cached_key(|item| name::fold(name(item)));
+    items
+}

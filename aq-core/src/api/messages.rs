@@ -1,0 +1,356 @@
+//! Administration of the messages themselves. Each call commits page by page, so it holds no lock
+//! for long, and may have done part of its work if it fails or is dropped.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::SystemTime;
+
+use aq_model::{Error, ErrorKind, MessageId, Result, State, name};
+use aq_store::{CopyKey, Outcome, Proof, Settle, View, counted};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::admin::Admin;
+use crate::debug::opaque_debug;
+use crate::engine::filter::Filter;
+use crate::engine::queues::{Reloads, not_a_subscriber};
+use crate::engine::scan::{Pager, Seen};
+
+impl Admin {
+    /// Deletes a queue's messages, when awaited, and gives the number of copies deleted. Messages
+    /// that a consumer holds are left to it. A message whose every copy is purged unconsumed frees
+    /// its [deduplication key](crate::Message::with_dedup_key).
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// assert_eq!(aq.admin().purge("jobs").condition("priority = 0").await?, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn purge(&self, queue: &str) -> Purge {
+        Purge { choice: Choice::new(self, queue), dead: false, whole_table: false }
+    }
+
+    /// As [`purge`](Self::purge), for every queue in a queue table, exception queues included.
+    pub fn purge_table(&self, table: &str) -> Purge {
+        Purge { whole_table: true, ..self.purge(table) }
+    }
+
+    /// Sends dead letters back, when awaited, each to the consumer that missed it, with its
+    /// attempts reset and no expiry. Name the queue that they came from, or the exception queue
+    /// that they are in. Gives their number.
+    ///
+    /// Those whose subscriber has been removed stay dead. The call then sends the others back, and
+    /// fails with [`NotFound`](crate::ErrorKind::NotFound) and both numbers.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// # let job = jobs.dequeue().await?.expect("just sent");
+    /// job.reject("no broom").await?;
+    /// assert_eq!(aq.admin().redrive("jobs").last_error("no broom").await?, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn redrive(&self, queue: &str) -> Redrive {
+        Redrive { choice: Choice::new(self, queue) }
+    }
+
+    /// Gives a consumer, when awaited, the retained messages that were enqueued at `since` or later
+    /// and match its rule, also those from before it subscribed. Gives their number.
+    ///
+    /// ```
+    /// # use aq_core::*;
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
+    /// # let aq = Aq::new(MemoryStore::new()).await?;
+    /// # aq.admin().ensure_queue("jobs").await?;
+    /// # let jobs = aq.queue("jobs");
+    /// # jobs.enqueue("sweep").await?;
+    /// aq.admin().alter_queue(QueueSpec::new("jobs").retention(Retention::Forever)).await?;
+    /// jobs.dequeue().await?.expect("just sent").ack().await?;
+    /// assert_eq!(aq.admin().replay("jobs", None, std::time::UNIX_EPOCH).await?, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn replay(&self, queue: &str, consumer: Option<&str>, since: SystemTime) -> Replay {
+        let choice = Choice { consumer: consumer.map(str::to_owned), ..Choice::new(self, queue) };
+        Replay { choice, since }
+    }
+
+    async fn settle_pages(
+        &self,
+        mut current: Reloads,
+        mut pager: Pager,
+        mut is_chosen: impl FnMut(&Seen) -> bool,
+        outcome: Outcome,
+    ) -> Result<u64> {
+        let engine = &self.engine;
+        engine.check_can_write()?;
+        engine.tidy(&current.queue).await?;
+        let mut settled = 0;
+        while let Some(page) = pager.next_current_page(engine, &mut current).await? {
+            let copies: Vec<_> =
+                page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
+            if !copies.is_empty() {
+                let settle = Settle::new(copies, Proof::Unheld, outcome.clone());
+                let keys =
+                    engine.store.messages().settle(None, &current.queue.record, &settle).await?;
+                settled += keys.len() as u64;
+                let homes: HashSet<_> = keys.iter().map(|key| key.queue).collect();
+                homes.into_iter().for_each(|queue| engine.signals.wake(queue));
+            }
+        }
+        Ok(settled)
+    }
+}
+
+/// Which messages a purge, a redrive or a replay is about.
+struct Choice {
+    admin: Admin,
+    name: String,
+    consumer: Option<String>,
+    filter: Filter,
+    expected: Option<u64>,
+    /// The copies that were counted, if a number is expected.
+    counted: Option<HashSet<CopyKey>>,
+}
+
+impl Choice {
+    fn new(admin: &Admin, name: &str) -> Self {
+        Self {
+            admin: admin.clone(),
+            name: name.to_owned(),
+            consumer: None,
+            filter: Filter::default(),
+            expected: None,
+            counted: None,
+        }
+    }
+
+    fn pager(&self, view: View) -> Result<Pager> {
+        let matcher = self.filter.compile(&self.admin.engine.config.limits)?;
+        let consumer =
+            self.consumer.as_deref().map(|name| name::key("consumer", name)).transpose()?;
+        Ok(Pager::new(view, consumer, matcher, false).with_unwanted())
+    }
+
+    /// If a number is expected, checks it and narrows the choice to the copies that make it up.
+    async fn count(&mut self, queues: &[String], view: View) -> Result<()> {
+        let Some(expected) = self.expected else { return Ok(()) };
+        let (engine, mut keys) = (&self.admin.engine, HashSet::new());
+        for queue in queues {
+            let (mut pager, mut current) = (self.pager(view)?, engine.current_queue(queue).await?);
+            while keys.len() as u64 <= expected
+                && let Some(page) = pager.next_current_page(engine, &mut current).await?
+            {
+                keys.extend(page.into_iter().map(|seen| seen.key));
+            }
+        }
+        if keys.len() as u64 != expected {
+            let side = if keys.len() as u64 > expected { "more" } else { "fewer" };
+            let text = format!("{side} messages match than the {expected} expected; look again");
+            return Err(Error::new(ErrorKind::InUse, text));
+        }
+        self.counted = Some(keys);
+        Ok(())
+    }
+
+    async fn settle(
+        &self,
+        queue: &str,
+        view: View,
+        mut is_chosen: impl FnMut(&Seen) -> bool,
+        outcome: Outcome,
+    ) -> Result<u64> {
+        let (pager, current) = (self.pager(view)?, self.admin.engine.current_queue(queue).await?);
+        let is_chosen = |seen: &Seen| {
+            self.counted.as_ref().is_none_or(|keys| keys.contains(&seen.key)) && is_chosen(seen)
+        };
+        self.admin.settle_pages(current, pager, is_chosen, outcome).await
+    }
+}
+
+macro_rules! choice_methods {
+    () => {
+        /// Only this consumer's copies; `None` is everyone's.
+        pub fn consumer<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
+            self.choice.consumer = name.into().map(str::to_owned);
+            self
+        }
+
+        /// Counts the matches first, and fails with [`InUse`](crate::ErrorKind::InUse) unless there
+        /// are this many. Only those that it has counted are included, whatever comes meanwhile.
+        pub fn exactly(mut self, count: u64) -> Self {
+            self.choice.expected = Some(count);
+            self
+        }
+
+        /// Only this message.
+        pub fn id(mut self, id: MessageId) -> Self {
+            self.filter().id = Some(id);
+            self
+        }
+
+        fn filter(&mut self) -> &mut Filter {
+            &mut self.choice.filter
+        }
+
+        filter_methods!();
+        cause_methods!();
+    };
+}
+
+/// The call that [`Admin::purge`] gives.
+#[must_use = "nothing is purged until this is awaited"]
+pub struct Purge {
+    choice: Choice,
+    dead: bool,
+    whole_table: bool,
+}
+
+opaque_debug!(Purge);
+
+impl Purge {
+    choice_methods!();
+
+    /// Deletes dead letters instead.
+    pub fn dead(mut self) -> Self {
+        self.dead = true;
+        self
+    }
+
+    async fn run(self) -> Result<u64> {
+        let Self { mut choice, dead, whole_table } = self;
+        let mut queues = vec![choice.name.clone()];
+        if whole_table {
+            let catalog = choice.admin.read(None).await?;
+            let in_table = catalog.queues_in(catalog.table(&choice.name)?);
+            queues = in_table.map(|queue| queue.name.clone()).collect();
+        }
+        let (view, mut purged) = (if dead { View::Dead } else { View::Stored }, 0);
+        choice.count(&queues, view).await?;
+        for queue in queues {
+            purged += choice.settle(&queue, view, |_| true, Outcome::Discard).await?;
+        }
+        Ok(purged)
+    }
+}
+
+impl IntoFuture for Purge {
+    type Output = Result<u64>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
+    }
+}
+
+/// The call that [`Admin::redrive`] gives.
+#[must_use = "nothing is sent back until this is awaited"]
+pub struct Redrive {
+    choice: Choice,
+}
+
+opaque_debug!(Redrive);
+
+impl Redrive {
+    choice_methods!();
+
+    async fn run(self) -> Result<u64> {
+        let Self { mut choice } = self;
+        choice.count(&[choice.name.clone()], View::Dead).await?;
+        let catalog = choice.admin.read(None).await?;
+        let (mut stranded, mut removed) = (0, BTreeSet::new());
+        // A name that was never a subscriber's is a recipient's, which needs none.
+        let has_consumer = |seen: &Seen| {
+            let CopyKey { queue, consumer, .. } = &seen.key;
+            let is_back = || {
+                let homes = catalog.queues.iter().filter(|home| home.id == *queue);
+                homes
+                    .flat_map(|home| &home.subscribers)
+                    .any(|s| s.name.eq_ignore_ascii_case(consumer))
+            };
+            let is_stranded = seen.is_unsubscribed && !is_back();
+            if is_stranded {
+                stranded += 1;
+                removed.insert(format!("{consumer:?}"));
+            }
+            !is_stranded
+        };
+        let sent = choice.settle(&choice.name, View::Dead, has_consumer, Outcome::Redrive).await?;
+        if stranded == 0 {
+            return Ok(sent);
+        }
+        Err(Error::not_found(format!(
+            "sent back {} and left {stranded} dead, whose subscriber was removed: {}; add it again, \
+             or purge its dead letters",
+            counted(sent, "message"),
+            Vec::from_iter(removed.into_iter().take(10)).join(", "),
+        )))
+    }
+}
+
+impl IntoFuture for Redrive {
+    type Output = Result<u64>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
+    }
+}
+
+/// The call that [`Admin::replay`] gives.
+#[must_use = "nothing is replayed until this is awaited"]
+pub struct Replay {
+    choice: Choice,
+    since: SystemTime,
+}
+
+opaque_debug!(Replay);
+
+impl Replay {
+    /// Only messages for which this expression is true as well.
+    pub fn condition(mut self, condition: impl Into<String>) -> Self {
+        self.choice.filter.conditions.push(condition.into());
+        self
+    }
+
+    async fn run(self) -> Result<u64> {
+        let Self { choice: Choice { admin, name: queue, consumer: name, mut filter, .. }, since } =
+            self;
+        let current = admin.engine.current_queue(&queue).await?;
+        let consumer = current.queue.consumer_key(name.as_deref())?;
+        if let Some(name) = &name {
+            let subscriber = current
+                .queue
+                .subscriber(&consumer)
+                .ok_or_else(|| not_a_subscriber(name, &queue))?;
+            filter.rules.extend(subscriber.rule.clone());
+            filter.modes = subscriber.modes;
+        }
+        let pager =
+            Pager::new(View::Stored, None, filter.compile(&admin.engine.config.limits)?, false);
+        let mut last_message = None;
+        let is_due = |seen: &Seen| {
+            seen.state == State::Processed
+                && seen.received.dead_letter().is_none()
+                && seen.received.enqueued_at() >= since
+                && last_message.replace(seen.key.seq) != Some(seen.key.seq)
+        };
+        admin.settle_pages(current, pager, is_due, Outcome::Replay { consumer }).await
+    }
+}
+
+impl IntoFuture for Replay {
+    type Output = Result<u64>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
+    }
+}

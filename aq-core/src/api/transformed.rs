@@ -1,0 +1,119 @@
+//! A transformation around any producer or consumer.
+
+use aq_model::{ErrorKind, Message, MessageId, Result};
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::messaging::{Incoming, MessageConsumer, MessageProducer};
+use super::transformer::Transformer;
+use crate::transformation::only;
+use crate::wait::Wait;
+
+/// A source with no limit on attempts could keep one call busy for ever with one bad message.
+const MAX_FAILURES_IN_A_CALL: u32 = 1000;
+
+/// A [`MessageProducer`] or [`MessageConsumer`] whose messages pass through a [`Transformer`].
+///
+/// A send that cannot be transformed sends nothing. A received message that cannot be goes back as
+/// a failed attempt, with the reason, and the next one is taken. A call of `receive` may be dropped
+/// at any time: the next call goes on with the same message.
+#[derive(Debug)]
+pub struct Transformed<T> {
+    inner: T,
+    transformer: Transformer,
+    /// Received but not yet transformed.
+    pending: Option<Incoming>,
+    /// Whether this process could run the transformation when it last looked.
+    is_runnable: bool,
+}
+
+impl<T> Transformed<T> {
+    pub(crate) fn new(inner: T, transformer: Transformer) -> Self {
+        Self { inner, transformer, pending: None, is_runnable: false }
+    }
+
+    /// What is wrapped.
+    pub fn get_ref(&self) -> &T {
+        &self.inner
+    }
+
+    /// Unwraps it. A message that a dropped call had begun with goes back.
+    pub fn into_inner(self) -> T {
+        self.inner
+    }
+}
+
+#[async_trait]
+impl<P: MessageProducer> MessageProducer for Transformed<P> {
+    async fn send(&self, message: Message) -> Result<MessageId> {
+        self.inner.send(self.transformer.apply(message).await?).await
+    }
+
+    async fn send_all(&self, messages: Vec<Message>) -> Result<Vec<MessageId>> {
+        self.inner.send_all(self.transformer.apply_all(messages).await?).await
+    }
+}
+
+#[async_trait]
+impl<C: MessageConsumer> MessageConsumer for Transformed<C> {
+    async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>> {
+        let (started, mut failures) = (Instant::now(), 0);
+        if !self.is_runnable {
+            self.transformer.current().await?;
+            self.is_runnable = true;
+        }
+        loop {
+            if self.pending.is_none() {
+                let left = match wait {
+                    Wait::For(span) => span.saturating_sub(started.elapsed()).into(),
+                    other => other,
+                };
+                self.pending = self.inner.receive(left).await?;
+            }
+            let Some(stored) = self.pending.as_deref().map(|received| Message::clone(received))
+            else {
+                return Ok(None);
+            };
+            let transformer = &self.transformer;
+            let outcome = async { transformer.current().await?.apply_all(vec![stored]).await };
+            let outcome = outcome.await.map(only);
+            let Some(incoming) = self.pending.take() else { continue };
+            match outcome {
+                Ok(Ok(message)) => return Ok(Some(incoming.with_message(message))),
+                Ok(Err(error)) => {
+                    tracing::warn!(%error, "a message could not be read");
+                    failures += 1;
+                    match incoming.nack(&error.to_string()).await {
+                        Err(failed) if failed.kind() != ErrorKind::LeaseLost => return Err(failed),
+                        _ if failures == MAX_FAILURES_IN_A_CALL => return Err(error),
+                        _ => {}
+                    }
+                }
+                Err(error) => {
+                    self.is_runnable = false;
+                    // If this fails too, the source takes the message back by itself.
+                    incoming.release(&error.to_string()).await.ok();
+                    return Err(error);
+                }
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl<P: MessageProducer + ?Sized> MessageProducer for Box<P> {
+    async fn send(&self, message: Message) -> Result<MessageId> {
+        (**self).send(message).await
+    }
+
+    async fn send_all(&self, messages: Vec<Message>) -> Result<Vec<MessageId>> {
+        (**self).send_all(messages).await
+    }
+}
+
+#[async_trait]
+impl<C: MessageConsumer + ?Sized> MessageConsumer for Box<C> {
+    async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>> {
+        (**self).receive(wait).await
+    }
+}

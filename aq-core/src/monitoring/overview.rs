@@ -1,0 +1,148 @@
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
+
+use aq_model::time::{to_duration, to_system_time};
+use aq_model::{Result, name};
+use aq_store::{Counts, Micros, QueueId, QueueRecord, Stats};
+
+use super::stats::QueueStats;
+use crate::admin::{Admin, sorted_by_name};
+use crate::catalog::info::QueueInfo;
+
+/// Rates over less time than this jump about.
+const SHORTEST_BASIS: Micros = 30_000_000;
+/// Rates over more time than this, and than a few intervals, are not recent.
+const LONGEST_BASIS: Micros = 900_000_000;
+
+/// Every queue at one time, from [`Admin::overview`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Overview {
+    /// When the counting began, on the database's clock.
+    pub at: SystemTime,
+    /// The snapshot that the rates count from. There is none unless a runner has run lately.
+    pub rates_since: Option<SystemTime>,
+    /// All queues, exception queues included, by name.
+    pub queues: Vec<QueueOverview>,
+}
+
+/// One queue of an [`Overview`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct QueueOverview {
+    /// Its definition.
+    pub info: QueueInfo,
+    /// Its counts, as [`Admin::stats`] gives them.
+    pub stats: QueueStats,
+    /// Its recent rates.
+    pub rates: Option<Rates>,
+    /// The recent rates of each consumer in `stats`; empty if there are no rates.
+    pub consumer_rates: BTreeMap<String, Rates>,
+    /// How many [live consumers](Admin::live_consumers) it has, counting each instance.
+    pub live_consumers: u64,
+}
+
+/// How fast a queue or a consumer moves, on average between two times.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Rates {
+    /// Messages enqueued in a second.
+    pub enqueued: f64,
+    /// Copies consumed in a second.
+    pub dequeued: f64,
+}
+
+impl Rates {
+    pub(super) fn between(start: &Stats, end: &Stats, span: Duration) -> Self {
+        let rate =
+            |count: u64| if span.is_zero() { 0.0 } else { count as f64 / span.as_secs_f64() };
+        Self {
+            enqueued: rate(growth(start.enqueued, end.enqueued)),
+            dequeued: rate(growth(start.dequeued, end.dequeued)),
+        }
+    }
+}
+
+/// A counter that fell has started again, as for a subscriber that was removed and added.
+pub(super) fn growth(start: u64, end: u64) -> u64 {
+    end.checked_sub(start).unwrap_or(end)
+}
+
+/// Counts by queue and folded consumer name, which is empty for the whole queue.
+pub(super) type Sheet = HashMap<(QueueId, String), Stats>;
+
+/// What a sheet has for a queue or a consumer, which is all zeros if it has no line.
+pub(super) fn line(sheet: &Sheet, queue: QueueId, consumer: &str) -> Stats {
+    sheet.get(&(queue, name::fold(consumer))).cloned().unwrap_or_default()
+}
+
+impl Admin {
+    /// Every queue's definition, counts and recent rates. It is much cheaper than
+    /// [`stats`](Self::stats) for each, and as exact. On PostgreSQL it has the queues on which the
+    /// role has some privilege.
+    pub async fn overview(&self) -> Result<Overview> {
+        let (catalog, store) = (self.read(None).await?, &self.engine.store);
+        let now = store.now().await?;
+        let longest =
+            LONGEST_BASIS.max(super::snapshots::SnapshotSettings::stored(&catalog)?.interval * 3);
+        let mut times = store.snapshot_times().await?;
+        times.retain(|at| (now - longest..now).contains(at));
+        let since = times.iter().rfind(|at| now - **at >= SHORTEST_BASIS).or(times.first());
+        let basis = match since {
+            Some(&at) => Some((self.sheet_at(at, None).await?, to_duration(now - at))),
+            None => None,
+        };
+        let mut live = HashMap::<String, u64>::new();
+        for entry in store.clients().live(None).await?.into_iter().flat_map(|c| c.roster.consumers)
+        {
+            *live.entry(entry.queue).or_default() += u64::from(entry.instances);
+        }
+
+        let mut misses = self.misses(&catalog.queues).await?;
+        let queues = self.count(catalog.queues).await?.into_iter().map(|(queue, mut stats)| {
+            if let Some(records) = misses.remove(&queue.id) {
+                stats.routing = super::routing::RoutingStats::of(&queue, &records);
+            }
+            let rates = |consumer: &str, end: &Stats| {
+                let (sheet, span) = basis.as_ref()?;
+                Some(Rates::between(&line(sheet, queue.id, consumer), end, *span))
+            };
+            let consumers = stats.consumers.iter();
+            QueueOverview {
+                rates: rates("", &stats.total),
+                consumer_rates: consumers
+                    .filter_map(|(name, end)| Some((name.clone(), rates(name, end)?)))
+                    .collect(),
+                live_consumers: live.get(&name::fold(&queue.name)).copied().unwrap_or(0),
+                info: QueueInfo::of(queue),
+                stats,
+            }
+        });
+        Ok(Overview {
+            at: to_system_time(now),
+            rates_since: since.copied().map(to_system_time),
+            queues: queues.collect(),
+        })
+    }
+
+    /// The queues with their counts, by name.
+    pub(crate) async fn count(
+        &self,
+        queues: Vec<QueueRecord>,
+    ) -> Result<Vec<(QueueRecord, QueueStats)>> {
+        let mut by_queue = HashMap::<QueueId, Vec<Counts>>::new();
+        for counts in self.engine.store.statistics().counts(&queues).await? {
+            by_queue.entry(counts.0).or_default().push(counts);
+        }
+        let counted = sorted_by_name(queues, |queue| &queue.name).into_iter().map(|queue| {
+            let stats = QueueStats::of(&queue, by_queue.remove(&queue.id).unwrap_or_default());
+            (queue, stats)
+        });
+        Ok(counted.collect())
+    }
+
+    pub(super) async fn sheet_at(&self, at: Micros, queue: Option<QueueId>) -> Result<Sheet> {
+        let samples = self.engine.store.require_history()?.samples(&[at], queue).await?.into_iter();
+        Ok(samples.map(|sample| ((sample.queue, sample.consumer), sample.stats)).collect())
+    }
+}

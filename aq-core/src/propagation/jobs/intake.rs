@@ -1,0 +1,194 @@
+//! Moves one source's messages from its broker to a queue.
+//!
+//! The broker hears that a message is accepted only after the commit. What it sends again after a
+//! failure has the same deduplication key, so two runners at once do no harm either.
+//!
+//! Some brokers count every message that is handed back, and delete it at a limit. So a source
+//! attaches only once it is able to work, and after a failure it holds its batch and tries again here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aq_expr::Rule;
+use aq_model::{Error, ErrorKind, Result, name};
+use aq_store::Via;
+use futures::future::OptionFuture;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::admission::Admission;
+use super::connections::Links;
+use super::{Turn, id_keys};
+use crate::bridge::{Arrival, Inlet, Subscription};
+use crate::catalog::link::LinkRecord;
+use crate::engine::send::check_accepts_messages;
+use crate::engine::{Engine, is_transient};
+use crate::propagation::sources::SourceRecord;
+
+/// How long a failing runner waits for the broker to take its messages back.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+pub(crate) struct Intake {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) name: String,
+    pub(crate) source: SourceRecord,
+    pub(crate) stop: CancellationToken,
+}
+
+impl Intake {
+    pub(crate) async fn run(self) {
+        let mut failures = 0_u32;
+        while !self.stop.is_cancelled() {
+            let pause = match self.serve(&mut failures).await {
+                Ok(()) => self.engine.config.tick(),
+                Err(error) => {
+                    tracing::warn!(%error, source = self.name, "a source failed, and will try again");
+                    failures = failures.saturating_add(1);
+                    self.engine.pause_after(failures)
+                }
+            };
+            self.stop.run_until_cancelled(sleep(pause)).await;
+        }
+    }
+
+    async fn serve(&self, failures: &mut u32) -> Result<()> {
+        let taking = async {
+            let queue = self.engine.load_queue(None, &self.source.queue).await?;
+            let turn = Turn::take(&self.engine, &queue.record, self.source.checkpoint()).await?;
+            Ok::<_, Error>(turn.inspect(|turn| id_keys::note_deadline(turn, &queue.record)))
+        };
+        let taken = self.stop.run_until_cancelled(taking).await.transpose()?;
+        let Some(turn) = taken.flatten() else { return Ok(()) };
+        let mut inlet = None;
+        let work = async {
+            let attaching = async { Ok::<_, Error>((self.check().await?, self.connect().await?)) };
+            match self.stop.run_until_cancelled(attaching).await.transpose()? {
+                Some((rule, opened)) => {
+                    self.take_in(&mut **inlet.insert(opened), rule.as_ref(), &turn, failures).await
+                }
+                None => Ok(()),
+            }
+        };
+        let result = turn.hold(&self.stop, work).await;
+        if let Some(inlet) = inlet {
+            timeout(FAREWELL, inlet.close()).await.ok();
+        }
+        result
+    }
+
+    /// Fails if every message would, and gives the rule.
+    async fn check(&self) -> Result<Option<Rule>> {
+        let queue = self.engine.load_queue(None, &self.source.queue).await?;
+        check_accepts_messages(&queue)?;
+        queue.schema.clone().transpose()?;
+        if let Some(name) = &self.source.transform {
+            self.engine.transform(name).await?;
+        }
+        let limits = self.engine.config.limits.for_stored();
+        self.source.rule.as_deref().map(|rule| Rule::parse(rule, &limits)).transpose()
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Inlet>> {
+        let (engine, source) = (&self.engine, &self.source);
+        let catalog =
+            engine.store.catalog().read(Via::Pool, Some(&[name::fold(&source.link)])).await?;
+        let link: LinkRecord = LinkRecord::named(&catalog, &source.link)?.parse()?;
+        let subscription = Subscription {
+            client_id: format!("aq-{}", source.id),
+            name: self.name.clone(),
+            selector: source.selector.clone(),
+        };
+        let connecting = async {
+            let remote = link.remote(&engine.config, &source.address).await?;
+            self.links.connector()?.inlet(&remote, &subscription).await
+        };
+        connecting.await.map_err(|error| error.context(format!("link {:?}", source.link)))
+    }
+
+    async fn take_in(
+        &self,
+        inlet: &mut dyn Inlet,
+        rule: Option<&Rule>,
+        turn: &Turn,
+        failures: &mut u32,
+    ) -> Result<()> {
+        // When the status is next stored, if it has changed.
+        let soon = || Some(Instant::now() + self.engine.config.tick());
+        let mut due = soon();
+        loop {
+            let mut held = tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return Ok(()),
+                Some(()) = OptionFuture::from(due.map(sleep_until)) => {
+                    turn.progress(|progress| progress.failures = 0);
+                    (due, *failures) = (None, 0);
+                    save_status(turn).await?;
+                    continue;
+                }
+                arrivals = inlet.receive() => arrivals?,
+            };
+            while let Err(error) = self.store(inlet, &mut held, rule, turn).await? {
+                self.pause_with_batch(error, turn, failures).await?;
+                if self.stop.is_cancelled() {
+                    return Ok(());
+                }
+                // The broker will send them again, and one without an id would then be stored twice.
+                inlet.check_held()?;
+            }
+            (due, *failures) = (due.or_else(soon), 0);
+        }
+    }
+
+    /// Stores and accepts what it can, and leaves the rest in `held`. The outer error ends the
+    /// connection; the inner one says why some are left.
+    async fn store(
+        &self,
+        inlet: &mut dyn Inlet,
+        held: &mut Vec<Arrival>,
+        rule: Option<&Rule>,
+        turn: &Turn,
+    ) -> Result<Result<()>> {
+        match turn.confirm().await {
+            Err(error) if is_outage(&error) => return Ok(Err(error)),
+            confirmed => confirmed?,
+        }
+        let mut admission = Admission::new(self, turn, held);
+        let stored = admission.run(rule).await;
+        let (done, now) = (admission.into_done(), turn.now());
+        if stored.is_ok() {
+            turn.progress(|progress| progress.note_success(now));
+        }
+        inlet.accept(&done).await?;
+        let mut done = done.into_iter();
+        held.retain(|_| done.next() == Some(false));
+        Ok(stored)
+    }
+
+    /// Shows the failure and waits for the next try. Fails if this runner should give up its turn.
+    async fn pause_with_batch(&self, error: Error, turn: &Turn, failures: &mut u32) -> Result<()> {
+        match error.kind() {
+            ErrorKind::Closed => return Err(error),
+            // Another runner may have what this one lacks, such as a Rust function.
+            ErrorKind::Unsupported => drop(self.check().await?),
+            _ => {}
+        }
+        tracing::warn!(%error, source = self.name, "a source holds its batch, and will try again");
+        *failures = failures.saturating_add(1);
+        let now = turn.now();
+        turn.progress(|progress| progress.note_failure(&error, now));
+        save_status(turn).await?;
+        self.stop.run_until_cancelled(sleep(self.engine.pause_after(*failures))).await;
+        Ok(())
+    }
+}
+
+/// Whether a write of the turn failed for a passing cause, and not because the turn is lost.
+fn is_outage(error: &Error) -> bool {
+    is_transient(error) && error.kind() != ErrorKind::Stale
+}
+
+/// After an outage, the turn's next renewal stores the status.
+async fn save_status(turn: &Turn) -> Result<()> {
+    turn.save().await.or_else(|error| if is_outage(&error) { Ok(()) } else { Err(error) })
+}
