@@ -73,7 +73,7 @@ impl Admin {
                 Change::DropDefinition { category: TRANSFORMS.to_owned(), name: key.clone() };
             Ok(renewals(catalog)
                 .chain([drop])
-                .chain(revoking_on_transform(&catalog, name)?)
+                .chain(revoking_on_transform(catalog, name)?)
                 .collect())
         })
         .await

@@ -37,7 +37,7 @@ impl std::fmt::Debug for MemoryStore {
     }
 }
 
-/// An open transaction of a [`MemoryStore`], from [`Aq::begin`](crate::Aq::begin).
+/// An open transaction of a [`MemoryStore`], from `Aq::begin`.
 pub struct MemoryConnection {
     id: TxId,
     store: MemoryStore,

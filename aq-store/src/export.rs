@@ -37,12 +37,12 @@ pub enum ExportRecord {
 }
 
 impl ExportRecord {
-    /// A [`Kept::DedupKey`] that no purge frees.
+    /// A [`ExportRecord::DedupKey`] that no purge frees.
     pub fn dedup_key(key: String, id: MessageId, expires_at: Micros) -> Self {
         Self::DedupKey { key, id, expires_at, copies: None }
     }
 
-    /// A [`Kept::Checkpoint`].
+    /// A [`ExportRecord::Checkpoint`].
     pub fn checkpoint(name: String, version: i64, state: String) -> Self {
         Self::Checkpoint { name, version, state }
     }

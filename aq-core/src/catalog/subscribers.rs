@@ -253,7 +253,7 @@ fn lasting_target(
 ) -> Result<Option<ForwardRecord>> {
     let Some(old) = old else { return Ok(asked) };
     match (&old.settings.forward, asked) {
-        (Some(kept), Some(asked)) if has_same_address(&kept, &asked) => Ok(Some(kept.clone())),
+        (Some(kept), Some(asked)) if has_same_address(kept, &asked) => Ok(Some(kept.clone())),
         (kept, None) if kept.is_none() || put == Put::Alter => Ok(kept.clone()),
         _ => Err(Error::invalid(format!(
             "where subscriber {:?} forwards to cannot be changed; add another subscriber",

@@ -18,7 +18,7 @@ pub struct QueueStats {
     /// Each subscriber, and each other recipient that has messages in the queue.
     pub consumers: BTreeMap<String, Stats>,
     /// The publications that nobody wanted, and the rules that failed. Snapshots do not keep these,
-    /// so a [history](super::Admin::history) has none.
+    /// so a [history](crate::Admin::history) has none.
     pub routing: RoutingStats,
 }
 

@@ -144,7 +144,7 @@ impl Notification {
         let (attempts, at) = match &self.news {
             News::Message(message) => (
                 if self.event == Event::Ready { message.attempts() } else { 0 },
-                facts(&message).replayed_at.map(aq_model::time::to_duration),
+                facts(message).replayed_at.map(aq_model::time::to_duration),
             ),
             News::Failure(failure) => {
                 (failure.attempts, failure.at.duration_since(UNIX_EPOCH).ok())

@@ -103,9 +103,9 @@ impl Admin {
 
 fn listing_only_holders(catalog: &Catalog) -> Result<Vec<aq_store::Change>> {
     let mut holding = BTreeSet::new();
-    for reservation in reservations(&catalog) {
+    for reservation in reservations(catalog) {
         holding.extend(reservation?.1.holders.iter().map(|holder| holder.client));
     }
     let replace = |listed: &mut BTreeSet<i64>| std::mem::replace(listed, holding) != *listed;
-    Ok(Vec::from_iter(editing_holding_clients(&catalog, replace)?))
+    Ok(Vec::from_iter(editing_holding_clients(catalog, replace)?))
 }

@@ -29,7 +29,7 @@ pub(crate) fn without_holders(mut catalog: Catalog) -> Catalog {
 pub(crate) fn without_temporaries(catalog: &Catalog) -> Result<Catalog> {
     let mut rest = without_holders(catalog.clone());
     rest.definitions.retain(|stored| stored.category != RESERVATIONS);
-    for reservation in reservations(&catalog) {
+    for reservation in reservations(catalog) {
         let (key, mut record) = reservation?;
         record.holders.clear();
         let changes = match record.is_durable() {

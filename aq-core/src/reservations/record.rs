@@ -82,7 +82,7 @@ impl Owned {
     pub(super) fn queue_in<'a>(&self, catalog: &'a Catalog) -> Option<&'a QueueRecord> {
         let queue = catalog.find_queue(&self.queue)?;
         let is_there = self.queue_id.is_none_or(|id| id == queue.id)
-            && self.subscriber.as_ref().is_none_or(|name| has_reserved_subscriber(&queue, name));
+            && self.subscriber.as_ref().is_none_or(|name| has_reserved_subscriber(queue, name));
         is_there.then_some(queue)
     }
 
@@ -118,7 +118,7 @@ pub(super) fn editing_holding_clients(
     catalog: &Catalog,
     edit: impl FnOnce(&mut BTreeSet<i64>) -> bool,
 ) -> Result<Option<Change>> {
-    let mut clients = holding_clients(&catalog)?;
+    let mut clients = holding_clients(catalog)?;
     edit(&mut clients).then(|| storing(HOLDERS, HOLDERS, &clients)).transpose()
 }
 
@@ -146,7 +146,7 @@ impl Admin {
         loop {
             let (unread, answer) = (Mutex::new(None), Mutex::new(None));
             let plan = |catalog: &Catalog| {
-                let record = reservation(&catalog, key)?;
+                let record = reservation(catalog, key)?;
                 let queue =
                     record.as_ref().and_then(|r| Some(name::fold(&r.owned.as_ref()?.queue)));
                 if let Some(queue) = queue.filter(|queue| !names.contains(queue)) {

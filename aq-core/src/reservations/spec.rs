@@ -153,7 +153,7 @@ impl Wish {
         let record =
             Record { kind: self.kind.clone(), terms: self.terms.clone(), holders, owned, unknown };
         changes.push(record.storing(&key(&self.name)?)?);
-        changes.extend(editing_holding_clients(&catalog, |all| all.insert(holder.client))?);
+        changes.extend(editing_holding_clients(catalog, |all| all.insert(holder.client))?);
         Ok((changes, subscriber))
     }
 

@@ -144,7 +144,7 @@ fn has_same_queues(before: &Catalog, after: &Catalog) -> bool {
 }
 
 fn head_of(catalog: &Catalog, now: Micros) -> Result<Head> {
-    let (mut head, stops) = (Head::new(now), stops(&catalog)?);
+    let (mut head, stops) = (Head::new(now), stops(catalog)?);
     for table in catalog.tables.iter().cloned() {
         head.tables.push(file::Table { name: table.name, settings: table.settings });
     }

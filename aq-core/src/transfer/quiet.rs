@@ -53,7 +53,7 @@ pub(super) fn stops(catalog: &Catalog) -> Result<BTreeMap<QueueId, Stop>> {
 }
 
 pub(super) fn check_stopped(catalog: &Catalog) -> Result<()> {
-    let Some(queue) = running_queues(&catalog).find(|queue| !queue.settings.is_exception) else {
+    let Some(queue) = running_queues(catalog).find(|queue| !queue.settings.is_exception) else {
         return Ok(());
     };
     let text = format!("queue {:?} is running, so the export could miss messages", queue.name);
@@ -65,7 +65,7 @@ impl Admin {
     pub(super) async fn stop_everything(&self) -> Result<Vec<QueueId>> {
         let running = running_queues(&self.read(None).await?).map(|queue| queue.id).collect();
         self.edit(None, |catalog| {
-            let mut before = stops(&catalog)?;
+            let mut before = stops(catalog)?;
             let mut changes = Vec::new();
             for queue in running_queues(&without_temporaries(catalog)?) {
                 before
@@ -77,7 +77,7 @@ impl Admin {
         })
         .await?;
         self.edit(None, |catalog| {
-            Ok(Vec::from_iter(catalog.defining(STOPPED, STOPPED, &stops(&catalog)?)?))
+            Ok(Vec::from_iter(catalog.defining(STOPPED, STOPPED, &stops(catalog)?)?))
         })
         .await?;
         Ok(running)
@@ -89,7 +89,7 @@ impl Admin {
             return Ok(());
         }
         self.edit(None, |catalog| {
-            let (mut stops, mut changes) = (stops(&catalog)?, Vec::new());
+            let (mut stops, mut changes) = (stops(catalog)?, Vec::new());
             for queue in catalog.queues.iter().filter(|queue| queues.contains(&queue.id)) {
                 let Some(stop) = stops.remove(&queue.id) else { continue };
                 changes.extend(queue.updating(switched(&queue.settings, stop.switches)));

@@ -91,7 +91,7 @@ impl Admin {
     }
 
     async fn change_user_grant(&self, grant: &Grant, is_given: bool) -> Result<()> {
-        let keys = catalog_keys(&grant)?;
+        let keys = catalog_keys(grant)?;
         if let (true, Some(queue), Some(subscriber)) = (is_given, &grant.queue, &grant.subscriber) {
             self.identify_subscriber(queue, subscriber).await?;
         }

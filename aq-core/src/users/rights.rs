@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aq_store::{Grant, Privilege};
 
-/// What an [`Identity`](super::Identity) might do at one moment.
+/// What an [`Identity`](crate::Identity) might do at one moment.
 #[derive(Clone, Debug)]
 pub struct Rights(pub(super) Arc<[Grant]>);
 

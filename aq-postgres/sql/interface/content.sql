@@ -1,4 +1,4 @@
--- The part of aq-core's message/content.rs that SQL needs: how text and bytes become a document.
+-- The part of aq-model's message/content.rs that SQL needs: how text and bytes become a document.
 
 -- Decodes by the byte order mark, or else as UTF-8. NULL if that fails.
 CREATE OR REPLACE FUNCTION aq.decode_text(body bytea) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $$

@@ -1,5 +1,5 @@
 -- The twin of the engine's routing.rs, for an enqueue from SQL. A subscriber's "diagnosis" has the
--- predicates and the sentences, which aq-core/src/expr/jsonpath/diagnosis.rs made from its rule.
+-- predicates and the sentences, which aq-expr/src/jsonpath/diagnosis.rs made from its rule.
 
 -- If the document has characters that SQL_ASCII takes for several, "seen" is that document narrowed by
 -- "alphabet", a text with the characters of the rule. Otherwise it is the document, and "alphabet" is NULL.

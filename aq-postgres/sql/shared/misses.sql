@@ -4,7 +4,7 @@
 -- the rows of one count by their sum, and passes over any that are locked. A reader adds up whatever rows
 -- there are. The time manager folds, and so does a sender now and then, in case no time manager runs.
 --
--- Misses are passed as a JSON array of objects with the fields of aq_core::store::Miss.
+-- Misses are passed as a JSON array of objects with the fields of aq_store::Miss.
 
 -- The start of a text. In SQL_ASCII the length is in bytes, and no character is cut in two.
 CREATE OR REPLACE FUNCTION aq.excerpt(subject text, most integer) RETURNS text LANGUAGE sql STABLE AS $$

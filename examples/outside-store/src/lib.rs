@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use aq::store::{
+    Capabilities, CatalogStore, CheckpointStore, Claim, ClientStore, CopyKey, Finding, Format,
+    Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, NewMessage, QueueRecord,
+    RoutineStore, Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx,
+    async_trait,
+};
 use aq::{Config, Direction, Error, ErrorKind, MemoryStore, MessageId, Result};
-use aq::store::{Capabilities, CatalogStore, CheckpointStore, Claim, ClientStore, CopyKey, Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, NewMessage, QueueRecord, RoutineStore, Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, async_trait};
-
-
 
 /// The count, which any number of stores may share.
 #[derive(Clone, Debug, Default)]

@@ -265,7 +265,7 @@ impl fmt::Display for Receipt {
     }
 }
 
-/// How a detached lease ends. Each is as the method of that name on [`Delivery`](super::Delivery).
+/// How a detached lease ends. Each is as the method of that name on [`Delivery`](crate::Delivery).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {

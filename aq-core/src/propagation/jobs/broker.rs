@@ -52,7 +52,7 @@ pub(super) struct Verdicts {
 impl BrokerTarget {
     pub(super) fn new(outlet: Box<dyn Outlet>, queue: &QueueRecord, to: &ForwardRecord) -> Self {
         let is_shared =
-            queue.forwards().any(|(_, other)| other.id != to.id && has_same_address(&other, to));
+            queue.forwards().any(|(_, other)| other.id != to.id && has_same_address(other, to));
         let id_mask = u128::from_str_radix(&to.id, 16).ok().filter(|_| is_shared);
         Self { outlet, route: to.id.clone(), id_mask }
     }

@@ -174,7 +174,7 @@ impl Target {
     pub(super) async fn abandon(&self, staged: Staged, refused: &[(usize, Error)]) {
         drop(staged);
         let misses =
-            Vec::from_iter(refused.iter().flat_map(|(_, error)| misses_of(&error)).cloned());
+            Vec::from_iter(refused.iter().flat_map(|(_, error)| misses_of(error)).cloned());
         let counting = self.engine.count_misses(None, &self.queue.record, &misses);
         // The next try finds a target that has gone silent.
         tokio::time::timeout(self.engine.config.time_limit(), counting).await.ok();
