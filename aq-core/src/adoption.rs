@@ -29,7 +29,7 @@ impl Admin {
         adopt(&*self.engine.store).await.map(|()| was_copy)
     }
 
-    /// Whether this is a copy that has anything to hold, as far as this role can see.
+    /// Whether this is a copy that has any job to pause, as far as this role can see.
     pub(crate) async fn is_held(&self) -> Result<bool> {
         Ok(self.is_copy().await? && self.reaches_out().await?)
     }
@@ -41,7 +41,7 @@ impl Admin {
             .any(|kind| catalog.defined(kind).next().is_some()))
     }
 
-    /// For a client that starts. A copy that has nothing to hold is adopted, so that a database which
+    /// For a client that starts. A copy that has no job to pause is adopted, so that a database which
     /// was made from a template can get links of its own.
     pub(crate) async fn notice_copy(&self) {
         let noticing = async {

@@ -1,4 +1,4 @@
-//! One runner at a time for each job, by a checkpoint that its holder keeps writing.
+//! One runner at a time for each job, by a checkpoint that the runner keeps writing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +34,7 @@ pub(crate) struct Progress<S> {
     pub(crate) last_error: Option<String>,
     pub(crate) last_error_at: Option<Micros>,
     pub(crate) last_success_at: Option<Micros>,
+    /// It comes before `unknown`, which takes whatever fields are left.
     #[serde(flatten)]
     pub(crate) state: S,
     #[serde(flatten)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use aq_core::{Admin, ErrorKind as Native, Reservation, ReservationSpec};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::link::{self, ConnectionState};
+use crate::connection_state::{self, ConnectionState};
 use crate::{Error, ErrorKind, Result};
 
 const LONGEST: usize = 128;
@@ -23,7 +23,7 @@ impl ClientId {
     }
 
     pub(crate) async fn release(self) {
-        link::release(&self.reservation).await;
+        connection_state::release(&self.reservation).await;
     }
 
     fn keep(link: &Arc<ConnectionState>, id: &str, reservation: Reservation) -> Result<()> {

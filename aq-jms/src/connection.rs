@@ -4,7 +4,7 @@ use std::sync::Arc;
 use aq_core::{AnyConnection, Aq};
 
 use crate::client_id::ClientId;
-use crate::link::ConnectionState;
+use crate::connection_state::ConnectionState;
 use crate::{Context, Error, MetaData, Result, Session, SessionMode, opaque_debug};
 
 /// The way into the JMS API, on an AQ client. Clones are cheap.

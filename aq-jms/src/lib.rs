@@ -24,6 +24,7 @@
 mod browser;
 mod client_id;
 mod connection;
+mod connection_state;
 mod consumer;
 mod context;
 mod create;
@@ -33,7 +34,6 @@ mod exceptions;
 mod filter;
 #[doc(hidden)]
 pub mod gateway;
-mod link;
 mod listener;
 mod message;
 mod metadata;

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::link::{ConnectionState, Phase};
+use crate::connection_state::{ConnectionState, Phase};
 use crate::source::Source;
 use crate::work::{Held, Work};
 use crate::{Consumer, Error, ErrorKind, ReceivedMessage, Result, opaque_debug};

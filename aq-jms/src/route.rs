@@ -7,7 +7,7 @@ use aq_core::calls::Enqueue;
 use aq_core::ext::Prepared;
 use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Message, QueueInfo, QueueSpec};
 
-use crate::link::ConnectionState;
+use crate::connection_state::ConnectionState;
 use crate::message::ORIGIN;
 use crate::{Destination, Error, ErrorKind, Result};
 

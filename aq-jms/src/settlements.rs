@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::link::Running;
+use crate::connection_state::Running;
 
 /// How many acknowledgements a `DupsOkAcknowledge` session may have on their way.
 const MAX_LAZY: usize = 256;

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::link::{Phase, Seat};
+use crate::connection_state::{Phase, Seat};
 use crate::work::{Held, Work, let_go};
 use crate::{Destination, Error, ReceivedMessage, Result};
 

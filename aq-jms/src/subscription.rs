@@ -7,8 +7,8 @@ use std::sync::Arc;
 use aq_core::{ErrorKind as Native, QueueInfo, Reservation, ReservationSpec};
 
 use crate::client_id::{check_name, quoted};
+use crate::connection_state::{ConnectionState, Seat};
 use crate::filter::Filter;
-use crate::link::{ConnectionState, Seat};
 use crate::source::Standing;
 use crate::{Destination, Error, ErrorKind, Result};
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 
 use aq_core::{QueueSpec, Reservation, ReservationSpec};
 
+use crate::connection_state::{ConnectionState, Seat};
 use crate::destination::{TEMPORARY_QUEUE, TEMPORARY_TOPIC};
-use crate::link::{ConnectionState, Seat};
 use crate::{Destination, Error, ErrorKind, Queue, Result, Topic};
 
 /// What a connection keeps of a temporary destination.

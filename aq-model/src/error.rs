@@ -74,10 +74,14 @@ pub struct Error {
     index: Option<usize>,
     retry_after: Option<Duration>,
     /// What the code that made the error passes to the code that handles it.
-    pub(crate) attachment: Option<Arc<dyn std::any::Any + Send + Sync>>,
+    pub(crate) attachment: Option<Arc<Attachment>>,
     #[source]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
+
+/// Boxed, so that it adds only a thin pointer to every `Result`.
+#[derive(Debug)]
+pub(crate) struct Attachment(pub(crate) Box<dyn std::any::Any + Send + Sync>);
 
 impl Error {
     /// A new error, for those who write a store, a transformation or an adapter.

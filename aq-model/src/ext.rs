@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::error::Attachment;
 pub use crate::limits::check_limit;
 pub use crate::message::codec::{StoredMessage, from_stored, property_bytes, to_stored};
 pub use crate::message::content::{declared_as_utf8, embedded_json, without_mark};
@@ -52,11 +53,11 @@ pub fn clear_body(received: &mut Received) {
 
 /// Has an error carry a value to whoever handles it.
 pub fn attach(mut error: Error, value: impl Any + Send + Sync) -> Error {
-    error.attachment = Some(Arc::new(value));
+    error.attachment = Some(Arc::new(Attachment(Box::new(value))));
     error
 }
 
 /// The value that an error carries, if it is of this type.
 pub fn attachment<T: Any>(error: &Error) -> Option<&T> {
-    error.attachment.as_ref()?.downcast_ref()
+    error.attachment.as_ref()?.0.downcast_ref()
 }

@@ -14,11 +14,12 @@ pub(crate) async fn clients(
     queue: Option<&QueueRecord>,
 ) -> Result<Vec<ClientRecord>> {
     let read = |row: &PgRow| -> Result<ClientRecord> {
-        let mut client = ClientRecord::default();
-        client.roster = get::<Json<_>>(row, "roster")?.0;
-        client.renewed_at = get(row, "renewed_at")?;
-        client.role = get(row, "role")?;
-        client.held = get::<Option<Json<_>>>(row, "held")?.unwrap_or_default().0;
+        let client = ClientRecord {
+            roster: get::<Json<_>>(row, "roster")?.0,
+            renewed_at: get(row, "renewed_at")?,
+            role: get(row, "role")?,
+            held: get::<Option<Json<_>>>(row, "held")?.unwrap_or_default().0,
+        };
         Ok(client)
     };
     let call = Function::guarded("read_clients").arg(queue.map(|queue| queue.id)).reading()?;

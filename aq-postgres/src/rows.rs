@@ -105,9 +105,14 @@ pub(crate) fn found(
 }
 
 fn copy(row: &PgRow) -> Result<StoredCopy> {
-    let mut copy = StoredCopy::default();
-    copy.position =
-        Position { rank: get(row, "rank")?, arrival: get(row, "arrival")?, key: key(row)? };
+    let mut copy = StoredCopy {
+        position: Position {
+            rank: get(row, "rank")?,
+            arrival: get(row, "arrival")?,
+            key: key(row)?,
+        },
+        ..StoredCopy::default()
+    };
     match get(row, "state")? {
         "blocked" => (copy.state, copy.is_blocked) = (State::Ready, true),
         state => copy.state = str::parse(state)?,
@@ -157,16 +162,16 @@ pub(crate) fn stats(row: &PgRow) -> Result<(Option<String>, Stats)> {
 }
 
 pub(crate) fn failures(rows: &[PgRow]) -> Result<Failures> {
-    let mut page = Failures::default();
-    page.cursor = get(only(rows)?, "next_cursor")?;
+    let mut page = Failures { cursor: get(only(rows)?, "next_cursor")?, ..Failures::default() };
     for row in rows.iter().skip(1) {
-        let mut failure = FailureRecord::default();
-        failure.id = message_id(get(row, "message_id")?);
-        failure.consumer = get(row, "consumer")?;
-        failure.attempts = attempts(row)?;
-        failure.error = get(row, "error")?;
-        failure.dead = get::<Option<&str>>(row, "dead_reason")?.map(str::parse).transpose()?;
-        failure.at = get(row, "at")?;
+        let failure = FailureRecord {
+            id: message_id(get(row, "message_id")?),
+            consumer: get(row, "consumer")?,
+            attempts: attempts(row)?,
+            error: get(row, "error")?,
+            dead: get::<Option<&str>>(row, "dead_reason")?.map(str::parse).transpose()?,
+            at: get(row, "at")?,
+        };
         page.failures.push(failure);
     }
     Ok(page)

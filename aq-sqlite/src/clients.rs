@@ -65,9 +65,11 @@ impl Clients {
         connections: &Connections,
     ) -> Result<HashMap<i64, ClientRecord>> {
         let read = |(id, renewed_at, roster): (i64, Micros, String)| {
-            let mut client = ClientRecord::default();
-            client.roster = serde_json::from_str(&roster).map_err(damaged)?;
-            client.renewed_at = renewed_at;
+            let client = ClientRecord {
+                roster: serde_json::from_str(&roster).map_err(damaged)?,
+                renewed_at,
+                ..ClientRecord::default()
+            };
             Ok((id, client))
         };
         let file = self.file(connections).await?;

@@ -309,13 +309,14 @@ pub(crate) async fn failures(
 ) -> Result<Failures> {
     const PAGE: i64 = 1000;
     let read = |row: &SqliteRow| {
-        let mut failure = FailureRecord::default();
-        failure.id = message_id(get(row, "message_id")?)?;
-        failure.consumer = get(row, "consumer")?;
-        failure.attempts = get(row, "attempts")?;
-        failure.error = get(row, "error")?;
-        failure.dead = get::<Option<&str>>(row, "dead_reason")?.map(str::parse).transpose()?;
-        failure.at = get(row, "at")?;
+        let failure = FailureRecord {
+            id: message_id(get(row, "message_id")?)?,
+            consumer: get(row, "consumer")?,
+            attempts: get(row, "attempts")?,
+            error: get(row, "error")?,
+            dead: get::<Option<&str>>(row, "dead_reason")?.map(str::parse).transpose()?,
+            at: get(row, "at")?,
+        };
         Ok(failure)
     };
     let mut page = Failures::default();

@@ -1,4 +1,5 @@
-//! The parts that a store may lack. The features that need one then fail with `Unsupported`.
+//! The parts that a store may lack. The features that need one then fail with `Unsupported`, except
+//! that a store without a [`HomeStore`] is never a copy, and one without history lists no snapshots.
 
 use std::time::Duration;
 

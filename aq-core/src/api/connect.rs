@@ -1,4 +1,4 @@
-//! The ways in that need a client and yet belong to types below it.
+//! `Config::connect` and `Authenticator::new`, which are here because they need `Aq`.
 
 use aq_model::{Error, Result};
 

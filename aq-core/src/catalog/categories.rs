@@ -1,4 +1,5 @@
-//! The categories of the definitions that reach outside the database, which a copy of it holds.
+//! The categories of the definitions that reach outside the database, whose jobs are paused in a
+//! copy of it.
 
 /// PostgreSQL shows this category only to administrators.
 pub(crate) const LINKS: &str = "link";

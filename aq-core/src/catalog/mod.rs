@@ -1,4 +1,4 @@
-//! Definitions: queue tables, queues, subscribers and grants.
+//! Definitions: queue tables, queues, subscribers, links and grants.
 
 pub(crate) mod categories;
 pub(crate) mod forward;

@@ -1,4 +1,5 @@
-//! The tasks that every client runs: time manager, heartbeat and change watcher.
+//! The time manager, which every client runs, and the heartbeat and the change watcher, which start
+//! when they are first needed.
 //!
 //! They hold the engine weakly or not at all, so that they end with its last handle.
 

@@ -14,14 +14,14 @@
 //! then lost four times by itself and is dead, and the others go through one at a time.
 //!
 //! An application may wait for a further message before it settles any, as a handler does for a reply.
-//! So a call for one id or correlation passes a trial, unless the suspect has shared a further loss.
+//! So a call for one id or correlation may claim during a trial, unless the suspect has shared a further loss.
 //! Each step also has a time limit, after which trials are off until the holder is idle. The limit grows
 //! with each further shared loss, so a message that takes long to crash is still found in the end.
 //!
 //! One error can also drop all the deliveries that an application has in hand, and the process lives on.
 //! That is a shared loss too. A [`Dropped`] tells it from the drop of one delivery among several.
-//! A program that always waits for several before it fails defeats every trial. Once the longest has
-//! run out, its drops count against each message, or it would hold up its process for ever.
+//! A program that always waits for several before it fails defeats every trial. Once the longest time
+//! limit has run out, each drop counts as that message's own failure, or it would hold up its process for ever.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};

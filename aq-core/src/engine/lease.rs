@@ -9,7 +9,8 @@
 //! 3. The client lives, but has lost track of it. The *ledger* here lists what is still in hand, and
 //!    an audit returns the rest (`abandoned.rs`).
 //! 4. The client dies or freezes, and its heartbeat lapses. Any other client's time manager then has
-//!    the store fail its leases (`MessageStore::maintain`), and `holder.rs` says who is charged.
+//!    the store fail its leases (`MessageStore::maintain`). The store notes whether the loss was
+//!    shared, and `holder.rs` then hands out the suspects alone.
 //!
 //! The invariant is that a settlement takes effect only with the token that the copy has now. Suppose
 //! that A freezes past its heartbeat, and B claims the copy under a new token. When A wakes and

@@ -1,4 +1,4 @@
-//! The enqueue path, short of the store.
+//! Transforms and checks a message without storing it.
 
 use aq_model::{Message, Result};
 

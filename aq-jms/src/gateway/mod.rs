@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use aq_core::{Aq, ErrorKind as Native};
 
 use crate::client_id::ClientId;
-use crate::link::ConnectionState;
+use crate::connection_state::ConnectionState;
 use crate::{Destination, Result, opaque_debug};
 
 pub use reading::{Reading, Subscribed, Subscription};
@@ -79,7 +79,7 @@ impl Peer {
         let state = self.link.state();
         let owned = state.ok().and_then(|mut state| state.temporaries.remove(destination.name()));
         if let Some(owned) = owned {
-            crate::link::release(&owned.reservation).await;
+            crate::connection_state::release(&owned.reservation).await;
         }
     }
 

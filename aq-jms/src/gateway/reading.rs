@@ -3,8 +3,8 @@ use std::sync::atomic::Ordering;
 use aq_core::{Browser, Consumer, ErrorKind as Native};
 
 use super::Peer;
+use crate::connection_state::ConnectionState;
 use crate::filter::Filter;
-use crate::link::ConnectionState;
 use crate::source::Standing;
 use crate::{Destination, Error, ErrorKind, Result, opaque_debug, subscription, work};
 

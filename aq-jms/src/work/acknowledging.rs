@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Work;
-use crate::{Error, ErrorKind, Result, SessionMode, link};
+use crate::{Error, ErrorKind, Result, SessionMode, connection_state};
 
 /// A message that was fetched for a consumer.
 pub(crate) struct Held {
@@ -40,7 +40,7 @@ impl Unsettled {
 pub(crate) async fn let_go(subscriptions: Vec<Arc<Reservation>>) {
     for subscription in subscriptions {
         if let Some(last) = Arc::into_inner(subscription) {
-            link::release(&last).await;
+            connection_state::release(&last).await;
         }
     }
 }

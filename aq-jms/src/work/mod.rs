@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use crate::link::{ConnectionState, Phase, Running};
+use crate::connection_state::{ConnectionState, Phase, Running};
 use crate::settlements::Settlements;
 use crate::source::Source;
 use crate::{Error, Result, SessionMode, listener};

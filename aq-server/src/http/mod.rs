@@ -67,7 +67,7 @@ pub struct HttpLimits {
     pub connections: u32,
     /// How long a client may take over a request's head, and may stall anywhere else: 30 s. A body
     /// has ten times as long in all.
-    pub time_limit: Duration,
+    pub patience: Duration,
 }
 
 impl Default for HttpLimits {
@@ -78,7 +78,7 @@ impl Default for HttpLimits {
             failed_logins_per_minute: 10,
             long_polls: 512,
             connections: 900,
-            time_limit: Duration::from_secs(30),
+            patience: Duration::from_secs(30),
         }
     }
 }

@@ -165,7 +165,7 @@ async fn read_body(body: Body, is_wanted: bool, limits: &HttpLimits) -> Answer<B
     }
     let (mut chunks, mut data) = (body.into_data_stream(), Vec::new());
     let reading = async {
-        while let Some(chunk) = timeout(limits.time_limit, chunks.next()).await.map_err(too_slow)? {
+        while let Some(chunk) = timeout(limits.patience, chunks.next()).await.map_err(too_slow)? {
             data.extend_from_slice(&chunk.map_err(|_| Problem::invalid("the body broke off"))?);
             if data.len() > most {
                 return Err(too_long());
@@ -173,7 +173,7 @@ async fn read_body(body: Body, is_wanted: bool, limits: &HttpLimits) -> Answer<B
         }
         Ok(())
     };
-    timeout(limits.time_limit.saturating_mul(10), reading).await.map_err(too_slow)??;
+    timeout(limits.patience.saturating_mul(10), reading).await.map_err(too_slow)??;
     Ok(data.into())
 }
 

@@ -11,13 +11,13 @@ use tokio::time::{Sleep, sleep};
 
 pub(super) struct StallGuard {
     socket: TcpStream,
-    time_limit: Duration,
+    patience: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
 impl StallGuard {
-    pub(super) fn new(socket: TcpStream, time_limit: Duration) -> Self {
-        Self { socket, time_limit, stalled: None }
+    pub(super) fn new(socket: TcpStream, patience: Duration) -> Self {
+        Self { socket, patience, stalled: None }
     }
 }
 
@@ -37,12 +37,12 @@ impl AsyncWrite for StallGuard {
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { socket, time_limit, stalled } = self.get_mut();
+        let Self { socket, patience, stalled } = self.get_mut();
         if let Poll::Ready(written) = Pin::new(socket).poll_write(cx, data) {
             *stalled = None;
             return Poll::Ready(written);
         }
-        ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*time_limit))).as_mut().poll(cx));
+        ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

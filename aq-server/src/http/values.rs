@@ -110,7 +110,7 @@ impl<'de> Deserialize<'de> for Id {
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a number of seconds, or \"forever\"")]
 #[schemars(inline)]
-pub(super) enum ExportRecord {
+pub(super) enum RetentionForm {
     For(Seconds),
     Forever(Forever),
 }
@@ -122,7 +122,7 @@ pub(super) enum Forever {
     Forever,
 }
 
-impl From<Retention> for ExportRecord {
+impl From<Retention> for RetentionForm {
     fn from(retention: Retention) -> Self {
         match retention {
             Retention::For(span) => Self::For(Seconds(span)),
@@ -131,11 +131,11 @@ impl From<Retention> for ExportRecord {
     }
 }
 
-impl From<ExportRecord> for Retention {
-    fn from(kept: ExportRecord) -> Self {
+impl From<RetentionForm> for Retention {
+    fn from(kept: RetentionForm) -> Self {
         match kept {
-            ExportRecord::For(span) => Self::For(span.0),
-            ExportRecord::Forever(_) => Self::Forever,
+            RetentionForm::For(span) => Self::For(span.0),
+            RetentionForm::Forever(_) => Self::Forever,
         }
     }
 }

@@ -52,8 +52,8 @@ impl Http {
             self.http_max_rate.map_or(limits.requests_per_second, u32::from);
         limits.connections = self.http_max_connections.map_or(limits.connections, u32::from);
         limits.long_polls = self.http_max_long_polls.unwrap_or(limits.long_polls);
-        limits.time_limit = self.http_idle_timeout.unwrap_or(limits.time_limit);
-        if limits.time_limit.is_zero() || limits.time_limit > Duration::from_secs(86_400) {
+        limits.patience = self.http_idle_timeout.unwrap_or(limits.patience);
+        if limits.patience.is_zero() || limits.patience > Duration::from_secs(86_400) {
             return Err(Exit::failed("--http-idle-timeout must be more than 0, and at most a day"));
         }
         let api = HttpApi::new(&app.aq).authenticator(access.authenticator.clone()).limits(limits);

@@ -5,7 +5,7 @@ use aq_core::{BodyKind, QueueInfo, Stats};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::http::values::{ExportRecord, Order, Seconds, Time};
+use crate::http::values::{Order, RetentionForm, Seconds, Time};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct QueueSettings {
@@ -23,7 +23,7 @@ pub(super) struct QueueSettings {
     dequeue_enabled: bool,
     max_retries: u32,
     retry_delay: Vec<Seconds>,
-    retention: ExportRecord,
+    retention: RetentionForm,
     exception_queue: Option<String>,
     dedup_window: Seconds,
     buffered_limit: u32,

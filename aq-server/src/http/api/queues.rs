@@ -10,7 +10,7 @@ use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json, Query};
 use crate::http::route::{Call, Routes, routes};
 use crate::http::values::{
-    Direction, ExportRecord, Kind, Order, Seconds, with_flags, with_options,
+    Direction, Kind, Order, RetentionForm, Seconds, with_flags, with_options,
 };
 
 pub(super) fn add(routes: &mut Routes) {
@@ -91,7 +91,7 @@ macro_rules! with_settings {
             max_retries: Option<u32>,
             /// The wait after each failure; the last repeats.
             retry_delay: Option<Vec<Seconds>>,
-            retention: Option<ExportRecord>,
+            retention: Option<RetentionForm>,
             exception_queue: Option<String>,
             dedup_window: Option<Seconds>,
             buffered_limit: Option<u32>,
