@@ -98,8 +98,10 @@ impl Admin {
     async fn put_transform(&self, name: &str, definition: Definition, put: Put) -> Result<()> {
         name::key("transformation", name)?;
         name::check_text("transformation", definition.source())?;
-        let (compiled, stored_functions) =
-            self.engine.compile_new(definition.kind(), definition.source())?;
+        let (kind, source) = (definition.kind(), definition.source());
+        let stored = self.transform(name).await;
+        let is_in_use = stored.is_ok_and(|old| old.kind() == kind && old.source() == source);
+        let (compiled, stored_functions) = self.engine.compile_to_store(kind, source, is_in_use)?;
         self.engine.check_open()?;
         for function in &stored_functions {
             let time = self.engine.config.limits.transform_time;

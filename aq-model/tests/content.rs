@@ -128,3 +128,10 @@ fn text_and_bytes_that_hold_json_read_as_either() {
     assert_eq!(Body::bytes("[1]").decode::<Vec<u8>>().unwrap(), b"[1]");
     assert_eq!(Body::text("[a]").decode::<serde_json::Value>().unwrap(), "[a]");
 }
+
+#[test]
+fn binary_data_whose_printable_bytes_spell_markup_is_bytes() {
+    for data in [&b"\xff<a\x9c=\x01\x02>"[..], b"\x80{\"\x1f\xfe"] {
+        assert_eq!(read(data, "").unwrap(), Body::bytes(data.to_vec()));
+    }
+}

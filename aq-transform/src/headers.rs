@@ -120,7 +120,9 @@ impl Target {
     fn set(&self, message: Message, value: Value) -> Result<Message> {
         Ok(match (self, value) {
             (_, Value::Null) => message,
-            (Self::Property(name), value) => message.with_property(name, value),
+            (Self::Property(name), value) => {
+                message.without_property(name).with_property(name, value)
+            }
             (Self::Header(Header::Correlation), text) => message.with_correlation(text.to_string()),
             (Self::Header(Header::MessageType), text) => {
                 message.with_message_type(text.to_string())
@@ -167,8 +169,9 @@ pub(crate) struct Compiled {
 impl Local for Compiled {
     fn run(&self, source: Message, deadline: Instant) -> Result<Message> {
         let subject = Subject::new(&source).with_deadline(deadline);
-        let (mut message, mut bytes) = (source.clone(), 0);
-        message.properties_mut().retain(|name, _| !self.removals.contains(name));
+        let mut message =
+            self.removals.iter().fold(source.clone(), |left, name| left.without_property(name));
+        let mut bytes = 0;
         for (target, expression) in &self.settings {
             let set = target.evaluate(expression, &subject).and_then(|value| {
                 bytes += value.as_str().map_or(0, str::len);

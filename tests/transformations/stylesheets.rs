@@ -178,11 +178,13 @@ async fn a_process_that_lacks_an_extension_function_costs_no_attempt(db: &Db) ->
     let call = "<x:value-of select='f:twice(a/b[2])'/>";
     fails(admin.create_transform("t", printing("1.0", call)).await, InvalidInput, "`functions`");
     admin.create_transform("declared", printing("1.0", call).function("{urn:f}twice")).await?;
+    able.admin().create_transform("unlisted", printing("1.0", call)).await?;
+    admin.ensure_transform("unlisted", printing("1.0", call)).await?;
     admin.create_queue(queue()).await?;
 
     lacking.queue("q").enqueue(order()).await?;
-    for _ in 0..3 {
-        let taken = lacking.queue("q").dequeue().transform("declared").wait(Wait::Forever).await;
+    for name in ["declared", "unlisted"].repeat(2) {
+        let taken = lacking.queue("q").dequeue().transform(name).wait(Wait::Forever).await;
         fails(taken, Unsupported, "{urn:f}twice");
     }
     let taken = able.queue("q").dequeue().transform("declared").wait(Wait::Forever).await?.unwrap();

@@ -1,5 +1,7 @@
 //! The names and numbers on both sides of the mapping.
 
+use aq_core::Message;
+
 use super::Kind;
 
 // Stored annotations that `aq-jms` and selectors read too.
@@ -24,7 +26,7 @@ pub(super) const FOOTER: &str = "amqp.footer";
 pub(super) const USER_ID: &str = "amqp.user_id";
 pub(super) const REPLY_TO_GROUP: &str = "amqp.reply_to_group_id";
 /// Followed by the name of a property, whose encoding it holds.
-pub(super) const ENCODED_PROPERTY: &str = "amqp.property.";
+pub(super) const ENCODED_PROPERTY: &str = <Message>::ENCODED_PROPERTY;
 /// The kind of body that the next five describe.
 pub(super) const BODY_KIND: &str = "amqp.body_kind";
 pub(super) const LAYOUT: &str = "amqp.layout";

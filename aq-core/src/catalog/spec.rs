@@ -85,7 +85,7 @@ impl Traits {
             return Err(Error::invalid(format!("a JSON Schema cannot describe {kind} bodies")));
         }
         name::check_text("schema", schema)?;
-        engine.compile_new(JSON_SCHEMA, schema).map(drop)
+        engine.compile_to_store(JSON_SCHEMA, schema, false).map(drop)
     }
 
     pub(crate) fn to_settings(&self) -> TableSettings {

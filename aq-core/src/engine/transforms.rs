@@ -98,8 +98,15 @@ impl Engine {
     }
 
     /// Checks a definition that is to be stored. Also gives the stored functions that it calls.
-    pub(crate) fn compile_new(&self, kind: &str, source: &str) -> Result<(Compiled, Vec<String>)> {
-        let context = self.context(self.config.limits.clone(), Purpose::Storing);
+    /// One that `is_in_use` already, here or where it was exported, is spared the checks for an author.
+    pub(crate) fn compile_to_store(
+        &self,
+        kind: &str,
+        source: &str,
+        is_in_use: bool,
+    ) -> Result<(Compiled, Vec<String>)> {
+        let purpose = if is_in_use { Purpose::Checking } else { Purpose::Storing };
+        let context = self.context(self.config.limits.clone(), purpose);
         Ok((self.compile(kind, source, &context)?, context.into_stored_functions()))
     }
 

@@ -119,7 +119,7 @@ impl Admin {
     async fn check_runs(&self, definition: &DefinitionRecord) -> Result<()> {
         let engine = &self.engine;
         if definition.category == TRANSFORMS {
-            for function in engine.compile_new(&definition.kind, &definition.source)?.1 {
+            for function in engine.compile_to_store(&definition.kind, &definition.source, true)?.1 {
                 let time = engine.config.limits.transform_time;
                 engine
                     .store

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use super::file::{BATCH_BYTES, BATCH_LINES, CRC, Content, Head, Header, Line, VERSION, unusable};
 
-/// A checked stretch of one queue's contents.
+/// A checked section of one queue's contents.
 pub(super) struct Batch {
     pub(super) queue: String,
     /// Counts from 1 through the file.

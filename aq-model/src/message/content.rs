@@ -181,8 +181,11 @@ fn guess(data: Bytes, content_type: ContentType, limits: &Limits) -> Result<Body
     let decoded = content_type.decode(&data);
     // Bytes that are not UTF-8 may still show, by their ASCII, what they are meant to be.
     let ascii = || {
-        let start = data.iter().take(1024).filter(|byte| (1..0x80).contains(*byte));
-        Cow::Owned(start.copied().map(char::from).collect())
+        let start = &data[..data.len().min(1024)];
+        // Binary data has control bytes, and its printable ones can spell anything by chance.
+        let is_binary = start.iter().any(|byte| matches!(byte, 1..=8 | 14..=31));
+        let ascii = start.iter().filter(|byte| !is_binary && (1..0x80).contains(*byte));
+        Cow::Owned(ascii.copied().map(char::from).collect())
     };
     let text = decoded.as_deref().ok().filter(|text| !text.contains('\0'));
     let text = text.map_or_else(ascii, Cow::Borrowed);

@@ -217,6 +217,18 @@ impl<T> Message<T> {
         self
     }
 
+    /// Starts the name of the annotation that holds a property's AMQP encoding, where the property
+    /// came with a type that [`Value`] lacks.
+    pub const ENCODED_PROPERTY: &'static str = "amqp.property.";
+
+    /// Removes a property, and the annotation that repeats its value.
+    #[must_use]
+    pub fn without_property(mut self, name: &str) -> Self {
+        self.properties_mut().remove(name);
+        self.headers.annotations.remove(&format!("{}{name}", Self::ENCODED_PROPERTY));
+        self
+    }
+
     /// The body.
     pub fn body(&self) -> &T {
         &self.body

@@ -81,7 +81,8 @@ BEGIN
         WHEN instr(CAST(new.payload AS BLOB), x'00')
         THEN RAISE(ABORT, 'aq_enqueue: the payload is not a valid JSON or XML document in UTF-8: it has a NUL (ORA-25215)')
         WHEN typeof(new.payload) <> 'blob' OR content NOT GLOB '*[^' || char(9, 10, 13) || ' -~]*' THEN NULL
-        WHEN declaration GLOB '*<[?]xml*encoding*' AND declaration NOT GLOB '*utf*'
+        WHEN ltrim(declaration, char(9, 10, 13, 32, 65279)) GLOB '<[?]xml*encoding*'
+         AND declaration NOT GLOB '*utf*'
         THEN RAISE(ABORT, 'aq_enqueue: the payload declares an encoding that SQL cannot decode; send it as UTF-8 (ORA-25215)')
         -- A stray byte reads as U+0080 to U+00BF, so the true ones are replaced first. Then each
         -- lead byte must have as many more as it announces.

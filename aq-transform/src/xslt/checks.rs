@@ -55,6 +55,11 @@ pub(super) fn not_registered(error: &aq_xml::Error, kind: ErrorKind) -> Error {
 }
 
 pub(super) fn check_supported(stylesheet: &Stylesheet, context: &Context<'_>) -> Result<()> {
+    if context.will_run() {
+        // No message is at fault, so they wait for a process that has the function.
+        let lacking = |error| not_registered(&error, ErrorKind::Unsupported);
+        stylesheet.check_functions().map_err(lacking)?;
+    }
     if !context.will_be_stored() {
         return stylesheet.check_version().map_err(refuse);
     }

@@ -44,3 +44,13 @@ fn a_value_that_does_not_fit_names_its_target() {
         assert_fails(apply(step, json("[]")), cause);
     }
 }
+
+#[test]
+fn a_property_that_is_removed_or_masked_leaves_no_amqp_encoding_behind() {
+    let message = ["card", "pin", "kept"].into_iter().fold(Message::new(json("{}")), |it, name| {
+        it.with_property(name, "1234").with_annotation(format!("amqp.property.{name}"), "1234")
+    });
+    let step = Headers::new().remove_property("pin").property("card", "'****'");
+    let made = run(step, message).unwrap();
+    assert_eq!(made.annotations().keys().collect::<Vec<_>>(), ["amqp.property.kept"]);
+}

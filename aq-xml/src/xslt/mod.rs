@@ -138,6 +138,15 @@ impl Stylesheet {
         self.check(|it| it.is_later && it.error.missing_function().is_none())
     }
 
+    /// The part of [`Self::check_supported`] that registering a function would mend.
+    ///
+    /// # Errors
+    ///
+    /// The first missing extension function that every document reaches.
+    pub fn check_functions(&self) -> Result<()> {
+        self.check(|it| it.reach == Reach::Always && it.error.missing_function().is_some())
+    }
+
     fn check(&self, is_unfit: impl Fn(&Unsupported) -> bool) -> Result<()> {
         let unfit = self.0.unsupported.iter().find(|it| is_unfit(it));
         unfit.map_or(Ok(()), |found| Err(found.error.clone()))

@@ -1,4 +1,4 @@
-//! A stretch of time in which one runner, or one callback, serves a registration.
+//! A period of time in which one runner, or one callback, serves a registration.
 
 use std::sync::Arc;
 use std::time::Duration;
