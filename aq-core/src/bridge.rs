@@ -121,6 +121,6 @@ pub(crate) fn parse_address(address: &str) -> Result<(&str, bool)> {
 
 /// Whether a failed send is the fault of its message, so that another try would fail too.
 pub(crate) fn is_refusal(error: &Error) -> bool {
-    use crate::ErrorKind::{InvalidInput, InvalidPayload, LimitExceeded, NoRecipients};
+    use aq_model::ErrorKind::{InvalidInput, InvalidPayload, LimitExceeded, NoRecipients};
     matches!(error.kind(), InvalidInput | InvalidPayload | LimitExceeded | NoRecipients)
 }

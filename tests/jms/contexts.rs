@@ -42,7 +42,7 @@ async fn what_is_set_on_the_producer_beats_the_message(db: &Db) -> Verdict {
     producer.send(jobs(), &message).await?;
     let producer = producer.with_correlation_id("c").with_message_type("t").with_reply_to(news());
     producer.send(jobs(), &message).await?;
-    fails(producer.with_property("b c", 1).send(jobs(), "").await, IllegalArgument);
+    fails(producer.with_property("", 1).send(jobs(), "").await, IllegalArgument);
 
     let mut consumer = context.create_consumer(jobs()).await?;
     for (id, kind, to) in [("own", "own", Destination::from(jobs())), ("c", "t", news().into())] {

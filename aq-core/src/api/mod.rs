@@ -16,13 +16,13 @@ macro_rules! filter_methods {
         }
 
         /// Only messages that match a rule or selector which is already parsed.
-        pub fn matching(mut self, rule: $crate::expr::Rule) -> Self {
+        pub fn matching(mut self, rule: aq_expr::Rule) -> Self {
             self.filter().rules.push(rule);
             self
         }
 
         /// Only persistent messages, or only buffered ones.
-        pub fn modes(mut self, modes: $crate::DeliveryModes) -> Self {
+        pub fn modes(mut self, modes: aq_store::DeliveryModes) -> Self {
             self.filter().modes = modes;
             self
         }
@@ -39,7 +39,7 @@ macro_rules! cause_methods {
         }
 
         /// Only dead letters that died for this reason.
-        pub fn dead_reason(mut self, reason: $crate::DeadReason) -> Self {
+        pub fn dead_reason(mut self, reason: aq_model::DeadReason) -> Self {
             self.filter().cause.reason = Some(reason);
             self
         }
