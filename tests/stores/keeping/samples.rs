@@ -21,7 +21,9 @@ const ENCODED: &str = "
     UNION SELECT settings FROM aq_subscriber UNION SELECT concat_ws(' ', category, kind, source) FROM aq_definition
     UNION SELECT concat_ws(' ', kind, attributes, iif(kind IN ('map', 'stream'), body, NULL)) FROM aq_message
     UNION SELECT concat_ws(' ', rank, dead_reason, unchecked) FROM aq_copy
-    UNION SELECT name || ' ' || group_concat(key) FROM aq_checkpoint, json_each(state) GROUP BY queue_id, name";
+    UNION SELECT name || ' ' || key FROM aq_checkpoint, json_each(state)
+        -- Format 1 gave each kind of job the other kind's field too, empty.
+        WHERE key <> iif(name LIKE 'registration/%', 'refusals', 'memory')";
 
 /// Oldest first.
 pub(super) fn releases() -> Vec<PathBuf> {
