@@ -59,7 +59,8 @@ fn a_message_that_cannot_be_stored_fails_alone() {
     let mut client = server.client();
     client.attach(&sender(0, "q"));
     // Its correlation id is too long for the queue.
-    let unfit = [b"\0\x53\x73\xc0\xd0\x06\x40\x40\x40\x40\x40\xa1\xc8", &[b'c'; 200][..]].concat();
+    let properties = b"\0\x53\x73\xd0\0\0\x04\x0f\0\0\0\x06\x40\x40\x40\x40\x40\xb1\0\0\x04\x01";
+    let unfit = [properties, &[b'c'; 1025][..]].concat();
     let messages = [text("a"), b"\0\x53\x77\xa1\x09cut".to_vec(), unfit, text("b")];
     messages.iter().for_each(|message| client.post(0, message, |_| {}));
     let mut outcomes: Vec<_> = messages.iter().map(|_| next!(client, Disposition)).collect();

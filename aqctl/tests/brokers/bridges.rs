@@ -275,7 +275,8 @@ fn the_listener_reads_text_as_its_queues_type() {
         assert!(error.to_string().contains("not valid JSON"), "{error}");
         producer.send(r#"{"price":1}"#.into()).await.unwrap();
         let mut consumer = peer.broker().consumer(&queue).await.unwrap();
-        assert_eq!(next(&mut consumer).await.body(), priced(1).body());
+        // A receiver gets it as it was sent.
+        assert_eq!(next(&mut consumer).await.body(), Message::from(r#"{"price":1}"#).body());
     });
 }
 
