@@ -72,13 +72,13 @@ fn headers_properties_and_numbers_arrive_exactly(db: &Db) {
     let browsed = api.call("GET /api/queues/q/messages");
     assert!(browsed.text.contains(body), "{browsed:?}");
 
-    // The form is that of aqctl, with the types added.
+    // The form is that of aqctl, which also names the exception queue.
     let printed = db.ok("--json browse q").remove(0);
     let parse = |text: &str| serde_json::from_str::<Value>(&text.replace("1e400", "0")).unwrap();
-    let mut message = parse(&browsed.text)["messages"][0].take();
-    let types = message.as_object_mut().unwrap().remove("property_types");
-    assert_eq!(types, Some(json!({"int": "int", "bytes": "bytes"})));
-    assert_eq!(message, parse(&printed));
+    let (message, mut printed) = (parse(&browsed.text)["messages"][0].take(), parse(&printed));
+    assert_eq!(printed.as_object_mut().unwrap().remove("exception_queue"), Some(Value::Null));
+    assert_eq!(message, printed);
+    assert_eq!(message["property_types"], json!({"int": "int", "bytes": "bytes"}));
     assert_eq!(
         message["properties"],
         json!({"long": 9_007_199_254_740_993_i64, "int": 5, "bytes": "AQI=", "no": null})
