@@ -202,14 +202,14 @@ fn a_source_works_on_postgres() {
 fn a_message_that_no_queue_can_store_is_kept_encoded_on_artemis() {
     let peer = Peer::shared(Product::Artemis);
     run(async {
-        let (aq, queue, long) = (home(&peer).await, peer.queue(), "c".repeat(200));
+        let (aq, queue, long) = (home(&peer).await, peer.queue(), "c".repeat(1100));
         let producer = peer.broker().producer(&queue).await.unwrap();
         producer.send(priced(1).with_correlation(&long)).await.unwrap();
         let source = Source::new("legacy", format!("{}@far", queue.name()), "in");
         aq.admin().add_source(source).await.unwrap();
         let kept = next(&mut aq.queue("legacy.rejects").consumer(None)).await;
         assert!(String::from_utf8_lossy(kept.body().as_bytes()).contains(&long));
-        assert!(kept.property("AQ_RejectReason").unwrap().to_string().contains("200 characters"));
+        assert!(kept.property("AQ_RejectReason").unwrap().to_string().contains("1100 characters"));
     });
 }
 
