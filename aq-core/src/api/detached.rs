@@ -34,7 +34,7 @@ impl<T, C: ?Sized> Batch<T, C> {
     /// If this fails or is dropped, they go back uncounted. `secret` must be random.
     ///
     /// ```
-    /// # use aq_core::{internal::{Receipt, Verdict}, *};
+    /// # use aq_core::{ext::{Receipt, Verdict}, *};
     /// # use std::time::Duration;
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<()> {
     /// # let aq = Aq::new(MemoryStore::new()).await?;
