@@ -65,7 +65,7 @@ impl Admin {
         plan: impl Fn(&Catalog) -> Result<Vec<Change>>,
     ) -> Result<()> {
         self.engine.check_can_write()?;
-        let _turn = self.engine.admin_turn.lock().await;
+        let _lock = self.engine.admin_lock.lock().await;
         loop {
             let catalog = self.read(names).await?;
             let changes = plan(&catalog)?;

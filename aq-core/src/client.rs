@@ -13,7 +13,7 @@ use crate::reservations::sweeper::{release_reservations, start_sweeper};
 pub(crate) async fn start(store: Arc<dyn Store>, config: Config) -> Result<Arc<Engine>> {
     let engine = Engine::open(store, config).await?;
     Admin::new(engine.clone()).notice_copy().await;
-    engine.start_time_manager();
+    engine.time_manager.start(&engine.leases, engine.presence.clone());
     start_sweeper(&engine);
     Ok(engine)
 }

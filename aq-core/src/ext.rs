@@ -14,6 +14,6 @@ pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription,
 pub use crate::config::Defaults;
 pub use crate::engine::holder::Holder;
 pub use crate::engine::lease::detached::{Receipt, Verdict};
-pub use crate::engine::request_keys::RequestKey;
+pub use crate::engine::send::request_keys::RequestKey;
 #[cfg(feature = "users")]
 pub use crate::users::{rights::Rights, throttle::Throttle, throttle::network_of};

@@ -3,8 +3,7 @@ use aq_store::{Catalog, Change, DefinitionRecord, QueueRecord, SubscriberRecord}
 
 use crate::admin::{Admin, Put, already_exists, sorted_by_name};
 use crate::catalog::grants::revoking_on_transform;
-use crate::engine::queues::{TRANSFORMS, transform_named};
-use crate::engine::transforms::check_source;
+use crate::engine::transforms::{TRANSFORMS, check_source, transform_named};
 use crate::propagation::sources::SourceRecord;
 use crate::transformation::Definition;
 
@@ -101,7 +100,8 @@ impl Admin {
         let (kind, source) = (definition.kind(), definition.source());
         let stored = self.transform(name).await;
         let is_in_use = stored.is_ok_and(|old| old.kind() == kind && old.source() == source);
-        let (compiled, stored_functions) = self.engine.compile_to_store(kind, source, is_in_use)?;
+        let (compiled, stored_functions) =
+            self.engine.transforms.compile_to_store(kind, source, is_in_use)?;
         self.engine.check_open()?;
         for function in &stored_functions {
             let time = self.engine.config.limits.transform_time;

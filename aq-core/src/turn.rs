@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::lease::storable;
+use crate::engine::base::storable;
 use crate::engine::{Engine, is_transient};
 
 /// How long work that is under way may go on after its runner is told to stop.

@@ -61,7 +61,7 @@ impl Db {
             }
             Change::DropTable { table } => drop(self.tables.remove(&table)),
             Change::CreateQueue { name, table, settings } => {
-                let (id, version) = (self.next_number(), self.revision);
+                let (id, version) = (QueueId(self.next_number()), self.revision);
                 let table = self.table_named(&table).cloned().unwrap_or_default();
                 self.queues.insert(
                     id,

@@ -3,7 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use aq_model::{DeadLetter, DeadReason, State};
-use aq_store::{CopyKey, FailureRecord, Loss, Micros, Outcome, QueueId, QueueRecord, StoredCopy};
+use aq_store::{
+    ClientId, CopyKey, FailureRecord, Loss, Micros, Outcome, QueueId, QueueRecord, StoredCopy,
+    Token,
+};
 
 use super::{Db, Lane, TxId};
 
@@ -17,7 +20,7 @@ pub(super) struct Entry {
     pub(super) due_at: Micros,
     pub(super) expires_at: Option<Micros>,
     /// The client and the token.
-    pub(super) lease: Option<(i64, i64)>,
+    pub(super) lease: Option<(ClientId, Token)>,
     pub(super) locked_by: Option<TxId>,
     /// Whether the transaction that locks it has yet to commit it.
     pub(super) is_uncommitted: bool,
@@ -251,10 +254,9 @@ impl Db {
     }
 
     fn fail_lapsed_leases(&mut self) {
-        let is_dead = |client: &i64| {
-            !self.clients.contains_key(client) && !aq_store::LASTING_CLIENTS.contains(client)
-        };
-        let mut lapsed: HashMap<i64, Vec<&Entry>> = HashMap::new();
+        let is_dead =
+            |client: &ClientId| !self.clients.contains_key(client) && !client.is_lasting();
+        let mut lapsed: HashMap<ClientId, Vec<&Entry>> = HashMap::new();
         for entry in self.copies.values() {
             if let Some(client) = entry.lease.map(|(client, _)| client).filter(is_dead) {
                 lapsed.entry(client).or_default().push(entry);

@@ -16,8 +16,8 @@ use std::time::{Duration, SystemTime};
 
 use aq_model::{Error, Result};
 use aq_store::{
-    AnyConnection, Checkpoint, ClientRecord, CopyKey, DefinitionRecord, FailureRecord, Micros,
-    Position, QueueId, QueueRecord, Sample, Store, StoreTransaction, TableRecord, Tx,
+    AnyConnection, Checkpoint, ClientId, ClientRecord, CopyKey, DefinitionRecord, FailureRecord,
+    Micros, Position, QueueId, QueueRecord, Sample, Store, StoreTransaction, TableRecord, Tx,
 };
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
@@ -93,8 +93,8 @@ struct Db {
     dedup_keys: HashMap<(QueueId, String), writes::DedupKey>,
     transactions: HashMap<TxId, writes::OpenTransaction>,
     /// When each client's heartbeat lapses.
-    clients: HashMap<i64, Micros>,
-    rosters: HashMap<i64, ClientRecord>,
+    clients: HashMap<ClientId, Micros>,
+    rosters: HashMap<ClientId, ClientRecord>,
     snapshots: BTreeMap<Micros, Vec<Sample>>,
     /// Enqueued and dequeued, for each queue and, under a name, each consumer.
     totals: HashMap<(QueueId, Option<String>), (u64, u64)>,

@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use aq_store::{ClientRecord, DeadGroupRecord, Micros, PutSnapshot, QueueId, Sample};
+use aq_store::{ClientId, ClientRecord, DeadGroupRecord, Micros, PutSnapshot, QueueId, Sample};
 
 use super::Db;
 
 impl Db {
     pub(super) fn live_clients(&self, queue: Option<QueueId>) -> Vec<ClientRecord> {
-        let is_live = |id: &i64| self.clients.get(id).is_some_and(|lapse| *lapse > self.now());
+        let is_live = |id: &ClientId| self.clients.get(id).is_some_and(|lapse| *lapse > self.now());
         let live = self.rosters.iter().filter(|(id, _)| is_live(id));
-        let with_held = |(id, client): (&i64, &ClientRecord)| {
+        let with_held = |(id, client): (&ClientId, &ClientRecord)| {
             let mut held = BTreeMap::<String, u64>::new();
             for (key, _) in queue.map(|queue| self.leases(queue, *id)).unwrap_or_default() {
                 let reader = if Some(key.queue) == queue { key.consumer } else { String::new() };

@@ -7,7 +7,8 @@ use std::time::Duration;
 use aq_model::time::to_duration;
 use aq_model::{Result, State};
 use aq_store::{
-    CopyKey, Found, Micros, Position, QueueId, QueueRecord, Scan, Stats, StoredCopy, View,
+    ClientId, CopyKey, Found, Micros, Position, QueueId, QueueRecord, Scan, Stats, StoredCopy,
+    Token, View,
 };
 
 use super::copies::Entry;
@@ -166,7 +167,7 @@ impl Db {
         unread.map(|entry| entry.key().seq).collect::<BTreeSet<_>>().len() as u64
     }
 
-    pub(super) fn leases(&self, queue: QueueId, client: i64) -> Vec<(CopyKey, i64)> {
+    pub(super) fn leases(&self, queue: QueueId, client: ClientId) -> Vec<(CopyKey, Token)> {
         let lease = |entry: &Entry| match entry.lease {
             Some((holder, token)) if holder == client && entry.location == queue => {
                 Some((entry.key().clone(), token))

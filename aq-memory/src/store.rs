@@ -5,10 +5,11 @@ use std::time::Duration;
 use aq_model::{MessageId, Result};
 use aq_store::{
     AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
-    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord, Failures,
-    Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss,
-    MissRecord, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore,
-    Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
+    ClientId, ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord,
+    Failures, Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros,
+    Miss, MissRecord, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster,
+    RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, Token,
+    TransferStore, Tx, Via,
 };
 use async_trait::async_trait;
 use tokio::sync::mpsc::Sender;
@@ -167,7 +168,12 @@ impl MessageStore for MemoryStore {
 
 #[async_trait]
 impl ClientStore for MemoryStore {
-    async fn heartbeat(&self, client: i64, ttl: Duration, roster: Option<&Roster>) -> Result<()> {
+    async fn heartbeat(
+        &self,
+        client: ClientId,
+        ttl: Duration,
+        roster: Option<&Roster>,
+    ) -> Result<()> {
         self.write(|db| {
             let renewed_at = db.now();
             db.clients.insert(client, renewed_at + micros(ttl));
@@ -180,12 +186,12 @@ impl ClientStore for MemoryStore {
         Ok(())
     }
 
-    async fn leave(&self, client: i64) -> Result<()> {
+    async fn leave(&self, client: ClientId) -> Result<()> {
         self.write(|db| db.clients.remove(&client));
         Ok(())
     }
 
-    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+    async fn prolong(&self, client: ClientId, ttl: Duration) -> Result<bool> {
         Ok(self.write(|db| {
             let now = db.now();
             let lapse = db.clients.get_mut(&client).filter(|lapse| **lapse > now);
@@ -197,9 +203,10 @@ impl ClientStore for MemoryStore {
         Ok(self.db().live_clients(queue.map(|queue| queue.id)))
     }
 
-    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+    async fn dead_clients(&self, clients: &[ClientId]) -> Result<Vec<ClientId>> {
         let db = self.db();
-        let is_dead = |client: &i64| db.clients.get(client).is_none_or(|lapse| *lapse <= db.now());
+        let is_dead =
+            |client: &ClientId| db.clients.get(client).is_none_or(|lapse| *lapse <= db.now());
         Ok(clients.iter().copied().filter(is_dead).collect())
     }
 
@@ -216,7 +223,7 @@ impl ClientStore for MemoryStore {
         Ok(())
     }
 
-    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+    async fn leases(&self, queue: &QueueRecord, client: ClientId) -> Result<Vec<(CopyKey, Token)>> {
         Ok(self.db().leases(queue.id, client))
     }
 }

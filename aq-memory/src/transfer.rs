@@ -17,7 +17,7 @@ impl MemoryStore {
     /// A store with these definitions and no messages. It asks `real` about stored functions.
     pub fn standing_in(real: Arc<dyn Store>, catalog: Catalog) -> Self {
         let Catalog { revision, tables, queues, definitions, .. } = catalog;
-        let ids = tables.iter().map(|table| table.id).chain(queues.iter().map(|queue| queue.id));
+        let ids = tables.iter().map(|table| table.id).chain(queues.iter().map(|queue| queue.id.0));
         let keyed = |d: aq_store::DefinitionRecord| ((d.category.clone(), name::fold(&d.name)), d);
         let db = Db {
             counter: ids.fold(revision, i64::max),

@@ -260,22 +260,22 @@ impl Db {
         queue: QueueId,
         settle: &Settle,
     ) -> Result<Vec<CopyKey>> {
-        let holds = |(key, number): &&(CopyKey, i64)| {
+        let copies = settle.proof.copies();
+        let holds = |(key, token, attempts): &&(&CopyKey, _, _)| {
             self.copies.get(key).is_some_and(|entry| match settle.proof {
-                Proof::Lease | Proof::AbandonedLease => {
-                    entry.locked_by.is_none()
-                        && entry.lease.is_some_and(|(_, token)| token == *number)
+                Proof::Lease(_) | Proof::AbandonedLease(_) => {
+                    entry.locked_by.is_none() && entry.lease.map(|(_, token)| token) == *token
                 }
-                Proof::Lock => tx.is_some() && entry.locked_by == tx,
-                Proof::Unheld => {
+                Proof::Lock(_) => tx.is_some() && entry.locked_by == tx,
+                Proof::Unheld(_) => {
                     (entry.location == queue || key.queue == queue)
                         && (entry.locked_by, entry.lease) == (None, None)
-                        && i64::from(entry.copy.attempts) == *number
+                        && Some(entry.copy.attempts) == *attempts
                 }
             })
         };
         let mut keys: Vec<CopyKey> =
-            settle.copies.iter().filter(holds).map(|(key, _)| key.clone()).collect();
+            copies.iter().filter(holds).map(|copy| copy.0.clone()).collect();
         let Some(tx) = tx else {
             if settle.outcome == Outcome::Discard {
                 self.free_keys(&keys);
@@ -283,7 +283,7 @@ impl Db {
             keys.retain(|key| self.apply(key, &settle.outcome));
             return Ok(keys);
         };
-        if settle.proof == Proof::Lease && keys.len() < settle.copies.len() {
+        if matches!(settle.proof, Proof::Lease(_)) && keys.len() < copies.len() {
             self.open(tx).has_lost_a_lease = true;
             return Err(aq_store::lease_lost());
         }

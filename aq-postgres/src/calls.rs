@@ -1,4 +1,5 @@
-//! Calls to the functions under `sql/`, whose arguments these follow one for one.
+//! Calls to the functions under `sql/`. Arguments go by name, so a wrong one is an error and not
+//! another parameter's value.
 
 use std::fmt::Write;
 
@@ -35,15 +36,18 @@ impl Function {
 
     /// A function whose first argument says who calls it.
     pub(crate) fn guarded(name: &str) -> Self {
-        Self::open(name).literal("current_user")
+        Self::open(name).literal("caller", "current_user")
     }
 
     /// A function of the queue's table, which takes the caller and the queue first.
     pub(crate) fn of(queue: &QueueRecord, name: &str) -> Self {
-        Self::guarded(&format!("t{}_{name}", queue.table.id)).arg(queue.id)
+        Self::guarded(&format!("t{}_{name}", queue.table.id)).arg("source", queue.id)
     }
 
-    pub(crate) fn arg<'q, T: Encode<'q, Postgres> + Type<Postgres>>(mut self, value: T) -> Self {
+    pub(crate) fn arg<'q, T>(mut self, name: &str, value: T) -> Self
+    where
+        T: Encode<'q, Postgres> + Type<Postgres>,
+    {
         if let Ok(arguments) = &mut self.arguments
             && let Err(error) = arguments.add(value)
         {
@@ -51,26 +55,28 @@ impl Function {
         }
         self.types.push(T::type_info());
         let number = self.types.len();
-        self.literal(format_args!("${number}"))
+        self.literal(name, format_args!("${number}"))
     }
 
-    fn literal(mut self, text: impl std::fmt::Display) -> Self {
+    fn literal(mut self, name: &str, text: impl std::fmt::Display) -> Self {
         let comma = if self.sql.ends_with('(') { "" } else { ", " };
-        write!(self.sql, "{comma}{text}").ok();
+        write!(self.sql, "{comma}{name} => {text}").ok();
         self
     }
 
     fn keys<'a>(self, keys: impl Iterator<Item = &'a CopyKey> + Clone) -> Self {
-        self.arg(keys.clone().map(|key| key.queue).collect::<Vec<_>>())
-            .arg(keys.clone().map(|key| key.seq).collect::<Vec<_>>())
-            .arg(keys.map(|key| key.consumer.as_str()).collect::<Vec<_>>())
+        self.arg("homes", keys.clone().map(|key| key.queue).collect::<Vec<_>>())
+            .arg("seqs", keys.clone().map(|key| key.seq).collect::<Vec<_>>())
+            .arg("consumers", keys.map(|key| key.consumer.as_str()).collect::<Vec<_>>())
     }
 
     fn floors(self, known: &Known) -> Self {
         let mut floors = known.by_rank.clone();
         floors.entry(i32::MIN).or_default();
         let (ranks, floors): (Vec<_>, Vec<_>) = floors.into_iter().unzip();
-        self.arg(known.horizon.map(|horizon| horizon.era)).arg(ranks).arg(floors)
+        self.arg("era", known.horizon.map(|horizon| horizon.era))
+            .arg("ranks", ranks)
+            .arg("floors", floors)
     }
 
     /// For a function that gives one value, which is then cheaper to call.
@@ -99,7 +105,7 @@ impl Function {
     }
 }
 
-/// The short way, where it will do.
+/// Enqueues one message for one consumer without building arrays. `None` if the general function is needed.
 pub(crate) fn enqueue_one(queue: &QueueRecord, messages: &[NewMessage]) -> Option<Result<Call>> {
     let [NewMessage { message, rank, dedup_key: None, consumers, misses, .. }] = messages else {
         return None;
@@ -111,21 +117,21 @@ pub(crate) fn enqueue_one(queue: &QueueRecord, messages: &[NewMessage]) -> Optio
     };
     let call = Function::of(queue, "enqueue_one")
         .scalar()
-        .arg(queue.version)
-        .arg(Uuid::from_bytes(*message.id.as_bytes()))
-        .arg(message.kind.as_str())
-        .arg(&message.body[..])
-        .arg(message.priority)
-        .arg(rank)
-        .arg(message.delay)
-        .arg(message.expiration)
-        .arg(&message.correlation)
-        .arg(&message.group_key)
-        .arg(&message.sender)
-        .arg(&message.exception_queue)
-        .arg(&message.attributes)
-        .arg(message.buffered)
-        .arg(consumer);
+        .arg("known_version", queue.version)
+        .arg("id", Uuid::from_bytes(*message.id.as_bytes()))
+        .arg("kind", message.kind.as_str())
+        .arg("body", &message.body[..])
+        .arg("priority", message.priority)
+        .arg("rank", rank)
+        .arg("delay", message.delay)
+        .arg("expiration", message.expiration)
+        .arg("correlation", &message.correlation)
+        .arg("group_key", &message.group_key)
+        .arg("sender", &message.sender)
+        .arg("exception_queue", &message.exception_queue)
+        .arg("attributes", &message.attributes)
+        .arg("is_buffered", message.buffered)
+        .arg("consumer", consumer);
     Some(call.writing())
 }
 
@@ -146,27 +152,30 @@ pub(crate) fn enqueue(queue: &QueueRecord, messages: &[NewMessage]) -> Result<Ca
         copy_starts.push((consumers.len() + 1).try_into().unwrap_or(i32::MAX));
     }
     Function::of(queue, "enqueue")
-        .arg(queue.version)
-        .arg(each(messages, |new| Uuid::from_bytes(*new.message.id.as_bytes())))
-        .arg(each(messages, |new| new.message.kind.as_str()))
-        .arg(each(messages, |new| &new.message.body[..]))
-        .arg(each(messages, |new| new.message.priority))
-        .arg(each(messages, |new| new.rank))
-        .arg(each(messages, |new| new.message.delay))
-        .arg(any(messages, |new| new.message.expiration))
-        .arg(any(messages, |new| new.message.correlation.as_deref()))
-        .arg(any(messages, |new| new.message.group_key.as_deref()))
-        .arg(any(messages, |new| new.message.sender.as_deref()))
-        .arg(any(messages, |new| new.message.exception_queue.as_deref()))
-        .arg(any(messages, |new| new.message.attributes.as_deref()))
-        .arg(any(messages, |new| new.message.buffered.then_some(true)))
-        .arg(any(messages, |new| new.dedup_key.as_deref()))
-        .arg(any(messages, |new| i32::try_from(new.copies_to_free_key()?).ok()))
-        .arg(copy_starts)
-        .arg(consumers)
-        .literal("NULL")
-        .arg(queue.table.settings.group_by_transaction)
-        .arg(misses::of_messages(messages))
+        .arg("known_version", queue.version)
+        .arg("ids", each(messages, |new| Uuid::from_bytes(*new.message.id.as_bytes())))
+        .arg("kinds", each(messages, |new| new.message.kind.as_str()))
+        .arg("bodies", each(messages, |new| &new.message.body[..]))
+        .arg("priorities", each(messages, |new| new.message.priority))
+        .arg("ranks", each(messages, |new| new.rank))
+        .arg("delays", each(messages, |new| new.message.delay))
+        .arg("expirations", any(messages, |new| new.message.expiration))
+        .arg("correlations", any(messages, |new| new.message.correlation.as_deref()))
+        .arg("group_keys", any(messages, |new| new.message.group_key.as_deref()))
+        .arg("senders", any(messages, |new| new.message.sender.as_deref()))
+        .arg("exception_queues", any(messages, |new| new.message.exception_queue.as_deref()))
+        .arg("attribute_sets", any(messages, |new| new.message.attributes.as_deref()))
+        .arg("are_buffered", any(messages, |new| new.message.buffered.then_some(true)))
+        .arg("dedup_keys", any(messages, |new| new.dedup_key.as_deref()))
+        .arg(
+            "copies_to_free_keys",
+            any(messages, |new| i32::try_from(new.copies_to_free_key()?).ok()),
+        )
+        .arg("copy_starts", copy_starts)
+        .arg("consumers", consumers)
+        .arg("unchecked_rules", None::<Vec<&str>>)
+        .arg("by_transaction", queue.table.settings.group_by_transaction)
+        .arg("misses", misses::of_messages(messages))
         .writing()
 }
 
@@ -187,36 +196,33 @@ pub(crate) fn claim(
         Take::Among { keys, early, out_of_turn, .. } => ("among", &keys[..], *early, *out_of_turn),
     };
     Function::of(queue, "claim")
-        .arg(queue.version)
-        .arg(&claim.consumer)
-        .arg(i64::from(claim.limit))
-        .arg(hold)
-        .arg(lease.map(|(client, _)| client))
-        .arg(lease.map(|(_, token)| token))
-        .arg((claim.modes != DeliveryModes::Both).then_some(claim.modes == DeliveryModes::Buffered))
-        .arg(claim.bodies)
-        .arg(repair)
-        .arg(take)
+        .arg("known_version", queue.version)
+        .arg("who", &claim.consumer)
+        .arg("most", i64::from(claim.limit))
+        .arg("hold", hold)
+        .arg("client", lease.map(|(client, _)| client))
+        .arg("lease_token", lease.map(|(_, token)| token))
+        .arg(
+            "only_buffered",
+            (claim.modes != DeliveryModes::Both).then_some(claim.modes == DeliveryModes::Buffered),
+        )
+        .arg("bodies", claim.bodies)
+        .arg("repair", repair)
+        .arg("take", take)
         .keys(keys.iter())
-        .arg(early)
-        .arg(out_of_turn)
-        .arg(&claim.holding)
+        .arg("early", early)
+        .arg("out_of_turn", out_of_turn)
+        .arg("holding", &claim.holding)
         .floors(floors)
-        .arg(i64::try_from(claim.max_bytes).ok())
-        .arg(claim.isolates_suspects)
+        .arg("most_bytes", i64::try_from(claim.max_bytes).ok())
+        .arg("isolates_suspects", claim.isolates_suspects)
         .writing()
 }
 
 pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -> Result<Call> {
-    let proof = match settle.proof {
-        Proof::Lease => "lease",
-        Proof::AbandonedLease => "abandoned_lease",
-        Proof::Lock => "lock",
-        Proof::Unheld => "unheld",
-    };
     let (outcome, detail, delay) = match &settle.outcome {
         Outcome::Consumed => {
-            return settling(queue, "consume", proof, &settle.copies).arg(all_or_abort).writing();
+            return settling(queue, "consume", &settle.proof, all_or_abort).writing();
         }
         Outcome::Discard => ("discard", None, None),
         Outcome::Release => ("release", None, None),
@@ -226,39 +232,37 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
         Outcome::Replay { consumer, .. } => ("replay", Some(consumer), None),
     };
     let loss = if let Outcome::Fail { loss, .. } = settle.outcome { loss } else { None };
-    settling(queue, "settle", proof, &settle.copies)
-        .arg(outcome)
-        .arg(detail)
-        .arg(delay)
-        .arg(all_or_abort)
-        .arg(loss.map(Loss::as_str))
-        .arg(misses::of_copies(settle))
+    settling(queue, "settle", &settle.proof, all_or_abort)
+        .arg("outcome", outcome)
+        .arg("detail", detail)
+        .arg("own_delay", delay)
+        .arg("loss", loss.map(Loss::as_str))
+        .arg("turned_down", misses::of_copies(settle))
         .writing()
 }
 
-/// Counts the attempt of copies whose removal was rolled back, unless someone else has.
-pub(crate) fn count_rollbacks(queue: &QueueRecord, copies: &[(CopyKey, i64)]) -> Result<Call> {
-    settling(queue, "settle", "unheld", copies)
-        .arg("fail")
-        .arg(aq_store::ROLLED_BACK)
-        .arg(None::<i64>)
-        .arg(false)
-        .writing()
-}
-
-fn settling(queue: &QueueRecord, name: &str, proof: &str, copies: &[(CopyKey, i64)]) -> Function {
-    let numbers: Vec<i64> = copies.iter().map(|(_, number)| *number).collect();
+fn settling(queue: &QueueRecord, name: &str, proof: &Proof, all_or_abort: bool) -> Function {
+    let kind = match proof {
+        Proof::Lease(_) => "lease",
+        Proof::AbandonedLease(_) => "abandoned_lease",
+        Proof::Lock(_) => "lock",
+        Proof::Unheld(_) => "unheld",
+    };
+    let copies = proof.copies();
+    let numbers =
+        copies.iter().map(|(_, token, attempts)| token.map(|it| it.0).or(attempts.map(i64::from)));
     Function::of(queue, name)
         .scalar()
-        .arg(proof)
-        .keys(copies.iter().map(|(key, _)| key))
-        .arg(numbers)
+        .arg("proof", kind)
+        .keys(copies.iter().map(|(key, ..)| *key))
+        .arg("numbers", numbers.collect::<Vec<_>>())
+        .arg("all_or_abort", all_or_abort)
 }
 
 /// The removal of locked copies as a simple query, which takes no arguments. Names go in as
 /// hexadecimal, so that nothing but digits is spliced.
-pub(crate) fn remove_locked(queue: &QueueRecord, copies: &[(CopyKey, i64)]) -> String {
-    let list = |item: &dyn Fn(&CopyKey, i64) -> String| {
+pub(crate) fn remove_locked(queue: &QueueRecord, copies: &[(CopyKey, u32)]) -> String {
+    let list = |item: &dyn Fn(&CopyKey, u32) -> String| {
         copies.iter().map(|(key, attempts)| item(key, *attempts)).collect::<Vec<_>>().join(",")
     };
     let name = |key: &CopyKey, _| match key
@@ -283,15 +287,18 @@ pub(crate) fn remove_locked(queue: &QueueRecord, copies: &[(CopyKey, i64)]) -> S
 
 /// Whether a claim would find anything, or else when to look again.
 pub(crate) fn outlook(queue: &QueueRecord, claim: &Claim, floors: &Known) -> Result<Call> {
-    Function::of(queue, "scan")
-        .arg(queue.version)
-        .literal("'takeable'")
-        .arg(&claim.consumer)
-        .literal("NULL, NULL, -2147483648, 0, 0, '', 1, false")
-        .arg(queue.settings.is_exception)
-        .literal("false, 0")
-        .floors(floors)
-        .reading()
+    let first = Scan {
+        view: View::Takeable,
+        consumer: Some(claim.consumer.clone()),
+        id: None,
+        correlation: None,
+        after: None,
+        fresh_from: 0,
+        limit: 1,
+        max_bytes: u64::MAX,
+        bodies: false,
+    };
+    scan(queue, &first, floors, false)
 }
 
 pub(crate) fn scan(
@@ -309,21 +316,21 @@ pub(crate) fn scan(
     };
     let after = scan.after.as_ref();
     Function::of(queue, "scan")
-        .arg(queue.version)
-        .arg(view)
-        .arg(&scan.consumer)
-        .arg(scan.id.map(|id| Uuid::from_bytes(*id.as_bytes())))
-        .arg(&scan.correlation)
-        .arg(after.map_or(i32::MIN, |after| after.rank))
-        .arg(after.map_or(0, |after| after.arrival))
-        .arg(after.map_or(0, |after| after.key.seq))
-        .arg(after.map_or("", |after| &after.key.consumer))
-        .arg(i64::from(scan.limit))
-        .arg(scan.bodies)
-        .arg(queue.settings.is_exception)
-        .arg(in_transaction)
-        .arg(scan.fresh_from)
+        .arg("known_version", queue.version)
+        .arg("view", view)
+        .arg("who", &scan.consumer)
+        .arg("only_id", scan.id.map(|id| Uuid::from_bytes(*id.as_bytes())))
+        .arg("only_correlation", &scan.correlation)
+        .arg("after_rank", after.map_or(i32::MIN, |after| after.rank))
+        .arg("after_arrival", after.map_or(0, |after| after.arrival))
+        .arg("after_seq", after.map_or(0, |after| after.key.seq))
+        .arg("after_consumer", after.map_or("", |after| &after.key.consumer))
+        .arg("most", i64::from(scan.limit))
+        .arg("bodies", scan.bodies)
+        .arg("is_exception", queue.settings.is_exception)
+        .arg("in_transaction", in_transaction)
+        .arg("fresh_from", scan.fresh_from)
         .floors(floors)
-        .arg(i64::try_from(scan.max_bytes).ok())
+        .arg("most_bytes", i64::try_from(scan.max_bytes).ok())
         .reading()
 }

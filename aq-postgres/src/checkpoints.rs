@@ -14,7 +14,10 @@ pub(crate) async fn read(
     queue: &QueueRecord,
     name: &str,
 ) -> Result<Checkpoint> {
-    let call = Function::guarded("read_checkpoint").arg(queue.id).arg(name).reading()?;
+    let call = Function::guarded("read_checkpoint")
+        .arg("of_queue", queue.id)
+        .arg("checkpoint_name", name)
+        .reading()?;
     let rows = connections.run(None, call).await?;
     let (row, mut checkpoint) = (only(&rows)?, Checkpoint::default());
     checkpoint.version = get::<Option<i64>>(row, "version")?.unwrap_or(0);
@@ -31,10 +34,10 @@ pub(crate) async fn put(
     put: &PutCheckpoint,
 ) -> Result<Option<Micros>> {
     let call = Function::guarded("put_checkpoint")
-        .arg(queue.id)
-        .arg(&put.name)
-        .arg(put.expected)
-        .arg(put.version)
-        .arg(&put.state);
+        .arg("of_queue", queue.id)
+        .arg("checkpoint_name", &put.name)
+        .arg("expected", put.expected)
+        .arg("new_version", put.version)
+        .arg("new_state", &put.state);
     get(only(&connections.run(tx, call.writing()?).await?)?, 0)
 }

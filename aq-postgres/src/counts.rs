@@ -78,7 +78,11 @@ impl Reader<'_> {
     }
 
     async fn call(&self, queues: &[QueueId], budget: Option<i64>) -> Result<Vec<PgRow>> {
-        let call = Function::guarded("count_queues").arg(queues).arg(budget).reading()?.unhurried();
+        let call = Function::guarded("count_queues")
+            .arg("sources", queues)
+            .arg("budget", budget)
+            .reading()?
+            .unhurried();
         match self.purpose {
             Purpose::Main => self.connections.run(None, call).await,
             purpose => self.connections.run_on_sibling(purpose, call).await,

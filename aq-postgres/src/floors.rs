@@ -136,9 +136,9 @@ impl Survey {
         }
         let Known { horizon: Some(horizon), by_rank } = &mut self.known else { return Ok(()) };
         let survey = Function::of(queue, "survey")
-            .arg(reader)
-            .arg(by_rank.keys().copied().collect::<Vec<_>>())
-            .arg(by_rank.values().copied().collect::<Vec<_>>());
+            .arg("who", reader)
+            .arg("ranks", by_rank.keys().copied().collect::<Vec<_>>())
+            .arg("floors", by_rank.values().copied().collect::<Vec<_>>());
         let rows = connections.run_as_service(survey.reading()?).await?;
         if get::<Option<i64>>(only(&rows)?, "era")? != Some(horizon.era) {
             (self.known, self.promised) = (Known::default(), None);
@@ -156,7 +156,7 @@ impl Survey {
         connections: &Connections,
         queue: &QueueRecord,
     ) -> Result<()> {
-        let call = Function::guarded("horizon").arg(queue.id).reading()?;
+        let call = Function::guarded("horizon").arg("source", queue.id).reading()?;
         let rows = connections.run_as_service(call).await?;
         let row = only(&rows)?;
         let (era, mark) = (get(row, "era")?, get(row, "mark")?);

@@ -16,10 +16,11 @@ const MUCH_LOG: i64 = 1 << 30;
 
 pub(crate) async fn diagnose(
     connections: &Connections,
-    patience: Duration,
+    old_after: Duration,
 ) -> Result<Vec<Finding>> {
     let run = async |function: Function| connections.run(None, function.reading()?).await;
-    let blockers = run(Function::open("vacuum_blockers").arg(micros(patience))).await?;
+    let blockers =
+        run(Function::open("vacuum_blockers").arg("old_after", micros(old_after))).await?;
     let mut findings = Vec::new();
     if !blockers.is_empty() {
         let dead_rows = count(only(&run(Function::open("dead_rows")).await?)?, 0)?;

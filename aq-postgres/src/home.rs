@@ -10,12 +10,14 @@ use crate::connections::Connections;
 use crate::rows::{get, only};
 
 pub(crate) async fn is_copy(connections: &Connections) -> Result<bool> {
-    let call = Function::open("is_copy").arg(addresses(connections)).reading()?;
+    let call =
+        Function::open("is_copy").arg("client_addresses", addresses(connections)).reading()?;
     get(only(&connections.run_as_service(call).await?)?, 0)
 }
 
 pub(crate) async fn adopt(connections: &Connections) -> Result<()> {
-    let call = Function::guarded("adopt").arg(addresses(connections)).writing()?;
+    let call =
+        Function::guarded("adopt").arg("client_addresses", addresses(connections)).writing()?;
     connections.run(None, call).await.map(drop)
 }
 

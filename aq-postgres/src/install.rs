@@ -24,6 +24,7 @@ macro_rules! sql {
 const MIGRATIONS: &[&str] = &[
     sql!("migrations/0001_tables"),
     sql!(
+        "migrations/0002_functions",
         "migrations/0002_losses_and_home",
         "migrations/0002_privileges",
         "migrations/0002_misses",
@@ -240,7 +241,10 @@ async fn check_driver(connection: &mut PgConnection, has_pooler: bool) -> Result
         // With a statement in the cache, the prepared form is the one that is tried.
         connection.prepare(IS_MARKED.into_sql_str()).await.map_err(failed)?;
     }
-    let mark = Function::open("mark_driver_check").arg(&["on"][..]).arg(&[0_i64][..]).reading()?;
+    let mark = Function::open("mark_driver_check")
+        .arg("marks", &["on"][..])
+        .arg("numbers", &[0_i64][..])
+        .reading()?;
     let as_text = || "SELECT aq.mark_driver_check('{on}', '{0}')".to_owned();
     send_without_waiting(connection, has_pooler, mark, as_text).await.map_err(failed)?;
     if value(connection, IS_MARKED).await? {

@@ -23,8 +23,9 @@ pub(crate) fn of_messages(messages: &[NewMessage]) -> Option<Json<Vec<&[Miss]>>>
 /// For `t0_settle`: the copies that were turned down with something to count, by their place from 1.
 pub(crate) fn of_copies(settle: &Settle) -> Option<Value> {
     let counted = settle.turned_down.iter().filter(|copy| !copy.misses.is_empty());
+    let copies = settle.proof.copies();
     let described = counted.filter_map(|copy| {
-        let place = settle.copies.iter().position(|(key, _)| *key == copy.key)? + 1;
+        let place = copies.iter().position(|(key, ..)| **key == copy.key)? + 1;
         Some(json!({"place": place, "copies": copy.copies, "misses": copy.misses}))
     });
     Some(Vec::from_iter(described)).filter(|all| !all.is_empty()).map(Value::Array)
@@ -36,7 +37,10 @@ pub(crate) async fn count(
     queue: &QueueRecord,
     misses: &[Miss],
 ) -> Result<()> {
-    let call = Function::guarded("count_misses").arg(queue.id).arg(Json(misses)).writing()?;
+    let call = Function::guarded("count_misses")
+        .arg("target", queue.id)
+        .arg("misses", Json(misses))
+        .writing()?;
     connections.run(tx, call).await.map(drop)
 }
 
@@ -50,7 +54,7 @@ pub(crate) async fn read(connections: &Connections, queues: &[QueueId]) -> Resul
         latest.cause = get::<Option<_>>(row, "cause")?.unwrap_or_default();
         Ok(record)
     };
-    let call = Function::guarded("read_misses").arg(queues).reading()?;
+    let call = Function::guarded("read_misses").arg("sources", queues).reading()?;
     connections.run(None, call).await?.iter().map(read).collect()
 }
 

@@ -22,7 +22,8 @@ pub(crate) async fn clients(
         };
         Ok(client)
     };
-    let call = Function::guarded("read_clients").arg(queue.map(|queue| queue.id)).reading()?;
+    let call =
+        Function::guarded("read_clients").arg("source", queue.map(|queue| queue.id)).reading()?;
     // Any role can write a roster, and one that makes no sense must not hide the others.
     Ok(connections.run(None, call).await?.iter().flat_map(read).collect())
 }
@@ -41,7 +42,7 @@ pub(crate) async fn dead_groups(
         group.enqueued = (get(row, "first_at")?, get(row, "last_at")?);
         Ok(group)
     };
-    let call = Function::of(queue, "dead_groups").arg(i64::from(most)).reading()?;
+    let call = Function::of(queue, "dead_groups").arg("most", i64::from(most)).reading()?;
     connections.run(None, call).await?.iter().map(read).collect()
 }
 
@@ -60,12 +61,17 @@ pub(crate) async fn samples(
         (sample.consumer, sample.stats) = (consumer.unwrap_or_default(), stats);
         Ok(sample)
     };
-    let call = Function::guarded("read_samples").arg(times).arg(queue).reading()?;
+    let call =
+        Function::guarded("read_samples").arg("times", times).arg("source", queue).reading()?;
     connections.run(None, call).await?.iter().map(read).collect()
 }
 
 pub(crate) async fn put_snapshot(connections: &Connections, put: &PutSnapshot) -> Result<bool> {
-    let call = Function::guarded("put_snapshot").arg(put.at).arg(put.previous);
-    let call = call.arg(Json(&put.samples)).arg(&put.outdated).writing()?;
+    let call = Function::guarded("put_snapshot")
+        .arg("taken_at", put.at)
+        .arg("previous_at", put.previous)
+        .arg("samples", Json(&put.samples))
+        .arg("outdated", &put.outdated)
+        .writing()?;
     get(only(&connections.run(None, call).await?)?, 0)
 }

@@ -72,7 +72,7 @@ pub(crate) fn check_refusal(
 }
 
 /// The copies that a claim reports as rolled back, with their attempts so far.
-pub(crate) fn rolled_back(rows: &[PgRow]) -> Result<Vec<(CopyKey, i64)>> {
+pub(crate) fn rolled_back(rows: &[PgRow]) -> Result<Vec<(CopyKey, u32)>> {
     let mut copies = Vec::new();
     for row in rows {
         if get::<Option<&str>>(row, "state")? != Some("rolled_back") {

@@ -3,11 +3,11 @@ use std::time::Duration;
 use aq_model::{MessageId, Result};
 use aq_store::{
     AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
-    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord, Failures,
-    Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss,
-    MissRecord, NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot, QueueId, QueueRecord,
+    ClientId, ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord,
+    Failures, Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros,
+    Miss, MissRecord, NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot, QueueId, QueueRecord,
     Roster, RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, Take,
-    TransferStore, Tx, Via, View,
+    Token, TransferStore, Tx, Via, View,
 };
 use async_trait::async_trait;
 use sqlx::PgConnection;
@@ -52,8 +52,8 @@ impl Store for PostgresStore {
         checkpoints::now(&self.connections).await
     }
 
-    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
-        health::diagnose(&self.connections, patience).await
+    async fn diagnose(&self, old_after: Duration) -> Result<Vec<Finding>> {
+        health::diagnose(&self.connections, old_after).await
     }
 
     async fn close(&self) {
@@ -103,7 +103,7 @@ impl Store for PostgresStore {
 #[async_trait]
 impl CatalogStore for PostgresStore {
     async fn read(&self, via: Via<'_>, names: Option<&[String]>) -> Result<Catalog> {
-        let call = Function::guarded("read_catalog").arg(names).reading()?;
+        let call = Function::guarded("read_catalog").arg("keys", names).reading()?;
         catalog(&match via {
             Via::Transaction(tx) => self.connections.run(Some(tx), call).await?,
             Via::Pool => self.connections.run(None, call).await?,
@@ -113,8 +113,8 @@ impl CatalogStore for PostgresStore {
 
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
         let call = Function::guarded("change_catalog")
-            .arg(revision)
-            .arg(misses::with_diagnoses(changes)?)
+            .arg("known_revision", revision)
+            .arg("changes", misses::with_diagnoses(changes)?)
             .writing()?
             .unhurried();
         let rows = self.connections.run(None, call).await?;
@@ -160,10 +160,9 @@ impl MessageStore for PostgresStore {
         if !rolled_back.is_empty() {
             // Counted in the caller's transaction, the attempt would be undone by its rollback.
             // Should this fail, the claim below does count it there.
-            self.connections
-                .run_as_service(calls::count_rollbacks(queue, &rolled_back)?)
-                .await
-                .ok();
+            let fail =
+                Settle::new(Proof::Unheld(rolled_back), Outcome::fail(aq_store::ROLLED_BACK));
+            self.connections.run_as_service(calls::settle(queue, &fail, false)?).await.ok();
             rows = self.connections.run(tx, calls::claim(queue, claim, &floors, true)?).await?;
         }
         let mut found = rows::found(&rows, queue, None)?;
@@ -180,15 +179,15 @@ impl MessageStore for PostgresStore {
         queue: &QueueRecord,
         settle: &Settle,
     ) -> Result<Vec<CopyKey>> {
-        let rows = match (tx, settle.proof, &settle.outcome) {
-            (Some(connection), Proof::Lock, Outcome::Consumed) => {
-                let as_text = || calls::remove_locked(queue, &settle.copies);
+        let rows = match (tx, &settle.proof, &settle.outcome) {
+            (Some(connection), Proof::Lock(copies), Outcome::Consumed) => {
+                let as_text = || calls::remove_locked(queue, copies);
                 self.connections
                     .send(connection, calls::settle(queue, settle, true)?, as_text)
                     .await?;
-                return Ok(settle.copies.iter().map(|(key, _)| key.clone()).collect());
+                return Ok(copies.iter().map(|(key, _)| key.clone()).collect());
             }
-            (None, Proof::AbandonedLease, _) => {
+            (None, Proof::AbandonedLease(_), _) => {
                 self.connections.run_as_service(calls::settle(queue, settle, false)?).await?
             }
             (tx, ..) => {
@@ -197,10 +196,10 @@ impl MessageStore for PostgresStore {
             }
         };
         let indexes: Vec<i32> = get(only(&rows)?, 0)?;
-        let settled = indexes
-            .into_iter()
-            .filter_map(|index| settle.copies.get(usize::try_from(index - 1).ok()?));
-        Ok(settled.map(|(key, _)| key.clone()).collect())
+        let copies = settle.proof.copies();
+        let settled =
+            indexes.into_iter().filter_map(|index| copies.get(usize::try_from(index - 1).ok()?));
+        Ok(settled.map(|copy| copy.0.clone()).collect())
     }
 
     async fn scan(&self, tx: Tx<'_>, queue: &QueueRecord, scan: &Scan) -> Result<Found> {
@@ -222,12 +221,15 @@ impl MessageStore for PostgresStore {
     }
 
     async fn buffered_backlog(&self, queue: &QueueRecord, sender: Option<&str>) -> Result<u64> {
-        let call = Function::of(queue, "buffered_backlog").arg(sender).reading()?;
+        let call = Function::of(queue, "buffered_backlog").arg("sent_by", sender).reading()?;
         rows::count(only(&self.connections.run(None, call).await?)?, 0)
     }
 
     async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool> {
-        let call = Function::guarded("is_idle").arg(queue.id).arg(direction.as_str()).reading()?;
+        let call = Function::guarded("is_idle")
+            .arg("queue_id", queue.id)
+            .arg("direction", direction.as_str())
+            .reading()?;
         get(only(&self.connections.run(None, call).await?)?, 0)
     }
 
@@ -242,22 +244,38 @@ impl MessageStore for PostgresStore {
 
 #[async_trait]
 impl ClientStore for PostgresStore {
-    async fn heartbeat(&self, client: i64, ttl: Duration, roster: Option<&Roster>) -> Result<()> {
+    async fn heartbeat(
+        &self,
+        client: ClientId,
+        ttl: Duration,
+        roster: Option<&Roster>,
+    ) -> Result<()> {
         let Some(roster) = roster else {
-            let call = Function::open("heartbeat").arg(client).arg(rows::micros(ttl));
+            let call = Function::open("heartbeat")
+                .arg("client_id", client)
+                .arg("client_ttl", rows::micros(ttl));
             return self.connections.run_as_service(call.writing()?).await.map(drop);
         };
-        let call = Function::guarded("heartbeat_with").arg(client).arg(rows::micros(ttl));
-        self.connections.run_heartbeat(call.arg(Json(roster)).writing()?, ttl).await.map(drop)
+        let call = Function::guarded("heartbeat_with")
+            .arg("client_id", client)
+            .arg("client_ttl", rows::micros(ttl));
+        self.connections
+            .run_heartbeat(call.arg("roster", Json(roster)).writing()?, ttl)
+            .await
+            .map(drop)
     }
 
-    async fn leave(&self, client: i64) -> Result<()> {
-        let call = Function::open("heartbeat").arg(client).arg(None::<Micros>);
+    async fn leave(&self, client: ClientId) -> Result<()> {
+        let call =
+            Function::open("heartbeat").arg("client_id", client).arg("client_ttl", None::<Micros>);
         self.connections.run_as_service(call.writing()?).await.map(drop)
     }
 
-    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
-        let call = Function::open("prolong").arg(client).arg(rows::micros(ttl)).writing()?;
+    async fn prolong(&self, client: ClientId, ttl: Duration) -> Result<bool> {
+        let call = Function::open("prolong")
+            .arg("client_id", client)
+            .arg("client_ttl", rows::micros(ttl))
+            .writing()?;
         get(only(&self.connections.run_as_service(call).await?)?, 0)
     }
 
@@ -265,19 +283,20 @@ impl ClientStore for PostgresStore {
         monitoring::clients(&self.connections, queue).await
     }
 
-    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+    async fn dead_clients(&self, clients: &[ClientId]) -> Result<Vec<ClientId>> {
         self.time_manager.dead_clients(&self.connections, clients).await
     }
 
     async fn excuse_clients(&self, outage: Duration) -> Result<()> {
-        let call = Function::guarded("excuse_clients").arg(rows::micros(outage)).writing()?;
+        let call =
+            Function::guarded("excuse_clients").arg("outage", rows::micros(outage)).writing()?;
         self.connections.run_as_service(call).await.map(drop)
     }
 
-    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+    async fn leases(&self, queue: &QueueRecord, client: ClientId) -> Result<Vec<(CopyKey, Token)>> {
         let rows = self
             .connections
-            .run_as_service(Function::of(queue, "leases").arg(client).reading()?)
+            .run_as_service(Function::of(queue, "leases").arg("client", client).reading()?)
             .await?;
         rows.iter().map(|row| Ok((rows::key(row)?, get(row, "token")?))).collect()
     }
@@ -302,7 +321,10 @@ impl Statistics for PostgresStore {
     }
 
     async fn failures(&self, queue: &QueueRecord, cursor: Option<&str>) -> Result<Failures> {
-        let call = Function::guarded("read_failures").arg(queue.id).arg(cursor).reading()?;
+        let call = Function::guarded("read_failures")
+            .arg("of_queue", queue.id)
+            .arg("since", cursor)
+            .reading()?;
         rows::failures(&self.connections.run(None, call).await?)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use aq_model::Result;
-use aq_store::{Maintain, Micros};
+use aq_store::{ClientId, Maintain, Micros};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -34,11 +34,13 @@ impl TimeManager {
     pub(crate) async fn dead_clients(
         &self,
         connections: &Connections,
-        clients: &[i64],
-    ) -> Result<Vec<i64>> {
+        clients: &[ClientId],
+    ) -> Result<Vec<ClientId>> {
         self.until_reports_are_in().await;
-        let call =
-            Function::guarded("dead_clients").arg(clients).arg(self.server_time()).reading()?;
+        let call = Function::guarded("dead_clients")
+            .arg("clients", clients)
+            .arg("as_of", self.server_time())
+            .reading()?;
         get(only(&connections.run_as_service(call).await?)?, 0)
     }
 
@@ -80,8 +82,12 @@ impl TimeManager {
         place: i64,
         table: Option<i64>,
     ) -> Result<Option<i64>> {
-        let function = Function::open("maintain_for_client").arg(place).arg(table);
-        let call = function.arg(self.server_time()).arg(home::addresses(connections)).reading()?;
+        let function =
+            Function::open("maintain_for_client").arg("place", place).arg("only_table", table);
+        let call = function
+            .arg("as_of", self.server_time())
+            .arg("addresses", home::addresses(connections))
+            .reading()?;
         let run = async |call: Call| match table {
             Some(_) => connections.run(None, call).await,
             None => connections.run_as_service(call).await,

@@ -41,9 +41,9 @@ pub(crate) async fn restore(
     contents: &[ExportRecord],
 ) -> Result<()> {
     let call = Function::of(queue, "restore")
-        .arg(queue.version)
-        .arg(Json(contents))
-        .arg(contents.iter().map(ExportRecord::body).collect::<Vec<_>>());
+        .arg("known_version", queue.version)
+        .arg("contents", Json(contents))
+        .arg("bodies", contents.iter().map(ExportRecord::body).collect::<Vec<_>>());
     let rows = connections
         .run(
             Some(tx),

@@ -70,7 +70,7 @@ async fn listen(mut listener: PgListener, signals: &Signals) -> Result<()> {
         tokio::select! {
             notification = listener.try_recv() => {
                 let Some(notification) = notification.map_err(failed)? else { return Err(silent()) };
-                notification.payload().parse().into_iter().for_each(|queue| signals.wake(queue));
+                notification.payload().parse().map(QueueId).into_iter().for_each(|queue| signals.wake(queue));
                 continue;
             }
             () = signals.awaited_grew() => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use aq_model::{Error, Result};
-use aq_store::{ClientRecord, Micros, Roster};
+use aq_store::{ClientId, ClientRecord, Micros, Roster};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use sqlx::{Executor, SqlitePool, query, query_as, query_scalar};
 use tokio::sync::OnceCell;
@@ -28,7 +28,7 @@ impl Clients {
     pub(crate) async fn heartbeat(
         &self,
         connections: &Connections,
-        client: i64,
+        client: ClientId,
         ttl: Option<Duration>,
         roster: Option<&Roster>,
     ) -> Result<()> {
@@ -43,7 +43,7 @@ impl Clients {
     pub(crate) async fn prolong(
         &self,
         connections: &Connections,
-        client: i64,
+        client: ClientId,
         ttl: Duration,
     ) -> Result<bool> {
         let file = self.file(connections).await?;
@@ -80,8 +80,8 @@ impl Clients {
     pub(crate) async fn dead_among(
         &self,
         connections: &Connections,
-        clients: &[i64],
-    ) -> Result<Vec<i64>> {
+        clients: &[ClientId],
+    ) -> Result<Vec<ClientId>> {
         if clients.is_empty() {
             return Ok(Vec::new());
         }

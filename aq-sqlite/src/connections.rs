@@ -27,7 +27,7 @@ pub(crate) struct Connections {
     writer: SqlitePool,
     readers: SqlitePool,
     /// SQLite's own lock is polled and unfair, so this process's writers line up here first.
-    turn: Arc<Mutex<()>>,
+    write_gate: Arc<Mutex<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Connections {
         };
         // A second writer connection stands in while the first is being returned.
         let (writer, readers) = (sibling(2), sibling(5));
-        Self { pool, busy_timeout: BUSY_TIMEOUT, writer, readers, turn: Arc::default() }
+        Self { pool, busy_timeout: BUSY_TIMEOUT, writer, readers, write_gate: Arc::default() }
     }
 
     pub(crate) async fn reader(&self) -> Result<PoolConnection<Sqlite>> {
@@ -85,26 +85,28 @@ impl Connections {
     pub(crate) async fn write_within(
         &self,
         durability: Durability,
-        for_turn: Duration,
+        for_gate: Duration,
         for_lock: Duration,
     ) -> Result<Write<'static>> {
-        let turn = self.take_turn(for_turn).await?;
+        let guard = self.pass_gate(for_gate).await?;
         let sync = if durability == Durability::Synced { "FULL" } else { "NORMAL" };
         let millis = for_lock.as_millis().min(i32::MAX as u128);
         let begin =
             format!("PRAGMA synchronous = {sync}; PRAGMA busy_timeout = {millis}; BEGIN IMMEDIATE");
         let tx = self.writer.begin_with(AssertSqlSafe(begin)).await.or_aq()?;
-        Ok(Write::Own { tx, _turn: turn })
+        Ok(Write::Own { tx, _guard: guard })
     }
 
     /// A transaction for the application, on its pool.
     pub(crate) async fn begin(&self) -> Result<OwnTransaction> {
-        let turn = self.take_turn(self.busy_timeout).await?;
-        OwnTransaction::begin(&self.pool, turn).await
+        let guard = self.pass_gate(self.busy_timeout).await?;
+        OwnTransaction::begin(&self.pool, guard).await
     }
 
-    async fn take_turn(&self, time_limit: Duration) -> Result<OwnedMutexGuard<()>> {
-        tokio::time::timeout(time_limit, self.turn.clone().lock_owned()).await.map_err(|_| busy())
+    async fn pass_gate(&self, time_limit: Duration) -> Result<OwnedMutexGuard<()>> {
+        tokio::time::timeout(time_limit, self.write_gate.clone().lock_owned())
+            .await
+            .map_err(|_| busy())
     }
 
     pub(crate) async fn close(&self) {
@@ -132,7 +134,7 @@ pub(crate) fn callers(connection: &mut AnyConnection) -> Result<&mut SqliteConne
 
 /// Statements that take effect together, if [`finish`](Self::finish) is reached, or not at all.
 pub(crate) enum Write<'c> {
-    Own { tx: Transaction<'static, Sqlite>, _turn: OwnedMutexGuard<()> },
+    Own { tx: Transaction<'static, Sqlite>, _guard: OwnedMutexGuard<()> },
     Callers(Savepoint<'c>),
 }
 
@@ -141,7 +143,7 @@ impl Write<'_> {
     /// effect and its result.
     pub(crate) async fn finish(self) -> Result<()> {
         match self {
-            Self::Own { tx, _turn } => tx.commit().await.or_aq(),
+            Self::Own { tx, _guard } => tx.commit().await.or_aq(),
             Self::Callers(mut savepoint) => {
                 savepoint.keep = true;
                 Ok(())

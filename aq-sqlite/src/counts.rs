@@ -20,10 +20,10 @@ const SMALLEST_STORED: u64 = 50;
 const SHORTEST_STORED: Micros = 5_000_000;
 /// A reader counts this many copies of a queue afresh before it stores their counts.
 const READ_BUDGET: u64 = 200;
-/// One turn with the write lock counts about this many copies, of at most so many queues.
+/// One step with the write lock counts about this many copies, of at most so many queues.
 const WRITE_BUDGET: u64 = 16_000;
-const QUEUES_IN_A_TURN: usize = 16;
-const MAX_TURNS: usize = 1000;
+const QUEUES_IN_A_STEP: usize = 16;
+const MAX_STEPS: usize = 1000;
 /// Lets other processes get at the write lock, which is not fair.
 const PAUSE: Duration = Duration::from_millis(5);
 
@@ -112,9 +112,9 @@ async fn read(
 
 /// The queues are in the order of their numbers.
 async fn store(connections: &Connections, queues: &[&QueueRecord]) -> Result<()> {
-    for queues in queues.chunks(QUEUES_IN_A_TURN) {
-        let mut from = (0, 0);
-        for _ in 0..MAX_TURNS {
+    for queues in queues.chunks(QUEUES_IN_A_STEP) {
+        let mut from = (QueueId(0), 0);
+        for _ in 0..MAX_STEPS {
             let mut write =
                 connections.write_within(Durability::Unsynced, SHORT_WAIT, SHORT_WAIT).await?;
             let next = store_some(&mut write, queues, from).await?;
@@ -127,7 +127,7 @@ async fn store(connections: &Connections, queues: &[&QueueRecord]) -> Result<()>
     Ok(())
 }
 
-/// Takes one turn from a queue and a number on, and gives those at which the next is to start.
+/// Takes one step from a queue and a number on, and gives those at which the next is to start.
 async fn store_some(
     tx: &mut SqliteConnection,
     queues: &[&QueueRecord],

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use aq_model::{ErrorKind, Result};
-use aq_store::{CopyKey, Loss, Maintain, Micros, Outcome};
+use aq_store::{ClientId, CopyKey, Loss, Maintain, Micros, Outcome, QueueId};
 use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::Durability;
@@ -25,7 +25,7 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
         .bind(now - aq_store::FAILURE_LOG_TIME)
         .bind(BATCH);
     let old_failures: Vec<i64> = old_failures.fetch_all(&mut *reader).await.or_aq()?;
-    let holders: Vec<i64> =
+    let holders: Vec<ClientId> =
         query_scalar(sql!("maintain/holders")).fetch_all(&mut *reader).await.or_aq()?;
     drop(reader);
     let dead_clients = store.clients.dead_among(connections, &holders).await?;
@@ -63,11 +63,12 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
 /// Fails all of a client's leases in one step, or the last of them would seem to be lost alone.
 async fn fail_leases_of(
     connection: &mut SqliteConnection,
-    dead_clients: &[i64],
+    dead_clients: &[ClientId],
     now: Micros,
 ) -> Result<()> {
     let lapsed = query_as(sql!("maintain/lapsed")).bind(to_json(&dead_clients)?);
-    let lapsed: Vec<(i64, i64, String, u32)> = lapsed.fetch_all(&mut *connection).await.or_aq()?;
+    let lapsed: Vec<(QueueId, i64, String, u32)> =
+        lapsed.fetch_all(&mut *connection).await.or_aq()?;
     for loss in [Loss::Alone, Loss::Shared] {
         let alike = lapsed.iter().filter(|(.., held)| Loss::of(*held as usize) == loss);
         let keys = alike.map(|(queue, seq, consumer, _)| key((*queue, *seq, consumer.clone())));

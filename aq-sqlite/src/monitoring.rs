@@ -91,9 +91,9 @@ pub(crate) async fn put_snapshot(connections: &Connections, put: &PutSnapshot) -
 
 pub(crate) async fn diagnose(
     connections: &Connections,
-    patience: Duration,
+    old_after: Duration,
 ) -> Result<Vec<Finding>> {
-    let (mut findings, wait) = (Vec::new(), patience.clamp(SHORT_WAIT, LONGEST_PROBE));
+    let (mut findings, wait) = (Vec::new(), old_after.clamp(SHORT_WAIT, LONGEST_PROBE));
     match connections.write_within(Durability::Unsynced, wait, wait).await {
         Err(error) if error.kind() == ErrorKind::Busy => findings.push(Finding::new(
             FindingKind::OldTransaction,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use aq_model::{DeadLetter, MessageId, Result, State};
 use aq_store::{
-    Claim, CopyKey, DeliveryModes, FailureRecord, Failures, Found, Hold, Horizon, Micros, Position,
-    QueueRecord, Scan, StoredCopy, Take, Tx, View,
+    Claim, ClientId, CopyKey, DeliveryModes, FailureRecord, Failures, Found, Hold, Horizon, Micros,
+    Position, QueueRecord, Scan, StoredCopy, Take, Tx, View,
 };
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, Decode, Row, Sqlite, SqliteConnection, query, query_as, query_scalar};
@@ -34,7 +34,7 @@ struct Select<'a> {
     sought: Option<String>,
     fresh_from: i64,
     holding: &'a [i64],
-    client: Option<i64>,
+    client: Option<ClientId>,
 }
 
 impl Select<'_> {

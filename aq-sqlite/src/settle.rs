@@ -27,7 +27,7 @@ pub(crate) async fn settle(
     let in_callers = tx.is_some();
     let lent = tx.as_mut().map(|connection| &mut **connection as _);
     let mut write = connections.write(lent, Durability::Synced).await?;
-    if in_callers && settle.proof != Proof::Lock {
+    if in_callers && !matches!(settle.proof, Proof::Lock(_)) {
         // For the write lock only: a lease outlasts changes to its queue.
         query(sql!("catalog/hold_version"))
             .bind(queue.id)
@@ -37,8 +37,8 @@ pub(crate) async fn settle(
             .or_aq()?;
     }
     let proven = prove(&mut write, queue, settle).await;
-    let is_whole = proven.as_ref().is_ok_and(|keys| keys.len() == settle.copies.len());
-    if in_callers && settle.proof == Proof::Lease && !is_whole {
+    let is_whole = proven.as_ref().is_ok_and(|keys| keys.len() == settle.proof.copies().len());
+    if in_callers && matches!(settle.proof, Proof::Lease(_)) && !is_whole {
         drop(write);
         let kept = match tx {
             Some(connection) => keep_from_committing(callers(connection)?).await,
@@ -69,22 +69,17 @@ async fn prove(
     queue: &QueueRecord,
     settle: &Settle,
 ) -> Result<Vec<CopyKey>> {
-    let by_token = match settle.proof {
-        Proof::Lease | Proof::AbandonedLease => true,
-        Proof::Lock | Proof::Unheld => false,
-    };
     let (processed, live, dead) = match settle.outcome {
         Outcome::Discard => (true, true, true),
         Outcome::Replay { .. } => (true, false, false),
         Outcome::Redrive => (false, false, true),
         _ => (false, true, true),
     };
-    let copies =
-        settle.copies.iter().map(|(key, number)| (key.queue, key.seq, &key.consumer, number));
+    let copies = (settle.proof.copies().into_iter())
+        .map(|(key, token, attempts)| (key.queue, key.seq, &key.consumer, token, attempts));
     let prove = query_as(sql!("settle/prove"))
         .bind(to_json(&copies.collect::<Vec<_>>())?)
         .bind(queue.id)
-        .bind(by_token)
         .bind(processed)
         .bind(live)
         .bind(dead)

@@ -3,10 +3,11 @@ use std::time::Duration;
 use aq_model::{ErrorKind, MessageId, Result};
 use aq_store::{
     AnyConnection, Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim,
-    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord, Failures,
-    Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss,
-    MissRecord, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore,
-    Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
+    ClientId, ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, Direction, ExportRecord,
+    Failures, Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros,
+    Miss, MissRecord, NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster,
+    RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction, Token,
+    TransferStore, Tx, Via,
 };
 use async_trait::async_trait;
 use sqlx::{SqliteConnection, query_as, query_scalar};
@@ -45,8 +46,8 @@ impl Store for SqliteStore {
         Ok(crate::now())
     }
 
-    async fn diagnose(&self, patience: Duration) -> Result<Vec<Finding>> {
-        monitoring::diagnose(&self.connections, patience).await
+    async fn diagnose(&self, old_after: Duration) -> Result<Vec<Finding>> {
+        monitoring::diagnose(&self.connections, old_after).await
     }
 
     async fn close(&self) {
@@ -167,15 +168,20 @@ impl MessageStore for SqliteStore {
 
 #[async_trait]
 impl ClientStore for SqliteStore {
-    async fn heartbeat(&self, client: i64, ttl: Duration, roster: Option<&Roster>) -> Result<()> {
+    async fn heartbeat(
+        &self,
+        client: ClientId,
+        ttl: Duration,
+        roster: Option<&Roster>,
+    ) -> Result<()> {
         self.clients.heartbeat(&self.connections, client, Some(ttl), roster).await
     }
 
-    async fn leave(&self, client: i64) -> Result<()> {
+    async fn leave(&self, client: ClientId) -> Result<()> {
         self.clients.heartbeat(&self.connections, client, None, None).await
     }
 
-    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+    async fn prolong(&self, client: ClientId, ttl: Duration) -> Result<bool> {
         self.clients.prolong(&self.connections, client, ttl).await
     }
 
@@ -183,7 +189,7 @@ impl ClientStore for SqliteStore {
         monitoring::clients(self, queue.map(|queue| queue.id)).await
     }
 
-    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+    async fn dead_clients(&self, clients: &[ClientId]) -> Result<Vec<ClientId>> {
         self.clients.dead_among(&self.connections, clients).await
     }
 
@@ -191,7 +197,7 @@ impl ClientStore for SqliteStore {
         self.clients.excuse(&self.connections, outage).await
     }
 
-    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+    async fn leases(&self, queue: &QueueRecord, client: ClientId) -> Result<Vec<(CopyKey, Token)>> {
         let leases = query_as(sql!("read/leases")).bind(queue.id).bind(client);
         let leases = leases.fetch_all(&mut *self.connections.reader().await?).await.or_aq()?;
         let lease = |(queue, seq, consumer, token)| (CopyKey { seq, consumer, queue }, token);

@@ -20,18 +20,18 @@ const STEPS: i32 = 10_000;
 pub(crate) struct OwnTransaction {
     tx: Transaction<'static, Sqlite>,
     interrupts: Arc<AtomicBool>,
-    _turn: OwnedMutexGuard<()>,
+    _guard: OwnedMutexGuard<()>,
 }
 
 impl OwnTransaction {
-    pub(crate) async fn begin(pool: &SqlitePool, turn: OwnedMutexGuard<()>) -> Result<Self> {
+    pub(crate) async fn begin(pool: &SqlitePool, guard: OwnedMutexGuard<()>) -> Result<Self> {
         let mut tx = pool.begin_with("BEGIN IMMEDIATE; SAVEPOINT aq_begin").await.or_aq()?;
         let interrupts = Arc::new(AtomicBool::new(false));
         // Weak, since the handler stays on the connection after the transaction.
         let flag = Arc::downgrade(&interrupts);
         let may_go_on = move || flag.upgrade().is_none_or(|flag| !flag.load(Ordering::Relaxed));
         tx.lock_handle().await.or_aq()?.set_progress_handler(STEPS, may_go_on);
-        Ok(Self { tx, interrupts, _turn: turn })
+        Ok(Self { tx, interrupts, _guard: guard })
     }
 
     /// Dropping a statement's future does not stop it, and it would keep the write lock.

@@ -1,13 +1,7 @@
-use std::ops::Range;
-
 use aq_model::Result;
 use serde::Serialize;
 
 use crate::{Micros, random_id, to_json};
-
-/// The clients that never die: they send no heartbeat, and what they lease stays leased until it is
-/// settled. Propagation holds a batch this way while only the target knows its fate.
-pub const LASTING_CLIENTS: Range<i64> = 0..65_536;
 
 /// A named text that is kept with a queue and goes with it, such as how far a runner has got.
 ///

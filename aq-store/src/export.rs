@@ -4,7 +4,7 @@ use aq_model::{BodyKind, DeadReason, MessageId, Result, State};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Micros;
+use crate::{ClientId, Micros, Token};
 
 /// One thing that is kept with a queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,10 +113,10 @@ pub struct ExportedCopy {
     pub expires_at: Option<Micros>,
     /// The client that has leased it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub holder: Option<i64>,
+    pub holder: Option<ClientId>,
     /// That lease's token.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub token: Option<i64>,
+    pub token: Option<Token>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -40,6 +40,7 @@ mod export;
 mod finding;
 mod grants;
 mod hosts;
+mod ids;
 mod json;
 mod lookup;
 mod misses;
@@ -63,12 +64,13 @@ pub use catalog::{
     Catalog, Change, DefinitionRecord, ForwardRecord, QueueRecord, QueueSettings, SubscriberRecord,
     SubscriberSettings, TableRecord, TableSettings,
 };
-pub use checkpoint::{Checkpoint, LASTING_CLIENTS, PutCheckpoint};
+pub use checkpoint::{Checkpoint, PutCheckpoint};
 pub use errors::{closed, lease_lost, newer_format, not_a_transaction, stale, still_running};
 pub use export::{ExportRecord, ExportedCopy, ExportedMessage};
 pub use finding::{Finding, FindingKind, Severity, counted, roughly};
 pub use grants::{Grant, Privilege};
 pub use hosts::{host_name, one_url_per_host};
+pub use ids::{ClientId, QueueId, Token, random_id};
 pub use json::{Unknown, to_json};
 pub use misses::{MAX_CAUSE_CHARS, Miss, MissKind, MissRecord, TurnedDown};
 pub use monitoring::{
@@ -88,9 +90,6 @@ pub use signals::Alarm;
 pub use signals::Signals;
 pub use store::{Capabilities, Store, StoreTransaction};
 
-/// A queue's number, which is never used again after the queue is dropped.
-pub type QueueId = i64;
-
 /// The connection type of a handle that does not know its store, such as one opened by URL.
 ///
 /// Any connection converts to it, and the store checks the type when it is used. To run statements
@@ -109,9 +108,3 @@ pub const LAPSED: &str = "the consumer died or stopped answering";
 
 /// The error that is recorded when a removal is rolled back.
 pub const ROLLED_BACK: &str = "the consumer's transaction was rolled back";
-
-/// Random, so that no client, token or version ever comes twice; and never 0.
-pub fn random_id() -> i64 {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    (high ^ low).cast_signed() | 1
-}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::{Micros, QueueId};
 
 /// In a [`Sample`], all queues together.
-pub const ALL_QUEUES: QueueId = 0;
+pub const ALL_QUEUES: QueueId = QueueId(0);
 
 /// The counts of a queue, or under a folded name those of one of its consumers.
 pub type Counts = (QueueId, Option<String>, Stats);

@@ -153,7 +153,7 @@ pub struct FailureRecord {
     pub at: Micros,
 }
 
-/// A stretch of a queue's failure log.
+/// A page of a queue's failure log.
 #[derive(Clone, Debug, Default)]
 pub struct Failures {
     /// The failures, oldest first.

@@ -1,6 +1,6 @@
 use aq_model::{MessageId, named_enum};
 
-use crate::{CopyKey, DeliveryModes, Micros, Position, TurnedDown};
+use crate::{ClientId, CopyKey, DeliveryModes, Micros, Position, Token, TurnedDown};
 
 /// Which copies to take hold of, and how.
 ///
@@ -55,9 +55,9 @@ pub enum Hold {
     /// Outside any transaction, until they are settled or the client dies.
     Lease {
         /// The client whose heartbeat keeps the lease.
-        client: i64,
+        client: ClientId,
         /// The proof that settling needs.
-        token: i64,
+        token: Token,
     },
     /// Until the caller's transaction ends, with a removal to follow. A store may count a rollback.
     Remove,
@@ -86,9 +86,7 @@ pub enum Take {
 /// What to do with some copies.
 #[derive(Clone, Debug)]
 pub struct Settle {
-    /// Each copy with the number that its proof needs.
-    pub copies: Vec<(CopyKey, i64)>,
-    /// The right to settle them.
+    /// The copies, with the right to settle them.
     pub proof: Proof,
     /// What becomes of them.
     pub outcome: Outcome,
@@ -98,23 +96,37 @@ pub struct Settle {
 
 impl Settle {
     /// With no copy turned down by a rule.
-    pub fn new(copies: Vec<(CopyKey, i64)>, proof: Proof, outcome: Outcome) -> Self {
-        Self { copies, proof, outcome, turned_down: Vec::new() }
+    pub fn new(proof: Proof, outcome: Outcome) -> Self {
+        Self { proof, outcome, turned_down: Vec::new() }
     }
 }
 
-/// The right to settle a copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Copies, each with what shows that it is still as the caller saw it.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Proof {
-    /// It is leased, with the number as its token.
-    Lease,
-    /// As `Lease`, but passed over while an open transaction is acknowledging it.
-    AbandonedLease,
-    /// The caller's transaction has claimed it. The number is its count of attempts.
-    Lock,
-    /// Nobody holds it, and the number is still its count of attempts. It is in the queue passed,
-    /// or was sent to it.
-    Unheld,
+    /// Each is leased under its token.
+    Lease(Vec<(CopyKey, Token)>),
+    /// As `Lease`, but one is passed over while an open transaction is acknowledging it.
+    AbandonedLease(Vec<(CopyKey, Token)>),
+    /// The caller's transaction has claimed each, after so many attempts.
+    Lock(Vec<(CopyKey, u32)>),
+    /// Nobody holds them, and each has still had so many attempts. They are in the queue passed,
+    /// or were sent to it.
+    Unheld(Vec<(CopyKey, u32)>),
+}
+
+impl Proof {
+    /// Each copy, with the token or else the count of attempts that it must have.
+    pub fn copies(&self) -> Vec<(&CopyKey, Option<Token>, Option<u32>)> {
+        match self {
+            Self::Lease(all) | Self::AbandonedLease(all) => {
+                all.iter().map(|(key, token)| (key, Some(*token), None)).collect()
+            }
+            Self::Lock(all) | Self::Unheld(all) => {
+                all.iter().map(|(key, attempts)| (key, None, Some(*attempts))).collect()
+            }
+        }
+    }
 }
 
 /// What becomes of a copy. Only `Discard` and `Replay` apply to one that is already consumed.

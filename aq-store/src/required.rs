@@ -6,9 +6,9 @@ use aq_model::{MessageId, Result};
 use async_trait::async_trait;
 
 use crate::{
-    AnyConnection, Catalog, Change, Claim, ClientRecord, CopyKey, Counts, DeadGroupRecord,
-    Direction, Failures, Found, Maintain, Miss, MissRecord, NewMessage, QueueId, QueueRecord,
-    Roster, Scan, Settle, Signals, Tx,
+    AnyConnection, Catalog, Change, Claim, ClientId, ClientRecord, CopyKey, Counts,
+    DeadGroupRecord, Direction, Failures, Found, Maintain, Miss, MissRecord, NewMessage, QueueId,
+    QueueRecord, Roster, Scan, Settle, Signals, Token, Tx,
 };
 
 /// Keeps the definitions: queue tables, queues, subscribers, grants and named texts.
@@ -64,8 +64,9 @@ pub trait MessageStore: Send + Sync {
     async fn is_idle(&self, queue: &QueueRecord, direction: Direction) -> Result<bool>;
 
     /// Does a bounded share of the timed work: ends delays, expires copies, fails the leases of
-    /// dead clients (never of the [`LASTING_CLIENTS`](crate::LASTING_CLIENTS)) by [`Outcome::lapse`](crate::Outcome::lapse), and deletes what is no
-    /// longer kept. Gives the share to do next, if any is left.
+    /// dead clients (never of [lasting](ClientId::is_lasting) ones) by
+    /// [`Outcome::lapse`](crate::Outcome::lapse), and deletes what is no longer kept.
+    /// Gives the share to do next, if any is left.
     async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>>;
 
     /// Reports changes, by any process, that may give a waiting consumer something to take. It
@@ -78,27 +79,32 @@ pub trait MessageStore: Send + Sync {
 pub trait ClientStore: Send + Sync {
     /// Declares the client alive for `ttl` from now, and replaces its roster if one is given. No
     /// lock that an application can hold may delay it.
-    async fn heartbeat(&self, client: i64, ttl: Duration, roster: Option<&Roster>) -> Result<()>;
+    async fn heartbeat(
+        &self,
+        client: ClientId,
+        ttl: Duration,
+        roster: Option<&Roster>,
+    ) -> Result<()>;
 
     /// Declares the client gone.
-    async fn leave(&self, client: i64) -> Result<()>;
+    async fn leave(&self, client: ClientId) -> Result<()>;
 
     /// Keeps a live client alive for at least `ttl` from now. Gives false, and changes nothing, if
     /// its heartbeat has lapsed.
-    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool>;
+    async fn prolong(&self, client: ClientId, ttl: Duration) -> Result<bool>;
 
     /// The live clients. With a queue, it tells what each holds there, and may leave out the rest.
     async fn live(&self, queue: Option<&QueueRecord>) -> Result<Vec<ClientRecord>>;
 
     /// Those of the clients whose heartbeat has lapsed, or that are gone.
-    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>>;
+    async fn dead_clients(&self, clients: &[ClientId]) -> Result<Vec<ClientId>>;
 
     /// Gives the clients back the time of an outage that has just ended, in which they could send
     /// no heartbeat. Nobody gets more than a heartbeat at this moment would give.
     async fn excuse_clients(&self, outage: Duration) -> Result<()>;
 
     /// The copies in the queue that the client has leased, with their tokens.
-    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>>;
+    async fn leases(&self, queue: &QueueRecord, client: ClientId) -> Result<Vec<(CopyKey, Token)>>;
 }
 
 /// Tells what is in a queue and what has failed there. No sender or consumer may wait for it.

@@ -17,6 +17,7 @@ use crate::client;
 use crate::config::Config;
 use crate::debug::opaque_debug;
 use crate::engine::Engine;
+use crate::engine::transactions::OwnTransaction;
 use crate::notify::callback::Callback;
 use crate::notify::notification::Notification;
 use crate::notify::registration::Registration;
@@ -141,7 +142,7 @@ impl<C: ?Sized> Aq<C> {
 
     /// As [`transformer`](Self::transformer), for a definition that is not stored.
     pub fn compile_transform(&self, definition: impl Into<Definition>) -> Result<Transformer> {
-        self.engine.compile_unstored(&definition.into()).map(Transformer::fixed)
+        self.engine.transforms.compile_unstored(&definition.into()).map(Transformer::fixed)
     }
 
     /// Waits on several queues at once.
@@ -199,7 +200,7 @@ impl<C: ?Sized> Aq<C> {
     /// # Ok(()) }
     /// ```
     pub async fn begin(&self) -> Result<Transaction<C>> {
-        self.engine.begin().await.map(Transaction::new)
+        OwnTransaction::begin(&self.engine.leases).await.map(Transaction::new)
     }
 
     /// The span in which to handle a message that was taken by a dequeue or a stream. It goes on

@@ -133,9 +133,9 @@ impl Walk {
     async fn start(request: Request, mut states: Vec<State>) -> Result<Self> {
         let selection = request.selection()?;
         let engine = request.engine;
-        let current = engine.current_queue(&selection.queue).await?;
+        let current = engine.queues.current(&selection.queue).await?;
         let queue = &current.queue;
-        engine.tidy(queue).await?;
+        engine.time_manager.tidy(queue).await?;
 
         let is_exception = queue.record.settings.is_exception;
         let consumer = match selection.consumer.as_deref() {
@@ -144,7 +144,7 @@ impl Walk {
             name => Some(queue.consumer_key(name)?),
         };
         let chosen = match &selection.transform {
-            Some(name) => Some(engine.transform_to_read(None, queue, name).await?),
+            Some(name) => Some(engine.queues.transform_to_read(None, queue, name).await?),
             None => None,
         };
         let mut views = Vec::new();

@@ -61,9 +61,13 @@ opaque_debug!(Consumer<T, C: ?Sized>);
 
 impl<T, C: ?Sized> Consumer<T, C> {
     pub(super) fn new(request: Request) -> Self {
-        let attendance = request.engine.attend(&request.queue, request.consumer.as_deref(), None);
+        let listing = request.engine.heartbeat.list_consumer(
+            &request.queue,
+            request.consumer.as_deref(),
+            None,
+        );
         let plan = Plan {
-            attendance: attendance.into(),
+            listing: listing.into(),
             request,
             must_subscribe: true,
             follows_groups: false,
@@ -96,7 +100,8 @@ impl<T, C: ?Sized> Consumer<T, C> {
     /// the peer that a server consumes for.
     pub fn label(mut self, label: &str) -> Self {
         let Request { engine, queue, consumer, .. } = &self.plan.request;
-        self.plan().attendance = engine.attend(queue, consumer.as_deref(), Some(label)).into();
+        self.plan().listing =
+            engine.heartbeat.list_consumer(queue, consumer.as_deref(), Some(label)).into();
         self
     }
 
@@ -251,7 +256,7 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
 fn hand_out<T, C: ?Sized>(leased: Leased<T>) -> Delivery<T, C> {
     let (received, lease) = &leased;
     let span = spans::receive_span(received.queue(), received.consumer());
-    spans::note_received(&lease.engine.config, &span, [received].into_iter());
+    spans::note_received(&lease.leases.base.config, &span, [received].into_iter());
     Delivery::new(leased)
 }
 

@@ -201,7 +201,7 @@ fn settle_all<F: Future<Output = Result<()>> + Send>(
     settle: impl Fn(Lease) -> F + Send + 'static,
 ) -> BoxFuture<'static, Result<()>> {
     async move {
-        leases.iter().try_for_each(|lease| lease.engine.check_can_write())?;
+        leases.iter().try_for_each(|lease| lease.leases.base.check_can_write())?;
         let settling: Vec<F> = leases.into_iter().map(settle).collect();
         join_all(settling).await.into_iter().collect()
     }
@@ -240,12 +240,12 @@ impl<'a, C: ?Sized> IntoFuture for Ack<'a, C> {
         };
         async move {
             while let Some(first) = leases.first() {
-                let (engine, queue) = (first.engine.clone(), first.queue.record.id);
+                let (owner, queue) = (first.leases.clone(), first.queue.record.id);
                 let is_alike = |lease: &mut Lease| {
-                    std::sync::Arc::ptr_eq(&lease.engine, &engine) && lease.queue.record.id == queue
+                    std::sync::Arc::ptr_eq(&lease.leases, &owner) && lease.queue.record.id == queue
                 };
                 let alike = leases.extract_if(.., is_alike).collect();
-                engine.acknowledge_in(connection, alike).await?;
+                owner.acknowledge_in(connection, alike).await?;
             }
             Ok(())
         }

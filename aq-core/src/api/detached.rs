@@ -8,13 +8,13 @@ use super::delivery::Batch;
 use super::queue::Queue;
 use crate::debug::opaque_debug;
 use crate::engine::lease::Lease;
-use crate::engine::lease::detached::{Receipt, Untold, Verdict};
+use crate::engine::lease::detached::{Receipt, Unannounced, Verdict};
 
 /// Messages under a detached lease. Dropping this hands them back uncounted.
 #[must_use = "the messages go back unless their receipts are taken"]
 pub struct Detached<T = Body> {
     messages: Vec<Received<T>>,
-    lease: Option<Untold>,
+    lease: Option<Unannounced>,
 }
 
 opaque_debug!(Detached<T>);
@@ -22,7 +22,7 @@ opaque_debug!(Detached<T>);
 impl<T> Detached<T> {
     /// From here on, only a receipt or the lease's time ends the lease.
     pub fn into_receipts(self) -> Vec<(Received<T>, Receipt)> {
-        let receipts = self.lease.map(Untold::into_receipts).unwrap_or_default();
+        let receipts = self.lease.map(Unannounced::into_receipts).unwrap_or_default();
         let pairs = self.messages.into_iter().zip(receipts);
         pairs.filter_map(|(message, receipt)| Some((message, receipt?))).collect()
     }
@@ -61,13 +61,13 @@ impl<T, C: ?Sized> Queue<T, C> {
     /// Ends [detached](Batch::detach) leases. Gives for each receipt whether it still held.
     #[doc(hidden)]
     pub async fn settle(&self, receipts: &[Receipt], verdict: Verdict) -> Result<Vec<bool>> {
-        self.engine.settle_receipts(self.name(), receipts, verdict).await
+        self.engine.leases.settle_receipts(self.name(), receipts, verdict).await
     }
 
     /// Makes [detached](Batch::detach) leases last at least `time` from now, each for all the
     /// messages that share it. Gives for each receipt whether it still held.
     #[doc(hidden)]
     pub async fn extend(&self, receipts: &[Receipt], time: Duration) -> Result<Vec<bool>> {
-        self.engine.extend_receipts(self.name(), receipts, time).await
+        self.engine.leases.extend_receipts(self.name(), receipts, time).await
     }
 }

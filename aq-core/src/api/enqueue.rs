@@ -11,9 +11,10 @@ use super::Types;
 use super::prepared::Prepared;
 use super::transaction::StoreConnection;
 use crate::debug::opaque_debug;
-use crate::engine::request_keys::RequestKey;
+use crate::engine::Engine;
+use crate::engine::base::would_deadlock;
+use crate::engine::send::request_keys::RequestKey;
 use crate::engine::send::{Enqueued, SendOptions};
-use crate::engine::{Engine, would_deadlock};
 
 /// The annotations by which a message goes out under its first sender's id, or under none.
 const SENDERS_ID: [&str; 2] = ["jms.message_id", "jms.plain_to"];
@@ -114,7 +115,7 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
         {
             return Err(would_deadlock("an immediate enqueue would wait for this transaction"));
         }
-        self.engine.send(self.tx, &self.queue, self.messages?, &self.options).await
+        self.engine.sender.send(self.tx, &self.queue, self.messages?, &self.options).await
     }
 }
 
@@ -128,7 +129,7 @@ impl<C: ?Sized> Enqueue<'static, Enqueued, C> {
             return Err(Error::invalid("give in_tx and immediate to enqueue_prepared instead"));
         }
         let message = self.messages?.pop().unwrap_or_default();
-        self.engine.prepare(&self.queue, message, &self.options).await.map(Prepared::new)
+        self.engine.sender.prepare(&self.queue, message, &self.options).await.map(Prepared::new)
     }
 }
 

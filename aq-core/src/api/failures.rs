@@ -24,7 +24,7 @@ opaque_debug!(FailureStream);
 
 impl FailureStream {
     pub(super) async fn start(engine: Arc<Engine>, queue: &str) -> Result<Self> {
-        let queue = engine.load_queue(None, queue).await?;
+        let queue = engine.queues.load(None, queue).await?;
         let cursor = engine.store.statistics().failures(&queue.record, None).await?.cursor;
         let pages = stream::try_unfold(cursor, move |cursor| {
             next_page(engine.clone(), queue.clone(), cursor)

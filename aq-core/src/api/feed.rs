@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use super::dequeue::Request;
 use crate::engine::Engine;
 use crate::engine::members::HeldMembers;
-use crate::engine::roster::Attendance;
+use crate::engine::roster::Listing;
 use crate::engine::take::{Amount, Caller, Leased, Selection};
 use crate::wait::{Deadline, Wait};
 
@@ -26,7 +26,7 @@ pub(super) struct Plan {
     pub(super) prefetch: usize,
     pub(super) limit: Option<u64>,
     pub(super) idle: Wait,
-    pub(super) attendance: Arc<Attendance>,
+    pub(super) listing: Arc<Listing>,
 }
 
 /// It keeps its fetch between polls, so a caller that gives up waiting disturbs no order.
@@ -34,7 +34,7 @@ pub(super) struct Feed<T> {
     engine: Arc<Engine>,
     selection: Arc<Selection>,
     source: Caller,
-    _attendance: Arc<Attendance>,
+    _listing: Arc<Listing>,
     prefetch: usize,
     remaining: u64,
     buffer: VecDeque<Leased<T>>,
@@ -48,7 +48,7 @@ impl<T: FromBody> Feed<T> {
             engine: plan.request.engine.clone(),
             selection: Arc::new(Selection { held_members, ..plan.request.selection()? }),
             source: Caller::Consumer { must_subscribe: plan.must_subscribe },
-            _attendance: plan.attendance.clone(),
+            _listing: plan.listing.clone(),
             prefetch: plan.prefetch,
             remaining: plan.limit.unwrap_or(u64::MAX),
             buffer: VecDeque::new(),

@@ -86,7 +86,7 @@ impl Listener {
             match self.wait_for_one(&matcher, deadline).await {
                 Err(error) if is_transient(&error) && !deadline.has_passed() => {
                     tracing::warn!(%error, "a listener failed, and will try again");
-                    engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline).await?;
+                    engine.waiters.sleep(Vec::new(), Some(backoff.next_pause()), deadline).await?;
                 }
                 heard => return heard,
             }
@@ -102,12 +102,12 @@ impl Listener {
             let (mut alarms, mut nothing) = (Vec::new(), Look::<()>::nothing(None));
             for index in 0..self.agents.len() {
                 let (name, consumer) = self.agents[index].clone();
-                let mut current = self.engine.queue(None, &name).await?;
+                let mut current = self.engine.queues.cached(None, &name).await?;
                 let mut look = loop {
                     alarms.push(self.engine.signals.alarm(current.queue.record.id));
                     match self.look(&current.queue, consumer.as_deref(), matcher).await {
                         Ok(look) => break look,
-                        Err(error) => current.after(error, &self.engine, None).await?,
+                        Err(error) => current.after(error, &self.engine.queues, None).await?,
                     }
                 };
                 if let Some(is_buffered) = look.items.pop() {
@@ -119,7 +119,7 @@ impl Listener {
             if deadline.has_passed() {
                 return Ok(None);
             }
-            self.engine.sleep(alarms, nothing.retry_in, deadline).await?;
+            self.engine.waiters.sleep(alarms, nothing.retry_in, deadline).await?;
         }
     }
 

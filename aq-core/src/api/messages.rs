@@ -91,13 +91,13 @@ impl Admin {
     ) -> Result<u64> {
         let engine = &self.engine;
         engine.check_can_write()?;
-        engine.tidy(&current.queue).await?;
+        engine.time_manager.tidy(&current.queue).await?;
         let mut settled = 0;
         while let Some(page) = pager.next_current_page(engine, &mut current).await? {
             let copies: Vec<_> =
                 page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
             if !copies.is_empty() {
-                let settle = Settle::new(copies, Proof::Unheld, outcome.clone());
+                let settle = Settle::new(Proof::Unheld(copies), outcome.clone());
                 let keys =
                     engine.store.messages().settle(None, &current.queue.record, &settle).await?;
                 settled += keys.len() as u64;
@@ -144,7 +144,7 @@ impl Choice {
         let Some(expected) = self.expected else { return Ok(()) };
         let (engine, mut keys) = (&self.admin.engine, HashSet::new());
         for queue in queues {
-            let (mut pager, mut current) = (self.pager(view)?, engine.current_queue(queue).await?);
+            let (mut pager, mut current) = (self.pager(view)?, engine.queues.current(queue).await?);
             while keys.len() as u64 <= expected
                 && let Some(page) = pager.next_current_page(engine, &mut current).await?
             {
@@ -167,7 +167,7 @@ impl Choice {
         mut is_chosen: impl FnMut(&Seen) -> bool,
         outcome: Outcome,
     ) -> Result<u64> {
-        let (pager, current) = (self.pager(view)?, self.admin.engine.current_queue(queue).await?);
+        let (pager, current) = (self.pager(view)?, self.admin.engine.queues.current(queue).await?);
         let is_chosen = |seen: &Seen| {
             self.counted.as_ref().is_none_or(|keys| keys.contains(&seen.key)) && is_chosen(seen)
         };
@@ -323,7 +323,7 @@ impl Replay {
     async fn run(self) -> Result<u64> {
         let Self { choice: Choice { admin, name: queue, consumer: name, mut filter, .. }, since } =
             self;
-        let current = admin.engine.current_queue(&queue).await?;
+        let current = admin.engine.queues.current(&queue).await?;
         let consumer = current.queue.consumer_key(name.as_deref())?;
         if let Some(name) = &name {
             let subscriber = current

@@ -149,17 +149,17 @@ impl<C: ?Sized> MessageConsumer for Consumer<Body, C> {
 #[async_trait]
 impl Acknowledge for Lease {
     async fn ack(self: Box<Self>) -> Result<()> {
-        self.engine.check_can_write()?;
+        self.leases.base.check_can_write()?;
         self.settle(Outcome::Consumed).await
     }
 
     async fn nack(self: Box<Self>, reason: &str) -> Result<()> {
-        self.engine.check_can_write()?;
+        self.leases.base.check_can_write()?;
         self.fail(reason, None).await
     }
 
     async fn release(self: Box<Self>, _: &str) -> Result<()> {
-        self.engine.check_can_write()?;
+        self.leases.base.check_can_write()?;
         self.settle(Outcome::Release).await
     }
 }

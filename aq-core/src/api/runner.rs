@@ -7,7 +7,7 @@ use crate::bridge::Connector;
 use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::notify::endpoint::Notifier;
-use crate::runner::Duties;
+use crate::runner::{Duties, supervise};
 
 /// Propagates messages, sends stored notifications and takes snapshots of the statistics, from
 /// [`Aq::runner`](crate::Aq::runner).
@@ -97,7 +97,7 @@ impl Runner {
         let stop = self.engine.closing.child_token();
         let guard = stop.clone().drop_guard();
         let mut running =
-            self.engine.workers.spawn(self.engine.clone().supervise(self.duties, stop));
+            self.engine.workers.spawn(supervise(self.engine.clone(), self.duties, stop));
         tokio::select! {
             ended = &mut running => return ended.map_err(|_| closed())?,
             _ = shutdown => drop(guard),

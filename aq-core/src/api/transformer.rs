@@ -61,7 +61,7 @@ impl Transformer {
 
     pub(crate) async fn current(&self) -> Result<Arc<dyn Transform>> {
         match &self.0 {
-            Origin::Stored(engine, name) => engine.transform(name).await,
+            Origin::Stored(engine, name) => engine.transforms.named(name).await,
             Origin::Fixed(transform) => Ok(transform.clone()),
         }
     }

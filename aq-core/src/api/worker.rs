@@ -19,10 +19,11 @@ use super::feed::{Feed, Plan};
 use super::handler::SendableHandler;
 use super::transaction::{StoreConnection, Transaction};
 use crate::debug::opaque_debug;
+use crate::engine::lease::Leases;
 use crate::engine::take::Leased;
 use crate::engine::transactions::OwnTransaction;
 use crate::engine::wait::Backoff;
-use crate::engine::{Engine, is_worth_retrying, spans};
+use crate::engine::{is_worth_retrying, spans};
 use crate::panic::panic_text;
 use crate::wait::Wait;
 
@@ -240,7 +241,7 @@ async fn dispatch<T: FromBody>(
             }
             next = next, if has_room && may_fetch => match next? {
                 Some((leased, slot)) => {
-                    let span = spans::process_span(&leased.1.engine.config, &leased.0);
+                    let span = spans::process_span(&leased.1.leases.base.config, &leased.0);
                     running.spawn(start(leased, slot, span.clone()).instrument(span));
                 }
                 None if std::mem::take(&mut was_busy) => {}
@@ -277,15 +278,15 @@ where
     E: Display,
     H: for<'a> SendableHandler<'a, A, C, E>,
 {
-    let engine = lease.engine.clone();
-    let open = begin(&engine).await?;
+    let leases = lease.leases.clone();
+    let open = begin(&leases).await?;
     let (lost, mut tx) = (open.lost(), Transaction::<C>::new(open));
     lease.hand_to_worker();
     let connection: &mut C = &mut tx;
     let handling = async { handler(A::from_received(received), connection).await };
     let handled = tokio::select! {
         biased;
-        handled = engine.inside_handler(verdict(&span, handling)) => handled,
+        handled = leases.base.inside_handler(verdict(&span, handling)) => handled,
         error = lost => Err(error.to_string()),
     };
     let handled = match handled {
@@ -293,7 +294,7 @@ where
         failed => failed,
     };
     let settled = match handled {
-        Ok(()) => match engine.acknowledge_in((*tx).erase(), vec![lease]).await {
+        Ok(()) => match leases.acknowledge_in((*tx).erase(), vec![lease]).await {
             Ok(()) => tx.commit().await,
             Err(error) => tx.rollback_because(error.to_string()).await.and(Err(error)),
         },
@@ -306,10 +307,10 @@ where
     Ok(())
 }
 
-async fn begin(engine: &Arc<Engine>) -> Result<OwnTransaction> {
+async fn begin(leases: &Arc<Leases>) -> Result<OwnTransaction> {
     let mut backoff = Backoff::default();
     loop {
-        match engine.begin().await {
+        match OwnTransaction::begin(leases).await {
             Err(error) if is_worth_retrying(&error) => {
                 tracing::warn!(%error, "could not begin a handler's transaction, and will try again");
                 tokio::time::sleep(backoff.next_pause()).await;

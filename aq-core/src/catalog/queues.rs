@@ -81,7 +81,7 @@ impl Admin {
     pub async fn drop_queue(&self, name: &str) -> Result<()> {
         self.wait_until_idle(&self.droppable_queue(name).await?, Direction::Both).await?;
         self.edit(None, |catalog| dropping(catalog, name, false)).await?;
-        self.engine.forget_queue(name);
+        self.engine.queues.forget(name);
         Ok(())
     }
 

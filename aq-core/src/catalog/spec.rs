@@ -8,7 +8,7 @@ use aq_store::{QueueSettings, SortOrder, TableSettings, Unknown};
 
 use super::options::{Retention, RetryDelay};
 use crate::engine::Engine;
-use crate::engine::queues::JSON_SCHEMA;
+use crate::engine::transforms::JSON_SCHEMA;
 
 /// The traits of a queue table, which cannot change once it exists.
 #[derive(Clone, Debug, Default)]
@@ -85,7 +85,7 @@ impl Traits {
             return Err(Error::invalid(format!("a JSON Schema cannot describe {kind} bodies")));
         }
         name::check_text("schema", schema)?;
-        engine.compile_to_store(JSON_SCHEMA, schema, false).map(drop)
+        engine.transforms.compile_to_store(JSON_SCHEMA, schema, false).map(drop)
     }
 
     pub(crate) fn to_settings(&self) -> TableSettings {

@@ -7,7 +7,8 @@ use aq_store::{
 
 use super::forward::{Forward, has_same_address};
 use crate::admin::{Admin, Put};
-use crate::engine::queues::{not_a_subscriber, transform_named};
+use crate::engine::queues::not_a_subscriber;
+use crate::engine::transforms::transform_named;
 
 /// Describes a subscriber of a multi-consumer queue. A name alone converts into it.
 #[derive(Clone, Debug)]
@@ -194,7 +195,7 @@ impl Admin {
             let mut new = SubscriberRecord { name: name.clone(), settings: settings.clone() };
             if let Some(transform) = &mut new.settings.transform {
                 let stored = transform_named(&catalog.definitions, transform)?;
-                self.engine.check_attachable(stored, queue)?;
+                self.engine.transforms.check_attachable(stored, queue)?;
                 transform.clone_from(&stored.name);
             }
             let old = queue.find_subscriber(&name);

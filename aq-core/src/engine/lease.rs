@@ -2,7 +2,7 @@
 //!
 //! A lease keeps a copy from other consumers with no transaction open. It has no deadline of its own.
 //! The store marks the copy with the client's id and the claim's random *token*, and the lease holds
-//! for as long as that client's one heartbeat does (`background.rs`). It ends in one of four ways:
+//! for as long as that client's one heartbeat does (`heartbeat.rs`). It ends in one of four ways:
 //!
 //! 1. The application settles it, and [`Lease::settle`] shows the token to the store.
 //! 2. The application drops it. That counts an attempt if the message had been handed over.
@@ -18,40 +18,51 @@
 //! transaction cannot commit, so only B's work takes effect.
 
 pub(crate) mod abandoned;
+pub(crate) mod claims;
 pub(crate) mod detached;
+pub(crate) mod taken;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use aq_model::{Error, ErrorKind, MessageId, Result};
 use aq_store::{
-    AnyConnection, Claim, CopyKey, Found, Hold, Loss, Micros, Outcome, Proof, QueueId, Settle,
-    TurnedDown, closed, random_id,
+    AnyConnection, CopyKey, Loss, Micros, Outcome, Proof, QueueId, Settle, Token, TurnedDown,
+    closed,
 };
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::claims::Claimed;
+use super::base::{Base, storable};
+use super::heartbeat::Heartbeat;
 use super::holder::Holding;
 use super::members::HeldMembers;
 use super::merger::Merger;
-use super::queues::QueueState;
-use super::wait::{Backoff, Look};
-use super::{Engine, is_transient, spans};
+use super::queues::{QueueState, Queues};
+use super::wait::Backoff;
+use super::{is_transient, spans};
 use abandoned::Audit;
+use claims::ClaimMerger;
+use taken::Taken;
 
 const DROPPED: &str = "the delivery was dropped without an acknowledgement";
 
-pub(super) struct Leases {
-    pub(super) client: i64,
+pub(crate) struct Leases {
+    pub(crate) base: Arc<Base>,
+    queues: Arc<Queues>,
+    heartbeat: Arc<Heartbeat>,
     ledger: Mutex<Ledger>,
+    claims: ClaimMerger,
     settlements: Merger<(QueueId, Outcome), PendingSettlement>,
+    /// What each of AQ's open transactions has taken, by the address of its connection: `in_tx` gets
+    /// nothing but the connection.
+    pub(super) in_transactions: Mutex<HashMap<usize, Taken>>,
 }
 
 #[derive(Default)]
 struct Ledger {
-    claims: HashMap<i64, ClaimEntry>,
+    claims: HashMap<Token, ClaimEntry>,
     /// Queues that may hold abandoned leases.
     audits: HashMap<QueueId, Audit>,
 }
@@ -64,16 +75,10 @@ struct ClaimEntry {
 
 struct PendingSettlement {
     key: CopyKey,
-    token: i64,
+    token: Token,
     holding: Option<Arc<Holding>>,
     turned_down: Option<Box<TurnedDown>>,
     reply: oneshot::Sender<Result<()>>,
-}
-
-impl Leases {
-    pub(super) fn new() -> Self {
-        Self { client: random_id(), ledger: Mutex::default(), settlements: Merger::default() }
-    }
 }
 
 /// A failed attempt, with a text that every store can keep.
@@ -94,22 +99,13 @@ fn lost(mut failure: Outcome, kind: Loss) -> Outcome {
     failure
 }
 
-pub(crate) fn storable(error: impl std::fmt::Display) -> String {
-    error
-        .to_string()
-        .chars()
-        .take(2000)
-        .map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c })
-        .collect()
-}
-
 /// One leased copy. Dropping it hands the copy back, counted if the application has seen it.
 pub(crate) struct Lease {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) leases: Arc<Leases>,
     pub(crate) queue: Arc<QueueState>,
     id: MessageId,
     key: CopyKey,
-    token: i64,
+    token: Token,
     on_drop: OnDrop,
     listed_in: Option<HeldMembers>,
     pub(super) holding: Option<Arc<Holding>>,
@@ -130,7 +126,7 @@ impl Lease {
     pub(crate) fn hand_over(&mut self) {
         self.on_drop = OnDrop::Fail;
         self.holding.iter().for_each(|holding| holding.hand_over());
-        let mut ledger = self.engine.leases.ledger.lock();
+        let mut ledger = self.leases.ledger.lock();
         let held = ledger.claims.get_mut(&self.token).and_then(|claim| claim.held.as_mut());
         if let Some(seen) = held.and_then(|held| held.get_mut(&self.key)) {
             *seen = true;
@@ -183,7 +179,7 @@ impl Lease {
             return drop(self.submit(lost(failure(DROPPED, None), loss)));
         };
         let mut later = Self {
-            engine: self.engine.clone(),
+            leases: self.leases.clone(),
             queue: self.queue.clone(),
             key: self.key.clone(),
             on_drop: OnDrop::Lose,
@@ -196,7 +192,7 @@ impl Lease {
             let loss = open.loss().await;
             drop(later.submit(lost(failure(DROPPED, None), loss)));
         };
-        self.engine.writes.spawn_on(failing, &self.engine.runtime);
+        self.leases.base.spawn_write(failing);
     }
 
     fn loss(&self) -> Loss {
@@ -208,13 +204,16 @@ impl Lease {
     }
 
     /// Acknowledges leases of one queue inside a transaction.
-    pub(super) async fn consume_in(leases: &[Self], connection: &mut AnyConnection) -> Result<()> {
+    async fn consume_in(leases: &[Self], connection: &mut AnyConnection) -> Result<()> {
         let Some(first) = leases.first() else { return Ok(()) };
-        first.engine.check_open()?;
+        first.leases.base.check_open()?;
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        let settle = Settle::new(copies, Proof::Lease, Outcome::Consumed);
-        let settling =
-            first.engine.store.messages().settle(Some(connection), &first.queue.record, &settle);
+        let settle = Settle::new(Proof::Lease(copies), Outcome::Consumed);
+        let settling = first.leases.base.store.messages().settle(
+            Some(connection),
+            &first.queue.record,
+            &settle,
+        );
         spans::traced(&first.span(&settle.outcome, leases), settling).await.map(drop)
     }
 
@@ -225,10 +224,10 @@ impl Lease {
     }
 
     /// Lets go of a lease whose fate only the store knows.
-    pub(super) fn abandon(mut self) {
+    fn abandon(mut self) {
         self.on_drop = OnDrop::Nothing;
-        self.engine.schedule_audit(&self.queue, None);
-        self.engine.strike(self.token, &self.key);
+        self.leases.schedule_audit(&self.queue, None);
+        self.leases.strike(self.token, &self.key);
     }
 
     pub(super) fn list_in(&mut self, members: &HeldMembers) {
@@ -242,7 +241,7 @@ impl Lease {
             Some(members) if is_blocking => members.remove(self.key.seq, false),
             Some(members) => {
                 members.add(self.key.seq);
-                self.engine.signals.wake(self.queue.record.id);
+                self.leases.base.signals.wake(self.queue.record.id);
             }
             None => {}
         }
@@ -266,22 +265,22 @@ impl Lease {
         self.on_drop = OnDrop::Nothing;
         self.unlist(matches!(outcome, Outcome::Release | Outcome::Fail { .. }));
         let (reply, replied) = oneshot::channel();
-        let engine = &self.engine;
-        if engine.writes.is_closed() {
+        let leases = &self.leases;
+        if leases.base.writes.is_closed() {
             // Closing hands back what is still in the ledger.
             return replied;
         }
         let line = (self.queue.record.id, outcome);
         let (key, holding) = (self.key.clone(), self.holding.take());
         let pending = PendingSettlement { key, token: self.token, holding, turned_down, reply };
-        if engine.leases.settlements.push(line.clone(), pending, 0, engine.most_flushers()) {
-            let (flusher, queue) = (engine.clone(), self.queue.clone());
+        if leases.settlements.push(line.clone(), pending, 0, leases.base.most_flushers()) {
+            let (flusher, queue) = (leases.clone(), self.queue.clone());
             let flush = async move {
-                while let Some(batch) = flusher.leases.settlements.gather(&line).await {
+                while let Some(batch) = flusher.settlements.gather(&line).await {
                     flusher.flush_settlements(&queue, &line.1, batch).await;
                 }
             };
-            engine.writes.spawn_on(flush, &engine.runtime);
+            leases.base.spawn_write(flush);
         }
         replied
     }
@@ -298,45 +297,15 @@ impl Drop for Lease {
     }
 }
 
-impl Engine {
-    /// Must not be cancelled, or the ledger would wait for the claim for ever.
-    pub(super) async fn lease_now(
-        self: &Arc<Self>,
-        queue: &Arc<QueueState>,
-        mut claim: Claim,
-        is_idle: bool,
-    ) -> Result<Claimed> {
-        let token = random_id();
-        claim.hold = Hold::Lease { client: self.leases.client, token };
-        let entry = ClaimEntry { queue: queue.clone(), held: None };
-        self.leases.ledger.lock().claims.insert(token, entry);
-        let found = if is_idle {
-            self.claim_unless_quiet(queue, claim).await
-        } else {
-            self.store.messages().claim(None, &queue.record, &claim).await
-        };
-        self.record_claim(queue, token, &found);
-        let found = found?;
-        let leased = found.copies.into_iter().map(|copy| {
-            let (engine, queue, key) = (self.clone(), queue.clone(), copy.position.key.clone());
-            let (id, on_drop) = (copy.message.id, OnDrop::Release);
-            (copy, Lease { engine, queue, id, key, token, on_drop, listed_in: None, holding: None })
-        });
-        Ok(Look { items: leased.collect(), retry_in: found.retry_in })
-    }
-
-    fn record_claim(&self, queue: &Arc<QueueState>, token: i64, found: &Result<Found>) {
-        if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-            self.schedule_lasting_audit(queue, Some(token));
-        }
-        let copies = found.iter().flat_map(|found| &found.copies);
-        let held: HashMap<_, _> = copies.map(|copy| (copy.position.key.clone(), false)).collect();
-        let mut ledger = self.leases.ledger.lock();
-        if held.is_empty() {
-            ledger.claims.remove(&token);
-        } else {
-            ledger.claims.insert(token, ClaimEntry { queue: queue.clone(), held: Some(held) });
-        }
+impl Leases {
+    pub(super) fn new(
+        base: &Arc<Base>,
+        queues: &Arc<Queues>,
+        heartbeat: &Arc<Heartbeat>,
+    ) -> Arc<Self> {
+        let (base, queues, heartbeat) = (base.clone(), queues.clone(), heartbeat.clone());
+        let (ledger, claims, settlements, in_transactions) = Default::default();
+        Arc::new(Self { base, queues, heartbeat, ledger, claims, settlements, in_transactions })
     }
 
     async fn flush_settlements(
@@ -346,12 +315,12 @@ impl Engine {
         mut batch: Vec<PendingSettlement>,
     ) {
         let copies = batch.iter().map(|pending| (pending.key.clone(), pending.token)).collect();
-        let mut settle = Settle::new(copies, Proof::Lease, outcome.clone());
+        let mut settle = Settle::new(Proof::Lease(copies), outcome.clone());
         settle.turned_down.extend(batch.iter_mut().filter_map(|it| Some(*it.turned_down.take()?)));
-        let (settled, error) = self.settle_patiently(queue, &settle).await;
+        let (settled, error) = self.settle_with_retries(queue, &settle).await;
         let settled: HashSet<CopyKey> = settled.into_iter().collect();
         if *outcome != Outcome::Consumed {
-            self.signals.wake(queue.record.id);
+            self.base.signals.wake(queue.record.id);
         }
         for PendingSettlement { key, token, holding, reply, .. } in batch {
             let result = if settled.contains(&key) { Ok(()) } else { Err(error.clone()) };
@@ -372,18 +341,24 @@ impl Engine {
     /// The caller has given up its delivery and cannot try again, so a passing fault is sat out
     /// here. Tokens make it safe to repeat an attempt whose outcome is unknown. Also gives the
     /// error for any copy that was not settled.
-    async fn settle_patiently(&self, queue: &QueueState, settle: &Settle) -> (Vec<CopyKey>, Error) {
-        let give_up_at = Instant::now() + self.config.lease_time;
+    async fn settle_with_retries(
+        &self,
+        queue: &QueueState,
+        settle: &Settle,
+    ) -> (Vec<CopyKey>, Error) {
+        let give_up_at = Instant::now() + self.base.config.lease_time;
         let (mut backoff, mut unknown) = (Backoff::default(), None);
         loop {
-            let error = match self.store.messages().settle(None, &queue.record, settle).await {
+            let error = match self.base.store.messages().settle(None, &queue.record, settle).await {
                 Ok(keys) => return (keys, unknown.unwrap_or_else(aq_store::lease_lost)),
                 Err(error) => error,
             };
             if error.kind() == ErrorKind::OutcomeUnknown {
                 unknown = Some(error.clone());
             }
-            if !is_transient(&error) || Instant::now() >= give_up_at || self.closing.is_cancelled()
+            if !is_transient(&error)
+                || Instant::now() >= give_up_at
+                || self.base.closing.is_cancelled()
             {
                 return (Vec::new(), unknown.unwrap_or(error));
             }
@@ -391,8 +366,8 @@ impl Engine {
         }
     }
 
-    fn strike(&self, token: i64, key: &CopyKey) {
-        let mut ledger = self.leases.ledger.lock();
+    fn strike(&self, token: Token, key: &CopyKey) {
+        let mut ledger = self.ledger.lock();
         if let Some(held) = ledger.claims.get_mut(&token).and_then(|claim| claim.held.as_mut()) {
             held.remove(key);
             if held.is_empty() {

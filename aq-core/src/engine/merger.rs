@@ -93,13 +93,6 @@ impl<K: Hash + Eq, I> Merger<K, I> {
     }
 }
 
-impl super::Engine {
-    /// A second flusher prepares its batch while the first waits for the disk.
-    pub(super) fn most_flushers(&self) -> usize {
-        if self.store.capabilities().single_writer { 1 } else { 2 }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;

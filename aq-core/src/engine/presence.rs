@@ -7,9 +7,6 @@ use aq_model::Error;
 use futures::Stream;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
-
-use super::Engine;
 
 #[derive(Default)]
 pub(crate) struct Presence {
@@ -68,19 +65,5 @@ impl Presence {
             let error = outages.borrow_and_update().clone()?;
             Some((error, outages))
         })
-    }
-}
-
-impl Engine {
-    pub(crate) fn client(&self) -> i64 {
-        self.leases.client
-    }
-
-    /// Runs a write to its end, whatever becomes of its caller.
-    pub(crate) fn spawn_write<T: Send + 'static>(
-        &self,
-        write: impl Future<Output = T> + Send + 'static,
-    ) -> JoinHandle<T> {
-        self.writes.spawn_on(write, &self.runtime)
     }
 }

@@ -7,31 +7,29 @@ use std::time::Duration;
 
 use aq_expr::Rule;
 use aq_model::{Error, ErrorKind, Limits, Result, name};
-use aq_store::{DefinitionRecord, DeliveryModes, QueueRecord, Tx};
+use aq_store::{DeliveryModes, QueueRecord, Tx};
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
+use super::base::Base;
+use super::lend;
 use super::sieve::Sieves;
-use super::wait::Quiet;
-use super::{Engine, lend};
+use super::transforms::{Compiled, JSON_SCHEMA, Transforms, check_source};
 use crate::transformation::Transform;
-
-/// The category under which transformations are stored.
-pub(crate) const TRANSFORMS: &str = "transform";
-/// The kind of transformation that checks a body against a queue's schema.
-pub(crate) const JSON_SCHEMA: &str = "json-schema";
 
 /// Enough for any real burst of administration; past it the caller hears of the churn.
 const MAX_RELOADS: u32 = 100;
-const LONGEST_TURN: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 /// A client that replies to ever new temporary queues must not remember them all.
 const MAX_CACHED: usize = 10_000;
 
-#[derive(Default)]
-pub(super) struct QueueCache {
+pub(crate) struct Queues {
+    base: Arc<Base>,
+    pub(super) transforms: Arc<Transforms>,
     first_load: tokio::sync::Mutex<()>,
-    queues: Mutex<HashMap<String, Arc<QueueState>>>,
+    cache: Mutex<HashMap<String, Arc<QueueState>>>,
 }
 
 /// One version of a queue's definition.
@@ -137,7 +135,7 @@ impl Reloads {
     ///
     /// A refusal that came from a cached definition may be out of date too, such as "stopped" or
     /// "no subscriber", so it stands only once the definition is known to be current.
-    pub(crate) async fn after(&mut self, error: Error, engine: &Engine, tx: Tx<'_>) -> Result<()> {
+    pub(crate) async fn after(&mut self, error: Error, queues: &Queues, tx: Tx<'_>) -> Result<()> {
         use ErrorKind::{
             InvalidInput, InvalidPayload, NoRecipients, NotFound, Stopped, TransformFailed,
             Unsupported,
@@ -158,57 +156,63 @@ impl Reloads {
             return Err(error);
         }
         let version = (self.queue.record.id, self.queue.record.version);
-        self.queue = engine.load_queue(tx, &self.queue.record.name).await?;
+        self.queue = queues.load(tx, &self.queue.record.name).await?;
         let changed = version != (self.queue.record.id, self.queue.record.version);
         if is_stale || changed { Ok(()) } else { Err(error) }
     }
 }
 
-impl Engine {
+impl Queues {
+    pub(super) fn new(base: &Arc<Base>, transforms: &Arc<Transforms>) -> Arc<Self> {
+        let (first_load, cache) = Default::default();
+        Arc::new(Self { base: base.clone(), transforms: transforms.clone(), first_load, cache })
+    }
+
     /// The cached definition, which may be out of date, ready to be reloaded.
-    pub(crate) async fn queue(&self, tx: Tx<'_>, name: &str) -> Result<Reloads> {
+    pub(crate) async fn cached(&self, tx: Tx<'_>, name: &str) -> Result<Reloads> {
         let key = name::fold(name);
-        let cached = || self.queues.queues.lock().get(&key).cloned();
+        let cached = || self.cache.lock().get(&key).cloned();
         // Tasks that start together would each open a connection to read the same definition.
-        let _turn = match (cached(), tx.is_some()) {
+        let _lock = match (cached(), tx.is_some()) {
             (Some(queue), _) => return Ok(Reloads { queue, count: 0 }),
-            (None, false) => timeout(LONGEST_TURN, self.queues.first_load.lock()).await.ok(),
+            (None, false) => timeout(LONGEST_WAIT, self.first_load.lock()).await.ok(),
             (None, true) => None,
         };
         let queue = match cached() {
             Some(queue) => queue,
-            None => self.load_queue(tx, name).await?,
+            None => self.load(tx, name).await?,
         };
         Ok(Reloads { queue, count: 0 })
     }
 
     /// The current definition, ready to be reloaded.
-    pub(crate) async fn current_queue(&self, name: &str) -> Result<Reloads> {
-        Ok(Reloads { queue: self.load_queue(None, name).await?, count: 0 })
+    pub(crate) async fn current(&self, name: &str) -> Result<Reloads> {
+        Ok(Reloads { queue: self.load(None, name).await?, count: 0 })
     }
 
     /// The current definition. Inside a transaction it is read there, so that it is the one
     /// that the transaction sees and no second connection is needed.
-    pub(crate) async fn load_queue(&self, mut tx: Tx<'_>, name: &str) -> Result<Arc<QueueState>> {
-        self.check_open()?;
+    pub(crate) async fn load(&self, mut tx: Tx<'_>, name: &str) -> Result<Arc<QueueState>> {
+        self.base.check_open()?;
         let key = name::queue_key(name).map_err(|error| error.with_ora(25200))?;
         let catalog = self
+            .base
             .store
             .catalog()
             .read(lend(&mut tx).into(), Some(std::slice::from_ref(&key)))
             .await?;
         let Some(record) = catalog.queues.into_iter().next() else {
-            self.queues.queues.lock().remove(&key);
+            self.cache.lock().remove(&key);
             let message = format!("queue {name:?} does not exist; create it first");
             return Err(Error::not_found(message).with_ora(25205));
         };
-        let cached = self.queues.queues.lock().get(&key).cloned();
+        let cached = self.cache.lock().get(&key).cloned();
         let version = (record.id, record.version);
         if let Some(same) = cached.filter(|old| (old.record.id, old.record.version) == version) {
             return Ok(same);
         }
         let state = Arc::new(self.compile_queue(tx, record).await?);
-        let mut cache = self.queues.queues.lock();
+        let mut cache = self.cache.lock();
         if cache.len() >= MAX_CACHED {
             cache.clear();
         }
@@ -216,8 +220,62 @@ impl Engine {
         Ok(state)
     }
 
-    pub(crate) fn forget_queue(&self, name: &str) {
-        self.queues.queues.lock().remove(&name::fold(name));
+    pub(crate) fn forget(&self, name: &str) {
+        self.cache.lock().remove(&name::fold(name));
+    }
+
+    /// A named transformation as of this version of the queue. The store checks that version in
+    /// every send and claim, so a call needs no look at the catalog to be up to date.
+    pub(super) async fn transform_on(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueState,
+        name: &str,
+    ) -> Result<Compiled> {
+        let key = name::key("transformation", name)?;
+        if let Some(known) = queue.named_transforms.lock().get(&key) {
+            return Ok(known.clone());
+        }
+        let catalog = self
+            .base
+            .store
+            .catalog()
+            .read(tx.into(), Some(&[key.clone(), name::fold(queue.name())]))
+            .await?;
+        let transform = self.transforms.compiled(name, &catalog.definitions)?;
+        // A transaction's snapshot may be older than the queue's definition here.
+        let version = |record: &QueueRecord| (record.id, record.version);
+        if catalog.queues.iter().any(|read| version(read) == version(&queue.record)) {
+            queue.named_transforms.lock().insert(key, transform.clone());
+        }
+        Ok(transform)
+    }
+
+    pub(crate) async fn transform_to_read(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueState,
+        name: &str,
+    ) -> Result<Compiled> {
+        let transform = self.transform_on(tx, queue, name).await?;
+        check_source(name, &*transform, &queue.record).map(|()| transform)
+    }
+
+    /// The one that the call names, or else the subscriber's own; none if no body is wanted.
+    pub(super) async fn transform_to_take(
+        &self,
+        tx: Tx<'_>,
+        queue: &QueueState,
+        consumer: &str,
+        named: Option<&str>,
+        bodies: bool,
+    ) -> Result<Option<Compiled>> {
+        let transform = match named {
+            Some(name) => Some(self.transform_to_read(tx, queue, name).await?),
+            None if !bodies => None,
+            None => queue.subscriber(consumer).and_then(|s| s.transform.clone()).transpose()?,
+        };
+        Ok(transform.filter(|_| bodies))
     }
 
     async fn compile_queue(&self, tx: Tx<'_>, record: QueueRecord) -> Result<QueueState> {
@@ -225,9 +283,9 @@ impl Engine {
         let used: Vec<String> = used.map(name::fold).collect();
         let definitions = match used.as_slice() {
             [] => Vec::new(),
-            names => self.store.catalog().read(tx.into(), Some(names)).await?.definitions,
+            names => self.base.store.catalog().read(tx.into(), Some(names)).await?.definitions,
         };
-        let limits = self.config.limits.for_stored();
+        let limits = self.base.config.limits.for_stored();
         let mut subscribers = Vec::with_capacity(record.subscribers.len());
         for subscriber in &record.subscribers {
             let settings = &subscriber.settings;
@@ -241,7 +299,7 @@ impl Engine {
                 transform: settings
                     .transform
                     .as_ref()
-                    .map(|name| self.compiled(name, &definitions)),
+                    .map(|name| self.transforms.compiled(name, &definitions)),
             });
         }
         let schema = record.table.settings.schema.as_deref();
@@ -252,7 +310,7 @@ impl Engine {
                 .map(|(i, s)| (s.key.clone(), i))
                 .collect(),
             subscribers,
-            schema: schema.map(|schema| self.compile_stored(JSON_SCHEMA, schema)),
+            schema: schema.map(|schema| self.transforms.compile_stored(JSON_SCHEMA, schema)),
             named_transforms: Mutex::default(),
             limits,
             record,
@@ -264,18 +322,10 @@ impl Engine {
     }
 }
 
-pub(crate) fn transform_named<'a>(
-    definitions: &'a [DefinitionRecord],
-    name: &str,
-) -> Result<&'a DefinitionRecord> {
-    let is_it =
-        |d: &&DefinitionRecord| d.category == TRANSFORMS && d.name.eq_ignore_ascii_case(name);
-    definitions.iter().find(is_it).ok_or_else(|| {
-        Error::not_found(format!("transformation {name:?} does not exist; create it first"))
-            .with_ora(24185)
-    })
-}
-
 pub(crate) fn not_a_subscriber(name: &str, queue: &str) -> Error {
     Error::not_found(format!("{name:?} is not a subscriber of queue {queue:?}")).with_ora(24035)
 }
+
+/// The last look that found nothing for a consumer name: the wake-ups since, and how long it holds
+/// without any.
+pub(super) type Quiet = tokio::sync::Mutex<Option<(watch::Receiver<()>, Instant)>>;

@@ -10,9 +10,8 @@ use aq_expr::ext::{Reason, ReasonKind, digest, judge, reasons, values_read};
 use aq_expr::{Rule, Subject};
 use aq_model::ext::{attach, attachment};
 use aq_model::{Error, ErrorKind, Message, MessageId, Received};
-use aq_store::{CopyKey, MAX_CAUSE_CHARS, Miss, MissKind, QueueRecord, TurnedDown, Tx};
+use aq_store::{CopyKey, MAX_CAUSE_CHARS, Miss, MissKind, TurnedDown};
 
-use super::Engine;
 use super::queues::QueueState;
 
 /// A message's consumers, and what to count for it.
@@ -179,21 +178,8 @@ fn dropped(
 }
 
 fn miss(consumer: &str, kind: MissKind, is_mistake: bool, version: i64, cause: &str) -> Miss {
-    let cause = super::lease::storable(cause).chars().take(MAX_CAUSE_CHARS).collect();
+    let cause = super::base::storable(cause).chars().take(MAX_CAUSE_CHARS).collect();
     Miss { consumer: consumer.to_owned(), kind, is_mistake, version, cause }
-}
-
-impl Engine {
-    /// Counts misses that go with no message. A failure is only logged, so that it hides no refusal.
-    pub(crate) async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) {
-        if misses.is_empty() {
-            return;
-        }
-        let _write = self.writes.token();
-        if let Err(error) = self.store.statistics().count_misses(tx, queue, misses).await {
-            tracing::warn!(%error, queue = queue.name, "could not count an unwanted message");
-        }
-    }
 }
 
 /// What to count if this refusal of a send stands.

@@ -100,9 +100,9 @@ impl Seen {
         Ok(settings.compile_rule(limits)?.map(|rule| (rule, unchecked_copies)))
     }
 
-    /// The key with the number by which a store knows that the copy is still as seen.
-    pub(crate) fn receipt(&self) -> (CopyKey, i64) {
-        (self.key.clone(), self.received.attempts().into())
+    /// The key with the count of attempts by which a store knows that the copy is still as seen.
+    pub(crate) fn receipt(&self) -> (CopyKey, u32) {
+        (self.key.clone(), self.received.attempts())
     }
 }
 
@@ -159,7 +159,7 @@ impl Pager {
     ) -> Result<Option<Vec<Seen>>> {
         loop {
             match self.next_page(engine, None, &current.queue).await {
-                Err(error) => current.after(error, engine, None).await?,
+                Err(error) => current.after(error, &engine.queues, None).await?,
                 page => {
                     current.made_progress();
                     return page;

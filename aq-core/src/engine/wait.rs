@@ -1,16 +1,14 @@
 //! Sleeping until a queue may have something to give.
 
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use aq_model::Result;
-use aq_store::{Alarm, Claim, Found, closed};
+use aq_store::{Alarm, closed};
 use futures::future::select_all;
-use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use super::Engine;
-use super::claims::is_for_anyone;
-use super::queues::QueueState;
+use super::base::Base;
 use crate::wait::Deadline;
 
 /// The result of one look at a queue.
@@ -30,10 +28,6 @@ impl<T> Look<T> {
     }
 }
 
-/// The last look that found nothing for a consumer name: the wake-ups since, and how long it holds
-/// without any.
-pub(super) type Quiet = Mutex<Option<(watch::Receiver<()>, Instant)>>;
-
 /// Pauses between attempts to reach a database that is down.
 #[derive(Default)]
 pub(crate) struct Backoff {
@@ -47,37 +41,34 @@ impl Backoff {
     }
 }
 
-impl Engine {
-    /// Lets any number of idle consumers of one name cost the database as much as one.
-    pub(super) async fn claim_unless_quiet(
-        &self,
-        queue: &QueueState,
-        mut claim: Claim,
-    ) -> Result<Found> {
-        if !is_for_anyone(&claim) {
-            return self.store.messages().claim(None, &queue.record, &claim).await;
-        }
-        let quiet = queue.quiet(&claim.consumer);
-        let mut quiet = quiet.lock().await;
-        if let Some((wake_ups, until)) = &*quiet
-            && wake_ups.has_changed().is_ok_and(|changed| !changed)
-        {
-            if let Some(left) = until.checked_duration_since(Instant::now()) {
-                return Ok(Found { retry_in: Some(left), ..Found::default() });
-            }
-            claim.expects_nothing = true;
-        }
-        *quiet = None;
-        let wake_ups = self.signals.wake_ups(queue.record.id);
-        let found = self.store.messages().claim(None, &queue.record, &claim).await?;
-        if found.copies.is_empty() {
-            *quiet = Some((wake_ups, Instant::now() + self.longest_pause(found.retry_in)));
-        }
-        Ok(found)
+/// Puts consumers to sleep, and keeps up the store's watch that wakes them.
+pub(crate) struct Waiters {
+    base: Arc<Base>,
+    watching: Once,
+}
+
+impl Waiters {
+    pub(super) fn new(base: &Arc<Base>) -> Self {
+        Self { base: base.clone(), watching: Once::new() }
     }
 
-    fn longest_pause(&self, retry_in: Option<Duration>) -> Duration {
-        retry_in.unwrap_or(Duration::MAX).min(self.config.poll_interval)
+    fn start_watcher(&self) {
+        self.watching.call_once(|| {
+            let (store, signals) = (self.base.store.clone(), self.base.signals.clone());
+            self.base.spawn_background(async move {
+                let mut backoff = Backoff::default();
+                loop {
+                    let started = Instant::now();
+                    if let Err(error) = store.messages().watch(&signals).await {
+                        tracing::warn!(%error, "lost the watch on the queues, and will renew it");
+                    }
+                    if started.elapsed() > Duration::from_secs(5) {
+                        backoff = Backoff::default();
+                    }
+                    tokio::time::sleep(backoff.next_pause()).await;
+                }
+            });
+        });
     }
 
     /// Sleeps until an alarm rings, it is time to look again, or the wait is over.
@@ -88,7 +79,7 @@ impl Engine {
         deadline: Deadline,
     ) -> Result<()> {
         self.start_watcher();
-        let pause = self.longest_pause(retry_in);
+        let pause = longest_pause(&self.base, retry_in);
         let any_alarm = async {
             if alarms.is_empty() {
                 return std::future::pending().await;
@@ -96,10 +87,14 @@ impl Engine {
             select_all(alarms.into_iter().map(|alarm| Box::pin(alarm.rung()))).await;
         };
         tokio::select! {
-            () = self.closing.cancelled() => Err(closed()),
+            () = self.base.closing.cancelled() => Err(closed()),
             () = any_alarm => Ok(()),
             () = tokio::time::sleep(pause) => Ok(()),
             () = deadline.passed() => Ok(()),
         }
     }
+}
+
+pub(super) fn longest_pause(base: &Base, retry_in: Option<Duration>) -> Duration {
+    retry_in.unwrap_or(Duration::MAX).min(base.config.poll_interval)
 }

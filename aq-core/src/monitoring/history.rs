@@ -177,7 +177,8 @@ impl Admin {
         let sheet = self.sheet_at(at, only).await?;
         let keys: BTreeSet<_> = sheet.keys().map(|(queue, key)| (*queue, key.as_str())).collect();
         let counted = sorted_by_name(queues, |queue| &queue.name).into_iter().map(|queue| {
-            let own = keys.range((queue.id, "")..(queue.id + 1, "")).map(|(_, key)| *key);
+            let own =
+                keys.range((queue.id, "")..(QueueId(queue.id.0 + 1), "")).map(|(_, key)| *key);
             let stats = stats_in(&sheet, &queue, own);
             (queue, stats)
         });

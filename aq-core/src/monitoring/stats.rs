@@ -66,8 +66,8 @@ impl Admin {
     /// # Ok(()) }
     /// ```
     pub async fn stats(&self, name: &str) -> Result<QueueStats> {
-        let queue = self.engine.load_queue(None, name).await?;
-        self.engine.tidy(&queue).await?;
+        let queue = self.engine.queues.load(None, name).await?;
+        self.engine.time_manager.tidy(&queue).await?;
         let counts =
             self.engine.store.statistics().counts(std::slice::from_ref(&queue.record)).await?;
         let misses = self.engine.store.statistics().misses(&[queue.record.id]).await?;

@@ -88,7 +88,7 @@ impl Registration {
         engine: &Engine,
     ) -> Result<(Terms, std::sync::Arc<QueueState>)> {
         let Self { queue, consumer, event, context, is_one_shot, lifetime, .. } = self;
-        let queue = engine.load_queue(None, &queue).await?;
+        let queue = engine.queues.load(None, &queue).await?;
         if event == Event::Expiry {
             return Err(Error::invalid(
                 "the notice of expiry comes by itself; register for another event",

@@ -14,7 +14,7 @@ use crate::admin::{Admin, Put, sorted_by_name};
 use crate::bridge::parse_address;
 use crate::catalog::categories::SOURCES;
 use crate::catalog::link::LinkRecord;
-use crate::engine::queues::transform_named;
+use crate::engine::transforms::transform_named;
 
 /// Describes a queue or topic at a broker, whose messages a [`Runner`](crate::Runner) moves into a
 /// queue here. A message with the same id and content as one within that queue's deduplication

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aq_model::{ErrorKind, Result};
-use aq_store::{Catalog, Direction, Via};
+use aq_store::{Catalog, ClientId, Direction, Via};
 
 use super::record::{
     HOLDERS, Holder, Record, editing_holding_clients, holding_clients, reservations,
@@ -55,7 +55,7 @@ impl Admin {
             Ok((Vec::from_iter(stop), queue.cloned()))
         };
         let Some(queue) = self.edit_reservation(key, &[], stopping).await? else { return Ok(true) };
-        self.engine.forget_queue(&queue.name);
+        self.engine.queues.forget(&queue.name);
         let idle =
             tokio::time::timeout(LONGEST_WAIT, self.wait_until_idle(&queue, Direction::Both));
         idle.await.map_or(Ok(false), |idle| idle.map(|()| true))
@@ -86,14 +86,21 @@ impl Admin {
     }
 
     /// This client is never dead to itself.
-    async fn dead_among(&self, clients: impl IntoIterator<Item = i64>) -> Result<Vec<i64>> {
-        let own = self.engine.client();
-        let others: Vec<i64> = clients.into_iter().filter(|client| *client != own).collect();
-        if others.is_empty() { Ok(others) } else { self.engine.dead_clients(&others).await }
+    async fn dead_among(
+        &self,
+        clients: impl IntoIterator<Item = ClientId>,
+    ) -> Result<Vec<ClientId>> {
+        let own = self.engine.heartbeat.client();
+        let others: Vec<_> = clients.into_iter().filter(|client| *client != own).collect();
+        if others.is_empty() {
+            Ok(others)
+        } else {
+            self.engine.time_manager.dead_clients(&others).await
+        }
     }
 
-    fn has_gone(&self, holder: &Holder, dead: &[i64]) -> bool {
-        if holder.client == self.engine.client() {
+    fn has_gone(&self, holder: &Holder, dead: &[ClientId]) -> bool {
+        if holder.client == self.engine.heartbeat.client() {
             !self.engine.presence.has_ticket(holder.ticket)
         } else {
             dead.contains(&holder.client)
@@ -106,6 +113,6 @@ fn listing_only_holders(catalog: &Catalog) -> Result<Vec<aq_store::Change>> {
     for reservation in reservations(catalog) {
         holding.extend(reservation?.1.holders.iter().map(|holder| holder.client));
     }
-    let replace = |listed: &mut BTreeSet<i64>| std::mem::replace(listed, holding) != *listed;
+    let replace = |listed: &mut BTreeSet<ClientId>| std::mem::replace(listed, holding) != *listed;
     Ok(Vec::from_iter(editing_holding_clients(catalog, replace)?))
 }

@@ -91,12 +91,13 @@ impl Admin {
         let engine = &self.engine;
         engine.check_can_write()?;
         let (key, wish) = (key(&spec.name)?, spec.check(engine)?);
-        let holder = Holder { client: engine.client(), ticket: engine.presence.issue_ticket() };
+        let holder =
+            Holder { client: engine.heartbeat.client(), ticket: engine.presence.issue_ticket() };
         // The task owns it, so that it is released after the write if nobody waits for it.
         let mut reservation = Reservation { admin: self.clone(), key, holder, subscriber: None };
         let reserving = async move {
             let Reservation { admin, key, .. } = &reservation;
-            admin.engine.ensure_heartbeat().await?;
+            admin.engine.heartbeat.ensure().await?;
             admin.vacate(key).await?;
             let joining = |catalog: &_, old| wish.joining(catalog, old, holder);
             reservation.subscriber = admin.edit_reservation(key, &wish.names, joining).await?;

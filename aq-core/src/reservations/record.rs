@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use aq_model::{Error, ErrorKind, Result, name};
-use aq_store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, Unknown};
+use aq_store::{Catalog, Change, ClientId, DefinitionRecord, QueueId, QueueRecord, Unknown};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ const LONGEST_NAME: usize = 1200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Holder {
-    pub(super) client: i64,
+    pub(super) client: ClientId,
     pub(super) ticket: i64,
 }
 
@@ -110,13 +110,13 @@ fn reservation(catalog: &Catalog, key: &str) -> Result<Option<Record>> {
     definition(catalog, RESERVATIONS, key).map(parse).transpose()
 }
 
-pub(super) fn holding_clients(catalog: &Catalog) -> Result<BTreeSet<i64>> {
+pub(super) fn holding_clients(catalog: &Catalog) -> Result<BTreeSet<ClientId>> {
     definition(catalog, HOLDERS, HOLDERS).map_or(Ok(BTreeSet::new()), parse)
 }
 
 pub(super) fn editing_holding_clients(
     catalog: &Catalog,
-    edit: impl FnOnce(&mut BTreeSet<i64>) -> bool,
+    edit: impl FnOnce(&mut BTreeSet<ClientId>) -> bool,
 ) -> Result<Option<Change>> {
     let mut clients = holding_clients(catalog)?;
     edit(&mut clients).then(|| storing(HOLDERS, HOLDERS, &clients)).transpose()

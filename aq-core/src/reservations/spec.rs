@@ -10,7 +10,7 @@ use crate::catalog::queues;
 use crate::catalog::spec::QueueSpec;
 use crate::catalog::subscribers::{Subscriber, subscribable};
 use crate::engine::Engine;
-use crate::engine::queues::transform_named;
+use crate::engine::transforms::transform_named;
 
 /// Describes a [`Reservation`](crate::Reservation): a name, and at most one queue or subscriber
 /// that goes with it.

@@ -48,29 +48,27 @@ struct Supervisor {
     tasks: TaskTracker,
 }
 
-impl Engine {
-    /// Runs until `stop` is cancelled, and then waits for its tasks.
-    pub(crate) async fn supervise(
-        self: Arc<Self>,
-        duties: Duties,
-        stop: CancellationToken,
-    ) -> Result<()> {
-        let mut supervisor = Supervisor {
-            engine: self,
-            links: Arc::new(Links::new(duties.connector.clone())),
-            duties,
-            stop: stop.clone(),
-            revision: None,
-            is_copy: false,
-            jobs: HashMap::new(),
-            tasks: TaskTracker::new(),
-        };
-        let result = stop.run_until_cancelled(supervisor.follow_the_catalog()).await;
-        supervisor.jobs.clear();
-        supervisor.tasks.close();
-        supervisor.tasks.wait().await;
-        result.unwrap_or(Ok(()))
-    }
+/// Runs until `stop` is cancelled, and then waits for its tasks.
+pub(crate) async fn supervise(
+    engine: Arc<Engine>,
+    duties: Duties,
+    stop: CancellationToken,
+) -> Result<()> {
+    let mut supervisor = Supervisor {
+        engine,
+        links: Arc::new(Links::new(duties.connector.clone())),
+        duties,
+        stop: stop.clone(),
+        revision: None,
+        is_copy: false,
+        jobs: HashMap::new(),
+        tasks: TaskTracker::new(),
+    };
+    let result = stop.run_until_cancelled(supervisor.follow_the_catalog()).await;
+    supervisor.jobs.clear();
+    supervisor.tasks.close();
+    supervisor.tasks.wait().await;
+    result.unwrap_or(Ok(()))
 }
 
 impl Supervisor {

@@ -36,7 +36,7 @@ impl Admin {
                 .checkpoint(queue, &alarm.checkpoint())
                 .await?
                 .parse()?;
-            let queue = engine.load_queue(None, &queue.name).await?;
+            let queue = engine.queues.load(None, &queue.name).await?;
             if let Some(unsent) =
                 progress.state.memory.into_unsent(engine, &queue, &alarm.terms).await?
             {
@@ -49,7 +49,7 @@ impl Admin {
     /// Hands the imported failures to registrations that are about to be defined.
     pub(super) async fn resume_alarms(&self, definitions: &[DefinitionRecord]) -> Result<()> {
         let store = &self.engine.store;
-        for alarm in alarms(definitions)?.iter().filter(|alarm| alarm.terms.queue_id != 0) {
+        for alarm in alarms(definitions)?.iter().filter(|alarm| alarm.terms.queue_id.0 != 0) {
             let queue = self.read_queue(&alarm.terms.queue).await?;
             let carrier =
                 store.require_checkpoints()?.checkpoint(&queue, &carrier_of(alarm)).await?;

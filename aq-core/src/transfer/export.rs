@@ -1,9 +1,7 @@
 use std::collections::HashSet;
 
 use aq_model::{Error, ErrorKind, Result, State, name};
-use aq_store::{
-    Catalog, Direction, ExportRecord, ExportedCopy, LASTING_CLIENTS, Micros, QueueRecord,
-};
+use aq_store::{Catalog, Direction, ExportRecord, ExportedCopy, Micros, QueueRecord};
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
 
@@ -257,7 +255,7 @@ impl Choice<'_> {
     /// Leaves only what the copy's state needs. In a move, a propagation's lease stays: its token
     /// and the target's receipt tell the next runner whether the batch arrived.
     fn settle(&self, copy: &mut ExportedCopy) -> Result<()> {
-        if copy.holder.is_some_and(|client| self.is_live || !LASTING_CLIENTS.contains(&client)) {
+        if copy.holder.is_some_and(|client| self.is_live || !client.is_lasting()) {
             if !self.is_live {
                 let text = "a consumer holds one of its messages; let it finish, or end it";
                 return Err(Error::new(ErrorKind::InUse, text));

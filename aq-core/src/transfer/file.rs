@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use aq_model::{Error, ErrorKind, Result, State, name};
 use aq_store::{
-    DefinitionRecord, ExportedCopy, ExportedMessage, LASTING_CLIENTS, Micros, QueueId,
-    QueueSettings, SubscriberRecord, TableSettings,
+    DefinitionRecord, ExportedCopy, ExportedMessage, Micros, QueueId, QueueSettings,
+    SubscriberRecord, TableSettings,
 };
 use crc::{CRC_32_ISO_HDLC, Crc};
 use serde::{Deserialize, Serialize};
@@ -140,7 +140,7 @@ impl Head {
                 && i32::try_from(copy.attempts).is_ok()
                 && copy.shared_losses <= copy.attempts
                 && copy.token.is_some() == is_leased
-                && copy.holder.map_or(!is_leased, |by| is_leased && LASTING_CLIENTS.contains(&by))
+                && copy.holder.map_or(!is_leased, |by| is_leased && by.is_lasting())
                 && copy.dead_reason.is_some() == copy.dead_in.is_some()
                 && copy.dead_in.iter().all(|name| self.has_exception_queue(name, &queue.table))
         };

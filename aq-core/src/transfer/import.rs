@@ -10,7 +10,8 @@ use super::reader::{Batch, Reader};
 use super::target::Stage;
 use crate::admin::Admin;
 use crate::catalog::categories::REGISTRATIONS;
-use crate::engine::queues::TRANSFORMS;
+use crate::engine::transactions::OwnTransaction;
+use crate::engine::transforms::TRANSFORMS;
 use crate::notify::endpoint::FUNCTION;
 use crate::notify::jobs::Progress;
 use crate::notify::notification::Event;
@@ -80,7 +81,7 @@ impl Admin {
         }
         let put =
             PutCheckpoint::new(&name, checkpoint.version, &Stored { last_batch: batch.number })?;
-        let mut tx = self.engine.begin().await?;
+        let mut tx = OwnTransaction::begin(&self.engine.leases).await?;
         if store
             .require_checkpoints()?
             .put_checkpoint(Some(tx.connection_mut()), &queue, &put)
@@ -99,10 +100,10 @@ impl Admin {
             return Ok(());
         }
         let record: Record = definition.parse()?;
-        if record.terms.queue_id == 0 {
+        if record.terms.queue_id.0 == 0 {
             return Ok(());
         }
-        let queue = self.engine.load_queue(None, &record.terms.queue).await?;
+        let queue = self.engine.queues.load(None, &record.terms.queue).await?;
         if record.terms.event != Event::Ready {
             return self.ensure_starting_point(&queue, &record).await;
         }
@@ -119,7 +120,9 @@ impl Admin {
     async fn check_runs(&self, definition: &DefinitionRecord) -> Result<()> {
         let engine = &self.engine;
         if definition.category == TRANSFORMS {
-            for function in engine.compile_to_store(&definition.kind, &definition.source, true)?.1 {
+            for function in
+                engine.transforms.compile_to_store(&definition.kind, &definition.source, true)?.1
+            {
                 let time = engine.config.limits.transform_time;
                 engine
                     .store

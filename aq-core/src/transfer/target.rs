@@ -120,7 +120,7 @@ impl Head {
 
     /// The definitions that the catalog lacks, with the numbers that the queues have there.
     pub(super) fn definitions_for(&self, catalog: &Catalog) -> Result<Vec<DefinitionRecord>> {
-        let number = |name: &str| catalog.find_queue(name).map_or(0, |queue| queue.id);
+        let number = |name: &str| catalog.find_queue(name).map_or(QueueId(0), |queue| queue.id);
         let numbers = self.queues.iter().map(|queue| (queue.number, number(&queue.name))).collect();
         let mut missing = Vec::new();
         for definition in &self.definitions {
@@ -173,7 +173,7 @@ fn renumbered(
     let mut source: Value = definition.parse()?;
     for place in places(&mut source) {
         if let Some(old) = place.as_i64() {
-            *place = numbers.get(&old).copied().unwrap_or(0).into();
+            *place = numbers.get(&QueueId(old)).map_or(0, |new| new.0).into();
         }
     }
     definition.source = to_json(&source)?;

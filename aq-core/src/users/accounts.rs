@@ -12,7 +12,8 @@ use super::UserInfo;
 use crate::admin::Admin;
 use crate::catalog::grants::USERS;
 use crate::catalog::subscribers::subscribable;
-use crate::engine::queues::{not_a_subscriber, transform_named};
+use crate::engine::queues::not_a_subscriber;
+use crate::engine::transforms::transform_named;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -10,8 +10,11 @@ DECLARE
 BEGIN
     <<attempt>>
     WHILE queue.id IS NOT NULL LOOP
-        FOR c IN EXECUTE format('SELECT * FROM aq.t%s_scan($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
-                                                           most_bytes => $16)
+        FOR c IN EXECUTE format('SELECT * FROM aq.t%s_scan(
+                                     caller => $1, source => $2, known_version => $3, view => $4, who => $5, only_id => $6,
+                                     only_correlation => $7, after_rank => $8, after_arrival => $9, after_seq => $10,
+                                     after_consumer => $11, most => $12, bodies => $13, is_exception => $14,
+                                     in_transaction => $15, most_bytes => $16)
                                  ORDER BY rank, arrival, consumer COLLATE "C"', queue.table_id)
         USING caller, queue.id, queue.version, view, who, only_id, only_correlation, coalesce(after.rank, -2147483648),
               coalesce(after.arrival, 0), coalesce(after.seq, 0), coalesce(after.consumer, ''), most, bodies,
@@ -40,9 +43,11 @@ BEGIN
     EXECUTE format($query$
         SELECT CASE WHEN count(c.refusal) = 0 THEN
             coalesce(array_agg(c ORDER BY c.rank, c.arrival, c.consumer COLLATE "C") FILTER (WHERE c.seq IS NOT NULL), '{}') END
-        FROM aq.t%s_claim($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, $7, true, $8,
-                          ARRAY(SELECT queue_id FROM unnest($9)), ARRAY(SELECT seq FROM unnest($9)),
-                          ARRAY(SELECT consumer FROM unnest($9)), $10, $11, most_bytes => $12) c$query$, queue.table_id)
+        FROM aq.t%s_claim(
+            caller => $1, source => $2, known_version => $3, who => $4, most => $5, hold => $6, client => NULL,
+            lease_token => NULL, only_buffered => NULL, bodies => $7, repair => true, take => $8,
+            homes => ARRAY(SELECT queue_id FROM unnest($9)), seqs => ARRAY(SELECT seq FROM unnest($9)),
+            consumers => ARRAY(SELECT consumer FROM unnest($9)), early => $10, out_of_turn => $11, most_bytes => $12) c$query$, queue.table_id)
     INTO claimed
     USING caller, queue.id, queue.version, who, most, CASE mode WHEN 'locked' THEN 'lock' ELSE 'remove' END,
           mode <> 'remove_nodata',
@@ -57,8 +62,8 @@ CREATE OR REPLACE FUNCTION aq.consume_copies(caller aq.caller, queue aq.queue, c
 LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format($query$
-        SELECT aq.t%s_consume($1, $2, 'lock', array_agg(queue_id), array_agg(seq), array_agg(consumer),
-                              array_agg(attempts::bigint), true)
+        SELECT aq.t%s_consume(caller => $1, source => $2, proof => 'lock', homes => array_agg(queue_id), seqs => array_agg(seq),
+                              consumers => array_agg(consumer), numbers => array_agg(attempts::bigint), all_or_abort => true)
         FROM unnest($3)$query$, queue.table_id)
     USING caller, queue.id, claimed;
 END $$;

@@ -186,10 +186,12 @@ BEGIN
                 'add a subscriber, or pass allow_no_recipients => true', queue.name, misses -> -1 ->> 'cause');
         END IF;
 
-        EXECUTE format('SELECT refusal, stored_ids FROM aq.t%s_enqueue($1, $2, $3, ARRAY[$4], ARRAY[$5], ARRAY[$6],
-                            ARRAY[$7], ARRAY[$8], ARRAY[$9], ARRAY[$10], ARRAY[$11], ARRAY[$12], ARRAY[$13],
-                            ARRAY[$14], ARRAY[$15], NULL, $16, ARRAY[$17 - 1], ARRAY[1, $17], $18, $19, $20, $21)',
-                       queue.table_id)
+        EXECUTE format('SELECT refusal, stored_ids FROM aq.t%s_enqueue(
+            caller => $1, source => $2, known_version => $3, ids => ARRAY[$4], kinds => ARRAY[$5], bodies => ARRAY[$6],
+            priorities => ARRAY[$7], ranks => ARRAY[$8], delays => ARRAY[$9], expirations => ARRAY[$10],
+            correlations => ARRAY[$11], group_keys => ARRAY[$12], senders => ARRAY[$13], exception_queues => ARRAY[$14],
+            attribute_sets => ARRAY[$15], are_buffered => NULL, dedup_keys => $16, copies_to_free_keys => ARRAY[$17 - 1],
+            copy_starts => ARRAY[1, $17], consumers => $18, unchecked_rules => $19, by_transaction => $20, misses => $21)', queue.table_id)
         INTO refusal, stored_ids
         USING caller, queue.id, queue.version, aq.new_message_id(), kind, body, priority,
               CASE WHEN traits ->> 'sort_order' IN ('priority', 'priority_commit_time') THEN priority ELSE 0 END,

@@ -2,17 +2,11 @@
 DO $$
 DECLARE
     table_id bigint;
-    outdated regprocedure;
 BEGIN
     FOR table_id IN SELECT id FROM aq.queue_table LOOP
         EXECUTE format('DROP INDEX aq.t%1$s_message_correlation;
                         CREATE INDEX t%1$s_message_correlation ON aq.t%1$s_message (hashtextextended(correlation, 0))
                         WHERE correlation IS NOT NULL', table_id);
-    END LOOP;
-    -- These have other arguments now.
-    FOR outdated IN SELECT oid FROM pg_proc WHERE pronamespace = 'aq'::regnamespace
-                      AND proname ~ '^(t[0-9]+_enqueue|deduplicate)$' LOOP
-        EXECUTE format('DROP FUNCTION %s', outdated);
     END LOOP;
 END $$;
 

@@ -41,16 +41,10 @@ CREATE INDEX ON aq.failure (queue_id, at);
 DO $$
 DECLARE
     table_id bigint;
-    outdated regprocedure;
 BEGIN
     FOR table_id IN SELECT id FROM aq.queue_table LOOP
         EXECUTE format('ALTER TABLE aq.t%s_copy ADD shared_losses integer NOT NULL DEFAULT 0,
                                                 ADD is_suspect boolean NOT NULL DEFAULT false,
                                                 ADD is_unsubscribed boolean NOT NULL DEFAULT false', table_id);
-    END LOOP;
-    -- These are gone, or have other arguments now.
-    FOR outdated IN SELECT oid FROM pg_proc WHERE pronamespace = 'aq'::regnamespace
-                      AND proname ~ '^(t[0-9]+_(claim|choose|scan|settle|fail|maintain)|maintain(_table|_shared)?|fold_tally|remark|dead_clients|scan_copies)$' LOOP
-        EXECUTE format('DROP FUNCTION %s', outdated);
     END LOOP;
 END $$;

@@ -31,13 +31,3 @@ CREATE TABLE aq.turned_down (
     misses   jsonb NOT NULL,
     PRIMARY KEY (queue_id, seq, consumer)
 );
-
-DO $$
-DECLARE
-    outdated regprocedure;
-BEGIN
-    -- These have other arguments now.
-    FOR outdated IN SELECT oid FROM pg_proc WHERE pronamespace = 'aq'::regnamespace AND proname ~ '^(t[0-9]+_enqueue|route)$' LOOP
-        EXECUTE format('DROP FUNCTION %s', outdated);
-    END LOOP;
-END $$;

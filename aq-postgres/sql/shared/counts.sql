@@ -1,9 +1,17 @@
--- Statistics are exact, yet keep no counter that senders or consumers would wait on. A deep queue is
--- counted in stretches of message numbers, and a stretch's counts are stored. They stand until
---   one of its numbers is in the tally, where every settlement puts those that it changes;
+-- Exact statistics, with no counter that senders or consumers would wait on.
+--
+-- Counting a deep queue takes long, and most of it does not change between two readings. So it is counted
+-- in *stretches* of message numbers, and a stretch's counts are stored. They stand until
+--   one of its numbers is in the *tally*, to which every settlement appends those that it changes;
 --   one of its copies is leased, which a reader sees in the index; or
 --   a delay or a retention in it ends.
 -- No enqueue can add to a stretch, because all lie below the queue's horizon (see horizon.sql).
+--
+-- The invariant is that a snapshot which sees a change to a copy either sees its number in the tally, or
+-- sees no stored count from before it. Suppose that a consumer removes message 7, and commits just after a
+-- reader has counted 7 as ready. The reader stores that stale count, but the consumer's row is in the tally,
+-- so the next reader counts the stretch again. The time manager deletes a row of the tally only together
+-- with the stretches that it touches, and under a lock that keeps readers from storing meanwhile.
 
 -- NULL for a consumed copy that is no longer kept, or is another queue's to count.
 CREATE OR REPLACE FUNCTION aq.shown_state(is_here boolean, state aq.copy_state, due_at bigint, now bigint)

@@ -2,7 +2,7 @@
 
 -- Whatever keeps vacuum from removing consumed rows. "age" is in microseconds, where the caller may
 -- see it, and "behind" in transactions.
-CREATE OR REPLACE FUNCTION aq.vacuum_blockers(patience bigint)
+CREATE OR REPLACE FUNCTION aq.vacuum_blockers(old_after bigint)
 RETURNS TABLE (kind text, name text, detail text, age bigint, behind integer, log_bytes bigint) LANGUAGE sql AS $$
     SELECT * FROM (
         SELECT CASE backend_type WHEN 'walsender' THEN 'standby' ELSE 'session' END, pid::text,
@@ -21,7 +21,7 @@ RETURNS TABLE (kind text, name text, detail text, age bigint, behind integer, lo
         SELECT 'prepared', gid, 'role ' || owner, (date_part('epoch', clock_timestamp() - prepared) * 1e6)::bigint,
                age(transaction), NULL
         FROM pg_prepared_xacts
-    ) holder (kind, name, detail, age, behind) WHERE coalesce(age >= patience, behind >= 100000)
+    ) holder (kind, name, detail, age, behind) WHERE coalesce(age >= old_after, behind >= 100000)
     UNION ALL
     SELECT 'slot', slot_name::text, CASE WHEN active THEN 'in use' ELSE 'not in use' END, NULL, age(xmin),
            CASE WHEN NOT pg_is_in_recovery() THEN pg_wal_lsn_diff(pg_current_wal_lsn(), restart_lsn)::bigint END

@@ -11,7 +11,7 @@ DECLARE
     page_size bigint := least(wanted, 5000) + 8;
     page aq.candidate[];
     after aq.candidate := ROW(NULL, NULL, -2147483648, 0, '', NULL)::aq.candidate;
-    turns aq.candidate[];
+    heads aq.candidate[];
     members bigint[];
     -- Below, a suspect weighs as much as a whole claim may, and any other copy at least one byte.
     room bigint := CASE WHEN wanted > 1 THEN coalesce(most_bytes, 1::bigint << 40) END;
@@ -30,14 +30,14 @@ BEGIN
                     SELECT ctid, xmax, rank, arrival, consumer, group_key FROM aq.t0_copy
                     WHERE queue_id = homes[i] AND seq = seqs[i] AND consumer = consumers[i] OFFSET 0) c
                 ORDER BY rank, arrival, consumer);
-        ELSIF turns IS NULL THEN
+        ELSIF heads IS NULL THEN
             page := ARRAY(
                 SELECT c FROM aq.t0_due_above(ranks, floors, source, who, now, after.rank, after.arrival, after.consumer,
                                               0, true, false) c LIMIT page_size);
         ELSE
             page := ARRAY(
                 SELECT ROW(c.*)::aq.candidate FROM (
-                    SELECT * FROM unnest(turns) WHERE (rank, arrival) > (after.rank, after.arrival)
+                    SELECT * FROM unnest(heads) WHERE (rank, arrival) > (after.rank, after.arrival)
                     UNION ALL
                     (SELECT * FROM aq.t0_due_above(ranks, floors, source, who, now, after.rank, after.arrival,
                                                    after.consumer, 0, false, false) LIMIT page_size)) c
@@ -73,7 +73,7 @@ BEGIN
                             WHEN group_key IS NULL THEN true
                             -- t0_hold_group repeats this test, with what is committed by then.
                             ELSE (SELECT NOT is_leased AND (out_of_turn OR arrival = c.arrival)
-                                  FROM aq.t0_turn(source, who, c.group_key, client, holding)) END
+                                  FROM aq.t0_group_head(source, who, c.group_key, client, holding)) END
                         OFFSET 0) eligible
                 ) k LEFT JOIN LATERAL (
                     SELECT c.ctid AS tid FROM aq.t0_copy c
@@ -94,10 +94,10 @@ BEGIN
                OR cut_at IS NOT NULL;
 
         -- Blocked members of groups may be in the way. Either passing over them or visiting each
-        -- group can be the shorter road, so both are tried, with growing patience.
+        -- group can be the shorter road, so both are tried, with a growing limit.
         after := page[cardinality(page)];
         page_size := least(page_size * 4, 100000);
-        turns := coalesce(turns, aq.t0_turns(source, who, client, holding, page_size / 4));
+        heads := coalesce(heads, aq.t0_group_heads(source, who, client, holding, page_size / 4));
     END LOOP;
 
     IF take = 'first_group' AND coalesce(held, marked) IS NOT NULL THEN
@@ -128,7 +128,7 @@ BEGIN
 END $$;
 
 -- The first member of each group that is not leased, or NULL if there are more groups than "most".
-CREATE OR REPLACE FUNCTION aq.t0_turns(source bigint, who text, client bigint, holding bigint[], most bigint)
+CREATE OR REPLACE FUNCTION aq.t0_group_heads(source bigint, who text, client bigint, holding bigint[], most bigint)
 RETURNS aq.candidate[] LANGUAGE plpgsql AS $$
 DECLARE
     keys text[] COLLATE "C" := ARRAY(
@@ -143,7 +143,7 @@ DECLARE
 BEGIN
     RETURN CASE WHEN cardinality(keys) <= most THEN ARRAY(
         SELECT ROW(tid, locker, rank, arrival, who, key)::aq.candidate
-        FROM unnest(keys) key, aq.t0_turn(source, who, key, client, holding) WHERE NOT is_leased) END;
+        FROM unnest(keys) key, aq.t0_group_head(source, who, key, client, holding) WHERE NOT is_leased) END;
 END $$;
 
 -- The lock lasts as long as the claiming transaction; after that a lease is there to be seen.
@@ -165,7 +165,7 @@ BEGIN
         END IF;
         locked := set_config('aq.locked_groups', locked || entry, true);
     END IF;
-    RETURN EXISTS (SELECT FROM aq.t0_turn(source, who, of_group, client, holding)
+    RETURN EXISTS (SELECT FROM aq.t0_group_head(source, who, of_group, client, holding)
                    WHERE NOT is_leased AND (out_of_turn OR arrival = place));
 END $$;
 

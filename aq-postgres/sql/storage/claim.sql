@@ -64,9 +64,12 @@ BEGIN
 
     WHILE is_plain IS NOT TRUE LOOP
         SELECT * INTO held, marked, saw_any
-        FROM aq.t0_choose(source, who, most, take, homes, seqs, consumers, early, out_of_turn, only_buffered,
-                          client, holding, ranks, floors, heed_marks IS NOT FALSE, now, bodies, most_bytes, isolates_suspects,
-                          only_checked, CASE WHEN take <> 'first_group' THEN held END);
+        FROM aq.t0_choose(
+            source => source, who => who, most => most, take => take, homes => homes, seqs => seqs, consumers => consumers,
+            early => early, out_of_turn => out_of_turn, only_buffered => only_buffered, client => client, holding => holding,
+            ranks => ranks, floors => floors, heed_marks => heed_marks IS NOT FALSE, now => now, bodies => bodies,
+            most_bytes => most_bytes, isolates_suspects => isolates_suspects, only_checked => only_checked,
+            held => CASE WHEN take <> 'first_group' THEN held END);
         EXIT WHEN marked IS NULL;
         -- An older snapshot could not see a repair that is committed elsewhere.
         IF NOT repair AND current_setting('transaction_isolation') = 'read committed' THEN

@@ -11,7 +11,8 @@ DECLARE
 BEGIN
     PERFORM FROM aq.queue WHERE id = source AND settings @> '{"retention": 0, "is_exception": false}';
     IF NOT FOUND THEN
-        RETURN aq.t0_settle(caller, source, proof, homes, seqs, consumers, numbers, 'consumed', NULL, NULL, all_or_abort);
+        RETURN aq.t0_settle(caller, source, proof, homes, seqs, consumers, numbers,
+                            outcome => 'consumed', detail => NULL, own_delay => NULL, all_or_abort => all_or_abort);
     ELSIF (caller = current_user) IS NOT TRUE THEN
         PERFORM aq.require(caller, source, 'dequeue', consumers);
     END IF;

@@ -4,7 +4,7 @@
 -- Message i has the consumers from copy_starts[i] up to, but not including, copy_starts[i + 1].
 -- An array may be NULL if all its elements would be. "misses" has an array for each message.
 CREATE OR REPLACE FUNCTION aq.t0_enqueue(
-    caller aq.caller, target bigint, known_version bigint,
+    caller aq.caller, source bigint, known_version bigint,
     ids uuid[], kinds text[], bodies bytea[], priorities integer[], ranks integer[], delays bigint[],
     expirations bigint[], correlations text[], group_keys text[], senders text[],
     exception_queues text[], attribute_sets text[], are_buffered boolean[], dedup_keys text[],
@@ -21,26 +21,26 @@ DECLARE
     leader jsonb;
     first_number bigint;
     seqs bigint[];
-    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
+    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', source));
 BEGIN
-    refusal := aq.refusal(caller, target, known_version, 'enqueue');
+    refusal := aq.refusal(caller, source, known_version, 'enqueue');
     IF refusal IS NOT NULL OR total = 0 THEN
         RETURN;
     END IF;
     first_number := aq.number_above(known_version);
-    stored_ids := CASE WHEN dedup_keys IS NULL THEN ids ELSE aq.deduplicate(target, ids, dedup_keys, copies_to_free_keys) END;
+    stored_ids := CASE WHEN dedup_keys IS NULL THEN ids ELSE aq.deduplicate(source, ids, dedup_keys, copies_to_free_keys) END;
     IF misses IS NOT NULL THEN
-        PERFORM aq.add_misses(target, jsonb_agg(miss ORDER BY i))
+        PERFORM aq.add_misses(source, jsonb_agg(miss ORDER BY i))
         FROM jsonb_array_elements(misses) WITH ORDINALITY message (own, i), jsonb_array_elements(own) miss
         WHERE stored_ids[i] = ids[i];
     END IF;
 
     IF by_transaction THEN
-        leader := nullif(current_setting('aq.group_leader_' || target, true), '');
+        leader := nullif(current_setting('aq.group_leader_' || source, true), '');
         IF leader IS NULL THEN
             leader := jsonb_build_object('key', 'tx:' || first_number, 'at', now, 'rank', ranks[1],
                 'priority', priorities[1], 'delay', delays[1], 'expiration', expirations[1]);
-            ignored := set_config('aq.group_leader_' || target, leader::text, true);
+            ignored := set_config('aq.group_leader_' || source, leader::text, true);
         END IF;
         scheduled_at := leader ->> 'at';
         group_keys := array_fill(leader ->> 'key', ARRAY[total]);
@@ -54,12 +54,12 @@ BEGIN
                   FROM generate_series(1, total) i);
     INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
                                correlation, group_key, sender, exception_queue, attributes, body)
-    SELECT target, seqs[i], delays[i], expirations[i], ids[i], priorities[i], kinds[i], caller,
+    SELECT source, seqs[i], delays[i], expirations[i], ids[i], priorities[i], kinds[i], caller,
            correlations[i], group_keys[i], senders[i], exception_queues[i], attribute_sets[i], bodies[i]
     FROM generate_series(1, total) i WHERE seqs[i] IS NOT NULL;
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at,
                             rank, state, is_sole, buffered, consumer, reader, group_key, unchecked)
-    SELECT target, seqs[i], target, seqs[i], known_version, now, scheduled_at + delays[i],
+    SELECT source, seqs[i], source, seqs[i], known_version, now, scheduled_at + delays[i],
            scheduled_at + delays[i] + expirations[i], ranks[i],
            CASE WHEN scheduled_at + delays[i] > now THEN 'waiting'::aq.copy_state ELSE 'fresh' END,
            copy_starts[i + 1] - copy_starts[i] = 1, are_buffered[i] IS TRUE,
@@ -70,19 +70,19 @@ BEGIN
     IF true = ALL (are_buffered) THEN
         ignored := set_config('synchronous_commit', 'off', true);
     END IF;
-    ignored := aq.wake(target);
+    ignored := aq.wake(source);
 END $$;
 
 -- The short way for one message with one consumer, no deduplication key and no transaction group.
 -- It gives the refusal, if any.
 CREATE OR REPLACE FUNCTION aq.t0_enqueue_one(
-    caller aq.caller, target bigint, known_version bigint, id uuid, kind text, body bytea, priority integer,
+    caller aq.caller, source bigint, known_version bigint, id uuid, kind text, body bytea, priority integer,
     rank integer, delay bigint, expiration bigint, correlation text, group_key text, sender text,
     exception_queue text, attributes text, is_buffered boolean, consumer text)
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
-    refusal text := aq.refusal(caller, target, known_version, 'enqueue');
+    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', source));
+    refusal text := aq.refusal(caller, source, known_version, 'enqueue');
     now bigint := aq.now();
     seq bigint := nextval('aq.seq');
 BEGIN
@@ -93,17 +93,17 @@ BEGIN
     END IF;
     INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
                                correlation, group_key, sender, exception_queue, attributes, body)
-    VALUES (target, seq, delay, expiration, id, priority, kind, caller,
+    VALUES (source, seq, delay, expiration, id, priority, kind, caller,
             correlation, group_key, sender, exception_queue, attributes, body);
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at,
                             rank, state, is_sole, buffered, consumer, reader, group_key)
-    VALUES (target, seq, target, seq, known_version, now, now + delay, now + delay + expiration, rank,
+    VALUES (source, seq, source, seq, known_version, now, now + delay, now + delay + expiration, rank,
             CASE WHEN delay > 0 THEN 'waiting'::aq.copy_state ELSE 'fresh' END, true, is_buffered,
             consumer, consumer, group_key);
     IF is_buffered THEN
         ignored := set_config('synchronous_commit', 'off', true);
     END IF;
-    ignored := aq.wake(target);
+    ignored := aq.wake(source);
     RETURN NULL;
 END $$;
 

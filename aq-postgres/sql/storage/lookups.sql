@@ -69,9 +69,9 @@ RETURNS SETOF aq.candidate LANGUAGE sql STABLE AS $$
     WHERE (ranks[i + 1] <= after_rank) IS NOT TRUE
 $$;
 
--- The member that has a group's turn: one that is leased, or else the earliest. Leases that the
+-- A group's head, which keeps its other members waiting: one that is leased, or else the earliest. Leases that the
 -- asker is "holding" do not count.
-CREATE OR REPLACE FUNCTION aq.t0_turn(source bigint, who text, of_group text, client bigint, holding bigint[])
+CREATE OR REPLACE FUNCTION aq.t0_group_head(source bigint, who text, of_group text, client bigint, holding bigint[])
 RETURNS TABLE (is_leased boolean, tid tid, locker xid, rank integer, arrival bigint) LANGUAGE sql STABLE AS $$
     SELECT holder IS NOT NULL, ctid, xmax, rank, arrival FROM aq.t0_copy
     WHERE location = source AND reader = who AND group_key = of_group

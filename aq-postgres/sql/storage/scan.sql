@@ -72,7 +72,7 @@ BEGIN
                 WHEN NOT in_transaction AND c.xmax <> 0 AND age(c.xmax) > 0
                      AND aq.xact_status(c.xmax, aq.next_xid()) = 'in progress' THEN false
                 WHEN c.group_key IS NULL THEN true
-                ELSE (SELECT NOT is_leased AND arrival = c.arrival FROM aq.t0_turn(source, who, c.group_key, NULL, NULL))
+                ELSE (SELECT NOT is_leased AND arrival = c.arrival FROM aq.t0_group_head(source, who, c.group_key, NULL, NULL))
                 END AS is_free,
                 CASE WHEN most_bytes IS NOT NULL THEN (SELECT bytes FROM aq.t0_size(c.ctid, bodies)) END AS size
             FROM aq.t0_copy c WHERE c.ctid = candidate.tid AND CASE

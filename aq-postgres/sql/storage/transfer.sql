@@ -39,13 +39,13 @@ BEGIN
 END $$;
 
 -- "contents" is an array of what aq.t0_dump gives, with a body for each. Gives the refusal, if any.
-CREATE OR REPLACE FUNCTION aq.t0_restore(caller aq.caller, target bigint, known_version bigint,
+CREATE OR REPLACE FUNCTION aq.t0_restore(caller aq.caller, source bigint, known_version bigint,
                                          contents jsonb, bodies bytea[])
 RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     now bigint := aq.now();
-    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', target));
-    refusal text := aq.refusal(caller, target, known_version, 'manage');
+    ignored text := pg_advisory_xact_lock_shared(aq.lock_key('enqueue', source));
+    refusal text := aq.refusal(caller, source, known_version, 'manage');
     seqs bigint[] := ARRAY(SELECT nextval('aq.seq') FROM generate_series(1, cardinality(bodies)));
 BEGIN
     IF refusal IS NOT NULL THEN
@@ -53,7 +53,7 @@ BEGIN
     END IF;
     INSERT INTO aq.t0_message (queue_id, seq, delay, expiration, id, priority, kind, enqueued_by,
                                correlation, group_key, sender, exception_queue, attributes, body)
-    SELECT target, seqs[e.n], m.delay, m.expiration, m.id, m.priority, m.kind, coalesce(m.enqueued_by, caller),
+    SELECT source, seqs[e.n], m.delay, m.expiration, m.id, m.priority, m.kind, coalesce(m.enqueued_by, caller),
            m.correlation, m.group_key, m.sender, m.exception_queue, m.attributes, e.body
     FROM ROWS FROM (jsonb_array_elements(contents), unnest(bodies)) WITH ORDINALITY e (kept, body, n),
          jsonb_populate_record(NULL::aq.t0_message, e.kept -> 'message') m
@@ -62,8 +62,8 @@ BEGIN
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at, holder, token,
                             dequeued_at, rank, attempts, state, is_sole, buffered, consumer, reader, group_key,
                             dequeued_by, dead_reason, last_error, unchecked, shared_losses, is_suspect, is_unsubscribed)
-    SELECT target, seqs[e.n],
-           CASE WHEN c.dead_reason IS NULL THEN target
+    SELECT source, seqs[e.n],
+           CASE WHEN c.dead_reason IS NULL THEN source
                 ELSE (SELECT id FROM aq.queue WHERE key = lower(one ->> 'dead_in' COLLATE "C")) END,
            seqs[e.n], known_version, (m ->> 'enqueued_at')::bigint,
            coalesce(c.due_at, CASE WHEN c.state = 'processed' THEN 1::bigint << 62 END), c.expires_at,
@@ -79,21 +79,21 @@ BEGIN
          jsonb_array_elements(m -> 'copies') one, jsonb_populate_record(NULL::aq.t0_copy, one) c;
     -- An exception queue's horizon does not wait for this transaction.
     PERFORM aq.t0_touch(ARRAY(
-        SELECT ctid FROM aq.t0_copy WHERE queue_id = target AND seq = ANY (seqs) AND (dead_reason IS NOT NULL) IS TRUE));
+        SELECT ctid FROM aq.t0_copy WHERE queue_id = source AND seq = ANY (seqs) AND (dead_reason IS NOT NULL) IS TRUE));
 
     INSERT INTO aq.dedup_key (queue_id, key, message_id, expires_at, copies)
-    SELECT target, d.key, d.id, d.expires_at, d.copies
+    SELECT source, d.key, d.id, d.expires_at, d.copies
     FROM jsonb_array_elements(contents) kept,
          jsonb_to_record(kept -> 'dedup_key') d (key text, id uuid, expires_at bigint, copies integer)
     WHERE kept ? 'dedup_key' ON CONFLICT DO NOTHING;
 
     -- Made by no role, so that the first link to write a receipt inherits it.
     INSERT INTO aq.checkpoint (queue_id, name, version, written_at, made_by, state)
-    SELECT target, p.name, p.version, now, '', p.state
+    SELECT source, p.name, p.version, now, '', p.state
     FROM jsonb_array_elements(contents) kept,
          jsonb_to_record(kept -> 'checkpoint') p (name text, version bigint, state text)
     WHERE kept ? 'checkpoint'
     ON CONFLICT (queue_id, name) DO UPDATE SET version = excluded.version, state = excluded.state;
-    ignored := aq.wake(target);
+    ignored := aq.wake(source);
     RETURN NULL;
 END $$;

@@ -32,7 +32,7 @@ const LONGEST_HEAD: usize = 128 << 10;
 struct Server {
     router: Router,
     tls: Option<TlsAcceptor>,
-    patience: Duration,
+    idle_timeout: Duration,
     stop: Stop,
     is_full: watch::Receiver<bool>,
 }
@@ -41,9 +41,9 @@ impl HttpApi {
     /// Serves HTTP/1.1, over TLS if that is given, until the [shutdown](Self::shutdown_on).
     pub async fn serve(self, listener: TcpListener, tls: Option<Arc<ServerConfig>>) {
         let (stop, limits) = (self.stop.clone(), self.limits.clone());
-        let (tls, patience) = (tls.map(TlsAcceptor::from), limits.patience);
+        let (tls, idle_timeout) = (tls.map(TlsAcceptor::from), limits.patience);
         let (fullness, is_full) = watch::channel(false);
-        let server = Server { router: self.into_router(), tls, patience, stop, is_full };
+        let server = Server { router: self.into_router(), tls, idle_timeout, stop, is_full };
         let mut connections = JoinSet::new();
         loop {
             let has_room = connections.len() < limits.connections as usize;
@@ -69,9 +69,9 @@ impl HttpApi {
 impl Server {
     async fn greet(self, socket: TcpStream, peer: SocketAddr) {
         socket.set_nodelay(true).ok();
-        let socket = StallGuard::new(socket, self.patience);
+        let socket = StallGuard::new(socket, self.idle_timeout);
         let Some(tls) = &self.tls else { return self.converse(socket, peer).await };
-        let handshake = self.stop.cuts_short(timeout(self.patience, tls.accept(socket)));
+        let handshake = self.stop.cuts_short(timeout(self.idle_timeout, tls.accept(socket)));
         if let Some(Ok(Ok(secured))) = handshake.await {
             self.converse(secured, peer).await;
         }
@@ -91,7 +91,9 @@ impl Server {
             self.is_full.wait_for(|is_full| *is_full).await.ok();
         };
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_buf_size(LONGEST_HEAD);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(self.idle_timeout)
+            .max_buf_size(LONGEST_HEAD);
         let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
         tokio::select! {
             biased;

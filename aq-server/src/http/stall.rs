@@ -11,13 +11,13 @@ use tokio::time::{Sleep, sleep};
 
 pub(super) struct StallGuard {
     socket: TcpStream,
-    patience: Duration,
+    idle_timeout: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
 impl StallGuard {
-    pub(super) fn new(socket: TcpStream, patience: Duration) -> Self {
-        Self { socket, patience, stalled: None }
+    pub(super) fn new(socket: TcpStream, idle_timeout: Duration) -> Self {
+        Self { socket, idle_timeout, stalled: None }
     }
 }
 
@@ -37,12 +37,12 @@ impl AsyncWrite for StallGuard {
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { socket, patience, stalled } = self.get_mut();
+        let Self { socket, idle_timeout, stalled } = self.get_mut();
         if let Poll::Ready(written) = Pin::new(socket).poll_write(cx, data) {
             *stalled = None;
             return Poll::Ready(written);
         }
-        ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(cx));
+        ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*idle_timeout))).as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

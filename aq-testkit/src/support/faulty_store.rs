@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use aq_core::monitoring::Finding;
 use aq_core::store::{
-    Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim, ClientRecord,
-    ClientStore, CopyKey, Counts, DeadGroupRecord, ExportRecord, Failures, Format, Found,
-    HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss, MissRecord, NewMessage,
+    Capabilities, Catalog, CatalogStore, Change, Checkpoint, CheckpointStore, Claim, ClientId,
+    ClientRecord, ClientStore, CopyKey, Counts, DeadGroupRecord, ExportRecord, Failures, Format,
+    Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, Miss, MissRecord, NewMessage,
     PutCheckpoint, PutSnapshot, QueueId, QueueRecord, Roster, RoutineStore, Sample, Scan, Settle,
-    Signals, Statistics, Store, StoreTransaction, TransferStore, Tx, Via,
+    Signals, Statistics, Store, StoreTransaction, Token, TransferStore, Tx, Via,
 };
 use aq_core::{AnyConnection, MessageId, Result};
 use async_trait::async_trait;
@@ -156,15 +156,20 @@ impl MessageStore for FaultyStore {
 
 #[async_trait]
 impl ClientStore for FaultyStore {
-    async fn heartbeat(&self, client: i64, ttl: Duration, roster: Option<&Roster>) -> Result<()> {
+    async fn heartbeat(
+        &self,
+        client: ClientId,
+        ttl: Duration,
+        roster: Option<&Roster>,
+    ) -> Result<()> {
         self.faults.pass(Call::Heartbeat, self.real.clients().heartbeat(client, ttl, roster)).await
     }
 
-    async fn leave(&self, client: i64) -> Result<()> {
+    async fn leave(&self, client: ClientId) -> Result<()> {
         self.faults.pass(Call::Heartbeat, self.real.clients().leave(client)).await
     }
 
-    async fn prolong(&self, client: i64, ttl: Duration) -> Result<bool> {
+    async fn prolong(&self, client: ClientId, ttl: Duration) -> Result<bool> {
         self.faults.pass(Call::Heartbeat, self.real.clients().prolong(client, ttl)).await
     }
 
@@ -172,7 +177,7 @@ impl ClientStore for FaultyStore {
         self.faults.pass(Call::Other, self.real.clients().live(queue)).await
     }
 
-    async fn dead_clients(&self, clients: &[i64]) -> Result<Vec<i64>> {
+    async fn dead_clients(&self, clients: &[ClientId]) -> Result<Vec<ClientId>> {
         self.faults.pass(Call::Other, self.real.clients().dead_clients(clients)).await
     }
 
@@ -180,7 +185,7 @@ impl ClientStore for FaultyStore {
         self.faults.pass(Call::Heartbeat, self.real.clients().excuse_clients(outage)).await
     }
 
-    async fn leases(&self, queue: &QueueRecord, client: i64) -> Result<Vec<(CopyKey, i64)>> {
+    async fn leases(&self, queue: &QueueRecord, client: ClientId) -> Result<Vec<(CopyKey, Token)>> {
         self.faults.pass(Call::Other, self.real.clients().leases(queue, client)).await
     }
 }

@@ -15,12 +15,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use aq_model::{ErrorKind, Result};
-use aq_store::{CopyKey, Loss, Outcome, Proof, QueueId, Settle};
+use aq_store::{CopyKey, Loss, Outcome, Proof, QueueId, Settle, Token};
 use tokio::time::Instant;
 
-use super::{DROPPED, failure, lost};
+use super::{DROPPED, Leases, failure, lost};
+use crate::engine::is_transient;
 use crate::engine::queues::QueueState;
-use crate::engine::{Engine, is_transient};
 
 const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
 
@@ -30,29 +30,29 @@ pub(super) struct Audit {
     /// It ends with the first search after this time that finds nothing.
     until: Instant,
     /// Tokens whose copies the application never saw, so that they go back uncounted.
-    unseen: HashSet<i64>,
+    unseen: HashSet<Token>,
     /// A lasting audit never ends. After `until` it runs once in each lease time.
     is_lasting: bool,
     next_at: Instant,
 }
 
-impl Engine {
+impl Leases {
     /// For a lease that can show at any later time: an unanswered claim commits, or a privilege
     /// is granted again.
     pub(super) fn schedule_lasting_audit(
         &self,
         queue: &Arc<QueueState>,
-        unseen_token: Option<i64>,
+        unseen_token: Option<Token>,
     ) {
         self.schedule_audit(queue, unseen_token);
-        if let Some(audit) = self.leases.ledger.lock().audits.get_mut(&queue.record.id) {
+        if let Some(audit) = self.ledger.lock().audits.get_mut(&queue.record.id) {
             audit.is_lasting = true;
         }
     }
 
-    pub(super) fn schedule_audit(&self, queue: &Arc<QueueState>, unseen_token: Option<i64>) {
+    pub(super) fn schedule_audit(&self, queue: &Arc<QueueState>, unseen_token: Option<Token>) {
         let now = Instant::now();
-        let mut ledger = self.leases.ledger.lock();
+        let mut ledger = self.ledger.lock();
         let audit = ledger.audits.entry(queue.record.id).or_insert_with(|| Audit {
             queue: queue.clone(),
             until: now,
@@ -60,14 +60,14 @@ impl Engine {
             is_lasting: false,
             next_at: now,
         });
-        (audit.until, audit.next_at) = (now + self.config.lease_time, now);
+        (audit.until, audit.next_at) = (now + self.base.config.lease_time, now);
         audit.unseen.extend(unseen_token);
     }
 
     /// Returns the leases that the store has but the ledger does not.
-    pub(in crate::engine) async fn return_abandoned_leases(&self) -> Result<()> {
+    pub(in crate::engine) async fn return_abandoned(&self) -> Result<()> {
         let started = Instant::now();
-        let due: Vec<_> = (self.leases.ledger.lock().audits.values())
+        let due: Vec<_> = (self.ledger.lock().audits.values())
             .filter(|audit| audit.next_at <= started)
             .map(|audit| audit.queue.clone())
             .collect();
@@ -78,11 +78,11 @@ impl Engine {
                 // Some may be in a transaction that is still open.
                 Ok(_) => self.schedule_audit(&queue, None),
                 Err(error) if is_transient(&error) => result = Err(error),
-                Err(error) => match self.load_queue(None, queue.name()).await {
+                Err(error) => match self.queues.load(None, queue.name()).await {
                     Ok(now) if now.record.id == queue.record.id => result = Err(error),
                     Err(other) if other.kind() != ErrorKind::NotFound => result = Err(error),
                     // The queue has been dropped.
-                    _ => drop(self.leases.ledger.lock().audits.remove(&queue.record.id)),
+                    _ => drop(self.ledger.lock().audits.remove(&queue.record.id)),
                 },
             }
         }
@@ -90,10 +90,10 @@ impl Engine {
     }
 
     fn end_audit(&self, queue: QueueId, looked_at: Instant) {
-        let audits = &mut self.leases.ledger.lock().audits;
+        let audits = &mut self.ledger.lock().audits;
         match audits.get_mut(&queue).filter(|audit| audit.until <= looked_at) {
             Some(old) if old.is_lasting => {
-                old.next_at = looked_at + self.config.lease_time;
+                old.next_at = looked_at + self.base.config.lease_time;
             }
             Some(_) => drop(audits.remove(&queue)),
             None => {}
@@ -102,9 +102,10 @@ impl Engine {
 
     async fn return_abandoned_in(&self, queue: &QueueState) -> Result<usize> {
         // Read first: a lease that this shows is in the ledger by now, unless it is abandoned.
-        let mut leased = self.store.clients().leases(&queue.record, self.leases.client).await?;
+        let mut leased =
+            self.base.store.clients().leases(&queue.record, self.heartbeat.client()).await?;
         let (unseen, seen): (Vec<_>, Vec<_>) = {
-            let ledger = self.leases.ledger.lock();
+            let ledger = self.ledger.lock();
             leased.retain(|(key, token)| match ledger.claims.get(token) {
                 Some(claim) => claim.held.as_ref().is_some_and(|held| !held.contains_key(key)),
                 None => true,
@@ -123,20 +124,20 @@ impl Engine {
     async fn hand_back(
         &self,
         queue: &QueueState,
-        copies: Vec<(CopyKey, i64)>,
+        copies: Vec<(CopyKey, Token)>,
         outcome: Outcome,
     ) -> Result<()> {
         if !copies.is_empty() {
-            let settle = Settle::new(copies, Proof::AbandonedLease, outcome);
-            self.store.messages().settle(None, &queue.record, &settle).await?;
-            self.signals.wake(queue.record.id);
+            let settle = Settle::new(Proof::AbandonedLease(copies), outcome);
+            self.base.store.messages().settle(None, &queue.record, &settle).await?;
+            self.base.signals.wake(queue.record.id);
         }
         Ok(())
     }
 
     /// For closing. What fails here returns when the client's heartbeat has lapsed.
-    pub(in crate::engine) async fn return_all_leases(&self) {
-        let claims = std::mem::take(&mut self.leases.ledger.lock().claims);
+    pub(in crate::engine) async fn return_all(&self) {
+        let claims = std::mem::take(&mut self.ledger.lock().claims);
         let loss = Loss::of(claims.values().flat_map(|claim| &claim.held).map(HashMap::len).sum());
         let returning = async {
             for (token, claim) in claims {
@@ -147,10 +148,10 @@ impl Engine {
                 self.hand_back(&claim.queue, unseen, Outcome::Release).await?;
                 self.hand_back(&claim.queue, seen, lost(failure(DROPPED, None), loss)).await?;
             }
-            for audit in self.leases.ledger.lock().audits.values_mut() {
+            for audit in self.ledger.lock().audits.values_mut() {
                 audit.next_at = Instant::now();
             }
-            self.return_abandoned_leases().await
+            self.return_abandoned().await
         };
         if let Err(error) = returning.await {
             tracing::warn!(%error, "could not hand back all messages while closing");

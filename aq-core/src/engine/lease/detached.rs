@@ -8,39 +8,47 @@ use std::time::{Duration, Instant};
 
 use aq_model::time::to_micros;
 use aq_model::{Error, ErrorKind, Result, name};
-use aq_store::{Claim, CopyKey, DeliveryModes, Hold, Outcome, Proof, Settle, Take, closed};
+use aq_store::{
+    Claim, ClientId, CopyKey, DeliveryModes, Hold, Outcome, Proof, QueueId, Settle, Take, Token,
+    closed,
+};
 
-use super::{Lease, OnDrop, failure_in, storable};
+use super::{Lease, Leases, OnDrop, failure_in};
+use crate::engine::base::storable;
 use crate::engine::queues::QueueState;
-use crate::engine::{Engine, spans};
+use crate::engine::spans;
 
 /// How long a transfer may wait for the database before the lease's own time begins.
 const TRANSFER_TIME: Duration = Duration::from_secs(60);
 
 /// Copies under a detached lease that nobody has been told of. Dropping it hands them back uncounted.
-pub(crate) struct Untold {
-    engine: Arc<Engine>,
+pub(crate) struct Unannounced {
+    leases: Arc<Leases>,
     queue: Arc<QueueState>,
     /// One for each lease that was given, or `None` where the copy had expired or gone.
     receipts: Vec<Option<Receipt>>,
 }
 
-impl Untold {
+impl Unannounced {
     pub(crate) fn into_receipts(mut self) -> Vec<Option<Receipt>> {
         std::mem::take(&mut self.receipts)
     }
 }
 
-impl Drop for Untold {
+impl Drop for Unannounced {
     fn drop(&mut self) {
         let receipts: Vec<_> = self.receipts.drain(..).flatten().collect();
         if !receipts.is_empty() {
-            let (engine, queue) = (self.engine.clone(), self.queue.clone());
-            self.engine.spawn_write(async move {
-                engine.settle_detached(&queue, &receipts, Outcome::Release).await
+            let (owner, queue) = (self.leases.clone(), self.queue.clone());
+            self.leases.base.spawn_write(async move {
+                owner.settle_detached(&queue, &receipts, Outcome::Release).await
             });
         }
     }
+}
+
+fn client_of(token: Token) -> ClientId {
+    ClientId(token.0)
 }
 
 fn check_time(time: Duration) -> Result<()> {
@@ -55,12 +63,12 @@ impl Lease {
     pub(crate) fn detach_all(
         mut leases: Vec<Self>,
         time: Duration,
-        token: i64,
-    ) -> impl Future<Output = Result<Option<Untold>>> {
+        token: Token,
+    ) -> impl Future<Output = Result<Option<Unannounced>>> {
         leases.iter_mut().for_each(|lease| lease.on_drop = OnDrop::Release);
-        let engine = leases.first().map(|lease| lease.engine.clone());
+        let owner = leases.first().map(|lease| lease.leases.clone());
         let task =
-            engine.map(|engine| engine.spawn_write(engine.clone().detach(leases, time, token)));
+            owner.map(|owner| owner.base.spawn_write(owner.clone().detach(leases, time, token)));
         async move {
             let Some(task) = task else { return Ok(None) };
             task.await.map_err(|_| closed())?.map(Some)
@@ -68,13 +76,13 @@ impl Lease {
     }
 }
 
-impl Engine {
+impl Leases {
     async fn detach(
         self: Arc<Self>,
         leases: Vec<Lease>,
         time: Duration,
-        token: i64,
-    ) -> Result<Untold> {
+        token: Token,
+    ) -> Result<Unannounced> {
         check_time(time)?;
         let mut queue = leases.first().map(|lease| lease.queue.clone()).ok_or_else(closed)?;
         if leases.iter().any(|lease| !Arc::ptr_eq(&lease.queue, &queue)) {
@@ -82,10 +90,14 @@ impl Engine {
         }
         let (started, taken) = loop {
             let started = Instant::now();
-            self.store.clients().heartbeat(token, time.max(TRANSFER_TIME), None).await?;
+            self.base
+                .store
+                .clients()
+                .heartbeat(client_of(token), time.max(TRANSFER_TIME), None)
+                .await?;
             match self.transfer(&queue, &leases, token).await {
                 Err(error) if error.kind() == ErrorKind::Stale => {
-                    queue = self.load_queue(None, queue.name()).await?;
+                    queue = self.queues.load(None, queue.name()).await?;
                     queue.check_dequeue_enabled()?;
                 }
                 taken => break (started, taken?),
@@ -100,15 +112,15 @@ impl Engine {
             taken.contains(&lease.key).then_some(receipt)
         };
         let receipts = leases.into_iter().map(receipt_for).collect();
-        let untold = Untold { engine: self.clone(), queue, receipts };
-        self.store.clients().heartbeat(token, time, None).await?;
+        let unannounced = Unannounced { leases: self.clone(), queue, receipts };
+        self.base.store.clients().heartbeat(client_of(token), time, None).await?;
         if started.elapsed() >= time.max(TRANSFER_TIME) {
             return Err(Error::new(
                 ErrorKind::Busy,
                 "the lease lapsed while the database was busy",
             ));
         }
-        Ok(untold)
+        Ok(unannounced)
     }
 
     /// One transaction, so that no other consumer sees the copies free.
@@ -116,12 +128,13 @@ impl Engine {
         &self,
         queue: &QueueState,
         leases: &[Lease],
-        token: i64,
+        token: Token,
     ) -> Result<HashSet<CopyKey>> {
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        let release = Settle::new(copies, Proof::Lease, Outcome::Release);
-        let mut tx = self.store.begin().await?;
+        let release = Settle::new(Proof::Lease(copies), Outcome::Release);
+        let mut tx = self.base.store.begin().await?;
         let keys = self
+            .base
             .store
             .messages()
             .settle(Some(tx.connection_mut()), &queue.record, &release)
@@ -132,19 +145,23 @@ impl Engine {
             limit: keys.len().try_into().unwrap_or(u32::MAX),
             max_bytes: u64::MAX,
             isolates_suspects: false,
-            hold: Hold::Lease { client: token, token },
+            hold: Hold::Lease { client: client_of(token), token },
             take: Take::Among { keys, early: true, out_of_turn: true },
             modes: DeliveryModes::Both,
             bodies: false,
             holding: Vec::new(),
             expects_nothing: false,
         };
-        let mut found =
-            self.store.messages().claim(Some(tx.connection_mut()), &queue.record, &claim).await?;
+        let mut found = self
+            .base
+            .store
+            .messages()
+            .claim(Some(tx.connection_mut()), &queue.record, &claim)
+            .await?;
         tx.commit().await?;
         if found.copies.is_empty() {
             // A store may put a release off until the commit, as the one in memory does.
-            found = self.store.messages().claim(None, &queue.record, &claim).await?;
+            found = self.base.store.messages().claim(None, &queue.record, &claim).await?;
         }
         Ok(found.copies.into_iter().map(|copy| copy.position.key).collect())
     }
@@ -155,8 +172,8 @@ impl Engine {
         receipts: &[Receipt],
         verdict: Verdict,
     ) -> Result<Vec<bool>> {
-        self.check_can_write()?;
-        let queue = self.load_queue(None, queue).await?;
+        self.base.check_can_write()?;
+        let queue = self.queues.load(None, queue).await?;
         let outcome = match verdict {
             Verdict::Ack => Outcome::Consumed,
             Verdict::Release => Outcome::Release,
@@ -182,22 +199,23 @@ impl Engine {
             return Err(Error::invalid("two of the receipts are for the same message"));
         }
         let copies = receipts.iter().map(|r| (r.key.clone(), r.token)).collect();
-        let settle = Settle::new(copies, Proof::Lease, outcome);
+        let settle = Settle::new(Proof::Lease(copies), outcome);
         let settled = HashSet::<_>::from_iter(
-            self.store.messages().settle(None, &queue.record, &settle).await?,
+            self.base.store.messages().settle(None, &queue.record, &settle).await?,
         );
-        self.signals.wake(queue.record.id);
+        self.base.signals.wake(queue.record.id);
         let ended = receipts.iter().filter(|receipt| settled.contains(&receipt.key));
         for token in ended.map(|receipt| receipt.token).collect::<HashSet<_>>() {
             // Failing here does no harm: the heartbeat lapses anyway.
             if self
+                .base
                 .store
                 .clients()
-                .leases(&queue.record, token)
+                .leases(&queue.record, client_of(token))
                 .await
                 .is_ok_and(|left| left.is_empty())
             {
-                self.store.clients().leave(token).await.ok();
+                self.base.store.clients().leave(client_of(token)).await.ok();
             }
         }
         Ok(receipts.iter().map(|receipt| settled.contains(&receipt.key)).collect())
@@ -209,17 +227,19 @@ impl Engine {
         receipts: &[Receipt],
         time: Duration,
     ) -> Result<Vec<bool>> {
-        self.check_open()?;
+        self.base.check_open()?;
         check_time(time)?;
-        let (queue, mut held) = (self.load_queue(None, queue).await?, HashSet::new());
+        let (queue, mut held) = (self.queues.load(None, queue).await?, HashSet::new());
         for token in receipts.iter().map(|receipt| receipt.token).collect::<HashSet<_>>() {
             // Before, so that a made-up receipt moves no client's heartbeat; and after, since the
             // lease may just have lapsed.
-            let leases = self.store.clients().leases(&queue.record, token).await?;
+            let leases = self.base.store.clients().leases(&queue.record, client_of(token)).await?;
             if leases.iter().any(|(_, known)| *known == token)
-                && self.store.clients().prolong(token, time).await?
+                && self.base.store.clients().prolong(client_of(token), time).await?
             {
-                held.extend(self.store.clients().leases(&queue.record, token).await?);
+                held.extend(
+                    self.base.store.clients().leases(&queue.record, client_of(token)).await?,
+                );
             }
         }
         Ok(receipts.iter().map(|r| held.contains(&(r.key.clone(), r.token))).collect())
@@ -230,14 +250,14 @@ impl Engine {
 /// takes. Its text names only the copy, and is read back together with the lease's secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
-    pub(crate) token: i64,
+    pub(crate) token: Token,
     pub(crate) key: CopyKey,
 }
 
 impl Receipt {
     /// Keeps these tokens apart from the small numbers of the lasting clients.
-    pub(crate) fn token_from(secret: i64) -> i64 {
-        (secret & i64::MAX) | (1 << 62)
+    pub(crate) fn token_from(secret: i64) -> Token {
+        Token((secret & i64::MAX) | (1 << 62))
     }
 
     /// With another secret than its lease's, the receipt holds nothing.
@@ -246,7 +266,7 @@ impl Receipt {
             let mut parts = text.splitn(3, '.');
             let (queue, seq) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
             let consumer = parts.next().filter(|it| name::check_text("receipt", it).is_ok())?;
-            let key = CopyKey { seq, consumer: consumer.to_owned(), queue };
+            let key = CopyKey { seq, consumer: consumer.to_owned(), queue: QueueId(queue) };
             Some(Self { token: Self::token_from(secret), key })
         };
         parse().ok_or_else(|| Error::invalid("this is not a receipt that a dequeue gave"))

@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use aq_model::ext::{clear_body, message_mut};
-use aq_model::{Error, ErrorKind, FromBody, Received, Result};
+use aq_model::{Error, ErrorKind, FromBody, Message, Received, Result};
 use aq_store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, TurnedDown, closed};
 use futures::future::join_all;
 
 use super::{Amount, Caller, Held, Selection, Taker};
-use crate::engine::claims::Claimed;
 use crate::engine::holder::Permit;
+use crate::engine::lease::claims::Claimed;
 use crate::engine::lease::{Lease, failure};
 use crate::engine::lend;
 use crate::engine::members::HeldMembers;
 use crate::engine::queues::QueueState;
 use crate::engine::scan::Seen;
-use crate::engine::transforms::transform_held;
 use crate::engine::wait::Look;
 use crate::transformation::Transform;
 
@@ -62,7 +61,7 @@ impl Taker<'_, '_> {
             }
             if self.hold == Hold::Remove && !receipts.is_empty() {
                 // Nothing is awaited after this, so no cancellation can hide a removal.
-                self.settle_locked(queue, Settle::new(receipts, Proof::Lock, Outcome::Consumed))
+                self.settle_locked(queue, Settle::new(Proof::Lock(receipts), Outcome::Consumed))
                     .await?;
             }
             if !look.items.is_empty() || self.unreadable.is_some() {
@@ -120,7 +119,8 @@ impl Taker<'_, '_> {
             let holding =
                 selection.held_members.as_ref().map(HeldMembers::seqs).unwrap_or_default();
             let claim = Claim { holding, ..claim.clone() };
-            let mut leased = engine.lease(queue, claim, self.is_idle, selection.is_relay).await?;
+            let mut leased =
+                engine.leases.lease(queue, claim, self.is_idle, selection.is_relay).await?;
 
             let copies = leased.items.iter().map(|(copy, _)| copy);
             // An exception queue counts no attempts.
@@ -163,7 +163,7 @@ impl Taker<'_, '_> {
     fn read<T: FromBody>(
         &self,
         seen: Seen,
-        transformed: Option<Result<aq_model::Message>>,
+        transformed: Option<Result<Message>>,
     ) -> Result<Received<T>, Withheld> {
         match seen.damage.clone().map_or_else(|| seen.turned_down(), Err) {
             Ok(Some(turned_down)) => return Err(Withheld::Unwanted(turned_down)),
@@ -186,11 +186,11 @@ impl Taker<'_, '_> {
     async fn put_aside(
         &mut self,
         queue: &Arc<QueueState>,
-        receipt: (CopyKey, i64),
+        receipt: (CopyKey, u32),
         lease: Option<Lease>,
         why: Withheld,
     ) -> Result<()> {
-        let locked = |outcome| Settle::new(vec![receipt], Proof::Lock, outcome);
+        let locked = |outcome| Settle::new(Proof::Lock(vec![receipt]), outcome);
         let settled = match (why, lease) {
             (Withheld::Unwanted(turned_down), Some(lease)) => lease.turn_down(turned_down).await,
             (Withheld::Unwanted(turned_down), None) => {
@@ -214,9 +214,29 @@ impl Taker<'_, '_> {
     async fn settle_locked(&mut self, queue: &Arc<QueueState>, settle: Settle) -> Result<()> {
         let Some(connection) = lend(&mut self.tx) else { return Ok(()) };
         self.engine.store.messages().settle(Some(&mut *connection), &queue.record, &settle).await?;
-        if settle.outcome != Outcome::Discard {
-            self.engine.note_removed(connection, queue, &settle.copies);
+        if let Proof::Lock(copies) = &settle.proof
+            && settle.outcome != Outcome::Discard
+        {
+            self.engine.leases.note_removed(connection, queue, copies);
         }
         Ok(())
     }
+}
+
+/// Transforms a claim as one batch. A copy that will not be handed over gets `None`, and with no
+/// transformation the list is empty.
+async fn transform_held(
+    transform: Option<&Arc<dyn Transform>>,
+    held: &[(Seen, Option<Lease>)],
+) -> Result<Vec<Option<Result<Message>>>> {
+    let Some(transform) = transform else { return Ok(Vec::new()) };
+    let is_due = |seen: &Seen| match seen.damage.clone().map_or_else(|| seen.is_wanted(), Err) {
+        Ok(is_wanted) => is_wanted,
+        Err(_) => seen.received.dead_letter().is_some(),
+    };
+    let due: Vec<bool> = held.iter().map(|(seen, _)| is_due(seen)).collect();
+    let chosen = held.iter().zip(&due).filter(|(_, is_due)| **is_due);
+    let messages = chosen.map(|((seen, _), _)| Message::clone(&seen.received)).collect();
+    let mut results = transform.apply_all(messages).await?.into_iter();
+    Ok(due.into_iter().map(|is_due| is_due.then(|| results.next()).flatten()).collect())
 }

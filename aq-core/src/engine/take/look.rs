@@ -25,7 +25,7 @@ impl Taker<'_, '_> {
         Self: 'e,
     {
         let engine = self.engine;
-        let mut current = engine.queue(lend(&mut self.tx), &self.selection.queue).await?;
+        let mut current = engine.queues.cached(lend(&mut self.tx), &self.selection.queue).await?;
         loop {
             let queue = current.queue.clone();
             let alarm = engine.signals.alarm(queue.record.id);
@@ -33,7 +33,7 @@ impl Taker<'_, '_> {
                 Ok(look) => return Ok((alarm, look)),
                 Err(error) => error,
             };
-            match current.after(error, engine, lend(&mut self.tx)).await {
+            match current.after(error, &engine.queues, lend(&mut self.tx)).await {
                 Err(error) if error.kind() == ErrorKind::Stopped && self.source != Caller::Call => {
                     return Ok((alarm, Look::nothing(None)));
                 }
@@ -56,7 +56,8 @@ impl Taker<'_, '_> {
         if found_nothing && self.tx.is_none() && !queue.tidied.swap(true, Ordering::Relaxed) {
             // In a task, or a fetch that nobody polls could keep the store's locks.
             let (engine, untidy) = (self.engine.clone(), queue.clone());
-            let tidying = self.engine.spawn_write(async move { engine.tidy(&untidy).await });
+            let tidying =
+                self.engine.spawn_write(async move { engine.time_manager.tidy(&untidy).await });
             tidying.await.map_err(|_| closed())??;
             look = self.look_untidied(queue, &consumer).await?;
         }
@@ -79,8 +80,17 @@ impl Taker<'_, '_> {
     ) -> Result<Look<Held<T>>> {
         let selection = self.selection;
         // Resolved before anything is held, so that a process that lacks it costs no attempt.
-        let transform =
-            self.engine.transform_to_take(lend(&mut self.tx), queue, consumer, selection).await?;
+        let transform = self
+            .engine
+            .queues
+            .transform_to_take(
+                lend(&mut self.tx),
+                queue,
+                consumer,
+                selection.transform.as_deref(),
+                selection.bodies,
+            )
+            .await?;
         let by_transaction =
             queue.record.table.settings.group_by_transaction && !queue.record.settings.is_exception;
         let (limit, take) = match self.amount {
@@ -150,7 +160,7 @@ impl Taker<'_, '_> {
         let (mut keys, mut nothing) = (Vec::new(), Look::nothing(None));
         loop {
             let page;
-            (pager, page) = self.turn_page(pager, queue).await?;
+            (pager, page) = self.read_page(pager, queue).await?;
             let at_end = page.is_none();
             let candidates =
                 page.into_iter().flatten().filter(|seen| tries_all || !seen.is_blocked);
@@ -172,7 +182,7 @@ impl Taker<'_, '_> {
     }
 
     /// A consumer reads in a task, or a fetch that nobody polls could keep a pooled connection.
-    async fn turn_page(
+    async fn read_page(
         &mut self,
         mut pager: Pager,
         queue: &Arc<QueueState>,

@@ -11,12 +11,13 @@ use aq_store::{AnyConnection, Hold, Tx, closed};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
+use super::base::would_deadlock;
 use super::filter::Matcher;
 use super::holder::Member;
 use super::lease::Lease;
 use super::members::HeldMembers;
 use super::wait::Backoff;
-use super::{Engine, is_transient, is_worth_retrying, spans, would_deadlock};
+use super::{Engine, is_transient, is_worth_retrying, spans};
 use crate::wait::{Deadline, Wait};
 
 /// Where messages come from and how they are to look.
@@ -140,9 +141,9 @@ impl<'a> Taker<'a, '_> {
     /// A long-lived consumer is listed and traced by its handle, not for each of its fetches.
     async fn run<T: FromBody>(mut self) -> Result<Vec<Held<T>>> {
         let (engine, Selection { queue, consumer, .. }) = (self.engine, self.selection);
-        let (_attendance, span) = match (self.source, consumer.as_deref()) {
+        let (_listing, span) = match (self.source, consumer.as_deref()) {
             (Caller::Call, name) => {
-                (Some(engine.attend_call(queue, name)), spans::receive_span(queue, name))
+                (Some(engine.heartbeat.list_call(queue, name)), spans::receive_span(queue, name))
             }
             _ => (None, tracing::Span::none()),
         };
@@ -174,7 +175,7 @@ impl<'a> Taker<'a, '_> {
                     tokio::select! {
                         biased;
                         () = self.hurried.as_mut() => return Ok(Vec::new()),
-                        slept = engine.sleep(Vec::new(), Some(backoff.next_pause()), deadline) => slept?,
+                        slept = engine.waiters.sleep(Vec::new(), Some(backoff.next_pause()), deadline) => slept?,
                     }
                     continue;
                 }
@@ -192,7 +193,7 @@ impl<'a> Taker<'a, '_> {
             tokio::select! {
                 biased;
                 () = self.hurried.as_mut() => return Ok(Vec::new()),
-                slept = engine.sleep(vec![alarm], look.retry_in, deadline) => slept?,
+                slept = engine.waiters.sleep(vec![alarm], look.retry_in, deadline) => slept?,
             }
             self.is_idle = !deadline.has_passed();
         }

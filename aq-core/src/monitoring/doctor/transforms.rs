@@ -12,7 +12,8 @@ pub(super) async fn examine(admin: &Admin) -> Result<Vec<Finding>> {
         // A program that lacks the kind cannot judge its definitions.
         let kinds = &admin.engine.config.registry.kinds;
         if kinds.iter().any(|kind| kind.name() == definition.kind())
-            && let Err(error) = admin.engine.check_stored(definition.kind(), definition.source())
+            && let Err(error) =
+                admin.engine.transforms.check_stored(definition.kind(), definition.source())
         {
             findings.extend(refused(admin, &name, &error).await?);
         }

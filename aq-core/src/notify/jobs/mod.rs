@@ -140,7 +140,7 @@ impl Watch {
 
     /// `None` if it has been dropped.
     async fn queue(&self) -> Result<Option<Arc<QueueState>>> {
-        match self.engine.load_queue(None, &self.terms.queue).await {
+        match self.engine.queues.load(None, &self.terms.queue).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             loaded => Ok(Some(loaded?).filter(|queue| queue.record.id == self.terms.queue_id)),
         }

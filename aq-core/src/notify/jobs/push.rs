@@ -25,7 +25,11 @@ impl Session<'_> {
     pub(super) async fn push(&mut self, queue: Arc<QueueState>) -> Result<()> {
         let (engine, terms) = (self.watch.engine.clone(), &self.watch.terms);
         let label = self.watch.name.as_ref().map(|name| format!("registration {name}"));
-        let _attendance = engine.attend(&terms.queue, terms.consumer.as_deref(), label.as_deref());
+        let _listing = engine.heartbeat.list_consumer(
+            &terms.queue,
+            terms.consumer.as_deref(),
+            label.as_deref(),
+        );
         let backoff = move |failures| engine.pause_after(failures);
         let mut suspects = Suspects::new(self.memory.doubt, Instant::now(), backoff);
         let (mut current, ending) = (Reloads::of(queue), self.ending.clone());
@@ -88,7 +92,7 @@ impl Session<'_> {
                         return Ok(taken);
                     }
                     let left = Wait::from(until.duration_since(Instant::now()));
-                    engine.sleep(vec![alarm], look.retry_in, left.deadline()).await?;
+                    engine.waiters.sleep(vec![alarm], look.retry_in, left.deadline()).await?;
                 }
             }
         }

@@ -88,7 +88,7 @@ async fn page(
     };
     while current.queue.record.id == terms.queue_id {
         match engine.store.messages().scan(None, &current.queue.record, &scan).await {
-            Err(error) => current.after(error, engine, None).await?,
+            Err(error) => current.after(error, &engine.queues, None).await?,
             found => {
                 current.made_progress();
                 return found;
@@ -142,7 +142,7 @@ impl Session<'_> {
             let owed =
                 (pass.has_failed || !is_whole).then(|| whole_at.duration_since(Instant::now()));
             let retry_in = pass.retry_in.into_iter().chain(owed).min();
-            let rest = engine.sleep(vec![alarm], retry_in, Wait::Forever.deadline());
+            let rest = engine.waiters.sleep(vec![alarm], retry_in, Wait::Forever.deadline());
             self.ending.run_until_cancelled(rest).await.transpose()?;
         }
         Ok(())

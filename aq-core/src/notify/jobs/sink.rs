@@ -39,7 +39,7 @@ impl Pushed<'_> {
         let Self { lease, message, suspects } = self;
         let consuming = async {
             let Some(mut tx) = work else { return lease.settle(Outcome::Consumed).await };
-            engine.acknowledge_in(tx.connection_mut(), vec![lease]).await?;
+            engine.leases.acknowledge_in(tx.connection_mut(), vec![lease]).await?;
             tx.commit().await
         };
         let consumed = consuming.await;

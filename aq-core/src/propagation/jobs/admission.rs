@@ -10,7 +10,7 @@ use aq_model::{Error, ErrorKind, Message, Result, name};
 use super::intake::Intake;
 use super::{Progress, Turn, id_keys};
 use crate::bridge::{Arrival, is_refusal};
-use crate::engine::lease::storable;
+use crate::engine::base::storable;
 use crate::engine::routing;
 use crate::engine::send::SendOptions;
 
@@ -58,8 +58,8 @@ impl<'a> Admission<'a> {
                 "a source's rule failed on part of a batch"
             );
             let misses = vec![routing::source_error(name, rule); failed];
-            let queue = engine.queue(None, &source.queue).await?.queue;
-            engine.count_misses(None, &queue.record, &misses).await;
+            let queue = engine.queues.cached(None, &source.queue).await?.queue;
+            engine.sender.count_misses(None, &queue.record, &misses).await;
         }
         admitted
     }
@@ -125,7 +125,7 @@ impl<'a> Admission<'a> {
     async fn heed_id_keys(&self, going: &mut Going, rejects: &mut Rejects) -> Result<()> {
         let (engine, source) = (&self.intake.engine, &self.intake.source);
         for name in [&source.queue, &source.rejects] {
-            let queue = match engine.load_queue(None, name).await {
+            let queue = match engine.queues.load(None, name).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 queue => queue?,
             };
@@ -143,7 +143,7 @@ impl<'a> Admission<'a> {
     async fn transform(&self, going: Going, rejects: &mut Rejects) -> Result<Going> {
         let Some(name) = &self.intake.source.transform else { return Ok(going) };
         let (places, messages): (Vec<_>, Vec<_>) = going.into_iter().unzip();
-        let results = self.intake.engine.transform(name).await?.apply_all(messages).await?;
+        let results = self.intake.engine.transforms.named(name).await?.apply_all(messages).await?;
         if results.len() != places.len() {
             return Err(Error::new(
                 ErrorKind::Unsupported,
@@ -164,7 +164,7 @@ impl<'a> Admission<'a> {
     /// Stores all that the source's queue takes.
     async fn enqueue(&mut self, mut going: Going, rejects: &mut Rejects) -> Result<()> {
         let queue = &self.intake.source.queue;
-        let state = self.intake.engine.load_queue(None, queue).await?;
+        let state = self.intake.engine.queues.load(None, queue).await?;
         // A schema that does not compile is no message's fault.
         state.schema.clone().transpose()?;
         // Messages that are stored together there would become one group.
@@ -228,7 +228,7 @@ impl<'a> Admission<'a> {
         messages.iter_mut().for_each(|message| headers_mut(message).buffered = false);
         let is_transformed = self.intake.source.transform.is_some();
         let options = SendOptions { keeps_keys: true, is_transformed, ..SendOptions::default() };
-        let sent = self.intake.engine.send(None, queue, messages, &options).await?;
+        let sent = self.intake.engine.sender.send(None, queue, messages, &options).await?;
         Ok(sent.iter().map(|one| !one.is_duplicate).collect())
     }
 }

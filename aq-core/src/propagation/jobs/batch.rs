@@ -6,14 +6,15 @@ use std::time::Duration;
 use aq_model::ext::{Origin, facts, headers_mut};
 use aq_model::time::to_duration;
 use aq_model::{Error, ErrorKind, Message, Result};
-use aq_store::{CopyKey, Found, Micros, Outcome, StoredCopy, TurnedDown, random_id};
+use aq_store::{CopyKey, Found, Micros, Outcome, StoredCopy, Token, TurnedDown, random_id};
 use futures::future::{OptionFuture, join};
 
 use super::Turn;
 use super::broker::{Verdict, Verdicts};
 use super::destination::{Attempt, Destination};
 use super::source_queue::SourceQueue;
-use crate::engine::lease::{failure, storable};
+use crate::engine::base::storable;
+use crate::engine::lease::failure;
 use crate::engine::scan::Seen;
 
 /// No batch is claimed ahead of one of this size, which would double the memory for little gain.
@@ -22,7 +23,7 @@ const LARGE_BATCH_BYTES: u64 = 4 << 20;
 pub(super) struct Batch<'a> {
     source: &'a SourceQueue<'a>,
     turn: &'a Turn,
-    token: i64,
+    token: Token,
     /// A time of the source's before the claim.
     claimed_after: Micros,
     found: Found,
@@ -30,7 +31,7 @@ pub(super) struct Batch<'a> {
     claim_failure: Option<Error>,
 }
 
-type Leases = Vec<(CopyKey, i64)>;
+type Leases = Vec<(CopyKey, Token)>;
 
 /// What becomes of the copies that do not go to the target.
 type Fates = HashMap<Outcome, Leases>;
@@ -41,7 +42,7 @@ impl<'a> Batch<'a> {
         turn: &'a Turn,
         limit: u32,
     ) -> Result<Self> {
-        let (token, claimed_after) = (random_id(), turn.saved_at());
+        let (token, claimed_after) = (Token(random_id()), turn.saved_at());
         let found = source.claim(token, limit).await?;
         Ok(Self { source, turn, token, claimed_after, found, claim_failure: None })
     }

@@ -1,6 +1,7 @@
 //! Where a route's batches go: to a queue exactly once, or to a broker at least once.
 
 use aq_model::{Error, Message, Result};
+use aq_store::Token;
 
 use super::Turn;
 use super::broker::{BrokerTarget, Verdicts};
@@ -40,7 +41,7 @@ impl Destination {
     /// After an error the batch must be sent again.
     pub(super) async fn attempt(
         &mut self,
-        token: i64,
+        token: Token,
         turn: &Turn,
         messages: &[Message],
     ) -> Result<Attempt> {

@@ -12,6 +12,7 @@ use aq_store::{NewMessage, QueueRecord};
 
 use super::Turn;
 use crate::engine::Engine;
+use crate::engine::transactions::OwnTransaction;
 
 /// Fixes until when a source looks for old keys, at its first turn under a later release.
 pub(super) fn note_deadline(turn: &Turn, queue: &QueueRecord) {
@@ -42,7 +43,7 @@ pub(super) async fn find(
         let message = to_stored(&Message::empty(), MessageId::generate(), &engine.config.limits)?;
         probes.push(NewMessage { message, dedup_key: Some(key), ..NewMessage::default() });
     }
-    let mut tx = engine.begin().await?;
+    let mut tx = OwnTransaction::begin(&engine.leases).await?;
     let owners = engine.store.messages().enqueue(Some(tx.connection_mut()), queue, &probes).await?;
     tx.end(Some("it only looked for keys".to_owned())).await?;
     let probes: HashSet<MessageId> = probes.iter().map(|probe| probe.message.id).collect();

@@ -54,7 +54,7 @@ impl Intake {
 
     async fn serve(&self, failures: &mut u32) -> Result<()> {
         let taking = async {
-            let queue = self.engine.load_queue(None, &self.source.queue).await?;
+            let queue = self.engine.queues.load(None, &self.source.queue).await?;
             let turn = Turn::take(&self.engine, &queue.record, self.source.checkpoint()).await?;
             Ok::<_, Error>(turn.inspect(|turn| id_keys::note_deadline(turn, &queue.record)))
         };
@@ -79,11 +79,11 @@ impl Intake {
 
     /// Fails if every message would, and gives the rule.
     async fn check(&self) -> Result<Option<Rule>> {
-        let queue = self.engine.load_queue(None, &self.source.queue).await?;
+        let queue = self.engine.queues.load(None, &self.source.queue).await?;
         check_accepts_messages(&queue)?;
         queue.schema.clone().transpose()?;
         if let Some(name) = &self.source.transform {
-            self.engine.transform(name).await?;
+            self.engine.transforms.named(name).await?;
         }
         let limits = self.engine.config.limits.for_stored();
         self.source.rule.as_deref().map(|rule| Rule::parse(rule, &limits)).transpose()

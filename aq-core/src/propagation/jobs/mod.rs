@@ -26,7 +26,7 @@ use std::time::Duration;
 use aq_model::time::to_duration;
 use aq_model::{ErrorKind, Result, name};
 use aq_store::{
-    CopyKey, ForwardRecord, Found, Micros, Outcome, QueueRecord, SubscriberRecord, Via,
+    CopyKey, ForwardRecord, Found, Micros, Outcome, QueueRecord, SubscriberRecord, Token, Via,
 };
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -134,7 +134,7 @@ impl Route {
     /// Gives a pause instead if nothing may move now.
     async fn plan(&self) -> Result<Result<Plan, Duration>> {
         let (store, tick) = (&self.engine.store, self.engine.config.tick());
-        let queue = match self.engine.load_queue(None, &self.queue).await {
+        let queue = match self.engine.queues.load(None, &self.queue).await {
             Ok(queue) if queue.record.forwards().any(|(_, to)| to.id == self.to.id) => queue,
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             // The supervisor is about to notice.
@@ -206,11 +206,11 @@ impl Route {
     }
 
     /// What earlier tries have left leased.
-    async fn open_leases(&self, source: &SourceQueue<'_>) -> Result<Vec<(CopyKey, i64)>> {
+    async fn open_leases(&self, source: &SourceQueue<'_>) -> Result<Vec<(CopyKey, Token)>> {
         let open = source.leases().await?;
         // They are found by name, so they must not be those of a later subscriber of that name.
         let (planned, now) =
-            (&source.queue.record, self.engine.load_queue(None, &self.queue).await?);
+            (&source.queue.record, self.engine.queues.load(None, &self.queue).await?);
         if (now.record.id, now.record.version) != (planned.id, planned.version) {
             return Err(aq_store::stale());
         }
@@ -249,13 +249,13 @@ impl Route {
         retry_in: Option<Duration>,
     ) -> Result<()> {
         if plan.latency.is_zero() {
-            return self.engine.sleep(vec![alarm], retry_in, plan.closes).await;
+            return self.engine.waiters.sleep(vec![alarm], retry_in, plan.closes).await;
         }
         let until = Wait::from(plan.latency).deadline();
         while !until.has_passed() && !plan.closes.has_passed() {
-            self.engine.sleep(Vec::new(), Some(self.engine.config.tick()), until).await?;
+            self.engine.waiters.sleep(Vec::new(), Some(self.engine.config.tick()), until).await?;
             // A long latency must not outlast a change to it.
-            if self.engine.load_queue(None, &self.queue).await?.record.version
+            if self.engine.queues.load(None, &self.queue).await?.record.version
                 != plan.queue.record.version
             {
                 return Err(aq_store::stale());

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use aq_model::Result;
 use aq_store::{
-    Claim, CopyKey, DeliveryModes, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take,
-    TurnedDown,
+    Claim, ClientId, CopyKey, DeliveryModes, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take,
+    Token, TurnedDown,
 };
 
 use super::target_queue::identity;
@@ -29,7 +29,7 @@ pub(super) struct SourceQueue<'a> {
     pub(super) identity: i64,
     pub(super) transform: Option<Arc<dyn Transform>>,
     consumer: &'a str,
-    client: i64,
+    client: ClientId,
 }
 
 impl<'a> SourceQueue<'a> {
@@ -41,14 +41,14 @@ impl<'a> SourceQueue<'a> {
         let transform = queue.subscriber(consumer).and_then(|s| s.transform.clone()).transpose()?;
         let identity = identity(engine, &queue.record).await?;
         // Every runner must come to the same number. Routes that share one only read more leases.
-        let mix = |sum: i64, byte: u8| (sum * 31 + i64::from(byte)) % aq_store::LASTING_CLIENTS.end;
+        let mix = |sum: i64, byte: u8| (sum * 31 + i64::from(byte)) % ClientId::LASTING_BELOW;
         Ok(Self {
             engine,
             queue,
             identity,
             transform,
             consumer,
-            client: consumer.bytes().fold(0, mix),
+            client: ClientId(consumer.bytes().fold(0, mix)),
         })
     }
 
@@ -57,7 +57,7 @@ impl<'a> SourceQueue<'a> {
     }
 
     /// Leases about `limit` copies, or one whole transaction group.
-    pub(super) async fn claim(&self, token: i64, limit: u32) -> Result<Found> {
+    pub(super) async fn claim(&self, token: Token, limit: u32) -> Result<Found> {
         let (store, record) = (&self.engine.store, &self.queue.record);
         let whole_group = self.groups_by_transaction();
         let mut claim = Claim {
@@ -93,25 +93,29 @@ impl<'a> SourceQueue<'a> {
     }
 
     /// All that is leased for this route, with the tokens.
-    pub(super) async fn leases(&self) -> Result<Vec<(CopyKey, i64)>> {
+    pub(super) async fn leases(&self) -> Result<Vec<(CopyKey, Token)>> {
         let mut leases =
             self.engine.store.clients().leases(&self.queue.record, self.client).await?;
         leases.retain(|(key, _)| key.consumer == self.consumer);
         Ok(leases)
     }
 
-    pub(super) async fn settle(&self, copies: Vec<(CopyKey, i64)>, outcome: Outcome) -> Result<()> {
+    pub(super) async fn settle(
+        &self,
+        copies: Vec<(CopyKey, Token)>,
+        outcome: Outcome,
+    ) -> Result<()> {
         if !copies.is_empty() {
-            let settle = Settle::new(copies, Proof::Lease, outcome);
+            let settle = Settle::new(Proof::Lease(copies), outcome);
             self.engine.store.messages().settle(None, &self.queue.record, &settle).await?;
         }
         Ok(())
     }
 
     /// Discards leased copies that their rule does not want.
-    pub(super) async fn turn_down(&self, token: i64, turned_down: Vec<TurnedDown>) -> Result<()> {
+    pub(super) async fn turn_down(&self, token: Token, turned_down: Vec<TurnedDown>) -> Result<()> {
         let copies = turned_down.iter().map(|copy| (copy.key.clone(), token)).collect();
-        let settle = Settle { copies, proof: Proof::Lease, outcome: Outcome::Discard, turned_down };
+        let settle = Settle { proof: Proof::Lease(copies), outcome: Outcome::Discard, turned_down };
         self.engine.store.messages().settle(None, &self.queue.record, &settle).await.map(drop)
     }
 }

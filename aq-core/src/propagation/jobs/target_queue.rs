@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use aq_model::{Error, ErrorKind, Message, Result};
-use aq_store::{ForwardRecord, NewMessage, PutCheckpoint, QueueRecord};
+use aq_store::{ForwardRecord, NewMessage, PutCheckpoint, QueueRecord, Token};
 use serde::{Deserialize, Serialize};
 
 use super::source_queue::SourceQueue;
@@ -21,7 +21,7 @@ const IDENTITY: &str = "receipt/identity";
 #[derive(Default, Serialize, Deserialize)]
 struct Receipt {
     /// The token of the last batch that was stored.
-    applied: i64,
+    applied: Token,
 }
 
 pub(super) struct Target {
@@ -71,9 +71,9 @@ impl Target {
         engine: &Arc<Engine>,
         to: &ForwardRecord,
         source: &SourceQueue<'_>,
-    ) -> Result<(Self, i64)> {
+    ) -> Result<(Self, Token)> {
         let fencing = async {
-            let queue = engine.load_queue(None, &to.queue).await?;
+            let queue = engine.queues.load(None, &to.queue).await?;
             let identity = identity(engine, &queue.record).await?;
             if identity == source.identity {
                 let text =
@@ -110,7 +110,7 @@ impl Target {
     /// it gives their indexes and the reasons, and what is staged must be dropped.
     pub(super) async fn stage(
         &mut self,
-        token: i64,
+        token: Token,
         messages: &[Message],
     ) -> Result<(Staged, Vec<(usize, Error)>)> {
         let engine = self.engine.clone();
@@ -119,7 +119,7 @@ impl Target {
             loop {
                 match self.try_to_stage(token, messages).await {
                     Ok(staged) => return Ok(staged),
-                    Err(error) => current.after(error, &engine, None).await?,
+                    Err(error) => current.after(error, &engine.queues, None).await?,
                 }
                 let is_alike = current.queue.record.id == self.queue.record.id;
                 self.queue = is_alike.then(|| current.queue.clone()).ok_or_else(aq_store::stale)?;
@@ -132,14 +132,14 @@ impl Target {
 
     async fn try_to_stage(
         &self,
-        token: i64,
+        token: Token,
         messages: &[Message],
     ) -> Result<Option<(Staged, Vec<(usize, Error)>)>> {
         let (store, record) = (&self.engine.store, &self.queue.record);
         let (routed, refused) = self.route(messages).await?;
-        self.engine.wait_for_buffer_room(&self.queue, &routed).await?;
+        self.engine.sender.wait_for_buffer_room(&self.queue, &routed).await?;
         let put = PutCheckpoint::new(&self.receipt, self.version, &Receipt { applied: token })?;
-        let mut tx = self.engine.begin().await?;
+        let mut tx = OwnTransaction::begin(&self.engine.leases).await?;
         // Even with no message, this shows that the refusals were by the current definition.
         let stored = if refused.is_empty() { &routed[..] } else { &[] };
         store.messages().enqueue(Some(tx.connection_mut()), record, stored).await?;
@@ -159,7 +159,7 @@ impl Target {
         }
         let (mut routed, mut refused) = (Vec::with_capacity(messages.len()), Vec::new());
         for (index, message) in messages.iter().enumerate() {
-            match self.engine.route(&self.queue, message, false, &self.options).await {
+            match self.engine.sender.route(&self.queue, message, false, &self.options).await {
                 Ok(new) => routed.push(new),
                 Err(error) if is_refusal(&error) => {
                     refused.push((index, error.context("the target refused it")));
@@ -175,7 +175,7 @@ impl Target {
         drop(staged);
         let misses =
             Vec::from_iter(refused.iter().flat_map(|(_, error)| misses_of(error)).cloned());
-        let counting = self.engine.count_misses(None, &self.queue.record, &misses);
+        let counting = self.engine.sender.count_misses(None, &self.queue.record, &misses);
         // The next try finds a target that has gone silent.
         tokio::time::timeout(self.engine.config.time_limit(), counting).await.ok();
     }

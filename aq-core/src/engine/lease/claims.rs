@@ -1,19 +1,22 @@
 //! Leased claims. Those that are made at the same time for the same consumer go out as one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_model::Result;
-use aq_store::{Claim, DeliveryModes, QueueId, StoredCopy, Take, closed};
+use aq_model::{ErrorKind, Result};
+use aq_store::{
+    Claim, DeliveryModes, Found, Hold, QueueId, StoredCopy, Take, Token, closed, random_id,
+};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
-use super::Engine;
-use super::lease::Lease;
-use super::merger::Merger;
-use super::queues::QueueState;
-use super::wait::Look;
+use super::{ClaimEntry, Lease, Leases, OnDrop};
+use crate::engine::merger::Merger;
+use crate::engine::queues::QueueState;
+use crate::engine::wait::{Look, longest_pause};
 
-pub(super) type Claimed = Look<(StoredCopy, Lease)>;
+pub(crate) type Claimed = Look<(StoredCopy, Lease)>;
 
 /// By queue, version, consumer and whether bodies are read.
 pub(super) type ClaimMerger = Merger<(QueueId, i64, String, bool), PendingClaim>;
@@ -33,20 +36,20 @@ pub(super) struct PendingClaim {
     reply: oneshot::Sender<Result<Claimed>>,
 }
 
-impl Engine {
+impl Leases {
     /// Claims in a task of its own: if the caller goes away, the leases are dropped and so returned.
-    pub(super) async fn lease(
+    pub(crate) async fn lease(
         self: &Arc<Self>,
         queue: &Arc<QueueState>,
         claim: Claim,
         is_idle: bool,
         is_relay: bool,
     ) -> Result<Claimed> {
-        self.ensure_heartbeat().await?;
-        let (engine, queue) = (self.clone(), queue.clone());
+        self.heartbeat.ensure().await?;
+        let (leases, queue) = (self.clone(), queue.clone());
         if claim.take != Take::First || !is_for_anyone(&claim) {
-            let claiming = async move { engine.lease_now(&queue, claim, is_idle).await };
-            return self.writes.spawn_on(claiming, &self.runtime).await.map_err(|_| closed())?;
+            let claiming = async move { leases.lease_now(&queue, claim, is_idle).await };
+            return self.base.spawn_write(claiming).await.map_err(|_| closed())?;
         }
         let line = (queue.record.id, queue.record.version, claim.consumer.clone(), claim.bodies);
         let (reply, replied) = oneshot::channel();
@@ -54,14 +57,78 @@ impl Engine {
         // One flusher: a second would only contend for the same rows.
         if self.claims.push(line.clone(), pending, 0, 1) {
             let flush = async move {
-                while let Some(batch) = engine.claims.gather(&line).await {
-                    let unserved = engine.serve(&queue, claim.clone(), batch).await;
-                    engine.claims.put_back(&line, unserved);
+                while let Some(batch) = leases.claims.gather(&line).await {
+                    let unserved = leases.serve(&queue, claim.clone(), batch).await;
+                    leases.claims.put_back(&line, unserved);
                 }
             };
-            self.writes.spawn_on(flush, &self.runtime);
+            self.base.spawn_write(flush);
         }
         replied.await.map_err(|_| closed())?
+    }
+
+    /// Must not be cancelled, or the ledger would wait for the claim for ever.
+    async fn lease_now(
+        self: &Arc<Self>,
+        queue: &Arc<QueueState>,
+        mut claim: Claim,
+        is_idle: bool,
+    ) -> Result<Claimed> {
+        let token = Token(random_id());
+        claim.hold = Hold::Lease { client: self.heartbeat.client(), token };
+        let entry = ClaimEntry { queue: queue.clone(), held: None };
+        self.ledger.lock().claims.insert(token, entry);
+        let found = if is_idle {
+            self.claim_unless_quiet(queue, claim).await
+        } else {
+            self.base.store.messages().claim(None, &queue.record, &claim).await
+        };
+        self.record_claim(queue, token, &found);
+        let found = found?;
+        let leased = found.copies.into_iter().map(|copy| {
+            let (leases, queue, key) = (self.clone(), queue.clone(), copy.position.key.clone());
+            let (id, on_drop) = (copy.message.id, OnDrop::Release);
+            (copy, Lease { leases, queue, id, key, token, on_drop, listed_in: None, holding: None })
+        });
+        Ok(Look { items: leased.collect(), retry_in: found.retry_in })
+    }
+
+    fn record_claim(&self, queue: &Arc<QueueState>, token: Token, found: &Result<Found>) {
+        if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+            self.schedule_lasting_audit(queue, Some(token));
+        }
+        let copies = found.iter().flat_map(|found| &found.copies);
+        let held: HashMap<_, _> = copies.map(|copy| (copy.position.key.clone(), false)).collect();
+        let mut ledger = self.ledger.lock();
+        if held.is_empty() {
+            ledger.claims.remove(&token);
+        } else {
+            ledger.claims.insert(token, ClaimEntry { queue: queue.clone(), held: Some(held) });
+        }
+    }
+
+    /// Lets any number of idle consumers of one name cost the database as much as one.
+    async fn claim_unless_quiet(&self, queue: &QueueState, mut claim: Claim) -> Result<Found> {
+        if !is_for_anyone(&claim) {
+            return self.base.store.messages().claim(None, &queue.record, &claim).await;
+        }
+        let quiet = queue.quiet(&claim.consumer);
+        let mut quiet = quiet.lock().await;
+        if let Some((wake_ups, until)) = &*quiet
+            && wake_ups.has_changed().is_ok_and(|changed| !changed)
+        {
+            if let Some(left) = until.checked_duration_since(Instant::now()) {
+                return Ok(Found { retry_in: Some(left), ..Found::default() });
+            }
+            claim.expects_nothing = true;
+        }
+        *quiet = None;
+        let wake_ups = self.base.signals.wake_ups(queue.record.id);
+        let found = self.base.store.messages().claim(None, &queue.record, &claim).await?;
+        if found.copies.is_empty() {
+            *quiet = Some((wake_ups, Instant::now() + longest_pause(&self.base, found.retry_in)));
+        }
+        Ok(found)
     }
 
     /// Gives back those for whom the claim had too little. Only an empty one says that nothing is left.
@@ -125,7 +192,7 @@ fn deal(mut count: usize, limits: &[usize]) -> Vec<usize> {
 }
 
 /// Whether any consumer of the name would be given the same copies.
-pub(super) fn is_for_anyone(claim: &Claim) -> bool {
+fn is_for_anyone(claim: &Claim) -> bool {
     !matches!(claim.take, Take::Among { .. })
         && claim.modes == DeliveryModes::Both
         && claim.holding.is_empty()

@@ -1,5 +1,8 @@
 //! The enqueue path: transform, validate, route, store.
 
+mod prepare;
+pub(crate) mod request_keys;
+
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,17 +10,19 @@ use std::time::Duration;
 
 use aq_model::ext::{headers, to_stored};
 use aq_model::{BodyKind, Error, ErrorKind, Message, MessageId, Result, name};
-use aq_store::{NewMessage, QueueId, Tx, closed};
+use aq_store::{Miss, NewMessage, QueueId, QueueRecord, Tx, closed};
 use tokio::sync::oneshot;
 
+use super::base::Base;
+use super::lease::Leases;
 use super::merger::Merger;
-use super::queues::QueueState;
-use super::request_keys::{self, RequestKey};
+use super::queues::{QueueState, Queues};
 use super::routing::{Routing, misses_of};
-use super::transforms::Outgoing;
-use super::{Engine, lend, spans};
+use super::transforms::Compiled;
+use super::{lend, spans};
 use crate::bridge::is_route_key;
 use crate::wait::Wait;
+use request_keys::RequestKey;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SendOptions {
@@ -32,23 +37,33 @@ pub(crate) struct SendOptions {
     pub(crate) request: Option<RequestKey>,
 }
 
-pub(super) type SendMerger = Merger<SendLine, PendingSend>;
+pub(crate) struct Sender {
+    base: Arc<Base>,
+    queues: Arc<Queues>,
+    leases: Arc<Leases>,
+    sends: Merger<SendLine, PendingSend>,
+}
 
 /// What sends must share in order to merge.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct SendLine {
+struct SendLine {
     queue: QueueId,
     version: i64,
     is_buffered: bool,
     is_from_remote_client: bool,
 }
 
-pub(super) struct PendingSend {
+struct PendingSend {
     message: NewMessage,
     reply: oneshot::Sender<Result<()>>,
 }
 
-impl Engine {
+impl Sender {
+    pub(super) fn new(base: &Arc<Base>, queues: &Arc<Queues>, leases: &Arc<Leases>) -> Arc<Self> {
+        let (base, queues, leases) = (base.clone(), queues.clone(), leases.clone());
+        Arc::new(Self { base, queues, leases, sends: Merger::default() })
+    }
+
     pub(crate) async fn send(
         self: &Arc<Self>,
         tx: Tx<'_>,
@@ -56,7 +71,7 @@ impl Engine {
         mut messages: Vec<Message>,
         options: &SendOptions,
     ) -> Result<Vec<Enqueued>> {
-        let span = spans::send_span(&self.config, queue, &mut messages);
+        let span = spans::send_span(&self.base.config, queue, &mut messages);
         let sent =
             spans::traced(&span, pin!(self.send_untraced(tx, queue, messages, options))).await;
         sent.inspect(|sent| spans::note_sent(&span, sent))
@@ -70,20 +85,20 @@ impl Engine {
         options: &SendOptions,
     ) -> Result<Vec<Enqueued>> {
         match tx {
-            Some(_) => self.check_open()?,
-            None => self.check_can_write()?,
+            Some(_) => self.base.check_open()?,
+            None => self.base.check_can_write()?,
         }
-        let mut current = self.queue(lend(&mut tx), queue).await?;
+        let mut current = self.queues.cached(lend(&mut tx), queue).await?;
         let mut outgoing = Outgoing::new(messages, options.transform.as_deref());
         loop {
-            let sent = match outgoing.messages(self, lend(&mut tx), &current.queue).await {
+            let sent = match outgoing.messages(&self.queues, lend(&mut tx), &current.queue).await {
                 Ok(messages) => {
                     self.try_send(lend(&mut tx), &current.queue, messages, options).await
                 }
                 Err(error) => Err(error),
             };
             let Err(error) = sent else { return sent };
-            if let Err(error) = current.after(error, self, lend(&mut tx)).await {
+            if let Err(error) = current.after(error, &self.queues, lend(&mut tx)).await {
                 self.count_misses(tx, &current.queue.record, misses_of(&error)).await;
                 return Err(error);
             }
@@ -110,7 +125,7 @@ impl Engine {
 
         let new_ids: Vec<MessageId> = routed.iter().map(|new| new.message.id).collect();
         let stored_ids = match tx {
-            Some(_) => self.store.messages().enqueue(tx, &queue.record, &routed).await?,
+            Some(_) => self.base.store.messages().enqueue(tx, &queue.record, &routed).await?,
             None => {
                 self.commit_alone(queue, routed, options).await?.unwrap_or_else(|| new_ids.clone())
             }
@@ -130,7 +145,7 @@ impl Engine {
         let typed = as_payload_type(queue, message).map_err(|error| error.with_ora(ora))?;
         let message = typed.as_ref().unwrap_or(message);
         let id = headers(message).id.unwrap_or_else(MessageId::generate);
-        let stored = to_stored(message, id, &self.config.limits)?;
+        let stored = to_stored(message, id, &self.base.config.limits)?;
         check_headers(queue, message, in_tx)?;
         request_keys::check_not_reserved(message)?;
         check_schema(queue, message, ora).await?;
@@ -171,9 +186,9 @@ impl Engine {
                 .await
                 .map(|()| None);
         }
-        let _write = self.writes.token();
-        let ids = self.store.messages().enqueue(None, &queue.record, &routed).await?;
-        self.signals.wake(queue.record.id);
+        let _write = self.base.writes.token();
+        let ids = self.base.store.messages().enqueue(None, &queue.record, &routed).await?;
+        self.base.signals.wake(queue.record.id);
         Ok(Some(ids))
     }
 
@@ -186,21 +201,21 @@ impl Engine {
         let (version, is_buffered) = (queue.record.version, message.message.buffered);
         let line = SendLine { queue: queue.record.id, version, is_buffered, is_from_remote_client };
         // Remote clients come back one by one, and a second flusher would take them so.
-        let flushers = if is_from_remote_client { 1 } else { self.most_flushers() };
+        let flushers = if is_from_remote_client { 1 } else { self.base.most_flushers() };
         let bytes = message.message.body.len();
         let (reply, replied) = oneshot::channel();
         if self.sends.push(line, PendingSend { message, reply }, bytes, flushers) {
-            let (engine, queue) = (self.clone(), queue.clone());
+            let (sender, queue) = (self.clone(), queue.clone());
             let flush = async move {
-                while let Some(batch) = engine.sends.gather(&line).await {
+                while let Some(batch) = sender.sends.gather(&line).await {
                     let served = batch.len();
-                    engine.flush_sends(&queue, batch).await;
+                    sender.flush_sends(&queue, batch).await;
                     if is_from_remote_client {
-                        engine.sends.await_return(&line, served).await;
+                        sender.sends.await_return(&line, served).await;
                     }
                 }
             };
-            self.writes.spawn_on(flush, &self.runtime);
+            self.base.spawn_write(flush);
         }
         replied.await.map_err(|_| closed())?
     }
@@ -211,10 +226,22 @@ impl Engine {
         if messages.is_empty() {
             return;
         }
-        let result = self.store.messages().enqueue(None, &queue.record, &messages).await.map(drop);
-        self.signals.wake(queue.record.id);
+        let result =
+            self.base.store.messages().enqueue(None, &queue.record, &messages).await.map(drop);
+        self.base.signals.wake(queue.record.id);
         for reply in replies {
             reply.send(result.clone()).ok();
+        }
+    }
+
+    /// Counts misses that go with no message. A failure is only logged, so that it hides no refusal.
+    pub(crate) async fn count_misses(&self, tx: Tx<'_>, queue: &QueueRecord, misses: &[Miss]) {
+        if misses.is_empty() {
+            return;
+        }
+        let _write = self.base.writes.token();
+        if let Err(error) = self.base.store.statistics().count_misses(tx, queue, misses).await {
+            tracing::warn!(%error, queue = queue.name, "could not count an unwanted message");
         }
     }
 
@@ -231,7 +258,7 @@ impl Engine {
         }
         let limit = u64::from(queue.record.settings.buffered_limit);
         for (sender, needed) in needs {
-            let deadline = Wait::from(self.config.flow_control_wait).deadline();
+            let deadline = Wait::from(self.base.config.flow_control_wait).deadline();
             let mut room = queue
                 .buffered_credit
                 .lock()
@@ -239,6 +266,7 @@ impl Engine {
                 .map_or(0, |credit| std::mem::replace(credit, credit.saturating_sub(needed)));
             while room < needed {
                 let backlog = self
+                    .base
                     .store
                     .messages()
                     .buffered_backlog(&queue.record, sender.as_deref())
@@ -246,7 +274,7 @@ impl Engine {
                 room = limit.saturating_sub(backlog);
                 if room >= needed {
                     queue.buffered_credit.lock().insert(sender.clone(), room - needed);
-                } else if self.load_queue(None, queue.name()).await?.record.version
+                } else if self.queues.load(None, queue.name()).await?.record.version
                     != queue.record.version
                 {
                     return Err(aq_store::stale());
@@ -369,5 +397,34 @@ impl Enqueued {
     /// Whether the deduplication key had been seen, so that nothing was stored.
     pub fn is_duplicate(&self) -> bool {
         self.is_duplicate
+    }
+}
+
+/// The messages of one send, which may have to start again under a newer definition.
+struct Outgoing<'a> {
+    given: Vec<Message>,
+    transform: Option<&'a str>,
+    /// What a transformation made of them, so that it runs again only if it has changed.
+    made: Option<(Compiled, Result<Vec<Message>>)>,
+}
+
+impl<'a> Outgoing<'a> {
+    fn new(given: Vec<Message>, transform: Option<&'a str>) -> Self {
+        Self { given, transform, made: None }
+    }
+
+    async fn messages(
+        &mut self,
+        queues: &Queues,
+        tx: Tx<'_>,
+        queue: &QueueState,
+    ) -> Result<&[Message]> {
+        let Some(name) = self.transform else { return Ok(&self.given) };
+        let transform = queues.transform_on(tx, queue, name).await?;
+        let made = match self.made.take().filter(|(by, _)| Arc::ptr_eq(by, &transform)) {
+            Some((_, made)) => made,
+            None => transform.apply_to_all_or_none(self.given.clone()).await,
+        };
+        self.made.insert((transform, made)).1.as_deref().map_err(Error::clone)
     }
 }

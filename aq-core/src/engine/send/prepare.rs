@@ -2,10 +2,9 @@
 
 use aq_model::{Message, Result};
 
-use super::Engine;
-use super::send::{SendOptions, check_accepts_messages};
+use super::{SendOptions, Sender, check_accepts_messages};
 
-impl Engine {
+impl Sender {
     /// Transforms a message, and refuses it if a send inside a transaction would.
     pub(crate) async fn prepare(
         &self,
@@ -13,10 +12,10 @@ impl Engine {
         mut message: Message,
         options: &SendOptions,
     ) -> Result<Message> {
-        self.check_open()?;
-        let mut current = self.queue(None, queue).await?;
+        self.base.check_open()?;
+        let mut current = self.queues.cached(None, queue).await?;
         if let Some(name) = &options.transform {
-            message = self.transform(name).await?.apply(message).await?;
+            message = self.queues.transforms.named(name).await?.apply(message).await?;
         }
         loop {
             let routed = match check_accepts_messages(&current.queue) {
@@ -25,7 +24,7 @@ impl Engine {
             };
             match routed {
                 Ok(_) => return Ok(message),
-                Err(error) => current.after(error, self, None).await?,
+                Err(error) => current.after(error, &self.queues, None).await?,
             }
         }
     }

@@ -11,8 +11,9 @@ use aq_model::ext::to_stored;
 use aq_model::{Error, ErrorKind, Message, MessageId, Result};
 use aq_store::NewMessage;
 
-use super::Engine;
-use super::queues::QueueState;
+use super::Sender;
+use crate::engine::queues::QueueState;
+use crate::engine::transactions::OwnTransaction;
 
 /// No sender may choose a key that starts so, or it could spend or probe the keys of another login.
 const PREFIX: &str = "\u{1}request ";
@@ -33,7 +34,7 @@ pub(super) fn check_not_reserved(message: &Message) -> Result<()> {
     Ok(())
 }
 
-impl Engine {
+impl Sender {
     /// Gives the stored ids. Stores nothing if the key was used with another fingerprint.
     pub(super) async fn commit_request(
         self: &Arc<Self>,
@@ -48,21 +49,22 @@ impl Engine {
         }
         let is_batch = routed.len() > 1;
         let fingerprint = MessageId::from_bytes(request.fingerprint.to_be_bytes());
-        let message = to_stored(&Message::empty(), fingerprint, &self.config.limits)?;
+        let message = to_stored(&Message::empty(), fingerprint, &self.base.config.limits)?;
         // The marker is last, since a transaction group takes its headers from the first message.
         routed.push(NewMessage { message, dedup_key: Some(key(0)), ..NewMessage::default() });
 
         // A lone message is a duplicate whenever its marker is, so only a batch may need undoing.
-        let _write = self.writes.token();
-        let mut tx = if is_batch { Some(self.begin().await?) } else { None };
+        let _write = self.base.writes.token();
+        let mut tx = if is_batch { Some(OwnTransaction::begin(&self.leases).await?) } else { None };
         let connection = tx.as_mut().map(|tx| tx.connection_mut());
-        let mut ids = self.store.messages().enqueue(connection, &queue.record, &routed).await?;
+        let mut ids =
+            self.base.store.messages().enqueue(connection, &queue.record, &routed).await?;
         let reused = (ids.pop() != Some(fingerprint))
             .then(|| "the key was used for a request with other content".to_owned());
         if let Some(tx) = tx {
             tx.end(reused.clone()).await?;
         }
-        self.signals.wake(queue.record.id);
+        self.base.signals.wake(queue.record.id);
         reused.map_or(Ok(ids), |why| Err(Error::new(ErrorKind::AlreadyExists, why)))
     }
 }

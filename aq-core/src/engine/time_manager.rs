@@ -1,0 +1,71 @@
+//! The timed work that every client shares in: delays, expiry, the leases of dead clients, retention.
+
+use std::sync::Arc;
+
+use aq_model::Result;
+use aq_store::{ClientId, Maintain, Store};
+use tokio::time::{Instant, sleep};
+
+use super::base::Base;
+use super::lease::Leases;
+use super::outage::Outage;
+use super::presence::Presence;
+use super::queues::QueueState;
+
+#[derive(Clone)]
+pub(crate) struct TimeManager {
+    store: Arc<dyn Store>,
+    outage: Arc<Outage>,
+}
+
+impl TimeManager {
+    pub(super) fn new(base: &Base, outage: &Arc<Outage>) -> Self {
+        Self { store: base.store.clone(), outage: outage.clone() }
+    }
+
+    /// Each round also audits this client's own leases.
+    pub(crate) fn start(&self, leases: &Arc<Leases>, presence: Arc<Presence>) {
+        let (manager, weak, tick) =
+            (self.clone(), Arc::downgrade(leases), leases.base.config.tick());
+        leases.base.spawn_background(async move {
+            let mut share = Maintain::From(0);
+            while let Some(leases) = weak.upgrade() {
+                let started = Instant::now();
+                let maintained = manager.maintain(share).await;
+                presence.note_contact(maintained.as_ref().err());
+                let next = maintained.unwrap_or_else(|error| {
+                    tracing::warn!(%error, "the time manager failed, and will try again");
+                    None
+                });
+                if next.is_none()
+                    && let Err(error) = leases.return_abandoned().await
+                {
+                    tracing::warn!(%error, "could not return abandoned messages yet");
+                }
+                drop(leases);
+                // An old snapshot makes even a pass with nothing to do slow.
+                let rest = (started.elapsed() * 10).clamp(tick, tick * 2);
+                sleep(if next.is_some() { tick / 100 } else { rest }).await;
+                share = next.unwrap_or(Maintain::From(0));
+            }
+        });
+    }
+
+    async fn maintain(&self, share: Maintain) -> Result<Option<Maintain>> {
+        self.outage.watch(&*self.store, self.store.messages().maintain(share)).await
+    }
+
+    /// Those of the clients whose heartbeat has lapsed, other than by an outage.
+    pub(crate) async fn dead_clients(&self, clients: &[ClientId]) -> Result<Vec<ClientId>> {
+        self.outage.watch(&*self.store, self.store.clients().dead_clients(clients)).await
+    }
+
+    /// Does the timed work of one queue now, for a process that may not live to the next tick.
+    pub(crate) async fn tidy(&self, queue: &QueueState) -> Result<()> {
+        let mut share = Some(Maintain::Table(queue.record.table.id));
+        while let Some(now) = share {
+            share = self.maintain(now).await?;
+        }
+        Ok(())
+    }
+}
