@@ -35,12 +35,12 @@ pub use aq_core::{
     ContentType, DeadLetter, DeadReason, Delivery, DeliveryModes, Direction, Enqueued, Error,
     ErrorKind, Failure, FailureStream, Forward, FromBody, FromReceived, Grant, Heard, Incoming,
     IntoBody, Limits, Link, LinkInfo, Listener, Losses, MemoryConnection, MemoryStore, Message,
-    MessageConsumer, MessageId, MessageProducer, Privilege, PropagationState, PropagationStatus,
-    Queue, QueueInfo, QueueSpec, QueueStats, Received, Removal, Reservation, ReservationSpec,
-    Result, Retention, RetryDelay, Runner, Schedule, ScheduleInfo, Scope, Secret, SortOrder,
-    Source, SourceStatus, State, Stats, StoreConnection, Subscriber, SubscriberInfo, TableInfo,
-    TableSpec, Traffic, Transaction, Transfer, TransformInfo, Value, Wait, Worker, calls, expr,
-    monitoring, notify, trace,
+    MessageConsumer, MessageId, MessageProducer, Missing, Privilege, PropagationState,
+    PropagationStatus, Queue, QueueInfo, QueueSpec, QueueStats, Received, Removal, Reservation,
+    ReservationSpec, Result, Retention, RetryDelay, Runner, Schedule, ScheduleInfo, Scope, Secret,
+    SortOrder, Source, SourceStatus, State, Stats, StoreConnection, Subscriber, SubscriberInfo,
+    TableInfo, TableSpec, Traffic, Transaction, Transfer, TransformInfo, Value, Wait, Worker,
+    calls, expr, monitoring, notify, trace,
 };
 #[cfg(feature = "users")]
 pub use aq_core::{Authenticator, Identity, UserInfo};

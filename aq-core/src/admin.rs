@@ -64,10 +64,23 @@ impl Admin {
         names: Option<&[String]>,
         plan: impl Fn(&Catalog) -> Result<Vec<Change>>,
     ) -> Result<()> {
+        self.edit_from(None, names, plan).await
+    }
+
+    /// As [`edit`](Self::edit), with a first try on the entries that the caller has `read` already.
+    pub(crate) async fn edit_from(
+        &self,
+        mut read: Option<Catalog>,
+        names: Option<&[String]>,
+        plan: impl Fn(&Catalog) -> Result<Vec<Change>>,
+    ) -> Result<()> {
         self.engine.check_can_write()?;
         let _lock = self.engine.admin_lock.lock().await;
         loop {
-            let catalog = self.read(names).await?;
+            let catalog = match read.take() {
+                Some(catalog) => catalog,
+                None => self.read(names).await?,
+            };
             let changes = plan(&catalog)?;
             if changes.is_empty() {
                 return Ok(());
@@ -88,4 +101,24 @@ pub(crate) fn already_exists(what: &str, name: &str, ora: u32) -> Error {
 pub(crate) fn sorted_by_name<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Vec<T> {
     items.sort_by_cached_key(|item| name::fold(name(item)));
     items
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    #[tokio::test]
+    async fn an_edit_reads_the_catalog_again_only_if_the_one_given_is_stale() -> crate::Result<()> {
+        let admin = crate::Aq::new(crate::MemoryStore::new()).await?.admin();
+        let (read, seen) = (admin.read(None).await?, Mutex::new(Vec::new()));
+        admin.create_queue("q").await?;
+        let plan = |catalog: &super::Catalog| {
+            seen.lock().push(catalog.find_queue("q").is_some());
+            Ok(Vec::from_iter(catalog.defining("note", "n", &1)?))
+        };
+        admin.edit_from(Some(read), None, plan).await?;
+        assert_eq!(*seen.lock(), [false, true]);
+        assert!(admin.read(None).await?.find_definition("note", "n").is_some());
+        Ok(())
+    }
 }

@@ -11,6 +11,7 @@ pub use aq_store::{counted, host_name, one_url_per_host, roughly};
 pub use crate::api::detached::Detached;
 pub use crate::api::prepared::Prepared;
 pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription, is_route_key};
+pub use crate::catalog::info::default_queue;
 pub use crate::config::Defaults;
 pub use crate::engine::holder::Holder;
 pub use crate::engine::lease::detached::{Receipt, Verdict};

@@ -35,7 +35,7 @@ mod wait;
 pub use aq_memory::{MemoryConnection, MemoryStore};
 pub use aq_model::{
     Body, BodyKind, ContentType, DeadLetter, DeadReason, Error, ErrorKind, FromBody, FromReceived,
-    IntoBody, Limits, Message, MessageId, Received, Result, State, Value,
+    IntoBody, Limits, Message, MessageId, Missing, Received, Result, State, Value,
 };
 pub use aq_store::{
     self as store, AnyConnection, DeliveryModes, Direction, Grant, Privilege, SortOrder, Stats,

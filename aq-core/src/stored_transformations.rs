@@ -6,6 +6,7 @@ use crate::catalog::grants::revoking_on_transform;
 use crate::engine::transforms::{TRANSFORMS, check_source, transform_named};
 use crate::propagation::sources::SourceRecord;
 use crate::transformation::Definition;
+use crate::transformation::context::Purpose;
 
 /// A stored transformation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,20 +99,13 @@ impl Admin {
         name::key("transformation", name)?;
         name::check_text("transformation", definition.source())?;
         let (kind, source) = (definition.kind(), definition.source());
-        let stored = self.transform(name).await;
-        let is_in_use = stored.is_ok_and(|old| old.kind() == kind && old.source() == source);
-        let (compiled, stored_functions) =
-            self.engine.transforms.compile_to_store(kind, source, is_in_use)?;
-        self.engine.check_open()?;
-        for function in &stored_functions {
-            let time = self.engine.config.limits.transform_time;
-            self.engine
-                .store
-                .require_routines(function)?
-                .call_function(function, Vec::new(), time)
-                .await?;
-        }
-        self.edit(None, |catalog| {
+        let catalog = self.read(None).await?;
+        let purpose = match transform_named(&catalog.definitions, name) {
+            Ok(old) if old.kind == kind && old.source == source => Purpose::Checking,
+            _ => Purpose::Storing,
+        };
+        let compiled = self.engine.transforms.check_to_store(kind, source, purpose).await?;
+        self.edit_from(Some(catalog), None, |catalog| {
             let old = match (transform_named(&catalog.definitions, name), put) {
                 (Ok(old), Put::Create) => {
                     return Err(already_exists("transformation", &old.name, 24184));

@@ -57,6 +57,36 @@ pub enum ErrorKind {
     Storage,
 }
 
+/// A definition that an error of the kind [`ErrorKind::NotFound`] is about, by the name that was
+/// asked for.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text says what it is")]
+pub enum Missing {
+    #[error("queue {0:?} does not exist")]
+    Queue(String),
+    #[error("queue table {0:?} does not exist")]
+    Table(String),
+    #[error("{name:?} is not a subscriber of queue {queue:?}")]
+    Subscriber { queue: String, name: String },
+    #[error("transformation {0:?} does not exist")]
+    Transform(String),
+    #[error("link {0:?} does not exist")]
+    Link(String),
+    #[error("source {0:?} does not exist")]
+    Source(String),
+    #[error("registration {0:?} does not exist")]
+    Registration(String),
+    #[error("user {0:?} does not exist")]
+    User(String),
+}
+
+impl From<Missing> for Error {
+    fn from(missing: Missing) -> Self {
+        crate::ext::attach(Self::not_found(missing.to_string()), missing)
+    }
+}
+
 /// An error with a matchable [`kind`](Error::kind) and a text that names the cause.
 ///
 /// ```
@@ -131,6 +161,18 @@ impl Error {
     pub fn context(mut self, context: impl std::fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self
+    }
+
+    /// Puts `; advice` after the text.
+    #[must_use]
+    pub fn with_advice(mut self, advice: &str) -> Self {
+        self.message = format!("{}; {advice}", self.message);
+        self
+    }
+
+    /// The definition that does not exist, if that is the cause.
+    pub fn missing(&self) -> Option<&Missing> {
+        crate::ext::attachment(self)
     }
 
     /// What went wrong.

@@ -12,7 +12,7 @@ mod named_enum;
 pub mod time;
 mod trace_context;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Missing, Result};
 pub use limits::Limits;
 pub use message::{
     Body, BodyKind, ContentType, DeadLetter, DeadReason, FromBody, FromReceived, HandledAs,

@@ -1,13 +1,12 @@
-/// Gives a field-less enum the one name by which each variant is stored, shown and parsed.
+/// Has a field-less enum stored, shown and parsed by one name for each variant, which strum's
+/// `IntoStaticStr` and `VariantArray` supply. `$what` is for the error that lists the names.
 #[macro_export]
 macro_rules! named_enum {
-    ($type:ident, $what:literal, { $($variant:ident => $name:literal),* $(,)? }) => {
+    ($type:ident, $what:literal) => {
         impl $type {
             /// The name that SQL and the command line use.
             pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name),*
-                }
+                self.into()
             }
         }
 
@@ -21,12 +20,14 @@ macro_rules! named_enum {
             type Err = $crate::Error;
 
             fn from_str(name: &str) -> $crate::Result<Self> {
-                match name {
-                    $($name => Ok(Self::$variant),)*
-                    _ => Err($crate::Error::invalid(format!(
-                        "{name:?} is not a {}; use one of: {}", $what, [$($name),*].join(", ")
-                    ))),
-                }
+                let all = <Self as strum::VariantArray>::VARIANTS.iter().copied();
+                all.clone().find(|known| known.as_str() == name).ok_or_else(|| {
+                    let names = Vec::from_iter(all.map(Self::as_str)).join(", ");
+                    $crate::Error::invalid(format!(
+                        "{name:?} is not a {}; use one of: {names}",
+                        $what
+                    ))
+                })
             }
         }
 

@@ -35,6 +35,20 @@ fn what_only_resembles_a_document_is_text() {
 }
 
 #[test]
+fn utf16_needs_neither_a_mark_nor_a_type_but_binary_data_is_not_taken_for_it() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let wide = |text: &str| text.encode_utf16().flat_map(order).collect::<Vec<u8>>();
+        for text in ["paid\r\n", "Köln, 5 €"] {
+            assert_eq!(read(wide(text), "").unwrap(), Body::text(text));
+        }
+        assert_eq!(read(wide("12"), "").unwrap(), Body::json_text("12").unwrap());
+        for binary in [wide("\u{1}\u{2}\u{3}"), wide("ab\0c"), [wide("ab"), vec![10]].concat()] {
+            assert_eq!(read(binary.clone(), "").unwrap(), Body::bytes(binary));
+        }
+    }
+}
+
+#[test]
 fn broken_json_is_refused_unless_it_is_called_text() {
     for text in [
         r#"{"a": 1,}"#,

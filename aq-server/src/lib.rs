@@ -28,7 +28,6 @@ mod signing;
 mod webhooks;
 
 use aq_core::notify::Notification;
-use aq_core::{Error, ErrorKind};
 #[cfg(feature = "http")]
 #[doc(no_inline)]
 pub use axum;
@@ -43,8 +42,4 @@ fn delivery_id<'a>(notifications: impl IntoIterator<Item = &'a Notification>) ->
     let keys = notifications.into_iter().map(|notification| notification.dedup_key() + "\n");
     let hash = keys.fold(Sha256::new(), Digest::chain_update).finalize();
     hash[..16].iter().fold("msg_".to_owned(), |id, byte| id + &format!("{byte:02x}"))
-}
-
-fn invalid(text: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, text)
 }

@@ -1,11 +1,9 @@
 //! A webhook's keys and signatures, by the Standard Webhooks specification.
 
-use aq_core::Result;
+use aq_core::{Error, Result};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-
-use crate::invalid;
 
 const PREFIX: &str = "whsec_";
 
@@ -15,7 +13,7 @@ impl Keys {
     /// Reads any number of keys in the form `whsec_BASE64`, between white space. Whatever follows
     /// them is one more key, byte for byte.
     pub(crate) fn parse(secret: &str) -> Result<Self> {
-        let bad = |why: &str| invalid(format!("the webhook's key is not valid: {why}"));
+        let bad = |why: &str| Error::invalid(format!("the webhook's key is not valid: {why}"));
         let (mut keys, mut rest) = (Vec::new(), secret);
         while let Some(after) = rest.trim_start().strip_prefix(PREFIX) {
             let (encoded, after) = after.split_once(char::is_whitespace).unwrap_or((after, ""));

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, StatusCode, Url, redirect};
 
+use crate::delivery_id;
 use crate::signing::Keys;
-use crate::{delivery_id, invalid};
 
 const KIND: &str = "webhook";
 
@@ -20,9 +20,9 @@ const KIND: &str = "webhook";
 /// signs. Any other text, alone or after those, is one key as it is.
 pub fn webhook(url: &str, key: Secret) -> Result<Endpoint> {
     let parsed = Url::parse(url)
-        .map_err(|error| invalid(format!("the webhook's URL is not valid: {error}")))?;
+        .map_err(|error| Error::invalid(format!("the webhook's URL is not valid: {error}")))?;
     if !matches!(parsed.scheme(), "http" | "https") {
-        return Err(invalid("a webhook's URL must start with http:// or https://"));
+        return Err(Error::invalid("a webhook's URL must start with http:// or https://"));
     }
     Ok(Endpoint::new(KIND, parsed).with_secret(key))
 }
@@ -61,7 +61,8 @@ impl Notifier for Webhooks {
     }
 
     async fn send(&self, to: &Endpoint, notification: &Notification) -> Result<()> {
-        let secret = to.secret().ok_or_else(|| invalid("the webhook has no key to sign with"))?;
+        let secret =
+            to.secret().ok_or_else(|| Error::invalid("the webhook has no key to sign with"))?;
         // The endpoint is not to be probed with other messages for a fault on this side.
         let keys = (secret.reveal().await.and_then(|secret| Keys::parse(&secret)))
             .map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;

@@ -1,9 +1,11 @@
 use std::time::Duration;
 
 use aq_model::named_enum;
+use strum::{IntoStaticStr, VariantArray};
 
 /// How bad a [`Finding`] is. They sort from the least to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Severity {
     /// Worth knowing, but nothing is going wrong.
@@ -14,10 +16,11 @@ pub enum Severity {
     Critical,
 }
 
-named_enum!(Severity, "severity", { Note => "note", Warning => "warning", Critical => "critical" });
+named_enum!(Severity, "severity");
 
 /// What a [`Finding`] is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum FindingKind {
     /// Messages have waited long, and nobody is consuming them.
@@ -64,17 +67,7 @@ pub enum FindingKind {
     DatabaseCopy,
 }
 
-named_enum!(FindingKind, "kind of finding", {
-    NoConsumer => "no_consumer", SlowConsumer => "slow_consumer", StoppedQueue => "stopped_queue",
-    DeadLettersGrowing => "dead_letters_growing", DeadLetters => "dead_letters",
-    RuleFailing => "rule_failing", RuleMismatch => "rule_mismatch", Unrouted => "unrouted",
-    PropagationFailing => "propagation_failing", PropagationDisabled => "propagation_disabled",
-    SourceFailing => "source_failing", NotificationFailing => "notification_failing", NoRunner => "no_runner",
-    TransformRefused => "transform_refused",
-    NoSnapshots => "no_snapshots", OldTransaction => "old_transaction",
-    ReplicationSlot => "replication_slot", DatabaseSetting => "database_setting",
-    LargeLog => "large_log", SchemaVersion => "schema_version", DatabaseCopy => "database_copy"
-});
+named_enum!(FindingKind, "kind of finding");
 
 /// Something that is wrong, and what to do about it. Its texts may quote errors and names from
 /// elsewhere, so show them as text.

@@ -2,9 +2,11 @@
 
 use aq_model::named_enum;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 /// Something that a database role or a user may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Privilege {
     /// Send messages.
@@ -17,9 +19,7 @@ pub enum Privilege {
     Execute,
 }
 
-named_enum!(Privilege, "privilege", {
-    Enqueue => "enqueue", Dequeue => "dequeue", Manage => "manage", Execute => "execute",
-});
+named_enum!(Privilege, "privilege");
 
 /// A privilege that a database role, or a user of the network servers, has on all queues, on one
 /// queue, on one subscriber or on one transformation.

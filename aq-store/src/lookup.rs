@@ -1,7 +1,7 @@
 //! Finding things in a catalog. Names match in any case.
 
 use aq_expr::Rule;
-use aq_model::{Error, Limits, Result};
+use aq_model::{Error, Limits, Missing, Result};
 
 use crate::{
     Catalog, Change, ForwardRecord, QueueRecord, QueueSettings, SubscriberRecord,
@@ -16,7 +16,7 @@ impl Catalog {
 
     /// The queue, or the error that it does not exist.
     pub fn queue(&self, name: &str) -> Result<&QueueRecord> {
-        let missing = || Error::not_found(format!("queue {name:?} does not exist")).with_ora(24010);
+        let missing = || Error::from(Missing::Queue(name.into())).with_ora(24010);
         self.find_queue(name).ok_or_else(missing)
     }
 
@@ -27,8 +27,7 @@ impl Catalog {
 
     /// The queue table, or the error that it does not exist.
     pub fn table(&self, name: &str) -> Result<&TableRecord> {
-        let missing =
-            || Error::not_found(format!("queue table {name:?} does not exist")).with_ora(24002);
+        let missing = || Error::from(Missing::Table(name.into())).with_ora(24002);
         self.find_table(name).ok_or_else(missing)
     }
 

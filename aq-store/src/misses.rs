@@ -5,6 +5,7 @@
 
 use aq_model::named_enum;
 use serde::Serialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::{CopyKey, Micros, QueueId};
 
@@ -27,7 +28,8 @@ pub struct Miss {
 pub const MAX_CAUSE_CHARS: usize = 500;
 
 /// What a [`Miss`] counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum MissKind {
     /// Nobody wanted a message, and its send succeeded.
     Dropped,
@@ -39,9 +41,7 @@ pub enum MissKind {
     RuleMismatch,
 }
 
-named_enum!(MissKind, "kind of miss", {
-    Dropped => "dropped", Refused => "refused", RuleError => "rule_error", RuleMismatch => "rule_mismatch"
-});
+named_enum!(MissKind, "kind of miss");
 
 /// An [unchecked](super::StoredCopy::unchecked) copy whose rule has turned out not to want it.
 ///

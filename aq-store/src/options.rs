@@ -1,9 +1,11 @@
 //! The choices in a definition or a request that a store acts on.
 
 use aq_model::named_enum;
+use strum::{IntoStaticStr, VariantArray};
 
 /// The order in which a queue gives its messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum SortOrder {
     /// The smallest priority first, then by arrival.
@@ -18,10 +20,7 @@ pub enum SortOrder {
     PriorityCommitTime,
 }
 
-named_enum!(SortOrder, "sort order", {
-    Priority => "priority", Arrival => "arrival", CommitTime => "commit_time",
-    PriorityCommitTime => "priority_commit_time"
-});
+named_enum!(SortOrder, "sort order");
 
 impl SortOrder {
     /// Whether a smaller priority goes first.
@@ -36,7 +35,8 @@ impl SortOrder {
 }
 
 /// Persistent messages, buffered ones, or both.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum DeliveryModes {
     /// Both kinds.
     #[default]
@@ -47,9 +47,7 @@ pub enum DeliveryModes {
     Buffered,
 }
 
-named_enum!(DeliveryModes, "delivery mode", {
-    Both => "both", Persistent => "persistent", Buffered => "buffered"
-});
+named_enum!(DeliveryModes, "delivery mode");
 
 impl DeliveryModes {
     /// Whether a message of this kind is included.
@@ -59,7 +57,8 @@ impl DeliveryModes {
 }
 
 /// What to start or stop. The other direction stays as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Direction {
     /// Sending to the queue.
     Enqueue,
@@ -69,4 +68,4 @@ pub enum Direction {
     Both,
 }
 
-named_enum!(Direction, "direction", { Enqueue => "enqueue", Dequeue => "dequeue", Both => "both" });
+named_enum!(Direction, "direction");

@@ -1,4 +1,5 @@
 use aq_model::{MessageId, named_enum};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::{ClientId, CopyKey, DeliveryModes, Micros, Position, Token, TurnedDown};
 
@@ -178,7 +179,8 @@ impl Outcome {
 
 /// Whether a copy can be blamed for the loss of its holder. The members of one transaction group
 /// count as one copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Loss {
     /// The holder had no other copy, in any queue.
     Alone,
@@ -186,7 +188,7 @@ pub enum Loss {
     Shared,
 }
 
-named_enum!(Loss, "kind of loss", { Alone => "alone", Shared => "shared" });
+named_enum!(Loss, "kind of loss");
 
 impl Loss {
     /// For a holder that had this many copies.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use aq_core::transform::Transform;
-use aq_core::{BodyKind, Limits, Message, Result};
+use aq_core::{BodyKind, Error, Limits, Message, Result};
 use async_trait::async_trait;
 
 use crate::stage::{KINDS, Local, Stage, check_size, only, refusal};
-use crate::{failure, function, invalid};
+use crate::{failure, function};
 
 pub(crate) enum Action {
     Local(Box<dyn Local>),
@@ -112,7 +112,7 @@ fn trace(
         let arrival = an_arrival(&flows);
         flows.retain(|(_, kind)| kind.is_none_or(|kind| step.takes(kind)));
         if flows.is_empty() {
-            return Err(invalid(refusal(|kind| step.takes(kind), arrival)).context(label));
+            return Err(Error::invalid(refusal(|kind| step.takes(kind), arrival)).context(label));
         }
         flows.iter_mut().for_each(|(_, kind)| *kind = step.gives(*kind));
     }
@@ -120,7 +120,7 @@ fn trace(
         let arrival = an_arrival(&flows);
         flows.retain(|(_, kind)| kind.is_none_or(|kind| kind == target));
         if flows.is_empty() {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "the last step gives {arrival}, but the target is {target}"
             )));
         }

@@ -10,9 +10,9 @@ use base64::Engine as _;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::failure;
 use crate::json::Json;
 use crate::stage::Local;
-use crate::{failure, invalid};
 
 /// A step that changes the kind of the body, as between JSON and the JMS map, stream, object, text
 /// and bytes messages.
@@ -109,7 +109,7 @@ impl Spec {
     pub(crate) fn compile(mut self, limits: &Limits) -> Result<Self> {
         self.limits = limits.clone();
         let is_index = |name: &String| name.parse::<usize>().is_ok_and(|n| n.to_string() == *name);
-        Err(invalid(match self.to {
+        Err(Error::invalid(match self.to {
             BodyKind::Object if self.type_name.is_none() => "an object needs the name of its type",
             kind if kind != BodyKind::Object && self.type_name.is_some() => {
                 "only an object has a name for its type"
@@ -152,35 +152,15 @@ impl Spec {
             true => self.entry(name, &serde_json::to_string(&value).unwrap_or_default()),
             false => Ok(value),
         };
-        if body.kind() == self.to && self.to == BodyKind::Map {
-            let entry = |(name, value): (String, _)| retyped(&name, value).map(|it| (name, it));
-            return body
-                .to_map()?
-                .into_iter()
-                .map(entry)
-                .collect::<Result<Vec<_>>>()
-                .map(Body::map);
+        match body.kind() {
+            BodyKind::Map if self.to == BodyKind::Map => return map_of(body.to_map()?, retyped),
+            kind if kind == self.to => return stream_of(body.to_stream()?, retyped),
+            _ => {}
         }
-        if body.kind() == self.to {
-            let item = |(index, value): (usize, _)| retyped(&index.to_string(), value);
-            let items = body.to_stream()?.into_iter().enumerate().map(item);
-            return items.collect::<Result<Vec<_>>>().map(Body::stream);
-        }
-        match (Json::parse(&json_of(body)?)?, self.to) {
-            (Json::Object(fields), BodyKind::Map) => {
-                let entry =
-                    |(name, json): (String, _)| self.entry(&name, json).map(|it| (name, it));
-                fields.into_iter().map(entry).collect::<Result<Vec<_>>>().map(Body::map)
-            }
-            (Json::Array(items), BodyKind::Stream) => {
-                let item = |(index, json): (usize, _)| self.entry(&index.to_string(), json);
-                items
-                    .into_iter()
-                    .enumerate()
-                    .map(item)
-                    .collect::<Result<Vec<_>>>()
-                    .map(Body::stream)
-            }
+        let (json, read) = (json_of(body)?, |name: &str, json: &str| self.entry(name, json));
+        match (Json::parse(&json)?, self.to) {
+            (Json::Object(fields), BodyKind::Map) => map_of(fields, read),
+            (Json::Array(items), BodyKind::Stream) => stream_of(items, read),
             (_, BodyKind::Map) => Err(failure("only a JSON object becomes a map")),
             _ => Err(failure("only a JSON array becomes a stream")),
         }
@@ -196,6 +176,19 @@ impl Spec {
         let blame = |error: Error| error.context(format_args!("entry `{name:.200}`"));
         Json::parse(json).and_then(read).map_err(blame)
     }
+}
+
+fn map_of<T>(
+    entries: impl IntoIterator<Item = (String, T)>,
+    convert: impl Fn(&str, T) -> Result<Value>,
+) -> Result<Body> {
+    let entries = entries.into_iter().map(|(name, it)| convert(&name, it).map(|it| (name, it)));
+    entries.collect::<Result<Vec<_>>>().map(Body::map)
+}
+
+fn stream_of<T>(items: Vec<T>, convert: impl Fn(&str, T) -> Result<Value>) -> Result<Body> {
+    let items = items.into_iter().enumerate().map(|(index, it)| convert(&index.to_string(), it));
+    items.collect::<Result<Vec<_>>>().map(Body::stream)
 }
 
 fn text_of(body: &Body) -> Result<Cow<'_, str>> {

@@ -4,13 +4,11 @@ use std::path::Path;
 
 use aq_core::{ContentType, Error, ErrorKind, Result};
 
-use crate::invalid;
-
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = read(path)?;
     let text = ContentType::default().for_text(&bytes).decode(&bytes);
     text.map(String::from)
-        .map_err(|error| invalid(format!("{} is not text: {error}", path.display())))
+        .map_err(|error| Error::invalid(format!("{} is not text: {error}", path.display())))
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use aq_core::expr::{Expression, Subject};
-use aq_core::{BodyKind, Limits, Message, Result, Value};
+use aq_core::{BodyKind, Error, Limits, Message, Result, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::failure;
 use crate::json::Json;
 use crate::stage::{Local, check_bytes, check_deadline};
-use crate::{failure, invalid};
 
 /// A step that sets properties and headers by expression, and leaves the body as it is.
 ///
@@ -141,7 +141,7 @@ impl Target {
 impl Spec {
     pub(crate) fn compile(self, limits: &Limits) -> Result<Compiled> {
         if self.properties.contains_key("") {
-            return Err(invalid("a property has an empty name"));
+            return Err(Error::invalid("a property has an empty name"));
         }
         let properties = self.properties.into_iter().map(|(name, it)| (Target::Property(name), it));
         let headers = self.headers.into_iter().map(|(header, it)| (Target::Header(header), it));

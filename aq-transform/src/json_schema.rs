@@ -10,8 +10,8 @@ use aq_core::{BodyKind, Error, ErrorKind, Limits, Message, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::files;
 use crate::stage::{Local, Stage};
-use crate::{files, invalid};
 
 /// A step that passes on a body which is valid by a JSON Schema, unchanged, and fails on any other.
 ///
@@ -41,9 +41,9 @@ impl JsonSchema {
 impl Spec {
     pub(crate) fn compile(self, _: &Limits) -> Result<Compiled> {
         let schema: Value = serde_json::from_str(without_mark(&self.schema))
-            .map_err(|error| invalid(format!("the JSON Schema is not JSON: {error}")))?;
+            .map_err(|error| Error::invalid(format!("the JSON Schema is not JSON: {error}")))?;
         let validator = jsonschema::validator_for(&schema).map_err(|error| {
-            invalid(format!("the JSON Schema is not valid: {}{error}", place(&error)))
+            Error::invalid(format!("the JSON Schema is not valid: {}{error}", place(&error)))
         })?;
         let has_references = ["$ref", "$dynamicRef", "$recursiveRef"]
             .map(|word| schema.to_string().contains(word))

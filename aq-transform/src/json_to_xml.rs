@@ -6,10 +6,10 @@ use std::time::Instant;
 use aq_core::{Body, BodyKind, Error, Limits, Message, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::failure;
 use crate::json::Json;
 use crate::stage::{Local, check_bytes, check_deadline};
 use crate::xml_to_json::XSI;
-use crate::{failure, invalid};
 
 /// The name for the items of an array that is not the value of a field.
 const ITEM: &str = "item";
@@ -62,19 +62,22 @@ impl JsonToXml {
 impl Spec {
     pub(crate) fn compile(mut self, limits: &Limits) -> Result<Compiled> {
         if self.nil && self.namespaces.entry("xsi".into()).or_insert(XSI.into()) != XSI {
-            return Err(invalid("`nil` needs the prefix xsi for XML Schema's own namespace"));
+            return Err(Error::invalid(
+                "`nil` needs the prefix xsi for XML Schema's own namespace",
+            ));
         }
         let prefixes = self.namespaces.keys().filter(|prefix| !prefix.is_empty());
         if let Some(name) = prefixes.chain(&self.root).find(|name| !is_name(name)) {
-            return Err(invalid(format!("`{name:.200}` is not an XML name")));
+            return Err(Error::invalid(format!("`{name:.200}` is not an XML name")));
         }
         let mut declarations = String::new();
         for (prefix, uri) in &self.namespaces {
             let colon = if prefix.is_empty() { "" } else { ":" };
             push_attribute(&mut declarations, &format!("xmlns{colon}{prefix}"), uri);
         }
-        aq_xml::Document::parse_str(&format!("<a{declarations}/>"))
-            .map_err(|error| invalid(format!("the namespaces are wrong: {}", error.message())))?;
+        aq_xml::Document::parse_str(&format!("<a{declarations}/>")).map_err(|error| {
+            Error::invalid(format!("the namespaces are wrong: {}", error.message()))
+        })?;
         let prefixes = self.namespaces.into_iter().map(|(prefix, uri)| (prefix, uri == XSI));
         let prefixes = prefixes.collect();
         Ok(Compiled {

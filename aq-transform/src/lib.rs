@@ -56,10 +56,6 @@ fn failure(cause: impl Into<String>) -> Error {
 }
 
 /// A definition is wrong.
-fn invalid(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, cause)
-}
-
 /// An error of the XML engine, which is of the kind `otherwise` unless a limit was passed.
 fn from_xml(error: aq_xml::Error, otherwise: ErrorKind) -> Error {
     let is_limit = error.kind() == aq_xml::ErrorKind::Limit;

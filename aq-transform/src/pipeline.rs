@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use aq_core::transform::{Context, Definition, Transform, TransformKind};
-use aq_core::{BodyKind, Result};
+use aq_core::{BodyKind, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::chain::{Action, Chain};
-use crate::{convert, headers, invalid, json_schema, json_to_xml, mapping, xml_to_json, xslt};
+use crate::{convert, headers, json_schema, json_to_xml, mapping, xml_to_json, xslt};
 
 const KIND: &str = "pipeline";
 
@@ -157,9 +157,9 @@ impl TransformKind for PipelineKind {
 
     fn compile(&self, source: &str, context: &Context<'_>) -> Result<Arc<dyn Transform>> {
         let Stored { source, target, steps } = serde_json::from_str(source)
-            .map_err(|error| invalid(format!("the pipeline cannot be read: {error}")))?;
+            .map_err(|error| Error::invalid(format!("the pipeline cannot be read: {error}")))?;
         if steps.is_empty() {
-            return Err(invalid("the pipeline has no step"));
+            return Err(Error::invalid("the pipeline has no step"));
         }
         let compile = |(number, spec): (usize, Spec)| {
             let label = format!("step {number} ({:.200})", spec.label());

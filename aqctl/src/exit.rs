@@ -10,7 +10,8 @@ pub(crate) type Outcome<T = ()> = Result<T, Exit>;
 
 #[derive(Debug)]
 pub(crate) enum Exit {
-    Failed(String),
+    /// The cause, and the definition whose absence it is about.
+    Failed(String, Option<aq::Missing>),
     /// Holds the whole text for the user, as clap words it.
     Usage(String),
     NoMessage,
@@ -20,13 +21,13 @@ pub(crate) enum Exit {
 
 impl Exit {
     pub(crate) fn failed(cause: impl Display) -> Self {
-        Self::Failed(cause.to_string())
+        Self::Failed(cause.to_string(), None)
     }
 
     /// Puts `context: ` before the cause of a failure.
     pub(crate) fn context(self, context: impl Display) -> Self {
         match self {
-            Self::Failed(cause) => Self::Failed(format!("{context}: {cause}")),
+            Self::Failed(cause, missing) => Self::Failed(format!("{context}: {cause}"), missing),
             other => other,
         }
     }
@@ -34,7 +35,7 @@ impl Exit {
     pub(crate) fn report(self) -> ExitCode {
         ExitCode::from(match self {
             Self::ReaderLeft => 0,
-            Self::Failed(cause) => {
+            Self::Failed(cause, _) => {
                 diagnostics::note(format_args!("error: {cause}"));
                 1
             }
@@ -49,7 +50,7 @@ impl Exit {
 
 impl From<aq::Error> for Exit {
     fn from(error: aq::Error) -> Self {
-        Self::failed(error)
+        Self::Failed(error.to_string(), error.missing().cloned())
     }
 }
 

@@ -15,6 +15,7 @@ mod progress;
 #[cfg(unix)]
 mod reader;
 mod record;
+mod scalars;
 mod signals;
 mod starting;
 mod suggestions;

@@ -57,6 +57,14 @@ impl Output {
         }
     }
 
+    /// As [`table`](Self::table), for forms that HTTP gives too.
+    pub(crate) async fn forms(
+        &self,
+        forms: impl IntoIterator<Item: serde::Serialize>,
+    ) -> io::Result<()> {
+        self.table(forms.into_iter().map(Record::of)).await
+    }
+
     /// A line of JSON, or the values alone with tabs between them.
     pub(crate) async fn row(&self, record: Record) -> io::Result<()> {
         self.write(if self.is_json { record.to_json_line() } else { record.to_row() }).await

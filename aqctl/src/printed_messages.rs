@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use aq::{Body, BodyKind, Limits, Message, Value};
-use base64::Engine;
+use aq::{Body, BodyKind, Limits, Message};
+use aq_forms::incoming::{self, Types};
+use aq_forms::values::given;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::commands::{with_flags, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::values;
-
-/// The types that JSON lacks, by a value's name or, in a stream, its place.
-type Types = BTreeMap<String, String>;
 
 /// The annotations that hold the id, the address and the times of a message's first send.
 const OF_THE_FIRST_SEND: [&str; 5] =
@@ -26,7 +24,7 @@ const PUBLISHER: &str = "JMS_AQOrigin";
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Printed<'a> {
-    #[serde(borrow, deserialize_with = "even_null")]
+    #[serde(borrow, deserialize_with = "given")]
     body: Option<&'a RawValue>,
     body_encoding: Option<String>,
     body_type: Option<String>,
@@ -49,32 +47,17 @@ struct Printed<'a> {
     expiration: Option<f64>,
     enqueued_at: Option<String>,
     // The rest is what the queue knew of the message, which a new one does not inherit.
-    #[serde(rename = "id")]
-    _id: IgnoredAny,
-    #[serde(rename = "attempts")]
-    _attempts: IgnoredAny,
-    #[serde(rename = "queue")]
-    _queue: IgnoredAny,
-    #[serde(rename = "consumer")]
-    _consumer: IgnoredAny,
-    #[serde(rename = "state")]
-    _state: IgnoredAny,
-    #[serde(rename = "enqueued_by")]
-    _enqueued_by: IgnoredAny,
-    #[serde(rename = "dequeued_at")]
-    _dequeued_at: IgnoredAny,
-    #[serde(rename = "dequeued_by")]
-    _dequeued_by: IgnoredAny,
-    #[serde(rename = "last_error")]
-    _last_error: IgnoredAny,
-    #[serde(rename = "dead_reason")]
-    _dead_reason: IgnoredAny,
-    #[serde(rename = "original_queue")]
-    _original_queue: IgnoredAny,
-}
-
-fn even_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<&'de RawValue>, D::Error> {
-    Deserialize::deserialize(json).map(Some)
+    id: IgnoredAny,
+    attempts: IgnoredAny,
+    queue: IgnoredAny,
+    consumer: IgnoredAny,
+    state: IgnoredAny,
+    enqueued_by: IgnoredAny,
+    dequeued_at: IgnoredAny,
+    dequeued_by: IgnoredAny,
+    last_error: IgnoredAny,
+    dead_reason: IgnoredAny,
+    original_queue: IgnoredAny,
 }
 
 /// Reads one line.
@@ -89,9 +72,9 @@ pub(crate) fn read(line: &[u8], limits: &Limits) -> Outcome<Message> {
     let printed: Printed<'_> = serde_json::from_slice(line).map_err(|error| not_one(&error))?;
     let Some(body) = printed.body else { return Err(not_one(&"it has no field `body`")) };
     let mut message = Message::new(printed.to_body(body, limits)?);
-    *message.properties_mut() = typed(&printed.properties, &printed.property_types)?;
+    *message.properties_mut() = incoming::values(&printed.properties, &printed.property_types)?;
     message.properties_mut().remove(PUBLISHER);
-    for (name, value) in typed(&printed.annotations, &printed.annotation_types)? {
+    for (name, value) in incoming::values(&printed.annotations, &printed.annotation_types)? {
         if !OF_THE_FIRST_SEND.contains(&name.as_str()) {
             message = message.with_annotation(name, value);
         }
@@ -125,36 +108,13 @@ impl Printed<'_> {
     }
 
     fn body_of(&self, kind: BodyKind, json: &RawValue, limits: &Limits) -> Outcome<Body> {
-        let needs = |form: &str| Exit::failed(format!("a body of type {kind} must be {form}"));
-        let text = || serde_json::from_str::<String>(json.get()).map_err(|_| needs("a string"));
-        Ok(match (kind, self.body_encoding.as_deref()) {
+        let kind = match self.body_encoding.as_deref() {
+            None => kind,
             // A body that is not what its type says is printed so too, and goes back as bytes.
-            (BodyKind::Bytes, None) | (_, Some("base64")) => {
-                let bytes = base64::engine::general_purpose::STANDARD.decode(text()?);
-                Body::bytes(bytes.map_err(|_| needs("Base64"))?)
-            }
-            (_, Some(_)) => return Err(Exit::failed("the only body_encoding is base64")),
-            (BodyKind::Json, _) => Body::json_text(json.get())?,
-            (BodyKind::Text, _) => Body::text(text()?),
-            (BodyKind::Xml, _) => Body::xml_within(text()?, limits)?,
-            (BodyKind::Object, _) => Body::object(
-                self.type_name.as_ref().ok_or_else(|| needs("given a type_name"))?,
-                json,
-            )?,
-            (BodyKind::Map, _) => {
-                let entries = serde_json::from_str(json.get()).map_err(|_| needs("an object"))?;
-                Body::map(typed(&entries, &self.value_types)?)
-            }
-            (BodyKind::Stream, _) => {
-                let items: Vec<&RawValue> =
-                    serde_json::from_str(json.get()).map_err(|_| needs("an array"))?;
-                let read =
-                    |(place, item): (usize, _)| value(&place.to_string(), item, &self.value_types);
-                Body::stream(items.into_iter().enumerate().map(read).collect::<Outcome<Vec<_>>>()?)
-            }
-            _ if json.get() == "null" => Body::empty(),
-            _ => return Err(needs("null")),
-        })
+            Some("base64") => BodyKind::Bytes,
+            Some(_) => return Err(Exit::failed("the only body_encoding is base64")),
+        };
+        Ok(incoming::body(kind, json, self.type_name.as_deref(), &self.value_types, limits)?)
     }
 
     /// What the message has already waited in its first queue is not served again.
@@ -169,16 +129,4 @@ impl Printed<'_> {
 fn span(name: &str, seconds: Option<f64>) -> Outcome<Option<Duration>> {
     let span = seconds.map(Duration::try_from_secs_f64).transpose();
     span.map_err(|_| Exit::failed(format!("the {name} must be a number of seconds, 0 or more")))
-}
-
-fn typed(entries: &BTreeMap<String, &RawValue>, types: &Types) -> Outcome<BTreeMap<String, Value>> {
-    entries.iter().map(|(name, json)| Ok((name.clone(), value(name, json, types)?))).collect()
-}
-
-fn value(name: &str, json: &RawValue, types: &Types) -> Outcome<Value> {
-    let read = match types.get(name) {
-        Some(tag) => Value::from_json(&format!("{{{}:{json}}}", serde_json::Value::from(&**tag))),
-        None => Value::from_json(json.get()),
-    };
-    read.map_err(|error| Exit::failed(error).context(format!("the value of {name:?}")))
 }

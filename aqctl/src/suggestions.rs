@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aq::Admin;
+use aq::{Admin, Missing};
 
 use crate::exit::Exit;
 
@@ -27,28 +27,27 @@ pub(crate) fn hint<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S
 
 /// Adds a hint to a failure that is about a missing name.
 pub(crate) async fn add_to(exit: Exit, admin: &Admin) -> Exit {
-    let Exit::Failed(cause) = exit else { return exit };
-    let looked_up = tokio::time::timeout(Duration::from_secs(20), hint_for(&cause, admin)).await;
-    let hint = looked_up.ok().flatten().unwrap_or_default();
-    Exit::Failed(cause + &hint)
+    let Exit::Failed(cause, Some(missing)) = exit else { return exit };
+    let looked_up = tokio::time::timeout(Duration::from_secs(20), hint_for(&missing, admin)).await;
+    Exit::failed(cause + &looked_up.ok().and_then(Result::ok).unwrap_or_default())
 }
 
-async fn hint_for(cause: &str, admin: &Admin) -> Option<String> {
-    if let Some((before, after)) = cause.split_once("\" is not a subscriber of queue \"") {
-        let subscribers = admin.queue(after.split('"').next()?).await.ok()?.subscribers;
-        return Some(hint(before.rsplit('"').next()?, subscribers.iter().map(|s| &s.name)));
-    }
-    let (what, typed) = cause.split_once("\" does not exist")?.0.rsplit_once(" \"")?;
-    let known: Vec<String> = match what.rsplit(' ').next()? {
-        "queue" => admin.queues().await.ok()?.into_iter().map(|queue| queue.name).collect(),
-        "table" => admin.tables().await.ok()?.into_iter().map(|table| table.name).collect(),
-        "transformation" => admin.transforms().await.ok()?.into_iter().map(|t| t.name).collect(),
-        "link" => admin.links().await.ok()?.into_iter().map(|link| link.name).collect(),
-        "registration" => admin.registrations().await.ok()?.into_iter().map(|r| r.name).collect(),
-        "user" => admin.users().await.ok()?.into_iter().map(|user| user.name).collect(),
-        _ => return None,
-    };
-    Some(hint(typed, known))
+async fn hint_for(missing: &Missing, admin: &Admin) -> aq::Result<String> {
+    Ok(match missing {
+        Missing::Queue(name) => hint(name, admin.queues().await?.iter().map(|it| &it.name)),
+        Missing::Table(name) => hint(name, admin.tables().await?.iter().map(|it| &it.name)),
+        Missing::Subscriber { queue, name } => {
+            hint(name, admin.queue(queue).await?.subscribers.iter().map(|it| &it.name))
+        }
+        Missing::Transform(name) => hint(name, admin.transforms().await?.iter().map(|it| &it.name)),
+        Missing::Link(name) => hint(name, admin.links().await?.iter().map(|it| &it.name)),
+        Missing::Source(name) => hint(name, admin.sources().await?.iter().map(|it| &it.name)),
+        Missing::Registration(name) => {
+            hint(name, admin.registrations().await?.iter().map(|it| &it.name))
+        }
+        Missing::User(name) => hint(name, admin.users().await?.iter().map(|it| &it.name)),
+        _ => String::new(),
+    })
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use crate::bridge::parse_address;
 /// Over a link to a broker, all before the `@` is the address there: a queue's, or with `topic://`
 /// before it a topic's.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Forward {
     queue: String,
     consumer: Option<String>,
@@ -25,14 +26,12 @@ impl Forward {
     }
 
     /// The queue is in the database of this [`Link`](crate::Link).
-    #[must_use]
     pub fn over(mut self, link: impl Into<String>) -> Self {
         self.link = Some(link.into());
         self
     }
 
     /// To this one consumer of a multi-consumer queue, whatever the rules there say.
-    #[must_use]
     pub fn for_consumer(mut self, consumer: impl Into<String>) -> Self {
         self.consumer = Some(consumer.into());
         self

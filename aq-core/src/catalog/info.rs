@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use aq_model::BodyKind;
 use aq_model::time::to_duration;
+use aq_model::{BodyKind, Result};
 use aq_store::{DeliveryModes, QueueRecord, SortOrder, SubscriberRecord, TableRecord};
 
 use super::forward::Forward;
 use super::options::{Retention, RetryDelay};
+use super::spec::QueueSpec;
 
 /// A queue table as it is defined.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +97,14 @@ impl QueueInfo {
             subscribers: crate::admin::sorted_by_name(subscribers, |subscriber| &subscriber.name),
         }
     }
+}
+
+/// A queue of the same kind and table as `like`, with every setting at its default.
+pub fn default_queue(like: &QueueInfo) -> Result<QueueInfo> {
+    let mut spec = QueueSpec::default();
+    spec.is_exception = like.is_exception;
+    let settings = spec.defaults(&like.table.name)?;
+    Ok(QueueInfo::of(QueueRecord { settings, ..QueueRecord::default() }))
 }
 
 /// A subscriber as it is defined.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use aq_model::{Error, Result, name};
+use aq_model::{Error, Missing, Result, name};
 use aq_store::{Catalog, DefinitionRecord, Unknown, one_url_per_host};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url, form_urlencoded};
@@ -19,6 +19,7 @@ const PUBLIC_PARAMETERS: &str = "host hostaddr port dbname user mode target_sess
 
 /// Describes a named connection to another database or to a broker, for propagation.
 #[derive(Clone)]
+#[must_use]
 pub struct Link {
     pub(crate) name: String,
     pub(crate) url: String,
@@ -34,14 +35,12 @@ impl Link {
     }
 
     /// Where a runner finds the password, each time that it connects.
-    #[must_use]
     pub fn password(mut self, password: Secret) -> Self {
         (self.password, self.names_password) = (Some(password), true);
         self
     }
 
     /// Has no password, unless its URL has one. A link that exists otherwise keeps the one that it has.
-    #[must_use]
     pub fn without_password(mut self) -> Self {
         (self.password, self.names_password) = (None, true);
         self
@@ -121,7 +120,7 @@ impl LinkRecord {
     }
 
     pub(crate) fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a DefinitionRecord> {
-        let missing = || Error::not_found(format!("link {name:?} does not exist; add it first"));
+        let missing = || Error::from(Missing::Link(name.into())).with_advice("add it first");
         catalog.find_definition(LINKS, name).ok_or_else(missing)
     }
 

@@ -9,6 +9,7 @@ use aq_store::{QueueSettings, SortOrder, TableSettings, Unknown};
 use super::options::{Retention, RetryDelay};
 use crate::engine::Engine;
 use crate::engine::transforms::JSON_SCHEMA;
+use crate::transformation::context::Purpose;
 
 /// The traits of a queue table, which cannot change once it exists.
 #[derive(Clone, Debug, Default)]
@@ -25,35 +26,30 @@ pub(crate) struct Traits {
 macro_rules! trait_methods {
     () => {
         /// Gives each message to every subscriber that wants it, instead of to one consumer.
-        #[must_use]
         pub fn multi_consumer(mut self) -> Self {
             self.traits.multi_consumer = Some(true);
             self
         }
 
         /// Takes only bodies of this kind, or empty ones. By default any kind goes.
-        #[must_use]
         pub fn payload(mut self, kind: BodyKind) -> Self {
             self.traits.payload = Some(kind);
             self
         }
 
         /// Takes only JSON bodies that are valid by this JSON Schema.
-        #[must_use]
         pub fn schema(mut self, json_schema: impl Into<String>) -> Self {
             self.traits.schema = Some(json_schema.into());
             self
         }
 
         /// Sets the order of delivery; by default priority, then arrival.
-        #[must_use]
         pub fn sort_order(mut self, order: SortOrder) -> Self {
             self.traits.sort_order = Some(order);
             self
         }
 
         /// Makes all that one transaction enqueues a group, which one consumer takes in order.
-        #[must_use]
         pub fn group_by_transaction(mut self) -> Self {
             self.traits.group_by_transaction = Some(true);
             self
@@ -61,14 +57,12 @@ macro_rules! trait_methods {
 
         /// Makes the spec say everything: a setting that it does not name goes back to its default,
         /// instead of staying as it is. A stopped queue stays stopped.
-        #[must_use]
         pub fn complete(mut self) -> Self {
             self.traits.are_complete = true;
             self
         }
 
         /// Sets a note for people.
-        #[must_use]
         pub fn comment(mut self, comment: impl Into<String>) -> Self {
             self.comment = Some(comment.into());
             self
@@ -85,7 +79,7 @@ impl Traits {
             return Err(Error::invalid(format!("a JSON Schema cannot describe {kind} bodies")));
         }
         name::check_text("schema", schema)?;
-        engine.transforms.compile_to_store(JSON_SCHEMA, schema, false).map(drop)
+        engine.transforms.compile_to_store(JSON_SCHEMA, schema, Purpose::Storing).map(drop)
     }
 
     pub(crate) fn to_settings(&self) -> TableSettings {
@@ -127,6 +121,7 @@ impl Traits {
 
 /// Describes a queue table: storage and fixed traits that several queues share.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct TableSpec {
     pub(crate) name: String,
     pub(crate) traits: Traits,
@@ -147,6 +142,7 @@ impl TableSpec {
 /// Multi-consumer, payload, schema, sort order and grouping belong to the queue's table and cannot
 /// change later. The rest can.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct QueueSpec {
     pub(crate) name: String,
     pub(crate) table: Option<String>,
@@ -176,7 +172,6 @@ impl QueueSpec {
     }
 
     /// Puts the queue in this queue table, which is created if need be.
-    #[must_use]
     pub fn table(mut self, table: impl Into<String>) -> Self {
         self.table = Some(table.into());
         self
@@ -185,35 +180,30 @@ impl QueueSpec {
     trait_methods!();
 
     /// How often a message is delivered again before it is dead: 5 by default.
-    #[must_use]
     pub fn max_retries(mut self, retries: u32) -> Self {
         self.max_retries = Some(retries);
         self
     }
 
     /// How long a failed message waits: a `Duration`, or a backoff.
-    #[must_use]
     pub fn retry_delay(mut self, delay: impl Into<RetryDelay>) -> Self {
         self.retry_delay = Some(delay.into());
         self
     }
 
     /// How long consumed messages are kept, for browsing and replay. By default they are not.
-    #[must_use]
     pub fn retention(mut self, retention: impl Into<Retention>) -> Self {
         self.retention = Some(retention.into());
         self
     }
 
     /// How long a deduplication key is remembered: one day by default.
-    #[must_use]
     pub fn dedup_window(mut self, window: Duration) -> Self {
         self.dedup_window = Some(window);
         self
     }
 
     /// How many unread buffered messages one sender may have: 10,000 by default.
-    #[must_use]
     pub fn buffered_limit(mut self, messages: u32) -> Self {
         self.buffered_limit = Some(messages);
         self
@@ -221,14 +211,12 @@ impl QueueSpec {
 
     /// Where dead messages go, instead of the table's default exception queue. It is created, in
     /// the same table, if need be.
-    #[must_use]
     pub fn exception_queue(mut self, name: impl Into<String>) -> Self {
         self.exception_queue = Some(name.into());
         self
     }
 
     /// Creates the queue stopped in both directions. A queue that exists already is not stopped.
-    #[must_use]
     pub fn stopped(mut self) -> Self {
         self.stopped = true;
         self

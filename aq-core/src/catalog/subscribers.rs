@@ -12,6 +12,7 @@ use crate::engine::transforms::transform_named;
 
 /// Describes a subscriber of a multi-consumer queue. A name alone converts into it.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Subscriber {
     name: String,
     settings: SubscriberSettings,
@@ -35,7 +36,6 @@ impl Subscriber {
     }
 
     /// Gets only the messages for which this expression is true when they are enqueued.
-    #[must_use]
     pub fn rule(mut self, rule: impl Into<String>) -> Self {
         self.settings.rule = Some(rule.into());
         self.settings.is_selector = false;
@@ -44,7 +44,6 @@ impl Subscriber {
     }
 
     /// As [`rule`](Self::rule), in the language of JMS selectors.
-    #[must_use]
     pub fn selector(mut self, selector: impl Into<String>) -> Self {
         self.settings.rule = Some(selector.into());
         self.settings.is_selector = true;
@@ -54,7 +53,6 @@ impl Subscriber {
 
     /// Passes its messages through a stored transformation when it takes them. The rule sees
     /// them as they were sent.
-    #[must_use]
     pub fn transform(mut self, name: impl Into<String>) -> Self {
         self.settings.transform = Some(name.into());
         self.names_transform = true;
@@ -62,14 +60,12 @@ impl Subscriber {
     }
 
     /// Has no rule or selector. A subscriber that exists otherwise keeps the one that it has.
-    #[must_use]
     pub fn without_rule(mut self) -> Self {
         (self.settings.rule, self.settings.is_selector, self.names_rule) = (None, false, true);
         self
     }
 
     /// Has no transformation. A subscriber that exists otherwise keeps the one that it has.
-    #[must_use]
     pub fn without_transform(mut self) -> Self {
         (self.settings.transform, self.names_transform) = (None, true);
         self
@@ -77,14 +73,12 @@ impl Subscriber {
 
     /// Makes it a remote subscriber: a [`Runner`](crate::Runner) moves its messages to another
     /// queue, such as `"orders@paris"`. This cannot change later.
-    #[must_use]
     pub fn forward_to(mut self, target: impl Into<Forward>) -> Self {
         self.forward = Some(target.into());
         self
     }
 
     /// Gets only persistent messages, or only buffered ones. This cannot change later.
-    #[must_use]
     pub fn modes(mut self, modes: DeliveryModes) -> Self {
         self.modes = Some(modes);
         self

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use aq_expr::Rule;
-use aq_model::{Error, ErrorKind, Limits, Result, name};
+use aq_model::{Error, ErrorKind, Limits, Missing, Result, name};
 use aq_store::{DeliveryModes, QueueRecord, Tx};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -203,8 +203,8 @@ impl Queues {
             .await?;
         let Some(record) = catalog.queues.into_iter().next() else {
             self.cache.lock().remove(&key);
-            let message = format!("queue {name:?} does not exist; create it first");
-            return Err(Error::not_found(message).with_ora(25205));
+            let missing = Error::from(Missing::Queue(name.into()));
+            return Err(missing.with_advice("create it first").with_ora(25205));
         };
         let cached = self.cache.lock().get(&key).cloned();
         let version = (record.id, record.version);
@@ -323,7 +323,7 @@ impl Queues {
 }
 
 pub(crate) fn not_a_subscriber(name: &str, queue: &str) -> Error {
-    Error::not_found(format!("{name:?} is not a subscriber of queue {queue:?}")).with_ora(24035)
+    Error::from(Missing::Subscriber { queue: queue.into(), name: name.into() }).with_ora(24035)
 }
 
 /// The last look that found nothing for a consumer name: the wake-ups since, and how long it holds

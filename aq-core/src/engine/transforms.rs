@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use aq_model::{Error, ErrorKind, Limits, Result, name};
+use aq_model::{Error, ErrorKind, Limits, Missing, Result, name};
 use aq_store::{DefinitionRecord, QueueRecord, Via};
 use parking_lot::Mutex;
 
@@ -65,21 +65,35 @@ impl Transforms {
         )
     }
 
-    /// Checks a definition that is to be stored. Also gives the stored functions that it calls.
-    /// One that `is_in_use` already, here or where it was exported, is spared the checks for an author.
+    /// Compiles a definition before it is written to the catalog, as strictly as `purpose` asks. Also
+    /// gives the names of the database functions that it calls, for the caller to check that they exist.
     pub(crate) fn compile_to_store(
         &self,
         kind: &str,
         source: &str,
-        is_in_use: bool,
+        purpose: Purpose,
     ) -> Result<(Compiled, Vec<String>)> {
-        let purpose = if is_in_use { Purpose::Checking } else { Purpose::Storing };
         let context = self.context(self.base.config.limits.clone(), purpose);
         Ok((self.compile(kind, source, &context)?, context.into_stored_functions()))
     }
 
+    /// As [`compile_to_store`](Self::compile_to_store), and fails if such a function is missing.
+    pub(crate) async fn check_to_store(
+        &self,
+        kind: &str,
+        source: &str,
+        purpose: Purpose,
+    ) -> Result<Compiled> {
+        let (compiled, functions) = self.compile_to_store(kind, source, purpose)?;
+        let time = self.base.config.limits.transform_time;
+        for name in &functions {
+            self.base.store.require_routines(name)?.call_function(name, Vec::new(), time).await?;
+        }
+        Ok(compiled)
+    }
+
     pub(crate) fn compile_unstored(&self, definition: &Definition) -> Result<Compiled> {
-        let context = self.context(self.base.config.limits.clone(), Purpose::Running);
+        let context = self.context(self.base.config.limits.clone(), Purpose::Trying);
         let inner = self.compile(definition.kind(), definition.source(), &context)?;
         Ok(Checked::around(inner, None, self.base.config.limits.clone()))
     }
@@ -147,7 +161,6 @@ pub(crate) fn transform_named<'a>(
     let is_it =
         |d: &&DefinitionRecord| d.category == TRANSFORMS && d.name.eq_ignore_ascii_case(name);
     definitions.iter().find(is_it).ok_or_else(|| {
-        Error::not_found(format!("transformation {name:?} does not exist; create it first"))
-            .with_ora(24185)
+        Error::from(Missing::Transform(name.into())).with_advice("create it first").with_ora(24185)
     })
 }

@@ -5,7 +5,7 @@ use aq_model::time::{to_duration, to_system_time};
 use aq_model::{Error, Result, name};
 use aq_store::{ALL_QUEUES, Micros, QueueId, QueueRecord, Stats};
 
-use super::overview::{Rates, Sheet, growth, line};
+use super::overview::{Rates, Sheet, growth, line, rates_since};
 use super::stats::QueueStats;
 use crate::admin::{Admin, sorted_by_name};
 
@@ -95,20 +95,9 @@ impl Admin {
                 sheet => sheet.unwrap_or_default(),
             };
             let stats = stats_in(&sheet, &queue, sheet.keys().map(|(_, key)| key.as_str()));
-            let rates = |consumer: &str, end: &Stats| {
-                let (then, earlier) = before.as_ref()?;
-                Some(Rates::between(
-                    &line(earlier, queue.id, consumer),
-                    end,
-                    to_duration(at - then),
-                ))
-            };
-            let consumers = stats.consumers.iter();
-            let consumer_rates = consumers
-                .filter_map(|(name, end)| Some((name.clone(), rates(name, end)?)))
-                .collect();
             if at >= first {
-                let rates = rates("", &stats.total);
+                let basis = before.as_ref().map(|(then, sheet)| (sheet, to_duration(at - then)));
+                let (rates, consumer_rates) = rates_since(basis, queue.id, &stats);
                 points.push(Point { at: to_system_time(at), stats, rates, consumer_rates });
             }
             before = Some((at, sheet));

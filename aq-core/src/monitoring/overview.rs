@@ -76,6 +76,18 @@ pub(super) fn line(sheet: &Sheet, queue: QueueId, consumer: &str) -> Stats {
     sheet.get(&(queue, name::fold(consumer))).cloned().unwrap_or_default()
 }
 
+/// The rates of a queue and of each of its consumers, given an earlier sheet and its age.
+pub(super) fn rates_since(
+    basis: Option<(&Sheet, Duration)>,
+    queue: QueueId,
+    now: &QueueStats,
+) -> (Option<Rates>, BTreeMap<String, Rates>) {
+    let Some((sheet, span)) = basis else { return Default::default() };
+    let rates = |consumer: &str, end| Rates::between(&line(sheet, queue, consumer), end, span);
+    let each = now.consumers.iter().map(|(name, end)| (name.clone(), rates(name, end)));
+    (Some(rates("", &now.total)), each.collect())
+}
+
 impl Admin {
     /// Every queue's definition, counts and recent rates. It is much cheaper than
     /// [`stats`](Self::stats) for each, and as exact. On PostgreSQL it has the queues on which the
@@ -92,6 +104,7 @@ impl Admin {
             Some(&at) => Some((self.sheet_at(at, None).await?, to_duration(now - at))),
             None => None,
         };
+        let basis = basis.as_ref().map(|(sheet, span)| (sheet, *span));
         let mut live = HashMap::<String, u64>::new();
         for entry in store.clients().live(None).await?.into_iter().flat_map(|c| c.roster.consumers)
         {
@@ -103,16 +116,10 @@ impl Admin {
             if let Some(records) = misses.remove(&queue.id) {
                 stats.routing = super::routing::RoutingStats::of(&queue, &records);
             }
-            let rates = |consumer: &str, end: &Stats| {
-                let (sheet, span) = basis.as_ref()?;
-                Some(Rates::between(&line(sheet, queue.id, consumer), end, *span))
-            };
-            let consumers = stats.consumers.iter();
+            let (rates, consumer_rates) = rates_since(basis, queue.id, &stats);
             QueueOverview {
-                rates: rates("", &stats.total),
-                consumer_rates: consumers
-                    .filter_map(|(name, end)| Some((name.clone(), rates(name, end)?)))
-                    .collect(),
+                rates,
+                consumer_rates,
                 live_consumers: live.get(&name::fold(&queue.name)).copied().unwrap_or(0),
                 info: QueueInfo::of(queue),
                 stats,

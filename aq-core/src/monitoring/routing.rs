@@ -1,6 +1,7 @@
 //! What routing has turned away: publications that nobody wanted, and rules that failed.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use aq_model::time::to_system_time;
@@ -55,15 +56,7 @@ pub struct Example {
 impl RoutingStats {
     /// A subscriber's counts, by its name as [`QueueStats::consumers`](crate::QueueStats) has it.
     pub fn of_subscriber(&self, name: &str) -> &RoutingCounts {
-        static NONE: RoutingCounts = RoutingCounts {
-            unrouted_dropped: 0,
-            unrouted_refused: 0,
-            rule_errors: 0,
-            rule_mismatches: 0,
-            last_unrouted: None,
-            last_rule_error: None,
-            last_rule_mismatch: None,
-        };
+        static NONE: LazyLock<RoutingCounts> = LazyLock::new(RoutingCounts::default);
         self.subscribers.get(name).unwrap_or(&NONE)
     }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use aq_model::time::to_system_time;
-use aq_model::{Error, Result, name};
+use aq_model::{Error, Missing, Result, name};
 use aq_store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord, Unknown, to_json};
 
 use super::endpoint::{Endpoint, FUNCTION};
@@ -113,7 +113,7 @@ impl Admin {
 
     /// Removes a stored registration. Its runner may go on for up to a second.
     pub async fn unregister(&self, name: &str) -> Result<()> {
-        let missing = || Error::not_found(format!("registration {name:?} does not exist"));
+        let missing = || Error::from(Missing::Registration(name.into()));
         self.replace_registration(name, |old| old.map(|_| Some(None)).ok_or_else(missing)).await
     }
 

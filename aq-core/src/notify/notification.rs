@@ -6,11 +6,13 @@ use aq_model::{Body, BodyKind, DeadReason, MessageId, Received, Value, named_enu
 use base64::Engine as _;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::failure::Failure;
 
 /// What a notification is about.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
     /// A message is ready, for the first time or for a retry. It stays in the queue.
@@ -26,10 +28,7 @@ pub enum Event {
     Expiry,
 }
 
-named_enum!(Event, "kind of event", {
-    Ready => "ready", Push => "push", Failure => "failure", DeadLetter => "dead_letter",
-    Expiry => "expiry"
-});
+named_enum!(Event, "kind of event");
 
 /// What a callback or an endpoint is told.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use aq_expr::Rule;
 use aq_model::time::to_system_time;
-use aq_model::{Error, ErrorKind, Limits, Result, name};
+use aq_model::{Error, ErrorKind, Limits, Missing, Result, name};
 use aq_store::{Catalog, Change, DefinitionRecord, Unknown};
 use serde::{Deserialize, Serialize};
 
@@ -254,7 +254,7 @@ impl Admin {
     /// Removes a source. Its queue of rejects stays, and so does its subscription at the broker.
     pub async fn remove_source(&self, name: &str) -> Result<()> {
         name::key("source", name)?;
-        let missing = || Error::not_found(format!("source {name:?} does not exist"));
+        let missing = || Error::from(Missing::Source(name.into()));
         let catalog = self.read(None).await?;
         let old: SourceRecord =
             catalog.find_definition(SOURCES, name).ok_or_else(missing)?.parse()?;

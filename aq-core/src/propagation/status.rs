@@ -3,6 +3,7 @@ use std::time::{Duration, SystemTime};
 use aq_model::time::to_system_time;
 use aq_model::{Result, named_enum};
 use aq_store::Checkpoint;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::jobs::{Progress, route_checkpoint};
 use super::schedules::{Gate, Timetable};
@@ -10,7 +11,8 @@ use crate::admin::{Admin, sorted_by_name};
 use crate::catalog::forward::Forward;
 
 /// What a remote subscriber's propagation, or a source, is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum PropagationState {
     /// A runner is moving its messages, or waiting for some.
@@ -25,10 +27,7 @@ pub enum PropagationState {
     Disabled,
 }
 
-named_enum!(PropagationState, "state", {
-    Running => "running", Failing => "failing", Unattended => "unattended", Closed => "closed",
-    Disabled => "disabled"
-});
+named_enum!(PropagationState, "state");
 
 impl PropagationState {
     /// The state of a job that may run now.

@@ -16,6 +16,7 @@ use crate::notify::endpoint::FUNCTION;
 use crate::notify::jobs::Progress;
 use crate::notify::notification::Event;
 use crate::notify::registration::Record;
+use crate::transformation::context::Purpose;
 
 /// What a queue's checkpoint says of an import.
 #[derive(Default, Serialize, Deserialize)]
@@ -120,16 +121,10 @@ impl Admin {
     async fn check_runs(&self, definition: &DefinitionRecord) -> Result<()> {
         let engine = &self.engine;
         if definition.category == TRANSFORMS {
-            for function in
-                engine.transforms.compile_to_store(&definition.kind, &definition.source, true)?.1
-            {
-                let time = engine.config.limits.transform_time;
-                engine
-                    .store
-                    .require_routines(&function)?
-                    .call_function(&function, Vec::new(), time)
-                    .await?;
-            }
+            engine
+                .transforms
+                .check_to_store(&definition.kind, &definition.source, Purpose::Checking)
+                .await?;
         } else if definition.category == REGISTRATIONS {
             let endpoint = definition.parse::<Record>()?.endpoint;
             if endpoint.kind == FUNCTION {

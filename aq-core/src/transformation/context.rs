@@ -32,13 +32,19 @@ pub struct Context<'a> {
 
 opaque_debug!(Context<'a>);
 
+/// Why a definition is compiled. A new one gets strict checks and warnings for its author. One that
+/// is stored already may have passed the laxer checks of an older version, and must go on working.
+/// Only a process that runs a definition needs the Rust functions that it calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
+    /// To run a stored definition.
     Running,
-    /// An administrator's process need not have the Rust functions that consumers have.
+    /// To check a definition that is stored already, here or in the database that it was exported from.
     Checking,
-    /// Checking a definition that is about to be stored.
+    /// To check a new definition before it is stored.
     Storing,
+    /// To run a new definition without storing it.
+    Trying,
 }
 
 impl<'a> Context<'a> {
@@ -67,7 +73,7 @@ impl<'a> Context<'a> {
         );
         let missing = Error::new(ErrorKind::Unsupported, text);
         match self.purpose {
-            Purpose::Running => Err(missing),
+            Purpose::Running | Purpose::Trying => Err(missing),
             Purpose::Checking | Purpose::Storing => Ok(Arc::new(Missing(missing))),
         }
     }
@@ -81,12 +87,13 @@ impl<'a> Context<'a> {
     /// Whether the result will run. If it is only checked, this process need not have the Rust
     /// functions that it calls.
     pub fn will_run(&self) -> bool {
-        self.purpose == Purpose::Running
+        matches!(self.purpose, Purpose::Running | Purpose::Trying)
     }
 
-    /// Whether the definition is about to be stored, which is the time to warn its author.
+    /// Whether the definition is new, which is the time to warn its author. That includes one which
+    /// is only tried, so that a trial finds what storing it would.
     pub fn will_be_stored(&self) -> bool {
-        self.purpose == Purpose::Storing
+        matches!(self.purpose, Purpose::Storing | Purpose::Trying)
     }
 
     /// A function that is stored in the database, from body to body.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aq_model::{Error, ErrorKind, Result, name};
+use aq_model::{Error, ErrorKind, Missing, Result, name};
 use aq_store::{
     Catalog, Change, Grant, Privilege, QueueId, QueueRecord, SubscriberRecord, Unknown, Via,
 };
@@ -99,7 +99,7 @@ impl Accounts {
     }
 
     pub(super) fn named(&mut self, name: &str) -> Result<&mut Account> {
-        let missing = || Error::not_found(format!("user {name:?} does not exist"));
+        let missing = || Error::from(Missing::User(name.into()));
         self.by_key.get_mut(&name::key("user", name)?).ok_or_else(missing)
     }
 }

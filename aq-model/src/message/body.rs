@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::content::{declared_as_utf8, embedded_json, from_its_start, without_mark};
 use super::original::Original;
@@ -13,7 +14,8 @@ use super::value::{Typed, Value};
 use crate::{Error, Limits, Result, named_enum};
 
 /// The kind of a message body.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum BodyKind {
     /// No body.
@@ -35,10 +37,7 @@ pub enum BodyKind {
     Object,
 }
 
-named_enum!(BodyKind, "body kind", {
-    Empty => "empty", Bytes => "bytes", Text => "text", Json => "json", Xml => "xml", Map => "map",
-    Stream => "stream", Object => "object"
-});
+named_enum!(BodyKind, "body kind");
 
 /// The payload of a message. Cloning it is cheap.
 #[derive(Clone, Default)]

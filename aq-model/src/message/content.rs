@@ -177,6 +177,7 @@ pub fn embedded_json(body: &Body) -> Option<Cow<'_, str>> {
 }
 
 fn guess(data: Bytes, content_type: ContentType, limits: &Limits) -> Result<Body> {
+    let content_type = content_type.for_text(&data);
     let as_kind = |kind| Body::read(data.clone(), content_type.or_kind(Some(kind)), limits);
     let decoded = content_type.decode(&data);
     // Bytes that are not UTF-8 may still show, by their ASCII, what they are meant to be.
@@ -197,14 +198,17 @@ fn guess(data: Bytes, content_type: ContentType, limits: &Limits) -> Result<Body
     }
     let (parsed, is_meant) = match start.starts_with('<') {
         true => (as_kind(BodyKind::Xml), is_meant_as_xml(start)),
-        // Binary data may well look like a number in UTF-16.
         false if !start.starts_with(['{', '[']) => {
             (decoded.as_deref().map_err(Error::clone).and_then(Body::json_text), false)
         }
         false => (as_kind(BodyKind::Json), is_meant_as_json(start)),
     };
+    // An array of small 16-bit numbers starts as UTF-16 does, but decodes to control characters.
+    let may_be_numbers = !ContentType::default().for_text(&data).allows_utf8();
+    let is_control = |c: char| c.is_control() && !c.is_whitespace();
+    let text = decoded.ok().filter(|text| !(may_be_numbers && text.contains(is_control)));
     match parsed {
-        Err(_) if !is_meant => Ok(decoded.map_or_else(|_| Body::bytes(data.clone()), Body::text)),
+        Err(_) if !is_meant => Ok(text.map_or_else(|| Body::bytes(data.clone()), Body::text)),
         parsed => parsed,
     }
 }

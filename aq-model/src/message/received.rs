@@ -1,11 +1,14 @@
 use std::ops::Deref;
 use std::time::SystemTime;
 
+use strum::{IntoStaticStr, VariantArray};
+
 use super::{Body, FromBody, Message, MessageId};
 use crate::{Result, named_enum};
 
 /// Where one consumer's copy of a message stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum State {
     /// It can be taken now.
@@ -21,16 +24,15 @@ pub enum State {
     Dead,
 }
 
-named_enum!(State, "state", {
-    Ready => "ready", Waiting => "waiting", InFlight => "in_flight", Processed => "processed",
-    Dead => "dead"
-});
+named_enum!(State, "state");
 
 /// Why a message went to the exception queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum DeadReason {
     /// It failed more often than the queue allows.
+    #[strum(serialize = "max_retries_exceeded")]
     MaxRetries,
     /// Nobody took it before it expired.
     Expired,
@@ -38,9 +40,7 @@ pub enum DeadReason {
     Rejected,
 }
 
-named_enum!(DeadReason, "reason", {
-    MaxRetries => "max_retries_exceeded", Expired => "expired", Rejected => "rejected"
-});
+named_enum!(DeadReason, "reason");
 
 /// Where a message in an exception queue came from, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -25,8 +25,8 @@ interface QueueTraits {
 }
 interface QueueRow extends QueueTraits, Counts, Rates { live_consumers: number }
 interface Queue extends QueueTraits, Counts, RoutingCounts {
-  table: string; payload: string; sort_order: string; group_by_transaction: boolean; max_retries: number;
-  retry_delay: number[]; retention: number | "forever"; exception_queue: string | null; dedup_window: number;
+  table: string; payload: string; sort_order: string; group_by_transaction: boolean;
+  retention: number | "forever"; exception_queue: string | null;
   comment: string | null; subscribers: (Counts & RoutingCounts & { name: string })[]; live_consumers: LiveConsumer[];
 }
 interface Point extends Counts, Rates { at: string }

@@ -65,6 +65,16 @@ impl Problem {
     }
 }
 
+pub(super) fn within<T: PartialOrd + std::fmt::Debug>(
+    name: &str,
+    value: T,
+    range: std::ops::RangeInclusive<T>,
+) -> Answer<T> {
+    let (least, most) = (range.start(), range.end());
+    let outside = || Problem::invalid(format!("{name} must be from {least:?} to {most:?}"));
+    range.contains(&value).then_some(value).ok_or_else(outside)
+}
+
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let (status, kind) = match error.kind() {

@@ -12,7 +12,6 @@ mod route;
 mod serve;
 mod stall;
 mod stop;
-mod values;
 
 use std::fmt;
 use std::sync::Arc;

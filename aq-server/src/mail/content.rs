@@ -1,12 +1,12 @@
 //! What an e-mail says. Its headers have only names, which are plain ASCII. All else is JSON in the body.
 
-use aq_core::Result;
 use aq_core::notify::{Event, Notification};
+use aq_core::{Error, Result};
 use lettre::Message;
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 
-use crate::{delivery_id, invalid};
+use crate::delivery_id;
 
 /// Past this, a digest lists only the messages' ids.
 const MAX_JSON_BYTES: usize = 100_000;
@@ -26,7 +26,7 @@ pub(super) fn write(from: Mailbox, to: Mailbox, first: &Notification) -> Result<
         .raw_header(HeaderValue::new(automatic, "auto-generated".to_owned()))
         .header(ContentType::TEXT_PLAIN)
         .body(format!("{subject}.\n\n{}", details(&all)))
-        .map_err(|error| invalid(format!("the e-mail cannot be written: {error}")))
+        .map_err(|error| Error::invalid(format!("the e-mail cannot be written: {error}")))
 }
 
 fn subject(first: &Notification, all: &[&Notification]) -> String {

@@ -10,8 +10,6 @@ use async_trait::async_trait;
 use lettre::message::Mailbox;
 use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
-use crate::invalid;
-
 const KIND: &str = "email";
 const DIGEST_INTERVAL: Duration = Duration::from_secs(60);
 /// Half the time for which a queue logs its failures.
@@ -23,8 +21,9 @@ pub fn email(address: &str) -> Result<Endpoint> {
 }
 
 fn mailbox(address: &str) -> Result<Mailbox> {
-    let bad =
-        |why: &dyn fmt::Display| invalid(format!("{address:?} is not an e-mail address: {why}"));
+    let bad = |why: &dyn fmt::Display| {
+        Error::invalid(format!("{address:?} is not an e-mail address: {why}"))
+    };
     if address.contains(char::is_control) {
         return Err(bad(&"it has a control character"));
     }
@@ -51,7 +50,7 @@ impl Mailer {
     /// It is a minute by default, and at most 30; with zero, each notification has its own e-mail.
     pub fn digest_every(mut self, interval: Duration) -> Result<Self> {
         if interval > MAX_DIGEST_INTERVAL {
-            return Err(invalid("the time between e-mails must be at most 30 minutes"));
+            return Err(Error::invalid("the time between e-mails must be at most 30 minutes"));
         }
         self.digest_interval = interval;
         Ok(self)

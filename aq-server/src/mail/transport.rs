@@ -2,16 +2,14 @@
 
 use std::net::IpAddr;
 
-use aq_core::Result;
+use aq_core::{Error, Result};
 use lettre::{AsyncSmtpTransport, Tokio1Executor};
 use reqwest::Url;
-
-use crate::invalid;
 
 const NOT_VALID: &str = "is not valid; it is smtp://HOST or smtps://USER:PASSWORD@HOST";
 
 pub(super) fn from_url(url: &str) -> Result<AsyncSmtpTransport<Tokio1Executor>> {
-    let refused = |fault: &str| invalid(format!("the SMTP URL {fault}"));
+    let refused = |fault: &str| Error::invalid(format!("the SMTP URL {fault}"));
     check(url).map_err(|fault| refused(&fault))?;
     // The library's own error may quote a part of the URL.
     let builder = AsyncSmtpTransport::<Tokio1Executor>::from_url(url);

@@ -6,8 +6,6 @@ use aq_core::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::invalid;
-
 pub(super) struct Table<'a> {
     text: &'a str,
     start: usize,
@@ -27,7 +25,7 @@ fn error_at(text: &str, offset: usize, problem: impl Display) -> Error {
     let before = text.get(..offset).unwrap_or(text);
     let line = before.matches('\n').count() + 1;
     let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-    invalid(format!("line {line}, column {column}: {problem}"))
+    Error::invalid(format!("line {line}, column {column}: {problem}"))
 }
 
 impl<'a> Table<'a> {

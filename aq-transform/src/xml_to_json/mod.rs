@@ -5,11 +5,11 @@ mod writer;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use aq_core::{Body, BodyKind, Limits, Message, Result};
+use aq_core::{Body, BodyKind, Error, Limits, Message, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::stage::Local;
-use crate::{invalid, xslt};
+use crate::xslt;
 
 pub(crate) const XSI: &str = "http://www.w3.org/2001/XMLSchema-instance";
 
@@ -92,13 +92,13 @@ impl Spec {
             |part: &str| crate::json_to_xml::is_name(part.strip_prefix('@').unwrap_or(part));
         for place in self.arrays.iter().chain(&self.numbers).chain(&self.booleans) {
             if !place.strip_prefix('/').unwrap_or(place).split('/').all(is_name) {
-                return Err(invalid(format!(
+                return Err(Error::invalid(format!(
                     "`{place:.200}` is not a place such as line or order/line/@id"
                 )));
             }
         }
         if let Some(place) = self.arrays.iter().find(|place| place.contains('@')) {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "`{place:.200}` is an attribute, which is never an array"
             )));
         }

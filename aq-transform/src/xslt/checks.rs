@@ -10,7 +10,6 @@ use aq_core::{Error, ErrorKind, Result};
 use aq_xml::{DocumentCall, Reach, Stylesheet, StylesheetBuilder};
 
 use super::refuse;
-use crate::invalid;
 
 pub(super) const NOT_STORED: &str = "it is not stored with the stylesheet; \
     add it with `documents` in a pipeline file, aqctl's --document, or Xslt::file";
@@ -27,7 +26,9 @@ pub(super) fn with_functions(
     for name in needed.iter().filter(|name| !registered.contains_key(*name)) {
         let parts = name.strip_prefix('{').and_then(|rest| rest.split_once('}'));
         if !parts.is_some_and(|(_, local)| crate::json_to_xml::is_name(local)) {
-            return Err(invalid(format!("`{name:.200}` is not a name such as {{urn:shop}}rate")));
+            return Err(Error::invalid(format!(
+                "`{name:.200}` is not a name such as {{urn:shop}}rate"
+            )));
         }
         if context.will_run() {
             let text = format!(
@@ -90,7 +91,7 @@ pub(super) fn check_documents(
         None => call.reach == Reach::Always && !has_documents,
     };
     if let Some(call) = calls.iter().find(is_refused) {
-        return Err(invalid(describe(call)));
+        return Err(Error::invalid(describe(call)));
     }
     if context.will_be_stored() {
         let (named, computed): (Vec<_>, Vec<_>) = calls.iter().partition(|it| it.name.is_some());

@@ -12,7 +12,7 @@ use std::time::Instant;
 use aq_core::expr::{Expression, Subject};
 use aq_core::ext::{declared_as_utf8, without_mark};
 use aq_core::transform::Context;
-use aq_core::{Body, BodyKind, ErrorKind, Limits, Message, Result};
+use aq_core::{Body, BodyKind, Error, ErrorKind, Limits, Message, Result};
 use aq_xml::{Document, LocalFiles, Method, Parser, Resolver, Stylesheet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::declarations::html_as_utf8;
 use crate::json::{Json, exact_double};
 use crate::stage::Local;
-use crate::{failure, files, from_xml, invalid};
+use crate::{failure, files, from_xml};
 
 /// A step that applies an XSLT stylesheet to an XML body, or to a text body that holds XML.
 ///
@@ -120,7 +120,7 @@ impl Xslt {
         let mut names: BTreeSet<_> = calls.into_iter().filter_map(|call| call.name).collect();
         names.retain(|name| !self.0.files.contains_key(name));
         for name in names {
-            let bytes = load(folder, &name).map_err(|cause| invalid(cause.to_string()));
+            let bytes = load(folder, &name).map_err(|cause| Error::invalid(cause.to_string()));
             match bytes.and_then(|bytes| decode(&name, &bytes)) {
                 Ok(text) => drop(self.0.files.insert(name, text)),
                 // Whether a missing file matters is judged when the step compiles.
@@ -201,7 +201,7 @@ impl Spec {
     pub(crate) fn compile(self, context: &Context<'_>) -> Result<Compiled> {
         let limits = context.limits();
         let main = self.files.get(&self.main).cloned();
-        let main = main.ok_or_else(|| invalid("the stylesheet is not among its files"))?;
+        let main = main.ok_or_else(|| Error::invalid("the stylesheet is not among its files"))?;
         let may_be_html = self.files.values().any(|text| text.to_lowercase().contains("<html"));
         let files = Arc::new(self.files);
         let stored = files.clone();
@@ -221,7 +221,9 @@ impl Spec {
         checks::check_documents(&stylesheet, &files, &self.params, context)?;
         let compile = |(name, text): (String, String)| {
             if stylesheet.params().all(|declared| declared != name) {
-                return Err(invalid(format!("the stylesheet has no parameter `{name:.200}`")));
+                return Err(Error::invalid(format!(
+                    "the stylesheet has no parameter `{name:.200}`"
+                )));
             }
             match Expression::parse(&text, limits) {
                 Ok(expression) => Ok((name, expression)),

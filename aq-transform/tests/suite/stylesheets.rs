@@ -122,6 +122,8 @@ fn a_missing_document_fails_only_the_message_that_reaches_it() {
     };
     store(step("document(@href)")).unwrap();
     assert_fails(store(step("document($file)")), "`terms.xml`");
+    assert_fails(compile(step("document($file)")), "`terms.xml`");
+    let apply = apply_as_stored_by_an_older_version;
     for select in ["document(@href)", "document($file)"] {
         assert_eq!(apply(step(select), xml("<a>ok</a>")).unwrap(), Body::text("ok"));
         assert_fails(apply(step(select), xml("<attachment href='b'/>")), "`documents`");

@@ -1,8 +1,8 @@
 use std::fmt::Debug;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use aq_core::transform::{Definition, Transformer};
-use aq_core::{Aq, Body, Config, Limits, Message, Result};
+use aq_core::transform::{Context, Definition, Transform, TransformKind, Transformer};
+use aq_core::{Aq, Body, Config, Error, Limits, MemoryStore, Message, Result};
 use tokio::runtime::Runtime;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -44,6 +44,36 @@ pub(crate) fn run_within(
 
 pub(crate) fn apply(definition: impl Into<Definition>, body: Body) -> Result<Body> {
     run(definition, Message::new(body)).map(Message::into_body)
+}
+
+/// Accepts any pipeline, as a version with fewer checks would.
+struct Lenient;
+
+impl TransformKind for Lenient {
+    fn name(&self) -> &str {
+        "pipeline"
+    }
+
+    fn compile(&self, _: &str, _: &Context<'_>) -> Result<Arc<dyn Transform>> {
+        Ok(Arc::new(aq_transform::Function::new(Ok::<Body, Error>)))
+    }
+}
+
+pub(crate) fn apply_as_stored_by_an_older_version(
+    step: impl Into<Definition>,
+    body: Body,
+) -> Result<Body> {
+    RUNTIME.block_on(async {
+        let store = MemoryStore::new();
+        let old =
+            Aq::with_config(store.clone(), Config::default().transform_kind(Arc::new(Lenient)))
+                .await?;
+        old.admin().create_transform("t", step).await?;
+        let config =
+            aq_transform::kinds().into_iter().fold(Config::default(), Config::transform_kind);
+        let transformer = Aq::with_config(store, config).await?.transformer("t");
+        transformer.apply(Message::new(body)).await.map(Message::into_body)
+    })
 }
 
 pub(crate) fn json(text: &str) -> Body {

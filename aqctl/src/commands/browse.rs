@@ -7,6 +7,7 @@ use futures::StreamExt;
 use super::filters::{Filters, filtered};
 use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
+use crate::record::json_line;
 use crate::{diagnostics, message_view};
 
 #[derive(Args)]
@@ -37,13 +38,15 @@ impl Browse {
         let browser = with_options!(browser.states(self.states), { transform: self.transform });
         let browser = with_flags!(browser, { dead: self.dead, without_body: self.no_body });
         app.warn_of_a_stranger(&self.queue, self.filters.consumer.as_deref()).await?;
-        let describe = if app.out.is_json { message_view::record } else { message_view::summary };
 
         let mut messages = browser.take(self.count.map_or(usize::MAX, NonZeroUsize::get));
         let mut outcome = Ok(());
         while let Some(message) = messages.next().await {
             match message {
-                Ok(message) => app.out.row(describe(&message)).await?,
+                Ok(message) if app.out.is_json => {
+                    app.out.write(json_line(message_view::form(&message))).await?
+                }
+                Ok(message) => app.out.row(message_view::summary(&message)).await?,
                 Err(error) if error.kind() == ErrorKind::TransformFailed => {
                     diagnostics::note(error);
                     outcome = Err(Exit::failed("not every message could be transformed"));

@@ -120,7 +120,7 @@ async fn relay(source: Option<ChildStderr>, tail: watch::Sender<Vec<u8>>) {
 fn environment(message: &Received) -> [(&'static str, Option<String>); 11] {
     let properties = serde_json::to_string(message.properties()).ok();
     let properties = properties.filter(|json| json.len() <= MAX_PROPERTY_BYTES);
-    let types = Some(crate::message_view::types_of(message.properties()));
+    let types = Some(aq_forms::message::types_of(message.properties()));
     let types = types.filter(|types| !types.is_empty() && properties.is_some());
     [
         ("AQ_MESSAGE_ID", Some(message.id().to_string())),

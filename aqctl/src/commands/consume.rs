@@ -8,6 +8,7 @@ use clap::Args;
 use super::child::Child;
 use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
+use crate::record::json_line;
 use crate::{diagnostics, message_view, values};
 
 #[derive(Args)]
@@ -68,7 +69,7 @@ impl Consume {
         };
         let verdict = child.finish(app.stopped_for(self.grace)).await;
         let id = delivery.id();
-        let record = app.out.is_json.then(|| message_view::record(&delivery));
+        let form = app.out.is_json.then(|| message_view::form(&delivery));
         let settled = match &verdict {
             Ok(()) => delivery.ack().await,
             Err(failure) => {
@@ -84,8 +85,8 @@ impl Consume {
             }
             settled => settled?,
         }
-        if let Some(record) = record {
-            let printing = app.out.row(record.field("acknowledged", acknowledged));
+        if let Some(message) = form {
+            let printing = app.out.write(json_line(Consumed { message, acknowledged }));
             tokio::select! {
                 biased;
                 printed = printing => printed?,
@@ -94,6 +95,13 @@ impl Consume {
         }
         Ok(())
     }
+}
+
+#[derive(serde::Serialize)]
+struct Consumed {
+    #[serde(flatten)]
+    message: aq_forms::message::StoredMessage,
+    acknowledged: bool,
 }
 
 fn is_passing(error: &aq::Error) -> bool {

@@ -75,10 +75,3 @@ impl Steps {
         Ok(self.remove.into_iter().fold(set, Mapping::remove).into())
     }
 }
-
-/// The type of each step of a pipeline; nothing for another kind of definition.
-pub(super) fn step_types(definition: &Definition) -> Vec<String> {
-    let stored: serde_json::Value = serde_json::from_str(definition.source()).unwrap_or_default();
-    let steps = stored["steps"].as_array().into_iter().flatten();
-    steps.filter_map(|step| Some(step["type"].as_str()?.to_owned())).collect()
-}

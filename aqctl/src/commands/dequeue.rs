@@ -10,6 +10,7 @@ use clap::Args;
 use super::filters::{Filters, filtered};
 use super::{App, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
+use crate::record::json_line;
 use crate::{diagnostics, message_view, values};
 
 /// Batches double from one message until they reach either of these.
@@ -135,7 +136,7 @@ impl Dequeue {
     fn render(&self, app: &App, message: &Received) -> Vec<u8> {
         let is_alone = self.limit() == 1 && !self.whole_group;
         match message.body() {
-            _ if app.out.is_json => message_view::record(message).to_json_line().into(),
+            _ if app.out.is_json => json_line(message_view::form(message)).into(),
             _ if self.no_body => format!("{}\n", message.id()).into(),
             body if body.kind() == BodyKind::Bytes && is_alone => body.as_bytes().to_vec(),
             body => message_view::body_line(body),

@@ -6,7 +6,6 @@ use clap::Args;
 
 use crate::exit::{Exit, Outcome};
 use crate::output::{Output, printable};
-use crate::record::Record;
 use crate::values;
 
 #[derive(Args)]
@@ -24,7 +23,7 @@ impl Doctor {
         let findings = doctor.await?;
         let problems = findings.iter().filter(|finding| finding.severity > Severity::Note).count();
         let printed = match out.is_json {
-            true => out.table(findings.iter().map(record)).await,
+            true => out.forms(findings.into_iter().map(aq_forms::monitoring::Finding::of)).await,
             false => {
                 let verdict = (problems == 0).then(|| "Nothing is wrong.\n".to_owned());
                 out.write(findings.iter().map(paragraph).chain(verdict).collect::<String>()).await
@@ -37,16 +36,6 @@ impl Doctor {
             _ => Err(Exit::failed(format!("the doctor found {problems} problems"))),
         }
     }
-}
-
-fn record(finding: &Finding) -> Record {
-    Record::default()
-        .field("severity", finding.severity)
-        .field("kind", finding.kind)
-        .field("queue", &finding.queue)
-        .field("consumer", &finding.consumer)
-        .field("problem", &finding.problem)
-        .field("advice", &finding.advice)
 }
 
 fn paragraph(finding: &Finding) -> String {

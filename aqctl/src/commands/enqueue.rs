@@ -6,8 +6,8 @@ use clap::Args;
 
 use super::{App, with_flags, with_options};
 use crate::exit::Outcome;
-use crate::input::{self, BodySource, BodyType, Origin};
-use crate::record::Record;
+use crate::input::{self, BodySource, Origin};
+use crate::record::json_line;
 use crate::{diagnostics, values};
 
 #[derive(Args)]
@@ -102,9 +102,9 @@ impl Enqueue {
         let payload = app.aq.admin().queue(&self.queue).await?.table.payload;
         let usual = match &self.transform {
             Some(name) => {
-                BodyType::for_transform(&app.aq.transformer(name).sources().await?, payload)
+                input::type_for_transform(&app.aq.transformer(name).sources().await?, payload)
             }
-            None => payload.and_then(BodyType::of),
+            None => payload.filter(input::can_be_typed),
         };
         let (messages, origin) = match &self.messages {
             Some(path) => input::read_messages(path, app.aq.limits()).await?,
@@ -158,12 +158,9 @@ fn note_repeats(receipts: &[Enqueued], origin: &Origin) {
 }
 
 async fn print(app: &App, receipts: &[Enqueued]) -> Outcome {
-    let line = |receipt: &Enqueued| {
-        let record = Record::default().field("id", receipt.id().to_string());
-        match app.out.is_json {
-            true => record.field("duplicate", receipt.is_duplicate()).to_json_line(),
-            false => record.to_row(),
-        }
+    let line = |receipt: &Enqueued| match app.out.is_json {
+        true => json_line(aq_forms::message::Enqueued::of(receipt)),
+        false => format!("{}\n", receipt.id()),
     };
     // The messages are stored. To fail now would invite the caller to send them again.
     if let Err(error) = app.out.write(receipts.iter().map(line).collect::<String>()).await {

@@ -40,7 +40,7 @@ pub(super) async fn list(app: &App) -> Outcome {
             .field("grantee", grant.grantee)
             .field("privilege", grant.privilege)
             .field("queue", &grant.queue)
-            .shown_as(grant.queue.unwrap_or("(any)".to_owned()))
+            .showing("queue", grant.queue.unwrap_or("(any)".to_owned()))
             .field("subscriber", grant.subscriber)
     };
     Ok(app.out.table(app.aq.admin().grants().await?.into_iter().map(describe)).await?)

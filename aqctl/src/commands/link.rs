@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
-use aq::{Link, Secret};
+use aq::{Error, Link, Missing, Secret};
+use aq_forms::definitions;
 use clap::{Args, Subcommand};
 
 use super::{App, with_flags, with_options};
-use crate::exit::{Exit, Outcome};
-use crate::record::Record;
+use crate::exit::Outcome;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -54,16 +54,13 @@ impl Command {
             Self::Alter { link, no_password } => {
                 let links = admin.links().await?;
                 if !links.iter().any(|known| known.name.eq_ignore_ascii_case(&link.name)) {
-                    return Err(Exit::failed(format!("link {:?} does not exist", link.name)));
+                    return Err(Error::from(Missing::Link(link.name)).into());
                 }
                 let link = with_flags!(Link::from(link), { without_password: no_password });
                 admin.ensure_link(link).await?;
             }
             Self::List => {
-                let describe = |link: aq::LinkInfo| {
-                    Record::default().field("name", link.name).field("address", link.address)
-                };
-                app.out.table(admin.links().await?.into_iter().map(describe)).await?;
+                app.out.forms(admin.links().await?.into_iter().map(definitions::Link::of)).await?
             }
             Self::Remove { name } => admin.remove_link(&name).await?,
         }

@@ -38,6 +38,7 @@ mod xslt;
 use std::time::Duration;
 
 use aq::{Aq, Wait};
+pub(crate) use aq_forms::{with_flags, with_options};
 use clap::{CommandFactory, Subcommand};
 use tokio_util::sync::CancellationToken;
 
@@ -296,27 +297,3 @@ impl Offline {
         }
     }
 }
-
-/// Calls each builder method whose option was given.
-macro_rules! with_options {
-    ($builder:expr, { $($method:ident: $option:expr),* $(,)? }) => {{
-        let mut builder = $builder;
-        $(if let Some(value) = $option {
-            builder = builder.$method(value);
-        })*
-        builder
-    }};
-}
-
-/// Calls each builder method whose flag was given.
-macro_rules! with_flags {
-    ($builder:expr, { $($method:ident: $flag:expr),* $(,)? }) => {{
-        let mut builder = $builder;
-        $(if $flag {
-            builder = builder.$method();
-        })*
-        builder
-    }};
-}
-
-pub(crate) use {with_flags, with_options};

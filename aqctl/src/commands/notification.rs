@@ -2,12 +2,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use aq::Secret;
-use aq::notify::{Endpoint, Event, Registration, RegistrationInfo};
+use aq::notify::{Endpoint, Event, Registration};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::{App, with_flags, with_options};
 use crate::exit::Outcome;
-use crate::record::Record;
 use crate::values;
 
 #[derive(Subcommand)]
@@ -94,29 +93,10 @@ impl Command {
         match self {
             Self::Register(register) => register.run(app).await,
             Self::List => {
-                Ok(app.out.table(admin.registrations().await?.into_iter().map(describe)).await?)
+                let all = admin.registrations().await?.into_iter();
+                Ok(app.out.forms(all.map(aq_forms::definitions::Registration::of)).await?)
             }
             Self::Unregister { name } => Ok(admin.unregister(&name).await?),
         }
     }
-}
-
-fn describe(registration: RegistrationInfo) -> Record {
-    Record::default()
-        .field("name", registration.name)
-        .field("queue", registration.queue)
-        .field("consumer", registration.consumer)
-        .field("event", registration.event)
-        .field("kind", registration.kind)
-        .field("address", registration.address)
-        .field("context", registration.context)
-        .field("once", registration.is_once)
-        .time("expires_at", registration.expires_at)
-        .field("attended", registration.is_attended)
-        .field("sent", registration.sent)
-        .time("last_success_at", registration.last_success_at)
-        .time("paused_until", registration.paused_until)
-        .field("failures", registration.failures)
-        .time("last_error_at", registration.last_error_at)
-        .field("last_error", registration.last_error)
 }

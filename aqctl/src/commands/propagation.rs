@@ -1,11 +1,11 @@
 use std::time::{Duration, SystemTime};
 
-use aq::{PropagationStatus, Schedule, ScheduleInfo, Scope};
+use aq::{Schedule, Scope};
+use aq_forms::definitions::{self, Propagation};
 use clap::{Args, Subcommand};
 
 use super::{App, with_options};
 use crate::exit::Outcome;
-use crate::record::Record;
 use crate::values;
 
 #[derive(Subcommand)]
@@ -50,13 +50,9 @@ pub(crate) struct Covered {
     link: Option<String>,
 }
 
-impl From<Covered> for Scope {
-    fn from(covered: Covered) -> Self {
-        match (covered.queue, covered.link) {
-            (Some(queue), Some(link)) => Self::queue_over_link(queue, link),
-            (Some(queue), None) => Self::queue(queue),
-            (None, link) => Self::link(link.unwrap_or_default()),
-        }
+impl Covered {
+    fn into_scope(self) -> aq::Result<Scope> {
+        aq_forms::incoming::scope(self.queue.as_deref(), self.link.as_deref())
     }
 }
 
@@ -65,48 +61,21 @@ impl Command {
         let admin = app.aq.admin();
         match self {
             Self::Status => {
-                app.out.table(admin.propagations().await?.into_iter().map(status)).await?
+                app.out.forms(admin.propagations().await?.into_iter().map(Propagation::of)).await?
             }
             Self::Schedule { scope, start, window, every, latency } => {
                 let schedule = with_options!(Schedule::new(), { start: start, window: window, every: every, latency: latency });
-                admin.schedule_propagation(scope.into(), schedule).await?;
+                admin.schedule_propagation(scope.into_scope()?, schedule).await?;
             }
             Self::Schedules => {
-                app.out.table(admin.schedules().await?.into_iter().map(schedule)).await?
+                app.out
+                    .forms(admin.schedules().await?.into_iter().map(definitions::Schedule::of))
+                    .await?
             }
-            Self::Unschedule(scope) => admin.unschedule_propagation(scope.into()).await?,
-            Self::Disable(scope) => admin.disable_propagation(scope.into()).await?,
-            Self::Enable(scope) => admin.enable_propagation(scope.into()).await?,
+            Self::Unschedule(scope) => admin.unschedule_propagation(scope.into_scope()?).await?,
+            Self::Disable(scope) => admin.disable_propagation(scope.into_scope()?).await?,
+            Self::Enable(scope) => admin.enable_propagation(scope.into_scope()?).await?,
         }
         Ok(())
     }
-}
-
-fn status(status: PropagationStatus) -> Record {
-    Record::default()
-        .field("queue", status.queue)
-        .field("subscriber", status.subscriber)
-        .field("forward_to", status.forward_to.to_string())
-        .field("state", status.state)
-        .field("forwarded", status.forwarded)
-        .field("pending", status.pending)
-        .duration("lag", status.lag)
-        .field("dead", status.dead)
-        .field("looped", status.looped)
-        .time("next_window", status.next_window)
-        .time("last_success_at", status.last_success_at)
-        .field("failures", status.failures)
-        .time("last_error_at", status.last_error_at)
-        .field("last_error", status.last_error)
-}
-
-fn schedule(schedule: ScheduleInfo) -> Record {
-    Record::default()
-        .field("queue", schedule.queue)
-        .field("link", schedule.link)
-        .field("enabled", schedule.enabled)
-        .time("start", schedule.start)
-        .duration("window", schedule.window)
-        .duration("every", schedule.every)
-        .duration("latency", schedule.latency)
 }

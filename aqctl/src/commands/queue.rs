@@ -1,13 +1,12 @@
-use std::time::Duration;
-
-use aq::{Direction, QueueSpec, Removal, Retention, RetryDelay};
+use aq::{Direction, QueueSpec, Removal};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::removal::remove_if_empty;
-use super::table::{Payload, Traits, with_traits};
+use super::table::{Traits, with_traits};
 use super::{App, messages, queue_report, with_flags, with_options};
 use crate::exit::{Exit, Outcome};
-use crate::{progress, values};
+use crate::progress;
+use crate::scalars::Scalar;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -75,30 +74,24 @@ pub(crate) struct Create {
     ensure: bool,
 }
 
-#[derive(Args)]
-pub(crate) struct Settings {
-    /// How often a message is delivered again before it is dead [at first: 5]
-    #[arg(long, value_name = "N")]
-    max_retries: Option<u32>,
-    /// How long a failed message waits; in a list the last repeats [at first: 0s,1s,4s,16s,64s]
-    #[arg(long, value_name = "D[,D...]", value_parser = values::retry_delay)]
-    retry_delay: Option<RetryDelay>,
-    /// How long consumed messages are kept, for browse and replay [at first: 0s]
-    #[arg(long, value_name = "D|forever", value_parser = values::retention)]
-    retention: Option<Retention>,
-    /// Where dead messages go; it is created if need be
-    #[arg(long, value_name = "NAME")]
-    exception_queue: Option<String>,
-    /// How long a deduplication key is remembered [at first: 1d]
-    #[arg(long, value_name = "D", value_parser = values::duration)]
-    dedup_window: Option<Duration>,
-    /// How many unread buffered messages one sender may have [at first: 10000]
-    #[arg(long, value_name = "N")]
-    buffered_limit: Option<u32>,
-    /// A note for people
-    #[arg(long, value_name = "TEXT")]
-    comment: Option<String>,
+macro_rules! options {
+    ({} $($key:ident: $type:ty, $name:literal, [$($default:literal)?], $_title:tt, $help:literal;)*) => {
+        #[derive(Args)]
+        pub(crate) struct Settings {$(
+            #[arg(long, value_name = $name, value_parser = <$type>::from_text)]
+            #[arg(help = concat!($help, $(" [at first: ", $default, "]")?))]
+            $key: Option<$type>,
+        )*}
+
+        impl Settings {
+            fn apply(self, spec: QueueSpec) -> QueueSpec {
+                with_options!(spec, { $($key: self.$key),* })
+            }
+        }
+    };
 }
+
+aq_forms::queue_settings!(options! {});
 
 #[derive(Args)]
 pub(crate) struct Directions {
@@ -152,7 +145,7 @@ impl Command {
 
 impl Create {
     async fn run(self, app: &App) -> Outcome {
-        if matches!(self.traits.payload, Some(Payload::Any)) {
+        if self.traits.insists_on_any_payload() {
             check_takes_any_payload(app, self.table.as_ref().unwrap_or(&self.name)).await?;
         }
         let spec = match self.table {
@@ -177,19 +170,5 @@ async fn check_takes_any_payload(app: &App, table: &str) -> Outcome {
             "queue table {table:?} already exists and takes only {kind} bodies"
         ))),
         None => Ok(()),
-    }
-}
-
-impl Settings {
-    fn apply(self, spec: QueueSpec) -> QueueSpec {
-        with_options!(spec, {
-            max_retries: self.max_retries,
-            retry_delay: self.retry_delay,
-            retention: self.retention,
-            exception_queue: self.exception_queue,
-            dedup_window: self.dedup_window,
-            buffered_limit: self.buffered_limit,
-            comment: self.comment,
-        })
     }
 }

@@ -28,31 +28,19 @@ impl Report {
         let mut report = app.aq.admin().report(self.queue.as_deref(), self.from, self.to).await?;
         let is_unused = |line: &ReportLine| [&line.start, &line.end] == [&Stats::default(); 2];
         report.lines.retain(|line| self.queue.is_some() || !is_unused(line));
-        let period = Record::default().time("from", report.from).time("to", report.to);
-        let lines = report.lines.iter();
+        let describe = |line: &ReportLine| {
+            Record::of(aq_forms::monitoring::ReportLine::of(&report, line))
+                .showing("enqueue_rate", format!("{:.2}/s", line.rates.enqueued))
+                .showing("dequeue_rate", format!("{:.2}/s", line.rates.dequeued))
+        };
+        let lines = report.lines.iter().map(describe);
         if app.out.is_json {
-            return Ok(app.out.table(lines.map(|line| describe(period.clone(), line))).await?);
+            return Ok(app.out.table(lines).await?);
         }
-        let lines: Vec<Record> = lines.map(|line| describe(Record::default(), line)).collect();
+        let period = Record::default().time("from", report.from).time("to", report.to);
+        let lines: Vec<Record> = lines.map(|line| line.without(&["from", "to"])).collect();
         Ok(app.out.write(period.to_list() + "\n" + &record::table(&lines)).await?)
     }
-}
-
-fn describe(record: Record, line: &ReportLine) -> Record {
-    record
-        .field("queue", &line.queue)
-        .field("consumer", &line.consumer)
-        .field("enqueued", line.enqueued)
-        .field("dequeued", line.dequeued)
-        .field("enqueue_rate", line.rates.enqueued)
-        .shown_as(format!("{:.2}/s", line.rates.enqueued))
-        .field("dequeue_rate", line.rates.dequeued)
-        .shown_as(format!("{:.2}/s", line.rates.dequeued))
-        .field("ready_before", line.start.ready)
-        .field("ready", line.end.ready)
-        .field("dead_before", line.start.dead)
-        .field("dead", line.end.dead)
-        .duration("oldest_ready_age", line.end.oldest_ready_age)
 }
 
 #[derive(Args)]

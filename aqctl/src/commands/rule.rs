@@ -1,5 +1,6 @@
 use aq::Message;
-use aq::expr::{Rule, Subject};
+use aq::expr::Rule;
+use aq_forms::definitions::RuleResult;
 use clap::Subcommand;
 
 use super::App;
@@ -7,7 +8,7 @@ use super::enqueue::Labels;
 use crate::diagnostics;
 use crate::exit::{Exit, Outcome};
 use crate::input::BodySource;
-use crate::record::Record;
+use crate::record::json_line;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -35,28 +36,22 @@ impl Command {
         let template = labels.apply(Message::empty());
         let (mut lines, mut outcome) = (String::new(), Err(Exit::NoMessage));
         for (index, body) in bodies.into_iter().enumerate() {
-            let message = template.clone().with_body(body);
-            let subject = Subject::new(&message);
-            let ((truth, error), reasons) = (rule.explain(&subject), rule.why_unknown(&subject));
-            let result = truth.map_or("unknown", |truth| if truth { "true" } else { "false" });
-            if truth == Some(true) {
+            let tried = RuleResult::by_trying(&rule, &template.clone().with_body(body));
+            if tried.matches {
                 outcome = Ok(());
             }
             if app.out.is_json {
-                let record = Record::default().field("matches", truth == Some(true));
-                let record = record.field("result", result);
-                let record = record.field("error", error.map(|it| it.to_string()));
-                lines += &record.field("reasons", reasons).to_json_line();
+                lines += &json_line(tried);
                 continue;
             }
             let place = || origin.line(index).map(|line| line + ": ").unwrap_or_default();
-            if let Some(error) = error.filter(|_| reasons.is_empty()) {
+            if let Some(error) = tried.error.filter(|_| tried.reasons.is_empty()) {
                 diagnostics::note(format_args!("{}a test is unknown, because {error}", place()));
             }
-            for reason in reasons {
+            for reason in tried.reasons {
                 diagnostics::note(format_args!("{}the rule is unknown, because {reason}", place()));
             }
-            lines.extend([result, "\n"]);
+            lines.extend([tried.result, "\n"]);
         }
         app.out.write(lines).await?;
         outcome

@@ -1,8 +1,8 @@
-use aq::{Source, SourceStatus};
+use aq::{Error, Missing, Source, SourceStatus};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::{App, with_flags, with_options};
-use crate::exit::{Exit, Outcome};
+use crate::exit::Outcome;
 use crate::record::Record;
 
 #[derive(Subcommand)]
@@ -75,7 +75,7 @@ impl Command {
             }
             Self::Alter { name, settings, no_selector, no_rule, no_transform } => {
                 let mut all = admin.sources().await?.into_iter();
-                let missing = || Exit::failed(format!("source {name:?} does not exist"));
+                let missing = || Error::from(Missing::Source(name.clone()));
                 let old =
                     all.find(|old| old.name.eq_ignore_ascii_case(&name)).ok_or_else(missing)?;
                 let source = with_flags!(Source::new(&old.name, place(&old), &old.queue), {

@@ -1,10 +1,9 @@
-use aq::{DeliveryModes, Forward, Removal, Subscriber, SubscriberInfo};
+use aq::{DeliveryModes, Forward, Removal, Subscriber};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::removal::remove_if_empty;
 use super::{App, with_flags, with_options};
 use crate::exit::Outcome;
-use crate::record::Record;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -68,12 +67,6 @@ impl Settings {
     fn apply(self, subscriber: Subscriber) -> Subscriber {
         with_options!(subscriber, { rule: self.rule, selector: self.selector, transform: self.transform })
     }
-
-    fn of(subscriber: SubscriberInfo) -> Self {
-        let SubscriberInfo { rule, is_selector, transform, .. } = subscriber;
-        let (rule, selector) = if is_selector { (None, rule) } else { (rule, None) };
-        Self { rule, selector, transform }
-    }
 }
 
 impl Command {
@@ -89,10 +82,7 @@ impl Command {
                     Some(name) => vec![admin.queue(&name).await?],
                     None => admin.queues().await?,
                 };
-                let records = queues.iter().flat_map(|queue| {
-                    queue.subscribers.iter().map(|subscriber| describe(&queue.name, subscriber))
-                });
-                app.out.table(records).await?;
+                app.out.forms(queues.iter().flat_map(aq_forms::queue::Subscriber::all_of)).await?;
             }
             Self::Alter { queue, name, settings, no_rule, no_transform } => {
                 let subscriber = with_flags!(Subscriber::new(name), { without_rule: no_rule, without_transform: no_transform });
@@ -107,16 +97,4 @@ impl Command {
         }
         Ok(())
     }
-}
-
-fn describe(queue: &str, subscriber: &SubscriberInfo) -> Record {
-    let Settings { rule, selector, transform } = Settings::of(subscriber.clone());
-    Record::default()
-        .field("queue", queue)
-        .field("name", &subscriber.name)
-        .field("delivery_mode", subscriber.modes)
-        .field("transform", transform)
-        .field("forward_to", subscriber.forward_to.as_ref().map(Forward::to_string))
-        .field("rule", rule)
-        .field("selector", selector)
 }

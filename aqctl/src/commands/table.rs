@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
-use aq::{Admin, BodyKind, Removal, SortOrder, TableInfo, TableSpec};
-use clap::{Args, Subcommand, ValueEnum};
+use aq::{Admin, Removal, SortOrder, TableInfo, TableSpec};
+use aq_forms::queue::Table;
+use clap::{Args, Subcommand};
 
 use super::removal::remove_if_empty;
 use super::{App, messages, with_options};
@@ -47,8 +48,8 @@ pub(crate) struct Traits {
     #[arg(long)]
     pub(super) multi_consumer: bool,
     /// The one type of body to take
-    #[arg(long)]
-    pub(super) payload: Option<Payload>,
+    #[arg(long, value_parser = ["any", "bytes", "text", "json", "xml"])]
+    pub(super) payload: Option<String>,
     /// Take only JSON that is valid by the JSON Schema in this file
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
@@ -60,49 +61,31 @@ pub(crate) struct Traits {
     pub(super) group_by_transaction: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Payload {
-    Any,
-    Bytes,
-    Text,
-    Json,
-    Xml,
-}
-
-impl Payload {
-    pub(super) fn kind(self) -> Option<BodyKind> {
-        match self {
-            Self::Any => None,
-            Self::Bytes => Some(BodyKind::Bytes),
-            Self::Text => Some(BodyKind::Text),
-            Self::Json => Some(BodyKind::Json),
-            Self::Xml => Some(BodyKind::Xml),
-        }
-    }
-}
-
 impl Traits {
+    pub(super) fn insists_on_any_payload(&self) -> bool {
+        self.payload.as_deref() == Some("any")
+    }
+
     pub(super) async fn read_schema(&self, app: &App) -> Outcome<Option<String>> {
         let Some(path) = &self.schema else { return Ok(None) };
-        if matches!(self.payload, Some(Payload::Any)) {
+        if self.insists_on_any_payload() {
             return Err(Exit::failed("--schema takes only JSON, so leave out --payload any"));
         }
         input::read_text(path, app.aq.limits().body_bytes).await.map(Some)
     }
 }
 
-/// Gives the traits to the spec of a table or of a queue.
+/// Gives the options to the spec of a table or of a queue.
 macro_rules! with_traits {
     ($spec:expr, $traits:expr, $app:expr) => {{
-        let spec = $crate::commands::with_flags!($spec, {
-            multi_consumer: $traits.multi_consumer,
-            group_by_transaction: $traits.group_by_transaction,
-        });
-        $crate::commands::with_options!(spec, {
-            payload: $traits.payload.and_then($crate::commands::table::Payload::kind),
-            schema: $traits.read_schema($app).await?,
-            sort_order: $traits.sort_order,
-        })
+        let payload = $traits.payload.as_ref().and_then(|kind| kind.parse().ok());
+        aq_forms::with_traits!(
+            $spec,
+            $traits,
+            payload,
+            $traits.read_schema($app).await?,
+            $traits.sort_order
+        )
     }};
 }
 
@@ -117,10 +100,7 @@ impl Command {
                 admin.create_table(with_options!(spec, { comment: comment })).await?;
             }
             Self::List => {
-                let describe = |table: TableInfo| {
-                    let record = Record::default().field("name", &table.name);
-                    describe_traits(record, &table).field("comment", table.comment)
-                };
+                let describe = |table| with_short_schema(Record::of(Table::of(&table)), &table);
                 app.out.table(admin.tables().await?.into_iter().map(describe)).await?;
             }
             Self::Alter { name, comment } => {
@@ -138,12 +118,7 @@ impl Command {
     }
 }
 
-pub(super) fn describe_traits(record: Record, table: &TableInfo) -> Record {
-    record
-        .field("multi_consumer", table.multi_consumer)
-        .field("payload", table.payload.map_or("any", BodyKind::as_str))
-        .field("sort_order", table.sort_order)
-        .field("group_by_transaction", table.group_by_transaction)
-        .field("schema", &table.schema)
-        .shown_as(table.schema.as_ref().map(|_| "yes".to_owned()))
+/// People are told only whether there is a schema.
+pub(super) fn with_short_schema(record: Record, table: &TableInfo) -> Record {
+    record.showing("schema", table.schema.as_ref().map(|_| "yes".to_owned()))
 }

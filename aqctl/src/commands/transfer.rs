@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use aq::{ErrorKind, Traffic, Transfer};
+use aq_core::ext::counted;
 use clap::Args;
 use tokio::fs::File;
 use tokio::io::{AsyncSeekExt, AsyncWrite, BufReader, BufWriter};
@@ -121,8 +122,4 @@ async fn report(app: &App, done: &str, transfer: Transfer) -> Outcome {
     notes.iter().for_each(diagnostics::note);
     let (messages, queues) = (counted(messages, "message"), counted(queues, "queue"));
     Ok(app.out.write(format!("{done} {messages} in {queues}\n")).await?)
-}
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -3,15 +3,17 @@ use std::path::PathBuf;
 
 use aq::Message;
 use aq::transform::{Definition, Transformer};
+use aq_forms::definitions::{StoredTransform, Transform, step_types};
+use aq_forms::message::Content;
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::App;
-use super::definition::{Steps, step_types};
+use super::definition::Steps;
 use super::enqueue::Labels;
 use crate::exit::{Exit, Outcome};
-use crate::input::{BodySource, BodyType};
+use crate::input::{self, BodySource};
 use crate::message_view;
-use crate::record::Record;
+use crate::record::{Record, json_line};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -89,9 +91,10 @@ impl Command {
             Self::List => list(app).await?,
             Self::Show { name } => {
                 let definition = admin.transform(&name).await?;
-                let record = Record::default().field("name", name).field("kind", definition.kind());
                 match app.out.is_json {
-                    true => app.out.row(record.field("source", definition.source())).await?,
+                    true => {
+                        app.out.write(json_line(StoredTransform::of(&name, &definition))).await?
+                    }
                     false => app.out.write(format!("{}\n", definition.source())).await?,
                 }
             }
@@ -105,20 +108,12 @@ impl Command {
 async fn list(app: &App) -> Outcome {
     let admin = app.aq.admin();
     let queues = admin.queues().await?;
-    let describe = |aq::TransformInfo { name, definition, .. }| {
-        let users = queues.iter().flat_map(|queue| {
-            let users = queue.subscribers.iter().filter(|it| it.transform.as_ref() == Some(&name));
-            users.map(|subscriber| format!("{}:{}", queue.name, subscriber.name))
-        });
-        let (steps, users) = (step_types(&definition), users.collect::<Vec<_>>());
+    let describe = |transform| {
+        let form = Transform::of(&transform, &queues);
         let shown = |all: &[String]| if all.is_empty() { "-".to_owned() } else { all.join(", ") };
-        Record::default()
-            .field("name", &name)
-            .field("kind", definition.kind())
-            .field("steps", &steps)
-            .shown_as(shown(&steps))
-            .field("subscribers", &users)
-            .shown_as(shown(&users))
+        Record::of(&form)
+            .showing("steps", shown(&form.steps))
+            .showing("subscribers", shown(&form.subscribers))
     };
     Ok(app.out.table(admin.transforms().await?.into_iter().map(describe)).await?)
 }
@@ -161,13 +156,13 @@ async fn print_results(
     source: BodySource,
     labels: Labels,
 ) -> Outcome {
-    let usual = BodyType::for_transform(&transformer.sources().await?, None);
+    let usual = input::type_for_transform(&transformer.sources().await?, None);
     let (bodies, origin) = source.read(usual, app.aq.limits()).await?;
     let template = labels.apply(Message::empty());
     let messages = bodies.into_iter().map(|body| template.clone().with_body(body)).collect();
     let results = transformer.apply_all(messages).await.map_err(|error| origin.blame(&error))?;
     let line = |result: &Message| match app.out.is_json {
-        true => message_view::with_content(Record::default(), result).to_json_line().into_bytes(),
+        true => json_line(Content::printed(result)).into_bytes(),
         false => message_view::body_line(result.body()),
     };
     Ok(app.out.write(results.iter().flat_map(line).collect::<Vec<u8>>()).await?)

@@ -58,7 +58,7 @@ fn describe(user: UserInfo) -> Record {
         }
     });
     let shown = shown.collect::<Vec<_>>().join(", ");
-    Record::default().field("name", user.name).field("grants", user.grants).shown_as(shown)
+    Record::of(aq_forms::definitions::User::of(user)).showing("grants", shown)
 }
 
 /// Never an argument, which other users of the machine could read.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use aq::{Body, BodyKind, ContentType, Limits, Message};
 
-use super::{BodyReader, BodyType, Origin, charset_of_file, line_of, name_of, not_text, read_file};
+use super::{BodyReader, Origin, charset_of_file, line_of, name_of, not_text, read_file};
 use crate::exit::{Exit, Outcome};
 
 /// All the lines are one transaction, so all are in memory at once.
@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 1 << 30;
 
 /// Each line that is not blank as a body.
 pub(super) async fn read(path: PathBuf, reader: BodyReader<'_>) -> Outcome<(Vec<Body>, Origin)> {
-    let is_text = reader.body_type != Some(BodyType::Bytes);
+    let is_text = reader.body_type != Some(BodyKind::Bytes);
     let mut data = read_file(&path, "the size of a file of lines", MAX_BYTES).await?;
     if is_text {
         let text = charset_of_file(&data).decode(&data);

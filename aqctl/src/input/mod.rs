@@ -9,7 +9,8 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use aq::{Body, BodyKind, ContentType, Limits};
-use clap::{Args, ValueEnum};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::exit::{Exit, Outcome};
 pub(crate) use lines::read_messages;
@@ -17,47 +18,35 @@ pub(crate) use origin::Origin;
 
 const STANDARD_INPUT: &str = "-";
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum BodyType {
-    Json,
-    Xml,
-    Text,
-    Bytes,
+/// The kinds of body that can be typed in.
+const TYPES: [&str; 4] = ["json", "xml", "text", "bytes"];
+
+pub(crate) fn can_be_typed(kind: &BodyKind) -> bool {
+    TYPES.contains(&kind.as_str())
 }
 
-impl BodyType {
-    /// The type of a queue's payload, if it can be typed in.
-    pub(crate) fn of(kind: BodyKind) -> Option<Self> {
-        Self::from_str(kind.as_str(), false).ok()
+/// What a file's name says of its content.
+fn type_by_extension(path: &Path) -> Option<BodyKind> {
+    match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+        "json" | "jsonl" | "ndjson" => Some(BodyKind::Json),
+        "xml" => Some(BodyKind::Xml),
+        _ => None,
     }
+}
 
-    /// What a file's name says of its content.
-    fn by_extension(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "json" | "jsonl" | "ndjson" => Some(Self::Json),
-            "xml" => Some(Self::Xml),
-            _ => None,
+/// The type that a transformation must be given, if only one will do. A queue's type is that
+/// of the result, so it counts only where nothing else would tell.
+pub(crate) fn type_for_transform(
+    sources: &[BodyKind],
+    payload: Option<BodyKind>,
+) -> Option<BodyKind> {
+    let types: Vec<BodyKind> = sources.iter().copied().filter(can_be_typed).collect();
+    match (payload, types.as_slice()) {
+        (Some(plain @ (BodyKind::Text | BodyKind::Bytes)), _) if types.contains(&plain) => {
+            Some(plain)
         }
-    }
-
-    fn kind(self) -> BodyKind {
-        match self {
-            Self::Json => BodyKind::Json,
-            Self::Xml => BodyKind::Xml,
-            Self::Text => BodyKind::Text,
-            Self::Bytes => BodyKind::Bytes,
-        }
-    }
-
-    /// The type that a transformation must be given, if only one will do. A queue's type is that
-    /// of the result, so it counts only where nothing else would tell.
-    pub(crate) fn for_transform(sources: &[BodyKind], payload: Option<BodyKind>) -> Option<Self> {
-        let types: Vec<Self> = sources.iter().copied().filter_map(Self::of).collect();
-        match (payload.and_then(Self::of), types.as_slice()) {
-            (Some(plain @ (Self::Text | Self::Bytes)), _) if types.contains(&plain) => Some(plain),
-            (_, [only]) | (_, [only @ Self::Xml, Self::Text]) => Some(*only),
-            _ => None,
-        }
+        (_, [only]) | (_, [only @ BodyKind::Xml, BodyKind::Text]) => Some(*only),
+        _ => None,
     }
 }
 
@@ -73,7 +62,8 @@ pub(crate) struct BodySource {
     lines: Option<PathBuf>,
     /// The body's type [default: the transformation's or the queue's; else JSON or XML if it is meant as such, else text]
     #[arg(long = "type", value_name = "TYPE")]
-    body_type: Option<BodyType>,
+    #[arg(value_parser = PossibleValuesParser::new(TYPES).try_map(|name| name.parse::<BodyKind>()))]
+    body_type: Option<BodyKind>,
 }
 
 impl BodySource {
@@ -87,12 +77,12 @@ impl BodySource {
     /// One body, or one for each line. `usual` is their type unless `--type` says otherwise.
     pub(crate) async fn read(
         mut self,
-        usual: Option<BodyType>,
+        usual: Option<BodyKind>,
         limits: &Limits,
     ) -> Outcome<(Vec<Body>, Origin)> {
         let given = self.body_type.or(usual);
         let named = self.lines.as_ref().or(self.file.as_ref());
-        let body_type = given.or(named.and_then(|path| BodyType::by_extension(path)));
+        let body_type = given.or(named.and_then(|path| type_by_extension(path)));
         let reader = BodyReader { body_type, is_guess: given.is_none(), limits };
         let (bodies, origin) = match self.lines.take() {
             Some(path) => lines::read(path, reader).await?,
@@ -125,7 +115,7 @@ impl BodySource {
 /// Makes bodies by the library's rule, and says in its errors which option helps.
 #[derive(Clone, Copy)]
 struct BodyReader<'a> {
-    body_type: Option<BodyType>,
+    body_type: Option<BodyKind>,
     /// Whether neither `--type`, the queue nor the transformation has named the type.
     is_guess: bool,
     limits: &'a Limits,
@@ -133,12 +123,13 @@ struct BodyReader<'a> {
 
 impl BodyReader<'_> {
     fn read(self, data: Vec<u8>, charset: ContentType) -> Outcome<Body> {
-        let content_type = charset.or_kind(self.body_type.map(BodyType::kind));
+        let content_type = charset.or_kind(self.body_type);
         let is_text = charset.decode(&data).map(drop);
         match (Body::read(data, content_type, self.limits), is_text) {
             // A file in an old code page is more likely than binary data that nobody has named so.
-            (Ok(body), Err(error)) if self.is_guess && body.kind() == BodyKind::Bytes => {
-                Err(not_text(&error))
+            (Ok(body), is_text) if self.is_guess && body.kind() == BodyKind::Bytes => {
+                is_text.map_err(|error| not_text(&error))?;
+                Err(Exit::failed("it is not text; send it with --type bytes"))
             }
             (Ok(body), _) => Ok(body),
             (Err(error), Err(_)) if self.is_guess => Err(not_text(&error)),

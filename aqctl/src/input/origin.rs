@@ -24,12 +24,13 @@ impl Origin {
     /// The library counts the messages of a batch; people count lines.
     pub(crate) fn blame(&self, error: &aq::Error) -> Exit {
         let (Some((path, numbers)), Some(index)) = (&self.lines, error.index()) else {
-            return Exit::failed(error);
+            return error.clone().into();
         };
         let text = error.to_string();
         let cause = text.strip_prefix(&format!("message {} of {}: ", index + 1, numbers.len()));
         let line = numbers.get(index).copied().unwrap_or_default();
-        Exit::failed(cause.unwrap_or(&text)).context(line_of(path, line))
+        Exit::Failed(cause.unwrap_or(&text).to_owned(), error.missing().cloned())
+            .context(line_of(path, line))
     }
 
     /// Warns of text that only starts with a brace, since no rule on a field will match it. Among

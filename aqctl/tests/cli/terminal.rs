@@ -126,6 +126,7 @@ fn a_mistyped_name_gets_a_suggestion() {
         ("consume orders --consumer euorpe -- true", "europe"),
         ("enqueue emails {} --transform to_euro", "to_euros"),
         ("link remove pari", "paris"),
+        ("link alter pari sqlite:far.db", "paris"),
         ("notification unregister alram", "alarm"),
     ] {
         db.fails(line, 1, &format!("; did you mean \"{meant}\"?"));

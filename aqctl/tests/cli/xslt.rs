@@ -59,6 +59,9 @@ fn a_stored_stylesheet_gets_the_files_that_it_computes_the_names_of() {
     db.write("rate.xml", b"<?xml version='1.0' encoding='Shift_JIS'?><r>\x89\x7e</r>");
     db.write("in.xml", "<a>rate.xml</a>");
     db.fails("transform create t --xslt main.xsl", 1, "`documents`");
+    let tried = db.feed("transform test --xslt main.xsl --document rate.xml --file in.xml", b"");
+    assert!(String::from_utf8_lossy(&tried.stderr).contains("computes the name of a file"));
+    db.fails("transform test --xslt main.xsl --file in.xml", 1, "computes the name of a file");
     let created = db.feed("transform create t --xslt - --document rate.xml", &windows);
     assert!(String::from_utf8_lossy(&created.stderr).contains("computes the name of a file"));
     assert_eq!(lines(db.feed("transform test t --file in.xml", b"")), ["€円"]);

@@ -2,6 +2,7 @@
 
 import { get, query, queuePath } from "../api.js";
 import { moment, span, words } from "../format.js";
+import SETTINGS from "../queue-settings.js";
 import { h } from "../ui/dom.js";
 import { live, redrawInPlace } from "../ui/live.js";
 import { amount, badge, card, empty, facts, link, muted, queueHref, row } from "../ui/parts.js";
@@ -57,17 +58,23 @@ function consumersView(consumers) {
   return empty("Nobody is consuming", "Programs show here while they take from this queue. Consumers in SQL do not.", "subscriber");
 }
 
+/** @param {Queue} queue @param {keyof Queue} key @param {string} valueName @returns {Child} */
+function setting(queue, key, valueName) {
+  if (key === "retention") return queue.retention === "forever" ? "For ever" : queue.retention ? span(queue.retention) : "None";
+  if (queue.exception || queue[key] === null) return null;
+  const text = [queue[key]].flat().map((value) => (valueName.startsWith("D") ? span(Number(value)) : String(value))).join(", ");
+  return key === "exception_queue" ? link(queueHref(text), text) : text;
+}
+
 /** @param {Queue} queue */
 function settings(queue) {
+  /** @type {[string, Child][]} */
+  const titled = SETTINGS.filter(([, title]) => title).map(([key, title, valueName]) => [title, setting(queue, key, valueName)]);
   return facts([
     ["Queue table", queue.table],
     ["Payload", queue.payload],
     ["Order", words(queue.sort_order) + (queue.group_by_transaction ? ", grouped by transaction" : "")],
-    ["Retention", queue.retention === "forever" ? "For ever" : queue.retention ? span(queue.retention) : "None"],
-    ["Retries", !queue.exception && queue.max_retries],
-    ["Retry delay", !queue.exception && queue.retry_delay.map(span).join(", ")],
-    ["Deduplication window", !queue.exception && span(queue.dedup_window)],
-    ["Exception queue", queue.exception_queue && link(queueHref(queue.exception_queue), queue.exception_queue)],
+    ...titled,
   ]);
 }
 

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
+use aq_core::Value;
 use aq_core::{Error, ErrorKind};
+use aq_forms::message::StoredMessage;
+use aq_forms::values::{Named, Seconds, Time};
+use aq_forms::{with_flags, with_options};
 use axum::http::StatusCode;
 use futures::TryStreamExt;
 use schemars::JsonSchema;
@@ -10,12 +14,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::filters::{by_cause, with_causes};
-use super::message::{StoredMessage, weight};
 use super::reach::{Reading, first_given};
-use crate::http::error::{Answer, Problem};
+use crate::http::error::{Answer, Problem, within};
 use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{Seconds, State, Time, with_flags, with_options, within};
 
 const LONGEST_PAGE: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;
@@ -34,7 +36,7 @@ pub(super) fn add(routes: &mut Routes) {
 with_causes! {
     struct Browsing {
         /// By default, those that are ready or in flight.
-        state: Option<State>,
+        state: Option<Named<aq_core::State>>,
         /// How many matches to pass over.
         #[serde(default)]
         offset: u32,
@@ -169,4 +171,14 @@ struct Replayed {
 async fn replay(call: Call, Query(asked): Query<Replaying>) -> Answer<Json<Replayed>> {
     let (queue, consumer) = (call.name("queue"), asked.consumer.as_deref());
     Ok(Json(Replayed { replayed: call.admin().replay(queue, consumer, asked.since.0).await? }))
+}
+
+/// About how many bytes a message's body and properties hold.
+pub(super) fn weight(message: &aq_core::Message) -> usize {
+    let of_property = |(name, value): (&String, &Value)| match value {
+        Value::String(text) => name.len() + text.len(),
+        Value::Bytes(bytes) => name.len() + bytes.len(),
+        _ => name.len() + size_of::<Value>(),
+    };
+    message.body().as_bytes().len() + message.properties().iter().map(of_property).sum::<usize>()
 }

@@ -26,9 +26,9 @@ macro_rules! with_filters {
             /// Only messages whose correlation matches; `%` is any run of characters, `_` is one.
             correlation: Option<String>,
             /// Only this message.
-            id: Option<$crate::http::values::Id>,
+            id: Option<aq_forms::values::Id>,
             /// Only persistent messages, or only buffered ones.
-            delivery_mode: Option<$crate::http::values::Mode>,
+            delivery_mode: Option<aq_forms::values::Named<aq_core::DeliveryModes>>,
         }
     };
 }
@@ -36,7 +36,7 @@ macro_rules! with_filters {
 /// Narrows a dequeue, browse, purge or redrive by such a query.
 macro_rules! filtered {
     ($call:expr, $query:expr) => {
-        $crate::http::values::with_options!($call.consumer($query.consumer.as_deref()), {
+        aq_forms::with_options!($call.consumer($query.consumer.as_deref()), {
             condition: super::filters::not_blank($query.r#where.as_deref())?,
             correlation: &$query.correlation,
             id: $query.id.map(|id| id.0),
@@ -54,7 +54,7 @@ macro_rules! with_causes {
                 /// Only dead letters that were sent to this queue.
                 original_queue: Option<String>,
                 /// Only dead letters that died for this reason.
-                dead_reason: Option<$crate::http::values::Reason>,
+                dead_reason: Option<aq_forms::values::Named<aq_core::DeadReason>>,
                 /// Only messages whose last error is exactly this.
                 last_error: Option<String>,
                 /// Only messages that have no last error.
@@ -76,7 +76,7 @@ macro_rules! by_cause {
             (None, false) => None,
             (error, _) => Some(error),
         };
-        $crate::http::values::with_options!(super::filters::filtered!($call, $query), {
+        aq_forms::with_options!(super::filters::filtered!($call, $query), {
             original_queue: &$query.original_queue,
             dead_reason: $query.dead_reason.map(|reason| reason.0),
             last_error: last_error,

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use aq_core::{Body, BodyKind, Message, Value};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use aq_core::{Body, BodyKind, Message};
+use aq_forms::incoming::{self, Types};
+use aq_forms::values::{Named, Seconds, given};
+use aq_forms::{with_flags, with_options};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::http::error::{Answer, Problem};
-use crate::http::values::{Kind, Seconds, given, with_flags, with_options};
 
 /// Declares a struct with a message's headers after its own fields. serde's `flatten` would lose
 /// exact numbers, and pass over misspelt fields.
@@ -68,7 +68,7 @@ with_headers! {
         #[serde(default, deserialize_with = "given")]
         body: Option<Box<RawValue>>,
         /// By default `json`, or `empty` if there is no body.
-        body_type: Option<Kind>,
+        body_type: Option<Named<BodyKind>>,
         /// The name of an `object` body's type.
         type_name: Option<String>,
         /// Each is null, a boolean, a string, a number, or a typed value such as `{"int": 5}`.
@@ -97,41 +97,18 @@ with_headers! {
 impl NewMessage {
     pub(super) fn to_message(&self, limits: &aq_core::Limits) -> Answer<Message> {
         let mut message = self.around(self.to_body(limits)?)?;
-        *message.properties_mut() = typed(&self.properties)?;
+        *message.properties_mut() = incoming::values(&self.properties, &Types::new())?;
         Ok(self.recipients.iter().fold(message, Message::with_recipient))
     }
 
     fn to_body(&self, limits: &aq_core::Limits) -> Answer<Body> {
         let usual = if self.body.is_some() { BodyKind::Json } else { BodyKind::Empty };
         let kind = self.body_type.map_or(usual, |kind| kind.0);
-        let raw = self.body.as_deref().unwrap_or(RawValue::NULL);
-        let needs = |form: &str| Problem::invalid(format!("a body of type {kind} must be {form}"));
-        let text = || serde_json::from_str::<String>(raw.get()).map_err(|_| needs("a string"));
-        Ok(match (kind, &self.type_name) {
-            (BodyKind::Object, Some(name)) => Body::object(name, raw)?,
-            (BodyKind::Object, None) | (_, Some(_)) => {
-                return Err(Problem::invalid(
-                    "type_name and the body_type object go only together",
-                ));
-            }
-            (BodyKind::Json, _) => Body::json_text(raw.get())?,
-            (BodyKind::Text, _) => Body::text(text()?),
-            (BodyKind::Xml, _) => Body::xml_within(text()?, limits)?,
-            (BodyKind::Bytes, _) => {
-                Body::bytes(BASE64.decode(text()?).map_err(|_| needs("Base64"))?)
-            }
-            (BodyKind::Map, _) => {
-                Body::map(typed(&serde_json::from_str(raw.get()).map_err(|_| needs("an object"))?)?)
-            }
-            (BodyKind::Stream, _) => {
-                let items: Vec<&RawValue> =
-                    serde_json::from_str(raw.get()).map_err(|_| needs("an array"))?;
-                let values = items.into_iter().map(|item| Value::from_json(item.get()));
-                Body::stream(values.collect::<Result<Vec<_>, _>>()?)
-            }
-            _ if raw.get() == "null" => Body::empty(),
-            _ => return Err(needs("left out")),
-        })
+        if (kind == BodyKind::Object) != self.type_name.is_some() {
+            return Err(Problem::invalid("type_name and the body_type object go only together"));
+        }
+        let json = self.body.as_deref().unwrap_or(RawValue::NULL);
+        Ok(incoming::body(kind, json, self.type_name.as_deref(), &Types::new(), limits)?)
     }
 }
 
@@ -140,7 +117,8 @@ impl RawOptions {
         let mut message = self.around(body)?;
         if let Some(json) = &self.properties {
             let bad = |error| Problem::invalid(format!("properties is not a JSON object: {error}"));
-            *message.properties_mut() = typed(&serde_json::from_str(json).map_err(bad)?)?;
+            let entries: BTreeMap<_, &RawValue> = serde_json::from_str(json).map_err(bad)?;
+            *message.properties_mut() = incoming::values(&entries, &Types::new())?;
         }
         let recipients = self.recipients.iter().flat_map(|names| names.split(','));
         Ok(recipients.fold(message, Message::with_recipient))
@@ -153,12 +131,4 @@ fn not_empty(name: &str, key: Option<&str>) -> Answer<()> {
         Some("") => Err(Problem::invalid(format!("{name} is empty; leave it out"))),
         _ => Ok(()),
     }
-}
-
-fn typed(entries: &BTreeMap<String, Box<RawValue>>) -> Answer<BTreeMap<String, Value>> {
-    let read = |name: &String, json: &RawValue| match Value::from_json(json.get()) {
-        Ok(value) => Ok((name.clone(), value)),
-        Err(error) => Err(error.context(format_args!("the value of {name:?}")).into()),
-    };
-    entries.iter().map(|(name, json)| read(name, json)).collect()
 }

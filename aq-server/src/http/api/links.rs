@@ -3,9 +3,10 @@
 
 use aq_core::Secret;
 use aq_core::ext::one_url_per_host;
+use aq_forms::definitions::Link;
 use reqwest::Url;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::Json;
@@ -22,15 +23,8 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Link {
-    name: String,
-    address: String,
-}
-
 async fn list_links(call: Call, (): ()) -> Answer<Json<Vec<Link>>> {
-    let links = call.admin().links().await?.into_iter();
-    Ok(Json(links.map(|link| Link { name: link.name, address: link.address }).collect()))
+    Ok(Json(call.admin().links().await?.into_iter().map(Link::of).collect()))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,12 +1,14 @@
 use aq_core::Secret;
-use aq_core::notify::{Endpoint, RegistrationInfo};
+use aq_core::notify::{Endpoint, Event};
+use aq_forms::definitions::{REGISTERED_EVENTS, Registration};
+use aq_forms::values::{Named, Seconds};
+use aq_forms::{with_flags, with_options};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::Json;
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{Event, Seconds, Time, with_flags, with_options};
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -16,49 +18,8 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Registration {
-    name: String,
-    queue: String,
-    consumer: Option<String>,
-    event: Event,
-    kind: String,
-    /// Of a URL, only the scheme, host and port.
-    address: String,
-    context: Option<String>,
-    once: bool,
-    expires_at: Option<Time>,
-    /// Whether a runner is serving it.
-    attended: bool,
-    sent: u64,
-    last_success_at: Option<Time>,
-    /// While the endpoint has asked for a pause, as by `Retry-After`: when that ends.
-    paused_until: Option<Time>,
-    failures: u32,
-    last_error_at: Option<Time>,
-    last_error: Option<String>,
-}
-
 async fn list_registrations(call: Call, (): ()) -> Answer<Json<Vec<Registration>>> {
-    let describe = |info: RegistrationInfo| Registration {
-        name: info.name,
-        queue: info.queue,
-        consumer: info.consumer,
-        event: Event(info.event),
-        kind: info.kind,
-        address: info.address,
-        context: info.context,
-        once: info.is_once,
-        expires_at: info.expires_at.map(Time),
-        attended: info.is_attended,
-        sent: info.sent,
-        last_success_at: info.last_success_at.map(Time),
-        paused_until: info.paused_until.map(Time),
-        failures: info.failures,
-        last_error_at: info.last_error_at.map(Time),
-        last_error: info.last_error,
-    };
-    Ok(Json(call.admin().registrations().await?.into_iter().map(describe).collect()))
+    Ok(Json(call.admin().registrations().await?.into_iter().map(Registration::of).collect()))
 }
 
 /// It has one of `webhook`, `email` and `function`.
@@ -68,7 +29,8 @@ struct NewRegistration {
     queue: String,
     consumer: Option<String>,
     /// By default `ready`.
-    event: Option<Event>,
+    #[schemars(extend("enum" = [&REGISTERED_EVENTS.map(Some)[..], &[None]].concat()))]
+    event: Option<Named<Event>>,
     /// A URL to POST signed JSON to.
     webhook: Option<String>,
     /// The webhook's signing key, as `whsec_BASE64`. It is stored, since the API names no file or

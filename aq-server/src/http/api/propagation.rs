@@ -1,11 +1,13 @@
-use aq_core::{PropagationStatus, ScheduleInfo, Scope};
+use aq_core::Scope;
+use aq_forms::definitions::{Propagation, Schedule};
+use aq_forms::values::{Seconds, Time};
+use aq_forms::with_options;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::http::error::{Answer, Problem};
+use crate::http::error::Answer;
 use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{Seconds, Time, with_options};
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -18,43 +20,8 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Propagation {
-    queue: String,
-    subscriber: String,
-    forward_to: String,
-    /// `running`, `failing`, `unattended`, `closed` or `disabled`.
-    state: &'static str,
-    forwarded: u64,
-    pending: u64,
-    lag: Option<Seconds>,
-    dead: u64,
-    looped: u64,
-    next_window: Option<Time>,
-    last_success_at: Option<Time>,
-    failures: u32,
-    last_error_at: Option<Time>,
-    last_error: Option<String>,
-}
-
 async fn propagation_status(call: Call, (): ()) -> Answer<Json<Vec<Propagation>>> {
-    let describe = |status: PropagationStatus| Propagation {
-        queue: status.queue,
-        subscriber: status.subscriber,
-        forward_to: status.forward_to.to_string(),
-        state: status.state.as_str(),
-        forwarded: status.forwarded,
-        pending: status.pending,
-        lag: status.lag.map(Seconds),
-        dead: status.dead,
-        looped: status.looped,
-        next_window: status.next_window.map(Time),
-        last_success_at: status.last_success_at.map(Time),
-        failures: status.failures,
-        last_error_at: status.last_error_at.map(Time),
-        last_error: status.last_error,
-    };
-    Ok(Json(call.admin().propagations().await?.into_iter().map(describe).collect()))
+    Ok(Json(call.admin().propagations().await?.into_iter().map(Propagation::of).collect()))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -68,12 +35,7 @@ struct Covered {
 
 impl Covered {
     fn into_scope(self) -> Answer<Scope> {
-        match (self.queue, self.link) {
-            (Some(queue), Some(link)) => Ok(Scope::queue_over_link(queue, link)),
-            (Some(queue), None) => Ok(Scope::queue(queue)),
-            (None, Some(link)) => Ok(Scope::link(link)),
-            (None, None) => Err(Problem::invalid("name a queue, a link or both")),
-        }
+        Ok(aq_forms::incoming::scope(self.queue.as_deref(), self.link.as_deref())?)
     }
 }
 
@@ -85,28 +47,8 @@ async fn enable_propagation(call: Call, Query(covered): Query<Covered>) -> Answe
     Ok(call.admin().enable_propagation(covered.into_scope()?).await?)
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Schedule {
-    queue: Option<String>,
-    link: Option<String>,
-    enabled: bool,
-    start: Option<Time>,
-    window: Option<Seconds>,
-    every: Option<Seconds>,
-    latency: Seconds,
-}
-
 async fn list_schedules(call: Call, (): ()) -> Answer<Json<Vec<Schedule>>> {
-    let describe = |schedule: ScheduleInfo| Schedule {
-        queue: schedule.queue,
-        link: schedule.link,
-        enabled: schedule.enabled,
-        start: schedule.start.map(Time),
-        window: schedule.window.map(Seconds),
-        every: schedule.every.map(Seconds),
-        latency: Seconds(schedule.latency),
-    };
-    Ok(Json(call.admin().schedules().await?.into_iter().map(describe).collect()))
+    Ok(Json(call.admin().schedules().await?.into_iter().map(Schedule::of).collect()))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,17 +1,15 @@
-use aq_core::{Privilege, QueueSpec, Removal, Retention, RetryDelay};
+use aq_core::{BodyKind, Direction, Privilege, QueueSpec, Removal, SortOrder};
+use aq_forms::queue::{QueueReport, QueueSettings, is_default_exception_queue};
+use aq_forms::settings::SettingType;
+use aq_forms::values::Named;
+use aq_forms::{queue_settings, with_flags, with_options};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::queue_forms::{
-    Counts, LiveConsumer, QueueSettings, RoutingCounts, is_default_exception_queue,
-};
 use super::removal::{Removing, remove_if_empty};
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json, Query};
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{
-    Direction, Kind, Order, RetentionForm, Seconds, with_flags, with_options,
-};
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -35,30 +33,9 @@ struct Listing {
 
 async fn list_queues(call: Call, Query(asked): Query<Listing>) -> Answer<Json<Vec<QueueSettings>>> {
     let (rights, mut queues) = (call.rights().await?, call.admin().queues().await?);
-    queues.retain(|it| rights.sees(&it.name) && (asked.all || !is_default_exception_queue(it)));
-    Ok(Json(queues.into_iter().map(QueueSettings::from).collect()))
-}
-
-#[derive(Serialize, JsonSchema)]
-struct QueueReport {
-    #[serde(flatten)]
-    settings: QueueSettings,
-    #[serde(flatten)]
-    counts: Counts,
-    #[serde(flatten)]
-    routing: RoutingCounts,
-    /// Each subscriber, and each other recipient that has messages here.
-    subscribers: Vec<ConsumerCounts>,
-    live_consumers: Vec<LiveConsumer>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ConsumerCounts {
-    name: String,
-    #[serde(flatten)]
-    counts: Counts,
-    #[serde(flatten)]
-    routing: RoutingCounts,
+    queues
+        .retain(|it| rights.sees(&it.name) && (asked.all || !is_default_exception_queue(&it.name)));
+    Ok(Json(queues.iter().map(QueueSettings::of).collect()))
 }
 
 async fn show_queue(call: Call, (): ()) -> Answer<Json<QueueReport>> {
@@ -66,57 +43,30 @@ async fn show_queue(call: Call, (): ()) -> Answer<Json<QueueReport>> {
     let (queue, stats, live) =
         tokio::try_join!(admin.queue(name), admin.stats(name), admin.live_consumers(name))?;
     let reads_messages = call.rights().await?.allows(Privilege::Dequeue, name);
-    let describe = |(name, counts): (String, _)| ConsumerCounts {
-        routing: RoutingCounts::of(stats.routing.of_subscriber(&name), reads_messages),
-        counts: Counts::from(&counts),
-        name,
-    };
-    let subscribers = stats.consumers.into_iter().map(describe).collect();
-    Ok(Json(QueueReport {
-        settings: queue.into(),
-        counts: Counts::from(&stats.total),
-        routing: RoutingCounts::of(&stats.routing.total, reads_messages),
-        subscribers,
-        live_consumers: live.into_iter().map(LiveConsumer::from).collect(),
-    }))
+    Ok(Json(QueueReport::of(&queue, &stats, live, reads_messages)))
 }
 
 /// Declares a struct with the settings that can change after its own fields.
 macro_rules! with_settings {
-    ($(struct $name:ident { $($fields:tt)* })*) => {$(
+    ({ struct $name:ident { $($fields:tt)* } }
+     $($key:ident: $type:ty, $_name:tt, $_default:tt, $_title:tt, $help:literal;)*) => {
         #[derive(Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         struct $name {
             $($fields)*
-            max_retries: Option<u32>,
-            /// The wait after each failure; the last repeats.
-            retry_delay: Option<Vec<Seconds>>,
-            retention: Option<RetentionForm>,
-            exception_queue: Option<String>,
-            dedup_window: Option<Seconds>,
-            buffered_limit: Option<u32>,
-            comment: Option<String>,
+            $(#[doc = $help] $key: Option<<$type as SettingType>::Given>,)*
         }
 
         impl $name {
             fn apply(&self, spec: QueueSpec) -> QueueSpec {
-                let steps = |steps: &[Seconds]| RetryDelay::steps(steps.iter().map(|step| step.0));
-                with_options!(spec, {
-                    max_retries: self.max_retries,
-                    retry_delay: self.retry_delay.as_deref().map(steps),
-                    retention: self.retention.map(Retention::from),
-                    exception_queue: &self.exception_queue,
-                    dedup_window: self.dedup_window.map(|window| window.0),
-                    buffered_limit: self.buffered_limit,
-                    comment: &self.comment,
-                })
+                with_options!(spec, { $($key: self.$key.clone().map(<$type>::from)),* })
             }
         }
-    )*};
+    };
 }
 
-with_settings! {
-    struct QueueChange {}
+queue_settings!(with_settings! { struct QueueChange {} });
+queue_settings!(with_settings! {
     struct NewQueue {
         name: String,
         /// Its queue table, which is created if need be; by default one of its own.
@@ -124,10 +74,10 @@ with_settings! {
         #[serde(default)]
         multi_consumer: bool,
         /// The one type of body to take; by default any.
-        payload: Option<Kind>,
+        payload: Option<Named<BodyKind>>,
         /// The text of a JSON Schema for its bodies.
         schema: Option<String>,
-        sort_order: Option<Order>,
+        sort_order: Option<Named<SortOrder>>,
         #[serde(default)]
         group_by_transaction: bool,
         /// Makes it an exception queue of its table.
@@ -139,7 +89,7 @@ with_settings! {
         #[serde(default)]
         ensure: bool,
     }
-}
+});
 
 async fn create_queue(call: Call, Json(new): Json<NewQueue>) -> Answer<Created> {
     let spec = match (&new.table, new.exception) {
@@ -147,16 +97,9 @@ async fn create_queue(call: Call, Json(new): Json<NewQueue>) -> Answer<Created> 
         (None, true) => return Err(Problem::invalid("an exception queue must name its table")),
         (table, false) => with_options!(QueueSpec::new(&new.name), { table: table }),
     };
-    let spec = with_options!(new.apply(spec), {
-        payload: new.payload.map(|kind| kind.0),
-        schema: new.schema,
-        sort_order: new.sort_order.map(|order| order.0),
-    });
-    let spec = with_flags!(spec, {
-        multi_consumer: new.multi_consumer,
-        group_by_transaction: new.group_by_transaction,
-        stopped: new.stopped,
-    });
+    let (payload, order) = (new.payload.map(|kind| kind.0), new.sort_order.map(|order| order.0));
+    let spec = aq_forms::with_traits!(new.apply(spec), new, payload, new.schema, order);
+    let spec = with_flags!(spec, { stopped: new.stopped });
     match new.ensure {
         true => call.admin().ensure_queue(spec).await?,
         false => call.admin().create_queue(spec).await?,
@@ -179,21 +122,21 @@ async fn drop_queue(call: Call, Query(asked): Query<Removing>) -> Answer<()> {
 #[serde(deny_unknown_fields)]
 struct Starting {
     /// By default both.
-    direction: Option<Direction>,
+    direction: Option<Named<Direction>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Stopping {
     /// By default both.
-    direction: Option<Direction>,
+    direction: Option<Named<Direction>>,
     /// Fails instead of waiting.
     #[serde(default)]
     no_wait: bool,
 }
 
-fn or_both(direction: Option<Direction>) -> aq_core::Direction {
-    direction.map_or(aq_core::Direction::Both, |direction| direction.0)
+fn or_both(direction: Option<Named<Direction>>) -> Direction {
+    direction.map_or(Direction::Both, |direction| direction.0)
 }
 
 async fn start_queue(call: Call, Query(asked): Query<Starting>) -> Answer<()> {

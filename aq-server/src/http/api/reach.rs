@@ -5,8 +5,8 @@
 //! transformation, dead letters, and the text of errors, which may quote it.
 
 use aq_core::{Error, ErrorKind, Privilege, Received};
+use aq_forms::message::{Content, StoredMessage};
 
-use super::message::StoredMessage;
 use crate::http::error::{Answer, Problem};
 use crate::http::route::{Call, Need};
 
@@ -59,8 +59,8 @@ impl Reading<'_> {
 
 impl Reach {
     pub(super) fn show(self, message: &Received) -> StoredMessage {
-        let shown = StoredMessage::of(message);
-        if self == Self::Queue { shown } else { shown.without_last_error() }
+        let shown = StoredMessage::of(message, Content::answered(message));
+        if self == Self::Queue { shown } else { StoredMessage { last_error: None, ..shown } }
     }
 
     pub(super) fn explain(self, error: Error) -> Problem {

@@ -1,19 +1,20 @@
 use aq_core::ext::RequestKey;
 use aq_core::trace::TraceContext;
 use aq_core::{Body, ContentType, Error, ErrorKind, Message};
+use aq_forms::message::Enqueued;
+use aq_forms::{with_flags, with_options};
 use axum::http::StatusCode;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
 use super::incoming::{NewMessage, RawOptions};
 use crate::http::capped::capped;
 use crate::http::digest::digest;
-use crate::http::error::{Answer, Problem};
+use crate::http::error::{Answer, Problem, within};
 use crate::http::exchange::{Input, Json, Query};
 use crate::http::openapi::Operation;
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{Id, with_flags, with_options, within};
 
 const LONGEST_BATCH: usize = 10_000;
 
@@ -39,19 +40,6 @@ struct Batch {
 
 fn message_list<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<NewMessage>, D::Error> {
     capped(json, "messages", LONGEST_BATCH)
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Enqueued {
-    id: Id,
-    /// Whether the key had been seen. Nothing was stored then, and the id is the first message's.
-    duplicate: bool,
-}
-
-impl From<aq_core::Enqueued> for Enqueued {
-    fn from(sent: aq_core::Enqueued) -> Self {
-        Self { id: Id(sent.id()), duplicate: sent.is_duplicate() }
-    }
 }
 
 /// What a request's headers say about all its messages.
@@ -173,7 +161,7 @@ async fn enqueue(
     let send = call.queue().enqueue(envelope.apply(options.to_message(body)?)?);
     let send = with_options!(send, { transform: options.transform, request_key: envelope.key });
     let sent = with_flags!(send, { allow_no_recipients: options.allow_no_recipients }).await;
-    Ok(Json(sent.map_err(refusal)?.into()))
+    Ok(Json(Enqueued::of(&sent.map_err(refusal)?)))
 }
 
 async fn enqueue_batch(
@@ -195,5 +183,5 @@ async fn enqueue_batch(
     let send = call.queue().enqueue_all(messages);
     let send = with_options!(send, { transform: batch.transform, request_key: envelope.key });
     let sent = with_flags!(send, { allow_no_recipients: batch.allow_no_recipients }).await;
-    Ok(Json(sent.map_err(refusal)?.into_iter().map(Enqueued::from).collect()))
+    Ok(Json(sent.map_err(refusal)?.iter().map(Enqueued::of).collect()))
 }

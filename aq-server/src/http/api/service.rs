@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use aq_core::ErrorKind;
-use schemars::JsonSchema;
-use serde::Serialize;
+use aq_core::ext::Rights;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
@@ -23,30 +22,26 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Session {
-    /// Null with the token, and without a login.
-    user: Option<String>,
-    /// Whether the caller has the privilege `manage`.
-    manages: bool,
-    /// The subscribers that it may read in queues which it may not read as a whole.
-    subscribers: Vec<GrantedSubscriber>,
-    version: &'static str,
-}
+aq_forms::forms! {
+    Session(user: Option<&str>, rights: &Rights) {
+        /// Null with the token, and without a login.
+        user: Option<String> = user.map(str::to_owned),
+        /// Whether the caller has the privilege `manage`.
+        manages: bool = rights.manages(),
+        /// The subscribers that it may read in queues which it may not read as a whole.
+        subscribers: Vec<GrantedSubscriber> =
+            rights.subscribers_alone().map(|(queue, name)| GrantedSubscriber::of(queue, name)).collect(),
+        version: &'static str = env!("CARGO_PKG_VERSION"),
+    }
 
-#[derive(Serialize, JsonSchema)]
-struct GrantedSubscriber {
-    queue: String,
-    name: String,
+    GrantedSubscriber(queue: &str, name: &str) {
+        queue: String = queue.to_owned(),
+        name: String = name.to_owned(),
+    }
 }
 
 async fn session(call: Call, (): ()) -> Answer<Json<Session>> {
-    let rights = call.rights().await?;
-    let describe =
-        |(queue, name): (&str, &str)| GrantedSubscriber { queue: queue.into(), name: name.into() };
-    let subscribers = rights.subscribers_alone().map(describe).collect();
-    let (user, manages) = (call.user().map(str::to_owned), rights.manages());
-    Ok(Json(Session { user, manages, subscribers, version: env!("CARGO_PKG_VERSION") }))
+    Ok(Json(Session::of(call.user(), &call.rights().await?)))
 }
 
 async fn health(_: Call, (): ()) -> Answer<Text> {

@@ -1,12 +1,14 @@
-use aq_core::{Forward, QueueInfo, Removal, SubscriberInfo};
+use aq_core::{DeliveryModes, Removal};
+use aq_forms::queue::Subscriber;
+use aq_forms::values::{Named, given};
+use aq_forms::with_options;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::removal::{Removing, remove_if_empty};
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json, Query};
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{Mode, given, with_options};
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -18,42 +20,15 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Subscriber {
-    queue: String,
-    name: String,
-    delivery_mode: Mode,
-    transform: Option<String>,
-    forward_to: Option<String>,
-    rule: Option<String>,
-    selector: Option<String>,
-}
-
-fn describe(queue: QueueInfo) -> impl Iterator<Item = Subscriber> {
-    queue.subscribers.into_iter().map(move |subscriber| {
-        let SubscriberInfo { name, rule, is_selector, transform, forward_to, modes, .. } =
-            subscriber;
-        let (rule, selector) = if is_selector { (None, rule) } else { (rule, None) };
-        let forward_to = forward_to.as_ref().map(Forward::to_string);
-        Subscriber {
-            queue: queue.name.clone(),
-            name,
-            delivery_mode: Mode(modes),
-            transform,
-            forward_to,
-            rule,
-            selector,
-        }
-    })
-}
-
 async fn list_all_subscribers(call: Call, (): ()) -> Answer<Json<Vec<Subscriber>>> {
     let (rights, queues) = (call.rights().await?, call.admin().queues().await?);
-    Ok(Json(queues.into_iter().filter(|it| rights.sees(&it.name)).flat_map(describe).collect()))
+    Ok(Json(
+        queues.iter().filter(|it| rights.sees(&it.name)).flat_map(Subscriber::all_of).collect(),
+    ))
 }
 
 async fn list_subscribers(call: Call, (): ()) -> Answer<Json<Vec<Subscriber>>> {
-    Ok(Json(describe(call.admin().queue(call.name("queue")).await?).collect()))
+    Ok(Json(Subscriber::all_of(&call.admin().queue(call.name("queue")).await?).collect()))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -64,7 +39,7 @@ struct NewSubscriber {
     /// As `rule`, in the language of JMS selectors.
     selector: Option<String>,
     transform: Option<String>,
-    delivery_mode: Option<Mode>,
+    delivery_mode: Option<Named<DeliveryModes>>,
     /// `QUEUE[:CONSUMER][@LINK]`, to have a runner move its messages there.
     forward_to: Option<String>,
     /// If it exists, gives it what is named here instead of failing.

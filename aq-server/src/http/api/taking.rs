@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use aq_core::ext::{Receipt, Verdict};
 use aq_core::{Batch, ErrorKind};
+use aq_forms::message::StoredMessage;
+use aq_forms::values::Seconds;
+use aq_forms::with_options;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::browsing::weight;
 use super::filters::{filtered, with_filters};
-use super::message::{StoredMessage, weight};
 use super::reach::{Reading, first_given};
 use super::receipts::{self, Seal};
 use crate::http::capped::capped;
-use crate::http::error::{Answer, Problem};
+use crate::http::error::{Answer, Problem, within};
 use crate::http::exchange::{Json, Query};
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::{Seconds, with_options, within};
 
 const MAX_MESSAGES: usize = 256;
 const ANSWER_BYTES: usize = 8 << 20;

@@ -2,8 +2,9 @@
 //! can name a file of the server's.
 
 use aq_core::transform::Definition;
+use aq_forms::definitions::{StoredTransform, Transform};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::http::error::Answer;
 use crate::http::exchange::Json;
@@ -18,48 +19,14 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Transform {
-    name: String,
-    kind: String,
-    /// The type of each step of a pipeline.
-    steps: Vec<String>,
-    /// Each as `QUEUE:SUBSCRIBER`.
-    subscribers: Vec<String>,
-}
-
 async fn list_transforms(call: Call, (): ()) -> Answer<Json<Vec<Transform>>> {
-    let queues = call.admin().queues().await?;
-    let describe = |aq_core::TransformInfo { name, definition, .. }| {
-        let users = queues.iter().flat_map(|queue| {
-            let users = queue.subscribers.iter().filter(|it| it.transform.as_ref() == Some(&name));
-            users.map(|subscriber| format!("{}:{}", queue.name, subscriber.name))
-        });
-        let stored: serde_json::Value =
-            serde_json::from_str(definition.source()).unwrap_or_default();
-        let steps = stored["steps"].as_array().into_iter().flatten();
-        Transform {
-            subscribers: users.collect(),
-            steps: steps.filter_map(|step| Some(step["type"].as_str()?.to_owned())).collect(),
-            kind: definition.kind().to_owned(),
-            name,
-        }
-    };
-    Ok(Json(call.admin().transforms().await?.into_iter().map(describe).collect()))
-}
-
-#[derive(Serialize, JsonSchema)]
-struct StoredTransform {
-    name: String,
-    kind: String,
-    source: String,
+    let (queues, transforms) = (call.admin().queues().await?, call.admin().transforms().await?);
+    Ok(Json(transforms.iter().map(|transform| Transform::of(transform, &queues)).collect()))
 }
 
 async fn show_transform(call: Call, (): ()) -> Answer<Json<StoredTransform>> {
-    let name = call.name("transform").to_owned();
-    let definition = call.admin().transform(&name).await?;
-    let (kind, source) = (definition.kind().to_owned(), definition.source().to_owned());
-    Ok(Json(StoredTransform { name, kind, source }))
+    let name = call.name("transform");
+    Ok(Json(StoredTransform::of(name, &call.admin().transform(name).await?)))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,18 +1,19 @@
 //! Trying a rule or a transformation out. Neither changes a queue.
 
-use aq_core::expr::{Rule, Subject};
+use aq_core::expr::Rule;
 use aq_core::{ErrorKind, Message, State};
+use aq_forms::definitions::RuleResult;
+use aq_forms::message::Content;
+use aq_forms::values::Id;
 use futures::TryStreamExt;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::incoming::NewMessage;
-use super::message::Content;
 use super::transforms::NewTransform;
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::Json;
 use crate::http::route::{Call, Need, Routes, routes};
-use crate::http::values::Id;
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -58,32 +59,13 @@ struct RuleTest {
     stored: Option<Reference>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct RuleResult {
-    matches: bool,
-    /// `true`, `false` or `unknown`.
-    result: &'static str,
-    /// The first run-time error, which made a test unknown.
-    error: Option<String>,
-    /// Why the result is unknown, the likeliest mistake first; empty for any other result.
-    reasons: Vec<String>,
-}
-
 async fn test_rule(call: Call, Json(test): Json<RuleTest>) -> Answer<Json<RuleResult>> {
     let rule = match (test.rule, test.selector) {
         (Some(rule), None) => Rule::parse(&rule, call.shared.aq.limits())?,
         (None, Some(selector)) => Rule::parse_selector(&selector, call.shared.aq.limits())?,
         _ => return Err(Problem::invalid("give either rule or selector")),
     };
-    let message = sample(&call, test.message, test.stored).await?;
-    let subject = Subject::new(&message);
-    let (truth, error) = rule.explain(&subject);
-    Ok(Json(RuleResult {
-        matches: truth == Some(true),
-        result: truth.map_or("unknown", |truth| if truth { "true" } else { "false" }),
-        error: error.map(|error| error.to_string()),
-        reasons: rule.why_unknown(&subject),
-    }))
+    Ok(Json(RuleResult::by_trying(&rule, &sample(&call, test.message, test.stored).await?)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -105,5 +87,5 @@ async fn test_transform(call: Call, Json(test): Json<TransformTest>) -> Answer<J
         _ => return Err(Problem::invalid("give either transform or definition")),
     };
     let message = sample(&call, test.message, test.stored).await?;
-    Ok(Json(Content::of(&transformer.apply(message).await?)))
+    Ok(Json(Content::answered(&transformer.apply(message).await?)))
 }

@@ -1,11 +1,12 @@
-use aq_core::UserInfo;
+use aq_core::Privilege;
+use aq_forms::definitions::User;
+use aq_forms::values::Named;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::http::error::{Answer, Problem};
 use crate::http::exchange::{Created, Json};
 use crate::http::route::{Call, Routes, routes};
-use crate::http::values::Privilege;
 
 pub(super) fn add(routes: &mut Routes) {
     routes!(routes, {
@@ -18,35 +19,8 @@ pub(super) fn add(routes: &mut Routes) {
     });
 }
 
-#[derive(Serialize, JsonSchema)]
-struct User {
-    name: String,
-    grants: Vec<Grant>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Grant {
-    grantee: String,
-    /// With no `transform`, null is every queue.
-    queue: Option<String>,
-    privilege: Privilege,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subscriber: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    transform: Option<String>,
-}
-
 async fn list_users(call: Call, (): ()) -> Answer<Json<Vec<User>>> {
-    let grant = |it: aq_core::Grant| Grant {
-        grantee: it.grantee,
-        queue: it.queue,
-        privilege: Privilege(it.privilege),
-        subscriber: it.subscriber,
-        transform: it.transform,
-    };
-    let user =
-        |it: UserInfo| User { name: it.name, grants: it.grants.into_iter().map(grant).collect() };
-    Ok(Json(call.admin().users().await?.into_iter().map(user).collect()))
+    Ok(Json(call.admin().users().await?.into_iter().map(User::of).collect()))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -62,7 +36,7 @@ struct NewUser {
 async fn add_user(call: Call, Json(new): Json<NewUser>) -> Answer<Created> {
     call.admin().add_user(&new.name, &new.password).await?;
     if new.admin {
-        let manage = aq_core::Grant::on_any_queue(aq_core::Privilege::Manage, new.name);
+        let manage = aq_core::Grant::on_any_queue(Privilege::Manage, new.name);
         call.admin().grant_user(manage).await?;
     }
     Ok(Created)
@@ -85,7 +59,7 @@ async fn set_password(call: Call, Json(new): Json<NewPassword>) -> Answer<()> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct GrantTarget {
-    privilege: Privilege,
+    privilege: Named<Privilege>,
     queue: Option<String>,
     /// Instead of `queue`: every queue, present and future.
     #[serde(default)]

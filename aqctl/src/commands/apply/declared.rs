@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::file::{self, File, Named};
 use super::step::{Action, Kind, Step, Subject};
 use crate::commands::definition::Steps;
-use crate::commands::{notification, with_flags, with_options};
+use crate::commands::{notification, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::{input, suggestions};
 
@@ -62,16 +62,14 @@ struct Source<'a> {
 /// Gives the keys that tables and queues share to the spec of either.
 macro_rules! with_shared_keys {
     ($spec:expr, $keys:expr, $source:expr) => {{
-        let spec = with_flags!($spec.complete(), {
-            multi_consumer: $keys.multi_consumer == Some(true),
-            group_by_transaction: $keys.group_by_transaction == Some(true),
-        });
-        with_options!(spec, {
-            payload: $keys.payload.and_then(|kind| kind.0),
-            schema: $source.read_schema($keys.schema.as_deref()).await?,
-            sort_order: $keys.sort_order,
-            comment: $keys.comment,
-        })
+        let schema = $source.read_schema($keys.schema.as_deref()).await?;
+        aq_forms::with_traits!(
+            $spec.complete(),
+            $keys,
+            $keys.payload.and_then(|kind| kind.0),
+            schema,
+            $keys.sort_order
+        )
     }};
 }
 
@@ -152,14 +150,15 @@ impl Source<'_> {
     }
 
     async fn table(&self, name: &str, keys: file::Table) -> Outcome<Action> {
-        Ok(Action::Table(with_shared_keys!(TableSpec::new(name), keys, self)))
+        let spec = with_shared_keys!(TableSpec::new(name), keys, self);
+        Ok(Action::Table(with_options!(spec, { comment: keys.comment })))
     }
 
-    async fn queue(&self, name: &str, keys: file::Queue) -> Outcome<Action> {
+    async fn queue(&self, name: &str, mut keys: file::Queue) -> Outcome<Action> {
         let is_denied = keys.multi_consumer == Some(false)
             || keys.group_by_transaction == Some(false)
             || keys.payload.as_ref().is_some_and(|kind| kind.0.is_none());
-        let spec = match keys.table {
+        let spec = match keys.table.take() {
             Some(_) if is_denied => {
                 return Err(Exit::failed("a queue takes after its table, so set these there"));
             }
@@ -167,14 +166,8 @@ impl Source<'_> {
             None if keys.exception => return Err(Exit::failed("an exception queue needs a table")),
             table => with_options!(QueueSpec::new(name), { table: table }),
         };
-        Ok(Action::Queue(with_options!(with_shared_keys!(spec, keys, self), {
-            max_retries: keys.max_retries,
-            retry_delay: keys.retry_delay.map(|delay| delay.0),
-            retention: keys.retention.map(|retention| retention.0),
-            exception_queue: keys.exception_queue,
-            dedup_window: keys.dedup_window.map(|window| window.0),
-            buffered_limit: keys.buffered_limit,
-        })))
+        let spec = keys.give_settings(spec);
+        Ok(Action::Queue(with_shared_keys!(spec, keys, self)))
     }
 
     async fn transform(&self, keys: file::Transform) -> Outcome<Action> {

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use aq::notify::Event;
-use aq::{BodyKind, DeliveryModes, Forward, Retention, RetryDelay, SortOrder};
+use aq::{BodyKind, DeliveryModes, Forward, QueueSpec, SortOrder};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::scalars::{Assignments, Typed};
+use super::assignments::Assignments;
+use crate::scalars::Typed;
 
 pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 
@@ -36,26 +37,32 @@ pub(super) struct Table {
     pub(super) comment: Option<String>,
 }
 
-/// It repeats the keys of a table, since serde cannot refuse unknown keys beside flattened ones.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(super) struct Queue {
-    pub(super) table: Option<String>,
-    pub(super) exception: bool,
-    pub(super) multi_consumer: Option<bool>,
-    pub(super) payload: Option<Typed<Option<BodyKind>>>,
-    pub(super) schema: Option<PathBuf>,
-    pub(super) sort_order: Option<SortOrder>,
-    pub(super) group_by_transaction: Option<bool>,
-    pub(super) comment: Option<String>,
-    pub(super) max_retries: Option<u32>,
-    pub(super) retry_delay: Option<Typed<RetryDelay>>,
-    pub(super) retention: Option<Typed<Retention>>,
-    pub(super) exception_queue: Option<String>,
-    pub(super) dedup_window: Option<Typed<Duration>>,
-    pub(super) buffered_limit: Option<u32>,
-    pub(super) subscribers: Named<Subscriber>,
+macro_rules! queue {
+    ({} $($key:ident: $type:ty, $_name:tt, $_default:tt, $_title:tt, $_help:tt;)*) => {
+        /// It repeats the keys of a table, since serde cannot refuse unknown keys beside flattened ones.
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub(super) struct Queue {
+            pub(super) table: Option<String>,
+            pub(super) exception: bool,
+            pub(super) multi_consumer: Option<bool>,
+            pub(super) payload: Option<Typed<Option<BodyKind>>>,
+            pub(super) schema: Option<PathBuf>,
+            pub(super) sort_order: Option<SortOrder>,
+            pub(super) group_by_transaction: Option<bool>,
+            $($key: Option<Typed<$type>>,)*
+            pub(super) subscribers: Named<Subscriber>,
+        }
+
+        impl Queue {
+            pub(super) fn give_settings(&mut self, spec: QueueSpec) -> QueueSpec {
+                aq_forms::with_options!(spec, { $($key: self.$key.take().map(|value| value.0)),* })
+            }
+        }
+    };
 }
+
+aq_forms::queue_settings!(queue! {});
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]

@@ -1,21 +1,21 @@
 //! Brings the definitions to what a file declares. Every step is first rehearsed on a copy of the
 //! definitions, which finds the faults and what would change; only those steps are then taken.
 
+mod assignments;
 mod changes;
 mod declared;
 mod file;
 mod picture;
 mod plan;
 mod prune;
-mod scalars;
 mod step;
 
 use std::path::PathBuf;
 
+use aq_core::ext::counted;
 use clap::Args;
 
 use super::App;
-use super::transfer::counted;
 use crate::exit::{Exit, Outcome};
 use crate::{diagnostics, progress};
 use changes::Changer;

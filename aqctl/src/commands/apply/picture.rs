@@ -1,17 +1,17 @@
 //! All that is defined, in the file's own keys and with nothing secret.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use aq::transform::Definition;
-use aq::{Admin, QueueInfo, Retention, RetryDelay, SubscriberInfo, TableInfo};
+use aq::{Admin, QueueInfo, SubscriberInfo, TableInfo};
+use aq_forms::definitions::step_types;
+use aq_forms::queue;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::step::{Kind, Subject};
-use crate::commands::definition::step_types;
 use crate::commands::source::place;
-use crate::record::duration_text;
+use crate::record::{Record, duration_text};
 
 pub(super) struct Picture(pub(super) BTreeMap<(Kind, String), (Subject, Settings)>);
 
@@ -67,7 +67,7 @@ impl Picture {
             all.push((Subject::new(Kind::Table, &table.name), settings));
         }
         for queue in admin.queues().await? {
-            all.push((Subject::new(Kind::Queue, &queue.name), of_queue(&queue)));
+            all.push((Subject::new(Kind::Queue, &queue.name), of_queue(&queue)?));
             let subscribers = queue.subscribers.iter();
             all.extend(
                 subscribers.map(|s| (Subject::subscriber(&queue.name, &s.name), of_subscriber(s))),
@@ -132,36 +132,14 @@ fn traits(settings: Settings, table: &TableInfo) -> Settings {
         .unless("group_by_transaction", table.group_by_transaction, false)
 }
 
-fn of_queue(queue: &QueueInfo) -> Settings {
-    let retention = match queue.retention {
-        Retention::For(span) => duration_text(span),
-        _ => "forever".to_owned(),
-    };
-    let delays = |delay: &RetryDelay| {
-        delay.as_steps().iter().copied().map(duration_text).collect::<Vec<_>>().join(", ")
-    };
-    let settings = Settings::default().unless("table", &queue.table.name, &queue.name).unless(
-        "exception",
-        queue.is_exception,
-        false,
-    );
-    let settings = match queue.is_exception {
-        true => settings,
-        false => traits(settings, &queue.table)
-            .unless("max_retries", queue.max_retries, 5)
-            .unless("retry_delay", delays(&queue.retry_delay), delays(&RetryDelay::default()))
-            .unless(
-                "exception_queue",
-                &queue.exception_queue,
-                format!("AQ$_{}_E", queue.table.name),
-            )
-            .unless("dedup_window", duration_text(queue.dedup_window), duration_text(DAY))
-            .unless("buffered_limit", queue.buffered_limit, 10_000),
-    };
-    settings.unless("retention", retention, "0s").with("comment", &queue.comment)
+fn of_queue(queue: &QueueInfo) -> aq::Result<Settings> {
+    let named = Settings::default().unless("table", &queue.table.name, &queue.name);
+    let named = named.unless("exception", queue.is_exception, false);
+    let fixed = if queue.is_exception { named } else { traits(named, &queue.table) };
+    let written = |queue: &QueueInfo| Record::of(queue::Settings::of(queue)).into_written();
+    let all = written(queue).zip(written(&aq_core::ext::default_queue(queue)?));
+    Ok(all.fold(fixed, |settings, ((key, value), (_, plain))| settings.unless(&key, value, plain)))
 }
-
-const DAY: Duration = Duration::from_secs(86_400);
 
 fn of_subscriber(subscriber: &SubscriberInfo) -> Settings {
     Settings::default()

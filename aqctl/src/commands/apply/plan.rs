@@ -3,12 +3,12 @@
 use std::fmt::Write;
 
 use aq::{Admin, Removal};
+use aq_core::ext::counted;
 use serde_json::{Value, json};
 
 use super::picture::{Picture, Settings};
 use super::prune::{self, Keys};
 use super::step::{Action, Kind, Step, Subject};
-use crate::commands::transfer::counted;
 use crate::exit::{Exit, Outcome};
 use crate::record::Record;
 use crate::{columns, suggestions};
@@ -205,7 +205,7 @@ impl Change {
             differences.map(|(key, old, new)| (key.into(), json!({"old": old, "new": new})));
         Record::default()
             .field("action", self.verb().1)
-            .field("kind", self.step.subject.kind.as_str())
+            .field("kind", self.step.subject.kind.to_string())
             .field("name", &self.step.subject.name)
             .field("settings", serde_json::Map::from_iter(settings))
             .field("messages", self.messages)

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
+use aq_forms::queue::is_default_exception_queue;
+
 use super::picture::{Picture, Settings};
-use super::step::{Kind, Subject, is_default_exception_queue};
+use super::step::{Kind, Subject};
 
 pub(super) type Keys = HashSet<(Kind, String)>;
 

@@ -4,11 +4,13 @@ use std::fmt;
 
 use aq::notify::{Endpoint, Registration};
 use aq::transform::Definition;
-use aq::{Admin, ErrorKind, Link, QueueSpec, Removal, Schedule, Scope, Subscriber, TableSpec};
+use aq::{Admin, Link, QueueSpec, Removal, Schedule, Scope, Subscriber, TableSpec};
+use aq_forms::queue::is_default_exception_queue;
 
 use crate::exit::{Exit, Outcome};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Kind {
     Source,
     Notification,
@@ -18,21 +20,6 @@ pub(super) enum Kind {
     Table,
     Transform,
     Link,
-}
-
-impl Kind {
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            Self::Source => "source",
-            Self::Notification => "notification",
-            Self::Schedule => "schedule",
-            Self::Subscriber => "subscriber",
-            Self::Queue => "queue",
-            Self::Table => "table",
-            Self::Transform => "transform",
-            Self::Link => "link",
-        }
-    }
 }
 
 /// A subscriber is named `QUEUE:NAME`, and a schedule `QUEUE@LINK`, with `*` for any.
@@ -64,14 +51,9 @@ impl Subject {
     }
 
     fn scope(&self) -> aq::Result<Scope> {
-        match self.name.split_once('@').unwrap_or_default() {
-            ("*", "*") => {
-                Err(aq::Error::new(ErrorKind::InvalidInput, "it needs a queue or a link"))
-            }
-            (queue, "*") => Ok(Scope::queue(queue)),
-            ("*", link) => Ok(Scope::link(link)),
-            (queue, link) => Ok(Scope::queue_over_link(queue, link)),
-        }
+        let (queue, link) = self.name.split_once('@').unwrap_or_default();
+        let [queue, link] = [queue, link].map(|name| (name != "*").then_some(name));
+        aq_forms::incoming::scope(queue, link)
     }
 
     /// `None` for what holds no messages.
@@ -88,7 +70,7 @@ impl Subject {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.as_str(), self.name)
+        write!(f, "{} {}", self.kind, self.name)
     }
 }
 
@@ -155,9 +137,4 @@ impl Step {
             (Action::Remove, Kind::Link) => admin.remove_link(name).await,
         }
     }
-}
-
-pub(super) fn is_default_exception_queue(name: &str) -> bool {
-    let folded = name.to_ascii_lowercase();
-    folded.starts_with("aq$_") && folded.ends_with("_e")
 }

@@ -1,25 +1,24 @@
-//! The small values of requests and answers, in the forms that `aqctl --json` prints.
+//! The small values of requests and answers.
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
-use aq_core::{MessageId, Retention};
+use aq_core::{MessageId, Retention, RetryDelay};
 use chrono::{DateTime, SecondsFormat, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use super::error::{Answer, Problem};
+use strum::VariantArray;
 
 macro_rules! schema {
-    ($type:ident: $schema:tt) => {
-        impl JsonSchema for $type {
+    ($type:ident $(<$inner:ident>)?: $schema:tt) => {
+        impl$(<$inner: VariantArray + Serialize>)? JsonSchema for $type$(<$inner>)? {
             fn inline_schema() -> bool {
                 true
             }
 
             fn schema_name() -> Cow<'static, str> {
-                stringify!($type).into()
+                std::any::type_name::<Self>().into()
             }
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
@@ -30,29 +29,14 @@ macro_rules! schema {
 }
 
 /// Gives one of the library's enums a schema.
-macro_rules! named {
-    ($($type:ident($inner:ty): $names:tt;)*) => {$(
-        #[derive(Clone, Copy, Serialize, Deserialize)]
-        #[serde(transparent)]
-        pub(super) struct $type(pub(super) $inner);
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Named<T>(pub T);
 
-        schema!($type: {"type": "string", "enum": $names});
-    )*};
-}
+schema!(Named<T>: {"type": "string", "enum": T::VARIANTS});
 
-named! {
-    Kind(aq_core::BodyKind): ["json", "xml", "text", "bytes", "map", "stream", "object", "empty"];
-    State(aq_core::State): ["ready", "waiting", "in_flight", "processed", "dead"];
-    Reason(aq_core::DeadReason): ["max_retries_exceeded", "expired", "rejected"];
-    Mode(aq_core::DeliveryModes): ["both", "persistent", "buffered"];
-    Order(aq_core::SortOrder): ["priority", "arrival", "commit_time", "priority_commit_time"];
-    Direction(aq_core::Direction): ["both", "enqueue", "dequeue"];
-    Privilege(aq_core::Privilege): ["enqueue", "dequeue", "manage", "execute"];
-    Event(aq_core::notify::Event): ["ready", "push", "failure", "dead_letter"];
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Seconds(pub(super) Duration);
+#[derive(Clone, Copy, Debug)]
+pub struct Seconds(pub Duration);
 
 schema!(Seconds: {"type": "number", "minimum": 0});
 
@@ -70,8 +54,36 @@ impl<'de> Deserialize<'de> for Seconds {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Time(pub(super) SystemTime);
+impl From<Duration> for Seconds {
+    fn from(span: Duration) -> Self {
+        Self(span)
+    }
+}
+
+impl From<Seconds> for Duration {
+    fn from(seconds: Seconds) -> Self {
+        seconds.0
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Delays(Vec<Seconds>);
+
+impl From<RetryDelay> for Delays {
+    fn from(delay: RetryDelay) -> Self {
+        Self(delay.as_steps().iter().copied().map(Seconds).collect())
+    }
+}
+
+impl From<Delays> for RetryDelay {
+    fn from(delays: Delays) -> Self {
+        Self::steps(delays.0.into_iter().map(Duration::from))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Time(pub SystemTime);
 
 schema!(Time: {"type": "string", "format": "date-time"});
 
@@ -90,8 +102,8 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Id(pub(super) MessageId);
+#[derive(Clone, Copy, Debug)]
+pub struct Id(pub MessageId);
 
 schema!(Id: {"type": "string", "format": "uuid"});
 
@@ -107,18 +119,18 @@ impl<'de> Deserialize<'de> for Id {
     }
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a number of seconds, or \"forever\"")]
 #[schemars(inline)]
-pub(super) enum RetentionForm {
+pub enum RetentionForm {
     For(Seconds),
     Forever(Forever),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
-pub(super) enum Forever {
+pub enum Forever {
     Forever,
 }
 
@@ -141,41 +153,8 @@ impl From<RetentionForm> for Retention {
 }
 
 /// For a field where `null` says something, so that only a missing one is `None`.
-pub(super) fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+pub fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
-
-pub(super) fn within<T: PartialOrd + std::fmt::Debug>(
-    name: &str,
-    value: T,
-    range: std::ops::RangeInclusive<T>,
-) -> Answer<T> {
-    let (least, most) = (range.start(), range.end());
-    let outside = || Problem::invalid(format!("{name} must be from {least:?} to {most:?}"));
-    range.contains(&value).then_some(value).ok_or_else(outside)
-}
-
-/// Calls each builder method whose option was given.
-macro_rules! with_options {
-    ($builder:expr, { $($method:ident: $option:expr),* $(,)? }) => {{
-        let builder = $builder;
-        $(let builder = match $option {
-            Some(value) => builder.$method(value),
-            None => builder,
-        };)*
-        builder
-    }};
-}
-
-/// Calls each builder method whose flag is set.
-macro_rules! with_flags {
-    ($builder:expr, { $($method:ident: $flag:expr),* $(,)? }) => {{
-        let builder = $builder;
-        $(let builder = if $flag { builder.$method() } else { builder };)*
-        builder
-    }};
-}
-
-pub(super) use {with_flags, with_options};

@@ -1,0 +1,139 @@
+//! Transformations, rules, links, schedules, registrations and users.
+
+use aq_core::expr::{Rule, Subject};
+use aq_core::notify::{Event, RegistrationInfo};
+use aq_core::transform::Definition;
+use aq_core::{
+    LinkInfo, Message, Privilege, PropagationStatus, QueueInfo, ScheduleInfo, TransformInfo,
+    UserInfo,
+};
+
+use crate::forms;
+use crate::values::{Named, Seconds, Time};
+
+/// Nobody registers for [`Event::Expiry`], which tells of the end of a registration.
+pub const REGISTERED_EVENTS: [Event; 4] =
+    [Event::Ready, Event::Push, Event::Failure, Event::DeadLetter];
+
+forms! {
+    pub Transform(transform: &TransformInfo, queues: &[QueueInfo]) {
+        name: String = transform.name.clone(),
+        kind: String = transform.definition.kind().to_owned(),
+        /// The type of each step of a pipeline.
+        steps: Vec<String> = step_types(&transform.definition),
+        /// Each as `QUEUE:SUBSCRIBER`.
+        subscribers: Vec<String> = users_of(&transform.name, queues),
+    }
+
+    pub StoredTransform(name: &str, definition: &Definition) {
+        name: String = name.to_owned(),
+        kind: String = definition.kind().to_owned(),
+        source: String = definition.source().to_owned(),
+    }
+
+    pub RuleResult(truth: Option<bool>, error: Option<String>, reasons: Vec<String>) {
+        matches: bool = truth == Some(true),
+        /// `true`, `false` or `unknown`.
+        result: &'static str = truth.map_or("unknown", |truth| if truth { "true" } else { "false" }),
+        /// The first run-time error, which made a test unknown.
+        error: Option<String> = error,
+        /// Why the result is unknown, the likeliest mistake first; empty for any other result.
+        reasons: Vec<String> = reasons,
+    }
+
+    pub Link(link: LinkInfo) {
+        name: String = link.name,
+        address: String = link.address,
+    }
+
+    pub Propagation(status: PropagationStatus) {
+        queue: String = status.queue,
+        subscriber: String = status.subscriber,
+        forward_to: String = status.forward_to.to_string(),
+        /// `running`, `failing`, `unattended`, `closed` or `disabled`.
+        state: &'static str = status.state.as_str(),
+        forwarded: u64 = status.forwarded,
+        pending: u64 = status.pending,
+        lag: Option<Seconds> = status.lag.map(Seconds),
+        dead: u64 = status.dead,
+        looped: u64 = status.looped,
+        next_window: Option<Time> = status.next_window.map(Time),
+        last_success_at: Option<Time> = status.last_success_at.map(Time),
+        failures: u32 = status.failures,
+        last_error_at: Option<Time> = status.last_error_at.map(Time),
+        last_error: Option<String> = status.last_error,
+    }
+
+    pub Schedule(schedule: ScheduleInfo) {
+        queue: Option<String> = schedule.queue,
+        link: Option<String> = schedule.link,
+        enabled: bool = schedule.enabled,
+        start: Option<Time> = schedule.start.map(Time),
+        window: Option<Seconds> = schedule.window.map(Seconds),
+        every: Option<Seconds> = schedule.every.map(Seconds),
+        latency: Seconds = Seconds(schedule.latency),
+    }
+
+    pub Registration(info: RegistrationInfo) {
+        name: String = info.name,
+        queue: String = info.queue,
+        consumer: Option<String> = info.consumer,
+        #[schemars(extend("enum" = REGISTERED_EVENTS))]
+        event: Named<Event> = Named(info.event),
+        kind: String = info.kind,
+        /// Of a URL, only the scheme, host and port.
+        address: String = info.address,
+        context: Option<String> = info.context,
+        once: bool = info.is_once,
+        expires_at: Option<Time> = info.expires_at.map(Time),
+        /// Whether a runner is serving it.
+        attended: bool = info.is_attended,
+        sent: u64 = info.sent,
+        last_success_at: Option<Time> = info.last_success_at.map(Time),
+        /// While the endpoint has asked for a pause, as by `Retry-After`: when that ends.
+        paused_until: Option<Time> = info.paused_until.map(Time),
+        failures: u32 = info.failures,
+        last_error_at: Option<Time> = info.last_error_at.map(Time),
+        last_error: Option<String> = info.last_error,
+    }
+
+    pub User(user: UserInfo) {
+        name: String = user.name,
+        grants: Vec<Grant> = user.grants.into_iter().map(Grant::of).collect(),
+    }
+
+    pub Grant(grant: aq_core::Grant) {
+        grantee: String = grant.grantee,
+        /// With no `transform`, null is every queue.
+        queue: Option<String> = grant.queue,
+        privilege: Named<Privilege> = Named(grant.privilege),
+        #[serde(skip_serializing_if = "Option::is_none")]
+        subscriber: Option<String> = grant.subscriber,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        transform: Option<String> = grant.transform,
+    }
+}
+
+impl RuleResult {
+    pub fn by_trying(rule: &Rule, message: &Message) -> Self {
+        let subject = Subject::new(message);
+        let (truth, error) = rule.explain(&subject);
+        Self::of(truth, error.map(|error| error.to_string()), rule.why_unknown(&subject))
+    }
+}
+
+/// The type of each step of a pipeline; nothing for another kind of definition.
+pub fn step_types(definition: &Definition) -> Vec<String> {
+    let stored: serde_json::Value = serde_json::from_str(definition.source()).unwrap_or_default();
+    let steps = stored["steps"].as_array().into_iter().flatten();
+    steps.filter_map(|step| Some(step["type"].as_str()?.to_owned())).collect()
+}
+
+fn users_of(transform: &str, queues: &[QueueInfo]) -> Vec<String> {
+    let users = queues.iter().flat_map(|queue| {
+        let users =
+            queue.subscribers.iter().filter(|it| it.transform.as_deref() == Some(transform));
+        users.map(|subscriber| format!("{}:{}", queue.name, subscriber.name))
+    });
+    users.collect()
+}

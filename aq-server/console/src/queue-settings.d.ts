@@ -1,0 +1,4 @@
+// The server makes this module from its table of queue settings. A title may be empty, and the
+// name of a duration's value starts with D.
+declare const settings: [key: keyof Queue, title: string, valueName: string][];
+export default settings;
