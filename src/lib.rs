@@ -43,7 +43,7 @@ pub use aq_core::{
     calls, expr, monitoring, notify, trace,
 };
 #[cfg(feature = "users")]
-pub use aq_core::{Authenticator, Identity, UserInfo};
+pub use aq_core::{Authenticator, Identity, Rights, UserInfo};
 #[doc(no_inline)]
 pub use aq_core::{async_trait, futures, tracing};
 #[cfg(feature = "postgres")]

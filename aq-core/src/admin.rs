@@ -3,10 +3,9 @@
 
 use std::sync::Arc;
 
-use aq_model::{Error, ErrorKind, Result, name};
+use aq_model::{Error, ErrorKind, Result, name, opaque_debug};
 use aq_store::{Catalog, Change, QueueRecord, Via};
 
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
 
 /// Creates, changes and inspects queues, subscribers and transformations.

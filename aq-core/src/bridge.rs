@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aq_model::{Error, Message, MessageId, Received, Result, name};
+use aq_model::{Error, Message, MessageId, Received, Result, name, opaque_debug};
 use async_trait::async_trait;
 use bytes::Bytes;
 
@@ -31,11 +31,7 @@ pub struct Remote {
     pub time_limit: Duration,
 }
 
-impl std::fmt::Debug for Remote {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Remote").field("address", &self.address).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Remote { address });
 
 /// What a [`Source`](crate::Source) asks its broker for.
 #[derive(Debug)]

@@ -41,8 +41,11 @@ pub fn expression(bytes: &[u8]) {
                     rule.why_unknown(&subject).is_empty(),
                     rule.explain(&subject).0.is_some()
                 );
-                assert_eq!(rule.to_diagnosis().is_some(), rule.to_jsonpath().is_some());
-                assert!(rule.to_jsonpath().is_none_or(|path| !path.contains('\0')));
+                assert_eq!(
+                    aq_expr::ext::to_diagnosis(&rule).is_some(),
+                    aq_expr::ext::to_jsonpath(&rule).is_some()
+                );
+                assert!(aq_expr::ext::to_jsonpath(&rule).is_none_or(|path| !path.contains('\0')));
             }
             Err(error) => assert!(error.position().is_none_or(|at| at <= source.len() + 1)),
         }
@@ -61,7 +64,7 @@ fn edit(subject: &Subject<'_>, field: &str, value: &str) -> Result<Bytes> {
     let mut editor = JsonEditor::amending(subject, 1 << 20)?;
     match value {
         "" => editor.remove(&field)?,
-        _ => editor.set(&field, &Expression::parse_for(&field, value, &Limits::default())?)?,
+        _ => editor.set(&field, &aq_expr::ext::parse_for(&field, value, &Limits::default())?)?,
     }
     Ok(editor.finish().as_bytes().clone())
 }

@@ -10,7 +10,6 @@ mod bridge;
 mod catalog;
 mod client;
 mod config;
-mod debug;
 mod engine;
 pub mod ext;
 #[cfg(fuzzing)]
@@ -74,7 +73,9 @@ pub use crate::secret::Secret;
 pub use crate::stored_transformations::TransformInfo;
 pub use crate::transfer::{Traffic, Transfer};
 #[cfg(feature = "users")]
-pub use crate::users::{UserInfo, authenticator::Authenticator, authenticator::Identity};
+pub use crate::users::{
+    UserInfo, authenticator::Authenticator, authenticator::Identity, rights::Rights,
+};
 pub use crate::wait::Wait;
 
 // Crates below version 1 whose items appear in this API.

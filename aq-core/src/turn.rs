@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_model::ext::Backoff;
 use aq_model::time::to_micros;
 use aq_model::{Error, ErrorKind, Result};
 use aq_store::{Checkpoint, Micros, PutCheckpoint, QueueRecord, Unknown, random_id};
@@ -143,19 +144,18 @@ impl<S: JobState> Turn<S> {
 
     /// Stores the progress durably and renews the turn. It fails as stale if the turn is lost.
     pub(crate) async fn save(&self) -> Result<()> {
-        let (store, mut version) = (&self.engine.store, self.version.lock().await);
+        let checkpoints = self.engine.store.require_checkpoints()?;
+        let mut version = self.version.lock().await;
         loop {
             let put =
                 self.progress(|progress| PutCheckpoint::new(&self.name, *version, progress))?;
             let began = Instant::now();
-            if let Some(now) =
-                store.require_checkpoints()?.put_checkpoint(None, &self.queue, &put).await?
-            {
+            if let Some(now) = checkpoints.put_checkpoint(None, &self.queue, &put).await? {
                 (*version, *self.written.lock()) = (put.version, (began, now));
                 return Ok(());
             }
             // The version may be that of a write of its own whose answer it did not get.
-            let stored = store.require_checkpoints()?.checkpoint(&self.queue, &self.name).await?;
+            let stored = checkpoints.checkpoint(&self.queue, &self.name).await?;
             if stored.parse::<Progress<S>>()?.runner != Some(self.runner) {
                 return Err(aq_store::stale());
             }
@@ -214,22 +214,16 @@ impl<S: JobState> Turn<S> {
 impl Engine {
     /// The pause after this many failures in a row: from 0.1 s, doubling up to the lease time.
     pub(crate) fn pause_after(&self, failures: u32) -> Duration {
-        Duration::from_millis(50 << failures.clamp(1, 20)).min(self.config.lease_time)
+        Backoff::new(Duration::from_millis(100), self.config.lease_time).pause_after(failures)
     }
 
     /// Deletes a checkpoint that is no longer needed.
     pub(crate) async fn drop_checkpoint(&self, queue: &QueueRecord, name: &str) -> Result<()> {
+        let checkpoints = self.store.require_checkpoints()?;
         loop {
-            let expected = self.store.require_checkpoints()?.checkpoint(queue, name).await?.version;
+            let expected = checkpoints.checkpoint(queue, name).await?.version;
             let put = PutCheckpoint { name: name.to_owned(), expected, version: 1, state: None };
-            if expected == 0
-                || self
-                    .store
-                    .require_checkpoints()?
-                    .put_checkpoint(None, queue, &put)
-                    .await?
-                    .is_some()
-            {
+            if expected == 0 || checkpoints.put_checkpoint(None, queue, &put).await?.is_some() {
                 return Ok(());
             }
         }

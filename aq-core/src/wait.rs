@@ -34,14 +34,26 @@ impl Wait {
 
 /// The end of a wait; `None` never comes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Deadline(Option<Instant>);
+pub struct Deadline(Option<Instant>);
 
 impl Deadline {
-    pub(crate) fn has_passed(self) -> bool {
+    /// The end of a wait that starts now.
+    pub fn after(wait: Wait) -> Self {
+        wait.deadline()
+    }
+
+    /// What is left of the wait.
+    pub fn remaining(self) -> Wait {
+        self.0.map_or(Wait::Forever, |end| end.saturating_duration_since(Instant::now()).into())
+    }
+
+    /// Whether the wait is over.
+    pub fn has_passed(self) -> bool {
         self.0.is_some_and(|instant| instant <= Instant::now())
     }
 
-    pub(crate) async fn passed(self) {
+    /// Returns once the wait is over.
+    pub async fn passed(self) {
         match self.0 {
             Some(instant) => tokio::time::sleep_until(instant).await,
             None => std::future::pending().await,

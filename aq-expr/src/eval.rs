@@ -228,7 +228,7 @@ fn computed(pattern: Datum<'_>, escape: Option<char>) -> Outcome<Option<LikePatt
 }
 
 /// Three-valued AND or OR, which stops at the first operand that decides it.
-fn join<'a, T>(
+pub(super) fn join<'a, T>(
     junction: Junction,
     operands: &'a [T],
     mut truth: impl FnMut(&'a T) -> Outcome<Truth>,

@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use super::Rule;
 use super::ast::{Dialect, Expr, Junction};
 use super::datum::{Datum, Fault, excerpt};
-use super::eval::Evaluator;
+use super::eval::{Evaluator, join};
 use super::path::{FieldName, PathStep};
 use super::reference::{Reference, references};
 use super::subject::{Item, Subject};
@@ -149,19 +149,12 @@ impl<'a> Walk<'a> {
         match expr {
             Expr::Not(operand) => self.truth(operand).map(|truth| !truth),
             Expr::Junction(junction, operands) => {
-                let (decisive, before) = (*junction == Junction::Or, self.blamed.len());
-                let mut result = Some(!decisive);
-                for operand in operands {
-                    match self.truth(operand) {
-                        Some(truth) if truth == decisive => {
-                            self.blamed.truncate(before);
-                            return Some(decisive);
-                        }
-                        Some(_) => {}
-                        None => result = None,
-                    }
+                let before = self.blamed.len();
+                let truth = join(*junction, operands, |it| Ok(self.truth(it))).unwrap_or(None);
+                if truth == Some(*junction == Junction::Or) {
+                    self.blamed.truncate(before);
                 }
-                result
+                truth
             }
             test => {
                 let truth = self.evaluator.truth(test).unwrap_or(None);

@@ -1,8 +1,8 @@
 //! The names by which expressions read headers and what a queue knows about a message.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use aq_model::ext::Facts;
+use aq_model::ext::{Facts, jms};
 use aq_model::{DeadReason, State};
 use chrono::DateTime;
 
@@ -74,7 +74,7 @@ impl Header {
             "JMSDeliveryMode" => Self::JmsDeliveryMode,
             "JMSCorrelationID" => Self::Correlation,
             "JMSType" => Self::MessageType,
-            "JMSXGroupID" => Self::JmsGroupId,
+            jms::GROUP_ID => Self::JmsGroupId,
             _ => return None,
         })
     }
@@ -90,20 +90,17 @@ impl Header {
             Self::MessageType => message.message_type().map(Datum::text),
             Self::Column(column) => column.read(subject, facts?),
             Self::JmsPriority => {
-                let priority = 4_i32.saturating_sub(message.priority()).clamp(0, 9);
-                Some(Datum::Java(JavaNumber::Int(priority)))
+                Some(Datum::Java(JavaNumber::Int(jms::priority(message.priority()).into())))
             }
-            Self::JmsTimestamp => annotation("jms.timestamp").or_else(|| {
-                let millis = since_epoch(facts?.enqueued_at)?.as_millis();
-                Some(Datum::Java(JavaNumber::Long(millis.try_into().ok()?)))
+            Self::JmsTimestamp => annotation(jms::TIMESTAMP).or_else(|| {
+                Some(Datum::Java(JavaNumber::Long(jms::to_millis(facts?.enqueued_at))))
             }),
-            Self::JmsMessageId => annotation("jms.message_id").or_else(|| {
-                Some(Datum::text(format!("ID:{:032X}", u128::from_be_bytes(*facts?.id.as_bytes()))))
-            }),
+            Self::JmsMessageId => annotation(jms::MESSAGE_ID)
+                .or_else(|| Some(Datum::text(jms::message_id(facts?.id)))),
             Self::JmsGroupId => (message.group_key().map(Datum::text))
-                .or_else(|| message.property("JMSXGroupID").map(java::datum)),
+                .or_else(|| message.property(jms::GROUP_ID).map(java::datum)),
             Self::JmsDeliveryMode => {
-                annotation("jms.delivery_mode").or(Some(Datum::text("PERSISTENT")))
+                annotation(jms::DELIVERY_MODE).or(Some(Datum::text("PERSISTENT")))
             }
         }
     }
@@ -181,12 +178,8 @@ fn oracle_reason(reason: DeadReason) -> &'static str {
     }
 }
 
-fn since_epoch(time: SystemTime) -> Option<Duration> {
-    time.duration_since(SystemTime::UNIX_EPOCH).ok()
-}
-
 fn time(time: SystemTime) -> Option<Datum<'static>> {
-    let elapsed = since_epoch(time)?;
+    let elapsed = time.duration_since(SystemTime::UNIX_EPOCH).ok()?;
     DateTime::from_timestamp(elapsed.as_secs().try_into().ok()?, elapsed.subsec_nanos())
         .map(|time| Datum::Time(time.naive_utc()))
 }

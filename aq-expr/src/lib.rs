@@ -34,10 +34,9 @@ mod tests;
 #[cfg(feature = "xml")]
 mod xml;
 
-use std::fmt;
 use std::sync::Arc;
 
-use aq_model::{Limits, Result, Value};
+use aq_model::{Limits, Result, Value, opaque_debug};
 
 use ast::{Dialect, Expr, Program};
 use eval::Evaluator;
@@ -80,8 +79,8 @@ impl Rule {
         matches!(Evaluator::new(subject, self.0.dialect).truth(&self.0.root), Ok(Some(true)))
     }
 
-    /// TRUE, FALSE or UNKNOWN, and the first run-time error on the way, for trying a rule out.
-    #[doc(hidden)]
+    /// For trying a rule out: TRUE, FALSE or, as `None`, UNKNOWN, and the first run-time error on
+    /// the way, which [`matches`](Self::matches) passes over.
     pub fn explain(&self, subject: &Subject<'_>) -> (Option<bool>, Option<aq_model::Error>) {
         let mut evaluator = Evaluator::new(subject, self.0.dialect);
         let truth = evaluator.truth(&self.0.root).unwrap_or(None);
@@ -94,29 +93,12 @@ impl Rule {
     }
 
     /// Whether the answer can depend on the body.
-    #[doc(hidden)]
     pub fn reads_body(&self) -> bool {
         self.0.reads_body
     }
-
-    /// A PostgreSQL jsonpath predicate with exactly the answers of [`matches`](Self::matches), if
-    /// this rule has one.
-    ///
-    /// Evaluate it as `jsonb_path_match(doc, path, silent => true) IS TRUE`. `doc` is an object of
-    /// `priority`, `correlation`, `sender`, `group_key` and `message_type` (`null` if unset),
-    /// `properties` (an object of plain values) and `body` (the body as JSON if it has fields, a
-    /// string if it is text, and otherwise `null`).
-    #[doc(hidden)]
-    pub fn to_jsonpath(&self) -> Option<String> {
-        jsonpath::compile(&self.0)
-    }
 }
 
-impl fmt::Debug for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Rule").field(&self.0.source).finish()
-    }
-}
+opaque_debug!(Rule(0.source));
 
 /// An expression that gives a value, as in a mapping. It calls the payload `source.user_data`.
 ///
@@ -129,15 +111,6 @@ impl Expression {
     /// Parses an expression.
     pub fn parse(source: &str, limits: &Limits) -> Result<Self> {
         parser::parse(source, Dialect::Mapping, limits).map(|program| Self(Arc::new(program)))
-    }
-
-    /// Parses the value for a field of a `JsonEditor`. For each `[*]` in the field, its paths may
-    /// have one, which stands for the same index.
-    #[doc(hidden)]
-    pub fn parse_for(field: &FieldPath, source: &str, limits: &Limits) -> Result<Self> {
-        let most_each = path::count_each(field.steps());
-        let program = parser::parse_with_each(source, Dialect::Mapping, most_each, limits)?;
-        Ok(Self(Arc::new(program)))
     }
 
     /// The result as JSON text. A part of a JSON body that is merely copied keeps its exact text.
@@ -172,8 +145,4 @@ impl Expression {
     }
 }
 
-impl fmt::Debug for Expression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Expression").field(&self.0.source).finish()
-    }
-}
+opaque_debug!(Expression(0.source));

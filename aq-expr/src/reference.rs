@@ -143,7 +143,7 @@ fn header_name(header: Header, dialect: Dialect) -> &'static str {
         (Header::JmsTimestamp, _) => "JMSTimestamp",
         (Header::JmsMessageId, _) => "JMSMessageID",
         (Header::JmsDeliveryMode, _) => "JMSDeliveryMode",
-        (Header::JmsGroupId, _) => "JMSXGroupID",
+        (Header::JmsGroupId, _) => aq_model::ext::jms::GROUP_ID,
         (Header::Column(_), _) => "of the queue",
     }
 }

@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::OnceLock;
 use std::time::Instant;
 
 use aq_model::ext::{Facts, embedded_json, facts};
-use aq_model::{Body, BodyKind, Error, Message, Received, Value};
+use aq_model::{Body, BodyKind, Error, Message, Received, Value, opaque_debug};
 
 use super::datum::{Datum, Fault, Outcome};
 use super::json::{Document, Node, Turn};
@@ -165,8 +164,4 @@ fn look_up<'a>(values: &'a BTreeMap<String, Value>, name: &FieldName) -> Option<
     values.get(name.as_str()).or_else(|| if name.exact { None } else { name.select(values) })
 }
 
-impl fmt::Debug for Subject<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subject").field("message", self.message).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Subject<'a> { message });

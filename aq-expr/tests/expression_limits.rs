@@ -1,5 +1,6 @@
 //! No expression or body can panic, overflow the stack, or run away with time or memory.
 
+use aq_expr::ext::{to_diagnosis, to_jsonpath};
 use aq_expr::{Expression, Rule, Subject};
 use aq_model::{Body, ErrorKind, Limits, Message, Result};
 use proptest::collection::vec;
@@ -80,8 +81,8 @@ fn nesting_is_refused_before_it_can_overflow_the_stack() {
             assert!(deepest >= 100, "{nesting:?} nests only {deepest} deep");
             let rule = parse(deepest).unwrap();
             rule.matches(&Subject::new(&message));
-            rule.to_jsonpath();
-            rule.to_diagnosis();
+            to_jsonpath(&rule);
+            to_diagnosis(&rule);
             rule.why_unknown(&Subject::new(&message));
         }
     });

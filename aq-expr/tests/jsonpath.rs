@@ -1,5 +1,6 @@
 //! A rule's jsonpath gives the evaluator's answer on a real PostgreSQL.
 
+use aq_expr::ext::{to_diagnosis, to_jsonpath};
 use aq_expr::{Rule, Subject};
 use aq_model::{Body, BodyKind, Limits, Message, Value};
 use proptest::collection::vec;
@@ -189,7 +190,7 @@ async fn assert_agreement(rules: &[String], messages: &[Message]) {
                     ELSE (SELECT $1::text::jsonpath) END, silent => true) IS TRUE
              FROM unnest($2::text[]::jsonb[]) WITH ORDINALITY AS docs (doc, n) ORDER BY n",
         )
-        .bind(rule.to_jsonpath().expect(source))
+        .bind(to_jsonpath(&rule).expect(source))
         .bind(&documents)
         .fetch_all(&mut database)
         .await
@@ -235,7 +236,7 @@ async fn the_diagnosis_of_a_random_rule_agrees_with_its_explanation() {
                       THEN 'is_false' ELSE 'other' END)
              FROM unnest($2::text[]::jsonb[]) WITH ORDINALITY AS docs (doc, n) ORDER BY n",
         )
-        .bind(json!(rule.to_diagnosis().expect(&source)).to_string())
+        .bind(json!(to_diagnosis(&rule).expect(&source)).to_string())
         .bind(&documents)
         .fetch_all(&mut database)
         .await
@@ -305,7 +306,7 @@ async fn the_largest_rules_run() {
 fn ordinary_rules_have_a_jsonpath() {
     for source in sample(rule(), 300) {
         let rule = Rule::parse(&source, &Limits::default()).unwrap();
-        assert!(rule.to_jsonpath().is_some(), "{source}");
+        assert!(to_jsonpath(&rule).is_some(), "{source}");
     }
 }
 
@@ -324,7 +325,7 @@ fn a_rule_that_jsonpath_cannot_match_exactly_has_none() {
         "a = 1 OR retry_count = 1",
         &long_path,
     ] {
-        assert_eq!(Rule::parse_condition(source, &limits).unwrap().to_jsonpath(), None, "{source}");
+        assert_eq!(to_jsonpath(&Rule::parse_condition(source, &limits).unwrap()), None, "{source}");
     }
-    assert_eq!(Rule::parse_selector("a = 'x'", &limits).unwrap().to_jsonpath(), None);
+    assert_eq!(to_jsonpath(&Rule::parse_selector("a = 'x'", &limits).unwrap()), None);
 }

@@ -1,5 +1,6 @@
 //! `existsNode`, `extract` and `extractValue`.
 
+use aq_expr::ext::to_jsonpath;
 use aq_expr::{Rule, Subject};
 use aq_model::{Body, ErrorKind, Limits, Message};
 
@@ -92,5 +93,5 @@ fn a_wrong_call_is_refused_with_its_position() {
 #[test]
 fn a_rule_on_xml_needs_the_body_and_a_rust_client() {
     let rule = parse("existsNode(tab.user_data, '/a') = 1").expect("a rule");
-    assert!(rule.reads_body() && rule.to_jsonpath().is_none());
+    assert!(rule.reads_body() && to_jsonpath(&rule).is_none());
 }

@@ -4,18 +4,21 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use aq_core::ext::{into_future, opaque_debug};
 use aq_core::{MessageId, State};
-use futures::future::BoxFuture;
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{Stream, StreamExt};
 
-use crate::filter::{Filter, filter_methods};
-use crate::work::Work;
-use crate::{Destination, ReceivedMessage, Result, opaque_debug, subscription};
+use crate::destination::Destination;
+use crate::error::Result;
+use crate::filter::{Filter, reader_methods};
+use crate::received::ReceivedMessage;
+use crate::session_state::SessionState;
+use crate::subscription::{self, InUse};
 
 /// Gives a [`Browser`] when it is awaited.
 #[must_use = "no browser is created until this is awaited"]
 pub struct CreateBrowser {
-    session: Arc<Work>,
+    session: Arc<SessionState>,
     destination: Destination,
     reader: Option<String>,
     filter: Filter,
@@ -25,31 +28,28 @@ pub struct CreateBrowser {
 opaque_debug!(CreateBrowser);
 
 impl CreateBrowser {
-    pub(crate) fn new(session: Arc<Work>, destination: Destination, reader: Option<&str>) -> Self {
+    pub(crate) fn new(
+        session: Arc<SessionState>,
+        destination: Destination,
+        reader: Option<&str>,
+    ) -> Self {
         let reader = reader.map(str::to_owned);
         Self { session, destination, reader, filter: Filter::default(), transform: None }
     }
 
-    filter_methods!();
-
-    /// Shows each message through a stored transformation, instead of the subscriber's own.
-    pub fn transform(mut self, name: impl Into<String>) -> Self {
-        self.transform = Some(name.into());
-        self
-    }
+    reader_methods!();
 
     async fn create(self) -> Result<Browser> {
         let Self { session, destination, reader, filter, transform } = self;
-        let link = &session.link;
+        let connection = &session.connection;
         session.check_open()?;
-        let rule = filter.parse(link.aq.limits())?;
-        link.seat_at(&destination)?;
-        let queue = link.look_up(&destination).await?;
+        let rule = filter.parse(connection.aq.limits())?;
+        let (_, queue) = InUse::open(connection, &destination).await?;
         let reader = match reader {
-            Some(name) => Some(subscription::reader_name(link, &queue, &name).await?),
+            Some(name) => Some(subscription::reader_name(connection, &queue, &name).await?),
             None => None,
         };
-        let mut native = link.aq.queue(queue.name).browse().consumer(reader.as_deref());
+        let mut native = connection.aq.queue(queue.name).browse().consumer(reader.as_deref());
         if let Some(rule) = rule {
             native = native.matching(rule);
         }
@@ -60,23 +60,16 @@ impl CreateBrowser {
     }
 }
 
-impl IntoFuture for CreateBrowser {
-    type Output = Result<Browser>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.create().boxed()
-    }
-}
+into_future!(CreateBrowser, create -> Result<Browser>);
 
 /// A `Stream` of the messages that are ready, in the order of delivery. It consumes none, is no
 /// snapshot, and works while the connection is stopped.
 pub struct Browser {
-    session: Arc<Work>,
+    session: Arc<SessionState>,
     destination: Destination,
     /// `None` once the session is found closed.
     native: Option<aq_core::Browser>,
-    /// With the consumer of each copy, since an exception queue holds those of several.
+    /// The copies that were shown. Each has its consumer, since an exception queue holds those of several.
     seen: Vec<(MessageId, Option<String>)>,
 }
 
@@ -87,7 +80,7 @@ impl Browser {
     /// session's mode, and gives their number. Those that a consumer holds by now are left to it.
     pub async fn purge_seen(&mut self) -> Result<u64> {
         self.session.check_open()?;
-        let (admin, mut purged) = (self.session.link.aq.admin(), 0);
+        let (admin, mut purged) = (self.session.connection.aq.admin(), 0);
         while let Some((id, consumer)) = self.seen.last() {
             let purge = admin.purge(self.destination.name()).consumer(consumer.as_deref());
             purged += purge.id(*id).await?;

@@ -1,123 +1,101 @@
 //! The state behind a connection, which its sessions share.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use aq_core::{Aq, Reservation};
+use async_trait::async_trait;
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared, join_all};
+use futures::future::join_all;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::client_id::ClientId;
+use crate::error::{Error, ErrorKind, Result};
 use crate::exceptions::Exceptions;
-use crate::route::Route;
-use crate::work::Work;
-use crate::{Destination, Error, Result, SessionMode, listener, temporary};
+use crate::lifecycle::{CloseOnce, Closing, Phase, forbid_in_listener_of};
+use crate::route::Router;
 
-/// Where a connection or a session stands. The order is that of its life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Phase {
-    #[default]
-    Stopped,
-    Started,
-    /// Nothing is delivered, but running listeners still have the use of their sessions.
-    Closing,
-    Closed,
+/// Counts the consumers of something: it is in use as long as a clone of this lives.
+pub(crate) type UseGuard = Arc<()>;
+
+/// A session, as its connection starts, stops and closes it.
+#[async_trait]
+pub(crate) trait OpenSession: Send + Sync {
+    fn phase(&self) -> Phase;
+
+    /// A session that has begun to close never goes back to an earlier phase.
+    fn enter(&self, phase: Phase);
+
+    /// Waits for the call of a message listener that is under way.
+    async fn wait_for_listener(&self);
+
+    /// Fails only if the caller is one of the session's own listeners.
+    fn start_closing(self: Arc<Self>) -> Result<Closing>;
 }
-
-/// Something is in use as long as a clone of this lives.
-pub(crate) type Seat = Arc<()>;
-
-pub(crate) type Running<T> = Shared<BoxFuture<'static, T>>;
 
 pub(crate) struct ConnectionState {
     pub(crate) aq: Aq,
     pub(crate) runtime: Handle,
     pub(crate) client_id: Option<String>,
-    pub(crate) creates_destinations: bool,
-    /// What marks this connection's publications for `no_local`.
-    pub(crate) origin: String,
-    /// Whether any subscription may be looking for that mark.
-    pub(crate) marks_origin: AtomicBool,
+    pub(crate) router: Router,
     pub(crate) exceptions: Exceptions,
-    pub(crate) routes: Mutex<HashMap<Destination, Arc<Route>>>,
-    state: Mutex<State>,
-    closing: OnceLock<Running<Result<()>>>,
+    resources: Mutex<Resources>,
+    closing: CloseOnce,
 }
 
+/// What ends with the connection. The phase is under the same lock, so that nothing is added to a
+/// connection that has closed.
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct Resources {
     phase: Phase,
-    sessions: Vec<Weak<Work>>,
-    pub(crate) client_id: Option<ClientId>,
-    pub(crate) temporaries: HashMap<String, temporary::Owned>,
+    sessions: Vec<Weak<dyn OpenSession>>,
+    /// The reservation of the client id, and the task that watches for its loss.
+    pub(crate) client_id: Option<(Arc<Reservation>, AbortOnDropHandle<()>)>,
+    /// The temporary destinations by name. Each of their consumers holds a clone of the guard.
+    pub(crate) temporaries: HashMap<String, (Reservation, UseGuard)>,
     /// The unshared durable subscriptions that have a consumer. No other connection can have one,
     /// because none has this client id.
     pub(crate) unshared: HashMap<String, Weak<()>>,
 }
 
-impl State {
-    fn sessions(&self) -> Vec<Arc<Work>> {
+impl Resources {
+    fn sessions(&self) -> Vec<Arc<dyn OpenSession>> {
         self.sessions.iter().filter_map(Weak::upgrade).collect()
     }
 }
 
 impl ConnectionState {
-    pub(crate) fn new(
-        aq: Aq,
-        client_id: Option<String>,
-        creates_destinations: bool,
-    ) -> Result<Self> {
+    pub(crate) fn new(aq: Aq, client_id: Option<String>, auto_create: bool) -> Result<Arc<Self>> {
         let runtime = Handle::try_current().map_err(|_| {
-            Error::new(crate::ErrorKind::IllegalState, "JMS must be used inside a tokio runtime")
+            Error::new(ErrorKind::IllegalState, "JMS must be used inside a tokio runtime")
         })?;
-        Ok(Self {
-            aq,
-            runtime,
-            origin: client_id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-            marks_origin: client_id.is_some().into(),
-            client_id,
-            creates_destinations,
-            exceptions: Exceptions::default(),
-            routes: Mutex::default(),
-            state: Mutex::default(),
-            closing: OnceLock::new(),
-        })
+        let router = Router::new(aq.clone(), client_id.clone(), auto_create);
+        let (exceptions, resources, closing) = Default::default();
+        Ok(Arc::new(Self { aq, runtime, client_id, router, exceptions, resources, closing }))
     }
 
-    pub(crate) fn state(&self) -> Result<MutexGuard<'_, State>> {
-        self.state_before(Phase::Closed)
+    /// Fails once the connection is closed.
+    pub(crate) fn resources(&self) -> Result<MutexGuard<'_, Resources>> {
+        self.resources_before(Phase::Closed)
     }
 
-    fn state_before(&self, phase: Phase) -> Result<MutexGuard<'_, State>> {
-        let state = self.state.lock();
-        if state.phase < phase { Ok(state) } else { Err(Error::closed("connection")) }
+    fn resources_before(&self, phase: Phase) -> Result<MutexGuard<'_, Resources>> {
+        let resources = self.resources.lock();
+        if resources.phase < phase { Ok(resources) } else { Err(Error::closed("connection")) }
     }
 
-    /// Starts work at once, and finishes it whether or not anybody waits.
-    pub(crate) fn detach<T: Clone + Send + Sync + 'static>(
-        &self,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> Running<T> {
-        let running = work.boxed().shared();
-        if running.clone().now_or_never().is_none() {
-            self.runtime.spawn(running.clone());
-        }
-        running
-    }
-
-    pub(crate) fn create_session(self: &Arc<Self>, mode: SessionMode) -> Result<Arc<Work>> {
-        let mut state = self.state_before(Phase::Closing)?;
-        let session = Arc::new(Work::new(self.clone(), mode, state.phase));
-        state.sessions.retain(|session| session.strong_count() > 0);
-        state.sessions.push(Arc::downgrade(&session));
-        Ok(session)
+    /// Has a new session follow the connection's phases from now on.
+    pub(crate) fn adopt(&self, session: Arc<dyn OpenSession>) -> Result<()> {
+        let mut resources = self.resources_before(Phase::Closing)?;
+        session.enter(resources.phase);
+        resources.sessions.retain(|session| session.strong_count() > 0);
+        resources.sessions.push(Arc::downgrade(&session));
+        Ok(())
     }
 
     pub(crate) fn has_open_session(&self) -> bool {
-        let sessions = self.state.lock().sessions();
+        let sessions = self.resources.lock().sessions();
         sessions.iter().any(|session| session.phase() < Phase::Closing)
     }
 
@@ -126,47 +104,54 @@ impl ConnectionState {
     }
 
     pub(crate) async fn stop(&self) -> Result<()> {
-        listener::forbid_within_connection(self, "stop")?;
+        forbid_in_listener_of(self, "stop its own connection")?;
         for session in self.enter(Phase::Stopped)? {
-            drop(session.listener_turn.lock().await);
+            session.wait_for_listener().await;
         }
         Ok(())
     }
 
-    fn enter(&self, phase: Phase) -> Result<Vec<Arc<Work>>> {
-        let mut state = self.state_before(Phase::Closing)?;
-        state.phase = phase;
-        let sessions = state.sessions();
+    fn enter(&self, phase: Phase) -> Result<Vec<Arc<dyn OpenSession>>> {
+        let mut resources = self.resources_before(Phase::Closing)?;
+        resources.phase = phase;
+        let sessions = resources.sessions();
         sessions.iter().for_each(|session| session.enter(phase));
         Ok(sessions)
     }
 
-    /// Only the first call reports a failure.
     pub(crate) async fn close(self: &Arc<Self>) -> Result<()> {
-        listener::forbid_within_connection(self, "close")?;
-        let is_first = self.closing.get().is_none();
-        let closing = self.closing.get_or_init(|| self.detach(self.clone().wind_up()));
-        let closed = closing.clone().await;
-        if is_first { closed } else { Ok(()) }
+        forbid_in_listener_of(&**self, "close its own connection")?;
+        self.closing.start(&self.runtime, self.clone().run_close().boxed()).await
     }
 
-    async fn wind_up(self: Arc<Self>) -> Result<()> {
+    async fn run_close(self: Arc<Self>) -> Result<()> {
         let sessions = self.enter(Phase::Closing)?;
-        let results = join_all(sessions.iter().map(|session| session.close())).await;
-        let closed = State { phase: Phase::Closed, ..State::default() };
-        let state = std::mem::replace(&mut *self.state.lock(), closed);
-        join_all(state.temporaries.values().map(|owned| release(&owned.reservation))).await;
-        if let Some(client_id) = state.client_id {
-            client_id.release().await;
+        let close = |session: &Arc<dyn OpenSession>| {
+            session.clone().start_closing().unwrap_or_else(|error| async { Err(error) }.boxed())
+        };
+        let closes: Vec<Closing> = sessions.iter().map(close).collect();
+        let results = join_all(closes).await;
+        let closed = Resources { phase: Phase::Closed, ..Resources::default() };
+        let held = std::mem::replace(&mut *self.resources.lock(), closed);
+        join_all(held.temporaries.values().map(|(reservation, _)| release(reservation))).await;
+        if let Some((reservation, _watcher)) = held.client_id {
+            release(&reservation).await;
         }
         self.exceptions.remove_listener();
         results.into_iter().collect()
     }
 }
 
-/// A failure is no loss: the client tries again by itself.
+/// Releases a reservation. A failure is no loss, since the AQ client tries again by itself.
 pub(crate) async fn release(reservation: &Reservation) {
     if let Err(error) = reservation.release().await {
         tracing::debug!(%error, "a reservation will be released later");
+    }
+}
+
+/// Ends this process's use of those subscriptions that nothing else is using.
+pub(crate) async fn release_unused(subscriptions: Vec<Arc<Reservation>>) {
+    for last in subscriptions.into_iter().filter_map(Arc::into_inner) {
+        release(&last).await;
     }
 }

@@ -1,21 +1,22 @@
-use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use aq_core::ext::{block_group, opaque_debug};
 use aq_core::{Acknowledge, Incoming, MessageConsumer, Received, Wait};
 use async_trait::async_trait;
 use futures::{FutureExt, Stream};
 
-use crate::source::{Parked, Source};
-use crate::work::{Held, Work};
-use crate::{
-    Destination, FromMessage, Listener, Message, ReceivedMessage, Result, SessionMode, opaque_debug,
-};
+use crate::consumer_state::{ConsumerState, ParkedReceive};
+use crate::destination::Destination;
+use crate::error::Result;
+use crate::message::{FromMessage, Message};
+use crate::received::ReceivedMessage;
+use crate::session_state::{Fetched, OpenConsumer, SessionMode, SessionState};
 
 /// How often in a row `receive_body` may fail on a message before that counts as an attempt.
-const FREE_REFUSALS: u32 = 4;
+const FREE_FAILED_READS: u32 = 4;
 
 /// Receives from a queue or a subscription: by its methods, as a `Stream`, or through a listener.
 ///
@@ -24,21 +25,26 @@ const FREE_REFUSALS: u32 = 4;
 ///
 /// Cancelling: every receive is [cancel safe](aq_core::Aq#cancelling), in any mode.
 pub struct Consumer {
-    next: Arc<Parked>,
+    next: Arc<ParkedReceive>,
     has_ended: bool,
-    source: Arc<Source>,
+    state: Arc<ConsumerState>,
 }
 
 opaque_debug!(Consumer);
 
 impl Consumer {
-    pub(crate) fn new(source: Arc<Source>) -> Self {
-        Self { next: source.parking(), has_ended: false, source }
+    pub(crate) fn new(state: Arc<ConsumerState>) -> Self {
+        Self { next: state.parking(), has_ended: false, state }
+    }
+
+    /// Ends the stream's pending receive, and gives the state for a listener to use.
+    pub(crate) fn into_state(self) -> Arc<ConsumerState> {
+        self.state
     }
 
     /// The queue or topic that it reads.
     pub fn destination(&self) -> &Destination {
-        &self.source.destination
+        &self.state.destination
     }
 
     /// Waits for the next message. `None` means that the session was closed meanwhile.
@@ -53,17 +59,17 @@ impl Consumer {
     /// # Ok(()) }
     /// ```
     pub async fn receive(&mut self) -> Result<Option<ReceivedMessage>> {
-        self.source().receive(Wait::Forever).await
+        self.unpark().receive(Wait::Forever).await
     }
 
     /// The next message, or `None` if none comes in time. Unlike in Java, zero does not wait.
     pub async fn receive_timeout(&mut self, timeout: Duration) -> Result<Option<ReceivedMessage>> {
-        self.source().receive(timeout.into()).await
+        self.unpark().receive(timeout.into()).await
     }
 
     /// The next message, if one is ready.
     pub async fn receive_no_wait(&mut self) -> Result<Option<ReceivedMessage>> {
-        self.source().receive(Wait::No).await
+        self.unpark().receive(Wait::No).await
     }
 
     /// As [`receive`](Self::receive), but gives only the body, as [`FromMessage`] describes.
@@ -89,62 +95,34 @@ impl Consumer {
         self.body(Wait::No).await
     }
 
-    /// Java's `setMessageListener`: calls `handler` with each message, in a task of its own. The
-    /// listeners of one session take turns.
-    ///
-    /// In the automatic modes, `Ok` acknowledges the message, and an error or a panic has it
-    /// delivered again at once. In the other modes the session settles it, whatever the result.
-    ///
-    /// ```
-    /// # use aq_jms::*;
-    /// # async fn example(context: Context) -> Result<()> {
-    /// let consumer = context.create_consumer(&Queue::new("jobs")).await?;
-    /// let listener = consumer.listen(async |job: ReceivedMessage| {
-    ///     println!("{}", job.text()?);
-    ///     Ok::<(), Error>(())
-    /// })?;
-    /// // …
-    /// listener.close().await
-    /// # }
-    /// ```
-    pub fn listen<H, F, E>(self, handler: H) -> Result<Listener>
-    where
-        H: FnOnce(ReceivedMessage) -> F + Clone + Send + 'static,
-        F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
-    {
-        drop(self.next);
-        Listener::start(self.source, handler)
-    }
-
     /// Waits for automatic acknowledgements to be stored, and leaves its subscription. Messages
     /// that are unacknowledged or uncommitted stay with the session.
     pub async fn close(mut self) -> Result<()> {
-        self.source().shut();
-        self.source.session.settlements.finish().await
+        self.unpark().shut();
+        self.state.session.settlements.finish().await
     }
 
     async fn body<T: FromMessage>(&mut self, wait: Wait) -> Result<Option<T>> {
-        let source = self.source();
-        let Some(mut held) = source.take(wait).await? else { return Ok(None) };
-        match Message::from_native(&held.delivery).to::<T>() {
-            Err(error) if source.session.is_automatic() => {
-                held.refusals += 1;
-                if held.refusals > FREE_REFUSALS {
-                    source.session.give_back(held.delivery.nack(&error).into_future());
+        let state = self.unpark();
+        let Some(mut fetched) = state.take(wait).await? else { return Ok(None) };
+        match Message::from_native(&fetched.delivery).to::<T>() {
+            Err(error) if state.session.is_automatic() => {
+                fetched.failed_reads += 1;
+                if fetched.failed_reads > FREE_FAILED_READS {
+                    state.session.give_back(fetched.delivery.nack(&error).into_future());
                 } else {
-                    source.put_back(held);
+                    state.put_back(fetched);
                 }
                 Err(error)
             }
-            body => source.session.accept(held).ok().map(|()| body).transpose(),
+            body => state.session.accept(fetched).ok().map(|()| body).transpose(),
         }
     }
 
-    /// Ends the stream's pending receive, which holds the supply.
-    fn source(&mut self) -> &Source {
+    /// Ends the stream's pending receive, which holds the fetcher, and gives the state.
+    pub(crate) fn unpark(&mut self) -> &ConsumerState {
         *self.next.lock() = None;
-        &self.source
+        &self.state
     }
 }
 
@@ -158,8 +136,8 @@ impl Stream for Consumer {
         }
         let mut parked = this.next.lock();
         let next = parked.get_or_insert_with(|| {
-            let source = this.source.clone();
-            async move { source.receive(Wait::Forever).await }.boxed()
+            let state = this.state.clone();
+            async move { state.receive(Wait::Forever).await }.boxed()
         });
         let received = ready!(next.poll_unpin(cx));
         *parked = None;
@@ -178,41 +156,42 @@ impl Stream for Consumer {
 #[async_trait]
 impl MessageConsumer for Consumer {
     async fn receive(&mut self, wait: Wait) -> aq_core::Result<Option<Incoming>> {
-        let source = self.source();
-        Ok(source.take(wait).await?.map(|held| {
-            // It may be handed back by itself, and must then come before the rest of its group.
-            held.delivery.block_group(true);
-            let received = Received::clone(&held.delivery);
-            Incoming::new(received, Unsettled { held, session: source.session.clone() })
+        let state = self.unpark();
+        Ok(state.take(wait).await?.map(|fetched| {
+            // This message may be handed back by itself, and must then come before the rest of its group.
+            block_group(&fetched.delivery, true);
+            let received = Received::clone(&fetched.delivery);
+            Incoming::new(received, Settler { fetched, session: state.session.clone() })
         }))
     }
 }
 
-struct Unsettled {
-    held: Held,
-    session: Arc<Work>,
+/// Settles one message for a caller of [`MessageConsumer::receive`].
+struct Settler {
+    fetched: Fetched,
+    session: Arc<SessionState>,
 }
 
 #[async_trait]
-impl Acknowledge for Unsettled {
+impl Acknowledge for Settler {
     async fn ack(self: Box<Self>) -> aq_core::Result<()> {
         match self.session.mode {
             SessionMode::Transacted => {
-                self.held.delivery.block_group(false);
-                Ok(self.session.hold(self.held)?)
+                block_group(&self.fetched.delivery, false);
+                Ok(self.session.hold(self.fetched)?)
             }
-            _ => self.held.delivery.ack().await,
+            _ => self.fetched.delivery.ack().await,
         }
     }
 
     async fn nack(self: Box<Self>, reason: &str) -> aq_core::Result<()> {
-        let returned = self.held.delivery.nack(reason).await;
+        let returned = self.fetched.delivery.nack(reason).await;
         self.session.note_recovery();
         returned
     }
 
     async fn release(self: Box<Self>, _: &str) -> aq_core::Result<()> {
-        let returned = self.held.delivery.release().await;
+        let returned = self.fetched.delivery.release().await;
         self.session.note_recovery();
         returned
     }

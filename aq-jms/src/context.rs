@@ -1,10 +1,15 @@
 use std::ops::Deref;
 
 use aq_core::AnyConnection;
+use aq_core::ext::{clone_fields, opaque_debug};
 
-use crate::{
-    Connection, ContextProducer, Error, MetaData, Result, Session, SessionMode, opaque_debug,
-};
+use crate::connection::Connection;
+use crate::connection_state::OpenSession;
+use crate::error::{Error, Result};
+use crate::metadata::MetaData;
+use crate::producer::ContextProducer;
+use crate::session::Session;
+use crate::session_state::{SessionMode, SessionState};
 
 /// The simplified API: a connection and one session. Clones are cheap and share both.
 ///
@@ -15,17 +20,12 @@ pub struct Context<C: ?Sized = AnyConnection> {
     session: Session<C>,
 }
 
-opaque_debug!(Context<C>);
-
-impl<C: ?Sized> Clone for Context<C> {
-    fn clone(&self) -> Self {
-        Self { connection: self.connection.clone(), session: self.session.clone() }
-    }
-}
+opaque_debug!(Context<C: ?Sized>);
+clone_fields!(Context<C: ?Sized> { connection, session });
 
 impl<C: ?Sized> Context<C> {
     pub(crate) fn new(connection: Connection<C>, mode: SessionMode) -> Result<Self> {
-        let session = Session::new(connection.link.create_session(mode)?);
+        let session = Session::new(SessionState::open(&connection.state, mode)?);
         Ok(Self { connection, session }.with_auto_start(true))
     }
 
@@ -38,7 +38,7 @@ impl<C: ?Sized> Context<C> {
 
     /// A context with a session of its own, on the same connection.
     pub async fn create_context(&self, mode: SessionMode) -> Result<Self> {
-        self.session.work.check_open()?;
+        self.session.state.check_open()?;
         Self::new(self.connection.clone(), mode)
     }
 
@@ -62,29 +62,30 @@ impl<C: ?Sized> Context<C> {
         &self,
         listener: impl FnMut(Error) + Send + 'static,
     ) -> Result<()> {
-        self.session.work.check_open()?;
+        self.session.state.check_open()?;
         self.connection.set_exception_listener(listener)
     }
 
     /// As [`Connection::start`].
     pub async fn start(&self) -> Result<()> {
-        self.session.work.check_open()?;
+        self.session.state.check_open()?;
         self.connection.start().await
     }
 
     /// As [`Connection::stop`].
     pub async fn stop(&self) -> Result<()> {
-        self.session.work.check_open()?;
+        self.session.state.check_open()?;
         self.connection.stop().await
     }
 
     /// [Closes](Session::close) the session and, with the connection's last context, the connection.
     pub async fn close(&self) -> Result<()> {
-        let (closing, link) = (self.session.work.start_closing()?, &self.connection.link);
-        if link.has_open_session() {
+        let (closing, connection) =
+            (self.session.state.clone().start_closing()?, &self.connection.state);
+        if connection.has_open_session() {
             return closing.await;
         }
-        let (connection, session) = futures::join!(link.close(), closing);
+        let (connection, session) = futures::join!(connection.close(), closing);
         session.and(connection)
     }
 }

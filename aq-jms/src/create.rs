@@ -2,16 +2,16 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use aq_core::ext::{into_future, opaque_debug};
 
-use crate::filter::{Filter, filter_methods};
-use crate::source::{Source, Standing};
-use crate::subscription::{Subscription, check_recipient};
-use crate::work::Work;
-use crate::{Consumer, Destination, Error, ErrorKind, Result};
+use crate::consumer::Consumer;
+use crate::consumer_state::ConsumerState;
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
+use crate::filter::{Filter, reader_methods};
+use crate::session_state::SessionState;
+use crate::subscription::{InUse, Subscription, check_recipient};
 
 /// Marks the [`CreateConsumer`] of a queue, an unshared subscription or a recipient.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ pub(crate) enum Reader {
 /// never gets them.
 #[must_use = "no consumer is created until this is awaited"]
 pub struct CreateConsumer<S = Unshared> {
-    session: Arc<Work>,
+    session: Arc<SessionState>,
     destination: Destination,
     reader: Reader,
     filter: Filter,
@@ -45,15 +45,11 @@ pub struct CreateConsumer<S = Unshared> {
     sharing: PhantomData<fn() -> S>,
 }
 
-impl<S> std::fmt::Debug for CreateConsumer<S> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("CreateConsumer").finish_non_exhaustive()
-    }
-}
+opaque_debug!(CreateConsumer<S>);
 
 impl<S> CreateConsumer<S> {
     pub(crate) fn new(
-        session: Arc<Work>,
+        session: Arc<SessionState>,
         destination: Destination,
         reader: Reader,
         starts_connection: bool,
@@ -71,14 +67,7 @@ impl<S> CreateConsumer<S> {
         }
     }
 
-    filter_methods!();
-
-    /// Applies a stored transformation to each message, instead of the subscriber's own. A message
-    /// on which it fails counts an attempt and is passed over.
-    pub fn transform(mut self, name: impl Into<String>) -> Self {
-        self.transform = Some(name.into());
-        self
-    }
+    reader_methods!();
 
     /// Claims up to this many messages ahead; none by default. It saves round trips, but other
     /// consumers cannot have them, and after a crash they come marked as redelivered.
@@ -89,24 +78,21 @@ impl<S> CreateConsumer<S> {
 
     async fn create(self) -> Result<Consumer> {
         let Self { session, destination, reader, mut filter, .. } = self;
-        let link = &session.link;
+        let connection = &session.connection;
         session.check_open()?;
-        let mut rule = filter.parse(link.aq.limits())?;
+        let mut rule = filter.parse(connection.aq.limits())?;
         if self.no_local {
             if !matches!(reader, Reader::Subscription(_)) {
                 let text = "no_local is only for a subscription to a topic";
                 return Err(Error::new(ErrorKind::IllegalArgument, text));
             }
-            link.marks_origin.store(true, Ordering::Relaxed);
-            filter = filter.without_origin(&link.origin);
+            filter = connection.router.no_local(filter);
         }
-        let mut standing = Standing::default();
-        standing.seats.extend(link.seat_at(&destination)?);
-        let queue = link.look_up(&destination).await?;
+        let (mut in_use, queue) = InUse::open(connection, &destination).await?;
         if let Some(name) = &self.transform {
-            link.aq.admin().transform(name).await?;
+            connection.aq.admin().transform(name).await?;
         }
-        let native = link.aq.queue(&queue.name);
+        let native = connection.aq.queue(&queue.name);
         let mut native = match reader {
             Reader::Queue => native.consumer(None),
             Reader::Recipient(name) => {
@@ -117,7 +103,8 @@ impl<S> CreateConsumer<S> {
                 rule = None;
                 // A consumer that was just dropped may still be leaving it.
                 session.settlements.so_far().await;
-                let name = subscription.join(link, &destination, &queue, &filter, &mut standing);
+                let name =
+                    subscription.join(connection, &destination, &queue, &filter, &mut in_use);
                 native.consumer(name.await?.as_str())
             }
         };
@@ -130,11 +117,12 @@ impl<S> CreateConsumer<S> {
         if let Some(name) = self.transform {
             native = native.transform(name);
         }
-        let source = Source::open(session, destination, native.prefetch(self.prefetch), standing)?;
+        let consumer =
+            ConsumerState::open(session, destination, native.prefetch(self.prefetch), in_use)?;
         if self.starts_connection {
-            source.session.link.start()?;
+            consumer.session.connection.start()?;
         }
-        Ok(Consumer::new(source))
+        Ok(Consumer::new(consumer))
     }
 }
 
@@ -147,11 +135,4 @@ impl CreateConsumer<Unshared> {
     }
 }
 
-impl<S: 'static> IntoFuture for CreateConsumer<S> {
-    type Output = Result<Consumer>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.create().boxed()
-    }
-}
+into_future!(CreateConsumer<S>, create -> Result<Consumer>);

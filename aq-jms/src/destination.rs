@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
-pub(crate) const TEMPORARY_QUEUE: &str = "jms$queue.";
-pub(crate) const TEMPORARY_TOPIC: &str = "jms$topic.";
+use aq_core::ext::jms::{TEMPORARY_QUEUE, TEMPORARY_TOPIC, has_prefix};
 
 /// Where a message is sent. A [`Queue`] or a [`Topic`] converts into it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,8 +85,4 @@ impl Destination {
     pub(crate) fn is_topic(&self) -> bool {
         matches!(self, Self::Topic(_))
     }
-}
-
-fn has_prefix(name: &str, prefix: &str) -> bool {
-    name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }

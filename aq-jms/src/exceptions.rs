@@ -9,7 +9,7 @@ use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Default)]
 pub(crate) struct Exceptions(Arc<Mutex<Option<mpsc::UnboundedSender<Error>>>>);
@@ -59,6 +59,7 @@ impl Exceptions {
     }
 }
 
+/// Where work leaves its result. A failure that nobody waits for goes to the exception listener.
 pub(crate) struct Promise<T>(oneshot::Sender<Result<T>>, Exceptions);
 
 impl<T> Promise<T> {
@@ -69,7 +70,7 @@ impl<T> Promise<T> {
     }
 }
 
-/// If this is dropped, a failure goes to the exception listener instead.
+/// The result that a [`Promise`] gives. If this is dropped, a failure goes to the exception listener instead.
 pub(crate) struct Outcome<T>(oneshot::Receiver<Result<T>>, Exceptions);
 
 impl<T> Future for Outcome<T> {

@@ -1,21 +1,21 @@
 //! The two languages in which a reader chooses its messages.
 
 use aq_core::expr::Rule;
+use aq_core::ext::jms::ORIGIN;
 use aq_core::{Limits, Subscriber, SubscriberInfo};
 
-use crate::Result;
-use crate::client_id::quoted;
-use crate::message::ORIGIN;
+use crate::error::Result;
+use crate::names::quoted;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Filter {
     text: Option<String>,
-    /// Whether it is in AQ's own language.
+    /// Whether the text is in AQ's own language.
     is_condition: bool,
 }
 
-/// The methods that set the field `filter`.
-macro_rules! filter_methods {
+/// The options that all readers have, for a builder with the fields `filter` and `transform`.
+macro_rules! reader_methods {
     () => {
         /// Only messages whose headers and properties match, such as
         /// `region = 'EU' AND JMSPriority > 4`. A blank selector is none.
@@ -30,10 +30,17 @@ macro_rules! filter_methods {
             self.filter = $crate::filter::Filter::new(condition.into(), true);
             self
         }
+
+        /// Passes each message through a stored transformation, instead of the subscriber's own. For
+        /// a consumer, a message on which it fails counts an attempt and is passed over.
+        pub fn transform(mut self, name: impl Into<String>) -> Self {
+            self.transform = Some(name.into());
+            self
+        }
     };
 }
 
-pub(crate) use filter_methods;
+pub(crate) use reader_methods;
 
 impl Filter {
     pub(crate) fn new(text: String, is_condition: bool) -> Self {
@@ -46,7 +53,8 @@ impl Filter {
         Ok(self.text.as_deref().map(|text| parse(text, limits)).transpose()?)
     }
 
-    /// The text must have been parsed, or its brackets might pair with those added here.
+    /// Also leaves out the publications of this origin. The filter must have been parsed, or its
+    /// brackets might pair with those added here.
     pub(crate) fn without_origin(self, origin: &str) -> Self {
         let foreign = format!("({ORIGIN} IS NULL OR {ORIGIN} <> {})", quoted(origin));
         let text = match self.text {
@@ -65,14 +73,14 @@ impl Filter {
         }
     }
 
-    /// Whether it asks for other messages than the subscriber gets. No filter asks for nothing.
+    /// Whether this filter asks for other messages than the subscriber gets. No filter asks for nothing.
     pub(crate) fn contradicts(&self, subscriber: &SubscriberInfo) -> bool {
         self.text.is_some()
             && (subscriber.rule != self.text || subscriber.is_selector == self.is_condition)
     }
 }
 
-/// It is stored with a subscription, and compared when that is opened again.
+/// This text is stored with a subscription, and compared when that is opened again.
 impl std::fmt::Display for Filter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.text {

@@ -26,51 +26,56 @@ mod client_id;
 mod connection;
 mod connection_state;
 mod consumer;
+mod consumer_state;
 mod context;
 mod create;
+mod delay;
 mod destination;
 mod error;
 mod exceptions;
+mod factory;
 mod filter;
-#[doc(hidden)]
 pub mod gateway;
+mod lifecycle;
 mod listener;
 mod message;
 mod metadata;
+mod names;
 mod outgoing;
 mod producer;
+mod received;
 mod remote;
 mod requestor;
 mod route;
-mod schedule;
 mod session;
+mod session_state;
 mod settlements;
-mod source;
 mod subscription;
 mod temporary;
-mod work;
 
 #[doc(no_inline)]
 pub use aq_core::Value;
 pub use browser::Browser;
-pub use connection::{Connection, ConnectionFactory};
+pub use connection::Connection;
 pub use consumer::Consumer;
 pub use context::Context;
 pub use destination::{Destination, Queue, Topic};
 pub use error::{Error, ErrorKind, Result};
+pub use factory::ConnectionFactory;
 pub use listener::Listener;
 pub use message::{
     Adt, AdtMessage, AnyBody, BytesMessage, BytesReader, FromMessage, FromValue, IntoBody,
     IntoMessage, IntoProperty, JavaObject, JavaObjectMessage, MapMessage, Message, MessageKind,
-    Object, ObjectMessage, Primitive, ReceivedMessage, StreamMessage, StreamReader, TextMessage,
+    Object, ObjectMessage, Primitive, StreamMessage, StreamReader, TextMessage,
 };
 pub use metadata::MetaData;
 pub use outgoing::{DeliveryMode, Sent};
 pub use producer::{ContextProducer, Producer};
+pub use received::ReceivedMessage;
 pub use requestor::Requestor;
-pub use session::{Session, SessionMode};
+pub use session::Session;
+pub use session_state::{Completion, SessionMode};
 pub use temporary::{TemporaryQueue, TemporaryTopic};
-pub use work::Completion;
 
 /// The calls that take options before they are awaited. They are seldom named.
 pub mod calls {
@@ -78,16 +83,3 @@ pub mod calls {
     pub use crate::create::{CreateConsumer, Shared, Unshared};
     pub use crate::remote::CreateRemoteSubscriber;
 }
-
-/// `Debug` for a handle whose insides say nothing to its user.
-macro_rules! opaque_debug {
-    ($name:ident $(<$connection:ident>)?) => {
-        impl$(<$connection: ?Sized>)? std::fmt::Debug for $name$(<$connection>)? {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
-    };
-}
-
-use opaque_debug;

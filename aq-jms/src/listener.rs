@@ -7,40 +7,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use aq_core::Wait;
+use aq_core::ext::{Backoff, opaque_debug, panic_text};
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::connection_state::{ConnectionState, Phase};
-use crate::source::Source;
-use crate::work::{Held, Work};
-use crate::{Consumer, Error, ErrorKind, ReceivedMessage, Result, opaque_debug};
+use crate::connection_state::OpenSession;
+use crate::consumer::Consumer;
+use crate::consumer_state::ConsumerState;
+use crate::error::{ErrorKind, Result};
+use crate::lifecycle::{LISTENER_OWNERS, Phase, address, forbid_in_listener_of, is_listener_of};
+use crate::received::ReceivedMessage;
+use crate::session_state::{Fetched, OpenConsumer};
 
-/// Between attempts after a failure that the engine does not sit out by itself.
-const PAUSE: Duration = Duration::from_millis(500);
-
-tokio::task_local! {
-    /// The consumer whose listener the current task is running.
-    static RUNNING: Arc<Source>;
-}
-
-fn is_within(is_it: impl FnOnce(&Source) -> bool) -> bool {
-    RUNNING.try_with(|source| is_it(source)).unwrap_or(false)
-}
-
-fn forbid(is_forbidden: bool, what: &str) -> Result<()> {
-    let text = || format!("a message listener cannot {what}, which would wait for the listener");
-    if is_forbidden { Err(Error::new(ErrorKind::IllegalState, text())) } else { Ok(()) }
-}
-
-pub(crate) fn forbid_within_connection(link: &ConnectionState, verb: &str) -> Result<()> {
-    let is_own = is_within(|source| std::ptr::eq(&*source.session.link, link));
-    forbid(is_own, &format!("{verb} its own connection"))
-}
-
-pub(crate) fn forbid_within_session(session: &Work) -> Result<()> {
-    forbid(is_within(|source| std::ptr::eq(&*source.session, session)), "close its own session")
-}
+/// The longest pause after a failure that the engine does not sit out by itself.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A consumer that passes its messages to a handler, from [`Consumer::listen`].
 ///
@@ -48,60 +29,80 @@ pub(crate) fn forbid_within_session(session: &Work) -> Result<()> {
 /// down, and reports its failures to the
 /// [exception listener](crate::Connection::set_exception_listener).
 #[must_use = "a listener stops when it is dropped"]
-pub struct Listener(Arc<Shared>);
+pub struct Listener(Arc<ListenerState>);
 
 opaque_debug!(Listener);
 
-struct Shared {
-    source: Arc<Source>,
+struct ListenerState {
+    consumer: Arc<ConsumerState>,
     stop: CancellationToken,
     stopped: CancellationToken,
     keeps_consumer: AtomicBool,
 }
 
-impl Listener {
-    pub(crate) fn start<H, F, E>(source: Arc<Source>, handler: H) -> Result<Self>
+impl Consumer {
+    /// Java's `setMessageListener`: calls `handler` with each message, in a task of its own. The
+    /// listeners of one session take turns.
+    ///
+    /// In the automatic modes, `Ok` acknowledges the message, and an error or a panic has it
+    /// delivered again at once. In the other modes the session settles it, whatever the result.
+    ///
+    /// ```
+    /// # use aq_jms::*;
+    /// # async fn example(context: Context) -> Result<()> {
+    /// let consumer = context.create_consumer(&Queue::new("jobs")).await?;
+    /// let listener = consumer.listen(async |job: ReceivedMessage| {
+    ///     println!("{}", job.text()?);
+    ///     Ok::<(), Error>(())
+    /// })?;
+    /// // …
+    /// listener.close().await
+    /// # }
+    /// ```
+    pub fn listen<H, F, E>(self, handler: H) -> Result<Listener>
     where
         H: FnOnce(ReceivedMessage) -> F + Clone + Send + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
-        let session = source.session.clone();
+        let consumer = self.into_state();
+        let session = consumer.session.clone();
         session.check_open()?;
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
-        let shared = Arc::new(Shared { source, stop, stopped, keeps_consumer: false.into() });
+        let shared =
+            Arc::new(ListenerState { consumer, stop, stopped, keeps_consumer: false.into() });
         let call = move |message| {
             let handler = handler.clone();
             let call = async { handler(message).await.err().map(|error| format!("{error:#}")) };
             AssertUnwindSafe(call).catch_unwind().map(|called| called.unwrap_or_else(panicked))
         };
-        let task = RUNNING.scope(shared.source.clone(), shared.clone().run(call));
-        session.listeners.spawn_on(task, &session.link.runtime);
-        Ok(Self(shared))
+        let owners =
+            [address(&*shared.consumer), address(&*session), address(&*session.connection)];
+        let task = LISTENER_OWNERS.scope(owners, shared.clone().run(call));
+        session.listeners.spawn_on(task, &session.connection.runtime);
+        Ok(Listener(shared))
     }
+}
 
+impl Listener {
     /// Waits for a running call of the handler, and [closes](Consumer::close) the consumer. If the
     /// handler itself calls this, the consumer closes when the handler has returned.
     pub async fn close(&self) -> Result<()> {
         self.0.stop.cancel();
-        if self.is_calling() {
+        if is_listener_of(&*self.0.consumer) {
             return Ok(());
         }
         self.0.stopped.cancelled().await;
-        self.0.source.session.settlements.finish().await
+        self.0.consumer.session.settlements.finish().await
     }
 
     /// Waits for a running call of the handler, and gives the consumer back.
     pub async fn remove(self) -> Result<Consumer> {
-        forbid(self.is_calling(), "remove itself")?;
+        forbid_in_listener_of(&*self.0.consumer, "remove itself")?;
         self.0.keeps_consumer.store(true, Ordering::Release);
         self.0.stop.cancel();
         self.0.stopped.cancelled().await;
-        Ok(Consumer::new(self.0.source.clone()))
-    }
-
-    fn is_calling(&self) -> bool {
-        is_within(|source| std::ptr::eq(source, &*self.0.source))
+        Ok(Consumer::new(self.0.consumer.clone()))
     }
 }
 
@@ -112,32 +113,30 @@ impl Drop for Listener {
 }
 
 fn panicked(panic: Box<dyn std::any::Any + Send>) -> Option<String> {
-    let owned = panic.downcast_ref::<String>().map(String::as_str);
-    let text = owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    Some(format!("the listener panicked: {text}"))
+    Some(format!("the listener panicked: {}", panic_text(&*panic)))
 }
 
-impl Shared {
-    /// `call` gives the reason if the handler failed.
+impl ListenerState {
+    /// The listener's task. `call` runs the handler, and gives the reason if the handler failed.
     async fn run<F>(self: Arc<Self>, mut call: impl FnMut(ReceivedMessage) -> F)
     where
         F: Future<Output = Option<String>>,
     {
         let _stopped = self.stopped.clone().drop_guard();
-        let (source, session) = (&self.source, &self.source.session);
-        while let Some(held) = self.stop.run_until_cancelled(self.next()).await.flatten() {
-            let turn = self.stop.run_until_cancelled(self.turn()).await;
-            // While it waited, another listener may have rolled back or the connection stopped.
-            let may_deliver = turn.is_some()
+        let (consumer, session) = (&self.consumer, &self.consumer.session);
+        while let Some(fetched) = self.stop.run_until_cancelled(self.next()).await.flatten() {
+            let lock = self.stop.run_until_cancelled(self.lock()).await;
+            // During the wait for the lock, another listener may have rolled back or the connection stopped.
+            let may_deliver = lock.is_some()
                 && session.phase() == Phase::Started
-                && session.recoveries() == held.recoveries;
+                && session.recoveries() == fetched.recoveries;
             if !may_deliver {
-                source.put_back(held);
+                consumer.put_back(fetched);
                 continue;
             }
-            let message = source.message(&held);
-            let span = session.link.aq.process_span(&held.delivery);
-            if session.hold(held).is_ok() {
+            let message = consumer.message(&fetched);
+            let span = session.connection.aq.process_span(&fetched.delivery);
+            if session.hold(fetched).is_ok() {
                 let failure = call(message).instrument(span).await;
                 if let Some(reason) = &failure {
                     tracing::warn!(reason, "a JMS message listener failed");
@@ -146,15 +145,16 @@ impl Shared {
             }
         }
         if !self.keeps_consumer.load(Ordering::Acquire) {
-            source.shut();
+            consumer.shut();
         }
     }
 
-    async fn next(&self) -> Option<Held> {
+    async fn next(&self) -> Option<Fetched> {
+        let mut backoff = Backoff::new(LONGEST_PAUSE / 2, LONGEST_PAUSE);
         loop {
             self.catch_up().await;
-            let error = match self.source.take(Wait::Forever).await {
-                Ok(held) => return held,
+            let error = match self.consumer.take(Wait::Forever).await {
+                Ok(fetched) => return fetched,
                 Err(error) if error.is_closed() => return None,
                 Err(error) => error,
             };
@@ -162,26 +162,27 @@ impl Shared {
                 error.kind(),
                 ErrorKind::InvalidDestination | ErrorKind::IllegalArgument | ErrorKind::Security
             );
-            let exceptions = &self.source.session.link.exceptions;
+            let exceptions = &self.consumer.session.connection.exceptions;
             if is_final {
                 exceptions.report(error.context("a message listener has stopped"));
                 return None;
             }
             exceptions.report(error);
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(backoff.next_pause()).await;
         }
     }
 
-    async fn turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        let turn = self.source.session.listener_turn.lock().await;
+    /// Waits until no other listener of the session is running, and their acknowledgements are stored.
+    async fn lock(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        let lock = self.consumer.session.listener_lock.lock().await;
         self.catch_up().await;
-        turn
+        lock
     }
 
     async fn catch_up(&self) {
-        let session = &self.source.session;
+        let session = &self.consumer.session;
         while let Err(error) = session.ready_to_deliver().await {
-            session.link.exceptions.report(error);
+            session.connection.exceptions.report(error);
         }
     }
 }

@@ -3,14 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use aq_core::{Message, MessageId, Value};
+use aq_core::ext::jms::{self, from_millis, to_millis};
+use aq_core::{Message, MessageId};
 
-use crate::message::{annotation, jms_id};
-use crate::{Destination, Error, ErrorKind, Result};
-
-/// The JMS priority that is AQ's 0.
-const DEFAULT_PRIORITY: i32 = 4;
-const HIGHEST_PRIORITY: u8 = 9;
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Whether a message must survive a crash. AQ stores both kinds persistently, and keeps the label.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,25 +21,11 @@ pub enum DeliveryMode {
 
 impl DeliveryMode {
     pub(crate) fn of(message: &Message) -> Self {
-        match message.annotations().get(annotation::DELIVERY_MODE).and_then(Value::as_str) {
-            Some(annotation::NON_PERSISTENT) => Self::NonPersistent,
+        match jms::stored_text(message, jms::DELIVERY_MODE) {
+            Some(jms::NON_PERSISTENT) => Self::NonPersistent,
             _ => Self::Persistent,
         }
     }
-}
-
-pub(crate) fn jms_priority(native: i32) -> u8 {
-    let priority = DEFAULT_PRIORITY.saturating_sub(native).max(0);
-    u8::try_from(priority).unwrap_or(u8::MAX).min(HIGHEST_PRIORITY)
-}
-
-pub(crate) fn to_millis(time: SystemTime) -> i64 {
-    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    since_epoch.as_millis().try_into().unwrap_or(i64::MAX)
-}
-
-pub(crate) fn from_millis(millis: i64) -> Option<SystemTime> {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
 }
 
 /// A producer's settings. What is unset leaves a native message's own header alone.
@@ -55,29 +38,34 @@ pub(crate) struct Settings {
     pub(crate) transform: Option<Arc<str>>,
 }
 
+/// A message in its native form, with the settings for its send.
+pub(crate) struct Outgoing {
+    pub(crate) message: Message,
+    pub(crate) settings: Settings,
+}
+
 impl Settings {
-    /// The native form of a JMS message, with the settings for its send.
-    pub(crate) fn prepare(&self, message: crate::Message) -> Result<(Message, Self)> {
+    pub(crate) fn prepare(&self, message: crate::message::Message) -> Result<Outgoing> {
         let (native, uncounted) = message.into_outgoing()?;
         let mut settings = self.clone();
         if self.delivery_delay.is_none() {
             settings.time_to_live = self.time_to_live.map(|life| life.saturating_add(uncounted));
         }
-        Ok((native, settings))
+        Ok(Outgoing { message: native, settings })
     }
 
-    /// The times are written down as well, so that both ends see the same numbers.
+    /// Gives a message these settings. Its times are stored as annotations too, so that the sender
+    /// and the receiver see the same numbers.
     pub(crate) fn apply(&self, mut message: Message) -> Result<(Message, Stamp)> {
         if let Some(priority) = self.priority {
-            if priority > HIGHEST_PRIORITY {
+            if priority > jms::HIGHEST_PRIORITY {
                 let text = format!("the priority is {priority}; it must be from 0 to 9");
                 return Err(Error::new(ErrorKind::IllegalArgument, text));
             }
-            message = message.with_priority(DEFAULT_PRIORITY - i32::from(priority));
+            message = message.with_priority(jms::native_priority(priority));
         }
         if self.delivery_mode == DeliveryMode::NonPersistent {
-            message =
-                message.with_annotation(annotation::DELIVERY_MODE, annotation::NON_PERSISTENT);
+            message = message.with_annotation(jms::DELIVERY_MODE, jms::NON_PERSISTENT);
         }
         let delay = self.delivery_delay.unwrap_or(message.delay());
         let life = self.time_to_live.or(message.expiration().map(|own| own.saturating_add(delay)));
@@ -87,21 +75,21 @@ impl Settings {
             timestamp: now,
             delivery_time: after(delay),
             expiration: life.map(after),
-            priority: jms_priority(message.priority()),
+            priority: jms::priority(message.priority()),
             delivery_mode: DeliveryMode::of(&message),
         };
-        if !message.annotations().contains_key(annotation::TIMESTAMP) {
-            message = message.with_annotation(annotation::TIMESTAMP, now);
+        if !message.annotations().contains_key(jms::TIMESTAMP) {
+            message = message.with_annotation(jms::TIMESTAMP, now);
         }
         message = message.with_delay(delay);
         if !delay.is_zero() {
-            message = message.with_annotation(annotation::DELIVERY_TIME, stamp.delivery_time);
+            message = message.with_annotation(jms::DELIVERY_TIME, stamp.delivery_time);
         }
         if let Some(life) = life {
             // AQ counts the expiration from the end of the delay.
             let delay = delay.min(life);
             message = message.with_delay(delay).with_expiration(life - delay);
-            message = message.with_annotation(annotation::EXPIRATION, after(life));
+            message = message.with_annotation(jms::EXPIRATION, after(life));
         }
         Ok((message, stamp))
     }
@@ -128,7 +116,7 @@ pub struct Sent {
 impl Sent {
     /// `JMSMessageID`: `ID:` and the digits of the native id.
     pub fn message_id(&self) -> String {
-        jms_id(self.id)
+        jms::message_id(self.id)
     }
 
     /// The id by which the native API and SQL know the message.

@@ -1,16 +1,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_core::ext::opaque_debug;
 use aq_core::{MessageId, MessageProducer};
 use async_trait::async_trait;
 
-use crate::outgoing::Settings;
+use crate::destination::Destination;
+use crate::error::Result;
+use crate::message::{IntoMessage, IntoProperty, Message};
+use crate::outgoing::{DeliveryMode, Outgoing, Sent, Settings};
 use crate::route::Route;
-use crate::work::Work;
-use crate::{
-    Completion, DeliveryMode, Destination, IntoMessage, IntoProperty, Message, Result, Sent,
-    opaque_debug,
-};
+use crate::session_state::{Completion, SessionState};
 
 macro_rules! settings_methods {
     () => {
@@ -56,15 +56,15 @@ macro_rules! settings_methods {
 /// `producer.clone().with_priority(9).send(…)` changes one send.
 #[derive(Clone)]
 pub struct Producer {
-    session: Arc<Work>,
-    route: Arc<Route>,
+    session: Arc<SessionState>,
+    route: Route,
     settings: Settings,
 }
 
 opaque_debug!(Producer);
 
 impl Producer {
-    pub(crate) fn new(session: Arc<Work>, route: Arc<Route>) -> Self {
+    pub(crate) fn new(session: Arc<SessionState>, route: Route) -> Self {
         Self { session, route, settings: Settings::default() }
     }
 
@@ -88,8 +88,7 @@ impl Producer {
     /// # Ok(()) }
     /// ```
     pub async fn send(&self, message: impl IntoMessage) -> Result<Sent> {
-        let (message, settings) = self.settings.prepare(message.into_message()?)?;
-        self.session.send(&self.route, &settings, message).await
+        self.session.send(&self.route, self.settings.prepare(message.into_message()?)?).await
     }
 
     /// Checks a message and sets its send going, without waiting for the database.
@@ -109,8 +108,7 @@ impl Producer {
     /// # Ok(()) }
     /// ```
     pub async fn send_async(&self, message: impl IntoMessage) -> Result<Completion> {
-        let (message, settings) = self.settings.prepare(message.into_message()?)?;
-        self.session.send_async(&self.route, &settings, message).await
+        self.session.send_async(&self.route, self.settings.prepare(message.into_message()?)?).await
     }
 
     /// Waits for the session's asynchronous sends. They go on, too, if the producer is dropped.
@@ -124,7 +122,8 @@ impl Producer {
 #[async_trait]
 impl MessageProducer for Producer {
     async fn send(&self, message: aq_core::Message) -> aq_core::Result<MessageId> {
-        Ok(self.session.send(&self.route, &self.settings, message).await?.id)
+        let outgoing = Outgoing { message, settings: self.settings.clone() };
+        Ok(self.session.send(&self.route, outgoing).await?.id)
     }
 }
 
@@ -132,7 +131,7 @@ impl MessageProducer for Producer {
 /// `MessageProducer` without a destination. Headers and properties set on it beat a message's own.
 #[derive(Clone)]
 pub struct ContextProducer {
-    session: Arc<Work>,
+    session: Arc<SessionState>,
     settings: Settings,
     overlay: Option<Box<Message<()>>>,
 }
@@ -140,7 +139,7 @@ pub struct ContextProducer {
 opaque_debug!(ContextProducer);
 
 impl ContextProducer {
-    pub(crate) fn new(session: Arc<Work>) -> Self {
+    pub(crate) fn new(session: Arc<SessionState>) -> Self {
         Self { session, settings: Settings::default(), overlay: None }
     }
 
@@ -182,8 +181,8 @@ impl ContextProducer {
         to: impl Into<Destination>,
         message: impl IntoMessage,
     ) -> Result<Sent> {
-        let (to, (message, settings)) = (to.into(), self.complete(message)?);
-        self.session.send(&self.session.route(&to).await?, &settings, message).await
+        let (to, outgoing) = (to.into(), self.complete(message)?);
+        self.session.send(&self.session.route(&to).await?, outgoing).await
     }
 
     /// As [`Producer::send_async`].
@@ -192,8 +191,8 @@ impl ContextProducer {
         to: impl Into<Destination>,
         message: impl IntoMessage,
     ) -> Result<Completion> {
-        let (to, (message, settings)) = (to.into(), self.complete(message)?);
-        self.session.send_async(&self.session.route(&to).await?, &settings, message).await
+        let (to, outgoing) = (to.into(), self.complete(message)?);
+        self.session.send_async(&self.session.route(&to).await?, outgoing).await
     }
 
     fn overlaying(mut self, change: impl FnOnce(Message<()>) -> Message<()>) -> Self {
@@ -201,7 +200,7 @@ impl ContextProducer {
         self
     }
 
-    fn complete(&self, message: impl IntoMessage) -> Result<(aq_core::Message, Settings)> {
+    fn complete(&self, message: impl IntoMessage) -> Result<Outgoing> {
         let mut message = message.into_message()?;
         if let Some(overlay) = &self.overlay {
             message.overlay(overlay);

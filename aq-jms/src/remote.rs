@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use aq_core::Forward;
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use aq_core::ext::{into_future, opaque_debug};
 
-use crate::filter::{Filter, filter_methods};
-use crate::work::Work;
-use crate::{Destination, Error, ErrorKind, Result, Session, Topic, opaque_debug};
+use crate::destination::{Destination, Topic};
+use crate::error::{Error, ErrorKind, Result};
+use crate::filter::{Filter, reader_methods};
+use crate::session::Session;
+use crate::session_state::SessionState;
 
 /// Creates a remote subscriber when it is awaited.
 #[must_use = "no subscriber is created until this is awaited"]
 pub struct CreateRemoteSubscriber {
-    session: Arc<Work>,
+    session: Arc<SessionState>,
     topic: Destination,
     name: String,
     target: Forward,
@@ -34,7 +35,7 @@ impl<C: ?Sized> Session<C> {
         target: impl Into<Forward>,
     ) -> CreateRemoteSubscriber {
         CreateRemoteSubscriber {
-            session: self.work.clone(),
+            session: self.state.clone(),
             topic: topic.into(),
             name: name.to_owned(),
             target: target.into(),
@@ -45,25 +46,19 @@ impl<C: ?Sized> Session<C> {
 
     /// Removes a remote subscriber, with the messages that have yet to be propagated.
     pub async fn unsubscribe_remote(&self, topic: &Topic, name: &str) -> Result<()> {
-        self.work.check_open()?;
-        let (link, topic) = (&self.work.link, Destination::from(topic));
-        let subscribers = link.look_up(&topic).await?.subscribers;
+        self.state.check_open()?;
+        let (connection, topic) = (&self.state.connection, Destination::from(topic));
+        let subscribers = connection.router.look_up(&topic).await?.subscribers;
         if !subscribers.iter().any(|known| known.name == name && known.forward_to.is_some()) {
             let text = format!("topic {:?} has no remote subscriber {name:?}", topic.name());
             return Err(Error::new(ErrorKind::InvalidDestination, text));
         }
-        Ok(link.aq.admin().remove_subscriber(topic.name(), name).await?)
+        Ok(connection.aq.admin().remove_subscriber(topic.name(), name).await?)
     }
 }
 
 impl CreateRemoteSubscriber {
-    filter_methods!();
-
-    /// Passes each message through a stored transformation on its way.
-    pub fn transform(mut self, name: impl Into<String>) -> Self {
-        self.transform = Some(name.into());
-        self
-    }
+    reader_methods!();
 
     async fn create(self) -> Result<()> {
         let Self { session, topic, name, target, filter, transform } = self;
@@ -72,20 +67,13 @@ impl CreateRemoteSubscriber {
             let text = "a temporary topic cannot have a remote subscriber";
             return Err(Error::new(ErrorKind::InvalidDestination, text));
         }
-        let queue = session.link.look_up(&topic).await?;
+        let queue = session.connection.router.look_up(&topic).await?;
         let mut subscriber = filter.subscriber(&name).without_transform().forward_to(target);
         if let Some(name) = transform {
             subscriber = subscriber.transform(name);
         }
-        Ok(session.link.aq.admin().ensure_subscriber(&queue.name, subscriber).await?)
+        Ok(session.connection.aq.admin().ensure_subscriber(&queue.name, subscriber).await?)
     }
 }
 
-impl IntoFuture for CreateRemoteSubscriber {
-    type Output = Result<()>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.create().boxed()
-    }
-}
+into_future!(CreateRemoteSubscriber, create -> Result<()>);

@@ -1,11 +1,15 @@
 use std::time::Duration;
 
-use tokio::time::Instant;
+use aq_core::Wait;
+use aq_core::ext::{Deadline, jms, opaque_debug};
 
-use crate::{
-    Consumer, Destination, Error, ErrorKind, IntoMessage, Producer, ReceivedMessage, Result,
-    Session, opaque_debug,
-};
+use crate::consumer::Consumer;
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::{IntoMessage, Message};
+use crate::producer::Producer;
+use crate::received::ReceivedMessage;
+use crate::session::Session;
 
 /// Sends requests and waits for their replies: Java's `QueueRequestor` and `TopicRequestor`.
 ///
@@ -23,19 +27,23 @@ pub struct Requestor {
 
 opaque_debug!(Requestor);
 
-impl Requestor {
-    pub(crate) async fn new(session: Session, destination: Destination) -> Result<Self> {
-        session.work.check_open()?;
-        if !session.work.is_automatic() {
+impl<C: ?Sized> Session<C> {
+    /// A requestor for a queue or topic. The session must acknowledge automatically.
+    pub async fn create_requestor(&self, destination: impl Into<Destination>) -> Result<Requestor> {
+        let (session, destination): (Session, _) = (self.retyped(), destination.into());
+        session.state.check_open()?;
+        if !session.state.is_automatic() {
             let text = "a requestor needs a session that acknowledges automatically";
             return Err(Error::new(ErrorKind::IllegalState, text));
         }
         let producer = session.create_producer(destination).await?;
-        let mut requestor = Self { session, producer, replies: None, is_unanswered: false };
+        let mut requestor = Requestor { session, producer, replies: None, is_unanswered: false };
         requestor.replies = Some(requestor.open_replies().await?);
         Ok(requestor)
     }
+}
 
+impl Requestor {
     /// Sends the message with its `JMSReplyTo` set, and waits for the first reply.
     ///
     /// ```
@@ -46,7 +54,9 @@ impl Requestor {
     /// # Ok(()) }
     /// ```
     pub async fn request(&mut self, message: impl IntoMessage) -> Result<ReceivedMessage> {
-        self.exchange(message.into_message()?, None).await?.ok_or_else(|| Error::closed("session"))
+        self.exchange(message.into_message()?, Wait::Forever)
+            .await?
+            .ok_or_else(|| Error::closed("session"))
     }
 
     /// As [`request`](Self::request), or `None` if no reply comes in time.
@@ -55,7 +65,7 @@ impl Requestor {
         message: impl IntoMessage,
         timeout: Duration,
     ) -> Result<Option<ReceivedMessage>> {
-        self.exchange(message.into_message()?, Some(timeout)).await
+        self.exchange(message.into_message()?, timeout.into()).await
     }
 
     /// Deletes its temporary destination and, as in Java, closes its session.
@@ -67,11 +77,7 @@ impl Requestor {
             .and(deleted.or_else(|e| if e.is_closed() { Ok(()) } else { Err(e) }))
     }
 
-    async fn exchange(
-        &mut self,
-        message: crate::Message,
-        timeout: Option<Duration>,
-    ) -> Result<Option<ReceivedMessage>> {
+    async fn exchange(&mut self, message: Message, wait: Wait) -> Result<Option<ReceivedMessage>> {
         if self.is_unanswered {
             self.close_replies().await?;
         }
@@ -86,14 +92,12 @@ impl Requestor {
         self.is_unanswered = true;
         let id =
             self.producer.send(message.with_reply_to(replies.destination())).await?.message_id();
-        let answers_another =
-            |to: &str| to.starts_with("ID:") && to != id && Some(to) != own_correlation.as_deref();
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let answers_another = |to: &str| {
+            to.starts_with(jms::ID_PREFIX) && to != id && Some(to) != own_correlation.as_deref()
+        };
+        let deadline = Deadline::after(wait);
         loop {
-            let reply = match deadline {
-                Some(end) => replies.receive_timeout(end - Instant::now()).await?,
-                None => replies.receive().await?,
-            };
+            let reply = replies.unpark().receive(deadline.remaining()).await?;
             if !reply.as_ref().and_then(|reply| reply.correlation_id()).is_some_and(answers_another)
             {
                 self.is_unanswered = reply.is_none();
@@ -104,7 +108,7 @@ impl Requestor {
 
     async fn open_replies(&mut self) -> Result<Consumer> {
         let is_topic = self.producer.destination().is_topic();
-        let name = self.session.work.link.create_temporary(is_topic).await?;
+        let name = self.session.state.connection.create_temporary(is_topic).await?;
         self.session.create_consumer(Destination::named(&name, is_topic)).await
     }
 
@@ -112,6 +116,6 @@ impl Requestor {
         let Some(replies) = self.replies.take() else { return Ok(()) };
         let destination = replies.destination().clone();
         let closed = replies.close().await;
-        self.session.work.link.delete_temporary(destination.name()).await.and(closed)
+        self.session.state.connection.delete_temporary(destination.name()).await.and(closed)
     }
 }

@@ -1,26 +1,30 @@
 //! Finding, and if need be creating, the native queue behind a destination.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use aq_core::calls::Enqueue;
-use aq_core::ext::Prepared;
-use aq_core::{AnyConnection, Enqueued, ErrorKind as Native, Message, QueueInfo, QueueSpec};
+use aq_core::ext::jms::ORIGIN;
+use aq_core::ext::{Prepared, enqueue_prepared};
+use aq_core::{AnyConnection, Aq, Enqueued, ErrorKind as Native, Message, QueueInfo, QueueSpec};
+use parking_lot::Mutex;
 
-use crate::connection_state::ConnectionState;
-use crate::message::ORIGIN;
-use crate::{Destination, Error, ErrorKind, Result};
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
+use crate::filter::Filter;
 
 const MAX_ROUTES: usize = 1024;
 
 pub(crate) type Call<R> = Enqueue<'static, R, AnyConnection>;
 
-/// A destination that was found to exist, and to be of its kind.
-pub(crate) struct Route {
-    pub(crate) destination: Destination,
-    pub(crate) queue: aq_core::Queue,
+/// A destination that was found to exist, and to be of its kind. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// Where it leads.
+    pub destination: Destination,
     /// Whether messages that are stored together would become one group.
-    pub(crate) groups_by_transaction: bool,
+    pub groups_by_transaction: bool,
+    pub(crate) queue: aq_core::Queue,
 }
 
 impl Route {
@@ -30,22 +34,45 @@ impl Route {
     }
 
     pub(crate) fn store(&self, messages: Vec<Prepared>) -> Call<Vec<Enqueued>> {
-        self.admit(self.queue.enqueue_prepared(messages))
+        self.admit(enqueue_prepared(&self.queue, messages))
     }
 }
 
-impl ConnectionState {
-    pub(crate) async fn route(&self, destination: &Destination) -> Result<Arc<Route>> {
+/// One connection's way to its destinations.
+pub(crate) struct Router {
+    aq: Aq,
+    creates_destinations: bool,
+    /// What marks this connection's publications for `no_local`.
+    origin: String,
+    /// Whether any subscription may be looking for that mark.
+    pub(crate) marks_origin: AtomicBool,
+    pub(crate) routes: Mutex<HashMap<Destination, Route>>,
+}
+
+impl Router {
+    pub(crate) fn new(aq: Aq, client_id: Option<String>, creates_destinations: bool) -> Self {
+        let marks_origin = client_id.is_some().into();
+        let origin = client_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        Self { aq, creates_destinations, origin, marks_origin, routes: Mutex::default() }
+    }
+
+    /// The filter for a `no_local` subscription. Publications are marked from now on.
+    pub(crate) fn no_local(&self, filter: Filter) -> Filter {
+        self.marks_origin.store(true, Ordering::Relaxed);
+        filter.without_origin(&self.origin)
+    }
+
+    pub(crate) async fn route(&self, destination: &Destination) -> Result<Route> {
         if let Some(known) = self.routes.lock().get(destination) {
             return Ok(known.clone());
         }
         let queue = self.look_up(destination).await?;
-        let route = Arc::new(Route {
+        let route = Route {
             destination: destination.clone(),
             queue: self.aq.queue(queue.name),
             groups_by_transaction: queue.table.group_by_transaction,
-        });
-        // A server replies to ever new temporary ones.
+        };
+        // Temporary destinations are not remembered, since a server replies to ever new ones.
         if !destination.is_temporary() {
             let mut routes = self.routes.lock();
             if routes.len() >= MAX_ROUTES {
@@ -70,7 +97,7 @@ impl ConnectionState {
     }
 
     /// The error of a send, in JMS's terms.
-    pub(crate) fn refusal(&self, route: &Route, error: aq_core::Error) -> Error {
+    pub(crate) fn send_error(&self, route: &Route, error: aq_core::Error) -> Error {
         // A temporary destination is stopped just before it goes.
         if error.kind() == Native::Stopped && route.destination.is_temporary() {
             return Error::of_kind(ErrorKind::InvalidDestination, error);

@@ -1,32 +1,18 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use aq_core::ext::{clone_fields, opaque_debug};
 use aq_core::{AnyConnection, StoreConnection};
 
 use crate::browser::CreateBrowser;
+use crate::connection_state::OpenSession;
 use crate::create::{CreateConsumer, Reader, Shared};
+use crate::destination::{Destination, Queue, Topic};
+use crate::error::Result;
+use crate::producer::{ContextProducer, Producer};
+use crate::session_state::{SessionMode, SessionState};
 use crate::subscription::{self, Subscription};
-use crate::work::Work;
-use crate::{
-    ContextProducer, Destination, Producer, Queue, Requestor, Result, TemporaryQueue,
-    TemporaryTopic, Topic, opaque_debug,
-};
-
-/// When a session's messages count as consumed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SessionMode {
-    /// As a receive returns. The acknowledgement is stored before the next receive or `close`
-    /// returns, so after a crash only the last message can come again.
-    #[default]
-    AutoAcknowledge,
-    /// When the application calls [`acknowledge`](Session::acknowledge).
-    ClientAcknowledge,
-    /// As a receive returns, and stored in batches: after a crash up to a few hundred can come again.
-    DupsOkAcknowledge,
-    /// At the [`commit`](Session::commit), together with the session's sends.
-    Transacted,
-}
+use crate::temporary::{TemporaryQueue, TemporaryTopic};
 
 /// The scope of acknowledgements and transactions, for any number of producers and consumers.
 ///
@@ -38,33 +24,34 @@ pub enum SessionMode {
 /// [run to their end](aq_core::Aq#cancelling). The failure of a dropped `acknowledge` or
 /// `commit` goes to the [exception listener](crate::Connection::set_exception_listener).
 pub struct Session<C: ?Sized = AnyConnection> {
-    pub(crate) work: Arc<Work>,
+    pub(crate) state: Arc<SessionState>,
     /// Whether creating a consumer starts the connection.
     pub(crate) starts_connection: bool,
     connection_type: PhantomData<fn(&mut C)>,
 }
 
-opaque_debug!(Session<C>);
+opaque_debug!(Session<C: ?Sized>);
+clone_fields!(Session<C: ?Sized> { state, starts_connection, connection_type });
 
 impl<C: ?Sized> Session<C> {
-    pub(crate) fn new(work: Arc<Work>) -> Self {
-        Self { work, starts_connection: false, connection_type: PhantomData }
+    pub(crate) fn new(state: Arc<SessionState>) -> Self {
+        Self { state, starts_connection: false, connection_type: PhantomData }
     }
 
     /// The mode that it was created with.
     pub fn mode(&self) -> SessionMode {
-        self.work.mode
+        self.state.mode
     }
 
     /// A producer for one queue or topic.
     pub async fn create_producer(&self, destination: impl Into<Destination>) -> Result<Producer> {
         let destination = destination.into();
-        Ok(Producer::new(self.work.clone(), self.work.route(&destination).await?))
+        Ok(Producer::new(self.state.clone(), self.state.route(&destination).await?))
     }
 
     /// A producer that takes the destination on each send.
     pub fn create_anonymous_producer(&self) -> ContextProducer {
-        ContextProducer::new(self.work.clone())
+        ContextProducer::new(self.state.clone())
     }
 
     /// A consumer, when awaited. On a topic it has a subscription of its own, which ends with it.
@@ -114,9 +101,9 @@ impl<C: ?Sized> Session<C> {
     /// Deletes a durable subscription with its messages. That is refused while it has a consumer,
     /// in any process, or a message that is unacknowledged or uncommitted.
     pub async fn unsubscribe(&self, name: &str) -> Result<()> {
-        self.work.check_open()?;
-        self.work.settlements.so_far().await;
-        subscription::unsubscribe(&self.work.link, name).await
+        self.state.check_open()?;
+        self.state.settlements.so_far().await;
+        subscription::unsubscribe(&self.state.connection, name).await
     }
 
     /// Oracle's `TopicReceiver`, when awaited: a consumer of the messages that list this
@@ -138,42 +125,43 @@ impl<C: ?Sized> Session<C> {
     /// # Ok(()) }
     /// ```
     pub fn create_browser(&self, queue: &Queue) -> CreateBrowser {
-        CreateBrowser::new(self.work.clone(), queue.into(), None)
+        CreateBrowser::new(self.state.clone(), queue.into(), None)
     }
 
     /// Oracle's `TopicBrowser`, when awaited: a browser of what waits for a durable subscription
     /// or a recipient.
     pub fn create_topic_browser(&self, topic: &Topic, name: &str) -> CreateBrowser {
-        CreateBrowser::new(self.work.clone(), topic.into(), Some(name))
+        CreateBrowser::new(self.state.clone(), topic.into(), Some(name))
     }
 
     /// A new queue that lasts as long as the connection.
     pub async fn create_temporary_queue(&self) -> Result<TemporaryQueue> {
-        self.work.check_open()?;
-        Ok(TemporaryQueue::new(&self.work.link.create_temporary(false).await?, &self.work.link))
+        self.state.check_open()?;
+        Ok(TemporaryQueue::new(
+            &self.state.connection.create_temporary(false).await?,
+            &self.state.connection,
+        ))
     }
 
     /// A new topic that lasts as long as the connection.
     pub async fn create_temporary_topic(&self) -> Result<TemporaryTopic> {
-        self.work.check_open()?;
-        Ok(TemporaryTopic::new(&self.work.link.create_temporary(true).await?, &self.work.link))
-    }
-
-    /// A requestor for a queue or topic. The session must acknowledge automatically.
-    pub async fn create_requestor(&self, destination: impl Into<Destination>) -> Result<Requestor> {
-        Requestor::new(self.retyped(), destination.into()).await
+        self.state.check_open()?;
+        Ok(TemporaryTopic::new(
+            &self.state.connection.create_temporary(true).await?,
+            &self.state.connection,
+        ))
     }
 
     /// In [`ClientAcknowledge`](SessionMode::ClientAcknowledge) mode, consumes every message that
     /// the session has received. In the automatic modes it waits until that has been stored.
     pub async fn acknowledge(&self) -> Result<()> {
-        self.work.acknowledge().await
+        self.state.acknowledge().await
     }
 
     /// Hands back all unacknowledged messages, each with an attempt counted. They come again at
     /// once and in order, unless their queue has a retry delay of its own.
     pub async fn recover(&self) -> Result<()> {
-        self.work.recover().await
+        self.state.recover().await
     }
 
     /// Publishes the sends and consumes the receives, as one step.
@@ -187,7 +175,7 @@ impl<C: ?Sized> Session<C> {
     /// # Ok(()) }
     /// ```
     pub async fn commit(&self) -> Result<()> {
-        self.work.commit().await
+        self.state.commit().await
     }
 
     /// As [`commit`](Self::commit), but inside the application's own open transaction: the sends
@@ -221,12 +209,12 @@ impl<C: ?Sized> Session<C> {
     where
         C: StoreConnection,
     {
-        self.work.commit_in(tx.erase()).await
+        self.state.commit_in(tx.erase()).await
     }
 
     /// Discards the sends, and hands back the receives as [`recover`](Self::recover) does.
     pub async fn rollback(&self) -> Result<()> {
-        self.work.rollback().await
+        self.state.rollback().await
     }
 
     /// Ends pending receives, waits for running listeners and asynchronous sends, and rolls back or
@@ -235,7 +223,7 @@ impl<C: ?Sized> Session<C> {
     /// Every later call but this one is an [`IllegalState`](crate::ErrorKind::IllegalState) error,
     /// and so is this one from the session's own listener.
     pub async fn close(&self) -> Result<()> {
-        self.work.close().await
+        self.state.clone().start_closing()?.await
     }
 
     fn subscribe<S>(
@@ -245,21 +233,16 @@ impl<C: ?Sized> Session<C> {
         is_shared: bool,
         is_durable: bool,
     ) -> CreateConsumer<S> {
-        let subscription = Subscription { name: name.map(str::to_owned), is_shared, is_durable };
+        let name = name.map(str::to_owned);
+        let subscription = Subscription { name, is_shared, is_durable, is_global: false };
         self.consumer(topic.into(), Reader::Subscription(subscription))
     }
 
     fn consumer<S>(&self, destination: Destination, reader: Reader) -> CreateConsumer<S> {
-        CreateConsumer::new(self.work.clone(), destination, reader, self.starts_connection)
+        CreateConsumer::new(self.state.clone(), destination, reader, self.starts_connection)
     }
 
-    fn retyped<D: ?Sized>(&self) -> Session<D> {
-        Session { starts_connection: self.starts_connection, ..Session::new(self.work.clone()) }
-    }
-}
-
-impl<C: ?Sized> Clone for Session<C> {
-    fn clone(&self) -> Self {
-        self.retyped()
+    pub(crate) fn retyped<D: ?Sized>(&self) -> Session<D> {
+        Session { starts_connection: self.starts_connection, ..Session::new(self.state.clone()) }
     }
 }

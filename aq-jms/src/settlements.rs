@@ -6,19 +6,23 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::Result;
-use crate::connection_state::Running;
+use crate::error::Result;
+use crate::lifecycle::Running;
 
 /// How many acknowledgements a `DupsOkAcknowledge` session may have on their way.
 const MAX_LAZY: usize = 256;
 
-pub(crate) type Settlement = Running<aq_core::Result<()>>;
+/// An acknowledgement or a return that has yet to be started.
+pub(crate) type Settling = BoxFuture<'static, aq_core::Result<()>>;
+
+/// One that is under way.
+type Settlement = Running<aq_core::Result<()>>;
 
 #[derive(Default)]
-pub(crate) struct Settlements(Mutex<Line>);
+pub(crate) struct Settlements(Mutex<Backlog>);
 
 #[derive(Default)]
-struct Line {
+struct Backlog {
     /// Oldest first.
     pending: VecDeque<Settlement>,
     /// How many from the front must end before the next fetch.
@@ -27,43 +31,46 @@ struct Line {
 
 impl Settlements {
     /// Sets a native settlement going. The engine finishes it whether or not anybody waits.
-    pub(crate) fn start(&self, settlement: BoxFuture<'static, aq_core::Result<()>>) {
+    pub(crate) fn start(&self, settlement: Settling) {
         self.track(begun(settlement));
     }
 
     /// As [`start`](Self::start), but fetching may go on meanwhile.
-    pub(crate) fn start_lazily(&self, settlement: BoxFuture<'static, aq_core::Result<()>>) {
+    pub(crate) fn start_lazily(&self, settlement: Settling) {
         let settlement = begun(settlement);
-        let mut line = self.0.lock();
-        line.pending.push_back(settlement);
-        line.urgent = line.urgent.max(line.pending.len().saturating_sub(MAX_LAZY));
+        let mut backlog = self.0.lock();
+        backlog.pending.push_back(settlement);
+        backlog.urgent = backlog.urgent.max(backlog.pending.len().saturating_sub(MAX_LAZY));
     }
 
+    /// Adds a settlement that is under way, which the next fetch must wait for.
     pub(crate) fn track(&self, settlement: Settlement) {
-        let mut line = self.0.lock();
+        let mut backlog = self.0.lock();
         // A session that only sends never catches up.
-        while line.pending.pop_front_if(|oldest| matches!(oldest.peek(), Some(Ok(())))).is_some() {}
-        line.pending.push_back(settlement);
-        line.urgent = line.pending.len();
+        while backlog.pending.pop_front_if(|oldest| matches!(oldest.peek(), Some(Ok(())))).is_some()
+        {
+        }
+        backlog.pending.push_back(settlement);
+        backlog.urgent = backlog.pending.len();
     }
 
     pub(crate) fn make_all_urgent(&self) {
-        let mut line = self.0.lock();
-        line.urgent = line.pending.len();
+        let mut backlog = self.0.lock();
+        backlog.urgent = backlog.pending.len();
     }
 
-    /// Waits for the urgent ones. It reports each failure once, even if the wait is cancelled and
+    /// Waits for the urgent settlements. It reports each failure once, even if the wait is cancelled and
     /// begun again.
     pub(crate) async fn catch_up(&self) -> Result<()> {
         loop {
             let oldest = {
-                let mut line = self.0.lock();
-                while let Some(result) = line.pending.front().and_then(Running::peek).cloned() {
-                    line.pending.pop_front();
-                    line.urgent = line.urgent.saturating_sub(1);
+                let mut backlog = self.0.lock();
+                while let Some(result) = backlog.pending.front().and_then(Running::peek).cloned() {
+                    backlog.pending.pop_front();
+                    backlog.urgent = backlog.urgent.saturating_sub(1);
                     result?;
                 }
-                line.pending.front().filter(|_| line.urgent > 0).cloned()
+                backlog.pending.front().filter(|_| backlog.urgent > 0).cloned()
             };
             match oldest {
                 Some(settlement) => drop(settlement.await),
@@ -72,7 +79,7 @@ impl Settlements {
         }
     }
 
-    /// Waits for those that have been started so far, and leaves their failures to be reported.
+    /// Waits for the settlements that have been started so far, and leaves their failures to be reported.
     pub(crate) fn so_far(&self) -> impl Future<Output = ()> + use<> {
         let pending = self.0.lock().pending.clone();
         async {
@@ -82,7 +89,7 @@ impl Settlements {
         }
     }
 
-    /// Waits for all, and reports the first failure.
+    /// Waits for all settlements, and reports the first failure.
     pub(crate) async fn finish(&self) -> Result<()> {
         self.so_far().await;
         let first = self.catch_up().await;
@@ -91,7 +98,7 @@ impl Settlements {
     }
 }
 
-fn begun(settlement: BoxFuture<'static, aq_core::Result<()>>) -> Settlement {
+fn begun(settlement: Settling) -> Settlement {
     let settlement = settlement.shared();
     settlement.clone().now_or_never();
     settlement

@@ -6,17 +6,53 @@ use std::sync::Arc;
 
 use aq_core::{ErrorKind as Native, QueueInfo, Reservation, ReservationSpec};
 
-use crate::client_id::{check_name, quoted};
-use crate::connection_state::{ConnectionState, Seat};
+use crate::connection_state::{ConnectionState, UseGuard, release_unused};
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
 use crate::filter::Filter;
-use crate::source::Standing;
-use crate::{Destination, Error, ErrorKind, Result};
+use crate::names::{check_name, quoted};
 
-pub(crate) struct Subscription {
+/// One of the four kinds of subscription. The default is unshared and not durable.
+#[derive(Clone, Debug, Default)]
+pub struct Subscription {
     /// An unshared, non-durable one has none.
-    pub(crate) name: Option<String>,
-    pub(crate) is_shared: bool,
-    pub(crate) is_durable: bool,
+    pub name: Option<String>,
+    /// Whether several consumers may read it.
+    pub is_shared: bool,
+    /// Whether it outlives its consumers.
+    pub is_durable: bool,
+    /// Whether a gateway's client asks that the name be not scoped by its client id.
+    pub is_global: bool,
+}
+
+/// What an open consumer keeps in use, so that it cannot be deleted or opened a second time.
+#[derive(Debug, Default)]
+pub struct InUse {
+    guards: Vec<UseGuard>,
+    pub(crate) subscription: Option<Arc<Reservation>>,
+}
+
+impl InUse {
+    /// Finds the queue behind a destination that is to be read. A temporary one must be this
+    /// connection's own.
+    pub(crate) async fn open(
+        connection: &ConnectionState,
+        of: &Destination,
+    ) -> Result<(Self, QueueInfo)> {
+        let (name, mut in_use) = (of.name(), Self::default());
+        if of.is_temporary() {
+            let guard =
+                connection.resources()?.temporaries.get(name).map(|(_, guard)| guard.clone());
+            let text = format!("{name:?} is temporary, and was deleted or is another connection's");
+            in_use.guards.push(guard.ok_or(Error::new(ErrorKind::InvalidDestination, text))?);
+        }
+        Ok((in_use, connection.router.look_up(of).await?))
+    }
+
+    /// As dropping it, but waits until the subscription is left.
+    pub async fn leave(self) {
+        release_unused(Vec::from_iter(self.subscription)).await;
+    }
 }
 
 /// Whether joining would give the subscriber of its name another rule.
@@ -28,20 +64,21 @@ impl Subscription {
     /// Creates the subscription or joins it, and gives the name of its native subscriber.
     pub(crate) async fn join(
         &self,
-        link: &ConnectionState,
+        connection: &ConnectionState,
         destination: &Destination,
         topic: &QueueInfo,
         filter: &Filter,
-        standing: &mut Standing,
+        in_use: &mut InUse,
     ) -> Result<String> {
-        let unique = self.unique_subscriber_name(link);
-        let title = title(link, self.name.as_deref().unwrap_or(&unique), self.is_durable)?;
+        let unique = self.unique_subscriber_name(connection);
+        let title =
+            reservation_name(connection, self.name.as_deref().unwrap_or(&unique), self.is_durable)?;
         if self.is_durable && destination.is_temporary() {
             let text = "a temporary topic cannot have a durable subscription";
             return Err(Error::new(ErrorKind::InvalidDestination, text));
         }
         if self.is_durable && !self.is_shared {
-            standing.seats.push(sole_seat(link, &title)?);
+            in_use.guards.push(claim_unshared(connection, &title)?);
         }
         let reserve = async |subscriber: &str| {
             let spec = ReservationSpec::new(&title)
@@ -53,12 +90,12 @@ impl Subscription {
             } else {
                 spec.temporary_subscriber(&topic.name, subscriber)
             };
-            link.aq.admin().reserve(spec).await
+            connection.aq.admin().reserve(spec).await
         };
-        let plain = self.plain_subscriber_name(link);
+        let plain = self.plain_subscriber_name(connection);
         let existing = topic.subscribers.iter().find(|known| Some(known.name.as_str()) == plain);
         let reservation: Reservation = match reserve(plain.unwrap_or(&unique)).await {
-            // It is taken by a subscriber whose name differs only in case.
+            // The name is taken by a subscriber whose name differs only in case.
             Err(error) if error.kind() == Native::AlreadyExists => reserve(&unique).await?,
             // A role that may only dequeue can still read what an administrator has set up.
             Err(error) if error.kind() == Native::PermissionDenied => {
@@ -69,27 +106,27 @@ impl Subscription {
         };
         let name = reservation.subscriber().unwrap_or(&unique).to_owned();
         if existing.is_some_and(|known| known.name == name && filter.contradicts(known))
-            && link.aq.admin().reserved_subscriber(&title).await?.is_none()
+            && connection.aq.admin().reserved_subscriber(&title).await?.is_none()
         {
             // An administrator's subscriber is altered, as in Oracle, and keeps its messages.
-            link.aq.admin().alter_subscriber(&topic.name, filter.subscriber(&name)).await?;
+            connection.aq.admin().alter_subscriber(&topic.name, filter.subscriber(&name)).await?;
         }
-        standing.subscription = Some(Arc::new(reservation));
+        in_use.subscription = Some(Arc::new(reservation));
         Ok(name)
     }
 
     /// A shared durable subscription without a client id is the subscriber of its name, if it can be.
-    pub(crate) fn plain_subscriber_name(&self, link: &ConnectionState) -> Option<&str> {
-        let is_plain = self.is_durable && self.is_shared && link.client_id.is_none();
+    pub(crate) fn plain_subscriber_name(&self, connection: &ConnectionState) -> Option<&str> {
+        let is_plain = self.is_durable && self.is_shared && connection.client_id.is_none();
         self.name.as_deref().filter(|name| is_plain && name.chars().all(is_native))
     }
 
     /// A native name that an operator can still recognise.
-    fn unique_subscriber_name(&self, link: &ConnectionState) -> String {
+    fn unique_subscriber_name(&self, connection: &ConnectionState) -> String {
         let part = |text: &str| -> String {
             text.chars().take(40).map(|c| if is_native(c) { c } else { '_' }).chain(['.']).collect()
         };
-        let parts = [link.client_id.as_deref(), self.name.as_deref()];
+        let parts = [connection.client_id.as_deref(), self.name.as_deref()];
         let parts: String = parts.into_iter().flatten().map(part).collect();
         format!("jms${parts}{}", uuid::Uuid::new_v4().simple())
     }
@@ -100,30 +137,32 @@ fn is_native(c: char) -> bool {
 }
 
 /// The name of a subscription's reservation. It is stored, so it must never change.
-fn title(link: &ConnectionState, name: &str, is_durable: bool) -> Result<String> {
+fn reservation_name(connection: &ConnectionState, name: &str, is_durable: bool) -> Result<String> {
     check_name("subscription name", name, ErrorKind::IllegalArgument)?;
     let kind = if is_durable { "durable" } else { "non-durable" };
-    let client = link.client_id.as_deref().map(|id| format!(" of the client {}", quoted(id)));
+    let client = connection.client_id.as_deref().map(|id| format!(" of the client {}", quoted(id)));
     Ok(format!("the {kind} JMS subscription {}{}", quoted(name), client.unwrap_or_default()))
 }
 
-fn sole_seat(link: &ConnectionState, title: &str) -> Result<Seat> {
-    if link.client_id.is_none() {
+/// Fails if an unshared durable subscription has a consumer already.
+fn claim_unshared(connection: &ConnectionState, title: &str) -> Result<UseGuard> {
+    if connection.client_id.is_none() {
         let text = "an unshared durable subscription needs a client id; give the factory one";
         return Err(Error::new(ErrorKind::IllegalState, text));
     }
-    let unshared = &mut link.state()?.unshared;
-    unshared.retain(|_, seat| seat.strong_count() > 0);
+    let unshared = &mut connection.resources()?.unshared;
+    unshared.retain(|_, guard| guard.strong_count() > 0);
     if unshared.contains_key(title) {
         return Err(Error::new(ErrorKind::IllegalState, format!("{title} has a consumer already")));
     }
-    let seat = Seat::default();
-    unshared.insert(title.to_owned(), Arc::downgrade(&seat));
-    Ok(seat)
+    let guard = UseGuard::default();
+    unshared.insert(title.to_owned(), Arc::downgrade(&guard));
+    Ok(guard)
 }
 
-pub(crate) async fn unsubscribe(link: &ConnectionState, name: &str) -> Result<()> {
-    let cancelled = link.aq.admin().cancel_reservation(&title(link, name, true)?).await;
+pub(crate) async fn unsubscribe(connection: &ConnectionState, name: &str) -> Result<()> {
+    let cancelled =
+        connection.aq.admin().cancel_reservation(&reservation_name(connection, name, true)?).await;
     cancelled.map_err(|error| match error.kind() {
         Native::InUse => Error::from(error)
             .context("close its consumers and settle their messages before unsubscribing"),
@@ -132,17 +171,24 @@ pub(crate) async fn unsubscribe(link: &ConnectionState, name: &str) -> Result<()
 }
 
 /// The topic and the subscriber that were made for a durable subscription.
-pub(crate) async fn find(link: &ConnectionState, name: &str) -> Result<Option<(String, String)>> {
-    Ok(link.aq.admin().reserved_subscriber(&title(link, name, true)?).await?)
+pub(crate) async fn find(
+    connection: &ConnectionState,
+    name: &str,
+) -> Result<Option<(String, String)>> {
+    Ok(connection
+        .aq
+        .admin()
+        .reserved_subscriber(&reservation_name(connection, name, true)?)
+        .await?)
 }
 
 /// The native name of a durable subscription to the topic, or else of a subscriber or recipient.
 pub(crate) async fn reader_name(
-    link: &ConnectionState,
+    connection: &ConnectionState,
     topic: &QueueInfo,
     name: &str,
 ) -> Result<String> {
-    match find(link, name).await?.filter(|(queue, _)| *queue == topic.name) {
+    match find(connection, name).await?.filter(|(queue, _)| *queue == topic.name) {
         Some((_, subscriber)) => Ok(subscriber),
         None => check_recipient(name).map(|()| name.to_owned()),
     }

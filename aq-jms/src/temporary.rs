@@ -3,18 +3,12 @@
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
-use aq_core::{QueueSpec, Reservation, ReservationSpec};
+use aq_core::ext::jms::{TEMPORARY_QUEUE, TEMPORARY_TOPIC};
+use aq_core::{QueueSpec, ReservationSpec};
 
-use crate::connection_state::{ConnectionState, Seat};
-use crate::destination::{TEMPORARY_QUEUE, TEMPORARY_TOPIC};
-use crate::{Destination, Error, ErrorKind, Queue, Result, Topic};
-
-/// What a connection keeps of a temporary destination.
-pub(crate) struct Owned {
-    pub(crate) reservation: Reservation,
-    /// Each consumer holds a clone.
-    seat: Seat,
-}
+use crate::connection_state::{ConnectionState, UseGuard};
+use crate::destination::{Destination, Queue, Topic};
+use crate::error::{Error, ErrorKind, Result};
 
 macro_rules! temporary {
     ($(#[$doc:meta])* $name:ident, $kind:ident) => {
@@ -67,45 +61,31 @@ temporary! {
 }
 
 impl ConnectionState {
-    /// Gives its name.
+    /// Creates a temporary destination, and gives its name.
     pub(crate) async fn create_temporary(&self, is_topic: bool) -> Result<String> {
         let prefix = if is_topic { TEMPORARY_TOPIC } else { TEMPORARY_QUEUE };
         let name = format!("{prefix}{}", uuid::Uuid::new_v4().simple());
-        // They share a table, so that making one needs no new storage.
+        // Temporary queues share a table, so that making one needs no new storage.
         let queue = QueueSpec::new(&name).table(format!("{prefix}temporary"));
         let queue = if is_topic { queue.multi_consumer() } else { queue };
         let spec = ReservationSpec::new(format!("the JMS destination {name}"));
         let reservation = self.aq.admin().reserve(spec.temporary_queue(queue)).await?;
-        let owned = Owned { reservation, seat: Seat::default() };
-        self.state()?.temporaries.insert(name.clone(), owned);
+        self.resources()?.temporaries.insert(name.clone(), (reservation, UseGuard::default()));
         Ok(name)
     }
 
     pub(crate) async fn delete_temporary(&self, name: &str) -> Result<()> {
         let owned = {
-            let temporaries = &mut self.state()?.temporaries;
-            if temporaries.get(name).is_some_and(|owned| Arc::strong_count(&owned.seat) > 1) {
+            let temporaries = &mut self.resources()?.temporaries;
+            if temporaries.get(name).is_some_and(|(_, guard)| Arc::strong_count(guard) > 1) {
                 let text = format!("{name:?} has an open consumer; close that first");
                 return Err(Error::new(ErrorKind::IllegalState, text));
             }
             temporaries.remove(name)
         };
         match owned {
-            Some(owned) => Ok(owned.reservation.release().await?),
+            Some((reservation, _)) => Ok(reservation.release().await?),
             None => Ok(()),
         }
-    }
-
-    /// Admits a reader. While it holds the seat, a temporary destination cannot be deleted.
-    pub(crate) fn seat_at(&self, destination: &Destination) -> Result<Option<Seat>> {
-        if !destination.is_temporary() {
-            return Ok(None);
-        }
-        let name = destination.name();
-        let seat = self.state()?.temporaries.get(name).map(|owned| owned.seat.clone());
-        seat.map(Some).ok_or_else(|| {
-            let text = format!("{name:?} is temporary, and was deleted or is another connection's");
-            Error::new(ErrorKind::InvalidDestination, text)
-        })
     }
 }

@@ -31,11 +31,7 @@ pub struct MemoryStore {
     shared: Arc<Shared>,
 }
 
-impl std::fmt::Debug for MemoryStore {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("MemoryStore").finish_non_exhaustive()
-    }
-}
+aq_model::opaque_debug!(MemoryStore);
 
 /// An open transaction of a [`MemoryStore`], from `Aq::begin`.
 pub struct MemoryConnection {
@@ -43,11 +39,7 @@ pub struct MemoryConnection {
     store: MemoryStore,
 }
 
-impl std::fmt::Debug for MemoryConnection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("MemoryConnection").finish_non_exhaustive()
-    }
-}
+aq_model::opaque_debug!(MemoryConnection);
 
 struct Shared {
     db: Mutex<Db>,

@@ -1,11 +1,14 @@
 //! What AQ's own crates need of the model beyond its public API. It is outside semantic
 //! versioning, and the facade does not export it.
 
+pub mod jms;
+
 use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use crate::backoff::Backoff;
 use crate::error::Attachment;
 pub use crate::limits::check_limit;
 pub use crate::message::codec::{StoredMessage, from_stored, property_bytes, to_stored};

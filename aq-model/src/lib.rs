@@ -3,9 +3,11 @@
 //!
 //! Applications depend on the `aq-sdk` crate, which re-exports what is meant for them.
 
+mod backoff;
 mod error;
 pub mod ext;
 mod limits;
+mod macros;
 mod message;
 pub mod name;
 mod named_enum;

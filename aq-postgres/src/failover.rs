@@ -4,8 +4,10 @@
 //! not say so, and a server that does has been found, are the connections to it given up.
 
 use std::error::Error as _;
+use std::sync::Once;
 use std::time::Duration;
 
+use aq_model::ext::Backoff;
 use aq_model::{Error, ErrorKind, Result};
 use futures::{StreamExt, stream};
 use sqlx::postgres::PgConnectOptions;
@@ -74,15 +76,13 @@ async fn follow(mut primary: Primary, addresses: Addresses, connections: Connect
         }
         let Primary { index, started_at, connection, .. } = primary;
         drop(connection);
-        let mut pause = FIRST_PAUSE;
+        let (mut backoff, warning) = (Backoff::new(FIRST_PAUSE, CHECK_EVERY), Once::new());
         primary = loop {
             match find_primary(&addresses, index).await {
                 Ok(found) => break found,
-                Err(error) if pause == FIRST_PAUSE => tracing::warn!(%error, "lost the primary"),
-                Err(_) => {}
+                Err(error) => warning.call_once(|| tracing::warn!(%error, "lost the primary")),
             }
-            sleep(pause).await;
-            pause = CHECK_EVERY.min(pause * 2);
+            sleep(backoff.next_pause()).await;
         };
         if (primary.index, &primary.started_at) != (index, &started_at) {
             tracing::warn!("the primary is now {}", label(&primary.options));

@@ -32,7 +32,7 @@ mod watch;
 
 use std::time::Duration;
 
-use aq_model::Result;
+use aq_model::{Result, opaque_debug};
 use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
 
@@ -67,12 +67,8 @@ pub struct PostgresStore {
     wakeups: Wakeups,
 }
 
-impl std::fmt::Debug for PostgresStore {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // The options hold a password.
-        f.debug_struct("PostgresStore").finish_non_exhaustive()
-    }
-}
+// The options hold a password.
+opaque_debug!(PostgresStore);
 
 impl PostgresStore {
     /// A store on the application's own pool.

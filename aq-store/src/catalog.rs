@@ -177,7 +177,9 @@ impl SubscriberSettings {
     /// What tells PostgreSQL why the rule does not match, if it has a `jsonpath`.
     pub fn diagnosis(&self) -> Option<aq_expr::ext::Diagnosis> {
         self.jsonpath.as_ref()?;
-        self.compile_rule(&aq_model::Limits::default().for_stored()).ok()??.to_diagnosis()
+        aq_expr::ext::to_diagnosis(
+            &self.compile_rule(&aq_model::Limits::default().for_stored()).ok()??,
+        )
     }
 }
 

@@ -1,6 +1,6 @@
 //! Steps that are written in Rust.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -114,11 +114,7 @@ fn told(error: impl Display) -> aq_core::Error {
     failure(format!("{error:#}"))
 }
 
-impl fmt::Debug for Function {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Function").finish_non_exhaustive()
-    }
-}
+aq_core::ext::opaque_debug!(Function);
 
 #[async_trait]
 impl Transform for Function {

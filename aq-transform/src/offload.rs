@@ -75,9 +75,7 @@ fn work_through(shared: &Mutex<Progress>, work: &Work) {
 }
 
 pub(crate) fn panicked(panic: Box<dyn Any + Send>) -> Result<Message> {
-    let owned = panic.downcast_ref::<String>().map(String::as_str);
-    let text = owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    Err(failure(format!("it panicked: {text}")))
+    Err(failure(format!("it panicked: {}", aq_core::ext::panic_text(&*panic))))
 }
 
 pub(crate) fn out_of_time(limit: Duration) -> Error {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use aq::{Body, BodyKind, Limits, Message};
+use aq_core::ext::jms;
 use aq_forms::incoming::{self, Types};
 use aq_forms::values::given;
 use serde::Deserialize;
@@ -16,9 +17,7 @@ use crate::values;
 
 /// The annotations that hold the id, the address and the times of a message's first send.
 const OF_THE_FIRST_SEND: [&str; 5] =
-    ["jms.message_id", "jms.plain_to", "jms.timestamp", "jms.delivery_time", "jms.expiration"];
-/// The property that names the JMS connection which published a message.
-const PUBLISHER: &str = "JMS_AQOrigin";
+    [jms::MESSAGE_ID, jms::PLAIN_TO, jms::TIMESTAMP, jms::DELIVERY_TIME, jms::EXPIRATION];
 
 /// A field that is not known is refused: the line is then more likely a body than a message.
 #[derive(Default, Deserialize)]
@@ -73,7 +72,7 @@ pub(crate) fn read(line: &[u8], limits: &Limits) -> Outcome<Message> {
     let Some(body) = printed.body else { return Err(not_one(&"it has no field `body`")) };
     let mut message = Message::new(printed.to_body(body, limits)?);
     *message.properties_mut() = incoming::values(&printed.properties, &printed.property_types)?;
-    message.properties_mut().remove(PUBLISHER);
+    message.properties_mut().remove(jms::ORIGIN);
     for (name, value) in incoming::values(&printed.annotations, &printed.annotation_types)? {
         if !OF_THE_FIRST_SEND.contains(&name.as_str()) {
             message = message.with_annotation(name, value);

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use aq::{ErrorKind, Wait};
+use aq_core::ext::Backoff;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::PgDatabaseError;
 use tokio::time::{Instant, sleep};
@@ -25,7 +26,8 @@ where
         Wait::For(span) => span,
         Wait::Forever => Duration::MAX,
     };
-    let (began, mut pause, mut unanswered_since) = (Instant::now(), FIRST_PAUSE, None);
+    let (began, mut unanswered_since) = (Instant::now(), None);
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     loop {
         let error = match start().await {
             Err(error) if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown => {
@@ -44,8 +46,7 @@ where
             return Err(error);
         }
         diagnostics::note(format_args!("warning: could not start, and will try again: {error}"));
-        sleep(pause.min(left)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        sleep(backoff.next_pause().min(left)).await;
     }
 }
 

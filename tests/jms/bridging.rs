@@ -1,6 +1,7 @@
 //! Messages that cross between JMS, the native API and SQL.
 
 use aq::{Body, MessageConsumer, MessageProducer, Wait};
+use aq_core::ext::EnqueueExt;
 use sqlx::{Connection as _, Executor, PgConnection, SqliteConnection};
 
 use crate::support::*;

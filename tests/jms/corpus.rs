@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use aq_core::ext::EnqueueExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

@@ -1,5 +1,6 @@
 //! Producers and consumers in the shape that a runner needs.
 
+use aq_core::ext::jms::{MESSAGE_ID, message_id};
 use aq_core::ext::{Arrival, Connector, Inlet, Outlet, Remote, Subscription};
 use aq_core::{Message, MessageId, Result, Wait};
 use aq_jms::{Destination, Queue, Topic};
@@ -9,7 +10,7 @@ use futures::future::{join_all, try_join_all};
 
 use super::consumer::{Settler, lease_lost, received};
 use super::{Broker, BrokerConsumer, BrokerProducer};
-use crate::mapping::{Decoded, MESSAGE_ID, decode_delivery, fingerprint};
+use crate::mapping::{Decoded, decode_delivery, fingerprint};
 
 /// The most messages in one commit. As many again arrive meanwhile.
 const BATCH: u16 = 128;
@@ -55,7 +56,7 @@ impl Connector for BrokerConnector {
         if let Some(selector) = &subscription.selector {
             consumer = consumer.selector(selector);
         }
-        Ok(Box::new(Inbound { consumer: consumer.await?, held: Held::default() }))
+        Ok(Box::new(Inbound { consumer: consumer.await?, unstored: Unstored::default() }))
     }
 }
 
@@ -65,9 +66,9 @@ struct Outbound(BrokerProducer);
 impl Outlet for Outbound {
     async fn send(&mut self, messages: Vec<(MessageId, Message)>) -> Vec<Result<()>> {
         let sends = messages.into_iter().map(|(id, mut message)| {
-            // Even one that came from a client without an id must have one to be known by.
+            // Even a message that came from a client without an id must have one to be known by.
             if !message.annotations().contains_key(MESSAGE_ID) {
-                message = message.with_annotation(MESSAGE_ID, crate::mapping::jms_id(id));
+                message = message.with_annotation(MESSAGE_ID, message_id(id));
             }
             let key = message.dedup_key().filter(|_| !self.0.to.product.may_spend_key_of(&message));
             self.0.start(&message, id, key)
@@ -77,16 +78,16 @@ impl Outlet for Outbound {
 }
 
 struct Inbound {
-    held: Held,
+    unstored: Unstored,
     consumer: BrokerConsumer,
 }
 
 /// Messages that are not yet stored. Whatever ends the work is not their fault, and a broker that
 /// counted it against them would soon give up on them.
 #[derive(Default)]
-struct Held(Vec<Settler>);
+struct Unstored(Vec<Settler>);
 
-impl Drop for Held {
+impl Drop for Unstored {
     fn drop(&mut self) {
         for settler in self.0.drain(..) {
             drop(settler.settle(DeliveryState::Released(Released {})));
@@ -102,7 +103,7 @@ impl Inlet for Inbound {
         let behind = std::iter::from_fn(|| self.consumer.take_ready());
         let mut arrivals = Vec::new();
         for (payload, settler) in first.into_iter().chain(behind).take(BATCH.into()) {
-            self.held.0.push(settler);
+            self.unstored.0.push(settler);
             let read = decode_delivery(&payload, product).and_then(Decoded::honoured).map(received);
             let fingerprint = fingerprint(&payload, product);
             arrivals.push(Arrival::new(payload, read, fingerprint));
@@ -112,17 +113,17 @@ impl Inlet for Inbound {
 
     async fn accept(&mut self, stored: &[bool]) -> Result<()> {
         let mut stored = stored.iter();
-        let done = self.held.0.extract_if(.., |_| stored.next() == Some(&true));
+        let done = self.unstored.0.extract_if(.., |_| stored.next() == Some(&true));
         let settled = done.map(|settler| settler.settle(DeliveryState::Accepted(Accepted {})));
         try_join_all(settled.collect::<Vec<_>>()).await.map(drop)
     }
 
     fn check_held(&self) -> Result<()> {
-        if self.held.0.iter().any(Settler::is_void) { Err(lease_lost()) } else { Ok(()) }
+        if self.unstored.0.iter().any(Settler::is_void) { Err(lease_lost()) } else { Ok(()) }
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        drop(self.held);
+        drop(self.unstored);
         self.consumer.close().await
     }
 }

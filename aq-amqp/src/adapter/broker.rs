@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_core::ext::opaque_debug;
 use aq_core::{Error, ErrorKind, Result, Secret};
 use aq_jms::Destination;
 use percent_encoding::percent_decode_str;
@@ -134,7 +135,7 @@ impl Broker {
     pub async fn unsubscribe(&self, client_id: &str, name: &str) -> Result<()> {
         let durable = Durable { client_id: client_id.to_owned(), name: name.to_owned() };
         let terminus = Terminus::subscription(durable.clone());
-        self.patiently(async {
+        self.with_timeout(async {
             let mut connection = Connection::open(self, &terminus).await?;
             if connection.product == Product::RabbitMq {
                 rabbitmq::unsubscribe(&mut connection.wire, &durable).await?;
@@ -146,9 +147,9 @@ impl Broker {
     }
 
     /// Limits an exchange with the broker to the timeout, and names the broker in its error.
-    pub(super) async fn patiently<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn with_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let done = tokio::time::timeout(self.timeout, work).await;
-        done.unwrap_or_else(|_| Err(silent(self.timeout))).map_err(|error| self.blame(error))
+        done.unwrap_or_else(|_| Err(silent(self.timeout))).map_err(|error| self.name_in(error))
     }
 
     /// The user and the password, unless the login is anonymous.
@@ -190,7 +191,7 @@ impl Broker {
     }
 
     /// Says which broker an error is about.
-    pub(super) fn blame(&self, error: Error) -> Error {
+    pub(super) fn name_in(&self, error: Error) -> Error {
         error.context(format_args!("broker {}:{}", self.host, self.port))
     }
 }
@@ -211,9 +212,4 @@ fn read_roots(file: Option<PathBuf>) -> Result<RootCertStore> {
     Ok(roots)
 }
 
-impl fmt::Debug for Broker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Broker");
-        fields.field("host", &self.host).field("port", &self.port).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Broker { host, port });

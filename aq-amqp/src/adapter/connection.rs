@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aq_core::{Error, ErrorKind, Result};
-use fe2o3_amqp_types::performatives::{ChannelMax, Close, MaxFrameSize, Open, Performative};
+use fe2o3_amqp_types::performatives::{Close, Open, Performative};
 use fe2o3_amqp_types::sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome};
 use serde_amqp::Value;
 
@@ -13,6 +13,7 @@ use super::wire::{LARGEST_FRAME, Wire};
 use super::{Broker, rabbitmq};
 use crate::mapping::Product;
 use crate::protocol::frame::Layer;
+use crate::protocol::performatives;
 
 pub(super) struct Connection {
     pub(super) wire: Wire,
@@ -103,15 +104,8 @@ async fn log_in(wire: &mut Wire, host: &str, login: Option<(&str, String)>) -> R
 fn open(broker: &Broker, container_id: String) -> Open {
     let virtual_host = broker.virtual_host.as_ref().map(|name| format!("vhost:{name}"));
     Open {
-        container_id,
         hostname: Some(virtual_host.unwrap_or_else(|| broker.host.clone())),
-        max_frame_size: MaxFrameSize(LARGEST_FRAME),
-        channel_max: ChannelMax(1),
         idle_time_out: (broker.timeout / 2).as_millis().try_into().ok(),
-        outgoing_locales: None,
-        incoming_locales: None,
-        offered_capabilities: None,
-        desired_capabilities: None,
-        properties: None,
+        ..performatives::open(container_id, LARGEST_FRAME, 1)
     }
 }

@@ -1,7 +1,6 @@
-use std::future::pending;
-use std::pin::Pin;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
+use aq_core::ext::{Deadline, into_future, jms};
 use aq_core::{Acknowledge, Error, ErrorKind, Incoming, MessageConsumer, Received, Result, Wait};
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,11 +8,12 @@ use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Broker;
-use super::errors::{disconnected, invalid};
+use super::errors::{Reply, disconnected, invalid};
 use super::link::Link;
-use super::receiving::{Command, Delivery, Receiving, Tag};
-use super::terminus::{Durable, Terminus, failed};
-use crate::mapping::{self, DUPLICATE_ID, Decoded, Product, TIMESTAMP};
+use super::receiving::{Command, ConsumerTask, Delivery, Tag};
+use super::terminus::{Durable, Terminus};
+use crate::mapping::{self, DUPLICATE_ID, Decoded, Product};
+use crate::protocol::performatives::failed;
 
 /// Connects a [`BrokerConsumer`] when it is awaited.
 #[derive(Debug)]
@@ -51,9 +51,6 @@ impl OpenConsumer {
 
     async fn open(self) -> Result<BrokerConsumer> {
         let Self { broker, source, prefetch } = self;
-        if source.address.is_empty() {
-            return Err(invalid("the address is empty"));
-        }
         if source.durable.is_some() && !source.kind.is_topic() {
             return Err(invalid("only a topic has durable subscriptions"));
         }
@@ -61,19 +58,12 @@ impl OpenConsumer {
         let product = link.product;
         let ((commands, given), (delivered, deliveries)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        tokio::spawn(Receiving::new(broker, source, prefetch, given, delivered).run(link));
+        tokio::spawn(ConsumerTask::new(broker, source, prefetch, given, delivered).run(link));
         Ok(BrokerConsumer { commands, deliveries, product })
     }
 }
 
-impl IntoFuture for OpenConsumer {
-    type Output = Result<BrokerConsumer>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.open())
-    }
-}
+into_future!(OpenConsumer, open -> Result<BrokerConsumer>);
 
 /// Receives from a queue or topic of a [`Broker`], and connects again when it must.
 ///
@@ -92,15 +82,7 @@ impl BrokerConsumer {
     /// acknowledgements. Dropping the consumer does the same in the background, once the messages
     /// that were received are settled.
     pub async fn close(self) -> Result<()> {
-        self.ask(|reply| Command::Stop(Some(reply))).await
-    }
-
-    /// The command is given at once.
-    fn ask<F: FnOnce(oneshot::Sender<Result<()>>) -> Command>(
-        &self,
-        command: F,
-    ) -> impl Future<Output = Result<()>> + use<F> {
-        ask(&self.commands, command)
+        ask(&self.commands, |reply| Command::Stop(Some(reply))).await
     }
 
     /// A message that has arrived already.
@@ -120,35 +102,29 @@ impl BrokerConsumer {
     }
 
     pub(super) async fn next(&mut self, wait: Wait) -> Result<Option<(Bytes, Settler)>> {
-        let waiting = async {
-            match wait {
-                Wait::No => {}
-                Wait::For(span) => tokio::time::sleep(span).await,
-                Wait::Forever => pending().await,
-            }
-        };
-        tokio::pin!(waiting);
+        let deadline = Deadline::after(wait);
         loop {
             if let Some(taken) = self.take_ready() {
                 return Ok(Some(taken));
             }
-            let failure = self.ask(Command::Want);
+            let failure = ask(&self.commands, Command::Want);
             let delivery = tokio::select! {
                 biased;
                 Some(delivery) = self.deliveries.recv() => delivery,
-                () = &mut waiting => break,
+                () = async { if !deadline.has_passed() { deadline.passed().await } } => break,
                 failure = failure => return failure.map(|()| None),
             };
             if let Some(taken) = self.take(delivery) {
                 return Ok(Some(taken));
             }
         }
-        self.ask(Command::Drain).await?;
+        ask(&self.commands, Command::Drain).await?;
         Ok(self.take_ready())
     }
 }
 
-fn ask<F: FnOnce(oneshot::Sender<Result<()>>) -> Command>(
+/// Gives a command to the consumer's task at once. The future only waits for the answer.
+fn ask<F: FnOnce(Reply) -> Command>(
     commands: &mpsc::UnboundedSender<Command>,
     command: F,
 ) -> impl Future<Output = Result<()>> + use<F> {
@@ -171,7 +147,7 @@ impl MessageConsumer for BrokerConsumer {
         match mapping::decode_delivery(&payload, self.product).map(received) {
             Ok(received) => Ok(Some(Incoming::new(received, settler))),
             Err(error) => {
-                drop(settler.settle(DeliveryState::Modified(failed(true))));
+                drop(settler.settle(DeliveryState::Modified(failed(Some(true)))));
                 Err(error)
             }
         }
@@ -180,9 +156,7 @@ impl MessageConsumer for BrokerConsumer {
 
 pub(super) fn received(Decoded { mut message, delivery_count, .. }: Decoded) -> Received {
     message.properties_mut().remove(DUPLICATE_ID);
-    let millis = message.annotations().get(TIMESTAMP).and_then(|at| at.as_i64()?.try_into().ok());
-    let sent_at =
-        millis.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(at)));
+    let sent_at = jms::stored_time(&message, jms::TIMESTAMP).and_then(jms::from_millis);
     let id = mapping::id_of(&message);
     Received::new(message, id, sent_at.unwrap_or_else(SystemTime::now))
         .with_attempts(delivery_count)
@@ -217,7 +191,7 @@ pub(super) fn lease_lost() -> Error {
 impl Drop for Settler {
     fn drop(&mut self) {
         if let Some(tag) = self.tag.take() {
-            let state = DeliveryState::Modified(failed(false));
+            let state = DeliveryState::Modified(failed(Some(false)));
             self.commands.send(Command::Settle(tag, state, None)).ok();
         }
     }
@@ -231,7 +205,7 @@ impl Acknowledge for Settler {
     }
 
     async fn nack(self: Box<Self>, _: &str) -> Result<()> {
-        self.settle(DeliveryState::Modified(failed(false))).await
+        self.settle(DeliveryState::Modified(failed(Some(false)))).await
     }
 
     async fn release(self: Box<Self>, _: &str) -> Result<()> {

@@ -1,9 +1,10 @@
-//! A broker's conditions as AQ's errors.
+//! A broker's conditions as AQ's errors, and their way to the caller.
 
 use std::fmt::Display;
 use std::time::Duration;
 
-use aq_core::{Error, ErrorKind};
+use aq_core::ext::Backoff;
+use aq_core::{Error, ErrorKind, Result};
 use fe2o3_amqp_types::definitions;
 use fe2o3_amqp_types::performatives::Performative;
 use serde_amqp::Value;
@@ -24,7 +25,7 @@ pub(super) fn silent(timeout: Duration) -> Error {
     unavailable(format_args!("no answer in {timeout:?}"))
 }
 
-pub(super) fn breach(text: impl Display) -> Error {
+pub(super) fn protocol_error(text: impl Display) -> Error {
     unavailable(format_args!("it does not keep to AMQP 1.0: {text}"))
 }
 
@@ -114,12 +115,21 @@ pub(super) fn ending(frame: Performative) -> Error {
         Performative::Detach(detach) => ("it ended the link", detach.error),
         Performative::End(end) => ("it ended the session", end.error),
         Performative::Close(close) => ("it closed the connection", close.error),
-        _ => return breach("a frame is out of place"),
+        _ => return protocol_error("a frame is out of place"),
     };
     condition(what, error, ErrorKind::Unavailable)
 }
 
-/// The pause after this many failed connections in a row: from 0.1 s, doubling up to 5 s.
+/// The pause after this many failed connections in a row: from 0.1 s, doubling up to 5 s at most.
 pub(super) fn pause_after(failures: u32) -> Duration {
-    Duration::from_millis(50 << failures.clamp(1, 10)).min(Duration::from_secs(5))
+    Backoff::new(Duration::from_millis(100), Duration::from_secs(5)).pause_after(failures)
+}
+
+/// Where a producer's or a consumer's task leaves the result of a call.
+pub(super) type Reply = tokio::sync::oneshot::Sender<Result<()>>;
+
+pub(super) fn answer(replies: impl IntoIterator<Item = Reply>, result: &Result<()>) {
+    for reply in replies {
+        reply.send(result.clone()).ok();
+    }
 }

@@ -10,11 +10,12 @@ use fe2o3_amqp_types::performatives::{
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::errors::{breach, condition, ending, silent};
+use super::errors::{condition, ending, invalid, protocol_error, silent};
 use super::terminus::Terminus;
 use super::wire::{LARGEST_FRAME, Wire};
 use super::{Broker, rabbitmq};
 use crate::mapping::Product;
+use crate::protocol::performatives::{self, flow, link_flow, settling, transfer};
 
 /// How many frames the broker may send ahead.
 const WINDOW: u32 = 512;
@@ -56,6 +57,9 @@ fn ahead(number: u32, of: u32) -> u32 {
 
 impl Link {
     pub(super) async fn open(broker: &Broker, terminus: &Terminus) -> Result<Self> {
+        if terminus.address.is_empty() {
+            return Err(invalid("the address is empty"));
+        }
         let opening = async {
             let mut connection = Connection::open(broker, terminus).await?;
             let address = match connection.product {
@@ -66,7 +70,7 @@ impl Link {
             };
             Self::attach(connection, terminus, &address).await
         };
-        broker.patiently(opening).await
+        broker.with_timeout(opening).await
     }
 
     /// `address` is the broker's own for the terminus.
@@ -129,7 +133,8 @@ impl Link {
             Some((Performative::Transfer(transfer), payload)) if self.is_receiver => {
                 self.next_incoming = self.next_incoming.wrapping_add(1);
                 let left = self.incoming_window.checked_sub(1);
-                self.incoming_window = left.ok_or_else(|| breach("it sends past the window"))?;
+                self.incoming_window =
+                    left.ok_or_else(|| protocol_error("it sends past the window"))?;
                 Ok(Event::Transfer(transfer, payload))
             }
             Some((other, _)) => Err(ending(other)),
@@ -179,46 +184,21 @@ impl Link {
     }
 
     fn send_flow(&mut self) -> Result<()> {
-        let flow = Flow {
-            next_incoming_id: Some(self.next_incoming),
-            incoming_window: self.incoming_window,
-            next_outgoing_id: self.next_outgoing,
-            outgoing_window: ANY_NUMBER,
-            handle: Some(Handle(0)),
-            delivery_count: Some(self.delivery_count),
-            link_credit: Some(self.credit()),
-            available: None,
-            drain: self.is_draining && self.credit() > 0,
-            echo: false,
-            properties: None,
-        };
-        self.wire.send(&flow, &[])
+        let incoming = (Some(self.next_incoming), self.incoming_window);
+        let session = flow(incoming, (self.next_outgoing, ANY_NUMBER));
+        let flow = link_flow(session, 0, self.delivery_count, self.credit());
+        self.wire.send(&Flow { drain: self.is_draining && self.credit() > 0, ..flow }, &[])
     }
 
     pub(super) fn transfer(&mut self, id: u32, payload: &[u8], more: bool) -> Result<()> {
         self.next_outgoing = self.next_outgoing.wrapping_add(1);
         self.outgoing_window = self.outgoing_window.saturating_sub(1);
-        let transfer = Transfer {
-            handle: Handle(0),
-            delivery_id: Some(id),
-            delivery_tag: Some(id.to_be_bytes().to_vec().into()),
-            message_format: Some(0),
-            settled: Some(false),
-            more,
-            rcv_settle_mode: None,
-            state: None,
-            resume: false,
-            aborted: false,
-            batchable: false,
-        };
-        self.wire.send(&transfer, payload)
+        self.wire.send(&transfer(0, id, false, more), payload)
     }
 
     pub(super) fn settle(&mut self, id: u32, state: Option<DeliveryState>) -> Result<()> {
         let role = if self.is_receiver { Role::Receiver } else { Role::Sender };
-        let disposition =
-            Disposition { role, first: id, last: None, settled: true, state, batchable: false };
-        self.wire.send(&disposition, &[])
+        self.wire.send(&settling(role, id, state), &[])
     }
 
     /// Once this has succeeded, the broker has read all that was sent. A durable subscription
@@ -245,14 +225,5 @@ impl Link {
 }
 
 pub(super) fn begin() -> Begin {
-    Begin {
-        remote_channel: None,
-        next_outgoing_id: 0,
-        incoming_window: WINDOW,
-        outgoing_window: ANY_NUMBER,
-        handle_max: Handle(1),
-        offered_capabilities: None,
-        desired_capabilities: None,
-        properties: None,
-    }
+    Begin { handle_max: Handle(1), ..performatives::begin(WINDOW, ANY_NUMBER) }
 }

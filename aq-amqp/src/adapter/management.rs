@@ -4,20 +4,22 @@
 //! session has credit for eight requests, and no caller needs more.
 
 use aq_core::{Error, ErrorKind, Result};
-use fe2o3_amqp_types::definitions::{Handle, ReceiverSettleMode, Role, SenderSettleMode};
+use fe2o3_amqp_types::definitions::SenderSettleMode;
 use fe2o3_amqp_types::messaging::message::__private::{Deserializable, Serializable};
 use fe2o3_amqp_types::messaging::{AmqpValue, Body, Message, Properties, Source, Target};
-use fe2o3_amqp_types::performatives::{Attach, End, Flow, Performative, Transfer};
+use fe2o3_amqp_types::performatives::{Attach, End, Performative};
 use serde_amqp::Value;
 
-use super::errors::{breach, ending, invalid};
+use super::errors::{ending, invalid, protocol_error};
 use super::link::begin;
 use super::wire::Wire;
 use crate::mapping::check_all;
+use crate::protocol::performatives::{self, flow, link_flow, transfer};
 
 const ADDRESS: &str = "/management";
-const REQUESTS: Handle = Handle(0);
-const RESPONSES: Handle = Handle(1);
+/// The handles of the two links.
+const REQUESTS: u32 = 0;
+const RESPONSES: u32 = 1;
 const MAX_REQUESTS: u32 = 8;
 
 pub(super) struct Management<'a> {
@@ -31,8 +33,8 @@ impl<'a> Management<'a> {
     pub(super) async fn begin(wire: &'a mut Wire) -> Result<Self> {
         let session = begin();
         wire.send(&session, &[])?;
-        wire.send(&attach(Role::Sender), &[])?;
-        wire.send(&attach(Role::Receiver), &[])?;
+        wire.send(&attach(REQUESTS), &[])?;
+        wire.send(&attach(RESPONSES), &[])?;
         let mut next_incoming_id = None;
         // The flow gives credit for the requests.
         loop {
@@ -43,20 +45,9 @@ impl<'a> Management<'a> {
                 other => return Err(ending(other)),
             }
         }
-        let credit = Flow {
-            next_incoming_id,
-            incoming_window: session.incoming_window,
-            next_outgoing_id: session.next_outgoing_id,
-            outgoing_window: session.outgoing_window,
-            handle: Some(RESPONSES),
-            delivery_count: Some(0),
-            link_credit: Some(MAX_REQUESTS),
-            available: None,
-            drain: false,
-            echo: false,
-            properties: None,
-        };
-        wire.send(&credit, &[])?;
+        let outgoing = (session.next_outgoing_id, session.outgoing_window);
+        let flow = flow((next_incoming_id, session.incoming_window), outgoing);
+        wire.send(&link_flow(flow, RESPONSES, 0, MAX_REQUESTS), &[])?;
         Ok(Self { wire, sent: 0, was_ended: false })
     }
 
@@ -66,7 +57,7 @@ impl<'a> Management<'a> {
         let fields = fields.subject(method).reply_to("$me").build();
         let request = Message::builder().properties(fields).value(body).build();
         let payload = serde_amqp::to_vec(&Serializable(request)).map_err(invalid)?;
-        self.wire.send(&transfer(self.sent), &payload)?;
+        self.wire.send(&transfer(REQUESTS, self.sent, true, false), &payload)?;
         self.sent += 1;
         loop {
             match self.wire.next().await? {
@@ -96,9 +87,9 @@ impl<'a> Management<'a> {
 }
 
 fn read_response(payload: &[u8]) -> Result<Value> {
-    check_all(payload).map_err(breach)?;
+    check_all(payload).map_err(protocol_error)?;
     let Deserializable::<Message<Body<Value>>>(response) =
-        serde_amqp::from_slice(payload).map_err(breach)?;
+        serde_amqp::from_slice(payload).map_err(protocol_error)?;
     let status = response.properties.and_then(|fields| fields.subject).unwrap_or_default();
     let body = if let Body::Value(AmqpValue(body)) = response.body { body } else { Value::Null };
     let text = if let Value::String(text) = &body { text.as_str() } else { "" };
@@ -113,38 +104,12 @@ fn read_response(payload: &[u8]) -> Result<Value> {
     Err(Error::new(kind, format!("it answered {status:.10} {:?}", format!("{text:.500}"))))
 }
 
-fn attach(role: Role) -> Attach {
-    let is_sender = role == Role::Sender;
+fn attach(handle: u32) -> Attach {
+    let (name, is_sender) = ("management".to_owned(), handle == REQUESTS);
     Attach {
-        name: "management".to_owned(),
-        handle: if is_sender { REQUESTS } else { RESPONSES },
-        role,
-        snd_settle_mode: SenderSettleMode::Settled,
-        rcv_settle_mode: ReceiverSettleMode::First,
         source: Some(Source::builder().address(ADDRESS).build().into()),
         target: Some(Box::new(Target::builder().address(ADDRESS).build().into())),
-        unsettled: None,
-        incomplete_unsettled: false,
-        initial_delivery_count: is_sender.then_some(0),
-        max_message_size: None,
-        offered_capabilities: None,
-        desired_capabilities: None,
         properties: Some([("paired".into(), Value::Bool(true))].into_iter().collect()),
-    }
-}
-
-fn transfer(id: u32) -> Transfer {
-    Transfer {
-        handle: REQUESTS,
-        delivery_id: Some(id),
-        delivery_tag: Some(id.to_be_bytes().to_vec().into()),
-        message_format: Some(0),
-        settled: Some(true),
-        more: false,
-        rcv_settle_mode: None,
-        state: None,
-        resume: false,
-        aborted: false,
-        batchable: false,
+        ..performatives::attach(name, handle, is_sender, SenderSettleMode::Settled)
     }
 }

@@ -1,13 +1,15 @@
+use aq_core::ext::jms::{MESSAGE_ID, message_id};
 use aq_core::{Error, ErrorKind, Message, MessageId, MessageProducer, Result};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::Broker;
-use super::errors::{disconnected, invalid, unsupported};
+use super::errors::{disconnected, unsupported};
 use super::link::Link;
-use super::sending::{Request, Sending};
+use super::sending::{ProducerTask, Request};
 use super::terminus::Terminus;
-use crate::mapping::{MESSAGE_ID, Product, Recipient, encode_message, jms_id, new_id};
+use crate::mapping::{Product, Recipient, encode_message};
 
 /// Sends to a queue or topic of a [`Broker`], and connects again when it must.
 ///
@@ -25,14 +27,11 @@ pub struct BrokerProducer {
 
 impl BrokerProducer {
     pub(super) async fn open(broker: Broker, target: Terminus) -> Result<Self> {
-        if target.address.is_empty() {
-            return Err(invalid("the address is empty"));
-        }
         let link = Link::open(&broker, &target).await?;
         let (requests, queued) = mpsc::unbounded_channel();
         let to =
             Recipient { address: target.address.clone(), kind: target.kind, product: link.product };
-        tokio::spawn(Sending::new(broker, target, queued).run(link));
+        tokio::spawn(ProducerTask::new(broker, target, queued).run(link));
         Ok(Self { requests, to })
     }
 
@@ -43,9 +42,9 @@ impl BrokerProducer {
         id: MessageId,
         dedup_key: Option<&str>,
     ) -> impl Future<Output = Result<()>> + use<> {
-        let (reply, replied) = oneshot::channel();
+        let ((reply, replied), made_at) = (oneshot::channel(), Instant::now());
         let queued = encode_message(message, id, dedup_key, &self.to).and_then(|payload| {
-            let queued = self.requests.send(Request::new(payload, reply));
+            let queued = self.requests.send(Request { payload, reply, made_at });
             queued.map_err(|_| disconnected())
         });
         let cut_off = |_| Error::new(ErrorKind::OutcomeUnknown, "the producer was shut down");
@@ -65,9 +64,9 @@ impl MessageProducer for BrokerProducer {
         if self.to.product == Product::RabbitMq && !message.delay().is_zero() {
             return Err(unsupported("RabbitMQ cannot delay a message"));
         }
-        // As in JMS, one that is sent onward gets a new id, and so is not taken for a repeat.
-        let id = new_id();
-        let message = message.with_annotation(MESSAGE_ID, jms_id(id));
+        // As in JMS, a message that is sent onward gets a new id, and so is not taken for a repeat.
+        let id = MessageId::generate();
+        let message = message.with_annotation(MESSAGE_ID, message_id(id));
         self.start(&message, id, message.dedup_key()).await.map(|()| id)
     }
 }

@@ -7,12 +7,12 @@ use aq_core::{Error, ErrorKind, Result};
 use bytes::{Bytes, BytesMut};
 use fe2o3_amqp_types::messaging::{DeliveryState, Released};
 use fe2o3_amqp_types::performatives::Transfer;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Broker;
 use super::consumer::lease_lost;
-use super::errors::{breach, pause_after, silent};
+use super::errors::{Reply, answer, pause_after, protocol_error, silent};
 use super::link::{Event, Link};
 use super::terminus::Terminus;
 use crate::mapping::Product;
@@ -20,10 +20,8 @@ use crate::mapping::Product;
 /// The broker is made to pause while this much has arrived and is not yet taken.
 const READY_BYTES: usize = 32 << 20;
 /// How many deliveries past its credit a broker is forgiven, as some overshoot a drain.
-const LEEWAY: usize = 64;
+const MAX_OVERSHOOT: usize = 64;
 const LARGEST_MESSAGE: usize = 1 << 30;
-
-type Reply = oneshot::Sender<Result<()>>;
 
 /// Names a delivery for as long as its connection lasts.
 #[derive(Clone, Debug)]
@@ -56,7 +54,7 @@ pub(super) enum Command {
     Stop(Option<Reply>),
 }
 
-pub(super) struct Receiving {
+pub(super) struct ConsumerTask {
     broker: Broker,
     source: Terminus,
     prefetch: u32,
@@ -67,9 +65,9 @@ pub(super) struct Receiving {
     closing: Option<Reply>,
 }
 
-/// What ends with a connection.
+/// The consumer's state that ends with its connection.
 #[derive(Default)]
-struct Flight {
+struct LinkState {
     alive: Arc<()>,
     /// The id and size of each delivery that is not yet taken.
     ready: VecDeque<(u32, usize)>,
@@ -81,13 +79,7 @@ struct Flight {
     unflushed: Vec<Reply>,
 }
 
-fn answer(replies: impl IntoIterator<Item = Reply>, result: &Result<()>) {
-    for reply in replies {
-        reply.send(result.clone()).ok();
-    }
-}
-
-impl Receiving {
+impl ConsumerTask {
     pub(super) fn new(
         broker: Broker,
         source: Terminus,
@@ -101,9 +93,9 @@ impl Receiving {
 
     pub(super) async fn run(mut self, mut link: Link) {
         loop {
-            let mut flight = Flight::default();
-            let served = self.serve(&mut link, &mut flight).await;
-            let Flight { alive, drained, unflushed, .. } = flight;
+            let mut current = LinkState::default();
+            let served = self.serve(&mut link, &mut current).await;
+            let LinkState { alive, drained, unflushed, .. } = current;
             drop(alive);
             let ended = match served {
                 Ok(()) => link.close(self.source.durable.is_none()).await,
@@ -112,14 +104,10 @@ impl Receiving {
                     Err(error)
                 }
             };
-            let ended = ended.map_err(|error| self.broker.blame(error));
-            let in_doubt = |error| {
-                Error::new(
-                    ErrorKind::OutcomeUnknown,
-                    format!("the message may come again: {error}"),
-                )
-            };
-            answer(unflushed, &ended.clone().map_err(in_doubt));
+            let ended = ended.map_err(|error| self.broker.name_in(error));
+            let text = |error| format!("the message may come again: {error}");
+            let unknown = |error| Error::new(ErrorKind::OutcomeUnknown, text(error));
+            answer(unflushed, &ended.clone().map_err(unknown));
             answer(drained.into_iter().chain(self.closing.take()), &ended);
             let Err(error) = ended else { return };
             match self.reconnect(error).await {
@@ -178,46 +166,51 @@ impl Receiving {
     }
 
     /// Ends well once the consumer is gone, and all that it did not take has been handed back.
-    async fn serve(&mut self, link: &mut Link, flight: &mut Flight) -> Result<()> {
+    async fn serve(&mut self, link: &mut Link, current: &mut LinkState) -> Result<()> {
         let (time_limit, mut is_abandoned) = (self.broker.timeout, false);
         loop {
-            self.regulate(link, flight)?;
-            if flight.draining.is_none() && (is_abandoned || self.closing.is_some()) {
+            self.adjust_credit(link, current)?;
+            if current.draining.is_none() && (is_abandoned || self.closing.is_some()) {
                 return Ok(());
             }
-            let overdue = flight.draining.unwrap_or_else(Instant::now) + time_limit;
+            let overdue = current.draining.unwrap_or_else(Instant::now) + time_limit;
             tokio::select! {
                 biased;
                 command = self.commands.recv(), if !is_abandoned => match command {
-                    Some(command) => self.obey(command, link, flight)?,
+                    Some(command) => self.run_command(command, link, current)?,
                     None => (is_abandoned, self.is_stopping) = (true, true),
                 },
                 event = link.next() => match event? {
-                    Event::Transfer(transfer, part) => self.gather(&transfer, part, link, flight)?,
-                    Event::Flushed => answer(flight.unflushed.drain(..), &Ok(())),
+                    Event::Transfer(transfer, part) => self.add_transfer(&transfer, part, link, current)?,
+                    Event::Flushed => answer(current.unflushed.drain(..), &Ok(())),
                     Event::Flow | Event::Disposition(_) => {}
                 },
-                () = sleep_until(overdue), if flight.draining.is_some() => {
+                () = sleep_until(overdue), if current.draining.is_some() => {
                     return Err(silent(time_limit));
                 }
             }
         }
     }
 
-    fn obey(&mut self, command: Command, link: &mut Link, flight: &mut Flight) -> Result<()> {
+    fn run_command(
+        &mut self,
+        command: Command,
+        link: &mut Link,
+        current: &mut LinkState,
+    ) -> Result<()> {
         match command {
             Command::Want(reply) => self.wanted = Some(reply),
-            Command::Drain(reply) if !flight.ready.is_empty() => answer([reply], &Ok(())),
+            Command::Drain(reply) if !current.ready.is_empty() => answer([reply], &Ok(())),
             Command::Drain(reply) => {
-                flight.drained = Some(reply);
-                if flight.draining.is_none() {
-                    flight.draining = Some(Instant::now());
+                current.drained = Some(reply);
+                if current.draining.is_none() {
+                    current.draining = Some(Instant::now());
                     link.grant(link.credit().max(1), true)?;
                 }
             }
             Command::Taken(tag) if tag.is_void() => {}
             Command::Taken(_) => {
-                flight.ready_bytes -= flight.ready.pop_front().map_or(0, |(_, size)| size);
+                current.ready_bytes -= current.ready.pop_front().map_or(0, |(_, size)| size);
             }
             Command::Settle(tag, _, reply) if tag.is_void() => answer(reply, &Err(lease_lost())),
             // RabbitMQ would delete the message. Unsettled, it goes back when the link ends.
@@ -229,7 +222,7 @@ impl Receiving {
             }
             Command::Settle(tag, state, reply) => {
                 link.settle(tag.id, Some(state))?;
-                flight.unflushed.extend(reply);
+                current.unflushed.extend(reply);
             }
             Command::Stop(reply) => {
                 (self.is_stopping, self.closing) = (true, self.closing.take().or(reply));
@@ -239,59 +232,59 @@ impl Receiving {
     }
 
     /// Keeps the credit at what the consumer has room for.
-    fn regulate(&mut self, link: &mut Link, flight: &mut Flight) -> Result<()> {
-        if flight.ready_bytes < READY_BYTES || self.is_stopping {
+    fn adjust_credit(&mut self, link: &mut Link, current: &mut LinkState) -> Result<()> {
+        if current.ready_bytes < READY_BYTES || self.is_stopping {
             link.keep_window_open()?;
         }
-        let expected = link.credit().saturating_add(flight.partial.is_some().into());
+        let expected = link.credit().saturating_add(current.partial.is_some().into());
         if expected == 0 {
-            flight.draining = None;
+            current.draining = None;
         }
-        if flight.draining.is_none() || !flight.ready.is_empty() {
-            answer(flight.drained.take(), &Ok(()));
+        if current.draining.is_none() || !current.ready.is_empty() {
+            answer(current.drained.take(), &Ok(()));
         }
-        if flight.draining.is_some() {
-            // The pause is ours.
-            if flight.ready_bytes >= READY_BYTES && !self.is_stopping {
-                flight.draining = Some(Instant::now());
+        if current.draining.is_some() {
+            // The consumer itself has paused the broker, whose silence is then no fault.
+            if current.ready_bytes >= READY_BYTES && !self.is_stopping {
+                current.draining = Some(Instant::now());
             }
         } else if !self.is_stopping {
             let is_wanted = self.wanted.as_ref().is_some_and(|reply| !reply.is_closed());
             let room = self.prefetch.max(is_wanted.into());
-            let held = u32::try_from(flight.ready.len()).unwrap_or(u32::MAX);
+            let held = u32::try_from(current.ready.len()).unwrap_or(u32::MAX);
             if room > 0 && held.saturating_add(expected) <= room / 2 {
-                link.grant(room - held - u32::from(flight.partial.is_some()), false)?;
+                link.grant(room - held - u32::from(current.partial.is_some()), false)?;
             }
         } else if expected > 0 {
             // What is on its way when the link ends would count as a failed attempt.
-            flight.draining = Some(Instant::now());
+            current.draining = Some(Instant::now());
             link.grant(link.credit(), true)?;
         } else {
-            for (id, _) in flight.ready.drain(..) {
+            for (id, _) in current.ready.drain(..) {
                 link.settle(id, Some(DeliveryState::Released(Released {})))?;
             }
         }
         Ok(())
     }
 
-    fn gather(
+    fn add_transfer(
         &self,
         transfer: &Transfer,
         mut payload: Bytes,
         link: &mut Link,
-        flight: &mut Flight,
+        current: &mut LinkState,
     ) -> Result<()> {
-        flight.draining = flight.draining.map(|_| Instant::now());
-        let (id, mut parts) = match (flight.partial.take(), transfer.delivery_id) {
+        current.draining = current.draining.map(|_| Instant::now());
+        let (id, mut parts) = match (current.partial.take(), transfer.delivery_id) {
             (Some(partial), _) => partial,
-            (None, Some(_)) if flight.ready.len() > LEEWAY + self.prefetch as usize => {
-                return Err(breach("it sends without credit"));
+            (None, Some(_)) if current.ready.len() > MAX_OVERSHOOT + self.prefetch as usize => {
+                return Err(protocol_error("it sends without credit"));
             }
             (None, Some(id)) => {
                 link.delivery_count = link.delivery_count.wrapping_add(1);
                 (id, BytesMut::new())
             }
-            (None, None) => return Err(breach("a delivery has no id")),
+            (None, None) => return Err(protocol_error("a delivery has no id")),
         };
         if transfer.more || !parts.is_empty() {
             if parts.len() + payload.len() > LARGEST_MESSAGE {
@@ -299,15 +292,15 @@ impl Receiving {
             }
             parts.extend_from_slice(&payload);
             if transfer.more && !transfer.aborted {
-                flight.partial = Some((id, parts));
+                current.partial = Some((id, parts));
                 return Ok(());
             }
             payload = parts.freeze();
         }
         if !transfer.aborted {
-            flight.ready.push_back((id, payload.len()));
-            flight.ready_bytes += payload.len();
-            let tag = Tag { id, connection: Arc::downgrade(&flight.alive) };
+            current.ready.push_back((id, payload.len()));
+            current.ready_bytes += payload.len();
+            let tag = Tag { id, connection: Arc::downgrade(&current.alive) };
             self.deliveries.send(Delivery { tag, payload }).ok();
         }
         Ok(())

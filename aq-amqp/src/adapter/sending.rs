@@ -6,10 +6,10 @@ use aq_core::{Error, ErrorKind, Result};
 use bytes::Bytes;
 use fe2o3_amqp_types::messaging::DeliveryState;
 use fe2o3_amqp_types::performatives::Disposition;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::errors::{pause_after, rejection, silent, unavailable};
+use super::errors::{Reply, answer, pause_after, rejection, silent, unavailable};
 use super::link::{Event, Link};
 use super::terminus::Terminus;
 use super::{Broker, rabbitmq};
@@ -18,27 +18,19 @@ use crate::mapping::Product;
 /// No more is handed to the wire while it has this much to write.
 const BACKLOG: usize = 256 << 10;
 
-type Reply = oneshot::Sender<Result<()>>;
-
 pub(super) struct Request {
-    payload: Bytes,
-    reply: Reply,
-    made_at: Instant,
+    pub(super) payload: Bytes,
+    pub(super) reply: Reply,
+    pub(super) made_at: Instant,
 }
 
-impl Request {
-    pub(super) fn new(payload: Bytes, reply: Reply) -> Self {
-        Self { payload, reply, made_at: Instant::now() }
-    }
-}
-
-pub(super) struct Sending {
+pub(super) struct ProducerTask {
     broker: Broker,
     target: Terminus,
     requests: mpsc::UnboundedReceiver<Request>,
-    /// The broker has seen nothing of these.
+    /// The sends of which the broker has seen nothing.
     waiting: VecDeque<Request>,
-    /// By delivery id.
+    /// The sends that wait for their outcome, by delivery id.
     unsettled: BTreeMap<u32, Reply>,
     next_id: u32,
     /// What is left of the message whose frames are going out.
@@ -49,7 +41,7 @@ pub(super) struct Sending {
     failures: u32,
 }
 
-impl Sending {
+impl ProducerTask {
     pub(super) fn new(
         broker: Broker,
         target: Terminus,
@@ -73,16 +65,14 @@ impl Sending {
     pub(super) async fn run(mut self, mut link: Link) {
         while let Err(error) = self.serve(&mut link).await {
             drop(link);
-            let error = self.broker.blame(error);
+            let error = self.broker.name_in(error);
             let text = format!("the message may or may not have arrived: {error}");
             // Some brokers refuse a message that is too large by ending the link.
             let verdict = match (error.kind(), self.unsettled.len()) {
                 (ErrorKind::LimitExceeded, 1) => error.clone(),
                 _ => Error::new(ErrorKind::OutcomeUnknown, text),
             };
-            for reply in std::mem::take(&mut self.unsettled).into_values() {
-                reply.send(Err(verdict.clone())).ok();
-            }
+            answer(std::mem::take(&mut self.unsettled).into_values(), &Err(verdict));
             (self.next_id, self.rest) = (0, Bytes::new());
             if self.broker.is_bridge {
                 self.requests.close();
@@ -103,7 +93,7 @@ impl Sending {
             self.refuse(&error, |request| request.made_at.elapsed() >= time_limit);
             let Some(first) = self.waiting.front() else {
                 self.waiting.push_back(self.requests.recv().await?);
-                (error, self.failures) = (self.broker.blame(silent(time_limit)), 0);
+                (error, self.failures) = (self.broker.name_in(silent(time_limit)), 0);
                 continue;
             };
             let (deadline, failures) = (first.made_at + time_limit, self.failures);
@@ -145,7 +135,7 @@ impl Sending {
                 biased;
                 event = link.next() => {
                     if let Event::Disposition(disposition) = event? {
-                        self.hear(link, &disposition)?;
+                        self.on_disposition(link, &disposition)?;
                     }
                 }
                 request = self.requests.recv() => {
@@ -158,7 +148,7 @@ impl Sending {
                         return Err(silent(time_limit));
                     }
                     let text = format!("it has had no room for a message in {time_limit:?}");
-                    let full = self.broker.blame(Error::new(ErrorKind::FlowControl, text));
+                    let full = self.broker.name_in(Error::new(ErrorKind::FlowControl, text));
                     if self.broker.is_bridge {
                         return Err(full);
                     }
@@ -180,7 +170,7 @@ impl Sending {
                 if let Some(most) = link.largest_message.filter(|most| size > *most) {
                     let text = format!("the message has {size} bytes, and it takes {most} at most");
                     let error = Error::new(ErrorKind::LimitExceeded, text);
-                    reply.send(Err(self.broker.blame(error))).ok();
+                    reply.send(Err(self.broker.name_in(error))).ok();
                     continue;
                 }
                 self.unsettled.insert(self.next_id, reply);
@@ -195,11 +185,11 @@ impl Sending {
         Ok(())
     }
 
-    fn hear(&mut self, link: &mut Link, disposition: &Disposition) -> Result<()> {
+    fn on_disposition(&mut self, link: &mut Link, disposition: &Disposition) -> Result<()> {
         let own = disposition.state.as_ref().filter(|_| link.product == Product::RabbitMq);
         let own = own.and_then(|state| rabbitmq::result_of(state, &self.target));
         let Some(outcome) = own.or_else(|| result_of(disposition)) else { return Ok(()) };
-        let outcome = outcome.map_err(|error| self.broker.blame(error));
+        let outcome = outcome.map_err(|error| self.broker.name_in(error));
         let (first, last) = (disposition.first, disposition.last.unwrap_or(disposition.first));
         // The ids wrap round.
         let ranges =

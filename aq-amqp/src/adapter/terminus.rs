@@ -2,21 +2,24 @@
 
 use aq_core::Result;
 use aq_jms::Destination;
-use fe2o3_amqp_types::definitions::{Handle, ReceiverSettleMode, Role, SenderSettleMode};
+use fe2o3_amqp_types::definitions::SenderSettleMode;
 use fe2o3_amqp_types::messaging::{
-    Modified, Outcome, Source, Target, TerminusDurability, TerminusExpiryPolicy,
+    Outcome, Source, Target, TerminusDurability, TerminusExpiryPolicy,
 };
 use fe2o3_amqp_types::performatives::Attach;
 use serde_amqp::Value;
 use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
-use serde_amqp::primitives::{Array, Symbol};
 
 use super::errors::unsupported;
 use crate::mapping::Kind;
+use crate::protocol::{
+    SELECTOR_FILTER,
+    performatives::{attach, failed},
+    symbols,
+};
 
 const SELECTOR_KEY: &str = "jms-selector";
-const SELECTOR_FILTER: u64 = 0x0000_468C_0000_0004;
 const OUTCOMES: [&str; 4] =
     ["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
 
@@ -36,17 +39,9 @@ pub(super) struct Terminus {
     pub(super) durable: Option<Durable>,
 }
 
-pub(super) fn failed(undeliverable_here: bool) -> Modified {
-    Modified {
-        delivery_failed: Some(true),
-        undeliverable_here: Some(undeliverable_here),
-        message_annotations: None,
-    }
-}
-
 impl Terminus {
     pub(super) fn target(to: &Destination) -> Self {
-        let kind = if matches!(to, Destination::Topic(_)) { Kind::Topic } else { Kind::Queue };
+        let kind = Kind::new(Kind::of(to).is_topic(), false);
         Self { address: to.name().into(), kind, is_source: false, selector: None, durable: None }
     }
 
@@ -60,18 +55,17 @@ impl Terminus {
 
     /// `address` is the broker's own for the queue or topic.
     pub(super) fn attach(&self, address: &str) -> Attach {
-        let kind = if self.kind.is_topic() { "topic" } else { "queue" };
         let (address, capabilities) =
-            (Some(address.to_owned()), Some(Array(vec![Symbol::from(kind)])));
-        let outcomes = Some(Array(OUTCOMES.map(Symbol::from).into()));
+            (Some(address.to_owned()), Some(symbols([self.kind.capability()])));
+        let outcomes = Some(symbols(OUTCOMES));
         let mut source = Source { outcomes, ..Source::default() };
         let mut target = Target::default();
         if self.is_source {
             (source.address, source.capabilities) = (address, capabilities);
-            source.default_outcome = Some(Outcome::Modified(failed(false)));
+            source.default_outcome = Some(Outcome::Modified(failed(Some(false))));
             source.expiry_policy = TerminusExpiryPolicy::LinkDetach;
             source.filter = self.selector.clone().map(|selector| {
-                let descriptor = Descriptor::Code(SELECTOR_FILTER);
+                let descriptor = Descriptor::Code(SELECTOR_FILTER.0);
                 let filter = Described { descriptor, value: Value::String(selector) };
                 [(SELECTOR_KEY.into(), Value::Described(filter.into()))].into_iter().collect()
             });
@@ -82,22 +76,11 @@ impl Terminus {
             source.durable = TerminusDurability::UnsettledState;
             source.expiry_policy = TerminusExpiryPolicy::Never;
         }
-        let name = self.durable.as_ref().map(|durable| durable.name.clone());
+        let name = self.durable.as_ref().map_or_else(unique_name, |durable| durable.name.clone());
         Attach {
-            name: name.unwrap_or_else(unique_name),
-            handle: Handle(0),
-            role: if self.is_source { Role::Receiver } else { Role::Sender },
-            snd_settle_mode: SenderSettleMode::Unsettled,
-            rcv_settle_mode: ReceiverSettleMode::First,
             source: (!self.address.is_empty()).then(|| source.into()),
             target: Some(Box::new(target.into())),
-            unsettled: None,
-            incomplete_unsettled: false,
-            initial_delivery_count: (!self.is_source).then_some(0),
-            max_message_size: None,
-            offered_capabilities: None,
-            desired_capabilities: None,
-            properties: None,
+            ..attach(name, 0, !self.is_source, SenderSettleMode::Unsettled)
         }
     }
 

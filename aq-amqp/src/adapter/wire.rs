@@ -10,11 +10,10 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep_until};
 
-use super::errors::{breach, invalid, silent, unavailable};
-use crate::protocol::frame::{self, Layer};
+use super::errors::{invalid, protocol_error, silent, unavailable};
+use crate::protocol::frame::{self, AMQP_HEADER, HEADER_BYTES, Layer, SASL_HEADER};
 
 pub(super) const LARGEST_FRAME: u32 = 64 << 10;
-const HEAD: usize = 8;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -28,7 +27,7 @@ pub(super) struct Wire {
     is_flushed: bool,
     layer: Layer,
     /// The protocol header that the peer has yet to answer.
-    header: Option<[u8; HEAD]>,
+    header: Option<[u8; HEADER_BYTES]>,
     /// How often the peer wants to hear from us.
     pub(super) heartbeat: Option<Duration>,
     pub(super) time_limit: Duration,
@@ -55,7 +54,7 @@ impl Wire {
     }
 
     pub(super) fn start(&mut self, layer: Layer) {
-        let header = if layer == Layer::Sasl { *b"AMQP\x03\x01\0\0" } else { *b"AMQP\0\x01\0\0" };
+        let header = if layer == Layer::Sasl { SASL_HEADER } else { AMQP_HEADER };
         self.outgoing.put_slice(&header);
         (self.layer, self.header, self.is_flushed) = (layer, Some(header), false);
     }
@@ -67,7 +66,8 @@ impl Wire {
     }
 
     fn put(&mut self, body: &[u8], payload: &[u8]) {
-        self.outgoing.put_u32((HEAD + body.len() + payload.len()).try_into().unwrap_or(u32::MAX));
+        self.outgoing
+            .put_u32((HEADER_BYTES + body.len() + payload.len()).try_into().unwrap_or(u32::MAX));
         self.outgoing.put_slice(&[2, self.layer as u8, 0, 0]);
         self.outgoing.put_slice(body);
         self.outgoing.put_slice(payload);
@@ -125,9 +125,11 @@ impl Wire {
             let Some(theirs) = self.incoming.first_chunk() else { return Ok(None) };
             if *theirs != ours {
                 let answer = theirs.escape_ascii();
-                return Err(breach(format_args!("it answered \"{answer}\"; check port and TLS")));
+                return Err(protocol_error(format_args!(
+                    "it answered \"{answer}\"; check port and TLS"
+                )));
             }
-            self.incoming.advance(HEAD);
+            self.incoming.advance(HEADER_BYTES);
             self.header = None;
         }
         loop {
@@ -141,7 +143,7 @@ impl Wire {
 }
 
 fn malformed(error: fe2o3_amqp_types::definitions::Error) -> aq_core::Error {
-    breach(error.description.unwrap_or_default())
+    protocol_error(error.description.unwrap_or_default())
 }
 
 /// Takes one step, and gives whether all is out.

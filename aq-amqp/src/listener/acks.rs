@@ -9,18 +9,18 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::settlement::carry_out;
+use super::settlement::store_outcomes;
 use super::wire::{Token, Wire};
 use crate::protocol::Verdict;
 
-/// Those that nobody waits for are stored on this beat. All links share it, so that theirs become
-/// one statement.
+/// Acknowledgements that nobody waits for are stored at this interval. All links share its ticks, so
+/// that their acknowledgements become one statement.
 const BEAT_MICROS: u32 = 20_000;
 
 pub(super) struct Acks {
     wire: Arc<Wire>,
     waiting: Vec<Verdict<Token>>,
-    /// When those that are waiting are to start.
+    /// When the acknowledgements that are waiting are to be stored.
     due: Option<Instant>,
     storing: FuturesUnordered<BoxFuture<'static, ()>>,
 }
@@ -45,11 +45,11 @@ impl Acks {
         }
     }
 
-    /// Starts to store those that are waiting.
+    /// Starts to store the acknowledgements that are waiting.
     pub(super) fn start(&mut self) {
         if !self.waiting.is_empty() {
             let (wire, verdicts) = (self.wire.clone(), std::mem::take(&mut self.waiting));
-            let mut storing = async move { carry_out(&wire, verdicts).await }.boxed();
+            let mut storing = async move { store_outcomes(&wire, verdicts).await }.boxed();
             if (&mut storing).now_or_never().is_none() {
                 self.storing.push(storing);
             }
@@ -57,7 +57,7 @@ impl Acks {
         self.due = None;
     }
 
-    /// Keeps them moving, and never ends. It may be dropped at any time.
+    /// Stores acknowledgements as they fall due, and never ends. It may be dropped at any time.
     pub(super) async fn run(&mut self) {
         loop {
             let due = self.due;
@@ -69,7 +69,7 @@ impl Acks {
         }
     }
 
-    /// Waits until all are stored.
+    /// Waits until all acknowledgements are stored.
     pub(super) async fn finish(&mut self) {
         self.start();
         while self.storing.next().await.is_some() {}

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Weak};
 
 use aq_core::Privilege;
-use aq_jms::gateway::{Route, Subscribed, Subscription};
+use aq_core::ext::hold_by;
+use aq_jms::gateway::{InUse, Route, Subscription};
 use aq_jms::{Destination, Topic};
 use fe2o3_amqp_types::definitions::{AmqpError, Error, Role};
 use fe2o3_amqp_types::messaging::{
@@ -12,22 +13,23 @@ use fe2o3_amqp_types::messaging::{
 use fe2o3_amqp_types::performatives::Attach;
 use fe2o3_amqp_types::transaction::{Coordinator, TxnCapability};
 
-use super::client::{Client, Need};
+use super::client::{Client, RequiredGrant};
 use super::conditions::condition;
-use super::outlet::Outlet;
+use super::outlet::{ConsumerLink, Outlet};
 use super::supply::Supply;
 use super::terminus;
+use crate::mapping::Kind;
 use crate::protocol::{LinkId, Termini, error};
 
 /// An attached link.
-pub(super) struct Served {
+pub(super) struct AttachedLink {
     pub(super) purpose: Purpose,
     /// The temporary destination that goes with it.
     temporary: Option<Destination>,
     /// The subscription that goes if it is closed for good.
     durable: Option<Subscription>,
     /// The subscription that goes with it, unless a transaction has messages of that.
-    pub(super) fleeting: Weak<Subscribed>,
+    pub(super) non_durable: Weak<InUse>,
 }
 
 pub(super) enum Purpose {
@@ -39,9 +41,9 @@ pub(super) enum Purpose {
     Unsubscribing,
 }
 
-impl Served {
+impl AttachedLink {
     fn new(purpose: Purpose) -> Self {
-        Self { purpose, temporary: None, durable: None, fleeting: Weak::new() }
+        Self { purpose, temporary: None, durable: None, non_durable: Weak::new() }
     }
 
     /// Waits until its messages are settled and what it kept has gone.
@@ -64,13 +66,13 @@ impl Client {
         self: &Arc<Self>,
         link: LinkId,
         attach: Attach,
-    ) -> Result<(Served, Termini), Error> {
+    ) -> Result<(AttachedLink, Termini), Error> {
         let Attach { name, role, mut source, mut target, .. } = attach;
-        let served = match (role, &mut source, target.as_deref_mut()) {
+        let attached = match (role, &mut source, target.as_deref_mut()) {
             (Role::Sender, _, Some(TargetArchetype::Coordinator(coordinator))) => {
                 let offered = [TxnCapability::LocalTransactions, TxnCapability::MultiTxnsPerSsn];
                 *coordinator = Coordinator { capabilities: Some(offered.into_iter().collect()) };
-                Served::new(Purpose::Coordinator)
+                AttachedLink::new(Purpose::Coordinator)
             }
             (Role::Sender, _, Some(TargetArchetype::Target(target))) => {
                 self.attach_producer(link, target).await?
@@ -85,22 +87,30 @@ impl Client {
             (Role::Receiver, source @ None, _) => {
                 let durable = terminus::subscription(&name, true, &attach.desired_capabilities);
                 *source = Some(Box::new(self.stored_source(&durable).await?));
-                Served { durable: Some(durable), ..Served::new(Purpose::Unsubscribing) }
+                AttachedLink { durable: Some(durable), ..AttachedLink::new(Purpose::Unsubscribing) }
             }
         };
-        Ok((served, Termini { source, target }))
+        Ok((attached, Termini { source, target }))
     }
 
-    async fn attach_producer(&self, link: LinkId, target: &mut Target) -> Result<Served, Error> {
+    async fn attach_producer(
+        &self,
+        link: LinkId,
+        target: &mut Target,
+    ) -> Result<AttachedLink, Error> {
         let is_topic = terminus::is_topic(&target.capabilities);
         let temporary = self.temporary_if(target.dynamic, is_topic, &mut target.address).await?;
         let Some(address) = target.address.as_deref().filter(|address| !address.is_empty()) else {
-            return Ok(Served::new(Purpose::Producer(None)));
+            return Ok(AttachedLink::new(Purpose::Producer(None)));
         };
-        let route = self.or_delete(&temporary, self.route(address, is_topic).await).await?;
-        target.capabilities = terminus::capabilities(route.destination(), &Subscription::default());
-        self.needs.lock().insert(link, Need::new(Privilege::Enqueue, route.destination().clone()));
-        Ok(Served { temporary, ..Served::new(Purpose::Producer(Some(route))) })
+        let route = self
+            .or_delete(&temporary, self.route(address, is_topic).await.map_err(condition))
+            .await?;
+        target.capabilities = terminus::capabilities(&route.destination, &Subscription::default());
+        self.grants
+            .lock()
+            .insert(link, RequiredGrant::new(Privilege::Enqueue, route.destination.clone()));
+        Ok(AttachedLink { temporary, ..AttachedLink::new(Purpose::Producer(Some(route))) })
     }
 
     async fn attach_consumer(
@@ -109,27 +119,27 @@ impl Client {
         name: &str,
         source: &mut Source,
         largest: Option<u64>,
-    ) -> Result<Served, Error> {
+    ) -> Result<AttachedLink, Error> {
         let is_topic = terminus::is_topic(&source.capabilities);
         let temporary = self.temporary_if(source.dynamic, is_topic, &mut source.address).await?;
         let opened = self.open_supply(name, source, is_topic).await;
-        let (supply, need, subscription) = self.or_delete(&temporary, opened).await?;
-        let (destination, may_delete) = (need.on.clone(), need.subscriber.is_none());
+        let (supply, grant, subscription) = self.or_delete(&temporary, opened).await?;
+        let (destination, may_delete) = (grant.on.clone(), grant.subscriber.is_none());
         source.capabilities = terminus::capabilities(&destination, &subscription);
-        let fleeting = match &supply {
-            Supply::Consumer(_, subscribed)
-                if terminus::kind_of(&destination).is_topic() && !subscription.is_durable =>
+        let non_durable = match &supply {
+            Supply::Consumer(_, in_use)
+                if Kind::of(&destination).is_topic() && !subscription.is_durable =>
             {
-                Arc::downgrade(subscribed)
+                Arc::downgrade(in_use)
             }
             _ => Weak::new(),
         };
-        let limited_to = need.subscriber.clone().map(|name| (self.identity.clone(), name));
-        self.needs.lock().insert(link, need);
-        let outlet =
-            Outlet::start(self.wire.clone(), link, supply, destination, largest, limited_to);
+        let limited_to = grant.subscriber.clone().map(|name| (self.identity.clone(), name));
+        self.grants.lock().insert(link, grant);
+        let consumer = ConsumerLink { link, source: destination, largest, limited_to };
+        let outlet = Outlet::start(self.wire.clone(), supply, consumer);
         let durable = Some(subscription).filter(|it| it.is_durable && may_delete);
-        Ok(Served { purpose: Purpose::Consumer(outlet), temporary, durable, fleeting })
+        Ok(AttachedLink { purpose: Purpose::Consumer(outlet), temporary, durable, non_durable })
     }
 
     async fn open_supply(
@@ -137,35 +147,38 @@ impl Client {
         name: &str,
         source: &mut Source,
         is_topic: Option<bool>,
-    ) -> Result<(Supply, Need, Subscription), Refusal> {
+    ) -> Result<(Supply, RequiredGrant, Subscription), Error> {
         let no_address = || error(AmqpError::InvalidField, "a source must have an address");
         let address = source.address.as_deref().ok_or_else(no_address)?;
         let subscriber = match terminus::subscriber(name, source) {
-            Some(name) if self.reads_only(address, &name).await? => Some(name),
+            Some(name) if self.reads_only(address, &name).await.map_err(condition)? => Some(name),
             _ => None,
         };
         let destination = match subscriber {
-            Some(_) => self.peer.destination(address, is_topic).await?,
-            None => self.destination(Privilege::Dequeue, address, is_topic).await?,
+            Some(_) => self.peer.destination(address, is_topic).await,
+            None => self.destination(Privilege::Dequeue, address, is_topic).await,
         };
-        let is_topic = terminus::kind_of(&destination).is_topic();
+        let destination = destination.map_err(condition)?;
+        let is_topic = Kind::of(&destination).is_topic();
         let mut reading = terminus::reading(name, source, is_topic)?;
-        let need = Need { privilege: Privilege::Dequeue, on: destination, subscriber };
-        let (consumer, subscribed) = if let Some(name) = &need.subscriber {
-            self.peer.consume_subscriber(&need.on, name, &reading).await?
+        let grant = RequiredGrant { privilege: Privilege::Dequeue, on: destination, subscriber };
+        let (consumer, in_use) = if let Some(name) = &grant.subscriber {
+            self.peer.consume_subscriber(&grant.on, name, &reading).await.map_err(condition)?
         } else if !is_topic && source.distribution_mode == Some(DistributionMode::Copy) {
-            let browser = self.peer.browse(&need.on, &reading.selector).await?;
-            return Ok((Supply::Browser(Some(browser)), need, reading.subscription));
+            let browser =
+                self.peer.browse(&grant.on, &reading.selector).await.map_err(condition)?;
+            return Ok((Supply::Browser(Some(browser)), grant, reading.subscription));
         } else {
             if reading.subscription.is_durable {
                 // Opening it on another topic deletes it.
-                self.topic_of(&reading.subscription).await?;
+                self.topic_of(&reading.subscription).await.map_err(condition)?;
             }
             reading.may_administer = self.identity.require_manage().await.is_ok();
-            self.peer.consume(&need.on, &reading).await?
+            self.peer.consume(&grant.on, &reading).await.map_err(condition)?
         };
-        let consumer = consumer.label(&self.label).held_by(&self.holder);
-        Ok((Supply::Consumer(consumer, Arc::new(subscribed)), need, reading.subscription))
+        let mut consumer = consumer.label(&self.label);
+        hold_by(&mut consumer, &self.holder);
+        Ok((Supply::Consumer(consumer, Arc::new(in_use)), grant, reading.subscription))
     }
 
     async fn temporary_if(
@@ -187,9 +200,8 @@ impl Client {
     async fn or_delete<T>(
         &self,
         temporary: &Option<Destination>,
-        result: Result<T, impl Into<Refusal>>,
+        result: Result<T, Error>,
     ) -> Result<T, Error> {
-        let result = result.map_err(|refusal| refusal.into().0);
         if let Some(temporary) = temporary.as_ref().filter(|_| result.is_err()) {
             self.peer.delete_temporary(temporary).await;
         }
@@ -223,20 +235,5 @@ impl Client {
             Some(_) => self.peer.unsubscribe(durable).await,
             None => Ok(()),
         }
-    }
-}
-
-/// Either kind of error, in AMQP's terms.
-struct Refusal(Error);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl From<aq_jms::Error> for Refusal {
-    fn from(cause: aq_jms::Error) -> Self {
-        Self(condition(cause))
     }
 }

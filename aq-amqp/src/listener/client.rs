@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use aq_core::ext::{Holder, Rights};
-use aq_core::{ErrorKind, Identity, Privilege};
+use aq_core::ext::Holder;
+use aq_core::{ErrorKind, Identity, Privilege, Rights};
 use aq_jms::Destination;
 use aq_jms::gateway::{Peer, Route};
 use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError};
 use parking_lot::Mutex;
 
 use super::conditions::condition;
-use super::ledger::Ledger;
+use super::transaction_table::TransactionTable;
 use super::wire::Wire;
 use crate::protocol::{LinkId, error};
 
@@ -23,27 +23,27 @@ pub(super) struct Client {
     pub(super) wire: Arc<Wire>,
     pub(super) identity: Identity,
     pub(super) peer: Peer,
-    /// How it is shown among a queue's live consumers.
+    /// How the connection is shown among a queue's live consumers.
     pub(super) label: String,
     /// What each link must go on being allowed.
-    pub(super) needs: Mutex<HashMap<LinkId, Need>>,
+    pub(super) grants: Mutex<HashMap<LinkId, RequiredGrant>>,
     /// What its open transactions may still take, in bytes.
     pub(super) transaction_room: AtomicUsize,
-    pub(super) ledger: Ledger,
+    pub(super) table: TransactionTable,
     /// Its consumers' messages are lost together, and apart from other connections'.
     pub(super) holder: Holder,
 }
 
 /// The grant that a link, or a transaction's work, rests on.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Need {
+pub(super) struct RequiredGrant {
     pub(super) privilege: Privilege,
     pub(super) on: Destination,
     /// Set if the grant is on this subscriber alone.
     pub(super) subscriber: Option<String>,
 }
 
-impl Need {
+impl RequiredGrant {
     pub(super) fn new(privilege: Privilege, on: Destination) -> Self {
         Self { privilege, on, subscriber: None }
     }
@@ -57,10 +57,10 @@ impl Need {
 }
 
 impl Client {
-    pub(super) async fn check(&self, need: &Need) -> aq_jms::Result<()> {
-        match &need.subscriber {
-            Some(name) => Ok(self.identity.require_subscriber(need.on.name(), name).await?),
-            None => self.require(need.privilege, &need.on).await,
+    pub(super) async fn check(&self, grant: &RequiredGrant) -> aq_jms::Result<()> {
+        match &grant.subscriber {
+            Some(name) => Ok(self.identity.require_subscriber(grant.on.name(), name).await?),
+            None => self.require(grant.privilege, &grant.on).await,
         }
     }
 
@@ -120,8 +120,8 @@ impl Client {
                 // Without the database no message moves either.
                 Err(_) => continue,
             };
-            for (link, need @ Need { privilege, on, .. }) in self.needs.lock().iter() {
-                if !need.is_met_by(&rights) {
+            for (link, grant @ RequiredGrant { privilege, on, .. }) in self.grants.lock().iter() {
+                if !grant.is_met_by(&rights) {
                     let text = format!("the privilege {privilege} on {:?} was revoked", on.name());
                     self.wire.with(|c| c.detach(*link, error(AmqpError::UnauthorizedAccess, text)));
                 }

@@ -14,11 +14,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Server;
-use super::attach::{Purpose, Served};
+use super::attach::{AttachedLink, Purpose};
 use super::client::Client;
 use super::conditions::condition;
+use super::handshakes::Evicted;
 use super::intake::{Intake, Work};
-use super::lobby::Evicted;
 use super::login::sasl_code;
 use super::wire::{Token, Wire};
 use crate::protocol::{Arrival, Connection, Event, LinkId, Verdict, error};
@@ -29,24 +29,26 @@ const WAITING_BYTES: u32 = 4 << 20;
 const LAST_CALLS: u32 = 50;
 const LAST_CALL: Duration = Duration::from_millis(20);
 
-/// `seat` is the connection's place among those that are shaking hands.
+/// `permit` is the connection's place among the handshakes at first, and then among the open
+/// connections.
 pub(super) async fn serve(
     server: Arc<Server>,
     stream: impl AsyncRead + AsyncWrite,
     from: SocketAddr,
-    mut seat: OwnedSemaphorePermit,
+    mut permit: OwnedSemaphorePermit,
 ) {
     let wire = Arc::new(Wire::new(server.limits.clone(), server.stop.clone()));
     let dispatching = async {
-        if let Some(client) = shake_hands(&server, &wire, from, &mut seat).await? {
+        if let Some(client) = shake_hands(&server, &wire, from, &mut permit).await? {
             Dispatcher::new(client).run().await;
         }
         // The client that hears of the close may come straight back.
-        let seat = Some(seat).filter(|seat| !Arc::ptr_eq(seat.semaphore(), &server.seats));
+        let permit = Some(permit)
+            .filter(|permit| !Arc::ptr_eq(permit.semaphore(), &server.connection_permits));
         if let Some(Error { description: Some(reason), .. }) = wire.with(Connection::closed) {
             tracing::debug!(%from, reason, "closed an AMQP connection");
         }
-        Ok::<_, Evicted>(seat)
+        Ok::<_, Evicted>(permit)
     };
     let pumping = async {
         wire.pump(stream).await;
@@ -73,19 +75,19 @@ async fn shake_hands(
     server: &Server,
     wire: &Arc<Wire>,
     from: SocketAddr,
-    seat: &mut OwnedSemaphorePermit,
+    permit: &mut OwnedSemaphorePermit,
 ) -> Result<Option<Client>, Evicted> {
     let mut identity = None;
     loop {
-        match server.lobby.wait_for(wire.next_event()).await? {
+        match server.handshakes.wait_for(wire.next_event()).await? {
             Event::LogIn(credentials) => {
                 let login = server.log_in(credentials, from.ip()).await;
                 wire.with(|connection| connection.logged_in(sasl_code(&login)));
                 identity = login.ok();
             }
             Event::Open(open) => match open_for(server, wire, from, identity.take(), *open).await {
-                Ok((client, own_seat)) => {
-                    *seat = own_seat;
+                Ok((client, own_permit)) => {
+                    *permit = own_permit;
                     wire.with(|connection| connection.opened(Ok(())));
                     wire.reset_clock();
                     return Ok(Some(client));
@@ -108,24 +110,24 @@ async fn open_for(
         Some(identity) => identity,
         None => server.log_in(None, from.ip()).await.map_err(condition)?,
     };
-    let (peer, seat) = server.admit(open).await?;
+    let (peer, permit) = server.admit(open).await?;
     let client = Client {
         wire: wire.clone(),
         label: format!("{} by AMQP from {from}", identity.name().unwrap_or("no user")),
         identity,
         peer,
-        needs: Default::default(),
+        grants: Default::default(),
         transaction_room: server.transaction_bytes.into(),
-        ledger: Default::default(),
+        table: Default::default(),
         holder: Default::default(),
     };
-    Ok((client, seat))
+    Ok((client, permit))
 }
 
 struct Dispatcher {
     client: Arc<Client>,
-    links: HashMap<LinkId, Served>,
-    /// By channel.
+    links: HashMap<LinkId, AttachedLink>,
+    /// Each session's intake, by channel.
     intakes: HashMap<u16, Intake>,
     room: Arc<Semaphore>,
 }
@@ -144,7 +146,9 @@ impl Dispatcher {
                 Event::Message(arrival) => self.take_in(arrival).await,
                 Event::Verdict(verdict) => self.pass_on(verdict),
                 Event::Demand(link) => self.note_demand(link),
-                Event::Doom(id, reason) => self.client.ledger.doom(&id, reason),
+                Event::RollbackOnly(id, reason) => {
+                    self.client.table.mark_rollback_only(&id, reason)
+                }
                 // Boxed, so that an idle connection's task stays small.
                 Event::Attach(link, attach) => Box::pin(self.attach(link, *attach)).await,
                 Event::Detach { link, is_closing } => {
@@ -169,13 +173,13 @@ impl Dispatcher {
     async fn take_in(&mut self, arrival: Arrival) {
         let link = arrival.ticket.link;
         if let Some(id) = &arrival.transaction {
-            self.client.ledger.note_work(id, link.channel);
+            self.client.table.note_work(id, link.channel);
         }
         // A message takes more room than its bytes do.
         let size = u32::try_from(arrival.payload.len()).unwrap_or(u32::MAX).saturating_add(512);
         let room = self.room.clone().acquire_many_owned(size.min(WAITING_BYTES)).await;
         let Ok(room) = room else { return };
-        let work = match self.links.get(&link).map(|served| &served.purpose) {
+        let work = match self.links.get(&link).map(|attached| &attached.purpose) {
             Some(Purpose::Producer(route)) => Work::Send(arrival, route.clone(), room),
             Some(Purpose::Coordinator) => Work::Control(arrival, room),
             _ => return,
@@ -185,18 +189,18 @@ impl Dispatcher {
 
     fn pass_on(&mut self, verdict: Verdict<Token>) {
         let link = verdict.ticket.link;
-        let served = self.links.get(&link);
+        let attached = self.links.get(&link);
         if let Some(id) = &verdict.transaction {
-            self.client.ledger.note_work(id, link.channel);
-            let subscribed = served.and_then(|served| served.fleeting.upgrade());
-            self.intake(link.channel).push(Work::Enlist(verdict, subscribed));
-        } else if let Some(Purpose::Consumer(outlet)) = served.map(|served| &served.purpose) {
+            self.client.table.note_work(id, link.channel);
+            let in_use = attached.and_then(|attached| attached.non_durable.upgrade());
+            self.intake(link.channel).push(Work::Enlist(verdict, in_use));
+        } else if let Some(Purpose::Consumer(outlet)) = attached.map(|attached| &attached.purpose) {
             outlet.settle(verdict);
         }
     }
 
     fn note_demand(&self, link: LinkId) {
-        match self.links.get(&link).map(|served| &served.purpose) {
+        match self.links.get(&link).map(|attached| &attached.purpose) {
             Some(Purpose::Consumer(outlet)) => outlet.wake(),
             _ => self.client.wire.with(|connection| {
                 if connection.demand(link).is_some() {
@@ -208,37 +212,37 @@ impl Dispatcher {
     }
 
     async fn attach(&mut self, link: LinkId, attach: Attach) {
-        let answer = self.client.attach(link, attach).await.map(|(served, termini)| {
-            self.links.insert(link, served);
+        let answer = self.client.attach(link, attach).await.map(|(attached, termini)| {
+            self.links.insert(link, attached);
             termini
         });
         self.client.wire.with(|connection| connection.attached(link, answer));
     }
 
     async fn detach(&mut self, link: LinkId, is_closing: bool) -> Result<(), Error> {
-        self.client.needs.lock().remove(&link);
+        self.client.grants.lock().remove(&link);
         if let Some(intake) = self.intakes.get(&link.channel) {
             intake.leave(link).await;
         }
         match self.links.remove(&link) {
-            Some(served) => served.end(&self.client, is_closing).await,
+            Some(attached) => attached.end(&self.client, is_closing).await,
             None => Ok(()),
         }
     }
 
     /// Ends these sessions.
     async fn end(&mut self, is_meant: impl Fn(u16) -> bool) {
-        self.client.needs.lock().retain(|link, _| !is_meant(link.channel));
+        self.client.grants.lock().retain(|link, _| !is_meant(link.channel));
         let intakes = self.intakes.extract_if(|channel, _| is_meant(*channel));
         let intakes = join_all(intakes.map(|(_, intake)| intake.finish()));
         intakes.await;
         // Consumers go first, since a temporary queue that they read may go with another link.
         for is_consumer in [true, false] {
-            let links = self.links.extract_if(|link, served| {
+            let links = self.links.extract_if(|link, attached| {
                 is_meant(link.channel)
-                    && matches!(served.purpose, Purpose::Consumer(_)) == is_consumer
+                    && matches!(attached.purpose, Purpose::Consumer(_)) == is_consumer
             });
-            let links = join_all(links.map(|(_, served)| served.end(&self.client, false)));
+            let links = join_all(links.map(|(_, attached)| attached.end(&self.client, false)));
             links.await;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aq_jms::gateway::{Route, Subscribed};
+use aq_jms::gateway::{InUse, Route};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -21,7 +21,7 @@ pub(super) enum Work {
     /// A message to the coordinator.
     Control(Arrival, OwnedSemaphorePermit),
     /// With the subscription that must last until the transaction ends.
-    Enlist(Verdict<Token>, Option<Arc<Subscribed>>),
+    Enlist(Verdict<Token>, Option<Arc<InUse>>),
     Leave(LinkId, oneshot::Sender<()>),
 }
 
@@ -65,7 +65,7 @@ async fn run(client: Arc<Client>, mut queue: mpsc::UnboundedReceiver<Work>) {
                     batch.add(arrival, route, room).await;
                 }
                 Work::Send(arrival, route, _room) => transactions.send(arrival, route).await,
-                Work::Enlist(verdict, subscribed) => transactions.enlist(verdict, subscribed).await,
+                Work::Enlist(verdict, in_use) => transactions.enlist(verdict, in_use).await,
                 Work::Control(arrival, _room) => {
                     batch.store().await;
                     transactions.control(arrival).await;

@@ -30,9 +30,9 @@ impl Server {
         }
     }
 
-    /// Gives the connection a seat and, if it asks for that, its client id.
+    /// Gives the connection a permit and, if it asks for that, its client id.
     pub(super) async fn admit(&self, open: Open) -> Result<(Peer, OwnedSemaphorePermit), Error> {
-        let seat = Arc::clone(&self.seats).try_acquire_owned().map_err(|_| {
+        let permit = Arc::clone(&self.connection_permits).try_acquire_owned().map_err(|_| {
             let text =
                 format!("the listener has its limit of {} connections", self.most_connections);
             error(AmqpError::ResourceLimitExceeded, text)
@@ -44,7 +44,7 @@ impl Server {
         if claims {
             peer.claim_client_id().await.map_err(refusal_of_client_id)?;
         }
-        Ok((peer, seat))
+        Ok((peer, permit))
     }
 }
 

@@ -9,9 +9,8 @@ mod attach;
 mod client;
 mod conditions;
 mod dispatch;
+mod handshakes;
 mod intake;
-mod ledger;
-mod lobby;
 mod login;
 mod outlet;
 mod settlement;
@@ -19,12 +18,14 @@ mod storing;
 mod supply;
 mod terminus;
 mod transaction;
+mod transaction_table;
 mod wire;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_core::ext::opaque_debug;
 use aq_core::{Aq, Authenticator, Error, ErrorKind, Result};
 use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -34,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::protocol::Limits;
-use lobby::Lobby;
+use handshakes::Handshakes;
 
 /// Serves the queues and topics of a database to AMQP 1.0 clients, such as Qpid JMS.
 ///
@@ -66,16 +67,12 @@ struct Server {
     limits: Limits,
     transaction_bytes: usize,
     most_connections: usize,
-    seats: Arc<Semaphore>,
-    lobby: Lobby,
+    connection_permits: Arc<Semaphore>,
+    handshakes: Handshakes,
     stop: CancellationToken,
 }
 
-impl std::fmt::Debug for Listener {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Listener").field(&self.address).finish()
-    }
-}
+opaque_debug!(Listener(address));
 
 impl Listener {
     /// Opens the socket. With port 0, [`local_addr`](Self::local_addr) tells which was chosen.
@@ -104,8 +101,8 @@ impl Listener {
             limits,
             transaction_bytes: 256 << 20,
             most_connections: 0,
-            seats: Arc::new(Semaphore::new(0)),
-            lobby: Lobby::new(),
+            connection_permits: Arc::new(Semaphore::new(0)),
+            handshakes: Handshakes::new(),
             stop: CancellationToken::new(),
         };
         let address = socket.local_addr().map_err(failed)?;
@@ -144,7 +141,8 @@ impl Listener {
     /// The number of open connections: 1,000 by default.
     pub fn max_connections(mut self, count: usize) -> Self {
         self.server.most_connections = count;
-        self.server.seats = Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
+        self.server.connection_permits =
+            Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
         self
     }
 
@@ -206,7 +204,7 @@ async fn accept(socket: TcpListener, server: Arc<Server>, connections: &TaskTrac
     loop {
         match socket.accept().await {
             Ok((stream, from)) => {
-                let Some(handshake) = server.lobby.enter().await else { return };
+                let Some(handshake) = server.handshakes.enter().await else { return };
                 connections.spawn(serve(server.clone(), stream, from, handshake));
             }
             Err(error) => {
@@ -230,7 +228,7 @@ async fn serve(
         return dispatch::serve(server, stream, from, handshake).await;
     };
     let securing = tokio::time::timeout(server.limits.handshake, tls.accept(stream));
-    let secured = server.stop.run_until_cancelled(server.lobby.wait_for(securing)).await;
+    let secured = server.stop.run_until_cancelled(server.handshakes.wait_for(securing)).await;
     match secured.and_then(std::result::Result::ok) {
         Some(Ok(Ok(stream))) => Box::pin(dispatch::serve(server, stream, from, handshake)).await,
         Some(Ok(Err(error))) => tracing::debug!(%error, %from, "a TLS handshake failed"),

@@ -14,11 +14,10 @@ use tokio::task::JoinHandle;
 
 use super::acks::Acks;
 use super::conditions::condition;
-use super::settlement::carry_out;
-use super::supply::{Appetite, Fetched, Supply};
-use super::terminus::kind_of;
+use super::settlement::store_outcomes;
+use super::supply::{BatchSize, Fetched, Supply};
 use super::wire::{Token, Wire};
-use crate::mapping;
+use crate::mapping::{self, Kind};
 use crate::protocol::{Demand, LinkId, Verdict, error};
 
 /// How many messages a link remembers that it must not be sent again.
@@ -31,21 +30,22 @@ pub(super) struct Outlet {
     task: JoinHandle<()>,
 }
 
+/// What a consumer's link was attached with.
+pub(super) struct ConsumerLink {
+    pub(super) link: LinkId,
+    pub(super) source: Destination,
+    /// The size of the largest message that the client takes.
+    pub(super) largest: Option<u64>,
+    /// The user and the subscriber, if the user's grant is on that subscriber alone.
+    pub(super) limited_to: Option<(Identity, String)>,
+}
+
 impl Outlet {
-    /// `largest` is the size of the largest message that the client takes. `limited_to` is given for a
-    /// user whose grant is on one subscriber.
-    pub(super) fn start(
-        wire: Arc<Wire>,
-        link: LinkId,
-        supply: Supply,
-        source: Destination,
-        largest: Option<u64>,
-        limited_to: Option<(Identity, String)>,
-    ) -> Self {
+    pub(super) fn start(wire: Arc<Wire>, supply: Supply, to: ConsumerLink) -> Self {
         let ((verdicts, queue), demand_changed) = (mpsc::unbounded_channel(), Arc::default());
-        let (appetite, refused, acks) = (Appetite::new(), HashSet::new(), Acks::new(wire.clone()));
-        let feeder =
-            Feeder { wire, link, supply, source, largest, limited_to, appetite, refused, acks };
+        let (batch_size, refused, acks) =
+            (BatchSize::new(), HashSet::new(), Acks::new(wire.clone()));
+        let feeder = Feeder { wire, to, supply, batch_size, refused, acks };
         let task = tokio::spawn(feeder.run(queue, Arc::clone(&demand_changed)));
         Self { verdicts, demand_changed, task }
     }
@@ -68,12 +68,9 @@ impl Outlet {
 
 struct Feeder {
     wire: Arc<Wire>,
-    link: LinkId,
+    to: ConsumerLink,
     supply: Supply,
-    source: Destination,
-    largest: Option<u64>,
-    limited_to: Option<(Identity, String)>,
-    appetite: Appetite,
+    batch_size: BatchSize,
     refused: HashSet<MessageId>,
     acks: Acks,
 }
@@ -87,7 +84,7 @@ impl Feeder {
         let mut verdicts = Vec::new();
         loop {
             // First the demand, so that all verdicts that came before its flow are in the queue.
-            let demand = self.wire.with(|connection| connection.demand(self.link));
+            let demand = self.wire.with(|connection| connection.demand(self.to.link));
             verdicts.extend(std::iter::from_fn(|| queue.try_recv().ok()));
             self.settle(std::mem::take(&mut verdicts)).await;
             match demand {
@@ -98,7 +95,7 @@ impl Feeder {
                 }
                 Some(_) => {}
             }
-            let count = demand.map_or(0, |demand| demand.count.min(self.appetite.0));
+            let count = demand.map_or(0, |demand| demand.count.min(self.batch_size.0));
             tokio::select! {
                 biased;
                 () = self.acks.run() => {}
@@ -115,7 +112,8 @@ impl Feeder {
         self.supply.close().await;
     }
 
-    /// Only what goes back is waited for, so that nothing overtakes it.
+    /// Stores the client's outcomes. It waits only for messages that go back, so that nothing
+    /// overtakes them.
     async fn settle(&mut self, verdicts: Vec<Verdict<Token>>) {
         if verdicts.iter().all(|verdict| verdict.outcome.is_accepted()) {
             return self.acks.add(verdicts);
@@ -128,32 +126,32 @@ impl Feeder {
             self.refused.extend(verdict.token.as_ref().map(|delivery| delivery.id()));
         }
         self.supply.pause().await;
-        carry_out(&self.wire, verdicts).await;
+        store_outcomes(&self.wire, verdicts).await;
     }
 
     /// Sends what is there without waiting for more.
     async fn feed_now(&mut self, Demand { count, drain }: Demand) {
         // The next member of a group is not there until the last one's acknowledgement is stored.
         self.acks.finish().await;
-        match self.supply.fetch(count.min(self.appetite.0), Wait::No).await {
+        match self.supply.fetch(count.min(self.batch_size.0), Wait::No).await {
             Ok(fetched) if !fetched.is_empty() => return self.deliver(fetched).await,
             Ok(_) => {}
             // A consumer sits out a database that is down, but a browser would seem complete.
-            Err(cause) if is_passing(&cause) && self.supply.can_be_interrupted() => {}
+            Err(cause) if is_transient(&cause) && self.supply.can_be_interrupted() => {}
             Err(cause) => return self.fail(cause),
         }
         if let Some(drain) = drain {
-            self.wire.with(|connection| connection.drained(self.link, drain));
+            self.wire.with(|connection| connection.drained(self.to.link, drain));
         }
     }
 
     async fn deliver(&mut self, fetched: Fetched) {
-        if let Some((user, subscriber)) = &self.limited_to
-            && let Err(cause) = user.confirm_subscriber(self.source.name(), subscriber).await
+        if let Some((user, subscriber)) = &self.to.limited_to
+            && let Err(cause) = user.confirm_subscriber(self.to.source.name(), subscriber).await
         {
             let held = fetched.into_iter().filter_map(|(_, token)| token);
             join_all(held.map(|delivery| delivery.release())).await;
-            if !is_passing(&cause) {
+            if !is_transient(&cause) {
                 self.fail(cause);
             }
             return;
@@ -161,7 +159,8 @@ impl Feeder {
         let (count, mut largest) = (fetched.len(), 0);
         let (mut parcels, mut returned, mut failure) = (Vec::new(), Vec::new(), None);
         for (received, token) in fetched {
-            // Only now, since passing over is slower and most that are refused have expired.
+            // A refused message is passed over only when it comes again, since passing over is slow
+            // and most that are refused have expired.
             if self.refused.contains(&received.id()) {
                 let is_passed_over = self.supply.pass_over(received.id()).await;
                 returned.extend(token.map(|delivery| match is_passed_over {
@@ -182,13 +181,13 @@ impl Feeder {
                 }
             }
         }
-        self.appetite.learn(count, largest);
+        self.batch_size.learn(count, largest);
         self.wire.with(|connection| {
             if let Some(failure) = failure {
-                connection.detach(self.link, failure);
+                connection.detach(self.to.link, failure);
             }
             for (payload, token) in parcels {
-                let unsent = connection.send(self.link, payload, token).flatten();
+                let unsent = connection.send(self.to.link, payload, token).flatten();
                 returned.extend(unsent.map(|delivery| delivery.release()));
             }
         });
@@ -196,9 +195,9 @@ impl Feeder {
     }
 
     fn encode(&self, received: &Received) -> Result<Bytes, Error> {
-        let encoded = mapping::encode(received, self.source.name(), kind_of(&self.source));
+        let encoded = mapping::encode(received, self.to.source.name(), Kind::of(&self.to.source));
         let payload = encoded.map_err(condition)?;
-        match self.largest.filter(|largest| payload.len() as u64 > *largest) {
+        match self.to.largest.filter(|largest| payload.len() as u64 > *largest) {
             Some(largest) => {
                 let text = format!("a message is past the link's limit of {largest} bytes");
                 Err(error(LinkError::MessageSizeExceeded, text))
@@ -211,13 +210,13 @@ impl Feeder {
         let reason = match cause.kind() {
             ErrorKind::NotFound => error(AmqpError::ResourceDeleted, cause),
             ErrorKind::PermissionDenied => condition(cause),
-            kind if self.limited_to.is_some() => condition(aq_core::Error::new(
+            kind if self.to.limited_to.is_some() => condition(aq_core::Error::new(
                 kind,
                 "the cause may quote a message, and is not shown",
             )),
             _ => condition(cause),
         };
-        self.wire.with(|connection| connection.detach(self.link, reason));
+        self.wire.with(|connection| connection.detach(self.to.link, reason));
     }
 }
 
@@ -225,7 +224,7 @@ fn is_undeliverable_here(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Modified(how) if how.undeliverable_here == Some(true))
 }
 
-fn is_passing(cause: &aq_core::Error) -> bool {
+fn is_transient(cause: &aq_core::Error) -> bool {
     cause.is_retryable() || matches!(cause.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Storage)
 }
 

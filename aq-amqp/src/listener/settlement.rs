@@ -1,5 +1,6 @@
 //! Doing what a client has said of the messages that it was sent.
 
+use aq_core::ext::as_loss;
 use aq_core::{Batch, ErrorKind};
 use fe2o3_amqp_types::definitions::AmqpError;
 use fe2o3_amqp_types::messaging::{Outcome, Rejected};
@@ -12,7 +13,7 @@ const FAILED: &str = "an AMQP client failed on it or rolled it back";
 const LOST: &str = "an AMQP client was lost while it had it";
 
 /// Stores the outcomes, and then tells the client of those that it has left for this side to settle.
-pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
+pub(super) async fn store_outcomes(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
     let (mut settling, mut lost) = (Vec::new(), Vec::new());
     let (mut accepted, mut released, mut retried) = (Vec::new(), Vec::new(), Vec::new());
     for verdict in &mut verdicts {
@@ -31,7 +32,7 @@ pub(super) async fn carry_out(wire: &Wire, mut verdicts: Vec<Verdict<Token>>) {
     // The rest go back whether or not that is stored.
     let finals = settling.len();
     settling.push(Batch::from_iter(retried).nack(FAILED).retry_promptly().into_future());
-    settling.push(Batch::from_iter(lost).nack(LOST).retry_promptly().lost().into_future());
+    settling.push(as_loss(Batch::from_iter(lost).nack(LOST).retry_promptly()).into_future());
     settling.push(Batch::from_iter(released).release());
     let stored = join_all(settling).await;
     if let Some(cause) = stored.iter().take(finals).find_map(|stored| stored.as_ref().err()) {

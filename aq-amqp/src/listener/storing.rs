@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aq_core::ext::Backoff;
 use aq_core::{ErrorKind, Message, Privilege};
 use aq_jms::gateway::Route;
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use crate::protocol::{Arrival, Ticket, error};
 
 /// How long a session's sends sit out a database that is down.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 pub(super) struct Batch<'a> {
     client: &'a Client,
@@ -52,8 +53,8 @@ impl<'a> Batch<'a> {
             Err(refusal) => return self.client.answer(&[ticket], &Err(refusal)),
         };
         self.room.push(room);
-        let name = route.destination().name();
-        let is_same = |run: &&mut Run| run.route.destination().name().eq_ignore_ascii_case(name);
+        let name = route.destination.name();
+        let is_same = |run: &&mut Run| run.route.destination.name().eq_ignore_ascii_case(name);
         match self.runs.iter_mut().find(is_same) {
             Some(run) => {
                 run.tickets.push(ticket);
@@ -75,15 +76,15 @@ impl<'a> Batch<'a> {
 }
 
 impl Run {
-    /// Takes and gives since when sends have been failing.
+    /// Stores the run and answers its senders. It takes and gives the start of the current outage.
     async fn store(self, client: &Client, mut since: Option<Instant>) -> Option<Instant> {
         let Self { route, tickets, messages } = &self;
         let send = async |messages: &[Message]| {
-            client.require(Privilege::Enqueue, route.destination()).await?;
+            client.require(Privilege::Enqueue, &route.destination).await?;
             client.peer.send(route, messages.to_vec()).await
         };
-        if !route.groups_by_transaction() {
-            match patiently(client, &mut since, || send(messages)).await {
+        if !route.groups_by_transaction {
+            match retrying(client, &mut since, || send(messages)).await {
                 // The others must not fail for the fault of one.
                 Err(cause) if messages.len() > 1 && cause.native().index().is_some() => {}
                 Err(cause) if messages.len() > 1 && is_of_content(&cause) => {}
@@ -94,7 +95,7 @@ impl Run {
             }
         }
         for (ticket, message) in tickets.chunks(1).zip(messages.chunks(1)) {
-            let stored = patiently(client, &mut since, || send(message)).await;
+            let stored = retrying(client, &mut since, || send(message)).await;
             client.answer(ticket, &stored.map_err(refusal_of_message));
         }
         since
@@ -107,11 +108,12 @@ fn is_of_content(cause: &aq_jms::Error) -> bool {
 }
 
 /// Repeats what has changed nothing and may succeed later, for as long as the connection is open.
-pub(super) async fn patiently<T, F: Future<Output = aq_jms::Result<T>>>(
+pub(super) async fn retrying<T, F: Future<Output = aq_jms::Result<T>>>(
     client: &Client,
     failing_since: &mut Option<Instant>,
     attempt: impl Fn() -> F,
 ) -> aq_jms::Result<T> {
+    let mut backoff = Backoff::new(LONGEST_PAUSE / 4, LONGEST_PAUSE);
     loop {
         let result = attempt().await;
         if !result.as_ref().is_err_and(|cause| cause.native().is_retryable()) {
@@ -122,7 +124,7 @@ pub(super) async fn patiently<T, F: Future<Output = aq_jms::Result<T>>>(
         if since.elapsed() >= TIME_LIMIT || client.wire.with(|c| c.is_forced_to_close()) {
             return result;
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(backoff.next_pause()).await;
     }
 }
 
@@ -142,9 +144,9 @@ impl Client {
         let text = "a message on a link with no target must have a `to` address";
         let to = to.ok_or_else(|| error(AmqpError::InvalidField, text))?;
         let finding = || self.route(&to, kind.map(mapping::Kind::is_topic));
-        // Finding it may not have needed the database, so success says nothing of an outage.
+        // Finding the route may not have needed the database, so success says nothing of an outage.
         let mut since = *failing_since;
-        let route = patiently(self, &mut since, finding).await;
+        let route = retrying(self, &mut since, finding).await;
         *failing_since = since.or(*failing_since);
         Ok((message, route.map_err(condition)?))
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use aq_core::ext::{pass_over, take_received};
 use aq_core::{Browser, Consumer, MessageId, Received, Result, State, Wait};
-use aq_jms::gateway::Subscribed;
+use aq_jms::gateway::InUse;
 use futures::TryStreamExt;
 
 use super::wire::Token;
@@ -13,7 +14,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const LONGEST_BATCH: usize = 64;
 
 pub(super) enum Supply {
-    Consumer(Consumer, Arc<Subscribed>),
+    Consumer(Consumer, Arc<InUse>),
     /// `None` once it has shown all.
     Browser(Option<Browser>),
 }
@@ -32,7 +33,7 @@ impl Supply {
             Self::Consumer(consumer, _) => {
                 let deliveries = consumer.receive_batch(count, wait).await?.into_iter();
                 Ok(deliveries
-                    .map(|mut held| (held.take_received(), Some(Box::new(held))))
+                    .map(|mut held| (take_received(&mut held), Some(Box::new(held))))
                     .collect())
             }
             Self::Browser(None) if wait == Wait::Forever => std::future::pending().await,
@@ -67,22 +68,22 @@ impl Supply {
     pub(super) async fn pass_over(&mut self, id: MessageId) -> bool {
         self.pause().await;
         let Self::Consumer(consumer, _) = self else { return false };
-        consumer.pass_over(id)
+        pass_over(consumer, id)
     }
 
     pub(super) async fn close(self) {
-        if let Self::Consumer(_, subscribed) = self
-            && let Some(subscribed) = Arc::into_inner(subscribed)
+        if let Self::Consumer(_, in_use) = self
+            && let Some(in_use) = Arc::into_inner(in_use)
         {
-            subscribed.leave().await;
+            in_use.leave().await;
         }
     }
 }
 
 /// How many messages to claim at once. Their sizes are known only afterwards, so it goes by the last.
-pub(super) struct Appetite(pub(super) usize);
+pub(super) struct BatchSize(pub(super) usize);
 
-impl Appetite {
+impl BatchSize {
     pub(super) fn new() -> Self {
         Self(1)
     }

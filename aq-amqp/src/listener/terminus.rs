@@ -7,12 +7,9 @@ use fe2o3_amqp_types::messaging::{FilterSet, Source, TerminusDurability, Terminu
 use fe2o3_amqp_types::primitives::{Array, Symbol, Value};
 
 use crate::mapping::Kind;
-use crate::protocol::{described, error, symbols};
+use crate::protocol::{NO_LOCAL_FILTER, SELECTOR_FILTER, described, error, symbols};
 
 pub(super) type Capabilities = Option<Array<Symbol>>;
-
-const SELECTOR: (u64, &str) = (0x0000_468C_0000_0004, "apache.org:selector-filter:string");
-const NO_LOCAL: (u64, &str) = (0x0000_468C_0000_0003, "apache.org:no-local-filter:list");
 
 pub(super) fn has(capabilities: &Capabilities, name: &str) -> bool {
     capabilities.iter().flatten().any(|capability| capability.as_str() == name)
@@ -25,23 +22,9 @@ pub(super) fn is_topic(capabilities: &Capabilities) -> Option<bool> {
     (is_topic || says(["queue", "temporary-queue"])).then_some(is_topic)
 }
 
-pub(super) fn kind_of(destination: &Destination) -> Kind {
-    match (matches!(destination, Destination::Topic(_)), destination.is_temporary()) {
-        (false, false) => Kind::Queue,
-        (true, false) => Kind::Topic,
-        (false, true) => Kind::TemporaryQueue,
-        (true, true) => Kind::TemporaryTopic,
-    }
-}
-
 /// What an answer says of the node and, for a source, of its subscription.
 pub(super) fn capabilities(of: &Destination, subscription: &Subscription) -> Capabilities {
-    let kind = match kind_of(of) {
-        Kind::Queue => "queue",
-        Kind::Topic => "topic",
-        Kind::TemporaryQueue => "temporary-queue",
-        Kind::TemporaryTopic => "temporary-topic",
-    };
+    let kind = Kind::of(of).capability();
     let flags =
         [(true, kind), (subscription.is_shared, "shared"), (subscription.is_global, "global")];
     Some(symbols(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))))
@@ -75,7 +58,7 @@ pub(super) fn reading(
     let (mut reading, mut applied) = (Reading::default(), FilterSet::new());
     let mut has_selector = false;
     for (key, filter) in source.filter.take().into_iter().flatten() {
-        match described(&filter, SELECTOR) {
+        match described(&filter, SELECTOR_FILTER) {
             Some(Value::String(text)) if !has_selector => {
                 (reading.selector, has_selector) = (text.clone(), true);
             }
@@ -83,7 +66,9 @@ pub(super) fn reading(
                 let text = "a link can have one selector, which must be a string";
                 return Err(error(AmqpError::InvalidField, text));
             }
-            None if is_topic && described(&filter, NO_LOCAL).is_some() => reading.no_local = true,
+            None if is_topic && described(&filter, NO_LOCAL_FILTER).is_some() => {
+                reading.no_local = true
+            }
             None => continue,
         }
         applied.insert(key, filter);

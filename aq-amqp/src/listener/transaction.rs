@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aq_core::{ErrorKind, Privilege};
-use aq_jms::gateway::{Route, Subscribed, Uncommitted};
+use aq_jms::gateway::{InUse, Route, Uncommitted};
 use fe2o3_amqp_types::definitions::{AmqpError, Error};
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Outcome};
 use fe2o3_amqp_types::transaction::{
     Declared, TransactionError, TransactionId, TransactionalState,
 };
 
-use super::client::{Client, Need};
+use super::client::{Client, RequiredGrant};
 use super::conditions::{condition, refusal_of_message, rejected};
-use super::ledger::Entry;
-use super::settlement::carry_out;
-use super::storing::{outcome_of, patiently};
+use super::settlement::store_outcomes;
+use super::storing::{outcome_of, retrying};
+use super::transaction_table::Entry;
 use super::wire::Token;
 use crate::protocol::{Arrival, Control, LinkId, Verdict, error, failed};
 
@@ -35,11 +35,11 @@ struct Transaction<'a> {
     room: Room<'a>,
     sent: Vec<Uncommitted>,
     received: Vec<Verdict<Token>>,
-    /// Those that would otherwise go with their links, and take what was received with them.
-    subscriptions: Vec<Arc<Subscribed>>,
-    needs: HashSet<Need>,
-    /// Why it cannot commit. A client does not wait for its sends, so it may not have heard.
-    doom: Option<Error>,
+    /// The subscriptions that would otherwise go with their links, and take what was received with them.
+    subscriptions: Vec<Arc<InUse>>,
+    grants: HashSet<RequiredGrant>,
+    /// Why the transaction cannot commit. A client does not wait for its sends, so it may not have heard.
+    abort_cause: Option<Error>,
 }
 
 /// A transaction's part of the connection's limit.
@@ -101,11 +101,19 @@ impl<'a> Transactions<'a> {
     fn declare(&mut self, declared_on: LinkId) -> Result<Outcome, Error> {
         let mut room = Room { client: self.client, bytes: 0 };
         room.take(0)?;
-        let entry = self.client.ledger.declare(declared_on.channel);
+        let entry = self.client.table.declare(declared_on.channel);
         let txn_id = entry.id.clone();
-        let (sent, received, subscriptions, needs, doom) = Default::default();
-        let transaction =
-            Transaction { declared_on, entry, room, sent, received, subscriptions, needs, doom };
+        let (sent, received, subscriptions, grants, abort_cause) = Default::default();
+        let transaction = Transaction {
+            declared_on,
+            entry,
+            room,
+            sent,
+            received,
+            subscriptions,
+            grants,
+            abort_cause,
+        };
         self.open.insert(txn_id.clone(), transaction);
         Ok(Outcome::Declared(Declared { txn_id }))
     }
@@ -125,28 +133,24 @@ impl<'a> Transactions<'a> {
         self.client.wire.with(|connection| connection.settle(ticket, state));
     }
 
-    pub(super) async fn enlist(
-        &mut self,
-        verdict: Verdict<Token>,
-        subscribed: Option<Arc<Subscribed>>,
-    ) {
+    pub(super) async fn enlist(&mut self, verdict: Verdict<Token>, in_use: Option<Arc<InUse>>) {
         let (wire, link) = (&self.client.wire, verdict.ticket.link);
         let Some(transaction) = verdict.transaction.as_ref().and_then(|id| self.open.get_mut(id))
         else {
             wire.with(|connection| connection.detach(link, unknown()));
-            return carry_out(wire, vec![Verdict { outcome: failed(), ..verdict }]).await;
+            return store_outcomes(wire, vec![Verdict { outcome: failed(), ..verdict }]).await;
         };
         // An acknowledgement cannot be refused.
         if let Err(refusal) = transaction.room.take(0) {
-            transaction.doom = Some(refusal.clone());
+            transaction.abort_cause = Some(refusal.clone());
             wire.with(|connection| connection.close(refusal));
         }
-        transaction.needs.extend(self.client.needs.lock().get(&link).cloned());
-        transaction.subscriptions.extend(subscribed);
+        transaction.grants.extend(self.client.grants.lock().get(&link).cloned());
+        transaction.subscriptions.extend(in_use);
         transaction.received.push(verdict);
     }
 
-    /// Rolls back those that were declared on these links, which have gone.
+    /// Rolls back the transactions that were declared on these links, which have gone.
     pub(super) async fn roll_back(&mut self, is_meant: impl Fn(LinkId) -> bool) {
         let meant: Vec<_> = self.open.extract_if(|_, open| is_meant(open.declared_on)).collect();
         for (_, transaction) in meant {
@@ -157,13 +161,13 @@ impl<'a> Transactions<'a> {
 
 impl Transaction<'_> {
     async fn send(&mut self, arrival: Arrival, route: Option<Route>) -> Result<(), Error> {
-        if self.doom.is_none() {
-            self.doom = self.prepare(arrival, route).await.err();
+        if self.abort_cause.is_none() {
+            self.abort_cause = self.prepare(arrival, route).await.err();
         }
-        let Some(doom) = &self.doom else { return Ok(()) };
+        let Some(abort_cause) = &self.abort_cause else { return Ok(()) };
         self.sent = Vec::new();
         self.room.keep_only((1 + self.received.len()) * STEP_BYTES);
-        Err(doom.clone())
+        Err(abort_cause.clone())
     }
 
     async fn prepare(&mut self, arrival: Arrival, route: Option<Route>) -> Result<(), Error> {
@@ -171,11 +175,11 @@ impl Transaction<'_> {
         self.room.take(arrival.payload.len())?;
         let (message, route) = client.read(arrival.payload, route, &mut None).await?;
         let preparing = || async {
-            client.require(Privilege::Enqueue, route.destination()).await?;
+            client.require(Privilege::Enqueue, &route.destination).await?;
             client.peer.prepare(&route, message.clone()).await
         };
-        self.sent.push(patiently(client, &mut None, preparing).await.map_err(refusal_of_message)?);
-        self.needs.insert(Need::new(Privilege::Enqueue, route.destination().clone()));
+        self.sent.push(retrying(client, &mut None, preparing).await.map_err(refusal_of_message)?);
+        self.grants.insert(RequiredGrant::new(Privilege::Enqueue, route.destination.clone()));
         Ok(())
     }
 
@@ -191,18 +195,18 @@ impl Transaction<'_> {
             };
             self.received.into_iter().filter_map(restore).collect()
         });
-        carry_out(wire, returned).await;
+        store_outcomes(wire, returned).await;
     }
 
     async fn check(&self) -> Result<(), Error> {
-        self.doom.clone().or_else(|| self.entry.doom()).map_or(Ok(()), Err)?;
-        for need in &self.needs {
-            self.room.client.check(need).await.map_err(condition)?;
+        self.abort_cause.clone().or_else(|| self.entry.abort_cause()).map_or(Ok(()), Err)?;
+        for grant in &self.grants {
+            self.room.client.check(grant).await.map_err(condition)?;
         }
         Ok(())
     }
 
-    /// Gives `None` if nobody knows how it ended, which only the loss of the connection can say.
+    /// Gives `None` if nobody knows how the commit ended, which only the loss of the connection can say.
     async fn commit(mut self) -> Option<Result<(), Error>> {
         let client = self.room.client;
         if let Err(refusal) = self.check().await {
@@ -215,19 +219,20 @@ impl Transaction<'_> {
         if committed.is_err() {
             self.received.iter_mut().for_each(|verdict| verdict.outcome = failed());
         }
-        let doubt = committed.as_ref().err();
-        let doubt = doubt.filter(|cause| cause.native().kind() == ErrorKind::OutcomeUnknown);
-        if let Some(cause) = doubt {
+        let is_unknown =
+            |cause: &&aq_jms::Error| cause.native().kind() == ErrorKind::OutcomeUnknown;
+        let unknown = committed.as_ref().err().filter(is_unknown);
+        if let Some(cause) = unknown {
             client.wire.with(|connection| connection.close(condition(cause.clone())));
             self.received.iter_mut().for_each(|verdict| verdict.ticket.is_settled = true);
         }
-        let is_known = doubt.is_none();
-        carry_out(&client.wire, self.received).await;
+        let is_known = unknown.is_none();
+        store_outcomes(&client.wire, self.received).await;
         is_known.then(|| committed.map_err(|cause| rolled_back(refusal_of_message(cause))))
     }
 }
 
-/// It keeps the condition of its cause: Qpid JMS takes `amqp:transaction:rollback` to mean that the
+/// The error of a failed commit keeps the condition of its cause: Qpid JMS takes `amqp:transaction:rollback` to mean that the
 /// outcome is in doubt.
 fn rolled_back(cause: Error) -> Error {
     let text = cause.description.unwrap_or_default();

@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 
 use super::guard::{check_all, has_more_than};
 use super::json::to_json;
-use super::names::{self, section};
+use super::names::{self, section, stored_text};
 use super::reader::{Item, Items, NULL};
-use super::values::{exact, nearest, stored_bytes, stored_text};
+use super::values::{exact, nearest, stored_bytes};
 use super::writer::{Writer, size};
 
 const JAVA_CONTENT: &str = "application/x-java-serialized-object";

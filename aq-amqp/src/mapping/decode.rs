@@ -1,5 +1,6 @@
 //! From the wire to a native message.
 
+use aq_core::ext::headers_mut;
 use aq_core::{Error, ErrorKind, Message, Result, Value};
 use bytes::Bytes;
 
@@ -52,7 +53,7 @@ fn read(payload: &Bytes, broker: Option<Product>) -> Result<Decoded> {
     message = schedule.apply(message, header.ttl, fields.expiry);
     message = set_labels(message, &fields, &notes);
 
-    let priority = header.priority.map_or(0, |jms| names::DEFAULT_PRIORITY - i32::from(jms));
+    let priority = header.priority.map_or(0, names::native_priority);
     // A priority too low for AMQP travels as 0, with the true one beside it.
     message = message.with_priority(match notes.priority {
         Some(own) if header.priority == Some(0) && own > priority => own,
@@ -285,21 +286,14 @@ fn read_properties(
 }
 
 fn set_labels(mut message: Message, fields: &Fields<'_>, notes: &Annotations<'_>) -> Message {
-    type Setter = fn(Message, String) -> Message;
-    let labels: [(Option<&str>, Setter); 6] = [
-        (fields.correlation_id.as_deref(), Message::with_correlation),
-        (fields.subject, Message::with_message_type),
-        (fields.reply_to, Message::with_reply_to),
-        (fields.group, Message::with_group_key),
-        (notes.sender, Message::with_sender),
-        (fields.user.and_then(|id| str::from_utf8(id).ok()), |m, id| {
-            m.with_property(names::USER, id)
-        }),
-    ];
-    for (label, set) in labels {
-        if let Some(label) = label {
-            message = set(message, label.to_owned());
-        }
+    let (headers, owned) = (headers_mut(&mut message), |text: Option<&str>| text.map(String::from));
+    (headers.message_type, headers.reply_to) = (owned(fields.subject), owned(fields.reply_to));
+    (headers.group_key, headers.sender) = (owned(fields.group), owned(notes.sender));
+    if let Some(id) = &fields.correlation_id {
+        message = message.with_correlation(id);
+    }
+    if let Some(user) = fields.user.and_then(|id| str::from_utf8(id).ok()) {
+        message = message.with_property(names::USER, user);
     }
     if let Some(number) = fields.group_sequence {
         message = message.with_property(names::GROUP_SEQUENCE, number.cast_signed());

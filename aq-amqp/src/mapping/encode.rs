@@ -6,11 +6,11 @@ use aq_core::{Error, ErrorKind, Message, MessageId, Received, Result, Value};
 use bytes::Bytes;
 
 use super::body::Form;
-use super::names::{self, section, wire};
+use super::names::{self, section, span_millis, stored_text, stored_time, to_millis, wire};
 use super::reader::{Item, Items};
-use super::values::{nearest, stored_bytes, stored_item, stored_text};
+use super::values::{nearest, stored_bytes, stored_item};
 use super::writer::Writer;
-use super::{Kind, Product, ids, span_millis, to_millis};
+use super::{Kind, Product, ids};
 
 /// Room for the sections before the body of a usual message.
 const HEADROOM: usize = 384;
@@ -75,10 +75,6 @@ pub(crate) fn encode_message(
         broker: Some(to.product),
     };
     envelope.write()
-}
-
-fn stored_time(message: &Message, annotation: &str) -> Option<i64> {
-    message.annotations().get(annotation)?.as_i64()
 }
 
 /// A message with what its send or delivery adds. Times are in milliseconds.
@@ -168,14 +164,11 @@ impl Envelope<'_> {
 
     fn reply_to_kind(&self) -> Option<Kind> {
         let by_name = names::temporary_kind(self.message.reply_to()?);
-        by_name.or(match (self.has(names::REPLY_TO_TOPIC), self.has(names::REPLY_TO_TEMPORARY)) {
-            (true, true) => Some(Kind::TemporaryTopic),
-            (true, false) => Some(Kind::Topic),
-            (false, true) => Some(Kind::TemporaryQueue),
-            // A client assumes its consumer's kind.
-            (false, false) if self.has(names::PLAIN_TO) && self.kind == Kind::Queue => None,
-            (false, false) => Some(Kind::Queue),
-        })
+        let marked =
+            Kind::new(self.has(names::REPLY_TO_TOPIC), self.has(names::REPLY_TO_TEMPORARY));
+        // A client assumes its consumer's kind.
+        let is_implied = self.has(names::PLAIN_TO) && [self.kind, marked] == [Kind::Queue; 2];
+        by_name.or((!is_implied).then_some(marked))
     }
 
     fn annotations(&self, out: &mut Writer, form: &Form<'_>) {
@@ -224,7 +217,8 @@ impl Envelope<'_> {
         let (message, is_plain) = (self.message, self.has(names::PLAIN_TO));
         match stored_text(message, names::MESSAGE_ID) {
             Some(id) => ids::write(out, id),
-            None => out.field((!is_plain).then(|| ids::jms_id(self.id)).as_deref(), Writer::string),
+            None => out
+                .field((!is_plain).then(|| names::message_id(self.id)).as_deref(), Writer::string),
         }
         let user = message.property(names::USER).and_then(Value::as_str).map(str::as_bytes);
         let user = user.or_else(|| stored_bytes(message, names::USER_ID));

@@ -1,6 +1,7 @@
 //! Tells a repeat from another message that has the same id or key.
 
 use aq_core::ext::is_route_key;
+use aq_core::ext::jms::DELIVERY_COUNT;
 use sha2::{Digest, Sha256};
 
 use super::decode::Sections;
@@ -10,8 +11,6 @@ use super::{DUPLICATE_ID, Product};
 /// The places of `absolute-expiry-time` and `creation-time` among the fields. A sender that tries
 /// again sets them anew.
 const TIMES: [usize; 2] = [8, 9];
-/// A broker may keep this JMS property up to date.
-const DELIVERY_COUNT: &str = "JMSXDeliveryCount";
 
 /// A digest that only repeats share. Gives `None` for a message with neither a key nor an id, since
 /// a sender may well send the same content twice.
@@ -44,6 +43,7 @@ fn digest_of_id_and_content(sections: Sections<'_>) -> Option<Sha256> {
             digest.update(field.raw);
         }
     }
+    // A broker may keep the delivery count up to date.
     let is_own = |(name, _): &(Item<'_>, _)| name.text() != Some(DELIVERY_COUNT);
     let properties = sections.application_properties.pairs().filter(is_own);
     let mut properties: Vec<_> = properties.map(|(name, value)| [name.raw, value.raw]).collect();

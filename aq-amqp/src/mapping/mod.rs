@@ -1,6 +1,6 @@
 //! AMQP messages to and from native ones, by the standard JMS mapping.
 //!
-//! What JMS can express is stored as `aq-jms` stores it. The rest is kept in annotations, each of
+//! What JMS can express is stored as [`aq_core::ext::jms`] says. The rest is kept in annotations, each of
 //! which is heeded only while the part of the message that it describes is unchanged.
 
 mod body;
@@ -21,16 +21,15 @@ mod tests;
 mod values;
 mod writer;
 
-use std::time::SystemTime;
-
 use aq_core::{Error, ErrorKind, Message};
+use aq_jms::Destination;
 
 pub(crate) use decode::{decode, decode_delivery};
 pub(crate) use encode::{Recipient, encode, encode_message};
 pub(crate) use fingerprint::fingerprint;
 pub(crate) use guard::{check_all, check_value};
-pub(crate) use ids::{id_of, jms_id, new_id};
-pub(crate) use names::{DUPLICATE_ID, MESSAGE_ID, TIMESTAMP};
+pub(crate) use ids::id_of;
+pub(crate) use names::DUPLICATE_ID;
 pub(crate) use product::Product;
 
 /// What an address names, in JMS's terms.
@@ -43,6 +42,24 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    pub(crate) fn new(is_topic: bool, is_temporary: bool) -> Self {
+        match (is_topic, is_temporary) {
+            (false, false) => Self::Queue,
+            (true, false) => Self::Topic,
+            (false, true) => Self::TemporaryQueue,
+            (true, true) => Self::TemporaryTopic,
+        }
+    }
+
+    pub(crate) fn of(destination: &Destination) -> Self {
+        Self::new(matches!(destination, Destination::Topic(_)), destination.is_temporary())
+    }
+
+    /// The capability by which a link's source or target names it.
+    pub(crate) fn capability(self) -> &'static str {
+        ["queue", "topic", "temporary-queue", "temporary-topic"][self as usize]
+    }
+
     pub(crate) fn is_topic(self) -> bool {
         matches!(self, Self::Topic | Self::TemporaryTopic)
     }
@@ -80,12 +97,4 @@ impl Decoded {
 
 fn malformed(problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidPayload, format!("malformed AMQP: {problem}"))
-}
-
-fn to_millis(time: SystemTime) -> i64 {
-    span_millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
-}
-
-fn span_millis(span: std::time::Duration) -> i64 {
-    span.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -1,24 +1,9 @@
-//! The names and numbers on both sides of the mapping.
+//! The names and numbers on both sides of the mapping, beside those that all of JMS shares.
 
 use aq_core::Message;
+pub(super) use aq_core::ext::jms::*;
 
 use super::Kind;
-
-// Stored annotations that `aq-jms` and selectors read too.
-pub(crate) const MESSAGE_ID: &str = "jms.message_id";
-pub(crate) const TIMESTAMP: &str = "jms.timestamp";
-pub(super) const DELIVERY_TIME: &str = "jms.delivery_time";
-pub(super) const EXPIRATION: &str = "jms.expiration";
-pub(super) const DELIVERY_MODE: &str = "jms.delivery_mode";
-pub(super) const NON_PERSISTENT: &str = "NON_PERSISTENT";
-pub(super) const REPLY_TO_TOPIC: &str = "jms.reply_to_topic";
-pub(super) const JAVA_OBJECT: &str = "jms.java_object";
-
-// These two are `jms.` so that a JMS send, which sets those headers anew, drops them.
-/// The `to` address, or null, of a sender that is no JMS client. Its message is given no id, time
-/// or address that it lacked.
-pub(super) const PLAIN_TO: &str = "jms.plain_to";
-pub(super) const REPLY_TO_TEMPORARY: &str = "jms.reply_to_temporary";
 
 // Stored annotations for what JMS cannot express.
 pub(super) const ANNOTATIONS: &str = "amqp.annotations";
@@ -37,14 +22,9 @@ pub(super) const JMS_TYPE: &str = "amqp.jms_type";
 
 /// Whether a stored annotation belongs to the mapping.
 pub(super) fn is_reserved(annotation: &str) -> bool {
-    annotation.starts_with("jms.") || annotation.starts_with("amqp.")
+    annotation.starts_with(ANNOTATION_PREFIX) || annotation.starts_with("amqp.")
 }
 
-// Properties that stand for headers.
-pub(super) const GROUP_SEQUENCE: &str = "JMSXGroupSeq";
-pub(super) const USER: &str = "JMSXUserID";
-pub(super) const EXCEPTION_QUEUE: &str = "JMS_OracleExcpQ";
-pub(super) const ORIGIN: &str = "JMS_AQOrigin";
 /// The property by which ActiveMQ marks what its scheduler has delivered, and will not delay again.
 pub(super) const SCHEDULED_JOB: &str = "scheduledJobId";
 /// The header by which RabbitMQ's delayed exchange holds a message back.
@@ -54,13 +34,9 @@ pub(crate) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 
 /// The kind of one of our own temporary destinations, which their names tell.
 pub(super) fn temporary_kind(address: &str) -> Option<Kind> {
-    let all = [("jms$queue.", Kind::TemporaryQueue), ("jms$topic.", Kind::TemporaryTopic)];
-    let starts = |prefix: &str| Some(address.get(..prefix.len())?.eq_ignore_ascii_case(prefix));
-    all.into_iter().find_map(|(prefix, kind)| starts(prefix)?.then_some(kind))
+    let all = [(TEMPORARY_QUEUE, Kind::TemporaryQueue), (TEMPORARY_TOPIC, Kind::TemporaryTopic)];
+    all.into_iter().find_map(|(prefix, kind)| has_prefix(address, prefix).then_some(kind))
 }
-
-/// The JMS priority that is AQ's 0.
-pub(super) const DEFAULT_PRIORITY: i32 = 4;
 
 /// Message annotations on the wire.
 pub(super) mod wire {

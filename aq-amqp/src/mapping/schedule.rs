@@ -10,20 +10,20 @@
 use std::time::{Duration, SystemTime};
 
 use aq_core::{Error, Message, Value};
-use aq_jms::gateway::{Due, Spelling, Wishes};
+use aq_jms::gateway::{DelayKey, DelayRequest, Due};
 
+use super::Product;
 use super::decode::Sections;
-use super::names::{self, wire};
+use super::names::{self, to_millis, wire};
 use super::reader::{Item, Items};
-use super::values::{decimal, exact, nearest};
-use super::{Product, to_millis};
+use super::values::{exact, nearest};
 
 /// How many milliseconds a sender's clock may be ahead, for its creation time to be believed.
 const MAX_SKEW: i64 = 60_000;
 
 pub(super) struct Schedule {
     now: i64,
-    wishes: Wishes,
+    request: DelayRequest,
     /// The broker that delivers the message; `None` if a client sends it.
     broker: Option<Product>,
     created: Option<i64>,
@@ -59,10 +59,10 @@ impl Schedule {
         ];
         let entries = maps.into_iter().flat_map(|map| map.clone().pairs());
         let asked =
-            entries.filter_map(|(key, item)| Some((Spelling::of(key.text()?)?, value(item))));
+            entries.filter_map(|(key, item)| Some((DelayKey::of(key.text()?)?, value(item))));
         Self {
             now,
-            wishes: Wishes::new(now, asked),
+            request: DelayRequest::new(now, asked),
             broker,
             created: created.filter(|at| *at > 0),
             was_scheduled,
@@ -75,11 +75,11 @@ impl Schedule {
 
     /// Heeds a property or an annotation. Gives whether it is spent, and must leave the message.
     pub(super) fn take(&mut self, name: &str, item: Item<'_>) -> bool {
-        let Some(spelling) = Spelling::of(name) else { return false };
-        if !spelling.is_time() && self.is_served(name) {
+        let Some(delay_key) = DelayKey::of(name) else { return false };
+        if !delay_key.is_time() && self.is_served(name) {
             return true;
         }
-        let due = match self.wishes.read(spelling, &value(item)) {
+        let due = match self.request.read(delay_key, &value(item)) {
             Ok(Some(Due::After(millis))) => Due::After(millis.saturating_sub(self.age())),
             Ok(Some(Due::At(time))) => {
                 self.time = self.time.max(Some(time).filter(|time| *time > 0));
@@ -91,13 +91,13 @@ impl Schedule {
                 return false;
             }
         };
-        if (due.wait(self.now), spelling.restarts_life) > (self.delay, self.restarts_life)
+        if (due.wait(self.now), delay_key.restarts_life) > (self.delay, self.restarts_life)
             && !due.wait(self.now).is_zero()
         {
-            (self.delay, self.restarts_life) = (due.wait(self.now), spelling.restarts_life);
+            (self.delay, self.restarts_life) = (due.wait(self.now), delay_key.restarts_life);
         }
         // The stored time is written under that name.
-        !spelling.is_time() || name == wire::DELIVERY_TIME
+        !delay_key.is_time() || name == wire::DELIVERY_TIME
     }
 
     fn is_served(&self, name: &str) -> bool {
@@ -147,5 +147,6 @@ impl Schedule {
 }
 
 fn value(item: Item<'_>) -> Value {
-    decimal(item).map(Value::Double).or_else(|| exact(item)).unwrap_or_else(|| nearest(item))
+    let decimal = item.decimal().and_then(|digits| digits.parse().ok());
+    decimal.map(Value::Double).or_else(|| exact(item)).unwrap_or_else(|| nearest(item))
 }

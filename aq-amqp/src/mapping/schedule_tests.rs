@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use aq_core::ext::jms::to_millis;
 use aq_core::{ErrorKind, Message, MessageId};
 use serde_amqp::Value as Amqp;
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use aq_core::ext::jms::{MESSAGE_ID, TIMESTAMP, message_id};
 use aq_core::{Body, BodyKind, ErrorKind, Message, MessageId, Received, Value};
 use aq_jms::{IntoMessage, JavaObjectMessage, MessageKind, TextMessage, Topic};
 use bytes::Bytes;
@@ -224,7 +225,7 @@ proptest! {
         let decoded = decode(send(&message, id, "news", Kind::Topic).unwrap()).unwrap();
         prop_assert_eq!(id_of(&decoded.message), id);
         let timestamp = decoded.message.annotations()[TIMESTAMP].clone();
-        let sent = message.with_annotation(MESSAGE_ID, jms_id(id));
+        let sent = message.with_annotation(MESSAGE_ID, message_id(id));
         prop_assert_eq!(decoded.message, sent.with_annotation(TIMESTAMP, timestamp));
         prop_assert_eq!((decoded.to.as_deref(), decoded.kind), (Some("news"), Some(Kind::Topic)));
     }

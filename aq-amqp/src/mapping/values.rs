@@ -35,36 +35,11 @@ pub(super) fn nearest(item: Item<'_>) -> Value {
         .unwrap_or_else(|| item.raw.to_vec().into())
 }
 
-/// A finite decimal32, decimal64 or decimal128, which are IEEE 754's with a binary coefficient.
-pub(super) fn decimal(item: Item<'_>) -> Option<f64> {
-    let (width, exponent_width, bias) = match item.code {
-        0x74 => (32, 8, 101),
-        0x84 => (64, 10, 398),
-        0x94 => (128, 14, 6176),
-        _ => return None,
-    };
-    let bits = item.data.iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte));
-    let field = |start: u32, length: u32| (bits >> start) & ((1 << length) - 1);
-    let rest = width - 1 - exponent_width;
-    // After the sign, 11 stands for a coefficient that starts with 100, and 1111 for no number.
-    let (exponent, coefficient) = match field(width - 5, 4) {
-        0b1111 => return None,
-        0b1100.. => (field(rest - 2, exponent_width), 1 << rest | field(0, rest - 2)),
-        _ => (field(rest, exponent_width), field(0, rest)),
-    };
-    let sign = if field(width - 1, 1) == 1 { "-" } else { "" };
-    format!("{sign}{coefficient}e{}", i32::try_from(exponent).ok()? - bias).parse().ok()
-}
-
 pub(super) fn stored_bytes<'a>(message: &'a Message, annotation: &str) -> Option<&'a [u8]> {
     match message.annotations().get(annotation)? {
         Value::Bytes(bytes) => Some(bytes),
         _ => None,
     }
-}
-
-pub(super) fn stored_text<'a>(message: &'a Message, annotation: &str) -> Option<&'a str> {
-    message.annotations().get(annotation)?.as_str()
 }
 
 /// The encoded value in an annotation. It is checked, since any sender can write annotations.

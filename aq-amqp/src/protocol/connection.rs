@@ -40,8 +40,8 @@ pub(crate) struct Connection<T> {
     unanswered: usize,
     pub(super) has_opened: bool,
     pub(super) is_delivering: bool,
-    /// The frame that ends it, if it has come as far as frames.
-    pub(super) farewell: Option<Close>,
+    /// The frame that ends the connection, if that has come as far as frames.
+    pub(super) close_frame: Option<Close>,
 }
 
 impl<T> Connection<T> {
@@ -56,7 +56,7 @@ impl<T> Connection<T> {
             unanswered: 0,
             has_opened: false,
             is_delivering: true,
-            farewell: None,
+            close_frame: None,
         }
     }
 
@@ -74,7 +74,7 @@ impl<T> Connection<T> {
                 Ok(false) if self.transport.has_input_ended => {
                     self.close(error(ConnectionError::FramingError, "the connection was lost"));
                 }
-                Ok(false) => match self.transport.last_word.clone() {
+                Ok(false) => match self.transport.pending_close.clone() {
                     Some(reason) => self.close(reason),
                     None => {
                         self.offer_room();
@@ -113,7 +113,7 @@ impl<T> Connection<T> {
             Performative::Open(open) if self.phase == Phase::Opening => self.on_open(open),
             Performative::Open(_) => return Err(out_of_turn()),
             _ if self.phase == Phase::Opening => return Err(out_of_turn()),
-            Performative::Close(close) => self.wind_up(None, close.error.is_none()),
+            Performative::Close(close) => self.begin_closing(None, close.error.is_none()),
             Performative::Begin(begin) => self.on_begin(channel, &begin)?,
             Performative::End(end) => {
                 session.map_err(no_session)?.abandon(end.error.is_none(), shared);
@@ -170,25 +170,25 @@ impl<T> Connection<T> {
 
     /// Ends the connection from this side. What the peer has not settled counts as failed.
     pub(crate) fn close(&mut self, reason: Error) {
-        self.wind_up(Some(reason), false);
+        self.begin_closing(Some(reason), false);
     }
 
     /// As [`close`](Self::close), but the frames that an open connection has received still count.
     pub(crate) fn close_after_input(&mut self, reason: Error) {
         match self.phase {
-            Phase::Open => self.transport.last_word = Some(reason),
+            Phase::Open => self.transport.pending_close = Some(reason),
             _ => self.close(reason),
         }
     }
 
-    fn wind_up(&mut self, error: Option<Error>, is_orderly: bool) {
+    fn begin_closing(&mut self, error: Option<Error>, is_orderly: bool) {
         if self.phase >= Phase::Closing {
             return;
         }
         if self.is_in_sasl() {
             self.write_sasl(&SaslOutcome { code: SaslCode::Auth, additional_data: None });
         }
-        self.farewell = (self.phase >= Phase::Opening).then_some(Close { error });
+        self.close_frame = (self.phase >= Phase::Opening).then_some(Close { error });
         self.phase = Phase::Closing;
         self.transport.input.clear();
         self.held_back.clear();
@@ -202,12 +202,12 @@ impl<T> Connection<T> {
         let sessions = std::mem::take(&mut self.sessions).into_values();
         let unstored = sessions.flat_map(|session| session.unstored.into_values()).next();
         self.shared.fault = None;
-        let farewell = Close { error: self.farewell.take()?.error.or(unstored) };
+        let close_frame = Close { error: self.close_frame.take()?.error.or(unstored) };
         if !self.has_opened {
             self.write_open(true);
         }
-        self.shared.write(0, &farewell);
-        farewell.error
+        self.shared.write(0, &close_frame);
+        close_frame.error
     }
 }
 

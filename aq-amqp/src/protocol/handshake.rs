@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Buf;
 use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError, Error, Fields};
-use fe2o3_amqp_types::performatives::{ChannelMax, MaxFrameSize, Open};
+use fe2o3_amqp_types::performatives::Open;
 use fe2o3_amqp_types::primitives::{Binary, Symbol, Value};
 use fe2o3_amqp_types::sasl::{
     SaslChallenge, SaslCode, SaslInit, SaslMechanisms, SaslOutcome, SaslResponse,
@@ -12,12 +12,11 @@ use fe2o3_amqp_types::sasl::{
 use serde::Serialize;
 
 use super::connection::{Connection, Phase};
-use super::frame::{self, Layer, decode_value};
+use super::frame::{self, AMQP_HEADER, Layer, SASL_HEADER, decode_value};
+use super::performatives::open;
 use super::transport::{LONGEST_EARLY_FRAME, LONGEST_FRAME};
 use super::{Credentials, Event, error, symbols};
 
-pub(super) const AMQP_HEADER: [u8; 8] = *b"AMQP\x00\x01\x00\x00";
-pub(super) const SASL_HEADER: [u8; 8] = *b"AMQP\x03\x01\x00\x00";
 const CAPABILITIES: [&str; 4] =
     ["sole-connection-for-container", "ANONYMOUS-RELAY", "DELAYED_DELIVERY", "SHARED-SUBS"];
 const FASTEST_HEARTBEAT: Duration = Duration::from_millis(50);
@@ -121,17 +120,11 @@ impl<T> Connection<T> {
         }
         let limits = &self.shared.limits;
         let open = Open {
-            container_id: "AQ".to_owned(),
-            hostname: None,
-            max_frame_size: MaxFrameSize(LONGEST_FRAME),
-            channel_max: ChannelMax(limits.sessions.saturating_sub(1)),
             // Half, as the standard advises, so that a late heartbeat does no harm.
             idle_time_out: Some((limits.idle / 2).as_millis().try_into().unwrap_or(u32::MAX)),
-            outgoing_locales: None,
-            incoming_locales: None,
             offered_capabilities: Some(symbols(CAPABILITIES)),
-            desired_capabilities: None,
             properties: Some(properties),
+            ..open("AQ".to_owned(), LONGEST_FRAME, limits.sessions.saturating_sub(1))
         };
         self.shared.write(0, &open);
         self.has_opened = true;

@@ -7,7 +7,8 @@ use fe2o3_amqp_types::transaction::TransactionId;
 
 use super::connection::Connection;
 use super::links::Link;
-use super::session::{Session, Window, no_link, pared_id, settling};
+use super::performatives::{link_flow, settling};
+use super::session::{Session, Window, no_link, trimmed_id};
 use super::transport::Shared;
 use super::{Arrival, Event, Ticket, error};
 
@@ -35,13 +36,13 @@ impl Incoming {
     }
 
     pub(super) fn flow(&self, handle: u32, window: &Window) -> Flow {
-        window.link_flow(handle, self.delivery_count, self.credit)
+        link_flow(window.flow(), handle, self.delivery_count, self.credit)
     }
 
     /// The link has gone, and with it the message that was arriving.
     pub(super) fn forget<T>(mut self, shared: &mut Shared<T>) {
         let transaction = self.take_partial(shared).and_then(|partial| partial.transaction);
-        shared.doom(transaction, link_ended);
+        shared.mark_rollback_only(transaction, link_ended);
     }
 
     fn take_partial<T>(&mut self, shared: &mut Shared<T>) -> Option<Partial> {
@@ -110,7 +111,7 @@ impl Incoming {
 
 fn transaction_of(transfer: &Transfer) -> Option<TransactionId> {
     match &transfer.state {
-        Some(DeliveryState::TransactionalState(state)) => Some(pared_id(&state.txn_id)),
+        Some(DeliveryState::TransactionalState(state)) => Some(trimmed_id(&state.txn_id)),
         _ => None,
     }
 }
@@ -135,7 +136,7 @@ impl<T> Session<T> {
                 return Err(error(AmqpError::IllegalState, "a receiver has sent a transfer"));
             }
             _ => {
-                shared.doom(transaction_of(&transfer), link_ended);
+                shared.mark_rollback_only(transaction_of(&transfer), link_ended);
                 return Ok(None);
             }
         };
@@ -150,8 +151,8 @@ impl<T> Session<T> {
             Ok(None) if is_aborted => self.replenish(handle, shared),
             Ok(None) => {}
             Err(refusal) => {
-                shared.doom(begun_in, || refusal.clone());
-                shared.doom(transaction_of(&transfer), || refusal.clone());
+                shared.mark_rollback_only(begun_in, || refusal.clone());
+                shared.mark_rollback_only(transaction_of(&transfer), || refusal.clone());
                 return Ok(Some(refusal));
             }
         }
@@ -172,7 +173,7 @@ impl<T> Connection<T> {
     pub(crate) fn settle(&mut self, ticket: Ticket, state: DeliveryState) {
         let Some(session) = self.sessions.get_mut(&ticket.link.channel) else { return };
         if !ticket.is_settled {
-            self.shared.write(session.channel, &settling(Role::Receiver, ticket.id, state));
+            self.shared.write(session.channel, &settling(Role::Receiver, ticket.id, Some(state)));
         }
         session.replenish(ticket.link.handle, &mut self.shared);
     }

@@ -1,13 +1,14 @@
 //! Attaching and detaching.
 
 use fe2o3_amqp_types::definitions::{
-    AmqpError, Error, Handle, ReceiverSettleMode, Role, SenderSettleMode, SessionError,
+    AmqpError, Error, Handle, Role, SenderSettleMode, SessionError,
 };
 use fe2o3_amqp_types::performatives::{Attach, Detach};
 
 use super::connection::{Connection, no_session};
 use super::incoming::Incoming;
 use super::outgoing::Outgoing;
+use super::performatives::attach;
 use super::session::no_link;
 use super::transport::Shared;
 use super::{Event, LinkId, Termini, error};
@@ -85,25 +86,13 @@ impl<T> Connection<T> {
             Err(refusal) => (Termini { source: None, target: None }, Some(refusal)),
         };
         let is_presettled = theirs.snd_settle_mode == SenderSettleMode::Settled;
-        let ours = Attach {
-            name: std::mem::take(&mut theirs.name),
-            handle: Handle(link.handle),
-            role: if we_send { Role::Sender } else { Role::Receiver },
-            snd_settle_mode: theirs.snd_settle_mode.clone(),
-            rcv_settle_mode: match we_send {
-                true => theirs.rcv_settle_mode.clone(),
-                false => ReceiverSettleMode::First,
-            },
-            source,
-            target,
-            unsettled: None,
-            incomplete_unsettled: false,
-            initial_delivery_count: we_send.then_some(0),
-            max_message_size: (!we_send).then_some(self.shared.limits.message_bytes as u64),
-            offered_capabilities: None,
-            desired_capabilities: None,
-            properties: None,
-        };
+        let (name, mode) = (std::mem::take(&mut theirs.name), theirs.snd_settle_mode.clone());
+        let mut ours = Attach { source, target, ..attach(name, link.handle, we_send, mode) };
+        if we_send {
+            ours.rcv_settle_mode = theirs.rcv_settle_mode.clone();
+        } else {
+            ours.max_message_size = Some(self.shared.limits.message_bytes as u64);
+        }
         self.shared.write(link.channel, &ours);
         *state = if refusal.is_some() {
             let detach = Detach { handle: ours.handle, closed: true, error: refusal };

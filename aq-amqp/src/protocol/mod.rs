@@ -10,6 +10,7 @@ mod handshake;
 mod incoming;
 mod links;
 mod outgoing;
+pub(crate) mod performatives;
 mod session;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod simulation;
@@ -19,13 +20,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fe2o3_amqp_types::definitions::{Error, ErrorCondition};
-use fe2o3_amqp_types::messaging::{Modified, Outcome, Source, TargetArchetype};
+use fe2o3_amqp_types::messaging::{Outcome, Source, TargetArchetype};
 use fe2o3_amqp_types::performatives::{Attach, Open};
 use fe2o3_amqp_types::primitives::{Array, Symbol};
 use fe2o3_amqp_types::transaction::TransactionId;
 
 pub(crate) use connection::Connection;
 pub(crate) use control::{Control, described};
+
+/// The descriptors, as a code and as a name, of the filters that JMS clients put in a source.
+pub(crate) const SELECTOR_FILTER: (u64, &str) =
+    (0x0000_468C_0000_0004, "apache.org:selector-filter:string");
+pub(crate) const NO_LOCAL_FILTER: (u64, &str) =
+    (0x0000_468C_0000_0003, "apache.org:no-local-filter:list");
 
 /// What one peer may use.
 #[derive(Clone, Debug)]
@@ -59,7 +66,7 @@ pub(crate) enum Event<T> {
     Demand(LinkId),
     Verdict(Verdict<T>),
     /// A send or an outcome that named this transaction was dropped, so it must not commit.
-    Doom(TransactionId, Error),
+    RollbackOnly(TransactionId, Error),
     /// An attached link has gone, whichever side ended it. Answer with [`Connection::detached`].
     Detach {
         link: LinkId,
@@ -130,8 +137,7 @@ pub(crate) fn error(condition: impl Into<ErrorCondition>, text: impl ToString) -
 
 /// The outcome of a delivery that counts as a failed attempt.
 pub(crate) fn failed() -> Outcome {
-    let (delivery_failed, undeliverable_here) = (Some(true), None);
-    Outcome::Modified(Modified { delivery_failed, undeliverable_here, message_annotations: None })
+    performatives::failed(None).into()
 }
 
 pub(crate) fn symbols<'a>(names: impl IntoIterator<Item = &'a str>) -> Array<Symbol> {

@@ -1,14 +1,14 @@
 //! Links on which this side sends: credit, drain, and cutting messages into frames.
 
 use bytes::Bytes;
-use fe2o3_amqp_types::definitions::Handle;
 use fe2o3_amqp_types::messaging::{Accepted, Outcome, Released};
-use fe2o3_amqp_types::performatives::{Flow, Transfer};
+use fe2o3_amqp_types::performatives::Flow;
 
 use super::connection::Connection;
 use super::frame::{HEADER_BYTES, Layer};
 use super::links::Link;
-use super::session::{Session, Unsettled, Window, own_verdict, pared};
+use super::performatives::{link_flow, transfer};
+use super::session::{Session, Unsettled, Window, own_verdict, trimmed};
 use super::transport::{FULL_OUTPUT, Shared};
 use super::{Demand, Drain, Event, LinkId, failed};
 
@@ -30,7 +30,7 @@ pub(super) struct Outgoing {
     is_draining: bool,
 }
 
-pub(super) struct Parcel<T> {
+pub(super) struct QueuedDelivery<T> {
     pub(super) handle: u32,
     rest: Bytes,
     token: T,
@@ -41,7 +41,7 @@ pub(super) struct Parcel<T> {
 impl Outgoing {
     pub(super) fn new(is_presettled: bool, default_outcome: Option<Outcome>) -> Self {
         Self {
-            default_outcome: default_outcome.map_or_else(failed, pared),
+            default_outcome: default_outcome.map_or_else(failed, trimmed),
             is_presettled,
             delivery_count: 0,
             credit: 0,
@@ -54,7 +54,7 @@ impl Outgoing {
     pub(super) fn flow(&self, handle: u32, window: &Window) -> Flow {
         Flow {
             drain: self.is_draining,
-            ..window.link_flow(handle, self.delivery_count, self.credit)
+            ..link_flow(window.flow(), handle, self.delivery_count, self.credit)
         }
     }
 
@@ -82,8 +82,9 @@ impl<T> Session<T> {
         let Some(link) = outgoing(self.links.get_mut(&handle)) else { return };
         if link.queued > link.credit as usize {
             let mut places = 0..link.credit;
-            let is_surplus =
-                |p: &Parcel<T>| p.handle == handle && p.id.is_none() && places.next().is_none();
+            let is_surplus = |p: &QueuedDelivery<T>| {
+                p.handle == handle && p.id.is_none() && places.next().is_none()
+            };
             self.unqueue(is_surplus, shared);
         }
         let is_spent = |link: &&mut Outgoing| link.credit == 0 && link.queued == 0;
@@ -97,29 +98,29 @@ impl<T> Session<T> {
     /// The peer has not had the whole of these, so they go back uncounted.
     pub(super) fn unqueue(
         &mut self,
-        mut is_meant: impl FnMut(&Parcel<T>) -> bool,
+        mut is_meant: impl FnMut(&QueuedDelivery<T>) -> bool,
         shared: &mut Shared<T>,
     ) {
-        for parcel in std::mem::take(&mut self.backlog) {
-            if !is_meant(&parcel) {
-                self.backlog.push_back(parcel);
+        for queued in std::mem::take(&mut self.backlog) {
+            if !is_meant(&queued) {
+                self.backlog.push_back(queued);
                 continue;
             }
-            shared.backlog_bytes -= parcel.rest.len();
-            if let Some(link) = outgoing(self.links.get_mut(&parcel.handle)) {
+            shared.backlog_bytes -= queued.rest.len();
+            if let Some(link) = outgoing(self.links.get_mut(&queued.handle)) {
                 link.queued -= 1;
             }
-            let link = self.link_id(parcel.handle);
-            let verdict = own_verdict(link, 0, parcel.token, &Released {}.into());
+            let link = self.link_id(queued.handle);
+            let verdict = own_verdict(link, 0, queued.token, &Released {}.into());
             shared.events.push_back(Event::Verdict(verdict));
         }
     }
 
     /// Writes the next frame of the backlog, if there is one and the peer has room for it.
     fn cut_transfer(&mut self, shared: &mut Shared<T>) -> Option<()> {
-        let parcel = self.backlog.front_mut().filter(|_| self.window.room > 0)?;
-        let (handle, link) = (parcel.handle, outgoing(self.links.get_mut(&parcel.handle))?);
-        let id = *parcel.id.get_or_insert_with(|| {
+        let queued = self.backlog.front_mut().filter(|_| self.window.room > 0)?;
+        let (handle, link) = (queued.handle, outgoing(self.links.get_mut(&queued.handle))?);
+        let id = *queued.id.get_or_insert_with(|| {
             link.credit = link.credit.saturating_sub(1);
             link.delivery_count = link.delivery_count.wrapping_add(1);
             // After four billion deliveries, an old one may still have its number.
@@ -130,21 +131,9 @@ impl<T> Session<T> {
             std::mem::replace(&mut self.next_delivery_id, next)
         });
         let room = shared.longest_frame - HEADER_BYTES - TRANSFER_BYTES;
-        let piece = parcel.rest.split_to(room.min(parcel.rest.len()));
-        let (more, is_presettled) = (!parcel.rest.is_empty(), link.is_presettled);
-        let transfer = Transfer {
-            handle: Handle(handle),
-            delivery_id: Some(id),
-            delivery_tag: Some(id.to_be_bytes().to_vec().into()),
-            message_format: Some(0),
-            settled: Some(is_presettled),
-            more,
-            rcv_settle_mode: None,
-            state: None,
-            resume: false,
-            aborted: false,
-            batchable: false,
-        };
+        let piece = queued.rest.split_to(room.min(queued.rest.len()));
+        let (more, is_presettled) = (!queued.rest.is_empty(), link.is_presettled);
+        let transfer = transfer(handle, id, is_presettled, more);
         shared.write_frame((Layer::Amqp, self.channel), &transfer, &piece);
         shared.backlog_bytes -= piece.len();
         self.window.next_outgoing = self.window.next_outgoing.wrapping_add(1);
@@ -237,7 +226,12 @@ impl<T> Connection<T> {
             _ => return Some(token),
         }
         self.shared.backlog_bytes += payload.len();
-        session.backlog.push_back(Parcel { handle: id.handle, rest: payload, token, id: None });
+        session.backlog.push_back(QueuedDelivery {
+            handle: id.handle,
+            rest: payload,
+            token,
+            id: None,
+        });
         None
     }
 

@@ -9,7 +9,8 @@ use fe2o3_amqp_types::transaction::TransactionId;
 
 use super::connection::Connection;
 use super::links::Link;
-use super::outgoing::Parcel;
+use super::outgoing::QueuedDelivery;
+use super::performatives::{begin, flow, settling};
 use super::transport::Shared;
 use super::{Event, LinkId, Ticket, Verdict, error, failed};
 
@@ -22,7 +23,7 @@ pub(super) struct Session<T> {
     pub(super) window: Window,
     pub(super) next_delivery_id: u32,
     /// Messages that wait to be cut into frames. Only the first may be partly sent.
-    pub(super) backlog: VecDeque<Parcel<T>>,
+    pub(super) backlog: VecDeque<QueuedDelivery<T>>,
     pub(super) unsettled: BTreeMap<u32, Unsettled<T>>,
     /// By handle, why an outcome was not stored. The answer to the peer's leaving tells of it.
     pub(super) unstored: BTreeMap<u32, Error>,
@@ -47,44 +48,13 @@ pub(super) struct Unsettled<T> {
 
 impl Window {
     pub(super) fn flow(&self) -> Flow {
-        Flow {
-            next_incoming_id: Some(self.next_incoming),
-            incoming_window: WINDOW,
-            next_outgoing_id: self.next_outgoing,
-            outgoing_window: WINDOW,
-            handle: None,
-            delivery_count: None,
-            link_credit: None,
-            available: None,
-            drain: false,
-            echo: false,
-            properties: None,
-        }
-    }
-
-    pub(super) fn link_flow(&self, handle: u32, delivery_count: u32, credit: u32) -> Flow {
-        Flow {
-            handle: Some(Handle(handle)),
-            delivery_count: Some(delivery_count),
-            link_credit: Some(credit),
-            ..self.flow()
-        }
+        flow((Some(self.next_incoming), WINDOW), (self.next_outgoing, WINDOW))
     }
 }
 
 impl<T> Session<T> {
     pub(super) fn begin(channel: u16, theirs: &Begin, shared: &mut Shared<T>) -> Self {
-        let ours = Begin {
-            remote_channel: Some(channel),
-            next_outgoing_id: 0,
-            incoming_window: WINDOW,
-            outgoing_window: WINDOW,
-            handle_max: Handle::default(),
-            offered_capabilities: None,
-            desired_capabilities: None,
-            properties: None,
-        };
-        shared.write(channel, &ours);
+        shared.write(channel, &Begin { remote_channel: Some(channel), ..begin(WINDOW, WINDOW) });
         let (next_incoming, room) = (theirs.next_outgoing_id, theirs.incoming_window);
         Self {
             channel,
@@ -142,8 +112,8 @@ impl<T> Session<T> {
             return;
         }
         // Each verdict has a copy of both, so neither may be large.
-        let outcome = outcome.map(pared);
-        let transaction = transaction.as_ref().map(pared_id);
+        let outcome = outcome.map(trimmed);
+        let transaction = transaction.as_ref().map(trimmed_id);
         let last = last.unwrap_or(first);
         let mut missing = u64::from(last.wrapping_sub(first)) + 1;
         for id in self.unsettled_among(first, last) {
@@ -168,7 +138,7 @@ impl<T> Session<T> {
         }
         if missing > 0 && outcome.is_some() {
             let text = "it settles a message that had gone back or was settled already";
-            shared.doom(transaction, || error(LinkError::DetachForced, text));
+            shared.mark_rollback_only(transaction, || error(LinkError::DetachForced, text));
         }
     }
 
@@ -179,7 +149,7 @@ impl<T> Session<T> {
         }
     }
 
-    /// The numbers wrap round.
+    /// The ids of the unsettled deliveries in a range, which may wrap round.
     fn unsettled_among(&self, first: u32, last: u32) -> Vec<u32> {
         if first <= last {
             return self.unsettled.range(first..=last).map(|(id, _)| *id).collect();
@@ -189,7 +159,7 @@ impl<T> Session<T> {
         if wraps { both_ends.map(|(id, _)| *id).collect() } else { Vec::new() }
     }
 
-    /// Ends all its links.
+    /// Ends all of the session's links.
     pub(super) fn abandon(&mut self, is_orderly: bool, shared: &mut Shared<T>) {
         self.has_ended = true;
         self.give_back(None, is_orderly, shared);
@@ -209,7 +179,7 @@ impl<T> Session<T> {
                 .events
                 .extend(verdict.map(|own| Event::Verdict(Verdict { is_lost: !is_orderly, ..own })));
         }
-        self.unqueue(|parcel| is_meant(parcel.handle), shared);
+        self.unqueue(|queued| is_meant(queued.handle), shared);
     }
 }
 
@@ -220,12 +190,12 @@ pub(super) fn own_verdict<T>(link: LinkId, id: u32, token: T, outcome: &Outcome)
 }
 
 /// An id has at most 32 bytes, so one more is enough to keep a longer one unknown.
-pub(super) fn pared_id(id: &TransactionId) -> TransactionId {
+pub(super) fn trimmed_id(id: &TransactionId) -> TransactionId {
     id[..id.len().min(33)].to_vec().into()
 }
 
-/// Keeps what is acted on.
-pub(super) fn pared(outcome: Outcome) -> Outcome {
+/// Keeps only the parts of an outcome that the listener acts on.
+pub(super) fn trimmed(outcome: Outcome) -> Outcome {
     match outcome {
         Outcome::Modified(mut modified) => {
             modified.message_annotations = None;
@@ -257,7 +227,8 @@ impl<T> Connection<T> {
                 session.unsettled.remove(&ticket.id);
                 self.shared.unsettled -= 1;
             }
-            self.shared.write(session.channel, &settling(Role::Sender, ticket.id, outcome.into()));
+            self.shared
+                .write(session.channel, &settling(Role::Sender, ticket.id, Some(outcome.into())));
         }
     }
 
@@ -280,8 +251,4 @@ impl<T> Connection<T> {
             None => Some(token),
         }
     }
-}
-
-pub(super) fn settling(role: Role, id: u32, state: DeliveryState) -> Disposition {
-    Disposition { role, first: id, last: None, settled: true, state: Some(state), batchable: false }
 }

@@ -17,7 +17,7 @@ pub(super) const LONGEST_FRAME: u32 = 128 << 10;
 pub(super) const LONGEST_EARLY_FRAME: usize = 8 << 10;
 /// No message is cut into frames while the output has this much.
 pub(super) const FULL_OUTPUT: usize = 128 << 10;
-/// No frame is read while it has this much, because a frame may need an answer.
+/// No frame is read while the output has this much, because a frame may need an answer.
 const CONGESTED_OUTPUT: usize = 1 << 20;
 const HEARTBEAT: [u8; 8] = [0, 0, 0, 8, 2, 0, 0, 0];
 
@@ -30,9 +30,9 @@ pub(super) struct Shared<T> {
     pub(super) longest_frame: usize,
     /// Why a frame could not be written. It ends the connection.
     pub(super) fault: Option<Error>,
-    /// Of messages that have partly arrived.
+    /// The size of the messages that have partly arrived.
     pub(super) partial_bytes: usize,
-    /// Of messages that wait to be cut into frames.
+    /// The size of the messages that wait to be cut into frames.
     pub(super) backlog_bytes: usize,
     pub(super) unsettled: usize,
 }
@@ -62,8 +62,12 @@ impl<T> Shared<T> {
         }
     }
 
-    pub(super) fn doom(&mut self, id: Option<TransactionId>, reason: impl FnOnce() -> Error) {
-        self.events.extend(id.map(|id| Event::Doom(id, reason())));
+    pub(super) fn mark_rollback_only(
+        &mut self,
+        id: Option<TransactionId>,
+        reason: impl FnOnce() -> Error,
+    ) {
+        self.events.extend(id.map(|id| Event::RollbackOnly(id, reason())));
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -75,7 +79,7 @@ pub(super) struct Transport {
     pub(super) input: BytesMut,
     pub(super) has_input_ended: bool,
     /// Why the connection is to close once the input that there is has been read.
-    pub(super) last_word: Option<Error>,
+    pub(super) pending_close: Option<Error>,
     /// How often the peer wants a frame.
     pub(super) heartbeat: Option<Duration>,
     started: Instant,
@@ -89,7 +93,7 @@ impl Transport {
         Self {
             input,
             has_input_ended: false,
-            last_word: None,
+            pending_close: None,
             heartbeat: None,
             started: now,
             heard: now,
@@ -106,7 +110,7 @@ impl<T> Connection<T> {
 
     pub(crate) fn receive(&mut self, bytes: &[u8], now: Instant) {
         self.transport.heard = now;
-        if self.phase < Phase::Closing && self.transport.last_word.is_none() {
+        if self.phase < Phase::Closing && self.transport.pending_close.is_none() {
             self.transport.input.extend_from_slice(bytes);
         }
     }
@@ -134,8 +138,8 @@ impl<T> Connection<T> {
 
     /// Whether it is closing other than at the peer's own wish.
     pub(crate) fn is_forced_to_close(&self) -> bool {
-        let has_failed = self.farewell.as_ref().is_none_or(|close| close.error.is_some());
-        self.transport.last_word.is_some() || (self.phase >= Phase::Closing && has_failed)
+        let has_failed = self.close_frame.as_ref().is_none_or(|close| close.error.is_some());
+        self.transport.pending_close.is_some() || (self.phase >= Phase::Closing && has_failed)
     }
 
     /// Whether [`take_output`](Self::take_output) may have something, or never will again.
@@ -150,7 +154,7 @@ impl<T> Connection<T> {
             || shared.fault.is_some()
             || !transport.input.is_empty()
             || transport.has_input_ended
-            || transport.last_word.is_some()
+            || transport.pending_close.is_some()
             || !self.held_back.is_empty()
     }
 

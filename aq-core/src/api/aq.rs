@@ -2,7 +2,7 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use aq_model::{Body, Error, Limits, Received, Result};
+use aq_model::{Body, Error, Limits, Received, Result, clone_fields, opaque_debug};
 use aq_store::{AnyConnection, Store};
 use futures::Stream;
 
@@ -15,7 +15,6 @@ use super::transformer::Transformer;
 use crate::admin::Admin;
 use crate::client;
 use crate::config::Config;
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::engine::transactions::OwnTransaction;
 use crate::notify::callback::Callback;
@@ -60,12 +59,7 @@ pub struct Aq<C: ?Sized = AnyConnection> {
 }
 
 opaque_debug!(Aq<C: ?Sized>);
-
-impl<C: ?Sized> Clone for Aq<C> {
-    fn clone(&self) -> Self {
-        Self::of(self.engine.clone())
-    }
-}
+clone_fields!(Aq<C: ?Sized> { engine, types });
 
 impl<C: Any + Send> Aq<C> {
     /// Starts a client on a store, and installs the schema if need be.

@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use aq_model::ext::{self, clear_body};
-use aq_model::{Body, FromBody, MessageId, Received, Result, State, name};
+use aq_model::{Body, FromBody, MessageId, Received, Result, State, name, opaque_debug};
 use aq_store::View;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::dequeue::Request;
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
-use crate::engine::filter::Filter;
 use crate::engine::queues::Reloads;
 use crate::engine::scan::{Pager, Seen};
 use crate::transformation::Transform;
@@ -55,10 +53,6 @@ impl<T> Browser<T> {
         &mut self.request
     }
 
-    fn filter(&mut self) -> &mut Filter {
-        &mut self.request().filter
-    }
-
     /// Only this consumer's copies. Those that are not dead pass through its transformation.
     pub fn consumer<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
         self.request().consumer = name.into().map(str::to_owned);
@@ -67,12 +61,12 @@ impl<T> Browser<T> {
 
     /// Only this message, also while it is waiting or retained.
     pub fn id(mut self, id: MessageId) -> Self {
-        self.filter().id = Some(id);
+        self.request().filter.id = Some(id);
         self
     }
 
-    filter_methods!();
-    cause_methods!();
+    reader_methods!();
+    cause_methods!(request().filter);
 
     /// Shows messages in these states. Dead ones come last.
     pub fn states(mut self, states: impl IntoIterator<Item = State>) -> Self {
@@ -84,12 +78,6 @@ impl<T> Browser<T> {
     /// Shows this queue's dead letters, whichever exception queue they are in.
     pub fn dead(self) -> Self {
         self.states([State::Dead])
-    }
-
-    /// Applies a stored transformation, instead of the subscriber's own.
-    pub fn transform(mut self, name: impl Into<String>) -> Self {
-        self.request().transform = Some(name.into());
-        self
     }
 
     /// Leaves the bodies unread, and gives empty ones.

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use aq_model::{Body, ErrorKind, FromBody, FromReceived, HandledAs, MessageId, Result};
+use aq_model::{Body, ErrorKind, FromBody, FromReceived, HandledAs, Result, opaque_debug};
 use aq_store::AnyConnection;
 use futures::Stream;
 
@@ -15,9 +15,6 @@ use super::feed::{Feed, Plan};
 use super::handler::SendableHandler;
 use super::transaction::StoreConnection;
 use super::worker::Worker;
-use crate::debug::opaque_debug;
-use crate::engine::filter::Filter;
-use crate::engine::holder::Holder;
 use crate::engine::spans;
 use crate::engine::take::Leased;
 use crate::wait::Wait;
@@ -51,8 +48,8 @@ use crate::wait::Wait;
 /// ```
 #[must_use = "a consumer takes nothing until it is polled"]
 pub struct Consumer<T = Body, C: ?Sized = AnyConnection> {
-    plan: Plan,
-    feed: Option<Box<Feed<T>>>,
+    pub(crate) plan: Plan,
+    pub(crate) feed: Option<Box<Feed<T>>>,
     ended: bool,
     types: Types<(), C>,
 }
@@ -78,23 +75,17 @@ impl<T, C: ?Sized> Consumer<T, C> {
         Self { plan, feed: None, ended: false, types: PhantomData }
     }
 
-    fn plan(&mut self) -> &mut Plan {
+    pub(crate) fn plan(&mut self) -> &mut Plan {
         // What was fetched under the old options goes back.
         self.feed = None;
         &mut self.plan
     }
 
-    fn filter(&mut self) -> &mut Filter {
-        &mut self.plan().request.filter
+    fn request(&mut self) -> &mut Request {
+        &mut self.plan().request
     }
 
-    filter_methods!();
-
-    /// Applies a stored transformation, instead of the subscriber's own.
-    pub fn transform(mut self, name: impl Into<String>) -> Self {
-        self.plan().request.transform = Some(name.into());
-        self
-    }
+    reader_methods!();
 
     /// Says who this is among the queue's [live consumers](crate::Admin::live_consumers), such as
     /// the peer that a server consumes for.
@@ -102,14 +93,6 @@ impl<T, C: ?Sized> Consumer<T, C> {
         let Request { engine, queue, consumer, .. } = &self.plan.request;
         self.plan().listing =
             engine.heartbeat.list_consumer(queue, consumer.as_deref(), Some(label)).into();
-        self
-    }
-
-    /// For a server: the consumer is lost together with the others of this holder, such as one
-    /// connection's, and not only with this process.
-    #[doc(hidden)]
-    pub fn held_by(mut self, holder: &Holder) -> Self {
-        self.plan().request.holder = holder.clone();
         self
     }
 
@@ -204,19 +187,21 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
         Ok(self.feed()?.next(1, deadline).await?.map(hand_out))
     }
 
-    /// For a server that passes messages on: as [`receive`](Self::receive), but claims up to
-    /// `count` at once. Those who wait together share what there is evenly, and while messages come
-    /// fast they wait a few milliseconds for more.
-    #[doc(hidden)]
+    /// As [`receive`](Self::receive), but gives up to `count` deliveries, and none if `wait` ends
+    /// first. Consumers that wait together share what there is evenly, and while messages come fast
+    /// they wait a few milliseconds for more.
     pub async fn receive_batch(&mut self, count: usize, wait: Wait) -> Result<Vec<Delivery<T, C>>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
         self.plan.request.is_relay = true;
         let leased = self.feed()?.next_batch(count, wait.deadline()).await?;
         Ok(leased.into_iter().map(hand_out).collect())
     }
 
     /// As [`release_prefetched`](Self::release_prefetched), but also waits for the return of what
-    /// a dropped receive is still claiming.
-    #[doc(hidden)]
+    /// a dropped receive is still claiming. The consumer then holds nothing that it has not handed
+    /// out, until its next receive.
     pub async fn pause(&mut self) -> Result<()> {
         if let Some(feed) = &mut self.feed {
             feed.finish_fetch().await;
@@ -224,20 +209,7 @@ impl<T: FromBody, C: ?Sized> Consumer<T, C> {
         self.release_prefetched().await
     }
 
-    /// Leaves this message to other consumers from now on, unless it does so with 1,000 already.
-    /// Gives whether it will. Call it while [paused](Self::pause).
-    #[doc(hidden)]
-    pub fn pass_over(&mut self, id: MessageId) -> bool {
-        let except = &mut self.plan.request.filter.except;
-        if except.len() >= 1000 {
-            return false;
-        }
-        except.insert(id);
-        self.feed.as_mut().is_none_or(|feed| feed.refilter(&self.plan).is_ok())
-    }
-
     /// Hands back what was [prefetched](Self::prefetch), with no attempt counted.
-    #[doc(hidden)]
     pub fn release_prefetched(&mut self) -> futures::future::BoxFuture<'static, Result<()>> {
         let unseen = self.feed.iter_mut().flat_map(|feed| feed.take_unseen());
         unseen.map(Delivery::<T, C>::new).collect::<super::delivery::Batch<T, C>>().release()

@@ -3,16 +3,14 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::time::Duration;
 
-use aq_model::ext::{self, facts};
 use aq_model::time::to_micros;
-use aq_model::{Body, Received, Result};
+use aq_model::{Body, Received, Result, opaque_debug};
 use aq_store::{AnyConnection, Outcome, Tx};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 
 use super::Types;
 use super::transaction::StoreConnection;
-use crate::debug::opaque_debug;
 use crate::engine::lease::Lease;
 use crate::engine::take::Leased;
 
@@ -25,8 +23,8 @@ use crate::engine::take::Leased;
 /// [in a transaction](Ack::in_tx). One that is never polled drops the delivery.
 #[must_use = "a delivery that is dropped counts as a failed attempt"]
 pub struct Delivery<T = Body, C: ?Sized = AnyConnection> {
-    received: Received<T>,
-    lease: Lease,
+    pub(crate) received: Received<T>,
+    pub(crate) lease: Lease,
     types: Types<(), C>,
 }
 
@@ -36,15 +34,8 @@ impl<T, C: ?Sized> Delivery<T, C> {
         Self { received, lease, types: PhantomData }
     }
 
-    pub(super) fn into_parts(self) -> Leased<T> {
+    pub(crate) fn into_parts(self) -> Leased<T> {
         (self.received, self.lease)
-    }
-
-    /// For a consumer that [follows groups](super::Consumer::follow_groups): whether it gets no
-    /// later member of this message's group while it holds this one.
-    #[doc(hidden)]
-    pub fn block_group(&self, is_blocking: bool) {
-        self.lease.block_group(is_blocking);
     }
 
     /// Consumes the message, when awaited: alone, or [`in_tx`](Ack::in_tx) with other work.
@@ -109,16 +100,6 @@ impl<T, C: ?Sized> Delivery<T, C> {
     /// Hands the message back untouched, with no attempt counted.
     pub fn release(self) -> BoxFuture<'static, Result<()>> {
         Batch(vec![self]).release()
-    }
-}
-
-impl<C: ?Sized> Delivery<Body, C> {
-    /// For a server that passes the message on, and then needs only the lease: leaves an empty
-    /// message in its place.
-    #[doc(hidden)]
-    pub fn take_received(&mut self) -> Received {
-        let message = std::mem::take(ext::message_mut(&mut self.received));
-        ext::received(message, facts(&self.received).clone())
     }
 }
 
@@ -259,7 +240,7 @@ pub struct Nack {
     leases: Vec<Lease>,
     reason: String,
     delay: RetryWhen,
-    is_loss: bool,
+    pub(crate) is_loss: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -280,16 +261,8 @@ impl Nack {
 
     /// Retries at once, unless the queue was given a retry delay of its own or is an exception
     /// queue, where attempts have no limit. JMS redelivers so.
-    #[doc(hidden)]
     pub fn retry_promptly(mut self) -> Self {
         self.delay = RetryWhen::AtOnceByDefault;
-        self
-    }
-
-    /// For a server whose client is lost, and so has not said which message it failed on.
-    #[doc(hidden)]
-    pub fn lost(mut self) -> Self {
-        self.is_loss = true;
         self
     }
 }

@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use aq_model::{Body, Error, FromBody, MessageId, Received, Result};
+use aq_model::{Body, Error, FromBody, MessageId, Received, Result, opaque_debug};
 use aq_store::{AnyConnection, Hold};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -9,7 +9,6 @@ use futures::future::BoxFuture;
 use super::Types;
 use super::delivery::{Batch, Delivery};
 use super::transaction::StoreConnection;
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::engine::filter::Filter;
 use crate::engine::holder::Holder;
@@ -18,15 +17,15 @@ use crate::wait::Wait;
 
 /// What every reader of a queue is told, before it is checked.
 #[derive(Clone)]
-pub(super) struct Request {
+pub(crate) struct Request {
     pub(super) engine: Arc<Engine>,
     pub(super) queue: String,
     pub(super) consumer: Option<String>,
-    pub(super) filter: Filter,
+    pub(crate) filter: Filter,
     pub(super) transform: Option<String>,
     pub(super) bodies: bool,
     pub(super) is_relay: bool,
-    pub(super) holder: Holder,
+    pub(crate) holder: Holder,
 }
 
 impl Request {
@@ -106,17 +105,11 @@ impl<T, C: ?Sized> Dequeue<T, C> {
         self
     }
 
-    fn filter(&mut self) -> &mut Filter {
-        &mut self.request.filter
+    fn request(&mut self) -> &mut Request {
+        &mut self.request
     }
 
-    filter_methods!();
-
-    /// Applies a stored transformation, instead of the subscriber's own.
-    pub fn transform(mut self, name: impl Into<String>) -> Self {
-        self.request.transform = Some(name.into());
-        self
-    }
+    reader_methods!();
 
     /// Leaves the body unread, and gives an empty one.
     pub fn without_body(mut self) -> Dequeue<Body, C> {

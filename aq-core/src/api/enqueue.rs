@@ -1,23 +1,20 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use aq_model::ext::headers_mut;
-use aq_model::{Error, ErrorKind, Message, Result};
+use aq_model::ext::{headers_mut, jms};
+use aq_model::{Error, ErrorKind, Message, Result, opaque_debug};
 use aq_store::Tx;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Types;
-use super::prepared::Prepared;
 use super::transaction::StoreConnection;
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::engine::base::would_deadlock;
-use crate::engine::send::request_keys::RequestKey;
 use crate::engine::send::{Enqueued, SendOptions};
 
 /// The annotations by which a message goes out under its first sender's id, or under none.
-const SENDERS_ID: [&str; 2] = ["jms.message_id", "jms.plain_to"];
+const SENDERS_ID: [&str; 2] = [jms::MESSAGE_ID, jms::PLAIN_TO];
 
 /// A send. Without [`in_tx`](Self::in_tx) it commits by itself, and is durable when it returns.
 ///
@@ -25,13 +22,13 @@ const SENDERS_ID: [&str; 2] = ["jms.message_id", "jms.plain_to"];
 /// a [deduplication key](Message::with_dedup_key). In a transaction, roll that back.
 #[must_use = "nothing is sent until this is awaited"]
 pub struct Enqueue<'a, R, C: ?Sized> {
-    engine: Arc<Engine>,
-    queue: Arc<str>,
-    messages: Result<Vec<Message>>,
-    options: SendOptions,
-    tx: Tx<'a>,
-    immediate: bool,
-    is_relayed: bool,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) queue: Arc<str>,
+    pub(crate) messages: Result<Vec<Message>>,
+    pub(crate) options: SendOptions,
+    pub(crate) tx: Tx<'a>,
+    pub(crate) immediate: bool,
+    pub(crate) is_relayed: bool,
     types: Types<R, C>,
 }
 
@@ -77,31 +74,9 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
         self
     }
 
-    /// For a server: sends that come from several clients wait a moment for each other.
-    #[doc(hidden)]
-    pub fn sent_by_remote_client(mut self) -> Self {
-        self.options.is_from_remote_client = true;
-        self
-    }
-
-    /// For a server, outside a transaction: a repeat of the request stores nothing, and its key
-    /// with other content fails with `AlreadyExists`. It replaces the messages' own keys.
-    #[doc(hidden)]
-    pub fn request_key(mut self, request: RequestKey) -> Self {
-        self.options.request = Some(request);
-        self
-    }
-
-    /// For a server that stores a client's message once: it keeps the id that the client gave it.
-    #[doc(hidden)]
-    pub fn relayed(mut self) -> Self {
-        self.is_relayed = true;
-        self
-    }
-
     /// What an application makes of a received message is a new one. Under the old id, a receiver
     /// would take it for a repeat.
-    fn drop_senders_ids(&mut self) {
+    pub(crate) fn drop_senders_ids(&mut self) {
         for message in self.messages.iter_mut().flatten().filter(|_| !self.is_relayed) {
             headers_mut(message).annotations.retain(|name, _| !SENDERS_ID.contains(&name.as_str()));
         }
@@ -116,20 +91,6 @@ impl<R, C: ?Sized> Enqueue<'_, R, C> {
             return Err(would_deadlock("an immediate enqueue would wait for this transaction"));
         }
         self.engine.sender.send(self.tx, &self.queue, self.messages?, &self.options).await
-    }
-}
-
-impl<C: ?Sized> Enqueue<'static, Enqueued, C> {
-    /// Transforms and checks the message and gives it its id, but leaves the send to
-    /// [`Queue::enqueue_prepared`](crate::Queue::enqueue_prepared). It must not be buffered.
-    #[doc(hidden)]
-    pub async fn prepare(mut self) -> Result<Prepared> {
-        self.drop_senders_ids();
-        if self.tx.is_some() || self.immediate {
-            return Err(Error::invalid("give in_tx and immediate to enqueue_prepared instead"));
-        }
-        let message = self.messages?.pop().unwrap_or_default();
-        self.engine.sender.prepare(&self.queue, message, &self.options).await.map(Prepared::new)
     }
 }
 

@@ -2,13 +2,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use aq_model::Result;
 use aq_model::time::to_system_time;
+use aq_model::{Result, opaque_debug};
 use aq_store::FailureRecord;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::debug::opaque_debug;
 use crate::engine::queues::QueueState;
 use crate::engine::{Engine, is_worth_retrying};
 use crate::notify::failure::Failure;

@@ -19,8 +19,8 @@ use crate::wait::{Deadline, Wait};
 
 /// A consumer's options.
 #[derive(Clone)]
-pub(super) struct Plan {
-    pub(super) request: Request,
+pub(crate) struct Plan {
+    pub(crate) request: Request,
     pub(super) must_subscribe: bool,
     pub(super) follows_groups: bool,
     pub(super) prefetch: usize,
@@ -30,7 +30,7 @@ pub(super) struct Plan {
 }
 
 /// It keeps its fetch between polls, so a caller that gives up waiting disturbs no order.
-pub(super) struct Feed<T> {
+pub(crate) struct Feed<T> {
     engine: Arc<Engine>,
     selection: Arc<Selection>,
     source: Caller,
@@ -63,7 +63,7 @@ impl<T: FromBody> Feed<T> {
     }
 
     /// Goes by the plan's filter from the next fetch on.
-    pub(super) fn refilter(&mut self, plan: &Plan) -> Result<()> {
+    pub(crate) fn refilter(&mut self, plan: &Plan) -> Result<()> {
         let (held_members, member) =
             (self.selection.held_members.clone(), self.selection.member.clone());
         self.selection = Arc::new(Selection { held_members, member, ..plan.request.selection()? });

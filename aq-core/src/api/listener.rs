@@ -1,14 +1,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use aq_model::{Error, Result};
+use aq_model::ext::Backoff;
+use aq_model::{Error, Result, opaque_debug};
 use aq_store::View;
 
-use crate::debug::opaque_debug;
 use crate::engine::filter::{Filter, Matcher};
 use crate::engine::queues::QueueState;
 use crate::engine::scan::Pager;
-use crate::engine::wait::{Backoff, Look};
+use crate::engine::wait::Look;
 use crate::engine::{Engine, is_transient};
 use crate::wait::{Deadline, Wait};
 
@@ -66,11 +66,7 @@ impl Listener {
         self
     }
 
-    fn filter(&mut self) -> &mut Filter {
-        &mut self.filter
-    }
-
-    filter_methods!();
+    filter_methods!(filter);
 
     /// The next queue with a message, or `None` if none has one within `wait`.
     ///

@@ -4,13 +4,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::SystemTime;
 
-use aq_model::{Error, ErrorKind, MessageId, Result, State, name};
+use aq_model::{Error, ErrorKind, MessageId, Result, State, into_future, name, opaque_debug};
 use aq_store::{CopyKey, Outcome, Proof, Settle, View, counted};
-use futures::FutureExt;
-use futures::future::BoxFuture;
 
 use crate::admin::Admin;
-use crate::debug::opaque_debug;
 use crate::engine::filter::Filter;
 use crate::engine::queues::{Reloads, not_a_subscriber};
 use crate::engine::scan::{Pager, Seen};
@@ -192,16 +189,12 @@ macro_rules! choice_methods {
 
         /// Only this message.
         pub fn id(mut self, id: MessageId) -> Self {
-            self.filter().id = Some(id);
+            self.choice.filter.id = Some(id);
             self
         }
 
-        fn filter(&mut self) -> &mut Filter {
-            &mut self.choice.filter
-        }
-
-        filter_methods!();
-        cause_methods!();
+        filter_methods!(choice.filter);
+        cause_methods!(choice.filter);
     };
 }
 
@@ -241,14 +234,7 @@ impl Purge {
     }
 }
 
-impl IntoFuture for Purge {
-    type Output = Result<u64>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
-    }
-}
+into_future!(Purge, run -> Result<u64>);
 
 /// The call that [`Admin::redrive`] gives.
 #[must_use = "nothing is sent back until this is awaited"]
@@ -270,10 +256,8 @@ impl Redrive {
         let has_consumer = |seen: &Seen| {
             let CopyKey { queue, consumer, .. } = &seen.key;
             let is_back = || {
-                let homes = catalog.queues.iter().filter(|home| home.id == *queue);
-                homes
-                    .flat_map(|home| &home.subscribers)
-                    .any(|s| s.name.eq_ignore_ascii_case(consumer))
+                let home = catalog.queues.iter().find(|home| home.id == *queue);
+                home.is_some_and(|home| home.find_subscriber(consumer).is_some())
             };
             let is_stranded = seen.is_unsubscribed && !is_back();
             if is_stranded {
@@ -295,14 +279,7 @@ impl Redrive {
     }
 }
 
-impl IntoFuture for Redrive {
-    type Output = Result<u64>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
-    }
-}
+into_future!(Redrive, run -> Result<u64>);
 
 /// The call that [`Admin::replay`] gives.
 #[must_use = "nothing is replayed until this is awaited"]
@@ -346,11 +323,4 @@ impl Replay {
     }
 }
 
-impl IntoFuture for Replay {
-    type Output = Result<u64>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
-    }
-}
+into_future!(Replay, run -> Result<u64>);

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use aq_model::ext::message_mut;
-use aq_model::{Body, Message, MessageId, Received, Result};
+use aq_model::{Body, Message, MessageId, Received, Result, opaque_debug};
 use aq_store::Outcome;
 use async_trait::async_trait;
 
@@ -120,11 +120,7 @@ impl Deref for Incoming {
     }
 }
 
-impl std::fmt::Debug for Incoming {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Incoming").field(&self.received).finish()
-    }
-}
+opaque_debug!(Incoming(received));
 
 /// `send_all` sends all or none.
 #[async_trait]

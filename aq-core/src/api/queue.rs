@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use aq_model::{Body, IntoBody, Message, Result};
+use aq_model::{Body, IntoBody, Message, Result, clone_fields, opaque_debug};
 use aq_store::AnyConnection;
 
 use super::Types;
@@ -15,22 +15,13 @@ use crate::engine::send::Enqueued;
 
 /// A handle to one queue, cheap to clone. `T` is the type of its bodies.
 pub struct Queue<T = Body, C: ?Sized = AnyConnection> {
-    pub(super) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Engine>,
     name: Arc<str>,
     types: Types<T, C>,
 }
 
-impl<T, C: ?Sized> std::fmt::Debug for Queue<T, C> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Queue").field(&self.name).finish()
-    }
-}
-
-impl<T, C: ?Sized> Clone for Queue<T, C> {
-    fn clone(&self) -> Self {
-        Self { engine: self.engine.clone(), name: self.name.clone(), types: PhantomData }
-    }
-}
+opaque_debug!(Queue<T, C: ?Sized>(name));
+clone_fields!(Queue<T, C: ?Sized> { engine, name, types });
 
 impl<T, C: ?Sized> Queue<T, C> {
     pub(super) fn new(engine: Arc<Engine>, name: String) -> Self {

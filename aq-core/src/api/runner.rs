@@ -1,10 +1,9 @@
 use std::sync::Arc;
 
-use aq_model::Result;
+use aq_model::{Result, opaque_debug};
 use aq_store::closed;
 
 use crate::bridge::Connector;
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::notify::endpoint::Notifier;
 use crate::runner::{Duties, supervise};

@@ -2,11 +2,10 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use aq_model::Result;
+use aq_model::{Result, opaque_debug};
 use aq_store::{AnyConnection, ROLLED_BACK};
 
 use super::Types;
-use crate::debug::opaque_debug;
 use crate::engine::transactions::OwnTransaction;
 
 /// A connection type: that of a store, or [`AnyConnection`]. It is sealed, and every type that a

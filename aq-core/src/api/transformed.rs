@@ -2,7 +2,6 @@
 
 use aq_model::{ErrorKind, Message, MessageId, Result};
 use async_trait::async_trait;
-use tokio::time::Instant;
 
 use super::messaging::{Incoming, MessageConsumer, MessageProducer};
 use super::transformer::Transformer;
@@ -57,18 +56,14 @@ impl<P: MessageProducer> MessageProducer for Transformed<P> {
 #[async_trait]
 impl<C: MessageConsumer> MessageConsumer for Transformed<C> {
     async fn receive(&mut self, wait: Wait) -> Result<Option<Incoming>> {
-        let (started, mut failures) = (Instant::now(), 0);
+        let (deadline, mut failures) = (wait.deadline(), 0);
         if !self.is_runnable {
             self.transformer.current().await?;
             self.is_runnable = true;
         }
         loop {
             if self.pending.is_none() {
-                let left = match wait {
-                    Wait::For(span) => span.saturating_sub(started.elapsed()).into(),
-                    other => other,
-                };
-                self.pending = self.inner.receive(left).await?;
+                self.pending = self.inner.receive(deadline.remaining()).await?;
             }
             let Some(stored) = self.pending.as_deref().map(|received| Message::clone(received))
             else {

@@ -1,9 +1,8 @@
 use std::sync::Arc;
 
-use aq_model::{BodyKind, Message, Result};
+use aq_model::{BodyKind, Message, Result, opaque_debug};
 
 use super::transformed::Transformed;
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
 use crate::transformation::Transform;
 use crate::transformation::checked::Checked;

@@ -1,8 +1,6 @@
 //! The definition of a link to another database or a broker, and its secrets.
 
-use std::fmt;
-
-use aq_model::{Error, Missing, Result, name};
+use aq_model::{Error, Missing, Result, name, opaque_debug};
 use aq_store::{Catalog, DefinitionRecord, Unknown, one_url_per_host};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url, form_urlencoded};
@@ -47,11 +45,7 @@ impl Link {
     }
 }
 
-impl fmt::Debug for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Link").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Link { name });
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LinkRecord {

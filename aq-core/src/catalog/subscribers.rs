@@ -92,7 +92,8 @@ impl Subscriber {
         name::key("subscriber", &name)?;
         settings.transform.as_deref().map(|t| name::key("transformation", t)).transpose()?;
         settings.rule.iter().try_for_each(|rule| name::check_text("rule", rule))?;
-        settings.jsonpath = settings.compile_rule(limits)?.and_then(|rule| rule.to_jsonpath());
+        settings.jsonpath =
+            settings.compile_rule(limits)?.and_then(|rule| aq_expr::ext::to_jsonpath(&rule));
         settings.modes = modes.unwrap_or_default();
         Ok(SubscriberRecord { name, settings })
     }

@@ -25,6 +25,7 @@ pub(crate) mod taken;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use aq_model::ext::Backoff;
 use aq_model::{Error, ErrorKind, MessageId, Result};
 use aq_store::{
     AnyConnection, CopyKey, Loss, Micros, Outcome, Proof, QueueId, Settle, Token, TurnedDown,
@@ -40,7 +41,6 @@ use super::holder::Holding;
 use super::members::HeldMembers;
 use super::merger::Merger;
 use super::queues::{QueueState, Queues};
-use super::wait::Backoff;
 use super::{is_transient, spans};
 use abandoned::Audit;
 use claims::ClaimMerger;

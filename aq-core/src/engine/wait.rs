@@ -4,6 +4,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use aq_model::Result;
+use aq_model::ext::Backoff;
 use aq_store::{Alarm, closed};
 use futures::future::select_all;
 use tokio::time::Instant;
@@ -25,19 +26,6 @@ impl<T> Look<T> {
 
     pub(crate) fn retry_no_later_than(&mut self, other: Option<Duration>) {
         self.retry_in = self.retry_in.into_iter().chain(other).min();
-    }
-}
-
-/// Pauses between attempts to reach a database that is down.
-#[derive(Default)]
-pub(crate) struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub(crate) fn next_pause(&mut self) -> Duration {
-        self.failures = (self.failures + 1).min(8);
-        Duration::from_millis(10 << self.failures)
     }
 }
 

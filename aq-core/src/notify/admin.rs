@@ -130,12 +130,8 @@ impl Admin {
             let Some(queue) = catalog.queues.iter().find(|q| q.id == record.terms.queue_id) else {
                 continue;
             };
-            let checkpoint = self
-                .engine
-                .store
-                .require_checkpoints()?
-                .checkpoint(queue, &record.checkpoint())
-                .await?;
+            let checkpoints = self.engine.store.require_checkpoints()?;
+            let checkpoint = checkpoints.checkpoint(queue, &record.checkpoint()).await?;
             let (progress, Record { terms, endpoint, edition, .. }) =
                 (checkpoint.parse::<Progress>()?, record);
             all.push(RegistrationInfo {

@@ -1,7 +1,6 @@
-use std::fmt;
 use std::time::Duration;
 
-use aq_model::{Error, Result, name};
+use aq_model::{Error, Result, name, opaque_debug};
 use aq_store::Unknown;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -135,11 +134,7 @@ impl From<EndpointRecord> for Endpoint {
     }
 }
 
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("kind", &self.kind).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Endpoint { kind });
 
 /// Sends notifications to endpoints of one kind, for a [`Runner`](crate::Runner).
 #[async_trait]

@@ -102,12 +102,7 @@ impl Registration {
         } else if consumer.is_some() || matches!(event, Event::Ready | Event::Push) {
             queue.consumer_key(consumer.as_deref())?;
         }
-        let spelled = |name: String| match queue
-            .record
-            .subscribers
-            .iter()
-            .find(|s| s.name.eq_ignore_ascii_case(&name))
-        {
+        let spelled = |name: String| match queue.record.find_subscriber(&name) {
             Some(found) if event == Event::Push && found.settings.forward.is_some() => {
                 Err(Error::invalid(format!(
                     "subscriber {name:?} is remote, so its messages cannot be pushed"

@@ -273,12 +273,8 @@ impl Admin {
             let (mut progress, mut state) = (Progress::default(), PropagationState::Failing);
             match catalog.queue(&source.queue) {
                 Ok(queue) => {
-                    let checkpoint = self
-                        .engine
-                        .store
-                        .require_checkpoints()?
-                        .checkpoint(queue, &source.checkpoint())
-                        .await?;
+                    let checkpoints = self.engine.store.require_checkpoints()?;
+                    let checkpoint = checkpoints.checkpoint(queue, &source.checkpoint()).await?;
                     progress = checkpoint.parse()?;
                     state = PropagationState::of(&progress, &checkpoint);
                 }

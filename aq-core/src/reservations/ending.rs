@@ -36,7 +36,7 @@ impl Admin {
             if record.holders.is_empty() && !record.is_durable() {
                 return Ok((record.ending(catalog, key), ()));
             }
-            Ok((vec![record.storing(key)?], ()))
+            Ok((Vec::from_iter(record.storing(catalog, key)?), ()))
         };
         self.edit_reservation(key, &[], leaving).await
     }

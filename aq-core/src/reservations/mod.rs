@@ -107,7 +107,6 @@ impl Admin {
     }
 
     /// The queue and the name of the subscriber that was made for a reservation, if there is one.
-    #[doc(hidden)]
     pub async fn reserved_subscriber(&self, name: &str) -> Result<Option<(String, String)>> {
         let owned = self.read_reservation(&key(name)?).await?.and_then(|record| record.owned);
         Ok(owned.and_then(|owned| Some((owned.queue, owned.subscriber?))))
@@ -115,7 +114,6 @@ impl Admin {
 
     /// Removes a reservation's [durable subscriber](ReservationSpec::durable_subscriber), with its
     /// pending messages. It fails with [`InUse`](ErrorKind::InUse) while the name is held.
-    #[doc(hidden)]
     pub async fn cancel_reservation(&self, name: &str) -> Result<()> {
         let key = key(name)?;
         self.vacate(&key).await?;

@@ -7,8 +7,8 @@ use super::record::{HOLDERS, RESERVATIONS, reservations};
 use crate::admin::Admin;
 
 impl Admin {
-    /// All that was made for reservations: a queue, or a queue and one of its subscribers.
-    #[doc(hidden)]
+    /// All that was made for reservations, which a tool that manages definitions should leave alone:
+    /// each a queue's name, with a subscriber's if only that subscriber was made.
     pub async fn reserved(&self) -> Result<Vec<(String, Option<String>)>> {
         let (catalog, mut all) = (self.read(None).await?, Vec::new());
         for reservation in reservations(&catalog) {
@@ -33,7 +33,7 @@ pub(crate) fn without_temporaries(catalog: &Catalog) -> Result<Catalog> {
         let (key, mut record) = reservation?;
         record.holders.clear();
         let changes = match record.is_durable() {
-            true => vec![record.storing(key)?],
+            true => Vec::from_iter(record.storing(&rest, key)?),
             false => record.ending(catalog, key),
         };
         for change in changes {

@@ -3,10 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use aq_model::{Error, ErrorKind, Result, name};
+use aq_model::{Error, Result, name};
 use aq_store::{Catalog, Change, ClientId, DefinitionRecord, QueueId, QueueRecord, Unknown};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
@@ -37,7 +36,7 @@ pub(super) struct Record {
 }
 
 /// A queue, or one of its subscribers, that was made for a reservation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Owned {
     pub(super) queue: String,
     /// Tells the queue from a later one of the same name. A queue that is made together with the
@@ -66,13 +65,14 @@ impl Record {
         self.owned.as_ref().is_some_and(|owned| owned.is_durable)
     }
 
-    pub(super) fn storing(&self, key: &str) -> Result<Change> {
-        storing(RESERVATIONS, key, self)
+    /// `None` if the catalog has this very record already.
+    pub(super) fn storing(&self, catalog: &Catalog, key: &str) -> Result<Option<Change>> {
+        catalog.defining(RESERVATIONS, key, self)
     }
 
     /// Removes the record and what it owns.
     pub(super) fn ending(&self, catalog: &Catalog, key: &str) -> Vec<Change> {
-        let record = Change::DropDefinition { category: RESERVATIONS.into(), name: key.into() };
+        let record = Change::undefining(RESERVATIONS, key);
         self.owned.iter().filter_map(|owned| owned.removing(catalog)).chain([record]).collect()
     }
 }
@@ -102,16 +102,15 @@ fn has_reserved_subscriber(queue: &QueueRecord, name: &str) -> bool {
 }
 
 pub(super) fn reservations(catalog: &Catalog) -> impl Iterator<Item = Result<(&str, Record)>> {
-    let stored = catalog.definitions.iter().filter(|stored| stored.category == RESERVATIONS);
-    stored.map(|stored| Ok((stored.name.as_str(), parse(stored)?)))
+    catalog.defined(RESERVATIONS).map(|stored| Ok((stored.name.as_str(), stored.parse()?)))
 }
 
 fn reservation(catalog: &Catalog, key: &str) -> Result<Option<Record>> {
-    definition(catalog, RESERVATIONS, key).map(parse).transpose()
+    catalog.find_definition(RESERVATIONS, key).map(DefinitionRecord::parse).transpose()
 }
 
 pub(super) fn holding_clients(catalog: &Catalog) -> Result<BTreeSet<ClientId>> {
-    definition(catalog, HOLDERS, HOLDERS).map_or(Ok(BTreeSet::new()), parse)
+    catalog.find_definition(HOLDERS, HOLDERS).map_or(Ok(BTreeSet::new()), DefinitionRecord::parse)
 }
 
 pub(super) fn editing_holding_clients(
@@ -119,15 +118,7 @@ pub(super) fn editing_holding_clients(
     edit: impl FnOnce(&mut BTreeSet<ClientId>) -> bool,
 ) -> Result<Option<Change>> {
     let mut clients = holding_clients(catalog)?;
-    edit(&mut clients).then(|| storing(HOLDERS, HOLDERS, &clients)).transpose()
-}
-
-fn definition<'a>(
-    catalog: &'a Catalog,
-    category: &str,
-    name: &str,
-) -> Option<&'a DefinitionRecord> {
-    catalog.definitions.iter().find(|stored| stored.category == category && stored.name == name)
+    if edit(&mut clients) { catalog.defining(HOLDERS, HOLDERS, &clients) } else { Ok(None) }
 }
 
 impl Admin {
@@ -164,18 +155,4 @@ impl Admin {
             names.extend(unread.lock().take());
         }
     }
-}
-
-fn storing(category: &str, name: &str, value: &impl Serialize) -> Result<Change> {
-    let source = serde_json::to_string(value).map_err(damaged)?;
-    let (category, name, kind) = (category.to_owned(), name.to_owned(), "json".to_owned());
-    Ok(Change::PutDefinition { definition: DefinitionRecord { category, name, kind, source } })
-}
-
-fn parse<T: DeserializeOwned>(stored: &DefinitionRecord) -> Result<T> {
-    serde_json::from_str(&stored.source).map_err(damaged)
-}
-
-fn damaged(error: serde_json::Error) -> Error {
-    Error::new(ErrorKind::Storage, format!("a stored reservation is damaged: {error}"))
 }

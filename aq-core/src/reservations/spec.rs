@@ -45,7 +45,6 @@ impl ReservationSpec {
     /// Says what it is for. While the name is held or has a durable subscriber, any other kind
     /// is refused with [`InUse`](ErrorKind::InUse).
     #[must_use]
-    #[doc(hidden)]
     pub fn kind(mut self, kind: impl Into<String>) -> Self {
         self.kind = kind.into();
         self
@@ -72,7 +71,6 @@ impl ReservationSpec {
     /// If an administrator has added a subscriber of exactly this name, that one serves as it is,
     /// and is never removed.
     #[must_use]
-    #[doc(hidden)]
     pub fn durable_subscriber(self, queue: &str, subscriber: impl Into<Subscriber>) -> Self {
         self.subscriber(queue, subscriber.into(), true)
     }
@@ -152,7 +150,7 @@ impl Wish {
         holders.push(holder);
         let record =
             Record { kind: self.kind.clone(), terms: self.terms.clone(), holders, owned, unknown };
-        changes.push(record.storing(&key(&self.name)?)?);
+        changes.extend(record.storing(catalog, &key(&self.name)?)?);
         changes.extend(editing_holding_clients(catalog, |all| all.insert(holder.client))?);
         Ok((changes, subscriber))
     }
@@ -177,13 +175,7 @@ impl Wish {
                 }
                 changes.extend(queues::creating(catalog, spec)?);
                 let queue = spec.name.clone();
-                Ok(Some(Owned {
-                    queue,
-                    queue_id: None,
-                    subscriber: None,
-                    is_durable: false,
-                    unknown: Unknown::default(),
-                }))
+                Ok(Some(Owned { queue, ..Owned::default() }))
             }
             Some(Dependent::Subscriber { queue, subscriber, is_durable }) => {
                 let (queue, name) = (subscribable(catalog, queue)?, &subscriber.name);

@@ -23,7 +23,6 @@ impl Admin {
     /// assert_eq!(admin.queue("jobs").await?.max_retries, 5);
     /// # Ok(()) }
     /// ```
-    #[doc(hidden)]
     pub async fn rehearsal(&self) -> Result<Self> {
         let catalog = without_holders(self.read(None).await?);
         let store = MemoryStore::standing_in(self.engine.store.clone(), catalog);
@@ -31,7 +30,6 @@ impl Admin {
     }
 
     /// A number that differs after every change to a definition.
-    #[doc(hidden)]
     pub async fn revision(&self) -> Result<i64> {
         Ok(self.read(Some(&[])).await?.revision)
     }

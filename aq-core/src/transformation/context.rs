@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_model::{Error, ErrorKind, Limits, Message, Result, name};
+use aq_model::{Error, ErrorKind, Limits, Message, Result, name, opaque_debug};
 use aq_store::Store;
 use async_trait::async_trait;
 
 use super::{Transform, TransformKind, only};
-use crate::debug::opaque_debug;
 
 /// The kinds of transformation, and the Rust functions for them, that a process has.
 #[derive(Clone, Default)]

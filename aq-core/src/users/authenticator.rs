@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use aq_model::{Error, ErrorKind, Result, name};
+use aq_model::{Error, ErrorKind, Result, name, opaque_debug};
 use aq_store::{Grant, Privilege, closed};
 use futures::future::{self, BoxFuture, FutureExt};
 use parking_lot::Mutex;
@@ -19,7 +19,6 @@ use super::rights::Rights;
 use super::throttle::{Throttle, network_of};
 use super::token::Token;
 use crate::admin::Admin;
-use crate::debug::opaque_debug;
 
 /// How long a server goes by the users as it last read them.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -140,8 +139,8 @@ impl Authenticator {
         Self { peer, ..self.clone() }
     }
 
-    /// For the HTTP API, whose limits have this number.
-    #[doc(hidden)]
+    /// How many different wrong [logins](Self::log_in) a peer has in a minute for one name: 10 by
+    /// default. It has ten times as many for all names.
     #[must_use]
     pub fn failed_logins_per_minute(mut self, count: u32) -> Self {
         self.failed_logins_per_minute = count;
@@ -292,13 +291,12 @@ impl Identity {
     }
 
     /// Whether it was let in with no password checked.
-    #[doc(hidden)]
     pub fn is_anonymous(&self) -> bool {
         matches!(self.login, Login::Anonymous)
     }
 
-    /// Fails with [`PermissionDenied`](ErrorKind::PermissionDenied) once the login no longer holds.
-    #[doc(hidden)]
+    /// What it may do now. Fails with [`PermissionDenied`](ErrorKind::PermissionDenied) once the
+    /// login no longer holds.
     pub async fn rights(&self) -> Result<Rights> {
         let authenticator = &self.authenticator;
         let everything = || Rights([Grant::on_any_queue(Privilege::Manage, "")].into());
@@ -363,8 +361,8 @@ impl Identity {
         self.allowed(is_allowed, format_args!("{}", Privilege::Manage))
     }
 
-    /// Reads the users afresh before it says no.
-    #[doc(hidden)]
+    /// Whether its rights pass a test. The users are read afresh before the answer is no, so that a
+    /// new grant works at once.
     pub async fn has(&self, right: impl Fn(&Rights) -> bool) -> Result<bool> {
         if right(&self.rights().await?) {
             return Ok(true);

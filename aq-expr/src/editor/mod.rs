@@ -2,8 +2,6 @@
 
 mod part;
 
-use std::fmt;
-
 use aq_model::ext::unchecked_body;
 use aq_model::{Body, BodyKind, Result};
 
@@ -153,8 +151,4 @@ fn name_bytes(path: &[PathStep]) -> usize {
     own.map(|step| if let PathStep::Field(name) = step { name.as_str().len() } else { 0 }).sum()
 }
 
-impl fmt::Debug for JsonEditor<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JsonEditor").finish_non_exhaustive()
-    }
-}
+aq_model::opaque_debug!(JsonEditor<'a>);

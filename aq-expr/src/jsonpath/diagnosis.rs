@@ -21,7 +21,7 @@ use crate::reference::{Reference, references};
 const HAS_NO_FIELDS: &str = r#"(@.body.type() != "object" && @.body.type() != "array")"#;
 const IS_PRESENT: &str = r#"@.type() != "null""#;
 
-/// Predicates and paths for the document of [`Rule::to_jsonpath`]. The serde form is the stored one.
+/// Predicates and paths for the document of [`crate::ext::to_jsonpath`]. The serde form is the stored one.
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
     /// The rule's digest.
@@ -67,32 +67,29 @@ impl Cause {
     }
 }
 
-impl Rule {
-    /// Says why the rule does not match, for each rule that has a [jsonpath](Self::to_jsonpath).
-    #[doc(hidden)]
-    pub fn to_diagnosis(&self) -> Option<Diagnosis> {
-        let root = compile(&self.0).map(|_| &self.0.root)?;
-        let mut blame = Blame { room: 2 * MAX_BYTES, ..Blame::default() };
-        blame.visit(root);
-        blame.causes.sort_by_key(|cause| cause.kind);
-        let (mut absences, mistakes): (Vec<_>, Vec<_>) =
-            blame.causes.into_iter().partition(|cause| cause.kind == ReasonKind::Missing);
-        absences.push(Cause::new(ReasonKind::Missing, constant(true), COMPARED_WITH_NULL.into()));
-        let signs = BTreeSet::from_iter(mistakes.iter().map(|cause| cause.sign.clone()));
-        let value = |it: Reference<'_>| {
-            let cause = Cause::new(ReasonKind::Missing, is_null(it.0, false)?, format!("{it} is "));
-            Some(Cause { value: Some(path_to(it.0)?), ..cause })
-        };
-        Some(Diagnosis {
-            rule: crate::explain::digest(self.source()),
-            suspicion: whole(&join(Junction::Or, &Vec::from_iter(signs))),
-            guards: blame.guards,
-            mistakes: finish(mistakes),
-            is_false: whole(&evaluates_to(root, false).unwrap_or_else(|| constant(false))),
-            absences: finish(absences),
-            values: finish(first_references(root).into_iter().filter_map(value)),
-        })
-    }
+/// Says why a rule does not match, if it has a [jsonpath](crate::ext::to_jsonpath).
+pub fn to_diagnosis(rule: &Rule) -> Option<Diagnosis> {
+    let root = compile(&rule.0).map(|_| &rule.0.root)?;
+    let mut blame = Blame { room: 2 * MAX_BYTES, ..Blame::default() };
+    blame.visit(root);
+    blame.causes.sort_by_key(|cause| cause.kind);
+    let (mut absences, mistakes): (Vec<_>, Vec<_>) =
+        blame.causes.into_iter().partition(|cause| cause.kind == ReasonKind::Missing);
+    absences.push(Cause::new(ReasonKind::Missing, constant(true), COMPARED_WITH_NULL.into()));
+    let signs = BTreeSet::from_iter(mistakes.iter().map(|cause| cause.sign.clone()));
+    let value = |it: Reference<'_>| {
+        let cause = Cause::new(ReasonKind::Missing, is_null(it.0, false)?, format!("{it} is "));
+        Some(Cause { value: Some(path_to(it.0)?), ..cause })
+    };
+    Some(Diagnosis {
+        rule: crate::explain::digest(rule.source()),
+        suspicion: whole(&join(Junction::Or, &Vec::from_iter(signs))),
+        guards: blame.guards,
+        mistakes: finish(mistakes),
+        is_false: whole(&evaluates_to(root, false).unwrap_or_else(|| constant(false))),
+        absences: finish(absences),
+        values: finish(first_references(root).into_iter().filter_map(value)),
+    })
 }
 
 /// A predicate on the whole document.

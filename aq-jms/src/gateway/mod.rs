@@ -1,5 +1,6 @@
 //! JMS's rules for a server whose clients speak a wire protocol, so that they share client ids,
-//! subscriptions and temporary destinations with this API. It is exempt from semver.
+//! subscriptions and temporary destinations with this API. It is outside semantic versioning, and
+//! the facade does not export it.
 
 mod reading;
 mod sending;
@@ -7,22 +8,26 @@ mod sending;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use aq_core::ext::opaque_debug;
 use aq_core::{Aq, ErrorKind as Native};
 
-use crate::client_id::ClientId;
-use crate::connection_state::ConnectionState;
-use crate::{Destination, Result, opaque_debug};
+use crate::client_id::claim_client_id;
+use crate::connection_state::{ConnectionState, release};
+use crate::destination::Destination;
+use crate::error::Result;
 
-pub use reading::{Reading, Subscribed, Subscription};
-pub use sending::{Route, Uncommitted};
+pub use reading::Reading;
 
-pub use crate::schedule::{Due, Spelling, Wishes};
+pub use crate::delay::{DelayKey, DelayRequest, Due};
+pub use crate::route::Route;
+pub use crate::session_state::Uncommitted;
+pub use crate::subscription::{InUse, Subscription};
 
 /// One remote client's connection.
 pub struct Peer {
-    link: Arc<ConnectionState>,
+    connection: Arc<ConnectionState>,
     /// For the subscriptions that are not scoped by the client id.
-    global: ConnectionState,
+    global: Arc<ConnectionState>,
 }
 
 opaque_debug!(Peer);
@@ -30,24 +35,24 @@ opaque_debug!(Peer);
 impl Peer {
     /// The client id is held only once it is [claimed](Self::claim_client_id).
     pub fn new(aq: Aq, client_id: String, creates_destinations: bool) -> Result<Self> {
-        let link = ConnectionState::new(aq.clone(), Some(client_id), creates_destinations)?;
-        link.marks_origin.store(false, Ordering::Relaxed);
-        Ok(Self { link: Arc::new(link), global: ConnectionState::new(aq, None, false)? })
+        let connection = ConnectionState::new(aq.clone(), Some(client_id), creates_destinations)?;
+        connection.router.marks_origin.store(false, Ordering::Relaxed);
+        Ok(Self { connection, global: ConnectionState::new(aq, None, false)? })
     }
 
     /// Holds the client id against all other connections, if it does not already.
     pub async fn claim_client_id(&self) -> Result<()> {
-        let is_held = self.link.state()?.client_id.is_some();
-        if let Some(id) = self.link.client_id.as_deref().filter(|_| !is_held) {
-            ClientId::claim(&self.link, id).await?;
-            self.link.marks_origin.store(true, Ordering::Relaxed);
+        let is_held = self.connection.resources()?.client_id.is_some();
+        if let Some(id) = self.connection.client_id.as_deref().filter(|_| !is_held) {
+            claim_client_id(&self.connection, id).await?;
+            self.connection.router.marks_origin.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 
-    /// Whether it was closed, or was cut off and lost its client id to another.
+    /// Whether the connection was closed, or was cut off and lost its client id to another.
     pub fn is_closed(&self) -> bool {
-        self.link.state().is_err()
+        self.connection.resources().is_err()
     }
 
     /// The destination of a name. If the client has not said what kind it is, the queue does.
@@ -56,12 +61,13 @@ impl Peer {
             return Ok(Destination::named(name, is_topic));
         }
         let either = [false, true].map(|is_topic| Destination::named(name, is_topic));
-        let is_known =
-            |destination: &Destination| self.link.routes.lock().contains_key(destination);
+        let is_known = |destination: &Destination| {
+            self.connection.router.routes.lock().contains_key(destination)
+        };
         if let Some(known) = either.into_iter().find(|d| d.is_temporary() || is_known(d)) {
             return Ok(known);
         }
-        let is_topic = match self.link.aq.admin().queue(name).await {
+        let is_topic = match self.connection.aq.admin().queue(name).await {
             Ok(queue) => queue.table.multi_consumer && !queue.is_exception,
             Err(error) if matches!(error.kind(), Native::NotFound | Native::InvalidInput) => false,
             Err(error) => return Err(error.into()),
@@ -71,21 +77,21 @@ impl Peer {
 
     /// A new temporary queue or topic.
     pub async fn create_temporary(&self, is_topic: bool) -> Result<Destination> {
-        Ok(Destination::named(&self.link.create_temporary(is_topic).await?, is_topic))
+        Ok(Destination::named(&self.connection.create_temporary(is_topic).await?, is_topic))
     }
 
     /// Deletes one of its temporary destinations, even if that has consumers.
     pub async fn delete_temporary(&self, destination: &Destination) {
-        let state = self.link.state();
+        let state = self.connection.resources();
         let owned = state.ok().and_then(|mut state| state.temporaries.remove(destination.name()));
-        if let Some(owned) = owned {
-            crate::connection_state::release(&owned.reservation).await;
+        if let Some((reservation, _)) = owned {
+            release(&reservation).await;
         }
     }
 
     /// Deletes its temporary destinations and frees its client id.
     pub async fn close(&self) {
         // Only sessions can fail to close, and it has none.
-        self.link.close().await.ok();
+        self.connection.close().await.ok();
     }
 }

@@ -1,25 +1,11 @@
-use std::sync::atomic::Ordering;
-
 use aq_core::{Browser, Consumer, ErrorKind as Native};
 
 use super::Peer;
 use crate::connection_state::ConnectionState;
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
 use crate::filter::Filter;
-use crate::source::Standing;
-use crate::{Destination, Error, ErrorKind, Result, opaque_debug, subscription, work};
-
-/// One of the four kinds of subscription. The default is unshared and not durable.
-#[derive(Clone, Debug, Default)]
-pub struct Subscription {
-    /// An unshared, non-durable one has none.
-    pub name: Option<String>,
-    /// Whether several consumers may read it.
-    pub is_shared: bool,
-    /// Whether it outlives its consumers.
-    pub is_durable: bool,
-    /// Whether its name is not scoped by the client id.
-    pub is_global: bool,
-}
+use crate::subscription::{self, InUse, Subscription};
 
 /// What a consumer asks for.
 #[derive(Clone, Debug, Default)]
@@ -34,46 +20,30 @@ pub struct Reading {
     pub may_administer: bool,
 }
 
-/// Keeps a consumer's subscription in use.
-pub struct Subscribed(Standing);
-
-opaque_debug!(Subscribed);
-
-impl Subscribed {
-    /// As dropping it, but waits.
-    pub async fn leave(self) {
-        work::let_go(Vec::from_iter(self.0.subscription)).await;
-    }
-}
-
 impl Peer {
     /// Opens a consumer that may hold several members of a group.
     pub async fn consume(
         &self,
         destination: &Destination,
         reading: &Reading,
-    ) -> Result<(Consumer, Subscribed)> {
-        let link = &self.link;
+    ) -> Result<(Consumer, InUse)> {
+        let connection = &self.connection;
         let mut filter = Filter::new(reading.selector.clone(), false);
-        let rule = filter.parse(link.aq.limits())?;
-        let mut standing = Standing::default();
-        standing.seats.extend(link.seat_at(destination)?);
-        let queue = link.look_up(destination).await?;
-        let native = link.aq.queue(&queue.name);
+        let rule = filter.parse(connection.aq.limits())?;
+        let (mut in_use, queue) = InUse::open(connection, destination).await?;
+        let native = connection.aq.queue(&queue.name);
         if !destination.is_topic() {
             let consumer = rule.into_iter().fold(native.consumer(None), Consumer::matching);
-            return Ok((consumer.follow_groups(), Subscribed(standing)));
+            return Ok((consumer.follow_groups(), in_use));
         }
         if reading.no_local {
-            link.marks_origin.store(true, Ordering::Relaxed);
-            filter = filter.without_origin(&link.origin);
+            filter = connection.router.no_local(filter);
         }
-        let Subscription { name, is_shared, is_durable, is_global } = reading.subscription.clone();
-        if is_durable && !is_shared {
+        let wanted = &reading.subscription;
+        if wanted.is_durable && !wanted.is_shared {
             self.claim_client_id().await?;
         }
-        let (scope, wanted) =
-            (self.scope(is_global), subscription::Subscription { name, is_shared, is_durable });
+        let scope = self.scope(wanted.is_global);
         if let Some(plain) = wanted.plain_subscriber_name(scope)
             && !reading.may_administer
             && subscription::would_alter(&queue, plain, &filter)
@@ -82,8 +52,8 @@ impl Peer {
             let text = format!("only an administrator may change the rule of subscriber {plain:?}");
             return Err(aq_core::Error::new(Native::PermissionDenied, text).into());
         }
-        let name = wanted.join(scope, destination, &queue, &filter, &mut standing).await?;
-        Ok((native.consumer(name.as_str()).follow_groups(), Subscribed(standing)))
+        let name = wanted.join(scope, destination, &queue, &filter, &mut in_use).await?;
+        Ok((native.consumer(name.as_str()).follow_groups(), in_use))
     }
 
     /// Opens a consumer of a subscriber that exists, for a client that may only read it. So it
@@ -93,10 +63,9 @@ impl Peer {
         topic: &Destination,
         name: &str,
         reading: &Reading,
-    ) -> Result<(Consumer, Subscribed)> {
-        let (link, mut standing) = (&self.link, Standing::default());
-        standing.seats.extend(link.seat_at(topic)?);
-        let queue = link.look_up(topic).await?;
+    ) -> Result<(Consumer, InUse)> {
+        let connection = &self.connection;
+        let (in_use, queue) = InUse::open(connection, topic).await?;
         let filter = Filter::new(reading.selector.clone(), false);
         let subscriber =
             queue.subscribers.iter().find(|known| known.name.eq_ignore_ascii_case(name));
@@ -105,16 +74,15 @@ impl Peer {
                 format!("subscriber {name:?} may be read only as it is, with no other filter");
             return Err(aq_core::Error::new(Native::PermissionDenied, text).into());
         }
-        Ok((link.aq.queue(&queue.name).consumer(name).follow_groups(), Subscribed(standing)))
+        Ok((connection.aq.queue(&queue.name).consumer(name).follow_groups(), in_use))
     }
 
     /// Opens a browser of a queue.
     pub async fn browse(&self, destination: &Destination, selector: &str) -> Result<Browser> {
-        let link = &self.link;
-        let rule = Filter::new(selector.to_owned(), false).parse(link.aq.limits())?;
-        link.seat_at(destination)?;
-        let queue = link.look_up(destination).await?;
-        Ok(rule.into_iter().fold(link.aq.queue(queue.name).browse(), Browser::matching))
+        let connection = &self.connection;
+        let rule = Filter::new(selector.to_owned(), false).parse(connection.aq.limits())?;
+        let (_, queue) = InUse::open(connection, destination).await?;
+        Ok(rule.into_iter().fold(connection.aq.queue(queue.name).browse(), Browser::matching))
     }
 
     /// The topic of a durable subscription, if that exists.
@@ -129,7 +97,7 @@ impl Peer {
     }
 
     fn scope(&self, is_global: bool) -> &ConnectionState {
-        if is_global { &self.global } else { &self.link }
+        if is_global { &self.global } else { &self.connection }
     }
 }
 

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::de::value::{Error as TextError, StrDeserializer};
 
 use super::{Message, TextMessage, wrong_format};
-use crate::Result;
+use crate::error::{Error, Result};
 
 /// Which of the JMS message types a message is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,7 +117,7 @@ impl Message {
         fitting.next().filter(|_| !self.body.is_java_object).ok_or_else(|| self.is_not(target))
     }
 
-    pub(super) fn is_not(&self, target: &str) -> crate::Error {
+    pub(super) fn is_not(&self, target: &str) -> Error {
         wrong_format(format!("a message of kind {:?} cannot be read as {target}", self.kind()))
     }
 

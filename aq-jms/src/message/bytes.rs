@@ -1,7 +1,7 @@
 //! Bodies of plain bytes, in the layout of Java's `DataOutput`.
 
 use super::{FromMessage, Message, past_the_end, wrong_format};
-use crate::Result;
+use crate::error::Result;
 
 /// A message whose body is bytes. Numbers are written big-endian and with no tag, as in Java.
 ///

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use aq_core::Value;
 
 use super::wrong_format;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 mod sealed {
     pub trait Property {
@@ -51,7 +51,8 @@ pub trait FromValue: Sized {
     fn from_value(value: &Value) -> Result<Self>;
 }
 
-pub(super) fn read<T: FromValue>(value: Option<&Value>) -> Result<Option<T>> {
+/// Converts a value; `None` if it is unset or null.
+pub(crate) fn read_value<T: FromValue>(value: Option<&Value>) -> Result<Option<T>> {
     value.filter(|value| **value != Value::Null).map(T::from_value).transpose()
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use aq_core::{Body, BodyKind, Value};
 
-use super::{AnyBody, FromMessage, FromValue, IntoBody, Message, convert, past_the_end};
-use crate::{Error, ErrorKind, Result};
+use super::{AnyBody, FromMessage, FromValue, IntoBody, Message, past_the_end, read_value};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A message whose body is typed values by name. A send refuses an empty name.
 pub type MapMessage = Message<BTreeMap<String, Value>>;
@@ -31,7 +31,7 @@ impl MapMessage {
 
     /// An entry, converted as [`FromValue`] describes; `None` if it is unset or null.
     pub fn get<T: FromValue>(&self, name: &str) -> Result<Option<T>> {
-        convert::read(self.body.get(name))
+        read_value(self.body.get(name))
     }
 }
 
@@ -110,7 +110,7 @@ impl StreamReader<'_> {
     /// one it is a [`MessageEof`](ErrorKind::MessageEof) error.
     pub fn read<T: FromValue>(&mut self) -> Result<Option<T>> {
         let (value, rest) = self.rest.split_first().ok_or_else(past_the_end)?;
-        convert::read(Some(value)).inspect(|_| self.rest = rest)
+        read_value(Some(value)).inspect(|_| self.rest = rest)
     }
 
     /// How many values are left.

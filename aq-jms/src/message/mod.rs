@@ -7,7 +7,6 @@ mod entries;
 mod native;
 mod object;
 mod properties;
-mod received;
 
 use std::collections::BTreeMap;
 
@@ -16,14 +15,14 @@ use aq_core::ext::{binary_correlation, correlation_bytes};
 
 pub use any::{AnyBody, FromMessage, IntoBody, IntoMessage, MessageKind};
 pub use bytes::{BytesMessage, BytesReader, Primitive};
+pub(crate) use convert::read_value;
 pub use convert::{FromValue, IntoProperty};
 pub use entries::{MapMessage, StreamMessage, StreamReader};
-pub(crate) use native::{annotation, jms_id};
 pub use object::{Adt, AdtMessage, JavaObject, JavaObjectMessage, Object, ObjectMessage};
-pub(crate) use properties::{ORIGIN, SUPPORTED_JMSX};
-pub use received::ReceivedMessage;
+pub(crate) use properties::{ORIGINAL_ID, RECEIVED_AT, STATE, SUPPORTED_JMSX};
 
-use crate::{Destination, Error, ErrorKind, Result};
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
 
 /// A body with the headers and properties that an application sets.
 ///
@@ -53,7 +52,7 @@ struct Headers {
     refusal: Option<(ErrorKind, String)>,
     recipients: Vec<String>,
     dedup_key: Option<String>,
-    /// These two belong to other layers, and are kept so that they survive forwarding.
+    /// JMS shows neither the sender nor the annotations. They are kept so that they survive forwarding.
     sender: Option<String>,
     annotations: BTreeMap<String, Value>,
 }
@@ -198,12 +197,17 @@ impl<B> Message<B> {
 
     /// A property, converted as [`FromValue`] describes; `None` if it is unset or null.
     pub fn property<T: FromValue>(&self, name: &str) -> Result<Option<T>> {
-        convert::read(self.headers.properties.get(name))
+        read_value(self.headers.properties.get(name))
     }
 
     /// All the properties, with the types they were given.
     pub fn properties(&self) -> &BTreeMap<String, Value> {
         &self.headers.properties
+    }
+
+    /// Sets a property that the provider gives, and that so needs no check.
+    pub(crate) fn provide_property(&mut self, name: &str, value: Value) {
+        self.headers.properties.insert(name.to_owned(), value);
     }
 
     /// Takes on the headers and properties that a context's producer sets.

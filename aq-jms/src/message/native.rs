@@ -3,30 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use aq_core::{BodyKind, MessageId, Value};
+use aq_core::ext::jms::{self, DELIVERY_COUNT, EXCEPTION_QUEUE, GROUP_ID, ORIGIN, to_millis};
+use aq_core::{BodyKind, Value};
 
-use super::properties::{DELIVERY_COUNT, EXCEPTION_QUEUE, GROUP_ID, ORIGIN};
 use super::{AnyBody, Headers, Message, wrong_format};
-use crate::outgoing::to_millis;
-use crate::schedule::{Spelling, Wishes};
-use crate::{Destination, Error, Result};
-
-/// The annotations that carry what a native message has no header for. Selectors read some too.
-pub(crate) mod annotation {
-    pub(crate) const MESSAGE_ID: &str = "jms.message_id";
-    pub(crate) const TIMESTAMP: &str = "jms.timestamp";
-    pub(crate) const DELIVERY_TIME: &str = "jms.delivery_time";
-    pub(crate) const EXPIRATION: &str = "jms.expiration";
-    pub(crate) const DELIVERY_MODE: &str = "jms.delivery_mode";
-    pub(crate) const NON_PERSISTENT: &str = "NON_PERSISTENT";
-    pub(super) const PREFIX: &str = "jms.";
-    pub(super) const REPLY_TO_TOPIC: &str = "jms.reply_to_topic";
-    pub(super) const JAVA_OBJECT: &str = "jms.java_object";
-}
-
-pub(crate) fn jms_id(id: MessageId) -> String {
-    format!("ID:{:032X}", u128::from_be_bytes(*id.as_bytes()))
-}
+use crate::delay::{DelayKey, DelayRequest};
+use crate::destination::Destination;
+use crate::error::{Error, Result};
 
 impl Message {
     /// The JMS view of a native message. Priority, delay and expiration are not part of it,
@@ -39,8 +22,8 @@ impl Message {
 
         let is_marked = |name| native.annotations().contains_key(name);
         let foreign =
-            native.annotations().iter().filter(|(k, _)| !k.starts_with(annotation::PREFIX));
-        let replies_to_topic = is_marked(annotation::REPLY_TO_TOPIC);
+            native.annotations().iter().filter(|(k, _)| !k.starts_with(jms::ANNOTATION_PREFIX));
+        let replies_to_topic = is_marked(jms::REPLY_TO_TOPIC);
         let headers = Headers {
             correlation_id: native.correlation().map(str::to_owned),
             message_type: native.message_type().map(str::to_owned),
@@ -52,8 +35,7 @@ impl Message {
             sender: native.sender().map(str::to_owned),
             annotations: foreign.map(|(name, value)| (name.clone(), value.clone())).collect(),
         };
-        let is_java_object =
-            native.body().kind() == BodyKind::Bytes && is_marked(annotation::JAVA_OBJECT);
+        let is_java_object = native.body().kind() == BodyKind::Bytes && is_marked(jms::JAVA_OBJECT);
         Self { body: AnyBody { native: native.body().clone(), is_java_object }, headers }
     }
 
@@ -62,7 +44,7 @@ impl Message {
         Ok(self.into_outgoing()?.0)
     }
 
-    /// Also gives the part of its delay that does not count toward a time to live.
+    /// As [`into_native`](Self::into_native), with the part of the delay that does not count toward a time to live.
     pub(crate) fn into_outgoing(self) -> Result<(aq_core::Message, Duration)> {
         use aq_core::Message as Native;
 
@@ -72,10 +54,10 @@ impl Message {
         }
         let (mut properties, mut annotations) = (headers.properties, headers.annotations);
         if body.is_java_object {
-            annotations.insert(annotation::JAVA_OBJECT.into(), true.into());
+            annotations.insert(jms::JAVA_OBJECT.into(), true.into());
         }
         if headers.reply_to.as_ref().is_some_and(Destination::is_topic) {
-            annotations.insert(annotation::REPLY_TO_TOPIC.into(), true.into());
+            annotations.insert(jms::REPLY_TO_TOPIC.into(), true.into());
         }
         let mut take_text = |name| {
             let text = properties.get(name)?.as_str()?.to_owned();
@@ -112,13 +94,12 @@ impl Message {
 /// Those that would be served again are removed.
 fn take_delay(properties: &mut BTreeMap<String, Value>) -> Result<(Duration, bool)> {
     let now = to_millis(SystemTime::now());
-    let asked = || properties.iter().filter_map(|(name, value)| Some((Spelling::of(name)?, value)));
-    let (wishes, mut longest) = (Wishes::new(now, asked()), (Duration::ZERO, false));
-    for (spelling, value) in asked() {
-        let due = wishes.read(spelling, value).map_err(|error| wrong_format(error.to_string()))?;
-        longest =
-            longest.max((due.map_or(Duration::ZERO, |due| due.wait(now)), spelling.restarts_life));
+    let asked = || properties.iter().filter_map(|(name, value)| Some((DelayKey::of(name)?, value)));
+    let (request, mut longest) = (DelayRequest::new(now, asked()), (Duration::ZERO, false));
+    for (key, value) in asked() {
+        let due = request.read(key, value).map_err(|error| wrong_format(error.to_string()))?;
+        longest = longest.max((due.map_or(Duration::ZERO, |due| due.wait(now)), key.restarts_life));
     }
-    properties.retain(|name, _| Spelling::of(name).is_none_or(Spelling::is_time));
+    properties.retain(|name, _| DelayKey::of(name).is_none_or(DelayKey::is_time));
     Ok(longest)
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{AnyBody, FromMessage, IntoBody, Message, MessageKind};
-use crate::Result;
+use crate::error::Result;
 
 /// A message whose body is any serde type. It travels as JSON with the name of its type.
 pub type ObjectMessage<T> = Message<Object<T>>;

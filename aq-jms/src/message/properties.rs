@@ -3,27 +3,28 @@
 use std::time::SystemTime;
 
 use aq_core::Value;
+use aq_core::ext::jms::{self, EXCEPTION_QUEUE, GROUP_ID, to_millis};
 
 use super::wrong_format;
-use crate::outgoing::to_millis;
-use crate::schedule::{Due, Spelling, Wishes};
-use crate::{Error, ErrorKind, Result};
+use crate::delay::{DelayKey, DelayRequest, Due};
+use crate::error::{Error, ErrorKind, Result};
 
-pub(super) const GROUP_ID: &str = "JMSXGroupID";
-pub(super) const DELIVERY_COUNT: &str = "JMSXDeliveryCount";
-pub(super) const USER_ID: &str = "JMSXUserID";
-pub(super) const RECEIVED_AT: &str = "JMSXRcvTimestamp";
-pub(super) const STATE: &str = "JMSXState";
+pub(crate) const RECEIVED_AT: &str = "JMSXRcvTimestamp";
+pub(crate) const STATE: &str = "JMSXState";
+pub(crate) const ORIGINAL_ID: &str = "JMS_OracleOriginalMessageID";
 const DELAY: &str = "JMS_OracleDelay";
-pub(super) const EXCEPTION_QUEUE: &str = "JMS_OracleExcpQ";
-pub(super) const ORIGINAL_ID: &str = "JMS_OracleOriginalMessageID";
-/// The publishing connection, by which a `no_local` subscription's selector knows its own.
-pub(crate) const ORIGIN: &str = "JMS_AQOrigin";
 
-pub(crate) const SUPPORTED_JMSX: [&str; 7] =
-    ["JMSXAppID", DELIVERY_COUNT, GROUP_ID, "JMSXGroupSeq", RECEIVED_AT, STATE, USER_ID];
+pub(crate) const SUPPORTED_JMSX: [&str; 7] = [
+    "JMSXAppID",
+    jms::DELIVERY_COUNT,
+    GROUP_ID,
+    jms::GROUP_SEQUENCE,
+    RECEIVED_AT,
+    STATE,
+    jms::USER,
+];
 
-/// A selector would read the header, and never a property of that name.
+/// No property may have these names, since a selector would read the header instead.
 const HEADERS: [&str; 6] = [
     "JMSPriority",
     "JMSTimestamp",
@@ -42,8 +43,8 @@ pub(super) fn check(name: &str, value: &Value) -> Result<()> {
         );
         return Err(Error::new(ErrorKind::IllegalArgument, text));
     }
-    let read = |spelling| Wishes::unfinished(to_millis(SystemTime::now())).read(spelling, value);
-    let due = Spelling::of(name).map_or(Ok(None), read);
+    let read = |key| DelayRequest::unfinished(to_millis(SystemTime::now())).read(key, value);
+    let due = DelayKey::of(name).map_or(Ok(None), read);
     let needed = match (name, due.map_err(|error| wrong_format(error.to_string()))?) {
         _ if *value == Value::Null => return Ok(()),
         (GROUP_ID | EXCEPTION_QUEUE, _) if value.as_str().is_none() => "a string",

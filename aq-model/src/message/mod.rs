@@ -16,6 +16,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use crate::Result;
+use crate::ext::jms::{BINARY_ID, UUID_ID};
 
 pub use body::{Body, BodyKind, FromBody, IntoBody};
 pub use content::ContentType;
@@ -134,10 +135,10 @@ impl<T> Message<T> {
         let mut text: String = correlation.into();
         // An id in hexadecimal has one spelling, and so has a pattern for it. SQL repeats this.
         let is_hex = |rest: &str| rest.chars().all(|c| c.is_ascii_hexdigit() || "-%_".contains(c));
-        if text.strip_prefix("ID:AMQP_BINARY:").is_some_and(is_hex) {
+        if text.strip_prefix(BINARY_ID).is_some_and(is_hex) {
             text.make_ascii_uppercase();
-        } else if let Some(rest) = text.strip_prefix("ID:AMQP_UUID:").filter(|rest| is_hex(rest)) {
-            text = format!("ID:AMQP_UUID:{}", rest.to_ascii_lowercase());
+        } else if let Some(rest) = text.strip_prefix(UUID_ID).filter(|rest| is_hex(rest)) {
+            text = format!("{UUID_ID}{}", rest.to_ascii_lowercase());
         }
         self.headers.correlation = Some(text);
         self

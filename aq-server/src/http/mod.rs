@@ -13,10 +13,10 @@ mod serve;
 mod stall;
 mod stop;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_core::ext::opaque_debug;
 use aq_core::{Aq, Authenticator};
 use axum::Router;
 use axum::http::header::{self, HeaderName, HeaderValue};
@@ -148,11 +148,7 @@ impl HttpApi {
     }
 }
 
-impl fmt::Debug for HttpApi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpApi").field("limits", &self.limits).finish_non_exhaustive()
-    }
-}
+opaque_debug!(HttpApi { limits });
 
 /// Trusted types make the browser refuse any text that a script would turn into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

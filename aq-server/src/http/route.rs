@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aq_core::ext::Rights;
-use aq_core::{Admin, ErrorKind, Identity, Privilege, Queue};
+use aq_core::{Admin, ErrorKind, Identity, Privilege, Queue, Rights};
 use axum::Router;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequestParts, RawPathParams, Request};

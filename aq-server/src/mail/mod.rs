@@ -4,6 +4,7 @@ mod transport;
 use std::fmt;
 use std::time::Duration;
 
+use aq_core::ext::opaque_debug;
 use aq_core::notify::{Endpoint, Notification, Notifier};
 use aq_core::{Error, ErrorKind, Result};
 use async_trait::async_trait;
@@ -57,11 +58,7 @@ impl Mailer {
     }
 }
 
-impl fmt::Debug for Mailer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Mailer").field("from", &self.from).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Mailer { from });
 
 #[async_trait]
 impl Notifier for Mailer {

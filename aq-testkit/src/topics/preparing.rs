@@ -1,6 +1,7 @@
 //! Messages that are checked now and sent later, and prefetched ones that are handed back.
 
 use aq_core::BodyKind;
+use aq_core::ext::{enqueue_prepared, prepare};
 
 use crate::support::*;
 
@@ -8,12 +9,12 @@ pub(super) async fn a_prepared_message_is_stored_only_when_sent_and_keeps_its_id
     db: &Db,
 ) -> Verdict {
     let jobs = db.jobs(jobs()).await?;
-    let prepared = [jobs.enqueue("a").prepare().await?, jobs.enqueue("b").prepare().await?];
+    let prepared = [prepare(jobs.enqueue("a")).await?, prepare(jobs.enqueue("b")).await?];
     let ids = [prepared[0].id(), prepared[1].id()];
     assert_eq!(db.census("jobs").await?, "empty");
 
     let mut tx = db.begin().await?;
-    let sent = jobs.enqueue_prepared(prepared).in_tx(&mut *tx).await?;
+    let sent = enqueue_prepared(&jobs, prepared).in_tx(&mut *tx).await?;
     tx.commit().await?;
     assert_eq!([sent[0].id(), sent[1].id()], ids);
     let first = jobs.take().await?;
@@ -24,17 +25,17 @@ pub(super) async fn a_prepared_message_is_stored_only_when_sent_and_keeps_its_id
 
 pub(super) async fn preparing_refuses_what_a_send_would(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs().payload(BodyKind::Text)).await?;
-    fails(jobs.enqueue(Message::bytes("a")).prepare().await, InvalidPayload);
-    fails(jobs.enqueue(buffered("a")).prepare().await, InvalidInput);
-    fails(db.queue("missing").enqueue("a").prepare().await, NotFound);
+    fails(prepare(jobs.enqueue(Message::bytes("a"))).await, InvalidPayload);
+    fails(prepare(jobs.enqueue(buffered("a"))).await, InvalidInput);
+    fails(prepare(db.queue("missing").enqueue("a")).await, NotFound);
     Ok(())
 }
 
 pub(super) async fn the_delay_and_life_of_a_prepared_message_run_meanwhile(db: &Db) -> Verdict {
     let jobs = db.jobs(jobs()).await?;
-    let prepared = jobs.enqueue(delayed("a", MOMENT / 2).with_expiration(HOUR)).prepare().await?;
+    let prepared = prepare(jobs.enqueue(delayed("a", MOMENT / 2).with_expiration(HOUR))).await?;
     jobs.dequeue().wait(MOMENT).none().await?;
-    jobs.enqueue_prepared([prepared]).await?;
+    enqueue_prepared(&jobs, [prepared]).await?;
     let sent = jobs.take().await?;
     assert_eq!(sent.delay(), Duration::ZERO);
     assert!(sent.expiration().unwrap() <= HOUR - MOMENT / 2);

@@ -3,8 +3,7 @@
 mod compiled;
 mod typed;
 
-use aq_core::expr::Expression;
-use aq_core::ext::FieldPath;
+use aq_core::ext::{FieldPath, parse_for};
 use aq_core::{Limits, Result};
 use serde::{Deserialize, Serialize};
 
@@ -84,10 +83,8 @@ impl Change {
         };
         let path = FieldPath::parse(&field, limits)
             .map_err(|error| error.context(format_args!("the name of field `{field:.200}`")))?;
-        let value = (expression
-            .map(|text| Expression::parse_for(&path, &text, limits))
-            .transpose())
-        .map_err(|error| error.context(format_args!("the expression for field `{field}`")))?;
+        let value = (expression.map(|text| parse_for(&path, &text, limits)).transpose())
+            .map_err(|error| error.context(format_args!("the expression for field `{field}`")))?;
         Ok(Edit { field, path, value })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aq::server::http::HttpApi;
 use aq::{ErrorKind, Wait};
-use aq_core::ext::{Receipt, Verdict};
+use aq_core::ext::{Receipt, Verdict, detach, extend_receipts, settle_receipts};
 use axum::extract::ConnectInfo;
 use axum::{Extension, Router};
 use futures::FutureExt;
@@ -52,25 +52,25 @@ async fn drop_detached_leases(url: &str) {
     let take =
         async || queue.dequeue().wait(Wait::For(Duration::from_secs(180))).batch(1).await.unwrap();
 
-    drop(take().await.detach(hour, secret()));
-    take().await.detach(hour, secret()).now_or_never();
-    drop(take().await.detach(hour, secret()).await.unwrap());
+    drop(detach(take().await, hour, secret()));
+    detach(take().await, hour, secret()).now_or_never();
+    drop(detach(take().await, hour, secret()).await.unwrap());
     assert_eq!(
-        take().await.detach(Duration::ZERO, secret()).await.unwrap_err().kind(),
+        detach(take().await, Duration::ZERO, secret()).await.unwrap_err().kind(),
         ErrorKind::InvalidInput
     );
 
     let batch = take().await;
     aq.admin().alter_queue(aq::QueueSpec::new("q").max_retries(7)).await.unwrap();
     let own = secret();
-    let (message, receipt) = batch.detach(hour, own).await.unwrap().into_receipts().remove(0);
+    let (message, receipt) = detach(batch, hour, own).await.unwrap().into_receipts().remove(0);
     assert_eq!(message.attempts(), 0);
     let [receipts, foreign] =
         [own, secret()].map(|secret| [Receipt::parse(&receipt.to_string(), secret).unwrap()]);
-    assert_eq!(queue.settle(&foreign, Verdict::Ack).await.unwrap(), [false]);
-    assert_eq!(queue.extend(&receipts, hour).await.unwrap(), [true]);
-    assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [true]);
-    assert_eq!(queue.settle(&receipts, Verdict::Ack).await.unwrap(), [false]);
+    assert_eq!(settle_receipts(&queue, &foreign, Verdict::Ack).await.unwrap(), [false]);
+    assert_eq!(extend_receipts(&queue, &receipts, hour).await.unwrap(), [true]);
+    assert_eq!(settle_receipts(&queue, &receipts, Verdict::Ack).await.unwrap(), [true]);
+    assert_eq!(settle_receipts(&queue, &receipts, Verdict::Ack).await.unwrap(), [false]);
     aq.close().await;
 }
 
@@ -83,10 +83,14 @@ async fn extend_too_late(url: &str) {
     aq.admin().create_queue("q").await.unwrap();
     let (queue, instant) = (aq.queue("q"), Duration::from_millis(1));
     queue.enqueue("one").await.unwrap();
-    let detached = queue.dequeue().batch(1).await.unwrap().detach(instant, secret()).await.unwrap();
+    let detached =
+        detach(queue.dequeue().batch(1).await.unwrap(), instant, secret()).await.unwrap();
     let receipts = [detached.into_receipts().remove(0).1];
     std::thread::sleep(instant * 5);
-    assert_eq!(queue.extend(&receipts, Duration::from_secs(3600)).await.unwrap(), [false]);
+    assert_eq!(
+        extend_receipts(&queue, &receipts, Duration::from_secs(3600)).await.unwrap(),
+        [false]
+    );
     aq.close().await;
 }
 

@@ -133,7 +133,7 @@ pub(super) async fn fill(url: &str) -> Result<()> {
     // Its holder is a client that is never heard of again.
     aq.queue("leased").enqueue("leased").await?;
     let held = aq.queue("leased").dequeue().batch(1).await?;
-    held.detach(Duration::from_secs(3), 17).await?.into_receipts();
+    aq_core::ext::detach(held, Duration::from_secs(3), 17).await?.into_receipts();
     aq.close().await;
     Ok(())
 }

@@ -13,7 +13,7 @@ use fe2o3_amqp_types::performatives::Performative;
 use fe2o3_amqp_types::sasl::SaslCode;
 
 use super::frame::{self, Layer, decode_value};
-use super::handshake::{AMQP_HEADER, SASL_HEADER};
+use super::frame::{AMQP_HEADER, SASL_HEADER};
 use super::{Connection, Control, Event, Limits, Termini, Ticket, Verdict, error};
 use peer::{Dice, Peer};
 
@@ -148,7 +148,7 @@ impl World {
                 assert!(arrival.payload.len() <= MESSAGE_BYTES);
                 self.arrivals.push_back(arrival.ticket);
             }
-            Event::Demand(_) | Event::Doom(..) => {}
+            Event::Demand(_) | Event::RollbackOnly(..) => {}
             Event::Verdict(verdict) if verdict.transaction.is_some() => self.enlisted.push(verdict),
             Event::Verdict(Verdict { ticket, token, outcome, .. }) => {
                 connection.confirm(ticket, outcome);

@@ -9,8 +9,9 @@ use fe2o3_amqp_types::performatives::{
 };
 use fe2o3_amqp_types::transaction::TransactionalState;
 
+use crate::protocol::frame::AMQP_HEADER;
 use crate::protocol::frame::{self, Layer};
-use crate::protocol::handshake::AMQP_HEADER;
+use crate::protocol::performatives::link_flow;
 use crate::protocol::session::Window;
 use crate::protocol::{LinkId, failed};
 
@@ -122,7 +123,7 @@ impl Peer {
             incoming_window: dice.number(),
             drain: dice.below(4) == 0,
             echo: dice.flip(),
-            ..window.link_flow(link.handle, count, credit)
+            ..link_flow(window.flow(), link.handle, count, credit)
         }
     }
 

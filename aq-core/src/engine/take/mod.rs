@@ -6,6 +6,7 @@ pub(crate) mod look;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
+use aq_model::ext::Backoff;
 use aq_model::{Error, FromBody, Received, Result};
 use aq_store::{AnyConnection, Hold, Tx, closed};
 use tokio::sync::Notify;
@@ -16,7 +17,6 @@ use super::filter::Matcher;
 use super::holder::Member;
 use super::lease::Lease;
 use super::members::HeldMembers;
-use super::wait::Backoff;
 use super::{Engine, is_transient, is_worth_retrying, spans};
 use crate::wait::{Deadline, Wait};
 

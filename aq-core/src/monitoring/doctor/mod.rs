@@ -8,15 +8,12 @@ pub(crate) mod transforms;
 use std::cmp::{Ordering, Reverse};
 use std::time::Duration;
 
-use aq_model::Result;
+use aq_model::{Result, into_future, opaque_debug};
 use aq_store::Format;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 
 use crate::admin::Admin;
 use crate::client;
 use crate::config::Config;
-use crate::debug::opaque_debug;
 use crate::engine::Engine;
 
 pub use aq_store::{Finding, FindingKind, Severity};
@@ -83,14 +80,7 @@ impl Doctor {
     }
 }
 
-impl IntoFuture for Doctor {
-    type Output = Result<Vec<Finding>>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
-    }
-}
+into_future!(Doctor, run -> Result<Vec<Finding>>);
 
 async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
     admin.engine.check_open()?;

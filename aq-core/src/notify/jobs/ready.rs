@@ -202,14 +202,9 @@ impl Session<'_> {
     async fn deaths(&mut self, queue: &QueueState) -> Result<(HashSet<MessageId>, String)> {
         let consumer = queue.consumer_key(self.watch.terms.consumer.as_deref())?;
         let (mut dead, mut cursor) = (HashSet::new(), self.memory.cursor.clone());
+        let log = self.watch.engine.store.statistics();
         loop {
-            let read = self
-                .watch
-                .engine
-                .store
-                .statistics()
-                .failures(&queue.record, cursor.as_deref())
-                .await?;
+            let read = log.failures(&queue.record, cursor.as_deref()).await?;
             if read.failures.is_empty() {
                 return Ok((dead, read.cursor));
             }

@@ -144,12 +144,6 @@ impl<'a> Admission<'a> {
         let Some(name) = &self.intake.source.transform else { return Ok(going) };
         let (places, messages): (Vec<_>, Vec<_>) = going.into_iter().unzip();
         let results = self.intake.engine.transforms.named(name).await?.apply_all(messages).await?;
-        if results.len() != places.len() {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "a transformation must not leave messages out",
-            ));
-        }
         let mut going = Going::new();
         for (place, result) in places.into_iter().zip(results) {
             match result {

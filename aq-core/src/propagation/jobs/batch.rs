@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aq_model::ext::{Origin, facts, headers_mut};
 use aq_model::time::to_duration;
-use aq_model::{Error, ErrorKind, Message, Result};
+use aq_model::{Error, Message, Result};
 use aq_store::{CopyKey, Found, Micros, Outcome, StoredCopy, Token, TurnedDown, random_id};
 use futures::future::{OptionFuture, join};
 
@@ -237,9 +237,7 @@ impl<'a> Batch<'a> {
                     let mut message = seen.received.into_message();
                     let headers = headers_mut(&mut message);
                     (headers.delay, headers.expiration) = (Duration::ZERO, expiration);
-                    headers_mut(&mut message)
-                        .group_key
-                        .take_if(|_| self.source.groups_by_transaction());
+                    headers.group_key.take_if(|_| self.source.groups_by_transaction());
                     messages.push(message);
                     continue;
                 }
@@ -250,12 +248,6 @@ impl<'a> Batch<'a> {
             Some(transform) => transform.apply_all(messages).await?,
             None => messages.into_iter().map(Ok).collect(),
         };
-        if results.len() != leases.len() {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "a transformation must not leave messages out",
-            ));
-        }
         let (mut going, mut messages) = (Vec::new(), Vec::new());
         if self.source.groups_by_transaction()
             && let Some(Err(error)) = results.iter().find(|result| result.is_err())

@@ -10,7 +10,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use aq_model::ext::{headers, headers_mut};
+use aq_model::ext::{headers, headers_mut, jms};
 use aq_model::{Error, ErrorKind, Message, MessageId, Result};
 use aq_store::{ForwardRecord, QueueRecord};
 use tokio::time::Instant;
@@ -20,8 +20,6 @@ use super::target_queue::at_the_target;
 use crate::bridge::{Outlet, is_refusal};
 use crate::catalog::forward::has_same_address;
 
-/// The annotation that holds the id which a message came with.
-const SENDERS_ID: &str = "jms.message_id";
 /// No run starts later than this into a batch. A runner that is stopped has only a few seconds to
 /// settle what the broker has accepted.
 const LONGEST_BATCH: Duration = Duration::from_secs(1);
@@ -92,7 +90,7 @@ impl BrokerTarget {
             turn.progress(|progress| progress.state.refusals.key(&self.route, id, replayed_at));
         let mut message = message.clone().with_dedup_key(key);
         let Some(mask) = self.id_mask else { return (id, message) };
-        headers_mut(&mut message).annotations.remove(SENDERS_ID);
+        headers_mut(&mut message).annotations.remove(jms::MESSAGE_ID);
         (MessageId::from_bytes((u128::from_be_bytes(*id.as_bytes()) ^ mask).to_be_bytes()), message)
     }
 }

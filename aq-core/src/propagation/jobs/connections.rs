@@ -6,7 +6,7 @@ use std::sync::{Arc, Once, Weak};
 use aq_model::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use super::target_queue::patiently;
+use super::target_queue::with_time_limit;
 use crate::bridge::Connector;
 use crate::catalog::link::LinkRecord;
 use crate::client;
@@ -52,7 +52,7 @@ impl Links {
             *slot = (url, Arc::downgrade(&engine));
             Ok(engine)
         };
-        patiently(&home.config, connecting)
+        with_time_limit(&home.config, connecting)
             .await
             .map_err(|error| error.context(format!("link {name:?}")))
     }

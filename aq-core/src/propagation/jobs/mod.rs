@@ -222,10 +222,7 @@ impl Route {
         source: &SourceQueue<'_>,
         link: &LinkRecord,
     ) -> Result<Destination> {
-        let open = self.open_leases(source).await?;
-        if !open.is_empty() {
-            source.settle(open, Outcome::Release).await?;
-        }
+        source.settle(self.open_leases(source).await?, Outcome::Release).await?;
         let remote = link.remote(&self.engine.config, &self.to.queue).await?;
         let outlet = self.links.connector()?.outlet(&remote).await?;
         Ok(Destination::Broker(BrokerTarget::new(outlet, &source.queue.record, &self.to)))

@@ -42,7 +42,7 @@ pub(super) struct Staged {
 }
 
 /// Gives up on a target that has gone silent, as behind a cut cable.
-pub(super) async fn patiently<T>(
+pub(super) async fn with_time_limit<T>(
     config: &Config,
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
@@ -54,11 +54,11 @@ pub(super) async fn patiently<T>(
 }
 
 pub(super) async fn identity(engine: &Engine, queue: &QueueRecord) -> Result<i64> {
-    match engine.store.require_checkpoints()?.checkpoint(queue, IDENTITY).await?.version {
+    let checkpoints = engine.store.require_checkpoints()?;
+    match checkpoints.checkpoint(queue, IDENTITY).await?.version {
         0 => {
             let put = PutCheckpoint::new(IDENTITY, 0, &Receipt::default())?;
-            let written =
-                engine.store.require_checkpoints()?.put_checkpoint(None, queue, &put).await?;
+            let written = checkpoints.put_checkpoint(None, queue, &put).await?;
             written.map(|_| put.version).ok_or_else(aq_store::stale)
         }
         known => Ok(known),
@@ -80,17 +80,13 @@ impl Target {
                     format!("queue {:?} is the source queue itself, or a copy of it", to.queue);
                 return Err(Error::invalid(text));
             }
+            let checkpoints = engine.store.require_checkpoints()?;
             let receipt = format!("receipt/{}", to.id);
-            let last =
-                engine.store.require_checkpoints()?.checkpoint(&queue.record, &receipt).await?;
+            let last = checkpoints.checkpoint(&queue.record, &receipt).await?;
             let state: Receipt = last.parse()?;
             let put = PutCheckpoint::new(&receipt, last.version, &state)?;
-            engine
-                .store
-                .require_checkpoints()?
-                .put_checkpoint(None, &queue.record, &put)
-                .await?
-                .ok_or_else(aq_store::stale)?;
+            let written = checkpoints.put_checkpoint(None, &queue.record, &put).await?;
+            written.ok_or_else(aq_store::stale)?;
             let (engine, recipient) = (engine.clone(), to.consumer.clone());
             let is_transformed = source.transform.is_some();
             let options = SendOptions { is_transformed, ..SendOptions::default() };
@@ -99,7 +95,7 @@ impl Target {
                 state.applied,
             ))
         };
-        patiently(&engine.config, fencing).await.map_err(at_the_target)
+        with_time_limit(&engine.config, fencing).await.map_err(at_the_target)
     }
 
     pub(super) fn groups_by_transaction(&self) -> bool {
@@ -125,7 +121,7 @@ impl Target {
                 self.queue = is_alike.then(|| current.queue.clone()).ok_or_else(aq_store::stale)?;
             }
         };
-        let staged = patiently(&engine.config, staging).await.map_err(at_the_target)?;
+        let staged = with_time_limit(&engine.config, staging).await.map_err(at_the_target)?;
         // Another runner has taken over.
         staged.ok_or_else(aq_store::stale)
     }
@@ -143,10 +139,8 @@ impl Target {
         // Even with no message, this shows that the refusals were by the current definition.
         let stored = if refused.is_empty() { &routed[..] } else { &[] };
         store.messages().enqueue(Some(tx.connection_mut()), record, stored).await?;
-        let written = store
-            .require_checkpoints()?
-            .put_checkpoint(Some(tx.connection_mut()), record, &put)
-            .await?;
+        let checkpoints = store.require_checkpoints()?;
+        let written = checkpoints.put_checkpoint(Some(tx.connection_mut()), record, &put).await?;
         Ok(written.map(|_| (Staged { tx, version: put.version }, refused)))
     }
 
@@ -182,7 +176,7 @@ impl Target {
 
     /// After an error, only the receipt can say whether the batch arrived.
     pub(super) async fn commit(&mut self, staged: Staged) -> Result<()> {
-        patiently(&self.engine.config, staged.tx.end(None)).await.map_err(at_the_target)?;
+        with_time_limit(&self.engine.config, staged.tx.end(None)).await.map_err(at_the_target)?;
         self.version = staged.version;
         self.engine.signals.wake(self.queue.record.id);
         Ok(())

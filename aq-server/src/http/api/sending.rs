@@ -1,4 +1,4 @@
-use aq_core::ext::RequestKey;
+use aq_core::ext::{EnqueueExt, RequestKey};
 use aq_core::trace::TraceContext;
 use aq_core::{Body, ContentType, Error, ErrorKind, Message};
 use aq_forms::message::Enqueued;

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use aq_core::ErrorKind;
-use aq_core::ext::Rights;
+use aq_core::{ErrorKind, Rights};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use aq_core::ext::{Receipt, Verdict};
+use aq_core::ext::{Receipt, Verdict, detach, extend_receipts, settle_receipts};
 use aq_core::{Batch, ErrorKind};
 use aq_forms::message::StoredMessage;
 use aq_forms::values::Seconds;
@@ -144,7 +144,7 @@ async fn dequeue(call: Call, Query(asked): Query<Taking>) -> Answer<Json<Vec<Del
         });
         // Both start before any wait, so neither part is charged an attempt if this is dropped.
         let releasing = (!excess.is_empty()).then(|| Batch::from_iter(excess).release());
-        let detaching = Batch::from_iter(fitting).detach(lease_time, seal.secret());
+        let detaching = detach(Batch::from_iter(fitting), lease_time, seal.secret());
         if let Some(releasing) = releasing {
             releasing.await.ok();
         }
@@ -188,7 +188,9 @@ fn all_held(held: Vec<bool>) -> Answer<()> {
 }
 
 async fn settle(call: Call, receipts: Vec<String>, verdict: Verdict) -> Answer<()> {
-    all_held(call.queue().settle(&read_receipts(&call, &receipts).await?, verdict).await?)
+    all_held(
+        settle_receipts(&call.queue(), &read_receipts(&call, &receipts).await?, verdict).await?,
+    )
 }
 
 async fn ack(call: Call, Json(Receipts { receipts }): Json<Receipts>) -> Answer<()> {
@@ -211,5 +213,5 @@ async fn release(call: Call, Json(Receipts { receipts }): Json<Receipts>) -> Ans
 async fn extend(call: Call, Json(asked): Json<Extension>) -> Answer<()> {
     let (receipts, time) =
         (read_receipts(&call, &asked.receipts).await?, lease_time(asked.lease_time)?);
-    all_held(call.queue().extend(&receipts, time).await?)
+    all_held(extend_receipts(&call.queue(), &receipts, time).await?)
 }

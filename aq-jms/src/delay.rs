@@ -29,7 +29,7 @@ enum Meaning {
 
 /// The name of a property or an annotation that says when to deliver a message.
 #[derive(Clone, Copy, Debug)]
-pub struct Spelling {
+pub struct DelayKey {
     name: &'static str,
     meaning: Meaning,
     /// Whether its broker counts the time to live from the end of the delay. JMS counts it from
@@ -46,7 +46,7 @@ pub enum Due {
     At(i64),
 }
 
-impl Spelling {
+impl DelayKey {
     /// `None` for a name that has nothing to do with schedules.
     pub fn of(name: &str) -> Option<Self> {
         const ALL: [(&str, Meaning, bool); 13] = [
@@ -91,7 +91,7 @@ impl Spelling {
 
 /// Reads the schedule of one message, whose period depends on what else it asks for.
 #[derive(Clone, Copy, Debug)]
-pub struct Wishes {
+pub struct DelayRequest {
     now: i64,
     /// Whether it says that it has no repeats.
     is_once: bool,
@@ -99,19 +99,19 @@ pub struct Wishes {
     has_delay: bool,
 }
 
-impl Wishes {
+impl DelayRequest {
     /// `all` is everything that the message asks for, and `now` is in milliseconds since 1970.
-    pub fn new(now: i64, all: impl IntoIterator<Item = (Spelling, impl Borrow<Value>)>) -> Self {
-        let mut wishes = Self { now, is_once: false, has_delay: false };
-        for (spelling, value) in all {
-            match (spelling.meaning, spelling.number(value.borrow())) {
-                (Meaning::Repeat, Some(0)) => wishes.is_once = true,
-                (Meaning::Millis | Meaning::Seconds, Some(1..)) => wishes.has_delay = true,
-                (Meaning::Time, Some(at)) if at > now => wishes.has_delay = true,
+    pub fn new(now: i64, all: impl IntoIterator<Item = (DelayKey, impl Borrow<Value>)>) -> Self {
+        let mut request = Self { now, is_once: false, has_delay: false };
+        for (key, value) in all {
+            match (key.meaning, key.number(value.borrow())) {
+                (Meaning::Repeat, Some(0)) => request.is_once = true,
+                (Meaning::Millis | Meaning::Seconds, Some(1..)) => request.has_delay = true,
+                (Meaning::Time, Some(at)) if at > now => request.has_delay = true,
                 _ => {}
             }
         }
-        wishes
+        request
     }
 
     /// For a message that is still being made, and may yet say that it has no repeats.
@@ -120,14 +120,14 @@ impl Wishes {
     }
 
     /// Gives `None` if the value asks for nothing, and an error if it cannot be honoured.
-    pub fn read(self, spelling: Spelling, value: &Value) -> Result<Option<Due>> {
+    pub fn read(self, key: DelayKey, value: &Value) -> Result<Option<Due>> {
         use Meaning::{Cron, Millis, Period, Repeat, Seconds, Time};
 
         if *value == Value::Null || value.as_str().is_some_and(|text| text.trim().is_empty()) {
             return Ok(None);
         }
         let is_soon = |at: i64| (1..=NEAR_FUTURE).contains(&at.saturating_sub(self.now));
-        let problem = match (spelling.meaning, spelling.number(value)) {
+        let problem = match (key.meaning, key.number(value)) {
             (Period | Repeat | Cron, Some(0)) => return Ok(None),
             (Repeat | Cron, _) => {
                 "AQ delivers a message once, and has no cron or repeat; send a message with a \
@@ -161,7 +161,7 @@ impl Wishes {
             Value::Bytes(_) => "neither a number nor a string".to_owned(),
             _ => value.to_string(),
         };
-        let name = spelling.name;
+        let name = key.name;
         let text = format!("{name} is {shown:.60}, which cannot be honoured: {problem}");
         Err(Error::new(ErrorKind::InvalidInput, text))
     }

@@ -5,16 +5,16 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use aq_core::ext::Prepared;
+use aq_core::ext::{Prepared, opaque_debug};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Work;
+use super::SessionState;
+use crate::error::{Error, Result};
 use crate::exceptions::{Outcome, Promise};
-use crate::outgoing::Stamp;
+use crate::outgoing::{Sent, Stamp};
 use crate::route::Route;
-use crate::{Error, Result, Sent, opaque_debug};
 
 /// A message takes one unit of room, and one more for each of these in its body.
 const UNIT_BYTES: usize = 16 << 10;
@@ -39,17 +39,18 @@ impl Future for Completion {
 
 pub(crate) struct Outbox {
     room: Arc<Semaphore>,
-    /// `None` while no task is storing.
+    /// The sends that are yet to be stored; `None` while no task is storing.
     waiting: Mutex<Option<VecDeque<Posted>>>,
 }
 
 struct Posted {
-    route: Arc<Route>,
+    route: Route,
     message: Prepared,
-    receipt: Receipt,
+    waiter: Waiter,
 }
 
-pub(super) struct Receipt {
+/// What an asynchronous send needs once its message is stored.
+pub(super) struct Waiter {
     pub(super) stamp: Stamp,
     pub(super) promise: Promise<Sent>,
     pub(super) _room: OwnedSemaphorePermit,
@@ -75,42 +76,42 @@ impl Outbox {
     }
 
     /// The first messages that can be stored in one step.
-    fn next_batch(&self) -> Option<(Arc<Route>, Vec<Prepared>, Vec<Receipt>)> {
+    fn next_batch(&self) -> Option<(Route, Vec<Prepared>, Vec<Waiter>)> {
         let mut waiting = self.waiting.lock();
         waiting.take_if(|waiting| waiting.is_empty());
         let waiting = waiting.as_mut()?;
         let route = waiting.front()?.route.clone();
         let alike = waiting.iter().take_while(|next| next.route.destination == route.destination);
         let count = if route.groups_by_transaction { 1 } else { alike.count() };
-        let (messages, receipts) = waiting.drain(..count).map(|p| (p.message, p.receipt)).unzip();
-        Some((route, messages, receipts))
+        let (messages, waiters) = waiting.drain(..count).map(|p| (p.message, p.waiter)).unzip();
+        Some((route, messages, waiters))
     }
 }
 
-impl Work {
-    pub(super) fn post(self: &Arc<Self>, route: Arc<Route>, message: Prepared, receipt: Receipt) {
+impl SessionState {
+    pub(super) fn post(self: &Arc<Self>, route: Route, message: Prepared, waiter: Waiter) {
         let mut waiting = self.outbox.waiting.lock();
         let needs_task = waiting.is_none();
-        waiting.get_or_insert_default().push_back(Posted { route, message, receipt });
+        waiting.get_or_insert_default().push_back(Posted { route, message, waiter });
         drop(waiting);
         if needs_task {
-            self.link.runtime.spawn(self.clone().store_posted());
+            self.connection.runtime.spawn(self.clone().store_posted());
         }
     }
 
     async fn store_posted(self: Arc<Self>) {
-        while let Some((route, messages, receipts)) = self.outbox.next_batch() {
+        while let Some((route, messages, waiters)) = self.outbox.next_batch() {
             let ids: Vec<_> = messages.iter().map(Prepared::id).collect();
             let stored = route.store(messages).await;
-            let stored = stored.map_err(|error| self.link.refusal(&route, error));
-            for (index, (receipt, own_id)) in receipts.into_iter().zip(ids).enumerate() {
+            let stored = stored.map_err(|error| self.connection.router.send_error(&route, error));
+            for (index, (waiter, own_id)) in waiters.into_iter().zip(ids).enumerate() {
                 let sent = stored.as_ref().map_err(Error::clone).map(|stored| Sent {
                     // A duplicate has the id of the first message with its key.
                     id: stored.get(index).map_or(own_id, aq_core::Enqueued::id),
                     destination: route.destination.clone(),
-                    stamp: receipt.stamp,
+                    stamp: waiter.stamp,
                 });
-                receipt.promise.keep(sent);
+                waiter.promise.keep(sent);
             }
         }
     }

@@ -2,13 +2,16 @@ use std::ops::Deref;
 use std::sync::Weak;
 use std::time::SystemTime;
 
+use aq_core::ext::jms::{self, from_millis, to_millis};
 use aq_core::{Received, State, Value};
 
-use super::properties::{DELIVERY_COUNT, ORIGINAL_ID, RECEIVED_AT, STATE, USER_ID};
-use super::{FromValue, IntoMessage, Message, annotation, convert, jms_id};
-use crate::outgoing::{from_millis, jms_priority, to_millis};
-use crate::work::Work;
-use crate::{DeliveryMode, Destination, Error, Result};
+use crate::destination::Destination;
+use crate::error::{Error, Result};
+use crate::message::{
+    FromValue, IntoMessage, Message, ORIGINAL_ID, RECEIVED_AT, STATE, read_value,
+};
+use crate::outgoing::DeliveryMode;
+use crate::session_state::SessionState;
 
 /// A message of any kind, with the headers that its send and its delivery gave it.
 ///
@@ -21,21 +24,25 @@ pub struct ReceivedMessage {
     native: Received,
     destination: Destination,
     received_at: SystemTime,
-    session: Weak<Work>,
+    session: Weak<SessionState>,
 }
 
 impl ReceivedMessage {
-    pub(crate) fn new(native: Received, destination: Destination, session: Weak<Work>) -> Self {
+    pub(crate) fn new(
+        native: Received,
+        destination: Destination,
+        session: Weak<SessionState>,
+    ) -> Self {
         let mut message = Message::from_native(&native);
         let count = i32::try_from(native.attempts()).unwrap_or(i32::MAX).saturating_add(1);
-        message.headers.properties.insert(DELIVERY_COUNT.to_owned(), count.into());
+        message.provide_property(jms::DELIVERY_COUNT, count.into());
         Self { message, native, destination, received_at: SystemTime::now(), session }
     }
 
     /// `JMSMessageID`, which starts with `ID:`.
     pub fn message_id(&self) -> String {
-        let given = self.annotation(annotation::MESSAGE_ID).and_then(Value::as_str);
-        given.map_or_else(|| jms_id(self.native.id()), str::to_owned)
+        let given = jms::stored_text(&self.native, jms::MESSAGE_ID);
+        given.map_or_else(|| jms::message_id(self.native.id()), str::to_owned)
     }
 
     /// The queue or topic that it was read from.
@@ -45,24 +52,24 @@ impl ReceivedMessage {
 
     /// When it was sent.
     pub fn timestamp(&self) -> SystemTime {
-        self.time(annotation::TIMESTAMP).unwrap_or(self.native.enqueued_at())
+        self.time(jms::TIMESTAMP).unwrap_or(self.native.enqueued_at())
     }
 
     /// When its delivery delay ended.
     pub fn delivery_time(&self) -> SystemTime {
         let after_delay = || self.timestamp().checked_add(self.native.delay());
-        self.time(annotation::DELIVERY_TIME).or_else(after_delay).unwrap_or(self.timestamp())
+        self.time(jms::DELIVERY_TIME).or_else(after_delay).unwrap_or(self.timestamp())
     }
 
     /// When its time to live ends; `None` is never.
     pub fn expiration(&self) -> Option<SystemTime> {
         let life = self.native.expiration()?;
-        self.time(annotation::EXPIRATION).or_else(|| self.delivery_time().checked_add(life))
+        self.time(jms::EXPIRATION).or_else(|| self.delivery_time().checked_add(life))
     }
 
     /// From 0 to 9, the most urgent. A native priority beyond that range reads as its nearer end.
     pub fn priority(&self) -> u8 {
-        jms_priority(self.native.priority())
+        jms::priority(self.native.priority())
     }
 
     /// The mode that its producer asked for.
@@ -84,15 +91,15 @@ impl ReceivedMessage {
     /// listed: `JMSXUserID`, `JMSXRcvTimestamp`, `JMSXState` and `JMS_OracleOriginalMessageID`.
     pub fn property<T: FromValue>(&self, name: &str) -> Result<Option<T>> {
         let provided = match name {
-            USER_ID => self.native.enqueued_by().map(Value::from),
+            jms::USER => self.native.enqueued_by().map(Value::from),
             RECEIVED_AT => Some(to_millis(self.received_at).into()),
             STATE => Some(Value::Int(if self.native.state() == State::Dead { 3 } else { 0 })),
-            ORIGINAL_ID if !self.properties().contains_key(name) => {
-                Some(self.native.original_id().map_or_else(|| self.message_id(), jms_id).into())
-            }
+            ORIGINAL_ID if !self.properties().contains_key(name) => Some(
+                self.native.original_id().map_or_else(|| self.message_id(), jms::message_id).into(),
+            ),
             _ => None,
         };
-        convert::read(provided.as_ref().or(self.properties().get(name)))
+        read_value(provided.as_ref().or(self.properties().get(name)))
     }
 
     /// The same message as the native API shows it, with a dead letter's reason for instance.
@@ -106,12 +113,8 @@ impl ReceivedMessage {
         self.session.upgrade().ok_or_else(|| Error::closed("session"))?.acknowledge().await
     }
 
-    fn annotation(&self, name: &str) -> Option<&Value> {
-        self.native.annotations().get(name)
-    }
-
     fn time(&self, name: &str) -> Option<SystemTime> {
-        from_millis(self.annotation(name)?.as_i64()?)
+        from_millis(jms::stored_time(&self.native, name)?)
     }
 }
 

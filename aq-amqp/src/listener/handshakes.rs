@@ -9,16 +9,17 @@ const PLACES: usize = 256;
 /// The time for each step that a peer has however many wait, so that a crowd does not evict itself.
 const GRACE: Duration = Duration::from_secs(1);
 
-pub(super) struct Lobby {
+pub(super) struct Handshakes {
     places: Arc<Semaphore>,
-    /// It has a permit while a newcomer waits, which goes to the peer that has dawdled longest.
+    /// Has a permit while a newcomer waits for a place. The peer that has stalled longest takes it,
+    /// and is evicted.
     notices: Semaphore,
 }
 
 /// The peer's place has gone to a newcomer.
 pub(super) struct Evicted;
 
-impl Lobby {
+impl Handshakes {
     pub(super) fn new() -> Self {
         Self { places: Arc::new(Semaphore::new(PLACES)), notices: Semaphore::new(0) }
     }

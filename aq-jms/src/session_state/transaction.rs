@@ -6,49 +6,48 @@ use aq_core::ext::Prepared;
 use aq_core::{AnyConnection, Aq, Batch, Delivery};
 use futures::FutureExt;
 
-use super::{Open, Work, let_go};
+use super::{SessionMode, SessionState, UnitOfWork};
+use crate::connection_state::release_unused;
+use crate::error::{Error, ErrorKind, Result};
+use crate::lifecycle::detach;
 use crate::route::Route;
-use crate::{Error, ErrorKind, Result, SessionMode};
 
-/// A send that waits for its session's commit.
-pub(crate) struct Uncommitted {
-    pub(crate) route: Arc<Route>,
+/// A send that was checked, and waits for its commit.
+#[derive(Debug)]
+pub struct Uncommitted {
+    pub(crate) route: Route,
     pub(crate) message: Prepared,
 }
 
-impl Work {
+impl SessionState {
     pub(crate) async fn rollback(&self) -> Result<()> {
         let received = self.end_transaction()?.received;
-        self.hand_back(received, "the JMS session was rolled back");
+        self.redeliver(received, "the JMS session was rolled back");
         self.settlements.finish().await
     }
 
     pub(crate) async fn commit(self: &Arc<Self>) -> Result<()> {
-        let Open { sent, mut received } = self.end_transaction()?;
-        let (promise, outcome) = self.link.exceptions.promise();
+        let UnitOfWork { sent, received } = self.end_transaction()?;
+        let (promise, outcome) = self.connection.exceptions.promise();
         // The commit before may still be running, if its future was dropped.
         let (session, earlier) = (self.clone(), self.settlements.so_far());
         let committing = async move {
             earlier.await;
-            let committed = commit_alone(&session.link.aq, sent, &mut received.deliveries).await;
-            if let Err(error) = &committed {
-                let reason = format!("the commit failed: {error}");
-                let returned = Batch::from_iter(received.deliveries).nack(reason);
-                // The commit's own failure is the one to report, and they return either way.
-                returned.retry_promptly().await.ok();
+            let committed = commit_alone(&session.connection.aq, sent, received.deliveries).await;
+            if committed.is_err() {
                 session.note_recovery();
             }
-            let_go(received.subscriptions).await;
+            release_unused(received.subscriptions).await;
             promise.keep(committed.map_err(|e| Error::of_commit(e, "the session was rolled back")));
             Ok(())
         };
-        self.settlements.track(self.link.detach(committing));
+        self.settlements.track(detach(&self.connection.runtime, committing));
         self.settlements.so_far().await;
         outcome.await
     }
 
     pub(crate) async fn commit_in(&self, tx: &mut AnyConnection) -> Result<()> {
-        let Open { sent, mut received } = self.end_transaction()?;
+        let UnitOfWork { sent, mut received } = self.end_transaction()?;
         if received.deliveries.iter().any(|delivery| delivery.group_key().is_some()) {
             // Should `tx` be rolled back, prefetched members of a group would overtake these.
             self.note_recovery();
@@ -57,31 +56,45 @@ impl Work {
             Ok(()) => Ok(()),
             Err(error) => {
                 // Not awaited: on SQLite the return has to wait for the caller's transaction.
-                self.hand_back(received, &format!("the commit failed: {error}"));
+                self.redeliver(received, &format!("the commit failed: {error}"));
                 let advice = "the session was rolled back, and your transaction must be";
                 Err(Error::of_commit(error, advice))
             }
         }
     }
 
-    fn end_transaction(&self) -> Result<Open> {
-        let mut open = self.open()?;
+    fn end_transaction(&self) -> Result<UnitOfWork> {
+        let mut unit = self.unit_of_work()?;
         if self.mode != SessionMode::Transacted {
             let text = format!("only a transacted session has a transaction, not {:?}", self.mode);
             return Err(Error::new(ErrorKind::IllegalState, text));
         }
-        Ok(std::mem::take(&mut *open))
+        Ok(std::mem::take(&mut *unit))
     }
 }
 
-/// If it fails, what is left in `received` is for the caller to hand back.
+/// Sends and acknowledges in one database transaction. If that fails, `received` is handed back.
 pub(crate) async fn commit_alone(
+    aq: &Aq,
+    sent: Vec<Uncommitted>,
+    mut received: Vec<Delivery>,
+) -> aq_core::Result<()> {
+    let committed = try_to_commit(aq, sent, &mut received).await;
+    if let Err(error) = &committed {
+        let returned = Batch::from_iter(received).nack(format!("the commit failed: {error}"));
+        // The commit's own failure is the one to report, and the messages return either way.
+        returned.retry_promptly().await.ok();
+    }
+    committed
+}
+
+async fn try_to_commit(
     aq: &Aq,
     sent: Vec<Uncommitted>,
     received: &mut Vec<Delivery>,
 ) -> aq_core::Result<()> {
     if received.is_empty() && sent.len() <= 1 {
-        // It needs no transaction around it, and so can merge with other sessions' sends.
+        // A single send needs no transaction around it, and so can merge with other sessions' sends.
         for Uncommitted { route, message } in sent {
             route.store(vec![message]).await?;
         }

@@ -1,11 +1,16 @@
-//! The core's modules import only downward, so none is in a cycle.
+//! The modules of the core and of the JMS API import only downward, so none is in a cycle.
 
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may import only from those before it.
-const LAYERS: &str = "debug panic wait secret bridge trace transformation config engine turn admin \
+const CORE: &str = "panic wait secret bridge trace transformation config engine turn admin \
     catalog reservations adoption client users propagation notify stored_transformations transfer \
     monitoring runner api ext fuzzing";
+
+const JMS: &str = "error destination names exceptions delay message outgoing filter metadata lifecycle \
+    route connection_state client_id temporary subscription settlements session_state received \
+    consumer_state consumer listener create producer browser session remote requestor connection \
+    context factory gateway";
 
 fn files_in(path: PathBuf) -> Vec<PathBuf> {
     match path.read_dir() {
@@ -33,15 +38,26 @@ fn roots_named_in(source: &str, depth: usize) -> Vec<String> {
 }
 
 #[test]
-fn no_import_goes_upward_or_through_the_root() {
-    let rank = |module: &str| LAYERS.split_whitespace().position(|layer| layer == module);
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+fn the_core_imports_only_downward() {
+    check_imports("aq-core", CORE);
+}
+
+#[test]
+fn the_jms_api_imports_only_downward() {
+    check_imports("aq-jms", JMS);
+}
+
+/// Fails on an import that goes upward, or through the crate's root.
+fn check_imports(package: &str, layers: &str) {
+    let rank = |module: &str| layers.split_whitespace().position(|layer| layer == module);
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(package).join("src");
     let mut faults = Vec::new();
     for file in files_in(root.clone()).into_iter().filter(|file| !file.ends_with("lib.rs")) {
         let path = file.strip_prefix(&root).expect("a file of the crate").with_extension("");
         let parts: Vec<_> = path.iter().filter(|part| *part != "mod").collect();
         let module = parts[0].to_string_lossy();
-        let own = rank(&module).unwrap_or_else(|| panic!("add {module} to LAYERS"));
+        let own =
+            rank(&module).unwrap_or_else(|| panic!("add {module} to the layers of {package}"));
         let source = std::fs::read_to_string(&file).expect("source");
         for name in roots_named_in(&source, parts.len()) {
             if rank(&name).is_none_or(|other| other > own) {

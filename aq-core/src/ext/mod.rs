@@ -1,0 +1,28 @@
+//! What AQ's own crates need of the core beyond its public API. It is outside semantic versioning,
+//! and the facade does not export it.
+
+mod detached;
+mod receiving;
+mod sending;
+
+pub use aq_expr::ext::{FieldName, FieldPath, JsonEditor, PathStep, parse_for};
+pub use aq_model::ext::{
+    Backoff, amqp_sections, binary_correlation, correlation_bytes, declared_as_utf8, embedded_json,
+    headers_mut, jms, sent_as, with_amqp_sections, without_mark,
+};
+pub use aq_model::{clone_fields, into_future, opaque_debug};
+pub use aq_store::{counted, host_name, one_url_per_host, roughly};
+
+pub use self::detached::{Detached, detach, extend_receipts, settle_receipts};
+pub use self::receiving::{as_loss, block_group, hold_by, pass_over, take_received};
+pub use self::sending::{EnqueueExt, Prepared, enqueue_prepared, prepare};
+pub use crate::bridge::{Arrival, Connector, Inlet, Outlet, Remote, Subscription, is_route_key};
+pub use crate::catalog::info::default_queue;
+pub use crate::config::Defaults;
+pub use crate::engine::holder::Holder;
+pub use crate::engine::lease::detached::{Receipt, Verdict};
+pub use crate::engine::send::request_keys::RequestKey;
+pub use crate::panic::panic_text;
+#[cfg(feature = "users")]
+pub use crate::users::throttle::{Throttle, network_of};
+pub use crate::wait::Deadline;

@@ -1,0 +1,48 @@
+//! Receiving on behalf of another program, as a server or a JMS session does.
+
+use aq_model::ext::{facts, message_mut, received};
+use aq_model::{MessageId, Received};
+
+use crate::api::consumer::Consumer;
+use crate::api::delivery::{Delivery, Nack};
+use crate::engine::holder::Holder;
+
+/// The most messages that one consumer passes over.
+const MAX_PASSED_OVER: usize = 1000;
+
+/// Has a consumer's messages be lost together with the others of this holder, such as one
+/// connection's, and not only with this process.
+pub fn hold_by(consumer: &mut Consumer, holder: &Holder) {
+    consumer.plan().request.holder = holder.clone();
+}
+
+/// Has a consumer leave this message to others from now on, unless it does so with 1,000 already.
+/// Gives whether it will. Call it while the consumer is [paused](Consumer::pause).
+pub fn pass_over(Consumer { plan, feed, .. }: &mut Consumer, id: MessageId) -> bool {
+    let except = &mut plan.request.filter.except;
+    if except.len() >= MAX_PASSED_OVER {
+        return false;
+    }
+    except.insert(id);
+    feed.as_mut().is_none_or(|feed| feed.refilter(plan).is_ok())
+}
+
+/// For a consumer that [follows groups](Consumer::follow_groups): sets whether it gets no later
+/// member of this message's group while it holds this one.
+pub fn block_group(delivery: &Delivery, is_blocking: bool) {
+    delivery.lease.block_group(is_blocking);
+}
+
+/// Takes the message out of a delivery and leaves an empty one, for a server that passes the message
+/// on and then needs only the lease.
+pub fn take_received(delivery: &mut Delivery) -> Received {
+    let message = std::mem::take(message_mut(&mut delivery.received));
+    received(message, facts(&delivery.received).clone())
+}
+
+/// Makes a nack count as a shared loss, for a server whose client has gone without saying which
+/// message it failed on.
+pub fn as_loss(mut nack: Nack) -> Nack {
+    nack.is_loss = true;
+    nack
+}
