@@ -38,6 +38,14 @@ pub(crate) async fn await_idle(connection: &mut PgConnection) -> Option<sqlx::Re
 }
 
 impl WayOut {
+    /// What begins another transaction on the same connection, with the same way out.
+    pub(crate) fn begin(self) -> &'static str {
+        match self {
+            Self::Disconnect => BEGIN_WITH_CHECKS,
+            Self::Cancel { .. } => "BEGIN",
+        }
+    }
+
     /// Leaves the connection in no transaction, or in one that has failed or soon will.
     pub(crate) async fn take(self, pools: &Pools, stuck: &mut PgConnection) -> sqlx::Result<()> {
         match self {

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use aq_model::Result;
 use aq_store::{
     Claim, CopyKey, DeliveryModes, Hold, Loss, NewMessage, Outcome, Proof, QueueRecord, Scan,
-    Settle, Take, View,
+    Settle, Take, Token, View,
 };
 use sqlx::postgres::{PgArguments, PgTypeInfo};
 use sqlx::{Arguments, Encode, Postgres, Type};
@@ -242,30 +242,39 @@ pub(crate) fn settle(queue: &QueueRecord, settle: &Settle, all_or_abort: bool) -
 }
 
 fn settling(queue: &QueueRecord, name: &str, proof: &Proof, all_or_abort: bool) -> Function {
-    let kind = match proof {
+    Function::of(queue, name)
+        .scalar()
+        .arg("proof", kind_of(proof))
+        .keys(proof.copies().iter().map(|(key, ..)| *key))
+        .arg("numbers", numbers_of(proof))
+        .arg("all_or_abort", all_or_abort)
+}
+
+fn kind_of(proof: &Proof) -> &'static str {
+    match proof {
         Proof::Lease(_) => "lease",
         Proof::AbandonedLease(_) => "abandoned_lease",
         Proof::Lock(_) => "lock",
         Proof::Unheld(_) => "unheld",
-    };
-    let copies = proof.copies();
-    let numbers =
-        copies.iter().map(|(_, token, attempts)| token.map(|it| it.0).or(attempts.map(i64::from)));
-    Function::of(queue, name)
-        .scalar()
-        .arg("proof", kind)
-        .keys(copies.iter().map(|(key, ..)| *key))
-        .arg("numbers", numbers.collect::<Vec<_>>())
-        .arg("all_or_abort", all_or_abort)
+    }
 }
 
-/// The removal of locked copies as a simple query, which takes no arguments. Names go in as
-/// hexadecimal, so that nothing but digits is spliced.
-pub(crate) fn remove_locked(queue: &QueueRecord, copies: &[(CopyKey, u32)]) -> String {
-    let list = |item: &dyn Fn(&CopyKey, u32) -> String| {
-        copies.iter().map(|(key, attempts)| item(key, *attempts)).collect::<Vec<_>>().join(",")
+/// The tokens or the counts of attempts, whichever the kind of proof goes by.
+fn numbers_of(proof: &Proof) -> Vec<i64> {
+    let number = |(_, token, attempts): (_, Option<Token>, Option<u32>)| {
+        token.map(|token| token.0).or(attempts.map(i64::from))
     };
-    let name = |key: &CopyKey, _| match key
+    proof.copies().into_iter().filter_map(number).collect()
+}
+
+/// The consuming of copies as a simple query, which takes no arguments. Names go in as
+/// hexadecimal, so that nothing but digits is spliced.
+pub(crate) fn consume_as_text(queue: &QueueRecord, proof: &Proof) -> String {
+    let copies = proof.copies();
+    let list = |item: &dyn Fn(&CopyKey) -> String| {
+        copies.iter().map(|(key, ..)| item(key)).collect::<Vec<_>>().join(",")
+    };
+    let name = |key: &CopyKey| match key
         .consumer
         .bytes()
         .map(|byte| format!("{byte:02x}"))
@@ -275,13 +284,15 @@ pub(crate) fn remove_locked(queue: &QueueRecord, copies: &[(CopyKey, u32)]) -> S
         hex => format!("convert_from(decode('{hex}','hex'),'UTF8')"),
     };
     format!(
-        "SELECT aq.t{}_consume(current_user,{},'lock','{{{}}}','{{{}}}',ARRAY[{}],'{{{}}}',true)",
+        "SELECT aq.t{}_consume(caller => current_user, source => {}, proof => '{}', homes => '{{{}}}', \
+         seqs => '{{{}}}', consumers => ARRAY[{}], numbers => '{{{}}}', all_or_abort => true)",
         queue.table.id,
         queue.id,
-        list(&|key, _| key.queue.to_string()),
-        list(&|key, _| key.seq.to_string()),
+        kind_of(proof),
+        list(&|key| key.queue.to_string()),
+        list(&|key| key.seq.to_string()),
         list(&name),
-        list(&|_, attempts| attempts.to_string()),
+        numbers_of(proof).iter().map(i64::to_string).collect::<Vec<_>>().join(","),
     )
 }
 

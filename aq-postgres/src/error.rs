@@ -64,6 +64,11 @@ fn ends_the_session(error: &SqlxError) -> bool {
     error.is_some_and(|error| matches!(error.severity(), PgSeverity::Fatal | PgSeverity::Panic))
 }
 
+/// Whether the server has refused a statement, and the session goes on.
+pub(crate) fn was_refused(error: &SqlxError) -> bool {
+    error.as_database_error().is_some() && !ends_the_session(error)
+}
+
 fn kind(error: &SqlxError, code: &str) -> ErrorKind {
     match (error, code) {
         (SqlxError::PoolClosed, _) => ErrorKind::Closed,

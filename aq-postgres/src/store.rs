@@ -181,7 +181,7 @@ impl MessageStore for PostgresStore {
     ) -> Result<Vec<CopyKey>> {
         let rows = match (tx, &settle.proof, &settle.outcome) {
             (Some(connection), Proof::Lock(copies), Outcome::Consumed) => {
-                let as_text = || calls::remove_locked(queue, copies);
+                let as_text = || calls::consume_as_text(queue, &settle.proof);
                 self.connections
                     .send(connection, calls::settle(queue, settle, true)?, as_text)
                     .await?;

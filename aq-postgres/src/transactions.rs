@@ -4,20 +4,26 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aq_model::{Error, Result};
-use aq_store::{AnyConnection, StoreTransaction};
+use aq_store::{AnyConnection, CopyKey, Proof, QueueRecord, StoreTransaction, Token};
 use async_trait::async_trait;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Transaction};
 
 use crate::abandoned::{self, WayOut};
 use crate::connections::{DURABLY, TIME_LIMIT};
-use crate::error::{CommitRisk, convert, failed, is_read_only, left_behind, timed_out};
+use crate::error::{
+    CommitRisk, convert, failed, is_read_only, left_behind, timed_out, was_refused,
+};
 use crate::pools::{Pools, Retirement};
+use crate::{calls, warm};
+
+/// How long a chain of transactions keeps a connection that others may be waiting for.
+const LONGEST_CONTESTED_LOAN: Duration = Duration::from_millis(25);
 
 /// Ends AQ's own waits on one transaction's connection when no answer is going to come.
 pub(crate) struct Watchdog {
@@ -79,6 +85,10 @@ pub(crate) struct OwnTransaction {
     /// How to end a statement that the application abandons, if it has the transaction.
     pub(crate) way_out: Option<WayOut>,
     time_limit: Duration,
+    /// When the connection was taken from its pool.
+    since: Instant,
+    /// The statement that acknowledges leases before the commit.
+    acknowledgement: Option<String>,
     _listing: Option<Listing>,
 }
 
@@ -104,8 +114,15 @@ impl OpenTransactions {
     ) -> Box<OwnTransaction> {
         let has_given_up = AtomicBool::new(false);
         let watchdog = Arc::new(Watchdog { pools, retirement, has_given_up });
-        let mut own =
-            Box::new(OwnTransaction { tx, watchdog, way_out: None, time_limit, _listing: None });
+        let mut own = Box::new(OwnTransaction {
+            tx,
+            watchdog,
+            way_out: None,
+            time_limit,
+            since: Instant::now(),
+            acknowledgement: None,
+            _listing: None,
+        });
         self.0.lock().insert(address(&own.tx), own.watchdog.clone());
         own._listing = Some(Listing(self.clone(), address(&own.tx)));
         own
@@ -114,6 +131,19 @@ impl OpenTransactions {
     /// `None` for a transaction of the application's, which may be on any server.
     pub(crate) fn watchdog_of(&self, connection: &PgConnection) -> Option<Arc<Watchdog>> {
         self.0.lock().get(&address(connection)).cloned()
+    }
+}
+
+impl OwnTransaction {
+    /// What runs before the COMMIT. It also shows whether the transaction has failed, since
+    /// PostgreSQL answers the COMMIT of such a one with a silent rollback.
+    fn last_statement(&mut self) -> String {
+        self.acknowledgement.take().unwrap_or_else(|| "SELECT".to_owned()) + DURABLY
+    }
+
+    async fn give_up(self, cause: sqlx::Error) -> Error {
+        self.watchdog.wait(self.time_limit, self.tx.rollback()).await.ok();
+        failed(cause).context("the transaction was rolled back")
     }
 }
 
@@ -146,14 +176,44 @@ impl StoreTransaction for OwnTransaction {
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
-        // PostgreSQL answers the COMMIT of a failed transaction with a silent rollback.
-        let probe = self.tx.execute(AssertSqlSafe(format!("SELECT{DURABLY}")));
-        if let Err(error) = self.watchdog.wait(self.time_limit, probe).await {
-            self.watchdog.wait(self.time_limit, self.tx.rollback()).await.ok();
-            return Err(Error::context(failed(error), "the transaction was rolled back"));
+        let last = self.last_statement();
+        let last = self.tx.execute(AssertSqlSafe(last));
+        if let Err(error) = self.watchdog.wait(self.time_limit, last).await {
+            return Err(self.give_up(error).await);
         }
         let committed = self.watchdog.wait(self.time_limit, self.tx.commit()).await;
         committed.map_err(|error| convert(error, CommitRisk::MayHaveCommitted))
+    }
+
+    fn acknowledge_at_commit(&mut self, queue: &QueueRecord, leases: &[(CopyKey, Token)]) -> bool {
+        self.acknowledgement = Some(calls::consume_as_text(queue, &Proof::Lease(leases.to_vec())));
+        true
+    }
+
+    /// The server runs the statements of one message in order, and stops at the first that fails.
+    /// sqlx finds a transaction open before and after, and so takes the two for one.
+    async fn commit_and_chain(mut self: Box<Self>) -> Result<Option<Box<dyn StoreTransaction>>> {
+        let pool = &self.watchdog.pools.main;
+        let longest =
+            if warm::has_spare(pool) { warm::LONGEST_LOAN } else { LONGEST_CONTESTED_LOAN };
+        let begin = match self.way_out {
+            _ if self.since.elapsed() > longest || pool.is_closed() => None,
+            way_out => way_out.map(WayOut::begin),
+        };
+        let Some(begin) = begin else { return self.commit().await.map(|()| None) };
+        let statements = format!("{}; COMMIT; {begin}", self.last_statement());
+        let mut completed = 0;
+        let running = self.tx.execute_many(AssertSqlSafe(statements)).try_for_each(|_| {
+            completed += 1;
+            std::future::ready(Ok(()))
+        });
+        match (self.watchdog.wait(self.time_limit, running).await, completed) {
+            (Ok(()), _) => Ok(Some(self)),
+            (Err(_), 2..) => Ok(None),
+            // The server answers all at once, so silence does not tell how far it has got.
+            (Err(error), 0) if was_refused(&error) => Err(self.give_up(error).await),
+            (Err(error), _) => Err(convert(error, CommitRisk::MayHaveCommitted)),
+        }
     }
 
     async fn rollback(mut self: Box<Self>) -> Result<()> {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 const LONGEST_REST: Duration = Duration::from_millis(5);
 /// So that the pool can still retire a connection that is always busy.
-const LONGEST_LOAN: Duration = Duration::from_secs(5);
+pub(crate) const LONGEST_LOAN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub(crate) struct WarmConnections(Arc<Mutex<Shelf>>);
@@ -36,6 +36,11 @@ impl Loan {
     }
 }
 
+/// Whether anyone who asks the pool for a connection now need not wait for another to give one back.
+pub(crate) fn has_spare(pool: &PgPool) -> bool {
+    pool.num_idle() > 0 || pool.size() < pool.options().get_max_connections()
+}
+
 impl WarmConnections {
     pub(crate) fn take(&self) -> Option<Loan> {
         self.0.lock().resting.pop().map(|(loan, _)| loan)
@@ -43,8 +48,7 @@ impl WarmConnections {
 
     /// Keeps the connection, unless someone may be waiting for it.
     pub(crate) fn keep(&self, pool: &PgPool, loan: Loan) {
-        let has_spare = pool.num_idle() > 0 || pool.size() < pool.options().get_max_connections();
-        if !has_spare || pool.is_closed() || loan.since.elapsed() > LONGEST_LOAN {
+        if !has_spare(pool) || pool.is_closed() || loan.since.elapsed() > LONGEST_LOAN {
             return;
         }
         let mut shelf = self.0.lock();

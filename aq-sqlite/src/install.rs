@@ -12,7 +12,12 @@ use crate::home;
 /// Each entry takes the format one version further. A released one never changes.
 const MIGRATIONS: &[&str] = &[
     sql!("migrations/0001_tables"),
-    sql!("migrations/0002_losses_and_home", "migrations/0002_misses", "migrations/0002_labels"),
+    sql!(
+        "migrations/0002_losses_and_home",
+        "migrations/0002_misses",
+        "migrations/0002_labels",
+        "migrations/0002_group_lanes"
+    ),
 ];
 
 /// Earlier formats do not say which file is the original, so the one that is upgraded is.

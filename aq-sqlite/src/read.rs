@@ -35,9 +35,41 @@ struct Select<'a> {
     fresh_from: i64,
     holding: &'a [i64],
     client: Option<ClientId>,
+    depth: Option<i64>,
 }
 
 impl Select<'_> {
+    /// As [`run`](Self::run), for the takeable copies of a lane.
+    ///
+    /// Blocked members of groups may be in the way. Passing over them is short if they are few, and
+    /// visiting each group is short if the groups are few. So both are weighed, with a growing limit.
+    async fn run_past_groups(
+        mut self,
+        connection: &mut SqliteConnection,
+        queue: &QueueRecord,
+        now: Micros,
+    ) -> Result<(Vec<StoredCopy>, bool)> {
+        let mut depth = i64::from(self.limit) + 32;
+        loop {
+            self.depth = Some(depth);
+            let (copies, is_cut) = self.clone().run(connection, queue, now).await?;
+            if is_cut || copies.len() == self.limit as usize {
+                return Ok((copies, is_cut));
+            }
+            let shape =
+                Self { statement: sql!("read/from_lane", "read/lane_shape"), ..self.clone() };
+            let shape = shape.fetch(connection, queue, now, 0).await?;
+            let is = |column| shape.first().map_or(Ok(false), |row| get(row, column));
+            if !is("is_deep")? {
+                return Ok((copies, false));
+            } else if !is("has_many_groups")? {
+                self.statement = sql!("read/from_heads", "read/select");
+                return self.run(connection, queue, now).await;
+            }
+            depth *= 4;
+        }
+    }
+
     /// Gives the copies that fit, and whether any was left out.
     ///
     /// sqlx reads dozens of rows ahead, so the statement itself must not load too much. At first it
@@ -99,7 +131,8 @@ impl Select<'_> {
             .bind(self.fresh_from)
             .bind(to_json(&self.holding)?)
             .bind(self.client)
-            .bind(i64::try_from(largest).unwrap_or(i64::MAX));
+            .bind(i64::try_from(largest).unwrap_or(i64::MAX))
+            .bind(self.depth.unwrap_or(-1));
         select.fetch_all(connection).await.or_aq()
     }
 }
@@ -135,7 +168,10 @@ pub(crate) async fn scan(
     };
     let now = now();
     let outlook = outlook(connection, queue, select.consumer.unwrap_or_default(), now).await?;
-    let (copies, is_cut) = select.run(connection, queue, now).await?;
+    let (copies, is_cut) = match scan.view {
+        View::Takeable if !has_label => select.run_past_groups(connection, queue, now).await?,
+        _ => select.run(connection, queue, now).await?,
+    };
     let mut found = found(copies, outlook.due_in);
     found.is_cut = is_cut;
     // A transaction does not see what it has removed, which a rollback would bring back.
@@ -201,10 +237,10 @@ async fn choose(
         ..Select::default()
     };
     let select = match &claim.take {
-        Take::First => first,
+        Take::First => return Ok(first.run_past_groups(connection, queue, now).await?.0),
         Take::FirstGroup => {
             let (leader, _) = Select { limit: 1, bodies: false, ..first.clone() }
-                .run(connection, queue, now)
+                .run_past_groups(connection, queue, now)
                 .await?;
             let sought = leader.into_iter().next().and_then(|leader| leader.message.group_key);
             Select {

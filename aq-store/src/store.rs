@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use crate::{
-    AnyConnection, CatalogStore, CheckpointStore, ClientStore, Finding, Format, HistoryStore,
-    HomeStore, MessageStore, Micros, RoutineStore, Statistics, TransferStore,
+    AnyConnection, CatalogStore, CheckpointStore, ClientStore, CopyKey, Finding, Format,
+    HistoryStore, HomeStore, MessageStore, Micros, QueueRecord, RoutineStore, Statistics, Token,
+    TransferStore,
 };
 
 /// A database that holds queues. No method has a default, so the compiler names what is missing.
@@ -142,6 +143,22 @@ pub trait StoreTransaction: Send + 'static {
 
     /// Commits, or fails if the transaction can only be rolled back.
     async fn commit(self: Box<Self>) -> Result<()>;
+
+    /// Offers to acknowledge these leases in the exchange that commits, and gives whether the store
+    /// will. If one no longer holds, the commit then fails with [`lease_lost`](crate::lease_lost).
+    fn acknowledge_at_commit(
+        &mut self,
+        _queue: &QueueRecord,
+        _leases: &[(CopyKey, Token)],
+    ) -> bool {
+        false
+    }
+
+    /// Commits for a caller that will begin again at once. A store may begin that transaction in the
+    /// same exchange, and give it.
+    async fn commit_and_chain(self: Box<Self>) -> Result<Option<Box<dyn StoreTransaction>>> {
+        self.commit().await.map(|()| None)
+    }
 
     /// Undoes all the work so far but keeps others out, and gives whether it could. A store with
     /// one writer should, so that a rollback is counted before anyone takes its messages again.

@@ -2,6 +2,7 @@
 
 mod cases;
 mod database;
+mod delay;
 mod orders;
 mod report;
 mod sides;

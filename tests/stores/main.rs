@@ -20,6 +20,7 @@ mod postgres_outages;
 mod postgres_plans;
 mod postgres_pooler;
 mod postgres_standby;
+mod postgres_workers;
 mod postgres_xmax;
 mod replicas;
 mod shop;

@@ -200,7 +200,7 @@ impl<C: ?Sized> Aq<C> {
     /// The span in which to handle a message that was taken by a dequeue or a stream. It goes on
     /// with the message's [trace](crate::trace). A worker's handlers run in one already.
     pub fn process_span<T>(&self, received: &Received<T>) -> tracing::Span {
-        crate::engine::spans::process_span(&self.engine.config, received)
+        crate::engine::spans::process_span(&self.engine.config, &[received])
     }
 
     /// The limits that this client puts on input.

@@ -68,7 +68,7 @@ impl<T, C: ?Sized> Consumer<T, C> {
             request,
             must_subscribe: true,
             follows_groups: false,
-            prefetch: 0,
+            prefetch: None,
             limit: None,
             idle: Wait::Forever,
         };
@@ -111,10 +111,11 @@ impl<T, C: ?Sized> Consumer<T, C> {
         self
     }
 
-    /// Claims up to this many messages beyond those needed now; none by default. It saves round
-    /// trips, but other consumers cannot have them, and a crash counts an attempt for each.
+    /// Claims up to this many messages beyond those needed now. It saves round trips, but other
+    /// consumers cannot have them, and a crash counts an attempt for each. By default a stream claims
+    /// none, and a [`Worker`] goes by the pace of its handlers.
     pub fn prefetch(mut self, count: usize) -> Self {
-        self.plan().prefetch = count;
+        self.plan().prefetch = Some(count);
         self
     }
 
@@ -150,6 +151,18 @@ impl<T, C: ?Sized> Consumer<T, C> {
         H: AsyncFnOnce(A, &mut C) -> Result<(), E> + for<'a> SendableHandler<'a, A, C, E>,
     {
         self.concurrency(1).process(handler).await
+    }
+
+    /// [`Worker::process_batch`] with one handler at a time.
+    pub async fn process_batch<A, E, H>(self, count: usize, handler: H) -> Result<()>
+    where
+        C: StoreConnection,
+        A: FromReceived,
+        T: HandledAs<A::Body>,
+        E: Display + 'static,
+        H: AsyncFnOnce(Vec<A>, &mut C) -> Result<(), E> + for<'a> SendableHandler<'a, Vec<A>, C, E>,
+    {
+        self.concurrency(1).process_batch(count, handler).await
     }
 
     /// [`Worker::process_without_tx`] with one handler at a time.

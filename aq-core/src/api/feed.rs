@@ -23,7 +23,7 @@ pub(crate) struct Plan {
     pub(crate) request: Request,
     pub(super) must_subscribe: bool,
     pub(super) follows_groups: bool,
-    pub(super) prefetch: usize,
+    pub(super) prefetch: Option<usize>,
     pub(super) limit: Option<u64>,
     pub(super) idle: Wait,
     pub(super) listing: Arc<Listing>,
@@ -49,7 +49,7 @@ impl<T: FromBody> Feed<T> {
             selection: Arc::new(Selection { held_members, ..plan.request.selection()? }),
             source: Caller::Consumer { must_subscribe: plan.must_subscribe },
             _listing: plan.listing.clone(),
-            prefetch: plan.prefetch,
+            prefetch: plan.prefetch.unwrap_or(0),
             remaining: plan.limit.unwrap_or(u64::MAX),
             buffer: VecDeque::new(),
             fetch: None,
@@ -70,12 +70,8 @@ impl<T: FromBody> Feed<T> {
         Ok(())
     }
 
-    pub(super) fn is_spent(&self) -> bool {
+    fn is_spent(&self) -> bool {
         self.remaining == 0
-    }
-
-    pub(super) fn would_fetch(&self) -> bool {
-        self.buffer.is_empty() && self.fetch.is_none()
     }
 
     /// Gives `None` when the limit is reached or a fetch ends empty. `wanted` and `deadline` apply

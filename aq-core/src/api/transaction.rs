@@ -88,15 +88,11 @@ impl<C: ?Sized> Transaction<C> {
 
     /// Rolls back, and counts an attempt for each message that was removed or acknowledged.
     pub async fn rollback(self) -> Result<()> {
-        self.rollback_because(ROLLED_BACK.to_owned()).await
+        self.open.end(Some(ROLLED_BACK.to_owned())).await
     }
 
-    pub(super) async fn await_idle(&mut self) -> Result<()> {
-        self.open.await_idle().await
-    }
-
-    pub(super) async fn rollback_because(self, reason: String) -> Result<()> {
-        self.open.end(Some(reason)).await
+    pub(super) fn into_open(self) -> OwnTransaction {
+        self.open
     }
 }
 

@@ -28,8 +28,8 @@ use std::sync::Arc;
 use aq_model::ext::Backoff;
 use aq_model::{Error, ErrorKind, MessageId, Result};
 use aq_store::{
-    AnyConnection, CopyKey, Loss, Micros, Outcome, Proof, QueueId, Settle, Token, TurnedDown,
-    closed,
+    AnyConnection, CopyKey, Loss, Micros, Outcome, Proof, QueueId, Settle, StoreTransaction, Token,
+    TurnedDown, closed,
 };
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -217,6 +217,19 @@ impl Lease {
         spans::traced(&first.span(&settle.outcome, leases), settling).await.map(drop)
     }
 
+    /// As [`consume_in`](Self::consume_in), but leaves it to the commit where the store can do that.
+    pub(super) async fn consume_before_commit(
+        leases: &[Self],
+        open: &mut dyn StoreTransaction,
+    ) -> Result<()> {
+        let Some(first) = leases.first() else { return Ok(()) };
+        let copies: Vec<_> = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
+        if !open.acknowledge_at_commit(&first.queue.record, &copies) {
+            return Self::consume_in(leases, open.connection_mut()).await;
+        }
+        spans::traced(&first.span(&Outcome::Consumed, leases), async { Ok(()) }).await
+    }
+
     fn span(&self, outcome: &Outcome, all: &[Self]) -> tracing::Span {
         let subscriber = self.queue.subscriber(&self.key.consumer);
         let consumer = subscriber.map_or(&self.key.consumer, |subscriber| &subscriber.name);
@@ -224,7 +237,7 @@ impl Lease {
     }
 
     /// Lets go of a lease whose fate only the store knows.
-    fn abandon(mut self) {
+    pub(super) fn abandon(mut self) {
         self.on_drop = OnDrop::Nothing;
         self.leases.schedule_audit(&self.queue, None);
         self.leases.strike(self.token, &self.key);

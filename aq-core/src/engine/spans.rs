@@ -99,11 +99,17 @@ pub(crate) fn note_received<'a, T: 'a>(
     link(config, span, received.map(|received| &**received));
 }
 
-/// It is a child of the message's own context, so that a trace goes on through the queue.
-pub(crate) fn process_span<T>(config: &Config, received: &Received<T>) -> Span {
+/// For one message it is a child of the message's own context, so that a trace goes on through the
+/// queue. For several it has a link to each.
+pub(crate) fn process_span<T>(config: &Config, batch: &[&Received<T>]) -> Span {
+    let Some(received) = batch.first() else { return Span::none() };
     let span =
         messaging_span!("process", "process", "consumer", received.queue(), received.consumer());
     if span.is_disabled() {
+        return span;
+    }
+    if batch.len() > 1 {
+        note_received(config, &span, batch.iter().copied());
         return span;
     }
     span.record("messaging.message.id", display(received.id()));

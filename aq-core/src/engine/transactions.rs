@@ -5,10 +5,11 @@ use std::sync::Arc;
 use aq_model::{Error, Result};
 use aq_store::{AnyConnection, ROLLED_BACK, StoreTransaction, closed};
 use futures::future::BoxFuture;
+use tracing::Instrument;
 
 use super::base::address;
-use super::lease::Leases;
 use super::lease::taken::Taken;
+use super::lease::{Lease, Leases};
 
 pub(crate) struct OwnTransaction {
     leases: Arc<Leases>,
@@ -19,9 +20,12 @@ pub(crate) struct OwnTransaction {
 impl OwnTransaction {
     pub(crate) async fn begin(leases: &Arc<Leases>) -> Result<Self> {
         leases.base.check_can_write()?;
-        let open = leases.base.store.begin().await?;
+        Ok(Self::around(leases, leases.base.store.begin().await?))
+    }
+
+    fn around(leases: &Arc<Leases>, open: Box<dyn StoreTransaction>) -> Self {
         leases.in_transactions.lock().insert(address(open.connection()), Taken::default());
-        Ok(Self { leases: leases.clone(), open: Some(open) })
+        Self { leases: leases.clone(), open: Some(open) }
     }
 
     pub(crate) fn connection(&self) -> &AnyConnection {
@@ -42,38 +46,75 @@ impl OwnTransaction {
 
     /// Commits or, given a reason, rolls back. This goes on if the future is dropped.
     pub(crate) async fn end(mut self, rollback: Option<String>) -> Result<()> {
-        self.start_ending(rollback).ok_or_else(closed)?.await.map_err(|_| closed())?
+        let ending = self.take_ending().ok_or_else(closed)?.finish(rollback, false);
+        self.leases.base.spawn_write(ending).await.map_err(|_| closed())?.map(drop)
     }
 
-    fn start_ending(
-        &mut self,
-        rollback: Option<String>,
-    ) -> Option<tokio::task::JoinHandle<Result<()>>> {
-        let open = self.open.take()?;
-        let leases = self.leases.clone();
-        let taken = leases.in_transactions.lock().remove(&address(open.connection()));
-        let mut taken = taken.unwrap_or_default();
-        let ending = async move {
-            let (result, reason) = match rollback {
-                Some(reason) => (leases.roll_back(open, &mut taken, &reason).await, Some(reason)),
-                None => {
-                    let result = open.commit().await;
-                    let reason = result.as_ref().err().map(|e| format!("the commit failed: {e}"));
-                    (result, reason)
-                }
+    /// Commits together with the acknowledgement of leases of one queue, and gives them back if that
+    /// fails. With `chains`, it may give the next transaction, which the store began in the same
+    /// exchange. This goes on if the future is dropped.
+    pub(crate) async fn commit_consuming(
+        mut self,
+        held: Vec<Lease>,
+        chains: bool,
+    ) -> Result<Option<Self>, (Error, Vec<Lease>)> {
+        let Some(mut ending) = self.take_ending() else { return Err((closed(), held)) };
+        let committing = async move {
+            let committed = match Lease::consume_before_commit(&held, &mut *ending.open).await {
+                Ok(()) => ending.finish(None, chains).await,
+                Err(error) => ending.finish(Some(error.to_string()), false).await.and(Err(error)),
             };
-            if let Some(reason) = reason {
-                // After an unknown outcome this finds nothing to count if the commit went through.
-                leases.count_rollback(taken, &reason).await;
+            match committed {
+                Ok(chained) => {
+                    held.into_iter().for_each(Lease::abandon);
+                    Ok(chained)
+                }
+                Err(error) => Err((error, held)),
             }
-            result
         };
-        Some(self.leases.base.spawn_write(ending))
+        let committing = self.leases.base.spawn_write(committing.in_current_span());
+        committing.await.map_err(|_| (closed(), Vec::new()))?
+    }
+
+    fn take_ending(&mut self) -> Option<Ending> {
+        let (open, leases) = (self.open.take()?, self.leases.clone());
+        let taken = leases.in_transactions.lock().remove(&address(open.connection()));
+        Some(Ending { leases, open, taken: taken.unwrap_or_default() })
     }
 }
 
 impl Drop for OwnTransaction {
     fn drop(&mut self) {
-        self.start_ending(Some(ROLLED_BACK.to_owned()));
+        if let Some(ending) = self.take_ending() {
+            self.leases.base.spawn_write(ending.finish(Some(ROLLED_BACK.to_owned()), false));
+        }
+    }
+}
+
+/// A transaction on its way to a commit or a rollback, with what it has taken.
+struct Ending {
+    leases: Arc<Leases>,
+    open: Box<dyn StoreTransaction>,
+    taken: Taken,
+}
+
+impl Ending {
+    async fn finish(
+        self,
+        rollback: Option<String>,
+        chains: bool,
+    ) -> Result<Option<OwnTransaction>> {
+        let Self { leases, open, mut taken } = self;
+        let result = match &rollback {
+            Some(reason) => leases.roll_back(open, &mut taken, reason).await.map(|()| None),
+            None if chains => open.commit_and_chain().await,
+            None => open.commit().await.map(|()| None),
+        };
+        let failure = result.as_ref().err().map(|error| format!("the commit failed: {error}"));
+        if let Some(reason) = rollback.or(failure) {
+            // After an unknown outcome this finds nothing to count if the commit went through.
+            leases.count_rollback(taken, &reason).await;
+        }
+        Ok(result?.map(|next| OwnTransaction::around(&leases, next)))
     }
 }

@@ -1,8 +1,12 @@
 -- ?1 queue, ?2 its version, ?3 consumer, ?4 now. No row if the version is stale.
 SELECT EXISTS (SELECT 1 FROM aq_copy INDEXED BY aq_copy_fresh
-               WHERE state = 'fresh' AND location = ?1 AND reader = ?3)
+               WHERE state = 'fresh' AND group_key IS NULL AND location = ?1 AND reader = ?3)
+    OR EXISTS (SELECT 1 FROM aq_copy INDEXED BY aq_copy_fresh_member
+               WHERE state = 'fresh' AND group_key IS NOT NULL AND location = ?1 AND reader = ?3)
     OR EXISTS (SELECT 1 FROM aq_copy INDEXED BY aq_copy_ready
-               WHERE state = 'ready' AND location = ?1 AND reader = ?3)
+               WHERE state = 'ready' AND group_key IS NULL AND location = ?1 AND reader = ?3)
+    OR EXISTS (SELECT 1 FROM aq_copy INDEXED BY aq_copy_ready_member
+               WHERE state = 'ready' AND group_key IS NOT NULL AND location = ?1 AND reader = ?3)
     OR EXISTS (SELECT 1 FROM aq_copy INDEXED BY aq_copy_waiting
                WHERE state = 'waiting' AND location = ?1 AND reader = ?3 AND due_at <= ?4),
        (SELECT due_at - ?4 FROM aq_copy INDEXED BY aq_copy_waiting

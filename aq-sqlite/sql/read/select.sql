@@ -3,7 +3,7 @@
 -- ?8 id, ?9 correlation, ?10 limit, ?11 bodies, ?12 buffered, ?13 early, ?14 out of turn,
 -- ?15 what the from_* file looks for, ?16 the seq from which fresh copies of rank ?5 are read,
 -- ?17 the seqs that the asker is holding, ?18 its client,
--- ?19 the size above which attributes or a body are only measured, and left out
+-- ?19 the size above which attributes or a body are only measured, and left out, ?20 how many candidates to read at most
 SELECT c.queue_id, c.seq, c.consumer, c.rank,
        iif(c.state = 'fresh' OR c.state = 'waiting' AND c.due_at <= ?3, 'ready', c.state) AS state,
        c.attempts, c.enqueued_at, c.dequeued_at, c.last_error, c.dead_reason, c.unchecked, c.buffered,

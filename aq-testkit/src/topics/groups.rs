@@ -243,3 +243,31 @@ pub(super) async fn only_a_grouping_queue_gives_groups_and_it_takes_no_keys(db: 
     fails(grouping.enqueue(buffered("a")).await, InvalidInput);
     Ok(())
 }
+
+pub(super) async fn what_lies_behind_a_long_blocked_group_comes_in_order(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs()).await?;
+    jobs.enqueue_all((0..300).map(|n| keyed(&format!("a{n}")))).await?;
+    let urgent = keyed("c2").with_priority(-1);
+    let behind =
+        [keyed("b1"), Message::text("free"), keyed("b2"), keyed("c1"), urgent, ranked("late", 9)];
+    jobs.enqueue_all(behind).await?;
+    let head = jobs.take().await?;
+    assert_eq!(head.label(), "a0");
+    let first = jobs.dequeue().batch(9).await?;
+    assert_eq!(labels(&first), ["b1", "free", "c1", "late"]);
+    jobs.dequeue().none().await?;
+    first.release().await?;
+    head.ack().await?;
+    assert_eq!(labels(&jobs.dequeue().batch(9).await?), ["a1", "b1", "free", "c1", "late"]);
+    Ok(())
+}
+
+pub(super) async fn many_groups_behind_a_long_blocked_one_come_in_order(db: &Db) -> Verdict {
+    let jobs = db.jobs(jobs()).await?;
+    jobs.enqueue_all((0..100).map(|n| keyed(&format!("a{n}")))).await?;
+    let own_group = |label: String| Message::text(label.clone()).with_group_key(label);
+    jobs.enqueue_all(numbered(300).into_iter().map(own_group)).await?;
+    let _head = jobs.take().await?;
+    assert_eq!(labels(&jobs.dequeue().batch(3).await?), numbered(3));
+    Ok(())
+}

@@ -2,6 +2,7 @@
 
 mod administration;
 mod backlogs;
+mod batch_handlers;
 mod buffering;
 mod cancellation;
 mod competition;
@@ -26,6 +27,7 @@ mod preparing;
 mod propagation;
 mod purging;
 mod pushing;
+mod reading_ahead;
 mod refusals;
 mod reservations;
 mod retention;

@@ -54,7 +54,7 @@ pub async fn against_river(options: &Options, report: &mut Report) -> Result<()>
     })
     .await?;
     let case = ("drain a backlog, 2,000 handlers", RATE);
-    report.compare(case, &aq, ("River", &river), Some(Target::AtLeast(1.5)));
+    report.compare(case, &aq, ("River", &river), Some(Target::AtLeast(3.0)));
     database.destroy().await
 }
 

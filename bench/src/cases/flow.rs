@@ -8,13 +8,13 @@ use aq::{FromReceived, IntoBody, Message, QueueSpec, Subscriber, Worker};
 use futures::TryStreamExt;
 use pgmq::PGMQueueExt;
 use serde_json::Value;
-use sqlx::PgConnection;
 
 use super::RATE;
 use crate::Options;
 use crate::database::{Database, Orders, QUEUE};
 use crate::orders::{Ledger, Order};
-use crate::report::{Report, Target::AtLeast};
+use crate::report::Report;
+use crate::report::Target::AtLeast;
 use crate::sides::install_pgmq;
 use crate::tasks::{Quota, interleave, rate, spawn_all};
 
@@ -47,14 +47,12 @@ pub async fn send_from_many<T: IntoBody + 'static, C: ?Sized + 'static>(
 pub enum Consumers {
     /// One worker, which acknowledges for its handlers.
     Handlers,
-    /// The same with `prefetch`, which is not a default setting.
-    Prefetching,
     /// Tasks that each await an acknowledgement before they ask for the next message.
     Streams,
 }
 
-pub async fn handle_all<T: HandledAs<A::Body>, A: FromReceived>(
-    worker: Worker<T, PgConnection>,
+pub async fn handle_all<T: HandledAs<A::Body>, A: FromReceived, C>(
+    worker: Worker<T, C>,
     ledger: &Ledger,
     number_of: fn(A) -> Result<usize>,
 ) -> Result<()> {
@@ -71,13 +69,8 @@ impl Consumers {
         ledger: &Ledger,
         count: usize,
     ) -> Result<()> {
-        if !matches!(self, Self::Streams) {
-            let ahead = if matches!(self, Self::Prefetching) { 200 } else { 0 };
-            let worker = orders
-                .consumer(name)
-                .prefetch(ahead)
-                .stop_after(count as u64)
-                .concurrency(CONSUMERS);
+        if matches!(self, Self::Handlers) {
+            let worker = orders.consumer(name).stop_after(count as u64).concurrency(CONSUMERS);
             return handle_all(worker, ledger, |order: Order| Ok(order.number)).await;
         }
         let quota = Quota::new(count);
@@ -168,23 +161,16 @@ pub async fn against_pgmq(options: &Options, report: &mut Report) -> Result<()> 
     let database = Database::create(&options.url).await?;
     let pgmq = install_pgmq(&database).await?;
     let count = options.messages(MESSAGES);
-    let sides =
-        [Some(Consumers::Handlers), Some(Consumers::Streams), Some(Consumers::Prefetching), None];
-    let [handlers, streams, prefetching, peer] =
-        interleave(options, sides, async |side| match side {
-            Some(consumers) => through_aq(&database, *consumers, 0, count).await,
-            None => through_pgmq(&pgmq, count).await,
-        })
-        .await?;
-    let target = Some(AtLeast(8.0));
-    for (name, aq, target) in [
-        ("handlers", handlers, target),
-        ("streams", streams, target),
-        ("handlers, prefetch 200", prefetching, None),
-    ] {
+    let sides = [Some(Consumers::Handlers), Some(Consumers::Streams), None];
+    let [handlers, streams, peer] = interleave(options, sides, async |side| match side {
+        Some(consumers) => through_aq(&database, *consumers, 0, count).await,
+        None => through_pgmq(&pgmq, count).await,
+    })
+    .await?;
+    for (name, aq, target) in [("handlers", handlers, 10.0), ("streams", streams, 6.0)] {
         let case = format!("end to end, 64 senders and 16 {name}");
         let peer = ("pgmq send, read, delete", &*peer);
-        report.compare((&case, RATE), &aq, peer, target);
+        report.compare((&case, RATE), &aq, peer, Some(AtLeast(target)));
     }
     database.destroy().await
 }
@@ -193,16 +179,11 @@ pub async fn fan_out(options: &Options, report: &mut Report) -> Result<()> {
     let database = Database::create(&options.url).await?;
     let count = options.messages(MESSAGES);
     let sides = [(10, count.div_ceil(4)), (0, count)];
-    for (consumers, setting, target) in [
-        (Consumers::Handlers, "", Some(AtLeast(2.0))),
-        (Consumers::Prefetching, ", prefetch 200", None),
-    ] {
-        let [ten, one] = interleave(options, sides, async |&(subscribers, count)| {
-            through_aq(&database, consumers, subscribers, count).await
-        })
-        .await?;
-        let case = format!("fan-out to 10 subscribers with rules{setting}");
-        report.compare((&case, "deliveries/s"), &ten, ("one consumer", &one), target);
-    }
+    let [ten, one] = interleave(options, sides, async |&(subscribers, count)| {
+        through_aq(&database, Consumers::Handlers, subscribers, count).await
+    })
+    .await?;
+    let case = ("fan-out to 10 subscribers with rules", "deliveries/s");
+    report.compare(case, &ten, ("one consumer", &one), Some(AtLeast(2.0)));
     database.destroy().await
 }

@@ -3,6 +3,7 @@
 mod backlog;
 mod drain;
 mod flow;
+mod groups;
 mod jms;
 mod notifying;
 mod propagation;
@@ -10,6 +11,7 @@ mod senders;
 mod transactions;
 mod transforms;
 mod waiting;
+mod worker;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -24,6 +26,7 @@ const RATE: &str = "messages/s";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Case {
+    Worker,
     One,
     Sixteen,
     Batches,
@@ -37,6 +40,7 @@ pub enum Case {
     Idle,
     Notifying,
     Sqlite,
+    SqliteGroup,
     Buffered,
     Memory,
     Jms,
@@ -51,6 +55,8 @@ impl Case {
 
     pub async fn run(self, options: &Options, report: &mut Report) -> Result<()> {
         match self {
+            Self::Worker => worker::run(options, report).await,
+            Self::SqliteGroup => groups::run(options, report).await,
             Self::One => transactions::run(transactions::ONE, options, report).await,
             Self::Sixteen => transactions::run(transactions::SIXTEEN, options, report).await,
             Self::Batches => transactions::run(transactions::BATCHES, options, report).await,

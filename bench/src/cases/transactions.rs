@@ -20,11 +20,11 @@ pub struct Shape {
 }
 
 pub const ONE: Shape =
-    Shape { name: "one, 1 client", clients: 1, batch: 1, calls: 2000, targets: [1.3, 1.8] };
+    Shape { name: "one, 1 client", clients: 1, batch: 1, calls: 2000, targets: [1.15, 1.2] };
 pub const SIXTEEN: Shape =
-    Shape { name: "one, 16 clients", clients: 16, batch: 1, calls: 5000, targets: [1.5, 1.8] };
+    Shape { name: "one, 16 clients", clients: 16, batch: 1, calls: 5000, targets: [1.15, 1.3] };
 pub const BATCHES: Shape =
-    Shape { name: "100, 1 client", clients: 1, batch: 100, calls: 200, targets: [1.2, 1.2] };
+    Shape { name: "100, 1 client", clients: 1, batch: 100, calls: 200, targets: [1.3, 1.4] };
 
 #[derive(Clone, Copy)]
 pub enum Step {

@@ -15,8 +15,8 @@ use crate::journal::{Event, Handled};
 use crate::workload::{Item, MAILER, Number, Queue, Taking, is_intact};
 
 const LARGEST_BATCH: usize = 800;
-/// A worker commits each message by itself, so it works in short shifts, or a run would take hours.
-const SHIFT: u64 = 8;
+/// A worker commits few messages at a time, so it works in short shifts, or a run would take hours.
+const SHIFT: u64 = 20;
 
 pub(super) async fn run(client: &Client, mut rng: Rng) {
     let takers = Queue::DIRECT.into_iter().flat_map(|queue| Taking::ALL.map(|way| (queue, way)));
@@ -30,7 +30,7 @@ async fn keep_taking(client: &Client, queue: Queue, way: Taking, mut rng: Rng) {
         let choices = rng.fork();
         let step = async {
             match way {
-                Taking::Worker => work_a_shift(client, queue).await,
+                Taking::Worker => work_a_shift(client, queue, choices).await,
                 Taking::Lease => take_by_lease(client, queue, choices).await,
                 Taking::InTransaction => take_in_transaction(client, queue, choices).await,
             }
@@ -43,17 +43,27 @@ async fn keep_taking(client: &Client, queue: Queue, way: Taking, mut rng: Rng) {
     }
 }
 
-async fn work_a_shift(client: &Client, queue: Queue) -> Result<usize> {
+/// With a prefetch, the worker always has the next message at hand when it commits. Without one it goes by its pace.
+async fn work_a_shift(client: &Client, queue: Queue, mut rng: Rng) -> Result<usize> {
     let consumer = queue.on(&client.aq).consumer(queue.bookkeeper());
-    let worker = consumer.stop_after(SHIFT).stop_when_idle(Duration::from_secs(1)).concurrency(2);
-    let worked = worker.process(async move |received: Received<Item>, tx| {
-        let written = write_effects(tx, queue, Taking::Worker, vec![&received]).await;
-        written.inspect_err(|error| note_failure(&**error))?;
-        let refuses = received.attempts() == 0 && received.body().number.place % 50 == 7;
-        if refuses { Result::Err("the handler changed its mind".into()) } else { Ok(()) }
-    });
-    worked.await?;
+    let consumer = if rng.bool() { consumer.prefetch(10) } else { consumer };
+    let batch = if rng.bool() { 1 } else { rng.usize(2..=10) };
+    let consumer = consumer.stop_after(SHIFT * batch as u64).stop_when_idle(Duration::from_secs(1));
+    let worker = consumer.concurrency(2);
+    if batch == 1 {
+        worker.process(async move |received, tx| handle(vec![received], queue, tx).await).await?;
+    } else {
+        worker.process_batch(batch, async move |all, tx| handle(all, queue, tx).await).await?;
+    }
     Ok(0)
+}
+
+async fn handle(all: Vec<Received<Item>>, queue: Queue, tx: &mut AnyConnection) -> Result {
+    let written =
+        write_effects(tx, queue, Taking::Worker, all.iter().map(|one| &**one).collect()).await;
+    written.inspect_err(|error| note_failure(&**error))?;
+    let refuses = |one: &Received<Item>| one.attempts() == 0 && one.body().number.place % 50 == 7;
+    if all.iter().any(refuses) { Err("the handler changed its mind".into()) } else { Ok(()) }
 }
 
 async fn take_by_lease(client: &Client, queue: Queue, mut rng: Rng) -> Result<usize> {

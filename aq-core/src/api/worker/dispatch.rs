@@ -1,0 +1,324 @@
+//! Claims a worker's messages, and keeps its slots busy with them.
+//!
+//! Claimed messages wait in a *supply*, in order. The dispatcher fills it, and starts a task for each
+//! free slot. A task that has more to do takes its next batch from the supply itself. At most one claim is
+//! under way, and nothing goes back while it is, so a later message never overtakes one that went back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aq_model::{FromBody, Result};
+use aq_store::Outcome;
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture, join_all};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::{JoinError, JoinSet, yield_now};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::read_ahead::{LONGEST_WAIT, Pace, WINDOW};
+use crate::api::feed::Plan;
+use crate::engine::members::HeldMembers;
+use crate::engine::take::{Amount, Caller, Leased, Selection};
+use crate::wait::Wait;
+
+/// How many finished messages may await their acknowledgement while other handlers start.
+const MAX_UNACKNOWLEDGED: usize = 256;
+/// How long a worker that stops waits for its unstarted messages to be back in the queue.
+const LONGEST_RETURN: Duration = Duration::from_secs(1);
+
+/// Makes the task that handles a batch. That fails only if the worker cannot go on.
+pub(super) trait Start<T>:
+    FnMut(Vec<Leased<T>>, Slot<T>) -> BoxFuture<'static, Result<()>> + Send + 'static
+{
+}
+
+impl<T, F> Start<T> for F where
+    F: FnMut(Vec<Leased<T>>, Slot<T>) -> BoxFuture<'static, Result<()>> + Send + 'static
+{
+}
+
+struct Supply<T> {
+    state: Mutex<State<T>>,
+    /// Tells the dispatcher that a slot is free, or that the supply is running low.
+    changed: Notify,
+    batch_size: usize,
+    held_members: Option<HeldMembers>,
+}
+
+struct State<T> {
+    /// Each with the time at which its claim came back.
+    waiting: VecDeque<(Leased<T>, Instant)>,
+    free_slots: usize,
+    /// How many more may be started.
+    remaining: u64,
+    is_stopped: bool,
+    pace: Pace,
+}
+
+impl<T> Supply<T> {
+    fn take_batch(&self, state: &mut State<T>) -> Vec<Leased<T>> {
+        if self.held_members.as_ref().is_some_and(HeldMembers::one_went_back) {
+            state.waiting.clear();
+            // These went back on purpose.
+            self.held_members.as_ref().map(HeldMembers::one_went_back);
+        }
+        let count = if state.is_stopped { 0 } else { state.waiting.len().min(self.batch_size) };
+        state.remaining -= count as u64;
+        state.waiting.drain(..count).map(|(leased, _)| leased).collect()
+    }
+
+    fn fill_slot(self: &Arc<Self>) -> Option<(Vec<Leased<T>>, Slot<T>)> {
+        let mut state = self.state.lock();
+        let free_slots = state.free_slots.checked_sub(1)?;
+        let batch = Some(self.take_batch(&mut state)).filter(|batch| !batch.is_empty())?;
+        state.free_slots = free_slots;
+        Some((batch, Slot(self.clone())))
+    }
+
+    /// Hands back what is waiting, with no attempt counted.
+    async fn release(&self) {
+        let waiting = std::mem::take(&mut self.state.lock().waiting);
+        join_all(waiting.into_iter().map(|((_, lease), _)| lease.settle(Outcome::Release))).await;
+    }
+}
+
+fn as_count(number: u64) -> usize {
+    number.try_into().unwrap_or(usize::MAX)
+}
+
+/// The right to run one handler at a time.
+pub(super) struct Slot<T>(Arc<Supply<T>>);
+
+impl<T> Slot<T> {
+    /// Notes that a handler has succeeded with so many messages.
+    pub(super) fn note_success(&self, messages: usize) {
+        self.0.state.lock().pace.note_handler(messages, Instant::now());
+    }
+
+    /// The next batch, which is empty if nothing is claimed yet.
+    pub(super) fn next_batch(&self) -> Vec<Leased<T>> {
+        let mut state = self.0.state.lock();
+        let batch = self.0.take_batch(&mut state);
+        if state.waiting.len() <= state.pace.messages_ahead(Instant::now()) / 2 {
+            self.0.changed.notify_one();
+        }
+        batch
+    }
+
+    /// Undoes [`next_batch`](Self::next_batch).
+    pub(super) fn put_back(&self, batch: Vec<Leased<T>>) {
+        let (mut state, now) = (self.0.state.lock(), Instant::now());
+        state.remaining += batch.len() as u64;
+        batch.into_iter().rev().for_each(|leased| state.waiting.push_front((leased, now)));
+    }
+}
+
+impl<T> Drop for Slot<T> {
+    fn drop(&mut self) {
+        self.0.state.lock().free_slots += 1;
+        self.0.changed.notify_one();
+    }
+}
+
+/// One claim that the dispatcher makes.
+#[derive(Clone, Copy)]
+struct Fetch {
+    count: usize,
+    wait: Wait,
+    /// Whether it goes by the pace. If so, its coming back empty does not mean that the worker is idle.
+    is_ahead: bool,
+}
+
+pub(super) struct Dispatcher<T> {
+    plan: Plan,
+    concurrency: usize,
+    selection: Arc<Selection>,
+    supply: Arc<Supply<T>>,
+    running: JoinSet<Result<()>>,
+    fetching: Option<BoxFuture<'static, (Fetch, Result<Vec<Leased<T>>>)>>,
+    /// Whether the last claim was full, so that more is likely to be there.
+    has_backlog: bool,
+    /// Whether the worker chooses how much to claim ahead.
+    is_adaptive: bool,
+}
+
+impl<T: FromBody> Dispatcher<T> {
+    pub(super) fn new(plan: Plan, concurrency: usize, batch_size: usize) -> Result<Self> {
+        let held_members = plan.follows_groups.then(HeldMembers::default);
+        let selection =
+            Selection { held_members: held_members.clone(), ..plan.request.selection()? };
+        let state = Mutex::new(State {
+            waiting: VecDeque::new(),
+            free_slots: concurrency,
+            remaining: plan.limit.unwrap_or(u64::MAX),
+            is_stopped: false,
+            pace: Pace::new(Instant::now()),
+        });
+        Ok(Self {
+            is_adaptive: plan.prefetch.is_none() && !plan.follows_groups,
+            plan,
+            concurrency,
+            selection: Arc::new(selection),
+            supply: Arc::new(Supply { state, changed: Notify::new(), batch_size, held_members }),
+            running: JoinSet::new(),
+            fetching: None,
+            has_backlog: false,
+        })
+    }
+
+    /// Once `stop` completes, running handlers have the time `grace` to finish.
+    pub(super) async fn run(
+        mut self,
+        start: impl Start<T>,
+        stop: impl Future,
+        grace: Duration,
+    ) -> Result<()> {
+        let mut stop = std::pin::pin!(stop.map(drop).fuse());
+        let dispatched = tokio::select! {
+            dispatched = self.dispatch(start) => Some(dispatched),
+            () = &mut stop => None,
+        };
+        self.supply.state.lock().is_stopped = true;
+        let (is_stopped, mut running) = (dispatched.is_none(), std::mem::take(&mut self.running));
+        let out_of_grace = async {
+            if !is_stopped {
+                stop.await;
+            }
+            tokio::time::sleep(grace).await;
+        };
+        let mut result = dispatched.unwrap_or(Ok(()));
+        let finishing = async {
+            let all_done = async {
+                while let Some(ended) = running.join_next().await {
+                    result = result.clone().and(outcome(ended));
+                }
+            };
+            tokio::select! {
+                () = all_done => {}
+                () = out_of_grace => {}
+            }
+            running.shutdown().await;
+        };
+        let _ = tokio::join!(finishing, timeout(LONGEST_RETURN, self.hand_back()));
+        result
+    }
+
+    /// Awaited, so that whoever consumes next finds them in their order.
+    async fn hand_back(&mut self) {
+        // A claim hears the call to hurry only once it has been polled.
+        let hurrying = async { self.selection.hurry.notify_waiters() };
+        if let (Some((_, Ok(fetched))), ()) =
+            tokio::join!(OptionFuture::from(self.fetching.take()), hurrying)
+        {
+            self.add(fetched);
+        }
+        self.supply.release().await;
+    }
+
+    /// Goes on until the limit is reached, the worker falls idle, or a claim fails for good.
+    async fn dispatch(&mut self, mut start: impl Start<T>) -> Result<()> {
+        // A handler that ends may put its message back or free a group, so the quiet starts anew.
+        let (mut was_busy, mut may_fetch) = (false, true);
+        loop {
+            while self.has_room()
+                && let Some((batch, slot)) = self.supply.fill_slot()
+            {
+                self.running.spawn(start(batch, slot));
+            }
+            if self.supply.state.lock().remaining == 0 && self.running.is_empty() {
+                return Ok(());
+            }
+            if may_fetch && self.next_fetch().is_some() {
+                // Handlers that are about to end make this claim larger instead of needing another.
+                yield_now().await;
+                self.fetching = self.next_fetch().map(|fetch| self.start_fetch(fetch));
+            }
+            let overdue = OptionFuture::from(self.overdue_at().map(sleep_until));
+            tokio::select! {
+                biased;
+                Some(ended) = self.running.join_next() => {
+                    outcome(ended)?;
+                    (was_busy, may_fetch) = (true, true);
+                }
+                Some((fetch, fetched)) = OptionFuture::from(self.fetching.as_mut()) => {
+                    self.fetching = None;
+                    // The next plain claim meets the same error, and knows what to do about it.
+                    let fetched = if fetch.is_ahead { fetched.unwrap_or_default() } else { fetched? };
+                    self.has_backlog = fetched.len() == fetch.count;
+                    match (fetched.is_empty(), fetch.is_ahead) {
+                        (false, _) => self.add(fetched),
+                        (true, true) => self.forget_pace(),
+                        (true, false) if std::mem::take(&mut was_busy) => {}
+                        (true, false) if self.running.is_empty() => return Ok(()),
+                        (true, false) => may_fetch = self.plan.idle != Wait::No,
+                    }
+                }
+                Some(()) = overdue => {
+                    self.forget_pace();
+                    self.supply.release().await;
+                }
+                () = self.supply.changed.notified() => {}
+            }
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.running.len() < self.concurrency.saturating_add(MAX_UNACKNOWLEDGED)
+    }
+
+    fn next_fetch(&self) -> Option<Fetch> {
+        let mut state = self.supply.state.lock();
+        let ahead = if self.is_adaptive { state.pace.messages_ahead(Instant::now()) } else { 0 };
+        let waiting = state.waiting.len();
+        let is_starved = waiting == 0 && state.free_slots > 0;
+        // With one writer, a claim would only wait for the handler that is running.
+        let can_overlap = !self.plan.request.engine.store.capabilities().single_writer;
+        let is_low = can_overlap && self.has_backlog && ahead > 0 && waiting <= ahead / 2;
+        let wanted = (state.free_slots.saturating_mul(self.supply.batch_size))
+            .saturating_add(self.plan.prefetch.unwrap_or(ahead));
+        let count = wanted.min(as_count(state.remaining).saturating_sub(waiting));
+        let wait = match self.plan.idle {
+            idle if ahead == 0 => idle,
+            _ if !is_starved => Wait::No,
+            // The pace may be another by the time that a message comes.
+            Wait::Forever => Wait::For(WINDOW),
+            _ => Wait::No,
+        };
+        let is_due = self.fetching.is_none() && self.has_room() && (is_starved || is_low);
+        (is_due && count > 0).then_some(Fetch { count, wait, is_ahead: ahead > 0 })
+    }
+
+    fn start_fetch(&self, fetch: Fetch) -> BoxFuture<'static, (Fetch, Result<Vec<Leased<T>>>)> {
+        let (engine, selection) = (self.plan.request.engine.clone(), self.selection.clone());
+        let amount = Amount::UpTo(fetch.count.try_into().unwrap_or(u32::MAX));
+        let caller = Caller::Consumer { must_subscribe: self.plan.must_subscribe };
+        let deadline = fetch.wait.deadline();
+        async move { (fetch, engine.take_leased(&selection, amount, caller, deadline).await) }
+            .boxed()
+    }
+
+    fn add(&mut self, fetched: Vec<Leased<T>>) {
+        // One claim can bring several members of a transaction group, and if one failed the rest would overtake it.
+        let is_grouped =
+            |leased: &Leased<T>| leased.1.queue.record.table.settings.group_by_transaction;
+        self.is_adaptive &= !fetched.first().is_some_and(is_grouped);
+        let now = Instant::now();
+        self.supply.state.lock().waiting.extend(fetched.into_iter().map(|leased| (leased, now)));
+    }
+
+    fn forget_pace(&self) {
+        self.supply.state.lock().pace = Pace::new(Instant::now());
+    }
+
+    fn overdue_at(&self) -> Option<Instant> {
+        let oldest = self.supply.state.lock().waiting.front().map(|(_, claimed_at)| *claimed_at);
+        oldest.filter(|_| self.is_adaptive && self.fetching.is_none()).map(|at| at + LONGEST_WAIT)
+    }
+}
+
+/// A task that died has dropped its leases, which hands the messages back.
+fn outcome(ended: Result<Result<()>, JoinError>) -> Result<()> {
+    ended.unwrap_or(Ok(()))
+}

@@ -1,0 +1,267 @@
+//! Runs a worker's handlers, and settles their messages.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use aq_model::{Body, FromReceived, Received, Result};
+use aq_store::Outcome;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tracing::{Instrument, Span};
+
+use super::dispatch::Slot;
+use crate::api::handler::SendableHandler;
+use crate::api::transaction::{StoreConnection, Transaction};
+use crate::engine::lease::{Lease, Leases};
+use crate::engine::take::Leased;
+use crate::engine::transactions::OwnTransaction;
+use crate::engine::wait::Backoff;
+use crate::engine::{is_worth_retrying, spans};
+use crate::panic::panic_text;
+
+pub(super) fn without_tx<A, E, F>(
+    handler: impl FnOnce(A) -> F + Send + 'static,
+    mut batch: Vec<Leased<A::Body>>,
+    slot: Slot<A::Body>,
+) -> BoxFuture<'static, Result<()>>
+where
+    A: FromReceived,
+    E: Display,
+    F: Future<Output = Result<(), E>> + Send + 'static,
+{
+    let Some((received, mut lease)) = batch.pop() else { return async { Ok(()) }.boxed() };
+    let span = spans::process_span(&lease.leases.base.config, &[&received]);
+    let outer = span.clone();
+    let handling = async move {
+        lease.hand_to_worker();
+        let settled =
+            match verdict(&span, async { handler(A::from_received(received)).await }).await {
+                Ok(()) => {
+                    slot.note_success(1);
+                    drop(slot);
+                    lease.settle(Outcome::Consumed).await
+                }
+                Err(reason) => lease.fail(&reason, None).await,
+            };
+        warn_if_unsettled(settled);
+        Ok(())
+    };
+    handling.instrument(outer).boxed()
+}
+
+/// Handles one message after another, for as long as the next is at hand.
+pub(super) async fn each_in_tx<A, C, E, H>(
+    handler: H,
+    first: Vec<Leased<A::Body>>,
+    slot: Slot<A::Body>,
+) -> Result<()>
+where
+    A: FromReceived,
+    C: StoreConnection + ?Sized,
+    E: Display,
+    H: for<'a> SendableHandler<'a, A, C, E>,
+{
+    let mut run = Run { slot, next: first, chained: None };
+    while let Some((received, lease)) = run.next.pop() {
+        let span = spans::process_span(&lease.leases.base.config, &[&received]);
+        let attempt =
+            run.attempt(handler.clone(), A::from_received(received), vec![lease], true, &span);
+        if let Some(failure) = attempt.instrument(span.clone()).await? {
+            failure.count().instrument(span).await;
+        }
+    }
+    Ok(())
+}
+
+/// Handles one batch after another, and the messages of a batch that fails one by one.
+pub(super) async fn batches_in_tx<A, C, E, H>(
+    handler: H,
+    first: Vec<Leased<Body>>,
+    slot: Slot<Body>,
+) -> Result<()>
+where
+    A: FromReceived,
+    C: StoreConnection + ?Sized,
+    E: Display,
+    H: for<'a> SendableHandler<'a, Vec<A>, C, E>,
+{
+    let mut run = Run { slot, next: first, chained: None };
+    while !run.next.is_empty() {
+        let batch = std::mem::take(&mut run.next);
+        let mut failed_groups = HashSet::new();
+        let apart = run.attempt_batch(handler.clone(), batch, &mut failed_groups, true).await?;
+        for leased in apart {
+            run.attempt_batch(handler.clone(), vec![leased], &mut failed_groups, false).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The transactions of one slot.
+struct Run<T> {
+    slot: Slot<T>,
+    next: Vec<Leased<T>>,
+    /// The transaction that the last commit began for `next`. That was claimed before, so a handler's
+    /// transaction never starts earlier than its message was sent.
+    chained: Option<OwnTransaction>,
+}
+
+/// A transaction that did not commit, with the leases that it was to acknowledge.
+struct Failure {
+    reason: String,
+    leases: Vec<Lease>,
+}
+
+impl Failure {
+    async fn count(self) {
+        for lease in self.leases {
+            warn_if_unsettled(lease.fail(&self.reason, None).await);
+        }
+    }
+}
+
+impl<T> Run<T> {
+    /// Runs a handler in a transaction that acknowledges the leases. With `goes_on`, a success takes
+    /// the next batch before it commits.
+    async fn attempt<A, C, E>(
+        &mut self,
+        handler: impl for<'a> SendableHandler<'a, A, C, E>,
+        argument: A,
+        mut leases: Vec<Lease>,
+        goes_on: bool,
+        span: &Span,
+    ) -> Result<Option<Failure>>
+    where
+        C: StoreConnection + ?Sized,
+        E: Display,
+    {
+        let Some(owner) = leases.first().map(|lease| lease.leases.clone()) else { return Ok(None) };
+        let open = match self.chained.take() {
+            Some(chained) => chained,
+            None => begin(&owner).await?,
+        };
+        let (lost, mut tx) = (open.lost(), Transaction::<C>::new(open));
+        leases.iter_mut().for_each(Lease::hand_to_worker);
+        let connection: &mut C = &mut tx;
+        let handling = async { handler(argument, connection).await };
+        let handled = tokio::select! {
+            biased;
+            handled = owner.base.inside_handler(verdict(span, handling)) => handled,
+            error = lost => Err(error.to_string()),
+        };
+        let mut open = tx.into_open();
+        let handled = match handled {
+            Ok(()) => open.await_idle().await.map_err(|error| error.to_string()),
+            failed => failed,
+        };
+        if let Err(reason) = handled {
+            warn_if_unsettled(open.end(Some(reason.clone())).await);
+            return Ok(Some(Failure { reason, leases }));
+        }
+        self.slot.note_success(leases.len());
+        if goes_on {
+            self.next = self.slot.next_batch();
+        }
+        match open.commit_consuming(leases, !self.next.is_empty()).await {
+            Ok(chained) => self.chained = chained,
+            Err((error, leases)) => {
+                tracing::warn!(%error, "a handler's transaction did not commit");
+                // It may have later members of the same group, which must wait for this failure.
+                self.slot.put_back(std::mem::take(&mut self.next));
+                return Ok(Some(Failure { reason: format!("the commit failed: {error}"), leases }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Run<Body> {
+    /// Gives the messages back if they failed together. One that fails alone has that counted, and
+    /// later members of its group go back to the queue, or they would overtake it.
+    async fn attempt_batch<A, C, E>(
+        &mut self,
+        handler: impl for<'a> SendableHandler<'a, Vec<A>, C, E>,
+        batch: Vec<Leased<Body>>,
+        failed_groups: &mut HashSet<String>,
+        goes_on: bool,
+    ) -> Result<Vec<Leased<Body>>>
+    where
+        A: FromReceived,
+        C: StoreConnection + ?Sized,
+        E: Display,
+    {
+        let group_of = |received: &Received| received.group_key().map(str::to_owned);
+        let (mut kept, mut arguments, mut leases) = (Vec::new(), Vec::new(), Vec::new());
+        for (received, lease) in batch {
+            if received.group_key().is_some_and(|group| failed_groups.contains(group)) {
+                self.chained = None;
+                warn_if_unsettled(lease.settle(Outcome::Release).await);
+                continue;
+            }
+            match received.clone().decode() {
+                Ok(decoded) => {
+                    arguments.push(A::from_received(decoded));
+                    kept.push(received);
+                    leases.push(lease);
+                }
+                Err(error) => {
+                    tracing::warn!(%error, queue = received.queue(), "a message could not be read");
+                    // Storing the failure needs a connection, and this one may be the pool's last.
+                    self.chained = None;
+                    failed_groups.extend(group_of(&received));
+                    warn_if_unsettled(lease.fail(&error.to_string(), None).await);
+                }
+            }
+        }
+        let Some(first) = leases.first() else { return Ok(Vec::new()) };
+        let span = spans::process_span(&first.leases.base.config, &Vec::from_iter(&kept));
+        let attempt = self.attempt(handler, arguments, leases, goes_on, &span);
+        match attempt.instrument(span.clone()).await? {
+            Some(failure) if kept.len() > 1 => {
+                return Ok(kept.into_iter().zip(failure.leases).collect());
+            }
+            Some(failure) => {
+                failed_groups.extend(kept.iter().filter_map(group_of));
+                failure.count().instrument(span).await;
+            }
+            None => {}
+        }
+        Ok(Vec::new())
+    }
+}
+
+async fn begin(leases: &Arc<Leases>) -> Result<OwnTransaction> {
+    let mut backoff = Backoff::default();
+    loop {
+        match OwnTransaction::begin(leases).await {
+            Err(error) if is_worth_retrying(&error) => {
+                tracing::warn!(%error, "could not begin a handler's transaction, and will try again");
+                tokio::time::sleep(backoff.next_pause()).await;
+            }
+            begun => return begun,
+        }
+    }
+}
+
+/// Runs a handler, and gives the text of its error or panic.
+async fn verdict<E: Display>(
+    span: &Span,
+    handler: impl Future<Output = Result<(), E>>,
+) -> Result<(), String> {
+    let described = handler.map(|result| result.map_err(|error| format!("{error:#}")));
+    let verdict = AssertUnwindSafe(described).catch_unwind().await;
+    let verdict = verdict
+        .unwrap_or_else(|panic| Err(format!("the handler panicked: {}", panic_text(&*panic))));
+    verdict.inspect_err(|reason| {
+        tracing::warn!(reason, "a handler failed");
+        spans::note_failure(span, "HandlerFailed", reason);
+    })
+}
+
+fn warn_if_unsettled(settled: Result<()>) {
+    if let Err(error) = settled {
+        tracing::warn!(%error, "could not settle a message; it returns unless it was consumed");
+    }
+}

@@ -1,0 +1,99 @@
+//! A worker on PostgreSQL acknowledges, commits and begins the next transaction in one exchange.
+//! With a `prefetch`, the next message is always at hand for that.
+
+use aq::{Received, State};
+use aq_testkit::Fixture;
+use sqlx::{Executor, PgConnection, query, query_scalar};
+
+use crate::shop::{Shop, tests};
+
+/// Two orders with one number fail the second's commit.
+const SHIPMENTS: &str = "CREATE TABLE shipment (
+    id bigint UNIQUE DEFERRABLE INITIALLY DEFERRED, at bigint DEFAULT aq.now(), level text)";
+
+async fn ship(id: i64, tx: &mut PgConnection) -> sqlx::Result<()> {
+    query("INSERT INTO shipment (id) VALUES ($1)").bind(id).execute(tx).await.map(drop)
+}
+
+async fn shop_with(shop: &Shop, orders: &[i64]) -> aq::Consumer<aq::Body, PgConnection> {
+    shop.pool.execute(SHIPMENTS).await.unwrap();
+    shop.aq.typed_queue::<i64>("jobs").enqueue_all(orders.to_vec()).await.unwrap();
+    shop.aq.queue("jobs").consumer(None).prefetch(orders.len()).stop_after(orders.len() as u64)
+}
+
+async fn shipped(shop: &Shop) -> Vec<i64> {
+    query_scalar("SELECT id FROM shipment ORDER BY at").fetch_all(&shop.pool).await.unwrap()
+}
+
+tests! {
+    async fn a_run_of_handlers_shares_a_connection_and_no_setting(shop) {
+        let handler = async |id: i64, tx: &mut PgConnection| {
+            let insert = query("INSERT INTO shipment (id, level) VALUES ($1, pg_backend_pid() || current_setting('work_mem'))");
+            insert.bind(id).execute(&mut *tx).await?;
+            tx.execute("SET LOCAL work_mem = '77kB'").await.map(drop)
+        };
+        shop_with(&shop, &[1, 2, 3]).await.process(handler).await.unwrap();
+        let kinds = query_scalar::<_, i64>("SELECT count(DISTINCT level) FROM shipment");
+        assert_eq!((shipped(&shop).await, kinds.fetch_one(&shop.pool).await.unwrap()), (vec![1, 2, 3], 1));
+        shop.until("SELECT NOT EXISTS (SELECT FROM pg_stat_activity
+                    WHERE datname = current_database() AND state LIKE 'idle in%')").await;
+    }
+
+    async fn a_commit_that_fails_in_a_run_charges_its_own_message(shop) {
+        shop_with(&shop, &[1, 2, 1, 3, 4]).await.process(ship).await.unwrap();
+        assert_eq!(shipped(&shop).await, [1, 2, 3, 4]);
+        assert_eq!(shop.attempts("jobs").await, [(State::Ready, 1)]);
+    }
+
+    async fn a_batch_whose_commit_fails_is_retried_apart(shop) {
+        let ship_all = async |ids: Vec<i64>, tx: &mut PgConnection| {
+            query("INSERT INTO shipment (id) SELECT unnest($1)").bind(ids).execute(tx).await.map(drop)
+        };
+        shop_with(&shop, &[1, 2, 1, 3, 4]).await.process_batch(3, ship_all).await.unwrap();
+        assert_eq!(shipped(&shop).await, [1, 2, 3, 4]);
+        assert_eq!(shop.attempts("jobs").await, [(State::Ready, 1)]);
+    }
+
+    async fn a_failed_transaction_in_a_run_commits_nothing(shop) {
+        let swallow = async |id: i64, tx: &mut PgConnection| {
+            ship(id, tx).await?;
+            query("SELECT 1 / ($1 - 2)").bind(id).execute(tx).await.ok();
+            Ok::<_, sqlx::Error>(())
+        };
+        shop_with(&shop, &[1, 2, 3]).await.process(swallow).await.unwrap();
+        assert_eq!(shipped(&shop).await, [1, 3]);
+        assert_eq!(shop.attempts("jobs").await, [(State::Ready, 1)]);
+    }
+
+    async fn a_lease_that_is_lost_in_a_run_commits_nothing(shop) {
+        let pool = shop.pool.clone();
+        let handler = async move |order: Received<i64>, tx: &mut PgConnection| {
+            if *order.body() == 2 {
+                let reclaim = "UPDATE aq.t1_copy SET token = token + 2, holder = 1 WHERE seq = (SELECT min(seq) FROM aq.t1_copy)";
+                pool.execute(reclaim).await?;
+            }
+            ship(*order.body(), tx).await
+        };
+        shop_with(&shop, &[1, 2, 3]).await.process(handler).await.unwrap();
+        assert_eq!(shipped(&shop).await, [1, 3]);
+        assert_eq!(shop.aq.admin().stats("jobs").await.unwrap().total.in_flight, 1);
+    }
+
+    async fn busy_handlers_leave_room_in_a_full_pool(shop) {
+        let (jobs, (stop, stopped)) = (shop.aq.typed_queue::<i64>("jobs"), tokio::sync::oneshot::channel::<()>());
+        jobs.enqueue_all(0..2000).await.unwrap();
+        let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
+        let handler = async move |_: i64, tx: &mut PgConnection| {
+            started.send(()).ok();
+            tx.execute("SELECT pg_sleep(0.02)").await.map(drop)
+        };
+        let worker = tokio::spawn(jobs.consumer(None).prefetch(2000).concurrency(10).shutdown_on(stopped).process(handler));
+        for _ in 0..30 {
+            starts.recv().await.unwrap();
+        }
+        let left: i64 = query_scalar("SELECT count(*) FROM aq.t1_copy").fetch_one(&shop.pool).await.unwrap();
+        assert!(left > 1000, "the application got a connection only with {left} messages left");
+        drop(stop);
+        worker.await.unwrap().unwrap();
+    }
+}
