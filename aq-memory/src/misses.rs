@@ -67,8 +67,11 @@ impl Db {
         all.turned_down.into_iter().for_each(|copy| self.count_turned_down(None, copy));
     }
 
-    /// Forgets what waits for messages that are gone.
+    /// Forgets old causes, and what waits for messages that are gone.
     pub(super) fn sweep_misses(&mut self) {
+        let kept_since = self.now() - aq_store::CAUSE_TIME;
+        let old = self.misses.counts.values_mut().filter(|record| record.at <= kept_since);
+        old.for_each(|record| record.latest.cause.clear());
         self.misses.waiting.retain(|&seq, _| {
             let next = self.copies.range(CopyKey { seq, ..CopyKey::default() }..).next();
             next.is_some_and(|(key, _)| key.seq == seq)

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use aq_model::{ErrorKind, Result};
-use aq_store::{ClientId, CopyKey, Loss, Maintain, Micros, Outcome, QueueId};
+use aq_store::{CAUSE_TIME, ClientId, CopyKey, Loss, Maintain, Micros, Outcome, QueueId};
 use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
 use crate::connections::Durability;
@@ -19,7 +19,7 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
     let connections = &store.connections;
     let now = now();
     let mut reader = connections.reader().await?;
-    let has_work = query_scalar(sql!("maintain/has_work")).bind(now);
+    let has_work = query_scalar(sql!("maintain/has_work")).bind(now).bind(now - CAUSE_TIME);
     let has_work: bool = has_work.fetch_one(&mut *reader).await.or_aq()?;
     let old_failures = query_scalar(sql!("maintain/old_failures"))
         .bind(now - aq_store::FAILURE_LOG_TIME)
@@ -33,9 +33,9 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
         return Ok(None);
     }
 
-    let for_turn =
+    let for_gate =
         if matches!(share, Maintain::Table(_)) { SHORT_WAIT } else { connections.busy_timeout };
-    let mut write = match connections.write_within(Durability::Unsynced, for_turn, SHORT_WAIT).await
+    let mut write = match connections.write_within(Durability::Unsynced, for_gate, SHORT_WAIT).await
     {
         Err(error) if error.kind() == ErrorKind::Busy => return Ok(None),
         write => write?,
@@ -54,7 +54,7 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
     bury.execute(&mut *write).await.or_aq()?;
 
     let sweep = query(sql!("maintain/sweep")).bind(now).bind(BATCH).bind(to_json(&old_failures)?);
-    let swept = sweep.execute(&mut *write).await.or_aq()?.rows_affected();
+    let swept = sweep.bind(now - CAUSE_TIME).execute(&mut *write).await.or_aq()?.rows_affected();
     write.finish().await?;
     let most = swept.max(expired.len() as u64);
     Ok((most >= BATCH.into()).then_some(share))

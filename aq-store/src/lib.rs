@@ -72,7 +72,7 @@ pub use grants::{Grant, Privilege};
 pub use hosts::{host_name, one_url_per_host};
 pub use ids::{ClientId, QueueId, Token, random_id};
 pub use json::{Unknown, to_json};
-pub use misses::{MAX_CAUSE_CHARS, Miss, MissKind, MissRecord, TurnedDown};
+pub use misses::{CAUSE_TIME, MAX_CAUSE_CHARS, Miss, MissKind, MissRecord, TurnedDown};
 pub use monitoring::{
     ALL_QUEUES, ClientRecord, Counts, DeadGroupRecord, Format, PutSnapshot, Roster, RosterEntry,
     Sample, Stats,

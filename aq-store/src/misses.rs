@@ -27,6 +27,10 @@ pub struct Miss {
 /// The length of a [`Miss::cause`].
 pub const MAX_CAUSE_CHARS: usize = 500;
 
+/// How long a [`Miss::cause`] is kept, which is long enough for a weekend. Timed work then empties it,
+/// since it may quote a message that is long gone.
+pub const CAUSE_TIME: Micros = 3 * 24 * 3_600_000_000;
+
 /// What a [`Miss`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -62,7 +66,8 @@ pub struct TurnedDown {
 pub struct MissRecord {
     /// Their queue.
     pub queue: QueueId,
-    /// The latest of them. Its cause is empty if the caller may not read the queue's messages.
+    /// The latest of them. Its cause is empty after [`CAUSE_TIME`], or if the caller may not read the
+    /// queue's messages.
     pub latest: Miss,
     /// When that was.
     pub at: Micros,

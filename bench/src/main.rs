@@ -19,7 +19,7 @@ use clap::Parser;
 use cases::Case;
 use report::Report;
 
-/// Measures AQ beside pgmq, River and bare SQL.
+/// Measures AQ beside pgmq, River, awa and bare SQL.
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
 pub struct Options {
@@ -47,6 +47,9 @@ pub struct Options {
     /// The program built from bench/river.
     #[arg(long, env = "AQ_BENCH_RIVER", hide = true)]
     river: Option<PathBuf>,
+    /// The program built from bench/awa.
+    #[arg(long, env = "AQ_BENCH_AWA", hide = true)]
+    awa: Option<PathBuf>,
     /// Drain this many messages and print the memory used; the memory case runs this.
     #[arg(long, hide = true)]
     drain: Option<usize>,

@@ -48,8 +48,8 @@ pub struct RoutingCounts {
 pub struct Example {
     /// When it happened, on the database's clock.
     pub at: SystemTime,
-    /// Why, in at most 500 characters. It may quote the message, so on PostgreSQL it is `None` for a
-    /// role that may not dequeue from the whole queue.
+    /// Why, in at most 500 characters. It may quote the message, so it is `None` after three days,
+    /// and on PostgreSQL for a role that may not dequeue from the whole queue.
     pub cause: Option<String>,
 }
 

@@ -99,7 +99,7 @@ BEGIN
     RETURN cardinality(batch) = most;
 END $$;
 
--- Deletes the counts of queues and subscribers that are gone. Those that an open transaction adds or
+-- Deletes the counts of queues and subscribers that are gone, and old causes. Those that an open transaction adds or
 -- folds are left for the time manager's next call, and no reader sees them meanwhile. So are all under
 -- an older snapshot, in which a row that has since been folded cannot be locked.
 CREATE OR REPLACE FUNCTION aq.forget_misses(first_queue bigint, last_queue bigint) RETURNS void LANGUAGE plpgsql AS $$
@@ -112,6 +112,10 @@ BEGIN
             WHEN '' THEN EXISTS (SELECT FROM aq.queue WHERE id = m.queue_id)
             ELSE EXISTS (SELECT FROM aq.subscriber s WHERE (s.queue_id, s.key, s.added_in) = (m.queue_id, m.consumer, m.added_in)) END
         FOR UPDATE SKIP LOCKED));
+    -- This repeats aq_store::CAUSE_TIME.
+    UPDATE aq.miss SET cause = '' WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM aq.miss WHERE queue_id BETWEEN first_queue AND last_queue AND cause <> ''
+          AND at <= (SELECT aq.now() - 3 * 24 * 3600000000) FOR UPDATE SKIP LOCKED));
 END $$;
 
 -- The counts of the queues that the caller may see. A cause may quote a message, and so is NULL unless
@@ -128,7 +132,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET j
     ), visible AS MATERIALIZED (
         SELECT id, aq.may(caller, id, 'dequeue') AS is_readable FROM aq.queue
         WHERE CASE WHEN id IN (SELECT queue_id FROM latest) THEN aq.may(caller, id, 'any') END)
-    SELECT m.queue_id, m.consumer COLLATE "default", kind, is_mistake, total, at, version, CASE WHEN is_readable THEN cause END
+    SELECT m.queue_id, m.consumer COLLATE "default", kind, is_mistake, total, at, version, CASE WHEN is_readable THEN nullif(cause, '') END
     FROM latest m JOIN visible ON id = m.queue_id
     WHERE m.consumer = '' OR EXISTS (
         SELECT FROM aq.subscriber s WHERE (s.queue_id, s.key, s.added_in) = (m.queue_id, m.consumer, m.added_in))

@@ -92,13 +92,13 @@ SELECT q.name AS queue, who.name AS subscriber,
        coalesce(sum(number) FILTER (WHERE kind = 'rule_error'), 0) AS rule_errors,
        coalesce(sum(number) FILTER (WHERE kind = 'rule_mismatch'), 0) AS rule_mismatches,
        strftime('%Y-%m-%d %H:%M:%f', max(at) FILTER (WHERE kind IN ('dropped', 'refused')) / 1e6, 'unixepoch') AS last_unrouted_at,
-       (SELECT cause FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind IN ('dropped', 'refused')
+       (SELECT nullif(cause, '') FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind IN ('dropped', 'refused')
         ORDER BY at DESC, is_mistake DESC LIMIT 1) AS last_unrouted,
        strftime('%Y-%m-%d %H:%M:%f', max(at) FILTER (WHERE kind = 'rule_error') / 1e6, 'unixepoch') AS last_rule_error_at,
-       (SELECT cause FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind = 'rule_error'
+       (SELECT nullif(cause, '') FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind = 'rule_error'
         ORDER BY at DESC, is_mistake DESC LIMIT 1) AS last_rule_error,
        strftime('%Y-%m-%d %H:%M:%f', max(at) FILTER (WHERE kind = 'rule_mismatch') / 1e6, 'unixepoch') AS last_rule_mismatch_at,
-       (SELECT cause FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind = 'rule_mismatch'
+       (SELECT nullif(cause, '') FROM aq_miss WHERE queue_id = q.id AND consumer = who.key AND kind = 'rule_mismatch'
         ORDER BY at DESC, is_mistake DESC LIMIT 1) AS last_rule_mismatch
 FROM aq_queues q
 JOIN (SELECT queue_id, name, lower(name) AS key FROM aq_subscriber UNION ALL SELECT id, NULL, '' FROM aq_queue) who ON who.queue_id = q.id

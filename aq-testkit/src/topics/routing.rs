@@ -109,6 +109,18 @@ pub(super) async fn a_failing_rule_is_counted_although_others_get_the_message(db
     Ok(())
 }
 
+pub(super) async fn a_cause_is_forgotten_after_three_days_and_its_count_stays(db: &Db) -> Verdict {
+    let news = topic(db, &[("big", BIG)]).await?;
+    news.enqueue(order(r#"{"amount": 5}"#)).allow_no_recipients().await?;
+    db.advance_clock(71 * HOUR).await;
+    assert!(cause(&routing(db).await?.total.last_unrouted).ends_with("amount is 5"));
+    db.advance_clock(2 * HOUR).await;
+    until(Some(None), async || Ok(routing(db).await?.total.last_unrouted.map(|last| last.cause)))
+        .await?;
+    assert_eq!(routing(db).await?.total.unrouted_dropped, 1);
+    Ok(())
+}
+
 pub(super) async fn a_refusal_says_why_and_is_counted_apart(db: &Db) -> Verdict {
     let news = topic(db, &[("big", BIG)]).await?;
     let error = news.enqueue(bad_amount()).await.unwrap_err();

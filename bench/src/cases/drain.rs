@@ -35,26 +35,32 @@ async fn backlog(database: &Database, count: usize) -> Result<Ledger> {
     database.run("ANALYZE").await.map(|()| ledger)
 }
 
-pub async fn against_river(options: &Options, report: &mut Report) -> Result<()> {
-    let program = options.river.as_ref().context("River is not built; run scripts/bench")?;
+pub async fn against_job_queues(options: &Options, report: &mut Report) -> Result<()> {
+    let river = options.river.as_ref().context("River is not built; run scripts/bench")?;
+    let awa = options.awa.as_ref().context("awa is not built; run scripts/bench")?;
     let database = Database::create(&options.url).await?;
     let count = options.messages(50_000);
-    let [aq, river] = interleave(options, [None, Some(program)], async |peer| match peer {
+    let sides = [None, Some((river, None)), Some((awa, Some("1"))), Some((awa, Some("4")))];
+    let [aq, river, awa, partitioned] = interleave(options, sides, async |peer| match peer {
         None => {
             let ledger = backlog(&database, count).await?;
             let rate = rate(count, drain(&database.aq, &ledger, count)).await?;
             ensure!(database.left().await? == 0, "messages are left");
             ledger.check(0).map(|()| rate)
         }
-        Some(program) => {
-            let mut river = Command::new(program);
-            river.env("DATABASE_URL", &database.url).args([&count.to_string(), &*NOTE]);
-            Ok(output_of(&mut river).await?.trim().parse()?)
+        Some((program, partitions)) => {
+            let mut peer = Command::new(program);
+            peer.env("DATABASE_URL", &database.url).args([&count.to_string(), &*NOTE]);
+            Ok(output_of(peer.args(partitions)).await?.trim().parse()?)
         }
     })
     .await?;
     let case = ("drain a backlog, 2,000 handlers", RATE);
-    report.compare(case, &aq, ("River", &river), Some(Target::AtLeast(3.0)));
+    for (name, peer, target) in
+        [("River", river, 3.0), ("awa", awa, 1.2), ("awa, 4 partitions", partitioned, 1.2)]
+    {
+        report.compare(case, &aq, (name, &peer), Some(Target::AtLeast(target)));
+    }
     database.destroy().await
 }
 

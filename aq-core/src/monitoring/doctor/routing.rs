@@ -144,7 +144,7 @@ impl Cases<'_> {
         let is_urgent = self.last.latest.is_mistake && self.age < WARNING_TIME;
         let severity = if is_urgent { Severity::Warning } else { Severity::Note };
         let cause = match self.last.latest.cause.as_str() {
-            "" => "only a role that may dequeue from the queue is told why",
+            "" => "only a role that may dequeue from the queue is told why, and for three days",
             cause => cause,
         };
         let problem =
