@@ -276,7 +276,10 @@ impl Connections {
             begun.unwrap_or_else(|| Err(timed_out()))
         };
         let (tx, pools) = self.open(purpose, begin).await?;
-        Ok(self.transactions.add(tx, pools, self.retirement.clone(), self.answer_timeout))
+        let mut own =
+            self.transactions.add(tx, pools, self.retirement.clone(), self.answer_timeout);
+        own.has_pooler = self.has_pooler;
+        Ok(own)
     }
 
     /// A transaction for the application's own statements, which it may abandon while they run.

@@ -78,7 +78,7 @@ pub(crate) fn rolled_back(rows: &[PgRow]) -> Result<Vec<(CopyKey, u32)>> {
         if get::<Option<&str>>(row, "state")? != Some("rolled_back") {
             break;
         }
-        copies.push((key(row)?, attempts(row)?.into()));
+        copies.push((key(row)?, attempts(row)?));
     }
     Ok(copies)
 }

@@ -84,6 +84,8 @@ pub(crate) struct OwnTransaction {
     pub(crate) watchdog: Arc<Watchdog>,
     /// How to end a statement that the application abandons, if it has the transaction.
     pub(crate) way_out: Option<WayOut>,
+    /// Others may be waiting for the server's connection in the pooler, unseen.
+    pub(crate) has_pooler: bool,
     time_limit: Duration,
     /// When the connection was taken from its pool.
     since: Instant,
@@ -118,6 +120,7 @@ impl OpenTransactions {
             tx,
             watchdog,
             way_out: None,
+            has_pooler: false,
             time_limit,
             since: Instant::now(),
             acknowledgement: None,
@@ -194,8 +197,11 @@ impl StoreTransaction for OwnTransaction {
     /// sqlx finds a transaction open before and after, and so takes the two for one.
     async fn commit_and_chain(mut self: Box<Self>) -> Result<Option<Box<dyn StoreTransaction>>> {
         let pool = &self.watchdog.pools.main;
-        let longest =
-            if warm::has_spare(pool) { warm::LONGEST_LOAN } else { LONGEST_CONTESTED_LOAN };
+        let longest = if warm::has_spare(pool) && !self.has_pooler {
+            warm::LONGEST_LOAN
+        } else {
+            LONGEST_CONTESTED_LOAN
+        };
         let begin = match self.way_out {
             _ if self.since.elapsed() > longest || pool.is_closed() => None,
             way_out => way_out.map(WayOut::begin),
@@ -209,9 +215,12 @@ impl StoreTransaction for OwnTransaction {
         });
         match (self.watchdog.wait(self.time_limit, running).await, completed) {
             (Ok(()), _) => Ok(Some(self)),
+            // The COMMIT is through, and only the next transaction did not begin.
             (Err(_), 2..) => Ok(None),
-            // The server answers all at once, so silence does not tell how far it has got.
+            // The statement before the COMMIT has failed.
             (Err(error), 0) if was_refused(&error) => Err(self.give_up(error).await),
+            // The COMMIT has failed, or no answer came. The server answers all three at once, so
+            // silence does not tell how far it has got.
             (Err(error), _) => Err(convert(error, CommitRisk::MayHaveCommitted)),
         }
     }

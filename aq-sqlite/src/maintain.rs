@@ -54,7 +54,8 @@ pub(crate) async fn maintain(store: &SqliteStore, share: Maintain) -> Result<Opt
     bury.execute(&mut *write).await.or_aq()?;
 
     let sweep = query(sql!("maintain/sweep")).bind(now).bind(BATCH).bind(to_json(&old_failures)?);
-    let swept = sweep.bind(now - CAUSE_TIME).execute(&mut *write).await.or_aq()?.rows_affected();
+    let swept = sweep.execute(&mut *write).await.or_aq()?.rows_affected();
+    query(sql!("maintain/old_causes")).bind(now - CAUSE_TIME).execute(&mut *write).await.or_aq()?;
     write.finish().await?;
     let most = swept.max(expired.len() as u64);
     Ok((most >= BATCH.into()).then_some(share))

@@ -50,6 +50,9 @@ pub struct Options {
     /// The program built from bench/awa.
     #[arg(long, env = "AQ_BENCH_AWA", hide = true)]
     awa: Option<PathBuf>,
+    /// The program aqctl.
+    #[arg(long, env = "AQ_BENCH_AQCTL", hide = true)]
+    aqctl: Option<PathBuf>,
     /// Drain this many messages and print the memory used; the memory case runs this.
     #[arg(long, hide = true)]
     drain: Option<usize>,

@@ -39,6 +39,17 @@ tests! {
                     WHERE datname = current_database() AND state LIKE 'idle in%')").await;
     }
 
+    async fn a_commit_begins_the_next_transaction_only_if_its_message_is_at_hand(shop) {
+        let orders = shop_with(&shop, &[1, 2, 3]).await;
+        let spy = "CREATE FUNCTION spy() RETURNS trigger LANGUAGE plpgsql AS $$
+                   BEGIN UPDATE shipment SET level = current_query() WHERE id = new.id; RETURN NULL; END $$;
+                   CREATE CONSTRAINT TRIGGER spy AFTER INSERT ON shipment INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION spy()";
+        shop.pool.execute(spy).await.unwrap();
+        orders.process(ship).await.unwrap();
+        let chained = query_scalar::<_, bool>("SELECT level ~ 'consume.*COMMIT; BEGIN' FROM shipment ORDER BY id");
+        assert_eq!(chained.fetch_all(&shop.pool).await.unwrap(), [true, true, false]);
+    }
+
     async fn a_commit_that_fails_in_a_run_charges_its_own_message(shop) {
         shop_with(&shop, &[1, 2, 1, 3, 4]).await.process(ship).await.unwrap();
         assert_eq!(shipped(&shop).await, [1, 2, 3, 4]);

@@ -1,9 +1,12 @@
+use std::collections::{BTreeSet, HashMap, HashSet};
+
 use aq_model::ext::check_limit;
 use aq_model::{Error, ErrorKind, Limits, Result, name};
 use aq_store::{
     Catalog, Change, DeliveryModes, ForwardRecord, QueueRecord, SubscriberRecord,
     SubscriberSettings,
 };
+use parking_lot::Mutex;
 
 use super::forward::{Forward, has_same_address};
 use crate::admin::{Admin, Put};
@@ -119,7 +122,7 @@ impl Admin {
         queue: &str,
         subscriber: impl Into<Subscriber>,
     ) -> Result<()> {
-        self.put_subscriber(queue, subscriber.into(), Put::Create).await
+        self.put_subscribers(queue, vec![subscriber.into()], Put::Create).await.map(drop)
     }
 
     /// Adds a subscriber, or gives the one that exists the rule and the transformation that are
@@ -142,7 +145,18 @@ impl Admin {
         queue: &str,
         subscriber: impl Into<Subscriber>,
     ) -> Result<()> {
-        self.put_subscriber(queue, subscriber.into(), Put::Ensure).await
+        self.put_subscribers(queue, vec![subscriber.into()], Put::Ensure).await.map(drop)
+    }
+
+    /// As [`ensure_subscriber`](Self::ensure_subscriber) for each, but as one change: all of them or
+    /// none, and in far less time for hundreds. Gives the names of those that were added or changed.
+    pub async fn ensure_subscribers(
+        &self,
+        queue: &str,
+        subscribers: impl IntoIterator<Item = impl Into<Subscriber>>,
+    ) -> Result<Vec<String>> {
+        self.put_subscribers(queue, subscribers.into_iter().map(Into::into).collect(), Put::Ensure)
+            .await
     }
 
     /// Changes the rule or the transformation of a subscriber; one that is not named stays.
@@ -152,7 +166,7 @@ impl Admin {
         queue: &str,
         subscriber: impl Into<Subscriber>,
     ) -> Result<()> {
-        self.put_subscriber(queue, subscriber.into(), Put::Alter).await
+        self.put_subscribers(queue, vec![subscriber.into()], Put::Alter).await.map(drop)
     }
 
     /// Removes a subscriber and withdraws its pending messages. Its dead letters stay.
@@ -171,38 +185,39 @@ impl Admin {
         .await
     }
 
-    async fn put_subscriber(
+    /// Gives the names, as they were passed, of those that were added or changed.
+    async fn put_subscribers(
         &self,
         queue: &str,
-        mut subscriber: Subscriber,
+        subscribers: Vec<Subscriber>,
         put: Put,
-    ) -> Result<()> {
-        let Subscriber { modes, names_rule, names_transform, .. } = subscriber;
-        let forward = subscriber.forward.take();
+    ) -> Result<Vec<String>> {
         let limits = &self.engine.config.limits;
-        let SubscriberRecord { name, settings } = subscriber.into_record(limits)?;
-        let mut names = vec![name::queue_key(queue)?];
-        names.extend(settings.transform.as_deref().map(name::fold));
-        names.extend(forward.as_ref().map(Forward::check).transpose()?.flatten());
-
-        self.edit(Some(&names), |catalog| {
-            let queue = subscribable(catalog, queue)?;
-            let mut new = SubscriberRecord { name: name.clone(), settings: settings.clone() };
-            if let Some(transform) = &mut new.settings.transform {
-                let stored = transform_named(&catalog.definitions, transform)?;
-                self.engine.transforms.check_attachable(stored, queue)?;
-                transform.clone_from(&stored.name);
+        let wishes = subscribers.into_iter().map(|subscriber| Wish::new(subscriber, limits));
+        let wishes = wishes.collect::<Result<Vec<_>>>()?;
+        let (mut names, mut listed) = (BTreeSet::from([name::queue_key(queue)?]), HashSet::new());
+        for Wish { record, forward, .. } in &wishes {
+            if !listed.insert(name::fold(&record.name)) {
+                return Err(Error::invalid(format!(
+                    "subscriber {:?} is listed twice",
+                    record.name
+                )));
             }
-            let old = queue.find_subscriber(&name);
-            match (old, put) {
-                (Some(old), Put::Create) => {
-                    let text =
-                        format!("{:?} is already a subscriber of queue {:?}", old.name, queue.name);
-                    return Err(Error::new(ErrorKind::AlreadyExists, text).with_ora(24034));
-                }
-                (None, Put::Alter) => return Err(not_a_subscriber(&name, &queue.name)),
-                (None, _) => {
-                    let count = queue.subscribers.len() + 1;
+            names.extend(record.settings.transform.as_deref().map(name::fold));
+            names.extend(forward.as_ref().map(Forward::check).transpose()?.flatten());
+        }
+        let changed = Mutex::new(Vec::new());
+        let plan = |catalog: &Catalog| {
+            let queue = subscribable(catalog, queue)?;
+            let known: HashMap<_, _> =
+                queue.subscribers.iter().map(|old| (name::fold(&old.name), old)).collect();
+            let (mut changes, mut changed, mut count) = (Vec::new(), changed.lock(), known.len());
+            changed.clear();
+            for wish in &wishes {
+                let old = known.get(&name::fold(&wish.record.name)).copied();
+                let new = self.subscriber_as_wished(wish, old, put, catalog, queue)?;
+                if old.is_none() {
+                    count += 1;
                     check_limit(
                         "the number of subscribers",
                         count,
@@ -210,34 +225,91 @@ impl Admin {
                         limits.subscribers,
                     )?;
                 }
-                (Some(old), _) if modes.is_some_and(|modes| modes != old.settings.modes) => {
-                    let text =
-                        format!("the delivery modes of subscriber {name:?} cannot be changed");
-                    return Err(Error::invalid(text));
-                }
-                (Some(old), _) => {
-                    new.name.clone_from(&old.name);
-                    new.settings.modes = old.settings.modes;
-                    new.settings.is_reserved = old.settings.is_reserved;
-                    new.settings.id.clone_from(&old.settings.id);
-                    new.settings.unknown.clone_from(&old.settings.unknown);
-                    if !names_transform {
-                        new.settings.transform.clone_from(&old.settings.transform);
-                    }
-                    if !names_rule {
-                        let transform = new.settings.transform;
-                        new.settings = SubscriberSettings { transform, ..old.settings.clone() };
-                    }
+                if old != Some(&new) {
+                    changed.push(wish.record.name.clone());
+                    changes.push(Change::PutSubscriber { queue: queue.id, subscriber: new });
                 }
             }
-            let asked = forward.as_ref().map(|to| to.to_record(catalog, queue)).transpose()?;
-            new.settings.forward = lasting_target(old, asked, put)?;
-            let differs = old != Some(&new);
-            Ok(Vec::from_iter(
-                differs.then_some(Change::PutSubscriber { queue: queue.id, subscriber: new }),
-            ))
+            Ok(changes)
+        };
+        self.edit(Some(&Vec::from_iter(names)), plan).await?;
+        Ok(changed.into_inner())
+    }
+
+    fn subscriber_as_wished(
+        &self,
+        wish: &Wish,
+        old: Option<&SubscriberRecord>,
+        put: Put,
+        catalog: &Catalog,
+        queue: &QueueRecord,
+    ) -> Result<SubscriberRecord> {
+        let Wish {
+            record: SubscriberRecord { name, settings },
+            forward,
+            modes,
+            names_rule,
+            names_transform,
+        } = wish;
+        let mut new = SubscriberRecord { name: name.clone(), settings: settings.clone() };
+        if let Some(transform) = &mut new.settings.transform {
+            let stored = transform_named(&catalog.definitions, transform)?;
+            self.engine.transforms.check_attachable(stored, queue)?;
+            transform.clone_from(&stored.name);
+        }
+        match (old, put) {
+            (Some(old), Put::Create) => {
+                let text =
+                    format!("{:?} is already a subscriber of queue {:?}", old.name, queue.name);
+                return Err(Error::new(ErrorKind::AlreadyExists, text).with_ora(24034));
+            }
+            (None, Put::Alter) => return Err(not_a_subscriber(name, &queue.name)),
+            (None, _) => {}
+            (Some(old), _) if modes.is_some_and(|modes| modes != old.settings.modes) => {
+                let text = format!("the delivery modes of subscriber {name:?} cannot be changed");
+                return Err(Error::invalid(text));
+            }
+            (Some(old), _) => {
+                new.name.clone_from(&old.name);
+                new.settings.modes = old.settings.modes;
+                new.settings.is_reserved = old.settings.is_reserved;
+                new.settings.id.clone_from(&old.settings.id);
+                new.settings.unknown.clone_from(&old.settings.unknown);
+                if !names_transform {
+                    new.settings.transform.clone_from(&old.settings.transform);
+                }
+                if !names_rule {
+                    let transform = new.settings.transform;
+                    new.settings = SubscriberSettings { transform, ..old.settings.clone() };
+                }
+            }
+        }
+        let asked = forward.as_ref().map(|to| to.to_record(catalog, queue)).transpose()?;
+        new.settings.forward = lasting_target(old, asked, put)?;
+        Ok(new)
+    }
+}
+
+/// A checked [`Subscriber`], with what the caller named and what is to stay as it is.
+struct Wish {
+    record: SubscriberRecord,
+    forward: Option<Forward>,
+    modes: Option<DeliveryModes>,
+    names_rule: bool,
+    names_transform: bool,
+}
+
+impl Wish {
+    fn new(mut subscriber: Subscriber, limits: &Limits) -> Result<Self> {
+        let Subscriber { modes, names_rule, names_transform, .. } = subscriber;
+        let forward = subscriber.forward.take();
+        Ok(Self {
+            record: subscriber.into_record(limits)?,
+            forward,
+            modes,
+            names_rule,
+            names_transform,
         })
-        .await
     }
 }
 

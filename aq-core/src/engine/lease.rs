@@ -204,7 +204,7 @@ impl Lease {
     }
 
     /// Acknowledges leases of one queue inside a transaction.
-    async fn consume_in(leases: &[Self], connection: &mut AnyConnection) -> Result<()> {
+    pub(super) async fn consume_in(leases: &[Self], connection: &mut AnyConnection) -> Result<()> {
         let Some(first) = leases.first() else { return Ok(()) };
         first.leases.base.check_open()?;
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
@@ -217,17 +217,15 @@ impl Lease {
         spans::traced(&first.span(&settle.outcome, leases), settling).await.map(drop)
     }
 
-    /// As [`consume_in`](Self::consume_in), but leaves it to the commit where the store can do that.
-    pub(super) async fn consume_before_commit(
+    /// Leaves the acknowledgement to the commit if the store can do that, and then gives its span.
+    pub(super) fn consume_at_commit(
         leases: &[Self],
         open: &mut dyn StoreTransaction,
-    ) -> Result<()> {
-        let Some(first) = leases.first() else { return Ok(()) };
+    ) -> Option<tracing::Span> {
+        let first = leases.first()?;
         let copies: Vec<_> = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        if !open.acknowledge_at_commit(&first.queue.record, &copies) {
-            return Self::consume_in(leases, open.connection_mut()).await;
-        }
-        spans::traced(&first.span(&Outcome::Consumed, leases), async { Ok(()) }).await
+        open.acknowledge_at_commit(&first.queue.record, &copies)
+            .then(|| first.span(&Outcome::Consumed, leases))
     }
 
     fn span(&self, outcome: &Outcome, all: &[Self]) -> tracing::Span {

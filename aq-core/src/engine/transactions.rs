@@ -10,6 +10,7 @@ use tracing::Instrument;
 use super::base::address;
 use super::lease::taken::Taken;
 use super::lease::{Lease, Leases};
+use super::spans;
 
 pub(crate) struct OwnTransaction {
     leases: Arc<Leases>,
@@ -60,9 +61,14 @@ impl OwnTransaction {
     ) -> Result<Option<Self>, (Error, Vec<Lease>)> {
         let Some(mut ending) = self.take_ending() else { return Err((closed(), held)) };
         let committing = async move {
-            let committed = match Lease::consume_before_commit(&held, &mut *ending.open).await {
-                Ok(()) => ending.finish(None, chains).await,
-                Err(error) => ending.finish(Some(error.to_string()), false).await.and(Err(error)),
+            let committed = match Lease::consume_at_commit(&held, &mut *ending.open) {
+                Some(span) => spans::traced(&span, ending.finish(None, chains)).await,
+                None => match Lease::consume_in(&held, ending.open.connection_mut()).await {
+                    Ok(()) => ending.finish(None, chains).await,
+                    Err(error) => {
+                        ending.finish(Some(error.to_string()), false).await.and(Err(error))
+                    }
+                },
             };
             match committed {
                 Ok(chained) => {

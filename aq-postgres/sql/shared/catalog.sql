@@ -138,7 +138,7 @@ BEGIN
         RAISE feature_not_supported USING MESSAGE = format('unknown change %s', change -> 'change');
     END CASE;
     IF target IS NOT NULL THEN
-        UPDATE aq.queue SET version = new_revision WHERE id = target;
+        UPDATE aq.queue SET version = new_revision WHERE id = target AND version <> new_revision;
         PERFORM aq.wake(target);
     END IF;
 END $$;

@@ -1,5 +1,4 @@
--- ?1 now, ?2 the most rows for each step, ?3 the entries of the failure log to delete,
--- ?4 the time up to which causes are forgotten
+-- ?1 now, ?2 the most rows for each step, ?3 the entries of the failure log to delete
 -- sqlx stops binding once the statements together have left out more numbers than there are arguments.
 UPDATE aq_copy SET state = 'ready' WHERE (queue_id, seq, consumer) IN (
     SELECT queue_id, seq, consumer FROM aq_queue q CROSS JOIN aq_copy INDEXED BY aq_copy_waiting
@@ -11,6 +10,4 @@ DELETE FROM aq_copy WHERE (queue_id, seq, consumer) IN (
 DELETE FROM aq_dedup_key WHERE (queue_id, key) IN (
     SELECT queue_id, key FROM aq_dedup_key WHERE expires_at <= ?1 LIMIT ?2);
 
-DELETE FROM aq_failure WHERE id IN (SELECT value FROM json_each(?3));
-
-UPDATE aq_miss SET cause = '' WHERE at <= ?4 AND cause <> ''
+DELETE FROM aq_failure WHERE id IN (SELECT value FROM json_each(?3))

@@ -71,3 +71,18 @@ pub(super) async fn a_registration_keeps_what_is_not_named(db: &Db) -> Verdict {
     assert_eq!(stored(db, "desk").await?["endpoint"]["secret"], json!(null));
     Ok(())
 }
+
+pub(super) async fn several_subscribers_are_ensured_all_or_none(db: &Db) -> Verdict {
+    db.news(&["kept", "changed"]).await?;
+    let (admin, ruled) = (db.admin(), |name| Subscriber::new(name).rule("priority = 1"));
+    let all = [Subscriber::new("Kept"), ruled("Changed"), ruled("new")];
+    let unknown = Subscriber::new("other").transform("nowhere");
+    fails(admin.ensure_subscribers("news", [ruled("first"), unknown]).await, NotFound);
+    fails(admin.ensure_subscribers("news", ["a", "A"]).await, InvalidInput).naming("twice");
+    assert_eq!(admin.ensure_subscribers("news", all.clone()).await?, ["Changed", "new"]);
+    assert_eq!(admin.ensure_subscribers("news", all).await?, NOTHING);
+    let subscribers = admin.queue("news").await?.subscribers.into_iter();
+    let rules = Vec::from_iter(subscribers.map(|it| format!("{} {}", it.name, it.rule.is_some())));
+    assert_eq!(rules, ["changed true", "kept false", "new true"]);
+    Ok(())
+}

@@ -92,3 +92,16 @@ pub(super) async fn a_fast_worker_keeps_the_order_of_a_transaction_group(db: &Db
     assert_eq!(db.admin().stats("jobs").await?.total.dequeued, 100);
     Ok(())
 }
+
+pub(super) async fn a_worker_that_follows_groups_stops_at_a_member_it_cannot_read(
+    db: &Db,
+) -> Verdict {
+    let jobs = db.jobs(jobs().group_by_transaction().retry_delay(HOUR)).await?;
+    jobs.enqueue(Message::json(&0)?).await?;
+    jobs.enqueue_all([Message::json(&"one")?, Message::json(&2)?]).await?;
+    let (note, mut handled) = unbounded_channel();
+    let worker = jobs.consumer(None).follow_groups().prefetch(10).stop_when_idle(Duration::ZERO);
+    worker.process_without_tx(async move |number: u32| note.send(number)).await?;
+    assert_eq!((handled.recv().await, handled.recv().await), (Some(0), None));
+    Ok(())
+}

@@ -22,7 +22,7 @@ pub async fn drain(aq: &Client, ledger: &Ledger, count: usize) -> Result<()> {
     handle_all(worker, ledger, |order: Order| Ok(order.number)).await
 }
 
-async fn output_of(command: &mut Command) -> Result<String> {
+pub async fn output_of(command: &mut Command) -> Result<String> {
     let output = command.output().await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)

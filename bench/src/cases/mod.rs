@@ -1,5 +1,6 @@
 //! The cases. Each adds its rows to the report, and fails if a message was lost or doubled.
 
+mod apply;
 mod backlog;
 mod drain;
 mod flow;
@@ -46,6 +47,7 @@ pub enum Case {
     Jms,
     Transforms,
     Propagation,
+    Apply,
 }
 
 impl Case {
@@ -74,6 +76,7 @@ impl Case {
             Self::Jms => jms::run(options, report).await,
             Self::Propagation => propagation::run(options, report).await,
             Self::Transforms => transforms::run(options, report).await,
+            Self::Apply => apply::run(options, report).await,
             Self::Memory => drain::memory(options, report).await,
         }
     }

@@ -15,10 +15,11 @@ use futures::future::{BoxFuture, OptionFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::{JoinError, JoinSet, yield_now};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::read_ahead::{LONGEST_WAIT, Pace, WINDOW};
 use crate::api::feed::Plan;
+use crate::engine::is_worth_retrying;
 use crate::engine::members::HeldMembers;
 use crate::engine::take::{Amount, Caller, Leased, Selection};
 use crate::wait::Wait;
@@ -59,14 +60,19 @@ struct State<T> {
 
 impl<T> Supply<T> {
     fn take_batch(&self, state: &mut State<T>) -> Vec<Leased<T>> {
-        if self.held_members.as_ref().is_some_and(HeldMembers::one_went_back) {
+        // With nothing waiting, the news is kept for what the claim under way may bring.
+        if !state.waiting.is_empty() && self.member_went_back() {
             state.waiting.clear();
             // These went back on purpose.
-            self.held_members.as_ref().map(HeldMembers::one_went_back);
+            self.member_went_back();
         }
         let count = if state.is_stopped { 0 } else { state.waiting.len().min(self.batch_size) };
         state.remaining -= count as u64;
         state.waiting.drain(..count).map(|(leased, _)| leased).collect()
+    }
+
+    fn member_went_back(&self) -> bool {
+        self.held_members.as_ref().is_some_and(HeldMembers::one_went_back)
     }
 
     fn fill_slot(self: &Arc<Self>) -> Option<(Vec<Leased<T>>, Slot<T>)> {
@@ -77,10 +83,11 @@ impl<T> Supply<T> {
         Some((batch, Slot(self.clone())))
     }
 
-    /// Hands back what is waiting, with no attempt counted.
-    async fn release(&self) {
+    /// Hands back what is waiting, with no attempt counted. Gives whether all of it is back.
+    async fn release(&self) -> bool {
         let waiting = std::mem::take(&mut self.state.lock().waiting);
-        join_all(waiting.into_iter().map(|((_, lease), _)| lease.settle(Outcome::Release))).await;
+        let releasing = waiting.into_iter().map(|((_, lease), _)| lease.settle(Outcome::Release));
+        join_all(releasing).await.iter().all(Result::is_ok)
     }
 }
 
@@ -93,8 +100,12 @@ pub(super) struct Slot<T>(Arc<Supply<T>>);
 
 impl<T> Slot<T> {
     /// Notes that a handler has succeeded with so many messages.
-    pub(super) fn note_success(&self, messages: usize) {
-        self.0.state.lock().pace.note_handler(messages, Instant::now());
+    pub(super) fn note_success(&self, messages: usize, started: Instant) {
+        self.0.state.lock().pace.note_handler(messages, started, Instant::now());
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.0.state.lock().is_stopped
     }
 
     /// The next batch, which is empty if nothing is claimed yet.
@@ -186,7 +197,7 @@ impl<T: FromBody> Dispatcher<T> {
             if !is_stopped {
                 stop.await;
             }
-            tokio::time::sleep(grace).await;
+            sleep(grace).await;
         };
         let mut result = dispatched.unwrap_or(Ok(()));
         let finishing = async {
@@ -202,6 +213,8 @@ impl<T: FromBody> Dispatcher<T> {
             running.shutdown().await;
         };
         let _ = tokio::join!(finishing, timeout(LONGEST_RETURN, self.hand_back()));
+        // The claim may have taken all that time, or a handler may have put its next batch back.
+        timeout(LONGEST_RETURN, self.supply.release()).await.ok();
         result
     }
 
@@ -244,8 +257,15 @@ impl<T: FromBody> Dispatcher<T> {
                 }
                 Some((fetch, fetched)) = OptionFuture::from(self.fetching.as_mut()) => {
                     self.fetching = None;
-                    // The next plain claim meets the same error, and knows what to do about it.
-                    let fetched = if fetch.is_ahead { fetched.unwrap_or_default() } else { fetched? };
+                    let fetched = match fetched {
+                        // The next plain claim sits it out. The pause lets go back what this one held.
+                        Err(error) if fetch.is_ahead && is_worth_retrying(&error) => {
+                            tracing::warn!(%error, queue = self.selection.queue, "a dequeue failed, and will try again");
+                            sleep(WINDOW).await;
+                            Vec::new()
+                        }
+                        fetched => fetched?,
+                    };
                     self.has_backlog = fetched.len() == fetch.count;
                     match (fetched.is_empty(), fetch.is_ahead) {
                         (false, _) => self.add(fetched),
@@ -255,13 +275,23 @@ impl<T: FromBody> Dispatcher<T> {
                         (true, false) => may_fetch = self.plan.idle != Wait::No,
                     }
                 }
-                Some(()) = overdue => {
-                    self.forget_pace();
-                    self.supply.release().await;
-                }
+                Some(()) = overdue => self.release_overdue().await?,
                 () = self.supply.changed.notified() => {}
             }
         }
+    }
+
+    /// What a failed release leaves leased is found by an audit, which no claim may overtake.
+    async fn release_overdue(&mut self) -> Result<()> {
+        self.forget_pace();
+        let mut is_back = self.supply.release().await;
+        while !is_back {
+            match self.plan.request.engine.leases.return_abandoned().await {
+                Err(error) if is_worth_retrying(&error) => sleep(LONGEST_WAIT).await,
+                returned => is_back = returned.map(|()| true)?,
+            }
+        }
+        Ok(())
     }
 
     fn has_room(&self) -> bool {

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use aq_model::{Body, FromReceived, Received, Result};
+use aq_model::{Body, ErrorKind, FromReceived, Received, Result};
 use aq_store::Outcome;
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
+use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::dispatch::Slot;
@@ -36,10 +37,11 @@ where
     let outer = span.clone();
     let handling = async move {
         lease.hand_to_worker();
+        let started = Instant::now();
         let settled =
             match verdict(&span, async { handler(A::from_received(received)).await }).await {
                 Ok(()) => {
-                    slot.note_success(1);
+                    slot.note_success(1, started);
                     drop(slot);
                     lease.settle(Outcome::Consumed).await
                 }
@@ -103,8 +105,8 @@ where
 struct Run<T> {
     slot: Slot<T>,
     next: Vec<Leased<T>>,
-    /// The transaction that the last commit began for `next`. That was claimed before, so a handler's
-    /// transaction never starts earlier than its message was sent.
+    /// The transaction that the last commit began for `next`. It is begun only once `next` is claimed,
+    /// so the `now()` that a handler sees is never earlier than the sending of its message.
     chained: Option<OwnTransaction>,
 }
 
@@ -112,6 +114,8 @@ struct Run<T> {
 struct Failure {
     reason: String,
     leases: Vec<Lease>,
+    /// Whether they may be consumed already, or another consumer's.
+    may_be_gone: bool,
 }
 
 impl Failure {
@@ -144,6 +148,7 @@ impl<T> Run<T> {
         };
         let (lost, mut tx) = (open.lost(), Transaction::<C>::new(open));
         leases.iter_mut().for_each(Lease::hand_to_worker);
+        let started = Instant::now();
         let connection: &mut C = &mut tx;
         let handling = async { handler(argument, connection).await };
         let handled = tokio::select! {
@@ -158,9 +163,9 @@ impl<T> Run<T> {
         };
         if let Err(reason) = handled {
             warn_if_unsettled(open.end(Some(reason.clone())).await);
-            return Ok(Some(Failure { reason, leases }));
+            return Ok(Some(Failure { reason, leases, may_be_gone: false }));
         }
-        self.slot.note_success(leases.len());
+        self.slot.note_success(leases.len(), started);
         if goes_on {
             self.next = self.slot.next_batch();
         }
@@ -168,9 +173,15 @@ impl<T> Run<T> {
             Ok(chained) => self.chained = chained,
             Err((error, leases)) => {
                 tracing::warn!(%error, "a handler's transaction did not commit");
-                // It may have later members of the same group, which must wait for this failure.
+                // If the worker follows groups, the supply gives up later members once this one has failed.
                 self.slot.put_back(std::mem::take(&mut self.next));
-                return Ok(Some(Failure { reason: format!("the commit failed: {error}"), leases }));
+                let may_be_gone =
+                    matches!(error.kind(), ErrorKind::LeaseLost | ErrorKind::OutcomeUnknown);
+                return Ok(Some(Failure {
+                    reason: format!("the commit failed: {error}"),
+                    leases,
+                    may_be_gone,
+                }));
             }
         }
         Ok(None)
@@ -179,7 +190,8 @@ impl<T> Run<T> {
 
 impl Run<Body> {
     /// Gives the messages back if they failed together. One that fails alone has that counted, and
-    /// later members of its group go back to the queue, or they would overtake it.
+    /// later members of its group go back to the queue, or they would overtake it. So do those
+    /// that were to be tried alone when the worker has been stopped.
     async fn attempt_batch<A, C, E>(
         &mut self,
         handler: impl for<'a> SendableHandler<'a, Vec<A>, C, E>,
@@ -194,8 +206,12 @@ impl Run<Body> {
     {
         let group_of = |received: &Received| received.group_key().map(str::to_owned);
         let (mut kept, mut arguments, mut leases) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut unreadable_groups, gives_up) =
+            (HashSet::new(), !goes_on && self.slot.is_stopped());
         for (received, lease) in batch {
-            if received.group_key().is_some_and(|group| failed_groups.contains(group)) {
+            let is_blocked =
+                |group| failed_groups.contains(group) || unreadable_groups.contains(group);
+            if gives_up || received.group_key().is_some_and(is_blocked) {
                 self.chained = None;
                 warn_if_unsettled(lease.settle(Outcome::Release).await);
                 continue;
@@ -210,7 +226,7 @@ impl Run<Body> {
                     tracing::warn!(%error, queue = received.queue(), "a message could not be read");
                     // Storing the failure needs a connection, and this one may be the pool's last.
                     self.chained = None;
-                    failed_groups.extend(group_of(&received));
+                    unreadable_groups.extend(group_of(&received));
                     warn_if_unsettled(lease.fail(&error.to_string(), None).await);
                 }
             }
@@ -219,6 +235,12 @@ impl Run<Body> {
         let span = spans::process_span(&first.leases.base.config, &Vec::from_iter(&kept));
         let attempt = self.attempt(handler, arguments, leases, goes_on, &span);
         match attempt.instrument(span.clone()).await? {
+            Some(Failure { reason, leases, may_be_gone: true }) if kept.len() > 1 => {
+                join_all(leases.into_iter().map(|lease| lease.lose(&reason, None)))
+                    .await
+                    .into_iter()
+                    .for_each(warn_if_unsettled);
+            }
             Some(failure) if kept.len() > 1 => {
                 return Ok(kept.into_iter().zip(failure.leases).collect());
             }

@@ -30,10 +30,13 @@ impl Pace {
         Self { since: now, handlers: 0, messages: 0, earlier: 0 }
     }
 
-    pub(super) fn note_handler(&mut self, messages: usize, now: Instant) {
+    /// Slow handlers that started together also end together, so they do not count.
+    pub(super) fn note_handler(&mut self, messages: usize, started: Instant, now: Instant) {
         self.advance(now);
-        self.handlers += 1;
-        self.messages += messages;
+        if now - started < WINDOW {
+            self.handlers += 1;
+            self.messages += messages;
+        }
     }
 
     pub(super) fn messages_ahead(&mut self, now: Instant) -> usize {
@@ -61,7 +64,8 @@ mod tests {
     fn after(handlers: u32, messages: usize, each: Duration) -> (Pace, Instant) {
         let start = Instant::now();
         let mut pace = Pace::new(start);
-        (1..=handlers).for_each(|n| pace.note_handler(messages, start + each * n));
+        (1..=handlers)
+            .for_each(|n| pace.note_handler(messages, start + each * (n - 1), start + each * n));
         (pace, start + each * handlers)
     }
 
@@ -69,6 +73,36 @@ mod tests {
     fn slow_handlers_get_nothing_ahead_however_large_their_batches() {
         let (mut pace, now) = after(100, 1000, WINDOW / 5);
         assert_eq!(pace.messages_ahead(now), 0);
+    }
+
+    #[test]
+    fn slow_handlers_that_end_together_get_nothing_ahead() {
+        let (mut pace, start) = after(0, 0, WINDOW);
+        (0..100).for_each(|_| pace.note_handler(1, start, start + 20 * WINDOW));
+        assert_eq!(pace.messages_ahead(start + 20 * WINDOW), 0);
+    }
+
+    #[tokio::test]
+    async fn a_worker_claims_ahead_of_fast_handlers_until_one_stalls() -> crate::Result<()> {
+        let aq = crate::Aq::new(crate::MemoryStore::new()).await?;
+        aq.admin().create_queue("jobs").await?;
+        let (jobs, admin) = (aq.typed_queue::<u64>("jobs"), aq.admin());
+        jobs.enqueue_all((0..1000).rev()).await?;
+        let (note, mut has_stalled) = tokio::sync::mpsc::unbounded_channel();
+        let handler = async move |behind: u64| {
+            let ready = async || admin.stats("jobs").await.map(|stats| stats.total.ready);
+            if behind % 50 == 25 && ready().await? < behind {
+                while ready().await? < behind {
+                    tokio::task::yield_now().await;
+                }
+                note.send(()).ok();
+            }
+            Ok::<_, crate::Error>(())
+        };
+        tokio::select! {
+            _ = jobs.consumer(None).stop_after(1000).process_without_tx(handler) => panic!("it never claimed ahead"),
+            _ = has_stalled.recv() => Ok(()),
+        }
     }
 
     #[test]

@@ -25,8 +25,9 @@ impl Changer {
     pub(super) async fn carry_out(&mut self, plan: &Plan) -> Outcome {
         let total = plan.changes.len();
         let (bar, mut unopened) = (progress::steps("applying", total), Vec::new());
-        for (done, change) in plan.changes.iter().enumerate() {
-            let step = &change.step;
+        let mut done = 0;
+        for together in plan.changes.chunk_by(|change, next| change.step.goes_with(&next.step)) {
+            let (change, step) = (&together[0], &together[0].step);
             let taken = match &step.action {
                 Action::Queue(spec) if opens_last(change, plan) => {
                     unopened.push(step);
@@ -38,10 +39,15 @@ impl Changer {
                     self.open(&mut unopened).await?;
                     self.remove(step).await
                 }
-                _ => step.take(&self.admin).await,
+                _ if together.len() == 1 => step.take(&self.admin).await,
+                _ => {
+                    let steps = Vec::from_iter(together.iter().map(|change| &change.step));
+                    Step::take_together(&steps, &self.admin).await.map(drop)
+                }
             };
             taken.map_err(|exit| exit.context(format!("after {done} of {total} changes")))?;
-            bar.inc(1);
+            done += together.len();
+            bar.inc(together.len() as u64);
         }
         self.open(&mut unopened).await
     }

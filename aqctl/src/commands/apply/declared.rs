@@ -17,7 +17,9 @@ use crate::{input, suggestions};
 
 pub(super) async fn read(path: &Path, limits: &Limits) -> Outcome<Vec<Step>> {
     let text = input::read_text(path, limits.body_bytes).await?;
-    let mut source = Source { path, text: &text, limits, steps: Vec::new(), seen: HashSet::new() };
+    let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let mut source =
+        Declarations { path, line_ends, limits, steps: Vec::new(), seen: HashSet::new() };
     let file: File = toml::from_str(&text).map_err(|error| {
         let place = source.place(error.span().unwrap_or_default().start);
         Exit::failed(reworded(&error.message().replace("expected u32", "expected a count")))
@@ -51,9 +53,9 @@ fn as_written<T>(named: Named<T>) -> Vec<(Spanned<String>, T)> {
     all
 }
 
-struct Source<'a> {
+struct Declarations<'a> {
     path: &'a Path,
-    text: &'a str,
+    line_ends: Vec<usize>,
     limits: &'a Limits,
     steps: Vec<Step>,
     seen: HashSet<(Kind, String)>,
@@ -73,9 +75,9 @@ macro_rules! with_shared_keys {
     }};
 }
 
-impl Source<'_> {
+impl Declarations<'_> {
     fn place(&self, offset: usize) -> String {
-        let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let line = self.line_ends.partition_point(|end| *end < offset) + 1;
         format!("{}:{line}", input::name_of(self.path))
     }
 

@@ -34,15 +34,14 @@ impl Plan {
         let (before, reserved) = (Picture::of(&rehearsal).await?, reserved(&rehearsal).await?);
         let mut staying: Keys = steps.iter().map(|step| step.subject.key()).collect();
         let mut changing = Vec::new();
-        for step in &steps {
-            if reserved.contains(&step.subject.key()) {
-                return Err(step.blame(Exit::failed("it belongs to a JMS client; take it out")));
+        if let Some(step) = steps.iter().find(|step| reserved.contains(&step.subject.key())) {
+            return Err(step.blame(Exit::failed("it belongs to a JMS client; take it out")));
+        }
+        for together in steps.chunk_by(Step::goes_with) {
+            match Step::take_together(&Vec::from_iter(together), &rehearsal).await {
+                Ok(changed) => changing.extend(changed),
+                Err(exit) => return Err(suggestions::add_to(exit, &rehearsal).await),
             }
-            let revision = rehearsal.revision().await?;
-            if let Err(exit) = step.take(&rehearsal).await {
-                return Err(suggestions::add_to(exit, &rehearsal).await);
-            }
-            changing.push(rehearsal.revision().await? != revision);
         }
         let after = Picture::of(&rehearsal).await?;
         steps.iter().try_for_each(|step| check_target(step, &after))?;

@@ -1,5 +1,6 @@
 //! One thing to define or to remove.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use aq::notify::{Endpoint, Registration};
@@ -105,6 +106,40 @@ impl Step {
 
     pub(super) async fn take(&self, admin: &Admin) -> Outcome {
         self.call(admin).await.map_err(|error| self.blame(error.into()))
+    }
+
+    /// Whether the two can be taken as one change. Each change to a subscriber reads all those of its queue.
+    pub(super) fn goes_with(&self, next: &Self) -> bool {
+        matches!((&self.action, &next.action), (Action::Subscriber(_), Action::Subscriber(_)))
+            && self.subject.queue_and_subscriber().0 == next.subject.queue_and_subscriber().0
+    }
+
+    /// Takes steps that [go together](Self::goes_with), and gives for each whether it changed anything.
+    pub(super) async fn take_together(steps: &[&Self], admin: &Admin) -> Outcome<Vec<bool>> {
+        let queue = match steps {
+            [] => return Ok(Vec::new()),
+            [only] => {
+                let revision = admin.revision().await?;
+                only.take(admin).await?;
+                return Ok(vec![admin.revision().await? != revision]);
+            }
+            [first, ..] => first.subject.queue_and_subscriber().0,
+        };
+        let subscribers = steps.iter().filter_map(|step| match &step.action {
+            Action::Subscriber(subscriber) => Some(subscriber.clone()),
+            _ => None,
+        });
+        if let Ok(changed) = admin.ensure_subscribers(queue, Vec::from_iter(subscribers)).await {
+            let changed: HashSet<_> = changed.iter().map(String::as_str).collect();
+            return Ok(steps
+                .iter()
+                .map(|step| changed.contains(step.subject.queue_and_subscriber().1))
+                .collect());
+        }
+        // Halving finds the step that is to blame.
+        let (first, second) = steps.split_at(steps.len() / 2);
+        let first = Box::pin(Self::take_together(first, admin)).await?;
+        Ok([first, Box::pin(Self::take_together(second, admin)).await?].concat())
     }
 
     async fn call(&self, admin: &Admin) -> aq::Result<()> {

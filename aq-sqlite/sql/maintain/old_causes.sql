@@ -1,0 +1,1 @@
+UPDATE aq_miss SET cause = '' WHERE at <= ?1 AND cause <> ''
