@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use aq_model::ext::Backoff;
 use aq_model::{Body, ErrorKind, FromReceived, Received, Result};
 use aq_store::Outcome;
 use futures::FutureExt;
@@ -18,7 +19,6 @@ use crate::api::transaction::{StoreConnection, Transaction};
 use crate::engine::lease::{Lease, Leases};
 use crate::engine::take::Leased;
 use crate::engine::transactions::OwnTransaction;
-use crate::engine::wait::Backoff;
 use crate::engine::{is_worth_retrying, spans};
 use crate::panic::panic_text;
 

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use aq_model::{Body, Error, ErrorKind, FromBody, FromReceived, HandledAs, Result};
+use aq_model::{Body, Error, ErrorKind, FromBody, FromReceived, HandledAs, Result, opaque_debug};
 use aq_store::{AnyConnection, closed};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -18,7 +18,6 @@ use super::Types;
 use super::feed::Plan;
 use super::handler::SendableHandler;
 use super::transaction::StoreConnection;
-use crate::debug::opaque_debug;
 use dispatch::{Dispatcher, Start};
 
 /// Runs a handler for each message, several at a time.

@@ -65,7 +65,7 @@ impl Leases {
     }
 
     /// Returns the leases that the store has but the ledger does not.
-    pub(in crate::engine) async fn return_abandoned(&self) -> Result<()> {
+    pub(crate) async fn return_abandoned(&self) -> Result<()> {
         let started = Instant::now();
         let due: Vec<_> = (self.ledger.lock().audits.values())
             .filter(|audit| audit.next_at <= started)
