@@ -12,7 +12,7 @@ use sqlx::postgres::{PgArguments, PgTypeInfo};
 use sqlx::{Arguments, Encode, Postgres, Type};
 use uuid::Uuid;
 
-use crate::connections::Call;
+use crate::connections::{Call, DURABLY};
 use crate::error::{CommitRisk, failed};
 use crate::floors::Known;
 use crate::misses;
@@ -82,6 +82,11 @@ impl Function {
     /// For a function that gives one value, which is then cheaper to call.
     fn scalar(mut self) -> Self {
         self.sql = self.sql.replacen("* FROM ", "", 1);
+        self
+    }
+
+    fn procedure(mut self) -> Self {
+        self.sql = self.sql.replacen("SELECT * FROM", "CALL", 1);
         self
     }
 
@@ -267,33 +272,61 @@ fn numbers_of(proof: &Proof) -> Vec<i64> {
     proof.copies().into_iter().filter_map(number).collect()
 }
 
-/// The consuming of copies as a simple query, which takes no arguments. Names go in as
-/// hexadecimal, so that nothing but digits is spliced.
-pub(crate) fn consume_as_text(queue: &QueueRecord, proof: &Proof) -> String {
+/// The one copy of a proof with its number, if `t0_consume_one` can take it.
+fn lone_copy<'p>(queue: &QueueRecord, proof: &'p Proof) -> Option<(&'p CopyKey, i64)> {
+    match (&proof.copies()[..], &numbers_of(proof)[..]) {
+        ([(key, ..)], [number]) if key.queue == queue.id => Some((key, *number)),
+        _ => None,
+    }
+}
+
+/// Removes copies that the caller's transaction has locked, or fails that transaction.
+pub(crate) fn remove_locked(queue: &QueueRecord, proof: &Proof) -> Result<Call> {
+    let Some((key, number)) = lone_copy(queue, proof) else {
+        return settling(queue, "consume", proof, true).writing();
+    };
+    Function::of(queue, "consume_one")
+        .procedure()
+        .arg("proof", kind_of(proof))
+        .arg("message", key.seq)
+        .arg("who", &key.consumer)
+        .arg("number", number)
+        .literal("is_durable", false)
+        .writing()
+}
+
+/// Consumes copies, or fails the transaction, by a simple query, which takes no arguments. With
+/// `is_durable`, the commit waits for the disk.
+pub(crate) fn consume_as_text(queue: &QueueRecord, proof: &Proof, is_durable: bool) -> String {
+    let (table, source, kind) = (queue.table.id, queue.id, kind_of(proof));
+    if let Some((key, number)) = lone_copy(queue, proof) {
+        let (seq, who) = (key.seq, as_literal(&key.consumer));
+        return format!(
+            "CALL aq.t{table}_consume_one(caller => current_user, source => '{source}', proof => '{kind}', \
+             message => '{seq}', who => {who}, number => '{number}', is_durable => {is_durable})"
+        );
+    }
     let copies = proof.copies();
     let list = |item: &dyn Fn(&CopyKey) -> String| {
-        copies.iter().map(|(key, ..)| item(key)).collect::<Vec<_>>().join(",")
-    };
-    let name = |key: &CopyKey| match key
-        .consumer
-        .bytes()
-        .map(|byte| format!("{byte:02x}"))
-        .collect::<String>()
-    {
-        hex if hex.is_empty() => "''".to_owned(),
-        hex => format!("convert_from(decode('{hex}','hex'),'UTF8')"),
+        Vec::from_iter(copies.iter().map(|(key, ..)| item(key))).join(",")
     };
     format!(
-        "SELECT aq.t{}_consume(caller => current_user, source => {}, proof => '{}', homes => '{{{}}}', \
-         seqs => '{{{}}}', consumers => ARRAY[{}], numbers => '{{{}}}', all_or_abort => true)",
-        queue.table.id,
-        queue.id,
-        kind_of(proof),
+        "SELECT aq.t{table}_consume(caller => current_user, source => {source}, proof => '{kind}', homes => '{{{}}}', \
+         seqs => '{{{}}}', consumers => ARRAY[{}], numbers => '{{{}}}', all_or_abort => true){}",
         list(&|key| key.queue.to_string()),
         list(&|key| key.seq.to_string()),
-        list(&name),
-        numbers_of(proof).iter().map(i64::to_string).collect::<Vec<_>>().join(","),
+        list(&|key| as_literal(&key.consumer)),
+        Vec::from_iter(numbers_of(proof).iter().map(i64::to_string)).join(","),
+        if is_durable { DURABLY } else { "" },
     )
+}
+
+/// A name goes in as hexadecimal, so that nothing but digits is spliced.
+fn as_literal(name: &str) -> String {
+    match name.bytes().map(|byte| format!("{byte:02x}")).collect::<String>() {
+        hex if hex.is_empty() => "''".to_owned(),
+        hex => format!("convert_from(decode('{hex}','hex'),'UTF8')"),
+    }
 }
 
 /// Whether a claim would find anything, or else when to look again.

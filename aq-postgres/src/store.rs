@@ -181,9 +181,9 @@ impl MessageStore for PostgresStore {
     ) -> Result<Vec<CopyKey>> {
         let rows = match (tx, &settle.proof, &settle.outcome) {
             (Some(connection), Proof::Lock(copies), Outcome::Consumed) => {
-                let as_text = || calls::consume_as_text(queue, &settle.proof);
+                let as_text = || calls::consume_as_text(queue, &settle.proof, false);
                 self.connections
-                    .send(connection, calls::settle(queue, settle, true)?, as_text)
+                    .send(connection, calls::remove_locked(queue, &settle.proof)?, as_text)
                     .await?;
                 return Ok(copies.iter().map(|(key, _)| key.clone()).collect());
             }

@@ -141,7 +141,7 @@ impl OwnTransaction {
     /// What runs before the COMMIT. It also shows whether the transaction has failed, since
     /// PostgreSQL answers the COMMIT of such a one with a silent rollback.
     fn last_statement(&mut self) -> String {
-        self.acknowledgement.take().unwrap_or_else(|| "SELECT".to_owned()) + DURABLY
+        self.acknowledgement.take().unwrap_or_else(|| format!("SELECT{DURABLY}"))
     }
 
     async fn give_up(self, cause: sqlx::Error) -> Error {
@@ -189,7 +189,8 @@ impl StoreTransaction for OwnTransaction {
     }
 
     fn acknowledge_at_commit(&mut self, queue: &QueueRecord, leases: &[(CopyKey, Token)]) -> bool {
-        self.acknowledgement = Some(calls::consume_as_text(queue, &Proof::Lease(leases.to_vec())));
+        self.acknowledgement =
+            Some(calls::consume_as_text(queue, &Proof::Lease(leases.to_vec()), true));
         true
     }
 

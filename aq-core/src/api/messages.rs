@@ -92,7 +92,7 @@ impl Admin {
         let mut settled = 0;
         while let Some(page) = pager.next_current_page(engine, &mut current).await? {
             let copies: Vec<_> =
-                page.iter().filter(|seen| is_chosen(seen)).map(Seen::receipt).collect();
+                page.iter().filter(|seen| is_chosen(seen)).map(Seen::proof).collect();
             if !copies.is_empty() {
                 let settle = Settle::new(Proof::Unheld(copies), outcome.clone());
                 let keys =

@@ -17,7 +17,7 @@ tokio::task_local! {
 }
 
 /// Every handle and delivery holds it, and dropping the last one stops the background tasks. So
-/// those must hold it weakly or not at all.
+/// a background task must hold it weakly or not at all.
 pub(crate) struct Base {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) config: Config,

@@ -35,13 +35,13 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::base::{Base, storable};
+use super::base::{Base, is_transient, storable};
 use super::heartbeat::Heartbeat;
 use super::holder::Holding;
 use super::members::HeldMembers;
 use super::merger::Merger;
 use super::queues::{QueueState, Queues};
-use super::{is_transient, spans};
+use super::spans;
 use abandoned::Audit;
 use claims::ClaimMerger;
 use taken::Taken;

@@ -38,6 +38,11 @@ impl HeldMembers {
         held.one_went_back |= goes_back;
     }
 
+    /// As [`one_went_back`](Self::one_went_back), but leaves it noted.
+    pub(crate) fn is_one_back(&self) -> bool {
+        self.0.lock().one_went_back
+    }
+
     /// Whether a member has gone back since the last call. Any that were claimed behind it must
     /// not be handed out.
     pub(crate) fn one_went_back(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The policy that every store shares, behind the public handles of `api` and `admin`.
 //!
-//! Each part owns its state and its methods, and holds only the parts below it. [`Engine::open`] shows
-//! which those are. Only a dequeue (`take/`) uses them all.
+//! Each part owns its state and its methods, and holds only parts that [`Engine::open`] has made
+//! before it. Only a dequeue (`take/`) and a scan get the whole engine.
 
 pub(crate) mod base;
 pub(crate) mod filter;
@@ -34,7 +34,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 use base::Base;
-pub(crate) use base::{is_transient, is_worth_retrying, lend};
+pub(crate) use base::{is_transient, is_worth_retrying};
 use heartbeat::Heartbeat;
 use holder::Holder;
 use lease::Leases;

@@ -9,7 +9,7 @@ use aq_store::Store;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::is_transient;
+use super::base::is_transient;
 
 #[derive(Default)]
 pub(super) struct Outage {

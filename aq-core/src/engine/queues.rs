@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::base::Base;
-use super::lend;
+use super::base::{Base, lend};
 use super::sieve::Sieves;
 use super::transforms::{Compiled, JSON_SCHEMA, Transforms, check_source};
 use crate::transformation::Transform;

@@ -8,10 +8,11 @@ use aq_model::time::to_system_time;
 use aq_model::{Error, Limits, Received, Result, State};
 use aq_store::{CopyKey, Scan, StoredCopy, SubscriberSettings, TurnedDown, Tx, View};
 
+use super::base::lend;
 use super::filter::Matcher;
 use super::queues::{QueueState, Reloads};
 use super::sieve::Sifting;
-use super::{Engine, lend, routing};
+use super::{Engine, routing};
 
 const FIRST_PAGE: u32 = 8;
 const LONGEST_PAGE: u32 = 512;
@@ -101,7 +102,7 @@ impl Seen {
     }
 
     /// The key with the count of attempts by which a store knows that the copy is still as seen.
-    pub(crate) fn receipt(&self) -> (CopyKey, u32) {
+    pub(crate) fn proof(&self) -> (CopyKey, u32) {
         (self.key.clone(), self.received.attempts())
     }
 }

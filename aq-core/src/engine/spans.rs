@@ -8,7 +8,6 @@ use aq_store::Outcome;
 use tracing::field::{Empty, display};
 use tracing::{Instrument, Level, Span};
 
-use super::send::Enqueued;
 use crate::config::Config;
 
 /// Tracing systems drop the links past about this many.
@@ -55,7 +54,7 @@ pub(crate) async fn traced<T>(
     result
 }
 
-fn note_ids(span: &Span, mut ids: impl ExactSizeIterator<Item = MessageId>) {
+pub(super) fn note_ids(span: &Span, mut ids: impl ExactSizeIterator<Item = MessageId>) {
     match (ids.len(), ids.next()) {
         (1, Some(id)) => span.record("messaging.message.id", display(id)),
         (count, _) => span.record("messaging.batch.message_count", i64::try_from(count).ok()),
@@ -80,10 +79,6 @@ pub(crate) fn send_span(config: &Config, queue: &str, messages: &mut [Message]) 
         }
     }
     span
-}
-
-pub(crate) fn note_sent(span: &Span, sent: &[Enqueued]) {
-    note_ids(span, sent.iter().map(Enqueued::id));
 }
 
 pub(crate) fn receive_span(queue: &str, consumer: Option<&str>) -> Span {

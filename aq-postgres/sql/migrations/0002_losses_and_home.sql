@@ -45,6 +45,7 @@ BEGIN
     FOR table_id IN SELECT id FROM aq.queue_table LOOP
         EXECUTE format('ALTER TABLE aq.t%s_copy ADD shared_losses integer NOT NULL DEFAULT 0,
                                                 ADD is_suspect boolean NOT NULL DEFAULT false,
-                                                ADD is_unsubscribed boolean NOT NULL DEFAULT false', table_id);
+                                                ADD is_unsubscribed boolean NOT NULL DEFAULT false,
+                                                ADD size integer', table_id);
     END LOOP;
 END $$;

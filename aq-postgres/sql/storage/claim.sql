@@ -18,6 +18,8 @@ DECLARE
     only_checked boolean := caller <> current_user AND NOT aq.may(caller, source, 'dequeue');
     now bigint := aq.now();
     next_xid bigint := aq.next_xid();
+    too_heavy constant float8 := 2e15;
+    room float8 := coalesce(most_bytes, 1000000000000000);
     heed_marks boolean;
     held tid[];
     marked tid[];
@@ -32,34 +34,37 @@ BEGIN
         floors := '{0}';
     END IF;
 
-    -- The usual case in one short statement: only fresh copies are due, and those at the head have
-    -- no group and no mark, and fit. The lateral join locks them one by one, in order, until the limit
-    -- is met. It locks none behind one that is not plain, which could otherwise be overtaken.
+    -- The usual case in one short statement: only fresh copies are due, and those at the head are *plain*,
+    -- having no group and no mark, and fit. The lateral join locks them one by one, in order, until the limit
+    -- is met. A copy that is not plain weighs too much to fit, so none behind it is locked, which could
+    -- overtake it; it gives a NULL, and t0_choose goes on from there.
     IF take = 'first' AND only_buffered IS NULL THEN
-        SELECT array_agg(tid) FILTER (WHERE tid IS NOT NULL), bool_and(tid IS NOT NULL) INTO held, is_plain FROM (
+        held := ARRAY(
             SELECT locked.tid FROM (
-                SELECT tid, bool_and(head.is_plain) OVER ahead AND (sum(size) OVER ahead - size >= most_bytes) IS NOT TRUE AS is_plain
+                SELECT tid, weight < too_heavy AND sum(weight) OVER (ROWS UNBOUNDED PRECEDING) - weight < room AS fits
                 FROM generate_subscripts(ranks, 1) i, LATERAL (
                     SELECT ctid AS tid,
-                           group_key IS NULL AND (unchecked IS NULL OR NOT only_checked)
-                               AND (xmax = 0 OR aq.xact_status(xmax, next_xid) <> 'aborted') IS TRUE AS is_plain,
-                           CASE WHEN most > 1 THEN (SELECT bytes FROM aq.t0_size(c.ctid, bodies)) END AS size
-                    FROM aq.t0_copy c
+                           CASE WHEN group_key IS NOT NULL OR unchecked IS NOT NULL AND only_checked THEN too_heavy
+                                WHEN xmax <> 0 AND (aq.xact_status(xmax, next_xid) <> 'aborted') IS NOT TRUE THEN too_heavy
+                                WHEN most = 1 THEN 0 ELSE coalesce(size, room) END AS weight
+                    FROM aq.t0_copy
                     WHERE location = source AND state = 'fresh' AND reader = who
                       AND (rank, arrival) >= (ranks[i], floors[i]) AND rank <= coalesce(ranks[i + 1] - 1, 2147483647)
                       AND (expires_at <= now) IS NOT TRUE
                     ORDER BY rank, arrival OFFSET 0) head
-                WINDOW ahead AS (ROWS UNBOUNDED PRECEDING)
             ) k LEFT JOIN LATERAL (
-                SELECT ctid AS tid FROM aq.t0_copy WHERE ctid = k.tid AND k.is_plain AND (state = 'fresh') IS TRUE
+                SELECT ctid AS tid FROM aq.t0_copy WHERE ctid = k.tid AND k.fits AND (state = 'fresh') IS TRUE
                 FOR UPDATE SKIP LOCKED
             ) locked ON true
-            WHERE (locked.tid IS NOT NULL OR NOT k.is_plain)
+            WHERE (locked.tid IS NOT NULL OR NOT k.fits)
               AND NOT EXISTS (SELECT FROM aq.t0_copy WHERE location = source AND state = 'ready' AND reader = who)
               AND NOT EXISTS (SELECT FROM aq.t0_copy
                               WHERE location = source AND state = 'waiting' AND due_at <= now AND reader = who)
-            LIMIT most
-        ) chosen;
+            LIMIT most);
+        is_plain := held[cardinality(held)] IS NOT NULL;
+        IF NOT is_plain THEN
+            held := nullif(array_remove(held, NULL), '{}');
+        END IF;
     END IF;
 
     WHILE is_plain IS NOT TRUE LOOP

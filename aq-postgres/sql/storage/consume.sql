@@ -58,6 +58,35 @@ BEGIN
     RETURN coalesce(settled, '{}');
 END $$;
 
+-- As t0_consume for one copy that must be consumed, in half the time: a CALL needs no plan, and there are
+-- no arrays. With "is_durable", the commit waits for the disk even where synchronous_commit is off.
+CREATE OR REPLACE PROCEDURE aq.t0_consume_one(caller aq.caller, source bigint, proof text, message bigint, who text,
+                                              number bigint, is_durable boolean)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    was_sole boolean;
+BEGIN
+    DELETE FROM aq.t0_copy
+    WHERE queue_id = source AND seq = message AND consumer = who
+      AND aq.is_proven(proof, number, location = source AND group_key IS NULL, state, token, attempts)
+      AND EXISTS (SELECT FROM aq.queue WHERE id = source AND settings @> '{"retention": 0}'
+                    AND CASE WHEN caller = current_user THEN true ELSE aq.may(caller, source, 'dequeue', ARRAY[who]) END)
+    RETURNING is_sole INTO was_sole;
+    IF was_sole THEN
+        DELETE FROM aq.t0_message WHERE queue_id = source AND seq = message;
+        INSERT INTO aq.tally VALUES (source, who, 1, 1, 1, ARRAY[message]);
+    ELSIF FOUND THEN
+        INSERT INTO aq.t0_leftover (queue_id, seqs) VALUES (source, ARRAY[message]);
+        INSERT INTO aq.tally VALUES (source, who, 0, 1, 1, ARRAY[message]);
+    ELSE
+        PERFORM aq.t0_consume(caller, source, proof, ARRAY[source], ARRAY[message], ARRAY[who], ARRAY[number], true);
+    END IF;
+    IF is_durable AND current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
 -- The copies become "processed", and the time manager deletes them when their time is up.
 CREATE OR REPLACE FUNCTION aq.t0_retain(tids tid[], source bigint, retention bigint, who name)
 RETURNS void LANGUAGE plpgsql AS $$

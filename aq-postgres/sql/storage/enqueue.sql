@@ -58,12 +58,13 @@ BEGIN
            correlations[i], group_keys[i], senders[i], exception_queues[i], attribute_sets[i], bodies[i]
     FROM generate_series(1, total) i WHERE seqs[i] IS NOT NULL;
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at,
-                            rank, state, is_sole, buffered, consumer, reader, group_key, unchecked)
+                            rank, state, is_sole, buffered, consumer, reader, group_key, unchecked, size)
     SELECT source, seqs[i], source, seqs[i], known_version, now, scheduled_at + delays[i],
            scheduled_at + delays[i] + expirations[i], ranks[i],
            CASE WHEN scheduled_at + delays[i] > now THEN 'waiting'::aq.copy_state ELSE 'fresh' END,
            copy_starts[i + 1] - copy_starts[i] = 1, are_buffered[i] IS TRUE,
-           consumers[j], consumers[j], group_keys[i], unchecked_rules[j]
+           consumers[j], consumers[j], group_keys[i], unchecked_rules[j],
+           octet_length(bodies[i]) + coalesce(octet_length(attribute_sets[i]), 0)
     FROM (SELECT i, generate_series(copy_starts[i], copy_starts[i + 1] - 1) AS j
           FROM generate_series(1, total) i WHERE seqs[i] IS NOT NULL) copies;
 
@@ -96,10 +97,10 @@ BEGIN
     VALUES (source, seq, delay, expiration, id, priority, kind, caller,
             correlation, group_key, sender, exception_queue, attributes, body);
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at,
-                            rank, state, is_sole, buffered, consumer, reader, group_key)
+                            rank, state, is_sole, buffered, consumer, reader, group_key, size)
     VALUES (source, seq, source, seq, known_version, now, now + delay, now + delay + expiration, rank,
             CASE WHEN delay > 0 THEN 'waiting'::aq.copy_state ELSE 'fresh' END, true, is_buffered,
-            consumer, consumer, group_key);
+            consumer, consumer, group_key, octet_length(body) + coalesce(octet_length(attributes), 0));
     IF is_buffered THEN
         ignored := set_config('synchronous_commit', 'off', true);
     END IF;

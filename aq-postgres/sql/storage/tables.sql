@@ -57,6 +57,8 @@ CREATE TABLE aq.t0_copy (
     is_suspect      boolean NOT NULL DEFAULT false,
     -- Whether its subscriber was removed while it was dead.
     is_unsubscribed boolean NOT NULL DEFAULT false,
+    -- Of a fresh copy: the size of its message's body and attributes, which spares a claim the lookup.
+    size            integer,
     PRIMARY KEY (queue_id, seq, consumer)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);

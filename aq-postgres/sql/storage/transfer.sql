@@ -61,7 +61,7 @@ BEGIN
 
     INSERT INTO aq.t0_copy (queue_id, seq, location, arrival, version, enqueued_at, due_at, expires_at, holder, token,
                             dequeued_at, rank, attempts, state, is_sole, buffered, consumer, reader, group_key,
-                            dequeued_by, dead_reason, last_error, unchecked, shared_losses, is_suspect, is_unsubscribed)
+                            dequeued_by, dead_reason, last_error, unchecked, shared_losses, is_suspect, is_unsubscribed, size)
     SELECT source, seqs[e.n],
            CASE WHEN c.dead_reason IS NULL THEN source
                 ELSE (SELECT id FROM aq.queue WHERE key = lower(one ->> 'dead_in' COLLATE "C")) END,
@@ -74,7 +74,7 @@ BEGIN
            CASE WHEN c.dead_reason IS NULL THEN c.consumer ELSE '' END,
            CASE WHEN c.dead_reason IS NULL AND c.state <> 'processed' THEN m ->> 'group_key' END,
            c.dequeued_by, c.dead_reason, c.last_error, c.unchecked, coalesce(c.shared_losses, 0), c.is_suspect IS TRUE,
-           c.is_unsubscribed IS TRUE
+           c.is_unsubscribed IS TRUE, octet_length(bodies[e.n]) + coalesce(octet_length(m ->> 'attributes'), 0)
     FROM jsonb_array_elements(contents) WITH ORDINALITY e (kept, n), jsonb_extract_path(e.kept, 'message') m,
          jsonb_array_elements(m -> 'copies') one, jsonb_populate_record(NULL::aq.t0_copy, one) c;
     -- An exception queue's horizon does not wait for this transaction.

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_model::{FromBody, Result};
+use aq_model::{ErrorKind, FromBody, Result};
 use aq_store::Outcome;
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture, join_all};
@@ -21,6 +21,7 @@ use super::read_ahead::{LONGEST_WAIT, Pace, WINDOW};
 use crate::api::feed::Plan;
 use crate::engine::is_worth_retrying;
 use crate::engine::members::HeldMembers;
+use crate::engine::queues::QueueState;
 use crate::engine::take::{Amount, Caller, Leased, Selection};
 use crate::wait::Wait;
 
@@ -60,19 +61,15 @@ struct State<T> {
 
 impl<T> Supply<T> {
     fn take_batch(&self, state: &mut State<T>) -> Vec<Leased<T>> {
-        // With nothing waiting, the news is kept for what the claim under way may bring.
-        if !state.waiting.is_empty() && self.member_went_back() {
-            state.waiting.clear();
-            // These went back on purpose.
-            self.member_went_back();
-        }
-        let count = if state.is_stopped { 0 } else { state.waiting.len().min(self.batch_size) };
+        let may_start = !state.is_stopped && !self.member_is_back();
+        let count = if may_start { state.waiting.len().min(self.batch_size) } else { 0 };
         state.remaining -= count as u64;
         state.waiting.drain(..count).map(|(leased, _)| leased).collect()
     }
 
-    fn member_went_back(&self) -> bool {
-        self.held_members.as_ref().is_some_and(HeldMembers::one_went_back)
+    /// Whether a member of a followed group has gone back, which later ones in the supply must not overtake.
+    fn member_is_back(&self) -> bool {
+        self.held_members.as_ref().is_some_and(HeldMembers::is_one_back)
     }
 
     fn fill_slot(self: &Arc<Self>) -> Option<(Vec<Leased<T>>, Slot<T>)> {
@@ -83,11 +80,13 @@ impl<T> Supply<T> {
         Some((batch, Slot(self.clone())))
     }
 
-    /// Hands back what is waiting, with no attempt counted. Gives whether all of it is back.
-    async fn release(&self) -> bool {
+    /// Hands back what is waiting, with no attempt counted. Gives its queue if some of it is still leased.
+    async fn release(&self) -> Option<Arc<QueueState>> {
         let waiting = std::mem::take(&mut self.state.lock().waiting);
+        let queue = waiting.front().map(|((_, lease), _)| lease.queue.clone());
         let releasing = waiting.into_iter().map(|((_, lease), _)| lease.settle(Outcome::Release));
-        join_all(releasing).await.iter().all(Result::is_ok)
+        let mut errors = join_all(releasing).await.into_iter().filter_map(Result::err);
+        queue.filter(|_| errors.any(|error| error.kind() != ErrorKind::LeaseLost))
     }
 }
 
@@ -142,13 +141,15 @@ struct Fetch {
     is_ahead: bool,
 }
 
+type Fetching<T> = BoxFuture<'static, (Fetch, Result<Vec<Leased<T>>>)>;
+
 pub(super) struct Dispatcher<T> {
     plan: Plan,
     concurrency: usize,
     selection: Arc<Selection>,
     supply: Arc<Supply<T>>,
     running: JoinSet<Result<()>>,
-    fetching: Option<BoxFuture<'static, (Fetch, Result<Vec<Leased<T>>>)>>,
+    fetching: Option<Fetching<T>>,
     /// Whether the last claim was full, so that more is likely to be there.
     has_backlog: bool,
     /// Whether the worker chooses how much to claim ahead.
@@ -235,6 +236,9 @@ impl<T: FromBody> Dispatcher<T> {
         // A handler that ends may put its message back or free a group, so the quiet starts anew.
         let (mut was_busy, mut may_fetch) = (false, true);
         loop {
+            if self.fetching.is_none() && self.supply.member_is_back() {
+                self.release_supply().await?;
+            }
             while self.has_room()
                 && let Some((batch, slot)) = self.supply.fill_slot()
             {
@@ -258,7 +262,7 @@ impl<T: FromBody> Dispatcher<T> {
                 Some((fetch, fetched)) = OptionFuture::from(self.fetching.as_mut()) => {
                     self.fetching = None;
                     let fetched = match fetched {
-                        // The next plain claim sits it out. The pause lets go back what this one held.
+                        // Waits for the failed claim's leases to be released. The next plain claim tries again.
                         Err(error) if fetch.is_ahead && is_worth_retrying(&error) => {
                             tracing::warn!(%error, queue = self.selection.queue, "a dequeue failed, and will try again");
                             sleep(WINDOW).await;
@@ -275,22 +279,26 @@ impl<T: FromBody> Dispatcher<T> {
                         (true, false) => may_fetch = self.plan.idle != Wait::No,
                     }
                 }
-                Some(()) = overdue => self.release_overdue().await?,
+                Some(()) = overdue => self.release_supply().await?,
                 () = self.supply.changed.notified() => {}
             }
         }
     }
 
-    /// What a failed release leaves leased is found by an audit, which no claim may overtake.
-    async fn release_overdue(&mut self) -> Result<()> {
+    /// Empties the supply. What a failed release leaves leased is found by an audit, which no claim may overtake.
+    async fn release_supply(&mut self) -> Result<()> {
         self.forget_pace();
-        let mut is_back = self.supply.release().await;
-        while !is_back {
-            match self.plan.request.engine.leases.return_abandoned().await {
-                Err(error) if is_worth_retrying(&error) => sleep(LONGEST_WAIT).await,
-                returned => is_back = returned.map(|()| true)?,
+        if let Some(queue) = self.supply.release().await {
+            while let Err(error) = self.plan.request.engine.leases.return_abandoned_in(&queue).await
+            {
+                if !is_worth_retrying(&error) {
+                    return Err(error);
+                }
+                sleep(LONGEST_WAIT).await;
             }
         }
+        // No member is in the supply or on its way now, so none can overtake.
+        self.supply.held_members.as_ref().map(HeldMembers::one_went_back);
         Ok(())
     }
 
@@ -320,7 +328,7 @@ impl<T: FromBody> Dispatcher<T> {
         (is_due && count > 0).then_some(Fetch { count, wait, is_ahead: ahead > 0 })
     }
 
-    fn start_fetch(&self, fetch: Fetch) -> BoxFuture<'static, (Fetch, Result<Vec<Leased<T>>>)> {
+    fn start_fetch(&self, fetch: Fetch) -> Fetching<T> {
         let (engine, selection) = (self.plan.request.engine.clone(), self.selection.clone());
         let amount = Amount::UpTo(fetch.count.try_into().unwrap_or(u32::MAX));
         let caller = Caller::Consumer { must_subscribe: self.plan.must_subscribe };

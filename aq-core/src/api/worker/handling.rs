@@ -94,9 +94,14 @@ where
         let batch = std::mem::take(&mut run.next);
         let mut failed_groups = HashSet::new();
         let apart = run.attempt_batch(handler.clone(), batch, &mut failed_groups, true).await?;
-        for leased in apart {
+        let mut apart = apart.into_iter();
+        while !run.slot.is_stopped()
+            && let Some(leased) = apart.next()
+        {
             run.attempt_batch(handler.clone(), vec![leased], &mut failed_groups, false).await?;
         }
+        let untried = apart.map(|(_, lease)| lease.settle(Outcome::Release));
+        join_all(untried).await.into_iter().for_each(warn_if_unsettled);
     }
     Ok(())
 }
@@ -190,8 +195,7 @@ impl<T> Run<T> {
 
 impl Run<Body> {
     /// Gives the messages back if they failed together. One that fails alone has that counted, and
-    /// later members of its group go back to the queue, or they would overtake it. So do those
-    /// that were to be tried alone when the worker has been stopped.
+    /// later members of its group go back to the queue, or they would overtake it.
     async fn attempt_batch<A, C, E>(
         &mut self,
         handler: impl for<'a> SendableHandler<'a, Vec<A>, C, E>,
@@ -206,12 +210,11 @@ impl Run<Body> {
     {
         let group_of = |received: &Received| received.group_key().map(str::to_owned);
         let (mut kept, mut arguments, mut leases) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut unreadable_groups, gives_up) =
-            (HashSet::new(), !goes_on && self.slot.is_stopped());
+        let mut unreadable_groups = HashSet::new();
         for (received, lease) in batch {
             let is_blocked =
                 |group| failed_groups.contains(group) || unreadable_groups.contains(group);
-            if gives_up || received.group_key().is_some_and(is_blocked) {
+            if received.group_key().is_some_and(is_blocked) {
                 self.chained = None;
                 warn_if_unsettled(lease.settle(Outcome::Release).await);
                 continue;

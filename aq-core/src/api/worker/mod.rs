@@ -130,6 +130,7 @@ impl<T, C: ?Sized> Worker<T, C> {
     ///
     /// If the handler or the commit fails, the batch is rolled back and the handler gets each of
     /// its messages again, alone and in order. Only one that fails then has an attempt counted.
+    /// If a lease was lost or the commit's outcome is unknown, the batch goes back as after a crash.
     ///
     /// ```
     /// # use aq_core::*;

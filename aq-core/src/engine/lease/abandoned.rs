@@ -19,7 +19,7 @@ use aq_store::{CopyKey, Loss, Outcome, Proof, QueueId, Settle, Token};
 use tokio::time::Instant;
 
 use super::{DROPPED, Leases, failure, lost};
-use crate::engine::is_transient;
+use crate::engine::base::is_transient;
 use crate::engine::queues::QueueState;
 
 const UNCONFIRMED: &str = "the acknowledgement was rolled back or never arrived";
@@ -65,7 +65,7 @@ impl Leases {
     }
 
     /// Returns the leases that the store has but the ledger does not.
-    pub(crate) async fn return_abandoned(&self) -> Result<()> {
+    pub(in crate::engine) async fn return_abandoned(&self) -> Result<()> {
         let started = Instant::now();
         let due: Vec<_> = (self.ledger.lock().audits.values())
             .filter(|audit| audit.next_at <= started)
@@ -100,7 +100,7 @@ impl Leases {
         }
     }
 
-    async fn return_abandoned_in(&self, queue: &QueueState) -> Result<usize> {
+    pub(crate) async fn return_abandoned_in(&self, queue: &QueueState) -> Result<usize> {
         // Read first: a lease that this shows is in the ledger by now, unless it is abandoned.
         let mut leased =
             self.base.store.clients().leases(&queue.record, self.heartbeat.client()).await?;

@@ -10,25 +10,25 @@ use crate::engine::base::address;
 use crate::engine::queues::QueueState;
 
 /// Copies with their attempts so far.
-type Receipts = Vec<(CopyKey, u32)>;
+type Removals = Vec<(CopyKey, u32)>;
 
 #[derive(Default)]
 pub(crate) struct Taken {
-    removed: Vec<(Arc<QueueState>, Receipts)>,
-    acknowledged: Vec<Abandoned>,
+    removed: Vec<(Arc<QueueState>, Removals)>,
+    acknowledged: Vec<MaybeAcknowledged>,
 }
 
 /// Leases that an acknowledgement may have ended. Even a commit is no proof of that, since the
 /// application may have rolled back to a savepoint; so the store is asked later.
-struct Abandoned(Vec<Lease>);
+struct MaybeAcknowledged(Vec<Lease>);
 
-impl Drop for Abandoned {
+impl Drop for MaybeAcknowledged {
     fn drop(&mut self) {
         self.0.drain(..).for_each(Lease::abandon);
     }
 }
 
-fn failed(copies: Receipts, reason: &str) -> Settle {
+fn failed(copies: Removals, reason: &str) -> Settle {
     Settle::new(Proof::Unheld(copies), failure(reason, None))
 }
 
@@ -51,7 +51,7 @@ impl Leases {
         connection: &mut AnyConnection,
         leases: Vec<Lease>,
     ) -> Result<()> {
-        let acknowledged = Abandoned(leases);
+        let acknowledged = MaybeAcknowledged(leases);
         let result = Lease::consume_in(&acknowledged.0, connection).await;
         if let Some(taken) = self.in_transactions.lock().get_mut(&address(connection)) {
             taken.acknowledged.push(acknowledged);

@@ -13,13 +13,13 @@ use aq_model::{BodyKind, Error, ErrorKind, Message, MessageId, Result, name};
 use aq_store::{Miss, NewMessage, QueueId, QueueRecord, Tx, closed};
 use tokio::sync::oneshot;
 
-use super::base::Base;
+use super::base::{Base, lend};
 use super::lease::Leases;
 use super::merger::Merger;
 use super::queues::{QueueState, Queues};
 use super::routing::{Routing, misses_of};
+use super::spans;
 use super::transforms::Compiled;
-use super::{lend, spans};
 use crate::bridge::is_route_key;
 use crate::wait::Wait;
 use request_keys::RequestKey;
@@ -74,7 +74,7 @@ impl Sender {
         let span = spans::send_span(&self.base.config, queue, &mut messages);
         let sent =
             spans::traced(&span, pin!(self.send_untraced(tx, queue, messages, options))).await;
-        sent.inspect(|sent| spans::note_sent(&span, sent))
+        sent.inspect(|sent| spans::note_ids(&span, sent.iter().map(Enqueued::id)))
     }
 
     async fn send_untraced(

@@ -9,10 +9,10 @@ use aq_store::{Claim, CopyKey, Hold, Outcome, Proof, Settle, Take, TurnedDown, c
 use futures::future::join_all;
 
 use super::{Amount, Caller, Held, Selection, Taker};
+use crate::engine::base::lend;
 use crate::engine::holder::Permit;
 use crate::engine::lease::claims::Claimed;
 use crate::engine::lease::{Lease, failure};
-use crate::engine::lend;
 use crate::engine::members::HeldMembers;
 use crate::engine::queues::QueueState;
 use crate::engine::scan::Seen;
@@ -40,7 +40,7 @@ impl Taker<'_, '_> {
             if held.items.is_empty() {
                 return Ok(look);
             }
-            let mut receipts = Vec::new();
+            let mut proofs = Vec::new();
             let mut transformed = match transform_held(transform, &held.items).await {
                 Ok(transformed) => transformed.into_iter(),
                 Err(error) => {
@@ -50,18 +50,18 @@ impl Taker<'_, '_> {
                 }
             };
             for (seen, lease) in held.items {
-                let receipt = seen.receipt();
+                let proof = seen.proof();
                 match self.read(seen, transformed.next().flatten()) {
                     Ok(received) => {
                         look.items.push((received, lease));
-                        receipts.push(receipt);
+                        proofs.push(proof);
                     }
-                    Err(why) => self.put_aside(queue, receipt, lease, why).await?,
+                    Err(why) => self.put_aside(queue, proof, lease, why).await?,
                 }
             }
-            if self.hold == Hold::Remove && !receipts.is_empty() {
+            if self.hold == Hold::Remove && !proofs.is_empty() {
                 // Nothing is awaited after this, so no cancellation can hide a removal.
-                self.settle_locked(queue, Settle::new(Proof::Lock(receipts), Outcome::Consumed))
+                self.settle_locked(queue, Settle::new(Proof::Lock(proofs), Outcome::Consumed))
                     .await?;
             }
             if !look.items.is_empty() || self.unreadable.is_some() {
@@ -110,7 +110,7 @@ impl Taker<'_, '_> {
     async fn lease(&mut self, queue: &Arc<QueueState>, claim: &Claim) -> Result<Claimed> {
         let (engine, selection, settings) = (self.engine, self.selection, &queue.record.settings);
         let by_transaction = queue.record.table.settings.group_by_transaction;
-        let mut is_for_reply = (self.source, self.amount) == (Caller::Call, Amount::UpTo(1))
+        let mut is_for_reply = (self.caller, self.amount) == (Caller::Call, Amount::UpTo(1))
             && selection.matcher.names_a_message();
         loop {
             // If the first claim brings a suspect, the next waits like any other.
@@ -186,11 +186,11 @@ impl Taker<'_, '_> {
     async fn put_aside(
         &mut self,
         queue: &Arc<QueueState>,
-        receipt: (CopyKey, u32),
+        proof: (CopyKey, u32),
         lease: Option<Lease>,
         why: Withheld,
     ) -> Result<()> {
-        let locked = |outcome| Settle::new(Proof::Lock(vec![receipt]), outcome);
+        let locked = |outcome| Settle::new(Proof::Lock(vec![proof]), outcome);
         let settled = match (why, lease) {
             (Withheld::Unwanted(turned_down), Some(lease)) => lease.turn_down(turned_down).await,
             (Withheld::Unwanted(turned_down), None) => {
@@ -200,7 +200,7 @@ impl Taker<'_, '_> {
             (Withheld::Unreadable(error), lease) => {
                 tracing::warn!(%error, queue = queue.name(), "a message could not be read");
                 let reason = error.to_string();
-                self.unreadable = (self.source == Caller::Call).then_some(error);
+                self.unreadable = (self.caller == Caller::Call).then_some(error);
                 match lease {
                     Some(lease) => lease.fail(&reason, None).await,
                     None => self.settle_locked(queue, locked(failure(&reason, None))).await,

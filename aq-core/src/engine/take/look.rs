@@ -7,7 +7,7 @@ use aq_model::{Error, ErrorKind, FromBody, MessageId, Result, State};
 use aq_store::{Alarm, Claim, CopyKey, Take, View, closed};
 
 use super::{Amount, Caller, Held, Taker};
-use crate::engine::lend;
+use crate::engine::base::lend;
 use crate::engine::queues::{QueueState, not_a_subscriber};
 use crate::engine::scan::{Pager, Seen};
 use crate::engine::wait::Look;
@@ -34,7 +34,7 @@ impl Taker<'_, '_> {
                 Err(error) => error,
             };
             match current.after(error, &engine.queues, lend(&mut self.tx)).await {
-                Err(error) if error.kind() == ErrorKind::Stopped && self.source != Caller::Call => {
+                Err(error) if error.kind() == ErrorKind::Stopped && self.caller != Caller::Call => {
                     return Ok((alarm, Look::nothing(None)));
                 }
                 reloaded => reloaded?,
@@ -65,7 +65,7 @@ impl Taker<'_, '_> {
         if is_stranger
             && look.items.is_empty()
             && !self.was_kept_out
-            && self.source == (Caller::Consumer { must_subscribe: true })
+            && self.caller == (Caller::Consumer { must_subscribe: true })
         {
             let name = self.selection.consumer.as_deref().unwrap_or_default();
             return Err(not_a_subscriber(name, queue.name()));
@@ -187,7 +187,7 @@ impl Taker<'_, '_> {
         mut pager: Pager,
         queue: &Arc<QueueState>,
     ) -> Result<(Pager, Option<Vec<Seen>>)> {
-        if self.source == Caller::Call {
+        if self.caller == Caller::Call {
             let page = pager.next_page(self.engine, lend(&mut self.tx), queue).await?;
             return Ok((pager, page));
         }

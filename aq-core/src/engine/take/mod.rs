@@ -12,12 +12,12 @@ use aq_store::{AnyConnection, Hold, Tx, closed};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use super::base::would_deadlock;
+use super::base::{is_transient, is_worth_retrying, would_deadlock};
 use super::filter::Matcher;
 use super::holder::Member;
 use super::lease::Lease;
 use super::members::HeldMembers;
-use super::{Engine, is_transient, is_worth_retrying, spans};
+use super::{Engine, spans};
 use crate::wait::{Deadline, Wait};
 
 /// Where messages come from and how they are to look.
@@ -66,7 +66,7 @@ struct Taker<'a, 'c> {
     hold: Hold,
     selection: &'a Selection,
     amount: Amount,
-    source: Caller,
+    caller: Caller,
     deadline: Deadline,
     hurried: Pin<Box<Notified<'a>>>,
     /// Whether it has stopped waiting for a suspect's trial, and so has not seen the queue empty.
@@ -82,11 +82,11 @@ impl Engine {
         self: &Arc<Self>,
         selection: &Selection,
         amount: Amount,
-        source: Caller,
+        caller: Caller,
         deadline: Deadline,
     ) -> Result<Vec<Leased<T>>> {
         self.check_can_write()?;
-        let held = Taker::new(self, selection, amount, source, deadline).run().await?;
+        let held = Taker::new(self, selection, amount, caller, deadline).run().await?;
         Ok(held.into_iter().filter_map(|(received, lease)| Some((received, lease?))).collect())
     }
 
@@ -120,7 +120,7 @@ impl<'a> Taker<'a, '_> {
         engine: &'a Arc<Engine>,
         selection: &'a Selection,
         amount: Amount,
-        source: Caller,
+        caller: Caller,
         deadline: Deadline,
     ) -> Self {
         Self {
@@ -129,7 +129,7 @@ impl<'a> Taker<'a, '_> {
             hold: Hold::Remove,
             selection,
             amount,
-            source,
+            caller,
             deadline,
             hurried: Box::pin(selection.hurry.notified()),
             was_kept_out: false,
@@ -141,7 +141,7 @@ impl<'a> Taker<'a, '_> {
     /// A long-lived consumer is listed and traced by its handle, not for each of its fetches.
     async fn run<T: FromBody>(mut self) -> Result<Vec<Held<T>>> {
         let (engine, Selection { queue, consumer, .. }) = (self.engine, self.selection);
-        let (_listing, span) = match (self.source, consumer.as_deref()) {
+        let (_listing, span) = match (self.caller, consumer.as_deref()) {
             (Caller::Call, name) => {
                 (Some(engine.heartbeat.list_call(queue, name)), spans::receive_span(queue, name))
             }
@@ -163,7 +163,7 @@ impl<'a> Taker<'a, '_> {
             return Err(Error::invalid("a message id selects one message, not a batch or a group"));
         }
         let mut backoff = Backoff::default();
-        let sits_out = if self.source == Caller::Call { is_transient } else { is_worth_retrying };
+        let sits_out = if self.caller == Caller::Call { is_transient } else { is_worth_retrying };
         loop {
             if engine.closing.is_cancelled() {
                 return Err(closed());

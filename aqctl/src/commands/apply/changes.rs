@@ -42,7 +42,7 @@ impl Changer {
                 _ if together.len() == 1 => step.take(&self.admin).await,
                 _ => {
                     let steps = Vec::from_iter(together.iter().map(|change| &change.step));
-                    Step::take_together(&steps, &self.admin).await.map(drop)
+                    Step::take_together(&steps, &self.admin).await.map(drop).map_err(Exit::from)
                 }
             };
             taken.map_err(|exit| exit.context(format!("after {done} of {total} changes")))?;

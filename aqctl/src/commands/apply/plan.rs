@@ -38,7 +38,7 @@ impl Plan {
             return Err(step.blame(Exit::failed("it belongs to a JMS client; take it out")));
         }
         for together in steps.chunk_by(Step::goes_with) {
-            match Step::take_together(&Vec::from_iter(together), &rehearsal).await {
+            match Step::rehearse(&Vec::from_iter(together), &rehearsal).await {
                 Ok(changed) => changing.extend(changed),
                 Err(exit) => return Err(suggestions::add_to(exit, &rehearsal).await),
             }

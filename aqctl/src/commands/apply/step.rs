@@ -114,32 +114,36 @@ impl Step {
             && self.subject.queue_and_subscriber().0 == next.subject.queue_and_subscriber().0
     }
 
-    /// Takes steps that [go together](Self::goes_with), and gives for each whether it changed anything.
-    pub(super) async fn take_together(steps: &[&Self], admin: &Admin) -> Outcome<Vec<bool>> {
-        let queue = match steps {
-            [] => return Ok(Vec::new()),
-            [only] => {
-                let revision = admin.revision().await?;
-                only.take(admin).await?;
-                return Ok(vec![admin.revision().await? != revision]);
-            }
-            [first, ..] => first.subject.queue_and_subscriber().0,
-        };
+    /// Takes steps that [go together](Self::goes_with), and gives the subscribers that have changed.
+    pub(super) async fn take_together(steps: &[&Self], admin: &Admin) -> aq::Result<Vec<String>> {
+        let Some(first) = steps.first() else { return Ok(Vec::new()) };
         let subscribers = steps.iter().filter_map(|step| match &step.action {
             Action::Subscriber(subscriber) => Some(subscriber.clone()),
             _ => None,
         });
-        if let Ok(changed) = admin.ensure_subscribers(queue, Vec::from_iter(subscribers)).await {
+        admin
+            .ensure_subscribers(first.subject.queue_and_subscriber().0, Vec::from_iter(subscribers))
+            .await
+    }
+
+    /// Gives for each of some steps that go together whether it changes anything. Halving them finds
+    /// the one that is to blame for a failure.
+    pub(super) async fn rehearse(steps: &[&Self], rehearsal: &Admin) -> Outcome<Vec<bool>> {
+        if let [only] = steps {
+            let revision = rehearsal.revision().await?;
+            only.take(rehearsal).await?;
+            return Ok(vec![rehearsal.revision().await? != revision]);
+        }
+        if let Ok(changed) = Self::take_together(steps, rehearsal).await {
             let changed: HashSet<_> = changed.iter().map(String::as_str).collect();
             return Ok(steps
                 .iter()
                 .map(|step| changed.contains(step.subject.queue_and_subscriber().1))
                 .collect());
         }
-        // Halving finds the step that is to blame.
         let (first, second) = steps.split_at(steps.len() / 2);
-        let first = Box::pin(Self::take_together(first, admin)).await?;
-        Ok([first, Box::pin(Self::take_together(second, admin)).await?].concat())
+        let first = Box::pin(Self::rehearse(first, rehearsal)).await?;
+        Ok([first, Box::pin(Self::rehearse(second, rehearsal)).await?].concat())
     }
 
     async fn call(&self, admin: &Admin) -> aq::Result<()> {
