@@ -1,11 +1,16 @@
 //! The modules of the core and of the JMS API import only downward, so none is in a cycle.
 
+use std::convert::identity;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. A module may import only from those before it.
 const CORE: &str = "panic wait secret bridge trace transformation config engine turn admin \
     catalog reservations adoption client users propagation notify stored_transformations transfer \
     monitoring runner api ext fuzzing";
+
+/// The engine's own modules. `Engine` is the whole, and only what follows it may name that.
+const ENGINE: &str = "base spans filter sieve members merger holder presence roster outage transforms \
+    queues routing heartbeat wait lease transactions send time_manager Engine scan take";
 
 const JMS: &str = "error destination names exceptions delay message outgoing filter metadata lifecycle \
     route connection_state client_id temporary subscription settlements session_state received \
@@ -39,26 +44,36 @@ fn roots_named_in(source: &str, depth: usize) -> Vec<String> {
 
 #[test]
 fn the_core_imports_only_downward() {
-    check_imports("aq-core", CORE);
+    check_imports("aq-core/src", CORE, identity);
+}
+
+#[test]
+fn the_engine_s_parts_import_only_downward() {
+    // What the engine takes from the rest of the core is checked above.
+    let inside =
+        |source: String| source.replace("crate::", "core::").replace("core::engine::", "crate::");
+    check_imports("aq-core/src/engine", ENGINE, inside);
 }
 
 #[test]
 fn the_jms_api_imports_only_downward() {
-    check_imports("aq-jms", JMS);
+    check_imports("aq-jms/src", JMS, identity);
 }
 
 /// Fails on an import that goes upward, or through the crate's root.
-fn check_imports(package: &str, layers: &str) {
+fn check_imports(folder: &str, layers: &str, prepare: fn(String) -> String) {
     let rank = |module: &str| layers.split_whitespace().position(|layer| layer == module);
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(package).join("src");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     let mut faults = Vec::new();
-    for file in files_in(root.clone()).into_iter().filter(|file| !file.ends_with("lib.rs")) {
+    for file in files_in(root.clone())
+        .into_iter()
+        .filter(|file| ![root.join("lib.rs"), root.join("mod.rs")].contains(file))
+    {
         let path = file.strip_prefix(&root).expect("a file of the crate").with_extension("");
         let parts: Vec<_> = path.iter().filter(|part| *part != "mod").collect();
         let module = parts[0].to_string_lossy();
-        let own =
-            rank(&module).unwrap_or_else(|| panic!("add {module} to the layers of {package}"));
-        let source = std::fs::read_to_string(&file).expect("source");
+        let own = rank(&module).unwrap_or_else(|| panic!("add {module} to the layers of {folder}"));
+        let source = prepare(std::fs::read_to_string(&file).expect("source"));
         for name in roots_named_in(&source, parts.len()) {
             if rank(&name).is_none_or(|other| other > own) {
                 faults.push(format!("{} imports {name}", path.display()));

@@ -5,6 +5,7 @@ mod checks;
 mod contents;
 pub(crate) mod databases;
 mod later_fields;
+mod on_request;
 mod roles;
 mod samples;
 mod upgrades;

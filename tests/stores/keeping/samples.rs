@@ -41,14 +41,14 @@ pub(super) async fn unpacked(file: PathBuf) -> Vec<u8> {
     pipe("gzip", &["-d"], &std::fs::read(file).unwrap()).await
 }
 
-async fn sqlite_of(release: &Path) -> Sqlite {
+pub(super) async fn sqlite_of(release: &Path) -> Sqlite {
     let database = Sqlite::create().await;
     let file = unpacked(release.join(SQLITE)).await;
     std::fs::write(&database.url()["sqlite:".len()..], file).unwrap();
     database
 }
 
-async fn postgres_of(release: &Path) -> Postgres {
+pub(super) async fn postgres_of(release: &Path) -> Postgres {
     let database = Postgres::create().await;
     restore(database.url.as_str(), &unpacked(release.join(POSTGRES)).await).await;
     database
