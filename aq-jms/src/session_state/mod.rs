@@ -32,11 +32,11 @@ pub enum SessionMode {
     /// returns, so after a crash only the last message can come again.
     #[default]
     AutoAcknowledge,
-    /// When the application calls [`acknowledge`](Session::acknowledge).
+    /// When the application calls [`acknowledge`](crate::Session::acknowledge).
     ClientAcknowledge,
     /// As a receive returns, and stored in batches: after a crash up to a few hundred can come again.
     DupsOkAcknowledge,
-    /// At the [`commit`](Session::commit), together with the session's sends.
+    /// At the [`commit`](crate::Session::commit), together with the session's sends.
     Transacted,
 }
 

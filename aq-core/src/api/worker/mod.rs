@@ -28,7 +28,7 @@ use dispatch::{Dispatcher, Start};
 ///
 /// While its handlers are fast and messages are waiting, it claims ahead what it expects to start
 /// within 50 ms, and 500 messages at most. Any that it has not started after a quarter of a second go
-/// back. [`prefetch`](super::Consumer::prefetch) fixes the number instead.
+/// back. [`prefetch`](crate::Consumer::prefetch) fixes the number instead.
 ///
 /// Cancelling: dropping its future cancels the running handlers, whose messages return with the
 /// attempt counted. To let them finish, use [`shutdown_on`](Self::shutdown_on).

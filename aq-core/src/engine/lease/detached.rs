@@ -246,7 +246,7 @@ impl Leases {
     }
 }
 
-/// The proof of a [detached](crate::Batch::detach) lease on one message, which any client of the database
+/// The proof of a detached lease on one message, which any client of the database
 /// takes. Its text names only the copy, and is read back together with the lease's secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
