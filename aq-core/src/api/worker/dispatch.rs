@@ -8,20 +8,19 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_model::{ErrorKind, FromBody, Result};
-use aq_store::Outcome;
+use aq_model::{FromBody, Result};
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture, join_all};
+use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::{JoinError, JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::read_ahead::{LONGEST_WAIT, Pace, WINDOW};
+use super::supply::{Slot, State, Supply, as_count};
 use crate::api::feed::Plan;
 use crate::engine::is_worth_retrying;
 use crate::engine::members::HeldMembers;
-use crate::engine::queues::QueueState;
 use crate::engine::take::{Amount, Caller, Leased, Selection};
 use crate::wait::Wait;
 
@@ -39,97 +38,6 @@ pub(super) trait Start<T>:
 impl<T, F> Start<T> for F where
     F: FnMut(Vec<Leased<T>>, Slot<T>) -> BoxFuture<'static, Result<()>> + Send + 'static
 {
-}
-
-struct Supply<T> {
-    state: Mutex<State<T>>,
-    /// Tells the dispatcher that a slot is free, or that the supply is running low.
-    changed: Notify,
-    batch_size: usize,
-    held_members: Option<HeldMembers>,
-}
-
-struct State<T> {
-    /// Each with the time at which its claim came back.
-    waiting: VecDeque<(Leased<T>, Instant)>,
-    free_slots: usize,
-    /// How many more may be started.
-    remaining: u64,
-    is_stopped: bool,
-    pace: Pace,
-}
-
-impl<T> Supply<T> {
-    fn take_batch(&self, state: &mut State<T>) -> Vec<Leased<T>> {
-        let may_start = !state.is_stopped && !self.member_is_back();
-        let count = if may_start { state.waiting.len().min(self.batch_size) } else { 0 };
-        state.remaining -= count as u64;
-        state.waiting.drain(..count).map(|(leased, _)| leased).collect()
-    }
-
-    /// Whether a member of a followed group has gone back, which later ones in the supply must not overtake.
-    fn member_is_back(&self) -> bool {
-        self.held_members.as_ref().is_some_and(HeldMembers::is_one_back)
-    }
-
-    fn fill_slot(self: &Arc<Self>) -> Option<(Vec<Leased<T>>, Slot<T>)> {
-        let mut state = self.state.lock();
-        let free_slots = state.free_slots.checked_sub(1)?;
-        let batch = Some(self.take_batch(&mut state)).filter(|batch| !batch.is_empty())?;
-        state.free_slots = free_slots;
-        Some((batch, Slot(self.clone())))
-    }
-
-    /// Hands back what is waiting, with no attempt counted. Gives its queue if some of it is still leased.
-    async fn release(&self) -> Option<Arc<QueueState>> {
-        let waiting = std::mem::take(&mut self.state.lock().waiting);
-        let queue = waiting.front().map(|((_, lease), _)| lease.queue.clone());
-        let releasing = waiting.into_iter().map(|((_, lease), _)| lease.settle(Outcome::Release));
-        let mut errors = join_all(releasing).await.into_iter().filter_map(Result::err);
-        queue.filter(|_| errors.any(|error| error.kind() != ErrorKind::LeaseLost))
-    }
-}
-
-fn as_count(number: u64) -> usize {
-    number.try_into().unwrap_or(usize::MAX)
-}
-
-/// The right to run one handler at a time.
-pub(super) struct Slot<T>(Arc<Supply<T>>);
-
-impl<T> Slot<T> {
-    /// Notes that a handler has succeeded with so many messages.
-    pub(super) fn note_success(&self, messages: usize, started: Instant) {
-        self.0.state.lock().pace.note_handler(messages, started, Instant::now());
-    }
-
-    pub(super) fn is_stopped(&self) -> bool {
-        self.0.state.lock().is_stopped
-    }
-
-    /// The next batch, which is empty if nothing is claimed yet.
-    pub(super) fn next_batch(&self) -> Vec<Leased<T>> {
-        let mut state = self.0.state.lock();
-        let batch = self.0.take_batch(&mut state);
-        if state.waiting.len() <= state.pace.messages_ahead(Instant::now()) / 2 {
-            self.0.changed.notify_one();
-        }
-        batch
-    }
-
-    /// Undoes [`next_batch`](Self::next_batch).
-    pub(super) fn put_back(&self, batch: Vec<Leased<T>>) {
-        let (mut state, now) = (self.0.state.lock(), Instant::now());
-        state.remaining += batch.len() as u64;
-        batch.into_iter().rev().for_each(|leased| state.waiting.push_front((leased, now)));
-    }
-}
-
-impl<T> Drop for Slot<T> {
-    fn drop(&mut self) {
-        self.0.state.lock().free_slots += 1;
-        self.0.changed.notify_one();
-    }
 }
 
 /// One claim that the dispatcher makes.

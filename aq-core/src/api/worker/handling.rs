@@ -13,7 +13,7 @@ use futures::future::{BoxFuture, join_all};
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use super::dispatch::Slot;
+use super::supply::Slot;
 use crate::api::handler::SendableHandler;
 use crate::api::transaction::{StoreConnection, Transaction};
 use crate::engine::lease::{Lease, Leases};

@@ -3,6 +3,7 @@
 mod dispatch;
 mod handling;
 mod read_ahead;
+mod supply;
 
 use std::fmt::Display;
 use std::marker::PhantomData;
