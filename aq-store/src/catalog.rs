@@ -53,6 +53,10 @@ pub struct TableSettings {
     pub group_by_transaction: bool,
     /// Whether the table was made for one queue, and goes with the last.
     pub implicit: bool,
+    /// On a [cluster](crate::ClusterStore), the address of its node. A new table may ask for one, for
+    /// [any](crate::ANY_NODE), or with `None` for the coordinator. After that only a move changes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// A note for people.
     pub comment: Option<String>,
     /// What a later release has added.

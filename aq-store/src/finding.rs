@@ -76,6 +76,8 @@ pub enum FindingKind {
     /// The database is a copy, whose links, sources, registrations and recurring messages are held
     /// until it is adopted.
     DatabaseCopy,
+    /// A node of the cluster cannot be used, and neither can its queues.
+    NodeDown,
 }
 
 named_enum!(FindingKind, "kind of finding");

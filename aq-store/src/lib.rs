@@ -40,6 +40,7 @@ mod amendment;
 mod catalog;
 mod causes;
 mod checkpoint;
+mod cluster;
 mod delivery_limits;
 mod errors;
 mod export;
@@ -127,3 +128,4 @@ pub const LAPSED: &str = "the consumer died or stopped answering";
 
 /// The error that is recorded when a removal is rolled back.
 pub const ROLLED_BACK: &str = "the consumer's transaction was rolled back";
+pub use cluster::{ANY_NODE, ClusterStore, NodeRecord};

@@ -8,12 +8,12 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use crate::{
-    AnyConnection, CatalogStore, CheckpointStore, ClientStore, ClockStore, CopyKey, Finding,
-    Format, HistoryStore, HomeStore, MessageStore, Micros, QueueRecord, RecurringStore,
+    AnyConnection, CatalogStore, CheckpointStore, ClientStore, ClockStore, ClusterStore, CopyKey,
+    Finding, Format, HistoryStore, HomeStore, MessageStore, Micros, QueueRecord, RecurringStore,
     RoutineStore, Statistics, Token, TransferStore, UncheckedStore,
 };
 
-/// A database that holds queues. No method has a default, so the compiler names what is missing.
+/// A database that holds queues. The compiler names the parts that a new one lacks.
 ///
 /// If the future of any call, here or on one of its parts, is dropped, the call has happened wholly
 /// or not at all.
@@ -81,6 +81,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Its [`UncheckedStore`], if SQL can send to it.
     fn unchecked(&self) -> Option<&dyn UncheckedStore> {
+        None
+    }
+
+    /// Its [`ClusterStore`], if [`install`](Store::install) has found a cluster.
+    fn cluster(&self) -> Option<&dyn ClusterStore> {
         None
     }
 }
