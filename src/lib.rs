@@ -167,6 +167,8 @@ mod manual {
     struct Amqp;
     #[doc = include_str!("../docs/bodies.md")]
     struct Bodies;
+    #[doc = include_str!("../docs/databases.md")]
+    struct Databases;
     #[doc = include_str!("../docs/delivery-limits.md")]
     struct DeliveryLimits;
     #[cfg(all(feature = "diesel-async", feature = "sea-orm", feature = "tokio-postgres"))]
@@ -206,6 +208,9 @@ mod manual {
     struct TestingYourApplication;
     #[doc = include_str!("../docs/transformations.md")]
     struct Transformations;
+    #[cfg(feature = "testing")]
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
     #[cfg(feature = "users")]
     #[doc = include_str!("../docs/users.md")]
     struct Users;
