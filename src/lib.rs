@@ -38,15 +38,15 @@ pub use aq_core::transform;
 pub use aq_core::{
     Acknowledge, Admin, AnyConnection, Aq, AttemptError, Batch, Body, BodyKind, Browser, CatchUp,
     Config, Consumer, ContentType, DeadLetter, DeadReason, Delivery, DeliveryModes, Direction,
-    Enqueued, Error, ErrorKind, Failure, FailureStream, Forward, FoundCopy, FromBody, FromReceived,
-    Grant, HandlerError, Heard, Incoming, IntoBody, Limits, Link, LinkInfo, Listener, Losses,
-    MemoryConnection, MemoryStore, Message, MessageConsumer, MessageId, MessageProducer, Missing,
-    Privilege, PropagationState, PropagationStatus, Queue, QueueInfo, QueueSpec, QueueStats,
-    RateLimit, Received, Recurring, RecurringInfo, Removal, Reservation, ReservationSpec, Result,
-    Retention, RetryDelay, Runner, Schedule, ScheduleInfo, Scope, Secret, SortOrder, Source,
-    SourceStatus, State, Stats, StoreConnection, Subscriber, SubscriberInfo, TableInfo, TableSpec,
-    Traffic, Transaction, Transfer, TransformInfo, Value, Wait, When, Which, Worker, calls, expr,
-    monitoring, notify, trace,
+    Enqueued, Error, ErrorKind, Failure, FailureStream, Forward, FoundCopies, FoundCopy, FromBody,
+    FromReceived, Grant, HandlerError, Heard, Incoming, IntoBody, Limits, Link, LinkInfo, Listener,
+    Losses, MemoryConnection, MemoryStore, Message, MessageConsumer, MessageId, MessageProducer,
+    Missing, Privilege, PropagationState, PropagationStatus, Queue, QueueInfo, QueueSpec,
+    QueueStats, RateLimit, Received, Recurring, RecurringInfo, Removal, Reservation,
+    ReservationSpec, Result, Retention, RetryDelay, Runner, Schedule, ScheduleInfo, Scope, Secret,
+    SortOrder, Source, SourceStatus, State, Stats, StoreConnection, Subscriber, SubscriberInfo,
+    TableInfo, TableSpec, Traffic, Transaction, Transfer, TransformInfo, Value, Wait, When, Which,
+    Worker, calls, expr, monitoring, notify, trace,
 };
 #[cfg(feature = "users")]
 pub use aq_core::{Authenticator, Identity, Rights, UserInfo};

@@ -50,7 +50,7 @@ pub use crate::api::browser::Browser;
 pub use crate::api::consumer::Consumer;
 pub use crate::api::delivery::{Batch, Delivery};
 pub use crate::api::failures::FailureStream;
-pub use crate::api::find::FoundCopy;
+pub use crate::api::find::{FoundCopies, FoundCopy};
 pub use crate::api::incoming::{Acknowledge, Incoming};
 pub use crate::api::listener::{Heard, Listener};
 pub use crate::api::messaging::{MessageConsumer, MessageProducer};

@@ -4,8 +4,8 @@ use aq_core::expr::{Rule, Subject};
 use aq_core::notify::{Event, RegistrationInfo};
 use aq_core::transform::Definition;
 use aq_core::{
-    LinkInfo, Message, Privilege, PropagationStatus, QueueInfo, ScheduleInfo, SourceStatus,
-    TransformInfo, UserInfo,
+    LinkInfo, Message, Privilege, PropagationState, PropagationStatus, QueueInfo, ScheduleInfo,
+    SourceStatus, TransformInfo, UserInfo,
 };
 
 use crate::forms;
@@ -50,17 +50,18 @@ forms! {
         queue: String = status.queue,
         subscriber: String = status.subscriber,
         forward_to: String = status.forward_to.to_string(),
-        /// `running`, `failing`, `unattended`, `closed` or `disabled`.
+        /// `running`, `failing`, `unattended`, `closed` or `disabled`; or `unreachable` while its queue's node
+        /// of a cluster is down, and then the counts are null.
         state: &'static str = status.state.as_str(),
-        forwarded: u64 = status.forwarded,
-        pending: u64 = status.pending,
+        forwarded: Option<u64> = known(status.state, status.forwarded),
+        pending: Option<u64> = known(status.state, status.pending),
         lag: Option<Seconds> = status.lag.map(Seconds),
-        retrying: u64 = status.retrying,
-        dead: u64 = status.dead,
-        looped: u64 = status.looped,
+        retrying: Option<u64> = known(status.state, status.retrying),
+        dead: Option<u64> = known(status.state, status.dead),
+        looped: Option<u64> = known(status.state, status.looped),
         next_window: Option<Time> = status.next_window.map(Time),
         last_success_at: Option<Time> = status.last_success_at.map(Time),
-        failures: u32 = status.failures,
+        failures: Option<u32> = known(status.state, status.failures),
         last_error_at: Option<Time> = status.last_error_at.map(Time),
         last_error: Option<String> = status.last_error,
     }
@@ -86,20 +87,21 @@ forms! {
     }
 
     pub SourceProgress(source: SourceStatus) {
-        /// `running`, `failing` or `unattended`.
+        /// `running`, `failing` or `unattended`; or `unreachable` while its queue's node of a cluster is
+        /// down, and then the counts are null.
         state: &'static str = source.state.as_str(),
-        received: u64 = source.received,
-        repeats: u64 = source.repeats,
-        rejected: u64 = source.rejected,
+        received: Option<u64> = known(source.state, source.received),
+        repeats: Option<u64> = known(source.state, source.repeats),
+        rejected: Option<u64> = known(source.state, source.rejected),
         /// Messages of a topic that the rule did not want.
-        skipped: u64 = source.skipped,
+        skipped: Option<u64> = known(source.state, source.skipped),
         /// At most this many were dropped by the broker before the source had read them.
-        lost: u64 = source.lost,
+        lost: Option<u64> = known(source.state, source.lost),
         last_loss_at: Option<Time> = source.last_loss_at.map(Time),
         /// Which were dropped last.
         last_loss: Option<String> = source.last_loss,
         last_success_at: Option<Time> = source.last_success_at.map(Time),
-        failures: u32 = source.failures,
+        failures: Option<u32> = known(source.state, source.failures),
         last_error_at: Option<Time> = source.last_error_at.map(Time),
         last_error: Option<String> = source.last_error,
     }
@@ -126,13 +128,14 @@ forms! {
         context: Option<String> = info.context,
         once: bool = info.is_once,
         expires_at: Option<Time> = info.expires_at.map(Time),
-        /// Whether a runner is serving it.
-        attended: bool = info.is_attended,
-        sent: u64 = info.sent,
+        /// Whether a runner is serving it. This and the counts are null while its queue's node of a
+        /// cluster is down.
+        attended: Option<bool> = (!info.is_unreachable).then_some(info.is_attended),
+        sent: Option<u64> = (!info.is_unreachable).then_some(info.sent),
         last_success_at: Option<Time> = info.last_success_at.map(Time),
         /// While the endpoint has asked for a pause, as by `Retry-After`: when that ends.
         paused_until: Option<Time> = info.paused_until.map(Time),
-        failures: u32 = info.failures,
+        failures: Option<u32> = (!info.is_unreachable).then_some(info.failures),
         last_error_at: Option<Time> = info.last_error_at.map(Time),
         last_error: Option<String> = info.last_error,
     }
@@ -167,6 +170,10 @@ pub fn step_types(definition: &Definition) -> Vec<String> {
     let stored: serde_json::Value = serde_json::from_str(definition.source()).unwrap_or_default();
     let steps = stored["steps"].as_array().into_iter().flatten();
     steps.filter_map(|step| Some(step["type"].as_str()?.to_owned())).collect()
+}
+
+fn known<T>(state: PropagationState, count: T) -> Option<T> {
+    (state != PropagationState::Unreachable).then_some(count)
 }
 
 fn users_of(transform: &str, queues: &[QueueInfo]) -> Vec<String> {

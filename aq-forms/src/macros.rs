@@ -45,7 +45,7 @@ macro_rules! with_flags {
 }
 
 /// Gives what a queue takes from its table to the spec of either, which share no trait. `$flags` has
-/// the fields `multi_consumer` and `group_by_transaction`, each a `bool` or an optional one.
+/// the fields `multi_consumer` and `group_by_transaction`, each a `bool` or an optional one, and `node`.
 #[macro_export]
 macro_rules! with_traits {
     ($spec:expr, $flags:expr, $payload:expr, $schema:expr, $order:expr) => {{
@@ -53,6 +53,11 @@ macro_rules! with_traits {
             multi_consumer: Option::from($flags.multi_consumer) == Some(true),
             group_by_transaction: Option::from($flags.group_by_transaction) == Some(true),
         });
-        $crate::with_options!(spec, { payload: $payload, schema: $schema, sort_order: $order })
+        $crate::with_options!(spec, {
+            payload: $payload,
+            schema: $schema,
+            sort_order: $order,
+            node: $flags.node.as_deref(),
+        })
     }};
 }

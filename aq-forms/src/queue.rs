@@ -31,6 +31,9 @@ forms! {
         sort_order: Named<SortOrder> = Named(table.sort_order),
         group_by_transaction: bool = table.group_by_transaction,
         schema: Option<String> = table.schema.clone(),
+        /// Only on a cluster: the `HOST:PORT` of the node that holds it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        node: Option<String> = table.node.clone(),
     }
 
     pub Table(table: &TableInfo) {
@@ -89,6 +92,9 @@ forms! {
 
     pub QueueSummary(queue: QueueOverview) {
         name: String = queue.info.name.clone(),
+        /// Only on a cluster: the `HOST:PORT` of the node that holds it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        node: Option<String> = queue.info.table.node.clone(),
         multi_consumer: bool = queue.info.table.multi_consumer,
         exception: bool = queue.info.is_exception,
         enqueue_enabled: bool = queue.info.enqueue_enabled,
@@ -106,6 +112,13 @@ forms! {
         unrouted_refused: u64 = queue.stats.routing.total.unrouted_refused,
         /// How often a run-time error has left a rule unknown.
         rule_errors: u64 = queue.stats.routing.total.rule_errors,
+    }
+
+    /// A queue that could not be read, because its node of the cluster is down.
+    pub UnreachableQueue(queue: monitoring::UnreachableQueue) {
+        name: String = queue.info.name,
+        node: String = queue.info.table.node.unwrap_or_default(),
+        cause: String = queue.cause,
     }
 
     pub Subscriber(queue: &str, subscriber: &SubscriberInfo) {

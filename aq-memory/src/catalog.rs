@@ -47,6 +47,7 @@ impl Db {
                 "the memory store has no roles to grant privileges to",
             ));
         }
+        changes.iter().try_for_each(|change| self.check_placement(change))?;
         self.revision = self.next_number();
         changes.iter().cloned().for_each(|change| self.apply_change(change));
         Ok(())
@@ -54,7 +55,11 @@ impl Db {
 
     fn apply_change(&mut self, change: Change) {
         match change {
-            Change::PutTable { name, settings } => {
+            Change::PutTable { name, mut settings } => {
+                settings.node = match self.table_named(&name) {
+                    Some(table) => table.settings.node.clone(),
+                    None => settings.node.or_else(|| self.nodes.first().cloned()),
+                };
                 let id = self.table_named(&name).map(|table| table.id);
                 let id = id.unwrap_or_else(|| self.next_number());
                 self.tables.insert(id, TableRecord { id, name, settings });
@@ -114,7 +119,7 @@ impl Db {
         }
     }
 
-    fn table_named(&self, name: &str) -> Option<&TableRecord> {
+    pub(super) fn table_named(&self, name: &str) -> Option<&TableRecord> {
         self.tables.values().find(|table| table.name.eq_ignore_ascii_case(name))
     }
 

@@ -4,6 +4,7 @@ mod amendments;
 mod catalog;
 mod checkpoints;
 mod clock;
+mod cluster;
 mod copies;
 mod delivery_limits;
 mod failed;
@@ -52,6 +53,7 @@ struct Shared {
     transaction_ended: Notify,
     /// The store that a rehearsal is for.
     real: Option<Arc<dyn Store>>,
+    is_cluster: bool,
 }
 
 impl Default for Shared {
@@ -61,6 +63,7 @@ impl Default for Shared {
             wake_ups: broadcast::Sender::new(1024),
             transaction_ended: Notify::new(),
             real: None,
+            is_cluster: false,
         }
     }
 }
@@ -79,6 +82,8 @@ struct Db {
     clock_offset: Micros,
     is_clock_movable: bool,
     revision: i64,
+    /// The addresses of the cluster that a rehearsal is for, the coordinator first.
+    nodes: Vec<String>,
     tables: BTreeMap<i64, TableRecord>,
     queues: BTreeMap<QueueId, QueueRecord>,
     definitions: BTreeMap<(String, String), DefinitionRecord>,

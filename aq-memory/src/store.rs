@@ -5,8 +5,8 @@ use std::time::Duration;
 use aq_model::{MessageId, Result};
 use aq_store::{
     Amend, AnyConnection, Capabilities, Catalog, CatalogStore, CauseRecord, Change, Checkpoint,
-    CheckpointStore, Claim, ClientId, ClientRecord, ClientStore, ClockStore, CopyKey, Counts,
-    DeadGroupRecord, Direction, ExportRecord, Failed, Failures, Finding, Format, Found,
+    CheckpointStore, Claim, ClientId, ClientRecord, ClientStore, ClockStore, ClusterStore, CopyKey,
+    Counts, DeadGroupRecord, Direction, ExportRecord, Failed, Failures, Finding, Format, Found,
     HistoryStore, HoldRecord, HomeStore, Maintain, MessageStore, Micros, Miss, MissRecord,
     NewMessage, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, RecurringStore, RetryCount,
     Roster, RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store, StoreTransaction,
@@ -89,6 +89,10 @@ impl Store for MemoryStore {
 
     fn clock(&self) -> Option<&dyn ClockStore> {
         Some(self)
+    }
+
+    fn cluster(&self) -> Option<&dyn ClusterStore> {
+        self.shared.is_cluster.then_some(self)
     }
 }
 

@@ -15,19 +15,23 @@ use super::{Db, MemoryStore, Shared, TxId};
 
 impl MemoryStore {
     /// A store with these definitions and no messages. It asks `real` about stored functions.
-    pub fn standing_in(real: Arc<dyn Store>, catalog: Catalog) -> Self {
+    /// `nodes` has the addresses of a cluster, the coordinator first, or is empty.
+    pub fn standing_in(real: Arc<dyn Store>, catalog: Catalog, nodes: Vec<String>) -> Self {
+        let is_cluster = !nodes.is_empty();
         let Catalog { revision, tables, queues, definitions, .. } = catalog;
         let ids = tables.iter().map(|table| table.id).chain(queues.iter().map(|queue| queue.id.0));
         let keyed = |d: aq_store::DefinitionRecord| ((d.category.clone(), name::fold(&d.name)), d);
         let db = Db {
             counter: ids.fold(revision, i64::max),
             revision,
+            nodes,
             tables: tables.into_iter().map(|table| (table.id, table)).collect(),
             queues: queues.into_iter().map(|queue| (queue.id, queue)).collect(),
             definitions: definitions.into_iter().map(keyed).collect(),
             ..Db::default()
         };
-        Self { shared: Arc::new(Shared { db: db.into(), real: Some(real), ..Shared::default() }) }
+        let shared = Shared { db: db.into(), real: Some(real), is_cluster, ..Shared::default() };
+        Self { shared: Arc::new(shared) }
     }
 }
 

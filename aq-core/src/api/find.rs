@@ -13,6 +13,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use crate::admin::{Admin, sorted_by_name};
 use crate::catalog::forward::Forward;
+use crate::catalog::nodes::{DownNodes, UnreachableQueue};
 use crate::engine::filter::Matcher;
 use crate::engine::scan::Pager;
 
@@ -77,10 +78,22 @@ impl FoundCopy {
     }
 }
 
+/// What [`Find::where_reachable`] gives.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct FoundCopies {
+    /// The copies in the queues that were searched.
+    pub copies: Vec<FoundCopy>,
+    /// The queues that were not, by name. The search is complete only if there are none.
+    pub unreachable: Vec<UnreachableQueue>,
+}
+
 impl Admin {
     /// Finds, when awaited, every copy of the messages that have this id or exactly this
     /// correlation: in all queues, by queue and in order of arrival. A consumed copy is there only
     /// for its queue's retention time. On PostgreSQL it searches what the role may dequeue.
+    ///
+    /// It fails while a queue's node of a cluster is down; [`Find::where_reachable`] does not.
     ///
     /// ```
     /// # use aq_core::*;
@@ -137,7 +150,16 @@ impl Find {
         self
     }
 
+    /// Searches now. It passes over the queues whose node of a cluster is down, and names them.
+    pub async fn where_reachable(self) -> Result<FoundCopies> {
+        self.run_without(&self.admin.down_nodes().await?).await
+    }
+
     async fn run(self) -> Result<Vec<FoundCopy>> {
+        Ok(self.run_without(&DownNodes::default()).await?.copies)
+    }
+
+    async fn run_without(&self, down: &DownNodes) -> Result<FoundCopies> {
         if self.text.trim().is_empty() {
             return Err(Error::invalid("the id or correlation to find is blank"));
         }
@@ -150,6 +172,7 @@ impl Find {
         queues.retain(
             |queue| !matches!((self.reach)(&queue.name), Reach::Subscribers(all) if all.is_empty()),
         );
+        let unreachable = down.take_from(&mut queues);
         let statistics = self.admin.engine.store.statistics();
         let places: HashSet<_> =
             statistics.locate(&queues, id, correlation).await?.into_iter().collect();
@@ -179,7 +202,7 @@ impl Find {
             }
         }
         copies.truncate(self.most);
-        Ok(copies)
+        Ok(FoundCopies { copies, unreachable })
     }
 
     async fn search(

@@ -27,6 +27,8 @@ pub struct TableInfo {
     pub sort_order: SortOrder,
     /// Whether one transaction's messages form a group.
     pub group_by_transaction: bool,
+    /// On a cluster, the `HOST:PORT` of the node that holds it.
+    pub node: Option<String>,
     /// A note for people.
     pub comment: Option<String>,
 }
@@ -40,6 +42,7 @@ impl TableInfo {
             schema: settings.schema,
             sort_order: settings.sort_order,
             group_by_transaction: settings.group_by_transaction,
+            node: settings.node,
             comment: settings.comment,
         }
     }

@@ -6,6 +6,7 @@ pub(crate) mod forward;
 pub(crate) mod grants;
 pub(crate) mod info;
 pub(crate) mod link;
+pub(crate) mod nodes;
 pub(crate) mod options;
 pub(crate) mod queues;
 pub(crate) mod removal;

@@ -5,7 +5,7 @@ use aq_store::{Catalog, Change, Direction, QueueRecord, QueueSettings, TableSett
 
 use super::info::QueueInfo;
 use super::spec::QueueSpec;
-use super::tables;
+use super::{nodes, tables};
 use crate::admin::{Admin, Put, already_exists, sorted_by_name};
 use crate::engine::Engine;
 
@@ -113,10 +113,21 @@ impl Admin {
 
     async fn put_queue(&self, mut spec: QueueSpec, put: Put) -> Result<()> {
         let names = spec.prepare(put, &self.engine)?;
+        let node = spec.traits.node.as_deref();
         self.edit(Some(&names), |catalog| match (catalog.find_queue(&spec.name), put) {
             (Some(queue), Put::Create) => Err(already_exists("queue", &queue.name, 24006)),
-            (None, Put::Create | Put::Ensure) => creating(catalog, &spec),
-            _ => altering(catalog, catalog.queue(&spec.name)?, &spec),
+            (None, Put::Create) => {
+                let table = catalog.find_table(spec.table.as_deref().unwrap_or(&spec.name));
+                table.iter().try_for_each(|table| nodes::check_is_on(table, node))?;
+                creating(catalog, &spec)
+            }
+            (None, Put::Ensure) => creating(catalog, &spec),
+            (Some(queue), Put::Ensure) => altering(catalog, queue, &spec),
+            (_, Put::Alter) => {
+                let queue = catalog.queue(&spec.name)?;
+                nodes::check_alters_no_node(&queue.table, node)?;
+                altering(catalog, queue, &spec)
+            }
         })
         .await
     }

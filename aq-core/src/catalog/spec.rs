@@ -7,6 +7,7 @@ use aq_model::{BodyKind, Error, Result, name};
 use aq_store::{DeliveryLimits, QueueSettings, SortOrder, TableSettings, Unknown};
 
 use super::delivery_limits::{NamedLimits, limit_methods};
+use super::nodes;
 use super::options::{Retention, RetryDelay};
 use crate::engine::Engine;
 use crate::engine::transforms::JSON_SCHEMA;
@@ -20,6 +21,8 @@ pub(crate) struct Traits {
     schema: Option<String>,
     sort_order: Option<SortOrder>,
     group_by_transaction: Option<bool>,
+    /// Where a new table goes. A move may change that, so it is never a [conflict](Self::conflict).
+    pub(crate) node: Option<String>,
     /// Whether a trait that is not named must have its default.
     pub(crate) are_complete: bool,
 }
@@ -56,8 +59,19 @@ macro_rules! trait_methods {
             self
         }
 
+        /// Puts a new queue table on this node of a Citus cluster: `"HOST:PORT"`, or `"any"` for the
+        /// least loaded. By default it is on the coordinator. Any other database refuses a node.
+        ///
+        /// A table that exists stays where it is, so a program still starts after an operator has
+        /// [moved](crate::Admin::move_table) its table: the `ensure_` calls accept it on any node.
+        /// `create_queue` fails if its table is on another node, and the `alter_` calls take none.
+        pub fn node(mut self, node: impl Into<String>) -> Self {
+            self.traits.node = Some(node.into());
+            self
+        }
+
         /// Makes the spec say everything: a setting that it does not name goes back to its default,
-        /// instead of staying as it is. A stopped queue stays stopped.
+        /// instead of staying as it is. A stopped queue stays stopped, and a table on its node.
         pub fn complete(mut self) -> Self {
             self.traits.are_complete = true;
             self
@@ -73,6 +87,9 @@ macro_rules! trait_methods {
 
 impl Traits {
     pub(crate) fn check(&self, engine: &Engine) -> Result<()> {
+        if let Some(node) = &self.node {
+            nodes::cluster_for(engine, node)?;
+        }
         let Some(schema) = &self.schema else { return Ok(()) };
         if let Some(kind) =
             self.payload.filter(|kind| !matches!(kind, BodyKind::Json | BodyKind::Object))
@@ -90,6 +107,7 @@ impl Traits {
             schema: self.schema.clone(),
             sort_order: self.sort_order.unwrap_or_default(),
             group_by_transaction: self.group_by_transaction.unwrap_or(false),
+            node: self.node.clone(),
             ..TableSettings::default()
         }
     }

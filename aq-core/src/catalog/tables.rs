@@ -2,6 +2,7 @@ use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{Catalog, Change, TableRecord, TableSettings};
 
 use super::info::TableInfo;
+use super::nodes;
 use super::spec::{QueueSpec, TableSpec};
 use crate::admin::{Admin, Put, already_exists, sorted_by_name};
 
@@ -28,7 +29,8 @@ impl Admin {
         self.put_table(spec, Put::Ensure).await
     }
 
-    /// Sets a queue table's comment, which is all that can change.
+    /// Sets a queue table's comment. Its traits cannot change, and its node only by a
+    /// [move](Self::move_table).
     pub async fn alter_table(&self, spec: TableSpec) -> Result<()> {
         self.put_table(spec, Put::Alter).await
     }
@@ -68,6 +70,9 @@ impl Admin {
             let table = catalog.table(&spec.name)?;
             if put == Put::Create {
                 return Err(already_exists("queue table", &table.name, 24001));
+            }
+            if put == Put::Alter {
+                nodes::check_alters_no_node(table, spec.traits.node.as_deref())?;
             }
             check_traits(&spec.traits, table)?;
             let kept = table.settings.comment.clone().filter(|_| !spec.traits.are_complete);

@@ -5,9 +5,10 @@ use aq_model::time::{to_duration, to_system_time};
 use aq_model::{Error, Result, name};
 use aq_store::{ALL_QUEUES, Micros, QueueId, QueueRecord, Stats};
 
-use super::overview::{Rates, Sheet, growth, line, rates_since};
+use super::overview::{Rates, Sheet, growth, has_counted, line, rates_since};
 use super::stats::QueueStats;
 use crate::admin::{Admin, sorted_by_name};
+use crate::catalog::nodes::DownNodes;
 
 /// What one snapshot says of a queue, from [`Admin::history`].
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +34,8 @@ pub struct Report {
     pub to: SystemTime,
     /// Each queue, followed by its consumers, by name.
     pub lines: Vec<ReportLine>,
+    /// The queues that have no lines, because their node of a cluster was down at either time.
+    pub unreachable: Vec<String>,
 }
 
 /// A queue or a consumer in a [`Report`].
@@ -57,7 +60,8 @@ pub struct ReportLine {
 
 impl Admin {
     /// A queue's counts over the last `span`, oldest first, in at most `most` points that are as
-    /// evenly spaced as the snapshots allow. Only a [`Runner`](crate::Runner) takes snapshots.
+    /// evenly spaced as the snapshots allow. Only a [`Runner`](crate::Runner) takes snapshots. A queue
+    /// has no points for the time in which its node of a cluster was down.
     ///
     /// With `None` it is all queues together, less the exception queues, whose messages are the
     /// others' `dead`. On PostgreSQL only an administrator gets points for that.
@@ -94,6 +98,9 @@ impl Admin {
                 None if queue.id == ALL_QUEUES => continue,
                 sheet => sheet.unwrap_or_default(),
             };
+            if !has_counted(&sheet, queue.id) {
+                continue;
+            }
             let stats = stats_in(&sheet, &queue, sheet.keys().map(|(_, key)| key.as_str()));
             if at >= first {
                 let basis = before.as_ref().map(|(then, sheet)| (sheet, to_duration(at - then)));
@@ -120,7 +127,7 @@ impl Admin {
         if from.zip(to).is_some_and(|(from, to)| from >= to) {
             return Err(Error::invalid("a report must start before it ends"));
         }
-        let queues = match queue {
+        let mut queues = match queue {
             Some(name) => vec![self.read_queue(name).await?],
             None => self.read(None).await?.queues,
         };
@@ -134,12 +141,23 @@ impl Admin {
             ));
         };
         let end = to.and_then(|to| times.iter().find(|at| to_system_time(**at) >= to));
+        let sheet = self.sheet_at(start, only).await?;
+        let (last, down) = match end {
+            Some(&end) => (self.sheet_at(end, only).await?, DownNodes::default()),
+            None => (Sheet::new(), self.down_nodes().await?),
+        };
+        let is_unreachable = |queue: &mut QueueRecord| {
+            let is_counted = has_counted(&sheet, queue.id) && has_counted(&last, queue.id);
+            !is_counted || down.cause_for(queue).is_some()
+        };
+        let unreachable = queues.extract_if(.., is_unreachable).map(|queue| queue.name).collect();
+        let unreachable = sorted_by_name::<String>(unreachable, |name| name);
         let (end, counted) = match end {
-            Some(&end) => (end, self.counted_at(end, queues, only).await?),
+            Some(&end) => (end, counted_in(&last, queues)),
             None => (self.engine.store.now().await?, self.count(queues).await?),
         };
 
-        let (sheet, mut lines) = (self.sheet_at(start, only).await?, Vec::new());
+        let mut lines = Vec::new();
         for (queue, stats) in counted {
             lines.extend(stats.lines().map(|(consumer, last)| {
                 let first = line(&sheet, queue.id, consumer);
@@ -154,25 +172,18 @@ impl Admin {
                 }
             }));
         }
-        Ok(Report { from: to_system_time(start), to: to_system_time(end), lines })
+        Ok(Report { from: to_system_time(start), to: to_system_time(end), lines, unreachable })
     }
+}
 
-    async fn counted_at(
-        &self,
-        at: Micros,
-        queues: Vec<QueueRecord>,
-        only: Option<QueueId>,
-    ) -> Result<Vec<(QueueRecord, QueueStats)>> {
-        let sheet = self.sheet_at(at, only).await?;
-        let keys: BTreeSet<_> = sheet.keys().map(|(queue, key)| (*queue, key.as_str())).collect();
-        let counted = sorted_by_name(queues, |queue| &queue.name).into_iter().map(|queue| {
-            let own =
-                keys.range((queue.id, "")..(QueueId(queue.id.0 + 1), "")).map(|(_, key)| *key);
-            let stats = stats_in(&sheet, &queue, own);
-            (queue, stats)
-        });
-        Ok(counted.collect())
-    }
+fn counted_in(sheet: &Sheet, queues: Vec<QueueRecord>) -> Vec<(QueueRecord, QueueStats)> {
+    let keys: BTreeSet<_> = sheet.keys().map(|(queue, key)| (*queue, key.as_str())).collect();
+    let counted = sorted_by_name(queues, |queue| &queue.name).into_iter().map(|queue| {
+        let own = keys.range((queue.id, "")..(QueueId(queue.id.0 + 1), "")).map(|(_, key)| *key);
+        let stats = stats_in(sheet, &queue, own);
+        (queue, stats)
+    });
+    counted.collect()
 }
 
 fn stats_in<'a>(

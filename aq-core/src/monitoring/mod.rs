@@ -33,3 +33,5 @@ pub use history::{Point, Report, ReportLine};
 pub use overview::{Overview, QueueOverview, Rates};
 pub use routing::{Example, RoutingCounts, RoutingStats};
 pub use snapshots::SnapshotSettings;
+
+pub use crate::catalog::nodes::UnreachableQueue;

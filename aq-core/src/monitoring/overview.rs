@@ -8,6 +8,7 @@ use aq_store::{Counts, Micros, QueueId, QueueRecord, Stats};
 use super::stats::QueueStats;
 use crate::admin::{Admin, sorted_by_name};
 use crate::catalog::info::QueueInfo;
+use crate::catalog::nodes::UnreachableQueue;
 
 /// Rates over less time than this jump about.
 const SHORTEST_BASIS: Micros = 30_000_000;
@@ -22,8 +23,10 @@ pub struct Overview {
     pub at: SystemTime,
     /// The snapshot that the rates count from. There is none unless a runner has run lately.
     pub rates_since: Option<SystemTime>,
-    /// All queues, exception queues included, by name.
+    /// All queues that could be counted, exception queues included, by name.
     pub queues: Vec<QueueOverview>,
+    /// The others, whose node of a cluster is down, by name.
+    pub unreachable: Vec<UnreachableQueue>,
 }
 
 /// One queue of an [`Overview`].
@@ -71,6 +74,15 @@ pub(super) fn growth(start: u64, end: u64) -> u64 {
 /// Counts by queue and folded consumer name, which is empty for the whole queue.
 pub(super) type Sheet = HashMap<(QueueId, String), Stats>;
 
+/// The name of a line that says that its queue was out of reach. No consumer can have it. The queue's
+/// own line then only repeats the snapshot before, and its consumers have none.
+pub(super) const UNCOUNTED: &str = "?";
+
+/// Whether the sheet's lines for this queue were counted at its time.
+pub(super) fn has_counted(sheet: &Sheet, queue: QueueId) -> bool {
+    !sheet.contains_key(&(queue, UNCOUNTED.to_owned()))
+}
+
 /// What a sheet has for a queue or a consumer, which is all zeros if it has no line.
 pub(super) fn line(sheet: &Sheet, queue: QueueId, consumer: &str) -> Stats {
     sheet.get(&(queue, name::fold(consumer))).cloned().unwrap_or_default()
@@ -82,6 +94,7 @@ pub(super) fn rates_since(
     queue: QueueId,
     now: &QueueStats,
 ) -> (Option<Rates>, BTreeMap<String, Rates>) {
+    let basis = basis.filter(|(sheet, _)| has_counted(sheet, queue));
     let Some((sheet, span)) = basis else { return Default::default() };
     let rates = |consumer: &str, end| Rates::between(&line(sheet, queue, consumer), end, span);
     let each = now.consumers.iter().map(|(name, end)| (name.clone(), rates(name, end)));
@@ -93,7 +106,8 @@ impl Admin {
     /// [`stats`](Self::stats) for each, and as exact. On PostgreSQL it has the queues on which the
     /// role has some privilege.
     pub async fn overview(&self) -> Result<Overview> {
-        let (catalog, store) = (self.read(None).await?, &self.engine.store);
+        let (mut catalog, store) = (self.read(None).await?, &self.engine.store);
+        let unreachable = self.down_nodes().await?.take_from(&mut catalog.queues);
         let now = store.now().await?;
         let longest =
             LONGEST_BASIS.max(super::snapshots::SnapshotSettings::stored(&catalog)?.interval * 3);
@@ -130,6 +144,7 @@ impl Admin {
             at: to_system_time(now),
             rates_since: since.copied().map(to_system_time),
             queues: queues.collect(),
+            unreachable,
         })
     }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use aq_model::time::{to_duration, to_micros};
 use aq_model::{Error, Result, name};
-use aq_store::{ALL_QUEUES, Catalog, Micros, PutSnapshot, Sample, Stats, Unknown};
+use aq_store::{ALL_QUEUES, Catalog, Micros, PutSnapshot, QueueId, Sample, Stats, Unknown};
 use serde::{Deserialize, Serialize};
 
-use super::overview::{growth, line};
+use super::overview::{Sheet, UNCOUNTED, growth, has_counted, line};
 use crate::admin::Admin;
 
 const CATEGORY: &str = "monitoring";
@@ -134,9 +134,23 @@ impl Admin {
         let mut all = Stats::default();
         (all.enqueued, all.dequeued) = (enqueued, dequeued);
         let mut samples = Vec::new();
-        for (queue, stats) in self.count(catalog.queues).await? {
+        let down = self.down_nodes().await?;
+        let (reachable, unreachable): (Vec<_>, _) =
+            catalog.queues.into_iter().partition(|queue| down.cause_for(queue).is_none());
+        // Their messages are still there, so the sum of all queues must not dip.
+        for queue in unreachable {
             if !queue.settings.is_exception {
-                add(&mut all, &stats.total, &line(&earlier, queue.id, ""));
+                let last = line(&earlier, queue.id, "");
+                add(&mut all, &last, &last);
+            }
+            samples.extend(uncounted(&earlier, queue.id, at));
+        }
+        for (queue, stats) in self.count(reachable).await? {
+            if !queue.settings.is_exception {
+                // What a queue gained while it was not counted may be all that it ever had.
+                let is_comparable = has_counted(&earlier, queue.id);
+                let last = is_comparable.then(|| line(&earlier, queue.id, ""));
+                add(&mut all, &stats.total, last.as_ref().unwrap_or(&stats.total));
             }
             let lines = stats.lines().filter(|(_, stats)| **stats != Stats::default());
             samples.extend(lines.map(|(consumer, stats)| Sample {
@@ -152,6 +166,12 @@ impl Admin {
             .put_snapshot(&PutSnapshot { at, previous, samples, outdated })
             .await
     }
+}
+
+/// The lines for a queue that is out of reach: its last totals, and the line that says so.
+fn uncounted(earlier: &Sheet, queue: QueueId, at: Micros) -> [Sample; 2] {
+    let sample = |consumer: &str, stats| Sample { at, queue, consumer: consumer.to_owned(), stats };
+    [sample("", line(earlier, queue, "")), sample(UNCOUNTED, Stats::default())]
 }
 
 fn add(all: &mut Stats, queue: &Stats, earlier: &Stats) {

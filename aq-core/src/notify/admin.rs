@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use aq_model::time::to_system_time;
 use aq_model::{Error, Missing, Result, name};
-use aq_store::{Change, DefinitionRecord, PutCheckpoint, QueueRecord, Unknown, to_json};
+use aq_store::{
+    Change, Checkpoint, DefinitionRecord, PutCheckpoint, QueueRecord, Unknown, to_json,
+};
 
 use super::endpoint::{Endpoint, FUNCTION};
 use super::jobs::{Memory, Progress};
@@ -125,13 +127,18 @@ impl Admin {
     /// All stored registrations, by name. On PostgreSQL only an administrator sees any.
     pub async fn registrations(&self) -> Result<Vec<RegistrationInfo>> {
         let (catalog, mut all) = (self.read(None).await?, Vec::new());
+        let down = self.down_nodes().await?;
         for stored in catalog.defined(REGISTRATIONS) {
             let record: Record = stored.parse()?;
             let Some(queue) = catalog.queues.iter().find(|q| q.id == record.terms.queue_id) else {
                 continue;
             };
             let checkpoints = self.engine.store.require_checkpoints()?;
-            let checkpoint = checkpoints.checkpoint(queue, &record.checkpoint()).await?;
+            let outage = down.cause_for(queue);
+            let checkpoint = match outage {
+                Some(_) => Checkpoint::default(),
+                None => checkpoints.checkpoint(queue, &record.checkpoint()).await?,
+            };
             let (progress, Record { terms, endpoint, edition, .. }) =
                 (checkpoint.parse::<Progress>()?, record);
             all.push(RegistrationInfo {
@@ -145,9 +152,10 @@ impl Admin {
                 is_once: terms.is_one_shot,
                 expires_at: terms.expires_at.map(to_system_time),
                 is_attended: progress.is_attended(&checkpoint),
+                is_unreachable: outage.is_some(),
                 sent: progress.sent,
                 failures: progress.failures,
-                last_error: progress.last_error,
+                last_error: outage.or(progress.last_error),
                 last_error_at: progress.last_error_at.map(to_system_time),
                 last_success_at: progress.last_success_at.map(to_system_time),
                 paused_until: progress

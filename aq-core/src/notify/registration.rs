@@ -201,6 +201,9 @@ pub struct RegistrationInfo {
     pub expires_at: Option<SystemTime>,
     /// Whether a runner is serving it.
     pub is_attended: bool,
+    /// Whether its queue's node of a cluster is down, as the last error then says. Its figures are
+    /// unknown meanwhile, and given as 0.
+    pub is_unreachable: bool,
     /// How many notifications have succeeded. A runner's death may leave the last few uncounted.
     pub sent: u64,
     /// How many have failed since the last success.

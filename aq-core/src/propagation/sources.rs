@@ -287,12 +287,16 @@ impl Admin {
     /// All sources, by name. On PostgreSQL only an administrator sees any.
     pub async fn sources(&self) -> Result<Vec<SourceStatus>> {
         let (catalog, mut all) = (self.read(None).await?, Vec::new());
+        let down = self.down_nodes().await?;
         for stored in catalog.defined(SOURCES) {
             let source: SourceRecord = stored.parse()?;
             let (mut progress, mut state) = (Progress::default(), PropagationState::Failing);
             let mut position = PositionState::default();
-            match catalog.queue(&source.queue) {
-                Ok(queue) => {
+            match catalog.queue(&source.queue).map(|queue| (queue, down.cause_for(queue))) {
+                Ok((_, cause @ Some(_))) => {
+                    (state, progress.last_error) = (PropagationState::Unreachable, cause);
+                }
+                Ok((queue, None)) => {
                     position = Position::read(&self.engine, queue, &source.id).await?.state;
                     let checkpoints = self.engine.store.require_checkpoints()?;
                     let checkpoint = checkpoints.checkpoint(queue, &source.checkpoint()).await?;

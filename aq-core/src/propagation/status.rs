@@ -9,6 +9,8 @@ use super::jobs::{Progress, route_checkpoint};
 use super::schedules::{Gate, Timetable};
 use crate::admin::{Admin, sorted_by_name};
 use crate::catalog::forward::Forward;
+use crate::catalog::info::SubscriberInfo;
+use crate::catalog::nodes::UnreachableQueue;
 
 /// What a remote subscriber's propagation, or a source, is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
@@ -25,6 +27,8 @@ pub enum PropagationState {
     Closed,
     /// A schedule is disabled, or the queue is stopped for dequeue.
     Disabled,
+    /// Its queue's node of a cluster is down, as the last error says. Its figures are unknown, and given as 0.
+    Unreachable,
 }
 
 named_enum!(PropagationState, "state");
@@ -76,13 +80,46 @@ pub struct PropagationStatus {
     pub last_success_at: Option<SystemTime>,
 }
 
+impl PropagationStatus {
+    /// `None` for a subscriber that forwards nothing.
+    fn unreachable(queue: &UnreachableQueue, subscriber: &SubscriberInfo) -> Option<Self> {
+        Some(Self {
+            queue: queue.info.name.clone(),
+            subscriber: subscriber.name.clone(),
+            forward_to: subscriber.forward_to.clone()?,
+            state: PropagationState::Unreachable,
+            next_window: None,
+            forwarded: 0,
+            pending: 0,
+            lag: None,
+            retrying: 0,
+            dead: 0,
+            looped: 0,
+            failures: 0,
+            last_error: Some(queue.cause.clone()),
+            last_error_at: None,
+            last_success_at: None,
+        })
+    }
+}
+
 impl Admin {
     /// The status of every remote subscriber, by queue and name.
     pub async fn propagations(&self) -> Result<Vec<PropagationStatus>> {
         let (catalog, store) = (self.read(None).await?, &self.engine.store);
-        let mut all = Vec::new();
+        let (down, mut all) = (self.down_nodes().await?, Vec::new());
         let sources = catalog.queues.iter().filter(|queue| queue.forwards().next().is_some());
-        for (queue, counts) in &self.count_with_retries(sources.cloned().collect()).await? {
+        let mut sources = Vec::from_iter(sources.cloned());
+        for queue in down.take_from(&mut sources) {
+            all.extend(
+                queue
+                    .info
+                    .subscribers
+                    .iter()
+                    .filter_map(|it| PropagationStatus::unreachable(&queue, it)),
+            );
+        }
+        for (queue, counts) in &self.count_with_retries(sources).await? {
             for (subscriber, to) in queue.forwards() {
                 let stats = counts.consumers.get(&subscriber.name).cloned().unwrap_or_default();
                 let checkpoint =

@@ -3,14 +3,15 @@
 use aq_model::time::to_system_time;
 use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{
-    Catalog, Change, DefinitionRecord, Micros, PutCheckpoint, QueueRecord, RECURRING, stale,
-    to_json,
+    Catalog, Change, Checkpoint, DefinitionRecord, Micros, PutCheckpoint, QueueRecord, RECURRING,
+    stale, to_json,
 };
 
 use super::record::{Progress, Record, key};
 use super::timetable::Timetable;
 use super::{Recurring, RecurringInfo};
 use crate::admin::{Admin, Put, sorted_by_name};
+use crate::catalog::nodes::DownNodes;
 use crate::engine::queues::QueueState;
 use crate::engine::send::{SendOptions, check_accepts_messages};
 
@@ -68,16 +69,17 @@ impl Admin {
     /// One recurring message.
     pub async fn recurring(&self, name: &str) -> Result<RecurringInfo> {
         let (catalog, _) = self.read_with_its_queue(&key(name)?, None).await?;
-        self.describe_recurring(&catalog, find(&catalog, name)?, self.engine.store.is_copy().await?)
-            .await
+        let (stored, is_copy) = (find(&catalog, name)?, self.engine.store.is_copy().await?);
+        self.describe_recurring(&catalog, stored, is_copy, &DownNodes::default()).await
     }
 
-    /// All recurring messages, by name. On PostgreSQL a role sees those that it may send.
+    /// All recurring messages, by name. On PostgreSQL a role sees those that it may send. While a
+    /// queue's node of a cluster is down, its recurring messages have that as their error, and no ticks.
     pub async fn recurring_messages(&self) -> Result<Vec<RecurringInfo>> {
         let (catalog, is_copy) = (self.read(None).await?, self.engine.store.is_copy().await?);
-        let mut all = Vec::new();
+        let (down, mut all) = (self.down_nodes().await?, Vec::new());
         for stored in catalog.defined(RECURRING) {
-            all.push(self.describe_recurring(&catalog, stored, is_copy).await?);
+            all.push(self.describe_recurring(&catalog, stored, is_copy, &down).await?);
         }
         Ok(sorted_by_name(all, |info| &info.name))
     }
@@ -87,13 +89,19 @@ impl Admin {
         catalog: &Catalog,
         stored: &DefinitionRecord,
         is_copy: bool,
+        down: &DownNodes,
     ) -> Result<RecurringInfo> {
         let record: Record = stored.parse()?;
         let (queue, checkpoints) =
             (catalog.queue(&record.queue)?, self.engine.store.require_checkpoints()?);
-        let checkpoint = checkpoints.checkpoint(queue, &record.checkpoint()).await?;
+        let outage = down.cause_for(queue);
+        let checkpoint = match outage {
+            Some(_) => Checkpoint::default(),
+            None => checkpoints.checkpoint(queue, &record.checkpoint()).await?,
+        };
         let progress: Progress = checkpoint.parse()?;
         let (next, error) = match record.timetable() {
+            _ if outage.is_some() => (None, outage),
             Ok(timetable) => {
                 let next = timetable.first_after(record.done_until(&progress));
                 (next, progress.error.filter(|_| next.is_some_and(|next| next <= checkpoint.now)))

@@ -2,7 +2,8 @@ use std::collections::HashSet;
 
 use aq_model::{Error, ErrorKind, Result, State, name};
 use aq_store::{
-    Catalog, Direction, ExportRecord, ExportedCopy, Micros, QueueRecord, RECURRING, to_json,
+    Catalog, Direction, ExportRecord, ExportedCopy, Micros, QueueRecord, RECURRING, TableSettings,
+    to_json,
 };
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
@@ -157,7 +158,9 @@ fn has_same_queues(before: &Catalog, after: &Catalog) -> bool {
 fn head_of(catalog: &Catalog, now: Micros) -> Result<Head> {
     let (mut head, stops) = (Head::new(now), stops(catalog)?);
     for table in catalog.tables.iter().cloned() {
-        head.tables.push(file::Table { name: table.name, settings: table.settings });
+        // A node means nothing in another database.
+        let settings = TableSettings { node: None, ..table.settings };
+        head.tables.push(file::Table { name: table.name, settings });
     }
     for QueueRecord { id, name, table, settings, subscribers, .. } in catalog.queues.clone() {
         let settings =

@@ -26,7 +26,8 @@ struct Stored {
 
 impl Admin {
     /// Stores what an [`export`](Self::export) wrote. It fails, having changed nothing, if one of
-    /// the names is taken.
+    /// the names is taken. On a cluster the tables go to the coordinator, from which they can be
+    /// [moved](Self::move_table).
     ///
     /// The queues stay stopped until the whole file is in. If the call fails or is dropped, call it
     /// again with the same export: it stores only what is missing.

@@ -25,7 +25,11 @@ impl Admin {
     /// ```
     pub async fn rehearsal(&self) -> Result<Self> {
         let catalog = without_holders(self.read(None).await?);
-        let store = MemoryStore::standing_in(self.engine.store.clone(), catalog);
+        let nodes = match self.engine.store.cluster() {
+            Some(cluster) => cluster.nodes().await?.into_iter().map(|node| node.address).collect(),
+            None => Vec::new(),
+        };
+        let store = MemoryStore::standing_in(self.engine.store.clone(), catalog, nodes);
         client::start(Arc::new(store), self.engine.config.clone()).await.map(Self::new)
     }
 

@@ -4,7 +4,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use aq_model::{Error, ErrorKind, Result, name};
-use aq_store::{Catalog, Change, DefinitionRecord, QueueId, QueueRecord, RECURRING, to_json};
+use aq_store::{
+    Catalog, Change, DefinitionRecord, QueueId, QueueRecord, RECURRING, TableSettings, to_json,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -70,7 +72,11 @@ impl Head {
     /// One table at a time, since PostgreSQL has too few locks to create many at once.
     pub(super) fn creating(&self, table: &Table, catalog: &Catalog) -> Result<Vec<Change>> {
         let Table { name, settings } = table.clone();
-        let mut changes = match catalog.find_table(&name) {
+        let made = catalog.find_table(&name);
+        // On a cluster a new table goes to the coordinator, and may have been moved since.
+        let node = made.and_then(|made| made.settings.node.clone());
+        let settings = TableSettings { node, ..settings };
+        let mut changes = match made {
             None => vec![Change::PutTable { name, settings }],
             Some(made) if made.settings == settings => Vec::new(),
             Some(_) => return Err(taken("queue table", &name)),

@@ -2,9 +2,9 @@
 
 const NONE = "–";
 
-/** @param {number} number */
+/** @param {number | null} number */
 export function count(number) {
-  return number.toLocaleString("en");
+  return number === null ? NONE : number.toLocaleString("en");
 }
 
 /** Short, for an axis or a rate. @param {number | null} number */
@@ -18,7 +18,7 @@ export function rate(perSecond) {
   return perSecond === null ? NONE : `${compact(perSecond)}/s`;
 }
 
-/** @param {number} number @param {string} noun */
+/** @param {number | null} number @param {string} noun */
 export function plural(number, noun, nouns = `${noun}s`) {
   return `${count(number)} ${number === 1 ? noun : nouns}`;
 }

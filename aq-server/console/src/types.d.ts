@@ -22,8 +22,10 @@ interface RoutingCounts {
 interface Rates { enqueue_rate: number | null; dequeue_rate: number | null }
 interface QueueTraits {
   name: string; multi_consumer: boolean; exception: boolean; enqueue_enabled: boolean; dequeue_enabled: boolean;
-  retrying: number; dead_letters: number; may: { enqueue: boolean; dequeue: boolean; manage: boolean };
+  node?: string; retrying: number; dead_letters: number; may: { enqueue: boolean; dequeue: boolean; manage: boolean };
 }
+interface UnreachableQueue { name: string; node: string; cause: string }
+interface Overview { queues: QueueRow[]; unreachable: UnreachableQueue[] }
 interface QueueRow extends QueueTraits, Counts, Rates {
   live_consumers: number; unrouted_dropped: number; unrouted_refused: number; rule_errors: number;
 }
@@ -74,17 +76,18 @@ interface Copy {
 }
 interface AttemptError { attempt: number; at: string; error: string }
 interface MessagePage { messages: Message[]; next_offset: number | null; total: number | null; timed_out: boolean }
+/** The counts are null while the queue's node is down. */
 interface Progress {
-  last_success_at: string | null; failures: number; last_error_at: string | null; last_error: string | null;
+  last_success_at: string | null; failures: number | null; last_error_at: string | null; last_error: string | null;
 }
 interface Propagation extends Progress {
-  queue: string; subscriber: string; forward_to: string; state: string; forwarded: number; pending: number;
-  lag: number | null; retrying: number; dead: number; next_window: string | null;
+  queue: string; subscriber: string; forward_to: string; state: string; forwarded: number | null; pending: number | null;
+  lag: number | null; retrying: number | null; dead: number | null; next_window: string | null;
 }
 interface Source extends Progress {
   name: string; from: string; to: string; rejects: string; transform: string | null; state: string;
-  received: number; repeats: number; rejected: number; skipped: number;
-  lost: number; last_loss_at: string | null; last_loss: string | null;
+  received: number | null; repeats: number | null; rejected: number | null; skipped: number | null;
+  lost: number | null; last_loss_at: string | null; last_loss: string | null;
 }
 interface Schedule {
   queue: string | null; link: string | null; enabled: boolean; start: string | null;
@@ -93,7 +96,7 @@ interface Schedule {
 interface Link { name: string; address: string }
 interface Registration extends Progress {
   name: string; queue: string; consumer: string | null; event: string; kind: string; address: string;
-  attended: boolean; sent: number; paused_until: string | null;
+  attended: boolean | null; sent: number | null; paused_until: string | null;
 }
 interface Recurring {
   name: string; queue: string; cron: string; time_zone: string; catch_up: string;

@@ -1,5 +1,7 @@
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
+use aq::FoundCopies;
 use aq_forms::message::FoundCopy;
 use clap::Args;
 
@@ -21,8 +23,9 @@ pub(crate) struct Find {
 impl Find {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let count = self.count.get();
-        let mut copies = app.aq.admin().find(&self.text).most(count.saturating_add(1)).await?;
-        if copies.is_empty() {
+        let search = app.aq.admin().find(&self.text).most(count.saturating_add(1));
+        let FoundCopies { mut copies, unreachable, .. } = search.where_reachable().await?;
+        if copies.is_empty() && unreachable.is_empty() {
             diagnostics::note(
                 "no message has this id or correlation; a consumed one is kept only for its queue's retention time",
             );
@@ -32,9 +35,15 @@ impl Find {
             copies.truncate(count);
         }
         match app.out.is_json {
-            true => Ok(app.out.forms(copies.into_iter().map(FoundCopy::of)).await?),
-            false => Ok(app.out.table(copies.iter().map(summary)).await?),
+            true => app.out.forms(copies.into_iter().map(FoundCopy::of)).await?,
+            false => app.out.table(copies.iter().map(summary)).await?,
         }
+        let causes = BTreeSet::from_iter(unreachable.iter().map(|queue| queue.cause.as_str()));
+        if causes.is_empty() {
+            return Ok(());
+        }
+        let causes = Vec::from_iter(causes).join("; ");
+        Err(Exit::failed(format!("the search is incomplete, because {causes}")))
     }
 }
 

@@ -57,11 +57,12 @@ fn overview(queue: &QueueInfo) -> Record {
         (false, true) => "multi-consumer",
         (false, false) => "single-consumer",
     };
-    Record::default()
+    let record = Record::default()
         .field("name", &queue.name)
         .field("kind", kind)
         .field("payload", queue.table.payload.map_or("any", BodyKind::as_str))
         .field("enqueue", queue.enqueue_enabled)
         .field("dequeue", queue.dequeue_enabled)
-        .field("table", &queue.table.name)
+        .field("table", &queue.table.name);
+    queue.table.node.iter().fold(record, |record, node| record.field("node", node))
 }

@@ -4,12 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use aq::Stats;
 use aq::monitoring::{ReportLine, SnapshotSettings};
+use aq_forms::queue::is_default_exception_queue;
 use clap::Args;
 
 use super::App;
 use crate::exit::Outcome;
 use crate::record::{self, Record};
-use crate::values;
+use crate::{diagnostics, values};
 
 #[derive(Args)]
 pub(crate) struct Report {
@@ -26,6 +27,13 @@ pub(crate) struct Report {
 impl Report {
     pub(super) async fn run(self, app: &App) -> Outcome {
         let mut report = app.aq.admin().report(self.queue.as_deref(), self.from, self.to).await?;
+        report.unreachable.retain(|name| self.queue.is_some() || !is_default_exception_queue(name));
+        if !report.unreachable.is_empty() {
+            diagnostics::note(format_args!(
+                "left out, because their node was down at the start or the end: {}",
+                report.unreachable.join(", ")
+            ));
+        }
         let is_unused = |line: &ReportLine| [&line.start, &line.end] == [&Stats::default(); 2];
         report.lines.retain(|line| self.queue.is_some() || !is_unused(line));
         let describe = |line: &ReportLine| {

@@ -10,6 +10,8 @@ use crate::exit::{Exit, Outcome};
 use crate::record::Record;
 use crate::{input, progress};
 
+const NODE: &str = "HOST:PORT|any";
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Create a queue table, which outlives its queues
@@ -30,6 +32,13 @@ pub(crate) enum Command {
         #[arg(long, value_name = "TEXT")]
         comment: String,
     },
+    /// Move a queue table with all its messages to another node of a Citus cluster
+    Move {
+        name: String,
+        /// Where to; any is the least loaded
+        #[arg(long, value_name = NODE)]
+        node: String,
+    },
     /// Delete messages from all its queues
     Purge(messages::Purge),
     /// Drop a queue table that has no queues or messages left
@@ -41,7 +50,7 @@ pub(crate) enum Command {
     },
 }
 
-/// What a queue takes from its table, and cannot change.
+/// What a queue takes from its table, and cannot alter.
 #[derive(Args)]
 pub(crate) struct Traits {
     /// Give each message to every subscriber that wants it
@@ -59,6 +68,9 @@ pub(crate) struct Traits {
     /// Make all that one transaction enqueues a group, which one consumer takes
     #[arg(long)]
     pub(super) group_by_transaction: bool,
+    /// On a Citus cluster, the node for a new queue table; any is the least loaded [default: the coordinator]
+    #[arg(long, value_name = NODE)]
+    pub(super) node: Option<String>,
 }
 
 impl Traits {
@@ -105,6 +117,9 @@ impl Command {
             }
             Self::Alter { name, comment } => {
                 admin.alter_table(TableSpec::new(name).comment(comment)).await?;
+            }
+            Self::Move { name, node } => {
+                progress::during("moving", admin.move_table(&name, &node)).await?
             }
             Self::Purge(purge) => purge.run(app, Admin::purge_table).await?,
             Self::Drop { name, drop_messages: true } => {

@@ -23,6 +23,7 @@ mod mail;
 mod messages;
 mod monitoring;
 mod moving;
+mod nodes;
 mod notifications;
 mod outcomes;
 mod processes;

@@ -92,8 +92,11 @@ async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
     if let Some(finding) = judge_format(store.format().await?) {
         return Ok(vec![finding]);
     }
-    let mut findings = queues::examine(admin, patience).await?;
-    findings.extend(routing::examine(admin).await?);
+    // The store's own findings name the nodes that are down.
+    let mut catalog = admin.read(None).await?;
+    admin.down_nodes().await?.take_from(&mut catalog.queues);
+    let mut findings = queues::examine(admin, &catalog, patience).await?;
+    findings.extend(routing::examine(admin, &catalog).await?);
     findings.extend(runners::examine(admin, patience).await?);
     findings.extend(recurring::examine(admin, patience).await?);
     findings.extend(transforms::examine(admin).await?);

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use aq_model::time::to_duration;
 use aq_model::{Result, name};
-use aq_store::{Finding, FindingKind, Micros, QueueRecord, Severity, Stats, counted, roughly};
+use aq_store::{
+    Catalog, Finding, FindingKind, Micros, QueueRecord, Severity, Stats, counted, roughly,
+};
 
 use crate::admin::Admin;
-use crate::monitoring::overview::{Sheet, line};
+use crate::monitoring::overview::{Sheet, has_counted, line};
 use crate::monitoring::snapshots::SnapshotSettings;
 
 const HOUR: Micros = 3_600_000_000;
@@ -25,10 +27,14 @@ struct Evidence {
     an_hour_ago: Earlier,
 }
 
-pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Finding>> {
-    let (catalog, store) = (admin.read(None).await?, &admin.engine.store);
+pub(super) async fn examine(
+    admin: &Admin,
+    catalog: &Catalog,
+    patience: Duration,
+) -> Result<Vec<Finding>> {
+    let store = &admin.engine.store;
     let (times, now) = (store.snapshot_times().await?, store.now().await?);
-    let interval = SnapshotSettings::stored(&catalog)?.interval;
+    let interval = SnapshotSettings::stored(catalog)?.interval;
     // The one nearest to that age, unless it is so old that it says nothing about today.
     let earlier = async |age: Micros| -> Result<Earlier> {
         let usable = times.iter().filter(|at| now - **at <= age.max(interval).saturating_mul(3));
@@ -44,7 +50,7 @@ pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Fin
     };
 
     let mut findings = Vec::new();
-    for (queue, stats) in admin.count_with_retries(catalog.queues).await? {
+    for (queue, stats) in admin.count_with_retries(catalog.queues.clone()).await? {
         findings.extend(super::holds::examine(admin, &queue, &stats.total, patience).await?);
         if queue.settings.is_exception {
             continue;
@@ -74,6 +80,11 @@ pub(super) async fn examine(admin: &Admin, patience: Duration) -> Result<Vec<Fin
     Ok(findings)
 }
 
+/// The snapshot, unless the queue was out of reach then.
+fn basis<'a>(earlier: &'a Earlier, queue: &QueueRecord) -> Option<&'a (Sheet, Duration)> {
+    earlier.as_ref().filter(|(sheet, _)| has_counted(sheet, queue.id))
+}
+
 fn stopped(queue: &QueueRecord, stats: &Stats) -> Option<Finding> {
     let (name, backlog) = (&queue.name, stats.ready + stats.waiting);
     let (severity, and) = match queue.settings.enqueue_enabled {
@@ -95,7 +106,7 @@ impl Evidence {
     ) -> Option<Finding> {
         let age = stats.oldest_ready_age.filter(|age| *age >= self.patience)?;
         let key = name::fold(consumer.unwrap_or_default());
-        let taken = self.lately.as_ref().map(|(sheet, span)| {
+        let taken = basis(&self.lately, queue).map(|(sheet, span)| {
             (stats.dequeued.saturating_sub(line(sheet, queue.id, &key).dequeued), *span)
         });
         let is_live = stats.in_flight > 0 || self.live.contains(&(name::fold(&queue.name), key));
@@ -141,7 +152,7 @@ impl Evidence {
     }
 
     fn dead_letters(&self, queue: &QueueRecord, stats: &Stats) -> Option<Finding> {
-        let growth = self.an_hour_ago.as_ref().map(|(sheet, span)| {
+        let growth = basis(&self.an_hour_ago, queue).map(|(sheet, span)| {
             (stats.dead.saturating_sub(line(sheet, queue.id, "").dead), *span)
         });
         let has = format!("It has {}", counted(stats.dead, "dead letter"));

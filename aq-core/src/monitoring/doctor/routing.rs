@@ -9,7 +9,8 @@ use aq_expr::ext::digest;
 use aq_model::time::to_duration;
 use aq_model::{Result, name};
 use aq_store::{
-    Finding, FindingKind, Micros, MissKind, MissRecord, QueueRecord, Severity, counted, roughly,
+    Catalog, Finding, FindingKind, Micros, MissKind, MissRecord, QueueRecord, Severity, counted,
+    roughly,
 };
 
 use super::queues::quoted;
@@ -24,8 +25,7 @@ const NOTE_TIME: Micros = 24 * WARNING_TIME;
 
 const UNWANTED: &[MissKind] = &[MissKind::Dropped, MissKind::Refused];
 
-pub(super) async fn examine(admin: &Admin) -> Result<Vec<Finding>> {
-    let catalog = admin.read(None).await?;
+pub(super) async fn examine(admin: &Admin, catalog: &Catalog) -> Result<Vec<Finding>> {
     let (misses, now) = (admin.misses(&catalog.queues).await?, admin.engine.store.now().await?);
     let sources = catalog.definitions.iter().filter(|it| it.category == SOURCES);
     let sources = sources.filter_map(|it| Some((&it.name, it.parse::<SourceRecord>().ok()?)));

@@ -117,7 +117,7 @@ fn notification(registration: &RegistrationInfo) -> Option<Finding> {
             ),
             "Mend the endpoint, or register another under the same name.",
         )
-    } else if registration.is_attended {
+    } else if registration.is_attended || registration.is_unreachable {
         return None;
     } else {
         Finding::new(

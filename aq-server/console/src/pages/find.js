@@ -6,6 +6,7 @@ import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
 import { amount, card, empty, facts, heading, link, muted, notice, queueHref, row, stateBadge } from "../ui/parts.js";
 import { table } from "../ui/table.js";
+import { unreachableNotices } from "./unreachable.js";
 
 const MOST_COPIES = 1000;
 const RETENTION = "A copy that was consumed or forwarded is found only while its queue's retention keeps it.";
@@ -59,14 +60,17 @@ function messageCard(copies) {
   return element;
 }
 
-/** @param {{copies: Copy[], more: boolean}} found */
-function draw({ copies, more }) {
+/** @param {{copies: Copy[], more: boolean, unreachable: UnreachableQueue[]}} found */
+function draw({ copies, more, unreachable }) {
+  const gaps = unreachableNotices(unreachable, "The search is incomplete. Not searched:");
+  if (copies.length === 0 && gaps.length > 0) return [gaps, card("Copies", null, empty("No other queue has this id or correlation", RETENTION, "search"))];
   if (copies.length === 0) {
     return card("Copies", null, empty("No message has this id or correlation", `It must match in full, in a queue that you may read. ${RETENTION}`, "search"));
   }
   const messages = [...Map.groupBy(copies, (copy) => `${homeOf(copy)} ${copy.id}`).values()];
   messages.sort(([a], [b]) => Date.parse(a.enqueued_at) - Date.parse(b.enqueued_at));
   return [
+    gaps,
     more && notice("warn", `These are the first ${count(copies.length)} copies, and more match. Search by an id to see all of one message.`),
     row(h("strong", {}, `${plural(copies.length, "copy", "copies")} of ${plural(messages.length, "message")}.`), muted(RETENTION)),
     messages.map(messageCard),

@@ -15,7 +15,7 @@ const COLUMNS = [
   {
     title: "State",
     cell: (it) => [
-      stateBadge(it.failures ? "failing" : it.attended ? "running" : "unattended"),
+      stateBadge(it.attended === null ? "unreachable" : it.failures ? "failing" : it.attended ? "running" : "unattended"),
       it.paused_until && h("small", { class: "under" }, `Paused until ${moment(it.paused_until)}`),
     ],
   },

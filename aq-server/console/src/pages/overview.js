@@ -10,6 +10,7 @@ import { newQueueButton } from "./edit/queues.js";
 import { findingsSection } from "./findings.js";
 import { historySection } from "./history.js";
 import { missBadges } from "./misses.js";
+import { unreachableNotices } from "./unreachable.js";
 
 const PAGE = 25;
 
@@ -48,6 +49,9 @@ const COLUMNS = [
   },
 ];
 
+/** @type {Column<QueueRow>[]} */
+const CLUSTER_COLUMNS = COLUMNS.toSpliced(1, 0, { title: "Node", key: "node", style: "tight optional", cell: (queue) => queue.node });
+
 /** An exception queue's messages are the others' dead letters. @param {QueueRow[]} all */
 function totals(all) {
   const queues = all.filter((queue) => !queue.exception);
@@ -79,10 +83,11 @@ export function overviewPage(visit) {
     list.redraw();
   }
 
-  /** @param {{queues: QueueRow[]}} overview @returns {Child} */
+  /** @param {Overview} overview @returns {Child} */
   function draw(overview) {
     const queues = overview.queues.map(asShown);
-    fill(figures, totals(queues));
+    fill(figures, [unreachableNotices(overview.unreachable, "Unreachable, and missing from all figures here:"), totals(queues)]);
+    if (queues.length === 0 && overview.unreachable.length > 0) return empty("No queue can be reached");
     if (queues.length === 0) {
       return session.manages
         ? empty("No queues yet", ["Make one with New queue, or with ", h("code", {}, "aqctl queue create orders"), "."])
@@ -93,12 +98,13 @@ export function overviewPage(visit) {
     if (found.length === 0) return empty("No queue has such a name");
 
     const key = /** @type {keyof QueueRow} */ (params.get("sort") ?? "ready");
-    const isFalling = (key !== "name") !== params.has("reverse");
-    found.sort((a, b) => (key === "name" ? a.name.localeCompare(b.name, "en", { numeric: true }) : Number(a[key]) - Number(b[key])) * (isFalling ? -1 : 1));
+    const isText = key === "name" || key === "node";
+    const isFalling = !isText !== params.has("reverse");
+    found.sort((a, b) => (isText ? String(a[key]).localeCompare(String(b[key]), "en", { numeric: true }) : Number(a[key]) - Number(b[key])) * (isFalling ? -1 : 1));
     /** @param {string} sort */
     const choose = (sort) => change({ sort, reverse: sort === key && !params.has("reverse") ? "yes" : "" });
     const page = pageOf(found, Number(params.get("offset")), PAGE);
-    return [table(COLUMNS, page.items, { key, isFalling, choose }), pager(page, (offset) => change({ offset: String(offset) }))];
+    return [table(queues[0].node ? CLUSTER_COLUMNS : COLUMNS, page.items, { key, isFalling, choose }), pager(page, (offset) => change({ offset: String(offset) }))];
   }
 
   // The doctor counts every queue too, so it waits rather than slow the list down.

@@ -19,9 +19,9 @@ const ROUTES = [
   { title: "Forwarded", style: "number optional", cell: (it) => amount(it.forwarded) },
   {
     title: "Retrying", style: "number optional",
-    cell: (it) => (it.retrying ? link(queueHref(it.queue, "retrying"), amount(it.retrying, "warn")) : amount(0)),
+    cell: (it) => (it.retrying ? link(queueHref(it.queue, "retrying"), amount(it.retrying, "warn")) : amount(it.retrying)),
   },
-  { title: "Dead", style: "number optional", cell: (it) => (it.dead ? link(queueHref(it.queue, "dead"), amount(it.dead, "bad")) : amount(0)) },
+  { title: "Dead", style: "number optional", cell: (it) => (it.dead ? link(queueHref(it.queue, "dead"), amount(it.dead, "bad")) : amount(it.dead)) },
   LAST_SUCCESS,
 ];
 
@@ -41,13 +41,13 @@ const SOURCES = [
   { title: "Skipped", style: "number optional", cell: (it) => amount(it.skipped) },
   {
     title: "Rejected", style: "number optional",
-    cell: (it) => (it.rejected ? link(queueHref(it.rejects, "messages"), amount(it.rejected, "bad")) : amount(0)),
+    cell: (it) => (it.rejected ? link(queueHref(it.rejects, "messages"), amount(it.rejected, "bad")) : amount(it.rejected)),
   },
   LAST_SUCCESS,
 ];
 
 /** @template {Progress} T @param {T[]} all */
-const failingFirst = (all) => all.toSorted((a, b) => Number(b.failures > 0) - Number(a.failures > 0));
+const failingFirst = (all) => all.toSorted((a, b) => Number(b.failures !== 0) - Number(a.failures !== 0));
 
 /** @param {Source[]} sources */
 export const sourcesCard = (sources) => sources.length > 0 && card("Sources", null, table(SOURCES, failingFirst(sources)));

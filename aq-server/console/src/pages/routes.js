@@ -7,7 +7,7 @@ import { mayBrowse } from "./rights.js";
 
 const MOST_SUBSCRIBERS = 40;
 
-/** @typedef {{queues: QueueRow[], subscribers: Subscriber[], links: Link[], transforms: Transform[], routes: Propagation[], sources: Source[], recurring: Recurring[]}} Routing */
+/** @typedef {{queues: QueueRow[], unreachable: UnreachableQueue[], subscribers: Subscriber[], links: Link[], transforms: Transform[], routes: Propagation[], sources: Source[], recurring: Recurring[]}} Routing */
 
 /** `QUEUE[:CONSUMER][@LINK]`. @param {string} address */
 function target(address) {
@@ -16,9 +16,9 @@ function target(address) {
 }
 
 /** @param {string | undefined} state @returns {Tone | undefined} */
-const toneOf = (state) => (state === "failing" ? "bad" : state === "unattended" || state === "disabled" ? "warn" : undefined);
+const toneOf = (state) => (state === "failing" || state === "unreachable" ? "bad" : state === "unattended" || state === "disabled" ? "warn" : undefined);
 
-/** @param {{retrying: number, dead: number}} counts */
+/** @param {{retrying: number | null, dead: number | null}} counts */
 const failures = ({ retrying, dead }) => [retrying && `${count(retrying)} retrying`, dead && `${count(dead)} dead`].filter(Boolean);
 
 /**
@@ -35,7 +35,7 @@ function troubleOf(route) {
 }
 
 /** @param {Session} session @param {Routing} routing @returns {RouteNode[]} */
-export function trees(session, { queues, subscribers, links, transforms, routes, sources, recurring }) {
+export function trees(session, { queues, unreachable, subscribers, links, transforms, routes, sources, recurring }) {
   const byName = new Map(queues.map((queue) => [queue.name.toLowerCase(), queue]));
   const byQueue = Map.groupBy(subscribers, ({ queue }) => queue.toLowerCase());
   const drawn = new Set();
@@ -44,6 +44,8 @@ export function trees(session, { queues, subscribers, links, transforms, routes,
   function queueNode(name) {
     const key = name.toLowerCase();
     const [queue, own] = [byName.get(key), byQueue.get(key) ?? []];
+    const down = unreachable.find((it) => it.name.toLowerCase() === key);
+    if (down) return { kind: "queue", name: down.name, detail: `Node ${down.node} is down`, tone: "bad", children: [] };
     if (!queue) return { kind: "queue", name, detail: "Missing, or not yours to see", tone: "warn", children: [] };
     const node = { kind: /** @type {const} */ ("queue"), name: queue.name, href: queueHref(queue.name) };
     if (drawn.has(key) && own.length) return { ...node, detail: "Goes on as drawn before", children: [] };

@@ -63,12 +63,12 @@ async function load(session) {
   const { manages } = session;
   /** @param {string} path */
   const managed = (path) => (manages ? get(path) : []);
-  /** @type {[{queues: QueueRow[]}, Subscriber[], Link[], Transform[], Propagation[], Source[], Recurring[]]} */
-  const [{ queues }, subscribers, links, transforms, routes, sources, recurring] = await Promise.all([
+  /** @type {[Overview, Subscriber[], Link[], Transform[], Propagation[], Source[], Recurring[]]} */
+  const [{ queues, unreachable }, subscribers, links, transforms, routes, sources, recurring] = await Promise.all([
     get("overview"), get("subscribers"), managed("links"), managed("transforms"), managed("propagation"), managed("sources"),
     manages ? loadRecurring() : [],
   ]);
-  return trees(session, { queues, subscribers, links, transforms, routes, sources, recurring });
+  return trees(session, { queues, unreachable, subscribers, links, transforms, routes, sources, recurring });
 }
 
 /** @param {Visit} visit */

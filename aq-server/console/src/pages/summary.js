@@ -91,6 +91,7 @@ function settings(queue) {
   const titled = SETTINGS.filter(([, title]) => title).map(([key, title, valueName]) => [title, setting(queue, key, valueName)]);
   return facts([
     ["Queue table", queue.table],
+    ["Node", queue.node],
     ["Payload", queue.payload],
     ["Order", words(queue.sort_order) + (queue.group_by_transaction ? ", grouped by transaction" : "")],
     ...titled,

@@ -17,13 +17,13 @@ export const muted = (text) => h("span", { class: "muted" }, text);
 /** @param {Child} text @param {Tone} tone */
 export const badge = (text, tone = "plain") => h("span", { class: `badge ${tone}` }, text);
 
-/** A count, in which zero recedes. @param {number} number @param {Tone} [tone] */
+/** A count, in which zero recedes. @param {number | null} number @param {Tone} [tone] */
 export const amount = (number, tone) => h("span", { class: number ? tone && `marked ${tone}` : "muted" }, count(number));
 
 /** @type {Record<string, Tone>} */
 const TONES = {
   ready: "info", in_flight: "good", waiting: "warn", dead: "bad",
-  running: "good", failing: "bad", unattended: "warn",
+  running: "good", failing: "bad", unattended: "warn", unreachable: "bad",
 };
 
 /** @param {string} state */

@@ -2,6 +2,7 @@
 
 use aq_forms::message::FoundCopy;
 use aq_forms::monitoring::{CauseGroup, DeadLetterGroup, Finding, Origin};
+use aq_forms::queue::UnreachableQueue;
 use aq_forms::values::Seconds;
 use aq_forms::with_options;
 use schemars::JsonSchema;
@@ -39,14 +40,19 @@ struct Found {
     copies: Vec<FoundCopy>,
     /// Whether there are more than `count`.
     more: bool,
+    /// The queues that were not searched, because their node of the cluster is down.
+    unreachable: Vec<UnreachableQueue>,
 }
 
 async fn find(call: Call, Query(asked): Query<Search>) -> Answer<Json<Found>> {
     let count = within("count", asked.count.unwrap_or(100), 1..=MAX_COPIES)?;
     let search = call.admin().find(asked.text).readable_with(call.rights().await?);
-    let copies = search.most(count + 1).await?;
-    let more = copies.len() > count;
-    Ok(Json(Found { copies: copies.into_iter().take(count).map(FoundCopy::of).collect(), more }))
+    let found = search.most(count + 1).where_reachable().await?;
+    Ok(Json(Found {
+        more: found.copies.len() > count,
+        copies: found.copies.into_iter().take(count).map(FoundCopy::of).collect(),
+        unreachable: found.unreachable.into_iter().map(UnreachableQueue::of).collect(),
+    }))
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

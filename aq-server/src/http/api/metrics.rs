@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use aq_core::monitoring::{QueueOverview, RoutingCounts};
+use aq_core::monitoring::{Overview, QueueOverview, RoutingCounts};
 use aq_core::notify::RegistrationInfo;
 use aq_core::{PropagationState, PropagationStatus, SourceStatus, Stats};
 
@@ -99,21 +99,36 @@ impl Exposition {
         self.routing("subscriber", &Vec::from_iter(subscribers));
     }
 
+    /// A queue whose node is down has no other figure, since a 0 would read as an empty queue.
+    fn reach(&mut self, overview: &Overview) {
+        let up = overview.queues.iter().map(|queue| (&queue.info, 1));
+        let all = up.chain(overview.unreachable.iter().map(|queue| (&queue.info, 0)));
+        let samples = Vec::from_iter(all.filter_map(|(queue, is_up)| {
+            let node = label("node", queue.table.node.as_ref()?);
+            Some((format!("{},{node}", label("queue", &queue.name)), is_up))
+        }));
+        if !samples.is_empty() {
+            self.family("queue_reachable", "Whether the queue's node is up.", samples);
+        }
+    }
+
     fn routes(&mut self, routes: &[PropagationStatus]) {
-        let routes = labelled(routes, |it| {
+        let mut routes = labelled(routes, |it| {
             format!("{},{}", label("queue", &it.queue), label("subscriber", &it.subscriber))
         });
         let help = "The state of a remote subscriber.";
         self.family("propagation_state", help, states(&routes, |it| it.state));
+        routes.retain(|(_, it)| it.state != PropagationState::Unreachable);
         self.family("propagation_failures", FAILURES, each(&routes, |it| it.failures));
     }
 
     fn sources(&mut self, sources: &[SourceStatus]) {
-        let sources = labelled(sources, |it| {
+        let mut sources = labelled(sources, |it| {
             [label("source", &it.name), label("link", &it.link), label("queue", &it.queue)]
                 .join(",")
         });
         self.family("source_state", "The state of a source.", states(&sources, |it| it.state));
+        sources.retain(|(_, it)| it.state != PropagationState::Unreachable);
         self.family("source_failures", FAILURES, each(&sources, |it| it.failures));
         let by_outcome = sources.iter().flat_map(|(labels, it)| {
             let outcomes = ["received", "repeat", "rejected", "skipped"].into_iter();
@@ -127,7 +142,8 @@ impl Exposition {
     }
 
     fn registrations(&mut self, registrations: &[RegistrationInfo]) {
-        let all = labelled(registrations, |it| label("registration", &it.name));
+        let mut all = labelled(registrations, |it| label("registration", &it.name));
+        all.retain(|(_, it)| !it.is_unreachable);
         self.family("notification_sent_total", "Notifications sent.", each(&all, |it| it.sent));
         self.family("notification_failures", FAILURES, each(&all, |it| it.failures));
     }
@@ -157,13 +173,14 @@ fn each<'a, T, V>(
 }
 
 async fn metrics(call: Call, (): ()) -> Answer<Text> {
-    let (queues, mut text) = (visible_overview(&call).await?.queues, Exposition::default());
+    let (overview, mut text) = (visible_overview(&call).await?, Exposition::default());
     text.family(
         "build_info",
         "The server's version.",
         [(label("version", env!("CARGO_PKG_VERSION")), 1)],
     );
-    text.queues(&queues);
+    text.queues(&overview.queues);
+    text.reach(&overview);
     if call.rights().await?.manages() {
         let admin = call.admin();
         let (routes, sources, registrations) =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aq_forms::forms;
 use aq_forms::monitoring::{Point, ReportLine};
-use aq_forms::queue::{QueueSummary, is_default_exception_queue};
+use aq_forms::queue::{QueueSummary, UnreachableQueue, is_default_exception_queue};
 use aq_forms::values::{Seconds, Time};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -22,7 +22,7 @@ pub(super) fn add(routes: &mut Routes) {
         GET "/api/overview" Login overview "Give the counts and recent rates of the queues on which the caller has a privilege";
         GET "/api/history" Manage total_history "Give the counts of all queues together, over time";
         GET "/api/queues/{queue}/history" AnyOnQueue queue_history "Give a queue's counts over time";
-        GET "/api/report" Login report "Give what went through each queue and subscriber between two times";
+        GET "/api/report" Login report "Give what went through each queue and subscriber between two times, leaving out a queue whose node was down at either";
     });
 }
 
@@ -34,15 +34,18 @@ forms! {
         queues: Vec<Permitted<QueueSummary>> = (overview.queues.into_iter())
             .map(|queue| Permitted::new(rights, &queue.info.name.clone(), QueueSummary::of(queue)))
             .collect(),
+        /// The queues that are missing from `queues`, because their node of the cluster is down.
+        unreachable: Vec<UnreachableQueue> =
+            overview.unreachable.into_iter().map(UnreachableQueue::of).collect(),
     }
 }
 
 /// With only the queues that the caller may see, and without the default exception queues.
 pub(super) async fn visible_overview(call: &Call) -> Answer<aq_core::monitoring::Overview> {
     let (rights, mut overview) = (call.rights().await?, call.admin().overview().await?);
-    overview
-        .queues
-        .retain(|it| rights.sees(&it.info.name) && !is_default_exception_queue(&it.info.name));
+    let is_shown = |name: &str| rights.sees(name) && !is_default_exception_queue(name);
+    overview.queues.retain(|it| is_shown(&it.info.name));
+    overview.unreachable.retain(|it| is_shown(&it.info.name));
     Ok(overview)
 }
 

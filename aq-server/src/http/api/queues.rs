@@ -83,6 +83,9 @@ queue_settings!(with_settings! {
         sort_order: Option<Named<SortOrder>>,
         #[serde(default)]
         group_by_transaction: bool,
+        /// On a Citus cluster, the node for a new queue table: `HOST:PORT`, or `any` for the least
+        /// loaded. By default the coordinator.
+        node: Option<String>,
         /// Makes it an exception queue of its table.
         #[serde(default)]
         exception: bool,

@@ -36,6 +36,7 @@ pub(super) struct Table {
     pub(super) schema: Option<PathBuf>,
     pub(super) sort_order: Option<SortOrder>,
     pub(super) group_by_transaction: Option<bool>,
+    pub(super) node: Option<String>,
     pub(super) comment: Option<String>,
 }
 
@@ -52,6 +53,7 @@ macro_rules! queue {
             pub(super) schema: Option<PathBuf>,
             pub(super) sort_order: Option<SortOrder>,
             pub(super) group_by_transaction: Option<bool>,
+            pub(super) node: Option<String>,
             $($key: Option<Typed<$type>>,)*
             pub(super) subscribers: Named<Subscriber>,
         }

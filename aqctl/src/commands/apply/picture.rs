@@ -135,6 +135,7 @@ fn traits(settings: Settings, table: &TableInfo) -> Settings {
         .with("schema", &table.schema)
         .unless("sort_order", table.sort_order, aq::SortOrder::default())
         .unless("group_by_transaction", table.group_by_transaction, false)
+        .with("node", &table.node)
 }
 
 fn of_queue(queue: &QueueInfo) -> aq::Result<Settings> {

@@ -1,0 +1,54 @@
+//! The nodes of a store that stands in for a cluster. They are only addresses, and always up.
+
+use std::sync::Arc;
+
+use aq_model::{Error, Result};
+use aq_store::{ANY_NODE, Change, ClusterStore, NodeRecord, QueueRecord, Store, TableRecord};
+use async_trait::async_trait;
+
+use crate::{Db, MemoryStore};
+
+#[async_trait]
+impl ClusterStore for MemoryStore {
+    async fn nodes(&self) -> Result<Vec<NodeRecord>> {
+        let up = |address: &String| NodeRecord { address: address.clone(), trouble: None };
+        Ok(self.db().nodes.iter().map(up).collect())
+    }
+
+    async fn node_of(&self, _: &QueueRecord) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(self.clone()))
+    }
+
+    async fn move_table(&self, table: &TableRecord, node: &str) -> Result<()> {
+        self.write(|db| {
+            db.check_node(node)?;
+            db.revision = db.next_number();
+            let moved = db.tables.get_mut(&table.id).ok_or_else(aq_store::stale)?;
+            moved.settings.node = Some(node.to_owned());
+            let queues = db.queues.values_mut().filter(|queue| queue.table.id == table.id);
+            queues.for_each(|queue| queue.version = db.revision);
+            Ok(())
+        })
+    }
+}
+
+impl Db {
+    /// Refuses a new table on a node that the cluster does not have.
+    pub(super) fn check_placement(&self, change: &Change) -> Result<()> {
+        match change {
+            Change::PutTable { name, settings } if self.table_named(name).is_none() => {
+                settings.node.iter().try_for_each(|node| self.check_node(node))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Only the real cluster can choose a node, so a table that asks for any keeps that word.
+    fn check_node(&self, node: &str) -> Result<()> {
+        if node == ANY_NODE || self.nodes.iter().any(|known| known == node) {
+            return Ok(());
+        }
+        let known = self.nodes.join(", ");
+        Err(Error::not_found(format!("the cluster has no node {node}; its nodes are {known}")))
+    }
+}
