@@ -4,6 +4,8 @@ SET LOCAL client_min_messages = warning;
 
 -- Simultaneous installs take turns.
 SELECT pg_advisory_xact_lock(x'6171000000000000'::bigint);
+-- On Citus every node has AQ's objects for itself.
+SELECT set_config('citus.enable_ddl_propagation', 'off', true) FROM pg_extension WHERE extname = 'citus';
 
 -- Times are microseconds since 1970. Names match whatever their case.
 
@@ -268,7 +270,7 @@ BEGIN
         AS 'BEGIN RETURN aq.maintain(first_table); END';
     END;
     FOR outdated IN SELECT oid FROM pg_proc WHERE pronamespace = 'aq'::regnamespace AND prorettype <> 'trigger'::regtype
-                      AND proname ~ '^(t[0-9]+_.*|maintain_(table|shared)|fold_tally|remark|dead_clients|scan_copies|consume_copies|deduplicate|route|vacuum_blockers)$' LOOP
+                      AND proname ~ '^(t[0-9]+_.*|maintain_(table|shared)|fold_tally|remark|dead_clients|scan_copies|consume_copies|create_storage|deduplicate|route|vacuum_blockers)$' LOOP
         EXECUTE format('DROP FUNCTION %s', outdated);
     END LOOP;
 END $$;
@@ -518,13 +520,17 @@ AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint $$;
 --   admission  held while a claim is counted against a queue's delivery limits
 --   choosing   held while a claim under those limits chooses its copies
 --   readying   held while a queue's copies whose wait has ended are made ready
+--   moving     on a cluster, shared by each transaction that uses a queue, and held by its move
 CREATE OR REPLACE FUNCTION aq._lock_key(purpose text, id bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT x'6171000000000000'::bigint | (id & x'fffffffffff'::bigint) | (CASE purpose
         WHEN 'enqueue' THEN 1 WHEN 'awaited' THEN 2 WHEN 'signalling' THEN 3 WHEN 'sweep' THEN 4
         WHEN 'commit' THEN 5 WHEN 'dequeue' THEN 6 WHEN 'sequence' THEN 7 WHEN 'admission' THEN 12
-        WHEN 'choosing' THEN 13 WHEN 'readying' THEN 14 END::bigint << 44)
+        WHEN 'choosing' THEN 13 WHEN 'readying' THEN 14 WHEN 'moving' THEN 15 END::bigint << 44)
 $$;
+
+CREATE OR REPLACE FUNCTION aq._await_commit_turn() RETURNS void LANGUAGE sql VOLATILE
+AS $$ SELECT pg_advisory_xact_lock(aq._lock_key('commit', 0)) $$;
 
 CREATE OR REPLACE FUNCTION aq._is_unlocked(key bigint) RETURNS boolean LANGUAGE sql VOLATILE
 AS $$ SELECT CASE WHEN pg_try_advisory_lock(key) THEN pg_advisory_unlock(key) ELSE false END $$;
@@ -874,6 +880,9 @@ BEGIN
     RETURN known.reached;
 END $$;
 
+CREATE OR REPLACE FUNCTION aq._notify(queue_id bigint) RETURNS boolean LANGUAGE sql
+AS $$ SELECT pg_notify('aq', queue_id::text) IS NOT NULL $$;
+
 -- Commits that notify take turns across the whole server, so one is sent only if someone waits.
 -- A waiter that arrives after the look learns from the "signalling" lock that it must poll.
 CREATE OR REPLACE FUNCTION aq._wake(queue_id bigint) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -882,7 +891,7 @@ BEGIN
         WHEN current_setting('aq.notify', true) = 'off' THEN false
         WHEN pg_advisory_xact_lock_shared(aq._lock_key('signalling', queue_id)) IS NULL THEN false
         WHEN aq._is_unlocked(aq._lock_key('awaited', queue_id)) THEN false
-        ELSE pg_notify('aq', queue_id::text) IS NOT NULL END;
+        ELSE aq._notify(queue_id) END;
 END $$;
 
 -- Run by a listening session. Gives, for each queue in "starting" or "unsure", whether the session
@@ -983,6 +992,7 @@ BEGIN
     RETURN true;
 END $$;
 
+-- A cluster's worker is given the "id" that a new queue or table has on the coordinator.
 CREATE OR REPLACE FUNCTION aq._apply_change(change jsonb, new_revision bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -994,13 +1004,13 @@ BEGIN
         UPDATE aq.queue_table SET settings = change -> 'settings'
         WHERE key = lower(change ->> 'name' COLLATE "C");
         IF NOT FOUND THEN
-            PERFORM aq._create_storage(change ->> 'name', change -> 'settings');
+            PERFORM aq._create_storage(change ->> 'name', change -> 'settings', (change ->> 'id')::bigint);
         END IF;
     WHEN 'drop_table' THEN
         PERFORM aq._drop_storage((change ->> 'table')::bigint);
     WHEN 'create_queue' THEN
-        INSERT INTO aq.queue (name, table_id, version, settings)
-        SELECT change ->> 'name', id, new_revision, change -> 'settings'
+        INSERT INTO aq.queue (id, name, table_id, version, settings)
+        SELECT coalesce((change ->> 'id')::bigint, nextval('aq.seq')), change ->> 'name', id, new_revision, change -> 'settings'
         FROM aq.queue_table WHERE key = lower(change ->> 'table' COLLATE "C");
         PERFORM aq._provide_ticket_sequence(id, '', settings) FROM aq.queue WHERE key = lower(change ->> 'name' COLLATE "C");
     WHEN 'update_queue' THEN
@@ -1057,13 +1067,13 @@ BEGIN
              FROM aq.template WHERE name = template_name);
 END $$;
 
-CREATE OR REPLACE FUNCTION aq._create_storage(table_name text, table_settings jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION aq._create_storage(table_name text, table_settings jsonb, given_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     -- The lowest free number, since a dropped table leaves its functions behind.
-    table_id bigint := (
+    table_id bigint := coalesce(given_id, (
         SELECT min(id + 1) FROM (SELECT 0 AS id UNION ALL SELECT id FROM aq.queue_table) taken
-        WHERE NOT EXISTS (SELECT FROM aq.queue_table WHERE id = taken.id + 1));
+        WHERE NOT EXISTS (SELECT FROM aq.queue_table WHERE id = taken.id + 1)));
 BEGIN
     INSERT INTO aq.queue_table (id, name, settings) VALUES (table_id, table_name, table_settings);
     PERFORM aq._run_template('tables', table_id);
@@ -1092,6 +1102,9 @@ BEGIN
     RETURN (SELECT bool_and(aq._is_unlocked(aq._lock_key(way, queue_id)))
             FROM unnest(ARRAY['enqueue', 'dequeue']) way WHERE direction IN (way, 'both'));
 END $$;
+
+-- The address of a queue table's node, which it has only on a cluster.
+CREATE OR REPLACE FUNCTION aq._address_of(table_settings jsonb) RETURNS text LANGUAGE sql STABLE AS $$ SELECT NULL::text $$;
 
 -- Checkpoints are for administrators, but whoever may enqueue to a queue may keep receipts with it.
 CREATE OR REPLACE FUNCTION aq._require_checkpoint(who name, of_queue bigint, checkpoint_name text)
@@ -1148,6 +1161,11 @@ BEGIN
     END IF;
     RETURN CASE WHEN FOUND THEN now END;
 END $$;
+
+-- For the views of what runners do, which only administrators see.
+CREATE OR REPLACE FUNCTION aq._read_checkpoints(caller aq.caller, source bigint) RETURNS SETOF aq.checkpoint
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 1
+AS $$ SELECT * FROM aq.checkpoint WHERE queue_id = source AND name NOT LIKE 'receipt/%' AND aq._may(caller, NULL, 'manage') $$;
 
 -- Rate limits and limits on what is in flight. aq-store's delivery_limits.rs explains tickets, gaps and slack.
 --
@@ -2008,11 +2026,22 @@ END $$;
 -- numbers that are in use. A send or a change of definitions notices that for free, since each
 -- number must exceed the version that it goes by. The time manager notices a smaller setback.
 
--- Moves aq.seq past every number that is stored.
-CREATE OR REPLACE FUNCTION aq._mend_sequence() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION aq._raise_sequence(highest bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     -- Far more than other sessions can draw between the last look and the setval.
     margin constant bigint := 1000000;
+BEGIN
+    PERFORM pg_advisory_xact_lock(aq._lock_key('sequence', 0));
+    PERFORM setval('aq.seq', highest + margin) FROM aq.seq WHERE last_value <= highest;
+    -- Only an error gives the lock back.
+    RAISE SQLSTATE 'AQ000';
+EXCEPTION WHEN SQLSTATE 'AQ000' THEN
+    NULL;
+END $$;
+
+-- Moves aq.seq past every number that is stored.
+CREATE OR REPLACE FUNCTION aq._mend_sequence() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
     highest bigint := greatest(
         (SELECT revision FROM aq.state), (SELECT max(id) FROM aq.queue), (SELECT max(id) FROM aq.privilege),
         (SELECT max(mark) FROM aq.stretch_horizon), (SELECT max(seq) FROM aq.failure));
@@ -2029,13 +2058,7 @@ BEGIN
             NULL;
         END;
     END LOOP;
-    BEGIN
-        PERFORM pg_advisory_xact_lock(aq._lock_key('sequence', 0));
-        PERFORM setval('aq.seq', highest + margin) FROM aq.seq WHERE last_value <= highest;
-        RAISE SQLSTATE 'AQ000';
-    EXCEPTION WHEN SQLSTATE 'AQ000' THEN
-        NULL;
-    END;
+    PERFORM aq._raise_sequence(highest);
 END $$;
 
 -- Draws a number, which must be above one that was drawn earlier.
@@ -5373,6 +5396,14 @@ BEGIN
     RETURN '{"runner": null, "ttl": 0, "sent": 0, "failures": 0}' || jsonb_build_object('memory', memory);
 END $$;
 
+CREATE OR REPLACE FUNCTION aq._begin_progress(registrant name, queue aq.queue, checkpoint_name text, who text, event text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO aq.checkpoint (queue_id, name, version, written_at, made_by, state)
+    SELECT queue.id, checkpoint_name, nextval('aq.seq'), aq._now(), registrant, aq._starting_point(current_user, queue, who, event)
+    WHERE NOT EXISTS (SELECT FROM aq.checkpoint WHERE queue_id = queue.id AND name = checkpoint_name);
+END $$;
+
 CREATE OR REPLACE FUNCTION aq._forget_progress(registration jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM aq.checkpoint
@@ -5427,10 +5458,7 @@ BEGIN
         PERFORM aq._forget_progress(earlier);
         earlier := jsonb_build_object('id', edition, 'terms', '{}'::jsonb);
     END IF;
-    INSERT INTO aq.checkpoint (queue_id, name, version, written_at, made_by, state)
-    SELECT queue.id, progress, nextval('aq.seq'), aq._now(), caller, aq._starting_point(caller, queue, who, event)
-    FROM concat('registration/', earlier ->> 'id') progress
-    WHERE NOT EXISTS (SELECT FROM aq.checkpoint WHERE queue_id = queue.id AND name = progress);
+    PERFORM aq._begin_progress(caller, queue, 'registration/' || (earlier ->> 'id'), who, event);
     PERFORM aq._define('registration', registration_name, kind => caller, content => earlier || jsonb_build_object(
         'edition', edition, 'terms', (earlier -> 'terms') || terms,
         'endpoint', CASE WHEN earlier #>> '{endpoint,kind}' = 'function' THEN (earlier -> 'endpoint') || endpoint ELSE endpoint END));
@@ -5730,7 +5758,7 @@ SELECT q.name, t.name AS queue_table, q.id, s.is_exception, (t.settings -> 'mult
        aq._to_interval(s.retention) AS retention, aq._to_interval(s.dedup_window) AS dedup_window,
        s.buffered_limit, s.exception_queue, s.comment, (q.settings #> '{rate_limit,count}')::bigint AS rate_limit,
        aq._to_interval((q.settings #> '{rate_limit,period}')::bigint) AS rate_period,
-       (q.settings -> 'max_in_flight')::integer AS max_in_flight
+       (q.settings -> 'max_in_flight')::integer AS max_in_flight, aq._address_of(t.settings) AS node
 FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id,
      jsonb_to_record(q.settings) AS s (
          is_exception boolean, enqueue_enabled boolean, dequeue_enabled boolean, max_retries integer, retry_delays bigint[],
@@ -5739,7 +5767,7 @@ WHERE aq._caller_may(current_user, q.id, 'any');
 
 CREATE OR REPLACE VIEW aq.queue_tables WITH (security_barrier) AS
 SELECT t.name, coalesce(s.payload, 'any') AS payload_type, s.schema AS json_schema, s.sort_order, s.multi_consumer,
-       s.group_by_transaction, s.comment
+       s.group_by_transaction, s.comment, aq._address_of(t.settings) AS node
 FROM aq.queue_table t, jsonb_to_record(t.settings) AS s (
          payload text, schema text, sort_order text, multi_consumer boolean, group_by_transaction boolean, comment text)
 WHERE EXISTS (SELECT FROM aq.queue q WHERE q.table_id = t.id AND aq._caller_may(current_user, q.id, 'any'));
@@ -5979,10 +6007,10 @@ WHERE aq._caller_may(current_user, NULL, 'manage');
 
 -- What the views below have in common.
 CREATE OR REPLACE VIEW aq.progress WITH (security_barrier) AS
-SELECT c.queue_id, c.name, p.runner IS NOT NULL AND aq._now() < c.written_at + p.ttl AS attended, p.sent, p.looped,
+SELECT q.id AS queue_id, c.name, p.runner IS NOT NULL AND aq._now() < c.written_at + p.ttl AS attended, p.sent, p.looped,
        p.failures, p.last_error, aq._to_time(p.last_error_at) AS last_error_at,
        aq._to_time(p.last_success_at) AS last_success_at, p.repeats, p.rejected, p.skipped
-FROM (SELECT * FROM aq.checkpoint WHERE name NOT LIKE 'receipt/%' OFFSET 0) c,
+FROM aq.queue q, aq._read_checkpoints(current_user, q.id) c,
      json_to_record(c.state::json) AS p (runner bigint, ttl bigint, sent bigint, looped bigint, failures bigint,
                                          last_error text, last_error_at bigint, last_success_at bigint,
                                          repeats bigint, rejected bigint, skipped bigint)
@@ -6010,7 +6038,7 @@ FROM (SELECT name, source::jsonb FROM aq.definition WHERE category = 'source' OF
 CROSS JOIN jsonb_to_record(d.source)
     AS s (id text, address text, link text, queue text, selector text, rule text, transform text, rejects text)
 LEFT JOIN aq.progress p ON p.name = 'source/' || s.id
-LEFT JOIN aq.checkpoint c ON c.name = 'position/' || s.id
+LEFT JOIN (aq.queue q CROSS JOIN aq._read_checkpoints(current_user, q.id) c) ON c.name = 'position/' || s.id
 LEFT JOIN json_to_record(c.state::json) AS l (lost numeric, last_loss text, last_loss_at bigint) ON true
 WHERE aq._caller_may(current_user, NULL, 'manage');
 
@@ -6106,6 +6134,687 @@ BEGIN
 END $$;
 
 DELETE FROM aq.template;
+INSERT INTO aq.template VALUES ('cluster', $template$
+-- The files of this folder are run only in a database that has Citus, after all the others. They add functions, and put
+-- others in the place of some. Every node gets the whole schema aq, as local objects of which Citus knows nothing.
+--
+-- A node is known by its group in pg_dist_node, which outlasts a failover. The coordinator's is 0.
+
+-- The workers that have AQ and the grants, and so can be given queue tables. Only the coordinator has rows.
+CREATE TABLE IF NOT EXISTS aq.enlisted_node (id integer PRIMARY KEY);
+
+-- Copies a function to the same name with "_here" in front, before another takes its place.
+CREATE OR REPLACE FUNCTION aq._keep_original(function_name text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('DROP FUNCTION IF EXISTS aq.%I', '_here' || function_name);
+    EXECUTE regexp_replace(pg_get_functiondef(('aq.' || function_name)::regproc), 'FUNCTION aq[.]', 'FUNCTION aq._here');
+END $$;
+
+CREATE OR REPLACE FUNCTION aq._this_node() RETURNS integer LANGUAGE sql STABLE
+AS $$ SELECT CASE WHEN pg_catalog.citus_is_coordinator() THEN 0 ELSE (SELECT groupid FROM pg_catalog.pg_dist_local_group) END $$;
+
+CREATE OR REPLACE FUNCTION aq._node_in(table_settings jsonb) RETURNS integer LANGUAGE sql IMMUTABLE
+AS $$ SELECT coalesce((table_settings ->> 'node')::integer, 0) $$;
+
+-- NULL for a queue that this node does not know. A worker knows only its own.
+CREATE OR REPLACE FUNCTION aq._node_of(source bigint) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT aq._node_in(t.settings) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id WHERE q.id = source);
+END $$;
+
+-- Those of the queues that do not live here.
+CREATE OR REPLACE FUNCTION aq._absent(sources bigint[]) RETURNS SETOF bigint LANGUAGE sql
+AS $$ SELECT source FROM unnest(sources) source WHERE aq._node_of(source) IS DISTINCT FROM aq._this_node() $$;
+
+CREATE OR REPLACE FUNCTION aq._address_of(table_settings jsonb) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT nodename || ':' || nodeport FROM pg_catalog.pg_dist_node WHERE groupid = aq._node_in(table_settings) AND noderole = 'primary'
+$$;
+
+CREATE OR REPLACE FUNCTION aq._workers()
+RETURNS TABLE (id integer, host text, port integer, takes_shards boolean, is_enlisted boolean, tables bigint)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT groupid, nodename, nodeport, shouldhaveshards, groupid IN (SELECT id FROM aq.enlisted_node),
+           (SELECT count(*) FROM aq.queue_table WHERE aq._node_in(settings) = groupid)
+    FROM pg_dist_node WHERE groupid <> 0 AND noderole = 'primary' AND isactive AND nodecluster = 'default' ORDER BY groupid
+$$;
+
+-- Citus takes a transaction to a node only by way of a shard there. So AQ has two *gates*, tables that never get a row:
+-- one with a shard on each worker, and one on the coordinator. The rebalancer may move the shards, so the way to a node
+-- is looked up each time. This gives a gate with the condition that leads to the node, or NULL.
+CREATE OR REPLACE FUNCTION aq._way_to(node integer) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    gate constant regclass := to_regclass(CASE node WHEN 0 THEN 'aq_cluster.coordinator' ELSE 'aq_cluster.workers' END);
+    shards constant bigint[] := ARRAY(
+        SELECT shardid FROM pg_dist_shard JOIN pg_dist_placement USING (shardid) WHERE logicalrelid = gate AND groupid = node);
+BEGIN
+    FOR slot IN 0 .. CASE WHEN shards = '{}' THEN -1 ELSE 100000 END LOOP
+        IF get_shard_id_for_distribution_column(gate, slot) = ANY (shards) THEN
+            RETURN format('%s WHERE slot = %s', gate, slot);
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- Making a gate takes every node. A worker that has been drained gets a shard back only if it still has queue tables.
+CREATE OR REPLACE FUNCTION aq._provide_gates() RETURNS void LANGUAGE plpgsql
+SET citus.enable_ddl_propagation = on SET citus.shard_replication_factor = 1 SET lock_timeout = '2s' SET client_min_messages = warning AS $$
+DECLARE
+    stranded record;
+BEGIN
+    IF to_regnamespace('aq_cluster') IS NULL THEN
+        CREATE SCHEMA aq_cluster;
+    END IF;
+    IF EXISTS (SELECT FROM aq._workers() WHERE takes_shards AND aq._way_to(id) IS NULL) THEN
+        DROP TABLE IF EXISTS aq_cluster.workers;
+        CREATE TABLE aq_cluster.workers (slot integer PRIMARY KEY CHECK (false));
+        GRANT SELECT, DELETE ON aq_cluster.workers TO PUBLIC;
+        PERFORM create_distributed_table('aq_cluster.workers', 'slot', colocate_with => 'none',
+                                         shard_count => (SELECT count(*)::integer * 2 FROM pg_dist_node));
+    END IF;
+    IF aq._way_to(0) IS NULL AND EXISTS (SELECT FROM pg_dist_node WHERE groupid = 0) THEN
+        CREATE TABLE aq_cluster.coordinator (slot integer PRIMARY KEY CHECK (false));
+        GRANT SELECT, DELETE ON aq_cluster.coordinator TO PUBLIC;
+        PERFORM citus_add_local_table_to_metadata('aq_cluster.coordinator');
+    END IF;
+    FOR stranded IN SELECT * FROM aq._workers() WHERE tables > 0 AND aq._way_to(id) IS NULL LIMIT 1 LOOP
+        PERFORM citus_move_shard_placement(min(shardid), nodename, nodeport, stranded.host, stranded.port, 'block_writes')
+        FROM (SELECT min(shardid) AS shardid, nodename, nodeport
+              FROM pg_dist_shard JOIN pg_dist_placement USING (shardid) JOIN pg_dist_node USING (groupid)
+              WHERE logicalrelid = 'aq_cluster.workers'::regclass AND noderole = 'primary'
+              GROUP BY nodename, nodeport ORDER BY count(*) DESC LIMIT 1) spare
+        GROUP BY nodename, nodeport;
+    END LOOP;
+END $$;
+
+-- Does one step toward readying the workers, of which these have AQ installed. Gives whether it did anything.
+CREATE OR REPLACE FUNCTION aq._enlist(caller aq.caller, installed integer[]) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lacks_gates constant boolean := EXISTS (
+        SELECT FROM aq._workers() WHERE (takes_shards OR tables > 0) AND aq._way_to(id) IS NULL
+                                     OR aq._way_to(0) IS NULL AND EXISTS (SELECT FROM pg_dist_node WHERE groupid = 0));
+    newcomer constant integer := (
+        SELECT min(id) FROM aq._workers() WHERE id = ANY (installed) AND NOT is_enlisted AND aq._way_to(id) IS NOT NULL);
+BEGIN
+    IF NOT (lacks_gates OR newcomer IS NOT NULL) OR NOT aq._may(caller, NULL, 'manage') THEN
+        RETURN false;
+    END IF;
+    PERFORM aq._lock_catalog(caller);
+    IF newcomer IS NULL THEN
+        PERFORM aq._provide_gates();
+    ELSE
+        INSERT INTO aq.enlisted_node VALUES (newcomer) ON CONFLICT DO NOTHING;
+        PERFORM aq._share_with(0), aq._share_with(newcomer);
+    END IF;
+    RETURN true;
+END $$;
+
+-- How a transaction on one node runs a statement on another, with the same role, and commits there too.
+--
+-- Citus sends a query on one shard of a gate (see nodes.sql) whole to that shard's node, on a connection that belongs to
+-- the transaction. It commits in two phases only if it has itself seen writes on two nodes, and it does not see AQ's. A
+-- crash could then keep an application's row and lose the acknowledgement that went with it. So:
+--   * a remote call that writes also deletes from the empty gate, which marks its connection as one to prepare;
+--   * every call that writes, remote or not, asks for two phases (aq._commit_in_two_phases).
+--
+-- A prepared transaction cannot notify. The remote call reports whom it would wake, and the calling transaction, which
+-- is never prepared, notifies on its own node. That is why clients listen on every node.
+
+-- A copy into a distributed table has Citus use two phases, even with no rows, and then it opens no connection.
+CREATE OR REPLACE FUNCTION aq._commit_in_two_phases() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('aq.has_two_phases', true) IS DISTINCT FROM 'on' AND NOT aq._is_delegated()
+       AND to_regclass('aq_cluster.workers') IS NOT NULL AND current_setting('transaction_read_only') = 'off' THEN
+        INSERT INTO aq_cluster.workers SELECT 0 WHERE false;
+        PERFORM set_config('aq.has_two_phases', 'on', true);
+    END IF;
+END $$;
+
+-- Whether this session works for a transaction on another node, which may prepare it.
+CREATE OR REPLACE FUNCTION aq._is_delegated() RETURNS boolean LANGUAGE sql STABLE
+AS $$ SELECT pg_catalog.starts_with(pg_catalog.current_setting('application_name'), 'citus_internal') $$;
+
+CREATE OR REPLACE FUNCTION aq._notify(queue_id bigint) RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE WHEN NOT aq._is_delegated() THEN pg_notify('aq', queue_id::text) IS NOT NULL
+                ELSE set_config('aq.woken', concat_ws(',', nullif(current_setting('aq.woken', true), ''), queue_id), true) IS NOT NULL END
+$$;
+
+-- Two transactions can each be prepared with this lock on one node, and wait for it on another. Citus sees no deadlock there.
+ALTER FUNCTION aq._await_commit_turn SET lock_timeout = '10s';
+
+-- Whether the queue lives here. If so, it cannot be moved before this transaction ends.
+CREATE OR REPLACE FUNCTION aq._stays_here(source bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    ignored constant text := pg_advisory_xact_lock_shared(aq._lock_key('moving', source));
+BEGIN
+    RETURN (aq._node_of(source) = aq._this_node()) IS TRUE;
+END $$;
+
+-- A call that goes by a version waits for a move, which leaves that version stale.
+SELECT aq._keep_original('_refusal');
+CREATE OR REPLACE FUNCTION aq._refusal(who name, on_queue bigint, known_version bigint, wanted text, consumers text[] DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text := pg_advisory_xact_lock_shared(aq._lock_key('moving', on_queue));
+BEGIN
+    IF wanted = 'enqueue' AND aq._is_delegated() THEN
+        -- A sender in SQL has no other name than its session.
+        ignored := aq._after_prepared(on_queue, citus_backend_gpid());
+    END IF;
+    RETURN aq._here_refusal(who, on_queue, known_version, wanted, consumers);
+END $$;
+
+-- Citus reports a commit as done even if it could not finish it on some node, where a send then stays prepared for a
+-- while. The sender's next must not overtake it. So a send that may be prepared shares a lock with its sender's name,
+-- and this waits for the prepared holders. It gives "source".
+CREATE OR REPLACE FUNCTION aq._after_prepared(source bigint, sender bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    key constant bigint := pg_catalog.hashint8extended(sender, source);
+    awaited text[];
+BEGIN
+    IF NOT aq._is_unlocked(key) AND EXISTS (SELECT FROM pg_catalog.pg_prepared_xact()) THEN
+        LOOP
+            awaited := ARRAY(
+                SELECT virtualtransaction FROM pg_catalog.pg_locks
+                WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = key AND pid IS NULL
+                  AND (virtualtransaction = ANY (awaited)) IS NOT FALSE);
+            EXIT WHEN awaited = '{}';
+            PERFORM pg_catalog.pg_sleep(0.002);
+        END LOOP;
+    END IF;
+    IF aq._is_delegated() THEN
+        PERFORM pg_catalog.pg_advisory_xact_lock_shared(key);
+    END IF;
+    RETURN source;
+END $$;
+
+-- Gives each row as a JSON object.
+CREATE OR REPLACE FUNCTION aq._execute(statement text) RETURNS SETOF json LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET datestyle = ISO SET intervalstyle = postgres AS $$
+BEGIN
+    IF starts_with(statement, 'CALL ') THEN
+        EXECUTE statement;
+    ELSE
+        RETURN QUERY EXECUTE 'SELECT to_json(answer_row) FROM (' || statement || ') answer_row';
+    END IF;
+END $$;
+
+-- The far end of aq._on_node. After the rows comes an array of the queues to wake; nothing comes if this is the wrong place.
+CREATE OR REPLACE FUNCTION aq._serve(node integer, source bigint, statement text, settings jsonb) RETURNS SETOF json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF node <> aq._this_node() OR source IS NOT NULL AND NOT aq._stays_here(source) THEN
+        RETURN;
+    END IF;
+    PERFORM set_config(key, value, true) FROM jsonb_each_text(settings || '{"aq.woken": ""}');
+    RETURN QUERY SELECT * FROM aq._execute(statement);
+    RETURN NEXT '[' || current_setting('aq.woken') || ']';
+END $$;
+
+-- Runs a statement on a node, provided that the queue "source", if any, lives there. If not, it gives one NULL.
+CREATE OR REPLACE FUNCTION aq._on_node(node integer, statement text, writes boolean DEFAULT true, source bigint DEFAULT NULL)
+RETURNS SETOF json LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    way text;
+    answer json;
+BEGIN
+    IF writes THEN
+        PERFORM aq._commit_in_two_phases();
+    END IF;
+    IF node = aq._this_node() THEN
+        IF source IS NULL OR aq._stays_here(source) THEN
+            RETURN QUERY SELECT * FROM aq._execute(statement);
+        ELSE
+            RETURN NEXT NULL;
+        END IF;
+        RETURN;
+    END IF;
+    way := aq._way_to(node);
+    IF way IS NULL THEN
+        PERFORM aq._refuse('object_not_in_prerequisite_state', NULL, 'AQ has no way to the node of group %s; %s', node::text, CASE node
+            WHEN 0 THEN 'name the coordinator with citus_set_coordinator_host, and run aqctl doctor as the owner of the queues'
+            ELSE 'run aqctl doctor as the owner of the queues, which makes one if the node is in the cluster' END);
+    END IF;
+    writes := writes AND current_setting('transaction_read_only') = 'off';
+    -- Citus sends a deletion along with a query only for a distributed table.
+    IF writes AND node = 0 THEN
+        EXECUTE 'DELETE FROM ' || way;
+    END IF;
+    FOR answer IN EXECUTE format(
+        'WITH gate AS (%s) SELECT aq._serve($1, $2, $3, $4) FROM (SELECT count(*) FROM gate) once',
+        CASE WHEN writes AND node <> 0 THEN 'DELETE FROM ' || way || ' RETURNING slot' ELSE 'SELECT slot FROM ' || way END)
+    USING node, source, statement, (
+        SELECT jsonb_object_agg(name, coalesce(current_setting(name, true), '')) FROM unnest(
+            '{aq.notify, aq.max_body_bytes, aq.max_properties, aq.max_property_bytes, aq.max_subscribers}'::text[]) name)
+    LOOP
+        IF json_typeof(answer) = 'array' THEN
+            PERFORM aq._notify(queue_id::bigint) FROM json_array_elements_text(answer) queue_id;
+            RETURN;
+        END IF;
+        RETURN NEXT answer;
+    END LOOP;
+    IF source IS NULL THEN
+        PERFORM aq._refuse('serialization_failure', NULL, 'a shard of %s has just been moved; try again', way);
+    END IF;
+    RETURN NEXT NULL;
+END $$;
+
+-- Runs a statement where the queue lives, which is likely to be on "node". For a queue that is gone it runs on the
+-- coordinator, which keeps the functions of every queue table.
+CREATE OR REPLACE FUNCTION aq._at_home(source bigint, node integer, statement text, writes boolean DEFAULT true)
+RETURNS SETOF json LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    answer json;
+BEGIN
+    node := coalesce(node, aq._node_of(source));
+    FOR attempt IN 1..100 LOOP
+        IF node IS NULL THEN
+            node := (SELECT found_at ->> 'node' FROM aq._on_node(0, format('SELECT aq._node_of(%L) AS node', source), false) found_at);
+        END IF;
+        FOR answer IN SELECT * FROM aq._on_node(coalesce(node, 0), statement, writes, CASE WHEN node IS NOT NULL THEN source END) LOOP
+            EXIT WHEN answer IS NULL;
+            RETURN NEXT answer;
+        END LOOP;
+        IF NOT FOUND OR answer IS NOT NULL THEN
+            RETURN;
+        END IF;
+        -- A change becomes visible on the nodes one after another.
+        PERFORM pg_sleep(0.001 * attempt);
+        node := NULL;
+    END LOOP;
+    PERFORM aq._refuse('serialization_failure', NULL, 'the queue is not on the node where the coordinator has it; try again');
+END $$;
+
+-- The last statement of a handler's transaction. By now it is known whether that has used other nodes.
+CREATE OR REPLACE PROCEDURE aq._acknowledge(source bigint, statement text) LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT aq._stays_here(source) THEN
+        PERFORM aq._at_home(source, NULL, statement);
+        RETURN;
+    END IF;
+    EXECUTE statement;
+    IF (pg_catalog.get_current_transaction_id()).transaction_number OPERATOR(pg_catalog.<>) 0 THEN
+        PERFORM aq._commit_in_two_phases();
+    END IF;
+END $$;
+
+-- Makes the SQL interface find a queue on any node. Each function that touches a queue's messages or progress gives way
+-- to a *router*, which has the caller's rights and calls the original where the queue lives.
+
+CREATE OR REPLACE FUNCTION aq._here_queue_id(caller aq.caller, queue_name text) RETURNS bigint
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT id FROM aq.queue WHERE key = lower(queue_name COLLATE "C") AND aq._may(caller, id, 'any') $$;
+
+CREATE OR REPLACE FUNCTION aq._queue_id(caller aq.caller, queue_name text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    source constant bigint := aq._here_queue_id(caller, queue_name);
+BEGIN
+    IF source IS NOT NULL OR queue_name IS NULL THEN
+        RETURN source;
+    END IF;
+    RETURN (SELECT answer ->> 'id' FROM aq._on_node(0, format('SELECT aq._here_queue_id(%L, %L) AS id', caller, queue_name), false) answer);
+END $$;
+
+-- "queue_id" is an expression over the function's arguments; where it is NULL the original runs here. Arguments and
+-- results travel as text, which every type has.
+CREATE OR REPLACE FUNCTION aq._add_router(function_name text, queue_id text, writes boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    routed constant pg_proc := (SELECT p FROM pg_proc p WHERE oid = ('aq.' || function_name)::regproc);
+    original constant text := 'aq._here' || function_name;
+    arguments text;
+    literals text;
+    names text;
+    as_texts text;
+    from_texts text;
+    remote text;
+BEGIN
+    SELECT string_agg('$' || n, ', '), string_agg('%L::' || type::regtype, ', ') INTO arguments, literals
+    FROM unnest(routed.proargtypes) WITH ORDINALITY argument (type, n);
+    SELECT '(' || string_agg('c' || n, ', ') || ')', string_agg(format('c%s::text', n), ', '),
+           string_agg(format('(answer ->> ''c%s'')::%s', n, type::regtype), ', ') INTO names, as_texts, from_texts
+    FROM unnest(routed.proallargtypes[routed.pronargs + 1:]) WITH ORDINALITY result (type, n);
+    remote := format('SELECT %s FROM aq._at_home(routed_queue, NULL, format(%L, %s), %L) answer',
+        coalesce(from_texts, 'whole.*'),
+        format('SELECT %s FROM %s(%s) whole %s', coalesce(as_texts, 'whole::text'), original, literals, names), arguments, writes)
+        || CASE WHEN names IS NULL THEN format(', CAST(answer ->> ''whole'' AS %s) whole', routed.prorettype::regtype) ELSE '' END;
+
+    PERFORM aq._keep_original(function_name);
+    EXECUTE format($router$
+        CREATE OR REPLACE FUNCTION aq.%1$I(%2$s) RETURNS %3$s LANGUAGE plpgsql
+        SET search_path = pg_catalog, pg_temp SET datestyle = ISO SET intervalstyle = postgres AS $body$
+        DECLARE
+            routed_queue constant bigint := %4$s;
+        BEGIN
+            IF routed_queue IS NULL OR %5$s THEN
+                %6$s
+                %7$s (SELECT %8$s);
+            ELSE
+                %7$s (%9$s);
+            END IF;
+        END $body$
+    $router$,
+        function_name, pg_get_function_arguments(routed.oid), pg_get_function_result(routed.oid), queue_id,
+        CASE WHEN writes THEN 'aq._stays_here(routed_queue)' ELSE 'aq._node_of(routed_queue) = aq._this_node()' END,
+        CASE WHEN writes THEN 'PERFORM aq._commit_in_two_phases();' END,
+        CASE WHEN routed.proretset THEN 'RETURN QUERY' WHEN routed.prorettype = 'void'::regtype THEN 'PERFORM' ELSE 'RETURN' END,
+        format(CASE WHEN routed.proretset THEN '* FROM %s(%s)' ELSE '%s(%s)' END, original, arguments), remote);
+END $$;
+
+SELECT aq._add_router(name, 'aq._queue_id(caller, queue_name)', name <> '_functions_to_apply')
+FROM unnest('{_send, _amend, _take, _hold_next, _settle_chosen, _replay, _functions_to_apply}'::text[]) name;
+SELECT aq._add_router(name, 'source', false)
+FROM unnest('{_read_stats, _read_copies, _read_clients, _read_checkpoints}'::text[]) name;
+SELECT aq._add_router('_read_misses', 'CASE cardinality(sources) WHEN 1 THEN sources[1] END', false),
+       aq._add_router('_finish', 'source', true),
+       aq._add_router('_put_checkpoint', 'of_queue', true),
+       aq._add_router('_seize_queue', 'queue.id', true),
+       aq._add_router('_stays_empty', 'target', true),
+       aq._add_router('_begin_progress', 'queue.id', true),
+       aq._add_router('_forget_progress', $$registration #>> '{terms,queue_id}'$$, true);
+
+-- The other nodes do their timed work in transactions of their own, so one that is down fails nothing here.
+CREATE OR REPLACE FUNCTION aq.maintain(place bigint DEFAULT 0) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    place := aq._maintain_queues(place, NULL);
+    PERFORM master_run_on_worker(array_agg(nodename), array_agg(nodeport), array_agg($all$
+        DO 'DECLARE place bigint := 0; BEGIN WHILE place IS NOT NULL LOOP
+                place := aq._maintain_queues(place, NULL); COMMIT;
+            END LOOP; END'$all$::text), true)
+    FROM pg_dist_node WHERE place IS NULL AND groupid <> aq._this_node() AND noderole = 'primary' AND isactive HAVING count(*) > 0;
+    RETURN place;
+END $$;
+
+-- The coordinator has the whole catalog. A worker has the rows of its own queue tables, under the same numbers and versions,
+-- so that it checks a send or a claim alone. A change is made on both, in one transaction.
+--
+-- The coordinator also has storage for the queue tables that live elsewhere, so that the same changes work there. That
+-- storage is *sealed*: it is empty, and takes no row.
+
+CREATE OR REPLACE FUNCTION aq._require_coordinator() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF aq._this_node() <> 0 THEN
+        PERFORM aq._refuse('feature_not_supported', NULL, 'this is a worker; change AQ''s definitions on the coordinator');
+    END IF;
+END $$;
+
+SELECT aq._keep_original('_lock_catalog');
+CREATE OR REPLACE FUNCTION aq._lock_catalog(who name) RETURNS void LANGUAGE sql
+AS $$ SELECT aq._require_coordinator(); SELECT aq._here_lock_catalog(who) $$;
+
+CREATE OR REPLACE FUNCTION aq._seal(table_id bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('ALTER TABLE aq.t%s_copy ADD CONSTRAINT lives_on_another_node CHECK (false)', table_id);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq._require_enlisted(node integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF node <> 0 AND NOT EXISTS (SELECT FROM aq._workers() WHERE id = node AND is_enlisted) THEN
+        PERFORM aq._refuse('undefined_object', NULL, 'the node of group %s is not ready for queues; aqctl doctor says why', node::text);
+    END IF;
+END $$;
+
+SELECT aq._keep_original('_apply_change');
+CREATE OR REPLACE FUNCTION aq._apply_change(change jsonb, new_revision bigint) RETURNS void
+LANGUAGE plpgsql SET citus.enable_ddl_propagation = off AS $$
+DECLARE
+    kind constant text := change ->> 'change';
+    category constant text := coalesce(change #>> '{definition,category}', change ->> 'category');
+    name_key constant text := lower(coalesce(change #>> '{definition,name}', change ->> 'name') COLLATE "C");
+    storage aq.queue_table := CASE kind
+        WHEN 'put_table' THEN (SELECT t FROM aq.queue_table t WHERE key = name_key)
+        WHEN 'drop_table' THEN (SELECT t FROM aq.queue_table t WHERE id = (change ->> 'table')::bigint)
+        WHEN 'create_queue' THEN (SELECT t FROM aq.queue_table t WHERE key = lower(change ->> 'table' COLLATE "C"))
+        ELSE (SELECT t FROM aq.queue_table t JOIN aq.queue q ON q.table_id = t.id WHERE q.id = (change ->> 'queue')::bigint) END;
+    node constant integer := aq._node_in(coalesce(storage.settings, CASE kind WHEN 'put_table' THEN change -> 'settings' END));
+    concerned constant integer[] := ARRAY(
+        SELECT id FROM aq._workers() WHERE is_enlisted AND CASE
+            WHEN category = 'recurring' THEN id IN (
+                SELECT aq._node_of(queue_id::bigint) FROM (
+                    SELECT change #>> '{definition,kind}' UNION
+                    SELECT d.kind FROM aq.definition d WHERE (d.key, d.category) = (name_key, 'recurring')) queues (queue_id))
+            WHEN kind = 'revoke' AND change #>> '{grant,queue}' IS NOT NULL
+            THEN id = (SELECT aq._node_of(q.id) FROM aq.queue q WHERE key = lower(change #>> '{grant,queue}' COLLATE "C"))
+            ELSE category = 'transform' OR kind IN ('grant', 'revoke') END);
+BEGIN
+    PERFORM aq._require_coordinator();
+    IF kind = 'put_table' THEN
+        PERFORM aq._require_enlisted(node) WHERE storage.id IS NULL;
+        change := jsonb_set(change, '{settings,node}', to_jsonb(node::text));
+    END IF;
+    PERFORM aq._here_apply_change(change, new_revision);
+    IF node <> 0 THEN
+        change := change || jsonb_build_object('id', CASE kind
+            WHEN 'put_table' THEN (SELECT id FROM aq.queue_table WHERE key = name_key)
+            WHEN 'create_queue' THEN (SELECT id FROM aq.queue WHERE key = name_key) END);
+        PERFORM aq._seal((change ->> 'id')::bigint) WHERE kind = 'put_table' AND storage.id IS NULL;
+        PERFORM aq._on_node(node, format('SELECT aq._follow_change(%L, %s)', change, new_revision));
+    END IF;
+    PERFORM aq._share_with(worker) FROM unnest(CASE kind WHEN 'grant' THEN 0 || concerned ELSE concerned END) worker;
+END $$;
+ALTER FUNCTION aq._reset_access SET citus.enable_ddl_propagation = off;
+
+CREATE OR REPLACE FUNCTION aq._follow_change(change jsonb, new_revision bigint) RETURNS void
+LANGUAGE sql SET citus.enable_ddl_propagation = off SET lock_timeout = '10s'
+AS $$ SELECT aq._raise_sequence(new_revision); SELECT aq._here_apply_change(change, new_revision) $$;
+
+-- Gives a worker, anew, the grants and definitions that it checks or applies itself. Every role that may use AQ may do so
+-- by way of any node.
+CREATE OR REPLACE FUNCTION aq._share_with(node integer) RETURNS void LANGUAGE sql AS $$
+    SELECT aq._on_node(node, format('SELECT aq._admit_roles(%L)', ARRAY(
+        SELECT CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee) END
+        FROM pg_namespace, aclexplode(nspacl) WHERE nspname = 'aq' AND privilege_type = 'USAGE')));
+    SELECT aq._on_node(node, format('SELECT aq._follow_shares(%L, %L)',
+        (SELECT json_agg(d) FROM aq.definition d
+         WHERE CASE category WHEN 'recurring' THEN aq._node_of(kind::bigint) = node ELSE category = 'transform' END),
+        (SELECT json_agg(json_build_object('queue_id', queue_id, 'subscriber', subscriber, 'privilege', privilege,
+                                           'grantee_name', pg_get_userbyid(holder)))
+         FROM aq.privilege p, aq._holder_of(p) holder
+         WHERE (grantee IS NULL OR holder IS NOT NULL) AND (queue_id IS NULL OR aq._node_of(queue_id) = node))))
+    WHERE node <> 0;
+$$;
+
+CREATE OR REPLACE FUNCTION aq._admit_roles(role_names name[]) RETURNS void
+LANGUAGE plpgsql SET citus.enable_ddl_propagation = off AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('GRANT USAGE ON SCHEMA %I TO %I', nspname, role_name) FROM pg_namespace, unnest(role_names) role_name
+        WHERE CASE WHEN nspname IN ('aq', 'aq_cluster') AND (role_name = 'public' OR role_name IN (SELECT rolname FROM pg_roles))
+                   THEN NOT has_schema_privilege(role_name, oid, 'USAGE') END
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
+-- A role has another number on each node.
+CREATE OR REPLACE FUNCTION aq._follow_shares(definitions json, privileges json) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM aq.definition;
+    INSERT INTO aq.definition SELECT * FROM json_populate_recordset(NULL::aq.definition, definitions);
+    DELETE FROM aq.privilege;
+    INSERT INTO aq.privilege (queue_id, subscriber, privilege, grantee, grantee_name, recorded_in)
+    SELECT queue_id, subscriber, privilege, r.oid, grantee_name, aq._installation()
+    FROM json_populate_recordset(NULL::aq.privilege, privileges) LEFT JOIN pg_roles r ON rolname = grantee_name
+    WHERE grantee_name IS NULL OR r.oid IS NOT NULL;
+$$;
+
+-- Moves a queue table to another node, in one transaction of the coordinator's, so an interruption leaves it where it was.
+--
+-- Rows keep their numbers, so leases, receipts and checkpoints still hold. Whoever uses a queue shares its "moving" lock
+-- (see calls.sql), and so waits for a move; after it they find their version stale, or the queue gone, and look again.
+
+CREATE OR REPLACE FUNCTION aq._move_table(caller aq.caller, moved bigint, target integer) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET citus.enable_ddl_propagation = off AS $$
+DECLARE
+    storage aq.queue_table;
+    origin integer;
+    queues bigint[];
+    highest bigint;
+    new_revision bigint;
+BEGIN
+    PERFORM aq._lock_catalog(caller), aq._require_enlisted(target);
+    SELECT * INTO storage FROM aq.queue_table WHERE id = moved;
+    origin := aq._node_in(storage.settings);
+    IF storage.id IS NULL OR origin = target THEN
+        RETURN;
+    END IF;
+    queues := ARRAY(SELECT id FROM aq.queue WHERE table_id = moved ORDER BY id);
+    highest := (SELECT answer ->> 'highest'
+                FROM aq._on_node(origin, format('SELECT aq._seize_table(%s, %L) AS highest', moved, queues)) answer);
+
+    UPDATE aq.state SET revision = aq._number_above(revision) RETURNING revision INTO new_revision;
+    UPDATE aq.queue SET version = new_revision WHERE table_id = moved;
+    UPDATE aq.queue_table SET settings = settings || jsonb_build_object('node', target::text) WHERE id = moved RETURNING * INTO storage;
+    PERFORM aq._on_node(target, format('SELECT aq._make_room(%L, %L, %s)', storage, queues, greatest(highest, new_revision)));
+    IF target <> 0 THEN
+        PERFORM aq._copy_rows(0, target, 'queue', format('table_id = %s', moved)),
+                aq._copy_rows(0, target, 'subscriber', format('queue_id = ANY (%L)', queues)), aq._share_with(target);
+    END IF;
+    PERFORM aq._copy_rows(origin, target, part, format('queue_id = ANY (%L)', queues)) FROM unnest(aq._parts_of(moved)) part;
+    PERFORM aq._copy_rows(origin, target, 'client', format(
+        'id IN (SELECT holder FROM aq.t%s_copy) AND aq._lapses_at(renewed_at, ttl) > current_setting(''aq.seized_at'')::bigint', moved));
+    PERFORM aq._on_node(target, format('SELECT aq._open_table(%s, %L)', moved, queues));
+    PERFORM aq._on_node(origin, format('SELECT aq._release_table(%s, %L)', moved, queues));
+END $$;
+
+-- The tables whose rows belong to a queue and go with it. Stored counts stay behind, and are made again.
+CREATE OR REPLACE FUNCTION aq._parts_of(table_id bigint) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT ARRAY['t' || table_id || '_message', 't' || table_id || '_copy', 't' || table_id || '_leftover']
+           || '{dedup_key, checkpoint, total, tally, failure, miss, turned_down, discarded, withdrawal, shared_loss, awaiting_judgement}'
+$$;
+
+-- Waits until nobody uses the queue table, keeps all others out, and gives a number above all that it has. It waits in
+-- spells that are shorter than deadlock_timeout, so it is never an application's transaction that must give way.
+CREATE OR REPLACE FUNCTION aq._seize_table(table_id bigint, queues bigint[]) RETURNS bigint
+LANGUAGE plpgsql SET lock_timeout = '400ms' AS $$
+DECLARE
+    give_up_at constant timestamptz := clock_timestamp() + interval '30 s';
+BEGIN
+    LOOP
+        BEGIN
+            PERFORM pg_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
+            PERFORM pg_advisory_xact_lock(aq._lock_key('sweep', table_id)), pg_advisory_xact_lock(aq._lock_key('sweep', 0));
+            EXECUTE format('LOCK aq.t%1$s_copy, aq.t%1$s_message, aq.t%1$s_leftover, aq.t%1$s_housekeeper', table_id);
+            PERFORM set_config('aq.seized_at', aq._now()::text, true);
+            RETURN nextval('aq.seq');
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            IF clock_timestamp() > give_up_at THEN
+                PERFORM aq._refuse('lock_not_available', NULL, 'open transactions have kept the queue table in use for 30 s; try again');
+            END IF;
+            PERFORM pg_sleep(0.1);
+        END;
+    END LOOP;
+END $$;
+
+-- Deletes what is kept with these queues outside their table's storage.
+CREATE OR REPLACE FUNCTION aq._forget_queues(table_id bigint, queues bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    part text;
+BEGIN
+    FOREACH part IN ARRAY (aq._parts_of(table_id))[4:] || '{stretch_horizon, stretch}' LOOP
+        EXECUTE format('DELETE FROM aq.%I WHERE queue_id = ANY ($1)', part) USING queues;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq._make_room(storage aq.queue_table, queues bigint[], highest bigint) RETURNS void
+LANGUAGE plpgsql SET citus.enable_ddl_propagation = off AS $$
+BEGIN
+    PERFORM aq._raise_sequence(highest), aq._forget_queues(storage.id, queues);
+    IF aq._this_node() = 0 THEN
+        EXECUTE format('ALTER TABLE aq.t%s_copy DROP CONSTRAINT lives_on_another_node', storage.id);
+    ELSE
+        PERFORM aq._create_storage(storage.name, storage.settings, storage.id);
+    END IF;
+    -- Those who come before this node has committed must wait, and not be told that the queue is missing.
+    PERFORM pg_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
+    -- The trigger for commit-time order would give the messages new places.
+    EXECUTE format('ALTER TABLE aq.t%s_message DISABLE TRIGGER USER', storage.id);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq._copy_rows(origin integer, target integer, part text, condition text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    page text;
+BEGIN
+    PERFORM aq._on_node(origin, format('SELECT aq._open_rows(%L, %L)', part, condition));
+    LOOP
+        page := (SELECT answer ->> 'page' FROM aq._on_node(origin, 'SELECT aq._next_rows() AS page') answer);
+        EXIT WHEN page IS NULL;
+        PERFORM aq._on_node(target, format('SELECT aq._insert_rows(%L, %L)', part, page));
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq._open_rows(part text, condition text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    rows refcursor := 'aq_moved_rows';
+BEGIN
+    OPEN rows NO SCROLL FOR EXECUTE format('SELECT to_json(moved_row) FROM aq.%I moved_row WHERE %s', part, condition);
+END $$;
+
+-- A few megabytes of rows, or NULL at their end.
+CREATE OR REPLACE FUNCTION aq._next_rows() RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    rows refcursor := 'aq_moved_rows';
+    one text;
+    page text[];
+    size bigint := 0;
+BEGIN
+    WHILE size < 4000000 LOOP
+        FETCH rows INTO one;
+        EXIT WHEN NOT FOUND;
+        page := array_append(page, one);
+        size := size + octet_length(one);
+    END LOOP;
+    IF page IS NULL THEN
+        CLOSE rows;
+    END IF;
+    RETURN '[' || array_to_string(page, ',') || ']';
+END $$;
+
+-- By name, since a table that was migrated has its columns in another order. Transaction ids mean nothing on another
+-- node, and a client could not renew its leases during the move.
+CREATE OR REPLACE FUNCTION aq._insert_rows(part text, page json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE (
+        SELECT format('INSERT INTO aq.%1$I (%2$s) SELECT %3$s FROM json_populate_recordset(NULL::aq.%1$I, $1) %4$s', part,
+                      string_agg(quote_ident(attname), ', '),
+                      string_agg(CASE part || '.' || attname WHEN 'failure.xid' THEN '''3''' WHEN 'withdrawal.horizon' THEN 'NULL'
+                                                             WHEN 'client.renewed_at' THEN 'aq._now()' ELSE quote_ident(attname) END, ', '),
+                      CASE part WHEN 'client' THEN 'ON CONFLICT DO NOTHING' END)
+        FROM pg_attribute WHERE attrelid = ('aq.' || part)::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '')
+    USING page;
+END $$;
+
+CREATE OR REPLACE FUNCTION aq._open_table(table_id bigint, queues bigint[]) RETURNS void
+LANGUAGE plpgsql SET citus.enable_ddl_propagation = off AS $$
+BEGIN
+    EXECUTE format('ALTER TABLE aq.t%s_message ENABLE TRIGGER USER', table_id);
+    PERFORM aq._provide_ticket_sequence(id, '', settings) FROM aq.queue WHERE id = ANY (queues);
+    PERFORM aq._provide_ticket_sequence(queue_id, key, settings) FROM aq.subscriber WHERE queue_id = ANY (queues);
+END $$;
+
+CREATE OR REPLACE FUNCTION aq._release_table(moved bigint, queues bigint[]) RETURNS void
+LANGUAGE plpgsql SET citus.enable_ddl_propagation = off AS $$
+BEGIN
+    PERFORM aq._forget_queues(moved, queues);
+    PERFORM aq._wake(id) FROM unnest(queues) id;
+    IF aq._this_node() = 0 THEN
+        EXECUTE format('TRUNCATE aq.t%1$s_copy, aq.t%1$s_message, aq.t%1$s_leftover', moved);
+        PERFORM aq._seal(moved);
+    ELSE
+        DELETE FROM aq.definition WHERE category = 'recurring' AND kind = ANY (queues::text[]);
+        DELETE FROM aq.queue WHERE table_id = moved;
+        PERFORM aq._drop_ticket_sequences(id) FROM unnest(queues) id;
+        PERFORM aq._drop_storage(moved);
+    END IF;
+END $$;
+
+$template$);
+
 INSERT INTO aq.template VALUES ('tables', $template$
 CREATE TABLE aq.t0_message (
     queue_id        bigint,
@@ -6444,7 +7153,7 @@ SET enable_sort = off SET jit = off AS $$
 DECLARE
     stamp bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock(aq._lock_key('commit', 0));
+    PERFORM aq._await_commit_turn();
     stamp := nextval('aq.seq');
     UPDATE aq.t0_copy SET arrival = stamp WHERE queue_id = new.queue_id AND seq = new.seq;
     RETURN NULL;
@@ -8098,6 +8807,8 @@ BEGIN
 END $$;
 
 $template$);
+
+SELECT aq._run_template('cluster', 0) FROM pg_extension WHERE extname = 'citus';
 
 SELECT aq._run_template('functions', id) FROM aq.queue_table;
 SELECT aq._reset_access(''), aq._follow_roles();

@@ -9,7 +9,7 @@ const CORE: &str = "panic wait secret connector trace transformation config engi
     monitoring runner api ext testing fuzzing";
 
 /// The engine's own modules. `Engine` is the whole, and only what follows it may name that.
-const ENGINE: &str = "base spans filter sieve members merger holder presence roster outage transforms \
+const ENGINE: &str = "base spans filter sieve members merger holder presence roster transforms \
     queues routing heartbeat wait lease transactions send time_manager Engine scan judge take";
 
 const JMS: &str = "error destination names exceptions delay message outgoing filter metadata provider \

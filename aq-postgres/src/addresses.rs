@@ -81,6 +81,24 @@ impl Addresses {
     }
 }
 
+/// The URL with another server in the place of all of its own.
+pub(crate) fn with_server(url: &str, host: &str, port: u16) -> Result<String> {
+    const OF_A_SERVER: [&str; 5] =
+        ["host", "hostaddr", "port", "target_session_attrs", "aq_listen_url"];
+    let mut url: Url = one_url_per_host(url).swap_remove(0).parse().map_err(bad_url)?;
+    let kept = Vec::from_iter(
+        url.query_pairs().into_owned().filter(|(name, _)| !OF_A_SERVER.contains(&name.as_str())),
+    );
+    let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+    url.set_host(Some(&host)).map_err(bad_url)?;
+    url.set_port(Some(port)).map_err(|()| bad_url("it cannot have a port"))?;
+    let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish();
+    url.set_query(
+        Some(&query.replace('+', "%20")).filter(|query| !query.is_empty()).map(String::as_str),
+    );
+    Ok(url.into())
+}
+
 fn is_list(hosts: &str) -> bool {
     hosts.contains(',') && !hosts.starts_with('/')
 }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use aq_model::Result;
 use aq_store::{
     Amend, Amendment, Claim, CopyKey, DeliveryModes, Hold, Loss, Miss, NewMessage, Outcome, Proof,
-    QueueRecord, Scan, Settle, Take, Token, View, Which,
+    QueueId, QueueRecord, Scan, Settle, Take, Token, View, Which,
 };
 use serde::Serialize;
 use sqlx::error::BoxDynError;
@@ -14,6 +14,7 @@ use sqlx::postgres::{PgArguments, PgTypeInfo};
 use sqlx::types::Json;
 use sqlx::{Encode, Postgres, Type};
 
+use crate::cluster::gate::Answer;
 use crate::connections::{Call, DURABLY};
 use crate::error::{CommitRisk, failed};
 use crate::floors::Known;
@@ -25,6 +26,9 @@ pub(crate) struct Function<A = Parameters> {
     verb: &'static str,
     sql: String,
     arguments: A,
+    /// These two are for a cluster, on which a call in a transaction may have to go to another node.
+    pub(crate) queue: Option<QueueId>,
+    answer: Answer,
 }
 
 /// A value that can go to the server through sqlx, or as JSON through another driver.
@@ -66,7 +70,13 @@ impl Arguments for Parameters {
 
 impl<A: Arguments> Function<A> {
     fn starting(sql: String) -> Self {
-        Self { verb: "SELECT * FROM", sql, arguments: A::default() }
+        Self {
+            verb: "SELECT * FROM",
+            sql,
+            arguments: A::default(),
+            queue: None,
+            answer: Answer::Ignored,
+        }
     }
 
     /// A private function that anyone may call. `name` is without its leading underscore.
@@ -76,7 +86,9 @@ impl<A: Arguments> Function<A> {
 
     /// Its name is the same in every release, since a running client learns of a newer format from it.
     pub(crate) fn read_catalog() -> Self {
-        Self::starting("aq.read_catalog(".to_owned()).literal("caller", "current_user")
+        Self::starting("aq.read_catalog(".to_owned())
+            .literal("caller", "current_user")
+            .giving(Answer::Value("text"))
     }
 
     /// A function whose first argument says who calls it.
@@ -86,7 +98,27 @@ impl<A: Arguments> Function<A> {
 
     /// A function of the queue's table, which takes the caller and the queue first.
     pub(crate) fn of(queue: &QueueRecord, name: &str) -> Self {
-        Self::guarded(&format!("t{}_{name}", queue.table.id)).arg("source", queue.id)
+        Self::guarded(&format!("t{}_{name}", queue.table.id)).on(queue, "source")
+    }
+
+    /// An enqueue. With a `sender`, it waits for that one's sends that a cluster has yet to finish committing.
+    fn sending(queue: &QueueRecord, name: &str, sender: Option<i64>) -> Self {
+        let Some(sender) = sender else { return Self::of(queue, name) };
+        let function = Self::guarded(&format!("t{}_{name}", queue.table.id));
+        Self { queue: Some(queue.id), ..function }.with("source", |arguments, sql| {
+            sql.push_str("aq._after_prepared(");
+            arguments.add(sql, queue.id);
+            write!(sql, ", {sender})").ok();
+        })
+    }
+
+    /// Names the queue, as this argument.
+    pub(crate) fn on(self, queue: &QueueRecord, argument: &str) -> Self {
+        Self { queue: Some(queue.id), ..self }.arg(argument, queue.id)
+    }
+
+    pub(crate) fn giving(self, answer: Answer) -> Self {
+        Self { answer, ..self }
     }
 
     pub(crate) fn arg<'q>(self, name: &str, value: impl Argument<'q>) -> Self {
@@ -142,7 +174,13 @@ impl Function {
             return Err(failed(sqlx::Error::Encode(error)));
         }
         let sql = [self.verb, " ", &self.sql, ")"].concat();
-        Ok(Call { arguments: values, types, ..Call::reading(sql) })
+        Ok(Call {
+            arguments: values,
+            types,
+            queue: self.queue,
+            answer: self.answer,
+            ..Call::reading(sql)
+        })
     }
 
     pub(crate) fn writing(self) -> Result<Call> {
@@ -154,6 +192,7 @@ impl Function {
 pub(crate) fn enqueue_one<A: Arguments>(
     queue: &QueueRecord,
     messages: &[NewMessage],
+    sender: Option<i64>,
 ) -> Option<Function<A>> {
     let [NewMessage { message, rank, dedup_key: None, consumers, misses, .. }] = messages else {
         return None;
@@ -166,7 +205,8 @@ pub(crate) fn enqueue_one<A: Arguments>(
     ) else {
         return None;
     };
-    let function = Function::<A>::of(queue, "enqueue_one")
+    let function = Function::<A>::sending(queue, "enqueue_one", sender)
+        .giving(Answer::Value("text"))
         .scalar()
         .arg("known_version", queue.version)
         .arg("id", message.id)
@@ -186,7 +226,11 @@ pub(crate) fn enqueue_one<A: Arguments>(
     Some(function)
 }
 
-pub(crate) fn enqueue<A: Arguments>(queue: &QueueRecord, messages: &[NewMessage]) -> Function<A> {
+pub(crate) fn enqueue<A: Arguments>(
+    queue: &QueueRecord,
+    messages: &[NewMessage],
+    sender: Option<i64>,
+) -> Function<A> {
     fn each<'m, T>(messages: &'m [NewMessage], field: impl Fn(&'m NewMessage) -> T) -> Vec<T> {
         messages.iter().map(field).collect()
     }
@@ -203,7 +247,8 @@ pub(crate) fn enqueue<A: Arguments>(queue: &QueueRecord, messages: &[NewMessage]
         copy_starts.push((consumers.len() + 1).try_into().unwrap_or(i32::MAX));
     }
     let bodies = each(messages, |new| &new.message.body[..]);
-    Function::<A>::of(queue, "enqueue")
+    Function::<A>::sending(queue, "enqueue", sender)
+        .giving(Answer::Columns("refusal text, stored_ids uuid[]"))
         .arg("known_version", queue.version)
         .arg("ids", each(messages, |new| new.message.id))
         .arg("kinds", each(messages, |new| new.message.kind.as_str()))
@@ -236,7 +281,7 @@ pub(crate) fn read_catalog<A: Arguments>(names: Option<&[String]>) -> Function<A
 }
 
 pub(crate) fn count_misses<A: Arguments>(queue: &QueueRecord, misses: &[Miss]) -> Function<A> {
-    Function::guarded("count_misses").arg("target", queue.id).arg("misses", Json(misses))
+    Function::guarded("count_misses").on(queue, "target").arg("misses", Json(misses))
 }
 
 pub(crate) fn amend<A: Arguments>(queue: &QueueRecord, amend: &Amend) -> Function<A> {
@@ -249,6 +294,7 @@ pub(crate) fn amend<A: Arguments>(queue: &QueueRecord, amend: &Amend) -> Functio
         Amendment::Reschedule { delay, not_before } => (Some(delay), Some(not_before)),
     };
     Function::of(queue, "amend")
+        .giving(Answer::Columns("refusal text, is_in_time boolean"))
         .arg("known_version", queue.version)
         .arg("only_id", id)
         .arg("only_key", key)
@@ -274,6 +320,7 @@ pub(crate) fn claim(
         Take::Among { keys, early, out_of_turn, .. } => ("among", &keys[..], *early, *out_of_turn),
     };
     Function::of(queue, "claim")
+        .giving(Answer::Found)
         .arg("known_version", queue.version)
         .arg("who", &claim.consumer)
         .arg("most", i64::from(claim.limit))
@@ -330,6 +377,7 @@ fn settling<A: Arguments>(
 ) -> Function<A> {
     Function::of(queue, name)
         .scalar()
+        .giving(Answer::Value("integer[]"))
         .arg("proof", kind_of(proof))
         .keys(proof.copies().iter().map(|(key, ..)| *key))
         .arg("numbers", numbers_of(proof))
@@ -441,6 +489,7 @@ pub(crate) fn scan(
     };
     let after = scan.after.as_ref();
     Function::of(queue, "scan")
+        .giving(Answer::Found)
         .arg("known_version", queue.version)
         .arg("view", view)
         .arg("who", &scan.consumer)

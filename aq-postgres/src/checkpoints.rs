@@ -2,6 +2,7 @@ use aq_model::Result;
 use aq_store::{Checkpoint, Micros, PutCheckpoint, QueueRecord, Tx};
 
 use crate::calls::Function;
+use crate::cluster::gate::Answer;
 use crate::connections::Connections;
 use crate::rows::{get, only};
 
@@ -34,7 +35,8 @@ pub(crate) async fn put(
     put: &PutCheckpoint,
 ) -> Result<Option<Micros>> {
     let call = Function::guarded("put_checkpoint")
-        .arg("of_queue", queue.id)
+        .giving(Answer::Value("bigint"))
+        .on(queue, "of_queue")
         .arg("checkpoint_name", &put.name)
         .arg("expected", put.expected)
         .arg("new_version", put.version)

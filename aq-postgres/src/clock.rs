@@ -19,8 +19,12 @@ impl ClockStore for PostgresStore {
             include_str!("../sql/migrations/lock.sql"),
             include_str!("../sql/clock/make_movable.sql")
         );
-        match pool.execute(script).await {
-            Ok(_) => Ok(true),
+        let made = match self.cluster.get() {
+            Some(cluster) => cluster.execute_everywhere(script).await,
+            None => pool.execute(script).await.map(drop),
+        };
+        match made {
+            Ok(()) => Ok(true),
             Err(sqlx::Error::Database(error))
                 if error.code().as_deref() == Some(DUPLICATE_TABLE) =>
             {
@@ -32,6 +36,9 @@ impl ClockStore for PostgresStore {
 
     async fn advance(&self, by: Micros) -> Result<()> {
         let call = Function::open("test_clock_advance").arg("span", by).writing()?;
-        self.connections.run(None, call).await.map(drop)
+        match self.cluster.get() {
+            Some(cluster) => cluster.run_everywhere(call).await,
+            None => self.connections.run(None, call).await.map(drop),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use aq_model::{ErrorKind, Result};
-use aq_store::{AnyConnection, Tx};
+use aq_store::{AnyConnection, QueueId, Tx};
 use parking_lot::Mutex;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow, PgTypeInfo};
 use sqlx::{
@@ -14,6 +14,7 @@ use sqlx::{
 
 use crate::abandoned::{self, WayOut};
 use crate::addresses::Addresses;
+use crate::cluster::gate::{Answer, Gate};
 use crate::error::{
     CommitRisk, convert, failed, is_conflict, is_read_only, is_unserializable, timed_out,
 };
@@ -46,6 +47,8 @@ pub(crate) struct Connections {
     pub(crate) answer_timeout: Duration,
     /// Those of all the hosts in the URL, if the pool was made from one.
     pub(crate) addresses: Option<Arc<[String]>>,
+    /// Set on a node of a cluster.
+    pub(crate) gate: Option<Gate>,
     /// Set if the pool is AQ's own.
     retirement: Option<Retirement>,
     current: Arc<Mutex<Arc<Pools>>>,
@@ -66,6 +69,8 @@ pub(crate) struct Call {
     /// and the server's time limits do not apply.
     pub(crate) may_wait: bool,
     pub(crate) extra_time: Duration,
+    pub(crate) queue: Option<QueueId>,
+    pub(crate) answer: Answer,
 }
 
 impl Call {
@@ -78,6 +83,8 @@ impl Call {
             risk: CommitRisk::NothingCommitted,
             may_wait: false,
             extra_time: Duration::ZERO,
+            queue: None,
+            answer: Answer::Ignored,
         }
     }
 
@@ -100,6 +107,7 @@ impl Connections {
             has_pooler: false,
             answer_timeout: ANSWER_TIMEOUT,
             addresses: None,
+            gate: None,
             retirement: None,
             current,
             has_stricter_default: Arc::default(),
@@ -113,6 +121,29 @@ impl Connections {
         let retirement = Retirement::new();
         let pool = retirement.own_pool(size, addresses);
         Self { retirement: Some(retirement), ..Self::new(pool) }
+    }
+
+    /// For a pool that is to be closed with these connections.
+    pub(crate) fn of_own_pool(pool: PgPool) -> Self {
+        Self { retirement: Some(Retirement::new()), ..Self::new(pool) }
+    }
+
+    /// The same connections as those of a cluster's node. A transaction that any node has opened may be passed to any.
+    pub(crate) fn through(&self, gate: Gate, coordinator: &Self) -> Self {
+        let (transactions, answer_timeout) =
+            (coordinator.transactions.clone(), coordinator.answer_timeout);
+        Self { gate: Some(gate), transactions, answer_timeout, ..self.clone() }
+    }
+
+    pub(crate) fn sender(&self) -> Option<i64> {
+        self.gate.map(|gate| gate.sender)
+    }
+
+    fn in_transaction(&self, call: Call) -> Call {
+        match self.gate {
+            Some(gate) => gate.route(call),
+            None => call,
+        }
     }
 
     pub(crate) fn pools(&self) -> Arc<Pools> {
@@ -180,7 +211,8 @@ impl Connections {
         if let Some(connection) = tx {
             let connection = callers(connection)?;
             let watchdog = self.transactions.watchdog_of(connection);
-            return on(watchdog, time_limit, self.fetch(connection, call)).await;
+            return on(watchdog, time_limit, self.fetch(connection, self.in_transaction(call)))
+                .await;
         }
         let pools = self.pools();
         let (loan, pools) = match pools.warm.take() {
@@ -222,7 +254,13 @@ impl Connections {
     ) -> Result<()> {
         let connection = callers(tx)?;
         let watchdog = self.transactions.watchdog_of(connection);
-        let sending = send_without_waiting(connection, self.has_pooler, call, as_text);
+        let queue = call.queue;
+        let as_text = || match self.gate {
+            Some(gate) => gate.route_text(queue, &as_text()),
+            None => as_text(),
+        };
+        let sending =
+            send_without_waiting(connection, self.has_pooler, self.in_transaction(call), as_text);
         on(watchdog, self.answer_timeout, sending).await
     }
 
@@ -304,6 +342,7 @@ impl Connections {
         let mut own =
             self.transactions.add(tx, pools, self.retirement.clone(), self.answer_timeout);
         own.has_pooler = self.has_pooler;
+        own.is_on_cluster = self.gate.is_some();
         Ok(own)
     }
 

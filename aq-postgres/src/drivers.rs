@@ -98,12 +98,13 @@ impl Joined<'_> {
             refusal: Option<String>,
             stored_ids: Option<Vec<MessageId>>,
         }
-        if let Some(function) = calls::enqueue_one(queue, messages) {
+        if let Some(function) = calls::enqueue_one(queue, messages, self.connections.sender()) {
             let refusal: Option<String> = self.call(function).await?;
             check_refusal(refusal.as_deref(), queue, "enqueue")?;
             return Ok(messages.iter().map(|new| new.message.id).collect());
         }
-        let answer: Answer = self.call(calls::enqueue(queue, messages)).await?;
+        let answer: Answer =
+            self.call(calls::enqueue(queue, messages, self.connections.sender())).await?;
         check_refusal(answer.refusal.as_deref(), queue, "enqueue")?;
         Ok(answer.stored_ids.unwrap_or_default())
     }
@@ -142,6 +143,7 @@ impl Joined<'_> {
         &self,
         function: Function<Fields>,
     ) -> Result<Option<T>> {
+        let queue = function.queue;
         let (call, Fields { columns, json, bytes, error }) = function.into_parts();
         if let Some(error) = error {
             return Err(Error::invalid(format!("an argument cannot be written as JSON: {error}")));
@@ -160,6 +162,8 @@ impl Joined<'_> {
                  FROM json_to_record($1::text::json) AS given ({}) WHERE $2::bytea IS NOT NULL",
                 columns.join(", ")
             );
+            let sql =
+                self.connections.gate.map(|gate| gate.route_joined(queue, &sql)).unwrap_or(sql);
             let answer = self.proxy.query(sql, parameters.clone()).await.map_err(explain)?;
             if let Some(answer) = serde_json::from_str::<Vec<T>>(&answer).map_err(damaged)?.pop() {
                 return Ok(Some(answer));

@@ -21,7 +21,8 @@ const MAX_LANES: usize = 10_000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Floors {
-    lanes: Arc<Mutex<HashMap<(QueueId, String), Lane>>>,
+    /// By queue, version and reader. A queue that has been on another node comes back with another version.
+    lanes: Arc<Mutex<HashMap<(QueueId, i64, String), Lane>>>,
     surveys: TaskTracker,
 }
 
@@ -47,7 +48,10 @@ struct Lane {
 impl Floors {
     pub(crate) fn known(&self, queue: &QueueRecord, reader: &str) -> Known {
         let lanes = self.lanes.lock();
-        lanes.get(&(queue.id, reader.to_owned())).map(|lane| lane.known.clone()).unwrap_or_default()
+        lanes
+            .get(&(queue.id, queue.version, reader.to_owned()))
+            .map(|lane| lane.known.clone())
+            .unwrap_or_default()
     }
 
     /// Notes what a reader has found at the head of its queue, and now and then raises its floors.
@@ -61,7 +65,7 @@ impl Floors {
         if copies.is_empty() || queue.settings.is_exception {
             return;
         }
-        let key = (queue.id, reader.to_owned());
+        let key = (queue.id, queue.version, reader.to_owned());
         let mut lanes = self.lanes.lock();
         if lanes.len() > MAX_LANES {
             lanes.retain(|_, lane| lane.is_being_surveyed);
@@ -84,7 +88,7 @@ impl Floors {
         drop(lanes);
         let (floors, connections, queue) = (self.clone(), connections.clone(), queue.clone());
         self.surveys.spawn(async move {
-            let surveyed = survey.run(&connections, &queue, &key.1).await;
+            let surveyed = survey.run(&connections, &queue, &key.2).await;
             if let Some(lane) = floors.lanes.lock().get_mut(&key) {
                 lane.is_being_surveyed = false;
                 // After a failure the old floors still hold.

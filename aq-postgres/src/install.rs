@@ -9,8 +9,9 @@ use sqlx::{
 
 use crate::addresses::label;
 use crate::connections::{Connections, NO_TIMEOUTS, READ_COMMITTED};
-use crate::error::{failed, silent};
+use crate::error::{failed, timed_out};
 use crate::removal::can_send_without_waiting;
+use crate::tls::without_tls_after;
 
 /// The text of one or more files under `sql/`, end to end.
 macro_rules! sql {
@@ -94,8 +95,18 @@ const INTERFACE: &str = sql!(
     "interface/comments"
 );
 
-/// What each queue table gets for itself.
-const TEMPLATES: [(&str, &str); 2] = [
+/// What each queue table gets for itself, and what only a database with Citus gets.
+const TEMPLATES: [(&str, &str); 3] = [
+    (
+        "cluster",
+        sql!(
+            "cluster/nodes",
+            "cluster/calls",
+            "cluster/routers",
+            "cluster/catalog",
+            "cluster/moves"
+        ),
+    ),
     ("tables", sql!("storage/tables")),
     (
         "functions",
@@ -147,16 +158,27 @@ fn script(from_format: usize) -> String {
         .ok();
     }
     script
-        + sql!("migrations/renew_storage", "migrations/renew_queues", "migrations/set_home")
+        + sql!(
+            "migrations/join_cluster",
+            "migrations/renew_storage",
+            "migrations/renew_queues",
+            "migrations/set_home"
+        )
         + &format!("UPDATE aq.state SET format = {}, edition = {EDITION};\n\n", MIGRATIONS.len())
 }
 
-/// Gives whether some client's heartbeat is overdue. Behind a pooler only simple queries are used.
+/// What a client learns as it starts.
+pub(crate) struct Start {
+    pub(crate) has_overdue_clients: bool,
+    pub(crate) is_cluster: bool,
+}
+
+/// Behind a pooler only simple queries are used.
 pub(crate) async fn install(
     pool: &PgPool,
     time_limit: Duration,
     connections: &Connections,
-) -> Result<bool> {
+) -> Result<Start> {
     let mut tx = begin(pool, time_limit).await?;
     match outdated_format(&mut tx).await? {
         Some(format) if format < MIGRATIONS.len() => upgrade(&mut tx).await?,
@@ -174,7 +196,27 @@ pub(crate) async fn install(
         connections.rely_on_connection_checks();
     }
     tx.commit().await.map_err(failed)?;
-    start.try_get("has_overdue_clients").map_err(failed)
+    let has_overdue_clients = start.try_get("has_overdue_clients").map_err(failed)?;
+    Ok(Start { has_overdue_clients, is_cluster: start.try_get("is_cluster").map_err(failed)? })
+}
+
+/// Installs AQ on a cluster's worker that lacks it. The objects must have the same owner as the coordinator's,
+/// so only a client that can be that role may.
+pub(crate) async fn install_on_worker(
+    pool: &PgPool,
+    time_limit: Duration,
+    owner: Option<&str>,
+) -> Result<()> {
+    let mut tx = begin(pool, time_limit).await?;
+    if !value::<bool>(&mut tx, sql!("cluster/is_installed")).await? {
+        let text = "AQ is not installed there yet; run aqctl doctor as the owner of the queues";
+        let owner = owner.ok_or_else(|| Error::new(ErrorKind::Unavailable, text))?;
+        let start =
+            format!("SET LOCAL ROLE {owner}; {}", sql!("migrations/lock", "cluster/clear_worker"));
+        tx.execute(AssertSqlSafe(start)).await.map_err(failed)?;
+        upgrade(&mut tx).await?;
+    }
+    tx.commit().await.map_err(failed)
 }
 
 async fn upgrade(connection: &mut PgConnection) -> Result<()> {
@@ -209,16 +251,20 @@ async fn begin(pool: &PgPool, time_limit: Duration) -> Result<Transaction<'stati
         tokio::time::sleep(Duration::from_millis(300)).await;
         match tokio::time::timeout(time_limit, options.connect()).await {
             Ok(Ok(_)) => None,
-            Ok(Err(error)) => Some(failed(error)),
-            Err(_) => Some(silent()),
+            Ok(Err(error)) => Some(error),
+            Err(_) => Some(timed_out()),
         }
     };
     // What was installed while this waited for the lock must be visible afterwards.
     let begun = tokio::select! {
-        begun = pool.begin_with(READ_COMMITTED) => begun.map_err(failed),
+        begun = pool.begin_with(READ_COMMITTED) => begun,
         Some(error) = probe => Err(error),
     };
-    begun.map_err(|error| error.context(format!("cannot connect to {}", label(&options))))
+    if let Some(plain) = begun.as_ref().err().and_then(|error| without_tls_after(error, &options)) {
+        pool.set_connect_options(plain);
+        return Box::pin(begin(pool, time_limit)).await;
+    }
+    begun.map_err(|error| failed(error).context(format!("cannot connect to {}", label(&options))))
 }
 
 pub(crate) async fn read_format(pool: &PgPool, time_limit: Duration) -> Result<Format> {
@@ -240,7 +286,8 @@ async fn stored_format(connection: &mut PgConnection) -> Result<Format> {
 async fn outdated_format(connection: &mut PgConnection) -> Result<Option<usize>> {
     let format = check_format(stored_format(connection).await?.found)?;
     let is_outdated = format < MIGRATIONS.len()
-        || value::<i32>(connection, "SELECT aq.edition()").await? < EDITION
+        || (value::<i32>(connection, "SELECT aq.edition()").await? < EDITION
+            || value(connection, sql!("migrations/has_new_citus")).await?)
             && value(connection, sql!("migrations/may_renew")).await?;
     Ok(is_outdated.then_some(format))
 }

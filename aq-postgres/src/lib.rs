@@ -1,13 +1,14 @@
 //! AQ's queues in a PostgreSQL database, version 13 or later. It needs no extension and no superuser.
 //!
 //! Everything lives in the schema `aq`. Its tables are private: clients call functions, which check
-//! the caller's privileges. TLS needs the feature `tls`, which `aq-sdk` has by default.
+//! the caller's privileges. On a Citus cluster, each queue table can have a node of its own. TLS needs the feature `tls`, which `aq-sdk` has by default.
 
 mod abandoned;
 mod addresses;
 mod calls;
 mod checkpoints;
 mod clock;
+mod cluster;
 mod connections;
 mod counts;
 mod drivers;
@@ -67,12 +68,16 @@ pub use install::install_sql;
 /// # Ok(()) }
 /// ```
 pub struct PostgresStore {
+    /// Set by the start of a client, if the database is a Citus cluster.
+    cluster: tokio::sync::OnceCell<cluster::Cluster>,
     connections: Connections,
     connect_timeout: Duration,
     failover: Option<Failover>,
     floors: floors::Floors,
     own_place: drivers::OwnPlace,
     time_manager: time_manager::TimeManager,
+    /// The one that it was made from, if any.
+    url: Option<String>,
     wakeups: Wakeups,
 }
 
@@ -92,12 +97,14 @@ impl PostgresStore {
 
     fn on(connections: Connections) -> Self {
         Self {
+            cluster: Default::default(),
             connections,
             connect_timeout: TIME_LIMIT,
             failover: None,
             floors: floors::Floors::default(),
             own_place: drivers::OwnPlace::default(),
             time_manager: time_manager::TimeManager::default(),
+            url: None,
             wakeups: Wakeups::Listen(None),
         }
     }
@@ -137,6 +144,7 @@ impl PostgresStore {
         let mut store = Self::on(Connections::with_own_pool(size, &addresses));
         store.connections.addresses =
             Some(addresses.all.iter().flat_map(home::addresses_of).collect());
+        store.url = Some(url.to_owned());
         store.connect_timeout = addresses.connect_timeout.unwrap_or(TIME_LIMIT);
         store.failover = addresses.wants_primary.then(|| Failover::new(addresses));
         if has_pooler {
@@ -194,6 +202,16 @@ impl PostgresStore {
     fn joined<'a>(&'a self, tx: Option<&'a AnyConnection>) -> Option<Joined<'a>> {
         let proxy = tx?.downcast_ref()?;
         Some(Joined { proxy, connections: &self.connections, own_place: &self.own_place })
+    }
+
+    /// Starts a client on this one server, and gives whether that is a node of a cluster.
+    async fn install_alone(&self) -> Result<bool> {
+        let pool = self.first_contact().await?;
+        let start = install::install(&pool, self.connect_timeout, &self.connections).await?;
+        if start.has_overdue_clients {
+            self.time_manager.await_reports();
+        }
+        Ok(start.is_cluster)
     }
 
     /// The pool for a client's first call, which has to find the primary.

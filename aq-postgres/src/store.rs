@@ -3,8 +3,8 @@ use std::time::Duration;
 use aq_model::{MessageId, Result};
 use aq_store::{
     Amend, AnyConnection, Capabilities, Catalog, CatalogStore, CauseRecord, Change, Checkpoint,
-    CheckpointStore, Claim, ClientId, ClientRecord, ClientStore, ClockStore, CopyKey, Counts,
-    DeadGroupRecord, Direction, ExportRecord, Failed, Failures, Finding, Format, Found,
+    CheckpointStore, Claim, ClientId, ClientRecord, ClientStore, ClockStore, ClusterStore, CopyKey,
+    Counts, DeadGroupRecord, Direction, ExportRecord, Failed, Failures, Finding, Format, Found,
     HistoryStore, Hold, HoldRecord, HomeStore, Maintain, MessageStore, Micros, Miss, MissRecord,
     NewMessage, Outcome, Proof, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, RecurringStore,
     RetryCount, Roster, RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store,
@@ -18,6 +18,7 @@ use tokio::sync::mpsc::Sender;
 use uuid::Uuid;
 
 use crate::calls::{self, Function};
+use crate::cluster::Cluster;
 use crate::error::damaged;
 use crate::rows::{self, get, only};
 use crate::{
@@ -34,9 +35,8 @@ impl Store for PostgresStore {
     }
 
     async fn install(&self) -> Result<()> {
-        let pool = self.first_contact().await?;
-        if install::install(&pool, self.connect_timeout, &self.connections).await? {
-            self.time_manager.await_reports();
+        if self.install_alone().await? {
+            self.cluster.get_or_try_init(|| Cluster::start(self)).await?;
         }
         Ok(())
     }
@@ -46,7 +46,7 @@ impl Store for PostgresStore {
     }
 
     async fn begin(&self) -> Result<Box<dyn StoreTransaction>> {
-        Ok(self.connections.begin_for_application().await?)
+        Ok(self.first_node().connections.begin_for_application().await?)
     }
 
     async fn now(&self) -> Result<Micros> {
@@ -54,10 +54,16 @@ impl Store for PostgresStore {
     }
 
     async fn diagnose(&self, old_after: Duration) -> Result<Vec<Finding>> {
-        health::diagnose(&self.connections, old_after).await
+        match self.cluster.get() {
+            Some(cluster) => cluster.diagnose(old_after).await,
+            None => health::diagnose(&self.connections, old_after).await,
+        }
     }
 
     async fn close(&self) {
+        if let Some(cluster) = self.cluster.get() {
+            cluster.close().await;
+        }
         if let Some(failover) = &self.failover {
             failover.close().await;
         }
@@ -65,23 +71,23 @@ impl Store for PostgresStore {
     }
 
     fn catalog(&self) -> &dyn CatalogStore {
-        self
+        self.cluster.get().map_or(self, |cluster| cluster)
     }
 
     fn messages(&self) -> &dyn MessageStore {
-        self
+        self.cluster.get().map_or(self, |cluster| cluster)
     }
 
     fn clients(&self) -> &dyn ClientStore {
-        self
+        self.cluster.get().map_or(self, |cluster| cluster)
     }
 
     fn statistics(&self) -> &dyn Statistics {
-        self
+        self.cluster.get().map_or(self, |cluster| cluster)
     }
 
     fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
-        Some(self)
+        Some(self.cluster.get().map_or(self, |cluster| cluster))
     }
 
     fn history(&self) -> Option<&dyn HistoryStore> {
@@ -89,11 +95,11 @@ impl Store for PostgresStore {
     }
 
     fn transfer(&self) -> Option<&dyn TransferStore> {
-        Some(self)
+        Some(self.cluster.get().map_or(self, |cluster| cluster))
     }
 
     fn routines(&self) -> Option<&dyn RoutineStore> {
-        Some(self)
+        Some(self.first_node())
     }
 
     fn home(&self) -> Option<&dyn HomeStore> {
@@ -101,15 +107,19 @@ impl Store for PostgresStore {
     }
 
     fn unchecked(&self) -> Option<&dyn UncheckedStore> {
-        Some(self)
+        Some(self.cluster.get().map_or(self, |cluster| cluster))
     }
 
     fn recurring(&self) -> Option<&dyn RecurringStore> {
-        Some(self)
+        Some(self.cluster.get().map_or(self, |cluster| cluster))
     }
 
     fn clock(&self) -> Option<&dyn ClockStore> {
         Some(self)
+    }
+
+    fn cluster(&self) -> Option<&dyn ClusterStore> {
+        Some(self.cluster.get()?)
     }
 }
 
@@ -153,14 +163,19 @@ impl MessageStore for PostgresStore {
             return joined.enqueue(queue, messages).await;
         }
         let bytes = messages.iter().map(|new| new.message.body.len()).sum();
-        if let Some(call) = calls::enqueue_one(queue, messages) {
+        if let Some(call) = calls::enqueue_one(queue, messages, self.connections.sender()) {
             let rows = self.connections.run(tx, call.writing()?.carrying(bytes)).await?;
             rows::check_refusal(get(only(&rows)?, 0)?, queue, "enqueue")?;
             return Ok(messages.iter().map(|new| new.message.id).collect());
         }
         let rows = self
             .connections
-            .run(tx, calls::enqueue(queue, messages).writing()?.carrying(bytes))
+            .run(
+                tx,
+                calls::enqueue(queue, messages, self.connections.sender())
+                    .writing()?
+                    .carrying(bytes),
+            )
             .await?;
         let row = only(&rows)?;
         rows::check_refusal(get(row, "refusal")?, queue, "enqueue")?;
@@ -283,7 +298,8 @@ impl MessageStore for PostgresStore {
     }
 
     async fn watch(&self, signals: &Signals) -> Result<()> {
-        watch::watch(&self.connections.pools(), &self.wakeups, signals).await
+        watch::watch(&self.connections.pools(), &self.wakeups, signals, || signals.awaited_grew())
+            .await
     }
 }
 

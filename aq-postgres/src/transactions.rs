@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Transaction};
 
 use crate::abandoned::{self, WayOut};
+use crate::cluster::gate::Gate;
 use crate::connections::{DURABLY, TIME_LIMIT};
 use crate::error::{
     CommitRisk, convert, failed, is_read_only, left_behind, timed_out, was_refused,
@@ -86,6 +87,7 @@ pub(crate) struct OwnTransaction {
     pub(crate) way_out: Option<WayOut>,
     /// Others may be waiting for the server's connection in the pooler, unseen.
     pub(crate) has_pooler: bool,
+    pub(crate) is_on_cluster: bool,
     time_limit: Duration,
     /// When the connection was taken from its pool.
     since: Instant,
@@ -121,6 +123,7 @@ impl OpenTransactions {
             watchdog,
             way_out: None,
             has_pooler: false,
+            is_on_cluster: false,
             time_limit,
             since: Instant::now(),
             acknowledgement: None,
@@ -189,8 +192,12 @@ impl StoreTransaction for OwnTransaction {
     }
 
     fn acknowledge_at_commit(&mut self, queue: &QueueRecord, leases: &[(CopyKey, Token)]) -> bool {
-        self.acknowledgement =
-            Some(calls::consume_as_text(queue, &Proof::Lease(leases.to_vec()), true));
+        let statement = calls::consume_as_text(queue, &Proof::Lease(leases.to_vec()), true);
+        self.acknowledgement = Some(if self.is_on_cluster {
+            Gate::acknowledging(queue.id, &statement)
+        } else {
+            statement
+        });
         true
     }
 

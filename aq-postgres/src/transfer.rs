@@ -8,6 +8,7 @@ use sqlx::{AssertSqlSafe, Executor, query_with};
 use tokio::sync::mpsc::Sender;
 
 use crate::calls::Function;
+use crate::cluster::gate::Answer;
 use crate::connections::{Connections, NO_TIMEOUTS};
 use crate::error::{damaged, failed};
 use crate::pools::Purpose;
@@ -41,6 +42,7 @@ pub(crate) async fn restore(
     contents: &[ExportRecord],
 ) -> Result<()> {
     let call = Function::of(queue, "restore")
+        .giving(Answer::Value("text"))
         .arg("known_version", queue.version)
         .arg("contents", Json(contents))
         .arg("bodies", contents.iter().map(ExportRecord::body).collect::<Vec<_>>());

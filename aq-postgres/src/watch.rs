@@ -20,6 +20,7 @@ const WHILE_UNSURE: Duration = Duration::from_millis(50);
 /// How often queues that nobody awaits any more are let go, which also tests the connection.
 const REVIEW: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub(crate) enum Wakeups {
     /// On a connection to these addresses, or else like the pool's.
     Listen(Option<Addresses>),
@@ -34,11 +35,18 @@ enum Watch {
     Sure,
 }
 
-pub(crate) async fn watch(pools: &Pools, wakeups: &Wakeups, signals: &Signals) -> Result<()> {
+/// `awaited_grew` ends when [`Signals::awaited_grew`] does, which only one task can await.
+pub(crate) async fn watch<F: Future<Output = ()>>(
+    pools: &Pools,
+    wakeups: &Wakeups,
+    signals: &Signals,
+    awaited_grew: impl Fn() -> F,
+) -> Result<()> {
     match wakeups {
         Wakeups::Listen(addresses) => {
-            let listening =
-                async { listen(connect(pools, addresses.as_ref()).await?, signals).await };
+            let listening = async {
+                listen(connect(pools, addresses.as_ref()).await?, signals, awaited_grew).await
+            };
             let ended = pools.left.run_until_cancelled(listening).await;
             ended.unwrap_or_else(|| Err(failed(left_behind())))
         }
@@ -60,7 +68,11 @@ async fn connect(pools: &Pools, addresses: Option<&Addresses>) -> Result<PgListe
     PgListener::connect_with(&pool).await.map_err(failed)
 }
 
-async fn listen(mut listener: PgListener, signals: &Signals) -> Result<()> {
+async fn listen<F: Future<Output = ()>>(
+    mut listener: PgListener,
+    signals: &Signals,
+    awaited_grew: impl Fn() -> F,
+) -> Result<()> {
     listener.eager_reconnect(false);
     timeout(TIME_LIMIT, listener.listen("aq")).await.map_err(|_| silent())?.map_err(failed)?;
     signals.wake_all();
@@ -73,7 +85,7 @@ async fn listen(mut listener: PgListener, signals: &Signals) -> Result<()> {
                 notification.payload().parse().map(QueueId).into_iter().for_each(|queue| signals.wake(queue));
                 continue;
             }
-            () = signals.awaited_grew() => {
+            () = awaited_grew() => {
                 if signals.awaited().iter().all(|queue| watches.contains_key(queue)) {
                     continue;
                 }

@@ -54,6 +54,7 @@ mod misses;
 mod monitoring;
 mod optional;
 mod options;
+mod outage;
 mod proxy;
 mod records;
 mod recurring;
@@ -129,3 +130,4 @@ pub const LAPSED: &str = "the consumer died or stopped answering";
 /// The error that is recorded when a removal is rolled back.
 pub const ROLLED_BACK: &str = "the consumer's transaction was rolled back";
 pub use cluster::{ANY_NODE, ClusterStore, NodeRecord};
+pub use outage::{Outage, is_transient};

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use url::Url;
 
-fn micros(span: Duration) -> i64 {
+pub(crate) fn micros(span: Duration) -> i64 {
     span.as_micros().try_into().unwrap()
 }
 
@@ -55,6 +55,18 @@ impl Fixture for Sqlite {
     }
 }
 
+/// The statements that move PostgreSQL's clock `by` so much, to this offset.
+pub(crate) fn shift_clock(offset: i64, by: Duration) -> String {
+    // Heartbeats wait for the lock, and then see the new clock.
+    format!(
+        "LOCK aq.client;
+         CREATE OR REPLACE FUNCTION aq._now() RETURNS bigint LANGUAGE sql VOLATILE
+         AS 'SELECT (date_part(''epoch'', clock_timestamp()) * 1000000)::bigint + {offset}';
+         UPDATE aq.client SET renewed_at = renewed_at + {}",
+        micros(by)
+    )
+}
+
 pub(crate) struct Postgres {
     pub(crate) url: Url,
     pub(crate) name: String,
@@ -92,16 +104,8 @@ impl Fixture for Postgres {
     }
 
     async fn advance_clock(&self, by: Duration) {
-        let by = micros(by);
-        let offset = self.clock_offset.fetch_add(by, Ordering::Relaxed) + by;
-        // Heartbeats wait for the lock, and then see the new clock.
-        let shift = format!(
-            "LOCK aq.client;
-             CREATE OR REPLACE FUNCTION aq._now() RETURNS bigint LANGUAGE sql VOLATILE
-             AS 'SELECT (date_part(''epoch'', clock_timestamp()) * 1000000)::bigint + {offset}';
-             UPDATE aq.client SET renewed_at = renewed_at + {by}"
-        );
-        self.connect().await.execute(AssertSqlSafe(shift)).await.unwrap();
+        let offset = self.clock_offset.fetch_add(micros(by), Ordering::Relaxed) + micros(by);
+        self.connect().await.execute(AssertSqlSafe(shift_clock(offset, by))).await.unwrap();
     }
 
     async fn destroy(&self) {

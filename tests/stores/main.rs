@@ -4,6 +4,7 @@
 
 mod abandoned;
 mod cable;
+mod citus;
 mod copies;
 mod fixtures;
 mod keeping;
@@ -63,5 +64,12 @@ mod through_pgbouncer {
     aq_testkit::behaviour_suite!(
         crate::fixtures::Pooled,
         ignore = "needs PgBouncer: run scripts/test"
+    );
+}
+
+mod on_citus {
+    aq_testkit::behaviour_suite!(
+        crate::citus::fixture::Citus,
+        ignore = "needs Citus: run scripts/test with AQ_CITUS_BIN"
     );
 }

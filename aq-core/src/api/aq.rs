@@ -237,7 +237,7 @@ impl<C: ?Sized> Aq<C> {
     /// # Ok(()) }
     /// ```
     pub async fn begin(&self) -> Result<Transaction<C>> {
-        OwnTransaction::begin(&self.engine.leases).await.map(Transaction::new)
+        OwnTransaction::begin(&self.engine.leases, None).await.map(Transaction::new)
     }
 
     /// The span in which to handle a message that was taken by a dequeue or a stream. It goes on

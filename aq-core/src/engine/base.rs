@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use aq_model::{Error, ErrorKind, Result};
-use aq_store::{AnyConnection, Signals, Store, Tx, closed};
+pub(crate) use aq_store::is_transient;
+use aq_store::{AnyConnection, QueueRecord, Signals, Store, Tx, closed};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +38,15 @@ impl Base {
             .map_err(|_| Error::invalid("AQ must be used inside a tokio runtime"))?;
         let (signals, closing, writes, background, stop_background) = Default::default();
         Ok(Self { store, config, signals, closing, writes, background, stop_background, runtime })
+    }
+
+    /// The store that opens transactions for the queue, and knows the holders of its leases. On a cluster that
+    /// is its node's.
+    pub(crate) async fn store_of(&self, queue: &QueueRecord) -> Result<Arc<dyn Store>> {
+        match self.store.cluster() {
+            Some(cluster) => cluster.node_of(queue).await,
+            None => Ok(self.store.clone()),
+        }
     }
 
     /// Sends and transactions stay possible while workers finish, since handlers need them.
@@ -120,11 +130,6 @@ pub(crate) fn note_unreadable(queue: &str, error: &Error) -> String {
 /// Lends the transaction for one call.
 pub(crate) fn lend<'a>(tx: &'a mut Tx<'_>) -> Tx<'a> {
     tx.as_mut().map(|connection| &mut **connection as &mut AnyConnection)
-}
-
-/// Whether a loop that outlives single calls should try again.
-pub(crate) fn is_transient(error: &Error) -> bool {
-    error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown
 }
 
 /// Whether a consumer or a runner should report the error and try again. Nobody can tell whether an

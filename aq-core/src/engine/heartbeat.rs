@@ -4,12 +4,11 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use aq_model::Result;
-use aq_store::{ClientId, Store, closed, random_id};
+use aq_store::{ClientId, Outage, Store, closed, random_id};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::base::{Base, storable};
-use super::outage::Outage;
 use super::roster::{Listing, Register};
 
 const LONGEST_LABEL: usize = 200;

@@ -11,7 +11,6 @@ pub(crate) mod judge;
 pub(crate) mod lease;
 pub(crate) mod members;
 pub(crate) mod merger;
-pub(crate) mod outage;
 pub(crate) mod presence;
 pub(crate) mod queues;
 pub(crate) mod roster;

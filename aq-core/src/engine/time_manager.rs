@@ -4,13 +4,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use aq_model::Result;
-use aq_store::{ClientId, Maintain, Store};
+use aq_store::{ClientId, Maintain, Outage, Store};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::base::Base;
 use super::lease::Leases;
-use super::outage::Outage;
 use super::presence::Presence;
 use super::queues::QueueState;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use aq_model::{Error, Result};
-use aq_store::{AnyConnection, ROLLED_BACK, StoreTransaction, closed};
+use aq_store::{AnyConnection, QueueRecord, ROLLED_BACK, StoreTransaction, closed};
 use futures::future::BoxFuture;
 use tracing::Instrument;
 
@@ -19,9 +19,14 @@ pub(crate) struct OwnTransaction {
 }
 
 impl OwnTransaction {
-    pub(crate) async fn begin(leases: &Arc<Leases>) -> Result<Self> {
+    /// On a cluster it is on the node of the queue that it is chiefly for, if there is one.
+    pub(crate) async fn begin(leases: &Arc<Leases>, queue: Option<&QueueRecord>) -> Result<Self> {
         leases.base.check_can_write()?;
-        Ok(Self::around(leases, leases.base.store.begin().await?))
+        let open = match queue {
+            Some(queue) => leases.base.store_of(queue).await?.begin().await?,
+            None => leases.base.store.begin().await?,
+        };
+        Ok(Self::around(leases, open))
     }
 
     fn around(leases: &Arc<Leases>, open: Box<dyn StoreTransaction>) -> Self {

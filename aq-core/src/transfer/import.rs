@@ -83,7 +83,7 @@ impl Admin {
         }
         let put =
             PutCheckpoint::new(&name, checkpoint.version, &Stored { last_batch: batch.number })?;
-        let mut tx = OwnTransaction::begin(&self.engine.leases).await?;
+        let mut tx = OwnTransaction::begin(&self.engine.leases, Some(&queue)).await?;
         if store
             .require_checkpoints()?
             .put_checkpoint(Some(tx.connection_mut()), &queue, &put)

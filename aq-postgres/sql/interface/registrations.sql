@@ -20,6 +20,14 @@ BEGIN
     RETURN '{"runner": null, "ttl": 0, "sent": 0, "failures": 0}' || jsonb_build_object('memory', memory);
 END $$;
 
+CREATE OR REPLACE FUNCTION aq._begin_progress(registrant name, queue aq.queue, checkpoint_name text, who text, event text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO aq.checkpoint (queue_id, name, version, written_at, made_by, state)
+    SELECT queue.id, checkpoint_name, nextval('aq.seq'), aq._now(), registrant, aq._starting_point(current_user, queue, who, event)
+    WHERE NOT EXISTS (SELECT FROM aq.checkpoint WHERE queue_id = queue.id AND name = checkpoint_name);
+END $$;
+
 CREATE OR REPLACE FUNCTION aq._forget_progress(registration jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM aq.checkpoint
@@ -74,10 +82,7 @@ BEGIN
         PERFORM aq._forget_progress(earlier);
         earlier := jsonb_build_object('id', edition, 'terms', '{}'::jsonb);
     END IF;
-    INSERT INTO aq.checkpoint (queue_id, name, version, written_at, made_by, state)
-    SELECT queue.id, progress, nextval('aq.seq'), aq._now(), caller, aq._starting_point(caller, queue, who, event)
-    FROM concat('registration/', earlier ->> 'id') progress
-    WHERE NOT EXISTS (SELECT FROM aq.checkpoint WHERE queue_id = queue.id AND name = progress);
+    PERFORM aq._begin_progress(caller, queue, 'registration/' || (earlier ->> 'id'), who, event);
     PERFORM aq._define('registration', registration_name, kind => caller, content => earlier || jsonb_build_object(
         'edition', edition, 'terms', (earlier -> 'terms') || terms,
         'endpoint', CASE WHEN earlier #>> '{endpoint,kind}' = 'function' THEN (earlier -> 'endpoint') || endpoint ELSE endpoint END));

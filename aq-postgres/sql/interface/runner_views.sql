@@ -15,10 +15,10 @@ WHERE aq._caller_may(current_user, NULL, 'manage');
 
 -- What the views below have in common.
 CREATE OR REPLACE VIEW aq.progress WITH (security_barrier) AS
-SELECT c.queue_id, c.name, p.runner IS NOT NULL AND aq._now() < c.written_at + p.ttl AS attended, p.sent, p.looped,
+SELECT q.id AS queue_id, c.name, p.runner IS NOT NULL AND aq._now() < c.written_at + p.ttl AS attended, p.sent, p.looped,
        p.failures, p.last_error, aq._to_time(p.last_error_at) AS last_error_at,
        aq._to_time(p.last_success_at) AS last_success_at, p.repeats, p.rejected, p.skipped
-FROM (SELECT * FROM aq.checkpoint WHERE name NOT LIKE 'receipt/%' OFFSET 0) c,
+FROM aq.queue q, aq._read_checkpoints(current_user, q.id) c,
      json_to_record(c.state::json) AS p (runner bigint, ttl bigint, sent bigint, looped bigint, failures bigint,
                                          last_error text, last_error_at bigint, last_success_at bigint,
                                          repeats bigint, rejected bigint, skipped bigint)
@@ -46,7 +46,7 @@ FROM (SELECT name, source::jsonb FROM aq.definition WHERE category = 'source' OF
 CROSS JOIN jsonb_to_record(d.source)
     AS s (id text, address text, link text, queue text, selector text, rule text, transform text, rejects text)
 LEFT JOIN aq.progress p ON p.name = 'source/' || s.id
-LEFT JOIN aq.checkpoint c ON c.name = 'position/' || s.id
+LEFT JOIN (aq.queue q CROSS JOIN aq._read_checkpoints(current_user, q.id) c) ON c.name = 'position/' || s.id
 LEFT JOIN json_to_record(c.state::json) AS l (lost numeric, last_loss text, last_loss_at bigint) ON true
 WHERE aq._caller_may(current_user, NULL, 'manage');
 

@@ -11,7 +11,7 @@ SELECT q.name, t.name AS queue_table, q.id, s.is_exception, (t.settings -> 'mult
        aq._to_interval(s.retention) AS retention, aq._to_interval(s.dedup_window) AS dedup_window,
        s.buffered_limit, s.exception_queue, s.comment, (q.settings #> '{rate_limit,count}')::bigint AS rate_limit,
        aq._to_interval((q.settings #> '{rate_limit,period}')::bigint) AS rate_period,
-       (q.settings -> 'max_in_flight')::integer AS max_in_flight
+       (q.settings -> 'max_in_flight')::integer AS max_in_flight, aq._address_of(t.settings) AS node
 FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id,
      jsonb_to_record(q.settings) AS s (
          is_exception boolean, enqueue_enabled boolean, dequeue_enabled boolean, max_retries integer, retry_delays bigint[],
@@ -20,7 +20,7 @@ WHERE aq._caller_may(current_user, q.id, 'any');
 
 CREATE OR REPLACE VIEW aq.queue_tables WITH (security_barrier) AS
 SELECT t.name, coalesce(s.payload, 'any') AS payload_type, s.schema AS json_schema, s.sort_order, s.multi_consumer,
-       s.group_by_transaction, s.comment
+       s.group_by_transaction, s.comment, aq._address_of(t.settings) AS node
 FROM aq.queue_table t, jsonb_to_record(t.settings) AS s (
          payload text, schema text, sort_order text, multi_consumer boolean, group_by_transaction boolean, comment text)
 WHERE EXISTS (SELECT FROM aq.queue q WHERE q.table_id = t.id AND aq._caller_may(current_user, q.id, 'any'));

@@ -13,7 +13,7 @@ BEGIN
         AS 'BEGIN RETURN aq.maintain(first_table); END';
     END;
     FOR outdated IN SELECT oid FROM pg_proc WHERE pronamespace = 'aq'::regnamespace AND prorettype <> 'trigger'::regtype
-                      AND proname ~ '^(t[0-9]+_.*|maintain_(table|shared)|fold_tally|remark|dead_clients|scan_copies|consume_copies|deduplicate|route|vacuum_blockers)$' LOOP
+                      AND proname ~ '^(t[0-9]+_.*|maintain_(table|shared)|fold_tally|remark|dead_clients|scan_copies|consume_copies|create_storage|deduplicate|route|vacuum_blockers)$' LOOP
         EXECUTE format('DROP FUNCTION %s', outdated);
     END LOOP;
 END $$;

@@ -26,13 +26,17 @@ AS $$ SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint $$;
 --   admission  held while a claim is counted against a queue's delivery limits
 --   choosing   held while a claim under those limits chooses its copies
 --   readying   held while a queue's copies whose wait has ended are made ready
+--   moving     on a cluster, shared by each transaction that uses a queue, and held by its move
 CREATE OR REPLACE FUNCTION aq._lock_key(purpose text, id bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT x'6171000000000000'::bigint | (id & x'fffffffffff'::bigint) | (CASE purpose
         WHEN 'enqueue' THEN 1 WHEN 'awaited' THEN 2 WHEN 'signalling' THEN 3 WHEN 'sweep' THEN 4
         WHEN 'commit' THEN 5 WHEN 'dequeue' THEN 6 WHEN 'sequence' THEN 7 WHEN 'admission' THEN 12
-        WHEN 'choosing' THEN 13 WHEN 'readying' THEN 14 END::bigint << 44)
+        WHEN 'choosing' THEN 13 WHEN 'readying' THEN 14 WHEN 'moving' THEN 15 END::bigint << 44)
 $$;
+
+CREATE OR REPLACE FUNCTION aq._await_commit_turn() RETURNS void LANGUAGE sql VOLATILE
+AS $$ SELECT pg_advisory_xact_lock(aq._lock_key('commit', 0)) $$;
 
 CREATE OR REPLACE FUNCTION aq._is_unlocked(key bigint) RETURNS boolean LANGUAGE sql VOLATILE
 AS $$ SELECT CASE WHEN pg_try_advisory_lock(key) THEN pg_advisory_unlock(key) ELSE false END $$;

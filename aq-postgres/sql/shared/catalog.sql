@@ -82,6 +82,7 @@ BEGIN
     RETURN true;
 END $$;
 
+-- A cluster's worker is given the "id" that a new queue or table has on the coordinator.
 CREATE OR REPLACE FUNCTION aq._apply_change(change jsonb, new_revision bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -93,13 +94,13 @@ BEGIN
         UPDATE aq.queue_table SET settings = change -> 'settings'
         WHERE key = lower(change ->> 'name' COLLATE "C");
         IF NOT FOUND THEN
-            PERFORM aq._create_storage(change ->> 'name', change -> 'settings');
+            PERFORM aq._create_storage(change ->> 'name', change -> 'settings', (change ->> 'id')::bigint);
         END IF;
     WHEN 'drop_table' THEN
         PERFORM aq._drop_storage((change ->> 'table')::bigint);
     WHEN 'create_queue' THEN
-        INSERT INTO aq.queue (name, table_id, version, settings)
-        SELECT change ->> 'name', id, new_revision, change -> 'settings'
+        INSERT INTO aq.queue (id, name, table_id, version, settings)
+        SELECT coalesce((change ->> 'id')::bigint, nextval('aq.seq')), change ->> 'name', id, new_revision, change -> 'settings'
         FROM aq.queue_table WHERE key = lower(change ->> 'table' COLLATE "C");
         PERFORM aq._provide_ticket_sequence(id, '', settings) FROM aq.queue WHERE key = lower(change ->> 'name' COLLATE "C");
     WHEN 'update_queue' THEN
@@ -156,13 +157,13 @@ BEGIN
              FROM aq.template WHERE name = template_name);
 END $$;
 
-CREATE OR REPLACE FUNCTION aq._create_storage(table_name text, table_settings jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION aq._create_storage(table_name text, table_settings jsonb, given_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     -- The lowest free number, since a dropped table leaves its functions behind.
-    table_id bigint := (
+    table_id bigint := coalesce(given_id, (
         SELECT min(id + 1) FROM (SELECT 0 AS id UNION ALL SELECT id FROM aq.queue_table) taken
-        WHERE NOT EXISTS (SELECT FROM aq.queue_table WHERE id = taken.id + 1));
+        WHERE NOT EXISTS (SELECT FROM aq.queue_table WHERE id = taken.id + 1)));
 BEGIN
     INSERT INTO aq.queue_table (id, name, settings) VALUES (table_id, table_name, table_settings);
     PERFORM aq._run_template('tables', table_id);
@@ -191,3 +192,6 @@ BEGIN
     RETURN (SELECT bool_and(aq._is_unlocked(aq._lock_key(way, queue_id)))
             FROM unnest(ARRAY['enqueue', 'dequeue']) way WHERE direction IN (way, 'both'));
 END $$;
+
+-- The address of a queue table's node, which it has only on a cluster.
+CREATE OR REPLACE FUNCTION aq._address_of(table_settings jsonb) RETURNS text LANGUAGE sql STABLE AS $$ SELECT NULL::text $$;

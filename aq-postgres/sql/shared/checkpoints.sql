@@ -53,3 +53,8 @@ BEGIN
     END IF;
     RETURN CASE WHEN FOUND THEN now END;
 END $$;
+
+-- For the views of what runners do, which only administrators see.
+CREATE OR REPLACE FUNCTION aq._read_checkpoints(caller aq.caller, source bigint) RETURNS SETOF aq.checkpoint
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 1
+AS $$ SELECT * FROM aq.checkpoint WHERE queue_id = source AND name NOT LIKE 'receipt/%' AND aq._may(caller, NULL, 'manage') $$;

@@ -2,11 +2,22 @@
 -- numbers that are in use. A send or a change of definitions notices that for free, since each
 -- number must exceed the version that it goes by. The time manager notices a smaller setback.
 
--- Moves aq.seq past every number that is stored.
-CREATE OR REPLACE FUNCTION aq._mend_sequence() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION aq._raise_sequence(highest bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     -- Far more than other sessions can draw between the last look and the setval.
     margin constant bigint := 1000000;
+BEGIN
+    PERFORM pg_advisory_xact_lock(aq._lock_key('sequence', 0));
+    PERFORM setval('aq.seq', highest + margin) FROM aq.seq WHERE last_value <= highest;
+    -- Only an error gives the lock back.
+    RAISE SQLSTATE 'AQ000';
+EXCEPTION WHEN SQLSTATE 'AQ000' THEN
+    NULL;
+END $$;
+
+-- Moves aq.seq past every number that is stored.
+CREATE OR REPLACE FUNCTION aq._mend_sequence() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
     highest bigint := greatest(
         (SELECT revision FROM aq.state), (SELECT max(id) FROM aq.queue), (SELECT max(id) FROM aq.privilege),
         (SELECT max(mark) FROM aq.stretch_horizon), (SELECT max(seq) FROM aq.failure));
@@ -23,13 +34,7 @@ BEGIN
             NULL;
         END;
     END LOOP;
-    BEGIN
-        PERFORM pg_advisory_xact_lock(aq._lock_key('sequence', 0));
-        PERFORM setval('aq.seq', highest + margin) FROM aq.seq WHERE last_value <= highest;
-        RAISE SQLSTATE 'AQ000';
-    EXCEPTION WHEN SQLSTATE 'AQ000' THEN
-        NULL;
-    END;
+    PERFORM aq._raise_sequence(highest);
 END $$;
 
 -- Draws a number, which must be above one that was drawn earlier.

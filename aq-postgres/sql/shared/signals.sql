@@ -1,3 +1,6 @@
+CREATE OR REPLACE FUNCTION aq._notify(queue_id bigint) RETURNS boolean LANGUAGE sql
+AS $$ SELECT pg_notify('aq', queue_id::text) IS NOT NULL $$;
+
 -- Commits that notify take turns across the whole server, so one is sent only if someone waits.
 -- A waiter that arrives after the look learns from the "signalling" lock that it must poll.
 CREATE OR REPLACE FUNCTION aq._wake(queue_id bigint) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -6,7 +9,7 @@ BEGIN
         WHEN current_setting('aq.notify', true) = 'off' THEN false
         WHEN pg_advisory_xact_lock_shared(aq._lock_key('signalling', queue_id)) IS NULL THEN false
         WHEN aq._is_unlocked(aq._lock_key('awaited', queue_id)) THEN false
-        ELSE pg_notify('aq', queue_id::text) IS NOT NULL END;
+        ELSE aq._notify(queue_id) END;
 END $$;
 
 -- Run by a listening session. Gives, for each queue in "starting" or "unsure", whether the session

@@ -123,7 +123,7 @@ SET enable_sort = off SET jit = off AS $$
 DECLARE
     stamp bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock(aq._lock_key('commit', 0));
+    PERFORM aq._await_commit_turn();
     stamp := nextval('aq.seq');
     UPDATE aq.t0_copy SET arrival = stamp WHERE queue_id = new.queue_id AND seq = new.seq;
     RETURN NULL;

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use aq_core::monitoring::Finding;
 use aq_core::store::{
-    Amend, Capabilities, Catalog, CatalogStore, CauseRecord, Change, Checkpoint, CheckpointStore,
-    Claim, ClientId, ClientRecord, ClientStore, ClockStore, CopyKey, Counts, DeadGroupRecord,
-    DefinitionRecord, ExportRecord, Failed, Failures, Format, Found, HistoryStore, HoldRecord,
-    HomeStore, Maintain, MessageStore, Micros, Miss, MissRecord, NewMessage, PutCheckpoint,
-    PutSnapshot, QueueId, QueueRecord, RecurringStore, RetryCount, Roster, RoutineStore, Sample,
-    Scan, Settle, Signals, Statistics, Store, StoreTransaction, Tick, Token, TransferStore, Tx,
-    Via,
+    ANY_NODE, Amend, Capabilities, Catalog, CatalogStore, CauseRecord, Change, Checkpoint,
+    CheckpointStore, Claim, ClientId, ClientRecord, ClientStore, ClockStore, ClusterStore, CopyKey,
+    Counts, DeadGroupRecord, DefinitionRecord, ExportRecord, Failed, Failures, Format, Found,
+    HistoryStore, HoldRecord, HomeStore, Maintain, MessageStore, Micros, Miss, MissRecord,
+    NewMessage, NodeRecord, PutCheckpoint, PutSnapshot, QueueId, QueueRecord, RecurringStore,
+    RetryCount, Roster, RoutineStore, Sample, Scan, Settle, Signals, Statistics, Store,
+    StoreTransaction, TableRecord, Tick, Token, TransferStore, Tx, Via,
 };
 use aq_core::{AnyConnection, MessageId, Result};
 use async_trait::async_trait;
@@ -107,6 +107,26 @@ impl Store for FaultyStore {
     fn clock(&self) -> Option<&dyn ClockStore> {
         self.real.clock()
     }
+
+    fn cluster(&self) -> Option<&dyn ClusterStore> {
+        self.real.cluster().map(|_| self as _)
+    }
+}
+
+#[async_trait]
+impl ClusterStore for FaultyStore {
+    async fn nodes(&self) -> Result<Vec<NodeRecord>> {
+        self.real.cluster().unwrap().nodes().await
+    }
+
+    async fn node_of(&self, queue: &QueueRecord) -> Result<Arc<dyn Store>> {
+        let node = self.real.cluster().unwrap().node_of(queue).await?;
+        Ok(Arc::new(Self::new(node, self.faults.clone())))
+    }
+
+    async fn move_table(&self, table: &TableRecord, node: &str) -> Result<()> {
+        self.real.cluster().unwrap().move_table(table, node).await
+    }
 }
 
 #[async_trait]
@@ -116,7 +136,14 @@ impl CatalogStore for FaultyStore {
     }
 
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
-        self.faults.pass(Call::Other, self.real.catalog().change(revision, changes)).await
+        // On a cluster the suite's queues are spread over the workers, though its behaviours name no node.
+        let mut changes = changes.to_vec();
+        for change in changes.iter_mut().filter(|_| self.real.cluster().is_some()) {
+            if let Change::PutTable { settings, .. } = change {
+                settings.node.get_or_insert(ANY_NODE.to_owned());
+            }
+        }
+        self.faults.pass(Call::Other, self.real.catalog().change(revision, &changes)).await
     }
 }
 

@@ -15,6 +15,7 @@ use crate::api::outcome::HandlerError;
 use crate::api::transaction::{StoreConnection, Transaction};
 use crate::engine::is_worth_retrying;
 use crate::engine::lease::{Lease, Leases};
+use crate::engine::queues::QueueState;
 use crate::engine::take::Leased;
 use crate::engine::transactions::{OwnTransaction, commit_failed};
 
@@ -82,7 +83,7 @@ impl<T: FromBody> Run<T> {
         let Some(owner) = leases.first().map(|lease| lease.leases.clone()) else { return Ok(None) };
         let open = match self.chained.take() {
             Some(chained) => chained,
-            None => begin(&owner).await?,
+            None => begin(&owner, &leases[0].queue).await?,
         };
         leases.iter_mut().for_each(Lease::hand_to_worker);
         let started = Instant::now();
@@ -172,10 +173,10 @@ where
     Ok(open)
 }
 
-pub(super) async fn begin(leases: &Arc<Leases>) -> Result<OwnTransaction> {
+pub(super) async fn begin(leases: &Arc<Leases>, queue: &QueueState) -> Result<OwnTransaction> {
     let mut backoff = Backoff::default();
     loop {
-        match OwnTransaction::begin(leases).await {
+        match OwnTransaction::begin(leases, Some(&queue.record)).await {
             Err(error) if is_worth_retrying(&error) => {
                 tracing::warn!(%error, "could not begin a handler's transaction, and will try again");
                 tokio::time::sleep(backoff.next_pause()).await;

@@ -229,14 +229,15 @@ where
         leases.iter_mut().for_each(Lease::hand_to_worker);
         let (started, succeeded) = (Instant::now(), Arc::new(Mutex::new(None)));
         let (handler, gather) = (Mutex::new(self.handler.clone()), self.gather);
-        let shared = (owner.clone(), supervisor.clone(), Arc::downgrade(&succeeded));
+        let queue = leases[0].queue.clone();
+        let shared = (owner.clone(), queue.clone(), supervisor.clone(), Arc::downgrade(&succeeded));
         let work = move |messages: &[Received]| {
             let (handler, argument) = (handler.lock().clone(), decode(messages).map(gather));
-            let (owner, supervisor, succeeded) = shared.clone();
+            let (owner, queue, supervisor, succeeded) = shared.clone();
             async move {
                 // If a layer calls again after a success, only the later work can commit.
                 succeeded.upgrade().map(|earlier| earlier.lock().take());
-                let (argument, open) = (argument?, begin(&owner).await?);
+                let (argument, open) = (argument?, begin(&owner, &queue).await?);
                 let open = run_handler(&owner, open, handler, argument, &supervisor).await?;
                 succeeded.upgrade().map(|succeeded| succeeded.lock().replace(open));
                 Ok(())
@@ -248,7 +249,7 @@ where
         let handled = match (answer, open) {
             (Ok(()), Some(open)) => Ok(open),
             // A layer has answered for the handler, so the message is consumed with no work.
-            (Ok(()), None) => Ok(begin(&owner).await?),
+            (Ok(()), None) => Ok(begin(&owner, &queue).await?),
             (Err(failure), _) => Err(failure),
         };
         Ok(run.conclude(handled, leases, started, false, supervisor).await)

@@ -90,11 +90,8 @@ impl Leases {
         }
         let (started, taken) = loop {
             let started = Instant::now();
-            self.base
-                .store
-                .clients()
-                .heartbeat(client_of(token), time.max(TRANSFER_TIME), None)
-                .await?;
+            let store = self.base.store_of(&queue.record).await?;
+            store.clients().heartbeat(client_of(token), time.max(TRANSFER_TIME), None).await?;
             match self.transfer(&queue, &leases, token).await {
                 Err(error) if error.kind() == ErrorKind::Stale => {
                     queue = self.queues.load(None, queue.name()).await?;
@@ -113,7 +110,8 @@ impl Leases {
         };
         let receipts = leases.into_iter().map(receipt_for).collect();
         let unannounced = Unannounced { leases: self.clone(), queue, receipts };
-        self.base.store.clients().heartbeat(client_of(token), time, None).await?;
+        let store = self.base.store_of(&unannounced.queue.record).await?;
+        store.clients().heartbeat(client_of(token), time, None).await?;
         if started.elapsed() >= time.max(TRANSFER_TIME) {
             return Err(Error::new(
                 ErrorKind::Busy,
@@ -132,7 +130,7 @@ impl Leases {
     ) -> Result<HashSet<CopyKey>> {
         let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
         let release = Settle::new(Proof::Lease(copies), Outcome::Release);
-        let mut tx = self.base.store.begin().await?;
+        let mut tx = self.base.store_of(&queue.record).await?.begin().await?;
         let keys = self
             .base
             .store
@@ -216,8 +214,9 @@ impl Leases {
                 .leases(&queue.record, client_of(token))
                 .await
                 .is_ok_and(|left| left.is_empty())
+                && let Ok(store) = self.base.store_of(&queue.record).await
             {
-                self.base.store.clients().leave(client_of(token)).await.ok();
+                store.clients().leave(client_of(token)).await.ok();
             }
         }
         Ok(receipts.iter().map(|receipt| settled.contains(&receipt.key)).collect())
@@ -237,7 +236,13 @@ impl Leases {
             // lease may just have lapsed.
             let leases = self.base.store.clients().leases(&queue.record, client_of(token)).await?;
             if leases.iter().any(|(_, known)| *known == token)
-                && self.base.store.clients().prolong(client_of(token), time).await?
+                && self
+                    .base
+                    .store_of(&queue.record)
+                    .await?
+                    .clients()
+                    .prolong(client_of(token), time)
+                    .await?
             {
                 held.extend(
                     self.base.store.clients().leases(&queue.record, client_of(token)).await?,

@@ -55,7 +55,11 @@ impl Sender {
 
         // A lone message is a duplicate whenever its marker is, so only a batch may need undoing.
         let _write = self.base.writes.token();
-        let mut tx = if is_batch { Some(OwnTransaction::begin(&self.leases).await?) } else { None };
+        let mut tx = if is_batch {
+            Some(OwnTransaction::begin(&self.leases, Some(&queue.record)).await?)
+        } else {
+            None
+        };
         let connection = tx.as_mut().map(|tx| tx.connection_mut());
         let mut ids =
             self.base.store.messages().enqueue(connection, &queue.record, &routed).await?;

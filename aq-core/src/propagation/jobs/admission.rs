@@ -68,7 +68,8 @@ impl<'a> Admission<'a> {
     /// Commits all the arrivals together with `position`, or none.
     pub(super) async fn run_with_position(mut self, position: &mut Position) -> Result<()> {
         let (Intake { engine, source, .. }, (going, rejects)) = (self.intake, self.sort().await?);
-        let tx = self.tx.insert(OwnTransaction::begin(&engine.leases).await?);
+        let tx =
+            self.tx.insert(OwnTransaction::begin(&engine.leases, Some(&position.queue)).await?);
         // First, so that a runner with the same batch waits here and then fails.
         position.write(engine, tx.connection_mut()).await?;
         let stored = self.store(going, rejects).await;

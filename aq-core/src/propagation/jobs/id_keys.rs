@@ -43,7 +43,7 @@ pub(super) async fn find(
         let message = to_stored(&Message::empty(), MessageId::generate(), &engine.config.limits)?;
         probes.push(NewMessage { message, dedup_key: Some(key), ..NewMessage::default() });
     }
-    let mut tx = OwnTransaction::begin(&engine.leases).await?;
+    let mut tx = OwnTransaction::begin(&engine.leases, Some(queue)).await?;
     let owners = engine.store.messages().enqueue(Some(tx.connection_mut()), queue, &probes).await?;
     tx.end(Some("it only looked for keys".to_owned())).await?;
     let probes: HashSet<MessageId> = probes.iter().map(|probe| probe.message.id).collect();

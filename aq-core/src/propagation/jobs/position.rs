@@ -30,7 +30,7 @@ pub(crate) struct PositionState {
 
 #[derive(Clone)]
 pub(crate) struct Position {
-    queue: QueueRecord,
+    pub(crate) queue: QueueRecord,
     name: String,
     version: i64,
     pub(crate) state: PositionState,

@@ -135,7 +135,7 @@ impl Target {
         let (routed, refused) = self.route(messages).await?;
         self.engine.sender.wait_for_buffer_room(&self.queue, &routed).await?;
         let put = PutCheckpoint::new(&self.receipt, self.version, &Receipt { applied: token })?;
-        let mut tx = OwnTransaction::begin(&self.engine.leases).await?;
+        let mut tx = OwnTransaction::begin(&self.engine.leases, Some(record)).await?;
         // Even with no message, this shows that the refusals were by the current definition.
         let stored = if refused.is_empty() { &routed[..] } else { &[] };
         store.messages().enqueue(Some(tx.connection_mut()), record, stored).await?;

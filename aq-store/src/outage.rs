@@ -4,21 +4,26 @@
 //! fail remembers since when, and has the store give that time back to all clients before it next
 //! sends a heartbeat or declares anyone dead.
 
-use aq_model::Result;
-use aq_store::Store;
+use aq_model::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::base::is_transient;
+use crate::Store;
 
-#[derive(Default)]
-pub(super) struct Outage {
+/// Whether an error may pass by itself, so that the call is worth making again.
+pub fn is_transient(error: &Error) -> bool {
+    error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown
+}
+
+/// Since when one client has found a database out of reach.
+#[derive(Debug, Default)]
+pub struct Outage {
     since: Mutex<Option<Instant>>,
 }
 
 impl Outage {
     /// Runs a heartbeat or timed work, once any outage that this client has seen is reported.
-    pub(super) async fn watch<T>(
+    pub async fn watch<T>(
         &self,
         store: &dyn Store,
         work: impl Future<Output = Result<T>>,
