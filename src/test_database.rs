@@ -1,5 +1,6 @@
 //! A database that lasts for one test.
 
+use aq_core::ext::opaque_debug;
 use aq_core::{Error, ErrorKind, Result};
 
 /// A new and empty database, which is deleted when this is dropped. With one for each test, tests
@@ -17,12 +18,8 @@ pub struct TestDatabase {
     _place: Box<dyn Send + Sync>,
 }
 
-/// The URL may hold a password.
-impl std::fmt::Debug for TestDatabase {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("TestDatabase").finish_non_exhaustive()
-    }
-}
+// The URL may hold a password.
+opaque_debug!(TestDatabase);
 
 impl TestDatabase {
     /// A SQLite file in a temporary folder.

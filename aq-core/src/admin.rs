@@ -93,8 +93,9 @@ impl Admin {
     }
 }
 
-pub(crate) fn already_exists(what: &str, name: &str, ora: u32) -> Error {
-    Error::new(ErrorKind::AlreadyExists, format!("{what} {name:?} already exists")).with_ora(ora)
+pub(crate) fn already_exists(what: &str, name: &str, ora: impl Into<Option<u32>>) -> Error {
+    let error = Error::new(ErrorKind::AlreadyExists, format!("{what} {name:?} already exists"));
+    ora.into().into_iter().fold(error, Error::with_ora)
 }
 
 pub(crate) fn sorted_by_name<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Vec<T> {

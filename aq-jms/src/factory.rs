@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use aq_core::ext::{clone_fields, opaque_debug};
+use aq_core::ext::{clone_fields, opaque_debug, scheme_in};
 use aq_core::transform::Transformer;
 use aq_core::{AnyConnection, Aq, Config};
 
@@ -50,7 +50,7 @@ impl ConnectionFactory {
     /// # context.close().await }
     /// ```
     pub async fn connect(url: &str) -> Result<Self> {
-        let scheme = url.split(':').next().unwrap_or_default().to_ascii_lowercase();
+        let scheme = scheme_in(url).unwrap_or_default();
         let registered = inventory::iter::<Schemes>().find(|all| all.names.contains(&&*scheme));
         match registered.map(|schemes| schemes.open) {
             Some(open) => Ok(Self::on(open(url.to_owned()).await?)),

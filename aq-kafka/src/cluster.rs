@@ -3,12 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use aq_core::ext::{one_url_per_host, opaque_debug};
+use aq_core::ext::{BrokerUrl, opaque_debug};
 use aq_core::{Error, ErrorKind, Result, Secret};
 use krafka::auth::{AuthConfig, TlsConfig};
 use krafka::{Kafka, KrafkaError};
-use percent_encoding::percent_decode_str;
-use url::Url;
 
 use crate::errors::translate;
 
@@ -54,40 +52,30 @@ impl Cluster {
     /// TLS the system's certificate authorities are trusted, or with `?ca=FILE` only those in that
     /// PEM file.
     pub fn new(url: &str) -> Result<Self> {
-        let parse =
-            |url: &String| Url::parse(url).map_err(|why| fault(format!("is not valid: {why}")));
-        let each = one_url_per_host(url).iter().map(parse).collect::<Result<Vec<_>>>()?;
-        let url = &each[0];
-        let uses_tls = match url.scheme() {
-            "kafka" => false,
-            "kafkas" => true,
-            _ => return Err(fault("must start with kafka:// or kafkas://")),
-        };
-        let servers = each.iter().map(server).collect::<Result<Vec<_>>>()?.join(",");
-        if !matches!(url.path(), "" | "/") || url.fragment().is_some() {
+        let url = BrokerUrl::parse(url, "kafka").map_err(fault)?;
+        if url.path.is_some() || url.has_stray_delimiter {
             return Err(fault(
                 "has a path, but a topic is named apart from it; write / ? # @ in a password as \
                  %2F %3F %23 %40",
             ));
         }
+        let servers =
+            url.hosts.iter().map(|(host, port)| format!("{host}:{}", port.unwrap_or(9092)));
         let mut cluster = Self {
-            servers,
-            uses_tls,
-            ca_file: None,
-            user: decoded(url.username())?,
-            password: decoded(url.password().unwrap_or_default())?.map(Secret::text),
+            servers: Vec::from_iter(servers).join(","),
+            uses_tls: url.uses_tls,
+            ca_file: url.ca_file,
+            user: url.user,
+            password: url.password,
             mechanism: AuthConfig::sasl_plain,
             timeout: DEFAULT_TIMEOUT,
         };
-        url.query_pairs().try_for_each(|(name, value)| cluster.set(&name, &value))?;
+        url.parameters.iter().try_for_each(|(name, value)| cluster.set(name, value))?;
         Ok(cluster)
     }
 
     fn set(&mut self, parameter: &str, value: &str) -> Result<()> {
         match (parameter, &*value.to_ascii_lowercase()) {
-            ("password", _) => self.password = Some(Secret::text(value)),
-            ("ca", _) if self.uses_tls => self.ca_file = Some(value.to_owned()),
-            ("ca", _) => return Err(fault("names a CA, but only kafkas:// uses TLS")),
             ("sasl", _) if self.user.is_none() => return Err(fault("has sasl, but no user")),
             ("sasl", "plain") => self.mechanism = AuthConfig::sasl_plain,
             ("sasl", "scram-sha-256") => self.mechanism = AuthConfig::sasl_scram_sha256,
@@ -163,18 +151,6 @@ impl Cluster {
 /// No part of the URL is quoted, since any may be a mistyped password.
 fn fault(fault: impl Display) -> Error {
     Error::invalid(format!("Kafka's URL {fault}"))
-}
-
-fn server(url: &Url) -> Result<String> {
-    let host =
-        url.host_str().filter(|host| !host.is_empty()).ok_or_else(|| fault("has no host"))?;
-    Ok(format!("{host}:{}", url.port().unwrap_or(9092)))
-}
-
-fn decoded(text: &str) -> Result<Option<String>> {
-    let text = percent_decode_str(text).decode_utf8();
-    let text = text.map_err(|_| fault("has a user or a password that is not UTF-8"))?;
-    Ok(Some(text.into_owned()).filter(|text| !text.is_empty()))
 }
 
 #[cfg(test)]

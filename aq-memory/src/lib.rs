@@ -162,6 +162,20 @@ impl MemoryStore {
         result
     }
 
+    /// Tries a change again after each transaction that ends, for as long as it answers `None`.
+    async fn write_when_unlocked<R>(
+        &self,
+        change: impl Fn(&mut Db) -> Result<Option<R>>,
+    ) -> Result<R> {
+        loop {
+            let ended = self.shared.transaction_ended.notified();
+            if let Some(result) = self.write(&change)? {
+                return Ok(result);
+            }
+            ended.await;
+        }
+    }
+
     fn transaction_id(&self, tx: Tx<'_>) -> Result<Option<TxId>> {
         let Some(connection) = tx else { return Ok(None) };
         match connection.downcast_ref::<MemoryConnection>() {

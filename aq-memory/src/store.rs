@@ -116,24 +116,12 @@ impl MessageStore for MemoryStore {
         messages: &[NewMessage],
     ) -> Result<Vec<MessageId>> {
         let tx = self.transaction_id(tx)?;
-        loop {
-            let ended = self.shared.transaction_ended.notified();
-            match self.write(|db| db.enqueue(tx, queue, messages))? {
-                Some(ids) => return Ok(ids),
-                None => ended.await,
-            }
-        }
+        self.write_when_unlocked(|db| db.enqueue(tx, queue, messages)).await
     }
 
     async fn amend(&self, tx: Tx<'_>, queue: &QueueRecord, amend: &Amend) -> Result<bool> {
         let tx = self.transaction_id(tx)?;
-        loop {
-            let ended = self.shared.transaction_ended.notified();
-            match self.write(|db| db.amend(tx, queue, amend))? {
-                Some(is_in_time) => return Ok(is_in_time),
-                None => ended.await,
-            }
-        }
+        self.write_when_unlocked(|db| db.amend(tx, queue, amend)).await
     }
 
     async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
@@ -331,13 +319,7 @@ impl CheckpointStore for MemoryStore {
         put: &PutCheckpoint,
     ) -> Result<Option<Micros>> {
         let tx = self.transaction_id(tx)?;
-        loop {
-            let ended = self.shared.transaction_ended.notified();
-            match self.write(|db| db.put_checkpoint(tx, queue.id, put)) {
-                Some(written) => return Ok(written),
-                None => ended.await,
-            }
-        }
+        self.write_when_unlocked(|db| Ok(db.put_checkpoint(tx, queue.id, put))).await
     }
 }
 

@@ -18,6 +18,11 @@ pub fn to_micros(what: &str, span: Duration) -> Result<Micros> {
     }
 }
 
+/// Rounds down, and refuses no span.
+pub fn saturating_micros(span: Duration) -> Micros {
+    span.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
 /// The start of the year 3000. No time before it is further off than the longest span.
 const LATEST: Duration = Duration::from_secs(32_503_680_000);
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use aq_model::time::saturating_micros;
 use aq_model::{Error, Result};
 use aq_store::{ClientId, ClientRecord, Micros, Roster};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
@@ -14,7 +15,7 @@ use tokio::sync::OnceCell;
 use crate::clock::machine_time;
 use crate::connections::Connections;
 use crate::error::{OrAq, damaged};
-use crate::{BUSY_TIMEOUT, micros, to_json};
+use crate::{BUSY_TIMEOUT, to_json};
 
 #[derive(Debug, Default)]
 pub(crate) struct Clients(OnceCell<SideFile>);
@@ -35,7 +36,7 @@ impl Clients {
     ) -> Result<()> {
         let file = self.file(connections).await?;
         let now = machine_time();
-        let lapses_at = ttl.map_or(0, |ttl| now.saturating_add(micros(ttl)));
+        let lapses_at = ttl.map_or(0, |ttl| now.saturating_add(saturating_micros(ttl)));
         let heartbeat = query(sql!("clients/heartbeat")).bind(client).bind(lapses_at).bind(now);
         let heartbeat = heartbeat.bind(roster.map(to_json).transpose()?);
         file.named(heartbeat.execute(&file.pool).await).map(drop)
@@ -51,13 +52,14 @@ impl Clients {
         let mut connection = file.named(file.pool.acquire().await)?;
         let now = machine_time();
         let prolong = query(sql!("clients/prolong")).bind(client);
-        let prolong = prolong.bind(now.saturating_add(micros(ttl))).bind(now);
+        let prolong = prolong.bind(now.saturating_add(saturating_micros(ttl))).bind(now);
         Ok(file.named(prolong.execute(&mut *connection).await)?.rows_affected() > 0)
     }
 
     pub(crate) async fn excuse(&self, connections: &Connections, outage: Duration) -> Result<()> {
         let file = self.file(connections).await?;
-        let excuse = query(sql!("clients/excuse")).bind(micros(outage)).bind(machine_time());
+        let excuse =
+            query(sql!("clients/excuse")).bind(saturating_micros(outage)).bind(machine_time());
         file.named(excuse.execute(&file.pool).await).map(drop)
     }
 

@@ -8,16 +8,17 @@ use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use aq_model::Result;
+use aq_model::time::saturating_micros;
 use aq_store::{ClockStore, Micros};
 use async_trait::async_trait;
 use sqlx::{Executor, SqliteConnection, SqlitePool, query, query_as, query_scalar};
 
+use crate::SqliteStore;
 use crate::connections::Durability;
 use crate::error::OrAq;
-use crate::{SqliteStore, micros};
 
 pub(crate) fn machine_time() -> Micros {
-    micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    saturating_micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use aq_model::time::to_duration;
 use aq_model::{Result, State};
 use aq_store::{Counts, Micros, QueueId, QueueRecord, Stats};
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use crate::clock::Clock;
 use crate::connections::{Connections, Durability};
 use crate::error::{OrAq, damaged};
 use crate::maintain::SHORT_WAIT;
-use crate::{duration, to_json};
+use crate::to_json;
 
 /// How many copies a stretch has, give or take the rest of its last message.
 const SIZE: u32 = 1000;
@@ -285,7 +286,8 @@ impl Count {
                 let wait = Duration::try_from_secs_f64(wait).unwrap_or_default();
                 stats.ready += number;
                 stats.total_wait = stats.total_wait.saturating_add(wait);
-                stats.oldest_ready_age = stats.oldest_ready_age.max(Some(duration(oldest + since)));
+                stats.oldest_ready_age =
+                    stats.oldest_ready_age.max(Some(to_duration(oldest + since)));
             }
             State::Waiting => stats.waiting += number,
             State::InFlight => stats.in_flight += number,

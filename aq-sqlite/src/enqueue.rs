@@ -59,15 +59,11 @@ pub(crate) async fn enqueue(
     let mut write = connections
         .write(tx, if is_buffered { Durability::Unsynced } else { Durability::Synced })
         .await?;
-    let count = i64::try_from(messages.len()).map_err(damaged)?;
-    let reserve =
-        query_scalar(sql!("enqueue/reserve")).bind(queue.id).bind(queue.version).bind(count);
-    let last_seq: i64 =
-        reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(aq_store::stale)?;
+    let first_seq = reserve_seqs(&mut write, queue, messages.len()).await?;
     let now = connections.clock.now().await?;
     let leader = match messages.first().filter(|_| queue.table.settings.group_by_transaction) {
         Some(first) => {
-            let group_key = Some(format!("tx:{}", last_seq + 1));
+            let group_key = Some(format!("tx:{first_seq}"));
             let first = Schedule { group_key, ..Schedule::of(first, now) };
             Some(group_leader(connections, &mut write, queue, first).await?)
         }
@@ -75,7 +71,7 @@ pub(crate) async fn enqueue(
     };
 
     let (mut ids, mut rows, mut missed) = (Vec::new(), Rows::default(), Vec::new());
-    for (seq, new) in (last_seq + 1..).zip(messages) {
+    for (seq, new) in (first_seq..).zip(messages) {
         let (message, id) = (&new.message, owner_of_key(&mut write, queue, new, now).await?);
         ids.push(id);
         missed.extend(new.misses.iter().filter(|_| id == message.id));
@@ -196,4 +192,18 @@ async fn group_leader(
             Ok(first)
         }
     }
+}
+
+/// Takes `count` message numbers if the queue's version still stands, and gives the first.
+pub(crate) async fn reserve_seqs(
+    connection: &mut SqliteConnection,
+    queue: &QueueRecord,
+    count: usize,
+) -> Result<i64> {
+    let count = i64::try_from(count).map_err(damaged)?;
+    let reserve =
+        query_scalar(sql!("enqueue/reserve")).bind(queue.id).bind(queue.version).bind(count);
+    let last_seq: i64 =
+        reserve.fetch_all(connection).await.or_aq()?.pop().ok_or_else(aq_store::stale)?;
+    Ok(last_seq + 1)
 }

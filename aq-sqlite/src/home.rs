@@ -6,13 +6,13 @@
 use std::path::Path;
 use std::time::SystemTime;
 
+use aq_model::time::saturating_micros;
 use aq_model::{Error, ErrorKind, Result};
 use aq_store::Micros;
 use sqlx::{SqliteConnection, query, query_as};
 
 use crate::connections::Connections;
 use crate::error::OrAq;
-use crate::micros;
 
 pub(crate) async fn is_copy(connections: &Connections) -> Result<bool> {
     let (inode, created_at) = identify(&connections.main_file().await?)?;
@@ -39,7 +39,7 @@ fn identify(file: &Path) -> Result<Identity> {
     #[cfg(not(unix))]
     let inode = None;
     let age = metadata.created().ok().and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
-    Ok((inode, age.map(micros)))
+    Ok((inode, age.map(saturating_micros)))
 }
 
 fn differ<T: PartialEq>(stored: Option<T>, found: Option<T>) -> bool {

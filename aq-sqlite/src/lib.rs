@@ -43,7 +43,6 @@ use std::sync::Once;
 use std::time::Duration;
 
 use aq_model::{Error, ErrorKind, Result};
-use aq_store::Micros;
 use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 
@@ -134,14 +133,6 @@ impl SqliteStore {
     fn create_file(&self) {
         self.creation.call_once(|| self.new_file.as_deref().into_iter().for_each(new_file::create));
     }
-}
-
-fn micros(span: Duration) -> Micros {
-    span.as_micros().try_into().unwrap_or(Micros::MAX)
-}
-
-fn duration(micros: Micros) -> Duration {
-    Duration::from_micros(micros.try_into().unwrap_or(0))
 }
 
 fn to_json(value: &impl serde::Serialize) -> Result<String> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aq_model::time::to_duration;
 use aq_model::{ErrorKind, MessageId, Result};
 use aq_store::{
     ClientId, ClientRecord, DeadGroupRecord, Finding, FindingKind, HeldBy, HoldRecord, Micros,
@@ -14,7 +15,7 @@ use crate::connections::{Connections, Durability};
 use crate::error::OrAq;
 use crate::maintain::SHORT_WAIT;
 use crate::read::{get, message_id};
-use crate::{SqliteStore, duration, to_json};
+use crate::{SqliteStore, to_json};
 
 /// Eight times what SQLite lets the log grow to by default.
 const LARGE_LOG: i64 = 32 << 20;
@@ -97,8 +98,8 @@ pub(crate) async fn samples(
         stats.in_flight = get(row, "in_flight")?;
         stats.processed = get(row, "processed")?;
         stats.dead = get(row, "dead")?;
-        stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(duration);
-        stats.total_wait = duration(get(row, "total_wait")?);
+        stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(to_duration);
+        stats.total_wait = to_duration(get(row, "total_wait")?);
         stats.enqueued = get(row, "enqueued")?;
         stats.dequeued = get(row, "dequeued")?;
         Ok(sample)

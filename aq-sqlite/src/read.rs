@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aq_model::time::to_duration;
 use aq_model::{DeadLetter, MessageId, Result, State};
 use aq_store::{
     Claim, ClientId, CopyKey, DeliveryModes, FailureRecord, Failures, Found, Hold, Horizon, Micros,
@@ -13,7 +14,7 @@ use sqlx::{Connection, Decode, Row, Sqlite, SqliteConnection, query, query_as, q
 use crate::connections::{Connections, Durability};
 use crate::error::{OrAq, damaged};
 use crate::settle::keys_json;
-use crate::{catalog, delivery_limits, duration, to_json};
+use crate::{catalog, delivery_limits, to_json};
 
 /// The arguments of `read/select.sql`.
 #[derive(Clone, Default)]
@@ -313,7 +314,7 @@ async fn outlook(
         query_as(sql!("read/outlook")).bind(queue.id).bind(queue.version).bind(consumer).bind(now);
     let (has_due, due_in, next_seq): (bool, Option<Micros>, i64) =
         outlook.fetch_optional(connection).await.or_aq()?.ok_or_else(aq_store::stale)?;
-    Ok(Outlook { has_due, due_in: due_in.map(duration), next_seq })
+    Ok(Outlook { has_due, due_in: due_in.map(to_duration), next_seq })
 }
 
 fn found(copies: Vec<StoredCopy>, retry_in: Option<Duration>) -> Found {

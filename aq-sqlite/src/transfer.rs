@@ -3,10 +3,11 @@
 use aq_model::Result;
 use aq_store::{AnyConnection, ExportRecord, QueueRecord};
 use futures::TryStreamExt;
-use sqlx::{Row, query, query_scalar};
+use sqlx::{Row, query};
 use tokio::sync::mpsc::Sender;
 
 use crate::connections::{Connections, Durability};
+use crate::enqueue::reserve_seqs;
 use crate::error::{OrAq, damaged};
 use crate::to_json;
 
@@ -36,11 +37,7 @@ pub(crate) async fn restore(
     contents: &[ExportRecord],
 ) -> Result<()> {
     let mut write = connections.write(Some(tx), Durability::Synced).await?;
-    let count = i64::try_from(contents.len()).map_err(damaged)?;
-    let reserve =
-        query_scalar(sql!("enqueue/reserve")).bind(queue.id).bind(queue.version).bind(count);
-    let last_seq: i64 =
-        reserve.fetch_all(&mut *write).await.or_aq()?.pop().ok_or_else(aq_store::stale)?;
+    let first_seq = reserve_seqs(&mut write, queue, contents.len()).await?;
     let (mut bodies, mut places) = (Vec::new(), Vec::new());
     for body in contents.iter().map(ExportRecord::body) {
         places.push((bodies.len() + 1, body.len()));
@@ -49,7 +46,7 @@ pub(crate) async fn restore(
     let insert = query(sql!("transfer/restore"))
         .bind(queue.id)
         .bind(to_json(&contents)?)
-        .bind(last_seq + 1)
+        .bind(first_seq)
         .bind(connections.clock.now().await?)
         .bind(bodies)
         .bind(to_json(&places)?);

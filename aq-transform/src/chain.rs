@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use aq_core::ext::only;
 use aq_core::transform::Transform;
 use aq_core::{BodyKind, Error, Limits, Message, Result};
 use async_trait::async_trait;
 
-use crate::stage::{KINDS, Local, Stage, check_size, only, refusal};
+use crate::stage::{KINDS, Local, Stage, check_size, refusal};
 use crate::{failure, function};
 
 pub(crate) enum Action {

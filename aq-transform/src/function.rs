@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_core::ext::only;
 use aq_core::transform::Transform;
 use aq_core::{Body, FromBody, IntoBody, Limits, Message, Result};
 use async_trait::async_trait;
@@ -13,7 +14,6 @@ use futures::{FutureExt, StreamExt, stream};
 
 use crate::failure;
 use crate::offload::{Work, off_runtime, out_of_time, panicked};
-use crate::stage::only;
 
 /// How many messages of a batch an async function has in hand at once.
 const CONCURRENCY: usize = 16;

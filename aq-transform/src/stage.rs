@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use aq_core::ext::only;
 use aq_core::transform::Transform;
 use aq_core::{BodyKind, Error, ErrorKind, Limits, Message, Result};
 use async_trait::async_trait;
@@ -141,9 +142,4 @@ pub(crate) fn refusal(takes: impl Fn(BodyKind) -> bool, kind: BodyKind) -> Strin
     let taken: Vec<&str> =
         KINDS.into_iter().filter(|it| takes(*it)).map(BodyKind::as_str).collect();
     format!("it takes {} bodies, not {kind}", taken.join(" or "))
-}
-
-/// The result for a batch of one.
-pub(crate) fn only(mut results: Vec<Result<Message>>) -> Result<Message> {
-    results.pop().unwrap_or_else(|| Err(failure("it gave no result")))
 }

@@ -22,19 +22,23 @@ pub(crate) fn summary(received: &Received, is_for_terminal: bool) -> Record {
         (_, Some(json)) => Some(json.get().to_owned()),
         (_, None) => Some(base64(body)),
     };
-    let reason = received.dead_reason().map(aq::DeadReason::as_str);
-    let trouble: Vec<&str> = reason.into_iter().chain(received.last_error()).collect();
     let record = Record::default()
         .field("id", received.id().to_string())
         .field("state", received.state())
         .field("consumer", received.consumer())
         .field("attempts", received.attempts())
         .field("body", text)
-        .field("trouble", (!trouble.is_empty()).then(|| trouble.join(": ")));
+        .field("trouble", trouble(received.dead_reason(), received.last_error()));
     match received.state() {
         State::Waiting if is_for_terminal => record.time("due_at", received.due_at()),
         _ => record,
     }
+}
+
+/// Why a message is dead and how it last failed, as one cell of a table.
+pub(crate) fn trouble(reason: Option<aq::DeadReason>, last_error: Option<&str>) -> Option<String> {
+    let parts = Vec::from_iter(reason.map(aq::DeadReason::as_str).into_iter().chain(last_error));
+    (!parts.is_empty()).then(|| parts.join(": "))
 }
 
 /// The body for another program: as stored, except that a map or stream is plain JSON.

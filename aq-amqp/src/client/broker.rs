@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aq_core::ext::{one_url_per_host, opaque_debug};
+use aq_core::ext::{BrokerUrl, opaque_debug};
 use aq_core::{Error, ErrorKind, Result, Secret};
-use percent_encoding::percent_decode_str;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -15,7 +14,6 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use url::Url;
 
 use super::connection::Greeting;
 use super::errors::{invalid, unavailable};
@@ -85,52 +83,34 @@ impl Broker {
     /// With TLS the system's certificate authorities are trusted, or with `?ca=FILE` only those in
     /// that PEM file.
     pub fn new(url: &str) -> Result<Self> {
-        // No part of the URL is quoted, since any may be a mistyped password.
-        let fault = |fault: &dyn fmt::Display| invalid(format!("the broker's URL {fault}"));
-        let urls: Result<Vec<Url>, _> = one_url_per_host(url).iter().map(|it| it.parse()).collect();
-        let urls = urls.map_err(|error| fault(&format_args!("is not valid: {error}")))?;
-        let url = &urls[0];
-        let uses_tls = match url.scheme() {
-            "amqp" => false,
-            "amqps" => true,
-            _ => return Err(fault(&"must start with amqp:// or amqps://")),
-        };
-        let path = url.path().strip_prefix('/').unwrap_or_default();
-        if path.contains(['/', '@']) || url.fragment().is_some() {
-            let text = "has a stray / @ or #; write / ? # @ in a password or a virtual host as \
-                        %2F %3F %23 %40";
-            return Err(fault(&text));
+        let fault = |fault: &str| invalid(format!("the broker's URL {fault}"));
+        let url = BrokerUrl::parse(url, "amqp").map_err(|why| fault(&why))?;
+        if url.has_stray_delimiter {
+            return Err(fault(
+                "has a stray / @ or #; write / ? # @ in a password or a virtual host as \
+                 %2F %3F %23 %40",
+            ));
+        } else if !url.parameters.is_empty() {
+            return Err(fault("has an unknown parameter; there are ca and password"));
         }
-        let host = |url: &Url| {
-            let name = match url.host().ok_or_else(|| fault(&"has no host"))? {
+        let default_port = if url.uses_tls { 5671 } else { 5672 };
+        let host = |(host, port): (url::Host, Option<u16>)| {
+            let name = match host {
                 url::Host::Ipv6(address) => address.to_string(),
                 host => host.to_string(),
             };
-            Ok(Host { name, port: url.port().unwrap_or(if uses_tls { 5671 } else { 5672 }) })
+            Host { name, port: port.unwrap_or(default_port) }
         };
-        let decoded = |text| match percent_decode_str(text).decode_utf8() {
-            Ok(text) => Ok(Some(text.into_owned()).filter(|text| !text.is_empty())),
-            Err(_) => Err(fault(&"has a user, password or virtual host that is not UTF-8")),
-        };
-        let mut broker = Self {
-            hosts: urls.iter().map(host).collect::<Result<_>>()?,
-            virtual_host: decoded(path)?,
-            uses_tls,
-            ca_file: None,
-            user: decoded(url.username())?,
-            password: decoded(url.password().unwrap_or_default())?.map(Secret::text),
+        Ok(Self {
+            hosts: url.hosts.into_iter().map(host).collect(),
+            virtual_host: url.path,
+            uses_tls: url.uses_tls,
+            ca_file: url.ca_file.map(PathBuf::from),
+            user: url.user,
+            password: url.password,
             timeout: Duration::from_secs(30),
             is_bridge: false,
-        };
-        for (name, value) in url.query_pairs() {
-            match &*name {
-                "password" => broker.password = Some(Secret::text(value)),
-                "ca" if uses_tls => broker.ca_file = Some(value.into_owned().into()),
-                "ca" => return Err(fault(&"names a CA, but only amqps:// uses TLS")),
-                _ => return Err(fault(&"has an unknown parameter; there are ca and password")),
-            }
-        }
-        Ok(broker)
+        })
     }
 
     /// Where the password is found at each connection, in place of one in the URL.

@@ -1,6 +1,7 @@
 //! The brokers whose ways a send or a source has to allow for.
 
-use aq_core::{Message, Value};
+use aq_core::Message;
+use aq_core::ext::property_bytes;
 
 /// Artemis rejects headers that do not fit its journal's buffer, of 490 KiB by default.
 const ARTEMIS_PROPERTY_BYTES: usize = 64 << 10;
@@ -58,13 +59,7 @@ impl Product {
     /// deduplication key. If that rejection went unheard, it would accept the next try and drop it.
     /// An unknown product may be a router before Artemis.
     pub(crate) fn may_spend_key_of(self, message: &Message) -> bool {
-        let size = |(name, value): (&String, &Value)| match value {
-            Value::String(text) => name.len() + text.len(),
-            Value::Bytes(data) => name.len() + data.len(),
-            _ => name.len() + size_of::<i64>(),
-        };
-        let headers = message.properties().iter().chain(message.annotations());
         matches!(self, Self::Artemis | Self::Other)
-            && headers.map(size).sum::<usize>() > ARTEMIS_PROPERTY_BYTES
+            && property_bytes(message) > ARTEMIS_PROPERTY_BYTES
     }
 }

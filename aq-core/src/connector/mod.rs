@@ -5,6 +5,7 @@
 //! runner does the rest: rules, transformations, rejects, retries, take-overs and the status.
 //! `docs/connectors.md` has an example, and `aq-testkit` has the tests that a connector must pass.
 
+pub(crate) mod broker_url;
 mod inlet;
 pub(crate) mod outlet;
 pub(crate) mod registry;

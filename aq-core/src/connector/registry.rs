@@ -72,7 +72,7 @@ impl Connectors {
 }
 
 /// A URL's scheme in lower case. Only this is ever quoted, since the rest may hold a password.
-pub(crate) fn scheme_in(url: &str) -> Option<String> {
+pub fn scheme_in(url: &str) -> Option<String> {
     let is_scheme =
         |text: &&str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
     url.split_once(':').map(|(scheme, _)| scheme).filter(is_scheme).map(name::fold)

@@ -5,13 +5,14 @@ mod detached;
 mod receiving;
 mod sending;
 
-pub use aq_expr::ext::{FieldName, FieldPath, JsonEditor, PathStep, parse_for};
+pub use aq_expr::ext::{FieldPath, JsonEditor, PathStep, parse_for};
 pub use aq_model::ext::{
     Backoff, amqp_sections, binary_correlation, correlation_bytes, declared_as_utf8, embedded_json,
-    headers_mut, jms, message_mut, sent_as, wait_from_now, with_amqp_sections, without_mark,
+    headers_mut, jms, message_mut, property_bytes, sent_as, wait_from_now, with_amqp_sections,
+    without_mark,
 };
 pub use aq_model::{clone_fields, into_future, opaque_debug};
-pub use aq_store::{counted, host_name, one_url_per_host, roughly};
+pub use aq_store::{counted, one_url_per_host};
 
 pub use self::detached::{Detached, detach, extend_receipts, settle_receipts};
 pub use self::receiving::{
@@ -22,12 +23,15 @@ pub use self::sending::{EnqueueExt, Prepared, enqueue_prepared, only_owned_by, p
 pub use crate::api::browser::with_stored;
 pub use crate::catalog::info::default_queue;
 pub use crate::config::{Defaults, checking_links, with_broker_scheme, without_judge};
+pub use crate::connector::broker_url::BrokerUrl;
 pub use crate::connector::outlet::is_route_key;
+pub use crate::connector::registry::scheme_in;
 pub use crate::engine::holder::Holder;
 pub use crate::engine::lease::detached::{Receipt, Verdict};
 pub use crate::engine::send::request_keys::RequestKey;
 pub use crate::engine::spans::{process_span, send_span, traced};
 pub use crate::panic::panic_text;
+pub use crate::transformation::only;
 #[cfg(feature = "users")]
 pub use crate::users::throttle::{Throttle, network_of};
 pub use crate::wait::Deadline;

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
-use aq_model::time::{to_duration, to_system_time};
+use aq_model::time::{saturating_micros, to_duration, to_system_time};
 use aq_model::{Error, Result, name};
 use aq_store::{ALL_QUEUES, Micros, QueueId, QueueRecord, Stats};
 
@@ -77,8 +77,7 @@ impl Admin {
             None => QueueRecord { id: ALL_QUEUES, ..QueueRecord::default() },
         };
         let store = &self.engine.store;
-        let start =
-            store.now().await?.saturating_sub(span.as_micros().try_into().unwrap_or(i64::MAX));
+        let start = store.now().await?.saturating_sub(saturating_micros(span));
         let all = store.snapshot_times().await?;
         let mut times = spread(&all[all.partition_point(|at| *at < start)..], most);
         let Some(&first) = times.first() else { return Ok(Vec::new()) };

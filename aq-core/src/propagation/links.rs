@@ -4,7 +4,7 @@ use aq_store::{Catalog, Change, DefinitionRecord};
 use super::renewals;
 use super::schedules::removing_schedules_of_link;
 use super::sources::SourceRecord;
-use crate::admin::{Admin, Put, sorted_by_name};
+use crate::admin::{Admin, Put, already_exists, sorted_by_name};
 use crate::catalog::categories::LINKS;
 use crate::catalog::link::{Link, LinkRecord};
 
@@ -89,8 +89,7 @@ impl Admin {
         let config = &self.engine.config;
         self.edit(None, |catalog| {
             if put == Put::Create && LinkRecord::named(catalog, &name).is_ok() {
-                let text = format!("link {name:?} already exists");
-                return Err(Error::new(ErrorKind::AlreadyExists, text));
+                return Err(already_exists("link", &name, None));
             }
             let old =
                 catalog.find_definition(LINKS, &name).map(DefinitionRecord::parse).transpose()?;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::jobs::Progress;
 use super::jobs::position::{Position, PositionState};
 use super::status::PropagationState;
-use crate::admin::{Admin, Put, sorted_by_name};
+use crate::admin::{Admin, Put, already_exists, sorted_by_name};
 use crate::catalog::categories::SOURCES;
 use crate::catalog::link::LinkRecord;
 use crate::config::Config;
@@ -336,8 +336,7 @@ impl Admin {
         let plan = |catalog: &Catalog| {
             let stored = catalog.find_definition(SOURCES, name);
             if let Some(stored) = stored.filter(|_| put == Put::Create) {
-                let text = format!("source {:?} already exists", stored.name);
-                return Err(Error::new(ErrorKind::AlreadyExists, text));
+                return Err(already_exists("source", &stored.name, None));
             }
             let old = stored.map(DefinitionRecord::parse::<SourceRecord>).transpose()?;
             let mut new = source.clone().into_record(old.as_ref(), &config.limits)?;

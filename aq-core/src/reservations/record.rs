@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::admin::Admin;
 
 /// PostgreSQL shows the categories that start with this only to administrators.
-pub(super) const RESERVATIONS: &str = "reservation";
+pub(crate) const RESERVATIONS: &str = "reservation";
 /// The category and the name of the one definition that lists the clients with reservations, so
 /// that looking for dead ones is cheap.
 pub(super) const HOLDERS: &str = "reservation holders";

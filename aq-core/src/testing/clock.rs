@@ -10,7 +10,7 @@ use super::Harness;
 use crate::recurring::ticker::Ticker;
 
 /// Each takes a commit or two.
-const MOST_TICKS: usize = 10_000;
+const MAX_TICKS: usize = 10_000;
 
 /// The year 3000, far below what any store or calendar can hold.
 const LATEST: Micros = 32_503_680_000_000_000;
@@ -32,9 +32,9 @@ impl Harness {
         let mut ticker = self.ticker.lock().await;
         let (now, mut left) = self.check_move(by).await?;
         let mut next_tick = self.catch_up(&mut ticker).await?;
-        if ticker.ticks_between(now, now + left, MOST_TICKS + 1) > MOST_TICKS {
+        if ticker.ticks_between(now, now + left, MAX_TICKS + 1) > MAX_TICKS {
             return Err(Error::invalid(format!(
-                "recurring messages have more than {MOST_TICKS} ticks in {by:?}; advance by less, \
+                "recurring messages have more than {MAX_TICKS} ticks in {by:?}; advance by less, \
                  or pass over them with jump"
             )));
         }

@@ -13,6 +13,8 @@ use serde_json::Value;
 use super::file::{Head, Table};
 use super::quiet::{switched, switches};
 use crate::catalog::categories::REGISTRATIONS;
+use crate::catalog::grants::USERS;
+use crate::reservations::record::RESERVATIONS;
 
 /// The category of the definitions that say how far imports are, each under its export's id.
 pub(super) const IMPORTS: &str = "import";
@@ -167,9 +169,9 @@ fn renumbered(
 ) -> Result<DefinitionRecord> {
     let places: fn(&mut Value) -> Vec<&mut Value> = match definition.category.as_str() {
         REGISTRATIONS => |record| Vec::from_iter(record.pointer_mut("/terms/queue_id")),
-        "reservation" => |record| Vec::from_iter(record.pointer_mut("/owned/queue_id")),
+        RESERVATIONS => |record| Vec::from_iter(record.pointer_mut("/owned/queue_id")),
         // Not by its type, so that a build without users carries them too.
-        "user accounts" => |accounts| {
+        USERS => |accounts| {
             let accounts = accounts.as_object_mut().into_iter().flat_map(|all| all.values_mut());
             let grants = accounts.filter_map(|account| account.get_mut("grants")?.as_array_mut());
             grants.flatten().filter_map(|grant| grant.pointer_mut("/queue/1")).collect()

@@ -97,7 +97,7 @@ pub trait TransformKind: Send + Sync + 'static {
 }
 
 /// The only result of [`Transform::apply_all`] for one message.
-pub(crate) fn only(mut results: Vec<Result<Message>>) -> Result<Message> {
+pub fn only(mut results: Vec<Result<Message>>) -> Result<Message> {
     results
         .pop()
         .unwrap_or_else(|| Err(aq_model::Error::payload("the transformation gave no result")))

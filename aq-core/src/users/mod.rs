@@ -9,10 +9,10 @@ pub(crate) mod rights;
 pub(crate) mod throttle;
 pub(crate) mod token;
 
-use aq_model::{Error, ErrorKind, Result, name};
+use aq_model::{Result, name};
 use aq_store::{Grant, Unknown};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, already_exists};
 use crate::catalog::grants::catalog_keys;
 use accounts::{Account, Granted};
 
@@ -47,8 +47,7 @@ impl Admin {
                 grants: Vec::new(),
                 unknown: Unknown::default(),
             };
-            let taken =
-                || Error::new(ErrorKind::AlreadyExists, format!("user {name:?} already exists"));
+            let taken = || already_exists("user", name, None);
             accounts.by_key.insert(key.clone(), account).map_or(Ok(()), |_| Err(taken()))
         })
         .await

@@ -8,6 +8,7 @@ use clap::Args;
 use super::App;
 use crate::diagnostics;
 use crate::exit::{Exit, Outcome};
+use crate::message_view::trouble;
 use crate::record::Record;
 
 #[derive(Args)]
@@ -48,8 +49,7 @@ impl Find {
 }
 
 fn summary(copy: &aq::FoundCopy) -> Record {
-    let reason = copy.dead_letter.as_ref().map(|dead| dead.reason.as_str());
-    let trouble = Vec::from_iter(reason.into_iter().chain(copy.last_error.as_deref()));
+    let reason = copy.dead_letter.as_ref().map(|dead| dead.reason);
     Record::default()
         .field("id", copy.id.to_string())
         .field("queue", &copy.queue)
@@ -58,5 +58,5 @@ fn summary(copy: &aq::FoundCopy) -> Record {
         .field("attempts", copy.attempts)
         .time("due_at", copy.due_at)
         .field("forward_to", copy.forward_to.as_ref().map(ToString::to_string))
-        .field("trouble", (!trouble.is_empty()).then(|| trouble.join(": ")))
+        .field("trouble", trouble(reason, copy.last_error.as_deref()))
 }

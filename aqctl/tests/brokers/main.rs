@@ -56,19 +56,10 @@ mod scripted;
 mod servers;
 mod suite;
 mod transacted;
-
-use std::time::Duration;
+mod waiting;
 
 use aq::{Incoming, MessageConsumer, Wait};
-
-/// Only a test that has failed takes this long.
-const PATIENCE: Duration = Duration::from_secs(240);
-
-fn run(test: impl Future<Output = ()>) {
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(PATIENCE, test).await.expect("it hangs") });
-}
+use waiting::{PATIENCE, run, until};
 
 async fn next(consumer: &mut impl MessageConsumer) -> Incoming {
     consumer.receive(Wait::Forever).await.unwrap().unwrap()
@@ -88,12 +79,6 @@ async fn texts(consumer: &mut impl MessageConsumer, count: usize) -> Vec<String>
 async fn assert_empty(consumer: &mut impl MessageConsumer) {
     let extra = consumer.receive(Wait::No).await.unwrap();
     assert!(extra.is_none(), "{extra:?}");
-}
-
-async fn until(mut is_so: impl AsyncFnMut() -> bool) {
-    while !is_so().await {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
 }
 
 fn numbers(count: usize) -> Vec<String> {

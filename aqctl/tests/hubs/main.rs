@@ -10,9 +10,10 @@ mod server;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
+use aq_testkit::connectors::Cable;
 use harness::Db;
 use serde_json::{Value, json};
-use server::{Cable, PASSWORD, Server, address};
+use server::{PASSWORD, Server, address};
 
 const ROUNDS: u64 = 25;
 const EACH_ROUND: u64 = 2000;
@@ -46,8 +47,8 @@ fn every_message_arrives_once_transformed_and_in_order_whatever_fails() {
     let cables = [Cable::to(servers[0].port), Cable::to(servers[1].port)];
     let urls = [db.url.clone(), servers[0].url(), servers[1].url()];
     let links = [
-        format!("{} --password-env HUB_PASSWORD", address(cables[0].port)),
-        format!("{} --password-file password", address(cables[1].port)),
+        format!("{} --password-env HUB_PASSWORD", address(cables[0].port())),
+        format!("{} --password-file password", address(cables[1].port())),
         db.url.clone(),
     ];
     db.write("password", format!("{PASSWORD}\n"));
@@ -96,7 +97,12 @@ fn every_message_arrives_once_transformed_and_in_order_whatever_fails() {
                 rival = Runner::start(&db, &urls[1]);
             }
             1 => servers[hop.min(1)].crash_and_restart(),
-            _ => cables.iter().for_each(Cable::cut),
+            _ => {
+                for cable in &cables {
+                    cable.cut();
+                    cable.mend();
+                }
+            }
         }
         // A runner gives up only if its own database is down when it starts.
         for (runner, url) in runners.iter_mut().zip(&urls) {

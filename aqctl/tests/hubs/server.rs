@@ -1,12 +1,8 @@
-//! A PostgreSQL server that a test may crash, and a cable to it that a test may cut.
+//! A PostgreSQL server that a test may crash.
 
-use std::io;
-use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::thread;
 
 use tempfile::TempDir;
 
@@ -83,40 +79,4 @@ impl Drop for Server {
 
 pub(crate) fn address(port: u16) -> String {
     format!("postgres://postgres@127.0.0.1:{port}/postgres")
-}
-
-/// Passes connections on to a port.
-pub(crate) struct Cable {
-    pub(crate) port: u16,
-    ends: Arc<Mutex<Vec<TcpStream>>>,
-}
-
-impl Cable {
-    pub(crate) fn to(target: u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let cable = Self { port: listener.local_addr().unwrap().port(), ends: Arc::default() };
-        let ends = cable.ends.clone();
-        thread::spawn(move || {
-            for near in listener.incoming().flatten() {
-                let Ok(far) = TcpStream::connect(("127.0.0.1", target)) else { continue };
-                for (from, to) in [(&near, &far), (&far, &near)] {
-                    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                    to.set_nodelay(true).ok();
-                    thread::spawn(move || {
-                        io::copy(&mut from, &mut to).ok();
-                        to.shutdown(Shutdown::Both).ok();
-                    });
-                }
-                ends.lock().unwrap().push(near);
-            }
-        });
-        cable
-    }
-
-    /// Breaks every connection, whatever is on its way.
-    pub(crate) fn cut(&self) {
-        for end in self.ends.lock().unwrap().drain(..) {
-            end.shutdown(Shutdown::Both).ok();
-        }
-    }
 }

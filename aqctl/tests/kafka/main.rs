@@ -29,6 +29,8 @@ mod outbound;
 #[path = "../hubs/server.rs"]
 mod postgres;
 mod suite;
+#[path = "../brokers/waiting.rs"]
+mod waiting;
 
 use std::time::Duration;
 
@@ -37,21 +39,7 @@ use aq::kafka::KafkaConnector;
 use aq::{
     Aq, Config, Link, PropagationStatus, QueueSpec, Received, Source, SourceStatus, Subscriber,
 };
-
-/// Only a test that has failed takes this long.
-const PATIENCE: Duration = Duration::from_secs(240);
-
-fn run(test: impl Future<Output = ()>) {
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(PATIENCE, test).await.expect("it hangs") });
-}
-
-async fn until(mut is_so: impl AsyncFnMut() -> bool) {
-    while !is_so().await {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-}
+use waiting::{PATIENCE, run, until};
 
 /// A database with the link `far`, the multi-consumer queue `out`, the queue `in`, and a runner.
 struct Home(Aq);

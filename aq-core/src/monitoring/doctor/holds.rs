@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use aq_model::Result;
-use aq_model::time::to_duration;
+use aq_model::time::{saturating_micros, to_duration};
 use aq_store::{
-    Finding, FindingKind, HeldBy, HoldRecord, Micros, QueueRecord, Severity, Stats, counted,
-    roughly,
+    Finding, FindingKind, HeldBy, HoldRecord, QueueRecord, Severity, Stats, counted, roughly,
 };
 
 use crate::admin::Admin;
@@ -21,7 +20,7 @@ pub(super) async fn examine(
     if stats.in_flight + stats.ready == 0 {
         return Ok(None);
     }
-    let at_least = patience.as_micros().try_into().unwrap_or(Micros::MAX);
+    let at_least = saturating_micros(patience);
     let longest = admin.engine.store.statistics().longest_hold(queue, at_least).await?;
     Ok(longest.map(|hold| describe(queue, &hold)))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use aq_model::time::to_duration;
+use aq_model::time::{saturating_micros, to_duration};
 use aq_model::{Result, name};
 use aq_store::{
     Catalog, Finding, FindingKind, Micros, QueueRecord, Severity, Stats, counted, roughly,
@@ -45,7 +45,7 @@ pub(super) async fn examine(
     let evidence = Evidence {
         patience,
         live: entries.map(|entry| (entry.queue, entry.consumer)).collect(),
-        lately: earlier(patience.as_micros().try_into().unwrap_or(Micros::MAX)).await?,
+        lately: earlier(saturating_micros(patience)).await?,
         an_hour_ago: earlier(HOUR).await?,
     };
 

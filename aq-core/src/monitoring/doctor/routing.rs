@@ -27,8 +27,9 @@ const UNWANTED: &[MissKind] = &[MissKind::Dropped, MissKind::Refused];
 
 pub(super) async fn examine(admin: &Admin, catalog: &Catalog) -> Result<Vec<Finding>> {
     let (misses, now) = (admin.misses(&catalog.queues).await?, admin.engine.store.now().await?);
-    let sources = catalog.definitions.iter().filter(|it| it.category == SOURCES);
-    let sources = sources.filter_map(|it| Some((&it.name, it.parse::<SourceRecord>().ok()?)));
+    let sources = catalog
+        .defined(SOURCES)
+        .filter_map(|it| Some((&it.name, it.parse::<SourceRecord>().ok()?)));
     let sources = Vec::from_iter(sources);
     let mut findings = Vec::new();
     for queue in &catalog.queues {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::syntax::{lists, qualified_name};
+use super::syntax::{lists, qualified_name, xslt_name};
 use super::{Compiler, Element};
 use crate::chars;
 use crate::error::{Error, ErrorKind, Result, error, excerpt};
@@ -11,7 +11,6 @@ use crate::xpath::ast::Expr;
 use crate::xpath::later_versions::NEEDS_2_0;
 use crate::xpath::typed::sequence_type::SequenceType;
 use crate::xpath::typed::{self, type_error};
-use crate::xslt::XSLT_NAMESPACE;
 use crate::xslt::program::{self, Action, Body, Source, locate};
 
 const CODEPOINT_COLLATION: &str = "http://www.w3.org/2005/xpath-functions/collation/codepoint";
@@ -109,8 +108,7 @@ pub(super) fn declared_params(template: &Element<'_>) -> HashMap<ExpandedName, b
         let required = param.attribute("required").map(chars::trim);
         Some((name, template.is_later() && matches!(required, Some("yes" | "true" | "1"))))
     };
-    let is_param =
-        |it: &Node<'_>| it.namespace_uri() == Some(XSLT_NAMESPACE) && it.local_name() == "param";
+    let is_param = |it: &Node<'_>| xslt_name(*it) == Some("param");
     template.node.children().filter(is_param).filter_map(declared).collect()
 }
 

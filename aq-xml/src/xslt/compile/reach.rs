@@ -5,6 +5,7 @@
 //! another is noted with the reach that it has inside its own unit. A unit's reach is then that of
 //! the best chain of uses from the start, where a chain is as sure as its weakest link.
 
+use super::syntax::xslt_name;
 use std::collections::{HashMap, HashSet};
 
 use super::{Compiler, Element};
@@ -12,7 +13,7 @@ use crate::error::Error;
 use crate::tree::{ExpandedName, Node, NodeKind};
 use crate::xpath::ast::Expr;
 use crate::xslt::program::{Unsupported, locate};
-use crate::xslt::{Reach, XSLT_NAMESPACE, library};
+use crate::xslt::{Reach, library};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) enum Unit {
@@ -49,10 +50,6 @@ impl Uses {
     pub(super) fn add(&mut self, used: Unit, reach: Reach) {
         self.by_user.entry(self.unit).or_default().push((used, reach));
     }
-}
-
-fn xslt_name(node: Node<'_>) -> Option<&str> {
-    (node.namespace_uri() == Some(XSLT_NAMESPACE)).then(|| node.local_name())
 }
 
 /// How surely `element` runs when its parent does, if the parent is no branch.

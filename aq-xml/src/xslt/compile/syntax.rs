@@ -208,7 +208,7 @@ impl<'d> Element<'d> {
 
     /// The local name, if this is an XSLT element.
     pub(super) fn xslt_name(&self) -> Option<&'d str> {
-        (self.node.namespace_uri() == Some(XSLT_NAMESPACE)).then(|| self.node.local_name())
+        xslt_name(self.node)
     }
 
     pub(super) fn is(&self, xslt_name: &str) -> bool {
@@ -374,4 +374,9 @@ impl<'d> Element<'d> {
 
 pub(super) fn qualified_name(attribute: Node<'_>) -> Result<ExpandedName> {
     program::expand(attribute.value(), attribute).map_err(|error| locate(error, attribute))
+}
+
+/// The local name, if the node is in XSLT's namespace.
+pub(super) fn xslt_name(node: Node<'_>) -> Option<&str> {
+    (node.namespace_uri() == Some(XSLT_NAMESPACE)).then(|| node.local_name())
 }
