@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use aq::{ErrorKind, Wait};
-use aq_core::ext::Backoff;
+use aq_core::ext::{Backoff, is_transient};
 use sqlx::error::DatabaseError;
 use sqlx::postgres::PgDatabaseError;
 use tokio::time::{Instant, sleep};
@@ -30,9 +30,7 @@ where
     let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     loop {
         let error = match start().await {
-            Err(error) if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown => {
-                error
-            }
+            Err(error) if is_transient(&error) => error,
             started => return started,
         };
         let mut left = time_limit.saturating_sub(began.elapsed());

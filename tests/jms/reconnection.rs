@@ -1,8 +1,8 @@
 //! A connection to a broker that breaks. Its two hosts are two cables to one broker.
 
+use aq_testkit::connectors::Cable;
 use tokio::sync::mpsc;
 
-use crate::servers::cable::Cable;
 use crate::support::*;
 
 /// The descriptor of AMQP's request to end a transaction.
@@ -11,7 +11,7 @@ const DISCHARGE: &[u8] = &[0x00, 0x53, 0x32];
 /// A factory whose connections go through the first cable until that is cut.
 async fn two_hosts(site: &Site) -> Result<(ConnectionFactory, [Cable; 2])> {
     let cables = [(); 2].map(|()| site.broker().unwrap().cable());
-    let url = crate::servers::url(&cables.each_ref().map(|cable| cable.port));
+    let url = crate::servers::url(&cables.each_ref().map(|cable| cable.port()));
     Ok((ConnectionFactory::connect(&url).await?, cables))
 }
 

@@ -1,7 +1,6 @@
 //! Brokers in processes of their own, on free ports of loopback. `tests/jms` and
 //! `aqctl/tests/brokers` both use them, and `scripts/interop` fetches the programs.
 
-pub(crate) mod cable;
 pub(crate) mod java;
 pub(crate) mod rabbitmq;
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use aq_core::ext::is_worth_retrying;
 use aq_core::{ErrorKind, Identity, MessageId, Received, Wait};
 use aq_jms::Destination;
 use bytes::Bytes;
@@ -137,7 +138,7 @@ impl Feeder {
             Ok(fetched) if !fetched.is_empty() => return self.deliver(fetched).await,
             Ok(_) => {}
             // A consumer sits out a database that is down, but a browser would seem complete.
-            Err(cause) if is_transient(&cause) && self.supply.can_be_interrupted() => {}
+            Err(cause) if is_worth_retrying(&cause) && self.supply.can_be_interrupted() => {}
             Err(cause) => return self.fail(cause),
         }
         if let Some(drain) = drain {
@@ -151,7 +152,7 @@ impl Feeder {
         {
             let held = fetched.into_iter().filter_map(|(_, token)| token);
             join_all(held.map(|delivery| delivery.release())).await;
-            if !is_transient(&cause) {
+            if !is_worth_retrying(&cause) {
                 self.fail(cause);
             }
             return;
@@ -222,10 +223,6 @@ impl Feeder {
 
 fn is_undeliverable_here(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Modified(how) if how.undeliverable_here == Some(true))
-}
-
-fn is_transient(cause: &aq_core::Error) -> bool {
-    cause.is_retryable() || matches!(cause.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Storage)
 }
 
 fn ends_link(refusal: &Error) -> bool {

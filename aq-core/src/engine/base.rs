@@ -134,7 +134,7 @@ pub(crate) fn lend<'a>(tx: &'a mut Tx<'_>) -> Tx<'a> {
 
 /// Whether a consumer or a runner should report the error and try again. Nobody can tell whether an
 /// unknown failure of the database will pass, and a service that has stopped helps in neither case.
-pub(crate) fn is_worth_retrying(error: &Error) -> bool {
+pub fn is_worth_retrying(error: &Error) -> bool {
     is_transient(error) || error.kind() == ErrorKind::Storage
 }
 

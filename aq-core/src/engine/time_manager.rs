@@ -95,7 +95,12 @@ impl TimeManager {
 
     /// Does the timed work of one queue now, for a process that may not live to the next tick.
     pub(crate) async fn tidy(&self, queue: &QueueState) -> Result<()> {
-        let mut share = Some(Maintain::Table(queue.record.table.id));
+        self.tidy_table(queue.record.table.id).await
+    }
+
+    /// As [`tidy`](Self::tidy), by the id of the queue's table.
+    pub(crate) async fn tidy_table(&self, table: i64) -> Result<()> {
+        let mut share = Some(Maintain::Table(table));
         while let Some(now) = share {
             share = self.maintain(now).await?;
         }

@@ -12,7 +12,7 @@ pub use aq_model::ext::{
     without_mark,
 };
 pub use aq_model::{clone_fields, into_future, opaque_debug};
-pub use aq_store::{counted, one_url_per_host};
+pub use aq_store::{counted, is_transient, one_url_per_host};
 
 pub use self::detached::{Detached, detach, extend_receipts, settle_receipts};
 pub use self::receiving::{
@@ -26,6 +26,7 @@ pub use crate::config::{Defaults, checking_links, with_broker_scheme, without_ju
 pub use crate::connector::broker_url::BrokerUrl;
 pub use crate::connector::outlet::is_route_key;
 pub use crate::connector::registry::scheme_in;
+pub use crate::engine::base::is_worth_retrying;
 pub use crate::engine::holder::Holder;
 pub use crate::engine::lease::detached::{Receipt, Verdict};
 pub use crate::engine::send::request_keys::RequestKey;

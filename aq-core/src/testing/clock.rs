@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use aq_model::time::{to_micros, to_system_time};
 use aq_model::{Error, Result};
-use aq_store::{Maintain, Micros};
+use aq_store::Micros;
 
 use super::Harness;
 use crate::recurring::ticker::Ticker;
@@ -91,12 +91,8 @@ impl Harness {
     }
 
     async fn finish_move(&self) -> Result<()> {
-        let (messages, admin) = (self.engine.store.messages(), self.aq.admin());
-        for table in admin.read(None).await?.tables {
-            let mut share = Some(Maintain::Table(table.id));
-            while let Some(now) = share {
-                share = messages.maintain(now).await?;
-            }
+        for table in self.aq.admin().read(None).await?.tables {
+            self.engine.time_manager.tidy_table(table.id).await?;
         }
         self.engine.signals.wake_all();
         Ok(())

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use aq_core::ext::Backoff;
-use aq_core::{Admin, ErrorKind as Native, Reservation, ReservationSpec};
+use aq_core::ext::{Backoff, is_transient};
+use aq_core::{Admin, Reservation, ReservationSpec};
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio_util::task::AbortOnDropHandle;
@@ -75,7 +75,8 @@ async fn watch(id: Weak<ClientId>, reservation: Arc<Reservation>) {
     while let Some(id) = id.upgrade().filter(|id| !matches!(*id.claim.lock(), Claim::Released)) {
         match id.reserve().await {
             Ok(reservation) => return drop(id.keep(reservation)),
-            Err(error) if error.kind() != ErrorKind::InvalidClientId && is_transient(&error) => {}
+            Err(error)
+                if error.kind() != ErrorKind::InvalidClientId && is_transient(error.native()) => {}
             Err(error) if error.is_closed() => return,
             Err(error) => {
                 let text = "the connection was cut off, lost its client id and is closed";
@@ -85,8 +86,4 @@ async fn watch(id: Weak<ClientId>, reservation: Arc<Reservation>) {
         drop(id);
         tokio::time::sleep(backoff.next_pause()).await;
     }
-}
-
-fn is_transient(error: &Error) -> bool {
-    error.native().is_retryable() || error.native().kind() == Native::OutcomeUnknown
 }

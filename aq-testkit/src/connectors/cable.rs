@@ -17,6 +17,8 @@ struct State {
     is_deaf: bool,
     is_dumb: bool,
     has_lost: bool,
+    /// The bytes from the client after which answers are lost.
+    deafening_request: Option<&'static [u8]>,
     /// How many more bytes pass before it is cut.
     allowance: Option<usize>,
     sockets: Vec<TcpStream>,
@@ -63,6 +65,11 @@ impl Cable {
         self.state().is_deaf = true;
     }
 
+    /// From when the client sends these bytes until it is mended, what the server says is lost.
+    pub fn lose_answers_after(&self, request: &'static [u8]) {
+        self.state().deafening_request = Some(request);
+    }
+
     /// Until it is mended, what the client says is lost.
     pub fn lose_requests(&self) {
         self.state().is_dumb = true;
@@ -94,7 +101,10 @@ impl State {
     }
 
     /// How many of these bytes pass.
-    fn passing(&mut self, length: usize, is_answer: bool) -> usize {
+    fn passing(&mut self, bytes: &[u8], is_answer: bool) -> usize {
+        let is_among = |request: &[u8]| bytes.windows(request.len()).any(|it| it == request);
+        self.is_deaf |= !is_answer && self.deafening_request.is_some_and(is_among);
+        let length = bytes.len();
         let is_lost = if is_answer { self.is_deaf } else { self.is_dumb };
         self.has_lost |= is_lost;
         let passing = if is_lost { 0 } else { length.min(self.allowance.unwrap_or(length)) };
@@ -115,7 +125,7 @@ fn join(client: TcpStream, shared: &Arc<Mutex<State>>) -> std::io::Result<()> {
         std::thread::spawn(move || {
             let mut buffer = vec![0; 64 << 10];
             while let Ok(length @ 1..) = from.read(&mut buffer) {
-                let passing = state.lock().unwrap().passing(length, is_answer);
+                let passing = state.lock().unwrap().passing(&buffer[..length], is_answer);
                 let written = to.write_all(&buffer[..passing]);
                 let mut state = state.lock().unwrap();
                 if state.allowance == Some(0) {

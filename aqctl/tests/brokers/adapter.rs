@@ -229,7 +229,7 @@ async fn a_durable_subscription_keeps_what_a_plain_one_misses(peer: &Peer) {
 
 async fn a_refusal_names_its_cause_and_no_password(peer: &Peer) {
     let queue = peer.queue();
-    let nobody = Broker::new(&format!("amqp://127.0.0.1:{}", peer.cable.port)).unwrap();
+    let nobody = Broker::new(&format!("amqp://127.0.0.1:{}", peer.cable.port())).unwrap();
     for (broker, queue, kind) in [
         (
             peer.broker().password(Secret::text("s3cret, wrong")),
@@ -286,7 +286,7 @@ async fn tls_trusts_only_the_right_certificate(peer: &Peer) {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     std::fs::write(&stranger, made.cert.pem()).unwrap();
     let at = |host: &str, query: &str| {
-        let url = format!("amqps://app@{host}:{}{query}", peer.cable.port);
+        let url = format!("amqps://app@{host}:{}{query}", peer.cable.port());
         Broker::new(&url).unwrap().password(Secret::text(PASSWORD)).timeout(crate::PATIENCE)
     };
 

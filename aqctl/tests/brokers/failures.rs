@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use aq::amqp::Broker;
 use aq::{ErrorKind, Message, MessageConsumer, MessageProducer, Secret, Wait};
+use aq_testkit::connectors::Cable;
 use futures::TryStreamExt;
 
 use crate::harness::Db;
 use crate::peer::{PASSWORD, Peer, Product};
-use crate::servers::cable::Cable;
 use crate::{assert_empty, next, numbers, texts, until};
 
 on_brokers!([Listener, Artemis, RabbitMq] shared:
@@ -70,8 +70,8 @@ fn at(ports: [u16; 2]) -> Broker {
 }
 
 async fn a_producer_and_a_subscription_move_to_the_next_host(peer: &Peer) {
-    let (topic, [a, b]) = (peer.topic(), [(); 2].map(|()| Cable::to(peer.cable.port)));
-    let broker = at([a.port, b.port]);
+    let (topic, [a, b]) = (peer.topic(), [(); 2].map(|()| Cable::to(peer.cable.port())));
+    let broker = at([a.port(), b.port()]);
     b.cut();
     let producer = broker.producer(&topic).await.unwrap();
     let mut consumer = broker.consumer(&topic).durable(topic.name(), "audit").await.unwrap();
@@ -79,7 +79,7 @@ async fn a_producer_and_a_subscription_move_to_the_next_host(peer: &Peer) {
         producer.send(Message::text(text)).await.unwrap();
         let held = next(&mut consumer).await;
         from.cut();
-        to.lead_to(peer.cable.port);
+        to.lead_to(peer.cable.port());
         let again = next(&mut consumer).await;
         assert_eq!(held.ack().await.unwrap_err().kind(), ErrorKind::LeaseLost);
         assert_eq!(again.body().as_text().unwrap(), text);
@@ -92,13 +92,13 @@ async fn a_producer_and_a_subscription_move_to_the_next_host(peer: &Peer) {
 
     a.cut();
     let error = broker.producer(&topic).await.unwrap_err();
-    let names = |cable: &Cable| error.to_string().contains(&format!(":{}:", cable.port));
+    let names = |cable: &Cable| error.to_string().contains(&format!(":{}:", cable.port()));
     assert!(error.is_retryable() && names(&a) && names(&b), "{error}");
 }
 
 async fn a_silent_host_leaves_time_for_the_next(peer: &Peer) {
     let (queue, silent) = (peer.queue(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let broker = at([silent.local_addr().unwrap().port(), peer.cable.port]);
+    let broker = at([silent.local_addr().unwrap().port(), peer.cable.port()]);
     let broker = broker.timeout(Duration::from_secs(1));
     // On a busy machine, the short timeout may pass at the second host too.
     until(async || broker.producer(&queue).await.is_ok()).await;
@@ -150,7 +150,7 @@ async fn killing_the_broker_and_the_bridge_loses_and_doubles_nothing(peer: &Peer
         // A single attempt that is counted would show as a dead letter.
         "queue create out --multi-consumer --max-retries 0".to_owned(),
         "queue create in".to_owned(),
-        format!("link add far amqp://app@127.0.0.1:{} --password-file password", peer.cable.port),
+        format!("link add far amqp://app@127.0.0.1:{} --password-file password", peer.cable.port()),
         format!("subscriber add out a --forward-to {}@far", round_trip.name()),
         format!("subscriber add out b --forward-to {}@far", one_way.name()),
         format!("source add back --from {}@far --to in", round_trip.name()),

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use aq::amqp::Broker;
 use aq::jms::{Queue, Topic};
+use aq_testkit::connectors::Cable;
 
 use crate::harness::{Db, lines};
 pub(crate) use crate::servers::PASSWORD;
-use crate::servers::cable::Cable;
 use crate::servers::java::JavaBroker;
 use crate::servers::rabbitmq::{self, RabbitMq};
 use crate::servers::{Process, Program, Server, Shared, url};
@@ -55,7 +55,7 @@ impl Peer {
     }
 
     pub(crate) fn url(&self) -> String {
-        url(&[self.cable.port])
+        url(&[self.cable.port()])
     }
 
     pub(crate) fn broker(&self) -> Broker {

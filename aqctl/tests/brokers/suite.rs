@@ -15,7 +15,7 @@ impl<const PRODUCT: usize> BrokerFixture for Amqp<PRODUCT> {
 
     async fn create() -> Self {
         let peer = Peer::shared(PRODUCTS[PRODUCT]);
-        let cable = Cable::to(peer.cable.port);
+        let cable = Cable::to(peer.cable.port());
         Self(peer, cable)
     }
 

@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 use aq::amqp::Listener;
 use aq::{Aq, Authenticator, QueueSpec};
 use aq_testkit::Fixture;
+use aq_testkit::connectors::Cable;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use crate::fixtures::Sqlite;
-use crate::servers::cable::Cable;
 use crate::servers::java::JavaBroker;
 use crate::servers::rabbitmq::RabbitMq;
 use crate::servers::{self, Server, Shared};
