@@ -61,6 +61,8 @@ impl Member {
             .reader(Some(group))
             // Any other takes all partitions away whenever a member comes or goes.
             .partition_assignment_strategy(PartitionAssignmentStrategy::CooperativeSticky)
+            // No cap, or what is buffered for one paused partition would stop fetches from all.
+            .max_buffered_records(0)
             .rebalance_listener(Rebalances(window.clone()))
             .build();
         let reader = building.await.map_err(|error| topic.failed(error))?;
@@ -104,10 +106,14 @@ impl Member {
 
     pub(super) async fn fetch(&self) -> Result<()> {
         let (name, partitions) = (&self.topic.name, self.partitions().await);
-        let is_waiting = !self.window.lock().unconfirmed.is_empty();
-        let is_full = |partition: &&i32| is_waiting || self.window.lock().is_full(**partition);
-        let (full, open): (Vec<_>, Vec<_>) = partitions.iter().partition(is_full);
-        self.reader.pause(name, &full).await;
+        let awaits_confirmation = !self.window.lock().unconfirmed.is_empty();
+        let is_full = |partition: &&i32| self.window.lock().is_full(**partition);
+        let (paused, open): (Vec<_>, Vec<_>) = if awaits_confirmation {
+            (partitions, Vec::new())
+        } else {
+            partitions.iter().partition(is_full)
+        };
+        self.reader.pause(name, &paused).await;
         self.reader.resume(name, &open).await;
         let records = match self.reader.poll(POLL).await {
             Ok(records) => records,
