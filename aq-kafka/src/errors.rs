@@ -30,18 +30,53 @@ pub(crate) fn translate(error: KrafkaError) -> Error {
     Error::new(kind, text)
 }
 
+/// The error for a record whose batch has failed.
+///
+/// The client library judges by the last try, and takes "not the leader" to mean "not written". But a
+/// leader that is deposed while it waits for its replicas gives that answer too, after it has written.
+pub(crate) fn send_failure(error: KrafkaError, was_retried: bool) -> Error {
+    let is_unexplained =
+        matches!(error, KrafkaError::Broker { code: ErrorCode::UnknownServerError, .. });
+    let error = translate(error);
+    if was_retried || is_unexplained {
+        return Error::new(ErrorKind::OutcomeUnknown, error.to_string());
+    }
+    error
+}
+
 /// The error for a record, if this failure says that some record of its batch is at fault.
 pub(crate) fn refusal(error: &KrafkaError) -> Option<Error> {
     let KrafkaError::Broker { code, .. } = error else { return None };
     match code {
         ErrorCode::MessageTooLarge | ErrorCode::RecordListTooLarge => Some(Error::new(
             ErrorKind::LimitExceeded,
-            "Kafka refused the message, which is larger than its max.message.bytes",
+            "Kafka refused the message, which is larger than its max.message.bytes or segment.bytes",
         )),
         ErrorCode::InvalidRecord => Some(Error::new(
             ErrorKind::InvalidPayload,
             format!("Kafka refused the message: {error}"),
         )),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_send_is_in_doubt_if_any_try_may_have_been_written() {
+        let timed_out = || KrafkaError::delivery_timeout(false, "no leader");
+        let answered = |code| KrafkaError::broker(code, "produce failed");
+        for (error, was_retried, kind) in [
+            (timed_out(), false, ErrorKind::Unavailable),
+            (timed_out(), true, ErrorKind::OutcomeUnknown),
+            (answered(ErrorCode::TopicAuthorizationFailed), false, ErrorKind::PermissionDenied),
+            (answered(ErrorCode::TopicAuthorizationFailed), true, ErrorKind::OutcomeUnknown),
+            (answered(ErrorCode::UnknownServerError), false, ErrorKind::OutcomeUnknown),
+        ] {
+            let error = send_failure(error, was_retried);
+            assert_eq!(error.kind(), kind, "{error}");
+        }
     }
 }

@@ -15,7 +15,7 @@ use krafka::Record;
 use krafka::producer::{Acks, DeliveryHandle, Producer, murmur2};
 
 use crate::Cluster;
-use crate::errors::refusal;
+use crate::errors::{refusal, send_failure};
 use crate::mapping::encode;
 use crate::topic::Topic;
 
@@ -96,17 +96,24 @@ impl KafkaProducer {
         self.producer.flush().await.ok();
         while !lanes.is_empty() {
             let (most, mut batches) = (self.batch_bytes(&lanes).await, Vec::new());
+            let retries = self.retries();
             for lane in &mut lanes {
                 batches.push(self.hand_over(lane, most, &mut verdicts).await);
             }
             // Each record's own outcome has any failure.
             self.producer.flush().await.ok();
+            let was_retried = self.retries() > retries;
             for (lane, batch) in lanes.iter_mut().zip(batches) {
-                self.settle(lane, batch, &mut verdicts).await;
+                self.settle(lane, batch, was_retried, &mut verdicts).await;
             }
             lanes.retain(|lane| !lane.waiting.is_empty());
         }
         verdicts
+    }
+
+    /// How often the library has sent a batch again. It does not say which.
+    fn retries(&self) -> u64 {
+        self.producer.metrics().producer.retries
     }
 
     /// The topic's limit is read for each round that needs it, since it may have been lowered.
@@ -168,6 +175,7 @@ impl KafkaProducer {
         &self,
         lane: &mut Lane,
         batch: Vec<DeliveryHandle>,
+        was_retried: bool,
         verdicts: &mut [Result<()>],
     ) {
         let (is_alone, mut suspects) = (batch.len() == 1, 0);
@@ -181,7 +189,8 @@ impl KafkaProducer {
                     continue;
                 }
                 Err((None, error)) => {
-                    return lane.give_up_from(0, &self.topic.failed(error), verdicts);
+                    let error = self.topic.about(send_failure(error, was_retried));
+                    return lane.give_up_from(0, &error, verdicts);
                 }
             };
             if let Some((place, _)) = lane.waiting.remove(suspects) {

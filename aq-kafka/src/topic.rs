@@ -87,13 +87,15 @@ impl Topic {
         Ok(described.map_err(|error| self.failed(error))?.cluster_id)
     }
 
-    /// The topic's `max.message.bytes`, if the user may read that.
+    /// The most bytes that the topic takes in a batch, if the user may read its settings.
     pub(crate) async fn largest_batch(&self) -> Option<usize> {
         let (options, admin) = (DescribeConfigsOptions::default(), self.kafka.admin());
         let resource = ConfigResource::topic(&self.name);
         let all = admin.describe_configs([resource], options.timeout(self.timeout)).await.ok()?;
-        let mut settings = all.into_values().next()?.ok()?.into_iter();
-        settings.find(|setting| setting.name == "max.message.bytes")?.value?.parse().ok()
+        let settings = all.into_values().next()?.ok()?.into_iter();
+        let limits =
+            settings.filter(|it| matches!(&*it.name, "max.message.bytes" | "segment.bytes"));
+        limits.filter_map(|limit| limit.value?.parse().ok()).min()
     }
 
     /// Asks the leader of each partition. The latest offset is that before any open transaction.
