@@ -48,7 +48,8 @@ pub(super) fn closed() -> Error {
 }
 
 pub(crate) fn lease_lost() -> Error {
-    let text = "the connection to the broker has ended, so the message will be delivered again";
+    let text = "the connection to the broker has ended, or the broker has taken the message back, \
+                so it will be delivered again";
     Error::new(ErrorKind::LeaseLost, text)
 }
 
@@ -143,9 +144,14 @@ pub(super) fn rejection(error: Option<definitions::Error>) -> Error {
 
 /// Artemis, and RabbitMQ from 4.3, give this the same condition as faults of their own.
 fn has_oversized_headers(error: &definitions::Error) -> bool {
-    let reason = error.info.as_ref().and_then(|info| info.get("reason"));
     error.description.as_ref().is_some_and(|text| text.starts_with("AMQ149005:"))
-        || reason == Some(&Value::Symbol("property-limit-exceeded".into()))
+        || reason_of(error) == Some("property-limit-exceeded")
+}
+
+/// Why a queue has rejected a message, as RabbitMQ says from 4.3.
+pub(super) fn reason_of(error: &definitions::Error) -> Option<&str> {
+    let reason = error.info.as_ref()?.get("reason")?;
+    if let Value::Symbol(reason) = reason { Some(reason.as_str()) } else { None }
 }
 
 /// Why a commit has failed, if the rejection of its discharge makes it sure that it has.

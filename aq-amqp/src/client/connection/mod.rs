@@ -41,6 +41,8 @@ pub(super) enum Event<T> {
     Drained(Key),
     /// The broker has decided on these messages, or has settled them without a word.
     Outcome(Vec<(Key, T)>, Option<DeliveryState>),
+    /// The broker has taken back the receiver's deliveries from the first of these ids to the second.
+    TakenBack(Key, u32, u32),
     /// A receiver was sent a message that is too large, and is to be detached.
     Overrun(Key, definitions::Error),
     /// The link has gone, whichever side ended it, with the messages that have no outcome.

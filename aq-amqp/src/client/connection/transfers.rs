@@ -104,14 +104,17 @@ impl<T> Connection<T> {
     }
 
     pub(super) fn on_disposition(&mut self, channel: u16, disposition: Disposition) {
-        let Disposition { role, first, last, settled, state, .. } = disposition;
+        if disposition.role == Role::Sender {
+            return self.on_sender_disposition(channel, disposition);
+        }
+        let Disposition { first, last, settled, state, .. } = disposition;
         let state = match state {
             Some(DeliveryState::TransactionalState(state)) => state.outcome.map(Into::into),
             Some(DeliveryState::Received(_)) => None,
             other => other,
         };
         let Some(session) = self.sessions.get_mut(&channel) else { return };
-        if role == Role::Sender || (state.is_none() && !settled) {
+        if state.is_none() && !settled {
             return;
         }
         let ids = ids_among(&session.unsettled, first, last.unwrap_or(first));
@@ -119,6 +122,27 @@ impl<T> Connection<T> {
         self.events.push_back(Event::Outcome(tokens, state));
         for id in ids.into_iter().filter(|_| !settled) {
             self.dispose(channel, settling(Role::Sender, id, None));
+        }
+    }
+
+    /// From 4.3 a quorum queue of RabbitMQ releases what a consumer has held for too long, and sends
+    /// that consumer nothing more until it has settled all of it.
+    fn on_sender_disposition(&mut self, channel: u16, disposition: Disposition) {
+        let Disposition { first, last, settled, ref state, .. } = disposition;
+        if settled || !state.as_ref().is_some_and(DeliveryState::is_released) {
+            return;
+        }
+        let receivers = self.links.iter().filter(|(_, link)| {
+            link.channel == channel && !link.is_sender && link.stage == Stage::Attached
+        });
+        let last = last.unwrap_or(first);
+        let events = Vec::from_iter(receivers.map(|(key, _)| Event::TakenBack(*key, first, last)));
+        if !events.is_empty() {
+            self.events.extend(events);
+            self.write(
+                channel,
+                &Disposition { role: Role::Receiver, settled: true, ..disposition },
+            );
         }
     }
 

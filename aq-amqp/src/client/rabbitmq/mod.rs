@@ -16,7 +16,7 @@ use aq_core::{Error, ErrorKind, Result};
 use fe2o3_amqp_types::messaging::{DeliveryState, Rejected};
 use serde_amqp::Value;
 
-use super::errors::{invalid, unsupported};
+use super::errors::{invalid, reason_of, unsupported};
 use super::state::{Job, Mode};
 use super::task::Shared;
 use super::terminus::{Node, Subscription, Terminus, unique_name};
@@ -94,13 +94,17 @@ pub(super) fn result_of(outcome: &DeliveryState, target: &Terminus) -> Option<Re
             return Some(Ok(()));
         }
         DeliveryState::Released(_) => (ErrorKind::NotFound, "it has no queue for the message"),
-        DeliveryState::Rejected(Rejected { error: None }) if is_exchange => (
-            ErrorKind::OutcomeUnknown,
-            "a queue of the exchange is full or down, and its others may have the message",
-        ),
-        DeliveryState::Rejected(Rejected { error: None }) => {
-            (ErrorKind::FlowControl, "it refused the message: the queue is full or down")
-        }
+        DeliveryState::Rejected(Rejected { error }) => match error.as_ref().map(reason_of) {
+            None | Some(Some("maxlen" | "unavailable")) if is_exchange => (
+                ErrorKind::OutcomeUnknown,
+                "a queue of the exchange is full or down, and its others may have the message",
+            ),
+            Some(Some("unavailable")) => {
+                (ErrorKind::OutcomeUnknown, "the queue is down, and may have stored the message")
+            }
+            None => (ErrorKind::FlowControl, "it refused the message: the queue is full or down"),
+            Some(_) => return None,
+        },
         _ => return None,
     };
     Some(Err(Error::new(kind, text)))
@@ -218,4 +222,36 @@ fn map<const N: usize>(entries: [(&str, Value); N]) -> Value {
 
 fn entry<'a>(map: &'a Value, key: &str) -> Option<&'a Value> {
     if let Value::Map(map) = map { map.get(&Value::from(key)) } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use fe2o3_amqp_types::definitions::{self, AmqpError};
+
+    use super::*;
+    use crate::mapping::Kind;
+
+    #[test]
+    fn a_rejection_is_in_doubt_if_some_queue_may_have_the_message() {
+        let (queue, topic) = (Terminus::new("a", Kind::Queue), Terminus::new("a", Kind::Topic));
+        let rejected = |reason: Option<&str>| {
+            let error = reason.map(|reason| {
+                let info = [("reason".into(), Value::Symbol(reason.into()))].into_iter().collect();
+                definitions::Error::new(AmqpError::ResourceLimitExceeded, None, Some(info))
+            });
+            DeliveryState::Rejected(Rejected { error })
+        };
+        for (reason, target, kind) in [
+            (None, &topic, Some(ErrorKind::OutcomeUnknown)),
+            (Some("maxlen"), &topic, Some(ErrorKind::OutcomeUnknown)),
+            (Some("unavailable"), &topic, Some(ErrorKind::OutcomeUnknown)),
+            (Some("unavailable"), &queue, Some(ErrorKind::OutcomeUnknown)),
+            (None, &queue, Some(ErrorKind::FlowControl)),
+            (Some("maxlen"), &queue, None),
+            (Some("property-limit-exceeded"), &topic, None),
+        ] {
+            let result = result_of(&rejected(reason), target);
+            assert_eq!(result.map(|it| it.unwrap_err().kind()), kind, "{reason:?} {target:?}");
+        }
+    }
 }

@@ -30,6 +30,12 @@ impl Deferred {
         self.waiting.insert((deferral.until, id), deferral);
     }
 
+    /// Keeps the outcomes whose delivery ids pass the test.
+    pub(super) fn retain(&mut self, is_kept: impl Fn(u32) -> bool) {
+        self.waiting.retain(|(_, id), _| is_kept(*id));
+        self.members = self.waiting.values().filter(|deferral| deferral.holds_back).count();
+    }
+
     pub(super) fn next_at(&self) -> Option<Instant> {
         self.waiting.first_key_value().map(|((until, _), _)| *until)
     }

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
 
 use super::deferred::{Deferral, Deferred};
-use super::links::Stage;
+use super::links::{Link, Stage};
 use super::{Mode, State};
 use crate::client::connection::Key;
 use crate::client::errors::{Reply, answer, closed, failed_attempt, is_lasting};
@@ -166,6 +166,20 @@ impl State {
         }
         self.touch(key);
         Ok(())
+    }
+
+    /// Forgets deliveries that the broker will send again, here or to another consumer.
+    pub(super) fn on_taken_back(&mut self, key: Key, first: u32, last: u32) {
+        let Some(Link { inbox, .. }) = self.links.get_mut(&key) else { return };
+        let is_kept = |id: u32| id.wrapping_sub(first) > last.wrapping_sub(first);
+        inbox.ready.retain(|(_, id, _)| id.is_none_or(is_kept));
+        inbox.ready_bytes = inbox.ready.iter().map(|(.., payload)| payload.len()).sum();
+        inbox.taken.retain(|_, id| id.is_none_or(is_kept));
+        inbox.deferred.retain(is_kept);
+        if let Some(recall) = &mut inbox.recall {
+            recall.returning.retain(|_, (id, _)| is_kept(*id));
+        }
+        self.touch(key);
     }
 
     /// Takes a message that is ready, and lets a link that was recalled have credit again.

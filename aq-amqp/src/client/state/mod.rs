@@ -243,6 +243,7 @@ impl State {
             Event::Message(key, id, payload) => self.on_message(key, id, payload)?,
             Event::Drained(key) => self.touch(key),
             Event::Outcome(tokens, state) => self.on_outcome(tokens, state.as_ref())?,
+            Event::TakenBack(key, first, last) => self.on_taken_back(key, first, last),
             Event::Overrun(key, cause) => self.break_link(key, overrun(cause)),
             Event::Ended(key, error, unsettled) => self.on_ended(key, error, unsettled),
             Event::Closed => {

@@ -3,7 +3,7 @@ use std::time::Instant;
 use aq_core::{Error, ErrorKind};
 use fe2o3_amqp_types::definitions::{Handle, Role};
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
-use fe2o3_amqp_types::performatives::{Detach, Performative, Transfer};
+use fe2o3_amqp_types::performatives::{Detach, Disposition, Performative, Transfer};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::oneshot;
 
@@ -99,6 +99,27 @@ fn adjacent_outcomes_go_as_one_range() {
         }
     }
     assert_eq!(client.settled(), [(0, 2), (4, 5)]);
+}
+
+#[test]
+fn what_the_broker_takes_back_is_settled_and_forgotten() {
+    let mut client = Receiving::new(1, LARGEST_MESSAGE);
+    let link = client.links[0];
+    for (id, size) in [(0, 1), (1, 1), (2, 1), (3, 2)] {
+        client.deliver(&transfer(0, id, false), size);
+    }
+    let [held, snoozed] = [(); 2].map(|()| client.state.take(link).unwrap().1);
+    let until = client.state.now + TIMEOUT / 2;
+    client.state.defer(snoozed, Released {}.into(), until, false).unwrap();
+
+    let released = settling(Role::Sender, 0, Some(Released {}.into()));
+    client.say(&Disposition { last: Some(2), settled: false, ..released }, &[]);
+    assert_eq!(client.settled(), [(0, 2)]);
+    assert!(!client.state.is_taken(held));
+    assert_eq!(client.state.take(link).unwrap().0.len(), 2);
+    client.state.now = until;
+    client.state.tick();
+    assert_eq!(client.settled(), []);
 }
 
 #[test]
