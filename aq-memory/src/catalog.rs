@@ -58,7 +58,10 @@ impl Db {
             Change::PutTable { name, mut settings } => {
                 settings.node = match self.table_named(&name) {
                     Some(table) => table.settings.node.clone(),
-                    None => settings.node.or_else(|| self.nodes.first().cloned()),
+                    None => match &settings.node {
+                        Some(asked) => self.find_node(asked).ok(),
+                        None => self.nodes.first().cloned(),
+                    },
                 };
                 let id = self.table_named(&name).map(|table| table.id);
                 let id = id.unwrap_or_else(|| self.next_number());

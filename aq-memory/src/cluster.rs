@@ -21,10 +21,10 @@ impl ClusterStore for MemoryStore {
 
     async fn move_table(&self, table: &TableRecord, node: &str) -> Result<()> {
         self.write(|db| {
-            db.check_node(node)?;
+            let node = db.find_node(node)?;
             db.revision = db.next_number();
             let moved = db.tables.get_mut(&table.id).ok_or_else(aq_store::stale)?;
-            moved.settings.node = Some(node.to_owned());
+            moved.settings.node = Some(node);
             let queues = db.queues.values_mut().filter(|queue| queue.table.id == table.id);
             queues.for_each(|queue| queue.version = db.revision);
             Ok(())
@@ -37,16 +37,17 @@ impl Db {
     pub(super) fn check_placement(&self, change: &Change) -> Result<()> {
         match change {
             Change::PutTable { name, settings } if self.table_named(name).is_none() => {
-                settings.node.iter().try_for_each(|node| self.check_node(node))
+                settings.node.iter().try_for_each(|node| self.find_node(node).map(drop))
             }
             _ => Ok(()),
         }
     }
 
     /// Only the real cluster can choose a node, so a table that asks for any keeps that word.
-    fn check_node(&self, node: &str) -> Result<()> {
-        if node == ANY_NODE || self.nodes.iter().any(|known| known == node) {
-            return Ok(());
+    pub(super) fn find_node(&self, node: &str) -> Result<String> {
+        let known = self.nodes.iter().find(|known| known.eq_ignore_ascii_case(node));
+        if known.is_some() || node == ANY_NODE {
+            return Ok(known.map_or(node, String::as_str).to_owned());
         }
         let known = self.nodes.join(", ");
         Err(Error::not_found(format!("the cluster has no node {node}; its nodes are {known}")))

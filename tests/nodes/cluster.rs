@@ -21,17 +21,24 @@ pub(crate) const WORKER: &str = "worker:5432";
 pub(crate) struct Cluster {
     memory: MemoryStore,
     is_worker_down: Arc<AtomicBool>,
+    is_worker_removed: Arc<AtomicBool>,
 }
 
 impl Cluster {
     pub(crate) fn new() -> Self {
         let (real, nodes) = (Arc::new(MemoryStore::new()), [COORDINATOR, WORKER].map(String::from));
         let memory = MemoryStore::standing_in(real, Catalog::default(), nodes.into());
-        Self { memory, is_worker_down: Arc::default() }
+        Self { memory, is_worker_down: Arc::default(), is_worker_removed: Arc::default() }
     }
 
     pub(crate) fn set_worker_down(&self, is_down: bool) {
         self.is_worker_down.store(is_down, Ordering::SeqCst);
+    }
+
+    /// The worker is then down, and not among the nodes either.
+    pub(crate) fn remove_worker(&self) {
+        self.set_worker_down(true);
+        self.is_worker_removed.store(true, Ordering::SeqCst);
     }
 
     fn is_down(&self, node: Option<&str>) -> bool {
@@ -57,6 +64,9 @@ fn ids(queues: &[QueueRecord]) -> Vec<QueueId> {
 impl ClusterStore for Cluster {
     async fn nodes(&self) -> Result<Vec<NodeRecord>> {
         let mut nodes = self.memory.nodes().await?;
+        nodes.retain(|node| {
+            node.address != WORKER || !self.is_worker_removed.load(Ordering::SeqCst)
+        });
         for node in &mut nodes {
             node.trouble = self.is_down(Some(&node.address)).then(|| "no answer".to_owned());
         }

@@ -100,8 +100,10 @@ async fn a_node_places_only_a_new_table() -> Result<()> {
 async fn a_rehearsal_knows_the_nodes_and_touches_none() -> Result<()> {
     let (_, _, admin) = two_queues().await?;
     let rehearsal = admin.rehearsal().await?;
-    rehearsal.ensure_queue(QueueSpec::new("a").node(WORKER)).await?;
+    rehearsal.ensure_queue(QueueSpec::new("a").node(WORKER.to_uppercase())).await?;
+    assert_eq!(node_of(&rehearsal, "a").await.unwrap(), WORKER);
     rehearsal.ensure_queue(QueueSpec::new("b").node("any")).await?;
+    assert_eq!(rehearsal.overview().await?.unreachable, []);
     let stray = rehearsal.ensure_queue(QueueSpec::new("c").node("other:1")).await;
     assert_fails(stray, ErrorKind::NotFound, "other:1");
     rehearsal.move_table("near", WORKER).await?;
@@ -144,6 +146,9 @@ async fn the_overview_a_search_and_the_doctor_go_on_without_a_node() -> Result<(
 
     let findings = admin.doctor().patience(Duration::ZERO).await?;
     assert_eq!(Vec::from_iter(findings.into_iter().filter_map(|it| it.queue)), ["near"]);
+
+    cluster.remove_worker();
+    assert!(admin.overview().await?.unreachable[1].cause.contains("no longer active"));
     Ok(())
 }
 

@@ -19,15 +19,23 @@ pub struct UnreachableQueue {
     pub cause: String,
 }
 
-/// Why each node that is down cannot be used, by its address. A call that reads many queues asks
-/// this first, since the store fails the whole read for one queue that it cannot reach.
+/// Which nodes cannot be used. A call that reads many queues asks this first, since the store fails the
+/// whole read for one queue that it cannot reach. By default every node counts as up.
 #[derive(Default)]
-pub(crate) struct DownNodes(HashMap<String, String>);
+pub(crate) struct DownNodes {
+    /// Each node of the cluster with its trouble, by address.
+    troubles: Option<HashMap<String, Option<String>>>,
+}
 
 impl DownNodes {
     /// Why the queue is out of reach, if it is.
     pub(crate) fn cause_for(&self, queue: &QueueRecord) -> Option<String> {
-        let (node, trouble) = self.0.get_key_value(queue.table.settings.node.as_ref()?)?;
+        // In a rehearsal a table may be on a node that is yet to be chosen.
+        let node = queue.table.settings.node.as_ref().filter(|node| *node != ANY_NODE)?;
+        let trouble = match self.troubles.as_ref()?.get(node) {
+            Some(trouble) => trouble.as_deref()?,
+            None => "it is no longer active in the cluster",
+        };
         Some(format!("node {node} is down: {trouble}"))
     }
 
@@ -67,7 +75,7 @@ impl Admin {
     pub(crate) async fn down_nodes(&self) -> Result<DownNodes> {
         let Some(cluster) = self.engine.store.cluster() else { return Ok(DownNodes::default()) };
         let nodes = cluster.nodes().await?.into_iter();
-        Ok(DownNodes(nodes.filter_map(|node| Some((node.address, node.trouble?))).collect()))
+        Ok(DownNodes { troubles: Some(nodes.map(|node| (node.address, node.trouble)).collect()) })
     }
 }
 
@@ -111,5 +119,5 @@ fn how_to_move(table: &TableRecord, node: &str) -> String {
 }
 
 fn is_on(table: &TableRecord, node: &str) -> bool {
-    table.settings.node.as_deref() == Some(node)
+    table.settings.node.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(node))
 }

@@ -30,6 +30,12 @@ impl Db {
         Self { url: url.into(), folder: TempDir::new().unwrap(), postgres: Some((server, name)) }
     }
 
+    /// The cluster's one database, which other tests use too.
+    pub(crate) fn citus() -> Self {
+        let url = std::env::var("AQ_TEST_CITUS_URL").expect("AQ_TEST_CITUS_URL is not set");
+        Self { url, folder: TempDir::new().unwrap(), postgres: None }
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
