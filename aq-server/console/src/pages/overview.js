@@ -86,7 +86,7 @@ export function overviewPage(visit) {
   /** @param {Overview} overview @returns {Child} */
   function draw(overview) {
     const queues = overview.queues.map(asShown);
-    fill(figures, [unreachableNotices(overview.unreachable, "Unreachable, and missing from all figures here:"), totals(queues)]);
+    fill(figures, [unreachableNotices(overview.unreachable, "Unreachable, and left out of the present totals and the list of queues:"), totals(queues)]);
     if (queues.length === 0 && overview.unreachable.length > 0) return empty("No queue can be reached");
     if (queues.length === 0) {
       return session.manages
