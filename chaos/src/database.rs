@@ -24,9 +24,15 @@ pub(crate) async fn execute(connection: &mut AnyConnection, sql: String) -> Resu
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Database {
     pub(crate) url: String,
+    /// Their URLs, if this is the coordinator of a [cluster](crate::cluster).
+    pub(crate) workers: Vec<String>,
 }
 
 impl Database {
+    pub(crate) fn at(url: &str) -> Self {
+        Self { url: url.to_owned(), workers: Vec::new() }
+    }
+
     pub(crate) fn is_postgres(&self) -> bool {
         self.url.starts_with("postgres")
     }
@@ -34,11 +40,11 @@ impl Database {
     /// Another database on the same server or disk, so that the same faults hit it.
     pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
         if !self.is_postgres() {
-            return Ok(Self { url: format!("{}.{name}", self.url) });
+            return Ok(Self::at(&format!("{}.{name}", self.url)));
         }
         let mut url: url::Url = self.url.parse()?;
         url.set_path(name);
-        Ok(Self { url: url.into() })
+        Ok(Self::at(url.as_str()))
     }
 
     pub(crate) async fn create_sibling(&self, name: &str) -> Result<Self> {
@@ -54,9 +60,13 @@ impl Database {
         let columns = "send bigint, place bigint, queue bigint, way bigint, is_intact bigint,
                        group_key bigint, turn bigint, seen bigint";
         self.rows::<0>(&format!("CREATE TABLE effect (serial {serial}, {columns})")).await?;
+        self.rows::<0>("CREATE TABLE ledger (send bigint)").await?;
+        if self.is_cluster() {
+            self.distribute("effect").await?;
+            return self.distribute("ledger").await;
+        }
         let index = "CREATE INDEX by_group ON effect (group_key, serial) WHERE group_key >= 0";
-        self.rows::<0>(index).await?;
-        self.rows::<0>("CREATE TABLE ledger (send bigint)").await.map(drop)
+        self.rows::<0>(index).await.map(drop)
     }
 
     async fn connect(&self) -> Result<Session> {
@@ -79,7 +89,11 @@ impl Database {
     /// How many rows of messages and of copies each queue has, with orphans but without dead letters.
     /// What waits at the broker counts for the outbox.
     pub(crate) async fn stored(&self) -> Result<[(Queue, i64); 6]> {
-        let mut counts = self.count_rows(Queue::ALL.map(Queue::name)).await?;
+        let mut counts = [0; Queue::ALL.len()];
+        for node in self.nodes() {
+            let found = node.count_rows(Queue::ALL.map(Queue::name)).await?;
+            counts.iter_mut().zip(found).for_each(|(count, rows)| *count += rows);
+        }
         // In the direction of the flow, or a message could slip between the two counts.
         let [relayed] = self.sibling(BROKER)?.count_rows([RELAY]).await?;
         counts[Queue::Outbox as usize] += relayed;
@@ -102,24 +116,24 @@ impl Database {
 
     /// Whether a message that is still in the queue has been lost twice while it was all that its holder had.
     pub(crate) async fn has_one_lost_twice_alone(&self, queue: &str) -> Result<bool> {
-        let id = self.id_of(queue);
-        let copies = self.in_every_table(|prefix| {
+        let (node, id) = (self.home_of(queue).await?, self.id_of(queue));
+        let copies = node.in_every_table(|prefix| {
             format!(
                 "SELECT seq FROM {prefix}_copy WHERE location = {id} AND attempts - shared_losses >= 2"
             )
         });
-        Ok(!self.rows::<1>(&copies.await?).await?.is_empty())
+        Ok(!node.rows::<1>(&copies.await?).await?.is_empty())
     }
 
     pub(crate) async fn watch_leases(&self, queue: &str) -> Result<LeaseWatch> {
-        let id = self.id_of(queue);
-        let leases = self.in_every_table(|prefix| {
+        let (node, id) = (self.home_of(queue).await?, self.id_of(queue));
+        let leases = node.in_every_table(|prefix| {
             format!(
                 "SELECT token, seq FROM {prefix}_copy WHERE location = {id} AND state = 'in_flight'"
             )
         });
         let sql = format!("{} ORDER BY seq LIMIT 1", leases.await?);
-        Ok(LeaseWatch { session: self.connect().await?, sql })
+        Ok(LeaseWatch { session: node.connect().await?, sql })
     }
 
     fn id_of(&self, queue: &str) -> String {

@@ -46,6 +46,7 @@ pub(crate) struct Evidence {
     /// The send of each of the ledger's rows.
     pub(crate) ledger: Vec<i64>,
     pub(crate) stored: Vec<(Queue, i64)>,
+    pub(crate) is_of_cluster: bool,
 }
 
 impl Evidence {
@@ -54,6 +55,7 @@ impl Evidence {
             effects: read_effects(database).await?,
             ledger: database.rows::<1>("SELECT send FROM ledger").await?.into_flattened(),
             stored: database.stored().await?.into(),
+            is_of_cluster: database.is_cluster(),
             ..Self::default()
         };
         let home = aq::connect(&database.url).await?;

@@ -3,6 +3,7 @@
 
 mod check;
 mod client;
+mod cluster;
 mod database;
 mod evidence;
 mod faults;

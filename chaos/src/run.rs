@@ -46,7 +46,7 @@ const FEWEST_PER_WAY: usize = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// A new SQLite file, or a server of scripts/with-postgres.
+    /// A new SQLite file, a server of scripts/with-postgres, or the coordinator of scripts/with-citus.
     #[arg(env = "AQ_TEST_POSTGRES_URL", hide_env_values = true)]
     url: String,
     /// Go on until this many messages to the direct queues are confirmed.
@@ -91,8 +91,9 @@ pub(crate) async fn run(options: Options) -> Result {
 
 async fn run_with_logs(options: Options, logs: &Path) -> Result {
     let (started, mut rng) = (Instant::now(), Rng::with_seed(options.seed));
-    let database = Database { url: options.url.clone() };
+    let database = Database::discover(&options.url).await?;
     let name = if database.is_postgres() { "PostgreSQL" } else { "SQLite" };
+    let name = if database.is_cluster() { "Citus" } else { name };
     println!("{name}, seed {}", options.seed);
     if options.disk.is_none() && options.faults > 0 {
         eprintln!("NOT RUN: the full disk, because {name} has no small disk of its own");
@@ -139,6 +140,7 @@ impl Run {
             self.await_every_way().await?;
         }
         fleet::stop(&self.fleet, Role::Producer).await;
+        self.targets.await_recovery().await?;
         self.drain(Queue::DIRECT).await?;
         // Even idle consumers take SQLite's write lock, which on a slow machine starves the paths.
         fleet::stop(&self.fleet, Role::Consumer).await;
@@ -146,7 +148,7 @@ impl Run {
         for role in [Role::AmqpConsumer, Role::Runner, Role::Listener, Role::Broker] {
             fleet::stop(&self.fleet, role).await;
         }
-        Ok(())
+        self.targets.await_recovery().await
     }
 
     /// Spreads the faults over the messages, so that a slow machine gets the same mix.

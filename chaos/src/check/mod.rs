@@ -25,7 +25,10 @@ impl Evidence {
         self.check_sends(journal, &mut findings);
         self.check_deliveries(journal, &mut findings);
         self.check_order(journal, &mut findings);
-        self.check_holders(&mut findings);
+        // On a cluster a commit shows on one node after another, so the next holder may not see it yet.
+        if !self.is_of_cluster {
+            self.check_holders(&mut findings);
+        }
         self.check_dead(journal, &mut findings);
         self.check_paths(journal, &mut findings);
         for send in &journal.stored_again {

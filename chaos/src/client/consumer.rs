@@ -1,8 +1,8 @@
 //! Takes messages in every way. The ways compete, on every direct queue.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use aq::{AnyConnection, Message, Received};
+use aq::{AnyConnection, HandlerError, Message, Received};
 use fastrand::Rng;
 use futures::future::{join, join_all};
 use tokio::time::sleep;
@@ -50,20 +50,40 @@ async fn work_a_shift(client: &Client, queue: Queue, mut rng: Rng) -> Result<usi
     let batch = if rng.bool() { 1 } else { rng.usize(2..=10) };
     let consumer = consumer.stop_after(SHIFT * batch as u64).stop_when_idle(Duration::from_secs(1));
     let worker = consumer.concurrency(2);
+    // So short a limit cancels many a handler in the middle of its statement.
+    let limit = Duration::from_millis(rng.u64(1..50));
+    let worker = if rng.u8(..5) == 0 { worker.timeout(limit) } else { worker };
+    let client = client.clone();
     if batch == 1 {
-        worker.process(async move |received, tx| handle(vec![received], queue, tx).await).await?;
+        worker
+            .process(async move |received, tx| handle(&client, vec![received], queue, tx).await)
+            .await?;
     } else {
-        worker.process_batch(batch, async move |all, tx| handle(all, queue, tx).await).await?;
+        worker
+            .process_batch(batch, async move |all, tx| handle(&client, all, queue, tx).await)
+            .await?;
     }
     Ok(0)
 }
 
-async fn handle(all: Vec<Received<Item>>, queue: Queue, tx: &mut AnyConnection) -> Result {
+async fn handle(
+    client: &Client,
+    all: Vec<Received<Item>>,
+    queue: Queue,
+    tx: &mut AnyConnection,
+) -> Result {
     let written =
-        write_effects(tx, queue, Taking::Worker, all.iter().map(|one| &**one).collect()).await;
+        write_effects(client, tx, queue, Taking::Worker, all.iter().map(|one| &**one).collect())
+            .await;
     written.inspect_err(|error| note_failure(&**error))?;
     let refuses = |one: &Received<Item>| one.attempts() == 0 && one.body().number.place % 50 == 7;
-    if all.iter().any(refuses) { Err("the handler changed its mind".into()) } else { Ok(()) }
+    let delay = Duration::from_millis(fastrand::u64(..100));
+    match fastrand::u8(..40) {
+        _ if all.iter().any(refuses) => Err("the handler changed its mind".into()),
+        0 => Err(HandlerError::snooze(delay).into()),
+        1 => Err(HandlerError::retry_after(delay, "the handler is busy").into()),
+        _ => Ok(()),
+    }
 }
 
 async fn take_by_lease(client: &Client, queue: Queue, mut rng: Rng) -> Result<usize> {
@@ -73,7 +93,7 @@ async fn take_by_lease(client: &Client, queue: Queue, mut rng: Rng) -> Result<us
     if taken > 0 {
         let mut tx = client.begin(rng.bool()).await?;
         let messages = batch.iter().map(|delivery| &***delivery).collect();
-        write_effects(tx.connection(), queue, Taking::Lease, messages).await?;
+        write_effects(client, tx.connection(), queue, Taking::Lease, messages).await?;
         limited(batch.ack().in_tx(tx.connection()).into_future()).await?;
         mostly_commit(tx, rng).await?;
     }
@@ -87,7 +107,7 @@ async fn take_in_transaction(client: &Client, queue: Queue, mut rng: Rng) -> Res
     // A dequeue that is dropped must remove nothing, although its transaction goes on to commit.
     let batch = cancel::sometimes(&mut rng, taking).await.transpose()?.unwrap_or_default();
     let messages = batch.iter().map(|received| &**received).collect();
-    write_effects(tx.connection(), queue, Taking::InTransaction, messages).await?;
+    write_effects(client, tx.connection(), queue, Taking::InTransaction, messages).await?;
     mostly_commit(tx, rng).await.map(|()| batch.len())
 }
 
@@ -96,6 +116,7 @@ async fn mostly_commit(tx: Transaction, mut rng: Rng) -> Result {
 }
 
 pub(super) async fn write_effects(
+    client: &Client,
     tx: &mut AnyConnection,
     queue: Queue,
     way: Taking,
@@ -104,20 +125,27 @@ pub(super) async fn write_effects(
     if messages.is_empty() {
         return Ok(());
     }
-    let row = |message: &&Message<Item>| {
+    let rows = messages.iter().map(|message| {
         let number @ Number { send, place } = message.body().number;
         let is_intact = u8::from(is_intact(message, queue));
         let group = number.group(queue).map_or(-1, u64::cast_signed);
-        format!("({send}, {place}, {is_intact}, {group})")
+        format!("{send}, {place}, {is_intact}, {group}")
+    });
+    let into = "INSERT INTO effect (send, place, is_intact, group_key, queue, way, turn, seen";
+    let shared = format!("{}, {}, {}", queue as u8, way as u8, fastrand::i64(0..));
+    let insert = if client.is_on_cluster {
+        // The nodes share no sequence, but all clients share this machine's clock.
+        let rows = rows.zip(UNIX_EPOCH.elapsed()?.as_nanos()..);
+        let rows = Vec::from_iter(rows.map(|(row, time)| format!("({row}, {shared}, 0, {time})")));
+        format!("{into}, serial) VALUES {}", rows.join(", "))
+    } else {
+        let rows = Vec::from_iter(rows.map(|row| format!("({row})"))).join(", ");
+        format!(
+            "{into}) SELECT taken.*, {shared}, coalesce((
+                 SELECT max(serial) FROM effect WHERE group_key = column4 AND group_key >= 0), 0)
+             FROM (VALUES {rows}) AS taken"
+        )
     };
-    let rows = messages.iter().map(row).collect::<Vec<_>>().join(", ");
-    let (queue, way, turn) = (queue as u8, way as u8, fastrand::i64(0..));
-    let insert = format!(
-        "INSERT INTO effect (send, place, is_intact, group_key, queue, way, turn, seen)
-         SELECT taken.*, {queue}, {way}, {turn}, coalesce((
-             SELECT max(serial) FROM effect WHERE group_key = column4 AND group_key >= 0), 0)
-         FROM (VALUES {rows}) AS taken"
-    );
     limited(execute(tx, insert)).await
 }
 

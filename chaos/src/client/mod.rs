@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::Result;
+use crate::database::Database;
 use crate::journal::Event;
 use crate::topology::{Addresses, BROKER};
 use crate::workload::{HUNG_AFTER, LEASE_TIME, Queue};
@@ -59,6 +60,7 @@ pub(crate) struct Options {
 struct Client {
     aq: Aq,
     pool: Pool,
+    is_on_cluster: bool,
     open_queues: watch::Receiver<Vec<Queue>>,
 }
 
@@ -76,7 +78,7 @@ pub(crate) async fn run(options: Options) -> Result {
         Role::Broker => home.sibling(BROKER)?,
         _ => home,
     };
-    let client = connect(&database.url).await;
+    let client = connect(&database).await;
     match role {
         Role::Producer => producer::run(&client, number, rng).await,
         Role::Consumer => consumer::run(&client, rng).await,
@@ -91,10 +93,11 @@ pub(crate) async fn run(options: Options) -> Result {
     Ok(())
 }
 
-async fn connect(url: &str) -> Client {
+async fn connect(database: &Database) -> Client {
+    let is_on_cluster = database.is_cluster();
     loop {
-        match watched("connecting", try_to_connect(url)).await {
-            Ok((aq, pool)) => return Client { aq, pool, open_queues: read_input() },
+        match watched("connecting", try_to_connect(&database.url)).await {
+            Ok((aq, pool)) => return Client { aq, pool, is_on_cluster, open_queues: read_input() },
             Err(error) => rest_after(&*error).await,
         }
     }

@@ -106,8 +106,14 @@ impl Plant {
             Self::Double => {
                 let delivery = next().await?;
                 let mut tx = client.begin(false).await?;
-                write_effects(tx.connection(), intent.queue, Taking::Lease, vec![&delivery])
-                    .await?;
+                write_effects(
+                    client,
+                    tx.connection(),
+                    intent.queue,
+                    Taking::Lease,
+                    vec![&delivery],
+                )
+                .await?;
                 tx.commit().await?;
                 delivery.release().await?;
             }

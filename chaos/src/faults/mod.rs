@@ -1,6 +1,10 @@
 //! The kinds of fault, and how each is dealt.
 
+mod cluster;
 mod disk;
+mod doubt;
+mod failover;
+mod moves;
 mod proxy;
 mod server;
 mod stage;
@@ -18,6 +22,7 @@ use crate::fleet::{self, Fleet};
 use crate::journal::Journal;
 use crate::workload::LEASE_TIME;
 use crate::{Result, lock};
+use cluster::{Cluster, ClusterFault};
 use disk::Ballast;
 use proxy::{Aim, Harm, Moment, Proxy};
 use server::Server;
@@ -39,6 +44,7 @@ pub(crate) enum Fault {
     Poison,
     FullDisk,
     CrashServer,
+    Failover,
     KillBackend,
     TerminateBackends,
     Cut(Moment),
@@ -47,12 +53,15 @@ pub(crate) enum Fault {
     Silence(Moment),
     /// A cut between a runner and the target of propagation.
     CutLink(Moment),
+    Cluster(ClusterFault),
 }
 
 /// What the faults act on, apart from the clients.
 pub(crate) struct Targets {
     database: Database,
     postgres: Option<(Server, Proxy)>,
+    /// Clients find its nodes by themselves, so no proxy can stand between them.
+    cluster: Option<Cluster>,
     disk: Option<PathBuf>,
 }
 
@@ -62,18 +71,20 @@ impl Targets {
         disk: Option<PathBuf>,
         logs: &Path,
     ) -> Result<Self> {
-        let mut postgres = None;
-        if database.is_postgres() {
+        let (mut postgres, mut cluster) = (None, None);
+        if database.is_cluster() {
+            cluster = Some(Cluster::adopt(database, logs).await?);
+        } else if database.is_postgres() {
             let server = Server::adopt(database, logs.join("server.log")).await?;
             postgres = Some((server, Proxy::start(&database.url).await?));
         }
-        Ok(Self { database: database.clone(), postgres, disk })
+        Ok(Self { database: database.clone(), postgres, cluster, disk })
     }
 
     /// Only the run itself goes past the proxy.
     pub(crate) fn database_for_clients(&self) -> Database {
         let url = self.postgres.as_ref().map_or(&self.database.url, |(_, proxy)| &proxy.url);
-        Database { url: url.clone() }
+        Database { url: url.clone(), ..self.database.clone() }
     }
 
     /// One fault of each kind that applies, and more of those that are cheap.
@@ -87,7 +98,10 @@ impl Targets {
         ];
         deck.extend(Stage::ALL.into_iter().flat_map(|at| [Fault::Kill(at), Fault::Freeze(at)]));
         deck.extend(self.disk.as_ref().map(|_| Fault::FullDisk));
-        if self.postgres.is_none() {
+        if let Some(cluster) = &self.cluster {
+            deck.extend(cluster.deck().into_iter().map(Fault::Cluster));
+            return deck;
+        } else if self.postgres.is_none() {
             deck.extend([
                 Fault::KillClient,
                 Fault::KillClient,
@@ -96,7 +110,12 @@ impl Targets {
             ]);
             return deck;
         }
-        deck.extend([Fault::CrashServer, Fault::KillBackend, Fault::TerminateBackends]);
+        deck.extend([
+            Fault::CrashServer,
+            Fault::Failover,
+            Fault::KillBackend,
+            Fault::TerminateBackends,
+        ]);
         for moment in [Moment::Anywhere, Moment::BeforeCommit, Moment::AfterCommit] {
             deck.extend([Fault::Cut(moment), Fault::Stall(moment), Fault::Silence(moment)]);
         }
@@ -115,6 +134,7 @@ impl Targets {
         let clients = lock(fleet).len();
         let brief = LEASE_TIME.mul_f64(0.05 + rng.f64() * 0.4);
         let long = LEASE_TIME.mul_f64(1.25 + rng.f64() * 0.75);
+        let down_for = if rng.u8(..4) == 0 { long } else { brief };
         let postgres = || self.postgres.as_ref().ok_or("that fault needs PostgreSQL");
         let (moment, harm) = match fault {
             Fault::KillClient => {
@@ -141,8 +161,11 @@ impl Targets {
             }
             Fault::Poison => return fleet::run_once(fleet, Role::Poisoner).await.map(|()| true),
             Fault::FullDisk => return self.fill_disk(journal, brief).await,
-            Fault::CrashServer => {
-                return postgres()?.0.crash(if rng.u8(..4) == 0 { long } else { brief }).await;
+            Fault::CrashServer => return postgres()?.0.crash(down_for).await,
+            Fault::Failover => return postgres()?.0.fail_over(down_for).await,
+            Fault::Cluster(fault) => {
+                let cluster = self.cluster.as_ref().ok_or("that fault needs a cluster")?;
+                return cluster.deal(fault, down_for, rng).await;
             }
             Fault::KillBackend => return postgres()?.0.kill_backend().await,
             Fault::TerminateBackends => return Ok(postgres()?.0.terminate_backends().await),
@@ -176,6 +199,14 @@ impl Targets {
         }
         drop(ballast);
         self.revive().await.map(|()| has_hit)
+    }
+
+    /// A transaction that is in doubt may yet send messages or write effects.
+    pub(crate) async fn await_recovery(&self) -> Result {
+        match &self.cluster {
+            Some(cluster) => cluster.await_recovery().await,
+            None => Ok(()),
+        }
     }
 
     /// A full disk can make PostgreSQL give up.

@@ -1,7 +1,8 @@
 //! Crashes and restarts the run's own PostgreSQL.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -19,9 +20,10 @@ const BUSY: &str = "FROM pg_stat_activity WHERE backend_type = 'client backend' 
                     AND state <> 'idle' AND pid <> pg_backend_pid() AND query NOT LIKE '%AS stored'";
 
 pub(super) struct Server {
-    database: Database,
-    pg_ctl: PathBuf,
-    data: PathBuf,
+    pub(super) database: Database,
+    /// The folder of its programs.
+    pub(super) bin: PathBuf,
+    pub(super) data: PathBuf,
     log: PathBuf,
 }
 
@@ -40,27 +42,40 @@ impl Server {
         let options = std::fs::read_to_string(format!("{data}/postmaster.opts"))?;
         let (folder, _) =
             options.split_once("/postgres ").ok_or("postmaster.opts names no program")?;
-        let server = Self {
-            database: database.clone(),
-            pg_ctl: Path::new(folder).join("pg_ctl"),
-            data: data.into(),
-            log,
-        };
+        let server =
+            Self { database: database.clone(), bin: folder.into(), data: data.into(), log };
         server.control("stop").await?;
         server.revive().await?;
         Ok(server)
     }
 
-    /// Gives whether it worked. An immediate stop writes nothing out, so the next start recovers.
-    async fn control(&self, action: &str) -> Result<bool> {
+    /// A program that runs as the server's user, since PostgreSQL refuses to run as root.
+    pub(super) fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         let log = std::fs::File::options().create(true).append(true).open(&self.log)?;
-        let mut command = Command::new(&self.pg_ctl);
-        command.args([action, "--silent", "--wait", "--mode", "immediate", "-D"]).arg(&self.data);
-        // PostgreSQL refuses to run as root.
-        let owner = self.data.metadata()?;
+        let owner = self.data.parent().ok_or("the server has no folder")?.metadata()?;
+        let mut command = Command::new(program);
         command.uid(owner.uid()).gid(owner.gid()).current_dir("/");
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        Ok(command)
+    }
+
+    /// Gives whether it worked. An immediate stop writes nothing out, so the next start recovers.
+    pub(super) async fn control(&self, action: &str) -> Result<bool> {
+        let mut command = self.command(self.bin.join("pg_ctl"))?;
+        command.args([action, "--silent", "--wait", "--mode", "immediate", "-D"]).arg(&self.data);
         Ok(command.status().await?.success())
+    }
+
+    /// Changes a setting for all sessions, or with `None` takes that change back.
+    pub(super) async fn configure(&self, setting: &str, value: Option<&str>) -> Result {
+        let value = value.map_or_else(|| "DEFAULT".to_owned(), |value| format!("'{value}'"));
+        self.database.rows::<0>(&format!("ALTER SYSTEM SET {setting} = {value}")).await?;
+        self.database.rows::<0>("SELECT pg_reload_conf()").await.map(drop)
+    }
+
+    /// Names the standby that commits wait for.
+    pub(super) async fn require_standby(&self, name: Option<&str>) -> Result {
+        self.configure("synchronous_standby_names", name).await
     }
 
     /// Returns once the server answers, and starts it if it is down.
@@ -93,17 +108,27 @@ impl Server {
         if pid.is_none_or(|pid| kill_process(pid, Signal::KILL).is_err()) {
             return Ok(false);
         }
-        let give_up_at = Instant::now() + Duration::from_secs(20);
-        while self.times_logged("reinitializing")? == recoveries && Instant::now() < give_up_at {
-            sleep(Duration::from_millis(50)).await;
-        }
-        self.revive().await?;
-        Ok(self.times_logged("reinitializing")? > recoveries)
+        let has_hit = self.logs_soon("reinitializing", recoveries, Duration::from_secs(20)).await?;
+        self.revive().await.map(|()| has_hit)
     }
 
     pub(super) async fn terminate_backends(&self) -> bool {
         let sql = format!("SELECT pg_terminate_backend(pid)::int::bigint {BUSY}");
         self.database.rows(&sql).await.is_ok_and(|ended| ended.contains(&[1]))
+    }
+
+    /// Whether the log comes to have this text more often than `times`.
+    pub(super) async fn logs_soon(
+        &self,
+        text: &str,
+        times: usize,
+        within: Duration,
+    ) -> Result<bool> {
+        let give_up_at = Instant::now() + within;
+        while self.times_logged(text)? == times && Instant::now() < give_up_at {
+            sleep(Duration::from_millis(50)).await;
+        }
+        Ok(self.times_logged(text)? > times)
     }
 
     fn times_logged(&self, text: &str) -> Result<usize> {
