@@ -40,7 +40,7 @@
 //! | Variable | Meaning | Default |
 //! | --- | --- | --- |
 //! | `AQ_MODEL_RUNS` | sequences for each kind of queue | 3 |
-//! | `AQ_MODEL_SEED` | the seed of the first sequence; the others count up from it | 1 |
+//! | `AQ_MODEL_SEED` | the seed of the first sequence; the others count up from it | 1; with `AQ_MODEL_RUNS` a fresh one, which is printed |
 
 #![allow(clippy::unwrap_used, reason = "this is test code, in which a panic is the report")]
 

@@ -6,6 +6,10 @@ mod reference;
 mod step;
 
 use std::fmt::{Debug, Write};
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write as _;
+use std::str::FromStr;
+use std::sync::LazyLock;
 
 use aq_core::Admin;
 use dice::Dice;
@@ -16,6 +20,16 @@ use step::{Answer, Name};
 use crate::support::{Db, Verdict};
 
 const STEPS: usize = 150;
+const RUNS: &str = "AQ_MODEL_RUNS";
+const SEED: &str = "AQ_MODEL_SEED";
+
+/// One seed for the whole process, so that one number repeats the run on every store.
+static FRESH_SEED: LazyLock<u64> = LazyLock::new(|| {
+    let seed = RandomState::new().hash_one(()) % 1_000_000_000_000 + 1;
+    // The test harness would hide what `eprintln!` prints in a test that passes.
+    writeln!(std::io::stderr(), "The model test starts at {SEED}={seed}").ok();
+    seed
+});
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -26,18 +40,26 @@ pub(crate) enum Kind {
 
 /// How many sequences to run on each kind of queue.
 pub(crate) fn runs() -> u32 {
-    setting("AQ_MODEL_RUNS", 3)
+    setting(RUNS).unwrap_or(3)
 }
 
-fn setting(variable: &str, default: u32) -> u32 {
-    let Ok(text) = std::env::var(variable) else { return default };
-    let number = text.parse().ok().filter(|number| *number > 0);
-    number.unwrap_or_else(|| panic!("{variable} is {text:?}; it must be a number from 1"))
+/// A long run explores new sequences, while the default run is the same every time.
+fn first_seed() -> u64 {
+    setting(SEED).unwrap_or_else(|| match setting::<u32>(RUNS) {
+        Some(_) => *FRESH_SEED,
+        None => 1,
+    })
+}
+
+fn setting<T: FromStr + PartialOrd + From<u8>>(variable: &str) -> Option<T> {
+    let text = std::env::var(variable).ok()?;
+    let number = text.parse().ok().filter(|number| *number >= T::from(1));
+    Some(number.unwrap_or_else(|| panic!("{variable} is {text:?}; it must be a number from 1")))
 }
 
 pub(crate) async fn check(db: &Db, kind: Kind) -> Verdict {
     let admin = db.client().await?.admin();
-    for seed in (u64::from(setting("AQ_MODEL_SEED", 1))..).take(runs() as usize) {
+    for seed in (first_seed()..).take(runs() as usize) {
         check_sequence(db, admin.clone(), kind, seed).await?;
     }
     Ok(())
@@ -58,7 +80,7 @@ impl Trail {
 impl Drop for Trail {
     fn drop(&mut self) {
         if !self.text.is_empty() {
-            eprintln!("{}To repeat it: AQ_MODEL_SEED={} AQ_MODEL_RUNS=1", self.text, self.seed);
+            eprintln!("{}To repeat it: {SEED}={} {RUNS}=1", self.text, self.seed);
         }
     }
 }
