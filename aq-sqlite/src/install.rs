@@ -49,10 +49,19 @@ pub(crate) async fn install(connections: &Connections) -> Result<()> {
         Err(error) if is_usable && error.kind() == ErrorKind::Busy => return Ok(()),
         write => write?,
     };
+    let from_format = format(&mut write).await?;
     if !is_current(&mut write).await? {
-        upgrade(&mut write, &file).await?;
+        upgrade(&mut write, from_format, &file).await?;
     }
-    write.finish().await
+    write.finish().await?;
+    if (1..MIGRATIONS.len()).contains(&from_format) {
+        tracing::warn!(
+            "upgraded {} from AQ format {from_format} to {}, which earlier releases cannot open",
+            file.display(),
+            MIGRATIONS.len()
+        );
+    }
+    Ok(())
 }
 
 async fn is_current(connection: &mut SqliteConnection) -> Result<bool> {
@@ -63,8 +72,7 @@ async fn is_current(connection: &mut SqliteConnection) -> Result<bool> {
     Ok(edition.await.or_aq()? >= EDITION)
 }
 
-async fn upgrade(connection: &mut SqliteConnection, file: &Path) -> Result<()> {
-    let from_format = format(connection).await?;
+async fn upgrade(connection: &mut SqliteConnection, from_format: usize, file: &Path) -> Result<()> {
     for migration in MIGRATIONS.iter().skip(from_format) {
         connection.execute(*migration).await.or_aq()?;
     }
