@@ -4,7 +4,7 @@ use aq_model::time::to_system_time;
 use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{
     Catalog, Change, Checkpoint, DefinitionRecord, Micros, PutCheckpoint, QueueRecord, RECURRING,
-    stale, to_json,
+    Unknown, stale, to_json,
 };
 
 use super::record::{Progress, Record, key};
@@ -206,6 +206,7 @@ impl Admin {
             is_held: false,
             recipients: message.recipients().to_vec(),
             message: stored.into(),
+            unknown: Unknown::default(),
         })
     }
 
@@ -261,7 +262,7 @@ fn replacing(
     if let Some(stored) = old {
         let old: Record = stored.parse()?;
         new.message.attributes = new.message.attributes.replace(&new.id, &old.id);
-        (new.id, new.is_held) = (old.id, old.is_held);
+        (new.id, new.is_held, new.unknown) = (old.id, old.is_held, old.unknown);
         if old.queue != new.queue {
             changes.push(renewing(catalog, stored)?);
         } else if (&old.cron, &old.time_zone) == (&new.cron, &new.time_zone) {

@@ -2,7 +2,9 @@
 
 use aq_model::ext::from_stored;
 use aq_model::{BodyKind, Error, ErrorKind, Message, Result, name};
-use aq_store::{Change, DefinitionRecord, Micros, QueueId, RECURRING, StoredMessage, to_json};
+use aq_store::{
+    Change, DefinitionRecord, Micros, QueueId, RECURRING, StoredMessage, Unknown, to_json,
+};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,8 @@ pub(crate) struct Record {
     pub(crate) is_held: bool,
     pub(crate) recipients: Vec<String>,
     pub(crate) message: Content,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// A [`StoredMessage`], with the definition's id in place of the time of the tick.
@@ -53,6 +57,8 @@ pub(crate) struct Progress {
     pub(crate) last_sent: Option<Micros>,
     /// Why the queue refused the tick after that.
     pub(crate) error: Option<String>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 impl From<StoredMessage> for Content {

@@ -205,7 +205,8 @@ impl Entry {
         }
 
         let (tick, is_sent) = self.choose(first, old.error.is_some(), now, up_since);
-        let (mut new, mut message) = (Progress { tick: Some(tick), error: None, ..old }, None);
+        let (mut new, mut message) =
+            (Progress { tick: Some(tick), error: None, ..old.clone() }, None);
         if is_sent {
             match self.route(engine, &queue, tick).await {
                 Ok(routed) => (new.last_sent, message) = (Some(tick), Some(routed)),
@@ -219,7 +220,7 @@ impl Entry {
                     }
                     Err(error) => {
                         self.complain(&error);
-                        new = Progress { error: Some(storable(error)), ..old };
+                        new = Progress { error: Some(storable(error)), ..old.clone() };
                     }
                 },
             }
