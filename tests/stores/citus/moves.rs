@@ -43,7 +43,7 @@ tests! {
             assert_eq!((shop.ask(0, contents).await, shop.ask(0, counts).await), before, "on node {node}");
         }
         assert_eq!(shop.ask(1, "SELECT string_agg(name, ' ') FROM aq.queue_table").await, "on_1");
-        assert_eq!(keyed().await.unwrap().id, first.id);
+        assert_eq!(keyed().await.unwrap().id(), first.id());
         held.ack().await.unwrap();
         assert_eq!(*take().await.body(), 3);
     }
