@@ -17,7 +17,9 @@ const ROLES: &str = "DO $$ DECLARE name text; BEGIN
 const POSTGRES_SCHEMA: &str = "
     WITH relation AS (SELECT * FROM pg_class WHERE relnamespace = 'aq'::regnamespace)
     SELECT concat_ws(' ', relname, relkind, relpersistence, relreplident, reloptions,
-                     CASE relkind WHEN 'i' THEN pg_get_indexdef(oid) WHEN 'v' THEN pg_get_viewdef(oid) END) FROM relation
+                     CASE relkind WHEN 'i' THEN pg_get_indexdef(oid)
+                         -- A restore gives aliases to a view's unnamed inner columns.
+                         WHEN 'v' THEN regexp_replace(pg_get_viewdef(oid), ' AS [^(),[:space:]]+', '', 'g') END) FROM relation
     UNION ALL SELECT concat_ws(' ', relname, attnum, attname, atttypid::regtype, attnotnull, attcollation::regcollation,
                                (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)))
         FROM relation r JOIN pg_attribute ON attrelid = r.oid WHERE attnum > 0 AND relkind <> 'i' AND NOT attisdropped
@@ -45,6 +47,19 @@ pub(crate) async fn sql(url: &str, sql: &str) -> Vec<String> {
         let rows = sqlx::raw_sql(sql).fetch_all(&mut connection).await.unwrap();
         rows.iter().map(|row| sqlx::Row::get(row, 0)).collect()
     }
+}
+
+/// Sends as a program without Rust would. The texts have no single quote.
+pub(super) async fn enqueue_by_sql(url: &str, queue: &str, payload: &str, properties: &str) {
+    let statement = match is_sqlite(url) {
+        true => format!(
+            "INSERT INTO aq_enqueue (queue, payload, properties) VALUES ('{queue}', '{payload}', '{properties}')"
+        ),
+        false => {
+            format!("SELECT aq.enqueue('{queue}', '{payload}', properties => '{properties}')::text")
+        }
+    };
+    sql(url, &statement).await;
 }
 
 /// The definition of each table, index, view, function and trigger.

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use aq::monitoring::SnapshotSettings;
 use aq::notify::{Endpoint, Registration};
-use aq::{Link, QueueSpec, Result, Schedule, Scope, Source, Subscriber, TableSpec};
+use aq::{
+    Direction, Link, Message, QueueSpec, Recurring, Result, Schedule, Scope, Source, Subscriber,
+    TableSpec,
+};
 use aq_testkit::Fixture;
 
-use super::contents::{self, Ear};
 use super::databases::sql;
+use super::format_1::contents::Ear;
+use super::formats::{CURRENT, fill, open};
 use super::until;
 use crate::fixtures::Sqlite;
 
@@ -21,7 +25,7 @@ const PLACES: [(&str, &str, &str, &str); 10] = [
     (
         "aq_definition",
         "source",
-        "name IN ('paris', '*@paris', 'intake', 'arrivals', 'snapshots')",
+        "name IN ('paris', '*@paris', 'intake', 'arrivals', 'snapshots', 'v2_pulse')",
         "$",
     ),
     ("aq_definition", "source", "name = '*@paris'", "$.timing"),
@@ -35,13 +39,13 @@ const PLACES: [(&str, &str, &str, &str); 10] = [
 async fn they_survive_an_alter_an_ensure_and_a_runner_s_turn() -> Result<()> {
     let database = Sqlite::create().await;
     let url = &database.url();
-    contents::fill(url).await?;
+    fill(url, CURRENT).await?;
     for (table, column, rows, path) in PLACES {
         let set = format!("{column} = json_set({column}, '{path}.later', json('[1]'))");
         sql(url, &format!("UPDATE {table} SET {set} WHERE {rows}")).await;
     }
 
-    let (aq, minute) = (contents::open(url).await, Duration::from_secs(60));
+    let (aq, minute) = (open(url).await, Duration::from_secs(60));
     let admin = aq.admin();
     admin.ensure_table(TableSpec::new("plain").comment("changed")).await?;
     admin.alter_queue(QueueSpec::new("kinds").max_retries(9)).await?;
@@ -54,6 +58,10 @@ async fn they_survive_an_alter_an_ensure_and_a_runner_s_turn() -> Result<()> {
     admin.register("arrivals", Registration::new("archive"), Endpoint::new("test", "eye")).await?;
     admin.set_password("shop", "battery staple").await?;
     admin.set_snapshot_settings(SnapshotSettings::new(minute, minute)?).await?;
+    let pulse = Recurring::new("v2_pulse", "v2_ticks", "* * * * * *", Message::json(&0)?);
+    admin.ensure_recurring(pulse).await?;
+    admin.start_queue("v2_ticks", Direction::Enqueue).await?;
+    until(async || Ok(admin.stats("v2_ticks").await?.total.ready > 0)).await;
     let is_told = async || Ok(admin.registrations().await?[1].sent >= 2);
     aq.runner().notifier(Ear::new().0).run_until(until(is_told)).await?;
     aq.close().await;

@@ -1,15 +1,16 @@
 //! What a release has stored keeps opening: the samples in `tests/released`, backups and upgrades.
 
 mod backups;
-mod checks;
-mod contents;
 pub(crate) mod databases;
+mod format_1;
+mod format_2;
+mod formats;
 mod later_fields;
+mod lines;
 mod on_request;
 mod roles;
 mod samples;
 mod upgrades;
-mod uses;
 
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ const AGES: Duration = Duration::from_secs(900 * 365 * 86_400);
 
 /// Where a sample was written.
 #[derive(Clone, Copy, PartialEq)]
-enum Origin {
+pub(crate) enum Origin {
     Sqlite,
     Postgres,
     Export,

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use aq::{Result, Traffic};
 use aq_testkit::Fixture;
 
+use super::Origin;
 use super::databases::{is_sqlite, pg_dump, pipe, restore, schema, sql};
-use super::{Origin, checks, contents, uses};
+use super::formats::{self, CURRENT, check_and_use, fill, open};
 use crate::fixtures::{Postgres, Sqlite};
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released");
@@ -20,10 +21,12 @@ const ENCODED: &str = "
     SELECT settings FROM aq_queue_table UNION SELECT settings FROM aq_queue
     UNION SELECT settings FROM aq_subscriber UNION SELECT concat_ws(' ', category, kind, source) FROM aq_definition
     UNION SELECT concat_ws(' ', kind, attributes, iif(kind IN ('map', 'stream'), body, NULL)) FROM aq_message
-    UNION SELECT concat_ws(' ', rank, dead_reason, unchecked) FROM aq_copy
+    UNION SELECT concat_ws(' ', rank, dead_reason, unchecked, errors, shared_losses, is_suspect, postponements) FROM aq_copy
+    UNION SELECT concat_ws(' ', consumer, kind, is_mistake) FROM aq_miss
+    UNION SELECT 'turned down ' || key FROM aq_turned_down, json_tree(misses) WHERE typeof(key) = 'text'
+    UNION SELECT key FROM aq_dedup_key
     UNION SELECT name || ' ' || key FROM aq_checkpoint, json_each(state)
-        -- Format 1 gave each kind of job the other kind's field too, empty.
-        WHERE key <> iif(name LIKE 'registration/%', 'refusals', 'memory')";
+    UNION SELECT 'pause ' || key FROM aq_checkpoint, json_each(state, '$.memory.pause') WHERE key IS NOT NULL";
 
 /// Oldest first.
 pub(super) fn releases() -> Vec<PathBuf> {
@@ -54,14 +57,6 @@ pub(super) async fn postgres_of(release: &Path) -> Postgres {
     database
 }
 
-async fn check_and_use(url: &str, origin: Origin) -> Result<()> {
-    let aq = contents::open(url).await;
-    checks::everything(&aq, origin).await?;
-    uses::everything(&aq, origin).await?;
-    aq.close().await;
-    Ok(())
-}
-
 /// These are gone once a client has run, so they are looked for in the tables.
 async fn assert_has_passing_states(url: &str) {
     let copies =
@@ -73,11 +68,11 @@ async fn assert_has_passing_states(url: &str) {
 }
 
 async fn import_and_use(release: &Path, url: &str) -> Result<()> {
-    let aq = contents::open(url).await;
+    let aq = open(url).await;
     let imported = aq.admin().import(&std::fs::read(release.join(EXPORT)).unwrap()[..]).await?;
-    assert_eq!((imported.queues, imported.messages), (12, 29));
+    assert_eq!((imported.queues, imported.messages), formats::exported(formats::of(release)));
     aq.close().await;
-    check_and_use(url, Origin::Export).await
+    check_and_use(url, formats::of(release), Origin::Export).await
 }
 
 #[track_caller]
@@ -93,7 +88,7 @@ fn assert_same(released: Vec<String>, current: Vec<String>, remedy: &str) {
 }
 
 async fn assert_upgrades_to_the_schema_of(fresh: &str, sample: &str) {
-    contents::open(sample).await.close().await;
+    open(sample).await.close().await;
     let remedy = "An upgraded database differs from a new one. Tables change only by a new \
                   migration, and functions and views only with a new EDITION.";
     assert_same(schema(sample).await, schema(fresh).await, remedy);
@@ -116,7 +111,7 @@ async fn each_released_sqlite_file_opens_whole_and_works() -> Result<()> {
     for release in releases() {
         let database = sqlite_of(&release).await;
         assert_has_passing_states(&database.url()).await;
-        check_and_use(&database.url(), Origin::Sqlite).await?;
+        check_and_use(&database.url(), formats::of(&release), Origin::Sqlite).await?;
     }
     Ok(())
 }
@@ -127,7 +122,7 @@ async fn each_released_postgres_dump_opens_whole_and_works() -> Result<()> {
     for release in releases() {
         let database = postgres_of(&release).await;
         assert_has_passing_states(database.url.as_str()).await;
-        check_and_use(database.url.as_str(), Origin::Postgres).await?;
+        check_and_use(database.url.as_str(), formats::of(&release), Origin::Postgres).await?;
         database.destroy().await;
     }
     Ok(())
@@ -148,17 +143,18 @@ async fn each_released_export_imports_whole_into_both_databases() -> Result<()> 
 #[tokio::test]
 async fn sqlite_s_schema_and_the_encodings_are_as_released() -> Result<()> {
     let fresh = Sqlite::create().await;
-    contents::fill(&fresh.url()).await?;
+    fill(&fresh.url(), CURRENT).await?;
     let latest = sqlite_of(&releases().pop().unwrap()).await;
     let current = encodings(&fresh.url()).await;
-    let format = async |of: &Sqlite| sql(&of.url(), "SELECT format || '' FROM aq_state").await;
+    let format = sql(&fresh.url(), "SELECT format || '' FROM aq_state").await;
+    assert_eq!(format, [CURRENT.to_string()], "a new format needs its records in the samples");
     let remedy =
         "Something is stored in another form, which needs a new migration and new samples.";
     assert_same(encodings(&latest.url()).await, current.clone(), remedy);
     for release in releases() {
         let sample = sqlite_of(&release).await;
         // New samples do not excuse a change: within a format, there are only additions.
-        if format(&sample).await == format(&fresh).await {
+        if formats::of(&release) == CURRENT {
             for encoding in encodings(&sample.url()).await {
                 assert!(current.contains(&encoding), "{remedy}\n\nin {release:?}: {encoding}");
             }
@@ -171,14 +167,13 @@ async fn sqlite_s_schema_and_the_encodings_are_as_released() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn postgres_s_schema_is_as_released() -> Result<()> {
-    let fresh = Postgres::create().await;
-    contents::fill(fresh.url.as_str()).await?;
     for release in releases() {
-        let sample = postgres_of(&release).await;
+        // Each queue table is part of the schema, so both must have the same.
+        let (fresh, sample) = (Postgres::create().await, postgres_of(&release).await);
+        fill(fresh.url.as_str(), formats::of(&release)).await?;
         assert_upgrades_to_the_schema_of(fresh.url.as_str(), sample.url.as_str()).await;
-        sample.destroy().await;
+        tokio::join!(fresh.destroy(), sample.destroy());
     }
-    fresh.destroy().await;
     Ok(())
 }
 
@@ -193,19 +188,19 @@ async fn write_on_request() -> Result<()> {
     };
 
     let database = Postgres::create().await;
-    contents::fill(database.url.as_str()).await?;
+    fill(database.url.as_str(), CURRENT).await?;
     assert_has_passing_states(database.url.as_str()).await;
     pack(POSTGRES, pg_dump(database.url.as_str()).await.as_bytes()).await;
     database.destroy().await;
 
     let file = Sqlite::create().await;
-    contents::fill(&file.url()).await?;
+    fill(&file.url(), CURRENT).await?;
     assert_has_passing_states(&file.url()).await;
     let copy = format!("{}.copy", &file.url()["sqlite:".len()..]);
     sql(&file.url(), &format!("VACUUM INTO '{copy}'")).await;
     pack(SQLITE, &std::fs::read(copy).unwrap()).await;
 
-    let (aq, mut export) = (contents::open(&file.url()).await, Vec::new());
+    let (aq, mut export) = (open(&file.url()).await, Vec::new());
     aq.admin().export(&mut export, Traffic::Stop).await?;
     std::fs::write(folder.join(EXPORT), export).unwrap();
     aq.close().await;

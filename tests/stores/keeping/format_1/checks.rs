@@ -1,33 +1,23 @@
 //! What a sample must hold, read without changing it.
 
+use std::fmt::Debug;
 use std::time::{Duration, SystemTime};
 
 use aq::{Admin, Aq, Grant, Received, Result, Retention, State};
 
-use super::{AGES, Origin, all, text};
+use crate::keeping::lines::{line_of, lines, not_named};
+use crate::keeping::{AGES, Origin, all, text};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 const VALUES: &str = r#"[Null, Bool(true), Byte(-128), Short(32767), Int(-2147483648), Long(9223372036854775807), Float(0.1), Double(2.0), Double(-inf), Char('é'), String("a\0\""), Bytes([0, 255])]"#;
 
-/// Fields on one line, with a dash for what is unset.
-macro_rules! line_of {
-    ($($field:expr),+) => {
-        [$(format!("{:?}", $field)),+].map(|text| plain(&text)).join(" | ")
-    };
+/// Leaves out what later formats have added to a listing.
+fn own<T: Debug>(items: Vec<T>) -> Vec<T> {
+    not_named("v2_", items)
 }
 
-fn plain(debug: &str) -> String {
-    let inner = debug.strip_prefix("Some(").and_then(|rest| rest.strip_suffix(')'));
-    let text = inner.unwrap_or(if debug == "None" { "-" } else { debug });
-    text.trim_matches('"').replace("\\\"", "\"")
-}
-
-fn lines<T>(items: impl IntoIterator<Item = T>, line: impl Fn(T) -> String) -> Vec<String> {
-    items.into_iter().map(line).collect()
-}
-
-pub(super) async fn everything(aq: &Aq, origin: Origin) -> Result<()> {
+pub(crate) async fn everything(aq: &Aq, origin: Origin) -> Result<()> {
     let admin = aq.admin();
     queues(&admin).await?;
     subscribers(&admin).await?;
@@ -40,7 +30,7 @@ pub(super) async fn everything(aq: &Aq, origin: Origin) -> Result<()> {
 }
 
 async fn queues(admin: &Admin) -> Result<()> {
-    let tables = lines(admin.tables().await?, |t| {
+    let tables = lines(own(admin.tables().await?), |t| {
         line_of!(
             t.name,
             t.multi_consumer,
@@ -59,7 +49,7 @@ async fn queues(admin: &Admin) -> Result<()> {
             "topics | true | - | - | Arrival | false | for many",
         ]
     );
-    let queues = lines(admin.queues().await?, |q| {
+    let queues = lines(own(admin.queues().await?), |q| {
         line_of!(q.name, q.table.name, q.exception_queue, q.enqueue_enabled, q.dequeue_enabled)
     });
     assert_eq!(
@@ -118,7 +108,7 @@ async fn subscribers(admin: &Admin) -> Result<()> {
 }
 
 async fn for_runners(admin: &Admin, origin: Origin) -> Result<()> {
-    let links = lines(admin.links().await?, |link| line_of!(link.name, link.address));
+    let links = lines(own(admin.links().await?), |link| line_of!(link.name, link.address));
     assert_eq!(
         links,
         ["legacy | amqp://hub@legacy.invalid", "paris | postgres://hub@paris.invalid/shop"]
@@ -128,7 +118,7 @@ async fn for_runners(admin: &Admin, origin: Origin) -> Result<()> {
     let schedules =
         lines(schedules, |s| line_of!(s.queue, s.link, s.enabled, s.window, s.every, s.latency));
     assert_eq!(schedules, ["- | paris | false | 3600s | 86400s | 60s"]);
-    let sources = lines(admin.sources().await?, |s| {
+    let sources = lines(own(admin.sources().await?), |s| {
         line_of!(s.name, s.address, s.link, s.queue, s.selector, s.rule, s.transform, s.rejects)
     });
     assert_eq!(
@@ -136,7 +126,8 @@ async fn for_runners(admin: &Admin, origin: Origin) -> Result<()> {
         ["intake | topic://news | legacy | letters | a = 1 | b = 2 | in_euros | rejects"]
     );
 
-    let (routes, registrations) = (admin.propagations().await?, admin.registrations().await?);
+    let (routes, registrations) =
+        (own(admin.propagations().await?), own(admin.registrations().await?));
     let targets = lines(&routes, |r| {
         line_of!(
             r.subscriber,
@@ -186,11 +177,11 @@ async fn access(admin: &Admin, origin: Origin) -> Result<()> {
         grants.sort();
         lines(grants, |grant| line_of!(grant.grantee, grant.privilege, grant.queue))
     };
-    let [user] = admin.users().await?.try_into().unwrap();
+    let [user] = own(admin.users().await?).try_into().unwrap();
     assert_eq!(sorted(user.grants), ["shop | Dequeue | -", "shop | Enqueue | orders"]);
     if origin == Origin::Postgres {
         let expected = ["aq_user | Enqueue | orders", "public | Dequeue | kinds"];
-        assert_eq!(sorted(admin.grants().await?), expected);
+        assert_eq!(sorted(own(admin.grants().await?)), expected);
     }
     Ok(())
 }

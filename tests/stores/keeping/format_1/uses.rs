@@ -6,10 +6,10 @@ use aq::jms::{self, ConnectionFactory, DeliveryMode, Destination, JavaObjectMess
 use aq::{Aq, Authenticator, ErrorKind, Message, Privilege, Result, Value};
 
 use super::contents::{Ear, import_nothing};
-use super::{AGES, Origin, drain, text, until};
 use crate::PATIENCE;
+use crate::keeping::{AGES, Origin, drain, text, until};
 
-pub(super) async fn everything(aq: &Aq, origin: Origin) -> Result<()> {
+pub(crate) async fn everything(aq: &Aq, origin: Origin) -> Result<()> {
     let shop = Authenticator::new(aq).log_in("shop", "correct horse").await?;
     shop.require(Privilege::Enqueue, "orders").await?;
     assert!(shop.require(Privilege::Enqueue, "kinds").await.is_err());

@@ -1,20 +1,20 @@
-//! Fills a database with one of everything that AQ stores.
+//! Fills a database with one of everything that format 1 stores.
 
 use std::time::{Duration, SystemTime};
 
 use aq::jms::{self, ConnectionFactory, DeliveryMode, JavaObjectMessage, TextMessage, Topic};
 use aq::monitoring::SnapshotSettings;
 use aq::notify::{Endpoint, Event, Notification, Notifier, Registration};
-use aq::transform::{Function, Pipeline, Step, Xslt};
+use aq::transform::{Pipeline, Step, Xslt};
 use aq::{
-    Admin, Aq, Body, BodyKind, Config, DeliveryModes, Grant, Link, Mapping, Message, Privilege,
-    QueueSpec, Result, Retention, RetryDelay, Schedule, Scope, Secret, SortOrder, Source,
-    Subscriber, TableSpec, Traffic, Value,
+    Admin, Aq, Body, BodyKind, DeliveryModes, Grant, Link, Mapping, Message, Privilege, QueueSpec,
+    Result, Retention, RetryDelay, Schedule, Scope, Secret, SortOrder, Source, Subscriber,
+    TableSpec, Traffic, Value,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::databases::{is_sqlite, sql};
-use super::{AGES, all, until};
+use crate::keeping::databases::{enqueue_by_sql, is_sqlite, sql};
+use crate::keeping::{AGES, all, until};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -75,17 +75,11 @@ const POSTGRES_STALL: [&str; 2] = [
     "DROP FUNCTION public.stall CASCADE",
 ];
 
-pub(super) async fn open(url: &str) -> Aq {
-    let double = Function::new(|number: i64| number.checked_mul(2).ok_or("too large"));
-    let config = aq_core::ext::without_judge(Config::default());
-    config.transform_function("double", double).connect(url).await.unwrap()
-}
-
 /// Hears the notifications for endpoints of the kind `test`, each as its registration and message.
-pub(super) struct Ear(UnboundedSender<(String, Option<aq::MessageId>)>);
+pub(crate) struct Ear(UnboundedSender<(String, Option<aq::MessageId>)>);
 
 impl Ear {
-    pub(super) fn new() -> (Self, UnboundedReceiver<(String, Option<aq::MessageId>)>) {
+    pub(crate) fn new() -> (Self, UnboundedReceiver<(String, Option<aq::MessageId>)>) {
         let (sender, receiver) = unbounded_channel();
         (Self(sender), receiver)
     }
@@ -103,8 +97,7 @@ impl Notifier for Ear {
     }
 }
 
-pub(super) async fn fill(url: &str) -> Result<()> {
-    let aq = open(url).await;
+pub(crate) async fn definitions(aq: &Aq, url: &str) -> Result<()> {
     let admin = aq.admin();
     transforms(&admin).await?;
     queues(&admin).await?;
@@ -122,11 +115,17 @@ pub(super) async fn fill(url: &str) -> Result<()> {
         admin.grant(Grant::on_queue(Privilege::Enqueue, "orders", "aq_user")).await?;
         admin.grant(Grant::on_queue(Privilege::Dequeue, "kinds", "public")).await?;
     }
-    kinds(&aq).await?;
-    states(&aq).await?;
-    through_jms(&aq).await?;
-    outbox(&aq).await?;
-    orders(&aq, url).await?;
+    Ok(())
+}
+
+/// It leaves states that any further work would end, so it comes last.
+pub(crate) async fn messages(aq: &Aq, url: &str) -> Result<()> {
+    let admin = aq.admin();
+    kinds(aq).await?;
+    states(aq).await?;
+    through_jms(aq).await?;
+    outbox(aq).await?;
+    orders(aq, url).await?;
     import_nothing(&admin).await?;
     admin.set_snapshot_settings(SnapshotSettings::new(HOUR, AGES)?).await?;
     admin.take_snapshot().await?;
@@ -135,7 +134,6 @@ pub(super) async fn fill(url: &str) -> Result<()> {
     aq.queue("leased").enqueue("leased").await?;
     let held = aq.queue("leased").dequeue().batch(1).await?;
     aq_core::ext::detach(held, Duration::from_secs(3), 17).await?.into_receipts();
-    aq.close().await;
     Ok(())
 }
 
@@ -344,14 +342,6 @@ async fn orders(aq: &Aq, url: &str) -> Result<()> {
     sql(url, stall).await;
     aq.runner().without_snapshots().notifier(Ear::new().0).run_until(until(is_done)).await?;
     sql(url, unstall).await;
-    let insert = match is_sqlite(url) {
-        true => {
-            r#"INSERT INTO aq_enqueue (queue, payload, properties) VALUES ('orders', '{"price": 4}', '{"region": "uk"}')"#
-        }
-        false => {
-            r#"SELECT aq.enqueue('orders', '{"price": 4}', properties => '{"region": "uk"}')::text"#
-        }
-    };
-    sql(url, insert).await;
+    enqueue_by_sql(url, "orders", r#"{"price": 4}"#, r#"{"region": "uk"}"#).await;
     Ok(())
 }
