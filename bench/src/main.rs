@@ -44,6 +44,9 @@ pub struct Options {
     /// A server on which databases may be created.
     #[arg(long, env = "AQ_TEST_POSTGRES_URL", hide_env_values = true)]
     url: String,
+    /// The coordinator of scripts/with-citus.
+    #[arg(long, env = "AQ_TEST_CITUS_URL", hide = true)]
+    citus: Option<String>,
     /// The program built from bench/river.
     #[arg(long, env = "AQ_BENCH_RIVER", hide = true)]
     river: Option<PathBuf>,

@@ -2,6 +2,7 @@
 
 mod apply;
 mod backlog;
+mod cluster;
 mod drain;
 mod flow;
 mod groups;
@@ -50,6 +51,7 @@ pub enum Case {
     Propagation,
     Kafka,
     Apply,
+    Cluster,
 }
 
 impl Case {
@@ -80,6 +82,7 @@ impl Case {
             Self::Kafka => kafka::run(options, report).await,
             Self::Transforms => transforms::run(options, report).await,
             Self::Apply => apply::run(options, report).await,
+            Self::Cluster => cluster::run(options, report).await,
             Self::Memory => drain::memory(options, report).await,
         }
     }
