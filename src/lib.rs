@@ -199,6 +199,8 @@ mod manual {
     struct Notifications;
     #[doc = include_str!("../docs/propagation.md")]
     struct Propagation;
+    #[doc = include_str!("../docs/scaling.md")]
+    struct Scaling;
     #[doc = include_str!("../docs/scheduling.md")]
     struct Scheduling;
     #[doc = include_str!("../docs/recurring.md")]

@@ -11,6 +11,9 @@ use crate::tls::TUNNEL;
 const POOLER_ADVICE: &str = "behind a pooler such as PgBouncer, add aq_pooler=true to the URL, \
                              or call PostgresStore::behind_pooler";
 
+const OLD_CERTIFICATE: &str = "its certificate is not X.509 version 3, like the one that Citus makes for itself; \
+                               give it one that is, or add sslmode=disable to the URL";
+
 /// The SQLSTATE by which an acknowledgement fails its transaction.
 const LEASE_LOST: &str = "AQ001";
 
@@ -39,6 +42,9 @@ pub(crate) fn convert(error: SqlxError, risk: CommitRisk) -> Error {
                 "the connection to PostgreSQL broke, so the change may or may not be committed: {cause}"
             ),
         ),
+        _ if is_cut_off && cause.contains("UnsupportedCertVersion") => {
+            unreachable_by(OLD_CERTIFICATE)
+        }
         _ if is_cut_off => unreachable_by(&cause),
         (SqlxError::PoolTimedOut, _) => {
             let text = "no PostgreSQL connection came free in time: the pool is too small or the server is down";

@@ -19,7 +19,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::addresses::{Addresses, label};
 use crate::connections::Connections;
 use crate::error::{failed, is_unanswered, silent};
-use crate::tls::without_tls_after;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -122,16 +121,9 @@ fn time_limit(addresses: &Addresses) -> Duration {
     addresses.connect_timeout.unwrap_or(CONNECT_TIMEOUT)
 }
 
-async fn ask(index: usize, mut options: PgConnectOptions, time_limit: Duration) -> Result<Primary> {
+async fn ask(index: usize, options: PgConnectOptions, time_limit: Duration) -> Result<Primary> {
     let asking = async {
-        let mut connected = options.connect().await;
-        if let Some(plain) =
-            connected.as_ref().err().and_then(|error| without_tls_after(error, &options))
-        {
-            options = plain;
-            connected = options.connect().await;
-        }
-        let mut connection = connected.map_err(failed)?;
+        let mut connection = options.connect().await.map_err(failed)?;
         Ok((standing(&mut connection).await?, connection))
     };
     match timeout(time_limit, asking).await.unwrap_or_else(|_| Err(silent())) {

@@ -11,7 +11,6 @@ use crate::addresses::label;
 use crate::connections::{Connections, NO_TIMEOUTS, READ_COMMITTED};
 use crate::error::{failed, timed_out};
 use crate::removal::can_send_without_waiting;
-use crate::tls::without_tls_after;
 
 /// The text of one or more files under `sql/`, end to end.
 macro_rules! sql {
@@ -260,10 +259,6 @@ async fn begin(pool: &PgPool, time_limit: Duration) -> Result<Transaction<'stati
         begun = pool.begin_with(READ_COMMITTED) => begun,
         Some(error) = probe => Err(error),
     };
-    if let Some(plain) = begun.as_ref().err().and_then(|error| without_tls_after(error, &options)) {
-        pool.set_connect_options(plain);
-        return Box::pin(begin(pool, time_limit)).await;
-    }
     begun.map_err(|error| failed(error).context(format!("cannot connect to {}", label(&options))))
 }
 

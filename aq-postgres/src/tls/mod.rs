@@ -125,17 +125,3 @@ fn default_file(name: &str) -> Option<PathBuf> {
     };
     Some(folder.join(name)).filter(|file| file.exists())
 }
-
-/// The options to try next, if TLS was only preferred and its handshake has failed. So does libpq. It matters for the
-/// certificate that Citus makes for itself, whose version rustls does not read.
-pub(crate) fn without_tls_after(
-    error: &sqlx::Error,
-    options: &PgConnectOptions,
-) -> Option<PgConnectOptions> {
-    let is_handshake = match error {
-        sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
-        error => matches!(error, sqlx::Error::Tls(_)),
-    };
-    let may_go_on = is_handshake && matches!(options.get_ssl_mode(), PgSslMode::Prefer);
-    may_go_on.then(|| options.clone().ssl_mode(PgSslMode::Disable))
-}
