@@ -77,25 +77,29 @@ BEGIN
     EXECUTE format('SELECT aq._t%s_mark_as_removed($1)', queue.table_id) USING tids;
 END $$;
 
+-- Gives the places of those copies that were settled. A 'lease' is one of aq.process, and a 'lock' must hold.
+CREATE OR REPLACE FUNCTION aq._settle_copies(caller aq.caller, queue aq.queue, copies aq.found[], proof text, outcome text,
+                                            detail text, delay bigint DEFAULT NULL, OUT settled integer[])
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format($query$
+        SELECT aq._t%s_%s(caller => $1, source => $2, proof => $4, homes => array_agg(queue_id), seqs => array_agg(seq),
+            consumers => array_agg(consumer), numbers => array_agg(CASE $4 WHEN 'lease' THEN txid_current() ELSE attempts END),
+            all_or_abort => $4 = 'lock' %s)
+        FROM unnest($3) HAVING count(*) > 0$query$, queue.table_id, CASE outcome WHEN 'consumed' THEN 'consume' ELSE 'settle' END,
+        CASE WHEN outcome <> 'consumed' THEN ', outcome => $5, detail => $6, own_delay => $7' END)
+    INTO settled USING caller, queue.id, copies, proof, outcome, detail, delay;
+END $$;
+
 -- Ends this transaction's hold on copies: 'consumed', or with an error 'fail' or 'reject'. A copy that aq.process
 -- has leased can be gone, but only by the deed of its handler.
 CREATE OR REPLACE FUNCTION aq._finish(caller aq.caller, source bigint, copies aq.found[], is_leased boolean, outcome text, error text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    queue aq.queue := (SELECT q FROM aq.queue q WHERE id = source);
 BEGIN
-    IF queue.id IS NULL OR copies IS NULL THEN
-        RETURN;
-    END IF;
-    EXECUTE format($query$
-        SELECT aq._t%s_%s caller => $1, source => $2, proof => CASE WHEN $4 THEN 'lease' ELSE 'lock' END,
-            homes => array_agg(queue_id), seqs => array_agg(seq), consumers => array_agg(consumer),
-            numbers => array_agg(CASE WHEN $4 THEN txid_current() ELSE attempts END), all_or_abort => NOT $4)
-        FROM unnest($3)$query$, queue.table_id,
-        CASE outcome WHEN 'consumed' THEN 'consume(' ELSE 'settle(outcome => $5, detail => $6, own_delay => $7,' END)
-    USING caller, source, copies, is_leased, outcome, aq._first_characters(error, 2000),
-          -- A dead letter has no retry schedule, and would come back at once for ever.
-          CASE WHEN (queue.settings -> 'is_exception')::boolean THEN 60000000::bigint END;
+    PERFORM aq._settle_copies(caller, q, copies, CASE WHEN is_leased THEN 'lease' ELSE 'lock' END, outcome, aq._first_characters(error, 2000),
+                              -- A dead letter has no retry schedule, and would come back at once for ever.
+                              CASE WHEN (q.settings -> 'is_exception')::boolean THEN 60000000 END)
+    FROM aq.queue q WHERE q.id = source;
 END $$;
 
 -- The copy with its consumer's name as the subscriber spells it.

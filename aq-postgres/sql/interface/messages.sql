@@ -31,18 +31,8 @@ $$;
 
 -- Gives the copies that were settled. Those that a consumer holds are left to it.
 CREATE OR REPLACE FUNCTION aq._settle_unheld(caller aq.caller, queue aq.queue, copies aq.found[], outcome text, detail text)
-RETURNS aq.found[] LANGUAGE plpgsql AS $$
-DECLARE
-    settled integer[];
-BEGIN
-    EXECUTE format($query$
-        SELECT aq._t%s_settle(caller => $1, source => $2, proof => 'unheld', homes => array_agg(queue_id), seqs => array_agg(seq),
-                             consumers => array_agg(consumer), numbers => array_agg(attempts::bigint), outcome => $4, detail => $5,
-                             own_delay => NULL, all_or_abort => false)
-        FROM unnest($3) HAVING count(*) > 0$query$, queue.table_id)
-    INTO settled USING caller, queue.id, copies, outcome, detail;
-    RETURN ARRAY(SELECT copies[i] FROM unnest(settled) i);
-END $$;
+RETURNS aq.found[] LANGUAGE sql
+AS $$ SELECT ARRAY(SELECT copies[i] FROM unnest(aq._settle_copies(caller, queue, copies, 'unheld', outcome, detail)) i) $$;
 
 -- A purge must not take everything because a variable is NULL or empty. So a selector that is left out has a default
 -- that no data has.
@@ -75,10 +65,10 @@ BEGIN
     SELECT aq._selector('id', only_id::text), aq._selector('correlation', pattern), aq._selector('original_queue', origin_name),
            aq._selector('dead_reason', reason), aq._selector('last_error', error)
     INTO only_id, pattern, origin_name, reason, error;
-    IF compiled IS NULL THEN
-        PERFORM aq._selector('condition', CASE WHEN condition = aq._any() THEN condition END);
-    END IF;
-    IF only_id IS NOT NULL AND num_nonnulls(pattern, compiled) > 0 THEN
+    IF compiled IS NULL AND condition <> aq._any() THEN
+        -- It has only spaces that the first check does not know.
+        PERFORM aq._selector('condition', NULL);
+    ELSIF only_id IS NOT NULL AND num_nonnulls(pattern, compiled) > 0 THEN
         PERFORM aq._refuse('invalid_parameter_value', 25240, 'a message id cannot be combined with a correlation or a condition');
     ELSIF reason IS NOT NULL THEN
         reason := aq._choice('reason', reason, 'max_retries_exceeded', 'expired', 'rejected');
