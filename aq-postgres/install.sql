@@ -446,7 +446,7 @@ DELETE FROM aq.stretch;
 
 DO $$
 BEGIN
-    IF to_regtype('aq.message') IS NOT NULL THEN
+    IF to_regtype('aq.message') IS NOT NULL AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = to_regclass('aq.message') AND attname = 'due_at') THEN
         ALTER TYPE aq.message ADD ATTRIBUTE due_at timestamptz, ADD ATTRIBUTE errors jsonb;
     END IF;
 END $$;
@@ -4158,25 +4158,29 @@ BEGIN
     EXECUTE format('SELECT aq._t%s_mark_as_removed($1)', queue.table_id) USING tids;
 END $$;
 
+-- Gives the places of those copies that were settled. A 'lease' is one of aq.process, and a 'lock' must hold.
+CREATE OR REPLACE FUNCTION aq._settle_copies(caller aq.caller, queue aq.queue, copies aq.found[], proof text, outcome text,
+                                            detail text, delay bigint DEFAULT NULL, OUT settled integer[])
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format($query$
+        SELECT aq._t%s_%s(caller => $1, source => $2, proof => $4, homes => array_agg(queue_id), seqs => array_agg(seq),
+            consumers => array_agg(consumer), numbers => array_agg(CASE $4 WHEN 'lease' THEN txid_current() ELSE attempts END),
+            all_or_abort => $4 = 'lock' %s)
+        FROM unnest($3) HAVING count(*) > 0$query$, queue.table_id, CASE outcome WHEN 'consumed' THEN 'consume' ELSE 'settle' END,
+        CASE WHEN outcome <> 'consumed' THEN ', outcome => $5, detail => $6, own_delay => $7' END)
+    INTO settled USING caller, queue.id, copies, proof, outcome, detail, delay;
+END $$;
+
 -- Ends this transaction's hold on copies: 'consumed', or with an error 'fail' or 'reject'. A copy that aq.process
 -- has leased can be gone, but only by the deed of its handler.
 CREATE OR REPLACE FUNCTION aq._finish(caller aq.caller, source bigint, copies aq.found[], is_leased boolean, outcome text, error text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    queue aq.queue := (SELECT q FROM aq.queue q WHERE id = source);
 BEGIN
-    IF queue.id IS NULL OR copies IS NULL THEN
-        RETURN;
-    END IF;
-    EXECUTE format($query$
-        SELECT aq._t%s_%s caller => $1, source => $2, proof => CASE WHEN $4 THEN 'lease' ELSE 'lock' END,
-            homes => array_agg(queue_id), seqs => array_agg(seq), consumers => array_agg(consumer),
-            numbers => array_agg(CASE WHEN $4 THEN txid_current() ELSE attempts END), all_or_abort => NOT $4)
-        FROM unnest($3)$query$, queue.table_id,
-        CASE outcome WHEN 'consumed' THEN 'consume(' ELSE 'settle(outcome => $5, detail => $6, own_delay => $7,' END)
-    USING caller, source, copies, is_leased, outcome, aq._first_characters(error, 2000),
-          -- A dead letter has no retry schedule, and would come back at once for ever.
-          CASE WHEN (queue.settings -> 'is_exception')::boolean THEN 60000000::bigint END;
+    PERFORM aq._settle_copies(caller, q, copies, CASE WHEN is_leased THEN 'lease' ELSE 'lock' END, outcome, aq._first_characters(error, 2000),
+                              -- A dead letter has no retry schedule, and would come back at once for ever.
+                              CASE WHEN (q.settings -> 'is_exception')::boolean THEN 60000000 END)
+    FROM aq.queue q WHERE q.id = source;
 END $$;
 
 -- The copy with its consumer's name as the subscriber spells it.
@@ -5042,18 +5046,8 @@ $$;
 
 -- Gives the copies that were settled. Those that a consumer holds are left to it.
 CREATE OR REPLACE FUNCTION aq._settle_unheld(caller aq.caller, queue aq.queue, copies aq.found[], outcome text, detail text)
-RETURNS aq.found[] LANGUAGE plpgsql AS $$
-DECLARE
-    settled integer[];
-BEGIN
-    EXECUTE format($query$
-        SELECT aq._t%s_settle(caller => $1, source => $2, proof => 'unheld', homes => array_agg(queue_id), seqs => array_agg(seq),
-                             consumers => array_agg(consumer), numbers => array_agg(attempts::bigint), outcome => $4, detail => $5,
-                             own_delay => NULL, all_or_abort => false)
-        FROM unnest($3) HAVING count(*) > 0$query$, queue.table_id)
-    INTO settled USING caller, queue.id, copies, outcome, detail;
-    RETURN ARRAY(SELECT copies[i] FROM unnest(settled) i);
-END $$;
+RETURNS aq.found[] LANGUAGE sql
+AS $$ SELECT ARRAY(SELECT copies[i] FROM unnest(aq._settle_copies(caller, queue, copies, 'unheld', outcome, detail)) i) $$;
 
 -- A purge must not take everything because a variable is NULL or empty. So a selector that is left out has a default
 -- that no data has.
@@ -5086,10 +5080,10 @@ BEGIN
     SELECT aq._selector('id', only_id::text), aq._selector('correlation', pattern), aq._selector('original_queue', origin_name),
            aq._selector('dead_reason', reason), aq._selector('last_error', error)
     INTO only_id, pattern, origin_name, reason, error;
-    IF compiled IS NULL THEN
-        PERFORM aq._selector('condition', CASE WHEN condition = aq._any() THEN condition END);
-    END IF;
-    IF only_id IS NOT NULL AND num_nonnulls(pattern, compiled) > 0 THEN
+    IF compiled IS NULL AND condition <> aq._any() THEN
+        -- It has only spaces that the first check does not know.
+        PERFORM aq._selector('condition', NULL);
+    ELSIF only_id IS NOT NULL AND num_nonnulls(pattern, compiled) > 0 THEN
         PERFORM aq._refuse('invalid_parameter_value', 25240, 'a message id cannot be combined with a correlation or a condition');
     ELSIF reason IS NOT NULL THEN
         reason := aq._choice('reason', reason, 'max_retries_exceeded', 'expired', 'rejected');
@@ -5298,6 +5292,10 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The timed work of the server that has the queue. On a cluster a router uses the first two arguments to find that.
+CREATE OR REPLACE FUNCTION aq._maintain_for(caller aq.caller, queue_name text, place bigint) RETURNS bigint
+LANGUAGE sql AS $$ SELECT aq._maintain_queues(place, NULL) $$;
+
 -- A procedure that commits can be neither SECURITY DEFINER nor have a SET clause.
 CREATE OR REPLACE PROCEDURE aq.process(
     queue text, handler text, consumer text DEFAULT NULL, wait anycompatible DEFAULT NULL, time_limit anycompatible DEFAULT NULL,
@@ -5331,7 +5329,7 @@ BEGIN
                 'aq.process needs READ COMMITTED, since it could not catch a conflict at a commit; '
                 'set default_transaction_isolation for this session');
         ELSIF place IS NOT NULL OR clock_timestamp() >= maintain_at THEN
-            place := aq.maintain(coalesce(place, 0));
+            place := aq._maintain_for(current_user, queue, coalesce(place, 0));
             maintain_at := clock_timestamp() + interval '1 s';
             COMMIT;
         END IF;
@@ -6266,10 +6264,20 @@ END $$;
 CREATE OR REPLACE FUNCTION aq._commit_in_two_phases() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF current_setting('aq.has_two_phases', true) IS DISTINCT FROM 'on' AND NOT aq._is_delegated()
-       AND to_regclass('aq_cluster.workers') IS NOT NULL AND current_setting('transaction_read_only') = 'off' THEN
-        INSERT INTO aq_cluster.workers SELECT 0 WHERE false;
-        PERFORM set_config('aq.has_two_phases', 'on', true);
+    IF aq._is_delegated() THEN
+        -- Citus takes a query that it has sent to a shard for a read, whatever that calls. A trigger comes with a write.
+        IF current_setting('aq.is_serving', true) IS DISTINCT FROM 'on' AND pg_trigger_depth() = 0 THEN
+            PERFORM aq._refuse('feature_not_supported', NULL,
+                'Citus has sent this call to a worker, where it would not commit with the rest of the transaction; '
+                'read the distributed rows first, and call AQ in a statement of its own');
+        END IF;
+    ELSIF current_setting('transaction_read_only') = 'off' THEN
+        -- The commit here is the decision, which must outlast a crash if the other nodes' parts do.
+        PERFORM set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
+        IF current_setting('aq.has_two_phases', true) IS DISTINCT FROM 'on' AND to_regclass('aq_cluster.workers') IS NOT NULL THEN
+            INSERT INTO aq_cluster.workers SELECT 0 WHERE false;
+            PERFORM set_config('aq.has_two_phases', 'on', true);
+        END IF;
     END IF;
 END $$;
 
@@ -6282,7 +6290,18 @@ CREATE OR REPLACE FUNCTION aq._notify(queue_id bigint) RETURNS boolean LANGUAGE 
                 ELSE set_config('aq.woken', concat_ws(',', nullif(current_setting('aq.woken', true), ''), queue_id), true) IS NOT NULL END
 $$;
 
--- Two transactions can each be prepared with this lock on one node, and wait for it on another. Citus sees no deadlock there.
+-- Citus prepares all nodes at once. Two transactions that send to queues in commit-time order on two nodes could each be
+-- prepared with the "commit" lock of one, and wait for the other's. So such transactions take turns on the coordinator.
+CREATE OR REPLACE FUNCTION aq._note_commit_order(node integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF nullif(current_setting('aq.ordered_on', true), '') IS NULL THEN
+        PERFORM set_config('aq.ordered_on', node::text, true);
+    ELSIF current_setting('aq.ordered_on') <> node::text THEN
+        PERFORM aq._on_node(0, 'SELECT pg_advisory_xact_lock(aq._lock_key(''commit'', 1))', false);
+    END IF;
+END $$;
+
+-- A transaction that is left prepared keeps that lock for long.
 ALTER FUNCTION aq._await_commit_turn SET lock_timeout = '10s';
 
 -- Whether the queue lives here. If so, it cannot be moved before this transaction ends.
@@ -6300,9 +6319,17 @@ RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     ignored text := pg_advisory_xact_lock_shared(aq._lock_key('moving', on_queue));
 BEGIN
-    IF wanted = 'enqueue' AND aq._is_delegated() THEN
+    IF citus_is_coordinator() AND aq._node_of(on_queue) <> 0 THEN
+        RETURN 'stale';
+    ELSIF current_setting('transaction_isolation') <> 'read committed' AND current_setting('transaction_read_only') = 'off' THEN
+        -- This fails a transaction whose snapshot is older than a move.
+        PERFORM FROM aq.queue_table WHERE id = (SELECT table_id FROM aq.queue WHERE id = on_queue) FOR SHARE;
+    END IF;
+    IF wanted = 'enqueue' AND (aq._is_delegated() OR current_setting('aq.has_two_phases', true) = 'on') THEN
         -- A sender in SQL has no other name than its session.
-        ignored := aq._after_prepared(on_queue, citus_backend_gpid());
+        PERFORM aq._after_prepared(on_queue, citus_backend_gpid());
+        PERFORM aq._note_commit_order(aq._this_node()) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id
+        WHERE q.id = on_queue AND t.settings ->> 'sort_order' LIKE '%commit_time';
     END IF;
     RETURN aq._here_refusal(who, on_queue, known_version, wanted, consumers);
 END $$;
@@ -6342,16 +6369,18 @@ BEGIN
     END IF;
 END $$;
 
--- The far end of aq._on_node. After the rows comes an array of the queues to wake; nothing comes if this is the wrong place.
+-- The far end of aq._on_node. Nothing comes if this is the wrong place. Otherwise the rows are followed by an array:
+-- the queues to wake, and whether the transaction has sent here in commit-time order.
 CREATE OR REPLACE FUNCTION aq._serve(node integer, source bigint, statement text, settings jsonb) RETURNS SETOF json
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF node <> aq._this_node() OR source IS NOT NULL AND NOT aq._stays_here(source) THEN
         RETURN;
     END IF;
-    PERFORM set_config(key, value, true) FROM jsonb_each_text(settings || '{"aq.woken": ""}');
+    PERFORM set_config(key, value, true) FROM jsonb_each_text(settings || '{"aq.woken": "", "aq.is_serving": "on"}');
     RETURN QUERY SELECT * FROM aq._execute(statement);
-    RETURN NEXT '[' || current_setting('aq.woken') || ']';
+    PERFORM set_config('aq.is_serving', 'off', true);
+    RETURN NEXT json_build_array(string_to_array(current_setting('aq.woken'), ','), current_setting('aq.ordered_on', true) <> '');
 END $$;
 
 -- Runs a statement on a node, provided that the queue "source", if any, lives there. If not, it gives one NULL.
@@ -6391,7 +6420,8 @@ BEGIN
             '{aq.notify, aq.max_body_bytes, aq.max_properties, aq.max_property_bytes, aq.max_subscribers}'::text[]) name)
     LOOP
         IF json_typeof(answer) = 'array' THEN
-            PERFORM aq._notify(queue_id::bigint) FROM json_array_elements_text(answer) queue_id;
+            PERFORM aq._notify(queue_id::bigint) FROM json_array_elements_text(answer -> 0) queue_id;
+            PERFORM aq._note_commit_order(node) WHERE answer ->> 1 = 'true';
             RETURN;
         END IF;
         RETURN NEXT answer;
@@ -6428,7 +6458,8 @@ BEGIN
     PERFORM aq._refuse('serialization_failure', NULL, 'the queue is not on the node where the coordinator has it; try again');
 END $$;
 
--- The last statement of a handler's transaction. By now it is known whether that has used other nodes.
+-- The last statement of a handler's transaction. Once its deferred triggers have run, it is known whether that has
+-- used other nodes.
 CREATE OR REPLACE PROCEDURE aq._acknowledge(source bigint, statement text) LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT aq._stays_here(source) THEN
@@ -6436,6 +6467,7 @@ BEGIN
         RETURN;
     END IF;
     EXECUTE statement;
+    SET CONSTRAINTS ALL IMMEDIATE;
     IF (pg_catalog.get_current_transaction_id()).transaction_number OPERATOR(pg_catalog.<>) 0 THEN
         PERFORM aq._commit_in_two_phases();
     END IF;
@@ -6489,7 +6521,7 @@ BEGIN
         DECLARE
             routed_queue constant bigint := %4$s;
         BEGIN
-            IF routed_queue IS NULL OR %5$s THEN
+            IF routed_queue IS NULL OR aq._node_of(routed_queue) = aq._this_node() %5$s THEN
                 %6$s
                 %7$s (SELECT %8$s);
             ELSE
@@ -6498,14 +6530,14 @@ BEGIN
         END $body$
     $router$,
         function_name, pg_get_function_arguments(routed.oid), pg_get_function_result(routed.oid), queue_id,
-        CASE WHEN writes THEN 'aq._stays_here(routed_queue)' ELSE 'aq._node_of(routed_queue) = aq._this_node()' END,
+        CASE WHEN writes THEN 'AND aq._stays_here(routed_queue)' END,
         CASE WHEN writes THEN 'PERFORM aq._commit_in_two_phases();' END,
         CASE WHEN routed.proretset THEN 'RETURN QUERY' WHEN routed.prorettype = 'void'::regtype THEN 'PERFORM' ELSE 'RETURN' END,
         format(CASE WHEN routed.proretset THEN '* FROM %s(%s)' ELSE '%s(%s)' END, original, arguments), remote);
 END $$;
 
 SELECT aq._add_router(name, 'aq._queue_id(caller, queue_name)', name <> '_functions_to_apply')
-FROM unnest('{_send, _amend, _take, _hold_next, _settle_chosen, _replay, _functions_to_apply}'::text[]) name;
+FROM unnest('{_send, _amend, _take, _hold_next, _settle_chosen, _replay, _maintain_for, _functions_to_apply}'::text[]) name;
 SELECT aq._add_router(name, 'source', false)
 FROM unnest('{_read_stats, _read_copies, _read_clients, _read_checkpoints}'::text[]) name;
 SELECT aq._add_router('_read_misses', 'CASE cardinality(sources) WHEN 1 THEN sources[1] END', false),
@@ -6518,7 +6550,7 @@ SELECT aq._add_router('_read_misses', 'CASE cardinality(sources) WHEN 1 THEN sou
 
 -- The other nodes do their timed work in transactions of their own, so one that is down fails nothing here.
 CREATE OR REPLACE FUNCTION aq.maintain(place bigint DEFAULT 0) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET citus.node_connection_timeout = '2s' AS $$
 BEGIN
     place := aq._maintain_queues(place, NULL);
     PERFORM master_run_on_worker(array_agg(nodename), array_agg(nodeport), array_agg($all$
@@ -6643,6 +6675,28 @@ CREATE OR REPLACE FUNCTION aq._follow_shares(definitions json, privileges json) 
     WHERE grantee_name IS NULL OR r.oid IS NOT NULL;
 $$;
 
+-- A node sees only its own leases, so it cannot tell whether a dead client had others elsewhere. A client that leases on
+-- several nodes says so. Its loss then counts as shared, unless it held a suspect, which is only ever held alone.
+ALTER TABLE aq.client ADD IF NOT EXISTS is_spread boolean;
+
+CREATE OR REPLACE FUNCTION aq._note_spread(client_id bigint) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ UPDATE aq.client SET is_spread = true WHERE id = client_id AND is_spread IS NULL $$;
+
+SELECT aq._keep_original('_kind_of_loss');
+CREATE OR REPLACE FUNCTION aq._kind_of_loss(dead_client bigint, source bigint, is_detached boolean) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    may_be_alone boolean := true;
+BEGIN
+    IF (SELECT is_spread FROM aq.client WHERE id = dead_client) THEN
+        EXECUTE format($query$SELECT bool_or(is_suspect) FROM aq.t%s_copy WHERE location = $1 AND state = 'in_flight' AND holder = $2$query$,
+                       (SELECT table_id FROM aq.queue WHERE id = source))
+        INTO may_be_alone USING source, dead_client;
+    END IF;
+    RETURN CASE WHEN may_be_alone THEN aq._here_kind_of_loss(dead_client, source, is_detached) ELSE 'shared' END;
+END $$;
+
 -- Moves a queue table to another node, in one transaction of the coordinator's, so an interruption leaves it where it was.
 --
 -- Rows keep their numbers, so leases, receipts and checkpoints still hold. Whoever uses a queue shares its "moving" lock
@@ -6688,14 +6742,14 @@ CREATE OR REPLACE FUNCTION aq._parts_of(table_id bigint) RETURNS text[] LANGUAGE
            || '{dedup_key, checkpoint, total, tally, failure, miss, turned_down, discarded, withdrawal, shared_loss, awaiting_judgement}'
 $$;
 
--- Waits until nobody uses the queue table, keeps all others out, and gives a number above all that it has. It waits in
--- spells that are shorter than deadlock_timeout, so it is never an application's transaction that must give way.
+-- Waits until nobody uses the queue table, keeps all others out, and gives a number above all that it has. At first it
+-- waits in spells that are shorter than deadlock_timeout, so that no application's transaction must give way. Only if
+-- those overlap without end does it make new ones queue up behind it.
 CREATE OR REPLACE FUNCTION aq._seize_table(table_id bigint, queues bigint[]) RETURNS bigint
 LANGUAGE plpgsql SET lock_timeout = '400ms' AS $$
-DECLARE
-    give_up_at constant timestamptz := clock_timestamp() + interval '30 s';
 BEGIN
-    LOOP
+    FOR spell IN 1..11 LOOP
+        PERFORM set_config('lock_timeout', '25s', true) WHERE spell = 11;
         BEGIN
             PERFORM pg_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
             PERFORM pg_advisory_xact_lock(aq._lock_key('sweep', table_id)), pg_advisory_xact_lock(aq._lock_key('sweep', 0));
@@ -6703,12 +6757,10 @@ BEGIN
             PERFORM set_config('aq.seized_at', aq._now()::text, true);
             RETURN nextval('aq.seq');
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            IF clock_timestamp() > give_up_at THEN
-                PERFORM aq._refuse('lock_not_available', NULL, 'open transactions have kept the queue table in use for 30 s; try again');
-            END IF;
             PERFORM pg_sleep(0.1);
         END;
     END LOOP;
+    PERFORM aq._refuse('lock_not_available', NULL, 'open transactions have kept the queue table in use for 30 s; try again');
 END $$;
 
 -- Deletes what is kept with these queues outside their table's storage.
@@ -6730,8 +6782,6 @@ BEGIN
     ELSE
         PERFORM aq._create_storage(storage.name, storage.settings, storage.id);
     END IF;
-    -- Those who come before this node has committed must wait, and not be told that the queue is missing.
-    PERFORM pg_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
     -- The trigger for commit-time order would give the messages new places.
     EXECUTE format('ALTER TABLE aq.t%s_message DISABLE TRIGGER USER', storage.id);
 END $$;
@@ -6784,7 +6834,7 @@ BEGIN
                       string_agg(quote_ident(attname), ', '),
                       string_agg(CASE part || '.' || attname WHEN 'failure.xid' THEN '''3''' WHEN 'withdrawal.horizon' THEN 'NULL'
                                                              WHEN 'client.renewed_at' THEN 'aq._now()' ELSE quote_ident(attname) END, ', '),
-                      CASE part WHEN 'client' THEN 'ON CONFLICT DO NOTHING' END)
+                      CASE part WHEN 'client' THEN 'ON CONFLICT (id) DO UPDATE SET (renewed_at, ttl) = (excluded.renewed_at, excluded.ttl)' END)
         FROM pg_attribute WHERE attrelid = ('aq.' || part)::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '')
     USING page;
 END $$;
@@ -6793,6 +6843,8 @@ CREATE OR REPLACE FUNCTION aq._open_table(table_id bigint, queues bigint[]) RETU
 LANGUAGE plpgsql SET citus.enable_ddl_propagation = off AS $$
 BEGIN
     EXECUTE format('ALTER TABLE aq.t%s_message ENABLE TRIGGER USER', table_id);
+    -- Those who come before this node has committed then wait for that, and need not try again. Waiting for the lock could deadlock.
+    PERFORM pg_try_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
     PERFORM aq._provide_ticket_sequence(id, '', settings) FROM aq.queue WHERE id = ANY (queues);
     PERFORM aq._provide_ticket_sequence(queue_id, key, settings) FROM aq.subscriber WHERE queue_id = ANY (queues);
 END $$;

@@ -140,6 +140,10 @@ pub(crate) fn was_cancelled(error: &Error) -> bool {
     answer_in(error).and_then(DatabaseError::code).is_some_and(|code| code == "57014")
 }
 
+pub(crate) fn is_undefined_function(error: &Error) -> bool {
+    answer_in(error).and_then(DatabaseError::code).is_some_and(|code| code == "42883")
+}
+
 /// Whether the error is for want of an answer, rather than the server's refusal or AQ's verdict on it.
 pub(crate) fn is_unanswered(error: &Error) -> bool {
     error.source().is_some() && answer_in(error).is_none()

@@ -103,6 +103,7 @@ const TEMPLATES: [(&str, &str); 3] = [
             "cluster/calls",
             "cluster/routers",
             "cluster/catalog",
+            "cluster/losses",
             "cluster/moves"
         ),
     ),

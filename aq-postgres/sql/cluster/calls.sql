@@ -13,10 +13,20 @@
 CREATE OR REPLACE FUNCTION aq._commit_in_two_phases() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF current_setting('aq.has_two_phases', true) IS DISTINCT FROM 'on' AND NOT aq._is_delegated()
-       AND to_regclass('aq_cluster.workers') IS NOT NULL AND current_setting('transaction_read_only') = 'off' THEN
-        INSERT INTO aq_cluster.workers SELECT 0 WHERE false;
-        PERFORM set_config('aq.has_two_phases', 'on', true);
+    IF aq._is_delegated() THEN
+        -- Citus takes a query that it has sent to a shard for a read, whatever that calls. A trigger comes with a write.
+        IF current_setting('aq.is_serving', true) IS DISTINCT FROM 'on' AND pg_trigger_depth() = 0 THEN
+            PERFORM aq._refuse('feature_not_supported', NULL,
+                'Citus has sent this call to a worker, where it would not commit with the rest of the transaction; '
+                'read the distributed rows first, and call AQ in a statement of its own');
+        END IF;
+    ELSIF current_setting('transaction_read_only') = 'off' THEN
+        -- The commit here is the decision, which must outlast a crash if the other nodes' parts do.
+        PERFORM set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
+        IF current_setting('aq.has_two_phases', true) IS DISTINCT FROM 'on' AND to_regclass('aq_cluster.workers') IS NOT NULL THEN
+            INSERT INTO aq_cluster.workers SELECT 0 WHERE false;
+            PERFORM set_config('aq.has_two_phases', 'on', true);
+        END IF;
     END IF;
 END $$;
 
@@ -29,7 +39,18 @@ CREATE OR REPLACE FUNCTION aq._notify(queue_id bigint) RETURNS boolean LANGUAGE 
                 ELSE set_config('aq.woken', concat_ws(',', nullif(current_setting('aq.woken', true), ''), queue_id), true) IS NOT NULL END
 $$;
 
--- Two transactions can each be prepared with this lock on one node, and wait for it on another. Citus sees no deadlock there.
+-- Citus prepares all nodes at once. Two transactions that send to queues in commit-time order on two nodes could each be
+-- prepared with the "commit" lock of one, and wait for the other's. So such transactions take turns on the coordinator.
+CREATE OR REPLACE FUNCTION aq._note_commit_order(node integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF nullif(current_setting('aq.ordered_on', true), '') IS NULL THEN
+        PERFORM set_config('aq.ordered_on', node::text, true);
+    ELSIF current_setting('aq.ordered_on') <> node::text THEN
+        PERFORM aq._on_node(0, 'SELECT pg_advisory_xact_lock(aq._lock_key(''commit'', 1))', false);
+    END IF;
+END $$;
+
+-- A transaction that is left prepared keeps that lock for long.
 ALTER FUNCTION aq._await_commit_turn SET lock_timeout = '10s';
 
 -- Whether the queue lives here. If so, it cannot be moved before this transaction ends.
@@ -47,9 +68,17 @@ RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     ignored text := pg_advisory_xact_lock_shared(aq._lock_key('moving', on_queue));
 BEGIN
-    IF wanted = 'enqueue' AND aq._is_delegated() THEN
+    IF citus_is_coordinator() AND aq._node_of(on_queue) <> 0 THEN
+        RETURN 'stale';
+    ELSIF current_setting('transaction_isolation') <> 'read committed' AND current_setting('transaction_read_only') = 'off' THEN
+        -- This fails a transaction whose snapshot is older than a move.
+        PERFORM FROM aq.queue_table WHERE id = (SELECT table_id FROM aq.queue WHERE id = on_queue) FOR SHARE;
+    END IF;
+    IF wanted = 'enqueue' AND (aq._is_delegated() OR current_setting('aq.has_two_phases', true) = 'on') THEN
         -- A sender in SQL has no other name than its session.
-        ignored := aq._after_prepared(on_queue, citus_backend_gpid());
+        PERFORM aq._after_prepared(on_queue, citus_backend_gpid());
+        PERFORM aq._note_commit_order(aq._this_node()) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id
+        WHERE q.id = on_queue AND t.settings ->> 'sort_order' LIKE '%commit_time';
     END IF;
     RETURN aq._here_refusal(who, on_queue, known_version, wanted, consumers);
 END $$;
@@ -89,16 +118,18 @@ BEGIN
     END IF;
 END $$;
 
--- The far end of aq._on_node. After the rows comes an array of the queues to wake; nothing comes if this is the wrong place.
+-- The far end of aq._on_node. Nothing comes if this is the wrong place. Otherwise the rows are followed by an array:
+-- the queues to wake, and whether the transaction has sent here in commit-time order.
 CREATE OR REPLACE FUNCTION aq._serve(node integer, source bigint, statement text, settings jsonb) RETURNS SETOF json
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF node <> aq._this_node() OR source IS NOT NULL AND NOT aq._stays_here(source) THEN
         RETURN;
     END IF;
-    PERFORM set_config(key, value, true) FROM jsonb_each_text(settings || '{"aq.woken": ""}');
+    PERFORM set_config(key, value, true) FROM jsonb_each_text(settings || '{"aq.woken": "", "aq.is_serving": "on"}');
     RETURN QUERY SELECT * FROM aq._execute(statement);
-    RETURN NEXT '[' || current_setting('aq.woken') || ']';
+    PERFORM set_config('aq.is_serving', 'off', true);
+    RETURN NEXT json_build_array(string_to_array(current_setting('aq.woken'), ','), current_setting('aq.ordered_on', true) <> '');
 END $$;
 
 -- Runs a statement on a node, provided that the queue "source", if any, lives there. If not, it gives one NULL.
@@ -138,7 +169,8 @@ BEGIN
             '{aq.notify, aq.max_body_bytes, aq.max_properties, aq.max_property_bytes, aq.max_subscribers}'::text[]) name)
     LOOP
         IF json_typeof(answer) = 'array' THEN
-            PERFORM aq._notify(queue_id::bigint) FROM json_array_elements_text(answer) queue_id;
+            PERFORM aq._notify(queue_id::bigint) FROM json_array_elements_text(answer -> 0) queue_id;
+            PERFORM aq._note_commit_order(node) WHERE answer ->> 1 = 'true';
             RETURN;
         END IF;
         RETURN NEXT answer;
@@ -175,7 +207,8 @@ BEGIN
     PERFORM aq._refuse('serialization_failure', NULL, 'the queue is not on the node where the coordinator has it; try again');
 END $$;
 
--- The last statement of a handler's transaction. By now it is known whether that has used other nodes.
+-- The last statement of a handler's transaction. Once its deferred triggers have run, it is known whether that has
+-- used other nodes.
 CREATE OR REPLACE PROCEDURE aq._acknowledge(source bigint, statement text) LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT aq._stays_here(source) THEN
@@ -183,6 +216,7 @@ BEGIN
         RETURN;
     END IF;
     EXECUTE statement;
+    SET CONSTRAINTS ALL IMMEDIATE;
     IF (pg_catalog.get_current_transaction_id()).transaction_number OPERATOR(pg_catalog.<>) 0 THEN
         PERFORM aq._commit_in_two_phases();
     END IF;

@@ -43,14 +43,14 @@ CREATE OR REPLACE FUNCTION aq._parts_of(table_id bigint) RETURNS text[] LANGUAGE
            || '{dedup_key, checkpoint, total, tally, failure, miss, turned_down, discarded, withdrawal, shared_loss, awaiting_judgement}'
 $$;
 
--- Waits until nobody uses the queue table, keeps all others out, and gives a number above all that it has. It waits in
--- spells that are shorter than deadlock_timeout, so it is never an application's transaction that must give way.
+-- Waits until nobody uses the queue table, keeps all others out, and gives a number above all that it has. At first it
+-- waits in spells that are shorter than deadlock_timeout, so that no application's transaction must give way. Only if
+-- those overlap without end does it make new ones queue up behind it.
 CREATE OR REPLACE FUNCTION aq._seize_table(table_id bigint, queues bigint[]) RETURNS bigint
 LANGUAGE plpgsql SET lock_timeout = '400ms' AS $$
-DECLARE
-    give_up_at constant timestamptz := clock_timestamp() + interval '30 s';
 BEGIN
-    LOOP
+    FOR spell IN 1..11 LOOP
+        PERFORM set_config('lock_timeout', '25s', true) WHERE spell = 11;
         BEGIN
             PERFORM pg_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
             PERFORM pg_advisory_xact_lock(aq._lock_key('sweep', table_id)), pg_advisory_xact_lock(aq._lock_key('sweep', 0));
@@ -58,12 +58,10 @@ BEGIN
             PERFORM set_config('aq.seized_at', aq._now()::text, true);
             RETURN nextval('aq.seq');
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            IF clock_timestamp() > give_up_at THEN
-                PERFORM aq._refuse('lock_not_available', NULL, 'open transactions have kept the queue table in use for 30 s; try again');
-            END IF;
             PERFORM pg_sleep(0.1);
         END;
     END LOOP;
+    PERFORM aq._refuse('lock_not_available', NULL, 'open transactions have kept the queue table in use for 30 s; try again');
 END $$;
 
 -- Deletes what is kept with these queues outside their table's storage.
@@ -85,8 +83,6 @@ BEGIN
     ELSE
         PERFORM aq._create_storage(storage.name, storage.settings, storage.id);
     END IF;
-    -- Those who come before this node has committed must wait, and not be told that the queue is missing.
-    PERFORM pg_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
     -- The trigger for commit-time order would give the messages new places.
     EXECUTE format('ALTER TABLE aq.t%s_message DISABLE TRIGGER USER', storage.id);
 END $$;
@@ -139,7 +135,7 @@ BEGIN
                       string_agg(quote_ident(attname), ', '),
                       string_agg(CASE part || '.' || attname WHEN 'failure.xid' THEN '''3''' WHEN 'withdrawal.horizon' THEN 'NULL'
                                                              WHEN 'client.renewed_at' THEN 'aq._now()' ELSE quote_ident(attname) END, ', '),
-                      CASE part WHEN 'client' THEN 'ON CONFLICT DO NOTHING' END)
+                      CASE part WHEN 'client' THEN 'ON CONFLICT (id) DO UPDATE SET (renewed_at, ttl) = (excluded.renewed_at, excluded.ttl)' END)
         FROM pg_attribute WHERE attrelid = ('aq.' || part)::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '')
     USING page;
 END $$;
@@ -148,6 +144,8 @@ CREATE OR REPLACE FUNCTION aq._open_table(table_id bigint, queues bigint[]) RETU
 LANGUAGE plpgsql SET citus.enable_ddl_propagation = off AS $$
 BEGIN
     EXECUTE format('ALTER TABLE aq.t%s_message ENABLE TRIGGER USER', table_id);
+    -- Those who come before this node has committed then wait for that, and need not try again. Waiting for the lock could deadlock.
+    PERFORM pg_try_advisory_xact_lock(aq._lock_key('moving', id)) FROM unnest(queues) id;
     PERFORM aq._provide_ticket_sequence(id, '', settings) FROM aq.queue WHERE id = ANY (queues);
     PERFORM aq._provide_ticket_sequence(queue_id, key, settings) FROM aq.subscriber WHERE queue_id = ANY (queues);
 END $$;

@@ -46,7 +46,7 @@ BEGIN
         DECLARE
             routed_queue constant bigint := %4$s;
         BEGIN
-            IF routed_queue IS NULL OR %5$s THEN
+            IF routed_queue IS NULL OR aq._node_of(routed_queue) = aq._this_node() %5$s THEN
                 %6$s
                 %7$s (SELECT %8$s);
             ELSE
@@ -55,14 +55,14 @@ BEGIN
         END $body$
     $router$,
         function_name, pg_get_function_arguments(routed.oid), pg_get_function_result(routed.oid), queue_id,
-        CASE WHEN writes THEN 'aq._stays_here(routed_queue)' ELSE 'aq._node_of(routed_queue) = aq._this_node()' END,
+        CASE WHEN writes THEN 'AND aq._stays_here(routed_queue)' END,
         CASE WHEN writes THEN 'PERFORM aq._commit_in_two_phases();' END,
         CASE WHEN routed.proretset THEN 'RETURN QUERY' WHEN routed.prorettype = 'void'::regtype THEN 'PERFORM' ELSE 'RETURN' END,
         format(CASE WHEN routed.proretset THEN '* FROM %s(%s)' ELSE '%s(%s)' END, original, arguments), remote);
 END $$;
 
 SELECT aq._add_router(name, 'aq._queue_id(caller, queue_name)', name <> '_functions_to_apply')
-FROM unnest('{_send, _amend, _take, _hold_next, _settle_chosen, _replay, _functions_to_apply}'::text[]) name;
+FROM unnest('{_send, _amend, _take, _hold_next, _settle_chosen, _replay, _maintain_for, _functions_to_apply}'::text[]) name;
 SELECT aq._add_router(name, 'source', false)
 FROM unnest('{_read_stats, _read_copies, _read_clients, _read_checkpoints}'::text[]) name;
 SELECT aq._add_router('_read_misses', 'CASE cardinality(sources) WHEN 1 THEN sources[1] END', false),
@@ -75,7 +75,7 @@ SELECT aq._add_router('_read_misses', 'CASE cardinality(sources) WHEN 1 THEN sou
 
 -- The other nodes do their timed work in transactions of their own, so one that is down fails nothing here.
 CREATE OR REPLACE FUNCTION aq.maintain(place bigint DEFAULT 0) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET citus.node_connection_timeout = '2s' AS $$
 BEGIN
     place := aq._maintain_queues(place, NULL);
     PERFORM master_run_on_worker(array_agg(nodename), array_agg(nodeport), array_agg($all$

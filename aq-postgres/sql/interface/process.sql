@@ -103,6 +103,10 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The timed work of the server that has the queue. On a cluster a router uses the first two arguments to find that.
+CREATE OR REPLACE FUNCTION aq._maintain_for(caller aq.caller, queue_name text, place bigint) RETURNS bigint
+LANGUAGE sql AS $$ SELECT aq._maintain_queues(place, NULL) $$;
+
 -- A procedure that commits can be neither SECURITY DEFINER nor have a SET clause.
 CREATE OR REPLACE PROCEDURE aq.process(
     queue text, handler text, consumer text DEFAULT NULL, wait anycompatible DEFAULT NULL, time_limit anycompatible DEFAULT NULL,
@@ -136,7 +140,7 @@ BEGIN
                 'aq.process needs READ COMMITTED, since it could not catch a conflict at a commit; '
                 'set default_transaction_isolation for this session');
         ELSIF place IS NOT NULL OR clock_timestamp() >= maintain_at THEN
-            place := aq.maintain(coalesce(place, 0));
+            place := aq._maintain_for(current_user, queue, coalesce(place, 0));
             maintain_at := clock_timestamp() + interval '1 s';
             COMMIT;
         END IF;

@@ -29,7 +29,7 @@ DELETE FROM aq.stretch;
 
 DO $$
 BEGIN
-    IF to_regtype('aq.message') IS NOT NULL THEN
+    IF to_regtype('aq.message') IS NOT NULL AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = to_regclass('aq.message') AND attname = 'due_at') THEN
         ALTER TYPE aq.message ADD ATTRIBUTE due_at timestamptz, ADD ATTRIBUTE errors jsonb;
     END IF;
 END $$;

@@ -12,13 +12,13 @@ use super::Cluster;
 use super::node::{COORDINATOR, Node};
 use crate::PostgresStore;
 use crate::calls::Function;
-use crate::error::damaged;
+use crate::error::{damaged, is_undefined_function};
 use crate::rows::{get, only};
 
 /// A client that replies to ever new temporary queues must not remember them all.
 const MOST_QUEUES: usize = 100_000;
 /// The coordinator commits a change just before the queue's node does.
-pub(super) const COMMIT_LAG: Duration = Duration::from_millis(5);
+const COMMIT_LAG: Duration = Duration::from_millis(5);
 
 /// What the catalog has said so far. An entry that is out of date costs only a second try.
 #[derive(Default)]
@@ -82,10 +82,16 @@ impl Cluster {
     }
 
     async fn look_up(&self, queue: QueueId) -> Result<Arc<Node>> {
+        let version = self.directory.0.lock().get(&queue).map(|place| place.version);
         let call = Function::open("node_of").arg("source", queue).reading()?;
         let rows = self.coordinator().connections.run_as_service(call).await?;
         let group = get::<Option<i32>>(only(&rows)?, 0)?.unwrap_or(COORDINATOR);
-        self.directory.0.lock().entry(queue).and_modify(|place| place.group = group);
+        // What a read of the catalog has brought meanwhile may be newer.
+        if let Some(place) =
+            self.directory.0.lock().get_mut(&queue).filter(|place| Some(place.version) == version)
+        {
+            place.group = group;
+        }
         self.members.get(group).await
     }
 
@@ -99,11 +105,14 @@ impl Cluster {
         F: Future<Output = Result<T>>,
     {
         let node = self.node(queue).await?;
-        let answer = call(node.open().await?.clone()).await;
-        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale) {
-            tokio::time::sleep(COMMIT_LAG).await;
+        match call(node.open().await?.clone()).await {
+            // A node that is yet to commit a new or moved table lacks its functions.
+            Err(error) if error.kind() == ErrorKind::Stale || is_undefined_function(&error) => {
+                tokio::time::sleep(COMMIT_LAG).await;
+                Err(aq_store::stale().with_source(error))
+            }
+            answer => answer.map_err(|error| node.blame(error)),
         }
-        answer.map_err(|error| node.blame(error))
     }
 
     /// Makes a call that goes by no version. If it fails or its answer `is_empty`, as where the queue has

@@ -32,7 +32,7 @@ impl MessageStore for Cluster {
 
     async fn claim(&self, tx: Tx<'_>, queue: &QueueRecord, claim: &Claim) -> Result<Found> {
         if let Hold::Lease { client, .. } = claim.hold {
-            self.ensure_heartbeat(&*self.node(queue.id).await?, Some(client)).await?;
+            self.prepare_lease(&*self.node(queue.id).await?, client).await?;
         }
         self.at_home(queue.id, |store| async move { store.claim(tx, queue, claim).await }).await
     }

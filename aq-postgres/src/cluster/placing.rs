@@ -22,7 +22,7 @@ impl CatalogStore for Cluster {
 
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
         // A reservation lasts by its holder's heartbeat on the coordinator.
-        self.ensure_heartbeat(&self.members.coordinator, None).await?;
+        self.ensure_heartbeat(&self.members.coordinator).await?;
         let (mut changes, mut chosen) = (changes.to_vec(), Vec::new());
         for change in &mut changes {
             if let Change::PutTable { name, settings } = change

@@ -23,6 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Cluster;
 use super::node::Node;
+use crate::calls::Function;
 use crate::error::silent;
 use crate::watch;
 
@@ -35,6 +36,8 @@ pub(super) struct Rounds {
     tasks: TaskTracker,
     closing: CancellationToken,
     latest_beat: Mutex<Option<Arc<Beat>>>,
+    /// The groups of the nodes on which this client has asked for a lease.
+    leased_on: Arc<Mutex<HashSet<i32>>>,
     last_refresh: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
@@ -43,6 +46,7 @@ struct Beat {
     client: ClientId,
     ttl: Duration,
     roster: Roster,
+    leased_on: Arc<Mutex<HashSet<i32>>>,
 }
 
 impl Rounds {
@@ -67,6 +71,16 @@ impl Node {
             .watch(&**store, store.heartbeat(beat.client, beat.ttl, Some(&beat.roster)))
             .await?;
         *self.last_heartbeat.lock() = Some(sent);
+        // The heartbeat may have made the client's row anew.
+        self.tell_if_spread(beat).await
+    }
+
+    /// `sql/cluster/losses.sql` says what for.
+    async fn tell_if_spread(&self, beat: &Beat) -> Result<()> {
+        if beat.leased_on.lock().len() > 1 {
+            let call = Function::open("note_spread").arg("client_id", beat.client).reading()?;
+            self.store.connections.run_as_service(call).await?;
+        }
         Ok(())
     }
 
@@ -119,21 +133,28 @@ impl Cluster {
         failure.filter(|_| !has_answer).map_or(Ok(answers), Err)
     }
 
-    /// Returns once the node counts this client as alive. That is for the leases of `holder`, if it is this client.
-    pub(super) async fn ensure_heartbeat(
-        &self,
-        node: &Node,
-        holder: Option<ClientId>,
-    ) -> Result<()> {
-        let beat = self.rounds.latest_beat.lock().clone();
-        let Some(beat) = beat.filter(|beat| holder.is_none_or(|holder| holder == beat.client))
-        else {
-            return Ok(());
-        };
+    /// Returns once the node counts this client as alive, if it sends heartbeats at all.
+    pub(super) async fn ensure_heartbeat(&self, node: &Node) -> Result<()> {
+        let Some(beat) = self.rounds.latest_beat.lock().clone() else { return Ok(()) };
         if node.last_heartbeat.lock().is_some_and(|sent| sent.elapsed() < beat.ttl / 2) {
             return Ok(());
         }
         node.send(&beat).await.map_err(|error| node.blame(error))
+    }
+
+    /// Readies the node to give a lease to `holder`, if that is this client.
+    pub(super) async fn prepare_lease(&self, node: &Node, holder: ClientId) -> Result<()> {
+        let beat = self.rounds.latest_beat.lock().clone();
+        let Some(beat) = beat.filter(|beat| beat.client == holder) else { return Ok(()) };
+        self.ensure_heartbeat(node).await?;
+        if beat.leased_on.lock().insert(node.group) {
+            let tell = |node: Arc<Node>| {
+                let beat = beat.clone();
+                async move { node.tell_if_spread(&beat).await }
+            };
+            self.round(ROUND_PATIENCE, tell).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn maintain_everywhere(&self) -> Result<()> {
@@ -214,7 +235,7 @@ impl ClientStore for Cluster {
             };
             return self.round(Duration::MAX, send).await.map(drop);
         };
-        let beat = Arc::new(Beat { client, ttl, roster });
+        let beat = Arc::new(Beat { client, ttl, roster, leased_on: self.rounds.leased_on.clone() });
         *self.rounds.latest_beat.lock() = Some(beat.clone());
         let send = |node: Arc<Node>| {
             let beat = beat.clone();

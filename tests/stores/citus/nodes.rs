@@ -69,19 +69,27 @@ tests! {
         switch(shop, 0, true).await;
     }
 
-    async fn a_drained_worker_gives_up_its_tables_and_can_be_added_again(shop) {
+    async fn a_new_worker_gets_aq_although_citus_has_copied_a_part_of_it(shop) {
+        shop.run(0, "CREATE FUNCTION handle(m aq.message) RETURNS void LANGUAGE sql AS 'SELECT'").await;
+        let worker = format!("'127.0.0.1', {}", shop.cluster.urls[2].port().unwrap());
+        shop.aq.admin().force_drop_queue("on_2").await.unwrap();
+        shop.run(0, format!("SELECT citus_drain_node({worker}, shard_transfer_mode => 'block_writes')")).await;
+        shop.run(0, "CALL citus_cleanup_orphaned_resources()").await;
+        shop.run(0, format!("SELECT citus_remove_node({worker})")).await;
+        shop.run(2, "SET citus.enable_ddl_propagation = off; DROP SCHEMA aq CASCADE").await;
+        shop.run(0, format!("SELECT citus_add_node({worker})")).await;
+        assert_eq!(place(shop, QueueSpec::new("new").node("any"), "new").await, Some(shop.address(2)));
+        shop.run(1, "SELECT aq.enqueue('new', 'job')").await;
+        shop.run(2, "CALL aq.process('new', 'handle')").await;
+        assert_eq!(shop.aq.admin().stats("new").await.unwrap().total.dequeued, 1);
+    }
+
+    async fn a_drained_worker_still_gives_up_its_tables(shop) {
         shop.aq.typed_queue::<i64>("on_2").enqueue(3).await.unwrap();
         let worker = format!("'127.0.0.1', {}", shop.cluster.urls[2].port().unwrap());
         let drain = format!("SELECT citus_drain_node({worker}, shard_transfer_mode => 'block_writes')");
-        shop.run(0, &drain).await;
+        shop.run(0, drain).await;
         shop.aq.admin().move_table("on_2", "any").await.unwrap();
         assert_eq!(shop.take("on_2").await, 3);
-        shop.run(0, drain).await;
-        shop.run(0, "CALL citus_cleanup_orphaned_resources()").await;
-        shop.run(0, format!("SELECT citus_remove_node({worker})")).await;
-        shop.run(0, format!("SELECT citus_add_node({worker})")).await;
-        assert_eq!(place(shop, QueueSpec::new("new").node("any"), "new").await, Some(shop.address(2)));
-        shop.run(1, "SELECT aq.enqueue('new', '4'::jsonb)").await;
-        assert_eq!(shop.take("new").await, 4);
     }
 }

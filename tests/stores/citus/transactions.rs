@@ -90,6 +90,44 @@ tests! {
         assert_eq!(prepared_from(shop, 2).await, 1);
     }
 
+    async fn a_handler_whose_deferred_trigger_writes_elsewhere_commits_in_two_phases(shop) {
+        shop.run(1, "SET citus.enable_ddl_propagation = off; CREATE TABLE noted (id bigint);
+            CREATE FUNCTION pass_on() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO orders VALUES (new.id); RETURN NULL; END';
+            CREATE CONSTRAINT TRIGGER pass_on AFTER INSERT ON noted INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pass_on()").await;
+        let jobs = shop.aq.typed_queue::<i64>("on_1");
+        jobs.enqueue(order_on(shop, 2).await).await.unwrap();
+        let handler = async |job: Received<i64>, tx: &mut PgConnection| {
+            query("INSERT INTO noted VALUES ($1)").bind(job.body()).execute(tx).await.map(drop)
+        };
+        jobs.consumer(None).stop_after(1).process(handler).await.unwrap();
+        assert_eq!(prepared_from(shop, 1).await, 1);
+    }
+
+    async fn sends_in_commit_order_to_several_nodes_do_not_deadlock(shop) {
+        for (name, node) in [("first", 1), ("second", 2)] {
+            let spec = aq::QueueSpec::new(name).sort_order(aq::SortOrder::CommitTime);
+            shop.aq.admin().create_queue(spec.node(shop.address(node))).await.unwrap();
+        }
+        let send = async |node: usize| {
+            let mut connection = shop.connect(node).await;
+            for _ in 0..20 {
+                let both = query("SELECT aq.enqueue('first', 'job'), aq.enqueue('second', 'job')");
+                both.execute(&mut connection).await.unwrap();
+            }
+        };
+        futures::future::join_all([0, 0, 1, 2].map(send)).await;
+        assert_eq!((shop.ready("first").await, shop.ready("second").await), (80, 80));
+    }
+
+    async fn a_send_that_citus_would_take_for_a_read_is_refused(shop) {
+        let id = order_on(shop, 1).await;
+        shop.run(0, format!("INSERT INTO orders VALUES ({id})")).await;
+        let pushed_down = format!("SELECT aq.enqueue('on_1', 'job') FROM orders WHERE id = {id}");
+        let error = shop.try_to_ask(0, pushed_down).await.unwrap_err();
+        assert!(error.to_string().contains("a statement of its own"), "{error}");
+        assert_eq!(shop.ready("on_1").await, 0);
+    }
+
     async fn another_driver_s_transaction_reaches_every_node(shop) {
         let connecting = tokio_postgres::connect(shop.cluster.urls[1].as_str(), tokio_postgres::NoTls);
         let (mut client, connection) = connecting.await.unwrap();
