@@ -76,7 +76,7 @@ forms! {
         retrying: u64 = stats.retrying,
         /// The same as `dead`; but for an exception queue, all that it holds unconsumed.
         dead_letters: u64 = match &stats.total {
-            held if queue.is_exception => held.ready + held.waiting + held.in_flight,
+            held if queue.is_exception => held.pending(),
             total => total.dead,
         },
     }

@@ -450,8 +450,8 @@ pub(crate) fn consume_as_text(queue: &QueueRecord, proof: &Proof, is_durable: bo
     )
 }
 
-/// A name goes in as hexadecimal, so that nothing but digits is spliced.
-fn as_literal(name: &str) -> String {
+/// A text goes in as hexadecimal, so that nothing but digits is spliced.
+pub(crate) fn as_literal(name: &str) -> String {
     match name.bytes().map(|byte| format!("{byte:02x}")).collect::<String>() {
         hex if hex.is_empty() => "''".to_owned(),
         hex => format!("convert_from(decode('{hex}','hex'),'UTF8')"),

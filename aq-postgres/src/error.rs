@@ -32,6 +32,7 @@ pub(crate) fn convert(error: SqlxError, risk: CommitRisk) -> Error {
         error.as_database_error().map_or_else(|| error.to_string(), |e| e.message().to_owned());
     let is_cut_off = matches!(error, SqlxError::Io(_) | SqlxError::Tls(_) | SqlxError::Protocol(_))
         || is_disconnection(&code)
+        || has_lost_a_node(&error)
         // A server that fails to write a commit record stops, and may find it whole in recovery.
         || risk == CommitRisk::MayHaveCommitted && ends_the_session(&error);
     let (kind, text) = match (&error, code.as_str()) {
@@ -85,6 +86,14 @@ fn tunnel_failure(error: &SqlxError) -> Option<SqlxError> {
     let answer = error.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
     let failure = || SqlxError::Io(std::io::Error::other(answer.message().to_owned()));
     (answer.routine() == Some(TUNNEL)).then(failure)
+}
+
+/// Citus reports a broken connection to another node as an internal error.
+fn has_lost_a_node(error: &SqlxError) -> bool {
+    let answer = error.as_database_error().and_then(|e| e.try_downcast_ref::<PgDatabaseError>());
+    let routine =
+        answer.filter(|answer| answer.code() == "XX000").and_then(PgDatabaseError::routine);
+    matches!(routine, Some("ReportResultError" | "CheckRemoteTransactionsHealth"))
 }
 
 fn ends_the_session(error: &SqlxError) -> bool {

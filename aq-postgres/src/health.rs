@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use aq_model::Result;
+use aq_model::time::{saturating_micros, to_duration};
 use aq_store::{Finding, FindingKind, Severity, roughly};
 use sqlx::postgres::PgRow;
 
 use crate::calls::Function;
 use crate::connections::Connections;
-use crate::rows::{count, duration, get, micros, only};
+use crate::rows::{count, get, only};
 
 /// With this many, reading past them shows in a queue's speed.
 const MANY_DEAD_ROWS: u64 = 1_000_000;
@@ -20,7 +21,8 @@ pub(crate) async fn diagnose(
 ) -> Result<Vec<Finding>> {
     let run = async |function: Function| connections.run(None, function.reading()?).await;
     let blockers =
-        run(Function::open("vacuum_blockers").arg("old_after", micros(old_after))).await?;
+        run(Function::open("vacuum_blockers").arg("old_after", saturating_micros(old_after)))
+            .await?;
     let mut findings = Vec::new();
     if !blockers.is_empty() {
         let dead_rows = count(only(&run(Function::open("dead_rows")).await?)?, 0)?;
@@ -38,7 +40,7 @@ fn blocker(row: &PgRow, dead_rows: u64) -> Result<Finding> {
     let (name, detail): (&str, &str) = (get(row, "name")?, get(row, "detail")?);
     let behind: Option<i32> = get(row, "behind")?;
     let age = match get::<Option<i64>>(row, "age")? {
-        Some(age) => roughly(duration(age)),
+        Some(age) => roughly(to_duration(age)),
         None => format!("{} transactions", behind.unwrap_or(0)),
     };
     let effect = format!(

@@ -7,7 +7,7 @@ use sqlx::postgres::PgRow;
 use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 
-use crate::calls::Function;
+use crate::calls::{Function, as_literal};
 use crate::connections::Connections;
 use crate::error::{damaged, failed};
 use crate::rows::{self, get};
@@ -57,14 +57,10 @@ pub(crate) fn with_diagnoses(changes: &[Change]) -> Result<Value> {
 
 /// Gives the subscribers of an earlier format their diagnoses, which SQL cannot make.
 ///
-/// An upgrade uses only simple queries, which take no arguments. So text goes in as hexadecimal.
+/// An upgrade uses only simple queries, which take no arguments.
 pub(crate) async fn add_diagnoses(connection: &mut PgConnection) -> Result<()> {
     const LACKING: &str = "SELECT queue_id, key, settings FROM aq.subscriber
                            WHERE diagnosis IS NULL AND settings ->> 'jsonpath' IS NOT NULL";
-    let text = |text: &str| {
-        let hex: String = text.bytes().map(|byte| format!("{byte:02x}")).collect();
-        format!("convert_from(decode('{hex}', 'hex'), 'UTF8')")
-    };
     for row in connection.fetch_all(LACKING).await.map_err(failed)? {
         let Ok(Json(settings)) = row.try_get::<Json<SubscriberSettings>, _>("settings") else {
             continue;
@@ -72,9 +68,9 @@ pub(crate) async fn add_diagnoses(connection: &mut PgConnection) -> Result<()> {
         let Some(diagnosis) = settings.diagnosis() else { continue };
         let update = format!(
             "UPDATE aq.subscriber SET diagnosis = {}::jsonb WHERE queue_id = {} AND key = {}",
-            text(&json!(diagnosis).to_string()),
+            as_literal(&json!(diagnosis).to_string()),
             get::<QueueId>(&row, "queue_id")?,
-            text(get(&row, "key")?),
+            as_literal(get(&row, "key")?),
         );
         connection.execute(AssertSqlSafe(update)).await.map_err(failed)?;
     }

@@ -1,7 +1,6 @@
 //! What the functions answer, as the engine's records.
 
-use std::time::Duration;
-
+use aq_model::time::to_duration;
 use aq_model::{DeadLetter, Error, ErrorKind, MessageId, Result, State};
 use aq_store::{
     CopyKey, FailureRecord, Failures, Found, Horizon, Micros, Position, QueueRecord, Stats,
@@ -32,14 +31,6 @@ pub(crate) fn count(row: &PgRow, column: impl ColumnIndex<PgRow>) -> Result<u64>
 
 fn attempts(row: &PgRow) -> Result<u32> {
     get::<i32>(row, "attempts")?.try_into().map_err(damaged)
-}
-
-pub(crate) fn micros(span: Duration) -> Micros {
-    span.as_micros().try_into().unwrap_or(Micros::MAX)
-}
-
-pub(crate) fn duration(micros: Micros) -> Duration {
-    Duration::from_micros(micros.try_into().unwrap_or(0))
 }
 
 pub(crate) fn message_id(id: Uuid) -> MessageId {
@@ -107,7 +98,7 @@ pub(crate) fn found(
             let era: Option<i64> = get(row, "era")?;
             found.horizon = horizon.filter(|horizon| era == Some(horizon.era));
             found.is_cut = get(row, "is_cut")?;
-            found.retry_in = get::<Option<Micros>>(row, "retry_in")?.map(duration);
+            found.retry_in = get::<Option<Micros>>(row, "retry_in")?.map(to_duration);
         }
     }
     Ok(found)
@@ -167,8 +158,8 @@ pub(crate) fn stats(row: &PgRow) -> Result<(Option<String>, Stats)> {
     stats.in_flight = count(row, "in_flight")?;
     stats.processed = count(row, "processed")?;
     stats.dead = count(row, "dead")?;
-    stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(duration);
-    stats.total_wait = duration(get(row, "total_wait")?);
+    stats.oldest_ready_age = get::<Option<Micros>>(row, "oldest_ready_age")?.map(to_duration);
+    stats.total_wait = to_duration(get(row, "total_wait")?);
     stats.enqueued = count(row, "enqueued")?;
     stats.dequeued = count(row, "dequeued")?;
     Ok((get(row, "consumer")?, stats))

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use aq_model::time::saturating_micros;
 use aq_model::{MessageId, Result};
 use aq_store::{
     Amend, AnyConnection, Capabilities, Catalog, CatalogStore, CauseRecord, Change, Checkpoint,
@@ -314,12 +315,12 @@ impl ClientStore for PostgresStore {
         let Some(roster) = roster else {
             let call = Function::open("heartbeat")
                 .arg("client_id", client)
-                .arg("client_ttl", rows::micros(ttl));
+                .arg("client_ttl", saturating_micros(ttl));
             return self.connections.run_as_service(call.writing()?).await.map(drop);
         };
         let call = Function::guarded("heartbeat_with")
             .arg("client_id", client)
-            .arg("client_ttl", rows::micros(ttl));
+            .arg("client_ttl", saturating_micros(ttl));
         self.connections
             .run_heartbeat(call.arg("roster", Json(roster)).writing()?, ttl)
             .await
@@ -335,7 +336,7 @@ impl ClientStore for PostgresStore {
     async fn prolong(&self, client: ClientId, ttl: Duration) -> Result<bool> {
         let call = Function::open("prolong")
             .arg("client_id", client)
-            .arg("client_ttl", rows::micros(ttl))
+            .arg("client_ttl", saturating_micros(ttl))
             .writing()?;
         get(only(&self.connections.run_as_service(call).await?)?, 0)
     }
@@ -349,8 +350,9 @@ impl ClientStore for PostgresStore {
     }
 
     async fn excuse_clients(&self, outage: Duration) -> Result<()> {
-        let call =
-            Function::guarded("excuse_clients").arg("outage", rows::micros(outage)).writing()?;
+        let call = Function::guarded("excuse_clients")
+            .arg("outage", saturating_micros(outage))
+            .writing()?;
         self.connections.run_as_service(call).await.map(drop)
     }
 

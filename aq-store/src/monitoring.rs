@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aq_model::time::saturating_micros;
 use aq_model::{DeadReason, MessageId};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -125,11 +126,12 @@ pub struct Sample {
 /// with spans in microseconds.
 impl Serialize for Sample {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let micros = |span: Duration| Micros::try_from(span.as_micros()).unwrap_or(Micros::MAX);
         let Stats { ready, waiting, in_flight, processed, dead, enqueued, dequeued, .. } =
             self.stats;
-        let (oldest, wait) =
-            (self.stats.oldest_ready_age.map(micros), micros(self.stats.total_wait));
+        let (oldest, wait) = (
+            self.stats.oldest_ready_age.map(saturating_micros),
+            saturating_micros(self.stats.total_wait),
+        );
         let (queue, consumer) = (self.queue, &self.consumer);
         (
             queue, consumer, ready, waiting, in_flight, processed, dead, oldest, wait, enqueued,
@@ -193,6 +195,11 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// The messages that are yet to be consumed: ready, waiting or in flight.
+    pub fn pending(&self) -> u64 {
+        self.ready + self.waiting + self.in_flight
+    }
+
     /// The mean age of the ready messages.
     pub fn average_wait(&self) -> Option<Duration> {
         let micros = self.total_wait.as_micros().checked_div(self.ready.into())?;

@@ -90,7 +90,7 @@ impl Database {
     /// The messages that are still to be delivered.
     pub async fn left(&self) -> Result<usize> {
         let total = self.aq.admin().stats(QUEUE).await?.total;
-        Ok((total.ready + total.waiting + total.in_flight).try_into()?)
+        Ok(total.pending().try_into()?)
     }
 
     /// Does what the time manager has yet to do, so that no work is left out of a timing.

@@ -222,6 +222,5 @@ fn parameter(url: &Url, name: &str) -> Option<String> {
 
 /// Decodes a part of a URL in which, unlike in a parameter, `+` and `&` stand for themselves.
 fn percent_decoded(text: &str) -> String {
-    let parameter = format!("={}", text.replace('+', "%2B").replace('&', "%26"));
-    form_urlencoded::parse(parameter.as_bytes()).map(|(_, value)| value).collect()
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use std::time::Duration;
 
 use aq_model::{ErrorKind, Result, name};
-use aq_store::{Catalog, Change, Direction, QueueRecord, Stats, counted};
+use aq_store::{Catalog, Change, Direction, QueueRecord, counted};
 
 use super::subscribers::subscribable;
 use super::{queues, tables};
@@ -104,7 +104,7 @@ impl Admin {
                 let name = &queue.find_subscriber(name).ok_or_else(missing)?.name;
                 let stats = self.stats(&queue.name).await?;
                 Ok(Losses {
-                    pending: stats.consumers.get(name).map_or(0, unread),
+                    pending: stats.consumers.get(name).map_or(0, aq_store::Stats::pending),
                     ..Losses::default()
                 })
             }
@@ -190,9 +190,9 @@ impl Admin {
             let total = self.stats(&queue.name).await?.total;
             losses.retained += total.processed;
             if queue.settings.is_exception {
-                losses.dead += unread(&total);
+                losses.dead += total.pending();
             } else {
-                losses.pending += unread(&total);
+                losses.pending += total.pending();
                 // In a whole table, its dead letters are counted in their exception queues.
                 losses.dead += if queues.len() == 1 { total.dead } else { 0 };
             }
@@ -214,8 +214,4 @@ fn unsubscribing(
         None => Err(not_a_subscriber(name, &queue.name)),
     };
     names.iter().map(removal).collect()
-}
-
-fn unread(stats: &Stats) -> u64 {
-    stats.ready + stats.waiting + stats.in_flight
 }

@@ -178,17 +178,7 @@ impl Admin {
     /// Removes a subscriber and withdraws its pending messages. Its dead letters stay.
     /// [`remove_if_empty`](Self::remove_if_empty) deletes no message.
     pub async fn remove_subscriber(&self, queue: &str, name: &str) -> Result<()> {
-        let consumer = name::key("subscriber", name)?;
-        self.edit(Some(&[name::queue_key(queue)?]), |catalog| {
-            let queue = subscribable(catalog, queue)?;
-            queue.find_subscriber(name).ok_or_else(|| not_a_subscriber(name, &queue.name))?;
-            Ok(vec![Change::RemoveSubscriber {
-                queue: queue.id,
-                consumer: consumer.clone(),
-                if_empty: false,
-            }])
-        })
-        .await
+        self.remove_subscribers(queue, &[name]).await
     }
 
     /// Gives the names, as they were passed, of those that were added or changed.

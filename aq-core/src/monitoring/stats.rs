@@ -39,8 +39,7 @@ impl QueueStats {
                 stats.total = counts;
                 continue;
             };
-            let present =
-                counts.ready + counts.waiting + counts.in_flight + counts.processed + counts.dead;
+            let present = counts.pending() + counts.processed + counts.dead;
             if let Some(&name) = by_key.get(&key) {
                 stats.consumers.insert(name.clone(), counts);
             } else if present > 0 && !key.is_empty() {
@@ -86,7 +85,7 @@ impl Admin {
     ) -> Result<Vec<(QueueRecord, QueueStats)>> {
         let mut counted = self.count(queues).await?;
         let busy = counted.iter().filter(|(queue, QueueStats { total, .. })| {
-            !queue.settings.is_exception && total.ready + total.waiting + total.in_flight > 0
+            !queue.settings.is_exception && total.pending() > 0
         });
         let busy = Vec::from_iter(busy.map(|(queue, _)| queue.clone()));
         if busy.is_empty() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use aq_model::{Error, ErrorKind, Result};
 use aq_store::{Outage, Store, random_id};
 use parking_lot::Mutex;
-use sqlx::{ConnectOptions, Executor, Row};
+use sqlx::{ConnectOptions, Connection, Executor, Row};
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -115,15 +115,28 @@ impl Node {
         })
     }
 
-    /// Its store, once that has been started and has AQ's current schema.
+    /// Its store. A pool would keep trying a server that is down, so a node that has been failing is asked first.
     pub(super) async fn open(&self) -> Result<&Arc<PostgresStore>> {
+        if self.is_failing() {
+            self.try_to_connect().await.map_err(|error| self.blame(error))?;
+        }
+        self.start().await.map(|()| &self.store).map_err(|error| self.blame(error))
+    }
+
+    async fn try_to_connect(&self) -> Result<()> {
+        let options = self.store.connections.pools().main.connect_options();
+        let connected = timeout(PROBE_TIME_LIMIT, options.connect()).await.map_err(|_| silent())?;
+        connected.map_err(failed)?.close().await.map_err(failed)
+    }
+
+    /// Gives the node AQ's current schema, once.
+    async fn start(&self) -> Result<()> {
         let opening = async || {
             let (pool, time_limit) = (self.store.pool(), self.store.connect_timeout);
             install::install_on_worker(pool, time_limit, self.installer.as_deref()).await?;
             self.store.install_alone().await.map(drop)
         };
-        let opened = self.opened.get_or_try_init(opening).await;
-        opened.map(|()| &self.store).map_err(|error| self.blame(error))
+        self.opened.get_or_try_init(opening).await.copied()
     }
 
     pub(super) async fn close(&self) {
@@ -169,17 +182,20 @@ impl Node {
 
     /// Why it cannot be used now, if it cannot.
     pub(super) async fn trouble(&self) -> Option<String> {
-        let connections = &self.store.connections;
         let pinging = async {
-            self.open().await?;
-            connections.run_as_service(Call::reading("SELECT".to_owned())).await.map(drop)
+            self.start().await?;
+            self.store
+                .connections
+                .run_as_service(Call::reading("SELECT".to_owned()))
+                .await
+                .map(drop)
         };
-        // A pool keeps trying a server that is down, and its connection may only be busy.
+        // The usual connection may only be busy.
         let connecting = async {
             tokio::time::sleep(Duration::from_millis(if self.is_failing() { 0 } else { 200 }))
                 .await;
-            connections.pools().main.connect_options().connect().await.map_err(failed)?;
-            self.open().await.map(drop)
+            self.try_to_connect().await?;
+            self.start().await
         };
         let asking = async {
             tokio::select! {

@@ -67,9 +67,8 @@ impl Rounds {
 impl Node {
     async fn send(&self, beat: &Beat) -> Result<()> {
         let (store, sent) = (self.open().await?, Instant::now());
-        self.outage
-            .watch(&**store, store.heartbeat(beat.client, beat.ttl, Some(&beat.roster)))
-            .await?;
+        let beating = store.heartbeat(beat.client, beat.ttl, Some(&beat.roster));
+        self.outage.watch(&**store, beating).await.map_err(|error| self.blame(error))?;
         *self.last_heartbeat.lock() = Some(sent);
         // The heartbeat may have made the client's row anew.
         self.tell_if_spread(beat).await
@@ -86,7 +85,12 @@ impl Node {
 
     pub(super) async fn maintain(&self, mut share: Maintain, pause: Duration) -> Result<()> {
         let store = self.open().await?;
-        while let Some(next) = self.outage.watch(&**store, store.maintain(share)).await? {
+        while let Some(next) = self
+            .outage
+            .watch(&**store, store.maintain(share))
+            .await
+            .map_err(|error| self.blame(error))?
+        {
             share = next;
             sleep(pause).await;
         }
@@ -139,7 +143,7 @@ impl Cluster {
         if node.last_heartbeat.lock().is_some_and(|sent| sent.elapsed() < beat.ttl / 2) {
             return Ok(());
         }
-        node.send(&beat).await.map_err(|error| node.blame(error))
+        node.send(&beat).await
     }
 
     /// Readies the node to give a lease to `holder`, if that is this client.

@@ -127,8 +127,7 @@ impl Plan {
         rehearsal.remove_subscribers(queue, &names).await?;
         let counts = admin.stats(queue).await?.consumers;
         for (subject, name) in subjects.iter().zip(names) {
-            let messages =
-                counts.get(name).map_or(0, |its| its.ready + its.waiting + its.in_flight);
+            let messages = counts.get(name).map_or(0, aq::Stats::pending);
             let (step, before) = (Step::removing(subject.clone()), picture.get(subject).cloned());
             self.changes.push(Change { step, before, after: None, messages });
         }
