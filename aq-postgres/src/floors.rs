@@ -19,10 +19,12 @@ const SURVEY_EVERY: u32 = 200;
 const MAX_FLOORS: usize = 8;
 const MAX_LANES: usize = 10_000;
 
+/// A queue, its version and a reader. A queue that has been on another node comes back with another version.
+type LaneKey = (QueueId, i64, String);
+
 #[derive(Clone, Default)]
 pub(crate) struct Floors {
-    /// By queue, version and reader. A queue that has been on another node comes back with another version.
-    lanes: Arc<Mutex<HashMap<(QueueId, i64, String), Lane>>>,
+    lanes: Arc<Mutex<HashMap<LaneKey, Lane>>>,
     surveys: TaskTracker,
 }
 
