@@ -180,7 +180,8 @@ pub(crate) async fn install(
     connections: &Connections,
 ) -> Result<Start> {
     let mut tx = begin(pool, time_limit).await?;
-    match outdated_format(&mut tx).await? {
+    let outdated = outdated_format(&mut tx).await?;
+    match outdated {
         Some(format) if format < MIGRATIONS.len() => upgrade(&mut tx).await?,
         Some(_) => renew(&mut tx).await?,
         None => {}
@@ -196,6 +197,12 @@ pub(crate) async fn install(
         connections.rely_on_connection_checks();
     }
     tx.commit().await.map_err(failed)?;
+    if let Some(format) = outdated.filter(|format| (1..MIGRATIONS.len()).contains(format)) {
+        tracing::warn!(
+            "{}",
+            aq_store::upgraded(label(&pool.connect_options()), format, MIGRATIONS.len())
+        );
+    }
     let has_overdue_clients = start.try_get("has_overdue_clients").map_err(failed)?;
     Ok(Start { has_overdue_clients, is_cluster: start.try_get("is_cluster").map_err(failed)? })
 }

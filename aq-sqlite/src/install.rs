@@ -55,11 +55,7 @@ pub(crate) async fn install(connections: &Connections) -> Result<()> {
     }
     write.finish().await?;
     if (1..MIGRATIONS.len()).contains(&from_format) {
-        tracing::warn!(
-            "upgraded {} from AQ format {from_format} to {}, which earlier releases cannot open",
-            file.display(),
-            MIGRATIONS.len()
-        );
+        tracing::warn!("{}", aq_store::upgraded(file.display(), from_format, MIGRATIONS.len()));
     }
     Ok(())
 }

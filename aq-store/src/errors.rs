@@ -33,6 +33,14 @@ pub fn newer_format(found: i64, known: i64) -> Error {
     Error::new(ErrorKind::IncompatibleFormat, message)
 }
 
+/// The warning that a store logs once it has migrated a database.
+pub fn upgraded(database: impl std::fmt::Display, from: usize, to: usize) -> String {
+    format!(
+        "upgraded {database} from AQ format {from} to {to}, which earlier releases cannot open; \
+         if this is a rehearsal on a copy, start no runner, or it will use the original's links and webhooks"
+    )
+}
+
 /// The error for a call on a handle that has been closed.
 pub fn closed() -> Error {
     Error::new(ErrorKind::Closed, "the AQ handle is closed")
