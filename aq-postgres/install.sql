@@ -6151,8 +6151,10 @@ BEGIN
     EXECUTE regexp_replace(pg_get_functiondef(('aq.' || function_name)::regproc), 'FUNCTION aq[.]', 'FUNCTION aq._here');
 END $$;
 
-CREATE OR REPLACE FUNCTION aq._this_node() RETURNS integer LANGUAGE sql STABLE
-AS $$ SELECT CASE WHEN pg_catalog.citus_is_coordinator() THEN 0 ELSE (SELECT groupid FROM pg_catalog.pg_dist_local_group) END $$;
+CREATE OR REPLACE FUNCTION aq._this_node() RETURNS integer LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT groupid FROM pg_catalog.pg_dist_local_group);
+END $$;
 
 CREATE OR REPLACE FUNCTION aq._node_in(table_settings jsonb) RETURNS integer LANGUAGE sql IMMUTABLE
 AS $$ SELECT coalesce((table_settings ->> 'node')::integer, 0) $$;
@@ -6164,9 +6166,19 @@ BEGIN
     RETURN (SELECT aq._node_in(t.settings) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id WHERE q.id = source);
 END $$;
 
--- Those of the queues that do not live here.
+-- Every acknowledgement asks this, so a worker reads one row for it.
+CREATE OR REPLACE FUNCTION aq._lives_here(source bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF citus_is_coordinator() THEN
+        RETURN (aq._node_of(source) = 0) IS TRUE;
+    END IF;
+    PERFORM FROM aq.queue WHERE id = source;
+    RETURN FOUND;
+END $$;
+
 CREATE OR REPLACE FUNCTION aq._absent(sources bigint[]) RETURNS SETOF bigint LANGUAGE sql
-AS $$ SELECT source FROM unnest(sources) source WHERE aq._node_of(source) IS DISTINCT FROM aq._this_node() $$;
+AS $$ SELECT source FROM unnest(sources) source WHERE NOT aq._lives_here(source) $$;
 
 CREATE OR REPLACE FUNCTION aq._address_of(table_settings jsonb) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT nodename || ':' || nodeport FROM pg_catalog.pg_dist_node WHERE groupid = aq._node_in(table_settings) AND noderole = 'primary'
@@ -6271,8 +6283,8 @@ BEGIN
         -- Citus takes a query that it has sent to a shard for a read, whatever that calls. A trigger comes with a write.
         IF current_setting('aq.is_serving', true) IS DISTINCT FROM 'on' AND pg_trigger_depth() = 0 THEN
             PERFORM aq._refuse('feature_not_supported', NULL,
-                'Citus has sent this call to a worker, where it would not commit with the rest of the transaction; '
-                'read the distributed rows first, and call AQ in a statement of its own');
+                'Citus has sent this call to a worker, as part of a query on a distributed table or of a distributed function, '
+                'and there it may not commit with the rest of the transaction; call AQ in a statement of its own');
         END IF;
     ELSIF current_setting('transaction_read_only') = 'off' THEN
         -- The commit here is the decision, which must outlast a crash if the other nodes' parts do.
@@ -6304,16 +6316,17 @@ BEGIN
     END IF;
 END $$;
 
+-- Follows a call on this node. It has the caller's rights, since a transaction can reach the coordinator as one role only.
+CREATE OR REPLACE FUNCTION aq._note_own_commit_order() RETURNS void LANGUAGE sql
+AS $$ SELECT CASE WHEN current_setting('aq.is_ordered_here', true) = 'on' THEN aq._note_commit_order(aq._this_node()) END $$;
+
 -- A transaction that is left prepared keeps that lock for long.
 ALTER FUNCTION aq._await_commit_turn SET lock_timeout = '10s';
 
 -- Whether the queue lives here. If so, it cannot be moved before this transaction ends.
-CREATE OR REPLACE FUNCTION aq._stays_here(source bigint) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    ignored constant text := pg_advisory_xact_lock_shared(aq._lock_key('moving', source));
-BEGIN
-    RETURN (aq._node_of(source) = aq._this_node()) IS TRUE;
-END $$;
+CREATE OR REPLACE FUNCTION aq._stays_here(source bigint) RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE WHEN pg_catalog.pg_advisory_xact_lock_shared(aq._lock_key('moving', source)) IS NOT NULL THEN aq._lives_here(source) END
+$$;
 
 -- A call that goes by a version waits for a move, which leaves that version stale.
 SELECT aq._keep_original('_refusal');
@@ -6331,7 +6344,7 @@ BEGIN
     IF wanted = 'enqueue' AND (aq._is_delegated() OR current_setting('aq.has_two_phases', true) = 'on') THEN
         -- A sender in SQL has no other name than its session.
         PERFORM aq._after_prepared(on_queue, citus_backend_gpid());
-        PERFORM aq._note_commit_order(aq._this_node()) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id
+        PERFORM set_config('aq.is_ordered_here', 'on', true) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id
         WHERE q.id = on_queue AND t.settings ->> 'sort_order' LIKE '%commit_time';
     END IF;
     RETURN aq._here_refusal(who, on_queue, known_version, wanted, consumers);
@@ -6383,7 +6396,7 @@ BEGIN
     PERFORM set_config(key, value, true) FROM jsonb_each_text(settings || '{"aq.woken": "", "aq.is_serving": "on"}');
     RETURN QUERY SELECT * FROM aq._execute(statement);
     PERFORM set_config('aq.is_serving', 'off', true);
-    RETURN NEXT json_build_array(string_to_array(current_setting('aq.woken'), ','), current_setting('aq.ordered_on', true) <> '');
+    RETURN NEXT json_build_array(string_to_array(current_setting('aq.woken'), ','), current_setting('aq.is_ordered_here', true) = 'on');
 END $$;
 
 -- Runs a statement on a node, provided that the queue "source", if any, lives there. If not, it gives one NULL.
@@ -6399,6 +6412,8 @@ BEGIN
     IF node = aq._this_node() THEN
         IF source IS NULL OR aq._stays_here(source) THEN
             RETURN QUERY SELECT * FROM aq._execute(statement);
+            -- A call with no queue may be the very turn on the coordinator.
+            PERFORM aq._note_own_commit_order() WHERE source IS NOT NULL;
         ELSE
             RETURN NEXT NULL;
         END IF;
@@ -6500,6 +6515,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     routed constant pg_proc := (SELECT p FROM pg_proc p WHERE oid = ('aq.' || function_name)::regproc);
     original constant text := 'aq._here' || function_name;
+    gives_one constant boolean := NOT routed.proretset AND routed.prorettype <> 'void'::regtype;
     arguments text;
     literals text;
     names text;
@@ -6523,20 +6539,23 @@ BEGIN
         SET search_path = pg_catalog, pg_temp SET datestyle = ISO SET intervalstyle = postgres AS $body$
         DECLARE
             routed_queue constant bigint := %4$s;
+            routed_result %5$s;
         BEGIN
-            IF routed_queue IS NULL OR aq._node_of(routed_queue) = aq._this_node() %5$s THEN
-                %6$s
+            IF routed_queue IS NULL OR aq._lives_here(routed_queue) AND (NOT %6$L OR aq._stays_here(routed_queue)) THEN
+                PERFORM aq._commit_in_two_phases() WHERE %6$L;
                 %7$s (SELECT %8$s);
+                PERFORM aq._note_own_commit_order() WHERE %9$L;
             ELSE
-                %7$s (%9$s);
+                %7$s (%10$s);
             END IF;
+            RETURN %11$s;
         END $body$
     $router$,
         function_name, pg_get_function_arguments(routed.oid), pg_get_function_result(routed.oid), queue_id,
-        CASE WHEN writes THEN 'AND aq._stays_here(routed_queue)' END,
-        CASE WHEN writes THEN 'PERFORM aq._commit_in_two_phases();' END,
-        CASE WHEN routed.proretset THEN 'RETURN QUERY' WHEN routed.prorettype = 'void'::regtype THEN 'PERFORM' ELSE 'RETURN' END,
-        format(CASE WHEN routed.proretset THEN '* FROM %s(%s)' ELSE '%s(%s)' END, original, arguments), remote);
+        CASE WHEN gives_one THEN routed.prorettype ELSE 'text'::regtype END::regtype, writes,
+        CASE WHEN routed.proretset THEN 'RETURN QUERY' ELSE 'routed_result :=' END,
+        format(CASE WHEN routed.proretset THEN '* FROM %s(%s)' ELSE '%s(%s)' END, original, arguments),
+        function_name = '_send', remote, CASE WHEN gives_one THEN 'routed_result' END);
 END $$;
 
 SELECT aq._add_router(name, 'aq._queue_id(caller, queue_name)', name <> '_functions_to_apply')
@@ -6692,7 +6711,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     may_be_alone boolean := true;
 BEGIN
-    IF (SELECT is_spread FROM aq.client WHERE id = dead_client) THEN
+    -- A client whose row is gone may have been spread.
+    IF NOT is_detached AND NOT EXISTS (SELECT FROM aq.client WHERE id = dead_client AND is_spread IS NULL) THEN
         EXECUTE format($query$SELECT bool_or(is_suspect) FROM aq.t%s_copy WHERE location = $1 AND state = 'in_flight' AND holder = $2$query$,
                        (SELECT table_id FROM aq.queue WHERE id = source))
         INTO may_be_alone USING source, dead_client;

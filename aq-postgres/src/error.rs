@@ -88,12 +88,17 @@ fn tunnel_failure(error: &SqlxError) -> Option<SqlxError> {
     (answer.routine() == Some(TUNNEL)).then(failure)
 }
 
-/// Citus reports a broken connection to another node as an internal error.
+/// Citus reports a broken connection to another node as an internal error, with libpq's text.
 fn has_lost_a_node(error: &SqlxError) -> bool {
     let answer = error.as_database_error().and_then(|e| e.try_downcast_ref::<PgDatabaseError>());
-    let routine =
-        answer.filter(|answer| answer.code() == "XX000").and_then(PgDatabaseError::routine);
-    matches!(routine, Some("ReportResultError" | "CheckRemoteTransactionsHealth"))
+    answer.is_some_and(|answer| {
+        answer.code() == "XX000"
+            && matches!(
+                answer.routine(),
+                Some("ReportResultError" | "CheckRemoteTransactionsHealth")
+            )
+            && ["connection", "server"].iter().any(|word| answer.message().contains(word))
+    })
 }
 
 fn ends_the_session(error: &SqlxError) -> bool {
@@ -138,6 +143,10 @@ pub(crate) fn is_conflict(error: &SqlxError) -> bool {
 
 pub(crate) fn is_unserializable(error: &SqlxError) -> bool {
     has_code(error, "40001")
+}
+
+pub(crate) fn has_too_many_connections(error: &SqlxError) -> bool {
+    has_code(error, "53300")
 }
 
 pub(crate) fn is_read_only(error: &SqlxError) -> bool {

@@ -17,8 +17,8 @@ BEGIN
         -- Citus takes a query that it has sent to a shard for a read, whatever that calls. A trigger comes with a write.
         IF current_setting('aq.is_serving', true) IS DISTINCT FROM 'on' AND pg_trigger_depth() = 0 THEN
             PERFORM aq._refuse('feature_not_supported', NULL,
-                'Citus has sent this call to a worker, where it would not commit with the rest of the transaction; '
-                'read the distributed rows first, and call AQ in a statement of its own');
+                'Citus has sent this call to a worker, as part of a query on a distributed table or of a distributed function, '
+                'and there it may not commit with the rest of the transaction; call AQ in a statement of its own');
         END IF;
     ELSIF current_setting('transaction_read_only') = 'off' THEN
         -- The commit here is the decision, which must outlast a crash if the other nodes' parts do.
@@ -50,16 +50,17 @@ BEGIN
     END IF;
 END $$;
 
+-- Follows a call on this node. It has the caller's rights, since a transaction can reach the coordinator as one role only.
+CREATE OR REPLACE FUNCTION aq._note_own_commit_order() RETURNS void LANGUAGE sql
+AS $$ SELECT CASE WHEN current_setting('aq.is_ordered_here', true) = 'on' THEN aq._note_commit_order(aq._this_node()) END $$;
+
 -- A transaction that is left prepared keeps that lock for long.
 ALTER FUNCTION aq._await_commit_turn SET lock_timeout = '10s';
 
 -- Whether the queue lives here. If so, it cannot be moved before this transaction ends.
-CREATE OR REPLACE FUNCTION aq._stays_here(source bigint) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    ignored constant text := pg_advisory_xact_lock_shared(aq._lock_key('moving', source));
-BEGIN
-    RETURN (aq._node_of(source) = aq._this_node()) IS TRUE;
-END $$;
+CREATE OR REPLACE FUNCTION aq._stays_here(source bigint) RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE WHEN pg_catalog.pg_advisory_xact_lock_shared(aq._lock_key('moving', source)) IS NOT NULL THEN aq._lives_here(source) END
+$$;
 
 -- A call that goes by a version waits for a move, which leaves that version stale.
 SELECT aq._keep_original('_refusal');
@@ -77,7 +78,7 @@ BEGIN
     IF wanted = 'enqueue' AND (aq._is_delegated() OR current_setting('aq.has_two_phases', true) = 'on') THEN
         -- A sender in SQL has no other name than its session.
         PERFORM aq._after_prepared(on_queue, citus_backend_gpid());
-        PERFORM aq._note_commit_order(aq._this_node()) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id
+        PERFORM set_config('aq.is_ordered_here', 'on', true) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id
         WHERE q.id = on_queue AND t.settings ->> 'sort_order' LIKE '%commit_time';
     END IF;
     RETURN aq._here_refusal(who, on_queue, known_version, wanted, consumers);
@@ -129,7 +130,7 @@ BEGIN
     PERFORM set_config(key, value, true) FROM jsonb_each_text(settings || '{"aq.woken": "", "aq.is_serving": "on"}');
     RETURN QUERY SELECT * FROM aq._execute(statement);
     PERFORM set_config('aq.is_serving', 'off', true);
-    RETURN NEXT json_build_array(string_to_array(current_setting('aq.woken'), ','), current_setting('aq.ordered_on', true) <> '');
+    RETURN NEXT json_build_array(string_to_array(current_setting('aq.woken'), ','), current_setting('aq.is_ordered_here', true) = 'on');
 END $$;
 
 -- Runs a statement on a node, provided that the queue "source", if any, lives there. If not, it gives one NULL.
@@ -145,6 +146,8 @@ BEGIN
     IF node = aq._this_node() THEN
         IF source IS NULL OR aq._stays_here(source) THEN
             RETURN QUERY SELECT * FROM aq._execute(statement);
+            -- A call with no queue may be the very turn on the coordinator.
+            PERFORM aq._note_own_commit_order() WHERE source IS NOT NULL;
         ELSE
             RETURN NEXT NULL;
         END IF;

@@ -12,7 +12,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     may_be_alone boolean := true;
 BEGIN
-    IF (SELECT is_spread FROM aq.client WHERE id = dead_client) THEN
+    -- A client whose row is gone may have been spread.
+    IF NOT is_detached AND NOT EXISTS (SELECT FROM aq.client WHERE id = dead_client AND is_spread IS NULL) THEN
         EXECUTE format($query$SELECT bool_or(is_suspect) FROM aq.t%s_copy WHERE location = $1 AND state = 'in_flight' AND holder = $2$query$,
                        (SELECT table_id FROM aq.queue WHERE id = source))
         INTO may_be_alone USING source, dead_client;

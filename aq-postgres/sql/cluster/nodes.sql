@@ -13,8 +13,10 @@ BEGIN
     EXECUTE regexp_replace(pg_get_functiondef(('aq.' || function_name)::regproc), 'FUNCTION aq[.]', 'FUNCTION aq._here');
 END $$;
 
-CREATE OR REPLACE FUNCTION aq._this_node() RETURNS integer LANGUAGE sql STABLE
-AS $$ SELECT CASE WHEN pg_catalog.citus_is_coordinator() THEN 0 ELSE (SELECT groupid FROM pg_catalog.pg_dist_local_group) END $$;
+CREATE OR REPLACE FUNCTION aq._this_node() RETURNS integer LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT groupid FROM pg_catalog.pg_dist_local_group);
+END $$;
 
 CREATE OR REPLACE FUNCTION aq._node_in(table_settings jsonb) RETURNS integer LANGUAGE sql IMMUTABLE
 AS $$ SELECT coalesce((table_settings ->> 'node')::integer, 0) $$;
@@ -26,9 +28,19 @@ BEGIN
     RETURN (SELECT aq._node_in(t.settings) FROM aq.queue q JOIN aq.queue_table t ON t.id = q.table_id WHERE q.id = source);
 END $$;
 
--- Those of the queues that do not live here.
+-- Every acknowledgement asks this, so a worker reads one row for it.
+CREATE OR REPLACE FUNCTION aq._lives_here(source bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF citus_is_coordinator() THEN
+        RETURN (aq._node_of(source) = 0) IS TRUE;
+    END IF;
+    PERFORM FROM aq.queue WHERE id = source;
+    RETURN FOUND;
+END $$;
+
 CREATE OR REPLACE FUNCTION aq._absent(sources bigint[]) RETURNS SETOF bigint LANGUAGE sql
-AS $$ SELECT source FROM unnest(sources) source WHERE aq._node_of(source) IS DISTINCT FROM aq._this_node() $$;
+AS $$ SELECT source FROM unnest(sources) source WHERE NOT aq._lives_here(source) $$;
 
 CREATE OR REPLACE FUNCTION aq._address_of(table_settings jsonb) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT nodename || ':' || nodeport FROM pg_catalog.pg_dist_node WHERE groupid = aq._node_in(table_settings) AND noderole = 'primary'

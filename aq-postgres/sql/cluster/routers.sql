@@ -22,6 +22,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     routed constant pg_proc := (SELECT p FROM pg_proc p WHERE oid = ('aq.' || function_name)::regproc);
     original constant text := 'aq._here' || function_name;
+    gives_one constant boolean := NOT routed.proretset AND routed.prorettype <> 'void'::regtype;
     arguments text;
     literals text;
     names text;
@@ -45,20 +46,23 @@ BEGIN
         SET search_path = pg_catalog, pg_temp SET datestyle = ISO SET intervalstyle = postgres AS $body$
         DECLARE
             routed_queue constant bigint := %4$s;
+            routed_result %5$s;
         BEGIN
-            IF routed_queue IS NULL OR aq._node_of(routed_queue) = aq._this_node() %5$s THEN
-                %6$s
+            IF routed_queue IS NULL OR aq._lives_here(routed_queue) AND (NOT %6$L OR aq._stays_here(routed_queue)) THEN
+                PERFORM aq._commit_in_two_phases() WHERE %6$L;
                 %7$s (SELECT %8$s);
+                PERFORM aq._note_own_commit_order() WHERE %9$L;
             ELSE
-                %7$s (%9$s);
+                %7$s (%10$s);
             END IF;
+            RETURN %11$s;
         END $body$
     $router$,
         function_name, pg_get_function_arguments(routed.oid), pg_get_function_result(routed.oid), queue_id,
-        CASE WHEN writes THEN 'AND aq._stays_here(routed_queue)' END,
-        CASE WHEN writes THEN 'PERFORM aq._commit_in_two_phases();' END,
-        CASE WHEN routed.proretset THEN 'RETURN QUERY' WHEN routed.prorettype = 'void'::regtype THEN 'PERFORM' ELSE 'RETURN' END,
-        format(CASE WHEN routed.proretset THEN '* FROM %s(%s)' ELSE '%s(%s)' END, original, arguments), remote);
+        CASE WHEN gives_one THEN routed.prorettype ELSE 'text'::regtype END::regtype, writes,
+        CASE WHEN routed.proretset THEN 'RETURN QUERY' ELSE 'routed_result :=' END,
+        format(CASE WHEN routed.proretset THEN '* FROM %s(%s)' ELSE '%s(%s)' END, original, arguments),
+        function_name = '_send', remote, CASE WHEN gives_one THEN 'routed_result' END);
 END $$;
 
 SELECT aq._add_router(name, 'aq._queue_id(caller, queue_name)', name <> '_functions_to_apply')

@@ -82,6 +82,7 @@ impl MessageStore for Cluster {
             Maintain::From(_) => self.maintain_everywhere().await.map(|()| None),
             Maintain::Table(table) => {
                 let node = self.node_of_table(table).await?;
+                node.open().await?;
                 node.maintain(share, Duration::ZERO).await.map(|()| None)
             }
         }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::gate::Gate;
 use crate::addresses::label;
 use crate::connections::{Call, Connections};
-use crate::error::{failed, silent};
+use crate::error::{failed, has_too_many_connections, silent};
 use crate::watch::Wakeups;
 use crate::{PostgresStore, install};
 
@@ -120,13 +120,23 @@ impl Node {
         if self.is_failing() {
             self.try_to_connect().await.map_err(|error| self.blame(error))?;
         }
+        self.open_for_routine().await
+    }
+
+    /// Its store, for heartbeats and timed work, which must see each outage themselves and need no new connection.
+    pub(super) async fn open_for_routine(&self) -> Result<&Arc<PostgresStore>> {
         self.start().await.map(|()| &self.store).map_err(|error| self.blame(error))
     }
 
     async fn try_to_connect(&self) -> Result<()> {
         let options = self.store.connections.pools().main.connect_options();
         let connected = timeout(PROBE_TIME_LIMIT, options.connect()).await.map_err(|_| silent())?;
-        connected.map_err(failed)?.close().await.map_err(failed)
+        match connected {
+            Ok(connection) => connection.close().await.map_err(failed),
+            // The server is up, and the connections that this client has may well work.
+            Err(error) if has_too_many_connections(&error) => Ok(()),
+            Err(error) => Err(failed(error)),
+        }
     }
 
     /// Gives the node AQ's current schema, once.

@@ -66,7 +66,7 @@ impl Rounds {
 
 impl Node {
     async fn send(&self, beat: &Beat) -> Result<()> {
-        let (store, sent) = (self.open().await?, Instant::now());
+        let (store, sent) = (self.open_for_routine().await?, Instant::now());
         let beating = store.heartbeat(beat.client, beat.ttl, Some(&beat.roster));
         self.outage.watch(&**store, beating).await.map_err(|error| self.blame(error))?;
         *self.last_heartbeat.lock() = Some(sent);
@@ -84,7 +84,7 @@ impl Node {
     }
 
     pub(super) async fn maintain(&self, mut share: Maintain, pause: Duration) -> Result<()> {
-        let store = self.open().await?;
+        let store = self.open_for_routine().await?;
         while let Some(next) = self
             .outage
             .watch(&**store, store.maintain(share))
@@ -143,6 +143,7 @@ impl Cluster {
         if node.last_heartbeat.lock().is_some_and(|sent| sent.elapsed() < beat.ttl / 2) {
             return Ok(());
         }
+        node.open().await?;
         node.send(&beat).await
     }
 

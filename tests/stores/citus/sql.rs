@@ -42,6 +42,23 @@ tests! {
         assert_eq!(shop.ask(1, "SELECT count(*) FROM aq.queue_table").await, "0");
     }
 
+    async fn a_role_sends_in_commit_order_to_every_node_in_any_order(shop) {
+        let (mut url, role) = (shop.cluster.urls[1].clone(), format!("{}_clerk", &shop.cluster.urls[0].path()[1..]));
+        shop.run(0, format!("CREATE ROLE {role} LOGIN PASSWORD '{}'", url.password().unwrap())).await;
+        shop.run(0, format!("SELECT aq.grant_system_privilege('enqueue', '{role}')")).await;
+        for node in 0..3 {
+            let spec = aq::QueueSpec::new(format!("c{node}")).sort_order(aq::SortOrder::CommitTime);
+            shop.aq.admin().create_queue(spec.node(shop.address(node))).await.unwrap();
+        }
+        url.set_username(&role).unwrap();
+        let mut connection = PgConnection::connect(url.as_str()).await.unwrap();
+        for order in ["c0,c1,c2", "c2,c1,c0", "c1,c2,c0"] {
+            let sends = format!("SELECT aq.enqueue(queue, 'job') FROM unnest('{{{order}}}'::text[]) queue");
+            connection.execute(AssertSqlSafe(sends)).await.unwrap();
+        }
+        assert_eq!(shop.ready("c1").await, 3);
+    }
+
     async fn a_grant_holds_on_every_node_and_follows_a_move(shop) {
         let (mut url, role) = (shop.cluster.urls[0].clone(), format!("{}_clerk", &shop.cluster.urls[0].path()[1..]));
         shop.run(0, format!("CREATE ROLE {role} LOGIN PASSWORD '{}'", url.password().unwrap())).await;
