@@ -23,7 +23,7 @@ tests! {
         admin.ensure_subscriber("news", aq::Subscriber::new("b").rule("priority < 3")).await.unwrap();
         let news = shop.aq.typed_queue::<i64>("news");
         for number in 0..6 {
-            news.enqueue(Message::new(number).with_priority(number as i32)).await.unwrap();
+            news.enqueue(Message::new(number).with_priority(number.try_into().unwrap())).await.unwrap();
         }
         news.enqueue(Message::new(6).with_delay(Duration::from_secs(3600))).await.unwrap();
         let keyed = || news.enqueue(Message::new(7).with_dedup_key("once"));
