@@ -6399,7 +6399,8 @@ BEGIN
     RETURN NEXT json_build_array(string_to_array(current_setting('aq.woken'), ','), current_setting('aq.is_ordered_here', true) = 'on');
 END $$;
 
--- Runs a statement on a node, provided that the queue "source", if any, lives there. If not, it gives one NULL.
+-- Runs a statement on a node, provided that the queue "source", if any, lives there. If not, it gives one NULL. Only a call
+-- for a queue notes the commit order, since noting it makes a call too.
 CREATE OR REPLACE FUNCTION aq._on_node(node integer, statement text, writes boolean DEFAULT true, source bigint DEFAULT NULL)
 RETURNS SETOF json LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -6412,7 +6413,6 @@ BEGIN
     IF node = aq._this_node() THEN
         IF source IS NULL OR aq._stays_here(source) THEN
             RETURN QUERY SELECT * FROM aq._execute(statement);
-            -- A call with no queue may be the very turn on the coordinator.
             PERFORM aq._note_own_commit_order() WHERE source IS NOT NULL;
         ELSE
             RETURN NEXT NULL;
@@ -6439,7 +6439,7 @@ BEGIN
     LOOP
         IF json_typeof(answer) = 'array' THEN
             PERFORM aq._notify(queue_id::bigint) FROM json_array_elements_text(answer -> 0) queue_id;
-            PERFORM aq._note_commit_order(node) WHERE answer ->> 1 = 'true';
+            PERFORM aq._note_commit_order(node) WHERE source IS NOT NULL AND answer ->> 1 = 'true';
             RETURN;
         END IF;
         RETURN NEXT answer;
