@@ -39,7 +39,7 @@ const RIVALS: [Role; 6] = [
     Role::Runner,
 ];
 const MOST_MISSES: u32 = 30;
-/// How many messages the producers may be ahead of the faults at full speed.
+/// How many messages the producers may be ahead of the faults at full speed, unless the whole run has fewer.
 const LEAD: i64 = 100_000;
 /// The confirmed sends, or the effects, that each way of sending or taking, and each path, must reach.
 const FEWEST_PER_WAY: usize = 10;
@@ -162,7 +162,7 @@ impl Run {
         }
         let share = messages / i64::try_from(plan.len() + 1)?;
         for ((fault, mut rng), turn) in plan.into_iter().zip(1..) {
-            self.message_budget.store(share * turn + LEAD, Ordering::Relaxed);
+            self.message_budget.store(share * turn + LEAD.min(messages), Ordering::Relaxed);
             for misses in 0.. {
                 if !self.await_messages(share * turn).await {
                     return Ok(());
