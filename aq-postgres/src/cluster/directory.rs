@@ -133,24 +133,20 @@ impl Cluster {
                 Ok(answer) => is_empty(answer),
                 Err(error) => !error.is_retryable() && error.kind() != ErrorKind::OutcomeUnknown,
             };
-            match is_suspect {
-                true if let Some(next) = self.next_home(queue, &node).await? => node = next,
-                _ => return answer.map_err(|error| node.blame(error)),
-            }
+            let next = if is_suspect { self.next_home(queue, &node).await? } else { None };
+            let Some(next) = next else { return answer.map_err(|error| node.blame(error)) };
+            node = next;
         }
     }
 
     /// The node that the queue has left this one for, if any. It waits for a move that is going on.
     pub(super) async fn next_home(&self, queue: QueueId, node: &Node) -> Result<Option<Arc<Node>>> {
-        let call = Function::open("stays_here").arg("source", queue).reading()?;
-        if get(only(&node.store.connections.run_as_service(call).await?)?, 0)? {
+        if stays_on(&node.store, queue).await? {
             return Ok(None);
         }
         let next = self.look_up(queue).await?;
         // The new node shows the queue only once it has committed the move.
-        let call = Function::open("stays_here").arg("source", queue).reading()?;
-        let rows = next.open().await?.connections.run_as_service(call).await?;
-        Ok(get::<bool>(only(&rows)?, 0)?.then_some(next))
+        Ok(stays_on(next.open().await?, queue).await?.then_some(next))
     }
 
     /// Splits a question about many queues among their nodes.
@@ -192,4 +188,10 @@ impl Cluster {
             futures::future::try_join_all(asking).await?.into_iter().collect();
         answers.map(|each| each.into_iter().flatten().collect()).ok_or_else(aq_store::stale)
     }
+}
+
+/// Whether the queue lives on this node, once any move of it has ended.
+async fn stays_on(node: &PostgresStore, queue: QueueId) -> Result<bool> {
+    let call = Function::open("stays_here").arg("source", queue).reading()?;
+    get(only(&node.connections.run_as_service(call).await?)?, 0)
 }
