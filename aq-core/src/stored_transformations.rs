@@ -134,11 +134,7 @@ impl Admin {
 /// Clients keep what they have compiled for as long as a queue's version stands, and a call may
 /// name any transformation on any queue.
 fn renewals(catalog: &Catalog) -> impl Iterator<Item = Change> {
-    let renew = |queue: &QueueRecord| Change::UpdateQueue {
-        queue: queue.id,
-        settings: queue.settings.clone(),
-    };
-    catalog.queues.iter().map(renew)
+    catalog.queues.iter().map(Change::renewing)
 }
 
 /// Each queue that uses the transformation, with one subscriber that does.

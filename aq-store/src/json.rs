@@ -6,7 +6,7 @@ use aq_model::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Change, Checkpoint, DefinitionRecord};
+use crate::{Catalog, Change, Checkpoint, DefinitionRecord, QueueRecord};
 
 /// The fields that a later release has added to a record, which must survive its being rewritten.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -87,5 +87,10 @@ impl Change {
     /// The change that removes a definition.
     pub fn undefining(category: &str, name: &str) -> Self {
         Self::DropDefinition { category: category.to_owned(), name: aq_model::name::fold(name) }
+    }
+
+    /// The change that gives a queue a new version and nothing else.
+    pub fn renewing(queue: &QueueRecord) -> Self {
+        Self::UpdateQueue { queue: queue.id, settings: queue.settings.clone() }
     }
 }

@@ -16,5 +16,5 @@ fn renewals(
 ) -> impl Iterator<Item = Change> {
     let affected =
         catalog.queues.iter().filter(move |q| q.forwards().any(|(_, to)| is_affected(q, to)));
-    affected.map(|queue| Change::UpdateQueue { queue: queue.id, settings: queue.settings.clone() })
+    affected.map(Change::renewing)
 }

@@ -10,7 +10,7 @@ use aq_store::{
 use super::record::{Progress, Record, key};
 use super::timetable::Timetable;
 use super::{Recurring, RecurringInfo};
-use crate::admin::{Admin, Put, sorted_by_name};
+use crate::admin::{Admin, Put, already_exists, sorted_by_name};
 use crate::catalog::nodes::DownNodes;
 use crate::engine::queues::QueueState;
 use crate::engine::send::{SendOptions, check_accepts_messages};
@@ -151,10 +151,9 @@ impl Admin {
             let name = find(&catalog, &key).map_or(&wanted.name, |old| &old.name).clone();
             let new = self.record_of(wanted, &name, &timetable, &queue).await?;
             let storing = |catalog: &Catalog| match catalog.find_definition(RECURRING, &key) {
-                Some(_) if put == Put::Create => Err(Error::new(
-                    ErrorKind::AlreadyExists,
-                    format!("recurring message {name:?} already exists"),
-                )),
+                Some(_) if put == Put::Create => {
+                    Err(already_exists("recurring message", &name, None))
+                }
                 old => replacing(catalog, old, &name, &queue.record, new.clone()),
             };
             match self.edit_from(Some(catalog), Some(&names), storing).await {
@@ -257,8 +256,7 @@ fn replacing(
 ) -> Result<Vec<Change>> {
     let queue =
         catalog.find_queue(&queue.name).filter(|read| read.id == queue.id).ok_or_else(stale)?;
-    let mut changes =
-        vec![Change::UpdateQueue { queue: queue.id, settings: queue.settings.clone() }];
+    let mut changes = vec![Change::renewing(queue)];
     if let Some(stored) = old {
         let old: Record = stored.parse()?;
         new.message.attributes = new.message.attributes.replace(&new.id, &old.id);
@@ -280,5 +278,5 @@ fn replacing(
 /// has the queue's waiting consumers look for the new ones.
 fn renewing(catalog: &Catalog, stored: &DefinitionRecord) -> Result<Change> {
     let queue = catalog.find_queue(&stored.parse::<Record>()?.queue).ok_or_else(stale)?;
-    Ok(Change::UpdateQueue { queue: queue.id, settings: queue.settings.clone() })
+    Ok(Change::renewing(queue))
 }

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use aq_model::{Error, Result};
 use aq_store::Micros;
-use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use croner::{Cron, JobType};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Timestamp, ZonedDateTime};
 
@@ -44,11 +44,31 @@ impl Timetable {
     }
 
     pub(crate) fn first_after(&self, time: Micros) -> Option<Micros> {
-        self.cron.find_next_occurrence(&self.local(time)?, false).ok().map(micros)
+        let next = self.cron.find_next_occurrence(&self.local(time)?, false).ok().map(micros)?;
+        Some(self.skipped_ticks(time, next).next().unwrap_or(next))
     }
 
     pub(crate) fn last_up_to(&self, time: Micros) -> Option<Micros> {
-        self.cron.find_previous_occurrence(&self.local(time)?, true).ok().map(micros)
+        let last = self.cron.find_previous_occurrence(&self.local(time)?, true).ok().map(micros)?;
+        Some(self.skipped_ticks(last, time).last().unwrap_or(last))
+    }
+
+    /// The clock changes in a span that skip a fixed time, each of which is that time's tick. croner
+    /// omits one that ends on a day which the expression does not name, as at midnight in America/Nuuk.
+    fn skipped_ticks(&self, after: Micros, up_to: Micros) -> impl Iterator<Item = Micros> {
+        let is_fixed = self.cron.determine_job_type() == JobType::FixedTime;
+        let changes = timestamp(after).filter(|_| is_fixed).map(|at| self.zone.following(at));
+        let changes = changes.into_iter().flatten();
+        let changes =
+            changes.map(|change| (change.timestamp().as_second() * SECOND, change.offset()));
+        changes.take_while(move |(at, _)| *at <= up_to).filter_map(|(at, new)| {
+            let before = timestamp(at - SECOND)?;
+            let old = self.zone.to_offset(before);
+            let skipped = Micros::from(new.seconds() - old.seconds()) * SECOND;
+            let unchanged = before.to_zoned_datetime(TimeZone::fixed(old));
+            let tick = micros(self.cron.find_next_occurrence(&unchanged, false).ok()?);
+            (tick < at + skipped).then_some(at)
+        })
     }
 
     /// A span that two ticks are never nearer than. It goes by the coming ticks in UTC, less the two
@@ -63,12 +83,12 @@ impl Timetable {
     }
 
     fn local(&self, time: Micros) -> Option<ZonedDateTime> {
-        Some(
-            Timestamp::from_second(time.div_euclid(SECOND))
-                .ok()?
-                .to_zoned_datetime(self.zone.clone()),
-        )
+        Some(timestamp(time)?.to_zoned_datetime(self.zone.clone()))
     }
+}
+
+fn timestamp(time: Micros) -> Option<Timestamp> {
+    Timestamp::from_second(time.div_euclid(SECOND)).ok()
 }
 
 fn micros(time: ZonedDateTime) -> Micros {
@@ -125,7 +145,7 @@ fn find_zone(name: &str) -> Result<TimeZone> {
 
 /// PostgreSQL's `aq.put_tick` repeats this.
 pub(crate) fn tick_text(tick: Micros) -> String {
-    Timestamp::from_second(tick.div_euclid(SECOND)).unwrap_or(Timestamp::MAX).to_string()
+    timestamp(tick).unwrap_or(Timestamp::MAX).to_string()
 }
 
 pub(super) fn parse_tick(text: &str) -> Option<SystemTime> {
@@ -175,6 +195,8 @@ mod tests {
         assert_eq!(nightly, ["Sat 27 02:30+0100", "Sun 28 03:00+0200", "Mon 29 02:30+0200"]);
         let daily = ticks("@daily", "America/Santiago", "2027-09-04T12:00Z", 2);
         assert_eq!(daily, ["Sun 05 01:00-0300", "Mon 06 00:00-0300"]);
+        let weekly = ticks("30 23 * * SAT", "America/Nuuk", "2027-03-19T00:00Z", 3);
+        assert_eq!(weekly, ["Sat 20 23:30-0200", "Sun 28 00:00-0100", "Sat 03 23:30-0100"]);
     }
 
     #[test]
@@ -197,17 +219,19 @@ mod tests {
         #![proptest_config(ProptestConfig {
             rng_seed: proptest::test_runner::RngSeed::Fixed(21),
             failure_persistence: None,
-            ..ProptestConfig::with_cases(200)
+            ..ProptestConfig::with_cases(2000)
         })]
 
         /// Catching up searches backward, and PostgreSQL refuses a tick that is nearer than the gap.
         #[test]
         fn both_ways_of_searching_agree_near_a_clock_change(
             minute in "0|30|59|0,45|\\*/20",
-            hour in "0|2|3|1,2|2,14|1-3|\\*|\\*/6",
+            hour in "0|2|3|23|1,2|2,14|1-3|\\*|\\*/6",
+            weekday in "\\*|SAT|SUN",
             (zone, change) in prop::sample::select(vec![
                 ("Europe/Berlin", "2027-03-28T01:00Z"),
                 ("Europe/Berlin", "2027-10-31T01:00Z"),
+                ("America/Nuuk", "2027-03-28T01:00Z"),
                 ("America/Santiago", "2027-04-04T03:00Z"),
                 ("America/Santiago", "2027-09-05T04:00Z"),
                 ("Australia/Lord_Howe", "2027-04-03T15:00Z"),
@@ -215,7 +239,7 @@ mod tests {
             ]),
             offset in -10_000..10_000_i64,
         ) {
-            let timetable = Timetable::parse(&format!("{minute} {hour} * * *"), zone).unwrap();
+            let timetable = Timetable::parse(&format!("{minute} {hour} * * {weekday}"), zone).unwrap();
             let now = at(change) + offset * SECOND + 1;
             let (last, next) = (timetable.last_up_to(now).unwrap(), timetable.first_after(now).unwrap());
             prop_assert!(last <= now && now < next);
