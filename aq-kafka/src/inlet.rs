@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::Cluster;
 use crate::cuts::LastEpoch;
 use crate::mapping::{as_bytes, decode, fingerprint};
-use crate::topic::{Gap, Offsets, Topic, partitions_of};
+use crate::topic::{Gap, Offsets, Topic, assigned_to, partitions_of};
 
 /// How often an idle reader looks for new partitions and failed brokers.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
@@ -74,7 +74,7 @@ impl Inbound {
         if stored.take_if(|stored| stored.topic_id != topic_id).is_some() {
             gaps.push(topic.made_anew());
         }
-        let has_moved = stored.is_none() || !gaps.is_empty();
+        let has_moved = stored.is_none();
         let epochs = stored.as_mut().map(|stored| take(&mut stored.epochs)).unwrap_or_default();
         let offsets = match stored {
             Some(stored) => stored.offsets,
@@ -123,7 +123,7 @@ impl Inbound {
             return Err(self.topic.about(Error::new(ErrorKind::NotFound, text)));
         }
         self.topic.check_readable(&description)?;
-        let under_way = self.reader.assignment().await.into_values().next().unwrap_or_default();
+        let under_way = assigned_to(&self.reader).await;
         let partitions = partitions_of(&description);
         if partitions.len() > under_way.len() {
             self.assign(partitions, &under_way).await?;

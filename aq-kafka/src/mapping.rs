@@ -1,8 +1,9 @@
 //! Messages as records, and records as messages.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
+use aq_core::ext::jms::{from_millis, to_millis};
 use aq_core::{Body, BodyKind, ContentType, Limits, Message, MessageId, Received, Result, Value};
 use bytes::Bytes;
 use krafka::{ConsumerRecord, Record};
@@ -35,7 +36,6 @@ pub(crate) fn encode(topic: &str, id: MessageId, message: &Message) -> Result<Re
 
     let priority = Some(message.priority()).filter(|priority| *priority != 0);
     let end = message.expiration().and_then(|life| SystemTime::now().checked_add(life));
-    let end = end.and_then(|end| end.duration_since(UNIX_EPOCH).ok());
     let own = [
         (CONTENT_TYPE, content_type(message, body.kind()).map(str::to_owned)),
         (DEDUP_KEY, message.dedup_key().map(str::to_owned)),
@@ -44,7 +44,7 @@ pub(crate) fn encode(topic: &str, id: MessageId, message: &Message) -> Result<Re
         (REPLY_TO, message.reply_to().map(str::to_owned)),
         (SENDER, message.sender().map(str::to_owned)),
         (PRIORITY, priority.map(|priority| priority.to_string())),
-        (EXPIRES_AT, end.map(|end| end.as_millis().to_string())),
+        (EXPIRES_AT, end.map(|end| to_millis(end).to_string())),
     ];
     let own =
         own.into_iter().filter_map(|(name, text)| Some((name.to_owned(), Some(text?.into()))));
@@ -165,7 +165,7 @@ pub(crate) fn decode(record: &ConsumerRecord, wanted: Option<BodyKind>) -> Recei
     for (label, set) in labels.into_iter().filter_map(|(name, set)| Some((header(name)?, set))) {
         message = set(message, label.to_owned());
     }
-    if let Some(end) = header(EXPIRES_AT).and_then(|text| time_at(text.parse().ok()?)) {
+    if let Some(end) = header(EXPIRES_AT).and_then(|text| from_millis(text.parse().ok()?)) {
         let left = end.duration_since(SystemTime::now()).unwrap_or_default();
         message = message.with_expiration(left.max(Duration::from_millis(1)));
     }
@@ -190,7 +190,7 @@ pub(crate) fn decode(record: &ConsumerRecord, wanted: Option<BodyKind>) -> Recei
         let (partition, offset) = (record.partition.to_be_bytes(), record.offset.to_be_bytes());
         MessageId::from_bytes(digest(&[record.topic.as_bytes(), &partition, &offset]).to_be_bytes())
     });
-    let written_at = time_at(record.timestamp).unwrap_or_else(SystemTime::now);
+    let written_at = from_millis(record.timestamp).unwrap_or_else(SystemTime::now);
     Received::new(message, id, written_at).with_queue(&*record.topic)
 }
 
@@ -208,10 +208,6 @@ fn body_of(value: &Bytes, content_type: Option<&str>, wanted: Option<BodyKind>) 
 fn as_text(bytes: &[u8]) -> Option<&str> {
     let is_binary = |byte: &u8| *byte < b' ' && !byte.is_ascii_whitespace();
     str::from_utf8(bytes).ok().filter(|_| !bytes.iter().any(is_binary))
-}
-
-fn time_at(millis: i64) -> Option<SystemTime> {
-    UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?))
 }
 
 /// The group key for a record's key that cannot be one.

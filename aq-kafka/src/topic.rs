@@ -93,9 +93,7 @@ impl Topic {
         let resource = ConfigResource::topic(&self.name);
         let all = admin.describe_configs([resource], options.timeout(self.timeout)).await.ok()?;
         let settings = all.into_values().next()?.ok()?.into_iter();
-        let limits =
-            settings.filter(|it| matches!(&*it.name, "max.message.bytes" | "segment.bytes"));
-        limits.filter_map(|limit| limit.value?.parse().ok()).min()
+        smallest_limit(settings.map(|setting| (setting.name, setting.value)))
     }
 
     /// Asks the leader of each partition. The latest offset is that before any open transaction.
@@ -173,4 +171,31 @@ impl Topic {
 
 pub(crate) fn partitions_of(description: &TopicDescription) -> Vec<i32> {
     description.partitions.iter().map(|described| described.partition).collect()
+}
+
+/// The partitions that a reader of one topic has.
+pub(crate) async fn assigned_to(reader: &Consumer) -> Vec<i32> {
+    reader.assignment().await.into_values().next().unwrap_or_default()
+}
+
+/// A batch must also fit in one segment of the log, which before Kafka 4 may be very small.
+fn smallest_limit(settings: impl Iterator<Item = (String, Option<String>)>) -> Option<usize> {
+    let limits =
+        settings.filter(|(name, _)| matches!(&**name, "max.message.bytes" | "segment.bytes"));
+    limits.filter_map(|(_, value)| value?.parse().ok()).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_must_fit_both_the_largest_message_and_a_segment() {
+        for (message, segment) in [("2000", "5000"), ("5000", "2000")] {
+            let settings =
+                [("retention.ms", "1"), ("max.message.bytes", message), ("segment.bytes", segment)];
+            let settings = settings.map(|(name, value)| (name.into(), Some(value.into())));
+            assert_eq!(smallest_limit(settings.into_iter()), Some(2000));
+        }
+    }
 }

@@ -47,6 +47,10 @@ pub(super) fn closed() -> Error {
     Error::new(ErrorKind::Closed, "the connection, session, producer or consumer is closed")
 }
 
+pub(super) fn subscription_in_use() -> Error {
+    Error::new(ErrorKind::InUse, "the subscription has a consumer")
+}
+
 pub(crate) fn lease_lost() -> Error {
     let text = "the connection to the broker has ended, or the broker has taken the message back, \
                 so it will be delivered again";

@@ -60,8 +60,9 @@ impl Sender {
         self.0.shared.ask(|state, reply| state.send(self.0.key, payload, transaction, reply))
     }
 
-    pub(crate) fn largest_message(&self) -> Option<u64> {
-        self.0.shared.read(|state| state.largest_message(self.0.key))
+    /// The broker's limit on a message, if one of this size is past it.
+    pub(crate) fn exceeded_limit(&self, size: usize) -> Option<u64> {
+        self.0.shared.read(|state| state.exceeded_limit(self.0.key, size))
     }
 }
 

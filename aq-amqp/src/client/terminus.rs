@@ -9,7 +9,6 @@ use fe2o3_amqp_types::messaging::{
 use fe2o3_amqp_types::performatives::Attach;
 use fe2o3_amqp_types::transaction::{Coordinator, TxnCapability};
 use serde_amqp::Value;
-use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 
 use super::connection::property;
@@ -17,7 +16,10 @@ use super::errors::{condition, invalid, unsupported};
 use super::state::Peer;
 use crate::mapping::{Kind, Product};
 use crate::protocol::performatives::{attach, failed};
-use crate::protocol::{CONDITION_FILTER, NO_LOCAL_FILTER, SELECTOR_FILTER, SHARED_SUBS, symbols};
+use crate::protocol::{
+    CONDITION_FILTER, NO_LOCAL_FILTER, SELECTOR_FILTER, SHARED_SUBS, describe, node_capabilities,
+    symbols,
+};
 
 const DELETE_ON_CLOSE: u64 = 0x2b;
 const MANAGEMENT: &str = "/management";
@@ -66,26 +68,21 @@ impl Terminus {
 
     fn filters(&self) -> impl Iterator<Item = Filter> {
         let selector = self.selector.clone().map(|text| {
-            ("jms-selector", "JMS selectors", described(Descriptor::Code(SELECTOR_FILTER.0), text))
+            ("jms-selector", "JMS selectors", describe(Descriptor::Code(SELECTOR_FILTER.0), text))
         });
         let condition = self.condition.clone().map(|text| {
             let descriptor = Descriptor::Name(CONDITION_FILTER.into());
-            ("aq-condition", "conditions in AQ's language", described(descriptor, text))
+            ("aq-condition", "conditions in AQ's language", describe(descriptor, text))
         });
         let no_local = (self.no_local && self.kind.is_topic()).then(|| {
             let descriptor = Descriptor::Code(NO_LOCAL_FILTER.0);
-            ("no-local", "no_local", described(descriptor, Value::List(Vec::new())))
+            ("no-local", "no_local", describe(descriptor, Value::List(Vec::new())))
         });
         [selector, condition, no_local].into_iter().flatten()
     }
 
     fn source(&self, address: String, is_global: bool) -> Source {
         let is_shared = self.is_shared();
-        let flags = [
-            (true, self.kind.capability()),
-            (is_shared, "shared"),
-            (is_shared && is_global, "global"),
-        ];
         let filters: FilterSet =
             self.filters().map(|(key, _, value)| (key.into(), value)).collect();
         let (durable, expiry_policy) = match &self.subscription {
@@ -101,9 +98,11 @@ impl Terminus {
             distribution_mode: self.is_browsing.then_some(DistributionMode::Copy),
             filter: Some(filters).filter(|filters| !filters.is_empty()),
             default_outcome: Some(Outcome::Modified(failed(Some(false)))),
-            capabilities: Some(symbols(
-                flags.into_iter().filter_map(|(is, name)| is.then_some(name)),
-            )),
+            capabilities: node_capabilities(
+                self.kind.capability(),
+                is_shared,
+                is_shared && is_global,
+            ),
             ..plain_source()
         }
     }
@@ -313,7 +312,7 @@ impl Node {
                 target.capabilities = Some(symbols([terminus.kind.capability()]));
             }
             Self::Temporary { is_topic } => {
-                let policy = described(Descriptor::Code(DELETE_ON_CLOSE), Value::List(Vec::new()));
+                let policy = describe(Descriptor::Code(DELETE_ON_CLOSE), Value::List(Vec::new()));
                 (target.dynamic, target.expiry_policy) = (true, TerminusExpiryPolicy::LinkDetach);
                 target.dynamic_node_properties =
                     Some([("lifetime-policy".into(), policy)].into_iter().collect());
@@ -341,10 +340,6 @@ impl Node {
 
 fn plain_source() -> Source {
     Source { outcomes: Some(symbols(OUTCOMES)), ..Source::default() }
-}
-
-fn described(descriptor: Descriptor, value: impl Into<Value>) -> Value {
-    Value::Described(Described { descriptor, value: value.into() }.into())
 }
 
 pub(super) fn unique_name() -> String {

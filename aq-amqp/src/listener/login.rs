@@ -13,8 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Server;
 use super::conditions::condition;
-use super::terminus::has;
-use crate::protocol::{Credentials, error};
+use crate::protocol::{Credentials, SOLE_CONNECTION, error, has};
 
 impl Server {
     pub(super) async fn log_in(
@@ -37,7 +36,7 @@ impl Server {
                 format!("the listener has its limit of {} connections", self.most_connections);
             error(AmqpError::ResourceLimitExceeded, text)
         })?;
-        let wants_sole = has(&open.desired_capabilities, "sole-connection-for-container");
+        let wants_sole = has(&open.desired_capabilities, SOLE_CONNECTION);
         let claims = wants_sole && !is_made_up(&open.container_id);
         let peer = Peer::new(self.aq.clone(), open.container_id, self.creates_destinations);
         let peer = peer.map_err(condition)?;

@@ -4,33 +4,25 @@ use aq_jms::Destination;
 use aq_jms::gateway::{Reading, Subscription};
 use fe2o3_amqp_types::definitions::{AmqpError, Error};
 use fe2o3_amqp_types::messaging::{FilterSet, Source, TerminusDurability, TerminusExpiryPolicy};
-use fe2o3_amqp_types::primitives::{Array, Symbol, Value};
+use fe2o3_amqp_types::primitives::Value;
 use serde_amqp::descriptor::Descriptor;
 
 use crate::mapping::Kind;
 use crate::protocol::{
-    CONDITION_FILTER, NO_LOCAL_FILTER, SELECTOR_FILTER, described, error, symbols,
+    CONDITION_FILTER, Capabilities, NO_LOCAL_FILTER, SELECTOR_FILTER, described, error, has,
+    node_capabilities,
 };
-
-pub(super) type Capabilities = Option<Array<Symbol>>;
-
-pub(super) fn has(capabilities: &Capabilities, name: &str) -> bool {
-    capabilities.iter().flatten().any(|capability| capability.as_str() == name)
-}
 
 /// `None` if the client has not said.
 pub(super) fn is_topic(capabilities: &Capabilities) -> Option<bool> {
-    let says = |names: [&str; 2]| names.iter().any(|name| has(capabilities, name));
-    let is_topic = says(["topic", "temporary-topic"]);
-    (is_topic || says(["queue", "temporary-queue"])).then_some(is_topic)
+    let says = |kinds: [Kind; 2]| kinds.iter().any(|kind| has(capabilities, kind.capability()));
+    let is_topic = says([Kind::Topic, Kind::TemporaryTopic]);
+    (is_topic || says([Kind::Queue, Kind::TemporaryQueue])).then_some(is_topic)
 }
 
 /// What an answer says of the node and, for a source, of its subscription.
 pub(super) fn capabilities(of: &Destination, subscription: &Subscription) -> Capabilities {
-    let kind = Kind::of(of).capability();
-    let flags =
-        [(true, kind), (subscription.is_shared, "shared"), (subscription.is_global, "global")];
-    Some(symbols(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))))
+    node_capabilities(Kind::of(of).capability(), subscription.is_shared, subscription.is_global)
 }
 
 /// A link's name tells the consumers of one subscription apart by what follows a `|`.

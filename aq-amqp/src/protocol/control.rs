@@ -23,9 +23,7 @@ pub(crate) enum Control {
 
 impl Control {
     pub(crate) fn encode(self) -> Bytes {
-        let with = |(code, _): (u64, &str), value| {
-            Value::Described(Described { descriptor: Descriptor::Code(code), value }.into())
-        };
+        let with = |(code, _): (u64, &str), value| describe(Descriptor::Code(code), value);
         let body = match self {
             Self::Declare => with(DECLARE, Value::List(Vec::new())),
             Self::Discharge { id, fails } => {
@@ -58,6 +56,10 @@ impl Control {
         }
         Err(error(AmqpError::DecodeError, "a coordinator takes only declare and discharge"))
     }
+}
+
+pub(crate) fn describe(descriptor: Descriptor, value: impl Into<Value>) -> Value {
+    Value::Described(Described { descriptor, value: value.into() }.into())
 }
 
 /// What is in `value`, if that has this descriptor, by its number or its name.

@@ -31,7 +31,7 @@ use fe2o3_amqp_types::primitives::{Array, Symbol};
 use fe2o3_amqp_types::transaction::TransactionId;
 
 pub(crate) use connection::Connection;
-pub(crate) use control::{Control, described};
+pub(crate) use control::{Control, describe, described};
 
 /// The descriptors, as a code and as a name, of the filters that JMS clients put in a source.
 pub(crate) const SELECTOR_FILTER: (u64, &str) =
@@ -156,4 +156,16 @@ pub(crate) fn failed() -> Outcome {
 
 pub(crate) fn symbols<'a>(names: impl IntoIterator<Item = &'a str>) -> Array<Symbol> {
     names.into_iter().map(Symbol::from).collect()
+}
+
+pub(crate) type Capabilities = Option<Array<Symbol>>;
+
+pub(crate) fn has(capabilities: &Capabilities, name: &str) -> bool {
+    capabilities.iter().flatten().any(|capability| capability.as_str() == name)
+}
+
+/// The capabilities of a source or a target: the kind of its node, and that of its subscription.
+pub(crate) fn node_capabilities(kind: &str, is_shared: bool, is_global: bool) -> Capabilities {
+    let flags = [(true, kind), (is_shared, "shared"), (is_global, "global")];
+    Some(symbols(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name))))
 }

@@ -55,8 +55,8 @@ impl LinkSender {
         let id = MessageId::generate();
         let payload =
             encode_stamped(&message.with_annotation(MESSAGE_ID, message_id(id)), id, &self.to)?;
-        if let Some(most) = self.link.largest_message().filter(|most| payload.len() as u64 > *most)
-        {
+        // The link would refuse it too, but a transacted send would hear of that only at the commit.
+        if let Some(most) = self.link.exceeded_limit(payload.len()) {
             let text =
                 format!("the message has {} bytes, and the broker takes {most}", payload.len());
             return Err(Error::new(ErrorKind::LimitExceeded, text).into());

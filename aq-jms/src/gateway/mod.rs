@@ -14,7 +14,7 @@ use crate::connection_state::ConnectionState;
 use crate::destination::Destination;
 use crate::error::Result;
 use crate::lifecycle::{current_runtime, release};
-use crate::local::LocalConnection;
+use crate::local::{LocalConnection, route};
 use crate::names::check_client_id;
 use crate::provider::ConnectionSpec;
 use crate::transforms::Transforms;
@@ -76,7 +76,7 @@ impl Peer {
             return Ok(known);
         }
         let is_topic = match self.local.aq.admin().queue(name).await {
-            Ok(queue) => queue.table.multi_consumer && !queue.is_exception,
+            Ok(queue) => route::is_topic(&queue),
             Err(error) if matches!(error.kind(), Native::NotFound | Native::InvalidInput) => false,
             Err(error) => return Err(error.into()),
         };

@@ -141,7 +141,7 @@ impl Router {
             }
             _ => error.into(),
         })?;
-        let is_topic = queue.table.multi_consumer && !queue.is_exception;
+        let is_topic = is_topic(&queue);
         if is_topic == destination.is_topic() {
             return Ok(queue);
         }
@@ -149,4 +149,9 @@ impl Router {
         let text = format!("{:?} is a {is}, not a {is_not}", queue.name);
         Err(Error::new(ErrorKind::InvalidDestination, text))
     }
+}
+
+/// An exception queue is a JMS queue even in a multi-consumer table.
+pub(crate) fn is_topic(queue: &QueueInfo) -> bool {
+    queue.table.multi_consumer && !queue.is_exception
 }

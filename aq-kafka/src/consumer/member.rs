@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::window::{Commits, Window};
-use crate::topic::{Gap, Offsets, Topic};
+use crate::topic::{Gap, Offsets, Topic, assigned_to};
 
 /// How long a poll lasts, and so how soon a partition that has room again is fetched from.
 const POLL: Duration = Duration::from_millis(100);
@@ -81,7 +81,7 @@ impl Member {
     }
 
     pub(super) async fn partitions(&self) -> Vec<i32> {
-        self.reader.assignment().await.into_values().next().unwrap_or_default()
+        assigned_to(&self.reader).await
     }
 
     /// It polls even while the window is full, or the group would give the member up for dead.

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use crate::topic::Offsets;
 
 /// No more is fetched from a partition while it has this many records or bytes here.
-const MOST_RECORDS: usize = 1000;
-const MOST_BYTES: usize = 4 << 20;
+const MAX_RECORDS: usize = 1000;
+const MAX_BYTES: usize = 4 << 20;
 
 /// An offset and an epoch, by partition.
 pub(super) type Commits = BTreeMap<i32, (i64, Option<i32>)>;
@@ -140,7 +140,7 @@ impl Window {
     pub(super) fn is_full(&self, partition: i32) -> bool {
         self.partitions.get(&partition).is_some_and(|Partition { slots, .. }| {
             let bytes = slots.values().filter_map(|slot| slot.record.serialized_value_size());
-            slots.len() >= MOST_RECORDS || bytes.sum::<usize>() >= MOST_BYTES
+            slots.len() >= MAX_RECORDS || bytes.sum::<usize>() >= MAX_BYTES
         })
     }
 

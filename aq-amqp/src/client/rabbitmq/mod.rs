@@ -16,7 +16,7 @@ use aq_core::{Error, ErrorKind, Result};
 use fe2o3_amqp_types::messaging::{DeliveryState, Rejected};
 use serde_amqp::Value;
 
-use super::errors::{invalid, reason_of, unsupported};
+use super::errors::{invalid, reason_of, subscription_in_use, unsupported};
 use super::state::{Job, Mode};
 use super::task::Shared;
 use super::terminus::{Node, Subscription, Terminus, unique_name};
@@ -53,7 +53,7 @@ pub(super) async fn run(shared: &Arc<Shared>, Job { node, removal, .. }: Job) ->
             let address = queue_address(&queue_of(&client_id, &name, true));
             let queue = management.request("GET", &address, Value::Null).await?;
             if entry(&queue, "consumer_count") != Some(&Value::Uint(0)) {
-                return Err(Error::new(ErrorKind::InUse, "the subscription has a consumer"));
+                return Err(subscription_in_use());
             }
             Ok(address)
         }

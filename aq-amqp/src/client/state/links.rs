@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use aq_core::{Error, ErrorKind, Result};
+use aq_core::{Error, Result};
 use fe2o3_amqp_types::messaging::TargetArchetype;
 use fe2o3_amqp_types::performatives::Attach;
 
@@ -11,7 +11,7 @@ use super::losses::{Loss, lost_temporary};
 use super::outbox::Outbox;
 use super::{Mode, State, TEMPORARIES};
 use crate::client::connection::Key;
-use crate::client::errors::{Reply, answer, closed, protocol_error};
+use crate::client::errors::{Reply, answer, closed, protocol_error, subscription_in_use};
 use crate::client::terminus::{Node, unique_name};
 use crate::mapping::Product;
 
@@ -94,7 +94,7 @@ impl State {
         node.check()?;
         let mut rivals = self.links.values().filter(|link| link.node.excludes(&node));
         if rivals.any(|link| link.closing.is_none() || link.is_lingering()) {
-            return Err(Error::new(ErrorKind::InUse, "the subscription has a consumer"));
+            return Err(subscription_in_use());
         }
         if let Some(address) = node.temporary_source()
             && !self.links.values().any(|it| it.stage == Stage::Attached && it.address == address)

@@ -26,6 +26,7 @@ use super::connection::{Connection, Event, Greeting, Key, property};
 use super::errors::{Reply, answer, closed, may_come_again, overrun, unavailable, unsupported};
 use super::rabbitmq;
 use crate::mapping::Product;
+use crate::protocol::has;
 pub(super) use inbox::Tag;
 pub(super) use links::Job;
 use links::Link;
@@ -62,8 +63,7 @@ pub(super) struct Peer {
 
 impl Peer {
     pub(super) fn offers(&self, capability: &str) -> bool {
-        let offered = self.open.iter().flat_map(|open| &open.offered_capabilities);
-        offered.flatten().any(|name| name.as_str() == capability)
+        self.open.as_ref().is_some_and(|open| has(&open.offered_capabilities, capability))
     }
 }
 

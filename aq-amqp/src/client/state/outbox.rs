@@ -69,8 +69,9 @@ impl Outbox {
 }
 
 impl State {
-    pub(in crate::client) fn largest_message(&self, key: Key) -> Option<u64> {
-        self.links.get(&key)?.outbox.largest_message
+    /// The link's limit on a message, if one of this size is past it.
+    pub(in crate::client) fn exceeded_limit(&self, key: Key, size: usize) -> Option<u64> {
+        self.links.get(&key)?.outbox.largest_message.filter(|most| size as u64 > *most)
     }
 
     pub(in crate::client) fn send(
@@ -140,16 +141,16 @@ impl State {
             },
             _ => None,
         };
-        let (Some(link), Some(connection)) = (self.links.get_mut(&key), &mut self.connection)
-        else {
-            return;
-        };
-        let size = payload.len() as u64;
-        if let Some(most) = link.outbox.largest_message.filter(|most| size > *most) {
+        let size = payload.len();
+        if let Some(most) = self.exceeded_limit(key, size) {
             let text = format!("the message has {size} bytes, and it takes {most} at most");
             let error = self.named(Error::new(ErrorKind::LimitExceeded, text));
             return self.conclude(token, Err(error));
         }
+        let (Some(link), Some(connection)) = (self.links.get_mut(&key), &mut self.connection)
+        else {
+            return;
+        };
         link.moved_at = self.now;
         if matches!(link.node, Node::Management { .. }) {
             connection.send(key, payload, state, None);
