@@ -11,6 +11,7 @@ use crate::node::Node;
 on_kafka!(
     a_group_goes_on_at_its_first_message_that_is_not_done,
     a_failed_message_comes_again_before_others_with_its_key,
+    a_full_partition_holds_up_no_other,
     members_share_the_partitions,
     a_group_hears_of_dropped_offsets,
     a_topic_that_is_made_anew_is_read_from_its_start,
@@ -60,6 +61,20 @@ async fn a_failed_message_comes_again_before_others_with_its_key(node: &Node) {
     first.ack().await.unwrap();
     next(&mut consumer, "second").await.ack().await.unwrap();
     assert!(consumer.receive(Wait::No).await.unwrap().is_none());
+}
+
+async fn a_full_partition_holds_up_no_other(node: &Node) {
+    let topic = node.topic("2");
+    let full = node.send(&topic, &vec!["a=many"; 3000].join(" "));
+    let mut consumer = join(node, &topic).await;
+    let first = next(&mut consumer, "many").await;
+    assert!(consumer.receive(Wait::No).await.unwrap().is_none());
+    // Room for one record starts a fetch, of which half stays in the client library's buffer.
+    first.ack().await.unwrap();
+    let _held = next(&mut consumer, "many").await;
+    assert!(consumer.receive(Wait::No).await.unwrap().is_none());
+    assert_ne!(node.send(&topic, "d=other")[0], full[0]);
+    next(&mut consumer, "other").await.ack().await.unwrap();
 }
 
 async fn members_share_the_partitions(node: &Node) {

@@ -13,6 +13,7 @@ on_kafka!(
     a_subscriber_forwards_by_its_rule_and_transformation,
     keys_go_to_the_partitions_that_java_chooses,
     a_small_limit_on_batches_costs_no_order_and_no_innocent_message,
+    a_record_that_fits_no_segment_dies_alone,
     a_record_that_the_topic_refuses_dies_alone,
     a_producer_refuses_what_kafka_cannot_do,
 );
@@ -75,6 +76,16 @@ async fn a_small_limit_on_batches_costs_no_order_and_no_innocent_message(node: &
     assert_eq!(node.read(&topic, "value"), json!(texts));
     let dead = home.stored("AQ$_out_E", 1).await.remove(0);
     assert!(dead.last_error().unwrap().contains("max.message.bytes"), "{dead:?}");
+}
+
+async fn a_record_that_fits_no_segment_dies_alone(node: &Node) {
+    let topic = node.topic("1 segment.bytes=1048576 max.message.bytes=5000000");
+    let producer = node.cluster().producer(&topic).await.unwrap();
+    let messages = vec!["a".into(), Message::text("x".repeat(2 << 20)), "b".into()];
+    let error = producer.send_all(messages).await.unwrap_err();
+    assert_eq!((error.kind(), error.index()), (ErrorKind::LimitExceeded, Some(1)), "{error}");
+    assert!(error.to_string().contains("segment.bytes"), "{error}");
+    assert_eq!(node.read(&topic, "value"), json!(["a", "b"]));
 }
 
 /// A compacted topic refuses the whole batch for one record without a key.
