@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use aq_core::ext::jms::{self, from_millis, to_millis};
+use aq_core::ext::jms::{self, from_millis, span_millis, to_millis};
 use aq_core::{Message, MessageId};
 
 use crate::destination::Destination;
@@ -71,7 +71,7 @@ impl Settings {
         let delay = self.delivery_delay.unwrap_or_else(|| aq_core::ext::wait_from_now(&message));
         let life = self.time_to_live.or(message.expiration().map(|own| own.saturating_add(delay)));
         let now = to_millis(SystemTime::now());
-        let after = |span: Duration| now.saturating_add(span.as_millis().try_into().unwrap_or(0));
+        let after = |span: Duration| now.saturating_add(span_millis(span));
         let stamp = Stamp {
             timestamp: now,
             delivery_time: after(delay),
@@ -153,5 +153,20 @@ impl Sent {
     /// The mode that receivers see.
     pub fn delivery_mode(&self) -> DeliveryMode {
         self.stamp.delivery_mode
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_too_long_to_count_ends_at_the_last_time() -> Result<()> {
+        let endless = Some(Duration::MAX);
+        let settings =
+            Settings { time_to_live: endless, delivery_delay: endless, ..Settings::default() };
+        let (_, stamp) = settings.apply(Message::empty())?;
+        assert_eq!((stamp.delivery_time, stamp.expiration), (i64::MAX, Some(i64::MAX)));
+        Ok(())
     }
 }
