@@ -7,6 +7,7 @@ use aq_model::{Error, ErrorKind, Result, name, opaque_debug};
 use aq_store::{Catalog, Change, QueueRecord, Via};
 
 use crate::engine::Engine;
+use crate::engine::queues::QueueState;
 
 /// Creates, changes and inspects queues, subscribers and transformations.
 ///
@@ -55,6 +56,13 @@ impl Admin {
 
     pub(crate) async fn read_queue(&self, name: &str) -> Result<QueueRecord> {
         self.read(Some(&[name::queue_key(name)?])).await?.queue(name).cloned()
+    }
+
+    /// A queue's current definition, once its timed work is done, so that what is read next is up to date.
+    pub(crate) async fn tidied_queue(&self, name: &str) -> Result<Arc<QueueState>> {
+        let queue = self.engine.queues.load(None, name).await?;
+        self.engine.time_manager.tidy(&queue).await?;
+        Ok(queue)
     }
 
     /// Plans and applies changes, again if someone else got in between.

@@ -231,6 +231,12 @@ impl Config {
         (self.lease_time * 2).max(Duration::from_secs(10))
     }
 
+    /// How long a heartbeat or a turn holds. The last fifth of the lease time is for another client to
+    /// notice a lapse.
+    pub(crate) fn ttl(&self) -> Duration {
+        self.lease_time * 4 / 5
+    }
+
     /// How often the time manager runs.
     pub(crate) fn tick(&self) -> Duration {
         (self.lease_time / 10).min(Duration::from_secs(1))

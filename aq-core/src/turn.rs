@@ -107,8 +107,7 @@ impl<S: JobState> Turn<S> {
         if progress.is_attended(&checkpoint) {
             return Ok(None);
         }
-        // The rest of the lease time is for another runner to notice.
-        let (runner, ttl) = (random_id(), engine.config.lease_time * 4 / 5);
+        let (runner, ttl) = (random_id(), engine.config.ttl());
         (progress.runner, progress.ttl) = (Some(runner), to_micros("lease time", ttl)?);
         let (put, began) =
             (PutCheckpoint::new(&name, checkpoint.version, &progress)?, Instant::now());

@@ -45,6 +45,13 @@ pub(super) enum Expr {
     Xml(Box<super::xml::Query>),
 }
 
+impl Expr {
+    /// Whether it names a part of the body, and not the whole.
+    pub(super) fn is_field(&self) -> bool {
+        matches!(self, Self::Payload(steps) if !steps.is_empty())
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Junction {
     And,

@@ -173,8 +173,7 @@ impl<'a> Walk<'a> {
             return Reason { kind, text: fault.to_string() };
         };
         let mut text = format!("in the test of {reference}, {fault}");
-        let is_field = matches!(reference.0, Expr::Payload(steps) if !steps.is_empty());
-        if is_field && self.evaluator.value(reference.0).is_err() {
+        if reference.0.is_field() && self.evaluator.value(reference.0).is_err() {
             if let Some(hint) = self.hint(reference) {
                 text += &format!(", but {hint}");
                 kind = ReasonKind::Error;

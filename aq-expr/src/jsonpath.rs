@@ -4,7 +4,7 @@
 //! or unknown. `NOT` is pushed down to the tests, so those two never need telling apart. Strict mode
 //! keeps arrays from being unwrapped.
 //!
-//! Text that holds JSON is a string as a whole, and yet has fields. `aq.path_for` tells the two uses of
+//! Text that holds JSON is a string as a whole, and yet has fields. `aq._path_for` tells the two uses of
 //! `@.body` apart by this: only the predicate on a field starts with `exists`.
 
 pub(crate) mod diagnosis;
@@ -23,6 +23,7 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_REGEX_BYTES: usize = 2000;
 const MAX_NUMBER_BYTES: usize = 100;
 
+const IS_PRESENT: &str = r#"@.type() != "null""#;
 /// The strings that convert to numbers.
 const NUMERIC: &str = r"^ *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+) *$";
 
@@ -30,7 +31,12 @@ pub(super) fn compile(program: &Program) -> Option<String> {
     if program.dialect == Dialect::Selector {
         return None;
     }
-    Some(format!("strict exists($ ? ({}))", evaluates_to(&program.root, true)?))
+    Some(whole(&evaluates_to(&program.root, true)?))
+}
+
+/// A predicate on the whole document.
+fn whole(predicate: &str) -> String {
+    format!("strict exists($ ? ({predicate}))")
 }
 
 /// A predicate that holds where the condition is `wanted`.
@@ -65,14 +71,14 @@ fn passes(operand: &Expr, test: &Test, wanted: bool) -> Option<String> {
 }
 
 fn is_null(operand: &Expr, wanted: bool) -> Option<String> {
-    let present = at(operand, r#"@.type() != "null""#.to_owned())?;
+    let present = at(operand, IS_PRESENT.to_owned())?;
     if !wanted {
         return Some(present);
     }
     let absent = format!("!exists(@ ? ({present}))");
     Some(match operand {
         // A field of a body that has none is an error rather than NULL.
-        Expr::Payload(steps) if !steps.is_empty() => {
+        _ if operand.is_field() => {
             format!(r#"((@.body.type() == "object" || @.body.type() == "array") && {absent})"#)
         }
         _ => absent,
@@ -184,11 +190,7 @@ type InField = fn(&FieldName, &str) -> Option<String>;
 
 fn at_by(in_field: InField, reference: &Expr, predicate: String) -> Option<String> {
     let (key, predicate) = match reference {
-        Expr::Header(Header::Priority) => ("priority", predicate),
-        Expr::Header(Header::Correlation) => ("correlation", predicate),
-        Expr::Header(Header::Sender) => ("sender", predicate),
-        Expr::Header(Header::GroupKey) => ("group_key", predicate),
-        Expr::Header(Header::MessageType) => ("message_type", predicate),
+        Expr::Header(header) => (key_of(*header)?, predicate),
         Expr::Property(name) => ("properties", in_field(name, &predicate)?),
         Expr::Payload(steps) => {
             let inward = |predicate: String, step: &PathStep| match step {
@@ -201,6 +203,18 @@ fn at_by(in_field: InField, reference: &Expr, predicate: String) -> Option<Strin
         _ => return None,
     };
     Some(format!("exists(@.{key} ? ({predicate}))"))
+}
+
+/// A header's key in the document, if it is there.
+fn key_of(header: Header) -> Option<&'static str> {
+    Some(match header {
+        Header::Priority => "priority",
+        Header::Correlation => "correlation",
+        Header::Sender => "sender",
+        Header::GroupKey => "group_key",
+        Header::MessageType => "message_type",
+        _ => return None,
+    })
 }
 
 /// The twin of [`FieldName::select`].
@@ -284,7 +298,7 @@ fn operator(how: Comparison) -> &'static str {
 
 /// PostgreSQL's text cannot hold a NUL.
 fn quote(text: &str) -> Option<String> {
-    (!text.contains('\0')).then(|| serde_json::Value::from(text).to_string())
+    (!text.contains('\0')).then(|| crate::datum::quote(text))
 }
 
 fn plain(number: &Decimal) -> Option<String> {

@@ -1,5 +1,5 @@
 use crate::message::codec::property_bytes;
-use crate::{Error, Limits, Message, Result, Value};
+use crate::{Error, Limits, Message, Result};
 
 const PARENT: &str = "traceparent";
 const STATE: &str = "tracestate";
@@ -99,10 +99,7 @@ fn is_state(text: &str) -> bool {
 impl<T> Message<T> {
     /// The trace that it is part of, if its property `traceparent` is valid.
     pub fn trace_context(&self) -> Option<TraceContext> {
-        let text = |name| match self.property(name)? {
-            Value::String(text) => Some(text.as_str()),
-            _ => None,
-        };
+        let text = |name| self.property(name)?.as_str();
         Some(read_parent(text(PARENT)?)?.with_state(text(STATE).unwrap_or_default()))
     }
 

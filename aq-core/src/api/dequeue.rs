@@ -62,10 +62,6 @@ impl Request {
     }
 }
 
-fn up_to(count: usize) -> Amount {
-    Amount::UpTo(count.try_into().unwrap_or(u32::MAX))
-}
-
 /// A dequeue. Awaiting it gives one leased [`Delivery`], or `None` if there is nothing to take.
 ///
 /// If a message cannot be transformed or read as `T`, that counts as an attempt for it; the call
@@ -151,7 +147,7 @@ impl<T: FromBody, C: ?Sized> Dequeue<T, C> {
     /// # Ok(()) }
     /// ```
     pub async fn batch(self, count: usize) -> Result<Batch<T, C>> {
-        self.take(up_to(count)).await.map(Batch::from_iter)
+        self.take(Amount::up_to(count)).await.map(Batch::from_iter)
     }
 
     /// Takes all that one transaction enqueued, from a queue that groups by transaction.
@@ -214,7 +210,7 @@ impl<T: FromBody> DequeueInTx<'_, T> {
 
     /// As [`Dequeue::batch`].
     pub async fn batch(self, count: usize) -> Result<Vec<Received<T>>> {
-        self.take(up_to(count)).await
+        self.take(Amount::up_to(count)).await
     }
 
     /// As [`Dequeue::group`].

@@ -55,7 +55,7 @@ impl Claimer {
         count: usize,
         deadline: Deadline,
     ) -> BoxFuture<'static, Result<Vec<Leased<T>>>> {
-        let amount = Amount::UpTo(count.try_into().unwrap_or(u32::MAX));
+        let amount = Amount::up_to(count);
         let (engine, selection, caller) =
             (self.engine.clone(), self.selection.clone(), self.caller);
         async move { engine.take_leased(&selection, amount, caller, deadline).await }.boxed()

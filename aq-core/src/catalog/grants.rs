@@ -1,5 +1,6 @@
 use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{Catalog, Change, Grant, Privilege};
+use serde_json::Value;
 
 use crate::admin::Admin;
 
@@ -26,14 +27,22 @@ pub(crate) fn catalog_keys(grant: &Grant) -> Result<Vec<String>> {
     Err(Error::invalid(fault))
 }
 
+/// One field of each stored account. It does not go by their type, which a build without users lacks.
+pub(crate) fn in_each_account<'a>(
+    accounts: &'a mut Value,
+    field: &'static str,
+) -> impl Iterator<Item = &'a mut Value> {
+    let each = accounts.as_object_mut().into_iter().flat_map(|all| all.values_mut());
+    each.filter_map(move |account| account.get_mut(field))
+}
+
 /// Takes the users' grants on a transformation away, so that none passes to a later one of its
-/// name. It does not go by the accounts' type, which a build without users lacks.
+/// name.
 pub(crate) fn revoking_on_transform(catalog: &Catalog, name: &str) -> Result<Option<Change>> {
     let stored = catalog.find_definition(USERS, USERS).filter(|users| !users.source.is_empty());
     let Some(stored) = stored else { return Ok(None) };
-    let (mut accounts, mut has_changed) = (stored.parse::<serde_json::Value>()?, false);
-    let each = accounts.as_object_mut().into_iter().flat_map(|all| all.values_mut());
-    for grants in each.filter_map(|account| account.get_mut("grants")?.as_array_mut()) {
+    let (mut accounts, mut has_changed) = (stored.parse::<Value>()?, false);
+    for grants in in_each_account(&mut accounts, "grants").filter_map(Value::as_array_mut) {
         let count = grants.len();
         grants.retain(|it| it["transform"].as_str().is_none_or(|t| !t.eq_ignore_ascii_case(name)));
         has_changed |= grants.len() < count;

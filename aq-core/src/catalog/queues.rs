@@ -8,6 +8,7 @@ use super::spec::QueueSpec;
 use super::{nodes, tables};
 use crate::admin::{Admin, Put, already_exists, sorted_by_name};
 use crate::engine::Engine;
+use crate::engine::queues::takes_no_enqueue;
 
 impl Admin {
     /// Creates a queue, and fails if the name is taken.
@@ -137,8 +138,7 @@ impl Admin {
             let queue = catalog.queue(name)?;
             let mut settings = queue.settings.clone();
             if settings.is_exception && enabled && direction == Direction::Enqueue {
-                let text = format!("{name:?} is an exception queue, which takes no enqueue");
-                return Err(Error::invalid(text).with_ora(24017));
+                return Err(takes_no_enqueue(name).with_ora(24017));
             }
             if direction != Direction::Dequeue {
                 settings.enqueue_enabled = enabled && !settings.is_exception;

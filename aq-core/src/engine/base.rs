@@ -67,6 +67,11 @@ impl Base {
         Ok(())
     }
 
+    /// Admits a write in the caller's transaction or, without one, by itself.
+    pub(super) fn check_can_write_in(&self, tx: &Tx<'_>) -> Result<()> {
+        if tx.is_some() { self.check_open() } else { self.check_can_write() }
+    }
+
     /// Runs a handler that holds a transaction of this client.
     pub(crate) fn inside_handler<F: Future>(
         &self,

@@ -51,8 +51,7 @@ impl Heartbeat {
         let pulse = Arc::new(Pulse {
             store: base.store.clone(),
             client: ClientId(random_id()),
-            // The last fifth of the lease time is for some time manager to notice a lapse.
-            ttl: base.config.lease_time * 4 / 5,
+            ttl: base.config.ttl(),
             last_sent: Mutex::default(),
             register: Arc::default(),
             outage: outage.clone(),

@@ -59,10 +59,10 @@ async fn judge_queue(engine: &Engine, store: &dyn UncheckedStore, name: &str) ->
         let (mut wanted, mut turned_down) = (Vec::new(), Vec::new());
         for seen in page.into_iter().map(|copy| Seen::new(&queue, copy)) {
             // What this client cannot read is left to another, or to a consumer, which counts an attempt.
-            match seen.damage.is_none().then(|| seen.turned_down()) {
-                Some(Ok(None)) => wanted.push(seen.key),
-                Some(Ok(Some(unwanted))) => turned_down.push(unwanted),
-                Some(Err(_)) | None => {}
+            match seen.turned_down() {
+                Ok(None) => wanted.push(seen.key),
+                Ok(Some(unwanted)) => turned_down.push(unwanted),
+                Err(_) => {}
             }
         }
         if !(wanted.is_empty() && turned_down.is_empty()) {

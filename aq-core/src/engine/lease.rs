@@ -140,17 +140,23 @@ impl Lease {
     }
 
     /// Starts to settle at once, and goes on if the future is dropped.
-    pub(crate) fn settle(mut self, outcome: Outcome) -> impl Future<Output = Result<()>> + use<> {
+    pub(crate) fn settle(self, outcome: Outcome) -> impl Future<Output = Result<()>> + use<> {
+        self.settle_with(outcome, None)
+    }
+
+    fn settle_with(
+        mut self,
+        outcome: Outcome,
+        turned_down: Option<Box<TurnedDown>>,
+    ) -> impl Future<Output = Result<()>> + use<> {
         let span = self.span(&outcome, std::slice::from_ref(&self));
-        let replied = self.submit(outcome);
+        let replied = self.submit_with(outcome, turned_down);
         async move { spans::traced(&span, async { replied.await.map_err(|_| closed())? }).await }
     }
 
     /// Discards a copy that its rule does not want.
-    pub(crate) async fn turn_down(mut self, turned_down: TurnedDown) -> Result<()> {
-        let span = self.span(&Outcome::Discard, std::slice::from_ref(&self));
-        let replied = self.submit_with(Outcome::Discard, Some(Box::new(turned_down)));
-        spans::traced(&span, async { replied.await.map_err(|_| closed())? }).await
+    pub(crate) async fn turn_down(self, turned_down: TurnedDown) -> Result<()> {
+        self.settle_with(Outcome::Discard, Some(Box::new(turned_down))).await
     }
 
     pub(crate) fn fail(
@@ -207,8 +213,7 @@ impl Lease {
     pub(super) async fn consume_in(leases: &[Self], connection: &mut AnyConnection) -> Result<()> {
         let Some(first) = leases.first() else { return Ok(()) };
         first.leases.base.check_open()?;
-        let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        let settle = Settle::new(Proof::Lease(copies), Outcome::Consumed);
+        let settle = Settle::new(Proof::Lease(Self::proofs(leases)), Outcome::Consumed);
         let settling = first.leases.base.store.messages().settle(
             Some(connection),
             &first.queue.record,
@@ -223,9 +228,12 @@ impl Lease {
         open: &mut dyn StoreTransaction,
     ) -> Option<tracing::Span> {
         let first = leases.first()?;
-        let copies: Vec<_> = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        open.acknowledge_at_commit(&first.queue.record, &copies)
+        open.acknowledge_at_commit(&first.queue.record, &Self::proofs(leases))
             .then(|| first.span(&Outcome::Consumed, leases))
+    }
+
+    fn proofs(leases: &[Self]) -> Vec<(CopyKey, Token)> {
+        leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect()
     }
 
     fn span(&self, outcome: &Outcome, all: &[Self]) -> tracing::Span {

@@ -183,9 +183,9 @@ impl Reloads {
         if !(is_stale || from_definition) || self.count > MAX_RELOADS {
             return Err(error);
         }
-        let version = (self.queue.record.id, self.queue.record.version);
-        self.queue = queues.load(tx, &self.queue.record.name).await?;
-        let changed = version != (self.queue.record.id, self.queue.record.version);
+        let current = queues.load(tx, self.queue.name()).await?;
+        let changed = !is_same_version(&current.record, &self.queue.record);
+        self.queue = current;
         if is_stale || changed { Ok(()) } else { Err(error) }
     }
 }
@@ -235,8 +235,7 @@ impl Queues {
             return Err(missing.with_advice("create it first").with_ora(25205));
         };
         let cached = self.cache.lock().get(&key).cloned();
-        let version = (record.id, record.version);
-        if let Some(same) = cached.filter(|old| (old.record.id, old.record.version) == version) {
+        if let Some(same) = cached.filter(|old| is_same_version(&old.record, &record)) {
             return Ok(same);
         }
         let state = Arc::new(self.compile_queue(tx, record).await?);
@@ -246,6 +245,16 @@ impl Queues {
         }
         cache.insert(key, state.clone());
         Ok(state)
+    }
+
+    /// Fails as stale if the queue has another definition by now.
+    pub(crate) async fn check_current(&self, queue: &QueueState) -> Result<()> {
+        let current = self.load(None, queue.name()).await?;
+        if is_same_version(&current.record, &queue.record) {
+            Ok(())
+        } else {
+            Err(aq_store::stale())
+        }
     }
 
     pub(crate) fn forget(&self, name: &str) {
@@ -272,8 +281,7 @@ impl Queues {
             .await?;
         let transform = self.transforms.compiled(name, &catalog.definitions)?;
         // A transaction's snapshot may be older than the queue's definition here.
-        let version = |record: &QueueRecord| (record.id, record.version);
-        if catalog.queues.iter().any(|read| version(read) == version(&queue.record)) {
+        if catalog.queues.iter().any(|read| is_same_version(read, &queue.record)) {
             queue.named_transforms.lock().insert(key, transform.clone());
         }
         Ok(transform)
@@ -351,6 +359,14 @@ impl Queues {
             idle_relays: Mutex::default(),
         })
     }
+}
+
+pub(crate) fn is_same_version(one: &QueueRecord, other: &QueueRecord) -> bool {
+    (one.id, one.version) == (other.id, other.version)
+}
+
+pub(crate) fn takes_no_enqueue(exception_queue: &str) -> Error {
+    Error::invalid(format!("{exception_queue:?} is an exception queue, which takes no enqueue"))
 }
 
 pub(crate) fn not_a_subscriber(name: &str, queue: &str) -> Error {

@@ -88,8 +88,10 @@ impl Seen {
         Ok(rule.is_none_or(|(rule, _)| rule.matches(&Subject::received(&self.received))))
     }
 
-    /// Judges it likewise, and gives what to count with its discarding if it is not wanted.
+    /// Judges it likewise, and gives what to count with its discarding if it is not wanted. It fails
+    /// for a damaged copy, which must not be discarded on the evidence of a part.
     pub(crate) fn turned_down(&self) -> Result<Option<TurnedDown>> {
+        self.damage.clone().map_or(Ok(()), Err)?;
         let version = self.unchecked.as_ref().map_or(0, |unchecked| unchecked.2);
         let judge =
             |(rule, copies)| routing::judge_copy(&self.key, &self.received, &rule, copies, version);

@@ -162,8 +162,7 @@ impl Admin {
     /// # Ok(()) }
     /// ```
     pub async fn dead_letter_causes(&self, queue: &str) -> Result<Causes> {
-        let (queue, store) = (self.engine.queues.load(None, queue).await?, &self.engine.store);
-        self.engine.time_manager.tidy(&queue).await?;
+        let (queue, store) = (self.tidied_queue(queue).await?, &self.engine.store);
         let now = store.now().await?;
         let read = || store.statistics().causes(&queue.record, Failed::DeadBy(now));
         let mut records = read().await?;
@@ -178,8 +177,7 @@ impl Admin {
     /// A queue's copies that have failed and will be tried again, grouped as
     /// [`dead_letter_causes`](Self::dead_letter_causes) does.
     pub async fn retry_causes(&self, queue: &str) -> Result<Causes> {
-        let queue = self.engine.queues.load(None, queue).await?;
-        self.engine.time_manager.tidy(&queue).await?;
+        let queue = self.tidied_queue(queue).await?;
         let records =
             self.engine.store.statistics().causes(&queue.record, Failed::Retrying).await?;
         Ok(Causes::of(&queue.record, records, None))

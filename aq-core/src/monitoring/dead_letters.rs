@@ -50,8 +50,7 @@ impl Admin {
     /// # Ok(()) }
     /// ```
     pub async fn dead_letter_groups(&self, queue: &str, most: u32) -> Result<Vec<DeadLetterGroup>> {
-        let queue = self.engine.queues.load(None, queue).await?;
-        self.engine.time_manager.tidy(&queue).await?;
+        let queue = self.tidied_queue(queue).await?;
         let groups = self.engine.store.statistics().dead_groups(&queue.record, most).await?;
         let groups = groups.into_iter().map(|group| DeadLetterGroup {
             consumer: queue.consumer_name(&group.consumer),

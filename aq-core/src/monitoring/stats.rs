@@ -70,8 +70,7 @@ impl Admin {
     /// # Ok(()) }
     /// ```
     pub async fn stats(&self, name: &str) -> Result<QueueStats> {
-        let queue = self.engine.queues.load(None, name).await?;
-        self.engine.time_manager.tidy(&queue).await?;
+        let queue = self.tidied_queue(name).await?;
         let misses = self.engine.store.statistics().misses(&[queue.record.id]).await?;
         let routing = RoutingStats::of(&queue.record, &misses);
         let counted = self.count_with_retries(vec![queue.record.clone()]).await?.pop();

@@ -16,6 +16,7 @@ use crate::catalog::categories::SOURCES;
 use crate::catalog::link::LinkRecord;
 use crate::config::Config;
 use crate::connector::AddressKind;
+use crate::engine::queues::takes_no_enqueue;
 use crate::engine::transforms::transform_named;
 
 /// Describes a queue or topic at a broker, whose messages a [`Runner`](crate::Runner) moves into a
@@ -175,8 +176,7 @@ impl SourceRecord {
         self.queue.clone_from(&queue.name);
         let mut both = [Some(queue), catalog.find_queue(&self.rejects)].into_iter().flatten();
         if let Some(wrong) = both.find(|queue| queue.settings.is_exception) {
-            let text = format!("{:?} is an exception queue, which takes no enqueue", wrong.name);
-            return Err(Error::invalid(text));
+            return Err(takes_no_enqueue(&wrong.name));
         }
         if let Some(name) = &mut self.transform {
             name.clone_from(&transform_named(&catalog.definitions, name)?.name);

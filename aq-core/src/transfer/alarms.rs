@@ -1,9 +1,10 @@
 //! Carries the failures that a registration has yet to report. They travel in a checkpoint of their
 //! own, since the registration's has a place in the failure log, which means nothing elsewhere.
 
-use aq_model::{Error, ErrorKind, Result};
+use aq_model::Result;
 use aq_store::{Catalog, DefinitionRecord, ExportRecord, PutCheckpoint, QueueRecord, to_json};
 
+use super::target::already_importing;
 use crate::admin::Admin;
 use crate::catalog::categories::REGISTRATIONS;
 use crate::notify::jobs::Progress;
@@ -61,10 +62,7 @@ impl Admin {
             progress.state.memory.set_unsent(carrier.parse()?);
             let put = PutCheckpoint::new(&alarm.checkpoint(), own.version, &progress)?;
             if store.require_checkpoints()?.put_checkpoint(None, &queue, &put).await?.is_none() {
-                return Err(Error::new(
-                    ErrorKind::InUse,
-                    "the same export is being imported already",
-                ));
+                return Err(already_importing());
             }
             self.engine.drop_checkpoint(&queue, &carrier_of(alarm)).await?;
         }

@@ -17,6 +17,7 @@ use super::{Traffic, Transfer};
 use crate::admin::Admin;
 use crate::catalog::categories::{LINKS, REGISTRATIONS, SOURCES};
 use crate::catalog::grants::USERS;
+use crate::engine::queues::is_same_version;
 use crate::propagation::jobs::position::POSITION;
 use crate::propagation::schedules::disable_links;
 use crate::recurring::record::{PROGRESS, Record};
@@ -149,9 +150,7 @@ fn hold_recurring(catalog: &mut Catalog) -> Result<()> {
 }
 
 fn has_same_queues(before: &Catalog, after: &Catalog) -> bool {
-    let is_same = |old: &QueueRecord| {
-        after.queues.iter().any(|new| new.id == old.id && new.version == old.version)
-    };
+    let is_same = |old: &QueueRecord| after.queues.iter().any(|new| is_same_version(new, old));
     before.queues.len() == after.queues.len() && before.queues.iter().all(is_same)
 }
 

@@ -1,4 +1,4 @@
-//! The export file: lines of JSON, in sectiones that each end with a checksum of all before it.
+//! The export file: lines of JSON, in sections that each end with a checksum of all before it.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-use aq_model::{Error, ErrorKind, Result, name};
+use aq_model::{Result, name};
 use aq_store::{DefinitionRecord, ExportRecord, PutCheckpoint};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncBufRead;
@@ -7,7 +7,7 @@ use super::Transfer;
 use super::file::Head;
 use super::quiet::switches;
 use super::reader::{Batch, Reader};
-use super::target::Stage;
+use super::target::{Stage, already_importing};
 use crate::admin::Admin;
 use crate::catalog::categories::REGISTRATIONS;
 use crate::engine::transactions::OwnTransaction;
@@ -90,7 +90,7 @@ impl Admin {
             .await?
             .is_none()
         {
-            return Err(Error::new(ErrorKind::InUse, "the same export is being imported already"));
+            return Err(already_importing());
         }
         store.require_transfer()?.restore(tx.connection_mut(), &queue, &batch.contents).await?;
         tx.end(None).await.map(|()| batch.messages())

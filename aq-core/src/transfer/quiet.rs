@@ -128,7 +128,7 @@ impl Admin {
                 return Ok(Some("a runner is still forwarding from it; end that"));
             }
         }
-        self.engine.time_manager.tidy(&*self.engine.queues.load(None, &queue.name).await?).await?;
+        self.tidied_queue(&queue.name).await?;
         let is_local = |key: &String| queue.forwards().all(|(s, _)| name::fold(&s.name) != *key);
         let counts = store.statistics().counts(std::slice::from_ref(queue)).await?;
         let is_held = counts.iter().any(|(_, consumer, stats)| {

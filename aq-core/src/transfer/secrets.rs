@@ -5,7 +5,7 @@ use aq_store::{Catalog, to_json};
 use serde_json::Value;
 
 use crate::catalog::categories::LINKS;
-use crate::catalog::grants::USERS;
+use crate::catalog::grants::{USERS, in_each_account};
 use crate::catalog::link::LinkRecord;
 
 /// Changes only this copy of the definitions. Registrations, which hold keys, are left out whole.
@@ -22,7 +22,6 @@ pub(super) fn remove_secrets(catalog: &mut Catalog) -> Result<()> {
 
 /// The users stay, with their grants. No password matches an empty hash.
 fn without_hashes(mut accounts: Value) -> Value {
-    let each = accounts.as_object_mut().into_iter().flat_map(|all| all.values_mut());
-    each.filter_map(|account| account.get_mut("hash")).for_each(|hash| *hash = "".into());
+    in_each_account(&mut accounts, "hash").for_each(|hash| *hash = "".into());
     accounts
 }

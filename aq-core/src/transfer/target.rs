@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::file::{Head, Table};
 use super::quiet::{switched, switches};
 use crate::catalog::categories::REGISTRATIONS;
-use crate::catalog::grants::USERS;
+use crate::catalog::grants::{USERS, in_each_account};
 use crate::reservations::record::RESERVATIONS;
 
 /// The category of the definitions that say how far imports are, each under its export's id.
@@ -156,6 +156,10 @@ fn check_unused(queue: &QueueRecord) -> Result<()> {
     Err(Error::new(ErrorKind::AlreadyExists, text))
 }
 
+pub(super) fn already_importing() -> Error {
+    Error::new(ErrorKind::InUse, "the same export is being imported already")
+}
+
 fn taken(what: &str, name: &str) -> Error {
     let named = if what == name { what.to_owned() } else { format!("the {what} {name:?}") };
     let text = format!("the database has {named} already, and an import overwrites nothing");
@@ -170,10 +174,8 @@ fn renumbered(
     let places: fn(&mut Value) -> Vec<&mut Value> = match definition.category.as_str() {
         REGISTRATIONS => |record| Vec::from_iter(record.pointer_mut("/terms/queue_id")),
         RESERVATIONS => |record| Vec::from_iter(record.pointer_mut("/owned/queue_id")),
-        // Not by its type, so that a build without users carries them too.
         USERS => |accounts| {
-            let accounts = accounts.as_object_mut().into_iter().flat_map(|all| all.values_mut());
-            let grants = accounts.filter_map(|account| account.get_mut("grants")?.as_array_mut());
+            let grants = in_each_account(accounts, "grants").filter_map(Value::as_array_mut);
             grants.flatten().filter_map(|grant| grant.pointer_mut("/queue/1")).collect()
         },
         RECURRING => {

@@ -1,15 +1,13 @@
 //! What the engine puts around every transformation.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use aq_model::ext::{self, stay_in_trace, unchecked_body};
 use aq_model::{BodyKind, Error, ErrorKind, Limits, Message, Result, TraceContext};
 use async_trait::async_trait;
-use futures::FutureExt;
 
 use super::{Transform, only};
-use crate::panic::panic_text;
+use crate::panic::caught;
 
 /// A transformation that gets only bodies of its source type, whose failures carry its name and
 /// whose panics are failures.
@@ -35,11 +33,11 @@ impl Checked {
     /// One result for each message, or a cause that may lie in any of them.
     async fn run(&self, messages: Vec<Message>) -> Result<Result<Vec<Result<Message>>, String>> {
         let count = messages.len();
-        Ok(match AssertUnwindSafe(self.inner.apply_all(messages)).catch_unwind().await {
+        Ok(match caught("it", self.inner.apply_all(messages)).await {
             Ok(Ok(results)) if results.len() == count => Ok(results),
             Ok(Ok(results)) => Err(format!("it gave {} results for {count}", results.len())),
             Ok(Err(error)) => return Err(error.context(&self.label)),
-            Err(panic) => Err(format!("it panicked: {}", panic_text(&*panic))),
+            Err(panic) => Err(panic),
         })
     }
 

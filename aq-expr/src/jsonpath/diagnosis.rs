@@ -6,20 +6,18 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
-    MAX_BYTES, NUMERIC, at, at_by, compile, constant, evaluates_to, is_null, join, like, quote,
-    similar_fields,
+    IS_PRESENT, MAX_BYTES, NUMERIC, at, at_by, compile, constant, evaluates_to, is_null, join,
+    key_of, like, quote, similar_fields, whole,
 };
 use crate::Rule;
 use crate::ast::{Dialect, Expr, Junction, Test};
 use crate::datum::Datum;
 use crate::explain::ReasonKind;
 use crate::explain::{COMPARED_WITH_NULL, MAX_EXPLAINED, first_references};
-use crate::header::Header;
 use crate::path::{FieldName, PathStep};
 use crate::reference::{Reference, references};
 
 const HAS_NO_FIELDS: &str = r#"(@.body.type() != "object" && @.body.type() != "array")"#;
-const IS_PRESENT: &str = r#"@.type() != "null""#;
 
 /// Predicates and paths for the document of [`crate::ext::to_jsonpath`]. The serde form is the stored one.
 #[derive(Debug, Serialize)]
@@ -92,11 +90,6 @@ pub fn to_diagnosis(rule: &Rule) -> Option<Diagnosis> {
     })
 }
 
-/// A predicate on the whole document.
-fn whole(predicate: &str) -> String {
-    format!("strict exists($ ? ({predicate}))")
-}
-
 fn finish(causes: impl IntoIterator<Item = Cause>) -> Vec<Cause> {
     causes.into_iter().map(|cause| Cause { when: whole(&cause.when), ..cause }).collect()
 }
@@ -142,17 +135,13 @@ impl Blame {
     }
 }
 
-fn is_field(place: &Expr) -> bool {
-    matches!(place, Expr::Payload(steps) if !steps.is_empty())
-}
-
 /// Whether a condition is sure to be unknown for a body with no fields.
 fn needs_fields(expr: &Expr) -> bool {
     match expr {
         Expr::Not(operand) => needs_fields(operand),
         Expr::Junction(_, operands) => operands.iter().all(needs_fields),
-        Expr::Test(left, _) => is_field(left),
-        place => is_field(place),
+        Expr::Test(left, _) => left.is_field(),
+        place => place.is_field(),
     }
 }
 
@@ -172,7 +161,7 @@ fn in_own_spelling(name: &FieldName, predicate: &str) -> Option<String> {
 /// The run-time errors that a test can meet. Only its literals and the type of its value decide that.
 fn errors(test: &Expr) -> Vec<Cause> {
     let mut causes = Vec::new();
-    if let Some(field) = references(test).find(|it| is_field(it.0)) {
+    if let Some(field) = references(test).find(|it| it.0.is_field()) {
         let text = format!("in the test of {field}, this body has no fields");
         causes.extend(field.alternatives(Dialect::Rule).into_iter().filter_map(|other| {
             let when = format!("({HAS_NO_FIELDS} && {})", is_null(&other.place, false)?);
@@ -277,11 +266,7 @@ fn path_to(place: &Expr) -> Option<String> {
         PathStep::Each => None,
     };
     let path = match place {
-        Expr::Header(Header::Priority) => "priority".to_owned(),
-        Expr::Header(Header::Correlation) => "correlation".to_owned(),
-        Expr::Header(Header::Sender) => "sender".to_owned(),
-        Expr::Header(Header::GroupKey) => "group_key".to_owned(),
-        Expr::Header(Header::MessageType) => "message_type".to_owned(),
+        Expr::Header(header) => key_of(*header)?.to_owned(),
         Expr::Property(name) => format!("properties.{}", quote(name.as_str())?),
         Expr::Payload(steps) => {
             format!("body{}", steps.iter().map(step).collect::<Option<String>>()?)

@@ -1,7 +1,8 @@
 //! The one rule by which bytes from outside become a body: those of a file, of an HTTP request, of
 //! an AMQP message, or of a body that is sent to a JSON or XML queue.
 //!
-//! The SQL interfaces repeat the part that they need, in `payloads.sql` and `enqueue.sql`.
+//! The SQL interfaces repeat the part that they need, in PostgreSQL's `content.sql` and SQLite's
+//! `enqueue.sql`.
 
 use std::borrow::Cow;
 use std::ops::Range;

@@ -1,6 +1,5 @@
 //! What surrounds each run of a handler: its span, its time limit, its metrics and a net for panics.
 
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +14,7 @@ use super::meters::Meters;
 use crate::api::outcome::HandlerError;
 use crate::config::Config;
 use crate::engine::spans;
-use crate::panic::panic_text;
+use crate::panic::caught;
 
 /// What all the runs of one worker share.
 pub(super) struct Supervision {
@@ -89,9 +88,6 @@ pub(super) fn catching_panics<E: Into<HandlerError>>(
     who: &'static str,
     work: impl Future<Output = Result<(), E>>,
 ) -> impl Future<Output = Result<(), HandlerError>> {
-    let caught = AssertUnwindSafe(work.map(|result| result.map_err(Into::into))).catch_unwind();
-    caught.map(move |caught| {
-        caught
-            .unwrap_or_else(|panic| Err(format!("{who} panicked: {}", panic_text(&*panic)).into()))
-    })
+    let work = work.map(|result| result.map_err(Into::into));
+    caught(who, work).map(|ended| ended.unwrap_or_else(|panic| Err(panic.into())))
 }

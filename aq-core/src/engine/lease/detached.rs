@@ -128,8 +128,7 @@ impl Leases {
         leases: &[Lease],
         token: Token,
     ) -> Result<HashSet<CopyKey>> {
-        let copies = leases.iter().map(|lease| (lease.key.clone(), lease.token)).collect();
-        let release = Settle::new(Proof::Lease(copies), Outcome::Release);
+        let release = Settle::new(Proof::Lease(Lease::proofs(leases)), Outcome::Release);
         let mut tx = self.base.store_of(&queue.record).await?.begin().await?;
         let keys = self
             .base

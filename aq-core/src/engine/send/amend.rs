@@ -11,10 +11,7 @@ use crate::engine::queues::QueueState;
 impl Sender {
     /// Gives whether it came in time.
     pub(crate) async fn amend(&self, mut tx: Tx<'_>, queue: &str, amend: &Amend) -> Result<bool> {
-        match tx {
-            Some(_) => self.base.check_open()?,
-            None => self.base.check_can_write()?,
-        }
+        self.base.check_can_write_in(&tx)?;
         if let Which::DedupKey(key) = &amend.which {
             check_label("deduplication key", Some(key))?;
             request_keys::check_not_reserved(Some(key))?;

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use super::base::{Base, lend};
 use super::lease::Leases;
 use super::merger::Merger;
-use super::queues::{QueueState, Queues};
+use super::queues::{QueueState, Queues, takes_no_enqueue};
 use super::routing::{Routing, misses_of};
 use super::spans;
 use super::transforms::Compiled;
@@ -87,10 +87,7 @@ impl Sender {
         messages: Vec<Message>,
         options: &SendOptions,
     ) -> Result<Vec<Enqueued>> {
-        match tx {
-            Some(_) => self.base.check_open()?,
-            None => self.base.check_can_write()?,
-        }
+        self.base.check_can_write_in(&tx)?;
         let mut current = self.queues.cached(lend(&mut tx), queue).await?;
         let mut outgoing = Outgoing::new(messages, options.transform.as_deref());
         loop {
@@ -278,20 +275,18 @@ impl Sender {
                 room = limit.saturating_sub(backlog);
                 if room >= needed {
                     queue.buffered_credit.lock().insert(sender.clone(), room - needed);
-                } else if self.queues.load(None, queue.name()).await?.record.version
-                    != queue.record.version
-                {
-                    return Err(aq_store::stale());
-                } else if deadline.has_passed() || needed > limit {
+                    break;
+                }
+                self.queues.check_current(queue).await?;
+                if deadline.has_passed() || needed > limit {
                     let text = format!(
                         "queue {:?} holds {backlog} unread buffered messages from this sender, \
                          and its buffered limit is {limit}; slow down or add consumers",
                         queue.name()
                     );
                     return Err(Error::new(ErrorKind::FlowControl, text).with_ora(25307));
-                } else {
-                    tokio::time::sleep(RECOUNT).await;
                 }
+                tokio::time::sleep(RECOUNT).await;
             }
         }
         Ok(())
@@ -301,8 +296,7 @@ impl Sender {
 pub(crate) fn check_accepts_messages(queue: &QueueState) -> Result<()> {
     let settings = &queue.record.settings;
     if settings.is_exception {
-        let text = format!("{:?} is an exception queue, which takes no enqueue", queue.name());
-        return Err(Error::invalid(text).with_ora(25206));
+        return Err(takes_no_enqueue(queue.name()).with_ora(25206));
     }
     if settings.enqueue_enabled { Ok(()) } else { Err(queue.stopped("enqueue", 25207)) }
 }

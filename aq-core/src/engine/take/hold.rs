@@ -167,7 +167,7 @@ impl Taker<'_, '_> {
         seen: Seen,
         transformed: Option<Result<Message>>,
     ) -> Result<Received<T>, Withheld> {
-        match seen.damage.clone().map_or_else(|| seen.turned_down(), Err) {
+        match seen.turned_down() {
             Ok(Some(turned_down)) => return Err(Withheld::Unwanted(turned_down)),
             // An exception queue is the last stop, so it gives whatever can be read.
             Err(error) if seen.received.dead_letter().is_none() => {

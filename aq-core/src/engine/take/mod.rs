@@ -45,6 +45,12 @@ pub(crate) enum Amount {
     WholeGroup,
 }
 
+impl Amount {
+    pub(crate) fn up_to(count: usize) -> Self {
+        Self::UpTo(count.try_into().unwrap_or(u32::MAX))
+    }
+}
+
 /// Who is asking, which decides what counts as an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Caller {

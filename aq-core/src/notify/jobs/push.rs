@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::session::Session;
 use super::sink::Pushed;
 use super::suspects::{Next, Sending, Suspects};
-use crate::engine::filter::{Filter, Matcher};
+use crate::engine::filter::Matcher;
 use crate::engine::queues::{QueueState, Reloads};
 use crate::engine::scan::{Pager, Seen};
 use crate::engine::take::{Amount, Caller, Leased, Selection};
@@ -75,7 +75,7 @@ impl Session<'_> {
                 }
                 Next::Suspect(id) => {
                     // A take by id alone would cut short a delay, and let a group's member overtake.
-                    let mut look = self.find(current, self.only(id)?, |_| true).await?;
+                    let mut look = self.find(current, Matcher::of_id(id), |_| true).await?;
                     match self.take_found(&mut look).await? {
                         None => drop(suspects.remove(id)),
                         taken => return Ok(taken),
@@ -124,7 +124,7 @@ impl Session<'_> {
     /// Gives `None` if nothing was found, or it is unwanted, or another consumer has taken it since.
     async fn take_found(&self, look: &mut Look<MessageId>) -> Result<Option<Leased<Body>>> {
         let Some(id) = look.items.first() else { return Ok(None) };
-        match self.take(self.only(*id)?, Wait::No).await {
+        match self.take(Matcher::of_id(*id), Wait::No).await {
             Err(error) if error.ora().is_some_and(|code| ORA_NO_SUCH_COPY.contains(&code)) => {
                 // The copy is out of the way, so the next look need not wait.
                 look.retry_in = Some(Duration::ZERO);
@@ -153,9 +153,5 @@ impl Session<'_> {
             .take_leased(&selection, Amount::UpTo(1), source, wait.idle_deadline())
             .await?
             .pop())
-    }
-
-    fn only(&self, id: MessageId) -> Result<Matcher> {
-        Filter { id: Some(id), ..Filter::default() }.compile(&self.watch.engine.config.limits)
     }
 }

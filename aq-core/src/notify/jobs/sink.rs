@@ -1,11 +1,9 @@
 //! One try at one notification, and for a pushed message what becomes of it.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use aq_model::{Error, ErrorKind, Result};
 use aq_store::{DefinitionRecord, Outcome, StoreTransaction};
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
@@ -16,7 +14,7 @@ use crate::notify::callback::CallbackError;
 use crate::notify::endpoint::{Endpoint, FUNCTION, Notifier};
 use crate::notify::notification::Notification;
 use crate::notify::registration::Record;
-use crate::panic::panic_text;
+use crate::panic::caught;
 
 type Function = dyn Fn(Notification) -> BoxFuture<'static, Result<(), CallbackError>> + Send + Sync;
 
@@ -81,9 +79,8 @@ impl Sink {
         notification: Notification,
         pushed: Option<Pushed<'_>>,
     ) -> Result<()> {
-        let called = AssertUnwindSafe(self.call(engine, notification)).catch_unwind().await;
-        let called = called
-            .unwrap_or_else(|panic| Err(failed(format!("it panicked: {}", panic_text(&*panic)))));
+        let called = caught("it", self.call(engine, notification)).await;
+        let called = called.unwrap_or_else(|panic| Err(failed(panic)));
         match (called, pushed) {
             (Ok(work), Some(pushed)) => pushed.consume(engine, work).await,
             (Ok(Some(work)), None) => work.commit().await,

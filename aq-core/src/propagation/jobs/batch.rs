@@ -217,7 +217,7 @@ impl<'a> Batch<'a> {
             let seen = Seen::new(self.source.queue, copy);
             let mut path =
                 facts(&seen.received).origin.as_ref().map_or_else(Vec::new, |o| o.path.clone());
-            let fate = match seen.damage.clone().map_or_else(|| seen.turned_down(), Err) {
+            let fate = match seen.turned_down() {
                 Err(error) => Outcome::Reject { error: storable(&error) },
                 Ok(Some(turned_down)) => {
                     unwanted.push(turned_down);

@@ -1,11 +1,9 @@
 //! The clients of other databases and the way to brokers, which the routes of one runner share.
 
 use std::collections::{HashMap, HashSet};
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 
 use aq_model::{Error, ErrorKind, Result};
-use futures::FutureExt;
 use parking_lot::Mutex;
 
 use super::target_queue::with_time_limit;
@@ -14,7 +12,7 @@ use crate::client;
 use crate::connector::Connector;
 use crate::connector::registry::Connectors;
 use crate::engine::Engine;
-use crate::panic::panic_text;
+use crate::panic::caught;
 
 /// The URL that was opened, with its client for as long as some route uses it.
 type Slot = tokio::sync::Mutex<(String, Weak<Engine>)>;
@@ -28,9 +26,7 @@ pub(crate) struct Links {
 
 /// Makes a panic in a connector a failure of its job, which the status shows and the runner outlives.
 pub(super) async fn without_panic(work: impl Future<Output = Result<()>>) -> Result<()> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
-        Err(Error::new(ErrorKind::Storage, format!("it panicked: {}", panic_text(&*panic))))
-    })
+    caught("it", work).await.map_err(|panic| Error::new(ErrorKind::Storage, panic))?
 }
 
 impl Links {

@@ -216,11 +216,7 @@ impl Route {
     async fn open_leases(&self, source: &SourceQueue<'_>) -> Result<Vec<(CopyKey, Token)>> {
         let open = source.leases().await?;
         // They are found by name, so they must not be those of a later subscriber of that name.
-        let (planned, now) =
-            (&source.queue.record, self.engine.queues.load(None, &self.queue).await?);
-        if (now.record.id, now.record.version) != (planned.id, planned.version) {
-            return Err(aq_store::stale());
-        }
+        self.engine.queues.check_current(source.queue).await?;
         Ok(open)
     }
 
@@ -262,11 +258,7 @@ impl Route {
         while !until.has_passed() && !plan.closes.has_passed() {
             self.engine.waiters.sleep(Vec::new(), Some(self.engine.config.tick()), until).await?;
             // A long latency must not outlast a change to it.
-            if self.engine.queues.load(None, &self.queue).await?.record.version
-                != plan.queue.record.version
-            {
-                return Err(aq_store::stale());
-            }
+            self.engine.queues.check_current(&plan.queue).await?;
         }
         Ok(())
     }
