@@ -2,6 +2,8 @@
 //! and the facade does not export it.
 
 mod detached;
+#[cfg(feature = "digest")]
+mod digest;
 mod receiving;
 mod sending;
 
@@ -15,6 +17,8 @@ pub use aq_model::{clone_fields, into_future, opaque_debug};
 pub use aq_store::{counted, is_transient, one_url_per_host};
 
 pub use self::detached::{Detached, detach, extend_receipts, settle_receipts};
+#[cfg(feature = "digest")]
+pub use self::digest::digest;
 pub use self::receiving::{
     as_loss, block_group, hold_by, into_batch, pass_over, split_incoming, split_transformed,
     take_received, wait_out_limits,
