@@ -81,7 +81,10 @@ export const post = (path, params) => call("POST", path, undefined, params);
 /** @param {string} key */
 export const isContent = (key) => key === "body" || key === "properties";
 
+/** @param {string} a @param {string | null} [b] */
+export const isSameName = (a, b) => a.toLowerCase() === b?.toLowerCase();
+
 /** The subscribers to which the user is held in a queue. None means that no such grant limits it. @param {Session} session @param {string} queue */
 export function grantedSubscribers(session, queue) {
-  return session.subscribers.filter((it) => it.queue.toLowerCase() === queue.toLowerCase()).map(({ name }) => name);
+  return session.subscribers.filter((it) => isSameName(it.queue, queue)).map(({ name }) => name);
 }

@@ -1,13 +1,13 @@
 // The frame round every page: navigation, the search, the age of the figures, the user and the theme.
 
-import { hasLogin, query } from "./api.js";
+import { hasLogin } from "./api.js";
 import { pageAge, tick } from "./ui/age.js";
 import { closeDialogs } from "./ui/dialog.js";
 import { fill, h } from "./ui/dom.js";
 import { form, input } from "./ui/forms.js";
 import { icon } from "./ui/icons.js";
 import { refreshAll } from "./ui/live.js";
-import { iconButton } from "./ui/parts.js";
+import { findHref, iconButton } from "./ui/parts.js";
 import { toasts } from "./ui/toast.js";
 
 const THEME = "aq.theme";
@@ -42,7 +42,7 @@ export function brand() {
 function messageSearch() {
   const box = input({ type: "search", placeholder: "Message id or correlation", "aria-label": "Find a message" });
   function find() {
-    const address = `#/find${query({ q: box.value.trim() })}`;
+    const address = findHref(box.value.trim());
     if (address === location.hash) refreshAll();
     else if (box.value.trim()) location.hash = address;
   }

@@ -2,6 +2,7 @@
 
 import { isContent, queuePath, send } from "../api.js";
 import { parseKeeping } from "../json.js";
+import { lastOffset } from "../ui/table.js";
 
 /** @param {string} queue @param {Params} params @param {AbortSignal} signal @returns {Promise<MessagePage>} */
 export async function browse(queue, params, signal) {
@@ -21,6 +22,3 @@ export async function pageOrLast(read, offset, size) {
   if (page.total === null || offset < Math.max(page.total, 1)) return { ...page, offset };
   return pageOrLast(read, lastOffset(page.total, size), size);
 }
-
-/** Where the last page starts. @param {number} total @param {number} size */
-export const lastOffset = (total, size) => Math.max(Math.ceil(total / size) - 1, 0) * size;

@@ -6,8 +6,7 @@ import { h } from "../ui/dom.js";
 import { remember } from "../ui/forms.js";
 import { live } from "../ui/live.js";
 import { muted, row } from "../ui/parts.js";
-import { pager } from "../ui/table.js";
-import { lastOffset } from "./browse.js";
+import { lastOffset, pager } from "../ui/table.js";
 
 const PAGE = 25;
 

@@ -1,10 +1,10 @@
 // Every copy of the messages with an id or a correlation, in all queues.
 
-import { get, query } from "../api.js";
+import { get } from "../api.js";
 import { count, moment, plural, words } from "../format.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import { amount, card, empty, facts, heading, link, muted, notice, queueHref, row, stateBadge } from "../ui/parts.js";
+import { amount, card, empty, facts, findHref, heading, link, muted, notice, queueHref, row, stateBadge } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 import { unreachableNotices } from "./unreachable.js";
 
@@ -12,7 +12,7 @@ const MOST_COPIES = 1000;
 const RETENTION = "A copy that was consumed or forwarded is found only while its queue's retention keeps it.";
 
 /** @param {string} text */
-export const findLink = (text) => link(`#/find${query({ q: text })}`, text);
+const findLink = (text) => link(findHref(text), text);
 
 /** The queue that it was sent to. @param {Copy} copy */
 const homeOf = (copy) => copy.original_queue ?? copy.queue;

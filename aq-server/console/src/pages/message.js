@@ -4,7 +4,7 @@ import { query } from "../api.js";
 import { moment, words } from "../format.js";
 import { openDialog } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
-import { facts, notice, row, stateBadge } from "../ui/parts.js";
+import { facts, findHref, notice, row, stateBadge } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 import { amendmentButtons } from "./amending.js";
 import { contentView, headerFacts } from "./content.js";
@@ -42,7 +42,7 @@ function actions(session, queue, message) {
     state === "dead" && session.manages && deadLetterButtons(queue.name, { id, consumer }, "this dead letter"),
     canAmend && amendmentButtons(session, message, !queue.group_by_transaction && !buffered),
     content_is !== "withheld" && h("a", { class: "button", href: `#/try${query({ queue: queue.name, id })}` }, "Try a rule on it"),
-    h("a", { class: "button", href: `#/find${query({ q: id })}` }, "Find every copy"));
+    h("a", { class: "button", href: findHref(id) }, "Find every copy"));
 }
 
 /** @param {Session} session @param {Queue} queue @param {Message} message */

@@ -1,4 +1,4 @@
-import { get, post } from "../api.js";
+import { get, isSameName, post } from "../api.js";
 import { moment, plural, span } from "../format.js";
 import { ask } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
@@ -70,7 +70,7 @@ const linkColumns = (schedules) => [
   { title: "Address", style: "widest", cell: (it) => h("code", {}, it.address) },
   {
     title: "Action", style: "number",
-    cell: ({ name }) => switchButton(null, name, !schedules.some((it) => !it.enabled && !it.queue && it.link?.toLowerCase() === name.toLowerCase())),
+    cell: ({ name }) => switchButton(null, name, !schedules.some((it) => !it.enabled && !it.queue && isSameName(name, it.link))),
   },
 ];
 

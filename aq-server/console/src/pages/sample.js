@@ -1,14 +1,13 @@
 // The message that a rule or a transformation is tried on: one from a queue, or one that is typed in.
 
 import { get, grantedSubscribers } from "../api.js";
-import { parseKeeping } from "../json.js";
 import { bodyText } from "../ui/code.js";
 import { fill, h } from "../ui/dom.js";
 import { field, input, segments, select, textArea } from "../ui/forms.js";
 import { live } from "../ui/live.js";
 import { card, empty } from "../ui/parts.js";
 import { browse } from "./browse.js";
-import { contentView } from "./content.js";
+import { contentView, propertiesOf } from "./content.js";
 import { lastOpened } from "./message.js";
 
 /** Gives the text, to be sent as it is so that its numbers stay exact. @param {string} what @param {string} text */
@@ -24,9 +23,7 @@ function checkedJson(what, text) {
 /** The message as a request describes one. Its id would not do, since a consumer may take it. @param {Content} message */
 function describe(message) {
   const { body_type, type_name, priority, correlation, message_type, reply_to, group_key, sender } = message;
-  const types = new Map(Object.entries(message.property_types ?? {}));
-  const properties = Object.entries(parseKeeping(message.properties, 1, () => true))
-    .map(([name, json]) => `${JSON.stringify(name)}:${types.has(name) ? `{"${types.get(name)}":${json}}` : json}`);
+  const properties = propertiesOf(message).map(({ name, json, type }) => `${JSON.stringify(name)}:${type ? `{"${type}":${json}}` : json}`);
   const headers = JSON.stringify({ body_type, type_name, priority, correlation, message_type, reply_to, group_key, sender });
   return `{"body":${message.body},"properties":{${properties}},${headers.slice(1)}`;
 }

@@ -1,6 +1,6 @@
 // A queue's history, subscribers, unwanted messages, live consumers and settings.
 
-import { get, query, queuePath } from "../api.js";
+import { get, isSameName, query, queuePath } from "../api.js";
 import { count, moment, span, words } from "../format.js";
 import SETTINGS from "../queue-settings.js";
 import { h } from "../ui/dom.js";
@@ -100,12 +100,10 @@ function settings(queue) {
 
 /** The sources and the recurring messages that send to a queue. @param {AbortSignal} signal @param {string} queue */
 function feeders(signal, queue) {
-  /** @param {string} name */
-  const isThis = (name) => name.toLowerCase() === queue.toLowerCase();
   /** @param {[Source[], Recurring[]]} all */
   function draw([sources, recurring]) {
-    const own = recurring.filter((it) => isThis(it.queue));
-    return [sourcesCard(sources.filter((it) => isThis(it.to))), own.length > 0 && card("Recurring messages", null, recurringView(own))];
+    const own = recurring.filter((it) => isSameName(it.queue, queue));
+    return [sourcesCard(sources.filter((it) => isSameName(it.to, queue))), own.length > 0 && card("Recurring messages", null, recurringView(own))];
   }
   return live(signal, 15, () => Promise.all([get("sources"), loadRecurring()]), draw).element;
 }

@@ -11,6 +11,9 @@ export const link = (href, text) => h("a", { href }, text);
 /** @param {string} queue @param {string} [tab] @param {Params} [params] */
 export const queueHref = (queue, tab = "", params = {}) => `#/${queuePath(queue)}${tab && `/${tab}`}${query(params)}`;
 
+/** @param {string} text An id or a correlation. */
+export const findHref = (text) => `#/find${query({ q: text })}`;
+
 /** @param {Child} text */
 export const muted = (text) => h("span", { class: "muted" }, text);
 

@@ -35,9 +35,12 @@ export function pager({ offset, shown, size, next, total }, go) {
       button("Next", () => go(next ?? 0), { disabled: next === null })));
 }
 
+/** Where the last page starts. @param {number} total @param {number} size */
+export const lastOffset = (total, size) => Math.max(Math.ceil(total / size) - 1, 0) * size;
+
 /** One page of a list that is all here; past its end, the last. @template T @param {T[]} all @param {number} wanted @param {number} size */
 export function pageOf(all, wanted, size) {
-  const offset = wanted < all.length ? Math.max(wanted, 0) : Math.max(Math.ceil(all.length / size) - 1, 0) * size;
+  const offset = wanted < all.length ? Math.max(wanted, 0) : lastOffset(all.length, size);
   const items = all.slice(offset, offset + size);
   return { items, offset, size, shown: items.length, total: all.length, next: offset + size < all.length ? offset + size : null };
 }

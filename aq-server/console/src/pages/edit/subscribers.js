@@ -1,6 +1,6 @@
 // Adding, changing and removing subscribers.
 
-import { call, get, queuePath } from "../../api.js";
+import { call, get, isSameName, queuePath } from "../../api.js";
 import { askWhenLoaded } from "../../ui/dialog.js";
 import { fill, h } from "../../ui/dom.js";
 import { field, folded, input, select, textArea } from "../../ui/forms.js";
@@ -21,9 +21,6 @@ const MODES = [["both", "Persistent and buffered"], ["persistent", "Only persist
 
 /** @param {string} queue @param {string} [name] */
 const pathOf = (queue, name) => `${queuePath(queue)}/subscribers${name ? `/${encodeURIComponent(name)}` : ""}`;
-
-/** @param {string} a @param {string | null} [b] */
-const isSameName = (a, b) => a.toLowerCase() === b?.toLowerCase();
 
 /**
  * The fields that a subscriber can change. `changes` gives what differs from `stored`.
