@@ -74,9 +74,9 @@ forms! {
     }
 
     pub Source(source: SourceStatus) {
-        name: String = source.name,
+        name: String = source.name.clone(),
         /// `ADDRESS@LINK`.
-        from: String = format!("{}@{}", source.address, source.link),
+        from: String = place_of(&source),
         /// The queue here.
         to: String = source.queue,
         /// The queue for messages that cannot come in.
@@ -170,6 +170,11 @@ pub fn step_types(definition: &Definition) -> Vec<String> {
     let stored: serde_json::Value = serde_json::from_str(definition.source()).unwrap_or_default();
     let steps = stored["steps"].as_array().into_iter().flatten();
     steps.filter_map(|step| Some(step["type"].as_str()?.to_owned())).collect()
+}
+
+/// Where a source reads, as `ADDRESS@LINK`.
+pub fn place_of(source: &SourceStatus) -> String {
+    format!("{}@{}", source.address, source.link)
 }
 
 fn known<T>(state: PropagationState, count: T) -> Option<T> {

@@ -1,8 +1,8 @@
-//! Bodies, values and scopes, read back from the forms in which they are shown.
+//! Bodies, values, queues and scopes, made from what a request or a command gives.
 
 use std::collections::BTreeMap;
 
-use aq_core::{Body, BodyKind, Error, Limits, Result, Scope, Value};
+use aq_core::{Body, BodyKind, Error, Limits, QueueSpec, Result, Scope, Value};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::value::RawValue;
@@ -58,6 +58,14 @@ fn value(name: &str, json: &RawValue, types: &Types) -> Result<Value> {
         None => Value::from_json(json.get()),
     };
     read.map_err(|error| error.context(format_args!("the value of {name:?}")))
+}
+
+/// The spec of a new queue, before its settings. `None` for an exception queue with no table.
+pub fn queue(name: &str, table: Option<&str>, is_exception: bool) -> Option<QueueSpec> {
+    match is_exception {
+        true => table.map(|table| QueueSpec::exception(name, table)),
+        false => Some(crate::with_options!(QueueSpec::new(name), { table: table })),
+    }
 }
 
 pub fn scope(queue: Option<&str>, link: Option<&str>) -> Result<Scope> {

@@ -11,6 +11,10 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::forms;
 use crate::values::{Id, Named, Seconds, Time};
 
+/// Every reason for which a cancel or a reschedule changes nothing.
+pub const WHY_TOO_LATE: &str = "a consumer holds the message or has consumed it, it is dead or was \
+                                cancelled, or you have sent no such message";
+
 /// The type of each value for which JSON has none, by its name or, in a stream, its place.
 pub type Types = BTreeMap<String, &'static str>;
 

@@ -152,6 +152,11 @@ pub(crate) fn duration_text(span: Duration) -> String {
     humantime::format_duration(rounded).to_string()
 }
 
+/// To the second, in a form that the options take.
+pub(crate) fn time_text(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
 /// Columns under a heading; nothing for no records.
 pub(crate) fn table(records: &[Record]) -> String {
     let Some(first) = records.first() else { return String::new() };

@@ -1,8 +1,9 @@
 //! The values that options take.
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use aq::{Retention, RetryDelay, Value, Wait};
+use aq::{Retention, RetryDelay, Secret, Value, Wait};
 use chrono::format::ParseErrorKind;
 use chrono::{DateTime, Datelike, FixedOffset};
 
@@ -62,6 +63,11 @@ pub(crate) fn time_or_age(text: &str) -> Parsed<SystemTime> {
         "neither an age such as 2h nor a time with its zone such as 2030-01-31T08:00:00Z".to_owned()
     })?;
     Ok(SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH))
+}
+
+/// From a pair of options such as `--password-env` and `--password-file`.
+pub(crate) fn secret(variable: Option<String>, file: Option<PathBuf>) -> Option<Secret> {
+    variable.map(Secret::env).or(file.map(Secret::file))
 }
 
 pub(crate) fn assignment(text: &str) -> Parsed<(String, String)> {

@@ -95,15 +95,14 @@ impl Xslt {
         main.with_references(path.parent().unwrap_or(Path::new("")))
     }
 
-    /// Reads the files that it refers to, and has not been given, from a folder.
+    /// Reads the files that it refers to from a folder.
     pub(crate) fn with_references(mut self, folder: &Path) -> Result<Self> {
         let recorder = Recorder { folder: folder.to_owned(), read: Arc::default() };
         let builder = Stylesheet::builder().name(&self.0.main).resolver(recorder.clone());
         let stylesheet = builder.compile_str(&self.0.files[&self.0.main]).map_err(refuse)?;
         for name in stylesheet.documents().collect::<BTreeSet<_>>() {
-            // Whether a missing file matters is judged when the step compiles, with its parameters.
             if let Err(cause) = recorder.load(&name) {
-                tracing::debug!(name, %cause, "a file that document() names cannot be read");
+                log_unread(&name, cause);
             }
         }
         for (name, bytes) in &*recorder.read.lock() {
@@ -123,10 +122,7 @@ impl Xslt {
             let bytes = load(folder, &name).map_err(|cause| Error::invalid(cause.to_string()));
             match bytes.and_then(|bytes| decode(&name, &bytes)) {
                 Ok(text) => drop(self.0.files.insert(name, text)),
-                // Whether a missing file matters is judged when the step compiles.
-                Err(cause) => {
-                    tracing::debug!(name, %cause, "a file that document() names cannot be read")
-                }
+                Err(cause) => log_unread(&name, cause),
             }
         }
         self
@@ -187,6 +183,11 @@ fn load(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
     let is_uri = name.contains("://") || name.starts_with("file:");
     let path = if is_uri { name.into() } else { folder.join(name) };
     LocalFiles::new().load(&path.to_string_lossy())
+}
+
+/// Whether a missing file matters is judged when the step compiles, with its parameters.
+fn log_unread(name: &str, cause: impl std::fmt::Display) {
+    tracing::debug!(name, %cause, "a file that document() names cannot be read");
 }
 
 fn decode(name: &str, bytes: &[u8]) -> Result<String> {

@@ -3,8 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use aq::{MessageId, State, When, Which};
+use aq_forms::message::WHY_TOO_LATE;
 use clap::{ArgGroup, Args};
 use futures::TryStreamExt;
+use strum::VariantArray;
 
 use super::App;
 use crate::exit::{Exit, Outcome};
@@ -93,13 +95,11 @@ impl Target {
     /// Why nothing could be changed, or `None` if the queue surely has no such message. That takes a
     /// browse, which cannot go by a key, and which a role that may only send is refused.
     async fn obstacle(&self, app: &App) -> Option<&'static str> {
-        let untold = "a consumer holds the message or has consumed it, it is dead or was cancelled, \
-                      or you have sent no such message";
-        let Some(id) = self.id else { return Some(untold) };
-        let all = [State::Ready, State::Waiting, State::InFlight, State::Processed, State::Dead];
+        let Some(id) = self.id else { return Some(WHY_TOO_LATE) };
+        let all = State::VARIANTS.iter().copied();
         let copies = app.aq.queue(&self.queue).browse().id(id).states(all).without_body();
         let Ok(states) = copies.map_ok(|copy| copy.state()).try_collect::<Vec<_>>().await else {
-            return Some(untold);
+            return Some(WHY_TOO_LATE);
         };
         let plain = [
             (State::InFlight, "a consumer holds the message"),

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use aq::Config;
 use aq::monitoring::{Finding, Severity};
+use aq_core::ext::counted;
 use clap::Args;
 
 use crate::exit::{Exit, Outcome};
@@ -32,8 +33,9 @@ impl Doctor {
         // The exit code stands even if nobody reads on.
         match problems {
             0 => Ok(printed?),
-            1 => Err(Exit::failed("the doctor found 1 problem")),
-            _ => Err(Exit::failed(format!("the doctor found {problems} problems"))),
+            count => {
+                Err(Exit::failed(format!("the doctor found {}", counted(count as u64, "problem"))))
+            }
         }
     }
 }

@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
-use aq::{Error, Link, Missing, Secret};
+use aq::{Error, Link, Missing};
 use aq_forms::definitions;
 use clap::{Args, Subcommand};
 
 use super::{App, with_flags, with_options};
 use crate::exit::Outcome;
+use crate::values;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -41,7 +42,7 @@ pub(crate) struct Definition {
 
 impl From<Definition> for Link {
     fn from(link: Definition) -> Self {
-        let password = link.password_env.map(Secret::env).or(link.password_file.map(Secret::file));
+        let password = values::secret(link.password_env, link.password_file);
         with_options!(Link::new(link.name, link.link_url), { password: password })
     }
 }

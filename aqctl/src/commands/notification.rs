@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use aq::Secret;
 use aq::notify::{Endpoint, Event, Registration};
 use clap::{ArgGroup, Args, Subcommand};
 
@@ -68,7 +67,7 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn into_endpoint(self) -> aq::Result<Endpoint> {
-        let key = self.key_env.map(Secret::env).or(self.key_file.map(Secret::file));
+        let key = values::secret(self.key_env, self.key_file);
         let endpoint = match (self.webhook.zip(key), self.email) {
             (Some((url, key)), _) => aq::server::webhook(&url, key)?,
             (None, Some(address)) => aq::server::email(&address)?,

@@ -148,10 +148,7 @@ impl Create {
         if self.traits.insists_on_any_payload() {
             check_takes_any_payload(app, self.table.as_ref().unwrap_or(&self.name)).await?;
         }
-        let spec = match self.table {
-            Some(table) if self.exception => QueueSpec::exception(self.name, table),
-            table => with_options!(QueueSpec::new(self.name), { table: table }),
-        };
+        let spec = new_spec(&self.name, self.table.as_deref(), self.exception)?;
         let spec = self.settings.apply(with_traits!(spec, self.traits, app));
         let (admin, spec) = (app.aq.admin(), with_flags!(spec, { stopped: self.stopped }));
         Ok(if self.ensure {
@@ -160,6 +157,11 @@ impl Create {
             admin.create_queue(spec).await
         }?)
     }
+}
+
+pub(super) fn new_spec(name: &str, table: Option<&str>, is_exception: bool) -> Outcome<QueueSpec> {
+    aq_forms::incoming::queue(name, table, is_exception)
+        .ok_or_else(|| Exit::failed("an exception queue needs a table"))
 }
 
 /// A spec that names no payload takes whatever its table has, so it cannot insist on any.

@@ -8,7 +8,7 @@ use super::enqueue::Labels;
 use super::{App, with_options};
 use crate::exit::{Exit, Outcome};
 use crate::input::{self, BodySource};
-use crate::record::Record;
+use crate::record::{Record, time_text};
 use crate::values;
 
 #[derive(Subcommand)]
@@ -82,8 +82,7 @@ impl Add {
 }
 
 fn listed(info: RecurringInfo, is_json: bool) -> Record {
-    let to_the_second = |tick| humantime::format_rfc3339_seconds(tick).to_string();
-    let (last, next) = (info.last_tick.map(to_the_second), info.next_tick.map(to_the_second));
+    let (last, next) = (info.last_tick.map(time_text), info.next_tick.map(time_text));
     let message = Content::printed(&info.message);
     let record = Record::of(aq_forms::recurring::Recurring::of(info, message));
     let record = record.showing("last_tick", last).showing("next_tick", next);

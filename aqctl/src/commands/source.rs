@@ -1,5 +1,5 @@
 use aq::{Error, Missing, Source, SourceStatus};
-use aq_forms::definitions;
+use aq_forms::definitions::{self, place_of};
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::{App, with_flags, with_options};
@@ -79,7 +79,7 @@ impl Command {
                 let missing = || Error::from(Missing::Source(name.clone()));
                 let old =
                     all.find(|old| old.name.eq_ignore_ascii_case(&name)).ok_or_else(missing)?;
-                let source = with_flags!(Source::new(&old.name, place(&old), &old.queue), {
+                let source = with_flags!(Source::new(&old.name, place_of(&old), &old.queue), {
                     without_selector: no_selector,
                     without_rule: no_rule,
                     without_transform: no_transform,
@@ -92,10 +92,6 @@ impl Command {
         }
         Ok(())
     }
-}
-
-pub(super) fn place(source: &SourceStatus) -> String {
-    format!("{}@{}", source.address, source.link)
 }
 
 fn definition(source: SourceStatus) -> Record {

@@ -3,6 +3,7 @@
 use aq_core::calls::Amend;
 use aq_core::ext::only_owned_by;
 use aq_core::{When, Which};
+use aq_forms::message::WHY_TOO_LATE;
 use aq_forms::values::{Id, Seconds, Time};
 use axum::http::StatusCode;
 use schemars::JsonSchema;
@@ -70,7 +71,6 @@ async fn amend<C: ?Sized>(call: &Call, mut amend: Amend<'_, C>) -> Answer<()> {
     if !call.rights().await?.manages() {
         amend = only_owned_by(amend, &call.login());
     }
-    let cause = "nothing was changed: a consumer holds the message or has consumed it, it is dead \
-                 or was cancelled, or you have sent no such message";
+    let cause = format!("nothing was changed: {WHY_TOO_LATE}");
     amend.await?.then_some(()).ok_or_else(|| Problem::new(StatusCode::CONFLICT, "too_late", cause))
 }

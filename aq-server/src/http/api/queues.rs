@@ -98,11 +98,8 @@ queue_settings!(with_settings! {
 });
 
 async fn create_queue(call: Call, Json(new): Json<NewQueue>) -> Answer<Created> {
-    let spec = match (&new.table, new.exception) {
-        (Some(table), true) => QueueSpec::exception(&new.name, table),
-        (None, true) => return Err(Problem::invalid("an exception queue must name its table")),
-        (table, false) => with_options!(QueueSpec::new(&new.name), { table: table }),
-    };
+    let spec = aq_forms::incoming::queue(&new.name, new.table.as_deref(), new.exception)
+        .ok_or_else(|| Problem::invalid("an exception queue must name its table"))?;
     let (payload, order) = (new.payload.map(|kind| kind.0), new.sort_order.map(|order| order.0));
     let spec = aq_forms::with_traits!(new.apply(spec), new, payload, new.schema, order);
     let spec = with_flags!(spec, { stopped: new.stopped });

@@ -2,7 +2,7 @@ use aq_core::{DeliveryModes, Removal};
 use aq_forms::delivery_limits::Rate;
 use aq_forms::queue::Subscriber;
 use aq_forms::settings::{RateLimit, SettingType};
-use aq_forms::values::{Change, Named, given};
+use aq_forms::values::{Change, Named};
 use aq_forms::with_options;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -85,12 +85,12 @@ async fn add_subscriber(call: Call, Json(new): Json<NewSubscriber>) -> Answer<Cr
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SubscriberChange {
-    #[serde(default, deserialize_with = "given")]
-    rule: Option<Option<String>>,
-    #[serde(default, deserialize_with = "given")]
-    selector: Option<Option<String>>,
-    #[serde(default, deserialize_with = "given")]
-    transform: Option<Option<String>>,
+    #[serde(default)]
+    rule: Change<String>,
+    #[serde(default)]
+    selector: Change<String>,
+    #[serde(default)]
+    transform: Change<String>,
     #[serde(default)]
     rate_limit: Change<Rate>,
     #[serde(default)]
@@ -102,11 +102,11 @@ async fn alter_subscriber(call: Call, Json(change): Json<SubscriberChange>) -> A
         rate_limit: RateLimit::from_given(change.rate_limit),
         max_in_flight: change.max_in_flight.0,
     });
-    if change.rule.is_some() || change.selector.is_some() {
-        subscriber =
-            with_rule(subscriber.without_rule(), change.rule.flatten(), change.selector.flatten())?;
+    let (Change(rule), Change(selector)) = (change.rule, change.selector);
+    if rule.is_some() || selector.is_some() {
+        subscriber = with_rule(subscriber.without_rule(), rule.flatten(), selector.flatten())?;
     }
-    if let Some(transform) = change.transform {
+    if let Some(transform) = change.transform.0 {
         subscriber = with_options!(subscriber.without_transform(), { transform: transform });
     }
     Ok(call.admin().alter_subscriber(call.name("queue"), subscriber).await?)

@@ -5,15 +5,15 @@ use std::path::Path;
 
 use aq::expr::Rule;
 use aq::notify::{Endpoint, Registration};
-use aq::{Limits, Link, QueueSpec, Schedule, Secret, Subscriber, TableSpec};
+use aq::{Limits, Link, Schedule, Subscriber, TableSpec};
 use toml::Spanned;
 
 use super::file::{self, File, Named};
 use super::step::{Action, Kind, Step, Subject};
 use crate::commands::definition::Steps;
-use crate::commands::{notification, with_options};
+use crate::commands::{notification, queue, with_options};
 use crate::exit::{Exit, Outcome};
-use crate::{input, suggestions};
+use crate::{input, suggestions, values};
 
 pub(super) async fn read(path: &Path, limits: &Limits) -> Outcome<Vec<Step>> {
     let text = input::read_text(path, limits.body_bytes).await?;
@@ -164,14 +164,10 @@ impl Declarations<'_> {
         let is_denied = keys.multi_consumer == Some(false)
             || keys.group_by_transaction == Some(false)
             || keys.payload.as_ref().is_some_and(|kind| kind.0.is_none());
-        let spec = match keys.table.take() {
-            Some(_) if is_denied => {
-                return Err(Exit::failed("a queue takes after its table, so set these there"));
-            }
-            Some(table) if keys.exception => QueueSpec::exception(name, table),
-            None if keys.exception => return Err(Exit::failed("an exception queue needs a table")),
-            table => with_options!(QueueSpec::new(name), { table: table }),
-        };
+        if is_denied && keys.table.is_some() {
+            return Err(Exit::failed("a queue takes after its table, so set these there"));
+        }
+        let spec = queue::new_spec(name, keys.table.as_deref(), keys.exception)?;
         let spec = keys.give_settings(spec);
         Ok(Action::Queue(with_shared_keys!(spec, keys, self)))
     }
@@ -226,7 +222,7 @@ fn link(name: &str, keys: file::Link) -> Outcome<Action> {
     if password_env.is_some() && password_file.is_some() {
         return Err(Exit::failed("it takes `password_env` or `password_file`, not both"));
     }
-    let password = password_env.map(Secret::env).or(password_file.map(Secret::file));
+    let password = values::secret(password_env, password_file);
     Ok(Action::Link(
         with_options!(Link::new(name, link_url).without_password(), { password: password }),
     ))

@@ -28,34 +28,41 @@ pub(super) struct File {
     pub(super) recurring: Named<super::recurring::Keys>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(super) struct Table {
-    pub(super) multi_consumer: Option<bool>,
-    pub(super) payload: Option<Typed<Option<BodyKind>>>,
-    pub(super) schema: Option<PathBuf>,
-    pub(super) sort_order: Option<SortOrder>,
-    pub(super) group_by_transaction: Option<bool>,
-    pub(super) node: Option<String>,
-    pub(super) comment: Option<String>,
-}
-
-macro_rules! queue {
-    ({} $($key:ident: $type:ty, $_name:tt, $_default:tt, $_title:tt, $_help:tt;)*) => {
-        /// It repeats the keys of a table, since serde cannot refuse unknown keys beside flattened ones.
+/// Declares a struct with the keys that a queue takes from its table, between two sets of its own.
+/// serde cannot refuse unknown keys beside flattened ones.
+macro_rules! with_table_keys {
+    (struct $name:ident { $($before:tt)* } { $($after:tt)* }) => {
         #[derive(Default, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
-        pub(super) struct Queue {
-            pub(super) table: Option<String>,
-            pub(super) exception: bool,
+        pub(super) struct $name {
+            $($before)*
             pub(super) multi_consumer: Option<bool>,
             pub(super) payload: Option<Typed<Option<BodyKind>>>,
             pub(super) schema: Option<PathBuf>,
             pub(super) sort_order: Option<SortOrder>,
             pub(super) group_by_transaction: Option<bool>,
             pub(super) node: Option<String>,
-            $($key: Option<Typed<$type>>,)*
-            pub(super) subscribers: Named<Subscriber>,
+            $($after)*
+        }
+    };
+}
+
+with_table_keys! {
+    struct Table {} {
+        pub(super) comment: Option<String>,
+    }
+}
+
+macro_rules! queue {
+    ({} $($key:ident: $type:ty, $_name:tt, $_default:tt, $_title:tt, $_help:tt;)*) => {
+        with_table_keys! {
+            struct Queue {
+                pub(super) table: Option<String>,
+                pub(super) exception: bool,
+            } {
+                $($key: Option<Typed<$type>>,)*
+                pub(super) subscribers: Named<Subscriber>,
+            }
         }
 
         impl Queue {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aq::transform::Definition;
 use aq::{Admin, QueueInfo, SubscriberInfo, TableInfo};
-use aq_forms::definitions::step_types;
+use aq_forms::definitions::{place_of, step_types};
 use aq_forms::delivery_limits::Rate;
 use aq_forms::message::Content;
 use aq_forms::queue;
@@ -12,8 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::step::{Kind, Subject};
-use crate::commands::source::place;
-use crate::record::{Record, duration_text};
+use crate::record::{Record, duration_text, time_text};
 
 pub(super) struct Picture(pub(super) BTreeMap<(Kind, String), (Subject, Settings)>);
 
@@ -83,8 +82,7 @@ impl Picture {
             all.push((Subject::new(Kind::Link, &link.name), settings));
         }
         for schedule in admin.schedules().await? {
-            let start =
-                schedule.start.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+            let start = schedule.start.map(time_text);
             let settings = Settings::default()
                 .with("start", start)
                 .with("window", schedule.window.map(duration_text))
@@ -105,7 +103,7 @@ impl Picture {
         }
         for source in admin.sources().await? {
             let settings = Settings::default()
-                .with("from", place(&source))
+                .with("from", place_of(&source))
                 .with("to", source.queue)
                 .with("selector", source.selector)
                 .with("rule", source.rule)
