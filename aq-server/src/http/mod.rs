@@ -4,7 +4,6 @@ mod access;
 mod api;
 mod capped;
 mod console;
-mod digest;
 mod error;
 mod exchange;
 mod openapi;

@@ -5,11 +5,10 @@
 //! which holds nothing. The login's name is in the receipt only so that a mistake gets a clear error.
 
 use aq_core::ErrorKind;
-use aq_core::ext::Receipt;
+use aq_core::ext::{Receipt, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 
-use crate::http::digest::digest;
 use crate::http::error::{Answer, Problem};
 
 /// What the receipts of one dequeue share.

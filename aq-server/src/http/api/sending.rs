@@ -1,4 +1,4 @@
-use aq_core::ext::{EnqueueExt, RequestKey};
+use aq_core::ext::{EnqueueExt, RequestKey, digest};
 use aq_core::trace::TraceContext;
 use aq_core::{Body, ContentType, Error, ErrorKind, Message};
 use aq_forms::message::Enqueued;
@@ -10,7 +10,6 @@ use serde_json::json;
 
 use super::incoming::{NewMessage, RawOptions};
 use crate::http::capped::capped;
-use crate::http::digest::digest;
 use crate::http::error::{Answer, Problem, within};
 use crate::http::exchange::{Input, Json, Query};
 use crate::http::openapi::Operation;
