@@ -1624,7 +1624,7 @@ $$;
 CREATE OR REPLACE FUNCTION aq._add_misses(target bigint, misses jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- Text that is not UTF-8 would keep every Rust client from reading the counts.
-    PERFORM length(convert_to(misses::text, 'UTF8'), 'UTF8') WHERE getdatabaseencoding() = 'SQL_ASCII';
+    PERFORM aq._count_characters(misses::text) WHERE getdatabaseencoding() = 'SQL_ASCII';
     INSERT INTO aq.miss
     SELECT target, consumer, added_in, kind, is_mistake, number, aq._now(), version, aq._excerpt(cause, 500), false FROM (
         SELECT DISTINCT ON (consumer, kind, is_mistake) *, count(*) OVER (PARTITION BY consumer, kind, is_mistake) AS number,
@@ -1662,7 +1662,7 @@ DECLARE
     dropped jsonb;
 BEGIN
     -- The rows wait for the time manager, which nothing in them may fail.
-    PERFORM length(convert_to(misses::text, 'UTF8'), 'UTF8') WHERE getdatabaseencoding() = 'SQL_ASCII';
+    PERFORM aq._count_characters(misses::text) WHERE getdatabaseencoding() = 'SQL_ASCII';
     SELECT jsonb_agg(m) FILTER (WHERE kind <> 'dropped'), jsonb_agg(m) FILTER (WHERE kind = 'dropped') INTO errors, dropped
     FROM jsonb_to_recordset(misses) AS m (consumer text, kind text, is_mistake boolean, version bigint, cause text)
     WHERE consumer IN ('', who) AND m IS NOT NULL;
@@ -3759,7 +3759,7 @@ BEGIN
     IF FOUND THEN
         PERFORM aq._refuse('dependent_objects_still_exist', NULL, 'transformation "%s" is used by %s', stored.name, dependent);
     END IF;
-    PERFORM aq._make_change('drop_definition', jsonb_build_object('category', 'transform', 'name', stored.key));
+    PERFORM aq._undefine('transform', stored.key);
     -- The grants of the servers' users must not pass to a later transformation of this name.
     UPDATE aq.definition SET source = (
         SELECT jsonb_object_agg(user_name, CASE WHEN account ? 'grants' THEN jsonb_set(account, '{grants}', (
@@ -3768,7 +3768,7 @@ BEGIN
         FROM jsonb_each(source::jsonb) accounts (user_name, account))
     WHERE CASE WHEN category = 'user accounts' AND source <> '' THEN source::jsonb @? '$.*.grants.transform' END;
     -- Clients keep what they have compiled for as long as a queue's version stands.
-    UPDATE aq.queue SET version = (SELECT revision FROM aq.state);
+    PERFORM aq._make_change('update_queue', jsonb_build_object('queue', id, 'settings', settings)) FROM aq.queue;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.create_transform(name text, function regproc, if_not_exists boolean DEFAULT false)
@@ -7017,7 +7017,7 @@ RETURNS SETOF aq.found LANGUAGE sql STABLE AS $$
     WHERE c.ctid = ANY (tids)
 $$;
 
--- What a copy adds to the size of an answer, as store::fitting measures it. It loads no body.
+-- What a copy adds to the size of an answer, as aq_store::fitting measures it. It loads no body.
 CREATE OR REPLACE FUNCTION aq._t0_size(copy tid, bodies boolean) RETURNS TABLE (bytes bigint) LANGUAGE sql STABLE AS $$
     SELECT (SELECT coalesce(octet_length(attributes), 0)::bigint
                    + CASE WHEN bodies OR c.unchecked IS NOT NULL THEN octet_length(body) ELSE 0 END
@@ -7453,7 +7453,7 @@ EXCEPTION WHEN OTHERS OR query_canceled THEN
 END $$;
 
 -- hold: 'lease', 'remove' or 'lock'. take: 'first', 'first_group', or 'among' the keys given.
--- most_bytes and isolates_suspects bound it as store::fitting does, and no copy beyond them is locked.
+-- most_bytes and isolates_suspects bound it as aq_store::fitting does, and no copy beyond them is locked.
 -- A copy whose last removal was rolled back has that counted before it is taken: here if "repair"
 -- is set, and otherwise by the caller, to whom it is reported, on a connection that will commit.
 CREATE OR REPLACE FUNCTION aq._t0_claim(

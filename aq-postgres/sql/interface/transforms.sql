@@ -182,7 +182,7 @@ BEGIN
     IF FOUND THEN
         PERFORM aq._refuse('dependent_objects_still_exist', NULL, 'transformation "%s" is used by %s', stored.name, dependent);
     END IF;
-    PERFORM aq._make_change('drop_definition', jsonb_build_object('category', 'transform', 'name', stored.key));
+    PERFORM aq._undefine('transform', stored.key);
     -- The grants of the servers' users must not pass to a later transformation of this name.
     UPDATE aq.definition SET source = (
         SELECT jsonb_object_agg(user_name, CASE WHEN account ? 'grants' THEN jsonb_set(account, '{grants}', (
@@ -191,7 +191,7 @@ BEGIN
         FROM jsonb_each(source::jsonb) accounts (user_name, account))
     WHERE CASE WHEN category = 'user accounts' AND source <> '' THEN source::jsonb @? '$.*.grants.transform' END;
     -- Clients keep what they have compiled for as long as a queue's version stands.
-    UPDATE aq.queue SET version = (SELECT revision FROM aq.state);
+    PERFORM aq._make_change('update_queue', jsonb_build_object('queue', id, 'settings', settings)) FROM aq.queue;
 END $$;
 
 CREATE OR REPLACE FUNCTION aq.create_transform(name text, function regproc, if_not_exists boolean DEFAULT false)

@@ -24,7 +24,7 @@ $$;
 CREATE OR REPLACE FUNCTION aq._add_misses(target bigint, misses jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- Text that is not UTF-8 would keep every Rust client from reading the counts.
-    PERFORM length(convert_to(misses::text, 'UTF8'), 'UTF8') WHERE getdatabaseencoding() = 'SQL_ASCII';
+    PERFORM aq._count_characters(misses::text) WHERE getdatabaseencoding() = 'SQL_ASCII';
     INSERT INTO aq.miss
     SELECT target, consumer, added_in, kind, is_mistake, number, aq._now(), version, aq._excerpt(cause, 500), false FROM (
         SELECT DISTINCT ON (consumer, kind, is_mistake) *, count(*) OVER (PARTITION BY consumer, kind, is_mistake) AS number,
@@ -62,7 +62,7 @@ DECLARE
     dropped jsonb;
 BEGIN
     -- The rows wait for the time manager, which nothing in them may fail.
-    PERFORM length(convert_to(misses::text, 'UTF8'), 'UTF8') WHERE getdatabaseencoding() = 'SQL_ASCII';
+    PERFORM aq._count_characters(misses::text) WHERE getdatabaseencoding() = 'SQL_ASCII';
     SELECT jsonb_agg(m) FILTER (WHERE kind <> 'dropped'), jsonb_agg(m) FILTER (WHERE kind = 'dropped') INTO errors, dropped
     FROM jsonb_to_recordset(misses) AS m (consumer text, kind text, is_mistake boolean, version bigint, cause text)
     WHERE consumer IN ('', who) AND m IS NOT NULL;

@@ -1,5 +1,5 @@
 -- hold: 'lease', 'remove' or 'lock'. take: 'first', 'first_group', or 'among' the keys given.
--- most_bytes and isolates_suspects bound it as store::fitting does, and no copy beyond them is locked.
+-- most_bytes and isolates_suspects bound it as aq_store::fitting does, and no copy beyond them is locked.
 -- A copy whose last removal was rolled back has that counted before it is taken: here if "repair"
 -- is set, and otherwise by the caller, to whom it is reported, on a connection that will commit.
 CREATE OR REPLACE FUNCTION aq._t0_claim(

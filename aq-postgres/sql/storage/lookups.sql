@@ -14,7 +14,7 @@ RETURNS SETOF aq.found LANGUAGE sql STABLE AS $$
     WHERE c.ctid = ANY (tids)
 $$;
 
--- What a copy adds to the size of an answer, as store::fitting measures it. It loads no body.
+-- What a copy adds to the size of an answer, as aq_store::fitting measures it. It loads no body.
 CREATE OR REPLACE FUNCTION aq._t0_size(copy tid, bodies boolean) RETURNS TABLE (bytes bigint) LANGUAGE sql STABLE AS $$
     SELECT (SELECT coalesce(octet_length(attributes), 0)::bigint
                    + CASE WHEN bodies OR c.unchecked IS NOT NULL THEN octet_length(body) ELSE 0 END
