@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use aq_model::name;
-use aq_store::{CopyKey, Miss, MissKind, MissRecord, QueueId, TurnedDown};
+use aq_store::{Miss, MissKind, MissRecord, QueueId, TurnedDown};
 
 use super::{Db, TxId};
 
@@ -80,10 +80,9 @@ impl Db {
         let kept_since = self.now() - aq_store::CAUSE_TIME;
         let old = self.misses.counts.values_mut().filter(|record| record.at <= kept_since);
         old.for_each(|record| record.latest.cause.clear());
-        self.misses.waiting.retain(|&seq, _| {
-            let next = self.copies.range(CopyKey { seq, ..CopyKey::default() }..).next();
-            next.is_some_and(|(key, _)| key.seq == seq)
-        });
+        let mut waiting = std::mem::take(&mut self.misses.waiting);
+        waiting.retain(|seq, _| self.copies_of(*seq).next().is_some());
+        self.misses.waiting = waiting;
     }
 
     fn count_miss(&mut self, queue: QueueId, miss: Miss) {

@@ -184,7 +184,7 @@ impl Db {
 }
 
 impl Entry {
-    fn is_kept(&self, now: Micros) -> bool {
+    pub(super) fn is_kept(&self, now: Micros) -> bool {
         self.copy.state != State::Processed || self.due_at > now
     }
 

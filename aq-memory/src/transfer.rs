@@ -39,9 +39,7 @@ impl Db {
     pub(super) fn dump(&self, queue: &QueueRecord) -> Vec<ExportRecord> {
         let now = self.now();
         let is_kept = |entry: &&Entry| {
-            entry.key().queue == queue.id
-                && !entry.is_uncommitted
-                && (entry.copy.state != State::Processed || entry.due_at > now)
+            entry.key().queue == queue.id && !entry.is_uncommitted && entry.is_kept(now)
         };
         let mut by_seq = BTreeMap::new();
         for entry in self.copies.values().filter(is_kept) {

@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use aq_model::Result;
 use aq_store::{
-    Amend, Amendment, Claim, CopyKey, DeliveryModes, Hold, Loss, Miss, NewMessage, Outcome, Proof,
-    QueueId, QueueRecord, Scan, Settle, Take, Token, View, Which,
+    Amend, Amendment, Claim, CopyKey, Hold, Loss, Miss, NewMessage, Outcome, Proof, QueueId,
+    QueueRecord, Scan, Settle, Take, Token, View, Which,
 };
 use serde::Serialize;
 use sqlx::error::BoxDynError;
@@ -82,13 +82,6 @@ impl<A: Arguments> Function<A> {
     /// A private function that anyone may call. `name` is without its leading underscore.
     pub(crate) fn open(name: &str) -> Self {
         Self::starting(format!("aq._{name}("))
-    }
-
-    /// Its name is the same in every release, since a running client learns of a newer format from it.
-    pub(crate) fn read_catalog() -> Self {
-        Self::starting("aq.read_catalog(".to_owned())
-            .literal("caller", "current_user")
-            .giving(Answer::Value("text"))
     }
 
     /// A function whose first argument says who calls it.
@@ -276,8 +269,12 @@ pub(crate) fn enqueue<A: Arguments>(
         .arg("delivery_times", any(messages, |new| new.message.deliver_at))
 }
 
+/// Its name is the same in every release, since a running client learns of a newer format from it.
 pub(crate) fn read_catalog<A: Arguments>(names: Option<&[String]>) -> Function<A> {
-    Function::read_catalog().arg("keys", names)
+    Function::starting("aq.read_catalog(".to_owned())
+        .literal("caller", "current_user")
+        .giving(Answer::Value("text"))
+        .arg("keys", names)
 }
 
 pub(crate) fn count_misses<A: Arguments>(queue: &QueueRecord, misses: &[Miss]) -> Function<A> {
@@ -327,10 +324,7 @@ pub(crate) fn claim(
         .arg("hold", hold)
         .arg("client", lease.map(|(client, _)| client))
         .arg("lease_token", lease.map(|(_, token)| token))
-        .arg(
-            "only_buffered",
-            (claim.modes != DeliveryModes::Both).then_some(claim.modes == DeliveryModes::Buffered),
-        )
+        .arg("only_buffered", claim.modes.only_buffered())
         .arg("bodies", claim.bodies)
         .arg("repair", repair)
         .arg("take", take)

@@ -7,38 +7,32 @@ use sqlx::Executor;
 
 use crate::PostgresStore;
 use crate::calls::Function;
-use crate::error::failed;
+use crate::error::{code, failed};
 
 #[async_trait]
 impl ClockStore for PostgresStore {
     async fn make_movable(&self) -> Result<bool> {
         const DUPLICATE_TABLE: &str = "42P07";
-        let pool = self.connections.pools().main.clone();
         // The statements of one simple query are one transaction.
         let script = concat!(
             include_str!("../sql/migrations/lock.sql"),
             include_str!("../sql/clock/make_movable.sql")
         );
-        let made = match self.cluster.get() {
-            Some(cluster) => cluster.execute_everywhere(script).await,
-            None => pool.execute(script).await.map(drop),
-        };
-        match made {
-            Ok(()) => Ok(true),
-            Err(sqlx::Error::Database(error))
-                if error.code().as_deref() == Some(DUPLICATE_TABLE) =>
-            {
-                Ok(false)
+        for server in self.every_server() {
+            match server.pools().main.execute(script).await {
+                Ok(_) => {}
+                Err(error) if code(&error) == DUPLICATE_TABLE => return Ok(false),
+                Err(error) => return Err(failed(error)),
             }
-            Err(error) => Err(failed(error)),
         }
+        Ok(true)
     }
 
     async fn advance(&self, by: Micros) -> Result<()> {
         let call = Function::open("test_clock_advance").arg("span", by).writing()?;
-        match self.cluster.get() {
-            Some(cluster) => cluster.run_everywhere(call).await,
-            None => self.connections.run(None, call).await.map(drop),
+        for server in self.every_server() {
+            server.run(None, call.clone()).await?;
         }
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use aq_model::{Error, MessageId, Result};
+use aq_model::{Error, ErrorKind, MessageId, Result};
 use aq_store::{Amend, CopyKey, DriverError, NewMessage, Proxy, QueueRecord, Settle};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -18,6 +18,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use sqlx::TypeInfo;
 
 use crate::calls::{self, Argument, Arguments, Function};
+use crate::cluster::absent;
 use crate::connections::{Call, Connections};
 use crate::error::{damaged, of_driver};
 use crate::rows::{check_refusal, get, only};
@@ -128,10 +129,26 @@ impl Joined<'_> {
         if let Some(IgnoredAny) = self.call_here(calls::settle(queue, settle, true)).await? {
             return Ok(settle.proof.copies().into_iter().map(|(key, ..)| key.clone()).collect());
         }
+        let error = self.why_not_here(queue).await;
         // The message will come again, so the work that was done for it must not commit. The cast fails.
         let failing = "SELECT $1::text::integer::text, $2::bytea".to_owned();
-        self.proxy.query(failing, Arc::new((elsewhere().to_string(), Vec::new()))).await.ok();
-        Err(elsewhere())
+        self.proxy.query(failing, Arc::new((error.to_string(), Vec::new()))).await.ok();
+        Err(error)
+    }
+
+    /// On a cluster a statement follows its queue, and so after a move it runs in another place.
+    async fn why_not_here(&self, queue: &QueueRecord) -> Error {
+        let has_left = self.connections.gate.is_some()
+            && absent(self.connections, &[queue.id]).await.is_ok_and(|gone| !gone.is_empty());
+        if !has_left {
+            return elsewhere();
+        }
+        let text = format!(
+            "queue {:?} has just been moved or dropped, so the message is not acknowledged; \
+             roll the transaction back",
+            queue.name
+        );
+        Error::new(ErrorKind::Busy, text)
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(&self, function: Function<Fields>) -> Result<T> {

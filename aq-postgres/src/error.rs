@@ -26,8 +26,7 @@ pub(crate) enum CommitRisk {
 
 pub(crate) fn convert(error: SqlxError, risk: CommitRisk) -> Error {
     let error = tunnel_failure(&error).unwrap_or(error);
-    let code =
-        error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned();
+    let code = code(&error);
     let cause =
         error.as_database_error().map_or_else(|| error.to_string(), |e| e.message().to_owned());
     let is_cut_off = matches!(error, SqlxError::Io(_) | SqlxError::Tls(_) | SqlxError::Protocol(_))
@@ -83,15 +82,14 @@ fn unreachable_by(cause: &str) -> (ErrorKind, String) {
 
 /// What a tunnel has reported in the server's place, as the failure to connect that it is.
 fn tunnel_failure(error: &SqlxError) -> Option<SqlxError> {
-    let answer = error.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
+    let answer = server_answer(error)?;
     let failure = || SqlxError::Io(std::io::Error::other(answer.message().to_owned()));
     (answer.routine() == Some(TUNNEL)).then(failure)
 }
 
 /// Citus reports a broken connection to another node as an internal error, with libpq's text.
 fn has_lost_a_node(error: &SqlxError) -> bool {
-    let answer = error.as_database_error().and_then(|e| e.try_downcast_ref::<PgDatabaseError>());
-    answer.is_some_and(|answer| {
+    server_answer(error).is_some_and(|answer| {
         answer.code() == "XX000"
             && matches!(
                 answer.routine(),
@@ -102,8 +100,8 @@ fn has_lost_a_node(error: &SqlxError) -> bool {
 }
 
 fn ends_the_session(error: &SqlxError) -> bool {
-    let error = error.as_database_error().and_then(|e| e.try_downcast_ref::<PgDatabaseError>());
-    error.is_some_and(|error| matches!(error.severity(), PgSeverity::Fatal | PgSeverity::Panic))
+    server_answer(error)
+        .is_some_and(|error| matches!(error.severity(), PgSeverity::Fatal | PgSeverity::Panic))
 }
 
 /// Whether the server has refused a statement, and the session goes on.
@@ -138,33 +136,37 @@ fn kind_of_code(code: &str) -> Option<ErrorKind> {
 
 /// A serialisation failure or a deadlock, after which the same statement may well succeed.
 pub(crate) fn is_conflict(error: &SqlxError) -> bool {
-    is_unserializable(error) || has_code(error, "40P01")
+    is_unserializable(error) || code(error) == "40P01"
 }
 
 pub(crate) fn is_unserializable(error: &SqlxError) -> bool {
-    has_code(error, "40001")
+    code(error) == "40001"
 }
 
 pub(crate) fn has_too_many_connections(error: &SqlxError) -> bool {
-    has_code(error, "53300")
+    code(error) == "53300"
 }
 
 pub(crate) fn is_read_only(error: &SqlxError) -> bool {
-    has_code(error, "25006")
+    code(error) == "25006"
 }
 
 /// Whether the server ended the statement, as `statement_timeout` does.
 pub(crate) fn was_cancelled(error: &Error) -> bool {
-    answer_in(error).and_then(DatabaseError::code).is_some_and(|code| code == "57014")
+    was_answered_with(error, "57014")
 }
 
 pub(crate) fn is_undefined_function(error: &Error) -> bool {
-    answer_in(error).and_then(DatabaseError::code).is_some_and(|code| code == "42883")
+    was_answered_with(error, "42883")
 }
 
 /// Whether the error is for want of an answer, rather than the server's refusal or AQ's verdict on it.
 pub(crate) fn is_unanswered(error: &Error) -> bool {
     error.source().is_some() && answer_in(error).is_none()
+}
+
+fn was_answered_with(error: &Error, wanted: &str) -> bool {
+    answer_in(error).and_then(DatabaseError::code).is_some_and(|code| code == wanted)
 }
 
 fn answer_in(error: &Error) -> Option<&dyn DatabaseError> {
@@ -173,8 +175,13 @@ fn answer_in(error: &Error) -> Option<&dyn DatabaseError> {
     causes.find_map(|cause| cause.downcast_ref::<Box<dyn DatabaseError>>()).map(AsRef::as_ref)
 }
 
-fn has_code(error: &SqlxError, wanted: &str) -> bool {
-    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == wanted)
+/// The SQLSTATE, which is empty if the server has not answered.
+pub(crate) fn code(error: &SqlxError) -> String {
+    error.as_database_error().and_then(DatabaseError::code).unwrap_or_default().into_owned()
+}
+
+fn server_answer(error: &SqlxError) -> Option<&PgDatabaseError> {
+    error.as_database_error()?.try_downcast_ref()
 }
 
 /// For an error that cannot have left a commit behind.

@@ -11,7 +11,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection};
 
 use crate::connections::{Connections, TIME_LIMIT};
-use crate::error::failed;
+use crate::error::{code, failed};
 use crate::pools::Purpose;
 use crate::rows::get;
 use crate::transactions::OwnTransaction;
@@ -144,10 +144,6 @@ impl Function {
             (Some(text), _) => Ok(Body::text(text)),
         }
     }
-}
-
-pub(crate) fn code(error: &sqlx::Error) -> String {
-    error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned()
 }
 
 fn blame(cause: &str) -> Error {

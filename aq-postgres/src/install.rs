@@ -3,13 +3,12 @@ use std::time::Duration;
 
 use aq_model::{Error, ErrorKind, Result};
 use aq_store::Format;
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Postgres, Row, Transaction,
-};
+use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool, Postgres, Row, Transaction};
 
 use crate::addresses::label;
 use crate::connections::{Connections, NO_TIMEOUTS, READ_COMMITTED};
-use crate::error::{failed, timed_out};
+use crate::error::failed;
+use crate::pools::connect_directly;
 use crate::removal::can_send_without_waiting;
 
 /// The text of one or more files under `sql/`, end to end.
@@ -236,7 +235,12 @@ async fn upgrade(connection: &mut PgConnection) -> Result<()> {
         _ => (sql!("migrations/begin_upgrade"), "cannot upgrade AQ's schema as its owner"),
     };
     let installed = connection.execute(AssertSqlSafe(start.to_owned() + &script(format))).await;
-    installed.map_err(|error| failed(error).context(trouble))?;
+    installed.map_err(|error| match failed(error).context(trouble) {
+        error if format > 0 && error.kind() == ErrorKind::PermissionDenied => error.with_advice(
+            "run `aqctl queue list` once as the role that owns the schema aq, which upgrades it",
+        ),
+        error => error,
+    })?;
     crate::misses::add_diagnoses(connection).await
 }
 
@@ -252,22 +256,18 @@ async fn renew(connection: &mut PgConnection) -> Result<()> {
 }
 
 async fn begin(pool: &PgPool, time_limit: Duration) -> Result<Transaction<'static, Postgres>> {
-    // A pool keeps trying a server that is down, and then does not say why it gave up.
-    let options = pool.connect_options();
     let probe = async {
         tokio::time::sleep(Duration::from_millis(300)).await;
-        match tokio::time::timeout(time_limit, options.connect()).await {
-            Ok(Ok(_)) => None,
-            Ok(Err(error)) => Some(error),
-            Err(_) => Some(timed_out()),
-        }
+        connect_directly(pool, time_limit).await.err()
     };
     // What was installed while this waited for the lock must be visible afterwards.
     let begun = tokio::select! {
         begun = pool.begin_with(READ_COMMITTED) => begun,
         Some(error) = probe => Err(error),
     };
-    begun.map_err(|error| failed(error).context(format!("cannot connect to {}", label(&options))))
+    begun.map_err(|error| {
+        failed(error).context(format!("cannot connect to {}", label(&pool.connect_options())))
+    })
 }
 
 pub(crate) async fn read_format(pool: &PgPool, time_limit: Duration) -> Result<Format> {
@@ -296,8 +296,7 @@ async fn outdated_format(connection: &mut PgConnection) -> Result<Option<usize>>
 }
 
 pub(crate) fn check_format(found: i64) -> Result<usize> {
-    let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
-    known.ok_or_else(|| aq_store::newer_format(found, known_format()))
+    Format::new(found, known_format()).check()
 }
 
 fn known_format() -> i64 {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::postgres::PgPoolOptions;
-use sqlx::{Connection, PgPool};
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::addresses::Addresses;
 use crate::connections::TIME_LIMIT;
-use crate::error::left_behind;
+use crate::error::{left_behind, timed_out};
 use crate::warm::WarmConnections;
 
 const PING_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -103,6 +103,15 @@ impl Pools {
         let others = futures::future::join_all(others.map(|purpose| close(self.of(purpose))));
         let _ = tokio::join!(timeout(TIME_LIMIT, service.close()), others);
     }
+}
+
+/// Connects as the pool would, but once. A pool keeps trying a server that is down, and then does not
+/// say why it gave up.
+pub(crate) async fn connect_directly(
+    pool: &PgPool,
+    time_limit: Duration,
+) -> sqlx::Result<PgConnection> {
+    timeout(time_limit, pool.connect_options().connect()).await.unwrap_or_else(|_| Err(timed_out()))
 }
 
 pub(crate) async fn close(pool: PgPool) {

@@ -10,8 +10,8 @@ use aq_model::{Error, ErrorKind, Result};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query, query_as, query_scalar};
 
 use crate::connections::{Connections, READ_COMMITTED, TIME_LIMIT};
-use crate::error::failed;
-use crate::functions::{code, limit_statements};
+use crate::error::{code, failed};
+use crate::functions::limit_statements;
 use crate::pools::Purpose;
 use crate::transactions::OwnTransaction;
 

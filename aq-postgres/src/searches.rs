@@ -15,11 +15,8 @@ pub(crate) async fn causes(
     queue: &QueueRecord,
     failed: Failed,
 ) -> Result<Vec<CauseRecord>> {
-    let dead_by = match failed {
-        Failed::DeadBy(time) => Some(time),
-        Failed::Retrying => None,
-    };
-    let call = Function::of(queue, "causes").arg("dead_by", dead_by).reading()?.unhurried();
+    let call =
+        Function::of(queue, "causes").arg("dead_by", failed.dead_by()).reading()?.unhurried();
     let mut tally = CauseTally::default();
     for row in &connections.run(None, call).await? {
         tally.add(CauseRecord {

@@ -33,6 +33,11 @@ impl TimeManager {
         self.declares_dead_from.get_or_init(|| Instant::now() + TIME_TO_REPORT);
     }
 
+    /// For one that takes the place of `first` on the same server.
+    pub(crate) fn await_reports_with(&mut self, first: &Self) {
+        self.declares_dead_from.clone_from(&first.declares_dead_from);
+    }
+
     pub(crate) async fn dead_clients(
         &self,
         connections: &Connections,

@@ -13,11 +13,8 @@ pub(crate) async fn causes(
     queue: QueueId,
     failed: Failed,
 ) -> Result<Vec<CauseRecord>> {
-    let dead_by = match failed {
-        Failed::DeadBy(time) => Some(time),
-        Failed::Retrying => None,
-    };
-    let mut rows = query_as(sql!("monitoring/causes")).bind(queue).bind(dead_by).fetch(connection);
+    let mut rows =
+        query_as(sql!("monitoring/causes")).bind(queue).bind(failed.dead_by()).fetch(connection);
     let mut tally = CauseTally::default();
     while let Some(row) = rows.try_next().await.or_aq()? {
         let (

@@ -119,8 +119,7 @@ pub(crate) async fn explain(connection: &mut SqliteConnection, error: Error) -> 
 }
 
 pub(crate) fn check_format(found: i64) -> Result<usize> {
-    let known = usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len());
-    known.ok_or_else(|| aq_store::newer_format(found, known_format()))
+    Format::new(found, known_format()).check()
 }
 
 async fn switch_to_wal(connection: &mut SqliteConnection, time_limit: Duration) -> Result<()> {

@@ -43,6 +43,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use aq_model::{Error, ErrorKind, Result};
+use aq_store::to_json;
 use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 
@@ -133,8 +134,4 @@ impl SqliteStore {
     fn create_file(&self) {
         self.creation.call_once(|| self.new_file.as_deref().into_iter().for_each(new_file::create));
     }
-}
-
-fn to_json(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(error::damaged)
 }

@@ -122,10 +122,7 @@ impl Select<'_> {
             .bind(self.correlation)
             .bind(self.limit)
             .bind(self.bodies)
-            .bind(
-                (self.modes != DeliveryModes::Both)
-                    .then_some(self.modes == DeliveryModes::Buffered),
-            )
+            .bind(self.modes.only_buffered())
             .bind(self.early)
             .bind(self.out_of_turn)
             .bind(&self.sought)

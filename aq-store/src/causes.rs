@@ -20,6 +20,16 @@ pub enum Failed {
     Retrying,
 }
 
+impl Failed {
+    /// The time of [`DeadBy`](Self::DeadBy), for a store to bind.
+    pub fn dead_by(self) -> Option<Micros> {
+        match self {
+            Self::DeadBy(time) => Some(time),
+            Self::Retrying => None,
+        }
+    }
+}
+
 /// Failed copies with one queue, consumer, reason and [pattern](error_pattern) of their last error.
 #[derive(Clone, Debug, Default)]
 pub struct CauseRecord {

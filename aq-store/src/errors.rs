@@ -25,14 +25,6 @@ pub fn not_a_transaction<C>() -> Error {
     Error::invalid(format!("in_tx needs an open transaction on a {expected}; begin one first"))
 }
 
-/// The error for a database whose format is newer than the store knows.
-pub fn newer_format(found: i64, known: i64) -> Error {
-    let message = format!(
-        "the database has AQ format {found}, but this program knows only up to {known}; upgrade it"
-    );
-    Error::new(ErrorKind::IncompatibleFormat, message)
-}
-
 /// The warning that a store logs once it has migrated a database.
 pub fn upgraded(database: impl std::fmt::Display, from: usize, to: usize) -> String {
     format!(

@@ -37,11 +37,6 @@ pub enum ExportRecord {
 }
 
 impl ExportRecord {
-    /// A [`ExportRecord::DedupKey`] that no purge frees.
-    pub fn dedup_key(key: String, id: MessageId, expires_at: Micros) -> Self {
-        Self::DedupKey { key, id, expires_at, copies: None }
-    }
-
     /// A [`ExportRecord::Checkpoint`].
     pub fn checkpoint(name: String, version: i64, state: String) -> Self {
         Self::Checkpoint { name, version, state }

@@ -80,9 +80,7 @@ pub use catalog::{
 pub use causes::{CauseRecord, CauseTally, Failed, error_pattern, scrambled};
 pub use checkpoint::{Checkpoint, PutCheckpoint};
 pub use delivery_limits::{Allowance, ClaimLimits, DeliveryLimits, Rate};
-pub use errors::{
-    closed, lease_lost, newer_format, not_a_transaction, stale, still_running, upgraded,
-};
+pub use errors::{closed, lease_lost, not_a_transaction, stale, still_running, upgraded};
 pub use export::{ExportRecord, ExportedCopy, ExportedMessage};
 pub use finding::{Finding, FindingKind, Severity, counted, roughly};
 pub use grants::{Grant, Privilege};

@@ -45,8 +45,7 @@ impl QueueRecord {
 
     /// The name as its subscriber spells it.
     pub fn consumer_name(&self, key: &str) -> Option<String> {
-        let mut names = self.subscribers.iter().map(|subscriber| subscriber.name.as_str());
-        let name = names.find(|name| name.eq_ignore_ascii_case(key)).unwrap_or(key);
+        let name = self.find_subscriber(key).map_or(key, |subscriber| &subscriber.name);
         (!name.is_empty()).then(|| name.to_owned())
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aq_model::time::saturating_micros;
-use aq_model::{DeadReason, MessageId};
+use aq_model::{DeadReason, Error, ErrorKind, MessageId, Result};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Micros, QueueId};
@@ -167,6 +167,17 @@ impl Format {
     /// The database's version, and the store's.
     pub fn new(found: i64, known: i64) -> Self {
         Self { found, known }
+    }
+
+    /// The number of migrations that have run, or an error if the store does not know them all.
+    pub fn check(self) -> Result<usize> {
+        let Self { found, known } = self;
+        usize::try_from(found).ok().filter(|_| found <= known).ok_or_else(|| {
+            let text = format!(
+                "the database has AQ format {found}, but this program knows only up to {known}; upgrade it"
+            );
+            Error::new(ErrorKind::IncompatibleFormat, text)
+        })
     }
 }
 

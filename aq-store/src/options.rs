@@ -50,6 +50,11 @@ pub enum DeliveryModes {
 named_enum!(DeliveryModes, "delivery mode");
 
 impl DeliveryModes {
+    /// Whether the one kind that is included is the buffered one; `None` if both are.
+    pub fn only_buffered(self) -> Option<bool> {
+        (self != Self::Both).then_some(self == Self::Buffered)
+    }
+
     /// Whether a message of this kind is included.
     pub fn admits(self, is_buffered: bool) -> bool {
         self != if is_buffered { Self::Persistent } else { Self::Buffered }

@@ -12,6 +12,7 @@ use super::Cluster;
 use super::node::{COORDINATOR, Node};
 use crate::PostgresStore;
 use crate::calls::Function;
+use crate::connections::Connections;
 use crate::error::{damaged, is_undefined_function};
 use crate::rows::{get, only};
 
@@ -50,12 +51,17 @@ impl Cluster {
                 }
             }
         }
+        let mut has_refreshed = false;
         for table in
             catalog.tables.iter_mut().chain(catalog.queues.iter_mut().map(|queue| &mut queue.table))
         {
             let group = group(&table.settings.node)?;
-            let address = self.members.get(group).await.map(|node| node.address.clone());
-            table.settings.node = Some(address.unwrap_or_else(|_| format!("group {group}")));
+            if !has_refreshed && self.members.known(group).is_none() {
+                self.members.refresh().await.ok();
+                has_refreshed = true;
+            }
+            let address = self.members.known(group).map(|node| node.address.clone());
+            table.settings.node = Some(address.unwrap_or_else(|| format!("group {group}")));
         }
         Ok(())
     }
@@ -170,15 +176,9 @@ impl Cluster {
             let answer =
                 ask(node.open().await?.clone(), share).await.map_err(|error| node.blame(error));
             // A node would answer for a queue that has just left it as for an empty one.
-            let call = Function::open("absent").arg("sources", ids).reading()?;
-            let absent = node
-                .store
-                .connections
-                .run_as_service(call)
-                .await
-                .map_err(|error| node.blame(error))?;
-            for row in &absent {
-                if self.next_home(get(row, 0)?, &node).await?.is_some() {
+            let gone = absent(&node.store.connections, &ids).await;
+            for queue in gone.map_err(|error| node.blame(error))? {
+                if self.next_home(queue, &node).await?.is_some() {
                     return Ok(None);
                 }
             }
@@ -194,4 +194,10 @@ impl Cluster {
 async fn stays_on(node: &PostgresStore, queue: QueueId) -> Result<bool> {
     let call = Function::open("stays_here").arg("source", queue).reading()?;
     get(only(&node.connections.run_as_service(call).await?)?, 0)
+}
+
+/// Those of the queues that do not live on this node. It waits for no move.
+pub(crate) async fn absent(node: &Connections, queues: &[QueueId]) -> Result<Vec<QueueId>> {
+    let call = Function::open("absent").arg("sources", queues).reading()?;
+    node.run_as_service(call).await?.iter().map(|row| get(row, 0)).collect()
 }

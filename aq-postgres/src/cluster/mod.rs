@@ -21,15 +21,16 @@ use std::sync::Arc;
 use aq_model::{Error, ErrorKind, Result};
 use futures::future::join_all;
 use parking_lot::Mutex;
-use sqlx::Executor;
 
 use crate::PostgresStore;
 use crate::calls::Function;
-use crate::connections::{Call, Connections};
+use crate::connections::Connections;
 use crate::rows::{get, only};
 use directory::Directory;
 use node::{COORDINATOR, Node};
 use rounds::Rounds;
+
+pub(crate) use directory::absent;
 
 pub(crate) struct Cluster {
     members: Arc<Members>,
@@ -66,22 +67,6 @@ impl Cluster {
     pub(crate) async fn close(&self) {
         self.rounds.close().await;
         join_all(self.members.all().iter().map(|node| node.close())).await;
-    }
-
-    /// Runs statements that take no arguments on every node.
-    pub(crate) async fn execute_everywhere(&self, script: &'static str) -> sqlx::Result<()> {
-        for node in self.members.all() {
-            node.store.connections.pools().main.execute(script).await?;
-        }
-        Ok(())
-    }
-
-    /// Makes a call on every node, and fails if one is down.
-    pub(crate) async fn run_everywhere(&self, call: Call) -> Result<()> {
-        for node in self.members.all() {
-            node.store.connections.run(None, call.clone()).await?;
-        }
-        Ok(())
     }
 }
 
@@ -162,6 +147,12 @@ impl PostgresStore {
     /// This store; or on a cluster the coordinator's, whose transactions can reach the other nodes.
     pub(crate) fn first_node(&self) -> &Self {
         self.cluster.get().map_or(self, |cluster| cluster.coordinator())
+    }
+
+    /// The connections to this server or, on a cluster, to each node.
+    pub(crate) fn every_server(&self) -> Vec<Connections> {
+        let Some(cluster) = self.cluster.get() else { return vec![self.connections.clone()] };
+        cluster.members.all().iter().map(|node| node.store.connections.clone()).collect()
     }
 
     /// A store with the same settings, on other connections.

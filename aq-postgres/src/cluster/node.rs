@@ -6,7 +6,7 @@ use std::time::Duration;
 use aq_model::{Error, ErrorKind, Result};
 use aq_store::{Outage, Store, random_id};
 use parking_lot::Mutex;
-use sqlx::{ConnectOptions, Connection, Executor, Row};
+use sqlx::{Connection, Executor, Row};
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,6 +15,7 @@ use super::gate::Gate;
 use crate::addresses::label;
 use crate::connections::{Call, Connections};
 use crate::error::{failed, has_too_many_connections, silent};
+use crate::pools::connect_directly;
 use crate::watch::Wakeups;
 use crate::{PostgresStore, install};
 
@@ -46,7 +47,7 @@ struct Standing {
 }
 
 impl Node {
-    /// It shares the connections of the store that found the cluster.
+    /// It shares the connections of the store that found the cluster, which has made the start-up checks.
     pub(super) async fn coordinator(first: &PostgresStore) -> Result<Arc<Self>> {
         let pool = first.connections.pools().main.clone();
         let found = pool.fetch_one(include_str!("../../sql/cluster/find_coordinator.sql")).await;
@@ -61,10 +62,10 @@ impl Node {
         let gate = Gate { node: COORDINATOR, sender: random_id() };
         let mut store = first.like(first.connections.through(gate, &first.connections));
         store.url.clone_from(&first.url);
+        store.time_manager.await_reports_with(&first.time_manager);
         let address = address.unwrap_or_else(|| label(&pool.connect_options()));
         let node =
             Self::new(COORDINATOR, address, store, found.try_get("installer").map_err(failed)?);
-        node.store.install_alone().await?;
         node.opened.set(()).ok();
         node.note_listing(true, 0);
         Ok(node)
@@ -115,7 +116,7 @@ impl Node {
         })
     }
 
-    /// Its store. A pool would keep trying a server that is down, so a node that has been failing is asked first.
+    /// Its store. A node that has been failing is first asked whether it is up.
     pub(super) async fn open(&self) -> Result<&Arc<PostgresStore>> {
         if self.is_failing() {
             self.try_to_connect().await.map_err(|error| self.blame(error))?;
@@ -129,9 +130,8 @@ impl Node {
     }
 
     async fn try_to_connect(&self) -> Result<()> {
-        let options = self.store.connections.pools().main.connect_options();
-        let connected = timeout(PROBE_TIME_LIMIT, options.connect()).await.map_err(|_| silent())?;
-        match connected {
+        let pools = self.store.connections.pools();
+        match connect_directly(&pools.main, PROBE_TIME_LIMIT).await {
             Ok(connection) => connection.close().await.map_err(failed),
             // The server is up, and the connections that this client has may well work.
             Err(error) if has_too_many_connections(&error) => Ok(()),

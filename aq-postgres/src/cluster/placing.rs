@@ -17,13 +17,14 @@ use crate::calls::Function;
 #[async_trait]
 impl CatalogStore for Cluster {
     async fn read(&self, via: Via<'_>, names: Option<&[String]>) -> Result<Catalog> {
-        self.read_catalog(via, names).await
+        let mut catalog = self.coordinator().read(via, names).await?;
+        self.learn(&mut catalog).await.map(|()| catalog)
     }
 
     async fn change(&self, revision: i64, changes: &[Change]) -> Result<()> {
         // A reservation lasts by its holder's heartbeat on the coordinator.
         self.ensure_heartbeat(&self.members.coordinator).await?;
-        let (mut changes, mut chosen) = (changes.to_vec(), Vec::new());
+        let (mut changes, mut chosen) = (changes.to_vec(), Vec::<i32>::new());
         for change in &mut changes {
             if let Change::PutTable { name, settings } = change
                 && let Some(asked) = settings.node.take()
@@ -34,8 +35,11 @@ impl CatalogStore for Cluster {
                     .tables
                     .is_empty()
             {
-                chosen.push(self.choose(&asked, &chosen).await?);
-                settings.node = chosen.last().map(i32::to_string);
+                let yet_to_make =
+                    |node: &Node| chosen.iter().map(|group| i64::from(*group == node.group)).sum();
+                let group = self.choose(&asked, yet_to_make).await?;
+                chosen.push(group);
+                settings.node = Some(group.to_string());
             }
         }
         self.coordinator().change(revision, &changes).await
@@ -63,7 +67,7 @@ impl ClusterStore for Cluster {
             .into_iter()
             .find(|node| table.settings.node.as_ref() == Some(&node.address));
         let target = self
-            .choose_with(node, |node| {
+            .choose(node, |node| {
                 -i64::from(present.as_ref().is_some_and(|own| own.group == node.group))
             })
             .await?;
@@ -73,26 +77,9 @@ impl ClusterStore for Cluster {
 }
 
 impl Cluster {
-    pub(super) async fn read_catalog(
-        &self,
-        via: Via<'_>,
-        names: Option<&[String]>,
-    ) -> Result<Catalog> {
-        let mut catalog = self.coordinator().read(via, names).await?;
-        self.learn(&mut catalog).await.map(|()| catalog)
-    }
-
-    /// `chosen` has the nodes of tables that are yet to be made.
-    async fn choose(&self, asked: &str, chosen: &[i32]) -> Result<i32> {
-        self.choose_with(asked, |node| {
-            chosen.iter().map(|group| i64::from(*group == node.group)).sum()
-        })
-        .await
-    }
-
     /// The group of the node at that address. For any node, it is the working worker with the fewest
     /// queue tables, counting `more_tables`; or the coordinator, in a cluster with no workers.
-    async fn choose_with(&self, asked: &str, more_tables: impl Fn(&Node) -> i64) -> Result<i32> {
+    async fn choose(&self, asked: &str, more_tables: impl Fn(&Node) -> i64) -> Result<i32> {
         self.members.refresh().await?;
         self.members.enlist().await;
         let all = self.members.all();

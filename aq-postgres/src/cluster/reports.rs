@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use aq_model::{ErrorKind, MessageId, Result};
 use aq_store::{
-    CauseRecord, Counts, DeadGroupRecord, Failed, Failures, Finding, FindingKind, HoldRecord,
-    Micros, Miss, MissRecord, QueueId, QueueRecord, RetryCount, Severity, Statistics, Store, Tx,
-    counted,
+    CatalogStore, CauseRecord, Counts, DeadGroupRecord, Failed, Failures, Finding, FindingKind,
+    HoldRecord, Micros, Miss, MissRecord, QueueId, QueueRecord, RetryCount, Severity, Statistics,
+    Store, Tx, Via, counted,
 };
 use async_trait::async_trait;
 use futures::future::join_all;
@@ -125,7 +125,7 @@ impl Cluster {
         let nodes = self.members.all();
         let examined = join_all(nodes.iter().map(|node| examine(node, old_after))).await;
         let mut findings: Vec<Finding> = examined.into_iter().collect::<Result<Vec<_>>>()?.concat();
-        let tables = self.read_catalog(aq_store::Via::Pool, None).await?.tables;
+        let tables = self.read(Via::Pool, None).await?.tables;
         let is_known = |address: &String| nodes.iter().any(|node| node.address == *address);
         for table in tables.iter().filter(|table| !table.settings.node.iter().all(is_known)) {
             findings.push(Finding::new(
