@@ -454,17 +454,7 @@ pub(crate) fn as_literal(name: &str) -> String {
 
 /// Whether a claim would find anything, or else when to look again.
 pub(crate) fn outlook(queue: &QueueRecord, claim: &Claim, floors: &Known) -> Result<Call> {
-    let first = Scan {
-        view: View::Takeable,
-        consumer: Some(claim.consumer.clone()),
-        id: None,
-        correlation: None,
-        after: None,
-        fresh_from: 0,
-        limit: 1,
-        max_bytes: u64::MAX,
-        bodies: false,
-    };
+    let first = Scan::first(View::Takeable, Some(claim.consumer.clone()), 1);
     scan(queue, &first, floors, false)
 }
 

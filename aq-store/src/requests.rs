@@ -35,6 +35,25 @@ pub struct Claim {
     pub limits: ClaimLimits,
 }
 
+impl Claim {
+    /// Takes the first `limit` copies, without their bodies and with no other bound.
+    pub fn first(consumer: String, limit: u32, hold: Hold) -> Self {
+        Self {
+            consumer,
+            limit,
+            max_bytes: u64::MAX,
+            isolates_suspects: false,
+            hold,
+            take: Take::First,
+            modes: DeliveryModes::Both,
+            bodies: false,
+            holding: Vec::new(),
+            expects_nothing: false,
+            limits: ClaimLimits::default(),
+        }
+    }
+}
+
 /// How many copies of a claim or a scan go into its answer. Each is given in order, as its size and
 /// whether it is a [suspect to isolate](Claim::isolates_suspects). The first always fits.
 ///
@@ -229,6 +248,23 @@ pub struct Scan {
     pub max_bytes: u64,
     /// Whether to read the bodies.
     pub bodies: bool,
+}
+
+impl Scan {
+    /// Reads the first `limit` copies of a view, without their bodies and with no other bound.
+    pub fn first(view: View, consumer: Option<String>, limit: u32) -> Self {
+        Self {
+            view,
+            consumer,
+            id: None,
+            correlation: None,
+            after: None,
+            fresh_from: 0,
+            limit,
+            max_bytes: u64::MAX,
+            bodies: false,
+        }
+    }
 }
 
 /// A set of copies with an order.
