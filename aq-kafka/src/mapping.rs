@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use aq_core::ext::digest;
 use aq_core::ext::jms::{from_millis, to_millis};
 use aq_core::{Body, BodyKind, ContentType, Limits, Message, MessageId, Received, Result, Value};
 use bytes::Bytes;
 use krafka::{ConsumerRecord, Record};
-use sha2::{Digest, Sha256};
 
 const CONTENT_TYPE: &str = "content-type";
 const ID: &str = "aq-message-id";
@@ -188,7 +188,7 @@ pub(crate) fn decode(record: &ConsumerRecord, wanted: Option<BodyKind>) -> Recei
 
     let id = header(ID).and_then(|id| id.parse().ok()).unwrap_or_else(|| {
         let (partition, offset) = (record.partition.to_be_bytes(), record.offset.to_be_bytes());
-        MessageId::from_bytes(digest(&[record.topic.as_bytes(), &partition, &offset]).to_be_bytes())
+        MessageId::from_bytes(digest([record.topic.as_bytes(), &partition, &offset]).to_be_bytes())
     });
     let written_at = from_millis(record.timestamp).unwrap_or_else(SystemTime::now);
     Received::new(message, id, written_at).with_queue(&*record.topic)
@@ -212,7 +212,7 @@ fn as_text(bytes: &[u8]) -> Option<&str> {
 
 /// The group key for a record's key that cannot be one.
 fn stand_in(key: &[u8]) -> String {
-    format!("kafka:{:032x}", digest(&[key]))
+    format!("kafka:{:032x}", digest([key]))
 }
 
 /// The whole record, for a reject that cannot be kept as a message: a line with the key, a line for
@@ -234,16 +234,7 @@ pub(crate) fn as_bytes(record: &ConsumerRecord) -> Vec<u8> {
 pub(crate) fn fingerprint(record: &ConsumerRecord) -> Option<String> {
     let sent = header(record, DEDUP_KEY).filter(|key| !key.is_empty())?;
     let [key, value] = [&record.key, &record.value].map(|part| part.as_deref().unwrap_or_default());
-    Some(format!("{:032x}", digest(&[sent.as_bytes(), key, value])))
-}
-
-fn digest(parts: &[&[u8]]) -> u128 {
-    let mut digest = Sha256::new();
-    for part in parts {
-        digest.update((part.len() as u64).to_be_bytes());
-        digest.update(part);
-    }
-    digest.finalize().iter().take(16).fold(0, |number, byte| number << 8 | u128::from(*byte))
+    Some(format!("{:032x}", digest([sent.as_bytes(), key, value])))
 }
 
 #[cfg(test)]
