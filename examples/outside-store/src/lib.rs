@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use aq::store::{
-    Amend, Capabilities, CatalogStore, CheckpointStore, Claim, ClientStore, ClockStore, CopyKey,
-    Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore, Micros, NewMessage,
-    QueueRecord, RecurringStore, RoutineStore, Scan, Settle, Signals, Statistics, Store,
-    StoreTransaction, TransferStore, Tx, async_trait,
+    Amend, Capabilities, CatalogStore, CheckpointStore, Claim, ClientStore, ClockStore,
+    ClusterStore, CopyKey, Finding, Format, Found, HistoryStore, HomeStore, Maintain, MessageStore,
+    Micros, NewMessage, QueueRecord, RecurringStore, RoutineStore, Scan, Settle, Signals,
+    Statistics, Store, StoreTransaction, TransferStore, Tx, UncheckedStore, async_trait,
 };
 use aq::{Config, Direction, Error, ErrorKind, MemoryStore, MessageId, Result};
 
@@ -120,6 +120,14 @@ impl<S: Store> Store for Metered<S> {
 
     fn clock(&self) -> Option<&dyn ClockStore> {
         self.inner.clock()
+    }
+
+    fn unchecked(&self) -> Option<&dyn UncheckedStore> {
+        self.inner.unchecked()
+    }
+
+    fn cluster(&self) -> Option<&dyn ClusterStore> {
+        self.inner.cluster()
     }
 }
 
