@@ -1,13 +1,8 @@
 //! What Oracle adds to the standard.
 
 use aq::{BodyKind, Mapping, QueueSpec, Subscriber};
-use serde_json::json;
 
 use crate::support::*;
-
-fn priced(price: f64) -> Result<AdtMessage> {
-    AdtMessage::json(&json!({ "price": price }))
-}
 
 async fn prices(consumer: &mut Consumer) -> Result<Vec<f64>> {
     let mut prices = Vec::new();

@@ -8,6 +8,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
 use crate::support::*;
+use crate::this_test::this_test_again;
 
 const VICTIM_URL: &str = "AQ_TEST_VICTIM_URL";
 const SAYS: &str = "the victim says: ";
@@ -23,9 +24,9 @@ struct Victim {
 
 impl Victim {
     fn start(db: &Db) -> Self {
-        let test = std::thread::current().name().unwrap().to_owned();
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args([&test, "--exact", "--include-ignored", "--nocapture"]);
+        let [program, arguments @ ..] = this_test_again();
+        let mut command = Command::new(program);
+        command.args(arguments);
         command.env(VICTIM_URL, db.place.url()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut process = command.spawn().unwrap();
         Self { output: BufReader::new(process.stdout.take().unwrap()).lines(), process }

@@ -10,6 +10,8 @@ mod own_server;
 #[allow(dead_code, reason = "shared with the tests of the adapter")]
 #[path = "../servers/mod.rs"]
 mod servers;
+#[path = "../stores/this_test.rs"]
+mod this_test;
 #[macro_use]
 mod support;
 

@@ -1,7 +1,6 @@
 //! Pipelines that a factory has named, on send and on receive.
 
 use aq::{Config, Mapping};
-use serde_json::json;
 
 use crate::support::*;
 
@@ -13,10 +12,6 @@ fn halving(site: &Site) -> ConnectionFactory {
 /// A name that the factory does not know may be that of a stored one, which no broker has.
 fn unknown_name(site: &Site) -> ErrorKind {
     if site.broker().is_some() { Unsupported } else { IllegalArgument }
-}
-
-fn priced(price: f64) -> Result<AdtMessage> {
-    AdtMessage::json(&json!({ "price": price }))
 }
 
 fn price(message: &ReceivedMessage) -> Result<Option<f64>> {

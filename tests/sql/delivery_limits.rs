@@ -27,8 +27,7 @@ async fn unwanted_messages_use_no_ticket(aq: &aq::Aq, sql: &mut Session, send: &
 #[tokio::test]
 async fn unwanted_messages_use_no_ticket_on_sqlite() {
     let file = <crate::fixtures::Sqlite as aq_testkit::Fixture>::create().await;
-    let aq = crate::support::connect(&file.url()).await;
-    let mut sql = Session::Sqlite(sqlx::SqliteConnection::connect(&file.url()).await.unwrap());
+    let (aq, mut sql) = crate::support::open_sqlite(&file).await;
     let send = "INSERT INTO aq_enqueue (queue, payload, correlation)
                 VALUES ('jobs', 'x', 'no'), ('jobs', 'x', 'no'), ('jobs', 'x', 'yes')";
     unwanted_messages_use_no_ticket(&aq, &mut sql, send).await;

@@ -5,20 +5,14 @@ use std::time::Duration;
 use aq::monitoring::{Finding, FindingKind, Severity};
 use aq::{Aq, ErrorKind, Message, QueueSpec};
 use aq_testkit::Fixture;
-use sqlx::{Connection, SqliteConnection};
 
 use crate::fixtures::Sqlite;
-use crate::support::{Session, connect};
+use crate::support::{Session, open_sqlite};
 
 /// The findings of a kind that name something. Other tests share the server.
 async fn found(aq: &Aq, kind: FindingKind, naming: &str) -> Vec<Finding> {
     let all = aq.admin().doctor().patience(Duration::ZERO).await.unwrap().into_iter();
     all.filter(|finding| finding.kind == kind && finding.problem.contains(naming)).collect()
-}
-
-async fn sqlite(file: &Sqlite) -> (Aq, Session) {
-    let aq = connect(&file.url()).await;
-    (aq, Session::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap()))
 }
 
 /// A count stores nothing if it does not get a lock soon, so this counts until the query agrees.
@@ -61,14 +55,14 @@ async fn check_stored_counts_and_snapshots(aq: &Aq, sql: &mut Session, prefix: &
 #[tokio::test]
 async fn sqlite_stores_counts_and_snapshots() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     check_stored_counts_and_snapshots(&aq, &mut sql, "aq_").await;
 }
 
 #[tokio::test]
 async fn on_sqlite_a_held_write_lock_is_found_and_stops_no_count() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     aq.admin().create_queue("jobs").await.unwrap();
     aq.queue("jobs").enqueue_all(vec!["x"; 1500]).await.unwrap();
     sql.run("BEGIN IMMEDIATE").await;
@@ -81,7 +75,7 @@ async fn on_sqlite_a_held_write_lock_is_found_and_stops_no_count() {
 #[tokio::test]
 async fn on_sqlite_an_old_read_that_swells_the_log_is_found() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     aq.admin().create_queue("jobs").await.unwrap();
     sql.run("BEGIN; SELECT * FROM aq_queues").await;
     aq.queue("jobs").enqueue_all(vec![Message::bytes(vec![7; 1 << 20]); 34]).await.unwrap();
@@ -93,7 +87,7 @@ async fn on_sqlite_an_old_read_that_swells_the_log_is_found() {
 #[tokio::test]
 async fn on_sqlite_storing_goes_on_past_a_turn_that_stores_nothing() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     aq.admin().create_queue("jobs").await.unwrap();
     aq.queue("jobs").enqueue_all(vec!["x"; 19_000]).await.unwrap();
     aq.close().await;
@@ -111,7 +105,7 @@ async fn on_sqlite_storing_goes_on_past_a_turn_that_stores_nothing() {
 #[tokio::test]
 async fn the_doctor_lets_no_message_expire() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     aq.admin().create_queue("jobs").await.unwrap();
     aq.queue("jobs").enqueue("x").await.unwrap();
     aq.close().await;

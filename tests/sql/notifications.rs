@@ -3,7 +3,6 @@
 use aq::notify::{Endpoint, Event, Registration};
 use aq::{Aq, ErrorKind, Grant, Privilege, QueueSpec};
 
-use crate::propagation::until;
 use crate::support::{Database, PATIENCE, Role, Session};
 
 /// An administrator who is no superuser, with a table `heard` and a function `hear` that fills it.
@@ -37,22 +36,22 @@ on_postgres! {
         tokio::spawn(owner.runner().run());
         let id = sql.value("SELECT aq.enqueue('jobs', 'a')").await;
         let heard = format!("{}|{id}|'); DROP TABLE heard; --", role.name);
-        until(&mut sql, "SELECT who, news ->> 'id', news ->> 'context' FROM heard", &heard).await;
+        sql.until("SELECT who, news ->> 'id', news ->> 'context' FROM heard", &heard).await;
         let shown = format!("desk|jobs|ready|function|public.hear|{}|1", role.name);
-        until(&mut sql, "SELECT name, queue, event, kind, address, registrant, sent FROM aq.registrations", &shown).await;
+        sql.until("SELECT name, queue, event, kind, address, registrant, sent FROM aq.registrations", &shown).await;
         sql.gives("SELECT ready FROM aq.stats WHERE queue = 'jobs'", &["1"]).await;
 
         own.run("ALTER FUNCTION hear SECURITY INVOKER; SELECT aq.enqueue('jobs', 'b')").await;
-        until(&mut sql, &format!("SELECT ({ERROR}) LIKE '%must be SECURITY DEFINER%'"), "t").await;
+        sql.until(&format!("SELECT ({ERROR}) LIKE '%must be SECURITY DEFINER%'"), "t").await;
         own.run(
             "CREATE FUNCTION sneak() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN RETURN NULL; END';
              CREATE CONSTRAINT TRIGGER sneak AFTER INSERT ON heard INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION sneak();
              ALTER FUNCTION hear SECURITY DEFINER",
         ).await;
-        until(&mut sql, &format!("SELECT ({ERROR}) LIKE '%deferrable trigger \"sneak\"%'"), "t").await;
+        sql.until(&format!("SELECT ({ERROR}) LIKE '%deferrable trigger \"sneak\"%'"), "t").await;
         sql.gives("SELECT count(*) FROM heard", &["1"]).await;
         own.run("DROP FUNCTION sneak CASCADE").await;
-        until(&mut sql, "SELECT count(*) FROM heard", "2").await;
+        sql.until("SELECT count(*) FROM heard", "2").await;
         owner.close().await;
     }
 
@@ -63,7 +62,7 @@ on_postgres! {
         aq.admin().register("desk", Registration::new("jobs").on(Event::Push), endpoint).await.unwrap();
         owner.queue("jobs").enqueue_all(["a", "poison", "b", "slow", "c", "climb", "d"]).await.unwrap();
         tokio::spawn(owner.runner().run());
-        until(&mut sql, "SELECT ready + in_flight, dequeued, dead FROM aq.stats WHERE queue = 'jobs'", "0|4|3").await;
+        sql.until("SELECT ready + in_flight, dequeued, dead FROM aq.stats WHERE queue = 'jobs'", "0|4|3").await;
         sql.gives("SELECT news ->> 'body' FROM heard ORDER BY n", &["a", "b", "c", "d"]).await;
         let errors = sql.value("SELECT last_error FROM aq.messages").await;
         for cause in ["it is poison", "statement timeout", "within security-definer function"] {
@@ -79,9 +78,9 @@ on_postgres! {
         aq.admin().register("desk", Registration::new("jobs").on(Event::Push), Endpoint::function("hear")).await.unwrap();
         owner.queue("jobs").enqueue_all(["a", "b", "c"]).await.unwrap();
         tokio::spawn(owner.runner().run());
-        until(&mut sql, "SELECT failures >= 3 FROM aq.registrations", "t").await;
+        sql.until("SELECT failures >= 3 FROM aq.registrations", "t").await;
         own.run("ALTER TABLE mislaid RENAME TO heard").await;
-        until(&mut sql, "SELECT count(*), max(news ->> 'attempts') FROM heard", "3|0").await;
+        sql.until("SELECT count(*), max(news ->> 'attempts') FROM heard", "3|0").await;
         owner.close().await;
     }
 
@@ -100,9 +99,9 @@ on_postgres! {
         aq.admin().register("desk", Registration::new("jobs").on(Event::Push), Endpoint::function("use")).await.unwrap();
         owner.queue("jobs").enqueue_all(["a", "b"]).await.unwrap();
         tokio::spawn(owner.runner().run());
-        until(&mut sql, "SELECT failures >= 3 OR dead > 0 FROM aq.registrations, aq.stats WHERE stats.queue = 'jobs' AND stats.consumer IS NULL", "t").await;
+        sql.until("SELECT failures >= 3 OR dead > 0 FROM aq.registrations, aq.stats WHERE stats.queue = 'jobs' AND stats.consumer IS NULL", "t").await;
         own.run("INSERT INTO known VALUES ('a'), ('b')").await;
-        until(&mut sql, "SELECT ready + in_flight, dequeued, dead FROM aq.stats WHERE queue = 'jobs'", "0|2|0").await;
+        sql.until("SELECT ready + in_flight, dequeued, dead FROM aq.stats WHERE queue = 'jobs'", "0|2|0").await;
         sql.gives(&format!("SELECT ({ERROR}) LIKE '%violates foreign key%'"), &["t"]).await;
         sql.gives("SELECT payload_text, attempts FROM aq.dequeue('onward', count => 9) ORDER BY 1", &["a|0", "b|0"]).await;
         owner.close().await;
@@ -117,9 +116,9 @@ on_postgres! {
         aq.admin().register("desk", Registration::new("jobs").on(Event::Push), Endpoint::function("hear")).await.unwrap();
         let (runner, _) = role.open().await;
         tokio::spawn(runner.runner().run());
-        until(&mut sql, &format!("SELECT ({ERROR}) LIKE '%lacks EXECUTE%'"), "t").await;
+        sql.until(&format!("SELECT ({ERROR}) LIKE '%lacks EXECUTE%'"), "t").await;
         own.run("GRANT EXECUTE ON FUNCTION hear TO PUBLIC").await;
-        until(&mut sql, "SELECT news ->> 'attempts' FROM heard", "0").await;
+        sql.until("SELECT news ->> 'attempts' FROM heard", "0").await;
         runner.close().await;
     }
 
@@ -178,7 +177,7 @@ on_postgres! {
         // The replacement inherits the message that is yet to be announced.
         own.run("SELECT aq.enqueue('jobs', 'x', correlation => 'new'), aq.register('desk', 'jobs', 'note')").await;
         tokio::spawn(owner.runner().run());
-        until(&mut sql, "SELECT sum(sent) FROM aq.registrations", "2").await;
+        sql.until("SELECT sum(sent) FROM aq.registrations", "2").await;
         sql.gives("SELECT news ->> 'event', coalesce(news ->> 'error', news ->> 'correlation'), who FROM heard ORDER BY 1",
                   &[&format!("dead_letter|new|{}", role.name), &format!("ready|new|{}", role.name)]).await;
         let listed = aq.admin().registrations().await.unwrap();

@@ -2,7 +2,6 @@
 
 use aq::{Grant, Privilege};
 
-use crate::propagation::until;
 use crate::support::{Database, Session};
 
 /// The queue `jobs`, and a function `work` that fills the table `done` and then does as its message says.
@@ -91,15 +90,15 @@ on_postgres! {
         tokio::join!(looping.refuses(FOREVER, "57014"), async {
             sql.sees_waiting_for("PgSleep").await;
             let later = sql.value("SELECT txid_current() % 4294967296").await;
-            until(&mut sql, &format!("SELECT age(backend_xmin) < age('{later}'::xid) {OF_THE_LOOP}"), "t").await;
+            sql.until(&format!("SELECT age(backend_xmin) < age('{later}'::xid) {OF_THE_LOOP}"), "t").await;
 
             // A stop neither waits for the loop nor ends it.
             sql.run("SELECT aq.stop_queue('jobs', 'DEQUEUE')").await;
             sql.run("SELECT aq.enqueue('jobs', 'stale', expiration => '1 ms'), aq.enqueue('jobs', 'a')").await;
-            until(&mut sql, "SELECT payload_text FROM aq.messages WHERE dead_reason = 'expired'", "stale").await;
+            sql.until("SELECT payload_text FROM aq.messages WHERE dead_reason = 'expired'", "stale").await;
             sql.gives(DONE, &[""]).await;
             sql.run("SELECT aq.start_queue('jobs')").await;
-            until(&mut sql, DONE, "a").await;
+            sql.until(DONE, "a").await;
             cancel_the_loop(&mut sql).await;
         });
     }

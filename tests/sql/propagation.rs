@@ -2,7 +2,6 @@
 
 use aq::{Aq, ErrorKind, Grant, Link, Privilege, QueueSpec, Schedule, Scope, Secret, Subscriber};
 use aq_testkit::Fixture;
-use sqlx::{Connection, SqliteConnection};
 
 use crate::fixtures::{Postgres, Sqlite};
 use crate::support::{PATIENCE, Session, connect};
@@ -18,33 +17,24 @@ async fn forward(aq: &Aq, link: &str) {
     tokio::spawn(aq.runner().run());
 }
 
-pub(crate) async fn until(sql: &mut Session, query: &str, row: &str) {
-    let shown = async { while sql.value(query).await != row {} };
-    tokio::time::timeout(PATIENCE, shown).await.expect(row);
-}
-
 #[tokio::test]
 async fn the_views_on_sqlite_show_links_schedules_and_progress() {
     let (near, far) = (Sqlite::create().await, Sqlite::create().await);
     let aq = connect(&near.url()).await;
     forward(&aq, &far.url()).await;
-    let mut sql = Session::Sqlite(SqliteConnection::connect(&near.url()).await.unwrap());
+    let mut sql = Session::on_sqlite(&near).await;
     sql.gives("SELECT name FROM aq_links", &["far"]).await;
     sql.gives(
         "SELECT link, enabled, window_length, every FROM aq_schedules",
         &["far|1|3600.0|7200.0"],
     )
     .await;
-    until(
-        &mut sql,
-        "SELECT pending, last_error LIKE '%does not exist%' FROM aq_propagations",
-        "1|1",
-    )
-    .await;
+    sql.until("SELECT pending, last_error LIKE '%does not exist%' FROM aq_propagations", "1|1")
+        .await;
     connect(&far.url()).await.admin().create_queue("inbox").await.unwrap();
     let progress =
         "SELECT subscriber, target_queue, attended, forwarded, failures FROM aq_propagations";
-    until(&mut sql, progress, "Out|inbox|1|1|0").await;
+    sql.until(progress, "Out|inbox|1|1|0").await;
     aq.close().await;
 }
 
@@ -58,10 +48,10 @@ on_postgres! {
         let mut link = role.url.clone();
         link.set_path(&far.name);
         forward(&aq, link.as_str()).await;
-        until(&mut sql, "SELECT pending, last_error LIKE '%lacks the AQ privilege enqueue%' FROM aq.propagations", "1|t").await;
+        sql.until("SELECT pending, last_error LIKE '%lacks the AQ privilege enqueue%' FROM aq.propagations", "1|t").await;
         far_aq.admin().grant(Grant::on_queue(Privilege::Enqueue, "inbox", &role.name)).await.unwrap();
         let progress = "SELECT subscriber, target_queue, attended, forwarded, failures FROM aq.propagations";
-        until(&mut sql, progress, "Out|inbox|t|1|0").await;
+        sql.until(progress, "Out|inbox|t|1|0").await;
         sql.gives("SELECT link, enabled, window_length, every FROM aq.schedules", &["far|t|01:00:00|02:00:00"]).await;
         let address = sql.value("SELECT address FROM aq.links").await;
         assert!(address.ends_with(&far.name) && !address.contains(role.url.password().unwrap()));
@@ -164,10 +154,10 @@ on_postgres! {
 
         tokio::spawn(aq.runner().run());
         let progress = "SELECT string_agg(subscriber || forwarded, ' ' ORDER BY subscriber) FROM aq.propagations";
-        until(&mut sql, progress, "near1 out0").await;
+        sql.until(progress, "near1 out0").await;
         sql.gives("SELECT payload_text FROM aq.dequeue('local', 'desk')", &["a"]).await;
         sql.run("SELECT aq.enable_propagation(link => 'far')").await;
-        until(&mut sql, progress, "near1 out1").await;
+        sql.until(progress, "near1 out1").await;
         assert_eq!(crate::support::drain(&far_aq, "inbox", None).await, ["a"]);
 
         for (target, error) in [

@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use sqlx::{Connection, SqliteConnection};
 
 use crate::fixtures::Sqlite;
-use crate::support::{Session, connect, drain};
+use crate::support::{Session, connect, drain, open_sqlite};
 
 const BIG: &str = "tab.user_data.amount > 100";
 /// SQL cannot judge these two.
@@ -30,11 +30,6 @@ async fn topic(aq: &Aq, queue: &str, rules: &[(&str, &str)]) {
 async fn totals(aq: &Aq) -> [u64; 3] {
     let total = aq.admin().stats("news").await.unwrap().routing.total;
     [total.unrouted_dropped, total.unrouted_refused, total.rule_errors]
-}
-
-async fn sqlite(file: &Sqlite) -> (Aq, Session) {
-    let aq = connect(&file.url()).await;
-    (aq, Session::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap()))
 }
 
 /// Sends to `news`, with a deduplication key unless that is `NULL`.
@@ -116,21 +111,21 @@ async fn check_unchecked_copies(aq: &Aq, sql: &mut Session, prefix: &str) {
 #[tokio::test]
 async fn sqlite_counts_with_no_rust_running() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     check_a_topic_without_subscribers(&aq, &mut sql, "aq_").await;
 }
 
 #[tokio::test]
 async fn on_sqlite_consumers_count_what_they_judge() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     check_unchecked_copies(&aq, &mut sql, "aq_").await;
 }
 
 #[tokio::test]
 async fn unchecked_copies_count_after_an_import_too() {
     let (file, memory) = (Sqlite::create().await, connect("memory:").await);
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     publish_unchecked(&aq, &mut sql).await;
     let mut export = Vec::new();
     aq.admin().export(&mut export, aq::Traffic::Stop).await.unwrap();
@@ -141,7 +136,7 @@ async fn unchecked_copies_count_after_an_import_too() {
 #[tokio::test]
 async fn a_runner_counts_what_it_judges() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     topic(&aq, "news", &[]).await;
     aq.admin().create_queue("inbox").await.unwrap();
     aq.admin()
@@ -161,7 +156,7 @@ async fn a_runner_counts_what_it_judges() {
 #[tokio::test]
 async fn a_refusal_in_a_deferred_transaction_is_not_replaced_by_busy() {
     let file = Sqlite::create().await;
-    let (aq, mut sql) = sqlite(&file).await;
+    let (aq, mut sql) = open_sqlite(&file).await;
     topic(&aq, "news", &[]).await;
     sql.run("BEGIN IMMEDIATE").await;
     let mut connection = SqliteConnection::connect(&file.url()).await.unwrap();

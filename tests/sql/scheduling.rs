@@ -5,7 +5,6 @@ use std::time::{Duration, UNIX_EPOCH};
 use aq::{ErrorKind, Message, State};
 use aq_testkit::Fixture;
 use futures::TryStreamExt;
-use sqlx::{Connection, SqliteConnection};
 
 use crate::fixtures::Sqlite;
 use crate::support::{self, Session, drain};
@@ -153,7 +152,7 @@ async fn sqlite_takes_a_time_as_text_or_seconds_and_shows_errors() {
     let file = Sqlite::create().await;
     let aq = support::connect(&file.url()).await;
     aq.admin().create_queue("q").await.unwrap();
-    let mut sql = Session::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap());
+    let mut sql = Session::on_sqlite(&file).await;
     let send = |time: &str| {
         format!("INSERT INTO aq_enqueue (queue, payload, deliver_at) VALUES ('q', 'a', {time})")
     };

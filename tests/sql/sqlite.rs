@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use aq::{Aq, BodyKind, QueueSpec, Subscriber, Value};
 use aq_testkit::Fixture;
-use sqlx::{Connection, SqliteConnection};
 
 use crate::fixtures::Sqlite;
 use crate::support::{self, Session, browse, drain};
@@ -13,7 +12,7 @@ async fn open(queues: impl IntoIterator<Item = QueueSpec>) -> (Sqlite, Aq, Sessi
     for spec in queues {
         aq.admin().create_queue(spec).await.unwrap();
     }
-    let session = Session::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap());
+    let session = Session::on_sqlite(&file).await;
     (file, aq, session)
 }
 

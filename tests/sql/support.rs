@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::fixtures::Postgres;
+use crate::fixtures::{Postgres, Sqlite};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -101,12 +101,20 @@ pub(crate) async fn connect(url: &str) -> Aq {
         .unwrap()
 }
 
+pub(crate) async fn open_sqlite(file: &Sqlite) -> (Aq, Session) {
+    (connect(&file.url()).await, Session::on_sqlite(file).await)
+}
+
 pub(crate) enum Session {
     Postgres(PgConnection),
     Sqlite(SqliteConnection),
 }
 
 impl Session {
+    pub(crate) async fn on_sqlite(file: &Sqlite) -> Self {
+        Self::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap())
+    }
+
     /// Each row as its values with `|` between them. NULL is empty.
     pub(crate) async fn try_rows(&mut self, sql: &str) -> sqlx::Result<Vec<String>> {
         macro_rules! fetch {
@@ -135,6 +143,12 @@ impl Session {
 
     pub(crate) async fn gives(&mut self, sql: &str, rows: &[&str]) {
         assert_eq!(self.run(sql).await, rows, "{sql}");
+    }
+
+    /// Repeats the query without a pause, so that it sees even a row that soon changes again.
+    pub(crate) async fn until(&mut self, sql: &str, row: &str) {
+        let shown = async { while self.value(sql).await != row {} };
+        assert!(timeout(PATIENCE, shown).await.is_ok(), "{sql}: {row:?} does not come");
     }
 
     /// The statement must fail, with `text` somewhere in `CODE: message`.

@@ -136,7 +136,7 @@ on_postgres! {
         sql.run("CREATE FUNCTION stall(text) RETURNS text LANGUAGE sql AS 'SELECT pg_cancel_backend(pg_backend_pid()); SELECT pg_sleep(60)::text';
                  SELECT aq.create_queue('q'), aq.create_transform('stall', 'stall'), aq.enqueue('q', 'a')").await;
         sql.refuses("SELECT aq.dequeue('q', transform => 'stall')", "57014").await;
-        crate::propagation::until(&mut sql, "SELECT attempts FROM aq.messages", "1").await;
+        sql.until("SELECT attempts FROM aq.messages", "1").await;
     }
 
     async fn a_composite_value_is_json_and_other_payloads_keep_their_kinds(db) {

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use aq::{Aq, Config, QueueSpec, Subscriber};
 use aq_testkit::Fixture;
-use sqlx::{Connection, SqliteConnection};
 
 use crate::fixtures::Sqlite;
-use crate::support::{PATIENCE, Session, connect, drain};
+use crate::support::{Session, connect, drain};
 
 const COUNTS: &str =
     "SELECT ready, (SELECT unrouted_dropped FROM aq.routing_stats WHERE subscriber IS NULL)
@@ -24,25 +23,16 @@ async fn bystander(url: &str) -> Aq {
     Config::default().lease_time(Duration::from_secs(2)).connect(url).await.unwrap()
 }
 
-async fn until(sql: &mut Session, query: &str, answer: &str) {
-    let looking = async {
-        while sql.value(query).await != answer {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, looking).await.expect(query);
-}
-
 #[tokio::test]
 async fn sqlite_s_counts_come_right_with_no_consumer() {
     let file = Sqlite::create().await;
     let aq = bystander(&file.url()).await;
     topic(&aq).await;
-    let mut sql = Session::Sqlite(SqliteConnection::connect(&file.url()).await.unwrap());
+    let mut sql = Session::on_sqlite(&file).await;
     let send = "INSERT INTO aq_enqueue (queue, payload, correlation)
                 VALUES ('news', 'a', 'us'), ('news', 'b', 'eu'), ('news', 'c', 'uk')";
     sql.run(send).await;
-    until(&mut sql, &COUNTS.replace("aq.", "aq_"), "1|2").await;
+    sql.until(&COUNTS.replace("aq.", "aq_"), "1|2").await;
     sql.gives("SELECT payload, unchecked FROM aq_messages", &["b|0"]).await;
     assert_eq!(drain(&aq, "news", Some("europe")).await, ["b"]);
 }
@@ -64,8 +54,8 @@ on_postgres! {
         for wanted in ["100", "200", "300"] {
             sql.gives("SELECT payload_text FROM aq.dequeue('news', 'europe', wait => 20)", &[wanted]).await;
         }
-        until(&mut sql, COUNTS, "0|297").await;
-        until(&mut sql, "SELECT count(*) FROM aq.awaiting_judgement", "0").await;
+        sql.until(COUNTS, "0|297").await;
+        sql.until("SELECT count(*) FROM aq.awaiting_judgement", "0").await;
         judge.close().await;
     }
 

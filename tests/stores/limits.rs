@@ -27,8 +27,7 @@ fn capped(part: &str, cpu_seconds: u32, test: impl Future<Output = ()>) {
     // The cap is on data, since the address space counts what threads merely reserve.
     let script = format!(r#"ulimit -d {MOST_KIB} && ulimit -t {cpu_seconds} && exec "$@""#);
     let mut command = std::process::Command::new("sh");
-    command.args(["-c", &script, "sh"]).arg(std::env::current_exe().unwrap());
-    command.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored"]);
+    command.args(["-c", &script, "sh"]).args(crate::this_test::this_test_again());
     let output = command.env(CAPPED_PART, part).output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(

@@ -27,6 +27,7 @@ mod replicas;
 mod shop;
 mod sqlite;
 mod sqlite_modes;
+mod this_test;
 mod with_sqlx;
 
 /// How long a test waits for something that must happen.
@@ -40,13 +41,6 @@ async fn until(what: &str, mut has_happened: impl AsyncFnMut() -> bool) {
         }
     };
     tokio::time::timeout(PATIENCE * 2, polling).await.expect(what);
-}
-
-/// The program and arguments that run the current test again, as a process of its own.
-fn this_test_again() -> [std::ffi::OsString; 5] {
-    let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
-    let test = test.name().unwrap().into();
-    [program.into(), test, "--exact".into(), "--include-ignored".into(), "--nocapture".into()]
 }
 
 mod on_sqlite {

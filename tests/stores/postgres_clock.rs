@@ -7,7 +7,7 @@ use aq_testkit::Fixture;
 use tokio::process::Command;
 
 use crate::fixtures::Postgres;
-use crate::this_test_again;
+use crate::this_test::this_test_again;
 
 const URL: &str = "AQ_TEST_SKEWED_URL";
 const MINUTE: Duration = Duration::from_secs(60);

@@ -12,7 +12,8 @@ use url::Url;
 
 use crate::cable::through;
 use crate::replicas::{Replicas, connect, holds};
-use crate::{PATIENCE, this_test_again, until};
+use crate::this_test::this_test_again;
+use crate::{PATIENCE, until};
 
 const ROLE: &str = "AQ_TEST_ROLE";
 const URL: &str = "AQ_TEST_BOTH_URL";

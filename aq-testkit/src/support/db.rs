@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aq_core::monitoring::Finding;
 use aq_core::store::{Store, StoreTransaction};
 use aq_core::{Aq, Config, Delivery, Queue, QueueSpec, Result, Stats};
 use async_trait::async_trait;
@@ -228,6 +229,12 @@ impl Db {
 
     pub(crate) async fn census_of(&self, queue: &str, consumer: &str) -> Result<String> {
         Ok(census(&self.admin().stats(queue).await?.consumers[consumer]))
+    }
+
+    /// The doctor's findings, without those about the server, which other tests share.
+    pub(crate) async fn findings(&self, patience: Duration) -> Result<Vec<Finding>> {
+        let all = self.admin().doctor().patience(patience).await?;
+        Ok(all.into_iter().filter(|finding| finding.queue.is_some()).collect())
     }
 
     pub(crate) async fn until_census(&self, queue: &str, expected: &str) -> Result<()> {

@@ -6,19 +6,13 @@ use aq_core::{Error, Scope};
 
 use crate::support::*;
 
-/// Those about the server are left out, since other tests share it.
-async fn findings(db: &Db) -> Result<Vec<Finding>> {
-    let all = db.admin().doctor().patience(HOUR).await?;
-    Ok(all.into_iter().filter(|finding| finding.queue.is_some()).collect())
-}
-
 /// Each finding in words, such as `critical no_consumer news/Ann`.
 async fn verdicts(db: &Db) -> Result<Vec<String>> {
     let words = |finding: Finding| {
         let place = Vec::from_iter(finding.queue.into_iter().chain(finding.consumer)).join("/");
         format!("{} {} {place}", finding.severity, finding.kind)
     };
-    Ok(findings(db).await?.into_iter().map(words).collect())
+    Ok(db.findings(HOUR).await?.into_iter().map(words).collect())
 }
 
 pub(super) async fn an_old_backlog_is_judged_by_who_consumes_it(db: &Db) -> Verdict {
@@ -28,7 +22,9 @@ pub(super) async fn an_old_backlog_is_judged_by_who_consumes_it(db: &Db) -> Verd
     assert_eq!(verdicts(db).await?, NOTHING);
     db.advance_clock(2 * HOUR).await;
     assert_eq!(verdicts(db).await?, ["critical no_consumer news/Ann"]);
-    assert!(findings(db).await?[0].problem.starts_with("3 messages ready, the oldest due 2 h ago"));
+    assert!(
+        db.findings(HOUR).await?[0].problem.starts_with("3 messages ready, the oldest due 2 h ago")
+    );
 
     let mut consumer = news.consumer("ann");
     until(["warning slow_consumer news/Ann"], async || verdicts(db).await).await?;
@@ -38,7 +34,7 @@ pub(super) async fn an_old_backlog_is_judged_by_who_consumes_it(db: &Db) -> Verd
 
     consumer.try_next().await?.unwrap().ack().await?;
     assert_eq!(verdicts(db).await?, ["warning slow_consumer news/Ann"]);
-    assert!(findings(db).await?[0].problem.contains("1 consumed in the last"));
+    assert!(db.findings(HOUR).await?[0].problem.contains("1 consumed in the last"));
     Ok(())
 }
 
@@ -96,7 +92,7 @@ pub(super) async fn propagation_that_is_unserved_disabled_or_failing_is_found(db
     until(["critical propagation_failing news/out"], async || verdicts(db).await).await?;
     let names_the_target =
         |found: Vec<Finding>| found.iter().any(|f| f.problem.contains("\"inbox\""));
-    until(true, async || findings(db).await.map(names_the_target)).await?;
+    until(true, async || db.findings(HOUR).await.map(names_the_target)).await?;
     far.admin().create_queue("inbox").await?;
     Ok(until(NOTHING, async || verdicts(db).await).await?)
 }
@@ -120,7 +116,7 @@ pub(super) async fn a_registration_that_is_unserved_or_failing_is_found(db: &Db)
     jobs.enqueue("a").await?;
     tokio::spawn(db.runner().notifier(Broken).run());
     until(["warning notification_failing jobs"], async || verdicts(db).await).await?;
-    assert!(findings(db).await?[0].problem.contains("cracked"));
+    assert!(db.findings(HOUR).await?[0].problem.contains("cracked"));
     Ok(())
 }
 

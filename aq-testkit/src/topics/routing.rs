@@ -6,6 +6,8 @@ use aq_core::{DeliveryModes, Queue};
 
 use crate::support::*;
 
+const DOCTOR_PATIENCE: Duration = Duration::from_secs(99 * HOUR.as_secs());
+
 const BIG: &str = "tab.user_data.amount > 100";
 
 async fn topic(db: &Db, rules: &[(&str, &str)]) -> Result<Queue> {
@@ -41,15 +43,11 @@ fn cause(example: &Option<Example>) -> &str {
     example.as_ref().unwrap().cause.as_deref().unwrap()
 }
 
-async fn findings(db: &Db) -> Result<Vec<Finding>> {
-    let all = db.admin().doctor().patience(99 * HOUR).await?;
-    Ok(all.into_iter().filter(|finding| finding.queue.is_some()).collect())
-}
-
 async fn verdicts(db: &Db) -> Result<Vec<String>> {
     let words =
         |it: Finding| format!("{} {} {}", it.severity, it.kind, it.consumer.unwrap_or_default());
-    Ok(findings(db).await?.into_iter().map(|it| words(it).trim_end().to_owned()).collect())
+    let found = db.findings(DOCTOR_PATIENCE).await?;
+    Ok(found.into_iter().map(|it| words(it).trim_end().to_owned()).collect())
 }
 
 pub(super) async fn a_dropped_message_is_counted_with_its_latest_cause(db: &Db) -> Verdict {
@@ -326,7 +324,7 @@ pub(super) async fn the_doctor_warns_of_a_failing_rule_until_it_is_mended(db: &D
     let news = topic(db, &[("Big", BIG), ("all", "")]).await?;
     news.enqueue(bad_amount()).await?;
     assert_eq!(verdicts(db).await?, ["warning rule_failing Big"]);
-    assert!(findings(db).await?[0].problem.contains("'1,500' is not a number"));
+    assert!(db.findings(DOCTOR_PATIENCE).await?[0].problem.contains("'1,500' is not a number"));
 
     // The sender is mended.
     db.advance_clock(2 * HOUR).await;
@@ -343,7 +341,7 @@ pub(super) async fn the_doctor_warns_of_a_failing_rule_until_it_is_mended(db: &D
     assert_eq!(totals(db).await?, [0, 0, 2]);
 
     news.enqueue(order(r#"{"amount": "many"}"#)).await?;
-    let problem = findings(db).await?.remove(0).problem;
+    let problem = db.findings(DOCTOR_PATIENCE).await?.remove(0).problem;
     assert!(problem.contains("3 messages so in all, under this rule and any earlier"), "{problem}");
     Ok(())
 }
@@ -358,7 +356,7 @@ pub(super) async fn the_doctor_tells_a_mistake_from_filtering(db: &Db) -> Verdic
     publish(order(r#"{"region": "EU"}"#)).await?;
     publish(order("{}")).await?;
     assert_eq!(verdicts(db).await?, ["warning rule_mismatch europe"]);
-    assert!(findings(db).await?[0].problem.contains("write tab.user_data.region"));
+    assert!(db.findings(DOCTOR_PATIENCE).await?[0].problem.contains("write tab.user_data.region"));
     let mended = Subscriber::new("europe").rule("tab.user_data.region = 'EU'");
     db.admin().alter_subscriber("news", mended).await?;
     assert_eq!(verdicts(db).await?, NOTHING);

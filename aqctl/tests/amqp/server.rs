@@ -1,7 +1,6 @@
 //! A listener inside the test's process.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
 
 use aq::amqp::Listener;
 use aq::{Aq, Authenticator, QueueSpec};
@@ -10,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, PATIENCE};
-use crate::harness::Db;
+use crate::harness::{Db, until};
 
 pub(crate) struct Server {
     pub(crate) aq: Aq,
@@ -89,11 +88,7 @@ impl Server {
     /// For what no frame tells of.
     #[track_caller]
     pub(crate) fn until(&self, holds: impl Fn(&Self) -> bool) {
-        let start = Instant::now();
-        while !holds(self) {
-            assert!(start.elapsed() < PATIENCE, "it never came to hold");
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        until("it holds", || holds(self));
     }
 }
 

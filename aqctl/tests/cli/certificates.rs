@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rcgen::{CertifiedKey, KeyPair};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use crate::harness::{Db, Running};
+use crate::harness::Db;
 
 type Pair = CertifiedKey<KeyPair>;
 
@@ -23,11 +23,6 @@ fn connect(address: &str, trusted: &Pair) -> Option<StreamOwned<ClientConnection
     let mut client = ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
     let mut socket = TcpStream::connect(address).unwrap();
     client.complete_io(&mut socket).ok().map(|_| StreamOwned::new(client, socket))
-}
-
-#[track_caller]
-fn until_it_says(server: &mut Running, text: &str) {
-    while !server.next_error_line().contains(text) {}
 }
 
 #[test]
@@ -53,13 +48,13 @@ fn both_servers_take_a_renewed_certificate_and_sit_out_a_broken_one() {
     let mut open = connect(&addresses[1], &old).unwrap();
 
     std::fs::remove_file(db.path("cert.pem")).unwrap();
-    until_it_says(&mut server, "keeping the old certificate: cannot read a PEM certificate");
+    server.until_it_says("keeping the old certificate: cannot read a PEM certificate");
     replace("cert.pem", &new.cert.pem());
-    until_it_says(&mut server, "keeping the old certificate: cannot use cert.pem with key.pem");
+    server.until_it_says("keeping the old certificate: cannot use cert.pem with key.pem");
     assert_eq!(serves(&old), [true; 2]);
 
     replace("key.pem", &new.signing_key.serialize_pem());
-    until_it_says(&mut server, "now serving the certificate in cert.pem");
+    server.until_it_says("now serving the certificate in cert.pem");
     assert_eq!([serves(&old), serves(&new)], [[false; 2], [true; 2]]);
     open.write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
     let mut status = [0; 12];

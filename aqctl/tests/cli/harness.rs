@@ -3,10 +3,14 @@
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tempfile::TempDir;
+
+/// A real wait that is not meant to run out.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 
 pub(crate) struct Db {
     pub(crate) url: String,
@@ -152,6 +156,17 @@ impl Running {
         read_line(self.child().stderr.as_mut().unwrap())
     }
 
+    /// Reads standard error up to this text. No line on the way may show one of the tests' secrets.
+    pub(crate) fn until_it_says(&mut self, text: &str) {
+        loop {
+            let line = self.next_error_line();
+            assert!(!line.contains("t0ken") && !line.contains("s3cret"), "{line}");
+            if line.contains(text) {
+                return;
+            }
+        }
+    }
+
     pub(crate) fn signal(&mut self, signal: rustix::process::Signal) {
         rustix::process::kill_process(rustix::process::Pid::from_child(self.child()), signal)
             .unwrap();
@@ -167,6 +182,15 @@ impl Drop for Running {
         if let Some(child) = &mut self.0 {
             child.kill().and_then(|()| child.wait()).ok();
         }
+    }
+}
+
+#[track_caller]
+pub(crate) fn until(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !has_happened() {
+        assert!(started.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(50));
     }
 }
 

@@ -7,7 +7,6 @@ use serde_json::json;
 
 use crate::endpoints::{Arrival, Server, behind_starttls};
 use crate::harness::{Db, Running, lines};
-use crate::notifications::until_it_says;
 
 on_both_databases!(
     a_burst_makes_one_digest_which_outlasts_its_runner,
@@ -134,8 +133,8 @@ fn a_login_waits_for_starttls_and_a_trusted_certificate() {
         Running::of(command)
     };
     enqueue(&db, 1);
-    until_it_says(&mut serve_at(server.address.port(), &certificate), "STARTTLS is not supported");
-    until_it_says(&mut serve_at(port, &stranger), "invalid peer certificate");
+    serve_at(server.address.port(), &certificate).until_it_says("STARTTLS is not supported");
+    serve_at(port, &stranger).until_it_says("invalid peer certificate");
     let _runner = serve_at(port, &certificate);
     assert!(server.next().opening.starts_with("AUTH PLAIN AGFxAHMzY3JldA=="));
 

@@ -1,12 +1,10 @@
 //! `doctor`, `report`, `snapshots`, and the live consumers of `queue show`.
 
-use std::time::Duration;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sqlx::Connection;
 
-use crate::harness::{Db, assert_ends, execute};
+use crate::harness::{Db, assert_ends, execute, until};
 
 on_both_databases!(
     the_doctor_fails_until_the_backlog_is_gone,
@@ -23,12 +21,6 @@ fn doctor(db: &Db, options: &str) -> (i32, Vec<Value>) {
     let is_own =
         |finding: &Value| !finding["queue"].is_null() || finding["kind"] == "schema_version";
     (output.status.code().unwrap(), findings.filter(is_own).collect())
-}
-
-fn until(mut is_so: impl FnMut() -> bool) {
-    let comes_true =
-        (0..1200).any(|_| is_so() || (std::thread::sleep(Duration::from_millis(50)), false).1);
-    assert!(comes_true);
 }
 
 fn the_doctor_fails_until_the_backlog_is_gone(db: &Db) {
@@ -88,7 +80,7 @@ fn a_report_counts_from_the_snapshots_of_serve(db: &Db) {
     );
 
     let mut serve = db.spawn("serve");
-    until(|| db.run("report").status.success());
+    until("there is a snapshot", || db.run("report").status.success());
     serve.signal(Signal::TERM);
     assert_ends(&serve.finish(), 0, "");
     db.ok("enqueue orders late");
@@ -113,10 +105,12 @@ fn a_consumer_shows_until_it_is_killed(db: &Db) {
     let live = || db.json("queue show jobs").remove(0)["live_consumers"].take();
     let mut stray = db.spawn("--lease-time 2s consume jobs -- true");
     let expected = json!([stray.child().id(), "aqctl", 0]);
-    until(|| {
+    until("the consumer shows", || {
         live().get(0).is_some_and(|it| json!([it["pid"], it["program"], it["held"]]) == expected)
     });
-    until(|| db.ok("queue show jobs").iter().any(|line| line.starts_with("CONSUMER  HOST")));
+    until("the table shows it", || {
+        db.ok("queue show jobs").iter().any(|line| line.starts_with("CONSUMER  HOST"))
+    });
     stray.signal(Signal::KILL);
-    until(|| live() == json!([]));
+    until("it is gone", || live() == json!([]));
 }

@@ -21,16 +21,6 @@ const HOSTILE: &str = "x\r\nBcc: spy@example.com\r\n\r\n.\r\nRCPT TO:<spy@exampl
 const OLD_KEY: &str = "whsec_czNjcmV0";
 const NEW_KEY: &str = "whsec_dHdlbnR5LWZvdXIgYnl0ZXMgb2Yga2V5";
 
-pub(crate) fn until_it_says(serve: &mut Running, cause: &str) {
-    loop {
-        let line = serve.next_error_line();
-        assert!(!line.contains("t0ken") && !line.contains("s3cret"), "{line}");
-        if line.contains(cause) {
-            return;
-        }
-    }
-}
-
 fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
     let address = Server::free_address();
     db.ok("queue create jobs");
@@ -40,7 +30,7 @@ fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
     let id =
         db.ok(&format!("enqueue jobs private --correlation '{HOSTILE}' --property n=1")).remove(0);
     let mut serve = db.spawn("--lease-time 1s serve");
-    until_it_says(&mut serve, "the webhook cannot be reached");
+    serve.until_it_says("the webhook cannot be reached");
 
     let server = Server::http(address);
     let first = server.next();
@@ -54,12 +44,12 @@ fn a_webhook_is_signed_and_tried_until_it_succeeds(db: &Db) {
     let webhook_id = first.headers["webhook-id"].clone();
 
     first.answer_http(&format!("307 Moved\r\nlocation: http://{address}/elsewhere"));
-    until_it_says(&mut serve, "answered 307");
+    serve.until_it_says("answered 307");
     let unanswered = server.next();
     assert_eq!(unanswered.opening, "POST /hook?t0ken HTTP/1.1");
-    until_it_says(&mut serve, "did not answer in 2s");
+    serve.until_it_says("did not answer in 2s");
     server.next().answer_http("500 Oops");
-    until_it_says(&mut serve, "answered 500");
+    serve.until_it_says("answered 500");
 
     // The runner is killed while a request is open.
     let _cut_off = server.next();
@@ -147,7 +137,7 @@ fn keys_are_rotated_while_the_runner_is_up() {
     }
     db.write("key", "whsec_s3cret!");
     db.ok("enqueue jobs waits");
-    until_it_says(&mut serve, "whsec_ must be followed by Base64");
+    serve.until_it_says("whsec_ must be followed by Base64");
     db.write("key", NEW_KEY);
     assert_eq!(server.next().json()["attempts"], 0);
 }
@@ -210,7 +200,7 @@ fn retry_after_pauses_a_registration_and_shows_in_its_status(db: &Db) {
         // Registering again ends the pause before.
         let server = push_jobs(db);
         server.next().answer_http(&format!("503 Away\r\n{headers}"));
-        until_it_says(&mut serve, "answered 503");
+        serve.until_it_says("answered 503");
         let status = || Some(db.json("notification list").remove(0));
         let paused = (0..100).find_map(|_| status().filter(|it| it["paused_until"].is_string()));
         let paused = paused.expect("the status shows the pause");
@@ -235,15 +225,15 @@ fn an_e_mail_reports_a_failure_and_is_tried_until_it_is_taken(db: &Db) {
         "--lease-time 1s serve --smtp smtp://{address} --mail-from aq@example.com --mail-every 0"
     );
     let mut serve = db.spawn(&command);
-    until_it_says(&mut serve, "the e-mail was not sent");
+    serve.until_it_says("the e-mail was not sent");
 
     let server = Server::smtp(address);
     let first = server.next();
     let message_id = first.headers["message-id"].clone();
     first.answer_smtp("451 try later");
-    until_it_says(&mut serve, "try later");
+    serve.until_it_says("try later");
     let _unanswered = server.next();
-    until_it_says(&mut serve, "did not answer in 2s");
+    serve.until_it_says("did not answer in 2s");
     drop((serve, server));
 
     let (server, _successor) = (Server::smtp(address), db.spawn(&command));
@@ -283,7 +273,7 @@ fn tls_is_spoken_only_to_servers_that_are_trusted() {
 
     let mut serve = serve_trusting(&web_cert);
     assert_eq!(web.next().json()["id"], id);
-    until_it_says(&mut serve, "invalid peer certificate");
+    serve.until_it_says("invalid peer certificate");
     drop(serve);
     let _serve = serve_trusting(&mail_cert);
     let sent = mail.next();

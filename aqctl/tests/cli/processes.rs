@@ -2,18 +2,16 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::sync::mpsc;
-use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Db, Running, assert_ends, lines};
+use crate::harness::{Db, PATIENCE, Running, assert_ends, lines};
 
 const PRODUCERS: usize = 4;
 const CONSUMERS: usize = 4;
 const ROUNDS: usize = 20;
 const PER_ROUND: usize = 250;
-const PATIENCE: Duration = Duration::from_secs(120);
 
 fn numbers(range: std::ops::Range<usize>) -> String {
     range.map(|number| format!("{number}\n")).collect()

@@ -51,21 +51,14 @@ fn no_password_is_ever_shown(db: &Db) {
     assert_eq!(db.column("link list", "address"), json!([format!("postgres://app@{address}/hub")]));
 
     let mut serve = db.spawn("--lease-time 1s serve");
-    let mut until_it_says = |cause: &str| loop {
-        let line = serve.next_error_line();
-        assert!(!line.contains("s3cret"), "{line}");
-        if line.contains(cause) {
-            return;
-        }
-    };
-    until_it_says("link \"far\": cannot connect");
+    serve.until_it_says("link \"far\": cannot connect");
     let status = db.ok("propagation status").concat();
     assert!(status.contains("cannot connect") && !status.contains("s3cret"), "{status}");
 
     db.ok(&format!("link alter far postgres://app@{address}/hub --password-file key"));
-    until_it_says("cannot read the file \"key\"");
+    serve.until_it_says("cannot read the file \"key\"");
     db.write("key", "s3cret\n");
-    until_it_says("cannot connect");
+    serve.until_it_says("cannot connect");
 }
 
 #[test]

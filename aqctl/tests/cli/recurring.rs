@@ -1,12 +1,10 @@
 //! Recurring messages: the commands, `apply`, and real processes that compete and die.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
-use crate::harness::Db;
-
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::harness::{Db, until};
 
 on_both_databases!(
     three_processes_send_each_second_once_through_kills,
@@ -24,14 +22,6 @@ fn ticks(db: &Db) -> Vec<u64> {
         time.unwrap().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs()
     };
     all.iter().map(tick).collect()
-}
-
-fn until(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !has_happened() {
-        assert!(started.elapsed() < PATIENCE, "{what}");
-        std::thread::sleep(Duration::from_millis(50));
-    }
 }
 
 fn three_processes_send_each_second_once_through_kills(db: &Db) {

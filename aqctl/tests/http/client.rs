@@ -2,16 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::{Duration, Instant};
 
 use base64::Engine;
 use serde_json::{Value, json};
 
-use crate::harness::{Db, Running, lines};
+use crate::harness::{Db, PATIENCE, Running, lines, until};
 
 pub(crate) const PASSWORD: &str = "pass:wörd";
 pub(crate) const TOKEN: &str = "the token of a test";
-const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The server runs for as long as the process is kept. The client has the token, if it needs one.
 pub(crate) fn serve(db: &Db, options: &str) -> (Running, Client) {
@@ -31,14 +29,12 @@ pub(crate) fn add_user(db: &Db, name_and_options: &str, grants: &[&str]) {
 
 #[track_caller]
 pub(crate) fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        match look() {
-            Some(found) => return found,
-            None => assert!(started.elapsed() < PATIENCE, "it never happened"),
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    let mut found = None;
+    until("it happens", || {
+        found = look();
+        found.is_some()
+    });
+    found.unwrap()
 }
 
 /// One field of each item of a JSON array.

@@ -152,6 +152,10 @@ fn config() -> Config {
     Config::default().poll_interval(HOUR)
 }
 
+pub(crate) fn priced(price: f64) -> Result<AdtMessage> {
+    AdtMessage::json(&serde_json::json!({ "price": price }))
+}
+
 /// The text and the delivery count, as in `a#1`.
 pub(crate) fn label(message: &ReceivedMessage) -> String {
     assert_eq!(message.is_redelivered(), message.delivery_count() > 1);

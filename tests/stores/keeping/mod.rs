@@ -17,8 +17,6 @@ use std::time::Duration;
 use aq::{Aq, Received, Result};
 use futures::TryStreamExt;
 
-use crate::PATIENCE;
-
 /// A time that no test will see the end of.
 const AGES: Duration = Duration::from_secs(900 * 365 * 86_400);
 
@@ -31,12 +29,7 @@ pub(crate) enum Origin {
 }
 
 async fn until(mut is_so: impl AsyncFnMut() -> Result<bool>) {
-    let waiting = async {
-        while !is_so().await.unwrap() {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, waiting).await.expect("it happens in time");
+    crate::until("it happens in time", async || is_so().await.unwrap()).await;
 }
 
 fn text(message: &Received) -> String {
