@@ -42,6 +42,19 @@ tests! {
         assert_eq!(shop.ask(1, "SELECT count(*) FROM aq.queue_table").await, "0");
     }
 
+    async fn the_workers_queues_still_work_after_sql_drops_a_transformation(shop) {
+        shop.run(0, "CREATE FUNCTION same(body jsonb) RETURNS jsonb LANGUAGE sql AS 'SELECT body'").await;
+        shop.run(0, "SELECT aq.create_transform('same', 'same')").await;
+        shop.run(0, "SELECT aq.drop_transform('same')").await;
+        // A client that has cached the old versions would agree with a worker that missed the change.
+        let aq = aq::connect(shop.cluster.urls[0].as_str()).await.unwrap();
+        for queue in QUEUES {
+            aq.queue(queue).enqueue("job").await.unwrap();
+            assert_eq!(shop.ready(queue).await, 1);
+        }
+        aq.close().await;
+    }
+
     async fn a_role_sends_in_commit_order_to_every_node_in_any_order(shop) {
         let (mut url, role) = (shop.cluster.urls[1].clone(), format!("{}_clerk", &shop.cluster.urls[0].path()[1..]));
         shop.run(0, format!("CREATE ROLE {role} LOGIN PASSWORD '{}'", url.password().unwrap())).await;
