@@ -139,15 +139,11 @@ impl Pager {
         bodies: bool,
     ) -> Self {
         let scan = Scan {
-            view,
-            consumer,
             id: matcher.id,
             correlation: matcher.exact_correlation(),
-            after: None,
-            fresh_from: 0,
-            limit: FIRST_PAGE,
             max_bytes: PAGE_BYTES,
             bodies: bodies || matcher.reads_body(),
+            ..Scan::first(view, consumer, FIRST_PAGE)
         };
         Self { scan, matcher, finished: false, with_unwanted: false, sifting: None, retry_in: None }
     }

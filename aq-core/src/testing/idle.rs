@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use aq_model::{Error, ErrorKind, Result, name};
-use aq_store::{Claim, DeliveryModes, Hold, QueueRecord, Scan, Take, Token, View};
+use aq_store::{Claim, Hold, QueueRecord, Scan, Token, View};
 use tokio::time::{Instant, sleep};
 
 use super::Harness;
@@ -137,36 +137,15 @@ impl Harness {
         if !limits.has_rate() {
             return Ok(false);
         }
-        let claim = Claim {
-            consumer,
-            limit: 0,
-            max_bytes: u64::MAX,
-            isolates_suspects: false,
-            hold: Hold::Lease { client: self.engine.heartbeat.client(), token: Token(0) },
-            take: Take::First,
-            modes: DeliveryModes::Both,
-            bodies: false,
-            holding: Vec::new(),
-            expects_nothing: false,
-            limits,
-        };
+        let hold = Hold::Lease { client: self.engine.heartbeat.client(), token: Token(0) };
+        let claim = Claim { limits, ..Claim::first(consumer, 0, hold) };
         Ok(self.engine.store.messages().claim(None, &queue.record, &claim).await?.is_cut)
     }
 
     /// Whether all of a consumer's ready messages wait for earlier members of their groups.
     async fn are_behind_their_groups(&self, queue: &QueueRecord, consumer: &str) -> Result<bool> {
         let first_in = async |view| {
-            let scan = Scan {
-                view,
-                consumer: Some(name::fold(consumer)),
-                id: None,
-                correlation: None,
-                after: None,
-                fresh_from: 0,
-                limit: 1,
-                max_bytes: u64::MAX,
-                bodies: false,
-            };
+            let scan = Scan::first(view, Some(name::fold(consumer)), 1);
             let found = self.engine.store.messages().scan(None, queue, &scan).await;
             found.map(|mut found| found.copies.pop())
         };

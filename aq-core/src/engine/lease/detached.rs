@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 use aq_model::time::to_micros;
 use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{
-    Claim, ClientId, CopyKey, DeliveryModes, Hold, Outcome, Proof, QueueId, Settle, Take, Token,
-    closed,
+    Claim, ClientId, CopyKey, Hold, Outcome, Proof, QueueId, Settle, Take, Token, closed,
 };
 
 use super::{Lease, Leases, OnDrop, failure_in};
@@ -137,18 +136,11 @@ impl Leases {
             .settle(Some(tx.connection_mut()), &queue.record, &release)
             .await?;
         let reader = keys.first().filter(|_| queue.has_named_consumers());
+        let consumer = reader.map(|key| key.consumer.clone()).unwrap_or_default();
+        let limit = keys.len().try_into().unwrap_or(u32::MAX);
         let claim = Claim {
-            consumer: reader.map(|key| key.consumer.clone()).unwrap_or_default(),
-            limit: keys.len().try_into().unwrap_or(u32::MAX),
-            max_bytes: u64::MAX,
-            isolates_suspects: false,
-            hold: Hold::Lease { client: client_of(token), token },
             take: Take::Among { keys, early: true, out_of_turn: true },
-            modes: DeliveryModes::Both,
-            bodies: false,
-            holding: Vec::new(),
-            expects_nothing: false,
-            limits: aq_store::ClaimLimits::default(),
+            ..Claim::first(consumer, limit, Hold::Lease { client: client_of(token), token })
         };
         let mut found = self
             .base

@@ -79,17 +79,8 @@ async fn page(
     terms: &Terms,
     after: Option<Position>,
 ) -> Result<Found> {
-    let scan = Scan {
-        view: View::Queued,
-        consumer: Some(current.queue.consumer_key(terms.consumer.as_deref())?),
-        id: None,
-        correlation: None,
-        after,
-        fresh_from: 0,
-        limit: PAGE,
-        max_bytes: PAGE_BYTES,
-        bodies: false,
-    };
+    let consumer = Some(current.queue.consumer_key(terms.consumer.as_deref())?);
+    let scan = Scan { after, max_bytes: PAGE_BYTES, ..Scan::first(View::Queued, consumer, PAGE) };
     while current.queue.record.id == terms.queue_id {
         match engine.store.messages().scan(None, &current.queue.record, &scan).await {
             Err(error) => current.after(error, &engine.queues, None).await?,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use aq_model::Result;
 use aq_store::{
-    Claim, ClientId, CopyKey, DeliveryModes, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take,
-    Token, TurnedDown,
+    Claim, ClientId, CopyKey, Found, Hold, Outcome, Proof, Settle, StoredCopy, Take, Token,
+    TurnedDown,
 };
 
 use super::target_queue::identity;
@@ -60,18 +60,17 @@ impl<'a> SourceQueue<'a> {
     pub(super) async fn claim(&self, token: Token, limit: u32) -> Result<Found> {
         let (store, record) = (&self.engine.store, &self.queue.record);
         let whole_group = self.groups_by_transaction();
+        let hold = Hold::Lease { client: self.client, token };
         let mut claim = Claim {
-            consumer: self.consumer.to_owned(),
-            limit: if whole_group { u32::MAX } else { limit },
             max_bytes: if whole_group { u64::MAX } else { BATCH_BYTES },
-            isolates_suspects: false,
-            hold: Hold::Lease { client: self.client, token },
             take: if whole_group { Take::FirstGroup } else { Take::First },
-            modes: DeliveryModes::Both,
             bodies: true,
-            holding: Vec::new(),
-            expects_nothing: false,
             limits: self.queue.claim_limits(self.consumer),
+            ..Claim::first(
+                self.consumer.to_owned(),
+                if whole_group { u32::MAX } else { limit },
+                hold,
+            )
         };
         let mut found = store.messages().claim(None, record, &claim).await?;
         // A claim gives only the first of each group, which would make a batch of each message.
