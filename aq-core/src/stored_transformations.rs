@@ -58,7 +58,7 @@ impl Admin {
 
     /// Drops a transformation that no subscriber or source uses, with the grants on it.
     pub async fn drop_transform(&self, name: &str) -> Result<()> {
-        let key = name::key("transformation", name)?;
+        name::key("transformation", name)?;
         self.edit(None, |catalog| {
             transform_named(&catalog.definitions, name)?;
             if let Some((queue, subscriber)) = users(catalog, name).next() {
@@ -69,8 +69,7 @@ impl Admin {
                 return Err(Error::new(ErrorKind::InUse, text));
             }
             SourceRecord::check_unused(catalog, ("transformation", name), |s| s.transform)?;
-            let drop =
-                Change::DropDefinition { category: TRANSFORMS.to_owned(), name: key.clone() };
+            let drop = Change::undefining(TRANSFORMS, name);
             Ok(renewals(catalog)
                 .chain([drop])
                 .chain(revoking_on_transform(catalog, name)?)

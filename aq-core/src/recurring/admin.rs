@@ -3,8 +3,8 @@
 use aq_model::time::to_system_time;
 use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{
-    Catalog, Change, Checkpoint, DefinitionRecord, Micros, PutCheckpoint, QueueRecord, RECURRING,
-    Unknown, stale, to_json,
+    Catalog, Change, Checkpoint, DefinitionRecord, Micros, QueueRecord, RECURRING, Unknown, stale,
+    to_json,
 };
 
 use super::record::{Progress, Record, key};
@@ -46,7 +46,7 @@ impl Admin {
 
     /// Removes a recurring message. What it has sent stays in the queue.
     pub async fn remove_recurring(&self, name: &str) -> Result<()> {
-        let (store, key) = (&self.engine.store, key(name)?);
+        let key = key(name)?;
         let (queue, record) = loop {
             let (catalog, names) = self.read_with_its_queue(&key, None).await?;
             let record: Record = find(&catalog, name)?.parse()?;
@@ -60,10 +60,7 @@ impl Admin {
                 removed => break removed.map(|()| (queue, record))?,
             }
         };
-        let (checkpoints, name) = (store.require_checkpoints()?, record.checkpoint());
-        let expected = checkpoints.checkpoint(&queue, &name).await?.version;
-        let deletion = PutCheckpoint { name, expected, version: 1, state: None };
-        checkpoints.put_checkpoint(None, &queue, &deletion).await.map(drop)
+        self.engine.drop_checkpoint(&queue, &record.checkpoint()).await
     }
 
     /// One recurring message.
