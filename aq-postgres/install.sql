@@ -8888,9 +8888,10 @@ SELECT aq._run_template('cluster', 0) FROM pg_extension WHERE extname = 'citus';
 SELECT aq._run_template('functions', id) FROM aq.queue_table;
 SELECT aq._reset_access(''), aq._follow_roles();
 
--- Running clients then read the catalog again, and with it the format.
+-- Running clients then read the catalog again, and with it the format. An edition keeps the queues' versions, on which
+-- the nodes of a cluster must agree though each is renewed by itself.
 UPDATE aq.state SET revision = aq._number_above(revision);
-UPDATE aq.queue SET version = (SELECT revision FROM aq.state);
+UPDATE aq.queue SET version = (SELECT revision FROM aq.state) WHERE current_setting('aq.is_new_format', true) = 'true';
 
 -- Only a database that does not say where its original is becomes the original itself.
 INSERT INTO aq.home SELECT * FROM aq._whereabouts() ON CONFLICT DO NOTHING;
