@@ -38,7 +38,7 @@ const RIVALS: [Role; 6] = [
     Role::AmqpConsumer,
     Role::Runner,
 ];
-const MOST_MISSES: u32 = 30;
+const MAX_MISSES: u32 = 30;
 /// How many messages the producers may be ahead of the faults at full speed, unless the whole run has fewer.
 const LEAD: i64 = 100_000;
 /// The confirmed sends, or the effects, that each way of sending or taking, and each path, must reach.
@@ -171,7 +171,7 @@ impl Run {
                 self.spare_the_unlucky().await?;
                 if self.targets.deal(fault, &self.fleet, &self.journal, rng.fork()).await? {
                     break;
-                } else if misses == MOST_MISSES {
+                } else if misses == MAX_MISSES {
                     return Err(format!("{fault:?} does not hit").into());
                 }
                 eprintln!("{fault:?} missed, and is dealt again");

@@ -9,8 +9,8 @@ use aq_testkit::Fixture;
 use crate::fixtures::Sqlite;
 
 const MIB: usize = 1 << 20;
-const MOST_KIB: usize = 2 << 20;
-const MOST_CPU_SECONDS: u32 = 600;
+const MAX_KIB: usize = 2 << 20;
+const MAX_CPU_SECONDS: u32 = 600;
 /// For input far past a limit, so that a refusal which first does the work fails.
 const REFUSAL_CPU_SECONDS: u32 = 15;
 const CAPPED_PART: &str = "AQ_TEST_CAPPED_PART";
@@ -25,7 +25,7 @@ fn capped(part: &str, cpu_seconds: u32, test: impl Future<Output = ()>) {
         return;
     }
     // The cap is on data, since the address space counts what threads merely reserve.
-    let script = format!(r#"ulimit -d {MOST_KIB} && ulimit -t {cpu_seconds} && exec "$@""#);
+    let script = format!(r#"ulimit -d {MAX_KIB} && ulimit -t {cpu_seconds} && exec "$@""#);
     let mut command = std::process::Command::new("sh");
     command.args(["-c", &script, "sh"]).args(crate::this_test::this_test_again());
     let output = command.env(CAPPED_PART, part).output().unwrap();
@@ -69,7 +69,7 @@ fn probe(
             "{size}: {refusal:.500}"
         );
     };
-    capped("at the limit", MOST_CPU_SECONDS, async {
+    capped("at the limit", MAX_CPU_SECONDS, async {
         run(Limits::default(), most).await.unwrap();
         is_refused(just_past).await;
         let mut raised = Limits::default();
@@ -77,7 +77,7 @@ fn probe(
         run(raised, just_past).await.unwrap();
     });
     // Output can be refused only once that much of it has been made.
-    let seconds = if name == "transform_bytes" { MOST_CPU_SECONDS } else { REFUSAL_CPU_SECONDS };
+    let seconds = if name == "transform_bytes" { MAX_CPU_SECONDS } else { REFUSAL_CPU_SECONDS };
     capped("far past the limit", seconds, is_refused(far_past));
 }
 
@@ -214,7 +214,7 @@ fn recipients() {
 
 #[test]
 fn subscribers() {
-    capped("all", MOST_CPU_SECONDS, async {
+    capped("all", MAX_CPU_SECONDS, async {
         let database = Sqlite::create().await;
         let aq = aq::connect(&database.url()).await.unwrap();
         aq.admin().create_queue(QueueSpec::new("q").multi_consumer()).await.unwrap();

@@ -9,7 +9,7 @@ use aq_store::{DeliveryLimits, Rate};
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 86_400);
 /// Tickets are timed in microseconds, so a higher rate could not be kept to closely.
-const MOST_IN_A_SECOND: u128 = 100_000;
+const MAX_PER_SECOND: u128 = 100_000;
 
 /// At most `count` deliveries in any span of time as long as `period`, by all processes together.
 ///
@@ -56,9 +56,9 @@ impl RateLimit {
                 .into()
         } else if !(SHORTEST_PERIOD..=LONGEST_PERIOD).contains(&period) {
             format!("the period of a rate limit must be from 1 ms to 366 days, not {period:?}")
-        } else if u128::from(count) * 1_000_000 > MOST_IN_A_SECOND * period.as_micros() {
+        } else if u128::from(count) * 1_000_000 > MAX_PER_SECOND * period.as_micros() {
             format!(
-                "a rate limit can be at most {MOST_IN_A_SECOND} a second, not {count} in {period:?}"
+                "a rate limit can be at most {MAX_PER_SECOND} a second, not {count} in {period:?}"
             )
         } else {
             return Ok(Rate { count, period: to_micros("period", period)? });

@@ -17,7 +17,7 @@ use crate::error::{damaged, is_undefined_function};
 use crate::rows::{get, only};
 
 /// A client that replies to ever new temporary queues must not remember them all.
-const MOST_QUEUES: usize = 100_000;
+const MAX_QUEUES: usize = 100_000;
 /// The coordinator commits a change just before the queue's node does.
 const COMMIT_LAG: Duration = Duration::from_millis(5);
 
@@ -40,7 +40,7 @@ impl Cluster {
         };
         {
             let mut places = self.directory.0.lock();
-            if places.len() > MOST_QUEUES {
+            if places.len() > MAX_QUEUES {
                 places.clear();
             }
             for queue in &catalog.queues {

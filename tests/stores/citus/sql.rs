@@ -55,6 +55,21 @@ tests! {
         aq.close().await;
     }
 
+    async fn the_workers_queues_still_work_after_a_new_edition(shop) {
+        for node in 0..3 {
+            shop.run(node, "UPDATE aq.state SET edition = 0").await;
+        }
+        let aq = aq::connect(shop.cluster.urls[0].as_str()).await.unwrap();
+        for queue in QUEUES {
+            aq.queue(queue).enqueue("job").await.unwrap();
+            assert_eq!(shop.ready(queue).await, 1);
+        }
+        for node in 0..3 {
+            assert_ne!(shop.ask(node, "SELECT aq.edition()").await, "0");
+        }
+        aq.close().await;
+    }
+
     async fn a_role_sends_in_commit_order_to_every_node_in_any_order(shop) {
         let (mut url, role) = (shop.cluster.urls[1].clone(), format!("{}_clerk", &shop.cluster.urls[0].path()[1..]));
         shop.run(0, format!("CREATE ROLE {role} LOGIN PASSWORD '{}'", url.password().unwrap())).await;

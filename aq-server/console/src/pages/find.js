@@ -8,7 +8,7 @@ import { amount, card, empty, facts, findHref, heading, link, muted, notice, que
 import { table } from "../ui/table.js";
 import { unreachableNotices } from "./unreachable.js";
 
-const MOST_COPIES = 1000;
+const MAX_COPIES = 1000;
 const RETENTION = "A copy that was consumed or forwarded is found only while its queue's retention keeps it.";
 
 /** @param {string} text */
@@ -81,6 +81,6 @@ function draw({ copies, more, unreachable }) {
 export function findPage({ params, signal }) {
   const text = params.get("q");
   if (!text?.trim()) return [heading("Find a message", "Type a message's id or its correlation into the search box.")];
-  const part = live(signal, null, () => get("find", { text, count: MOST_COPIES }), draw);
+  const part = live(signal, null, () => get("find", { text, count: MAX_COPIES }), draw);
   return [heading("Find a message", ["Every copy with the id or the correlation ", h("code", {}, text)]), part.element, part.age];
 }

@@ -5,7 +5,7 @@ import { queueHref } from "../ui/parts.js";
 import { recurringState } from "./recurring.js";
 import { mayBrowse } from "./rights.js";
 
-const MOST_SUBSCRIBERS = 40;
+const MAX_SUBSCRIBERS = 40;
 
 /** @typedef {{queues: QueueRow[], unreachable: UnreachableQueue[], subscribers: Subscriber[], links: Link[], transforms: Transform[], routes: Propagation[], sources: Source[], recurring: Recurring[]}} Routing */
 
@@ -50,7 +50,7 @@ export function trees(session, { queues, unreachable, subscribers, links, transf
     const node = { kind: /** @type {const} */ ("queue"), name: queue.name, href: queueHref(queue.name) };
     if (drawn.has(key) && own.length) return { ...node, detail: "Goes on as drawn before", children: [] };
     drawn.add(key);
-    const children = own.slice(0, MOST_SUBSCRIBERS).map(subscriberNode);
+    const children = own.slice(0, MAX_SUBSCRIBERS).map(subscriberNode);
     if (own.length > children.length) {
       children.push({ ...node, kind: "more", name: plural(own.length - children.length, "more subscriber"), detail: "See the queue", children: [] });
     }
