@@ -45,7 +45,7 @@ pub(crate) struct Named {
     #[command(flatten)]
     steps: Steps,
     /// Read a pipeline from a TOML file, with the files that it names
-    #[arg(long, alias = "pipeline", value_name = "PIPELINE.toml", conflicts_with_all = Steps::IDS)]
+    #[arg(long, value_name = "PIPELINE.toml", conflicts_with_all = Steps::IDS)]
     file: Option<PathBuf>,
 }
 
