@@ -58,6 +58,9 @@ async fn spoil_chained_begins(listener: TcpListener, port: u16, spoiled: Arc<Ato
 
 tests! {
     async fn a_commit_stands_although_the_next_transaction_does_not_begin(shop) {
+        if shop.database.connect().await.server_version_num() < Some(140_000) {
+            return eprintln!("NOT RUN: before PostgreSQL 14, nothing that can fail follows a chained BEGIN");
+        }
         drop(shop_with(&shop, &[1, 2, 3]).await);
         let (listener, url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), &shop.database.url);
         let (spoilt_url, spoiled) = (through(url, &[listener.local_addr().unwrap().port()]), Arc::default());
