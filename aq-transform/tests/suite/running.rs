@@ -130,12 +130,12 @@ async fn a_function_that_hangs_or_panics_fails_only_its_own_message() {
     let released = Mutex::new(released);
     let blocking = Function::new(move |n: u32| match n {
         1 => released.lock().unwrap().recv().map(|()| n),
-        2 => panic!("a planned panic"),
+        2 => panic_quietly(),
         _ => Ok(n),
     });
     let waiting = Function::new_async(async |n: u32| match n {
         1 => std::future::pending().await,
-        2 => panic!("a planned panic"),
+        2 => panic_quietly(),
         _ => Ok::<_, String>(n),
     });
     for function in [blocking, waiting] {
@@ -153,4 +153,9 @@ async fn a_function_that_hangs_or_panics_fails_only_its_own_message() {
         }
     }
     drop(release);
+}
+
+/// Printing a backtrace can take longer than a hurried transformation may.
+fn panic_quietly() -> ! {
+    std::panic::resume_unwind(Box::new("a planned panic"))
 }
