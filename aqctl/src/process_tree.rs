@@ -23,8 +23,10 @@ impl ProcessTree {
         if in_own_group {
             command.process_group(0);
         }
+        // Locked first, or a signal could end aqctl before it knows of the command.
+        let mut leader = LEADER.lock();
         let root = command.kill_on_drop(true).spawn()?;
-        *LEADER.lock() = root.id().filter(|_| in_own_group);
+        *leader = root.id().filter(|_| in_own_group);
         Ok(Self { root })
     }
 
@@ -54,11 +56,13 @@ impl Drop for ProcessTree {
     }
 }
 
-/// For an exit that drops nothing.
-pub(crate) fn kill_running() {
-    if let Some(root) = LEADER.lock().take() {
+/// Ends aqctl at once, with the running command. The lock is kept so that no other starts.
+pub(crate) fn kill_and_exit() -> ! {
+    let leader = LEADER.lock();
+    if let Some(root) = *leader {
         kill_from(root, true);
     }
+    std::process::exit(1)
 }
 
 #[cfg(unix)]

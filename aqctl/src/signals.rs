@@ -18,8 +18,7 @@ pub(crate) fn watch() -> io::Result<CancellationToken> {
         while first.elapsed().as_secs() == 0 {
             signals.next().await;
         }
-        crate::process_tree::kill_running();
-        std::process::exit(1);
+        crate::process_tree::kill_and_exit();
     });
     Ok(stop)
 }
@@ -43,8 +42,7 @@ pub(crate) fn pass_on_quit() -> io::Result<()> {
     let mut quits = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::quit())?;
     tokio::spawn(async move {
         quits.recv().await;
-        crate::process_tree::kill_running();
-        std::process::exit(1);
+        crate::process_tree::kill_and_exit();
     });
     Ok(())
 }
