@@ -1,10 +1,12 @@
 //! Takes messages in every way. The ways compete, on every direct queue.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use aq::{AnyConnection, HandlerError, Message, Received};
 use fastrand::Rng;
 use futures::future::{join, join_all};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::transaction::{Transaction, limited};
@@ -17,6 +19,8 @@ use crate::workload::{Item, MAILER, Number, Queue, Taking, is_intact};
 const LARGEST_BATCH: usize = 800;
 /// A worker commits few messages at a time, so it works in short shifts, or a run would take hours.
 const SHIFT: u64 = 20;
+/// A handler that starts later than this ends its shift, which would else be taken for a hang on a slow machine.
+const LONGEST_SHIFT: Duration = Duration::from_secs(20);
 
 pub(super) async fn run(client: &Client, mut rng: Rng) {
     let takers = Queue::DIRECT.into_iter().flat_map(|queue| Taking::ALL.map(|way| (queue, way)));
@@ -53,14 +57,26 @@ async fn work_a_shift(client: &Client, queue: Queue, mut rng: Rng) -> Result<usi
     // So short a limit cancels many a handler in the middle of its statement.
     let limit = Duration::from_millis(rng.u64(1..50));
     let worker = if rng.u8(..5) == 0 { worker.timeout(limit) } else { worker };
-    let client = client.clone();
+    let (client, began, overtime) = (client.clone(), Instant::now(), Arc::new(Notify::new()));
+    let worker = worker.shutdown_on(overtime.clone().notified_owned());
+    let check_time = move || {
+        if began.elapsed() > LONGEST_SHIFT {
+            overtime.notify_one();
+        }
+    };
     if batch == 1 {
         worker
-            .process(async move |received, tx| handle(&client, vec![received], queue, tx).await)
+            .process(async move |received, tx| {
+                check_time();
+                handle(&client, vec![received], queue, tx).await
+            })
             .await?;
     } else {
         worker
-            .process_batch(batch, async move |all, tx| handle(&client, all, queue, tx).await)
+            .process_batch(batch, async move |all, tx| {
+                check_time();
+                handle(&client, all, queue, tx).await
+            })
             .await?;
     }
     Ok(0)
