@@ -43,6 +43,25 @@ async fn a_member_does_not_overtake_one_that_is_snoozed_during_a_receive(site: &
     Ok(())
 }
 
+/// With one consumer, this holds even on a broker that knows no groups.
+async fn a_member_that_has_arrived_stays_behind_one_that_is_snoozed(site: &Site) -> Verdict {
+    let context = site.context(AutoAcknowledge).await?;
+    for text in ["a", "b"] {
+        let member = TextMessage::new(text).with_property("JMSXGroupID", "g");
+        context.create_producer().send(site.jobs(), member).await?;
+    }
+    let consumer: &mut dyn MessageConsumer = &mut context.create_consumer(site.jobs()).await?;
+    let held = consumer.receive(PATIENCE.into()).await?.expect("a message comes");
+    assert!(consumer.receive(MOMENT.into()).await?.is_none(), "a was overtaken");
+    assert_eq!(held.snooze(MOMENT).await.is_ok(), site.has(WaitingMembers));
+    for text in ["a", "b"] {
+        let next = consumer.receive(PATIENCE.into()).await?.expect("it comes again");
+        assert_eq!(next.body().as_text()?, text);
+        next.ack().await?;
+    }
+    Ok(())
+}
+
 async fn sends_keep_their_order_among_those_to_many_other_destinations(site: &Site) -> Verdict {
     site.needs(&[Transactions])?;
     let context = site.context(Transacted).await?;
@@ -62,5 +81,6 @@ async fn sends_keep_their_order_among_those_to_many_other_destinations(site: &Si
 everywhere!(
     a_member_waits_until_the_one_before_is_done,
     a_member_does_not_overtake_one_that_is_snoozed_during_a_receive,
+    a_member_that_has_arrived_stays_behind_one_that_is_snoozed,
 );
 on_every_broker!(sends_keep_their_order_among_those_to_many_other_destinations);

@@ -13,11 +13,13 @@ pub(crate) struct Credit {
     pub(crate) left: u32,
     /// Whether the receiver waits to hear that the credit is used up.
     pub(crate) is_draining: bool,
+    /// Whether the sender has given up credit since its last message.
+    pub(crate) was_given_up: bool,
 }
 
 impl Credit {
     pub(crate) fn new(delivery_count: u32, left: u32) -> Self {
-        Self { delivery_count, left, is_draining: false }
+        Self { delivery_count, left, ..Self::default() }
     }
 
     pub(crate) fn flow(&self, handle: u32, window: &Window) -> Flow {
@@ -27,7 +29,7 @@ impl Credit {
 
     /// Counts a message that begins.
     pub(crate) fn spend(&mut self) {
-        self.left = self.left.saturating_sub(1);
+        (self.left, self.was_given_up) = (self.left.saturating_sub(1), false);
         self.delivery_count = self.delivery_count.wrapping_add(1);
     }
 
@@ -56,5 +58,6 @@ impl Credit {
         let unused = theirs.wrapping_sub(self.delivery_count).cast_signed().max(0).cast_unsigned();
         self.delivery_count = self.delivery_count.wrapping_add(unused);
         self.left = self.left.saturating_sub(unused);
+        self.was_given_up |= unused > 0;
     }
 }

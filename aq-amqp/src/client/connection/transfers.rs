@@ -171,6 +171,11 @@ impl<T> Connection<T> {
             .map_or((0, false), |(link, _)| (link.credit.left, link.partial.is_some()))
     }
 
+    /// Whether the broker has given up a receiver's credit since it last sent a message.
+    pub(in crate::client) fn was_credit_given_up(&self, key: Key) -> bool {
+        self.attached(key).is_some_and(|(link, _)| link.credit.was_given_up)
+    }
+
     /// With `drains`, the broker sends what it has and gives up the rest of the credit.
     pub(in crate::client) fn grant(&mut self, key: Key, credit: u32, drains: bool) {
         self.write_settling();

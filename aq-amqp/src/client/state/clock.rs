@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use aq_core::{Error, ErrorKind, Result};
 
 use super::links::{Link, Stage};
+use super::recall::SWEEPS;
 use super::{Mode, State};
 use crate::client::broker::allowed_silence;
 use crate::client::connection::Key;
@@ -29,6 +30,7 @@ impl State {
             self.touch(key);
             match self.links.get(&key).map(|link| link.stage) {
                 Some(Stage::Attached) => {
+                    self.watch_drain(key);
                     self.watch_inbox(key);
                     if let Err(error) = self.watch_attached(key) {
                         self.lose_connection(error);
@@ -107,16 +109,38 @@ impl State {
         }
     }
 
+    fn watch_drain(&mut self, key: Key) {
+        let (Some(link), Some(connection)) = (self.links.get(&key), &self.connection) else {
+            return;
+        };
+        let (credit, _) = connection.credit(key);
+        let again_at = link.inbox.drain_again_at.filter(|_| link.inbox.is_draining);
+        if again_at.is_some_and(|time| self.has_come(time)) {
+            self.drain(key, credit);
+        }
+    }
+
     fn watch_inbox(&mut self, key: Key) {
         let (Some(link), Some(connection)) = (self.links.get_mut(&key), &mut self.connection)
         else {
             return;
         };
-        let deferred = &mut link.inbox.deferred;
-        while deferred.next_at().is_some_and(|time| time <= self.now) {
-            deferred.pop().into_iter().for_each(|(id, state)| connection.settle(key, id, state));
+        // In a recall the broker has credit, and would send a delivery out again behind later ones.
+        if !link.inbox.is_recalling() {
+            let deferred = &mut link.inbox.deferred;
+            let held_back = deferred.holds_back();
+            while deferred.next_at().is_some_and(|time| time <= self.now) {
+                deferred
+                    .pop()
+                    .into_iter()
+                    .for_each(|(id, state)| connection.settle(key, id, state));
+            }
+            self.due = deferred.next_at().map_or(self.due, |time| time.min(self.due));
+            if held_back && !deferred.holds_back() && self.settings.mode == Mode::Jms {
+                self.sweep(key, SWEEPS, Vec::new());
+                return;
+            }
         }
-        self.due = deferred.next_at().map_or(self.due, |time| time.min(self.due));
         // This side has paused the broker, whose silence is then no fault.
         if link.inbox.is_draining && connection.is_held(key) {
             link.moved_at = self.now;

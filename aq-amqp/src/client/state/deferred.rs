@@ -51,4 +51,9 @@ impl Deferred {
     pub(super) fn holds_back(&self) -> bool {
         self.members > 0
     }
+
+    /// When the last member of a group is due.
+    pub(super) fn holds_back_until(&self) -> Option<Instant> {
+        self.waiting.values().rfind(|deferral| deferral.holds_back).map(|deferral| deferral.until)
+    }
 }

@@ -1,9 +1,7 @@
 //! What a link has received, and the credit for more.
 //!
-//! A delivery is *ready* until the application takes it, and then *taken* until it is settled. A
-//! *recall* gives deliveries back so that they come again in their order. A broker would send one
-//! that is given back straight out again, behind those that are on their way. So a recall first has
-//! the broker drain the credit, and gathers all that arrives meanwhile.
+//! A delivery is *ready* until the application takes it, and then *taken* until it is settled.
+//! `recall.rs` gives deliveries back.
 //!
 //! Two things bound the bytes that are ready. Credit is given for as many messages as would fit if
 //! they were as large as the latest. If they turn out larger, the session's window is held shut.
@@ -17,9 +15,10 @@ use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Released};
 
 use super::deferred::{Deferral, Deferred};
 use super::links::{Link, Stage};
+use super::recall::Recall;
 use super::{Mode, State};
 use crate::client::connection::Key;
-use crate::client::errors::{Reply, answer, closed, failed_attempt, is_lasting};
+use crate::client::errors::{Reply, answer, closed, is_lasting};
 use crate::client::errors::{lease_lost, protocol_error, unsupported};
 use crate::mapping::Product;
 
@@ -34,6 +33,8 @@ const MAX_OVERSHOOT: usize = 64;
 /// but for no longer than `ACTIVEMQ_PATIENCE` in all.
 const ACTIVEMQ_QUIET: Duration = Duration::from_millis(100);
 pub(super) const ACTIVEMQ_PATIENCE: Duration = Duration::from_secs(1);
+/// Artemis ignores a drain that comes as it finishes the last, so one is repeated this often until it is answered.
+pub(super) const DRAIN_REPEAT: Duration = Duration::from_millis(250);
 
 /// Names a delivery that was taken.
 #[derive(Clone, Copy, Debug)]
@@ -48,31 +49,25 @@ pub(in crate::client) struct Tag {
 pub(super) struct Inbox {
     prefetch: u32,
     received: u64,
-    ready: VecDeque<(u64, Option<u32>, Bytes)>,
-    ready_bytes: usize,
+    pub(super) ready: VecDeque<(u64, Option<u32>, Bytes)>,
+    pub(super) ready_bytes: usize,
     /// The size of the largest of the latest messages.
     recent_size: Option<usize>,
     /// Since when it has been full with nothing taken.
     pub(super) full_since: Option<Instant>,
-    taken: BTreeMap<u64, Option<u32>>,
+    pub(super) taken: BTreeMap<u64, Option<u32>>,
     /// How many that were taken are part of a transaction.
     pub(super) enlisted: usize,
     pub(super) deferred: Deferred,
-    recall: Option<Recall>,
+    pub(super) recall: Option<Recall>,
     /// After a recall there is no credit until a receive asks for it.
-    is_paused: bool,
+    pub(super) is_paused: bool,
     pub(super) is_draining: bool,
+    /// When to repeat the drain.
+    pub(super) drain_again_at: Option<Instant>,
     /// A receive that waits for a message.
     wanted: Option<Reply>,
     pub(super) probe: Option<Probe>,
-}
-
-struct Recall {
-    began_at: Instant,
-    returning: BTreeMap<u64, (u32, DeliveryState)>,
-    /// How many have arrived since it began.
-    arrivals: usize,
-    replies: Vec<Reply>,
 }
 
 /// A receive whose wait has ended, and that asks whether the broker has a message now.
@@ -303,63 +298,23 @@ impl State {
         Ok(())
     }
 
-    /// Begins a recall of what is ready. The reply comes when all has been given back.
-    pub(in crate::client) fn recall(&mut self, key: Key, reply: Option<Reply>) {
-        let Some(link) = self.links.get_mut(&key).filter(|link| link.node.takes_messages()) else {
-            return answer(reply, &Ok(()));
-        };
-        let inbox = &mut link.inbox;
-        inbox.is_paused = true;
-        if link.stage != Stage::Attached {
-            return answer(reply, &Ok(()));
-        }
-        let (began_at, (returning, arrivals, replies)) = (self.now, Default::default());
-        let recall = inbox.recall.get_or_insert(Recall { began_at, returning, arrivals, replies });
-        recall.replies.extend(reply);
-        inbox.ready.retain(|(number, id, payload)| {
-            let Some(id) = *id else { return true };
-            recall.returning.insert(*number, (id, Released {}.into()));
-            inbox.ready_bytes -= payload.len();
-            false
-        });
-        self.touch(key);
-    }
-
-    /// Adds a delivery to its link's recall, with this outcome.
-    pub(super) fn recall_as(&mut self, tag: Tag, id: u32, state: DeliveryState) {
-        if self.links.get(&tag.link).is_some_and(|link| !link.inbox.is_recalling()) {
-            self.recall(tag.link, None);
-        }
-        let recall = self.links.get_mut(&tag.link).and_then(|link| link.inbox.recall.as_mut());
-        if let Some(recall) = recall {
-            recall.returning.insert(tag.number, (id, state));
-        }
-    }
-
-    /// Recalls these deliveries as failed attempts, with all that is ready on their links.
-    pub(in crate::client) fn hand_back(&mut self, tags: &[Tag], reply: &mut dyn FnMut() -> Reply) {
-        let mut links = Vec::new();
-        for tag in tags {
-            if let Ok(Some(id)) = self.untake(*tag) {
-                self.recall_as(*tag, id, failed_attempt());
-                links.extend(Some(tag.link).filter(|link| !links.contains(link)));
-            }
-        }
-        links.into_iter().for_each(|link| self.recall(link, Some(reply())));
-    }
-
-    /// Recalls all that was taken from the link, as failed attempts.
-    pub(super) fn fail_taken(&mut self, key: Key) {
-        let Some(link) = self.links.get_mut(&key) else { return };
-        for (number, id) in std::mem::take(&mut link.inbox.taken) {
-            id.into_iter()
-                .for_each(|id| self.recall_as(Tag { link: key, number }, id, failed_attempt()));
-        }
-    }
-
     /// Leaves what was taken from the link to the broker, which takes it back when the link ends.
     pub(in crate::client) fn forsake_taken(&mut self, key: Key) {
         self.links.get_mut(&key).into_iter().for_each(|link| link.inbox.taken.clear());
+    }
+
+    /// Has the broker send up to `credit` messages, and give up the rest of that credit.
+    pub(super) fn drain(&mut self, key: Key, credit: u32) {
+        let (Some(link), Some(connection)) = (self.links.get_mut(&key), &mut self.connection)
+        else {
+            return;
+        };
+        let again_at = (self.peer.product == Product::Artemis).then(|| self.now + DRAIN_REPEAT);
+        (link.inbox.is_draining, link.inbox.drain_again_at) = (true, again_at);
+        self.due = again_at.map_or(self.due, |time| time.min(self.due));
+        if credit > 0 {
+            connection.grant(key, credit, true);
+        }
     }
 
     /// Answers those who wait, ends a recall, and keeps the credit at what there is room for.
@@ -376,12 +331,12 @@ impl State {
             self.due = self.due.min(self.now + super::clock::LONGEST_HOLD);
         }
         if credit == 0 && !is_arriving {
-            inbox.is_draining = false;
+            let was_draining = std::mem::take(&mut inbox.is_draining);
             let probe = inbox.probe.take_if(|probe| probe.has_own_drain);
             answer(probe.map(|probe| probe.reply), &Ok(()));
-            if let Some(Recall { returning, replies, .. }) = inbox.recall.take() {
-                returning.into_values().for_each(|(id, state)| connection.settle(key, id, state));
-                self.unflushed.extend(replies);
+            if let Some(recall) = inbox.recall.take() {
+                self.end_recall(key, recall, was_draining);
+                return self.advance_inbox(key);
             }
         }
         if !inbox.ready.is_empty() {
@@ -420,9 +375,7 @@ impl State {
                 return;
             }
         };
-        (inbox.is_draining, link.moved_at) = (true, self.now);
-        if drained > 0 {
-            connection.grant(key, drained, true);
-        }
+        link.moved_at = self.now;
+        self.drain(key, drained);
     }
 }

@@ -11,6 +11,7 @@ mod inbox;
 mod links;
 mod losses;
 mod outbox;
+mod recall;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod simulation;
 mod transactions;

@@ -13,7 +13,7 @@ use crate::client::Terminus;
 use crate::client::connection::{Greeting, Key};
 use crate::client::errors::unavailable;
 use crate::client::state::clock::LONGEST_HOLD;
-use crate::client::state::inbox::ACTIVEMQ_PATIENCE;
+use crate::client::state::inbox::{ACTIVEMQ_PATIENCE, DRAIN_REPEAT};
 use crate::client::state::{Mode, Settings, State};
 use crate::client::terminus::Node;
 use crate::mapping::Kind;
@@ -227,6 +227,47 @@ fn a_released_message_goes_back_first_and_soon_though_others_trickle_in() {
     }
     client.converse();
     assert_eq!(client.settled(), [(0, STEPS)]);
+}
+
+#[test]
+fn a_message_that_artemis_stranded_in_a_drain_does_not_overtake_one_that_goes_back() {
+    for snooze in [None, Some(TIMEOUT / 2)] {
+        let mut client = Receiving::at("artemis", 1, LARGEST_MESSAGE);
+        let (link, (reply, _waiting)) = (client.links[0], oneshot::channel());
+        client.deliver(&transfer(0, 0, false), 1);
+        let (_, tag) = client.state.take(link).unwrap();
+        match snooze.map(|delay| client.state.now + delay) {
+            None => client.state.settle(tag, Released {}.into(), None),
+            Some(until) => client.state.defer(tag, Released {}.into(), until, true).unwrap(),
+        }
+        client.state.want(link, false, reply);
+        client.converse();
+        client.state.now += snooze.unwrap_or_default();
+        client.state.tick();
+        client.state.advance();
+
+        client.deliver(&transfer(0, 1, false), 1);
+        assert!(client.state.take(link).is_none());
+        assert_eq!(client.settled(), [(0, 0), (1, 1)]);
+        client.deliver(&transfer(0, 2, false), 1);
+        assert!(client.state.take(link).is_some());
+    }
+}
+
+#[test]
+fn a_drain_that_artemis_ignores_is_repeated() {
+    let mut client = Receiving::at("artemis", 1, LARGEST_MESSAGE);
+    let (reply, mut replied) = oneshot::channel();
+    client.state.want(client.links[0], true, reply);
+    client.state.advance();
+    client.state.take_output(&mut Vec::new());
+    client.converse();
+    assert!(replied.try_recv().is_err());
+
+    client.state.now += DRAIN_REPEAT;
+    client.state.tick();
+    client.converse();
+    replied.try_recv().unwrap().unwrap();
 }
 
 #[test]
