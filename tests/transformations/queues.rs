@@ -32,7 +32,9 @@ async fn types_are_checked_wherever_it_is_attached(db: &Db) -> Result<()> {
     admin.create_transform("to_text", Convert::to(BodyKind::Text)).await?;
 
     let wrong = Subscriber::new("s").transform("of_xml");
-    fails(admin.add_subscriber("q", wrong).await, InvalidPayload, "ORA-24095");
+    fails(admin.add_subscriber("q", wrong.clone()).await, InvalidPayload, "ORA-24095");
+    let reserved = aq::ReservationSpec::new("tap").temporary_subscriber("q", wrong);
+    fails(admin.reserve(reserved).await, InvalidPayload, "ORA-24095");
     admin.add_subscriber("q", Subscriber::new("s").transform("double")).await?;
     fails(admin.alter_transform("double", XmlToJson::new()).await, InvalidPayload, "ORA-24095");
 

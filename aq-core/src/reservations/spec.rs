@@ -1,5 +1,7 @@
 //! What a reservation should be, and the changes that bring it about.
 
+use std::sync::Arc;
+
 use aq_model::ext::check_limit;
 use aq_model::{Error, ErrorKind, Result, name};
 use aq_store::{Catalog, Change, SubscriberRecord, Unknown};
@@ -10,7 +12,7 @@ use crate::catalog::queues;
 use crate::catalog::spec::QueueSpec;
 use crate::catalog::subscribers::{Subscriber, subscribable};
 use crate::engine::Engine;
-use crate::engine::transforms::transform_named;
+use crate::engine::transforms::{Transforms, transform_named};
 
 /// Describes a [`Reservation`](crate::Reservation): a name, and at most one queue or subscriber
 /// that goes with it.
@@ -105,7 +107,8 @@ impl ReservationSpec {
             }
             None => None,
         };
-        Ok(Wish { name, kind, terms, dependent, names, most_subscribers: limits.subscribers })
+        let (most_subscribers, transforms) = (limits.subscribers, engine.transforms.clone());
+        Ok(Wish { name, kind, terms, dependent, names, most_subscribers, transforms })
     }
 }
 
@@ -118,6 +121,7 @@ pub(super) struct Wish {
     /// The catalog entries that it depends on.
     pub(super) names: Vec<String>,
     most_subscribers: usize,
+    transforms: Arc<Transforms>,
 }
 
 impl Wish {
@@ -199,7 +203,8 @@ impl Wish {
                 let most = self.most_subscribers;
                 check_limit("the number of subscribers", count, "subscribers", most)?;
                 if let Some(transform) = &subscriber.settings.transform {
-                    transform_named(&catalog.definitions, transform)?;
+                    let stored = transform_named(&catalog.definitions, transform)?;
+                    self.transforms.check_attachable(stored, queue)?;
                 }
                 changes.push(Change::PutSubscriber {
                     queue: queue.id,
