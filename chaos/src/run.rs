@@ -50,10 +50,10 @@ pub(crate) struct Options {
     #[arg(env = "AQ_TEST_POSTGRES_URL", hide_env_values = true)]
     url: String,
     /// Go on until this many messages to the direct queues are confirmed.
-    #[arg(long, default_value_t = 1_050_000)]
+    #[arg(long)]
     messages: i64,
     /// Go on until this many faults have hit, in whole rounds of every kind.
-    #[arg(long, default_value_t = 210)]
+    #[arg(long)]
     faults: u32,
     /// Chooses the faults and the clients' calls, but cannot fix their timing.
     #[arg(long, default_value_t = fastrand::u64(..1_000_000), hide_default_value = true)]
