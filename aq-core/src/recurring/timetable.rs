@@ -64,7 +64,8 @@ impl Timetable {
         changes.take_while(move |(at, _)| *at <= up_to).filter_map(|(at, new)| {
             let before = timestamp(at - SECOND)?;
             let old = self.zone.to_offset(before);
-            let skipped = Micros::from(new.seconds() - old.seconds()) * SECOND;
+            let skipped =
+                (new > old).then(|| Micros::from(new.seconds() - old.seconds()) * SECOND)?;
             let unchanged = before.to_zoned_datetime(TimeZone::fixed(old));
             let tick = micros(self.cron.find_next_occurrence(&unchanged, false).ok()?);
             (tick < at + skipped).then_some(at)
