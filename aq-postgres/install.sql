@@ -8888,9 +8888,9 @@ SELECT aq._run_template('cluster', 0) FROM pg_extension WHERE extname = 'citus';
 SELECT aq._run_template('functions', id) FROM aq.queue_table;
 SELECT aq._reset_access(''), aq._follow_roles();
 
--- Running clients then read the catalog again, and with it the format. An edition keeps the queues' versions, on which
--- the nodes of a cluster must agree though each is renewed by itself.
+-- A new revision makes running clients read the catalog again, and with it the format.
 UPDATE aq.state SET revision = aq._number_above(revision);
+-- Only a new format gives the queues new versions. The nodes of a cluster must agree on those, and each is renewed by itself.
 UPDATE aq.queue SET version = (SELECT revision FROM aq.state) WHERE current_setting('aq.is_new_format', true) = 'true';
 
 -- Only a database that does not say where its original is becomes the original itself.
