@@ -31,6 +31,7 @@ impl State {
             match self.links.get(&key).map(|link| link.stage) {
                 Some(Stage::Attached) => {
                     self.watch_drain(key);
+                    self.settle_deferred(key);
                     self.watch_inbox(key);
                     if let Err(error) = self.watch_attached(key) {
                         self.lose_connection(error);
@@ -120,27 +121,26 @@ impl State {
         }
     }
 
+    /// Gives the deferred outcomes that are due, and sees to a tick for the next. That waits for the end
+    /// of a recall, in which the broker has credit and would send a delivery out again behind later ones.
+    pub(super) fn settle_deferred(&mut self, key: Key) {
+        let link = self.links.get_mut(&key).filter(|link| !link.inbox.is_recalling());
+        let (Some(link), Some(connection)) = (link, &mut self.connection) else { return };
+        let deferred = &mut link.inbox.deferred;
+        let held_back = deferred.holds_back();
+        while let Some((id, state)) = deferred.pop(Some(self.now)) {
+            connection.settle(key, id, state);
+        }
+        self.due = deferred.next_at().map_or(self.due, |time| time.min(self.due));
+        if held_back && !deferred.holds_back() && self.settings.mode == Mode::Jms {
+            self.sweep(key, SWEEPS, Vec::new());
+        }
+    }
+
     fn watch_inbox(&mut self, key: Key) {
-        let (Some(link), Some(connection)) = (self.links.get_mut(&key), &mut self.connection)
-        else {
+        let (Some(link), Some(connection)) = (self.links.get_mut(&key), &self.connection) else {
             return;
         };
-        // In a recall the broker has credit, and would send a delivery out again behind later ones.
-        if !link.inbox.is_recalling() {
-            let deferred = &mut link.inbox.deferred;
-            let held_back = deferred.holds_back();
-            while deferred.next_at().is_some_and(|time| time <= self.now) {
-                deferred
-                    .pop()
-                    .into_iter()
-                    .for_each(|(id, state)| connection.settle(key, id, state));
-            }
-            self.due = deferred.next_at().map_or(self.due, |time| time.min(self.due));
-            if held_back && !deferred.holds_back() && self.settings.mode == Mode::Jms {
-                self.sweep(key, SWEEPS, Vec::new());
-                return;
-            }
-        }
         // This side has paused the broker, whose silence is then no fault.
         if link.inbox.is_draining && connection.is_held(key) {
             link.moved_at = self.now;

@@ -174,6 +174,7 @@ impl State {
         if let Some(recall) = &mut inbox.recall {
             recall.returning.retain(|_, (id, _)| is_kept(*id));
         }
+        self.settle_deferred(key);
         self.touch(key);
     }
 

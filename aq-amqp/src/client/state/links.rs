@@ -305,7 +305,7 @@ impl State {
             // A session's close also waits for the end of its transactions, at the coordinator.
             return self.unflushed.extend(link.closing.iter_mut().flat_map(std::mem::take));
         }
-        while let Some((id, state)) = link.inbox.deferred.pop() {
+        while let Some((id, state)) = link.inbox.deferred.pop(None) {
             connection.settle(key, id, state);
         }
         if self.peer.product == Product::RabbitMq && link.node.is_only_managed() {

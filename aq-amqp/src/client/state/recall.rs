@@ -15,7 +15,6 @@ use std::time::Instant;
 use fe2o3_amqp_types::messaging::{DeliveryState, Released};
 
 use super::State;
-use super::deferred::Deferral;
 use super::inbox::Tag;
 use super::links::Stage;
 use crate::client::connection::Key;
@@ -31,7 +30,7 @@ pub(super) struct Recall {
     /// How many have arrived since it began.
     pub(super) arrivals: usize,
     pub(super) replies: Vec<Reply>,
-    /// Only a sweep has this.
+    /// If this is a sweep, how many more may follow it.
     sweeps_left: Option<u8>,
 }
 
@@ -45,6 +44,7 @@ impl Recall {
     fn sweeps_to_follow(&self, is_drained: bool) -> u8 {
         match self.sweeps_left {
             Some(left) if self.returning.is_empty() => left,
+            // The sweep spent its credit on a message, and the application gave back none meanwhile.
             Some(_) if self.returning.len() == self.arrivals => 0,
             _ if is_drained && !self.returning.is_empty() => SWEEPS,
             _ => 0,
@@ -116,16 +116,16 @@ impl State {
         let deferred = &mut link.inbox.deferred;
         // RabbitMQ sends deliveries again in the order in which they went back, so those
         // behind a member that waits must wait with it.
-        let keeps_later = self.peer.product == Product::RabbitMq && link.closing.is_none();
-        let until = deferred.holds_back_until().filter(|_| keeps_later);
+        let follows = self.peer.product == Product::RabbitMq && deferred.holds_back();
         for (id, state) in recall.returning.into_values() {
-            match until.filter(|_| state.is_released()) {
-                Some(until) => deferred.add(id, Deferral { state, until, holds_back: false }),
-                None => connection.settle(key, id, state),
+            if follows && state.is_released() {
+                deferred.add_follower(id);
+            } else {
+                connection.settle(key, id, state);
             }
         }
-        self.due = deferred.next_at().map_or(self.due, |time| time.min(self.due));
         self.sweep(key, sweeps, recall.replies);
+        self.settle_deferred(key);
     }
 
     /// Begins the first of up to `count` sweeps, if the broker is Artemis. The link must have no credit.

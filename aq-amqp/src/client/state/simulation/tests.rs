@@ -16,7 +16,7 @@ use crate::client::state::clock::LONGEST_HOLD;
 use crate::client::state::inbox::{ACTIVEMQ_PATIENCE, DRAIN_REPEAT};
 use crate::client::state::{Mode, Settings, State};
 use crate::client::terminus::Node;
-use crate::mapping::Kind;
+use crate::mapping::{Kind, Product};
 use crate::protocol::performatives::{failed, settling, transfer};
 use crate::protocol::simulation::{Dice, inputs};
 
@@ -251,6 +251,53 @@ fn a_message_that_artemis_stranded_in_a_drain_does_not_overtake_one_that_goes_ba
         assert_eq!(client.settled(), [(0, 0), (1, 1)]);
         client.deliver(&transfer(0, 2, false), 1);
         assert!(client.state.take(link).is_some());
+    }
+}
+
+#[test]
+fn two_sweeps_follow_if_artemis_has_given_up_credit_and_sends_nothing() {
+    let mut client = Receiving::at("artemis", 1, LARGEST_MESSAGE);
+    let link = client.links[0];
+    client.deliver(&transfer(0, 0, false), 1);
+    let (_, tag) = client.state.take(link).unwrap();
+    client.state.recall(link, None);
+    client.state.advance();
+    client.converse();
+
+    client.state.settle(tag, Released {}.into(), None);
+    client.state.advance();
+    let frames = (0..5).flat_map(|_| client.converse());
+    assert_eq!(
+        frames.filter(|frame| matches!(frame, Performative::Flow(it) if it.drain)).count(),
+        2
+    );
+}
+
+#[test]
+fn on_rabbitmq_what_has_arrived_goes_back_after_every_member_that_waits() {
+    for closes in [false, true] {
+        // Set late, since a link to RabbitMQ is attached only after requests to its management node.
+        let mut client = Receiving::new(1, LARGEST_MESSAGE);
+        client.state.peer.product = Product::RabbitMq;
+        let link = client.links[0];
+        (0..4).for_each(|id| client.deliver(&transfer(0, 2 * id, false), 1));
+        let members = [(); 2].map(|()| client.state.take(link).unwrap().1);
+        let (mut until, mut settled) = (client.state.now, Vec::new());
+        for member in members {
+            until += TIMEOUT / 4;
+            client.state.defer(member, Released {}.into(), until, true).unwrap();
+            client.state.advance();
+            settled.extend(client.settled());
+        }
+        if closes {
+            client.state.close_link(link, None);
+        } else {
+            client.state.now = until;
+            client.state.tick();
+        }
+        client.state.advance();
+        settled.extend(client.settled());
+        assert_eq!(settled, [(0, 0), (2, 2), (4, 4), (6, 6)]);
     }
 }
 
