@@ -43,7 +43,9 @@ impl ProcessTree {
     }
 
     fn signal(&self) {
-        let leads_group = LEADER.lock().take().is_some();
+        // Locked until the kill is done, or a signal could end aqctl halfway through it.
+        let mut leader = LEADER.lock();
+        let leads_group = leader.take().is_some();
         if let Some(root) = self.root.id() {
             kill_from(root, leads_group);
         }
