@@ -164,10 +164,10 @@ impl Fleet {
     /// has ended without being told to.
     pub(crate) fn tend(&mut self) {
         for place in 0..self.len() {
-            let process = &mut self.processes[place];
-            if process.thaws_at.take_if(|time| *time <= Instant::now()).is_some() {
-                process.signal(Signal::CONT);
+            if self.processes[place].thaws_at.is_some_and(|time| time <= Instant::now()) {
+                self.thaw(place);
             }
+            let process = &mut self.processes[place];
             let Ok(Some(status)) = process.child.try_wait() else { continue };
             let (role, was_told) = (process.role, process.child.stdin.is_none());
             if status.code() == Some(POISONED) && !was_told {

@@ -67,8 +67,8 @@ pub(crate) struct Options {
     /// Break a guarantee on purpose.
     #[arg(long)]
     plant: Option<Plant>,
-    /// The queue in which to break it.
-    #[arg(long, default_value = "accounts")]
+    /// The queue in which to break it, unless that is to swallow poison, which has a queue of its own.
+    #[arg(long, default_value = "accounts", requires = "plant")]
     plant_in: Queue,
 }
 

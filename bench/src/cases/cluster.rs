@@ -2,15 +2,16 @@
 //! coordinator's share of it. On one machine a cluster cannot be faster, so no rate is compared.
 
 use anyhow::{Context, Result};
-use aq::{Aq, PostgresStore, QueueSpec};
+use aq::QueueSpec;
 use futures::future::try_join_all;
-use sqlx::{Connection, Executor, PgConnection, query, query_scalar};
+use sqlx::{Connection, Executor, PgConnection, query_scalar};
 use url::Url;
 
 use super::flow::{handle_all, send_from_many};
+use super::worker::ship;
 use super::{CONSUMERS, SENDERS};
 use crate::Options;
-use crate::database::{Client, Database, Orders};
+use crate::database::{Client, Database, Orders, connect};
 use crate::orders::{Ledger, Order};
 use crate::report::{Report, Target::AtMost};
 use crate::tasks::{column, interleave};
@@ -40,7 +41,7 @@ struct Site {
 
 impl Site {
     async fn open(urls: Vec<String>) -> Result<Self> {
-        let aq = Aq::new(PostgresStore::from_url(&urls[0])?).await?;
+        let aq = connect(&urls[0]).await?;
         let mut postmasters = Vec::new();
         for url in &urls {
             let mut connection = PgConnection::connect(url).await?;
@@ -94,17 +95,15 @@ impl Site {
             let worker =
                 orders.consumer(None).stop_after(count as u64 / 2).concurrency(CONSUMERS / 2);
             let arrivals = ledger.clone();
-            let ship = async move |order: Order, tx: &mut PgConnection| {
-                query("INSERT INTO shipments VALUES ($1)")
-                    .bind(i64::try_from(order.number)?)
-                    .execute(tx)
-                    .await?;
-                arrivals.arrived(order.number);
+            let handler = async move |order: Order, tx: &mut PgConnection| {
+                let number = order.number;
+                ship(order, tx).await?;
+                arrivals.arrived(number);
                 anyhow::Ok(())
             };
             let consuming = async {
                 match load {
-                    Load::Handlers => Ok(worker.process(ship).await?),
+                    Load::Handlers => Ok(worker.process(handler).await?),
                     _ => handle_all(worker, &ledger, |order: Order| Ok(order.number)).await,
                 }
             };

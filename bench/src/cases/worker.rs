@@ -28,7 +28,7 @@ enum Side {
     Pgmq,
 }
 
-async fn ship(order: Order, tx: &mut PgConnection) -> Result<()> {
+pub(super) async fn ship(order: Order, tx: &mut PgConnection) -> Result<()> {
     let insert = query("INSERT INTO shipments (id) VALUES ($1)");
     Ok(insert.bind(i64::try_from(order.number)?).execute(tx).await.map(drop)?)
 }

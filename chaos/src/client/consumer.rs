@@ -19,7 +19,7 @@ use crate::workload::{Item, MAILER, Number, Queue, Taking, is_intact};
 const LARGEST_BATCH: usize = 800;
 /// A worker commits few messages at a time, so it works in short shifts, or a run would take hours.
 const SHIFT: u64 = 20;
-/// A handler that starts later than this ends its shift, which would else be taken for a hang on a slow machine.
+/// A handler that starts later than this ends its shift, which on a slow machine would otherwise look like a hang.
 const LONGEST_SHIFT: Duration = Duration::from_secs(20);
 
 pub(super) async fn run(client: &Client, mut rng: Rng) {
