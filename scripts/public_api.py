@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # The facade, and the crates that it exports whole.
-CRATES = ["aq", "aq_amqp", "aq_postgres", "aq_server", "aq_xml"]
+CRATES = ["aq", "aq_amqp", "aq_kafka", "aq_postgres", "aq_server", "aq_xml"]
 ITEM = re.compile(r'<li><a href="([^"]+)">([^<]+)</a></li>')
 MEMBER = re.compile(r'id="(?:method|tymethod|variant|structfield|associated\w+)\.(\w+)(?:-\d+)?"')
 END_OF_OWN_MEMBERS = re.compile(r'id="(?:deref-methods|\w+-implementations|implementors|foreign-)')
