@@ -134,6 +134,12 @@ on_postgres! {
         let (first, second, ()) = tokio::join!(take(), take(), admit);
         assert_eq!([first, second].concat(), ["0"]);
         aq.admin().alter_queue(QueueSpec::new("jobs").rate_limit(None)).await.unwrap();
-        sql.gives("SELECT sum(attempts) FROM aq.dequeue('jobs', 'a', count => 3)", &["1"]).await;
+        // One at a time, since a dequeue passes over the copy whose rollback the time manager is counting.
+        let mut attempts = Vec::new();
+        for _ in 0..3 {
+            attempts.push(sql.value("SELECT attempts FROM aq.dequeue('jobs', 'a', wait => '60 s')").await);
+        }
+        attempts.sort();
+        assert_eq!(attempts, ["0", "0", "1"]);
     }
 }
