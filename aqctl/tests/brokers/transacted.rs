@@ -8,6 +8,7 @@ use aq::jms::{ConnectionFactory, Context, ErrorKind, Queue, SessionMode};
 use tokio::sync::watch;
 
 use crate::peer::Peer;
+use crate::waiting::is_long;
 
 on_brokers!([Artemis] own: killing_the_broker_loses_nothing_and_doubles_only_what_was_unknown);
 
@@ -16,8 +17,7 @@ const BATCH: usize = 50;
 const END: &str = "end";
 
 async fn killing_the_broker_loses_nothing_and_doubles_only_what_was_unknown(peer: &Peer) {
-    let is_long = std::env::var_os("AQ_SLOW_TESTS").is_some();
-    let (count, kills) = if is_long { (100_000, 9) } else { (5_000, 2) };
+    let (count, kills) = if is_long() { (100_000, 9) } else { (5_000, 2) };
     let (first, second) = (peer.queue(), peer.queue());
     let factory = ConnectionFactory::connect(&peer.url()).await.unwrap();
     let session = async || factory.create_context_with(SessionMode::Transacted).await.unwrap();
